@@ -1,0 +1,1 @@
+"""Transformers and hybrid models for geoscience forecasting."""

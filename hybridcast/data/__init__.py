@@ -1,0 +1,1 @@
+"""Files to tidy xarray, to windows, to tensors."""

@@ -1,0 +1,25 @@
+"""Mistakes that the user can mend, which the command line shows without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+LISTED = 12
+
+
+class UserError(Exception):
+    """Names the key or file, the value and the remedy."""
+
+
+def listing(names: Iterable[object]) -> str:
+    """Join names for a message, cutting a long list short."""
+    words = [str(name) for name in names]
+    more = f" and {len(words) - LISTED} more" if len(words) > LISTED else ""
+    return ", ".join(words[:LISTED]) + more
+
+
+def did_you_mean(word: str, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest choice, if one is near, and lists the choices."""
+    by_lower = {str(choice).lower(): str(choice) for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
+    offer = f"Did you mean {by_lower[nearest[0]]}? " if nearest else ""
+    return f"{offer}Choices: {listing(by_lower.values()) or 'none'}."
