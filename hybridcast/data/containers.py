@@ -1,0 +1,265 @@
+"""Opening NetCDF, zarr, GRIB and ZIP files lazily, by what they hold and not by what they are called."""
+
+import math
+import shutil
+import tempfile
+import warnings
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fsspec
+import numpy as np
+import xarray as xr
+from filelock import FileLock
+
+from hybridcast.atomic import atomically
+from hybridcast.data import paths
+from hybridcast.errors import UserError
+from hybridcast.folders import cache_folder
+
+GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr", ".zip", *GRIB_SUFFIXES)
+
+# Times are decoded afterwards, one variable at a time. Without cache=False, xarray keeps whatever was read whole.
+LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
+AGAIN = "Download or copy it again."
+
+
+def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset]:
+    """The datasets in one file, with times decoded and no values read. Each names its file in `encoding["source"]`."""
+    with warnings.catch_warnings():
+        # These speak to the file's author or to cfgrib's, and the user can do nothing about them.
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", message=".*[Cc]onsolidated metadata")
+        if paths.is_url(file):
+            return _open_url(file, max_unpacked_gb)
+        return _open_local(Path(file), file, max_unpacked_gb)
+
+
+def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Dataset]:
+    try:
+        kind = _kind(path, label)
+        if kind == "zip":
+            folder = _unpacked(path, label, max_unpacked_gb)
+            return [
+                dataset
+                for member in _members(folder, label)
+                for dataset in _open_local(member, f"{label}/{member.relative_to(folder)}", max_unpacked_gb)
+            ]
+        datasets = _open_grib(path, label) if kind == "grib" else _open_groups(path, engine=kind)
+        return [_finished(dataset, label) for dataset in datasets]
+    except PermissionError as error:
+        raise UserError(f"Can't read {label}: {error.strerror}. Check its permissions.") from error
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
+        raise UserError(f"{label} is truncated or damaged ({reason}). {AGAIN}") from error
+
+
+def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
+    address, options = paths.remote(url)
+    try:
+        named_as_file = url.lower().endswith(SUFFIXES) and not url.lower().endswith(".zarr")
+        if not named_as_file and paths.remote_zarr_metadata(url):
+            store = xr.open_dataset(address, engine="zarr", storage_options=options or None, **LAZY)
+            if not store.variables:
+                raise UserError(f"{url} lists no variables. A store read by URL needs consolidated metadata.")
+            return [_finished(store, url)]
+        copy = cache_folder() / "downloads" / paths.fingerprint([url])
+        if not copy.exists():
+            filesystem, path = fsspec.url_to_fs(address, **options)
+            with atomically(copy) as draft:
+                filesystem.get_file(path, str(draft))
+    except (*paths.NETWORK_ERRORS, ValueError, KeyError) as error:
+        raise UserError(
+            f"data.path: can't read {url} ({paths.network_reason(error)}). Check the address and the network."
+        ) from error
+    return _open_local(copy, url, max_unpacked_gb)
+
+
+def _kind(path: Path, label: str) -> str:
+    if paths.is_zarr(path):
+        return "zarr"
+    if path.is_dir() or not path.exists():
+        raise UserError(f"{label} is not a file or a whole zarr store. Check data.path.")
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+        if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+            needed, size = _classic_netcdf_size(stream), path.stat().st_size
+            if size < needed:
+                raise UserError(f"{label} is truncated: it has {size:,} of {needed:,} bytes. {AGAIN}")
+            return "netcdf4"
+    if not head:
+        raise UserError(f"{label} is empty (0 bytes). {AGAIN}")
+    if head.startswith(b"PK"):
+        return "zip"
+    if any(head.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048)):
+        return "netcdf4"
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{")):
+        raise UserError(f"{label} is a web page (HTML or a server's error message), not data. Download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise UserError(f"{label} is a Git LFS pointer, not data. Run `git lfs pull`.")
+    if head.startswith((b"\x1f\x8b", b"BZh")):
+        raise UserError(f"{label} is compressed with gzip or bzip2. Unpack it first.")
+    # A bulletin header may come before the first message. The eighth byte is the edition.
+    if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
+        return "grib"
+    raise UserError(f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. Check data.path, or download it again.")
+
+
+def _classic_netcdf_size(stream: BinaryIO) -> int:
+    """The length that a NetCDF 3 header promises. The library reads zeros past a file's end, and hides the offsets.
+
+    The grammar is in the NetCDF User's Guide, "File Format Specifications".
+    """
+    stream.seek(3)
+    version = stream.read(1)[0]
+    word = 8 if version == 5 else 4
+    item_bytes = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
+
+    def number(width: int = word) -> int:
+        if len(raw := stream.read(width)) < width:
+            raise EOFError("it ends inside its header")
+        return int.from_bytes(raw, "big")
+
+    def skip(size: int) -> None:
+        stream.seek(size + -size % 4, 1)
+
+    def named_entries() -> Any:
+        number(4)
+        for _ in range(number()):
+            skip(number())
+            yield
+
+    def skip_attributes() -> None:
+        for _ in named_entries():
+            skip(item_bytes[number(4)] * number())
+
+    records = number()
+    lengths = [number() for _ in named_entries()]
+    skip_attributes()
+    ends, per_record = [0], []
+    for _ in named_entries():
+        shape = [dict(enumerate(lengths))[number()] for _ in range(number())]
+        skip_attributes()
+        size = item_bytes[number(4)] * math.prod(length for length in shape if length)
+        number()
+        end = number(4 if version == 1 else 8) + size
+        if shape[:1] == [0]:
+            per_record.append((end, size))
+        else:
+            ends.append(end)
+    if per_record and 0 < records < 256**word - 1:
+        stride = per_record[0][1] if len(per_record) == 1 else sum(size + -size % 4 for _, size in per_record)
+        ends += [end + (records - 1) * stride for end, _ in per_record]
+    return max(ends)
+
+
+def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
+    root = xr.open_dataset(path, engine=engine, **LAZY)
+    if root.data_vars:
+        return [root]
+    tree = xr.open_datatree(path, engine=engine, **LAZY)
+    return [node.to_dataset() for node in tree.subtree if node.data_vars] or [root]
+
+
+def _open_grib(path: Path, label: str) -> list[xr.Dataset]:
+    try:
+        import cfgrib
+        import eccodes
+    except (ImportError, RuntimeError) as error:
+        raise UserError(f"{label} is GRIB, which needs an extra: pip install 'hybridcast[grib]'") from error
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 4096))
+        if b"7777" not in stream.read().rstrip(b"\0")[-16:]:
+            raise EOFError("its last message is cut short")
+    # cfgrib scans the file again for every variable unless it has an index, which by default goes beside the input.
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"indexpath": f"{scratch}/{{short_hash}}.idx", "errors": "raise"}
+        try:
+            return list(cfgrib.open_datasets(str(path), backend_kwargs=options, cache=False, decode_timedelta=True))
+        except eccodes.CodesInternalError as error:
+            raise ValueError(str(error)) from error
+
+
+def _unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
+    with zipfile.ZipFile(path) as archive:
+        # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
+        size = sum(member.file_size for member in archive.infolist())
+        if size > max_unpacked_gb * 1e9:
+            raise UserError(
+                f"{label} unpacks to {size / 1e9:.3g} GB, more than data.max_unpacked_gb={max_unpacked_gb:g}. "
+                f"Pass data.max_unpacked_gb={math.ceil(size / 1e9)} to allow it."
+            )
+        folder = cache_folder() / "unpacked" / paths.fingerprint([str(path)])
+        if folder.exists():
+            return folder
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Can't write to {folder.parent}. Set $HYBRIDCAST_CACHE to another folder.") from error
+        if size > shutil.disk_usage(folder.parent).free:
+            raise UserError(
+                f"{label} unpacks to {size / 1e9:.3g} GB, more than is free in {folder.parent}. "
+                "Free some space, or set $HYBRIDCAST_CACHE to another folder."
+            )
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                with atomically(folder) as draft:
+                    draft.mkdir()
+                    archive.extractall(draft)
+    return folder
+
+
+def _members(folder: Path, label: str) -> list[Path]:
+    # An archive inside an archive would escape the size limit.
+    try:
+        members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
+    except UserError as error:
+        raise UserError(f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. Check data.path.") from error
+    if nested := [member.name for member in members if _kind(member, f"{label}/{member.name}") == "zip"]:
+        raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
+    return members
+
+
+def _finished(dataset: xr.Dataset, label: str) -> xr.Dataset:
+    finished = decode_times(dataset)
+    finished.encoding["source"] = label
+    finished.set_close(dataset.close)
+    return finished
+
+
+def decode_times(dataset: xr.Dataset) -> xr.Dataset:
+    """Decode every variable in units of "... since ...". One that can't be decoded stays as numbers."""
+    dataset = dataset.copy()
+    for name, variable in list(dataset.variables.items()):
+        units = str(variable.attrs.get("units", ""))
+        if " since " not in units or variable.dtype.kind not in "iuf" or variable.ndim > 2:
+            continue
+        try:
+            if units.lower().startswith(("month", "year")):
+                dataset[name] = _calendar_counts(variable, units)
+            else:
+                dataset[name] = xr.coders.CFDatetimeCoder().decode(variable.to_base_variable(), name).load()
+        except (ValueError, OverflowError, TypeError):
+            continue
+    return dataset
+
+
+def _calendar_counts(variable: xr.Variable, units: str) -> xr.Variable:
+    """Months or years since a date, which CF discourages and many monthly products use. Fractions are dropped."""
+    unit, origin = units.split(" since ")
+    calendar = {"360": "360_day", "365": "noleap"}.get(given := variable.attrs.get("calendar", "standard"), given)
+    attrs = {"units": f"days since {origin}", "calendar": calendar}
+    start = xr.coders.CFDatetimeCoder(use_cftime=True).decode(xr.Variable((), 0, attrs)).values.item()
+    months = np.floor(variable.values * (12 if unit.lower().startswith("year") else 1) + 1e-3).astype(int)
+    dates = [
+        start.replace(year=start.year + years, month=month + 1, day=min(start.day, 28))
+        for years, month in (divmod(start.month - 1 + count, 12) for count in months.ravel().tolist())
+    ]
+    values = np.array(dates).reshape(variable.shape)
+    if calendar in ("standard", "gregorian", "proleptic_gregorian") and all(1678 < date.year < 2262 for date in dates):
+        values = np.array([date.isoformat() for date in dates], "datetime64[ns]").reshape(variable.shape)
+    return xr.Variable(variable.dims, values, {key: value for key, value in variable.attrs.items() if key not in attrs})
