@@ -1,0 +1,1 @@
+"""Sources of site time series. Each maps its files onto one tidy Dataset; see docs/site-files.md."""

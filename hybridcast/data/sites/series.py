@@ -1,0 +1,86 @@
+"""Any time series of sites: text tables, Parquet, NetCDF or zarr."""
+
+from collections.abc import Collection, Hashable
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from hybridcast.data import containers
+from hybridcast.data.paths import find_files
+from hybridcast.data.sites.assemble import assemble
+from hybridcast.data.sites.ids import file_id, file_name, wanted_sites
+from hybridcast.data.sites.record import Record
+from hybridcast.data.sites.tabular import attribute_records, read_records
+from hybridcast.data.sites.tidy import check_selection, dataset_records, keep_wanted
+from hybridcast.data.tables import reader
+from hybridcast.data.tables.table import Dialect
+from hybridcast.errors import UserError
+
+NOT_DATA = ("readme", "license", "licence")
+
+
+def _is_container(file: str) -> bool:
+    return file_name(file).lower().endswith(tuple(containers.SUFFIXES)) or Path(file).is_dir()
+
+
+def _data_files(paths: list[str], beside: Collection[object]) -> list[str]:
+    """The table of statics and the list of sites often lie in the same folder as the data."""
+    others = {Path(path).expanduser().resolve() for path in beside if isinstance(path, str)}
+    files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES))
+    return [f for f in files if Path(f).resolve() not in others and file_id(f).lower() not in NOT_DATA] or files
+
+
+def read(
+    paths: list[str],
+    names: Collection[str] | None,
+    *,
+    sites: list[str] | str | None = None,
+    attributes: str | None = None,
+    time_column: str | list[str] | None = None,
+    site_column: str | None = None,
+    date_format: str | None = None,
+    timezone: str | None = None,
+    missing_values: list[str | float] | None = None,
+    decimal: str | None = None,
+    delimiter: str | None = None,
+    header_line: int | None = None,
+    encoding: str = "utf-8",
+    select: dict[str, Any] | None = None,
+) -> xr.Dataset:
+    """One file, one for each site, or long tables with a column of sites. docs/site-files.md describes the keys."""
+    missing = tuple(missing_values or ())
+    dialect = Dialect(
+        encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone
+    )
+    wanted = wanted_sites(sites, encoding)
+    dims: set[Hashable] = set()
+
+    def records_of(file: str) -> list[Record]:
+        if not _is_container(file):
+            return read_records(file, names, dialect, wanted=wanted)
+        found = []
+        for ds in containers.open_container(file):
+            with ds:
+                dims.update(ds.dims)
+                found += dataset_records(ds, names, file, file_id(file), wanted, select, missing)
+        return found
+
+    files = _data_files(paths, [attributes, sites])
+    # Where files are named for their sites, those of other sites are never opened.
+    read_first = {file: records_of(file) for file in files if wanted is None or file_id(file) in wanted}
+    records = [record for found in read_first.values() for record in found]
+    if wanted is not None and not wanted <= {record.site for record in records}:
+        records += [record for file in files if file not in read_first for record in records_of(file)]
+    check_selection(select, dims)
+    records = keep_wanted(records, wanted)
+    if attributes is not None:
+        ids = {record.site for record in records}
+        for file in find_files([attributes], reader.SUFFIXES):
+            if not (statics := attribute_records(file, names, dialect, ids)):
+                raise UserError(
+                    f"data.attributes is {file}, which has a row for none of the sites, such as {min(ids)}. "
+                    "Give it a column `site` with their ids."
+                )
+            records += statics
+    return assemble(records, names)

@@ -1,0 +1,209 @@
+"""Tables as records: a time series of one site or of many, or one row of statics a site."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hybridcast.data.sites.ids import file_id
+from hybridcast.data.sites.record import Record, to_ticks
+from hybridcast.data.tables.names import could_mean, keyword, match_names, named_column, plain_names, stated_units
+from hybridcast.data.tables.numbers import holds_numbers, to_numbers
+from hybridcast.data.tables.preamble import POSITION_WORDS
+from hybridcast.data.tables.reader import read_table
+from hybridcast.data.tables.table import Dialect, Table
+from hybridcast.data.tables.times import TIME_WORDS, find_time_columns, read_times
+from hybridcast.errors import UserError, listing
+
+log = logging.getLogger(__name__)
+
+# In order of preference.
+SITE_WORDS = (
+    *("siteid", "siteno", "sitecode", "stationid", "stationsid", "gaugeid", "gageid", "basinid", "catchmentid"),
+    *("locationid", "uniqueid", "site", "station", "stn", "gauge", "gage", "basin", "catchment", "location"),
+    *("sitename", "stationname", "id"),
+)
+ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
+
+
+def position_names(headers: Iterable[str]) -> dict[str, str]:
+    """The headers that give `latitude` and `longitude`."""
+    by_word = {keyword(header): header for header in headers}
+    return {
+        name: by_word[word] for name, words in POSITION_WORDS.items() for word in reversed(words) if word in by_word
+    }
+
+
+def _needed(names: Collection[str] | None, dialect: Dialect) -> Callable[[str], bool] | None:
+    if names is None:
+        return None
+    times = [dialect.time_column] if isinstance(dialect.time_column, str) else dialect.time_column or []
+    asked = [*names, *map(str, times), dialect.site_column or ""]
+    return lambda header: keyword(header) in ROLE_WORDS or any(could_mean(name, header) for name in asked)
+
+
+def _site_columns(table: Table) -> list[str]:
+    return [column for word in SITE_WORDS for column in table.cells.columns if keyword(column) == word]
+
+
+def _find_site_column(table: Table, names: Collection[str] | None) -> str | None:
+    if table.dialect.site_column == "":
+        return None
+    if table.dialect.site_column is not None:
+        return named_column("data.site_column", table.dialect.site_column, table.header, table.file)
+    for column in _site_columns(table):
+        cells = table.cells[column].astype("string").fillna("")
+        # An `id` may count the rows, and a `gauge` may be a reading.
+        counts_rows = keyword(column) == "id" and len(cells) > 1 and cells.is_unique
+        measured = cells.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").mean() > 0.5 and 2 * cells.nunique() > len(cells) / 10
+        if not (counts_rows or measured or (cells == "").all() or match_names(names or (), [column], table.file)):
+            return column
+    return None
+
+
+def _site_ids(table: Table, column: str) -> pd.Series:
+    cells = table.cells[column]
+    if cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all():
+        cells = cells.astype("Int64")
+    ids = cells.astype("string").fillna("")
+    if (ids == "").any():
+        table.refuse(ids, ids == "", "names no site. Fill it in, or set data.site_column to another column.")
+    return ids
+
+
+def _without_footer(table: Table, column: str) -> Table:
+    """Totals and notes under the last row have no date."""
+    cells = table.cells[column]
+    if cells.dtype.kind in "iufM":
+        return table
+    dated = np.flatnonzero(cells.str.match(r"\d|[A-Za-z]{3,9}[-/,. ]+(?:\d|[A-Za-z]{3,9}[. ]+\d)").to_numpy(bool))
+    if not len(dated) or dated[-1] == len(cells) - 1 or len(cells) - dated[-1] > 10:
+        return table
+    log.warning("%s: the rows from line %d on have no date, and are left out.", table.file, cells.index[dated[-1] + 1])
+    return replace(table, cells=table.cells.iloc[: dated[-1] + 1])
+
+
+def _offered(table: Table, taken: Collection[str | None]) -> list[str]:
+    columns = [column for column in table.header if column not in taken]
+    return [column for column in columns if column not in table.cells or holds_numbers(table.cells[column])]
+
+
+def _values(table: Table, columns: Mapping[str, str], strict: bool) -> dict[str, np.ndarray]:
+    values = {}
+    for name, column in columns.items():
+        try:
+            values[name] = to_numbers(table, column)
+        except UserError as error:
+            if strict:
+                raise
+            log.warning("%s is left out. %s", name, error)
+    return values
+
+
+def _attrs(table: Table, columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    stated = {name: {"units": units} for name, column in columns.items() if (units := stated_units(column))}
+    return stated | {name: table.attrs[column] for name, column in columns.items() if column in table.attrs}
+
+
+def _columns(table: Table, names: Collection[str] | None, taken: Collection[str | None]) -> tuple[dict, tuple]:
+    """Headers by asked name, and every name on offer. A column such as `lat` also answers to `latitude`."""
+    offered = _offered(table, taken)
+    position = position_names(offered)
+    if names is None:
+        columns = plain_names([column for column in offered if column not in position.values()]) | position
+    else:
+        columns = {name: position[own] for name, own in match_names(names, position, table.file).items()}
+        columns |= match_names(names, [column for column in table.header if column not in taken], table.file)
+    return columns, tuple(dict.fromkeys([*plain_names(offered), *position]))
+
+
+def table_records(
+    table: Table, names: Collection[str] | None, site: str | None = None, wanted: Collection[str] | None = None
+) -> list[Record]:
+    """A record for each site. Without `site`, ids come from a column or the file's name; unwanted ones stay empty."""
+    if table.cells.empty:
+        raise UserError(f"{table.file} has no rows. Download or export it again, or leave it out of data.path.")
+    parts = find_time_columns(table)
+    table = _without_footer(table, parts.get("stamp") or parts["year"])
+    site_column = _find_site_column(table, names) if site is None else None
+    ids = _site_ids(table, site_column) if site_column else pd.Series(site or file_id(table.file), table.cells.index)
+    records = [] if wanted is None else [Record(other, table.file) for other in ids.unique() if other not in wanted]
+    if wanted is not None and not ids.isin(wanted).any():
+        return records
+    # All rows are dated, since those of another site may show whether the day or the month comes first.
+    times = read_times(table, parts, ids)
+    chosen = times.notna() if wanted is None else times.notna() & ids.isin(wanted)
+    table, ids, ticks = replace(table, cells=table.cells[chosen]), ids[chosen], to_ticks(times[chosen].to_numpy())
+    stamps = [column for column in table.header if keyword(column) in ("timestampstart", "timestampend")]
+    columns, available = _columns(table, names, [*parts.values(), *stamps, site_column])
+    values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
+    position = [name for name in values if columns[name] in position_names(table.header).values()]
+    facts = {name: table.facts[own] for name, own in match_names(names, table.facts, table.file).items()}
+    lines = table.cells.index.to_numpy() if table.row_word == "line" else None
+    for one, rows in ids.groupby(ids).indices.items():
+        series = {name: column[rows] for name, column in values.items()}
+        statics = {name: value for name, value in facts.items() if name not in series}
+        for name in position:
+            # A station that has moved keeps its last position.
+            known = series.pop(name)[np.argsort(ticks[rows])]
+            statics[name] = float(next(iter(known[~np.isnan(known)][-1:]), np.nan))
+        records.append(
+            Record(
+                str(one),
+                table.file,
+                ticks[rows],
+                series,
+                statics,
+                attrs,
+                available=(*available, *table.facts),
+                lines=None if lines is None else lines[rows],
+            )
+        )
+    return records
+
+
+def read_records(
+    file: str,
+    names: Collection[str] | None,
+    dialect: Dialect,
+    site: str | None = None,
+    wanted: Collection[str] | None = None,
+) -> list[Record]:
+    return table_records(read_table(file, dialect, _needed(names, dialect)), names, site, wanted)
+
+
+def attribute_records(
+    file: str, names: Collection[str] | None, dialect: Dialect, sites: Collection[str]
+) -> list[Record]:
+    """The statics of `sites`, from a table with a row for each. Its column of ids is the one that names most of them."""
+    table = read_table(file, replace(dialect, delimiter=None, header_line=None))
+    # Spreadsheets strip the zeros from 01013500.
+    unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
+    unpadded = unpadded[~unpadded.index.duplicated(keep=False)]
+
+    def as_sites(column: str) -> pd.Series:
+        ids = table.cells[column].astype("string").fillna("")
+        exact = ids.isin(sites)
+        loose = ids.str.lstrip("0").map(unpadded).astype("string")
+        return ids.where(exact, loose.where(~loose.isin(ids[exact])))
+
+    stated = list(match_names([dialect.site_column], table.header, file).values()) if dialect.site_column else []
+    candidates = stated or _site_columns(table) or table.header[:1]
+    column = max(candidates, key=lambda candidate: as_sites(candidate).nunique())
+    ids = as_sites(column).dropna()
+    columns, available = _columns(table, names, [column, *candidates])
+    if columns and (absent := sorted(set(sites).difference(ids))):
+        log.warning("%s has no row for %s in its column %s.", file, listing(absent), column)
+    values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
+    return [
+        Record(
+            site,
+            f"{file}, {table.row_word} {line}",
+            statics={name: float(value[row]) for name, value in values.items()},
+            attrs=attrs,
+            available=available,
+        )
+        for (line, site), row in zip(ids.items(), table.cells.index.get_indexer(ids.index), strict=True)
+    ]

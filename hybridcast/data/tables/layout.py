@@ -1,0 +1,171 @@
+"""Where a text table's header and rows are, and what separates its cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import mode
+from typing import NamedTuple
+
+from hybridcast.data.tables.dates import DATE
+from hybridcast.data.tables.names import keyword
+from hybridcast.data.tables.numbers import MISSING_WORDS, NUMBER
+from hybridcast.data.tables.table import Dialect
+from hybridcast.data.tables.times import STAMP_WORDS
+from hybridcast.data.tables.units import is_unit
+from hybridcast.errors import UserError
+
+# Ways to split on blanks: at each; keeping quotes, `flow (mm)` and then `2020-01-31 12:00` whole; at two or more.
+WORDS = r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?'
+BLANKS = {
+    " ": None,
+    "words": re.compile(WORDS),
+    "stamps": re.compile(rf"\d+[-/.]\d+[-/.]\d+ +\d+:\S+|{WORDS}"),
+    "aligned": re.compile(r"\S+(?: \S+)*"),
+}
+DELIMITERS = ("\t", ";", "|", ",", *BLANKS)
+COMMENT = ("#", "//")
+RDB_FORMAT = re.compile(r"\d+[sdn]")
+# What stands under a header without being a unit: date layouts, and the statistics of Campbell loggers.
+UNDER_HEADER = re.compile(r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE)
+CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
+SCORED_ROWS = 30
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def width(self) -> int:
+        return max(n for n, cell in enumerate(self.cells, 1) if cell)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header: Row
+    preamble: list[Row]
+    under_header: list[Row]
+    body: list[Row]
+
+
+def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    if delimiter not in BLANKS:
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    if (cell := BLANKS[delimiter]) is None:
+        return (line.split() for line in lines)
+    return ([word.strip('"') for word in cell.findall(line)] for line in lines)
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith(COMMENT) and not line.startswith("#N/A")
+
+
+def is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or CLOCK.fullmatch(cell))
+
+
+def _names_time(row: Row) -> bool:
+    return any(keyword(cell) in (*STAMP_WORDS, "year", "yyyy", "yy") for cell in row.cells)
+
+
+def _is_data(row: Row) -> bool:
+    if any(DATE.fullmatch(cell) for cell in row.cells):
+        return True
+    # Columns may be named by numbers (depths, gauges), and `1` is a unit.
+    first = row.cells[0]
+    if not is_value(first) and (keyword(first) in STAMP_WORDS or any(map(is_unit, set(row.filled) - {"1", "-"}))):
+        return keyword(first) not in STAMP_WORDS and any(is_value(cell) for cell in set(row.filled) - {"1"})
+    return any(is_value(cell) for cell in row.cells)
+
+
+def _shape(row: Row) -> tuple[int, int, str]:
+    """Tells the rows of the table from those of a small table above it."""
+    place, cell = next(((n, cell) for n, cell in enumerate(row.cells) if is_value(cell)), (0, ""))
+    return len(row.cells), place, "date" if DATE.fullmatch(cell) else "whole" if cell.isdigit() else "number"
+
+
+def is_units_row(row: Row) -> bool:
+    return 2 * sum(is_unit(cell) or bool(UNDER_HEADER.fullmatch(cell)) for cell in row.filled) >= len(row.filled)
+
+
+def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> Row | None:
+    width = mode(row.width for row in body[:SCORED_ROWS])
+    if delimiter in BLANKS:
+        fitting = [row for row in rows if len(row.cells) == width]
+    else:
+        fitting = [row for row in rows if len(row.cells) >= width and 2 * len(row.filled) >= width]
+    fitting = [row for row in fitting if len(row.cells) > 1]
+    names = [row for row in fitting if not is_units_row(row)]
+    timed = [row for row in names if _names_time(row)] or [row for row in fitting if _names_time(row)][:1]
+    # Under a header that is sure, any row is a row of units; but `Date,unknown` in a preamble is not sure.
+    timed = [row for row in timed if len(row.filled) >= max(len(other.filled) for other in fitting) - 1]
+    return next(reversed(timed or names or fitting[:1]), None)
+
+
+def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
+    rows = (Row(n, [cell.strip() for cell in next(split_lines([line], delimiter), [])]) for n, line in lines)
+    return [row for row in rows if row.filled]
+
+
+def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None) -> Layout | None:
+    numbered = list(enumerate(head, 1))
+    rows = _rows(((n, line) for n, line in numbered if not is_comment(line)), delimiter)
+    comments = _rows(((n, line.lstrip("#/ \t")) for n, line in numbered if is_comment(line)), delimiter)
+    if header_line is not None:
+        header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
+        body = [row for row in rows if row.line > header_line and _is_data(row)]
+    else:
+        blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
+        if not blocks:
+            return None
+        longest = max(reversed(blocks), key=len)
+        shape = mode(_shape(row) for row in longest[:SCORED_ROWS])
+        # A note or a repeated header may have cut the table into several blocks.
+        body = next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
+        start = max((block[-1].line for block in blocks if block[0].line < body[0].line), default=0)
+        header = _choose_header([row for row in rows if start < row.line < body[0].line], body, delimiter)
+        above = [row for row in comments if row.line < body[0].line and not _is_data(row)][-2:]
+        if header is None or (is_units_row(header) and not _names_time(header)):
+            header = _choose_header(above, body, delimiter) or header
+        if header is None and body is not longest:
+            body = longest
+            header = _choose_header([r for r in rows if r.line < body[0].line and not _is_data(r)], body, delimiter)
+    if header is None or not body:
+        return None
+    between = rows if header in rows else sorted(rows + comments)
+    under = [row for row in between if header.line < row.line < body[0].line and not _is_data(row)]
+    return Layout(delimiter, header, [row for row in rows if row.line < header.line], under, body)
+
+
+def _share_of_values(layout: Layout) -> float:
+    cells = [cell for row in layout.body[:SCORED_ROWS] for cell in row.filled]
+    return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / len(cells)
+
+
+def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
+    """Of the ways to split the first lines that give a header as wide as the rows, the one with the cleanest cells."""
+    stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
+    text = "".join(head)
+    best, best_share = None, 0.0
+    for delimiter in stated.get(dialect.delimiter, [dialect.delimiter or ""]):
+        present = delimiter in text or (delimiter in BLANKS and (" " in text or "\t" in text))
+        layout = _try_delimiter(head, delimiter, dialect.header_line) if present and best_share < 1 else None
+        if layout and (share := _share_of_values(layout)) > best_share:
+            best, best_share = layout, share
+    if best:
+        return best
+    if not text.strip():
+        raise UserError(f"{file} is empty. Download or export it again, or leave it out of data.path.")
+    if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):
+        raise UserError(f"{file} is a web page, not a table. Download it again.")
+    raise UserError(
+        f"{file} has no row of column names with rows of as many values under it. "
+        "If it is a table, set data.delimiter and data.header_line; if not, leave it out of data.path."
+    )

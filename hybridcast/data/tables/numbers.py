@@ -1,0 +1,117 @@
+"""A column's cells as numbers: missing values, decimal commas and thousands."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from hybridcast.data.tables.table import Table
+
+FILL_VALUES = (-9999.0, -999.0, -99999.0, -9999.9, -999.9, -999.99)
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "none", "missing", "-", "--", "---", "–", "—", "."}
+)
+TRUTH = {"true": "1", "false": "0"}
+NUMBER = re.compile(r"[-+−]?(?:\d{1,3}(?:[.,' ’\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d*)?(?:[eEdD][-+]?\d+)?")
+# 1,234 and 1.234 are a little over one, or a little over a thousand.
+TWO_READINGS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+SAMPLED_ROWS = 200
+
+
+def _written_with(mark: str) -> str:
+    group = "," if mark == "." else "."
+    return rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+
+
+def _marks_shown(text: pd.Series) -> list[str]:
+    """The decimal marks that some cell can only be read with."""
+    point, comma = (text.str.fullmatch(_written_with(mark)) for mark in ".,")
+    return [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
+
+
+def _marks_elsewhere(table: Table) -> list[str]:
+    sample = table.cells.head(SAMPLED_ROWS).to_numpy().ravel()
+    return _marks_shown(pd.Series([cell for cell in sample if isinstance(cell, str)], dtype="string"))
+
+
+def _decimal_mark(table: Table, cells: pd.Series, text: pd.Series) -> str:
+    if table.dialect.decimal:
+        return table.dialect.decimal
+    shown = _marks_shown(text)
+    if len(shown) == 1:
+        return shown[0]
+    doubtful = text.str.fullmatch(TWO_READINGS)
+    if shown or not doubtful.any():
+        return "."
+    elsewhere = _marks_elsewhere(table)
+    if text[doubtful].str.contains(",").any():
+        if len(elsewhere) == 1:
+            return elsewhere[0]
+    elif "." in elsewhere or (not elsewhere and table.delimiter != ";"):
+        return "."
+    table.refuse(
+        cells,
+        doubtful,
+        "has a decimal mark or a thousands separator, and the file does not show which. "
+        "Set data.decimal to the file's decimal mark, '.' or ','.",
+    )
+
+
+def _cast(text: pd.Series) -> np.ndarray:
+    return pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _parse(table: Table, cells: pd.Series) -> np.ndarray:
+    words = MISSING_WORDS | {str(value).strip().lower() for value in table.dialect.missing_values}
+    text = cells.str.lower()
+    text = text.mask(text.isin(words), "nan")
+    # Semicolons are the sign of a locale in which 1.234 may be a thousand.
+    if table.dialect.decimal == "." or (table.dialect.decimal is None and table.delimiter in (",", " ")):
+        try:
+            return _cast(text)
+        except pa.ArrowInvalid:
+            pass
+    text = text.replace(TRUTH).str.replace("−", "-").str.replace(r"(\d)d([-+]?\d)", r"\1e\2", regex=True)
+    grouped = text.str.fullmatch("[-+]?\\d{1,3}(?:[ '’\u00a0\u202f]\\d{3})+(?:[.,]\\d*)?")
+    if grouped.any():
+        text = text.mask(grouped, text.str.replace("[ '’\u00a0\u202f]", "", regex=True))
+    mark = _decimal_mark(table, cells, text)
+    faulty = ~text.str.fullmatch(_written_with(mark) + "|nan|[-+]?inf(?:inity)?")
+    if faulty.any():
+        if NUMBER.fullmatch(cells[faulty.idxmax()]):
+            table.refuse(cells, faulty, f"does not fit the decimal mark {mark!r}. Mend it, or set data.decimal.")
+        table.refuse(
+            cells, faulty, "is not a number. Mend it or, if it means 'no value', add it to data.missing_values."
+        )
+    return _cast(text.str.replace("," if mark == "." else ".", "").str.replace(",", "."))
+
+
+def mask_missing(values: np.ndarray, missing_values: Iterable[str | float] = ()) -> np.ndarray:
+    """Values as float32, with NaN for fill values and infinities."""
+    stated = [float(value) for value in missing_values if re.fullmatch(r"[-+]?[\d.]*\d(e[-+]?\d+)?", str(value))]
+    with np.errstate(over="ignore"):
+        single = np.array(values, dtype=np.float32)
+        single[np.isin(single, np.array([*FILL_VALUES, *stated], np.float32)) | np.isinf(single)] = np.nan
+    return single
+
+
+def to_numbers(table: Table, column: str) -> np.ndarray:
+    """A column as float32. Any cell that is neither a number nor a known word for 'missing' is refused."""
+    cells = table.cells[column]
+    if pd.api.types.is_numeric_dtype(cells):
+        values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+    else:
+        values = _parse(table, cells.astype("string").fillna(""))
+    return mask_missing(values, table.dialect.missing_values)
+
+
+def holds_numbers(cells: pd.Series) -> bool:
+    """Whether a column is meant as numbers, even if it is empty or some cells are faulty."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return True
+    text = cells.dropna().astype("string").str.lower()
+    filled = text[~text.isin(MISSING_WORDS)]
+    sample = filled.iloc[:: len(filled) // SAMPLED_ROWS + 1]
+    return 2 * sum(cell in TRUTH or bool(NUMBER.fullmatch(cell)) for cell in sample) >= len(sample)
