@@ -24,6 +24,8 @@ SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr", ".zip", *GRIB_SUF
 
 # Times are decoded afterwards, one variable at a time. Without cache=False, xarray keeps whatever was read whole.
 LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
+# The key in a Dataset's encoding of a function that closes its file until the next read.
+RELEASE = "release"
 AGAIN = "Download or copy it again."
 
 
@@ -158,7 +160,13 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
 
 
 def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
-    root = xr.open_dataset(path, engine=engine, **LAZY)
+    if engine == "netcdf4":
+        store = xr.backends.NetCDF4DataStore.open(str(path))
+        root = xr.open_dataset(store, **LAZY)
+        # Dataset.close works only once, and the store's own every time.
+        root.encoding[RELEASE] = store.close
+    else:
+        root = xr.open_dataset(path, engine=engine, **LAZY)
     if root.data_vars:
         return [root]
     tree = xr.open_datatree(path, engine=engine, **LAZY)

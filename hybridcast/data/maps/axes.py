@@ -1,0 +1,144 @@
+"""Which of a variable's dimensions are y, x and the level, from CF attributes or else the usual names."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from cf_xarray.criteria import coordinate_criteria
+
+LATITUDE = re.compile(r"(nav_|x|t|g\d_|grid_)?lat(itude)?s?(_\d+|_rho|_[uvm]|\d)?|geolat")
+LONGITUDE = re.compile(r"(nav_|x|t|g\d_|grid_)?lon(g|gitude)?s?(_\d+|_rho|_[uvm]|\d)?|geolon")
+Y = re.compile(r"n?[yj]|y[ct]|y_?(\d|dim|coord|axis)|[rn]lat|rows?|northing|(south_north|eta_|grid_lat|projection_y).*")
+X = re.compile(
+    r"n?[xi]|x[ct]|x_?(\d|dim|coord|axis)|[rn]lon|col(umn)?s?|easting|(west_east|xi_|grid_lon|projection_x).*"
+)
+LEVEL = re.compile(r".*(lev|lvl|pres|isobaric|depth|height|altitude|layer|sigma|hybrid).*|[zpk]|alt|z_[tw]|bottom_top")
+SURFACE = re.compile(r"t2m|d2m|[uv]100?|msl|sp|sst|skt|tp|tcc|tcwv?|lsm|siconc|tas|psl|pr|ps")
+HECTOPASCALS = {"pa": 0.01, "pascal": 0.01, "pascals": 0.01, "kpa": 10.0}
+HECTOPASCALS |= dict.fromkeys(("hpa", "mb", "mbar", "millibar", "millibars", "hectopascal", "hectopascals"), 1.0)
+
+
+@dataclass(frozen=True)
+class Plane:
+    """The horizontal dimensions, and the names of the 1-D and 2-D variables that describe them, where there are any."""
+
+    y_dim: str
+    x_dim: str
+    y: str | None
+    x: str | None
+    latitude: str | None
+    longitude: str | None
+
+
+@dataclass(frozen=True)
+class Level:
+    """One value of a vertical coordinate. `dim` is None for a scalar coordinate."""
+
+    name: str
+    dim: str | None
+    index: int
+    value: float
+    label: str
+    always_named: bool
+
+
+def role(name: Hashable, variable: xr.Variable | None) -> str | None:
+    """One of latitude, longitude, y and x, or None."""
+    word = str(name).lower()
+    attrs = variable.attrs if variable is not None else {}
+    for axis in ("Y", "X"):
+        if str(attrs.get("standard_name")) in coordinate_criteria[axis]["standard_name"]:
+            return axis.lower()
+    in_metres = str(attrs.get("units", "")).lower() in ("m", "km", "meter", "meters", "metre", "metres")
+    if word not in ("rlat", "rlon") and not in_metres:
+        for axis in ("latitude", "longitude"):
+            if _meets(attrs, axis):
+                return axis
+    for pattern, geographic, plain in ((LATITUDE, "latitude", "y"), (LONGITUDE, "longitude", "x")):
+        if pattern.fullmatch(word):
+            return plain if in_metres else geographic
+    for axis in ("Y", "X"):
+        if _meets(attrs, axis):
+            return axis.lower()
+    return "y" if Y.fullmatch(word) else "x" if X.fullmatch(word) else None
+
+
+def find_plane(dataset: xr.Dataset, dims: tuple[Hashable, ...]) -> Plane | None:
+    """None if variables on these dimensions are not maps."""
+    lines: dict[str, tuple[str, str | None]] = {}
+    sheets: dict[str, str] = {}
+    for dim in dims:
+        coordinate = dataset.variables.get(dim)
+        usable = coordinate is not None and coordinate.dims == (dim,) and coordinate.dtype.kind in "iuf"
+        if found := role(dim, coordinate):
+            lines.setdefault(found, (str(dim), str(dim) if usable else None))
+    for name, variable in sorted(dataset.variables.items(), key=lambda item: item[0] not in dataset.coords):
+        if name in dims or not set(variable.dims) <= set(dims) or variable.dtype.kind not in "iuf":
+            continue
+        if (found := role(name, variable)) not in ("latitude", "longitude"):
+            continue
+        if variable.ndim == 1:
+            lines.setdefault(str(found), (str(variable.dims[0]), str(name)))
+        elif variable.ndim == 2 or (variable.ndim == 3 and str(variable.dims[0]).lower() == "time"):
+            sheets.setdefault(str(found), str(name))
+    y, x = lines.get("latitude") or lines.get("y"), lines.get("longitude") or lines.get("x")
+    if len(sheets) == 2:
+        first, second = map(str, dataset.variables[sheets["latitude"]].dims[-2:])
+        if not (y and x and {y[0], x[0]} == {first, second}):
+            latitude = sheet(dataset.variables[sheets["latitude"]], first, second)
+            along = [np.nansum(np.abs(np.diff(latitude, axis=axis))) for axis in (0, 1)]
+            y, x = ((first, None), (second, None)) if along[0] >= along[1] else ((second, None), (first, None))
+        return Plane(y[0], x[0], y[1], x[1], sheets["latitude"], sheets["longitude"])
+    return Plane(y[0], x[0], y[1], x[1], None, None) if y and x and y[0] != x[0] else None
+
+
+def sheet(variable: xr.Variable, y_dim: str, x_dim: str) -> np.ndarray:
+    """A 2-D coordinate as (y, x). WRF repeats it at every time."""
+    once = variable.isel({dim: 0 for dim in variable.dims if dim not in (y_dim, x_dim)})
+    return np.asarray(once.load().transpose(y_dim, x_dim).values, dtype=np.float64)
+
+
+def find_levels(dataset: xr.Dataset, name: Hashable, plane: Plane, short: str) -> list[Level]:
+    """A variable's levels in the file's order. Pressures are labelled in hPa whatever their units."""
+    variable = dataset.variables[name]
+    dims = [dim for dim in variable.dims if dim not in (plane.y_dim, plane.x_dim)]
+    for dim in sorted(dims, key=lambda dim: -variable.sizes[dim]):
+        coordinate = dataset.variables.get(dim, xr.Variable(dim, np.arange(variable.sizes[dim])))
+        if coordinate.ndim == 1 and _is_vertical(dim, coordinate):
+            return _levels(str(dim), coordinate)
+    # xarray attaches a scalar coordinate to every variable of a Dataset, also to those that it doesn't describe.
+    listed = variable.encoding.get("coordinates") or variable.attrs.get("coordinates")
+    for scalar, found in dataset.coords.items():
+        if found.ndim or not _is_vertical(scalar, found.variable) or (listed and scalar not in listed.split()):
+            continue
+        levels = _levels(str(scalar), found.variable)
+        if not (levels[0].always_named and SURFACE.fullmatch(short)) and not short.endswith(levels[0].label):
+            return levels
+    return []
+
+
+def _levels(name: str, coordinate: xr.Variable) -> list[Level]:
+    values = np.atleast_1d(coordinate.values).tolist()
+    units = str(coordinate.attrs.get("units", "")).lower()
+    pressure = units in HECTOPASCALS or (not units and re.search("plev|pres|isobaric", name.lower()) is not None)
+    factor = HECTOPASCALS.get(units, 0.01 if pressure and max(values, default=0) > 1100 else 1.0)
+    always_named = pressure or name in ("model_level", "hybrid") or (name == "level" and not units and values != [0])
+    dim = name if coordinate.ndim else None
+    return [Level(name, dim, index, value, f"{value * factor:g}", always_named) for index, value in enumerate(values)]
+
+
+def _is_vertical(name: Hashable, coordinate: xr.Variable) -> bool:
+    attrs = coordinate.attrs
+    return coordinate.dtype.kind in "iuf" and (
+        _meets(attrs, "Z")
+        or _meets(attrs, "vertical")
+        or str(attrs.get("units", "")).lower() in HECTOPASCALS
+        or LEVEL.fullmatch(str(name).lower()) is not None
+        or re.search("level|depth|height|pressure", str(attrs.get("long_name", "")).lower()) is not None
+    )
+
+
+def _meets(attrs: dict, axis: str) -> bool:
+    return any(str(attrs.get(key)) in values for key, values in coordinate_criteria[axis].items())

@@ -1,0 +1,27 @@
+"""The data source for maps. Its keyword-only arguments are the `data.*` keys."""
+
+from collections.abc import Collection
+from typing import Any
+
+import xarray as xr
+
+from hybridcast.data.containers import SUFFIXES, open_container
+from hybridcast.data.maps.tidy import tidy_maps
+from hybridcast.data.paths import find_files
+from hybridcast.errors import UserError
+
+
+def grid(
+    paths: list[str],
+    names: Collection[str] | None,
+    *,
+    select: dict[str, Any] | None = None,
+    region: dict[str, list[float]] | None = None,
+    max_unpacked_gb: float = 20,
+) -> xr.Dataset:
+    """The maps in NetCDF, zarr, GRIB or ZIP files, as `tidy_maps` gives them."""
+    if not paths:
+        raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/era5.")
+    files = find_files(paths, SUFFIXES)
+    datasets = [dataset for file in files for dataset in open_container(file, max_unpacked_gb=max_unpacked_gb)]
+    return tidy_maps(datasets, names, select=select, region=region)

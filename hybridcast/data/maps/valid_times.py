@@ -1,0 +1,119 @@
+"""The time at which each map is valid."""
+
+import re
+from collections.abc import Hashable, Sequence
+from datetime import timedelta
+
+import cftime
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hybridcast.errors import UserError
+
+TIME = re.compile(r"(valid_|x)?times?(_?\d|_counter)?|t|date(time)?|day")
+LEAD = re.compile(r"step|lead(_?time)?|forecast_?(period|hour|time)|prediction_timedelta")
+SECONDS = {"s": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+
+
+def as_lead(name: Hashable, coordinate: xr.Variable) -> np.ndarray | None:
+    """A forecast step's values as timedeltas, or None if the coordinate is something else."""
+    if not (LEAD.fullmatch(str(name).lower()) or coordinate.attrs.get("standard_name") == "forecast_period"):
+        return None
+    if coordinate.dtype.kind == "m":
+        return np.asarray(coordinate.values)
+    units = str(coordinate.attrs.get("units", "")).lower()
+    seconds = SECONDS.get(units) or SECONDS.get(units.removesuffix("s"))
+    if seconds is None or coordinate.dtype.kind not in "iuf":
+        return None
+    return np.asarray(np.round(coordinate.values * float(seconds))).astype("timedelta64[s]")
+
+
+def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tuple[xr.Variable | None, str | None]:
+    """Valid times over some of `dims` (None for a static map), and the dimension of forecast steps among them."""
+    near = {name: found for name, found in dataset.variables.items() if set(found.dims) <= set(dims)}
+    leads = {name: lead for name, found in near.items() if (lead := as_lead(name, found)) is not None}
+    lead_dim = next((str(name) for name in leads if name in dims), None)
+    dates = {
+        name: values
+        for name, found in near.items()
+        if (name in dataset.coords or TIME.fullmatch(str(name).lower())) and (values := _dates(name, found)) is not None
+    }
+
+    def is_valid(name: Hashable) -> bool:
+        return name == "valid_time" or near[name].attrs.get("standard_name") == "time"
+
+    if not dates:
+        for dim in dims:
+            units = near[dim].attrs.get("units", "none") if dim in near else "none"
+            if (TIME.fullmatch(str(dim).lower()) or " since " in str(units)) and dataset.sizes[dim] > 1:
+                raise UserError(
+                    f"{source}: {dim} holds no dates (its units: {units}). "
+                    "Give it CF units such as 'hours since 2000-01-01'."
+                )
+        return None, None
+    name = max(dates, key=lambda name: (near[name].size > 1, is_valid(name), name in dims, name == "time"))
+    times = xr.Variable(near[name].dims, dates[name])
+    if leads and not is_valid(name):
+        lead = lead_dim or next(iter(leads))
+        steps = leads[lead] if times.dtype.kind == "M" else leads[lead].astype("timedelta64[us]").astype(object)
+        times = times + xr.Variable(near[lead].dims, steps)
+    return times, lead_dim if lead_dim in times.dims else None
+
+
+def to_seconds(times: np.ndarray) -> np.ndarray:
+    """Times stored as fractions of a day come back a few microseconds off, and differently in each file."""
+    if times.dtype.kind == "M":
+        return (times + np.timedelta64(500, "ms")).astype("datetime64[s]")
+    rounded = [(time + timedelta(milliseconds=500)).replace(microsecond=0) for time in times]
+    if rounded and rounded[0].calendar in ("standard", "proleptic_gregorian") and min(rounded).year > 1582:
+        return np.array([time.isoformat() for time in rounded], dtype="datetime64[s]")
+    return np.array(rounded, dtype=object)
+
+
+def union(times: Sequence[tuple[str, np.ndarray]]) -> np.ndarray:
+    """The sorted union of each source's times."""
+    calendars = {"standard" if part.dtype.kind == "M" else part[0].calendar: source for source, part in times}
+    if len(calendars) > 1:
+        (first, first_source), (second, second_source) = list(calendars.items())[:2]
+        raise UserError(
+            f"{first_source} has the {first} calendar and {second_source} the {second} one. "
+            "Leave one of them out of data.path."
+        )
+    parts = [part for _, part in times]
+    if len({part.dtype.kind for part in parts}) > 1:
+        raise UserError("Files that start before 1583 can't be joined to later ones. Leave them out of data.path.")
+    return np.unique(np.concatenate(parts))
+
+
+def as_coordinate(times: np.ndarray) -> np.ndarray:
+    """In nanoseconds, as xarray decodes them, or as cftime where those can't hold them."""
+    if times.dtype.kind != "M":
+        return times
+    if np.datetime64("1678") < times[0] and times[-1] < np.datetime64("2262"):
+        return times.astype("datetime64[ns]")
+    return np.array([cftime.DatetimeProlepticGregorian(*time.timetuple()[:6]) for time in times.tolist()])
+
+
+def _dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
+    if variable.dtype.kind == "M":
+        return np.asarray(variable.values)
+    if variable.ndim > 2 or not variable.size or variable.dtype.kind not in "OSUiuf":
+        return None
+    values = np.asarray(variable.values)
+    if isinstance(values.flat[0], cftime.datetime):
+        return values
+    if not TIME.fullmatch(str(name).lower()):
+        return None
+    # WRF writes 2020-01-01_00:00:00, the CDS's monthly means 20200101, and CDO 20200101.25.
+    try:
+        if values.dtype.kind in "OSU":
+            parsed = pd.to_datetime(np.char.replace(values.astype(str).ravel(), "_", "T"), format="ISO8601", utc=True)
+        elif values.min() > 1e7 and str(variable.attrs.get("units", "1")) in ("1", "day as %Y%m%d.%f"):
+            parsed = pd.to_datetime(values.ravel().astype(int).astype(str), format="%Y%m%d")
+            parsed += pd.to_timedelta(np.round(values.ravel() % 1 * 1440), "min")
+        else:
+            return None
+    except ValueError:
+        return None
+    return parsed.tz_localize(None).to_numpy().reshape(values.shape)
