@@ -1,11 +1,11 @@
 """The demo's simulated weather: forced barotropic vorticity on a sphere, which carries a temperature about.
 
-    ∂ζ/∂t = −J(ψ, ζ + f) − (ζ − ζ*) / τ − diffusion,    ζ = ∇²ψ
+    ∂ζ/∂t = −J(ψ, ζ + f) − (ζ − ζ*) / τ + growth − diffusion,    ζ = ∇²ψ
     ∂T/∂t = −J(ψ, T) − (T − T*(latitude, season)) / τ' − diffusion
 
-ζ* is two westerly jets and a fixed pattern of eddies that is too strong to stay steady, so the flow is chaotic
-although nothing random happens after the start. Lengths are in Earth radii and times in days. Spectral coefficients
-are (field, m, n): the zonal and the total wavenumber.
+ζ* is two westerly jets. Eddies of middling size grow until they reach a set strength, which stands in for baroclinic
+instability, so the flow is chaotic although nothing random happens after the start. Lengths are in Earth radii and
+times in days. Spectral coefficients are (field, m, n): the zonal and the total wavenumber.
 """
 
 import logging
@@ -29,8 +29,9 @@ OMEGA = 2 * np.pi
 METRES_PER_SECOND = 86400 / 6.371e6
 STEPS_PER_OUTPUT, OUTPUTS_PER_DAY = 6, 4
 SPIN_UP_DAYS = 60
-DRAG_DAYS, COOLING_DAYS, DIFFUSION_DAYS = 12.0, 3.0, 0.7
-JET_SPEED, EDDY_SPEED = 22.0, 40.0  # m/s that the forcing alone would sustain
+DRAG_DAYS, COOLING_DAYS, DIFFUSION_DAYS, GROWTH_DAYS = 5.0, 3.0, 0.5, 0.5
+JET_SPEED = 25.0  # m/s
+EDDY_VORTICITY = 1.6  # per day: the root mean square at which growth stops
 LATITUDES = np.linspace(84.375, -84.375, 16)
 LONGITUDES = np.arange(32) * 11.25
 
@@ -102,17 +103,15 @@ def _integrate(sphere: Sphere, days: int, random: np.random.Generator) -> np.nda
     """Vorticity and temperature at each output time, by third-order Adams-Bashforth steps."""
     mu, dt = sphere.mu, 1 / (OUTPUTS_PER_DAY * STEPS_PER_OUTPUT)
     planetary = sphere.zonal(2 * OMEGA * mu)
-    # The vorticity of u = U sin²(2 latitude), and eddies of total wavenumber near 7.
+    # The vorticity of u = U sin²(2 latitude).
     jets = sphere.zonal(-4 * JET_SPEED * METRES_PER_SECOND * np.sqrt(1 - mu**2) * mu * (2 - 5 * mu**2))
-    eddies = 7 * EDDY_SPEED * METRES_PER_SECOND * _pattern(sphere, random, 6, 8)
-    target = np.stack([(jets + eddies) * (sphere.n > 0), sphere.zonal(301 - 45 * mu**2)])
+    unstable = (sphere.m >= 2) & (sphere.n >= 5) & (sphere.n <= 8)
+    target = np.stack([jets, sphere.zonal(301 - 45 * mu**2)])
     summer = np.stack([0 * jets, sphere.zonal(14 * mu)])
     relaxation = 1 / np.array([DRAG_DAYS, COOLING_DAYS])[:, None, None]
     diffusion = np.exp(-dt / DIFFUSION_DAYS * (sphere.laplacian / sphere.laplacian.min()) ** 3)
 
-    state = np.stack([jets + 0.1 * _pattern(sphere, random, 3, 10), target[1]]) * np.stack(
-        [sphere.n > 0, sphere.n >= 0]
-    )
+    state = target + np.stack([0.5 * _pattern(sphere, random, 3, 10), 0 * jets])
     states = np.empty((days * OUTPUTS_PER_DAY, *state.shape), np.complex64)
     older = old = np.zeros_like(state)
     for step in range(-round(SPIN_UP_DAYS / dt), len(states) * STEPS_PER_OUTPUT):
@@ -121,6 +120,8 @@ def _integrate(sphere: Sphere, days: int, random: np.random.Generator) -> np.nda
         season = np.cos(2 * np.pi * (step * dt - 195) / 365)
         carried = sphere.advection(np.array([state[0] * sphere.inverse_laplacian, state[0] + planetary, state[1]]))
         new = carried + relaxation * (target + season * summer - state)
+        eddies = state[0] * unstable
+        new[0] += eddies * (1 - np.vdot(eddies, eddies).real / EDDY_VORTICITY**2) / GROWTH_DAYS
         state = diffusion * (state + dt / 12 * (23 * new - 16 * old + 5 * older))
         older, old = old, new
     return states
