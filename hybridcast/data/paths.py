@@ -15,7 +15,7 @@ import fsspec
 from hybridcast.errors import UserError, did_you_mean, listing
 
 ZARR_MARKERS = (".zmetadata", "zarr.json", ".zgroup")
-CONNECT_SECONDS = 8
+CONNECT_SECONDS = 5
 READ_SECONDS = 60
 NETWORK_ERRORS = (OSError, aiohttp.ClientError, fsspec.FSTimeoutError)
 

@@ -110,13 +110,15 @@ def find_levels(dataset: xr.Dataset, name: Hashable, plane: Plane, short: str) -
             return _levels(str(dim), coordinate)
     # xarray attaches a scalar coordinate to every variable of a Dataset, also to those that it doesn't describe.
     listed = variable.encoding.get("coordinates") or variable.attrs.get("coordinates")
-    for scalar, found in dataset.coords.items():
-        if found.ndim or not _is_vertical(scalar, found.variable) or (listed and scalar not in listed.split()):
-            continue
-        levels = _levels(str(scalar), found.variable)
-        if not (levels[0].always_named and SURFACE.fullmatch(short)) and not short.endswith(levels[0].label):
-            return levels
-    return []
+    kind = str(variable.attrs.get("GRIB_typeOfLevel", "isobaric"))
+    aloft = kind.startswith(("isobaric", "hybrid")) and not SURFACE.fullmatch(short)
+    scalars = [
+        _levels(str(scalar), found.variable)[0]
+        for scalar, found in dataset.coords.items()
+        if not found.ndim and _is_vertical(scalar, found.variable) and (not listed or scalar in listed.split())
+    ]
+    scalars = [level for level in scalars if (aloft or not level.always_named) and not short.endswith(level.label)]
+    return sorted(scalars, key=lambda level: not level.always_named)[:1]
 
 
 def _levels(name: str, coordinate: xr.Variable) -> list[Level]:
@@ -136,7 +138,8 @@ def _is_vertical(name: Hashable, coordinate: xr.Variable) -> bool:
         or _meets(attrs, "vertical")
         or str(attrs.get("units", "")).lower() in HECTOPASCALS
         or LEVEL.fullmatch(str(name).lower()) is not None
-        or re.search("level|depth|height|pressure", str(attrs.get("long_name", "")).lower()) is not None
+        # cfgrib calls its placeholders, such as `surface`, "original GRIB coordinate for key: level(surface)".
+        or re.search(r"level(?!\()|depth|height|pressure", str(attrs.get("long_name", "")).lower()) is not None
     )
 
 

@@ -15,7 +15,7 @@ from hybridcast.data.maps.pieces import Piece
 from hybridcast.errors import UserError
 from hybridcast.folders import cache_folder
 
-CHUNK_BYTES = 8 * 2**20
+CHUNK_BYTES = 4 * 2**20
 CHUNK_STEPS = 256
 TILE_BYTES = 32 * 2**20
 # Shared by all of a Dataset's variables. A slab past its share waits on disk.
@@ -49,11 +49,12 @@ class Joined:
         self.places = places[order]
         self.owners = np.repeat(np.arange(len(pieces)), [len(piece.steps) for piece in pieces])[order]
         self.steps = np.concatenate([piece.steps for piece in pieces])[order]
+        self.latest = 0, np.empty((0, *self.shape[1:]), self.dtype)
         self.slabs: dict[tuple[int, int], np.ndarray | None] = {}
 
     def lazy(self) -> dask.array.Array:
         box = max((rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in self._boxes())
-        steps = min(CHUNK_STEPS, max(1, CHUNK_BYTES // (4 * box)))
+        steps = min(CHUNK_STEPS, max(1, min(CHUNK_BYTES, self.slab_bytes) // (4 * box)))
         return dask.array.from_array(
             self,
             chunks=(steps, -1, -1),
@@ -71,7 +72,10 @@ class Joined:
         wanted = np.arange(*key[0].indices(self.shape[0])) if isinstance(key[0], slice) else np.array(key[0])
         start, stop = (int(wanted.min()), int(wanted.max()) + 1) if wanted.size else (0, 0)
         with _reading:
-            block = self._block(start, stop)
+            # A reader whose blocks are shorter than a chunk asks for the same chunk several times.
+            if (start, stop - start) != (self.latest[0], len(self.latest[1])):
+                self.latest = start, self._block(start, stop)
+            block = self.latest[1]
         return block[wanted - start][(..., *key[1:])]
 
     def _boxes(self) -> list[tuple[slice, slice]]:

@@ -83,6 +83,9 @@ def _attrs(name: str, tidy: xr.Dataset, array: xr.DataArray) -> dict[str, Any]:
     attrs = {
         key: value for key, value in attrs.items() if key != "family" and (key, value) != ("cell_methods", own.get(key))
     }
+    if attrs.get("units", "").startswith("J") and attrs.get("standard_name", "").endswith(("flux", "flux_in_air")):
+        # ERA5 gives accumulated energy the standard name of a power.
+        del attrs["standard_name"]
     if "units" in attrs:
         attrs["units"] = CF_UNITS.get(attrs["units"], attrs["units"])
     return {"long_name": own.get("family", name)} | attrs
