@@ -155,16 +155,19 @@ def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Datas
         recorded[rows[record.site], np.searchsorted(ticks, times)] = True
         for name in (*record.series, *record.statics):
             holders[name].append(record)
-    variables = {}
+    variables, problems = {}, {}
     for name in holders if names is None else [name for name in names if name in holders]:
         try:
             if name in ("site", "time", "recorded"):
                 raise UserError(f"{holders[name][0].origin} has a variable {name}, a name that is taken. Rename it.")
             variables[name] = _gather(name, holders[name], rows, ticks)
         except UserError as error:
-            if names is not None:
-                raise
-            log.warning("%s is left out. %s", name, error)
+            problems[name] = error
+    # Nobody asked for the faulty variables by name, so they only matter if nothing else is left.
+    if problems and (names is not None or not any(variable.ndim == 2 for variable in variables.values())):
+        raise next(iter(problems.values()))
+    for name, problem in problems.items():
+        log.warning("%s is left out. %s", name, problem)
     return xr.Dataset(
         variables,
         {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)},

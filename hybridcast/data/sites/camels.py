@@ -95,7 +95,7 @@ def _read_forcing(file: str) -> tuple[Record, float, float]:
         raise UserError(f"{file}, line {short.idxmax()} has fewer than {len(header)} values. Download the file again.")
     (record,) = table_records(table, list(FORCINGS), _gauge(file))
     series = record.series | {"tmean": (record.series["tmax"] + record.series["tmin"]) / 2}
-    return replace(record, series=series, attrs=ATTRS, available=tuple(SERIES)), latitude, area
+    return replace(record, series=series, attrs=ATTRS, available=()), latitude, area
 
 
 def _read_discharge(file: str, area: float) -> Record:
@@ -127,11 +127,13 @@ def read(
     for site, site_files in forcings.items():
         for file in site_files:
             forcing, latitude, area = _read_forcing(file)
-            records.append(replace(forcing, statics={} if site in placed else {"latitude": latitude}).asked(names))
+            statics = {} if site in placed else {"latitude": latitude}
+            unread = ("discharge",) if site in flows else ()
+            records.append(replace(forcing, statics=statics, available=unread).asked(names))
         if match_names(names, ["discharge"], site):
             records += [_read_discharge(file, area).asked(names) for file in flows.get(site, ())]
     ds = assemble(records, names)
-    for units, statics in STATIC_UNITS.items():
-        for name in match_names(map(str, ds.data_vars), statics, "CAMELS"):
+    for units, attributes in STATIC_UNITS.items():
+        for name in match_names(map(str, ds.data_vars), attributes, "CAMELS"):
             ds[name].attrs["units"] = units
     return ds

@@ -11,8 +11,8 @@ from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.ids import choose_files, file_id, file_name, files_by_site
 from hybridcast.data.sites.record import Record
+from hybridcast.data.sites.stations import dataset_records
 from hybridcast.data.sites.tabular import attribute_records, read_records
-from hybridcast.data.sites.tidy import dataset_records
 from hybridcast.data.tables.table import Dialect
 from hybridcast.errors import UserError, listing
 

@@ -39,7 +39,7 @@ def _red_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) 
 
 def _weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
     shape = (len(days), len(latitude))
-    summer = -np.cos(2 * np.pi * (days.dayofyear.to_numpy()[:, None] - 15) / 365.25)
+    summer = -np.cos(2 * np.pi * (days.day_of_year.to_numpy()[:, None] - 15) / 365.25)
     tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * _red_noise(rng, shape, 0.8)
     wet = _red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
     prcp = wet * rng.gamma(0.9, 8.0, shape)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
+from hybridcast.data.sites.record import Record
 from hybridcast.data.tables.reader import open_lines
 from hybridcast.errors import UserError, did_you_mean
 
@@ -63,3 +64,8 @@ def files_by_site(files: Iterable[str], site_of: Callable[[str], str]) -> dict[s
     for file in files:
         grouped.setdefault(site_of(file), []).append(file)
     return grouped
+
+
+def keep_wanted(records: Sequence[Record], wanted: Collection[str] | None) -> list[Record]:
+    check_known(wanted, {record.site for record in records})
+    return [record for record in records if wanted is None or record.site in wanted]

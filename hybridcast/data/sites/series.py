@@ -9,10 +9,11 @@ import xarray as xr
 from hybridcast.data import containers
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
-from hybridcast.data.sites.ids import file_id, file_name, wanted_sites
+from hybridcast.data.sites.axes import check_selection
+from hybridcast.data.sites.ids import file_id, file_name, keep_wanted, wanted_sites
 from hybridcast.data.sites.record import Record
+from hybridcast.data.sites.stations import StationOptions, dataset_records
 from hybridcast.data.sites.tabular import attribute_records, read_records
-from hybridcast.data.sites.tidy import check_selection, dataset_records, keep_wanted
 from hybridcast.data.tables import reader
 from hybridcast.data.tables.table import Dialect
 from hybridcast.errors import UserError
@@ -63,7 +64,9 @@ def read(
         for ds in containers.open_container(file):
             with ds:
                 dims.update(ds.dims)
-                found += dataset_records(ds, names, file, file_id(file), wanted, select, missing)
+                found += dataset_records(
+                    ds, names, file, file_id(file), wanted, StationOptions(site_column, select, missing)
+                )
         return found
 
     files = _data_files(paths, [attributes, sites])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hybridcast.data.sites.ids import file_id
 from hybridcast.data.sites.record import Record, to_ticks
-from hybridcast.data.tables.names import could_mean, keyword, match_names, named_column, plain_names, stated_units
+from hybridcast.data.tables.names import bare, could_mean, keyword, match_names, named_column, plain_names, stated_units
 from hybridcast.data.tables.numbers import holds_numbers, to_numbers
 from hybridcast.data.tables.preamble import POSITION_WORDS
 from hybridcast.data.tables.reader import read_table
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 # In order of preference.
 SITE_WORDS = (
     *("siteid", "siteno", "sitecode", "stationid", "stationsid", "gaugeid", "gageid", "basinid", "catchmentid"),
-    *("locationid", "uniqueid", "site", "station", "stn", "gauge", "gage", "basin", "catchment", "location"),
+    *("locationid", "uniqueid", "site", "station", "stn", "staid", "gauge", "gage", "basin", "catchment", "location"),
     *("sitename", "stationname", "id"),
 )
 ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
@@ -57,7 +57,7 @@ def _find_site_column(table: Table, names: Collection[str] | None) -> str | None
         cells = table.cells[column].astype("string").fillna("")
         # An `id` may count the rows, and a `gauge` may be a reading.
         counts_rows = keyword(column) == "id" and len(cells) > 1 and cells.is_unique
-        measured = cells.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").mean() > 0.5 and 2 * cells.nunique() > len(cells) / 10
+        measured = cells.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").mean() > 0.5
         if not (counts_rows or measured or (cells == "").all() or match_names(names or (), [column], table.file)):
             return column
     return None
@@ -86,19 +86,22 @@ def _without_footer(table: Table, column: str) -> Table:
 
 
 def _offered(table: Table, taken: Collection[str | None]) -> list[str]:
-    columns = [column for column in table.header if column not in taken]
+    # A first column without a name is the row number that pandas and R write.
+    columns = [column for column in table.header if column not in (*taken, "column 1")]
     return [column for column in columns if column not in table.cells or holds_numbers(table.cells[column])]
 
 
 def _values(table: Table, columns: Mapping[str, str], strict: bool) -> dict[str, np.ndarray]:
-    values = {}
+    values, problems = {}, {}
     for name, column in columns.items():
         try:
             values[name] = to_numbers(table, column)
         except UserError as error:
-            if strict:
-                raise
-            log.warning("%s is left out. %s", name, error)
+            problems[name] = error
+    if problems and (strict or not values):
+        raise next(iter(problems.values()))
+    for name, problem in problems.items():
+        log.warning("%s is left out. %s", name, problem)
     return values
 
 
@@ -115,8 +118,14 @@ def _columns(table: Table, names: Collection[str] | None, taken: Collection[str 
         columns = plain_names([column for column in offered if column not in position.values()]) | position
     else:
         columns = {name: position[own] for name, own in match_names(names, position, table.file).items()}
-        columns |= match_names(names, [column for column in table.header if column not in taken], table.file)
+        columns |= match_names(names, table.header, table.file)
     return columns, tuple(dict.fromkeys([*plain_names(offered), *position]))
+
+
+def _wanders(degrees: np.ndarray, ids: pd.Series) -> bool:
+    """A station moves a little. A ship's position is a series, and so is a LAT that is latent heat."""
+    by_site = pd.Series(degrees, ids.index).groupby(ids)
+    return bool((by_site.max() - by_site.min() > 1).any())
 
 
 def table_records(
@@ -140,6 +149,10 @@ def table_records(
     columns, available = _columns(table, names, [*parts.values(), *stamps, site_column])
     values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
     position = [name for name in values if columns[name] in position_names(table.header).values()]
+    for name in [name for name in position if _wanders(values[name], ids)]:
+        position.remove(name)
+        if names is None:
+            values[bare(columns[name])] = values.pop(name)
     facts = {name: table.facts[own] for name, own in match_names(names, table.facts, table.file).items()}
     lines = table.cells.index.to_numpy() if table.row_word == "line" else None
     for one, rows in ids.groupby(ids).indices.items():
@@ -177,7 +190,7 @@ def read_records(
 def attribute_records(
     file: str, names: Collection[str] | None, dialect: Dialect, sites: Collection[str]
 ) -> list[Record]:
-    """The statics of `sites`, from a table with a row for each. Its column of ids is the one that names most of them."""
+    """The statics of `sites`, from a table with a row for each."""
     table = read_table(file, replace(dialect, delimiter=None, header_line=None))
     # Spreadsheets strip the zeros from 01013500.
     unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
@@ -196,6 +209,7 @@ def attribute_records(
     columns, available = _columns(table, names, [column, *candidates])
     if columns and (absent := sorted(set(sites).difference(ids))):
         log.warning("%s has no row for %s in its column %s.", file, listing(absent), column)
+    table = replace(table, cells=table.cells.loc[ids.index])
     values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
     return [
         Record(
@@ -205,5 +219,5 @@ def attribute_records(
             attrs=attrs,
             available=available,
         )
-        for (line, site), row in zip(ids.items(), table.cells.index.get_indexer(ids.index), strict=True)
+        for row, (line, site) in enumerate(ids.items())
     ]

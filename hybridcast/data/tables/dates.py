@@ -1,6 +1,5 @@
 """The spellings of dates and clock times."""
 
-import calendar
 import logging
 import re
 
@@ -12,8 +11,9 @@ from hybridcast.data.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+MONTH_NAMES = "january february march april may june july august september october november december"
+MONTHS = {name: n for n, full in enumerate(MONTH_NAMES.split(), 1) for name in (full, full[:3])} | {"sept": 9}
+MONTH = rf"(?:{'|'.join(MONTHS)})\.?"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 CLOCK = (
@@ -34,11 +34,10 @@ SPELLINGS = tuple(
 DATE = re.compile(
     rf"{WEEKDAY}(?:\d{{1,4}}[-/.] ?\d{{1,2}}[-/.] ?\d{{1,4}}|\d{{4}}[-/]\d\d|\d\d?/\d{{4}}|\d{{8}}(?=[t ]\d)"
     rf"|(?:\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/, ]*\d{{1,4}}(?:st|nd|rd|th)?(?:[-/, ]+\d{{2,4}})?)"
-    r"(?:(?:t|,?\s+|[_:])\d[-+\d:. ]*[a-z.]{0,4}[-+\d:]*)?",
+    r"(?:(?:t|,?\s+|[_:])\d[\d:.]* ?[a-z.]{0,4} ?(?:[-+][\d:]+)?)?",
     re.IGNORECASE,
 )
 COMPACT = {4: "%Y", 6: "%Y%m", 7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-# Counts of seconds since 1970 start with 17 or less until 2027, and soon fail as a month or an hour.
 COMPACT_STAMP = r"(?:1[6-9]|2[0-3])\d{2}(?:\d{2,4}|\d{6}|\d{8}|\d{10})?"
 PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 NOT_A_DATE = (
@@ -69,7 +68,7 @@ def parse_clock(table: Table, cells: pd.Series, text: pd.Series) -> Stamps:
     hour = hour.mask(twelve, hour % 12 + 12 * parts.half.fillna("").str.startswith("p").astype(int))
     seconds = 3600 * hour + 60 * minute.fillna(0) + second.fillna(0)
     if (faulty := faulty | (seconds > 86400)).any():
-        table.refuse(cells, faulty, "has no time of day that can be read. Write it as 13:30 or 13:30+01:00.")
+        table.refuse(cells, faulty, "is no time of day. Write it as 13:30, or set data.time_column.")
     since_midnight = pd.to_timedelta(seconds, unit="s")
     if parts.zone.isna().all():
         return since_midnight, None
@@ -103,8 +102,7 @@ def _settle_order(table: Table, cells: pd.Series, first: pd.Series, other: pd.Se
 
 def month_numbers(text: pd.Series) -> pd.Series:
     """Months written as numbers or as English names."""
-    names = {name.lower(): n for n in range(1, 13) for name in (MONTHS[n - 1], calendar.month_name[n])} | {"sept": 9}
-    named = text.str.lower().str.rstrip(".").map(names).astype(float)
+    named = text.str.lower().str.rstrip(".").map(MONTHS).astype(float)
     return named.fillna(pd.to_numeric(text, errors="coerce").astype(float))
 
 

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from statistics import mode
 from typing import NamedTuple
 
@@ -71,18 +71,17 @@ def is_value(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or CLOCK.fullmatch(cell))
 
 
-def _names_time(row: Row) -> bool:
+def names_time(row: Row) -> bool:
     return any(keyword(cell) in (*STAMP_WORDS, "year", "yyyy", "yy") for cell in row.cells)
 
 
 def _is_data(row: Row) -> bool:
     if any(DATE.fullmatch(cell) for cell in row.cells):
         return True
+    values = {cell for cell in row.cells if is_value(cell) or cell in ("NA", "NaN", "nan")}
     # Columns may be named by numbers (depths, gauges), and `1` is a unit.
-    first = row.cells[0]
-    if not is_value(first) and (keyword(first) in STAMP_WORDS or any(map(is_unit, set(row.filled) - {"1", "-"}))):
-        return keyword(first) not in STAMP_WORDS and any(is_value(cell) for cell in set(row.filled) - {"1"})
-    return any(is_value(cell) for cell in row.cells)
+    units = values == {"1"} and any(is_unit(cell) for cell in set(row.filled) - {"1", "-"})
+    return bool(values) and not units and not names_time(row)
 
 
 def _shape(row: Row) -> tuple[int, int, str]:
@@ -101,12 +100,36 @@ def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> 
         fitting = [row for row in rows if len(row.cells) == width]
     else:
         fitting = [row for row in rows if len(row.cells) >= width and 2 * len(row.filled) >= width]
-    fitting = [row for row in fitting if len(row.cells) > 1]
+    if not any(len(row.cells) > 1 for row in body[:SCORED_ROWS]):
+        return None
+    most = max((len(row.filled) for row in fitting), default=0)
+    # The header may lack the name of an index column. Titles and rows of group names lack more.
+    fitting = [row for row in fitting if len(row.filled) >= most - 1]
     names = [row for row in fitting if not is_units_row(row)]
-    timed = [row for row in names if _names_time(row)] or [row for row in fitting if _names_time(row)][:1]
-    # Under a header that is sure, any row is a row of units; but `Date,unknown` in a preamble is not sure.
-    timed = [row for row in timed if len(row.filled) >= max(len(other.filled) for other in fitting) - 1]
-    return next(reversed(timed or names or fitting[:1]), None)
+    timed = [row for row in names if names_time(row)] or [row for row in fitting if names_time(row)][:1]
+    return max(reversed(timed or names or fitting[:1]), key=lambda row: len(row.filled), default=None)
+
+
+def _header_over(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], delimiter: str) -> Row | None:
+    above = list(takewhile(lambda row: not _is_data(row), (row for row in reversed(rows) if row.line < body[0].line)))
+    header = _choose_header(above[::-1], body, delimiter)
+    if header is None or (is_units_row(header) and not names_time(header)):
+        commented = [row for row in comments if row.line < body[0].line and not _is_data(row)]
+        return _choose_header(commented[-2:], body, delimiter) or header
+    return header
+
+
+def _bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Runs of rows that may start the table, the likeliest first."""
+    blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
+    if blocks:
+        longest = max(reversed(blocks), key=len)
+        shape = mode(_shape(row) for row in longest[:SCORED_ROWS])
+        # A note or a repeated header may have cut the table into several runs.
+        yield next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
+        yield longest
+        # A preamble of `key,value` rows may be longer than the table. It is told by having no header.
+        yield from blocks[blocks.index(longest) + 1 :][:1]
 
 
 def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
@@ -122,21 +145,8 @@ def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None)
         header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
         body = [row for row in rows if row.line > header_line and _is_data(row)]
     else:
-        blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
-        if not blocks:
-            return None
-        longest = max(reversed(blocks), key=len)
-        shape = mode(_shape(row) for row in longest[:SCORED_ROWS])
-        # A note or a repeated header may have cut the table into several blocks.
-        body = next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
-        start = max((block[-1].line for block in blocks if block[0].line < body[0].line), default=0)
-        header = _choose_header([row for row in rows if start < row.line < body[0].line], body, delimiter)
-        above = [row for row in comments if row.line < body[0].line and not _is_data(row)][-2:]
-        if header is None or (is_units_row(header) and not _names_time(header)):
-            header = _choose_header(above, body, delimiter) or header
-        if header is None and body is not longest:
-            body = longest
-            header = _choose_header([r for r in rows if r.line < body[0].line and not _is_data(r)], body, delimiter)
+        candidates = ((body, _header_over(body, rows, comments, delimiter)) for body in _bodies(rows))
+        body, header = next(((body, header) for body, header in candidates if header), ([], None))
     if header is None or not body:
         return None
     between = rows if header in rows else sorted(rows + comments)
@@ -149,20 +159,29 @@ def _share_of_values(layout: Layout) -> float:
     return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / len(cells)
 
 
+def _has_unsplit_values(layout: Layout) -> bool:
+    """Some tables put blanks between the parts of a date, and tabs between the other columns."""
+    cells = [cell for cell in layout.body[0].filled if not is_value(cell)]
+    return any(all(map(is_value, cell.split())) for cell in cells)
+
+
 def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
     """Of the ways to split the first lines that give a header as wide as the rows, the one with the cleanest cells."""
     stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
     text = "".join(head)
+    quoted = any('"' in line and not is_comment(line) for line in head)
     best, best_share = None, 0.0
     for delimiter in stated.get(dialect.delimiter, [dialect.delimiter or ""]):
-        present = delimiter in text or (delimiter in BLANKS and (" " in text or "\t" in text))
-        layout = _try_delimiter(head, delimiter, dialect.header_line) if present and best_share < 1 else None
+        if best and (best_share == 1 or (delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best))):
+            break
+        present = not quoted if delimiter == " " else delimiter in text or delimiter in BLANKS
+        layout = _try_delimiter(head, delimiter, dialect.header_line) if present else None
         if layout and (share := _share_of_values(layout)) > best_share:
             best, best_share = layout, share
     if best:
         return best
-    if not text.strip():
-        raise UserError(f"{file} is empty. Download or export it again, or leave it out of data.path.")
+    if sum(bool(line.strip()) and not is_comment(line) for line in head) < 2 and "<" not in text:
+        raise UserError(f"{file} has no rows. Download or export it again, or leave it out of data.path.")
     if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):
         raise UserError(f"{file} is a web page, not a table. Download it again.")
     raise UserError(

@@ -1,6 +1,7 @@
 """Column names: their units, and which of them a user means."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -22,7 +23,7 @@ def stated_units(header: str) -> str | None:
 
 
 def fold(name: str) -> str:
-    return "".join(name.split()).casefold()
+    return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def keyword(header: str) -> str:

@@ -25,31 +25,31 @@ def _written_with(mark: str) -> str:
     return rf"[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
 
 
-def _marks_shown(text: pd.Series) -> list[str]:
+def marks_shown(cells: Iterable[str]) -> tuple[str, ...]:
     """The decimal marks that some cell can only be read with."""
+    text = pd.Series(cells, dtype="string[pyarrow]")
     point, comma = (text.str.fullmatch(_written_with(mark)) for mark in ".,")
-    return [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
+    return tuple(mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any())
 
 
-def _marks_elsewhere(table: Table) -> list[str]:
-    sample = table.cells.head(SAMPLED_ROWS).to_numpy().ravel()
-    return _marks_shown(pd.Series([cell for cell in sample if isinstance(cell, str)], dtype="string"))
+def _points_are_decimal(table: Table) -> bool:
+    # Semicolons are the sign of a locale in which 1.234 may be a thousand.
+    return table.decimal_marks == (".",) or (not table.decimal_marks and table.delimiter != ";")
 
 
 def _decimal_mark(table: Table, cells: pd.Series, text: pd.Series) -> str:
     if table.dialect.decimal:
         return table.dialect.decimal
-    shown = _marks_shown(text)
+    shown = marks_shown(text)
     if len(shown) == 1:
         return shown[0]
     doubtful = text.str.fullmatch(TWO_READINGS)
     if shown or not doubtful.any():
         return "."
-    elsewhere = _marks_elsewhere(table)
     if text[doubtful].str.contains(",").any():
-        if len(elsewhere) == 1:
-            return elsewhere[0]
-    elif "." in elsewhere or (not elsewhere and table.delimiter != ";"):
+        if len(table.decimal_marks) == 1:
+            return table.decimal_marks[0]
+    elif _points_are_decimal(table):
         return "."
     table.refuse(
         cells,
@@ -67,16 +67,16 @@ def _parse(table: Table, cells: pd.Series) -> np.ndarray:
     words = MISSING_WORDS | {str(value).strip().lower() for value in table.dialect.missing_values}
     text = cells.str.lower()
     text = text.mask(text.isin(words), "nan")
-    # Semicolons are the sign of a locale in which 1.234 may be a thousand.
-    if table.dialect.decimal == "." or (table.dialect.decimal is None and table.delimiter in (",", " ")):
+    if table.dialect.decimal == "." or (table.dialect.decimal is None and _points_are_decimal(table)):
         try:
             return _cast(text)
         except pa.ArrowInvalid:
             pass
-    text = text.replace(TRUTH).str.replace("−", "-").str.replace(r"(\d)d([-+]?\d)", r"\1e\2", regex=True)
-    grouped = text.str.fullmatch("[-+]?\\d{1,3}(?:[ '’\u00a0\u202f]\\d{3})+(?:[.,]\\d*)?")
+    text = text.str.normalize("NFKC").replace(TRUTH).str.replace("−", "-")
+    text = text.str.replace(r"(\d)d([-+]?\d)", r"\1e\2", regex=True)  # Fortran's exponent
+    grouped = text.str.fullmatch(r"[-+]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?")
     if grouped.any():
-        text = text.mask(grouped, text.str.replace("[ '’\u00a0\u202f]", "", regex=True))
+        text = text.mask(grouped, text.str.replace("[ '’]", "", regex=True))
     mark = _decimal_mark(table, cells, text)
     faulty = ~text.str.fullmatch(_written_with(mark) + "|nan|[-+]?inf(?:inity)?")
     if faulty.any():

@@ -3,6 +3,7 @@
 import csv
 import logging
 import lzma
+import unicodedata
 import zipfile
 import zlib
 from collections import Counter
@@ -16,9 +17,20 @@ import fsspec
 import pandas as pd
 import pyarrow as pa
 
+from hybridcast.data.paths import NETWORK_ERRORS, is_url, remote
 from hybridcast.data.tables import preamble
-from hybridcast.data.tables.layout import BLANKS, Layout, Row, find_layout, is_comment, is_value, split_lines
-from hybridcast.data.tables.numbers import NUMBER
+from hybridcast.data.tables.dates import DATE
+from hybridcast.data.tables.layout import (
+    BLANKS,
+    Layout,
+    Row,
+    find_layout,
+    is_comment,
+    is_value,
+    names_time,
+    split_lines,
+)
+from hybridcast.data.tables.numbers import NUMBER, marks_shown
 from hybridcast.data.tables.table import Dialect, Table
 from hybridcast.errors import UserError
 
@@ -33,14 +45,18 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)
 # The header is sought in the first lines, and then in more of them if the preamble is long.
 HEAD_LINES = (120, 2000)
+WIDE_BRACKETS = str.maketrans("（）［］", "()[]")
 BATCH_CELLS = 1_000_000
+SAMPLED_CELLS = 5000
+UNREADABLE = (*NETWORK_ERRORS, EOFError, csv.Error, pa.ArrowException, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 @contextmanager
 def _opened(file: str, mode: str, **options: Any) -> Iterator[IO]:
     # fsspec.open would take the brackets in a file's name for a glob.
     try:
-        filesystem, path = fsspec.core.url_to_fs(file) if "://" in file else (fsspec.filesystem("file"), file)
+        address, access = remote(file)
+        filesystem, path = fsspec.url_to_fs(address, **access) if is_url(file) else (fsspec.filesystem("file"), file)
         with fsspec.core.OpenFile(filesystem, path, mode, compression="infer", **options) as stream:
             yield stream
     except UnicodeError:
@@ -48,8 +64,9 @@ def _opened(file: str, mode: str, **options: Any) -> Iterator[IO]:
             f"{file} is not {options['encoding']} text. If it is a table, set data.encoding, such as "
             "data.encoding=cp1252 or data.encoding=utf-16, or save it as UTF-8."
         ) from None
-    except (OSError, EOFError, csv.Error, pa.ArrowException, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except UNREADABLE as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        reason = "not found" if isinstance(error, FileNotFoundError) else reason
         raise UserError(f"Could not read {file}: {reason.rstrip('.')}. Check that it is there and whole.") from error
 
 
@@ -65,8 +82,9 @@ def open_lines(file: str, encoding: str = "utf-8") -> Iterator[Iterator[str]]:
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:
-    """A name for every column. Twins differ only in padding, so that asking for one of them is ambiguous."""
-    names = [" ".join(cell.split()) or f"column {n}" for n, cell in enumerate(cells, 1)]
+    """A name of its own for every column. Twins share a plain name, so that asking for it is ambiguous."""
+    names = [" ".join(cell.translate(WIDE_BRACKETS).split()) or f"column {n}" for n, cell in enumerate(cells, 1)]
+    names = [unicodedata.normalize("NFC", name) for name in names]
     uses = Counter(names)
     return [f"{name} (column {n})" if uses[name] > 1 else name for n, name in enumerate(names, 1)]
 
@@ -75,6 +93,21 @@ def _is_note(cells: Sequence[str], layout: Layout) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     words = not filled[0][0].isdigit() and not any(map(is_value, filled))
     return words and (len(filled) == 1 or len(cells) != len(layout.header.cells))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return (
+        not any(is_value(cell.strip()) for cell in cells)
+        and names_time(Row(0, cells))
+        and all(cells[:2])
+        and len(cells) > 1
+    )
+
+
+def _swallowed_row(cells: Sequence[str], layout: Layout) -> bool:
+    """Whether a quoted cell that spans lines holds what looks like a row of the table."""
+    rows = [line.split(layout.delimiter) for cell in cells for line in cell.splitlines()[1:]]
+    return any(len(row) >= len(layout.header.cells) and any(map(is_value, row)) for row in rows)
 
 
 def _body_rows(file: str, lines: Iterable[str], layout: Layout, ragged: bool) -> Iterator[tuple[int, list[str]]]:
@@ -93,14 +126,17 @@ def _body_rows(file: str, lines: Iterable[str], layout: Layout, ragged: bool) ->
 
     for cells in split_lines(uncommented(), layout.delimiter):
         spanned, taken = taken, 0
-        if spanned > 1 and any(cell.count(layout.delimiter) >= width - 1 and "\n" in cell for cell in cells[-1:]):
+        if spanned > 1 and _swallowed_row(cells, layout):
             raise UserError(f"{file}, line {line - spanned + 1}: a quotation mark is never closed. Mend it.")
         if len(cells) != width or not cells[0][:1].isdigit():
             if not "".join(cells).strip():
                 continue
             if cells[0].strip() in first_words and [cell.strip() for cell in cells] in repeated:
                 continue
-            if not (len(cells) == width and cells[-1][-1:].isdigit()) and _is_note(cells, layout):
+            plainly_data = len(cells) == width and any(cell[:1].isdigit() for cell in cells)
+            if not plainly_data and layout.delimiter not in BLANKS and _is_header(cells):
+                raise UserError(f"{file}, line {line} starts a second table. Give each table a file of its own.")
+            if not plainly_data and _is_note(cells, layout):
                 log.warning("%s, line %d holds no values and is left out: %s", file, line, text.strip()[:60])
                 continue
             # Spreadsheets drop empty cells at a row's end. Between blanks, a lost cell could be any of them.
@@ -129,7 +165,8 @@ def _collect(rows: Iterator[tuple[int, list[str]]], header: Sequence[str], kept:
 def _find_head(file: str, lines: Iterator[str], dialect: Dialect) -> tuple[list[str], Layout]:
     few, many = HEAD_LINES
     head = list(islice(lines, few))
-    if any("\0" in line for line in head):
+    # UTF-16 without a byte-order mark passes for UTF-8 with a NUL beside each letter.
+    if 10 * sum(line.count("\0") for line in head) > sum(map(len, head)):
         raise UnicodeError
     try:
         layout = find_layout(file, head, dialect)
@@ -158,12 +195,21 @@ def read_table(file: str, dialect: Dialect, needed: Callable[[str], bool] | None
     """Read a table's cells. Columns of numbers that are not `needed` may be left out, to save time and memory."""
     if file.lower().endswith(PARQUET_SUFFIXES):
         return _read_parquet(file, dialect)
+    if file.lower().endswith((".xls", ".xlsx", ".ods")):
+        raise UserError(f"{file} is a spreadsheet. Save it as CSV.")
     with open_lines(file, dialect.encoding) as lines:
         head, layout = _find_head(file, lines, dialect)
         header = _column_names(layout.header.cells)
         numeric = {n for n, cell in enumerate(layout.body[0].cells) if n and NUMBER.fullmatch(cell)}
         kept = [n for n, name in enumerate(header) if needed is None or n not in numeric or needed(name)]
         cells = _collect(_body_rows(file, chain(head, lines), layout, ragged=False), header, kept)
+    if dated := [row.line for row in layout.preamble if len(row.filled) > 1 and DATE.fullmatch(row.cells[0])]:
+        log.warning(
+            "%s: the rows from line %d are above the header on line %d, and are left out.",
+            file,
+            dated[0],
+            layout.header.line,
+        )
     nameless = [header[n] for n in kept if not layout.header.cells[n] and (cells[header[n]] == "").all()]
     if preamble.is_rdb(layout):
         dialect = replace(dialect, missing_values=(*dialect.missing_values, *preamble.RDB_MISSING))
@@ -175,6 +221,7 @@ def read_table(file: str, dialect: Dialect, needed: Callable[[str], bool] | None
         preamble.column_attrs(layout, header, head),
         preamble.position(layout),
         " " if layout.delimiter in BLANKS else layout.delimiter,
+        marks_shown([cell for row in layout.body for cell in row.filled][:SAMPLED_CELLS]),
     )
 
 

@@ -41,6 +41,8 @@ class Table:
     # Numbers that the preamble gives for the whole table, such as its latitude.
     facts: dict[str, float] = field(default_factory=dict)
     delimiter: str | None = None
+    # The decimal marks that the first rows leave no doubt about, in any column.
+    decimal_marks: tuple[str, ...] = ()
     row_word: str = "line"
 
     def refuse(self, cells: pd.Series, faulty: pd.Series, problem: str) -> NoReturn:

@@ -48,7 +48,7 @@ def _mostly(cells: pd.Series, pattern: re.Pattern[str] | str) -> bool:
 
 def _find_parts(columns: Sequence[str]) -> dict[str, str]:
     parts: dict[str, str] = {}
-    # `min` and `mm` have other meanings, so a minute must follow its hour.
+    # `min` and `mm` have other meanings, unless they follow the hour.
     follows = {"minute": "hour", "second": "minute"}
     for before, column in zip(["", *columns], columns, strict=False):
         for part in ("second", "minute", "year", "month", "day", "doy", "hour"):
@@ -57,6 +57,16 @@ def _find_parts(columns: Sequence[str]) -> dict[str, str]:
                 parts[part] = column
                 break
     return parts
+
+
+def _is_false_hour(table: Table, column: str) -> bool:
+    """Daily files may keep a clock of `--:--`, and HR is relative humidity in French and Spanish."""
+    if keyword(column) not in PART_WORDS["hour"]:
+        return False
+    text = table.cells[column].astype("string").str.replace(",", ".")
+    if keyword(column) == "hr" and 24 < pd.to_numeric(text, errors="coerce").astype(float).max() <= 110:
+        return True
+    return not text.str.contains(r"\d").any()
 
 
 def _find_stamp(table: Table, columns: Sequence[str], has_year: bool) -> str | None:
@@ -84,11 +94,14 @@ def find_time_columns(table: Table) -> dict[str, str]:
         parts = _find_parts(columns)
         if "year" in parts and len(parts) == len(columns):
             return parts
-        whole = len(columns) < 3 or _mostly(table.cells[columns[0]], DATE)
-        order = ("stamp",) if whole else ("year", "month", "day")
+        order: tuple[str, ...] = ("year", "month", "day")
+        if len(columns) == 1 or not _mostly(table.cells[columns[0]], r"\d{1,4}(\.0)?"):
+            order = ("stamp",)
+        elif len(columns) == 2 and _counts(table, columns[1], 1, 367).max() > 12:
+            order = ("year", "doy")
         return dict(zip((*order, "hour", "minute", "second"), columns, strict=False))
     stamp = _find_stamp(table, columns, "year" in _find_parts(columns))
-    parts = _find_parts([column for column in columns if column != stamp])
+    parts = _find_parts([column for column in columns if column != stamp and not _is_false_hour(table, column)])
     if stamp is not None:
         return {"stamp": stamp} | {part: parts[part] for part in ("hour", "minute", "second") if part in parts}
     if "year" not in parts:
@@ -125,7 +138,7 @@ def _join_date(table: Table, parts: dict[str, str]) -> pd.Series:
             "min"
         )
         # The midnight that closes a year is written as its day 366, or 367.
-        closing = days == from_parts(year, 12, 31).dt.dayofyear
+        closing = days == from_parts(year, 12, 31).dt.day_of_year
         dates = dates.where((dates.dt.year == year) | (closing & ("hour" in parts)))
     else:
         last, dates = parts["year"], from_parts(year, 1, 1)

@@ -14,6 +14,8 @@ SPELLINGS = {
     "ft": ("feet",),
     "ft3 s-1": ("cfs", "cubic feet per second"),
     "m3 s-1": ("cms", "cumec", "cumecs", "cubic meters per second"),
+    "W m-2": ("wm-2",),
+    "umol m-2 s-1": ("umolm-2s-1",),
     "mile h-1": ("mph", "mp/h"),
 }
 BY_SPELLING = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in spellings}

@@ -1,0 +1,103 @@
+"""Which variables of a station Dataset give its times and its sites."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import cftime
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hybridcast.data.sites.record import TICKS, to_ticks
+from hybridcast.data.sites.tabular import SITE_WORDS, position_names
+from hybridcast.data.tables.names import keyword
+from hybridcast.errors import UserError, did_you_mean, listing
+
+ID_WORDS = (*SITE_WORDS, "sites", "stations", "basins", "locations", "featureid", "point", "points")
+
+
+def _is_time(variable: xr.Variable) -> bool:
+    if variable.dtype == object and variable.ndim == 1 and variable.size:
+        return isinstance(variable.values[0], cftime.datetime)
+    return variable.ndim == 1 and variable.dtype.kind == "M"
+
+
+def find_time(ds: xr.Dataset, origin: str) -> Hashable | None:
+    found = [name for name, variable in ds.variables.items() if _is_time(variable)]
+    usual = [name for name in found if keyword(str(name)) in ("time", "date", "validtime", "datetime")]
+    best = usual or [name for name in found if name in ds.dims] or found
+    if len({ds[name].dims for name in best}) > 1:
+        raise UserError(f"{origin} has several time axes: {listing(best)}. Keep one with data.select={{{best[0]}:0}}.")
+    undecoded = [name for name in ds.dims if keyword(str(name)) in ("time", "date")]
+    if undecoded and not best:
+        raise UserError(f"{origin}: {undecoded[0]} holds no dates. Give it units such as 'days since 2000-01-01'.")
+    return next(iter(best), None)
+
+
+def time_ticks(time: xr.DataArray) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """The times, which of them exist (padding has none), and their calendar."""
+    if time.dtype == object:
+        calendar = time.values[0].calendar
+        ticks = np.asarray(cftime.date2num(time.values, TICKS, calendar)).astype(np.int64)
+        ordinary = calendar in ("standard", "gregorian", "proleptic_gregorian") and min(time.values).year > 1582
+        return ticks, np.ones(len(ticks), bool), None if ordinary else calendar
+    dates = pd.DatetimeIndex(time.variable.data if isinstance(time.dtype, pd.DatetimeTZDtype) else time.values)
+    if dates.tz is not None:
+        local = dates.tz_localize(None)
+        dates = local if local.is_normalized else dates.tz_convert(None)
+    # Times stored as fractions of a day come back a few microseconds off.
+    return to_ticks(dates.round("ms").to_numpy()), np.asarray(dates.notna()), None
+
+
+def find_ids(ds: xr.Dataset, time_dim: Hashable | None) -> Hashable | None:
+    """The variable, or else the dimension, that names the sites."""
+    small = [name for name, variable in ds.variables.items() if variable.ndim <= 1]
+    marked = [name for name in small if ds[name].attrs.get("cf_role") == "timeseries_id"]
+    usual = [name for word in ID_WORDS for name in small if keyword(str(name)) == word]
+    usual = [name for name in usual if ds[name].dtype.kind != "f" or time_dim not in ds[name].dims]
+    usual = [name for name in usual if name != time_dim and (ds[name].dims != (time_dim,) or name != "id")]
+    # A site axis's own labels come before a variable that describes it.
+    usual.sort(key=lambda name: not (name in ds.dims and ds[name].dtype.kind in "OSU"))
+    dims = [dim for dim in ds.dims if keyword(str(dim)) in ID_WORDS]
+    spread = {dim for v in ds.data_vars.values() for dim in v.dims if dim != time_dim and ds.sizes[dim] > 1}
+    # An axis of another name is one of sites if it has names or positions along it, unlike levels or members.
+    placed = {ds[name].dims for name in position_names(map(str, small)).values() if name not in ds.dims}
+    others = [dim for dim in spread if (dim,) in placed or (len(spread) == 1 and ds[dim].dtype.kind in "OSU")]
+    return next(iter(marked or usual or dims or others), None)
+
+
+def as_text(labels: np.ndarray) -> list[str]:
+    def text(label: Any) -> str:
+        if isinstance(label, bytes):
+            return label.decode("utf-8", "replace")
+        return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+    return [text(label).strip("\0 ") for label in np.atleast_1d(labels).tolist()]
+
+
+def select_labels(ds: xr.Dataset, select: Mapping[str, Any], origin: str) -> xr.Dataset:
+    for dim, label in select.items():
+        if dim in ds.dims:
+            labels = as_text(ds[dim].values)
+            if (text := as_text(np.array(label))[0]) not in labels:
+                raise UserError(
+                    f"data.select asks for {dim}={label}, which {origin} lacks. {did_you_mean(text, labels)}"
+                )
+            ds = ds.isel({dim: labels.index(text)}, drop=True)
+    return ds
+
+
+def ragged_owner(ds: xr.Dataset, ids: list[str]) -> np.ndarray | None:
+    """In CF's two ragged layouts, the site of each sample."""
+    for variable in ds.variables.values():
+        if "sample_dimension" in variable.attrs:
+            return np.repeat(ids, variable.values.astype(int))
+        if "instance_dimension" in variable.attrs:
+            return np.array(ids)[variable.values.astype(int)]
+    return None
+
+
+def check_selection(select: Mapping[str, Any] | None, dims: Collection[Hashable]) -> None:
+    for dim in select or {}:
+        if dim not in dims:
+            raise UserError(f"data.select names {dim}, but the data has no such dimension. {did_you_mean(dim, dims)}")
