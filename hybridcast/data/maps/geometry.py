@@ -210,7 +210,8 @@ def _projected(
         import pyproj
 
         to_globe = pyproj.Transformer.from_crs(pyproj.CRS.from_cf(dict(mapping)), "EPSG:4326", always_xy=True)
-        longitude, latitude = to_globe.transform(*np.meshgrid(x, y), errcheck=True)
+        east, north = np.meshgrid(x, y)
+        longitude, latitude = to_globe.transform(east, north, errcheck=True)
     except (ImportError, RuntimeError, KeyError, ValueError) as error:
         log.warning("%s: no latitudes could be had from the grid mapping (%s); y and x give the areas.", source, error)
         return None, None

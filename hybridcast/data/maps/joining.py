@@ -1,8 +1,5 @@
 """One variable's pieces as one lazy array, read in bounded memory and in time proportional to what is read."""
 
-import itertools
-import shutil
-import tempfile
 import threading
 import uuid
 from collections.abc import Sequence
@@ -12,12 +9,11 @@ import numpy as np
 
 from hybridcast.data.containers import RELEASE
 from hybridcast.data.maps.pieces import Piece
+from hybridcast.data.maps.slab import Slab
 from hybridcast.errors import UserError
-from hybridcast.folders import cache_folder
 
 CHUNK_BYTES = 4 * 2**20
 CHUNK_STEPS = 256
-TILE_BYTES = 32 * 2**20
 # Shared by all of a Dataset's variables. A slab past its share waits on disk.
 SLAB_BYTES = 128 * 2**20
 
@@ -50,7 +46,8 @@ class Joined:
         self.owners = np.repeat(np.arange(len(pieces)), [len(piece.steps) for piece in pieces])[order]
         self.steps = np.concatenate([piece.steps for piece in pieces])[order]
         self.latest = 0, np.empty((0, *self.shape[1:]), self.dtype)
-        self.slabs: dict[tuple[int, int], np.ndarray | None] = {}
+        # By piece and slab number, oldest first. Number -1 only marks a piece whose file is in use.
+        self.slabs: dict[tuple[int, int], Slab | None] = {}
 
     def lazy(self) -> dask.array.Array:
         box = max((rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in self._boxes())
@@ -114,23 +111,10 @@ class Joined:
             slab = self.slabs.pop((owner, number), None)
             for stale in [held for held in self.slabs if held[0] == owner][:-1]:
                 del self.slabs[stale]
-            self.slabs[owner, number] = slab = self._slab(piece, number * length, length) if slab is None else slab
+            self.slabs[owner, number] = slab = slab or Slab(piece, number * length, length, self.slab_bytes)
             inside = steps // length == number
-            values[inside] = piece.oriented(slab[steps[inside] % length])
+            values[inside] = piece.oriented(slab.take(steps[inside]))
         return values
-
-    def _slab(self, piece: Piece, first: int, length: int) -> np.ndarray:
-        length = min(length, piece.offer.dataset.sizes[piece.time_dim] - first)
-        rows, columns = piece.box
-        shape = (length, rows.stop - rows.start, columns.stop - columns.start)
-        slab = np.empty(shape, self.dtype) if 4 * np.prod(shape) <= self.slab_bytes else _on_disk(shape)
-        height = piece.stored_chunk(piece.offer.plane.y_dim) or 1
-        width = piece.stored_chunk(piece.offer.plane.x_dim) or columns.stop
-        width *= max(1, TILE_BYTES // (4 * length * height * width))
-        height *= max(1, TILE_BYTES // (4 * length * height * min(width, shape[2])))
-        for (y, file_y), (x, file_x) in itertools.product(_tiles(rows, height), _tiles(columns, width)):
-            slab[:, y, x] = piece.read(slice(first, first + length), file_y, file_x)
-        return slab
 
     def _forget(self, kept: int) -> None:
         while len(self.slabs) > kept:
@@ -164,24 +148,3 @@ class Joined:
         else:
             remedy = "Remove one of them from the file."
         return f"{self.name} has two maps{when} that differ by up to {apart:.3g}, in {sources}. {remedy}"
-
-
-def _tiles(span: slice, size: int) -> list[tuple[slice, slice]]:
-    """A span cut at the multiples of `size`: each part counted from the span's start, and from the file's."""
-    cuts = [span.start, *range((span.start // size + 1) * size, span.stop, size), span.stop]
-    return [(slice(a - span.start, b - span.start), slice(a, b)) for a, b in itertools.pairwise(cuts)]
-
-
-def _on_disk(shape: tuple[int, int, int]) -> np.ndarray:
-    folder, size = cache_folder(), 4 * int(np.prod(shape))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(folder).free < size:
-            raise OSError("not enough free space")
-        with tempfile.TemporaryFile(dir=folder) as scratch:
-            return np.memmap(scratch, np.float32, "w+", shape=shape)
-    except OSError as error:
-        raise UserError(
-            f"The files' long time chunks need {size / 1e9:.3g} GB of scratch space in {folder} ({error}). "
-            "Free some, or set $HYBRIDCAST_CACHE to another folder."
-        ) from error

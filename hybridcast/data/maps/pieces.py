@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -122,8 +122,8 @@ def cut(offer: Offer, select: Mapping[str, Any], grid_of: Callable[[Offer], Grid
                 f"Choose one with data.select.{dim}={values[0]}{every}."
             )
     pieces = []
-    for positions in itertools.product(*others.values()):
-        at = fixed | {dim: int(position) for dim, position in zip(others, positions, strict=True)}
+    for combination in itertools.product(*others.values()):
+        at = fixed | {dim: int(position) for dim, position in zip(others, combination, strict=True)}
         steps = np.flatnonzero(chosen[time_dim]) if time_dim is not None else np.zeros(1, int)
         stamps = None
         if times is not None:
@@ -133,7 +133,17 @@ def cut(offer: Offer, select: Mapping[str, Any], grid_of: Callable[[Offer], Grid
             steps, stamps = steps[dated], to_seconds(stamps[dated])
         if len(steps):
             pieces.append(Piece(offer, grid_of(offer), at, time_dim, steps, stamps))
+    if len(others.get(lead_dim, ())) > 1:
+        pieces = [piece for piece in map(_unpadded, pieces) if len(piece.steps)]
     return pieces
+
+
+def _unpadded(piece: Piece) -> Piece:
+    """A file that starts or ends in mid-forecast has its first and last forecasts filled out with empty maps."""
+    held = np.ones(len(piece.steps), bool)
+    for end in (0, -1):
+        held[end] = not np.isnan(piece.read(piece.steps[[end]], *piece.box)).all()
+    return replace(piece, steps=piece.steps[held], times=None if piece.times is None else piece.times[held])
 
 
 def _steps_tile_time(offer: Offer, times: xr.Variable | None) -> bool:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from hybridcast.data.containers import decode_times
 from hybridcast.data.maps import valid_times
-from hybridcast.data.maps.axes import Plane, find_levels, find_plane
+from hybridcast.data.maps.axes import Level, Plane, find_levels, find_plane
 from hybridcast.data.maps.geometry import Grid, cropped, find_grid
 from hybridcast.data.maps.joining import Joined
 from hybridcast.data.maps.layout import describe_layout, grid_mapping
@@ -98,7 +98,7 @@ def _offers(dataset: xr.Dataset) -> Iterator[Offer]:
             continue
         # Where one file has both t and temperature, they are two things.
         short = short if shorts.count(short) == 1 else str(name)
-        levels = find_levels(dataset, name, plane, short)
+        levels: Sequence[Level | None] = find_levels(dataset, name, plane, short)
         yield from (Offer(dataset, dataset.encoding["source"], name, short, plane, level) for level in levels or [None])
 
 
@@ -112,7 +112,8 @@ def _catalogue(datasets: Sequence[xr.Dataset], select: Mapping[str, Any]) -> dic
             f"Found no maps in {sources} (dimensions: {dims}). A map needs two dimensions that are named, or marked "
             "by CF attributes, as latitude and longitude or y and x. For sites, use data=series."
         )
-    heights, spellings = defaultdict(set), {}
+    heights = defaultdict(set)
+    spellings: dict[str, str] = {}
     for offer in offers:
         heights[offer.short].add(offer.level.label if offer.level else None)
     catalogue = defaultdict(list)

@@ -55,9 +55,9 @@ def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tu
     name = max(dates, key=lambda name: (near[name].size > 1, is_valid(name), name in dims, name == "time"))
     times = xr.Variable(near[name].dims, dates[name])
     if leads and not is_valid(name):
-        lead = lead_dim or next(iter(leads))
-        steps = leads[lead] if times.dtype.kind == "M" else leads[lead].astype("timedelta64[us]").astype(object)
-        times = times + xr.Variable(near[lead].dims, steps)
+        step = lead_dim or next(iter(leads))
+        offsets = leads[step] if times.dtype.kind == "M" else leads[step].astype("timedelta64[us]").astype(object)
+        times = times + xr.Variable(near[step].dims, offsets)
     return times, lead_dim if lead_dim in times.dims else None
 
 
