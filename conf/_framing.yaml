@@ -1,0 +1,8 @@
+# @package model
+# The keys that every series model has.
+patch: 1  # steps that a token sees
+stride: null  # steps between tokens; null is the patch
+averages: []  # lengths of trailing means that are added to the features
+normalize: false  # each window's targets, by their own mean and deviation
+relative: true  # predict the change from the last observed value
+independent: false  # each target sees none of the others

@@ -1,0 +1,17 @@
+# FLUXNET2015: net ecosystem exchange simulated from weather.
+defaults:
+  - /_sites@_here_
+  - _self_
+
+source: fluxnet
+path: ${oc.env:HYBRIDCAST_DATA,data}/fluxnet
+resolution: null
+attributes: null
+targets: [NEE_VUT_REF]
+forcings: [TA_F, SW_IN_F, SW_IN_POT, VPD_F, P_F, WS_F]
+quality:
+  # In daily files the flag is the share of good half-hours.
+  NEE_VUT_REF: {flag: NEE_VUT_REF_QC, min: 0.8}
+identify_sites: true
+history: 180
+horizon: 0

@@ -1,0 +1,6 @@
+# Any maps.
+defaults:
+  - /_maps@_here_
+  - _self_
+
+source: grid

@@ -1,0 +1,12 @@
+app_name: hybridcast evaluate
+header: ""
+footer: ""
+template: |
+  hybridcast evaluate checkpoint=C [data.path=P] [output=DIR]
+
+  Scores a trained model against baselines: on its test period or, given P, on all of P.
+
+    checkpoint=C        a run's model.ckpt, or its folder
+    output=DIR          where scores.csv is written; by default a new folder in evaluations/
+    data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
+    trust_checkpoint=true   for a model that uses your own code

@@ -1,0 +1,14 @@
+app_name: hybridcast predict
+header: ""
+footer: ""
+template: |
+  hybridcast predict checkpoint=C data.path=P output=F [key=value ...]
+
+  Forecasts from the files in P with a trained model.
+
+    checkpoint=C        a run's model.ckpt, or its folder
+    output=F            ends in .nc or .zarr or, for sites, .csv
+    starts=last         beyond the end of P; or all; or the starts within '[first,last]'
+    horizon=N           steps to forecast; by default as in training
+    data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
+    trust_checkpoint=true   for a model that uses your own code

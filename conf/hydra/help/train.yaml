@@ -1,0 +1,21 @@
+app_name: hybridcast train
+header: ""
+footer: ""
+template: |
+  hybridcast train model=M data=D [key=value ...] [-m]
+
+  Fits a model, then scores its best weights against baselines on validation and test.
+
+  Presets, chosen as group=name:
+
+  $APP_CONFIG_GROUPS
+  Keys that are often set:
+
+    data.path=FOLDER                 a file, folder, glob, list or URL
+    'data.targets=[msl,t2m]'         what to predict; likewise data.inputs, data.forcings and data.statics
+    data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
+    'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
+    trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS
+    hydra.run.dir=FOLDER             where the run is written
+
+  --cfg job lists every key of the chosen presets, and --hydra-help Hydra's own flags.

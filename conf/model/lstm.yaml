@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - /_framing@model
+  - _self_
+
+model:
+  kind: lstm
+  width: 64
+  depth: 1
+  dropout: 0.2
+
+trainer:
+  max_steps: ${budget:1000}

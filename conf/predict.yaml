@@ -1,0 +1,10 @@
+defaults:
+  - _trained
+  - _self_
+  - override hydra/help: predict
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+output: null
+starts: last
+horizon: null

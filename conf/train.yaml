@@ -1,0 +1,57 @@
+defaults:
+  - _self_
+  - trainer: default
+  - logger: csv
+  - model: vit
+  - data: demo
+  - experiment: null
+  - override hydra/help: train
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+compile: auto  # true, false, or auto: where it pays
+init_from: null  # a checkpoint to fine-tune
+freeze: []  # parts of the network that keep their weights, such as [embedding,encoder]
+trust_checkpoint: false
+
+data:
+  path: null
+  targets: null
+  inputs: []
+  forcings: []
+  statics: []
+  step: null
+  coarsen: {}
+  quality: {}
+  transform: {}
+  calendar: true
+  start_hours: null
+  split: {train: null, val: null, test: null, by: null, folds: null, fold: 0}
+  batch_size: null
+  workers: 0
+
+loss:
+  kind: mse  # mse, mae, huber, nse or kge
+  kinds: {}  # another for some targets
+  weights: {}
+
+optimizer:
+  kind: muon  # or adamw
+  lr: 4.0e-3
+  weight_decay: 0.1
+  warmup: 0.03  # shares of the run
+  decay: 0.7
+
+early_stopping:
+  patience: null  # validations without a gain
+  min_delta: 0.0
+
+hydra:
+  output_subdir: null
+  job:
+    name: train
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${hydra:runtime.choices.model}_${hydra:runtime.choices.data}
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_sweep

@@ -1,0 +1,89 @@
+"""The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
+
+`state_dict` holds the weights, and `hybridcast` the format version, the settings and the data's description.
+last.ckpt has Lightning's training state beside them.
+"""
+
+import pickle
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hybridcast.atomic import atomically
+from hybridcast.data.description import Description
+from hybridcast.errors import UserError
+from hybridcast.plain import from_plain, to_plain
+from hybridcast.settings import Settings, parse
+from hybridcast.tasks.choice import build_task
+from hybridcast.tasks.task import Task
+
+FORMAT = 1
+BEST, LAST = "model.ckpt", "last.ckpt"
+# From a format's number to the function that turns a checkpoint of it into one of the next format.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+
+
+def header(task: Task) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "version": version("hybridcast"),
+        "settings": task.settings.model_dump(mode="json"),
+        "description": to_plain(task.description),
+    }
+
+
+def write(contents: dict[str, Any], path: Path) -> None:
+    with atomically(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # torch's ZIP writer hides a failed write behind its own complaint.
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+
+def save(task: Task, path: Path) -> None:
+    weights = {name: tensor.cpu() for name, tensor in task.state_dict().items()}
+    write({"state_dict": weights, "hybridcast": header(task)}, path)
+
+
+def locate(path: str | Path, key: str = "checkpoint") -> Path:
+    """A run's folder stands for its best checkpoint."""
+    file = Path(path).expanduser()
+    file = file / BEST if file.is_dir() else file
+    if not file.is_file():
+        raise UserError(f"{key}={path}: there is no file {file}. Give a run's {BEST}, or its folder.")
+    return file
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The contents, in the present format. Nothing in the file is run."""
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+        number = contents["hybridcast"]["format"]
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError, ValueError) as error:
+        raise UserError(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
+    if number > FORMAT:
+        raise UserError(f"{path} was written by hybridcast {contents['hybridcast']['version']}. Upgrade to open it.")
+    for older in range(number, FORMAT):
+        contents = MIGRATIONS[older](contents)
+    return contents
+
+
+def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settings:
+    settings = parse(Settings, contents["hybridcast"]["settings"])
+    if settings.own_code and not trust:
+        raise UserError(
+            f"{path} needs code from outside hybridcast: {', '.join(settings.own_code)}. Loading it would import and run that "
+            "code. If you know where it comes from, add trust_checkpoint=true."
+        )
+    return settings
+
+
+def load(path: Path, trust: bool = False) -> Task:
+    contents = read(path)
+    settings = stored_settings(contents, path, trust)
+    task = build_task(from_plain(Description, contents["hybridcast"]["description"]), settings)
+    task.load_state_dict(contents["state_dict"])
+    return task.eval()

@@ -1,0 +1,1 @@
+"""One file a command: config in, objects built, one call. Only these and `cli` know Hydra."""

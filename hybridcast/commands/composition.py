@@ -1,0 +1,96 @@
+"""Handing a command line to Hydra, and its complaints back in plain words."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from hybridcast.commands.overrides import in_hydra_grammar, pasteable
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.terminal import show_notices
+
+LIMITS = ("max_steps", "max_epochs", "max_time")
+# Hydra's flags that take a value, which is no override.
+VALUE_FLAGS = ["--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd", "--info", "-i"]
+
+
+def budget(amount: int, *, _parent_: DictConfig) -> int | None:
+    """`${budget:N}` is a preset's limit on training. It gives way to any limit that is written out."""
+    written = [key for key in _parent_ if key in LIMITS and not OmegaConf.is_interpolation(_parent_, key)]
+    return None if any(_parent_[key] not in (None, -1) for key in written) else amount
+
+
+OmegaConf.register_new_resolver("budget", budget, replace=True)
+
+
+def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
+    """Flags with their values, and overrides. Hydra wants the overrides side by side."""
+    flags, overrides = [], []
+    for before, word in zip(["", *words], words, strict=False):
+        is_value = before in VALUE_FLAGS and ("=" not in word or before not in ("--info", "-i"))
+        (flags if word.startswith("-") or is_value else overrides).append(word)
+    return flags, overrides
+
+
+def launch(command: str, words: list[str], job: Callable[[DictConfig], Any], open_section: str | None = None) -> None:
+    """Compose conf/COMMAND.yaml and run `job` on it. Any key of the `open_section` may be given without a +."""
+    flags, overrides = sort_words(words)
+    sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
+    if open_section:
+        overrides = [f"++{word}" if word.startswith(f"{open_section}.") else word for word in overrides]
+    overrides = [in_hydra_grammar(word, sweeping) for word in overrides]
+    show_notices()
+    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]):
+        try:
+            hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise UserError(explained(error, command)) from error
+
+
+@contextmanager
+def hydra_arguments(arguments: list[str]) -> Iterator[None]:
+    """Hydra reads sys.argv, and lets errors through only under HYDRA_FULL_ERROR."""
+    original, sys.argv = sys.argv, arguments
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        yield
+    finally:
+        sys.argv = original
+
+
+def explained(error: Exception, command: str) -> str:
+    text = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"There is no preset {group}={name}. {did_you_mean(name, error.options)}"
+    if not (missing := re.match(r"Could not override '(.+?)'", text)):
+        return text.partition("\nConfig search path")[0].partition("\nSee https")[0]
+    key = missing[1]
+    section, _, name = key.rpartition(".")
+    cause = error.__cause__
+    known = sibling_keys(cause) if isinstance(cause, ConfigAttributeError | ConfigKeyError) else []
+    if not section:
+        known += [entry.name for entry in files("hybridcast.conf").iterdir() if entry.is_dir()] * (command == "train")
+    addition = f" Another of Lightning's arguments takes a plus: {pasteable(f'+{key}=...')}" * (section == "trainer")
+    return f"There is no key {key}. {did_you_mean(name, [each for each in known if each[0] != '_'])}{addition}"
+
+
+def sibling_keys(error: OmegaConfBaseException) -> list[str]:
+    parent = error.parent_node
+    return [str(key) for key in parent if key != "hydra"] if isinstance(parent, DictConfig) else []
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,108 @@
+"""From the words that a shell hands over to overrides in Hydra's grammar, and back to words that can be pasted."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from hybridcast.errors import UserError
+
+# Their values are text, even when they look like a number, a list or a function call.
+PATHS = (
+    "data.path",
+    "data.attributes",
+    "checkpoint",
+    "output",
+    "init_from",
+    "resume",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
+NAMES = ("data.targets", "data.inputs", "data.forcings", "data.statics", "data.sites", "data.time_column", "freeze")
+TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
+OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
+CLOSERS = {"[": "]", "(": ")", "{": "}"}
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+
+
+def split_commas(text: str) -> list[str]:
+    """Split at the commas that stand outside brackets and quotes."""
+    parts, open_marks = [""], []
+    for character in text:
+        in_quotes = bool(open_marks) and open_marks[-1] in "'\""
+        if character == "," and not open_marks:
+            parts.append("")
+            continue
+        if open_marks and character == open_marks[-1]:
+            open_marks.pop()
+        elif not in_quotes and (character in CLOSERS or (character in "'\"" and parts[-1].strip()[-1:] in "[,:")):
+            open_marks.append(CLOSERS.get(character, character))
+        parts[-1] += character
+    return [part.strip() for part in parts]
+
+
+def parses(value: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return False
+    return True
+
+
+def exists(text: str) -> bool:
+    try:
+        return bool(text) and Path(text).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
+def single_value(key: str, text: str) -> str:
+    if is_quoted(text) or text == "null":
+        return text
+    if text.startswith("[") and text.endswith("]") and not (key in PATHS and exists(text)):
+        return f"[{','.join(single_value(key, item) for item in split_commas(text[1:-1]) if item)}]"
+    if key in PATHS and text.startswith("~"):
+        text = os.path.expanduser(text)  # noqa: PTH111 (Path would rewrite the rest of the text)
+    return quoted(text) if key in PATHS + NAMES + TEXTS or not parses(text) else text
+
+
+def in_hydra_grammar(word: str, sweeping: bool) -> str:
+    match = OVERRIDE.fullmatch(word)
+    if match is None:
+        if word.startswith("~") and not word.startswith("~/"):
+            return word
+        hint = f"Did you mean {pasteable(f'data.path={word}')}?" if exists(word) else "Quote a value that has spaces."
+        raise UserError(f"{word} is not of the form key=value. {hint}")
+    prefix, key, value = match.groups()
+    if not re.fullmatch(r"[\w./@-]+", key, re.ASCII):
+        section = key.rpartition(".")[0]
+        raise UserError(
+            f"{key} can't be a key on the command line. Use the variable's plain name, as in {section}.NAME."
+        )
+    choices = [value] if (key in PATHS and exists(value)) or value == "," else split_commas(value)
+    if len(choices) > 1 and not sweeping:
+        if key not in PATHS + TEXTS:
+            raise UserError(
+                f"{word} has several values. For a list, write {pasteable(f'{key}=[{value}]')}. "
+                "For one run with each value, add -m."
+            )
+        choices = [value]
+    # Entries of a mapping, such as loss.weights.t2m, can't be in a preset. They are checked after composition.
+    if not prefix and key.count(".") > 1 and not key.startswith("hydra"):
+        prefix = "++"
+    return f"{prefix}{key}={','.join(single_value(key, choice) for choice in choices)}"
+
+
+def pasteable(*words: str) -> str:
+    return shlex.join(words)

@@ -1,0 +1,32 @@
+"""`hybridcast predict`."""
+
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from hybridcast.commands.composition import launch, resolved
+from hybridcast.commands.trained import CheckpointSettings, refuse_overwriting
+from hybridcast.settings import parse
+from hybridcast.terminal import console
+
+
+class PredictSettings(CheckpointSettings):
+    output: str
+    starts: str | list[str] = "last"
+    horizon: int | None = None
+
+
+def main(words: list[str]) -> None:
+    launch("predict", words, job, open_section="data")
+
+
+def job(config: DictConfig) -> None:
+    settings = parse(PredictSettings, resolved(config))
+    from hybridcast.forecasting.output import check_output, contents, write_forecast
+
+    forecaster, output = settings.load(), Path(settings.output).expanduser()
+    check_output(output, maps=forecaster._description.grid is not None)
+    refuse_overwriting(output, [settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
+    with forecaster._predicting(settings.paths, settings.starts, settings.horizon, settings.options) as forecast:
+        write_forecast(forecast, output)
+        console().print(f"Wrote {output}: {contents(forecast)}")

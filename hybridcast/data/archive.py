@@ -1,0 +1,76 @@
+"""A selection of the data, decoded once into one memory-mapped array.
+
+A row is one time step of one site; maps count as a single site. Rows are in order of site and then time, and a step
+that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5 object.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hybridcast.data.clock import Clock
+from hybridcast.data.grid import Grid
+from hybridcast.data.roles import Roles
+from hybridcast.plain import from_plain
+
+VALUES = "values.f32"
+INDEX = "index.pt"
+BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    roles: Roles
+    attributes: dict[str, dict[str, str]]
+    clock: Clock
+    grid: Grid | None
+    sites: tuple[str, ...]
+    simulated: bool
+    statics: np.ndarray  # (site, static, *space)
+    times: np.ndarray  # (row,)
+    site_of: np.ndarray  # (row,)
+    present: np.ndarray  # (row,): false for a time whose maps hold forcings and no state.
+
+    @property
+    def space(self) -> tuple[int, ...]:
+        return self.grid.shape if self.grid else ()
+
+    @cached_property
+    def continues(self) -> np.ndarray:
+        """Whether each row is the step after the row before it, at the same site."""
+        steps = np.diff(self.clock.ordinals(self.times)) == self.clock.stride
+        return np.concatenate([[False], steps & (np.diff(self.site_of) == 0)])
+
+    def site_rows(self) -> list[slice]:
+        edges = np.searchsorted(self.site_of, np.arange(len(self.sites) + 1))
+        return [slice(int(edges[site]), int(edges[site + 1])) for site in range(len(self.sites))]
+
+    def stretches(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first row, and the row after the last, of each unbroken stretch of the chosen rows."""
+        joined = np.concatenate([[False], self.continues[1:] & chosen[1:] & chosen[:-1], [False]])
+        return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
+
+
+class Archive:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.index = from_plain(Index, torch.load(folder / INDEX, weights_only=True))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """(row, channel, *space) in the files' own units, with NaN where a value is missing."""
+        shape = (len(self.index.times), len(self.index.roles.varying), *self.index.space)
+        return np.asarray(np.memmap(self.folder / VALUES, np.float32, "r", shape=shape))
+
+    def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """`rows` in pieces small enough to hold in memory."""
+        size = max(1, BLOCK_VALUES // self.values[0].size)
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's worker maps the file anew, and is not sent a copy of it."""
+        return {name: value for name, value in vars(self).items() if name != "values"}

@@ -1,0 +1,96 @@
+"""Windows as tensors, each batch gathered from the archive in one indexed read."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.data.archive import Archive
+from hybridcast.data.windows import Windows
+
+
+class Batch(NamedTuple):
+    """Values are in the files' units, and NaN where missing.
+
+    Maps are (batch, time, channel, y, x). Series are (features, time, batch), as views of (batch, time, features)
+    memory. The layouts below are the maps'. Whatever a model must not know is in `truth` alone.
+    """
+
+    past: Tensor  # Targets, inputs and forcings. A simulation has no targets here.
+    future: Tensor  # Forcings. A simulation has its inputs before them.
+    statics: Tensor  # One time step.
+    truth: Tensor  # Targets over the future steps; NaN where the window isn't scored.
+    phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
+    site: Tensor  # (batch,): the position among the training sites, or −1.
+
+
+def batch_first(values: Tensor) -> Tensor:
+    """(batch, time, channel, *space) of maps or series. For series this is its own inverse, and copies nothing."""
+    return values.permute(2, 1, 0) if values.ndim == 3 else values
+
+
+class Batches(torch.utils.data.Dataset):
+    """Indexed by an array of window numbers."""
+
+    def __init__(self, archive: Archive, windows: Windows, trained_sites: tuple[str, ...]) -> None:
+        self.archive, self.windows = archive, windows
+        positions = {site: position for position, site in enumerate(trained_sites)}
+        self.site_positions = np.array([positions.get(site, -1) for site in archive.index.sites])
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def rows_and_times(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """(window, step). The times go on beyond a window's end, where its rows mean nothing."""
+        index = self.archive.index
+        rows = windows.first[:, None] + np.arange(windows.frame.length)
+        held = np.minimum(rows, windows.end[:, None] - 1)
+        return rows, np.where(rows == held, index.times[held], index.clock.advance(index.times[held], rows - held))
+
+    def __getitem__(self, chosen: np.ndarray) -> Batch:
+        index, windows = self.archive.index, self.windows[chosen]
+        frame, targets = windows.frame, len(index.roles.targets)
+        rows, times = self.rows_and_times(windows)
+        values = self.archive.values.take(rows, axis=0, mode="clip")
+        values[rows >= windows.end[:, None]] = np.nan
+        truth = values[:, frame.past :, :targets].copy()
+        truth[rows[:, frame.past :] < windows.begin[:, None]] = np.nan
+        known = slice(targets, None) if frame.simulates else index.roles.known_ahead
+        sites = index.site_of[windows.first]
+        past = values[:, : frame.past, known if frame.simulates else slice(None)]
+        parts = past, values[:, frame.past :, known], index.statics[sites, None], truth
+        return Batch._make(
+            [
+                *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
+                torch.from_numpy(index.clock.phases(times)).float(),
+                torch.from_numpy(self.site_positions[sites]),
+            ]
+        )
+
+
+def in_order(count: int, size: int) -> list[np.ndarray]:
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+class Shuffled(torch.utils.data.Sampler):
+    """An epoch's batches, which follow from the seed and the epoch alone. The ranks share each batch between them."""
+
+    def __init__(self, count: int, per_epoch: int, size: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
+        self.count, self.per_epoch, self.seed, self.rank, self.ranks = count, per_epoch, seed, rank, ranks
+        self.size = ranks * math.ceil(min(size, count) / ranks)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(self.per_epoch / self.size)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.count)
+        # The last batch is filled from the start of the order, so that every batch has one shape.
+        for batch in np.resize(order, (len(self), self.size)):
+            yield batch[self.rank :: self.ranks]

@@ -1,0 +1,66 @@
+"""All that a model and its checkpoint know of their data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridcast.data.archive import Archive
+from hybridcast.data.climatology import Climatology
+from hybridcast.data.clock import Clock
+from hybridcast.data.grid import Grid
+from hybridcast.data.roles import Roles
+from hybridcast.data.scaling import Scaler, Statistics
+from hybridcast.data.splits import Segment, divide, rows_of
+from hybridcast.data.statistics import measure, site_spreads
+from hybridcast.data.windows import Frame
+from hybridcast.settings import DataSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    roles: Roles
+    attributes: dict[str, dict[str, str]]
+    clock: Clock
+    frame: Frame
+    grid: Grid | None
+    sites: tuple[str, ...]
+    simulated: bool
+    segments: tuple[Segment, ...]
+    statistics: dict[str, Statistics]
+    site_spreads: np.ndarray
+    climatology: Climatology
+    cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
+
+    @classmethod
+    def of(cls, archive: Archive, data: DataSettings) -> "Description":
+        index = archive.index
+        segments = divide(index, data.split)
+        training = rows_of(index, segments, "train")
+        statistics = measure(archive, training, data.transform)
+        # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
+        months = np.unique(np.floor(12 * index.clock.phases(index.times[training])[:, 1] + 1e-6))
+        whole_year = len(months) >= max(2, min(12, int(index.clock.year // index.clock.duration)))
+        return cls(
+            roles=index.roles,
+            attributes=index.attributes,
+            clock=index.clock,
+            frame=Frame.of(data),
+            grid=index.grid,
+            sites=index.sites,
+            simulated=index.simulated,
+            segments=segments,
+            statistics=statistics,
+            site_spreads=site_spreads(archive, training, statistics),
+            climatology=Climatology.fit(archive, training),
+            cycles=(data.calendar and index.clock.duration < 86_400, data.calendar and whole_year),
+        )
+
+    def scaler(self, names: tuple[str, ...]) -> Scaler:
+        return Scaler([self.statistics[name] for name in names], space_dimensions=2 if self.grid else 0)
+
+    def units(self, name: str) -> str:
+        return self.attributes[name].get("units", "")
+
+    def trained_on(self, site: str, first: int, last: int) -> bool:
+        """Whether the training split holds any of a site's steps from `first` to `last`."""
+        return any(s.split == "train" and s.site == site and s.first <= last and first <= s.last for s in self.segments)

@@ -1,0 +1,57 @@
+"""Telling the user what was read: its extent, its gaps and what is missing."""
+
+import logging
+
+import numpy as np
+
+from hybridcast.data.archive import Archive, Index
+from hybridcast.errors import listing
+
+log = logging.getLogger(__name__)
+
+
+def summary(index: Index) -> str:
+    where = str(index.grid) if index.grid else f"{len(index.sites)} site" + "s" * (len(index.sites) > 1)
+    return (
+        f"{'Simulated data' if index.simulated else 'Data'}: {listing(index.roles.targets)}; {where}; "
+        f"{index.present.sum():,} steps of {index.clock.span()}, "
+        f"{index.clock.format(index.times.min())} to {index.clock.format(index.times.max())}"
+    )
+
+
+def gaps(index: Index) -> str | None:
+    starts, stops = index.stretches(index.present)
+    before, after = stops[:-1] - 1, starts[1:]
+    within = index.site_of[before] == index.site_of[after]
+    if not within.any():
+        return None
+    before, after = before[within], after[within]
+    longest = (index.times[after] - index.times[before]).argmax()
+    site = "" if index.grid else f" at {index.sites[index.site_of[after[longest]]]}"
+    count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
+    return (
+        f"{count} between {index.clock.format(index.times[before[longest]])} and "
+        f"{index.clock.format(index.times[after[longest]])}{site}. No window crosses a gap."
+    )
+
+
+def missing_values(archive: Archive, names: tuple[str, ...]) -> str | None:
+    """The variables among `names` that have NaNs, with their share and their sites."""
+    index, varying = archive.index, len(archive.index.roles.varying)
+    counts = np.zeros((len(index.sites), varying))
+    for rows in archive.blocks(np.flatnonzero(index.present)):
+        np.add.at(counts, index.site_of[rows], np.isnan(archive.values[rows]).reshape(len(rows), varying, -1).mean(2))
+    statics = np.isnan(index.statics).mean(axis=tuple(range(2, index.statics.ndim)))
+    shares = np.concatenate([counts / max(1, index.present.sum()), statics / len(index.sites)], axis=1)
+    found = []
+    for name, by_site in zip(index.roles.names, shares.T, strict=True):
+        if name in names and by_site.any():
+            sites = "" if index.grid else f" at {listing(np.array(index.sites)[by_site > 0])}"
+            found.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
+    return f"Missing values are masked: {'; '.join(found)}." if found else None
+
+
+def announce(archive: Archive, names: tuple[str, ...]) -> None:
+    log.info(summary(archive.index))
+    for notice in filter(None, [gaps(archive.index), missing_values(archive, names)]):
+        log.warning(notice)

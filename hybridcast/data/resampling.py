@@ -1,0 +1,86 @@
+"""From the files' time step to a coarser one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.clock import DAY, Clock
+from hybridcast.errors import UserError
+from hybridcast.settings import Coarsening, DataSettings
+
+# A mean of fewer of its steps than this is missing: a day's mean from the daylight hours alone would mislead.
+MEAN_COVERAGE = 0.8
+
+
+def target_clock(native: Clock, data: DataSettings) -> Clock:
+    key, text = ("data.step", data.step) if data.step else ("data.finest_step", data.finest_step)
+    if text is None:
+        return native
+    clock = native.with_step(key, text)
+    if not data.step and clock.duration <= native.duration:
+        return native
+    whole = DAY if clock.months and not native.months else clock.stride
+    if (native.months and not clock.months) or whole % native.stride:
+        raise UserError(
+            f"{key}={text} is not a whole number of the files' steps, which are {native.span()} long. "
+            f"Give a multiple of that, or {key}=null for the files' own step."
+        )
+    return clock
+
+
+def default_coarsening(variable: xr.DataArray, clock: Clock) -> Coarsening:
+    if variable.attrs.get("GRIB_stepType") == "accum" or "time: sum" in variable.attrs.get("cell_methods", ""):
+        return "sum"
+    return "mean" if "site" in variable.dims or clock.months else "instant"
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The coarse steps of one site or grid: each one's time, and its `first` to before `stop` among the fine times."""
+
+    times: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+    expected: np.ndarray
+    at_label: np.ndarray  # The fine step at the coarse step's own time, or −1.
+
+    @classmethod
+    def of(cls, fine: np.ndarray, native: Clock, clock: Clock, maps: bool) -> "Intervals":
+        """On maps a step ends at its time, as reanalyses' accumulations do. For sites and months it starts there."""
+        if clock == native:
+            each = np.arange(len(fine))
+            return cls(fine, each, each + 1, np.ones_like(each), each)
+        ordinals = clock.ordinals(fine)
+        if maps and not clock.months:
+            times = fine[ordinals % clock.stride == (ordinals % clock.stride).min()]
+            first, stop = np.searchsorted(fine, [times - clock.stride, times], side="right")
+        else:
+            starts, first, counts = np.unique(ordinals // clock.stride, return_index=True, return_counts=True)
+            times, stop = clock.from_ordinals(starts * clock.stride), first + counts
+        expected = np.rint((clock.advance(times, 1) - times) / native.duration)
+        nearest = np.searchsorted(fine, times).clip(max=len(fine) - 1)
+        return cls(times, first, stop, expected, np.where(fine[nearest] == times, nearest, -1))
+
+    def needed(self, block: slice, methods: Sequence[Coarsening]) -> np.ndarray:
+        """The fine steps that a block of coarse steps is made from."""
+        if set(methods) == {"instant"} and (self.at_label[block] >= 0).all():
+            return self.at_label[block]
+        return np.arange(self.first[block][0], self.stop[block][-1])
+
+    def reduce(self, block: slice, needed: np.ndarray, fine: np.ndarray, methods: Sequence[Coarsening]) -> np.ndarray:
+        """Coarsen `fine`, the (needed steps, channel, ...) values."""
+        at_label = self.at_label[block]
+        coarse = fine[np.searchsorted(needed, at_label)]
+        coarse[at_label < 0] = np.nan
+        edges = np.stack([self.first[block], self.stop[block]], axis=1).ravel()[:-1] - needed[0]
+        expected = self.expected[block].reshape(-1, *[1] * (fine.ndim - 2))
+        for channel, method in enumerate(methods):
+            if method != "instant":
+                values = fine[:, channel]
+                count = np.add.reduceat(np.isfinite(values), edges, dtype=np.int32)[::2]
+                total = np.add.reduceat(np.nan_to_num(values), edges, dtype=np.float64)[::2]
+                enough = count >= expected * (1 if method == "sum" else MEAN_COVERAGE)
+                coarse[:, channel] = np.where(enough, total if method == "sum" else total / count.clip(1), np.nan)
+        return coarse

@@ -1,0 +1,90 @@
+"""The table of data sources. A source maps its files onto one tidy Dataset, of maps or of sites."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from hybridcast.data.maps.tidy import tidy_maps
+from hybridcast.data.paths import fingerprint, is_url
+from hybridcast.data.sites.tidy import tidy_sites
+from hybridcast.errors import UserError
+from hybridcast.kinds import checked, keywords, resolve
+from hybridcast.settings import DataSettings, is_own_code
+
+GRID = "hybridcast.data.maps.sources:grid"
+SERIES = "hybridcast.data.sites.series:read"
+READERS = {
+    "grid": GRID,
+    "era5": GRID,
+    "weatherbench": GRID,
+    "demo": GRID,
+    "series": SERIES,
+    "demo_sites": SERIES,
+    "camels": "hybridcast.data.sites.camels:read",
+    "caravan": "hybridcast.data.sites.caravan:read",
+    "fluxnet": "hybridcast.data.sites.fluxnet:read",
+    "ett": "hybridcast.data.sites.ett:read",
+}
+# What finds, fetches or simulates a source's files when data.path is not given.
+LOCATORS = {
+    "era5": "hybridcast.data.maps.download:locate_era5",
+    "weatherbench": "hybridcast.data.maps.download:locate_weatherbench",
+    "demo": "hybridcast.data.maps.atmosphere:demo_file",
+    "demo_sites": "hybridcast.data.sites.catchments:demo_file",
+}
+
+
+def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options: dict[str, Any]) -> xr.Dataset:
+    """A user's own Dataset in the tidy form, under those of the reading `options` that apply to it."""
+    function: Any = tidy_maps if maps else tidy_sites
+    return function([dataset], names, **{key: options[key] for key in options.keys() & keywords(function, 2).keys()})
+
+
+class Source:
+    def __init__(self, data: DataSettings) -> None:
+        self.data = data
+        self.reader = resolve("data.source", data.source, READERS)
+        self.locator = resolve("data.source", data.source, LOCATORS) if data.source in LOCATORS else None
+        reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}
+        options = checked("data.", data.options, reading | locating, siblings=DataSettings.model_fields)
+        self.reading = {key: options[key] for key in reading}
+        self.locating = {key: options[key] for key in locating}
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Absolute, so that a checkpoint finds its data from any folder."""
+        paths: Sequence[str | Path] = self.data.path
+        if not paths and self.locator:
+            found = self.locator(**self.locating)
+            paths = found if isinstance(found, list) else [found]
+        if not paths and not is_own_code(self.data.source):
+            raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/my-data.")
+        return [str(path) if is_url(str(path)) else str(Path(path).expanduser().absolute()) for path in paths]
+
+    @cached_property
+    def side_files(self) -> dict[str, str]:
+        """The options that name a file, such as a table of attributes, by its absolute path."""
+        named = {key: Path(value).expanduser() for key, value in self.reading.items() if isinstance(value, str)}
+        return {key: str(path.absolute()) for key, path in named.items() if path.is_file()}
+
+    def located(self) -> DataSettings:
+        """The settings with their files named in full. Simulated data needs no path: it can be made again."""
+        simulated = not self.data.path and self.locator and not self.locating
+        return self.data.model_copy(update={"path": [] if simulated else self.paths, **self.side_files})
+
+    def fingerprint(self) -> str:
+        """Changes whenever reading would give something else."""
+        own_code = [inspect.getfile(self.reader)] if is_own_code(self.data.source) else []
+        files = fingerprint([*self.paths, *self.side_files.values(), *own_code])
+        return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
+
+    def read(self, names: Collection[str] | None) -> xr.Dataset:
+        dataset = self.reader(self.paths, names, **self.reading)
+        if not is_own_code(self.data.source):
+            return dataset
+        maps = "site" not in dataset.dims and any(variable.ndim > 2 for variable in dataset.values())
+        return tidy(dataset, names, maps, {})

@@ -1,0 +1,133 @@
+"""The stretches of rows that a model sees and is scored on. None crosses a gap or a site."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hybridcast.data.archive import Index
+from hybridcast.errors import UserError
+from hybridcast.settings import DataSettings
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A window's shape: `past` steps that are only seen, then `future` steps that the model gives values for.
+
+    In a forecast these are the history and the horizon. In a simulation they are the warm-up and the rest of the history.
+    """
+
+    past: int
+    future: int
+    simulates: bool = False
+
+    @classmethod
+    def of(cls, data: DataSettings) -> "Frame":
+        if data.horizon:
+            return cls(data.history, data.horizon)
+        warmup = data.history // 2 if data.warmup is None else data.warmup
+        if warmup >= data.history:
+            raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
+        return cls(warmup, data.history - warmup, simulates=True)
+
+    @property
+    def length(self) -> int:
+        return self.past + self.future
+
+    def __str__(self) -> str:
+        if self.simulates:
+            return f"data.history={self.length} with data.warmup={self.past}"
+        return f"data.history={self.past} and data.horizon={self.future}"
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Each window starts at row `first`, and is scored from row `begin` to before `end`. It reads nothing from `end` on."""
+
+    frame: Frame
+    first: np.ndarray
+    begin: np.ndarray
+    end: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, chosen: Any) -> "Windows":
+        return Windows(self.frame, self.first[chosen], self.begin[chosen], self.end[chosen])
+
+    @property
+    def last_seen(self) -> np.ndarray:
+        """The row of a forecast's start."""
+        return self.first + self.frame.past - 1
+
+
+def _reaches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> list[tuple[int, int]]:
+    """The stretches of scored rows, less those at their start that lack `past` rows before them which may be seen."""
+    begins, ends = index.stretches(scored)
+    starts, _ = index.stretches(seen | scored)
+    earliest = starts[np.searchsorted(starts, begins, side="right") - 1] + past
+    return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]
+
+
+def _gather(frame: Frame, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
+    return Windows(frame, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))
+
+
+def sliding_windows(index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray) -> Windows:
+    """A window at every step whose future lies in the `scored` rows, and whose past in those or the `seen` ones.
+
+    A simulation also gets one shortened window where a stretch is too short for a whole one.
+    """
+    pieces = []
+    for begin, end in _reaches(index, scored, seen, frame.past):
+        begins = np.arange(begin, max(end - frame.future + 1, begin + frame.simulates))
+        pieces.append((begins - frame.past, begins, np.minimum(begins + frame.future, end)))
+    return _gather(frame, pieces)
+
+
+def tiling_windows(index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray) -> Windows:
+    """Simulation windows that score each step once.
+
+    They are laid out by the calendar, so a step's value doesn't depend on where its split or its file begins or ends.
+    """
+    ticks = index.clock.ordinals(index.times) // index.clock.stride
+    starts, _ = index.stretches(seen | scored)
+    pieces = []
+    for begin, end in _reaches(index, scored, seen, frame.past):
+        edges = np.arange(begin - ticks[begin] % frame.future, end, frame.future)
+        start = starts[np.searchsorted(starts, begin, side="right") - 1]
+        pieces.append(
+            ((edges - frame.past).clip(min=start), edges.clip(min=begin), (edges + frame.future).clip(max=end))
+        )
+    return _gather(frame, pieces)
+
+
+def scoring_windows(
+    index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+) -> Windows:
+    if frame.simulates:
+        return tiling_windows(index, frame, scored, seen)
+    windows = sliding_windows(index, frame, scored, seen)
+    if start_hours is None:
+        return windows
+    return windows[np.isin(index.times[windows.last_seen] % 86_400, 3600 * np.array(start_hours))]
+
+
+def open_windows(index: Index, frame: Frame) -> Windows:
+    """A forecast from every step that has a whole history, however little of its future the files hold."""
+    pieces = [
+        np.arange(start + frame.past, stop + 1) for start, stop in zip(*index.stretches(index.present), strict=True)
+    ]
+    begins = np.concatenate([np.zeros(0, int), *pieces])
+    _, stops = index.stretches(np.ones_like(index.present))
+    limits = stops[np.searchsorted(stops, begins)]
+    return Windows(frame, begins - frame.past, begins, np.minimum(begins + frame.future, limits))
+
+
+def too_few_steps(index: Index, frame: Frame, scored: np.ndarray, what: str) -> UserError:
+    starts, stops = index.stretches(scored)
+    return UserError(
+        f"{what} has too few steps for {frame}: a window needs {frame.past + 1 if frame.simulates else frame.length} "
+        f"steps of {index.clock.span()} without a gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
+        "Give it more dates or data, or lower those keys."
+    )

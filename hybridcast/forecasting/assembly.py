@@ -1,0 +1,101 @@
+"""Forecasts as a CF Dataset, whose values lie in a file until they are read."""
+
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.archive import Archive
+from hybridcast.data.clock import STANDARD, Clock
+from hybridcast.data.maps.restore import restore_layout
+from hybridcast.data.windows import Windows
+from hybridcast.tasks.inference import forecasts
+from hybridcast.tasks.task import Task
+
+CHUNK_BYTES = "16 MiB"
+
+
+def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy: xr.Dataset) -> xr.Dataset:
+    index, frame, names = archive.index, windows.frame, task.description.roles.targets
+    clock, maps = index.clock, index.grid is not None
+    if frame.simulates:
+        ends = zip(windows.begin, windows.end, strict=True)
+        times = np.unique(np.concatenate([index.times[begin:end] for begin, end in ends]))
+        dims, coords = ["time"], {"time": _times("time", times, clock, "time")}
+    else:
+        times, leads = np.unique(index.times[windows.last_seen]), np.arange(1, horizon + 1)
+        dims = ["init_time", "lead_time"]
+        coords = {
+            "init_time": _times("init_time", times, clock, "forecast_reference_time"),
+            "lead_time": _leads(leads, clock),
+            "valid_time": _times(dims, clock.advance(times[:, None], leads), clock, "time"),
+        }
+    shape = (len(names), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
+    values = np.memmap(Path(archive.folder, "forecast.f32"), np.float32, "w+", shape=shape)
+    if not maps:
+        values[:] = np.nan
+    for chosen, _, forecast in forecasts(task, archive, windows, "Forecasting"):
+        _place(values, times, archive, chosen, forecast.numpy(), horizon)
+    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
+        lazy = dask.array.from_array(np.asarray(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
+    dims += ["y", "x"] if maps else ["site"]
+    variables = {
+        name: (dims, lazy[channel], {} if maps else {"long_name": name} | task.description.attributes[name])
+        for channel, name in enumerate(names)
+    }
+    dataset = xr.Dataset(variables, coords, _attributes(task, index.simulated))
+    if maps:
+        return restore_layout(dataset, tidy)
+    return dataset.assign_coords(site=("site", np.array(index.sites, object), {"long_name": "site id"}))
+
+
+def _place(
+    values: np.ndarray, times: np.ndarray, archive: Archive, windows: Windows, batch: np.ndarray, horizon: int
+) -> None:
+    index, frame = archive.index, windows.frame
+    sites = index.site_of[windows.first]
+    if frame.simulates:
+        rows = windows.first[:, None] + np.arange(frame.past, frame.length)
+        wanted = (rows >= windows.begin[:, None]) & (rows < windows.end[:, None])
+        values[:, np.searchsorted(times, index.times[rows[wanted]]), index.site_of[rows[wanted]]] = batch[wanted].T
+        return
+    starts = np.searchsorted(times, index.times[windows.last_seen])
+    by_start = np.moveaxis(values, 0, 2)
+    if index.grid:
+        by_start[starts] = batch[:, :horizon]
+    else:
+        by_start[starts, :, :, sites] = batch[:, :horizon]
+
+
+def _times(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr.Variable:
+    calendar = "proleptic_gregorian" if clock.calendar == STANDARD else clock.calendar
+    encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
+    attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
+    return xr.Variable(dims, clock.dates(times), attributes, encoding)
+
+
+def _leads(leads: np.ndarray, clock: Clock) -> xr.Variable:
+    attributes = {"standard_name": "forecast_period", "long_name": "lead time"}
+    if clock.months:
+        attributes["comment"] = "A month counts as a twelfth of a year here; valid_time is exact."
+    unit = "seconds" if clock.duration % 3600 else "hours"
+    encoding = {"units": unit, "dtype": "float64", "_FillValue": None}
+    return xr.Variable("lead_time", (leads * clock.duration).astype("timedelta64[s]"), attributes, encoding)
+
+
+def _attributes(task: Task, simulated: bool) -> dict[str, str]:
+    kind = "Simulation" if task.description.frame.simulates else "Forecast"
+    source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
+    attributes = {
+        "Conventions": "CF-1.8",
+        "title": f"{kind} by hybridcast",
+        "source": source,
+        "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
+    }
+    if simulated or task.description.simulated:
+        attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
+    return attributes

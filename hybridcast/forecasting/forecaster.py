@@ -1,0 +1,166 @@
+"""A trained model, ready for new data."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from hybridcast import checkpoint
+from hybridcast.data.archive import Archive
+from hybridcast.data.cache import cached_archive
+from hybridcast.data.clock import Clock
+from hybridcast.data.datamodule import observed, split_windows
+from hybridcast.data.decoding import holds_maps, write_archive
+from hybridcast.data.notices import announce
+from hybridcast.data.roles import ROLES, names_to_read
+from hybridcast.data.sources import Source, tidy
+from hybridcast.data.windows import scoring_windows, too_few_steps
+from hybridcast.errors import UserError, listing
+from hybridcast.forecasting.assembly import assemble
+from hybridcast.forecasting.matching import match, with_trained_names
+from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps
+from hybridcast.scores.scoring import score
+from hybridcast.settings import DataSettings, parse
+from hybridcast.tasks.inference import best_device
+from hybridcast.tasks.maps import check_rollout
+from hybridcast.tasks.task import Task
+
+log = logging.getLogger(__name__)
+Data = xr.Dataset | str | os.PathLike[str] | Sequence[str]
+# These settings are part of the model. The others say how to read files, and may change with the files.
+TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split")
+
+
+class Forecaster:
+    """Its methods take a Dataset or a path, and `options`: `data.*` keys that say how to read it, without the prefix."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._description = task, task.description
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        starts: Starts = "last",
+        horizon: int | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> xr.Dataset:
+        """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`."""
+        with self._predicting(data, starts, horizon, options or {}) as forecast:
+            return forecast.compute()
+
+    def evaluate(self, data: Data | None = None, *, options: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The rows of scores.csv: for all of the data or, with none given, for the test period of training's files."""
+        description, settings = self._description, self._settings(data, options or {})
+        if data is None:
+            return self._evaluate_test(settings)
+        with self._archive(*self._read(data, settings, needs_targets=True), settings) as archive:
+            index = archive.index
+            windows = scoring_windows(index, description.frame, index.present, index.present, settings.start_hours)
+            if not len(windows):
+                raise too_few_steps(index, description.frame, index.present, "data.path")
+            spans = [(site, index.times[rows]) for site, rows in zip(index.sites, index.site_rows(), strict=True)]
+            if any(len(times) and description.trained_on(site, times[0], times[-1]) for site, times in spans):
+                log.warning("This data overlaps the model's training period, so these scores will flatter it.")
+            return score(self._task, archive, observed(archive, windows, "data.path"), "all")
+
+    def _evaluate_test(self, settings: DataSettings) -> pd.DataFrame:
+        try:
+            source = Source(settings)
+            self._read(None, settings, needs_targets=True)
+        except UserError as error:
+            raise UserError(f"{error}\nThese are the files of training. To score others, give data.path.") from error
+        archive = cached_archive(source, settings)
+        announce(archive, archive.index.roles.names)
+        windows = observed(archive, split_windows(archive, self._description, "test", settings), "data.split.test")
+        return score(self._task, archive, windows, "test")
+
+    @contextmanager
+    def _predicting(
+        self, data: Data | None, starts: Starts, horizon: int | None, options: Mapping[str, Any]
+    ) -> Iterator[xr.Dataset]:
+        """The forecast, which can be read piece by piece until the block ends."""
+        description, settings = self._description, self._settings(data, options)
+        frame, horizon = description.frame, self._horizon(horizon)
+        if starts not in ("last", "all"):
+            dates = [str(date) for date in ([starts] if isinstance(starts, str | int) else starts)]
+            if len(dates) not in (1, 2):
+                raise UserError(f"starts={starts}: give last, all or [first,last].")
+            starts = dates[0], dates[-1]
+        dataset, native = self._read(data, settings, needs_targets=False)
+        if description.grid:
+            frame = replace(frame, future=horizon)
+            dataset = needed_maps(dataset, description, native, frame, starts)
+        with self._archive(dataset, native, settings, targets_matter=not frame.simulates) as archive:
+            yield assemble(self._task, archive, choose_windows(archive, frame, starts, horizon), horizon, dataset)
+
+    def _inputs(self, data: Data | None, options: Mapping[str, Any]) -> list[str]:
+        """The files and folders that would be read."""
+        source = Source(self._settings(data, options))
+        return [*source.data.path, *source.side_files.values()]
+
+    def _horizon(self, asked: int | None) -> int:
+        frame = self._description.frame
+        if asked is None:
+            return frame.future
+        if frame.simulates:
+            raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
+        if asked < 1 or (asked > frame.future and self._description.grid is None):
+            limit = "or more" if self._description.grid else f"to {frame.future}, the data.horizon of its training"
+            raise UserError(f"horizon={asked}: this model takes a horizon of 1 {limit}.")
+        if self._description.grid:
+            check_rollout(self._description.roles.inputs, asked, "horizon")
+        return asked
+
+    def _settings(self, data: Data | None, options: Mapping[str, Any]) -> DataSettings:
+        if fixed := [f"data.{key}" for key in options if key in TRAINED]:
+            raise UserError(
+                f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
+            )
+        trained = self._task.settings.data
+        stored = with_trained_names(trained, self._description).model_dump()
+        if options.get("source", trained.source) != trained.source:
+            stored = {key: value for key, value in stored.items() if key not in trained.options}
+        if data is not None:
+            stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
+            paths = [] if isinstance(data, xr.Dataset) else [data] if isinstance(data, str | os.PathLike) else data
+            stored["path"] = [os.fspath(path) for path in paths]
+        for key, value in options.items():
+            stored[key] = (
+                stored[key] | value if isinstance(value, dict) and isinstance(stored.get(key), dict) else value
+            )
+        return parse(DataSettings, stored, "data.")
+
+    def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, Clock]:
+        names, maps = names_to_read(settings), self._description.grid is not None
+        if isinstance(data, xr.Dataset):
+            dataset = tidy(data, names, maps, settings.options)
+        else:
+            dataset = Source(settings).read(names)
+        if holds_maps(dataset) != maps:
+            raise UserError(f"This model takes {'maps' if maps else 'site series'}, which data.source doesn't read.")
+        return match(dataset, self._description, settings, needs_targets)
+
+    @contextmanager
+    def _archive(
+        self, dataset: xr.Dataset, native: Clock, settings: DataSettings, targets_matter: bool = True
+    ) -> Iterator[Archive]:
+        """Data that is used once stays out of the cache."""
+        roles = self._description.roles
+        with TemporaryDirectory(prefix="hybridcast-", ignore_cleanup_errors=True) as folder:
+            write_archive(dataset, roles, settings, native, Path(folder))
+            archive = Archive(Path(folder))
+            announce(archive, roles.names[0 if targets_matter else len(roles.targets) :])
+            yield archive
+
+
+def load(path: str | os.PathLike[str], *, trust_checkpoint: bool = False) -> Forecaster:
+    """Open a checkpoint, or the best one of a run's folder."""
+    return Forecaster(checkpoint.load(checkpoint.locate(Path(path)), trust_checkpoint).to(best_device()))

@@ -1,0 +1,48 @@
+"""Making new data look as the training data did, or naming the difference that prevents it."""
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.clock import Clock
+from hybridcast.data.decoding import holds_maps, native_clock
+from hybridcast.data.description import Description
+from hybridcast.data.grid import Grid
+from hybridcast.data.maps.names import same_units
+from hybridcast.data.resampling import target_clock
+from hybridcast.data.roles import ROLES, assign_roles, available
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.settings import DataSettings
+
+
+def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
+    """Defaults such as "every map" must mean the variables of training, not those of the new files."""
+    return data.model_copy(update={role: list(getattr(description.roles, role)) for role in ROLES})
+
+
+def match(
+    tidy: xr.Dataset, description: Description, data: DataSettings, needs_targets: bool
+) -> tuple[xr.Dataset, Clock]:
+    """The data, with blanks for the targets that sites may do without, and its own clock."""
+    for name in description.roles.names:
+        if name not in tidy:
+            if needs_targets or holds_maps(tidy) or name not in description.roles.targets:
+                raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
+            tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
+        trained, given = description.units(name), str(tidy[name].attrs.get("units", ""))
+        if trained and given and not same_units(trained, given):
+            raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
+    assign_roles(tidy, data)
+    if description.grid and not description.grid.matches(grid := Grid.of(tidy)):
+        raise UserError(
+            f"The grid differs. The model knows {description.grid}; the data has {grid}. "
+            "Cut it out with data.region, or regrid it."
+        )
+    native = native_clock(tidy, fallback=description.clock)
+    clock = native if native.duration > description.clock.duration else target_clock(native, data)
+    if (clock.seconds, clock.months) != (description.clock.seconds, description.clock.months):
+        step = description.clock.span().replace(" ", "")
+        remedy = f"Add data.step={step}." if native.duration < description.clock.duration else "Give data at its step."
+        raise UserError(
+            f"The time step differs: the model's is {description.clock.span()}, the data's {clock.span()}. {remedy}"
+        )
+    return tidy, native

@@ -1,0 +1,63 @@
+"""Writing a forecast to NetCDF, zarr or CSV."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import dask.config
+import pandas as pd
+import xarray as xr
+
+from hybridcast.atomic import atomically
+from hybridcast.data.paths import is_zarr
+from hybridcast.errors import UserError, listing
+from hybridcast.spreadsheet import write_csv
+
+CSV_ROWS = 500_000
+
+
+def check_output(output: Path, maps: bool) -> None:
+    suffixes = (".nc", ".zarr") if maps else (".nc", ".zarr", ".csv")
+    if output.suffix not in suffixes:
+        raise UserError(f"output={output} must end in {' or '.join(suffixes)}" + " for maps" * maps + ".")
+    if output.is_dir() and not is_zarr(output):
+        raise UserError(f"output={output} is a folder, and no zarr store. Choose another name.")
+
+
+def write_forecast(forecast: xr.Dataset, output: Path) -> None:
+    with dask.config.set(scheduler="synchronous"):
+        if output.suffix == ".csv":
+            write_csv(_tables(forecast), output)
+            return
+        with atomically(output) as draft, warnings.catch_warnings():
+            if output.suffix == ".zarr":
+                warnings.filterwarnings("ignore", "Consolidated metadata")
+                forecast.to_zarr(draft, zarr_format=2)
+                return
+            try:
+                forecast.to_netcdf(draft, engine="netcdf4")
+            except RuntimeError as error:  # The library reports a full disk as an HDF error.
+                raise OSError(str(error)) from error
+
+
+def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
+    """A row for each site and time, in order of site."""
+    labels = [name for name in ("site", "time", "init_time", "lead_time", "valid_time") if name in forecast.coords]
+    size = max(1, CSV_ROWS * forecast.sizes["site"] // max(variable.size for variable in forecast.values()))
+    for start in range(0, forecast.sizes["site"], size):
+        some = forecast.isel(site=slice(start, start + size))
+        table = some.to_dataframe([name for name in labels if name in some.dims]).reset_index()
+        yield table[[*labels, *forecast.data_vars]].dropna(subset=list(forecast.data_vars), how="all")
+
+
+def contents(forecast: xr.Dataset) -> str:
+    """What a forecast holds, in a line."""
+    name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
+    times = [str(time).replace("T", " ")[:16] for time in forecast[name].to_numpy()[[0, -1]]]
+    when = (
+        f"{forecast.sizes[name]:,} {counted}, {times[0]} to {times[1]}"
+        if forecast.sizes[name] > 1
+        else f"from {times[0]}"
+    )
+    leads = f", {forecast.sizes['lead_time']} leads" if "lead_time" in forecast.dims else ""
+    return f"{listing(forecast.data_vars)}; {when}{leads}" + " (simulated data)" * ("simulated" in forecast.attrs)

@@ -1,0 +1,119 @@
+"""The windows that `starts` asks for."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.archive import Archive, Index
+from hybridcast.data.clock import Clock, to_seconds
+from hybridcast.data.description import Description
+from hybridcast.data.windows import Frame, Windows, open_windows, tiling_windows, too_few_steps
+from hybridcast.errors import UserError, listing
+
+log = logging.getLogger(__name__)
+Starts = Literal["last", "all"] | Sequence[str]
+
+
+def needed_maps(tidy: xr.Dataset, description: Description, native: Clock, frame: Frame, starts: Starts) -> xr.Dataset:
+    """Only the times that the forecasts use, so that one forecast from a large store reads little of it."""
+    times, _ = to_seconds(tidy["time"].to_numpy())
+    if starts == "all":
+        return tidy
+    if starts == "last":
+        state = tidy[list(description.roles.targets)]
+        held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
+        first = last = times[next(held, -1)]
+    else:
+        first, last = native.period("starts", *starts)
+    step = description.clock.duration
+    kept = np.flatnonzero((times >= first - (frame.past + 2) * step) & (times <= last + (frame.future + 1) * step))
+    return tidy.isel(time=slice(kept[0], kept[-1] + 1)) if len(kept) else tidy.isel(time=[0, -1][: len(times)])
+
+
+def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int) -> Windows:
+    """`horizon` is the number of the frame's future steps that are wanted."""
+    index = archive.index
+    within = np.ones_like(index.present)
+    if starts not in ("last", "all"):
+        first, last = index.clock.period("starts", *starts)
+        within = (index.times >= first) & (index.times <= last)
+        if not within.any():
+            raise UserError(
+                f"starts=[{starts[0]},{starts[1]}] lies outside the data, which runs from "
+                f"{index.clock.format(index.times.min())} to {index.clock.format(index.times.max())}."
+            )
+    if frame.simulates:
+        windows = tiling_windows(index, frame, within, index.present)
+        if not len(windows):
+            raise too_few_steps(index, frame, index.present, "data.path")
+    else:
+        windows = open_windows(index, frame)
+        chosen = (
+            np.isin(windows.last_seen, _last_rows(archive, horizon)) if starts == "last" else within[windows.last_seen]
+        )
+        windows = windows[chosen]
+        if not len(windows):
+            raise UserError(
+                f"A forecast needs the {frame.past} steps of {index.clock.span()} up to its start, without a gap, and "
+                "the data doesn't hold them. Give more of the record, or choose other starts."
+            )
+        windows = _with_forcings(archive, windows, horizon, strict=starts == "last")
+    if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
+        log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
+    return windows
+
+
+def _last_rows(archive: Archive, horizon: int) -> list[int]:
+    """Each site's last step. With forcings, later rows that hold nothing else are the forecast period."""
+    index = archive.index
+    forcings, last = index.roles.known_ahead, []
+    for rows in index.site_rows():
+        held = index.present[rows]
+        if index.roles.forcings and index.grid is None:
+            held = ~np.isnan(archive.values[rows, : forcings.start]).all(axis=1)
+        last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
+    return last
+
+
+def _with_forcings(archive: Archive, windows: Windows, horizon: int, strict: bool) -> Windows:
+    """The windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
+    index = archive.index
+    if not index.roles.forcings:
+        return windows
+    whole = windows.end - windows.begin >= horizon
+    if strict or not whole.any():
+        for window in range(len(windows)):
+            if lacking := _lacking(archive, windows[window], horizon):
+                raise UserError(
+                    f"The forecast from {_start(index, windows[window])} needs future forcings that the data lacks: "
+                    f"{lacking}. Add them as rows after the last observation, or choose earlier starts=[first,last]."
+                )
+    if not whole.all():
+        first = windows[np.flatnonzero(~whole)[0]]
+        log.warning(
+            f"{(~whole).sum():,} starts are left out, as the data lacks their future forcings. The one from "
+            f"{_start(index, first)} needs {_lacking(archive, first, horizon)}."
+        )
+    return windows[whole]
+
+
+def _start(index: Index, window: Windows) -> str:
+    site = index.sites[index.site_of[window.last_seen]]
+    return index.clock.format(index.times[window.last_seen]) + f" at {site}" * bool(site)
+
+
+def _lacking(archive: Archive, window: Windows, horizon: int) -> str:
+    index = archive.index
+    held = archive.values[window.begin : min(window.end, window.begin + horizon), index.roles.known_ahead]
+    missing = np.ones((horizon, len(index.roles.forcings)), bool)
+    missing[: len(held)] = np.isnan(held).all(axis=tuple(range(2, held.ndim)))
+    times = index.clock.advance(index.times[window.last_seen, None], np.arange(1, horizon + 1))
+    by_dates: dict[str, list[str]] = {}
+    for name, absent in zip(index.roles.forcings, missing.T, strict=True):
+        if absent.any():
+            dates = dict.fromkeys(index.clock.format(time) for time in times[absent][[0, -1]])
+            by_dates.setdefault(" to ".join(dates), []).append(name)
+    return "; ".join(f"{listing(names)} for {dates}" for dates, names in by_dates.items())

@@ -1,0 +1,103 @@
+"""Self- and cross-attention with grouped queries.
+
+Shapes: b batch, n query tokens, m key tokens, h query heads, g key/value heads, d channels a head.
+A mask is boolean, broadcasts to (b, h, n, m), and is true where the query may look at the key.
+"""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from hybridcast.layers.positions import rotate
+
+
+class Attention(nn.Module):
+    """What both kinds share. A subclass says where queries, keys and values come from."""
+
+    def __init__(self, width: int, heads: int, kv_heads: int | None, output_bias: bool) -> None:
+        super().__init__()
+        kv_heads = kv_heads or heads
+        if width % heads:
+            raise ValueError(f"width={width} must be a multiple of heads={heads}")
+        if heads % kv_heads:
+            raise ValueError(f"heads={heads} must be a multiple of kv_heads={kv_heads}")
+        self.head_width = width // heads
+        self.kv_width = kv_heads * self.head_width
+        self.output = nn.Linear(width, width, bias=output_bias)
+
+    def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        raise NotImplementedError
+
+    def heads(
+        self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in self.project(x, memory))
+        key_angles = angles if memory is None else memory_angles
+        if angles is not None and key_angles is not None:
+            q, k = rotate(q, angles).type_as(v), rotate(k, key_angles).type_as(v)
+        return q, k, v
+
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        *,
+        angles: Tensor | None = None,
+        memory_angles: Tensor | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        q, k, v = self.heads(x, memory, angles, memory_angles)
+        if causal and mask is not None:
+            mask, causal = mask & earlier(q, k), False
+        on_cpu = x.device.type == "cpu"
+        if on_cpu and v.dtype == torch.bfloat16:  # The CPU's fused kernel is slower in bfloat16 than in float32.
+            q, k, v = q.float(), k.float(), v.float()
+        with torch.autocast("cpu", enabled=False):
+            mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=k.shape[1] < q.shape[1])
+        return self.output(rearrange(mixed, "b h n d -> b n (h d)"))
+
+    def weights(
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        *,
+        angles: Tensor | None = None,
+        memory_angles: Tensor | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        """The (b, h, n, m) weights that `forward` applies for the same arguments. A fully masked row is zero."""
+        q, k, _ = self.heads(x, memory, angles, memory_angles)
+        k = k.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
+        logits = q @ k.mT / self.head_width**0.5
+        if causal:
+            logits = logits.masked_fill(~earlier(q, k), -torch.inf)
+        if mask is not None:
+            logits = logits.masked_fill(~mask, -torch.inf)
+        return logits.softmax(dim=-1).nan_to_num(0.0)
+
+
+def earlier(q: Tensor, k: Tensor) -> Tensor:
+    return torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device).tril()
+
+
+class SelfAttention(Attention):
+    def __init__(self, width: int, heads: int, kv_heads: int | None = None, bias: bool = False) -> None:
+        super().__init__(width, heads, kv_heads, output_bias=bias)
+        self.query_key_value = nn.Linear(width, width + 2 * self.kv_width, bias=bias)
+
+    def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query_key_value(x).split([x.shape[-1], self.kv_width, self.kv_width], dim=-1)
+
+
+class CrossAttention(Attention):
+    def __init__(self, width: int, heads: int, kv_heads: int | None = None) -> None:
+        super().__init__(width, heads, kv_heads, output_bias=True)
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, self.kv_width, bias=False)
+        self.value = nn.Linear(width, self.kv_width)
+
+    def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        return self.query(x), self.key(memory), self.value(memory)

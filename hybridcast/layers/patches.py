@@ -1,0 +1,48 @@
+"""Maps to tokens and back. Maps are (batch, channel, y, x) and tokens (batch, rows · columns, width)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+
+def patch_grid(shape: tuple[int, int], patch: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of patches that cover a map."""
+    return math.ceil(shape[0] / patch[0]), math.ceil(shape[1] / patch[1])
+
+
+class PatchEmbedding(nn.Module):
+    """A convolution with kernel = stride = patch, as one matmul. Pads the map to whole patches.
+
+    The padding repeats the edge, or goes on round the globe where x is periodic.
+    """
+
+    def __init__(self, channels: int, width: int, patch: tuple[int, int], periodic: bool = False) -> None:
+        super().__init__()
+        self.patch, self.periodic = patch, periodic
+        self.linear = nn.Linear(channels * patch[0] * patch[1], width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        below, right = -maps.shape[-2] % self.patch[0], -maps.shape[-1] % self.patch[1]
+        if self.periodic and right:
+            maps, right = torch.cat([maps, maps[..., torch.arange(right) % maps.shape[-1]]], dim=-1), 0
+        if below or right:
+            maps = F.pad(maps, (0, right, 0, below), mode="replicate")
+        return self.linear(rearrange(maps, "b c (r p) (k q) -> b (r k) (c p q)", p=self.patch[0], q=self.patch[1]))
+
+
+class PatchUnembedding(nn.Module):
+    """The transposed convolution, cropped back to the map's shape."""
+
+    def __init__(self, width: int, channels: int, patch: tuple[int, int]) -> None:
+        super().__init__()
+        self.patch = patch
+        self.linear = nn.Linear(width, channels * patch[0] * patch[1])
+
+    def forward(self, tokens: Tensor, shape: tuple[int, int]) -> Tensor:
+        rows, _ = patch_grid(shape, self.patch)
+        p, q = self.patch
+        maps = rearrange(self.linear(tokens), "b (r k) (c p q) -> b c (r p) (k q)", r=rows, p=p, q=q)
+        return maps[..., : shape[0], : shape[1]]

@@ -1,0 +1,59 @@
+"""Where a token is: rotary angles for queries and keys, and tables that are added to the tokens."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+BASE = 10_000.0
+Table = Literal["learned", "sinusoidal", "none"]
+
+
+def frequencies(pairs: int) -> Tensor:
+    """Radians per position of each channel pair: 10000^(−2k/d), with d = 2·pairs."""
+    return BASE ** (-torch.arange(pairs) / max(pairs, 1))
+
+
+def sequence_angles(length: int, channels: int, start: int = 0) -> Tensor:
+    """(length, channels / 2) angles of the positions from `start` on."""
+    return torch.outer(torch.arange(start, start + length), frequencies(channels // 2))
+
+
+def map_angles(rows: int, columns: int, channels: int, period: float | None = None) -> Tensor:
+    """(rows · columns, channels / 2) angles: half the pairs turn by row, and half by column.
+
+    Where the map wraps after `period` columns, each pair makes a whole number of turns on the way round, so that the
+    last column is as near to the first as to any other neighbour.
+    """
+    row_pairs = channels // 4
+    across = frequencies(channels // 2 - row_pairs)
+    if period is not None:
+        one_turn = 2 * math.pi / period
+        across = (across / one_turn).round() * one_turn
+    row, column = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).T
+    return torch.cat([torch.outer(row, frequencies(row_pairs)), torch.outer(column, across)], dim=1)
+
+
+def rotate(x: Tensor, angles: Tensor) -> Tensor:
+    """RoPE: turn the channel pairs (2k, 2k+1) of (..., tokens, d) by the (tokens, d / 2) angles."""
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
+
+
+class PositionTable(nn.Module):
+    """Adds a vector to each token: learned, or the sines (even channels) and cosines (odd) of its angles."""
+
+    table: Tensor
+
+    def __init__(self, kind: Table, angles: Tensor) -> None:
+        super().__init__()
+        waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+        if kind == "learned":
+            self.table = nn.Parameter(0.02 * torch.randn_like(waves))
+        else:
+            self.register_buffer("table", waves * (kind == "sinusoidal"), persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.table[: tokens.shape[1]]

@@ -1,0 +1,52 @@
+"""Series to tokens and back. Series are (batch, time, features) and tokens (batch, n, width)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+
+def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
+    """The series, and beside it its means over the last so many steps, or over as many as there are."""
+    if not lengths:
+        return series
+    steps = series.shape[1]
+    totals = F.pad(series.float().cumsum(dim=1), (0, 0, max(lengths), 0))
+    so_far = torch.arange(1, steps + 1, device=series.device)[:, None]
+    means = [(totals[:, -steps:] - totals[:, -steps - n : -n]) / so_far.clamp_max(n) for n in lengths]
+    return torch.cat([series, *means], dim=-1)
+
+
+class SeriesEmbedding(nn.Module):
+    """A token every `stride` steps, from the last `patch` steps and the statics. One token ends where the past does."""
+
+    def __init__(self, features: int, statics: int, width: int, patch: int, stride: int, history: int) -> None:
+        super().__init__()
+        self.patch, self.stride, self.history = patch, stride, history
+        self.past_tokens = math.ceil(history / stride)
+        self.linear = nn.Linear(features * patch, width)
+        self.statics = nn.Linear(statics, width, bias=False) if statics else None
+
+    def forward(self, series: Tensor, statics: Tensor) -> Tensor:
+        before = self.patch - self.stride + -self.history % self.stride
+        after = -(series.shape[1] - self.history) % self.stride
+        patches = F.pad(series, (0, 0, before, after)).unfold(1, self.patch, self.stride)
+        tokens = self.linear(patches.flatten(2))
+        return tokens if self.statics is None else tokens + self.statics(statics)
+
+
+class SeriesHead(nn.Module):
+    """Each token gives `steps` steps of the outputs, which start at zero."""
+
+    def __init__(self, width: int, outputs: int, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+        self.linear = nn.Linear(width, steps * outputs)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return rearrange(self.linear(tokens), "b n (s c) -> b (n s) c", s=self.steps)

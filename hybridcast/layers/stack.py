@@ -1,0 +1,124 @@
+"""Pre-norm blocks, and the stack of them that every transformer here is built around. Tokens are (batch, n, width)."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from hybridcast.layers.attention import CrossAttention, SelfAttention
+from hybridcast.layers.feed_forward import ReluMLP, SwiGLU, swiglu_width
+from hybridcast.layers.positions import Table
+
+NORM_EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class Design:
+    """The size and make of a transformer. Checkpoints rely on these defaults for keys that they lack."""
+
+    width: int = 128
+    depth: int = 4
+    heads: int = 4
+    kv_heads: int | None = None
+    rope: bool = True
+    position: Table = "none"
+    norm: Literal["rms", "layer"] = "rms"
+    feed_forward: Literal["swiglu", "relu"] = "swiglu"
+    multiplier: float | None = None
+    multiple_of: int = 256
+    bias: bool = False
+    dropout: float = 0.0
+    layer_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("width", "depth", "heads", "kv_heads", "multiplier", "multiple_of"):
+            value = getattr(self, name)
+            if value is not None and value <= 0:
+                raise ValueError(f"{name}={value} must be positive")
+        if self.width % self.heads:
+            raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
+        if self.width % 2 or (self.rope and self.head_width % 2):
+            raise ValueError(f"positions turn pairs of channels, so width={self.width} / heads must be even")
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    def new_norm(self) -> nn.Module:
+        return (nn.RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=NORM_EPSILON)
+
+    def new_feed_forward(self) -> nn.Module:
+        if self.feed_forward == "relu":
+            return ReluMLP(self.width, int(4 * self.width * (self.multiplier or 1)))
+        return SwiGLU(self.width, swiglu_width(self.width, self.multiplier, self.multiple_of))
+
+
+class Branch(nn.Module):
+    """One residual branch: norm, layer, dropout and, on request, LayerScale."""
+
+    def __init__(self, layer: nn.Module, design: Design) -> None:
+        super().__init__()
+        self.norm = design.new_norm()
+        self.layer = layer
+        self.dropout = nn.Dropout(design.dropout)
+        start = design.layer_scale
+        self.scale = None if start is None else nn.Parameter(torch.full((design.width,), start))
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        change = self.dropout(self.layer(self.norm(x), *args, **kwargs))
+        return change if self.scale is None else change * self.scale
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a decoder reads: the encoder's tokens, their rotary angles, and which of them are real."""
+
+    tokens: Tensor
+    angles: Tensor | None = None
+    mask: Tensor | None = None
+
+
+class Block(nn.Module):
+    def __init__(self, design: Design, decoder: bool = False) -> None:
+        super().__init__()
+        self.attention = Branch(SelfAttention(design.width, design.heads, design.kv_heads, design.bias), design)
+        self.cross = Branch(CrossAttention(design.width, design.heads, design.kv_heads), design) if decoder else None
+        self.feed_forward = Branch(design.new_feed_forward(), design)
+
+    def forward(
+        self,
+        x: Tensor,
+        angles: Tensor | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+        memory: Memory | None = None,
+    ) -> Tensor:
+        x = x + self.attention(x, angles=angles, mask=mask, causal=causal)
+        if self.cross is not None and memory is not None:
+            x = x + self.cross(x, memory.tokens, angles=angles, memory_angles=memory.angles, mask=memory.mask)
+        return x + self.feed_forward(x)
+
+
+class Stack(nn.Module):
+    """Blocks and a final norm: an encoder or, with cross-attention to a memory, a decoder."""
+
+    def __init__(self, design: Design, decoder: bool = False) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(design, decoder) for _ in range(design.depth))
+        self.norm = design.new_norm()
+
+    def forward(self, x: Tensor, **context: Any) -> Tensor:
+        """`context` holds the arguments of `Block.forward`."""
+        return self.norm(self.features(x, [len(self.blocks) - 1], **context)[0])
+
+    def features(self, x: Tensor, blocks: Collection[int], **context: Any) -> list[Tensor]:
+        """The outputs of the chosen blocks, counted from 0, in the stack's order."""
+        outputs = []
+        x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
+        for index, block in enumerate(self.blocks):
+            x = block(x, **context)
+            if index in blocks:
+                outputs.append(x)
+        return outputs

@@ -1,0 +1,35 @@
+"""What a network needs to know of its data. Sizes follow from the files: users never type them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    """A map network takes (batch, inputs, y, x) and returns (batch, outputs, y, x)."""
+
+    inputs: int
+    outputs: int
+    shape: tuple[int, int]
+    periodic: bool = False
+
+
+@dataclass(frozen=True)
+class SeriesLayout:
+    """A series network takes `past`, `future` and `statics`, and returns (outputs, horizon, batch).
+
+    `past` is (past_features, history, batch). It starts with the `targets` own histories, and then, if `flagged`, a
+    flag for each that marks its missing values. It ends with the features that go on in `future`, which is
+    (future_features, horizon, batch). `statics` is (static_features, 1, batch).
+
+    In a `causal` layout, a simulation, the output at a step must not depend on any later step.
+    """
+
+    past_features: int
+    future_features: int
+    static_features: int
+    outputs: int
+    history: int
+    horizon: int
+    targets: int = 0
+    flagged: bool = False
+    causal: bool = False

@@ -1,0 +1,91 @@
+"""What every series network shares: the public layout, and the ways of presenting a window to the layers."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange, repeat
+from torch import Tensor, nn
+
+from hybridcast.layers.series import SeriesEmbedding, trailing_means
+from hybridcast.models.layouts import SeriesLayout
+
+# In units of the training split's standard deviation. It keeps a flat window from blowing up its noise.
+LEAST_SPREAD = 1e-3
+
+
+@dataclass(frozen=True)
+class Framing:
+    """`normalize`, `relative` and `independent` act on the targets' history, which only a forecast has.
+
+    A simulation has a token at every step, whatever the stride: a longer one would show a step its successors.
+    """
+
+    patch: int = 1
+    stride: int | None = None
+    averages: tuple[int, ...] = ()
+    normalize: bool = False
+    relative: bool = False
+    independent: bool = False
+
+    def __post_init__(self) -> None:
+        if self.patch < 1 or not 1 <= (self.patch if self.stride is None else self.stride) <= self.patch:
+            raise ValueError(f"patch={self.patch} must be positive, and stride={self.stride} from 1 to the patch")
+        if any(length < 1 for length in self.averages):
+            raise ValueError(f"averages={list(self.averages)} must be positive numbers of steps")
+
+
+class SeriesNetwork(nn.Module):
+    """A subclass implements `run` on one (batch, history + horizon, features) sequence."""
+
+    def __init__(self, layout: SeriesLayout, framing: Framing) -> None:
+        super().__init__()
+        self.layout, self.framing = layout, framing
+        self.independent = framing.independent and layout.targets > 1
+        self.outputs = layout.outputs // layout.targets if self.independent else layout.outputs
+        self.stride = 1 if layout.causal else framing.stride or framing.patch
+        self.future_tokens = math.ceil(layout.horizon / self.stride)
+
+    def new_embedding(self, width: int) -> SeriesEmbedding:
+        layout = self.layout
+        others = (layout.targets - 1) * (1 + layout.flagged) * self.independent
+        features = (layout.past_features - others) * (1 + len(self.framing.averages)) + (not layout.causal)
+        return SeriesEmbedding(features, layout.static_features, width, self.framing.patch, self.stride, layout.history)
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        """(batch, at least the horizon, outputs)."""
+        raise NotImplementedError
+
+    def forward(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        past, future, statics = (part.permute(2, 1, 0) for part in (past, future, statics))
+        targets = self.layout.targets
+        if not targets:
+            return self.on_sequence(past, future, statics).permute(2, 1, 0)
+        own = past[..., :targets]
+        level = own[:, -1:] if self.framing.relative else own.mean(1, keepdim=True) * self.framing.normalize
+        spread = torch.ones_like(level)
+        if self.framing.normalize:
+            spread = (own.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
+            past = torch.cat([(own - level) / spread, past[..., targets:]], dim=-1)
+        outputs = (self.each_alone if self.independent else self.on_sequence)(past, future, statics)
+        return (outputs * spread + level).permute(2, 1, 0)
+
+    def each_alone(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        """Channel independence: each target is a sample of its own, which sees none of the others."""
+        targets = self.layout.targets
+        private = targets * (1 + self.layout.flagged)
+        own = rearrange(past[..., :private], "b t (k c) -> (b c) t k", c=targets)
+        shared, future, statics = (
+            repeat(part, "b t f -> (b c) t f", c=targets) for part in (past[..., private:], future, statics)
+        )
+        outputs = self.on_sequence(torch.cat([own, shared], dim=-1), future, statics)
+        return rearrange(outputs, "(b c) t k -> b t (k c)", c=targets)
+
+    def on_sequence(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        series = torch.cat([past, F.pad(future, (past.shape[-1] - future.shape[-1], 0))], dim=1)
+        series = trailing_means(series, self.framing.averages)
+        if not self.layout.causal:  # A flag tells the future's blanks from values that happen to be zero.
+            ahead = F.pad(past.new_ones(len(past), future.shape[1], 1), (0, 0, past.shape[1], 0))
+            series = torch.cat([series, ahead], dim=-1)
+        return self.run(series, statics)[:, : future.shape[1]].float()

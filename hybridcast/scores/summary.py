@@ -1,0 +1,75 @@
+"""The scores as a small table for the terminal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from hybridcast.data.description import Description
+from hybridcast.errors import listing
+from hybridcast.scores.table import MEDIAN, overall
+from hybridcast.terminal import console
+
+MOST_VARIABLES = 20
+MOST_BY_LEAD = 4
+MOST_LEADS = 6
+TITLES = {"val": "Validation", "test": "Test", "all": "All"}
+
+
+def shown_leads(description: Description) -> list[int]:
+    horizon = 0 if description.frame.simulates else description.frame.future
+    if horizon <= MOST_LEADS + 1:
+        return list(range(1, horizon + 1))
+    usual = [hours * 3600 / description.clock.duration for hours in (6, 12, 24, 72, 120)]
+    leads = {1, horizon} | {int(lead) for lead in usual if lead.is_integer() and lead < horizon}
+    return sorted(leads if len(leads) > 3 else leads | {horizon // 4, horizon // 2})
+
+
+def number(value: float, metric: str) -> str:
+    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric == "rmse" else f"{value:.3f}"
+
+
+def score_tables(scores: pd.DataFrame, description: Description, split: str) -> Iterator[Table]:
+    """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
+    site, skill = ("", "acc") if description.grid else (MEDIAN, "nse")
+    chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
+    values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
+    forecasts = list(chosen["forecast"].unique())
+    columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
+    columns += [("kge", "model")] * (len(columns) < 5)
+    labels = {name: f"{name} [{description.units(name)}]".removesuffix(" []") for name in description.roles.targets}
+
+    def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
+        made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        for metric, name in columns:
+            made.add_column(f"{metric.upper() * (name == 'model')}\n {name}", justify="right", no_wrap=True)
+        for label, name, lead in rows:
+            cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
+            made.add_row(Text(label), *(f" {cell}" for cell in cells))
+        return made
+
+    leads = shown_leads(description)
+    if leads and len(labels) <= MOST_BY_LEAD:
+        for name, label in labels.items():
+            yield table(label, [(description.clock.span(lead), name, lead) for lead in leads])
+    else:
+        yield table("over all leads" * bool(leads), [(labels[name], name, 0) for name in list(labels)[:MOST_VARIABLES]])
+
+
+def print_scores(scores: pd.DataFrame, description: Description, split: str) -> None:
+    screen = console()
+    how = "area-weighted" if description.grid else "median over sites"
+    screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * description.simulated}", style="bold")
+    for table in score_tables(scores, description, split):
+        screen.print("", table, soft_wrap=False)
+    if len(description.roles.targets) > MOST_VARIABLES:
+        screen.print(f"The other {len(description.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
+    if len(description.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
+        screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
+    rmse = overall(scores, split, "rmse")
+    for baseline in rmse.columns.drop("model"):
+        if worse := list(rmse.index[rmse["model"] > rmse[baseline]]):
+            screen.print(f"The model's overall RMSE is worse than {baseline} for {listing(worse)}.", style="yellow")

@@ -1,0 +1,82 @@
+"""Accumulating scores, as the rows of scores.csv."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from hybridcast.data.archive import Index
+from hybridcast.data.description import Description
+from hybridcast.scores.metrics import Sums, map_metrics, site_metrics, summed
+
+SCORES = "scores.csv"
+COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
+MEDIAN = "median"
+
+
+class ScoreTable:
+    def __init__(self, description: Description, index: Index, leads: int) -> None:
+        self.description, self.index, self.by_lead = description, index, not description.frame.simulates
+        self.targets = description.roles.targets
+        self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
+        self.means = np.zeros(len(self.targets)) if index.grid else description.climatology.mean[-1].astype(float)
+        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets), len(Sums._fields))
+        self.sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(shape, dtype=torch.float64))
+
+    def add(self, forecasts: dict[str, Tensor], truth: Tensor, sites: np.ndarray) -> None:
+        """Values are (batch, time, target, *space). `forecasts` includes the climatology."""
+
+        def by_cell(values: Tensor) -> Tensor:
+            return values.reshape(*truth.shape[:3], -1)
+
+        reference = by_cell(forecasts["climatology"]) if self.index.grid else torch.from_numpy(self.means)[:, None]
+        for name, forecast in forecasts.items():
+            sums = summed(by_cell(forecast), by_cell(truth), reference, self.area)
+            self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
+
+    def rows(self, split: str) -> pd.DataFrame:
+        """A score that is undefined, such as the correlation of a constant forecast, has no row."""
+        frames = [
+            frame.assign(split=split, forecast=name) for name, sums in self.sums.items() for frame in self._frames(sums)
+        ]
+        table = pd.concat(frames, ignore_index=True).dropna(subset="value")
+        return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
+
+    def _frames(self, by_site: Tensor) -> Iterator[pd.DataFrame]:
+        sums = torch.cat([by_site.sum(1, keepdim=True), by_site], dim=1) if self.by_lead else by_site
+        if self.index.grid is None:
+            sums = torch.cat([sums.sum(0, keepdim=True), sums])
+        for metric, values in self._metrics(Sums(*sums.movedim(-1, 0).numpy())).items():
+            sites = [""]
+            if self.index.grid is None:
+                with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                    values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
+                sites += [MEDIAN, *self.index.sites]
+            labels = [sites, range(values.shape[1]), self.targets]
+            rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
+            yield rows.assign(metric=metric, value=values.ravel())
+
+    def _metrics(self, sums: Sums) -> dict[str, np.ndarray]:
+        variances = np.array([self.description.statistics[name].variance for name in self.targets])
+        with np.errstate(all="ignore"):
+            metrics = map_metrics(sums) if self.index.grid else site_metrics(sums, self.means, variances)
+        return {metric: np.where(np.isfinite(values), values, np.nan) for metric, values in metrics.items()}
+
+
+def overall(scores: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:
+    """A metric over all leads and sites, as a table of variables by forecasts."""
+    chosen = scores[(scores["split"] == split) & (scores["metric"] == metric) & scores["lead"].isna()]
+    return chosen[chosen["site"] == ""].pivot(index="variable", columns="forecast", values="value")
+
+
+def validation_score(scores: pd.DataFrame) -> float:
+    """The model's validation RMSE as a share of the climatology's, averaged over the targets. Lower is better.
+
+    Unlike the loss, it means the same whatever a run's loss, transforms and weights are.
+    """
+    rmse = overall(scores, "val", "rmse")
+    return float((rmse["model"] / rmse["climatology"].where(rmse["climatology"] > 0)).mean())

@@ -1,0 +1,199 @@
+"""A run's settings, checked after Hydra has composed them.
+
+The presets in conf/ hold the values that users get. The defaults here are what a stored checkpoint means by a key that
+it lacks, so a new key's default must keep the earlier behaviour.
+"""
+
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from hybridcast.errors import UserError, did_you_mean
+
+
+def is_own_code(kind: str) -> bool:
+    """Built-in kinds are plain words. `module.name` is the user's own code."""
+    return "." in kind or ":" in kind
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _as_period(value: Any) -> Any:
+    """A single date, such as a year, stands for all of itself."""
+    dates = _as_list(value)
+    if len(dates) not in (1, 2):
+        raise ValueError("give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30]")
+    return [str(dates[0]), str(dates[-1])]
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Coarsening = Literal["instant", "mean", "sum"]
+Transform = Literal["log", "sqrt"]
+LossKind = Literal["mse", "mae", "huber", "nse", "kge"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class SplitSettings(Section):
+    train: Period | None = None
+    val: Period | None = None
+    test: Period | None = None
+    by: Literal["time", "site"] | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check_folds(self) -> Self:
+        if self.folds and self.by == "time":
+            raise ValueError("folds divide sites, so they need data.split.by=site")
+        if self.fold >= (self.folds or 1):
+            raise ValueError(f"fold={self.fold} counts from 0 and must be less than data.split.folds={self.folds}")
+        return self
+
+
+class QualityRule(Section):
+    """Keeps a value only where the variable `flag` lies from `min` to `max`."""
+
+    flag: str
+    min: float | None = None
+    max: float | None = None
+
+
+class DataSettings(Section):
+    """Keys beyond these are the source's own, and are checked against its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    source: str
+    path: Names = []
+    targets: Names = []
+    inputs: Names = []
+    forcings: Names = []
+    statics: Names = []
+    history: PositiveInt
+    horizon: NonNegativeInt
+    warmup: NonNegativeInt | None = None
+    step: str | None = None
+    finest_step: str | None = None
+    coarsen: dict[str, Coarsening] = {}
+    quality: dict[str, QualityRule | None] = {}
+    transform: dict[str, Transform | None] = {}
+    calendar: bool = True
+    identify_sites: bool = False
+    start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
+    split: SplitSettings = SplitSettings()
+    batch_size: PositiveInt | None = None
+    workers: NonNegativeInt = 0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ModelSettings(Section):
+    """Keys beyond `kind` are the network's own arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class LossSettings(Section):
+    kind: LossKind = "mse"
+    kinds: dict[str, LossKind] = {}
+    weights: dict[str, NonNegativeFloat] = {}
+
+
+class OptimizerSettings(Section):
+    kind: Literal["muon", "adamw"] = "muon"
+    lr: PositiveFloat = 4e-3
+    weight_decay: NonNegativeFloat = 0.1
+    warmup: Share = 0.03
+    decay: Share = 0.7
+
+
+class RolloutSettings(Section):
+    steps: PositiveInt = 1
+    start: Share = 0.8
+
+
+class EarlyStoppingSettings(Section):
+    patience: PositiveInt | None = None
+    min_delta: NonNegativeFloat = 0.0
+
+
+class Settings(Section):
+    data: DataSettings
+    model: ModelSettings
+    loss: LossSettings = LossSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
+    trainer: dict[str, Any] = {}
+    logger: dict[str, Any] = {}
+    compile: bool | Literal["auto"] = "auto"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    init_from: str | None = None
+    freeze: Names = []
+    trust_checkpoint: bool = False
+
+    @property
+    def own_code(self) -> list[str]:
+        """The user's own classes and functions that these settings name."""
+        return [kind for kind in (self.model.kind, self.data.source) if is_own_code(kind)]
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(kind: type[S], values: dict[str, Any], prefix: str = "") -> S:
+    """Check `values`, whose keys stand under `prefix` in the config, and name each fault by its key."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        faults = dict(_explain(kind, fault, prefix) for fault in reversed(error.errors()))
+        raise UserError("\n".join(reversed(faults.values()))) from None
+
+
+def _explain(kind: type[BaseModel], fault: Any, prefix: str) -> tuple[str, str]:
+    # Pydantic adds the branch of a union that it tried to the location; follow only the steps that are keys.
+    steps: list[str] = []
+    section: Any = kind
+    for step in fault["loc"]:
+        if isinstance(section, type) and issubclass(section, BaseModel):
+            if step not in section.model_fields:
+                key = prefix + ".".join([*steps, str(step)])
+                return key, f"There is no key {key}. {did_you_mean(str(step), section.model_fields)}"
+            section = section.model_fields[step].annotation
+        elif getattr(section, "__origin__", None) is dict:
+            entry = get_args(section)[1]
+            section = (get_args(entry) or [entry])[0]
+        else:
+            break
+        steps.append(str(step))
+    key = prefix + ".".join(steps)
+    if fault["type"] == "missing" or fault["input"] is None:
+        return key, f"{key} is needed. Add {key}=... to the command."
+    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return key, f"{key}: {reason}." if isinstance(fault["input"], dict) else f"{key}={fault['input']}: {reason}."

@@ -1,0 +1,1 @@
+"""LightningModules: scaling, rollout, loss and optimiser around a network."""

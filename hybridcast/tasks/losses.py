@@ -1,0 +1,63 @@
+"""Losses over (batch, time, target, *space) values, whose truth is NaN where it is missing."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.settings import LossKind, LossSettings
+
+# Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).
+NSE_FLOOR = 0.1
+TINY = 1e-8
+
+
+def kge_loss(forecast: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+    """1 − KGE (Gupta et al. 2009) of all the batch's values together. `weight` sums to 1, or to 0."""
+    means = [(weight * values).sum() for values in (forecast, truth)]
+    forecast, truth = forecast - means[0], truth - means[1]
+    spreads = [((weight * values**2).sum() + TINY).sqrt() for values in (forecast, truth)]
+    r = (weight * forecast * truth).sum() / (spreads[0] * spreads[1])
+    variability, bias = spreads[0] / spreads[1] - 1, (means[0] - means[1]) / means[1].abs().clamp_min(1e-2)
+    return ((r - 1) ** 2 + variability**2 + bias**2 + TINY).sqrt() * (spreads[1] > 10 * TINY**0.5)
+
+
+class Loss(nn.Module):
+    """The weighted mean of each target's own loss."""
+
+    spreads: Tensor
+
+    def __init__(self, settings: LossSettings, targets: Sequence[str], zeros: Sequence[float], spreads: Tensor) -> None:
+        """`zeros` are where each target's physical zero lies once scaled, and `spreads` the sites' deviations."""
+        super().__init__()
+        for key in ("kinds", "weights"):
+            for name in getattr(settings, key).keys() - set(targets):
+                raise UserError(f"loss.{key} names {name}, which is not a target. {did_you_mean(name, targets)}")
+        self.kinds: list[LossKind] = [settings.kinds.get(name, settings.kind) for name in targets]
+        weights = [settings.weights.get(name, 1.0) for name in targets]
+        if not any(weights):
+            raise UserError("loss.weights are all 0, so nothing would be learnt. Give a target some weight.")
+        self.shares, self.zeros = [weight / sum(weights) for weight in weights], list(zeros)
+        self.register_buffer("spreads", spreads, persistent=False)
+
+    def forward(self, forecast: Tensor, truth: Tensor, site: Tensor, weight: Tensor | float = 1.0) -> Tensor:
+        """`weight` broadcasts to one target's (batch, time, *space)."""
+        total = forecast.new_zeros(())
+        for channel, (kind, f, o) in enumerate(zip(self.kinds, forecast.unbind(2), truth.unbind(2), strict=True)):
+            w = ~o.isnan() * weight
+            w, o = w / w.sum().clamp_min(TINY), o.nan_to_num(0.0)
+            match kind:
+                case "mse":
+                    loss = (w * (f - o).square()).sum()
+                case "mae":
+                    loss = (w * (f - o).abs()).sum()
+                case "huber":
+                    loss = (w * F.huber_loss(f, o, reduction="none")).sum()
+                case "nse":
+                    by_sample = (w * (f - o).square()).flatten(1).sum(1)
+                    loss = (by_sample / (self.spreads[site, channel] + NSE_FLOOR) ** 2).sum()
+                case "kge":
+                    loss = kge_loss(f - self.zeros[channel], o - self.zeros[channel], w)
+            total = total + self.shares[channel] * loss
+        return total

@@ -1,0 +1,69 @@
+"""Forecasting and simulating site series."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.description import Description
+from hybridcast.data.scaling import cycle_features, fill_forward
+from hybridcast.errors import UserError
+from hybridcast.models.layouts import SeriesLayout
+from hybridcast.settings import Settings
+from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.task import Task
+
+# The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
+ANONYMOUS = 0.1
+
+
+class SeriesTask(Task):
+    def __init__(self, description: Description, settings: Settings) -> None:
+        super().__init__(description, settings)
+        roles, frame = description.roles, description.frame
+        blueprint = Blueprint(settings.model)
+        blueprint.require(SeriesLayout)
+        if frame.simulates and not roles.inputs + roles.forcings:
+            raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
+        self.inputs = description.scaler(() if frame.simulates else roles.inputs)
+        self.known = description.scaler(roles.inputs * frame.simulates + roles.forcings)
+        self.seen_targets = 0 if frame.simulates else len(roles.targets)
+        self.flagged = len(self.targets.gappy) > 0
+        self.site_count = len(description.sites) * settings.data.identify_sites
+        known = self.known.feature_count + 2 * sum(description.cycles)
+        layout = SeriesLayout(
+            past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
+            future_features=known,
+            static_features=self.statics.feature_count + self.site_count,
+            outputs=len(roles.targets),
+            history=frame.past,
+            horizon=frame.future,
+            targets=self.seen_targets,
+            flagged=self.flagged,
+            causal=frame.simulates,
+        )
+        self.network = blueprint.build(layout)
+        self.criterion = self.new_loss([1.0] * len(roles.targets))
+
+    def scaled(self, batch: Batch) -> Tensor:
+        past, future = batch_first(batch.past), batch_first(batch.future)
+        own, inputs, known = past.split([self.seen_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
+        known = self.known.features(torch.cat([known, future], dim=1))
+        known = torch.cat([known, cycle_features(batch.phases, self.description.cycles)], dim=2)
+        known, ahead = known.split([past.shape[1], future.shape[1]], dim=1)
+        features = [self.inputs.features(inputs), known]
+        if self.seen_targets:
+            features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
+        statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
+        return batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
+
+    def identity(self, site: Tensor) -> Tensor:
+        """(batch, 1, sites), one-hot; all zero for an unknown site."""
+        if not self.site_count:
+            return site.new_zeros(len(site), 1, 0)
+        if self.training:
+            site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
+        return F.one_hot(site + 1, self.site_count + 1)[:, None, 1:]
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.criterion(self.scaled(batch), self.targets(batch_first(batch.truth)), batch.site)

@@ -1,0 +1,83 @@
+"""What every LightningModule here shares."""
+
+from typing import Any, ClassVar
+
+import lightning
+import torch
+from torch import Tensor, nn
+
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.description import Description
+from hybridcast.settings import Settings
+from hybridcast.tasks.losses import Loss
+from hybridcast.tasks.muon import Muon
+
+# A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
+BODY = ("encoder.", "decoder.")
+MONITOR = "val/loss"
+
+
+class Task(lightning.LightningModule):
+    """A network with its data's scaling. A subclass builds `network`, and implements `scaled` and `loss`."""
+
+    # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
+    heavy: ClassVar[bool] = False
+    network: nn.Module
+
+    def __init__(self, description: Description, settings: Settings) -> None:
+        super().__init__()
+        self.description, self.settings = description, settings
+        self.targets = description.scaler(description.roles.targets)
+        self.statics = description.scaler(description.roles.statics)
+        # How much of the run is done, from 0 to 1. The schedule sets it before each step.
+        self.progress = 0.0
+
+    @property
+    def reach(self) -> int:
+        """The future steps of a training window."""
+        return self.description.frame.future
+
+    def new_loss(self, units: list[float]) -> Loss:
+        """For scaled targets that are then divided by `units`."""
+        zeros = [-each.mean / each.std / unit for each, unit in zip(self.targets.statistics, units, strict=True)]
+        spreads = torch.from_numpy(self.description.site_spreads)
+        return Loss(self.settings.loss, self.description.roles.targets, zeros, spreads)
+
+    def scaled(self, batch: Batch) -> Tensor:
+        """The scaled targets over the batch's future, as (batch, time, target, *space)."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The targets in the files' units, laid out like the batch's `truth`."""
+        return batch_first(self.targets.inverse(self.scaled(batch)))
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        loss = self.loss(batch)
+        self.log("train/loss", loss, batch_size=len(batch.site))
+        return loss
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self.log(MONITOR, self.loss(batch), batch_size=len(batch.site))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Matrices decay; biases, norms and position tables don't."""
+        options = self.settings.optimizer
+        named = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
+        body = {name for name in matrices if name.startswith(BODY)}
+        groups = [
+            (body, {"orthogonal": options.kind == "muon"}),
+            (matrices - body, {}),
+            (named.keys() - matrices, {"weight_decay": 0.0}),
+        ]
+        return [{"params": [named[name] for name in sorted(names)], **extra} for names, extra in groups if names]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        options = self.settings.optimizer
+        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+        groups = [{"lr": options.lr, **group} for group in self.parameter_groups()]
+        groups = [{"peak_lr": group["lr"], **group} for group in groups]
+        return Muon(groups, dtype, weight_decay=options.weight_decay, betas=(0.9, 0.95), foreach=True)

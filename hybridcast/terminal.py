@@ -1,0 +1,31 @@
+"""The terminal: results on standard output; notices and progress on standard error."""
+
+import logging
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+def console(stderr: bool = False) -> Console:
+    """Users' names stay text, and a long line is left whole so that it can be pasted."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def progress_bar() -> Progress:
+    """A bar that shows on a terminal only, and clears itself."""
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal, refresh_per_second=2)
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console(stderr=True).print("Notice: " * warning + record.getMessage(), style="yellow" if warning else None)
+
+
+def show_notices() -> None:
+    """Send the package's log to the terminal."""
+    log = logging.getLogger("hybridcast")
+    log.handlers, log.propagate = [Notices()], False
+    log.setLevel(logging.INFO)

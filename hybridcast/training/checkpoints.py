@@ -1,0 +1,72 @@
+"""Keeping the best and the latest weights, and stopping a run whose loss has blown up."""
+
+import math
+from pathlib import Path
+from typing import Any, cast
+
+import lightning
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from hybridcast import checkpoint
+from hybridcast.errors import UserError
+from hybridcast.tasks.task import MONITOR, Task
+
+# Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
+DIVERGED_FACTOR = 1000
+DIVERGED_STEPS = 3
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, contents: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        checkpoint.write(contents, Path(path))
+
+
+class Checkpoints(lightning.Callback):
+    """After each validation: last.ckpt, and model.ckpt if the weights are the best so far."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.best, self.first_loss, self.high_steps = math.inf, math.nan, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "first_loss": self.first_loss}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best, self.first_loss = state["best"], state["first_loss"]
+
+    def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
+        contents["hybridcast"] = checkpoint.header(task)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
+        loss = float(trainer.strategy.reduce(outputs["loss"].detach().clone())) * trainer.accumulate_grad_batches
+        if math.isnan(self.first_loss):
+            self.first_loss = max(loss, 1.0)
+        self.high_steps = self.high_steps + 1 if loss > DIVERGED_FACTOR * self.first_loss else 0
+        if not math.isfinite(loss) or self.high_steps >= DIVERGED_STEPS:
+            raise self.diverged(trainer, task, loss)
+
+    def on_validation_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        task, loss = cast(Task, module), float(trainer.callback_metrics[MONITOR])
+        if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
+            raise self.diverged(trainer, task, loss)
+        if loss < self.best:
+            self.best = loss
+            if trainer.is_global_zero:
+                checkpoint.save(task, self.folder / checkpoint.BEST)
+        trainer.save_checkpoint(self.folder / checkpoint.LAST)
+
+    def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if self.best == math.inf:  # Validation was switched off, so the last weights are the best known.
+            if trainer.is_global_zero:
+                checkpoint.save(cast(Task, module), self.folder / checkpoint.BEST)
+            trainer.save_checkpoint(self.folder / checkpoint.LAST)
+
+    def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
+        lr = task.settings.optimizer.lr
+        kept = f" The last good weights are in {self.folder / checkpoint.BEST}." if self.best < math.inf else ""
+        return UserError(
+            f"The loss diverged, to {loss:.3g} at step {trainer.global_step}. Lower the learning rate from "
+            f"optimizer.lr={lr:g} to {min(lr / 10, 1e-3):g}, say, and look for fill values in the data.{kept}"
+        )

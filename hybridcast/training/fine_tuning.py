@@ -1,0 +1,100 @@
+"""Starting from a checkpoint's weights, and freezing parts of the network."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from hybridcast import checkpoint
+from hybridcast.data.description import Description
+from hybridcast.data.roles import ROLES
+from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.settings import DataSettings
+from hybridcast.tasks.task import BODY, Task
+
+log = logging.getLogger(__name__)
+
+
+class Parent:
+    """The trained task that `init_from` names."""
+
+    def __init__(self, path: str, trust: bool) -> None:
+        self.path: Path = checkpoint.locate(path, "init_from")
+        self.task = checkpoint.load(self.path, trust)
+
+    def reordered(self, data: DataSettings) -> DataSettings:
+        """The same variables in another order are put back in the order that the weights know."""
+        known = {role: list(getattr(self.task.description.roles, role)) for role in ROLES}
+        return data.model_copy(update={k: names for k, names in known.items() if set(names) == set(getattr(data, k))})
+
+    def same_features(self, description: Description, data: DataSettings) -> bool:
+        parent, identified = self.task.description, self.task.settings.data.identify_sites
+        return (
+            parent.roles == description.roles
+            and parent.frame.simulates == description.frame.simulates
+            and identified == data.identify_sites
+            and (not identified or parent.sites == description.sites)
+            and all(
+                parent.units(name) == description.units(name)
+                and parent.statistics[name].transform == description.statistics[name].transform
+                for name in parent.roles.names
+            )
+        )
+
+    def adapted(self, description: Description, data: DataSettings) -> Description:
+        """Weights mean something only with the scaling that they were trained with, so that is kept."""
+        self.warn_of_overlap(description)
+        if not self.same_features(description, data):
+            return description
+        parent = self.task.description
+        statistics = {
+            name: replace(parent.statistics[name], variance=own.variance)
+            for name, own in description.statistics.items()
+        }
+        ratios = [description.statistics[name].std / statistics[name].std for name in description.roles.targets]
+        spreads = (description.site_spreads * ratios).astype("float32")
+        return replace(description, statistics=statistics, cycles=parent.cycles, site_spreads=spreads)
+
+    def warn_of_overlap(self, description: Description) -> None:
+        parent = self.task.description
+        held_out = [segment for segment in description.segments if segment.split == "test"]
+        if parent.simulated == description.simulated and any(
+            parent.trained_on(segment.site, segment.first, segment.last) for segment in held_out
+        ):
+            log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
+
+    def initialise(self, task: Task) -> set[str]:
+        """Copy the weights that fit, and return the names of the others."""
+        theirs, ours = self.task.network.state_dict(), task.network.state_dict()
+        same = self.same_features(task.description, task.settings.data)
+        fitting = {
+            name: weight
+            for name, weight in theirs.items()
+            if name in ours and ours[name].shape == weight.shape and (same or name.startswith(BODY))
+        }
+        old, new = self.task.settings.model.model_dump(), task.settings.model.model_dump()
+        if old["kind"] != new["kind"] or any(name.startswith(BODY) for name in (theirs | ours).keys() - fitting.keys()):
+            keys = ["kind"] if old["kind"] != new["kind"] else [key for key in old if old[key] != new.get(key)]
+            raise UserError(
+                f"init_from={self.path} holds another network. Give the settings it was trained with: "
+                + " ".join(f"model.{key}={old[key]}".replace("model.kind=", "model=") for key in keys)
+            )
+        task.network.load_state_dict(fitting, strict=False)
+        fresh = ours.keys() - fitting.keys()
+        if fresh:
+            parts = sorted({name.partition(".")[0] for name in fresh})
+            log.warning(f"The data differs from that of {self.path}, so these parts start afresh: {listing(parts)}.")
+        return fresh
+
+
+def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
+    """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping."""
+    modules = dict(task.network.named_modules())
+    for part in parts:
+        if part not in modules:
+            choices = [name for name in modules if name and name.count(".") <= max(part.count("."), 0)]
+            raise UserError(f"freeze names {part}, which the network lacks. {did_you_mean(part, choices)}")
+        if any(name.startswith(f"{part}.") for name in untrained):
+            raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
+        modules[part].requires_grad_(False)
+    if not any(weight.requires_grad for weight in task.parameters()):
+        raise UserError(f"freeze=[{','.join(parts)}] leaves nothing to train. Leave a part out.")
