@@ -4,4 +4,5 @@ history: 3
 horizon: 4
 select: null
 region: null
+tile: null  # [rows,columns]: train on patches of the grid
 max_unpacked_gb: 20

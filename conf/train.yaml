@@ -30,6 +30,8 @@ data:
   split: {train: null, val: null, test: null, by: null, folds: null, fold: 0}
   batch_size: null
   workers: 0
+  cache: null  # the folder for decoded data; null is $HYBRIDCAST_CACHE, or the user's cache folder
+  keep_free_gb: 1.0  # disk space that the cache must leave
 
 loss:
   kind: mse  # mse, mae, huber, nse or kge

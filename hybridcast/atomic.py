@@ -25,5 +25,6 @@ def atomically(target: Path) -> Iterator[Path]:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise UserError(
-            f"Could not write {target}: {error.strerror or error}. Free some space, or choose a folder you can write to."
+            f"Could not write {target}: {error.strerror or error}. Free some space, or choose a folder that you can "
+            "write to."
         ) from error

@@ -75,8 +75,8 @@ def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settin
     settings = parse(Settings, contents["hybridcast"]["settings"])
     if settings.own_code and not trust:
         raise UserError(
-            f"{path} needs code from outside hybridcast: {', '.join(settings.own_code)}. Loading it would import and run that "
-            "code. If you know where it comes from, add trust_checkpoint=true."
+            f"{path} needs code from outside hybridcast: {', '.join(settings.own_code)}. Loading it would import "
+            "and run that code. If you know where it comes from, add trust_checkpoint=true."
         )
     return settings
 

@@ -11,6 +11,8 @@ COMMANDS = {
     "train": ("model=M data=D [key=value ...] [-m]", "fit a model, then score it against baselines"),
     "evaluate": ("checkpoint=C [data.path=P] [output=DIR]", "score a checkpoint on its test period, or on P"),
     "predict": ("checkpoint=C data.path=P output=F", "write a forecast to .nc, .zarr or .csv"),
+    "inspect": ("data=D [data.path=P]", "say what the files hold and what is wrong with them"),
+    "compare": ("DIR...", "rank runs by validation score"),
 }
 
 

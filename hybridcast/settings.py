@@ -39,6 +39,10 @@ def _as_period(value: Any) -> Any:
     return [str(dates[0]), str(dates[-1])]
 
 
+def _as_pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value, value]
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -101,6 +105,9 @@ class DataSettings(Section):
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt | None = None
     workers: NonNegativeInt = 0
+    tile: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)] | None = None
+    cache: str | None = None
+    keep_free_gb: NonNegativeFloat = 1.0
 
     @property
     def options(self) -> dict[str, Any]:
@@ -154,6 +161,8 @@ class Settings(Section):
     logger: dict[str, Any] = {}
     compile: bool | Literal["auto"] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    resume: str | None = None
+    checkpoint_minutes: PositiveFloat = 5.0
     init_from: str | None = None
     freeze: Names = []
     trust_checkpoint: bool = False

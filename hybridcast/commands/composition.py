@@ -20,7 +20,10 @@ from hybridcast.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
 # Hydra's flags that take a value, which is no override.
-VALUE_FLAGS = ["--cfg", "-c", "--package", "-p", "--config-path", "-cp", "--config-name", "-cn", "--config-dir", "-cd", "--info", "-i"]
+VALUE_FLAGS = (
+    *("--cfg", "--package", "--config-path", "--config-name", "--config-dir", "--info"),
+    *("-c", "-p", "-cp", "-cn", "-cd", "-i"),
+)
 
 
 def budget(amount: int, *, _parent_: DictConfig) -> int | None:
@@ -34,7 +37,8 @@ OmegaConf.register_new_resolver("budget", budget, replace=True)
 
 def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
     """Flags with their values, and overrides. Hydra wants the overrides side by side."""
-    flags, overrides = [], []
+    flags: list[str] = []
+    overrides: list[str] = []
     for before, word in zip(["", *words], words, strict=False):
         is_value = before in VALUE_FLAGS and ("=" not in word or before not in ("--info", "-i"))
         (flags if word.startswith("-") or is_value else overrides).append(word)

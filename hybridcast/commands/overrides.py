@@ -15,6 +15,7 @@ from hybridcast.errors import UserError
 PATHS = (
     "data.path",
     "data.attributes",
+    "data.cache",
     "checkpoint",
     "output",
     "init_from",
@@ -38,7 +39,8 @@ def is_quoted(text: str) -> bool:
 
 def split_commas(text: str) -> list[str]:
     """Split at the commas that stand outside brackets and quotes."""
-    parts, open_marks = [""], []
+    parts = [""]
+    open_marks: list[str] = []
     for character in text:
         in_quotes = bool(open_marks) and open_marks[-1] in "'\""
         if character == "," and not open_marks:

@@ -4,6 +4,8 @@ import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from hybridcast.data.paths import is_zarr
 from hybridcast.errors import UserError
 from hybridcast.settings import Section
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 class CheckpointSettings(Section):
     checkpoint: str
-    data: dict[str, Any] = {}
+    data: dict[str, Any] = Field(default_factory=dict)
     trust_checkpoint: bool = False
 
     @property

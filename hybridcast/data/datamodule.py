@@ -10,8 +10,9 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from hybridcast.data.archive import Archive
-from hybridcast.data.batches import Batches, Shuffled, in_order
+from hybridcast.data.batches import Batches
 from hybridcast.data.description import Description
+from hybridcast.data.order import Shuffled, in_order
 from hybridcast.data.splits import SHARES, rows_of
 from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
 from hybridcast.errors import UserError

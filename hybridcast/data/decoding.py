@@ -55,7 +55,9 @@ def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Cl
     fine, _ = to_seconds(tidy["time"].to_numpy())
     steps = recorded_steps(tidy)
     intervals = [Intervals.of(fine[each], native, clock, maps) for each in steps]
-    methods = _methods(tidy, roles, data, clock) if clock != native else ["instant"] * len(roles.varying)
+    methods: list[Coarsening] = ["instant"] * len(roles.varying)
+    if clock != native:
+        methods = _methods(tidy, roles, data, clock)
     rows = sum(len(each.times) for each in intervals)
     present = []
     folder.mkdir(parents=True, exist_ok=True)

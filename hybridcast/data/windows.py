@@ -14,7 +14,7 @@ from hybridcast.settings import DataSettings
 class Frame:
     """A window's shape: `past` steps that are only seen, then `future` steps that the model gives values for.
 
-    In a forecast these are the history and the horizon. In a simulation they are the warm-up and the rest of the history.
+    A forecast's are the history and the horizon. A simulation's are the warm-up and the rest of the history.
     """
 
     past: int
@@ -42,7 +42,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Each window starts at row `first`, and is scored from row `begin` to before `end`. It reads nothing from `end` on."""
+    """Each starts at row `first`, and is scored from row `begin` to before `end`. It reads nothing from `end` on."""
 
     frame: Frame
     first: np.ndarray

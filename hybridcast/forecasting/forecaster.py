@@ -39,7 +39,7 @@ TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "ide
 
 
 class Forecaster:
-    """Its methods take a Dataset or a path, and `options`: `data.*` keys that say how to read it, without the prefix."""
+    """Its methods take a Dataset or a path, and `options`: the `data.*` keys for reading it, without the prefix."""
 
     def __init__(self, task: Task) -> None:
         self._task, self._description = task, task.description
@@ -131,7 +131,7 @@ class Forecaster:
         if data is not None:
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
             paths = [] if isinstance(data, xr.Dataset) else [data] if isinstance(data, str | os.PathLike) else data
-            stored["path"] = [os.fspath(path) for path in paths]
+            stored["path"] = [str(path) for path in paths]
         for key, value in options.items():
             stored[key] = (
                 stored[key] | value if isinstance(value, dict) and isinstance(stored.get(key), dict) else value

@@ -15,7 +15,7 @@ from hybridcast.models.series import Framing, SeriesNetwork
 class Encoder(SeriesNetwork):
     """`readout` says where outputs come from.
 
-    With `steps`, each step's own token gives its output. The others sum up the whole sequence, as all its tokens side by
+    With `steps`, each step's own token gives its output. The others sum up the whole sequence, as its tokens side by
     side (`flat`), their `mean`, or the `last`, and give the horizon from that: in a simulation, one value a sequence.
     """
 

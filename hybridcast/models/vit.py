@@ -22,7 +22,7 @@ def choose_patch(shape: tuple[int, int]) -> tuple[int, int]:
 
 
 class VisionToVision(nn.Module):
-    """Patches, positions, blocks, norm and un-embedding. The head starts at zero, so the first forecast is no change."""
+    """Patches, positions, blocks, norm and un-embedding. The head starts at zero, which forecasts no change."""
 
     angles: Tensor | None
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from hybridcast.data.archive import Archive
-from hybridcast.data.batches import Batch, Batches, batch_first, in_order
+from hybridcast.data.batches import Batch, Batches, batch_first
+from hybridcast.data.order import in_order
 from hybridcast.data.windows import Windows
 from hybridcast.tasks.task import Task
 from hybridcast.terminal import progress_bar

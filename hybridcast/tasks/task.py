@@ -68,7 +68,7 @@ class Task(lightning.LightningModule):
         named = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
         body = {name for name in matrices if name.startswith(BODY)}
-        groups = [
+        groups: list[tuple[set[str], dict[str, Any]]] = [
             (body, {"orthogonal": options.kind == "muon"}),
             (matrices - body, {}),
             (named.keys() - matrices, {"weight_decay": 0.0}),

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slurm lint
+
+demo: .venv/.core
+	$(BIN)/hybridcast train model=vit data=demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
+
+# Needs SLURM and munge installed: see docs/cluster.md.
+test-slurm: .venv/.dev
+	$(BIN)/pytest tests/slurm
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
