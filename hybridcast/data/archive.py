@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from hybridcast.data.clock import Clock
 from hybridcast.data.grid import Grid
 from hybridcast.data.roles import Roles
-from hybridcast.plain import from_plain
 
 VALUES = "values.f32"
 INDEX = "index.pt"
@@ -57,6 +55,11 @@ class Index:
 
 class Archive:
     def __init__(self, folder: Path) -> None:
+        # `inspect` uses this module's Index, and should not wait for torch.
+        import torch
+
+        from hybridcast.plain import from_plain
+
         self.folder = folder
         self.index = from_plain(Index, torch.load(folder / INDEX, weights_only=True))
 

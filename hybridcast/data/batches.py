@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.data.archive import Archive
+from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
 
@@ -23,6 +24,7 @@ class Batch(NamedTuple):
     truth: Tensor  # Targets over the future steps; NaN where the window isn't scored.
     phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
     site: Tensor  # (batch,): the position among the training sites, or −1.
+    corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
 
 
 def batch_first(values: Tensor) -> Tensor:
@@ -31,15 +33,23 @@ def batch_first(values: Tensor) -> Tensor:
 
 
 class Batches(torch.utils.data.Dataset):
-    """Indexed by an array of window numbers."""
+    """Indexed by an array of sample numbers. A sample is a window or, with a `tiling`, one random tile of a window."""
 
-    def __init__(self, archive: Archive, windows: Windows, trained_sites: tuple[str, ...]) -> None:
-        self.archive, self.windows = archive, windows
+    def __init__(
+        self,
+        archive: Archive,
+        windows: Windows,
+        trained_sites: tuple[str, ...],
+        tiling: Tiling | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.archive, self.windows, self.tiling, self.seed = archive, windows, tiling, seed
+        self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
         self.site_positions = np.array([positions.get(site, -1) for site in archive.index.sites])
 
     def __len__(self) -> int:
-        return len(self.windows)
+        return len(self.windows) * self.per_window
 
     def rows_and_times(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
         """(window, step). The times go on beyond a window's end, where its rows mean nothing."""
@@ -49,21 +59,28 @@ class Batches(torch.utils.data.Dataset):
         return rows, np.where(rows == held, index.times[held], index.clock.advance(index.times[held], rows - held))
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
-        index, windows = self.archive.index, self.windows[chosen]
+        index, windows = self.archive.index, self.windows[chosen // self.per_window]
         frame, targets = windows.frame, len(index.roles.targets)
         rows, times = self.rows_and_times(windows)
-        values = self.archive.values.take(rows, axis=0, mode="clip")
+        sites = index.site_of[windows.first]
+        if self.tiling:
+            corners = self.tiling.random_corners(self.seed, chosen)
+            values = self.tiling.read(self.archive.values, rows.clip(max=len(index.times) - 1), corners)
+            statics = self.tiling.read(index.statics, sites[:, None], corners)
+        else:
+            corners = np.zeros((0, 2), int)
+            values, statics = self.archive.values.take(rows, axis=0, mode="clip"), index.statics[sites, None]
         values[rows >= windows.end[:, None]] = np.nan
         truth = values[:, frame.past :, :targets].copy()
         truth[rows[:, frame.past :] < windows.begin[:, None]] = np.nan
         known = slice(targets, None) if frame.simulates else index.roles.known_ahead
-        sites = index.site_of[windows.first]
         past = values[:, : frame.past, known if frame.simulates else slice(None)]
-        parts = past, values[:, frame.past :, known], index.statics[sites, None], truth
+        parts = past, values[:, frame.past :, known], statics, truth
         return Batch._make(
             [
                 *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
                 torch.from_numpy(index.clock.phases(times)).float(),
                 torch.from_numpy(self.site_positions[sites]),
+                torch.from_numpy(corners),
             ]
         )

@@ -2,16 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from pathlib import Path
 
-from filelock import FileLock
-
-from hybridcast.atomic import atomically
 from hybridcast.data.archive import Archive
-from hybridcast.data.decoding import native_clock, write_archive
+from hybridcast.data.decoding import holds_maps, native_clock, write_archive
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
-from hybridcast.folders import cache_folder
 from hybridcast.settings import DataSettings
 
 # Raise this whenever the same files and settings would decode to something else.
@@ -19,17 +17,27 @@ CACHE_VERSION = 1
 SELECTION = {*ROLES, "step", "finest_step", "coarsen", "quality"}
 
 
-def cached_archive(source: Source, data: DataSettings) -> Archive:
+def cached_archive(
+    source: Source, data: DataSettings, check_grid: Callable[[tuple[int, int]], None] = lambda shape: None
+) -> Archive:
+    """`check_grid` may refuse maps by their shape, before the time that it takes to read them is spent."""
     identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
-    folder = cache_folder() / "archives" / key
-    if not folder.is_dir():
-        try:
-            with FileLock(folder.with_suffix(".lock")):
-                if not folder.is_dir():
-                    tidy = source.read(names_to_read(data))
-                    with tidy, atomically(folder) as draft:
-                        write_archive(tidy, assign_roles(tidy, data), data, native_clock(tidy), draft)
-        except OSError as error:
-            raise UserError(f"The cache can't be written: {error}. Set HYBRIDCAST_CACHE to another folder.") from error
-    return Archive(folder)
+
+    def write(draft: Path) -> None:
+        with source.read(names_to_read(data)) as tidy:
+            roles = assign_roles(tidy, data)
+            if holds_maps(tidy):
+                check_grid((tidy.sizes["y"], tidy.sizes["x"]))
+            write_archive(tidy, roles, data, native_clock(tidy), draft)
+
+    folder = source.cache.entry("archives", key, write)
+    try:
+        archive = Archive(folder)
+        archive.values  # noqa: B018 (mapping it fails if it is cut short)
+    except (OSError, ValueError, RuntimeError, EOFError) as error:
+        # Clusters purge old files from their scratch disks one by one.
+        raise UserError(f"The cached data in {folder} is no longer whole. Delete that folder, and run again.") from error
+    if archive.index.grid:
+        check_grid(archive.index.grid.shape)
+    return archive

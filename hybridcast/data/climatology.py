@@ -1,5 +1,6 @@
 """The targets' usual value for a time of year and of day, from the training split."""
 
+import logging
 import math
 from dataclasses import dataclass
 
@@ -9,11 +10,12 @@ import torch
 from hybridcast.data.archive import Archive
 from hybridcast.data.clock import DAY
 
+log = logging.getLogger(__name__)
 # Half-monthly means, each weighted towards its centre over a month, and interpolated: a smoothing of about 30 days.
 SEASONS = 24
 MOST_HOURS = 48
-# The table is stored in every checkpoint. On a large grid it gets coarser, to stay within 128 MB.
-MOST_VALUES = 2**25
+# The table is stored in every checkpoint. On a large grid it gets coarser, to stay within 64 MB.
+MOST_VALUES = 2**24
 
 
 def _seasons(year_phase: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -40,8 +42,11 @@ class Climatology:
         clock, sites, field = index.clock, len(index.sites), (targets, *index.space)
         seasons = max(1, 12 // clock.months) if clock.months else SEASONS
         hours = min(max(1, DAY // clock.duration), MOST_HOURS)
+        finest = seasons, hours
         while sites * seasons * hours * math.prod(field) > MOST_VALUES and seasons * hours > 1:
             seasons, hours = (seasons, hours // 2) if 3 * hours > seasons and hours > 1 else (seasons // 2, hours)
+        if (seasons, hours) != finest:
+            log.warning(f"To fit in the checkpoint, the climatology has {seasons} seasons and {hours} times of day.")
         sums = torch.zeros(sites * seasons * hours, math.prod(field), dtype=torch.float64)
         weights = torch.zeros_like(sums)
         for rows in archive.blocks(np.flatnonzero(training)):

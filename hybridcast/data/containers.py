@@ -1,7 +1,6 @@
 """Opening NetCDF, zarr, GRIB and ZIP files lazily, by what they hold and not by what they are called."""
 
 import math
-import shutil
 import tempfile
 import warnings
 import zipfile
@@ -12,12 +11,10 @@ from typing import Any, BinaryIO
 import fsspec
 import numpy as np
 import xarray as xr
-from filelock import FileLock
 
-from hybridcast.atomic import atomically
 from hybridcast.data import paths
 from hybridcast.errors import UserError
-from hybridcast.folders import cache_folder
+from hybridcast.folders import current_cache, in_bytes
 
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr", ".zip", *GRIB_SUFFIXES)
@@ -69,16 +66,20 @@ def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
             if not store.variables:
                 raise UserError(f"{url} lists no variables. A store read by URL needs consolidated metadata.")
             return [_finished(store, url)]
-        copy = cache_folder() / "downloads" / paths.fingerprint([url])
-        if not copy.exists():
-            filesystem, path = fsspec.url_to_fs(address, **options)
-            with atomically(copy) as draft:
-                filesystem.get_file(path, str(draft))
+        copy = current_cache().entry("downloads", paths.fingerprint([url]), lambda draft: _download(url, draft))
     except (*paths.NETWORK_ERRORS, ValueError, KeyError) as error:
-        raise UserError(
-            f"data.path: can't read {url} ({paths.network_reason(error)}). Check the address and the network."
-        ) from error
+        raise paths.unreachable(url, error) from error
     return _open_local(copy, url, max_unpacked_gb)
+
+
+def _download(url: str, draft: Path) -> None:
+    address, options = paths.remote(url)
+    try:
+        filesystem, path = fsspec.url_to_fs(address, **options)
+        current_cache().require(filesystem.size(path) or 0, f"A copy of {url}")
+        filesystem.get_file(path, str(draft))
+    except paths.NETWORK_ERRORS as error:
+        raise paths.unreachable(url, error) from error
 
 
 def _kind(path: Path, label: str) -> str:
@@ -198,27 +199,16 @@ def _unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
         size = sum(member.file_size for member in archive.infolist())
         if size > max_unpacked_gb * 1e9:
             raise UserError(
-                f"{label} unpacks to {size / 1e9:.3g} GB, more than data.max_unpacked_gb={max_unpacked_gb:g}. "
+                f"{label} unpacks to {in_bytes(size)}, more than data.max_unpacked_gb={max_unpacked_gb:g}. "
                 f"Pass data.max_unpacked_gb={math.ceil(size / 1e9)} to allow it."
             )
-        folder = cache_folder() / "unpacked" / paths.fingerprint([str(path)])
-        if folder.exists():
-            return folder
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Can't write to {folder.parent}. Set $HYBRIDCAST_CACHE to another folder.") from error
-        if size > shutil.disk_usage(folder.parent).free:
-            raise UserError(
-                f"{label} unpacks to {size / 1e9:.3g} GB, more than is free in {folder.parent}. "
-                "Free some space, or set $HYBRIDCAST_CACHE to another folder."
-            )
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():
-                with atomically(folder) as draft:
-                    draft.mkdir()
-                    archive.extractall(draft)
-    return folder
+
+        def unpack(draft: Path) -> None:
+            current_cache().require(size, f"Unpacking {label}")
+            draft.mkdir()
+            archive.extractall(draft)
+
+        return current_cache().entry("unpacked", paths.fingerprint([str(path)]), unpack)
 
 
 def _members(folder: Path, label: str) -> list[Path]:

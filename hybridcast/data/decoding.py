@@ -2,12 +2,12 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import dask.config
 import numpy as np
-import torch
 import xarray as xr
 
 from hybridcast.data.archive import BLOCK_VALUES, INDEX, VALUES, Index
@@ -16,7 +16,7 @@ from hybridcast.data.grid import Grid
 from hybridcast.data.resampling import Intervals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, static_values
 from hybridcast.errors import UserError, did_you_mean
-from hybridcast.plain import to_plain
+from hybridcast.folders import Cache
 from hybridcast.settings import Coarsening, DataSettings
 from hybridcast.terminal import progress_bar
 
@@ -48,30 +48,23 @@ def native_clock(tidy: xr.Dataset, fallback: Clock | None = None) -> Clock:
     return Clock(calendar, fallback.seconds, fallback.months)
 
 
-def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, folder: Path) -> None:
-    clock = target_clock(native, data)
-    tidy = _apply_quality(tidy, roles, data)
-    maps = holds_maps(tidy)
-    fine, _ = to_seconds(tidy["time"].to_numpy())
-    steps = recorded_steps(tidy)
-    intervals = [Intervals.of(fine[each], native, clock, maps) for each in steps]
-    methods: list[Coarsening] = ["instant"] * len(roles.varying)
-    if clock != native:
-        methods = _methods(tidy, roles, data, clock)
-    rows = sum(len(each.times) for each in intervals)
-    present = []
-    folder.mkdir(parents=True, exist_ok=True)
-    # HDF5 is not thread-safe, and one block at a time bounds the memory.
-    with (folder / VALUES).open("wb") as file, dask.config.set(scheduler="synchronous"), progress_bar() as bar:
-        task = bar.add_task("Reading the files", total=rows)
-        for site, site_intervals in enumerate(intervals):
-            series = (tidy if maps else tidy.isel(site=site))[list(roles.varying)].reset_coords(drop=True)
-            for block in _blocks(series, steps[site], site_intervals, methods):
-                file.write(block.data)
-                state = np.isfinite(block[:, : len(roles.targets)]).reshape(len(block), -1)
-                present.append(state.any(axis=1) | (not maps))
-                bar.advance(task, len(block))
-        index = Index(
+class Decoder:
+    """A selection of a tidy Dataset. Making one reads no value that varies in time."""
+
+    def __init__(self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock) -> None:
+        clock, maps = target_clock(native, data), holds_maps(tidy)
+        self.tidy = tidy = _apply_quality(tidy, roles, data)
+        fine, _ = to_seconds(tidy["time"].to_numpy())
+        self.steps = recorded_steps(tidy)
+        self.intervals = [Intervals.of(fine[each], native, clock, maps) for each in self.steps]
+        self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
+        if clock != native:
+            self.methods = _methods(tidy, roles, data, clock)
+        counts = [len(each.times) for each in self.intervals]
+        space = (tidy.sizes["y"], tidy.sizes["x"]) if maps else ()
+        self.size = 4 * sum(counts) * len(roles.varying) * math.prod(space)
+        # Until the values are read, every row counts as present and there are no statics.
+        self.index = Index(
             roles=roles,
             attributes={
                 name: {key: str(tidy[name].attrs[key]) for key in ATTRIBUTES if key in tidy[name].attrs}
@@ -81,13 +74,40 @@ def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Cl
             grid=Grid.of(tidy) if maps else None,
             sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
             simulated=bool(tidy.attrs.get("simulated")),
-            statics=_statics(tidy, roles),
-            times=np.concatenate([each.times for each in intervals]),
-            site_of=np.repeat(np.arange(len(intervals)), [len(each.times) for each in intervals]),
-            present=np.concatenate(present),
+            statics=np.empty((len(counts), 0, *space), np.float32),
+            times=np.concatenate([each.times for each in self.intervals]),
+            site_of=np.repeat(np.arange(len(counts)), counts),
+            present=np.ones(sum(counts), bool),
         )
-    with (folder / INDEX).open("wb") as file:
-        torch.save(to_plain(index), file)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """The archive's (row, channel, *space) values, in order."""
+        varying = self.tidy[list(self.index.roles.varying)].reset_coords(drop=True)
+        for site, intervals in enumerate(self.intervals):
+            series = varying if self.index.grid else varying.isel(site=site, drop=True)
+            yield from _blocks(series, self.steps[site], intervals, self.methods)
+
+
+def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, folder: Path) -> None:
+    import torch  # `inspect` uses the rest of this module, and should not wait for torch.
+
+    from hybridcast.plain import to_plain
+
+    decoder = Decoder(tidy, roles, data, native)
+    Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
+    index, present = decoder.index, []
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:
+        task = bar.add_task("Reading the files", total=len(index.times))
+        for block in decoder.blocks():
+            values.write(block.data)
+            state = np.isfinite(block[:, : len(roles.targets)]).reshape(len(block), -1)
+            present.append(state.any(axis=1) | (index.grid is None))
+            bar.advance(task, len(block))
+        torch.save(to_plain(replace(index, statics=_statics(tidy, roles), present=np.concatenate(present))), header)
+        for file in (values, header):  # Or a crash of the machine could leave zeros that pass for data.
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _blocks(
@@ -101,7 +121,9 @@ def _blocks(
         needed = intervals.needed(block, methods)
         chosen = steps[needed]
         unbroken = chosen[-1] - chosen[0] + 1 == len(chosen)
-        loaded = series.isel(time=slice(chosen[0], chosen[-1] + 1) if unbroken else chosen).compute()
+        part = series.isel(time=slice(chosen[0], chosen[-1] + 1) if unbroken else chosen)
+        # HDF5 is not thread-safe, and one block at a time bounds the memory.
+        loaded = part.compute(scheduler="synchronous")
         fine = np.stack([variable.to_numpy() for variable in loaded.values()], axis=1, dtype=np.float32)
         fine[np.isinf(fine)] = np.nan
         yield np.ascontiguousarray(intervals.reduce(block, needed, fine, methods))
@@ -111,7 +133,7 @@ def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:
     shape = (1, tidy.sizes["y"], tidy.sizes["x"]) if holds_maps(tidy) else (tidy.sizes["site"],)
     statics = np.empty((shape[0], len(roles.statics), *shape[1:]), np.float32)
     for channel, name in enumerate(roles.statics):
-        statics[:, channel] = static_values(tidy[name]).to_numpy()
+        statics[:, channel] = static_values(tidy[name]).compute(scheduler="synchronous").to_numpy()
     return np.where(np.isfinite(statics), statics, np.nan)
 
 

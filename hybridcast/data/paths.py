@@ -13,8 +13,10 @@ import aiohttp
 import fsspec
 
 from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.folders import TAG
 
 ZARR_MARKERS = (".zmetadata", "zarr.json", ".zgroup")
+RUN_FILES = ("model.ckpt", "last.ckpt", "metrics.csv")
 CONNECT_SECONDS = 5
 READ_SECONDS = 60
 NETWORK_ERRORS = (OSError, aiohttp.ClientError, fsspec.FSTimeoutError)
@@ -62,7 +64,8 @@ def fingerprint(paths: Sequence[str]) -> str:
         for match in _matches(entry):
             for file in _walk(match, into_stores=True):
                 status = file.stat()
-                stamps.add(f"{file.resolve()}\0{status.st_size}\0{status.st_mtime_ns}")
+                # Unpacking and `cp -p` can give other contents the same size and mtime, but not the same ctime.
+                stamps.add(f"{file.resolve()}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}")
     return hashlib.sha256("\n".join(sorted(stamps)).encode(errors="surrogateescape")).hexdigest()[:32]
 
 
@@ -103,6 +106,10 @@ def network_reason(error: BaseException) -> str:
     return " ".join(str(error).split()).rstrip(".") or "no answer"
 
 
+def unreachable(url: str, error: BaseException) -> UserError:
+    return UserError(f"data.path: can't read {url} ({network_reason(error)}). Check the address and the network.")
+
+
 def _remote_stamp(url: str) -> str:
     try:
         if not Path(url).suffix.lower().startswith((".nc", ".gr", ".zip")) and (metadata := remote_zarr_metadata(url)):
@@ -111,9 +118,7 @@ def _remote_stamp(url: str) -> str:
         filesystem, path = fsspec.url_to_fs(address, **options)
         return f"{url}\0{sorted(filesystem.info(path).items())}"
     except (*NETWORK_ERRORS, ImportError, ValueError) as error:
-        raise UserError(
-            f"data.path: can't read {url} ({network_reason(error)}). Check the address and the network."
-        ) from error
+        raise unreachable(url, error) from error
 
 
 def _matches(entry: str) -> list[Path]:
@@ -146,6 +151,14 @@ def _search(path: Path, endings: tuple[str, ...]) -> list[Path]:
     ]
 
 
+def _is_output(path: Path) -> bool:
+    """The cache, runs and evaluations lie among the data when hybridcast is run from the data's own folder."""
+    if not path.is_dir():
+        return False
+    names = {child.name for child in path.glob("*")}
+    return TAG in names or names == {"scores.csv"} or ("config.yaml" in names and not names.isdisjoint(RUN_FILES))
+
+
 def _walk(path: Path, *, into_stores: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if not path.is_dir() or (not into_stores and is_zarr(path)):
         yield path
@@ -157,7 +170,7 @@ def _walk(path: Path, *, into_stores: bool, above: frozenset[Path] = frozenset()
     except OSError as error:
         raise UserError(f"data.path: can't list {path}: {error.strerror}. Check its permissions.") from error
     for child in children:
-        hidden = child.name.startswith(".") or child.name == "__MACOSX"
+        hidden = child.name.startswith(".") or child.name == "__MACOSX" or _is_output(child)
         zarr_metadata = into_stores and child.name in (".zarray", ".zattrs", *ZARR_MARKERS)
         if zarr_metadata or (not hidden and (not into_stores or child.exists())):
             yield from _walk(child, into_stores=into_stores, above=above | {path.resolve()})

@@ -12,6 +12,7 @@ from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.paths import fingerprint, is_url
 from hybridcast.data.sites.tidy import tidy_sites
 from hybridcast.errors import UserError
+from hybridcast.folders import Cache
 from hybridcast.kinds import checked, keywords, resolve
 from hybridcast.settings import DataSettings, is_own_code
 
@@ -24,6 +25,7 @@ READERS = {
     "demo": GRID,
     "series": SERIES,
     "demo_sites": SERIES,
+    "demo_respiration": SERIES,
     "camels": "hybridcast.data.sites.camels:read",
     "caravan": "hybridcast.data.sites.caravan:read",
     "fluxnet": "hybridcast.data.sites.fluxnet:read",
@@ -35,6 +37,7 @@ LOCATORS = {
     "weatherbench": "hybridcast.data.maps.download:locate_weatherbench",
     "demo": "hybridcast.data.maps.atmosphere:demo_file",
     "demo_sites": "hybridcast.data.sites.catchments:demo_file",
+    "demo_respiration": "hybridcast.data.sites.respiration:demo_file",
 }
 
 
@@ -46,7 +49,7 @@ def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options
 
 class Source:
     def __init__(self, data: DataSettings) -> None:
-        self.data = data
+        self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
         self.reader = resolve("data.source", data.source, READERS)
         self.locator = resolve("data.source", data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}
@@ -59,7 +62,8 @@ class Source:
         """Absolute, so that a checkpoint finds its data from any folder."""
         paths: Sequence[str | Path] = self.data.path
         if not paths and self.locator:
-            found = self.locator(**self.locating)
+            with self.cache.in_use():
+                found = self.locator(**self.locating)
             paths = found if isinstance(found, list) else [found]
         if not paths and not is_own_code(self.data.source):
             raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/my-data.")
@@ -83,7 +87,8 @@ class Source:
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:
-        dataset = self.reader(self.paths, names, **self.reading)
+        with self.cache.in_use():
+            dataset = self.reader(self.paths, names, **self.reading)
         if not is_own_code(self.data.source):
             return dataset
         maps = "site" not in dataset.dims and any(variable.ndim > 2 for variable in dataset.values())

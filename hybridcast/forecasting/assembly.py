@@ -1,5 +1,6 @@
 """Forecasts as a CF Dataset, whose values lie in a file until they are read."""
 
+import math
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,14 +14,27 @@ from hybridcast.data.archive import Archive
 from hybridcast.data.clock import STANDARD, Clock
 from hybridcast.data.maps.restore import restore_layout
 from hybridcast.data.windows import Windows
+from hybridcast.folders import current_cache
 from hybridcast.tasks.inference import forecasts
 from hybridcast.tasks.task import Task
 
 CHUNK_BYTES = "16 MiB"
 
 
+class _Uncopied:
+    """dask copies a NumPy array that it is given, which would bring the whole file into memory."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.shape, self.ndim, self.dtype = values, values.shape, values.ndim, values.dtype
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return np.array(self.values[key])
+
+
 def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy: xr.Dataset) -> xr.Dataset:
     index, frame, names = archive.index, windows.frame, task.description.roles.targets
+    attributes = {name: {"long_name": name} | task.description.attributes[name] for name in names}
+    attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
     clock, maps = index.clock, index.grid is not None
     if frame.simulates:
         ends = zip(windows.begin, windows.end, strict=True)
@@ -34,20 +48,24 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
             "lead_time": _leads(leads, clock),
             "valid_time": _times(dims, clock.advance(times[:, None], leads), clock, "time"),
         }
-    shape = (len(names), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
+    shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
+    current_cache().require(4 * math.prod(shape), "The forecast")
     values = np.memmap(Path(archive.folder, "forecast.f32"), np.float32, "w+", shape=shape)
     if not maps:
         values[:] = np.nan
-    for chosen, _, forecast in forecasts(task, archive, windows, "Forecasting"):
+    for chosen, _, forecast in forecasts(task, archive, windows, "Forecasting", detailed=True):
         _place(values, times, archive, chosen, forecast.numpy(), horizon)
     with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
-        lazy = dask.array.from_array(np.asarray(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
+        lazy = dask.array.from_array(_Uncopied(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
     dims += ["y", "x"] if maps else ["site"]
     variables = {
-        name: (dims, lazy[channel], {} if maps else {"long_name": name} | task.description.attributes[name])
-        for channel, name in enumerate(names)
+        name: (dims, lazy[channel], {} if maps else attributes[name])
+        for channel, name in enumerate(attributes)
     }
     dataset = xr.Dataset(variables, coords, _attributes(task, index.simulated))
+    for name, each in task.diagnostics.items():
+        if constant := [dim for dim in dims if dim not in each.dimensions]:
+            dataset[name] = dataset[name].max(constant, keep_attrs=True)
     if maps:
         return restore_layout(dataset, tidy)
     return dataset.assign_coords(site=("site", np.array(index.sites, object), {"long_name": "site id"}))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -23,6 +22,7 @@ from hybridcast.data.roles import ROLES, names_to_read
 from hybridcast.data.sources import Source, tidy
 from hybridcast.data.windows import scoring_windows, too_few_steps
 from hybridcast.errors import UserError, listing
+from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
 from hybridcast.forecasting.matching import match, with_trained_names
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps
@@ -35,7 +35,7 @@ from hybridcast.tasks.task import Task
 log = logging.getLogger(__name__)
 Data = xr.Dataset | str | os.PathLike[str] | Sequence[str]
 # These settings are part of the model. The others say how to read files, and may change with the files.
-TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split")
+TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split", "tile")
 
 
 class Forecaster:
@@ -125,7 +125,7 @@ class Forecaster:
                 f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
             )
         trained = self._task.settings.data
-        stored = with_trained_names(trained, self._description).model_dump()
+        stored = with_trained_names(trained, self._description).model_dump(exclude={"cache", "keep_free_gb"})
         if options.get("source", trained.source) != trained.source:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:
@@ -154,10 +154,11 @@ class Forecaster:
     ) -> Iterator[Archive]:
         """Data that is used once stays out of the cache."""
         roles = self._description.roles
-        with TemporaryDirectory(prefix="hybridcast-", ignore_cleanup_errors=True) as folder:
-            write_archive(dataset, roles, settings, native, Path(folder))
-            archive = Archive(Path(folder))
+        with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+            write_archive(dataset, roles, settings, native, folder)
+            archive = Archive(folder)
             announce(archive, roles.names[0 if targets_matter else len(roles.targets) :])
+            self._task.check(archive, training=False)
             yield archive
 
 

@@ -16,6 +16,8 @@ from hybridcast.scores.metrics import Sums, map_metrics, site_metrics, summed
 SCORES = "scores.csv"
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
 MEDIAN = "median"
+# The sums take a dozen float64 copies of what they are given, so a large map is given in pieces.
+PIECE_CELLS = 2**14
 
 
 class ScoreTable:
@@ -35,7 +37,9 @@ class ScoreTable:
 
         reference = by_cell(forecasts["climatology"]) if self.index.grid else torch.from_numpy(self.means)[:, None]
         for name, forecast in forecasts.items():
-            sums = summed(by_cell(forecast), by_cell(truth), reference, self.area)
+            whole = by_cell(forecast), by_cell(truth), reference, self.area
+            pieces = zip(*(each.split(PIECE_CELLS, dim=-1) for each in whole), strict=True)
+            sums = torch.stack([summed(*piece) for piece in pieces]).sum(0)
             self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
 
     def rows(self, split: str) -> pd.DataFrame:

@@ -1,16 +1,28 @@
 """Forecasting maps: the network gives one step's scaled increment, and a rollout feeds the state back."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hybridcast.data.batches import Batch
 from hybridcast.data.description import Description
 from hybridcast.data.scaling import cycle_features, fill_forward
+from hybridcast.data.tiles import Tiling, fitted
 from hybridcast.errors import UserError, listing
 from hybridcast.models.layouts import MapLayout
 from hybridcast.settings import Settings
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.tasks.task import Task
+
+
+# Tiles go through the network in groups of about this many cells.
+GROUP_CELLS = 2**17
+
+
+def check_network(settings: Settings, shape: tuple[int, int]) -> None:
+    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory."""
+    with torch.device("meta"):
+        Blueprint(settings.model).build(MapLayout(1, 1, fitted(settings.data.tile, shape)))
 
 
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
@@ -28,6 +40,7 @@ class MapTask(Task):
     area: Tensor
     unobserved: Tensor
     local_time: Tensor
+    place: Tensor
 
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__(description, settings)
@@ -39,13 +52,18 @@ class MapTask(Task):
             raise UserError("data.horizon=0 simulates site series. Maps are forecast: give data.horizon=1 or more.")
         check_rollout(roles.inputs, frame.future, "data.horizon")
         self.inputs, self.forcings = description.scaler(roles.inputs), description.scaler(roles.forcings)
+        self.tiling = tiling = Tiling.of(grid, settings.data.tile)
+        place = self.whereabouts() if tiling else torch.zeros(0, *grid.shape)
         features = (
             (self.targets.feature_count + self.inputs.feature_count) * frame.past
             + self.forcings.feature_count * (frame.past + 1)
             + self.statics.feature_count
             + 2 * sum(description.cycles)
+            + len(place)
         )
-        self.network = blueprint.build(MapLayout(features, len(roles.targets), grid.shape, grid.periodic))
+        shape = fitted(settings.data.tile, grid.shape)
+        periodic = grid.periodic and shape[1] == grid.shape[1]
+        self.network = blueprint.build(MapLayout(features, len(roles.targets), shape, periodic))
         changes = [each.change for each in self.targets.statistics]
         self.criterion = self.new_loss(changes)
         buffers = {
@@ -53,6 +71,7 @@ class MapTask(Task):
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(grid.east / 360 * grid.geographic).float(),
+            "place": place,
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
@@ -60,6 +79,37 @@ class MapTask(Task):
     @property
     def reach(self) -> int:
         return min(self.settings.rollout.steps, self.description.frame.future)
+
+    def whereabouts(self) -> Tensor:
+        """Maps that tell a tile where it lies, as the position table tells a whole map: its angles and mean state."""
+        grid = self.description.grid
+        assert grid is not None
+        row, column = np.indices(grid.shape) / np.reshape(grid.shape, (2, 1, 1))
+        angles = torch.from_numpy(np.pi * np.stack([row, column * (2 if grid.periodic else 1)])).float()
+        mean = self.targets(torch.from_numpy(self.description.climatology.mean[None, :1]))[0, 0]
+        return torch.cat([angles.sin(), angles.cos(), mean.nan_to_num(0.0)])
+
+    def under(self, batch: Batch, maps: Tensor) -> Tensor:
+        """The (batch, ..., y, x) part of the grid's (..., y, x) `maps` that each sample covers."""
+        if self.tiling is None or not len(batch.corner):
+            return maps.expand(len(batch.site), *maps.shape)
+        return maps[..., *self.tiling.cells(batch.corner.cpu().numpy())].movedim(-3, 0)
+
+    def increment(self, features: Tensor) -> Tensor:
+        """The network's output. On a whole map, overlapping tiles are blended at every step, which leaves no seams."""
+        if self.tiling is None or features.shape[-2:] == self.tiling.shape:
+            return self.network(features).float()
+        taper = torch.from_numpy(self.tiling.taper()).to(features.device)
+        total = features.new_zeros(len(features), len(self.change), *self.tiling.grid)
+        weight, corners = features.new_zeros(self.tiling.grid), self.tiling.cover()
+        size = max(1, GROUP_CELLS // (len(features) * taper.numel()))
+        for start in range(0, len(corners), size):
+            rows, columns = self.tiling.cells(corners[start : start + size])
+            outputs = self.network(features[..., rows, columns].movedim(2, 0).flatten(0, 1)).float() * taper
+            for y, x, output in zip(rows, columns, outputs.split(len(features)), strict=True):
+                total[..., y, x] += output
+                weight[y, x] += taper
+        return total / weight
 
     def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         history, roles = batch.past.shape[1], self.description.roles
@@ -71,29 +121,31 @@ class MapTask(Task):
         states = list(state.nan_to_num(0.0).unbind(1))
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
         fixed = [self.inputs.features(inputs).flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
+        fixed.append(self.under(batch, self.place))
+        unobserved = self.under(batch, self.unobserved)
         for step in range(steps):
             # Changes, not earlier states: the network would otherwise have to find them as small differences.
             changes = [(states[-k] - states[-k - 1]) / self.change for k in range(1, history)]
             features = [states[-1], *changes, *missing[-history:], *fixed]
             features += [forcings[:, step : step + history + 1].flatten(1, 2), self.clock(batch, history + step)]
-            increment = self.network(torch.cat(features, dim=1)).float() * self.change
-            states.append((states[-1] + increment).masked_fill(self.unobserved, 0.0))
-            missing.append(self.unobserved[self.targets.gappy].expand_as(missing[0]))
+            increment = self.increment(torch.cat(features, dim=1)) * self.change
+            states.append((states[-1] + increment).masked_fill(unobserved, 0.0))
+            missing.append(unobserved[:, self.targets.gappy])
         return torch.stack(states[history:], dim=1)
 
     def clock(self, batch: Batch, step: int) -> Tensor:
         """Maps of the local time of day, and of the time of year."""
         day, year = batch.phases[:, step, :, None, None].unbind(1)
-        phases = torch.stack(torch.broadcast_tensors(day + self.local_time, year), dim=-1)
+        phases = torch.stack(torch.broadcast_tensors(day + self.under(batch, self.local_time), year), dim=-1)
         return cycle_features(phases, self.description.cycles).permute(0, 3, 1, 2)
 
     def forward(self, batch: Batch) -> Tensor:
         """Cells that training never saw a value at, such as the land in an ocean field, stay missing."""
-        return super().forward(batch).masked_fill(self.unobserved, torch.nan)
+        return super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
 
     def loss(self, batch: Batch) -> Tensor:
         steps = 1 if self.training and self.progress < self.settings.rollout.start else batch.truth.shape[1]
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
-        weight = self.area / torch.arange(1, steps + 1, device=self.device)[:, None, None]
+        weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]
         return self.criterion(self.scaled(batch, steps) / self.change, truth / self.change, batch.site, weight)

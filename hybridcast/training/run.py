@@ -15,14 +15,16 @@ from hybridcast.data.description import Description
 from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
+from hybridcast.hybrid.findings import write_parameters
 from hybridcast.scores.scoring import score
 from hybridcast.scores.table import SCORES
 from hybridcast.settings import Settings
 from hybridcast.spreadsheet import write_csv
-from hybridcast.tasks.choice import build_task
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.choice import build_task, checked_model
+from hybridcast.tasks.maps import check_network
 from hybridcast.tasks.task import Task
 from hybridcast.training.fine_tuning import Parent, freeze
+from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.trainer import build_trainer, check_keys
 
 CONFIG = "config.yaml"
@@ -37,19 +39,21 @@ class Result:
 def prepare(settings: Settings) -> tuple[Task, DataModule]:
     # What can be refused without the data is refused before it is read.
     check_keys(settings.trainer)
-    Blueprint(settings.model)
+    settings = checked_model(settings)
     parent = Parent(settings.init_from, settings.trust_checkpoint) if settings.init_from else None
     source = Source(parent.reordered(settings.data) if parent else settings.data)
     settings = settings.model_copy(update={"data": source.located()})
-    archive = cached_archive(source, settings.data)
+    archive = cached_archive(source, settings.data, lambda shape: check_network(settings, shape))
     announce(archive, archive.index.roles.names)
     description = Description.of(archive, settings.data)
     lightning.seed_everything(settings.seed, verbose=False)
     task = build_task(parent.adapted(description, settings.data) if parent else description, settings)
+    task.check(archive, training=True)
     freeze(task, settings.freeze, parent.initialise(task) if parent else set(task.network.state_dict()))
     return task, DataModule(archive, task.description, settings.data, task.reach, settings.seed)
 
 
+@without_subnormals()
 def train(settings: Settings, folder: Path) -> Result:
     if any((folder / name).exists() for name in (checkpoint.BEST, checkpoint.LAST, SCORES)):
         raise UserError(f"{folder} already holds a run, which a new one would overwrite. Choose another hydra.run.dir.")
@@ -64,4 +68,5 @@ def train(settings: Settings, folder: Path) -> Result:
     best = checkpoint.load(folder / checkpoint.BEST, trust=True).to(trainer.strategy.root_device)
     scores = pd.concat([score(best, datamodule.archive, datamodule.windows[split], split) for split in ("val", "test")])
     write_csv([scores], folder / SCORES)
+    write_parameters(best, folder)
     return Result(best, scores)

@@ -78,7 +78,7 @@ def demo_file() -> Path:
                 with atomically(file) as draft:
                     weather.to_netcdf(draft, engine="netcdf4")
     except OSError as error:
-        raise UserError(f"Can't write to {file.parent}. Set $HYBRIDCAST_CACHE to another folder.") from error
+        raise UserError(f"Can't write to {file.parent}. Choose another folder with data.cache=FOLDER.") from error
     return file
 
 

@@ -11,6 +11,7 @@ from hybridcast.data.containers import RELEASE
 from hybridcast.data.maps.pieces import Piece
 from hybridcast.data.maps.slab import Slab
 from hybridcast.errors import UserError
+from hybridcast.folders import current_cache
 
 CHUNK_BYTES = 4 * 2**20
 CHUNK_STEPS = 256
@@ -32,7 +33,7 @@ class Joined:
         self.name, self.pieces, self.times = name, pieces, times
         self.shape = (1 if times is None else len(times), *pieces[0].grid.area.shape)
         self.ndim, self.dtype = 3, np.dtype(np.float32)
-        self.slab_bytes = SLAB_BYTES // variables
+        self.slab_bytes, self.cache = SLAB_BYTES // variables, current_cache()
         places = np.concatenate(
             [
                 np.zeros(len(piece.steps), int)
@@ -111,7 +112,7 @@ class Joined:
             slab = self.slabs.pop((owner, number), None)
             for stale in [held for held in self.slabs if held[0] == owner][:-1]:
                 del self.slabs[stale]
-            self.slabs[owner, number] = slab = slab or Slab(piece, number * length, length, self.slab_bytes)
+            self.slabs[owner, number] = slab = slab or Slab(piece, number * length, length, self.slab_bytes, self.cache)
             inside = steps // length == number
             values[inside] = piece.oriented(slab.take(steps[inside]))
         return values

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import shutil
 import tempfile
 import weakref
 from typing import IO
@@ -11,7 +10,7 @@ import numpy as np
 
 from hybridcast.data.maps.pieces import Piece
 from hybridcast.errors import UserError
-from hybridcast.folders import cache_folder
+from hybridcast.folders import Cache
 
 TILE_BYTES = 32 * 2**20
 
@@ -19,7 +18,7 @@ TILE_BYTES = 32 * 2**20
 class Slab:
     """Steps `first` onwards of a piece's box. They are kept tile by tile, on disk if they exceed `memory_bytes`."""
 
-    def __init__(self, piece: Piece, first: int, length: int, memory_bytes: int) -> None:
+    def __init__(self, piece: Piece, first: int, length: int, memory_bytes: int, cache: Cache) -> None:
         length = min(length, piece.offer.dataset.sizes[piece.time_dim] - first)
         rows, columns = piece.box
         self.first, self.shape = first, (rows.stop - rows.start, columns.stop - columns.start)
@@ -31,15 +30,15 @@ class Slab:
         height *= max(1, TILE_BYTES // (4 * length * height * min(width, self.shape[1])))
         self.tiles: list[tuple[slice, slice, int]] = []
         try:
-            self.store = io.BytesIO() if size <= memory_bytes else _scratch_file(size)
+            self.store = io.BytesIO() if size <= memory_bytes else _scratch_file(size, piece, cache)
             weakref.finalize(self, self.store.close)
             for (y, file_y), (x, file_x) in itertools.product(_cuts(rows, height), _cuts(columns, width)):
                 self.tiles.append((y, x, self.store.tell()))
                 self.store.write(np.ascontiguousarray(piece.read(slice(first, first + length), file_y, file_x)).data)
         except OSError as error:
             raise UserError(
-                f"The long time chunks of {piece.offer.source} need {size / 1e9:.3g} GB of scratch space in "
-                f"{cache_folder()} ({error}). Free some, or set $HYBRIDCAST_CACHE to another folder."
+                f"No scratch file can be written in {cache.folder}: {error.strerror or error}. "
+                "Choose another folder with data.cache=FOLDER."
             ) from error
 
     def take(self, steps: np.ndarray) -> np.ndarray:
@@ -59,8 +58,7 @@ def _cuts(span: slice, size: int) -> list[tuple[slice, slice]]:
     return [(slice(a - span.start, b - span.start), slice(a, b)) for a, b in itertools.pairwise(cuts)]
 
 
-def _scratch_file(size: int) -> IO[bytes]:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    if shutil.disk_usage(cache_folder()).free < size:
-        raise OSError("not enough is free")
-    return tempfile.TemporaryFile(dir=cache_folder())
+def _scratch_file(size: int, piece: Piece, cache: Cache) -> IO[bytes]:
+    cache.require(size, f"Reading the long time chunks of {piece.offer.source}")
+    cache.folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=cache.folder)

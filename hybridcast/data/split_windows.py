@@ -1,0 +1,44 @@
+"""The windows of each split, for training to use and for `inspect` to count."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybridcast.data.archive import Index
+from hybridcast.data.splits import SHARES, Segment, rows_of
+from hybridcast.data.windows import Frame, Windows, scoring_windows, sliding_windows, too_few_steps
+from hybridcast.errors import UserError
+
+
+def training_windows(index: Index, segments: tuple[Segment, ...], frame: Frame, reach: int) -> Windows:
+    """`reach` is the number of future steps that training needs, which for maps may be fewer than the horizon."""
+    rows = {split: rows_of(index, segments, split) for split in SHARES}
+    seen = index.present & ~rows["val"] & ~rows["test"]
+    windows = sliding_windows(index, replace(frame, future=reach), rows["train"], seen)
+    if not len(windows):
+        raise too_few_steps(index, frame, rows["train"], "data.split.train")
+    return windows
+
+
+def held_out_windows(
+    index: Index, segments: tuple[Segment, ...], frame: Frame, split: str, start_hours: list[int] | None
+) -> Windows:
+    """The windows that `val` or `test` is scored on. Validation chooses the weights, so it sees no test value."""
+    scored = rows_of(index, segments, split)
+    seen = index.present if split == "test" else index.present & ~rows_of(index, segments, "test")
+    windows = scoring_windows(index, frame, scored, seen, start_hours)
+    if not len(windows):
+        if len(scoring_windows(index, frame, scored, seen)):
+            raise UserError(f"No {split} forecast starts at data.start_hours={start_hours}. Set it to null.")
+        raise too_few_steps(index, frame, scored, f"data.split.{split}")
+    return windows
+
+
+def with_observations(index: Index, windows: Windows, observed: np.ndarray, what: str) -> Windows:
+    """The windows that are scored on at least one of the `observed` rows."""
+    so_far = np.concatenate([[0], observed.cumsum()])
+    windows = windows[so_far[windows.end] > so_far[windows.begin]]
+    if not len(windows):
+        targets = ", ".join(index.roles.targets)
+        raise UserError(f"{what} has no observed value of {targets}. Choose dates or sites that have some.")
+    return windows

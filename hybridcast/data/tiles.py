@@ -1,0 +1,76 @@
+"""Cutting a grid into tiles: at random for training, and overlapping to cover it for a forecast."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridcast.data.grid import Grid
+
+# The least share of a tile that it has in common with its neighbour.
+OVERLAP = 0.25
+# Of an epoch, whose order is held in memory.
+MOST_SAMPLES = 2**22
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Corners are (..., 2): a tile's first row and column. On a global grid, a tile may lie across the seam."""
+
+    grid: tuple[int, int]
+    shape: tuple[int, int]
+    wraps: bool
+
+    @classmethod
+    def of(cls, grid: Grid | None, tile: tuple[int, int] | None) -> "Tiling | None":
+        """None where maps are taken whole."""
+        if grid is None or tile is None or (shape := fitted(tile, grid.shape)) == grid.shape:
+            return None
+        return cls(grid.shape, shape, grid.periodic and shape[1] < grid.shape[1])
+
+    def samples(self, windows: int) -> int:
+        """The tiles of an epoch: about as many from each window as cover its area once."""
+        per_map = math.ceil(math.prod(self.grid) / math.prod(self.shape))
+        return windows * max(1, min(per_map, MOST_SAMPLES // windows))
+
+    def cells(self, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows (..., y, 1) and the columns (..., 1, x) of the tiles' cells."""
+        rows, columns = (corners[..., axis, None] + np.arange(self.shape[axis]) for axis in (0, 1))
+        return rows[..., :, None], columns[..., None, :] % self.grid[1]
+
+    def read(self, maps: np.ndarray, rows: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        """The (tile, step, channel, y, x) tiles of (row, channel, y, x) maps, for (tile, step) rows."""
+        y, x = (cells[:, None, None] for cells in self.cells(corners))
+        return maps[rows[:, :, None, None, None], np.arange(maps.shape[1])[:, None, None], y, x]
+
+    def random_corners(self, seed: int, samples: np.ndarray) -> np.ndarray:
+        """A function of the seed and each sample's number alone, so that a resumed run cuts the same tiles."""
+        centres = np.array([np.random.default_rng([seed, sample]).integers(self.grid) for sample in samples.tolist()])
+        # Tiles that stick out are pushed back in. If they were never drawn, the edges would hardly be trained on.
+        corners = (centres - np.array(self.shape) // 2).clip(0, np.subtract(self.grid, self.shape))
+        if self.wraps:
+            corners[:, 1] = centres[:, 1]
+        return corners
+
+    def cover(self) -> np.ndarray:
+        """The corners of evenly spread tiles that cover the grid."""
+        starts = []
+        for size, side, wraps in zip(self.grid, self.shape, (False, self.wraps), strict=True):
+            span = size if wraps else size - side
+            steps = math.ceil(span / max(1, side - math.ceil(OVERLAP * side)))
+            starts.append(np.linspace(0, span, steps + 1).round().astype(int)[: steps + (not wraps)])
+        return np.array(list(itertools.product(*starts)))
+
+    def taper(self) -> np.ndarray:
+        """A tile's (y, x) weights in a blend. They fade to nearly 0 at its edges, where it sees least of the map."""
+        profiles = []
+        for side in self.shape:
+            inward = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
+            profiles.append(np.sin(np.pi / 2 * (inward / (OVERLAP * side)).clip(max=1)) ** 2)
+        return np.outer(*profiles).astype(np.float32)
+
+
+def fitted(tile: tuple[int, int] | None, grid: tuple[int, int]) -> tuple[int, int]:
+    """The shape of the maps that a network sees."""
+    return grid if tile is None else (min(tile[0], grid[0]), min(tile[1], grid[1]))
