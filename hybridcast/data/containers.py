@@ -5,6 +5,8 @@ import tempfile
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,10 +41,10 @@ def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset
 
 
 def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Dataset]:
-    try:
+    with reading(label):
         kind = _kind(path, label)
         if kind == "zip":
-            folder = _unpacked(path, label, max_unpacked_gb)
+            folder = unpacked(path, label, max_unpacked_gb)
             return [
                 dataset
                 for member in _members(folder, label)
@@ -50,6 +52,13 @@ def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Datas
             ]
         datasets = _open_grib(path, label) if kind == "grib" else _open_groups(path, engine=kind)
         return [_finished(dataset, label) for dataset in datasets]
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Turns the libraries' complaints about a file into one line."""
+    try:
+        yield
     except PermissionError as error:
         raise UserError(f"Can't read {label}: {error.strerror}. Check its permissions.") from error
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
@@ -109,7 +118,7 @@ def _kind(path: Path, label: str) -> str:
     # A bulletin header may come before the first message. The eighth byte is the edition.
     if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
         return "grib"
-    raise UserError(f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. Check data.path, or download it again.")
+    raise UserError(f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. For a table, use data=series.")
 
 
 def _classic_netcdf_size(stream: BinaryIO) -> int:
@@ -193,8 +202,17 @@ def _open_grib(path: Path, label: str) -> list[xr.Dataset]:
             raise ValueError(str(error)) from error
 
 
-def _unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
-    with zipfile.ZipFile(path) as archive:
+def holds_tables(file: str) -> bool:
+    """Whether this is a local ZIP that has no NetCDF, zarr or GRIB in it."""
+    if not file.lower().endswith(".zip") or not zipfile.is_zipfile(file):
+        return False
+    with reading(file), zipfile.ZipFile(file) as archive:
+        return not any(name.lower().endswith((*SUFFIXES, *paths.ZARR_MARKERS)) for name in archive.namelist())
+
+
+def unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
+    """The folder in the cache that holds a ZIP's files."""
+    with reading(label), zipfile.ZipFile(path) as archive:
         # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
         size = sum(member.file_size for member in archive.infolist())
         if size > max_unpacked_gb * 1e9:
@@ -216,7 +234,7 @@ def _members(folder: Path, label: str) -> list[Path]:
     try:
         members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
     except UserError as error:
-        raise UserError(f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. Check data.path.") from error
+        raise UserError(f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. For tables, use data=series.") from error
     if nested := [member.name for member in members if _kind(member, f"{label}/{member.name}") == "zip"]:
         raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
     return members

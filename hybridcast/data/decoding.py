@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.data.archive import BLOCK_VALUES, INDEX, VALUES, Index
-from hybridcast.data.clock import Clock, to_seconds
+from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
 from hybridcast.data.resampling import Intervals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, static_values
@@ -56,10 +56,12 @@ class Decoder:
         self.tidy = tidy = _apply_quality(tidy, roles, data)
         fine, _ = to_seconds(tidy["time"].to_numpy())
         self.steps = recorded_steps(tidy)
+        if data.step and clock == native and not clock.months:
+            self.steps = [_on_the_beat(each, fine[each] % clock.seconds) for each in self.steps]
         self.intervals = [Intervals.of(fine[each], native, clock, maps) for each in self.steps]
         self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
         if clock != native:
-            self.methods = _methods(tidy, roles, data, clock)
+            self.methods = _methods(tidy, roles, data, native, clock)
         counts = [len(each.times) for each in self.intervals]
         space = (tidy.sizes["y"], tidy.sizes["x"]) if maps else ()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(space)
@@ -110,6 +112,12 @@ def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Cl
             os.fsync(file.fileno())
 
 
+def _on_the_beat(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Without the odd times between the regular ones, each of which would otherwise count as a gap."""
+    values, counts = np.unique(offsets, return_counts=True)
+    return steps[offsets == values[counts.argmax()]] if len(steps) else steps
+
+
 def _blocks(
     series: xr.Dataset, steps: np.ndarray, intervals: Intervals, methods: list[Coarsening]
 ) -> Iterator[np.ndarray]:
@@ -137,9 +145,11 @@ def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:
     return np.where(np.isfinite(statics), statics, np.nan)
 
 
-def _methods(tidy: xr.Dataset, roles: Roles, data: DataSettings, clock: Clock) -> list[Coarsening]:
+def _methods(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, clock: Clock) -> list[Coarsening]:
     for name in data.coarsen.keys() - set(roles.varying):
         raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, roles.varying)}")
+    if clock.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
+        return [data.coarsen.get(name, "mean") for name in roles.varying]
     return [data.coarsen.get(name) or default_coarsening(tidy[name], clock) for name in roles.varying]
 
 

@@ -44,6 +44,8 @@ def find_files(paths: Sequence[str], suffixes: Collection[str]) -> list[str]:
         matches = _matches(entry)
         files = [file for match in matches for file in _search(match, endings)]
         files = files or [match for match in matches if not match.is_dir() or is_zarr(match)]
+        if not files and not any(next(match.glob("*"), None) for match in matches):
+            raise UserError(f"data.path: {entry} is an empty folder. Name the folder that holds the files.")
         if not files:
             raise UserError(
                 f"data.path: {entry} holds no files that end in {listing(sorted(endings))}. "

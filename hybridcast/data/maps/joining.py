@@ -10,7 +10,7 @@ import numpy as np
 from hybridcast.data.containers import RELEASE
 from hybridcast.data.maps.pieces import Piece
 from hybridcast.data.maps.slab import Slab
-from hybridcast.errors import UserError
+from hybridcast.errors import Undecided, UserError
 from hybridcast.folders import current_cache
 
 CHUNK_BYTES = 4 * 2**20
@@ -29,8 +29,10 @@ class Joined:
     steps, a slab, is read once and kept until the reader moves on.
     """
 
-    def __init__(self, name: str, pieces: Sequence[Piece], times: np.ndarray | None, variables: int) -> None:
-        self.name, self.pieces, self.times = name, pieces, times
+    def __init__(
+        self, name: str, pieces: Sequence[Piece], times: np.ndarray | None, variables: int, fills: Sequence[float]
+    ) -> None:
+        self.name, self.pieces, self.times, self.fills = name, pieces, times, np.array(fills, np.float32)
         self.shape = (1 if times is None else len(times), *pieces[0].grid.area.shape)
         self.ndim, self.dtype = 3, np.dtype(np.float32)
         self.slab_bytes, self.cache = SLAB_BYTES // variables, current_cache()
@@ -89,7 +91,10 @@ class Joined:
         for owner in np.unique(owners).tolist():
             mine = np.flatnonzero(owners == owner)
             for batch in np.array_split(mine, -(-len(mine) // max(len(block), 16))):
-                for place, values in zip(places[batch], self._read(owner, steps[batch]), strict=True):
+                maps = self._read(owner, steps[batch])
+                if len(self.fills):
+                    maps[np.isin(maps, self.fills)] = np.nan
+                for place, values in zip(places[batch], maps, strict=True):
                     if writers[place] < 0:
                         block[place], writers[place] = values, owner
                     else:
@@ -134,18 +139,18 @@ class Joined:
             # The second term allows for GRIB's 16 bits, which conversion to NetCDF leaves unrecorded.
             tolerance = 0.51 * packing + 1e-4 * np.ptp(held[both]) + 1e-6 * np.abs(held[both]).max()
             if (apart := np.abs(held[both] - new[both]).max()) > tolerance:
-                raise UserError(self._disagreement(*pieces, place, apart))
+                raise self._disagreement(*pieces, place, apart)
         np.copyto(held, new, where=np.isnan(held))
 
-    def _disagreement(self, first: Piece, second: Piece, place: int, apart: float) -> str:
+    def _disagreement(self, first: Piece, second: Piece, place: int, apart: float) -> UserError:
         when = "" if self.times is None else f" at {self.times[place]}"
         sources = " and ".join(dict.fromkeys([first.offer.source, second.offer.source]))
         ours, theirs = first.tags(), second.tags()
         keys = [key for key in ours if theirs.get(key, ours[key]) != ours[key]]
+        fault = f"{self.name} has two maps{when} that differ by up to {apart:.3g}, in {sources}."
         if keys:
-            remedy = f"Choose one with data.select.{keys[0]}={ours[keys[0]]}."
-        elif first.offer.source != second.offer.source:
-            remedy = "Leave one of the files out of data.path."
-        else:
-            remedy = "Remove one of them from the file."
-        return f"{self.name} has two maps{when} that differ by up to {apart:.3g}, in {sources}. {remedy}"
+            key, value = f"select.{keys[0]}", ours[keys[0]]
+            return Undecided(f"{fault} Choose one with data.{key}={value}.", {key: value})
+        if first.offer.source != second.offer.source:
+            return UserError(f"{fault} Leave one of the files out of data.path.")
+        return UserError(f"{fault} Remove one of them from the file.")

@@ -14,7 +14,7 @@ from hybridcast.data.maps.axes import Level, Plane
 from hybridcast.data.maps.geometry import Grid
 from hybridcast.data.maps.selection import labels, matching, spelt
 from hybridcast.data.maps.valid_times import find_times, to_seconds
-from hybridcast.errors import UserError, listing
+from hybridcast.errors import Undecided, UserError, listing
 
 log = logging.getLogger(__name__)
 
@@ -117,9 +117,10 @@ def cut(offer: Offer, select: Mapping[str, Any], grid_of: Callable[[Offer], Grid
         if len(positions) > 1 and not merged:
             values = [spelt(value) for value in labels(dataset, dim)[positions]]
             every = f", or join them by valid time with data.select.{dim}=all" if dim == lead_dim else ""
-            raise UserError(
+            raise Undecided(
                 f"{offer.name} in {offer.source} has the extra dimension {dim} ({listing(values)}). "
-                f"Choose one with data.select.{dim}={values[0]}{every}."
+                f"Choose one with data.select.{dim}={values[0]}{every}.",
+                {f"select.{dim}": values[0]},
             )
     pieces = []
     for combination in itertools.product(*others.values()):

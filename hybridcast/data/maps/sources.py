@@ -17,6 +17,7 @@ def grid(
     *,
     select: dict[str, Any] | None = None,
     region: dict[str, list[float]] | None = None,
+    missing_values: list[float] | None = None,
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
     """The maps in NetCDF, zarr, GRIB or ZIP files, as `tidy_maps` gives them."""
@@ -24,4 +25,4 @@ def grid(
         raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/era5.")
     files = find_files(paths, SUFFIXES)
     datasets = [dataset for file in files for dataset in open_container(file, max_unpacked_gb=max_unpacked_gb)]
-    return tidy_maps(datasets, names, select=select, region=region)
+    return tidy_maps(datasets, names, select=select, region=region, missing_values=missing_values)

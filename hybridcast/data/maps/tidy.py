@@ -19,7 +19,7 @@ from hybridcast.data.maps.layout import describe_layout, grid_mapping
 from hybridcast.data.maps.names import same_units, short_name
 from hybridcast.data.maps.pieces import Offer, Piece, cut
 from hybridcast.data.maps.selection import check_selection, labels, matching, spelt
-from hybridcast.errors import UserError, listing
+from hybridcast.errors import Undecided, UserError, listing
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ def tidy_maps(
     *,
     select: Mapping[str, Any] | None = None,
     region: Mapping[str, Sequence[float]] | None = None,
+    missing_values: Sequence[float] | None = None,
 ) -> xr.Dataset:
     """Join datasets into lazy float32 maps on (time, y, x), or (y, x) if static. docs/map-files.md gives the rules.
 
@@ -58,7 +59,7 @@ def tidy_maps(
 
     maps = {}
     for name, parts in pieces.items():
-        joined = Joined(name, parts, times if name in timed else None, len(pieces))
+        joined = Joined(name, parts, times if name in timed else None, len(pieces), missing_values or ())
         joined.check_first_overlap()
         described = _attrs(name, parts) | ({"family": family} if (family := asked[name][1]) else {})
         lazy = joined.lazy()
@@ -210,13 +211,20 @@ def _common_grid(pieces: dict[str, list[Piece]]) -> Grid:
         for piece in parts:
             if piece.grid not in checked and not first.grid.matches(piece.grid):
                 choose = "" if name == first_name else "name the variables of one grid in data.targets, "
-                raise UserError(
+                raise Undecided(
                     f"The grids differ: {first_name} in {first.offer.source} is on {first.grid}; {name} in "
                     f"{piece.offer.source} is on {piece.grid}. Regrid one, {choose}narrow data.path, or give the "
-                    "cells that they share as data.region."
+                    "cells that they share as data.region.",
+                    {"targets": names} if (names := _on_commonest_grid(pieces)) else {},
                 )
             checked.add(piece.grid)
     return first.grid
+
+
+def _on_commonest_grid(pieces: dict[str, list[Piece]]) -> list[str]:
+    grids = {name: {piece.grid for piece in parts} for name, parts in pieces.items()}
+    distinct = dict.fromkeys(parts[0].grid for parts in pieces.values())
+    return max(([name for name in grids if all(map(grid.matches, grids[name]))] for grid in distinct), key=len)
 
 
 def _time_varying(pieces: dict[str, list[Piece]]) -> list[str]:

@@ -1,0 +1,76 @@
+"""`hybridcast inspect`."""
+
+import re
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from hybridcast.commands.composition import launch, resolved, sort_words
+from hybridcast.commands.overrides import in_hydra_grammar, pasteable, quoted
+from hybridcast.errors import UserError
+from hybridcast.folders import Cache
+from hybridcast.settings import Settings, parse
+from hybridcast.terminal import console
+
+LIMITS = ("keep_free_gb", "max_unpacked_gb")
+
+
+def main(words: list[str]) -> None:
+    flags, overrides = sort_words(words)
+    given = {key_of(word): in_hydra_grammar(word, sweeping=False) for word in overrides}
+    if not given.keys() & {"data", "experiment"}:
+        if "data.path" in given:
+            words = [f"data={preset_for(given)}", *words]
+        elif not flags:
+            raise UserError("Say what to inspect, as in hybridcast inspect data.path=FOLDER, or data=demo.")
+    launch("inspect", words, lambda config: job(config, words))
+
+
+def key_of(word: str) -> str:
+    return word.lstrip("+~").partition("=")[0]
+
+
+def preset_for(given: dict[str, str]) -> str:
+    """The preset decides which keys there are, so it is chosen before Hydra composes them."""
+    from hybridcast.inspection.recognition import recognise
+
+    def value(key: str) -> Any:
+        try:
+            return OverridesParser.create().parse_override(given[key]).value() if key in given else None
+        except HydraException as error:
+            raise UserError(f"{given[key]} can't be read. Put the value in quotes.") from error
+
+    path = value("data.path")
+    limits = {key: number for key in LIMITS if isinstance(number := value(f"data.{key}"), int | float)}
+    with Cache.at(value("data.cache"), limits.pop("keep_free_gb", 1.0)).in_use():
+        return recognise([str(each) for each in (path if isinstance(path, list) else [path])], **limits)
+
+
+def job(config: DictConfig, words: list[str]) -> None:
+    settings = parse(Settings, resolved(config))
+    from hybridcast.inspection.plan import plan
+    from hybridcast.inspection.report import report
+    from hybridcast.inspection.survey import survey
+
+    found = survey(settings.data)
+    made = plan(found, settings)
+    console().print("\n".join(report(found, made)))
+    if made.index is not None and not made.obstacle:
+        model = "vit" if made.index.grid else "encoder"
+        console().print(f"\nTo train on it:\n  {train_command(words, model, made.choices)}")
+
+
+def train_command(words: list[str], model: str, choices: dict[str, Any]) -> str:
+    chosen = {f"data.{key}": f"data.{key}={spelt(value)}" for key, value in choices.items()}
+    kept = [word for word in words if key_of(word) not in chosen]
+    has_model = any(key_of(word) in ("model", "experiment") for word in words)
+    return pasteable("hybridcast", "train", *[f"model={model}"] * (not has_model), *kept, *chosen.values())
+
+
+def spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(spelt, value))}]"
+    text = "null" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return text if re.fullmatch(r"[\w.+-]+", text, re.ASCII) else quoted(text)
