@@ -1,6 +1,9 @@
+import logging
 from pathlib import Path
 
 import pytest
+
+from tests import running, simulated
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -20,3 +23,41 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("WANDB_MODE", "offline")
         patch.delenv("HYBRIDCAST_DATA", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def notices_reach_caplog():
+    """A command sends the package's log to the terminal instead, for the rest of the process."""
+    log = logging.getLogger("hybridcast")
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def finished_run(folder, dataset, line, steps):
+    """A run's folder, with its data in data.nc beside it. Tests share it, so they must not change either."""
+    running.train(folder / "run", running.saved(dataset, folder / "data.nc"), line, steps)
+    return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def map_run(tmp_path_factory, isolated_environment):
+    line = f"{running.MAPS} optimizer.lr=0.03"
+    return finished_run(tmp_path_factory.mktemp("maps"), simulated.maps(), line, 100)
+
+
+@pytest.fixture(scope="session")
+def forecast_run(tmp_path_factory, isolated_environment):
+    line = f"model=seq2seq {running.FORECAST} optimizer.lr=0.02"
+    return finished_run(tmp_path_factory.mktemp("forecast"), simulated.sites(), line, 80)
+
+
+@pytest.fixture(scope="session")
+def simulation_run(tmp_path_factory, isolated_environment):
+    line = f"model=lstm {running.SIMULATION} optimizer.lr=0.02"
+    return finished_run(tmp_path_factory.mktemp("simulation"), simulated.sites(), line, 80)

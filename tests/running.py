@@ -1,0 +1,108 @@
+"""Running hybridcast inside the test's own process, with networks that train in a moment."""
+
+import io
+import shlex
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from hybridcast import cli
+from hybridcast.data.batches import Batches
+from hybridcast.folders import cache_folder
+from hybridcast.settings import Settings, parse
+from hybridcast.training.run import prepare
+
+TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true"
+MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
+ROLES = "data=series data.targets=[flow] data.forcings=[rain] data.statics=[rate]"
+FORECAST = f"{ROLES} data.history=8 data.horizon=3"
+SIMULATION = f"{ROLES} data.history=16 data.horizon=0"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+def attempt(line, *words):
+    """Run the words of `line` and then `words`, which may hold spaces."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            status = cli.run([*shlex.split(line), *words])
+        except SystemExit as stop:
+            status = stop.code or 0
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def succeed(line, *words):
+    outcome = attempt(line, *words)
+    assert outcome.status == 0, outcome.err
+    return outcome
+
+
+def refusal(line, *words):
+    """The message of a command that must fail in a few plain lines."""
+    outcome = attempt(line, *words)
+    assert outcome.status == 1, outcome.out
+    assert "Traceback" not in outcome.err
+    assert "Error executing job" not in outcome.err
+    message = outcome.err.partition("Error: ")[2].strip()
+    assert 0 < len(message) < 700
+    assert len(message.splitlines()) <= 3
+    return message
+
+
+def train(folder, path, line, steps=5):
+    """A run in `folder` on the files at `path`. The keys in `line` override the tiny defaults."""
+    limit = f"trainer.max_steps={steps}" if steps is not None else ""
+    return succeed(f"train {TINY} {limit} {line}", f"data.path={path}", f"hydra.run.dir={folder}")
+
+
+def saved(dataset, path):
+    dataset.to_netcdf(path)
+    return path
+
+
+def read_scores(folder):
+    """scores.csv as a series with sorted keys. A lead of 0 stands for all leads."""
+    table = pd.read_csv(Path(folder, "scores.csv"), dtype={"site": str}).fillna({"site": "", "lead": 0})
+    return table.astype({"lead": int}).set_index(list(table.columns[:-1]))["value"].sort_index()
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def prepared(dataset, model=None, settings=None, **data):
+    """The untrained task and the datamodule of a run on `dataset`, whose `data.*` keys are `data`."""
+    path = saved(dataset, Path(tempfile.mkdtemp(dir=cache_folder()), "data.nc"))
+    if "site" in dataset.dims:
+        data = {"source": "series", "targets": ["flow"], "history": 8, "horizon": 3} | data
+        model = {"kind": "lstm"} | (model or {})
+    else:
+        data = {"source": "grid", "history": 2, "horizon": 3} | data
+        model = {"kind": "vit", "patch": 1} | (model or {})
+    size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
+    values = {"data": data | {"path": str(path)}, "model": size | model, "trainer": {"max_steps": 1}}
+    return prepare(parse(Settings, values | (settings or {})))
+
+
+def whole_batch(datamodule, split="train"):
+    windows = datamodule.windows[split]
+    return Batches(datamodule.archive, windows, datamodule.description.sites)[torch.arange(len(windows)).numpy()]
+
+
+def stirred(module, seed=0):
+    """Heads start at zero, which would hide whatever reaches them. Give every weight a value."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for weight in module.parameters():
+            weight.add_(0.2 * torch.randn(weight.shape, generator=generator))
+    return module.eval()

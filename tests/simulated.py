@@ -1,0 +1,53 @@
+"""Small simulated data sets. Their sizes are uneven and their scales unlike, which shows up swapped axes and names."""
+
+import numpy as np
+import xarray as xr
+
+SITES = ("007", "01013500", "birch", "cedar", "hazel")
+
+
+def maps(steps=120, freq="6h", start="2001-01-01", calendar="standard", seed=0):
+    """A global grid of 5 × 8 cells on which `msl` and `t2m` drift east, a cell a step."""
+    random = np.random.default_rng(seed)
+    dims = ("time", "latitude", "longitude")
+
+    def drifting():
+        fields = [random.standard_normal((5, 8))]
+        for _ in range(steps - 1):
+            fields.append(0.95 * np.roll(fields[-1], 1, axis=1) + 0.3 * random.standard_normal((5, 8)))
+        return np.array(fields, np.float32)
+
+    return xr.Dataset(
+        {
+            "msl": (dims, 101_300 + 900 * drifting(), {"units": "Pa", "long_name": "simulated pressure"}),
+            "t2m": (dims, 280 + 7 * drifting(), {"units": "K", "standard_name": "air_temperature"}),
+        },
+        {
+            "time": xr.date_range(start, periods=steps, freq=freq, calendar=calendar),
+            "latitude": ("latitude", [72.0, 36, 0, -36, -72], {"units": "degrees_north"}),
+            "longitude": ("longitude", np.arange(8) * 45.0, {"units": "degrees_east"}),
+        },
+        {"simulated": "drifting noise"},
+    )
+
+
+def sites(steps=200, freq="1D", start="2001-01-01", calendar="standard", seed=0, ids=SITES):
+    """Linear stores: `rain` fills them, `flow` leaves at the site's `rate`, and `level` is what stays."""
+    random = np.random.default_rng(seed)
+    rate = np.linspace(0.3, 0.7, len(ids))
+    rain = random.gamma(0.8, 5.0, (len(ids), steps))
+    store = np.empty_like(rain)
+    for step in range(steps):
+        store[:, step] = rain[:, step] + (1 - rate) * (store[:, step - 1] if step else 4.0)
+    series = {
+        "flow": (store * rate[:, None], "mm day-1"),
+        "level": (100 + 3 * store * (1 - rate[:, None]), "mm"),
+        "rain": (rain, "mm day-1"),
+        "wind": (random.normal(4, 1, rain.shape), "m s-1"),
+    }
+    return xr.Dataset(
+        {name: (("site", "time"), values.astype("f4"), {"units": units}) for name, (values, units) in series.items()}
+        | {"rate": ("site", rate, {"units": "1"})},
+        {"site": list(ids), "time": xr.date_range(start, periods=steps, freq=freq, calendar=calendar)},
+        {"simulated": "linear stores"},
+    )
