@@ -4,5 +4,6 @@ history: 3
 horizon: 4
 select: null
 region: null
+missing_values: null  # fill values that the files don't declare
 tile: null  # [rows,columns]: train on patches of the grid
 max_unpacked_gb: 20

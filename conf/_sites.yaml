@@ -1,7 +1,7 @@
 # @package data
 # The keys that every source of sites has.
 history: 96
-horizon: 1
+horizon: ${ahead:1}
 warmup: null  # of a simulation: the steps of the history that aren't scored; null is half
 identify_sites: false
 sites: null

@@ -4,6 +4,7 @@ defaults:
   - logger: csv
   - model: vit
   - data: demo
+  - physics: null
   - experiment: null
   - override hydra/help: train
   - override hydra/job_logging: none

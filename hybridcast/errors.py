@@ -10,6 +10,14 @@ class UserError(Exception):
     """Names the key or file, the value and the remedy."""
 
 
+class Undecided(UserError):
+    """The files hold more than one run can use. `choice` has `data.*` keys, without the prefix, that would settle it."""
+
+    def __init__(self, message: str, choice: dict[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.choice = choice or {}
+
+
 def listing(names: Iterable[object]) -> str:
     """Join names for a message, cutting a long list short."""
     words = [str(name) for name in names]

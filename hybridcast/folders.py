@@ -45,9 +45,13 @@ class Cache:
     def free(self) -> int:
         return shutil.disk_usage(next(path for path in (self.folder, *self.folder.parents) if path.exists())).free
 
+    def fits(self, size: int) -> bool:
+        return size + 1e9 * self.keep_free_gb <= self.free
+
     def require(self, size: int, what: str) -> None:
         """Refuse to write `size` bytes unless they leave `keep_free_gb`."""
-        if size + 1e9 * self.keep_free_gb > (free := self.free):
+        if not self.fits(size):
+            free = self.free
             lower = "lower data.keep_free_gb, " * (size < free)
             raise UserError(
                 f"{what} needs {in_bytes(size)} in {self.folder}, whose disk has {in_bytes(free)} free and must keep "

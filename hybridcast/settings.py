@@ -21,6 +21,8 @@ from pydantic import (
 
 from hybridcast.errors import UserError, did_you_mean
 
+HYBRID = "hybrid"
+
 
 def is_own_code(kind: str) -> bool:
     """Built-in kinds are plain words. `module.name` is the user's own code."""
@@ -150,9 +152,39 @@ class EarlyStoppingSettings(Section):
     min_delta: NonNegativeFloat = 0.0
 
 
+class ParameterSettings(Section):
+    """`neural` is a value at each time step, and `site` one at each site. None is what the process model declares."""
+
+    kind: Literal["neural", "site", "global", "fixed"] = "global"
+    default: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    predictors: Names | None = None
+    lr: PositiveFloat | None = None
+
+
+class PenaltySettings(Section):
+    kind: str
+    of: str | None = None
+    weight: NonNegativeFloat = 1.0
+    lower: float | None = None
+    upper: float | None = None
+
+
+class PhysicsSettings(Section):
+    kind: str | None = None
+    variables: dict[str, Names] = {}
+    units: dict[str, str] = {}
+    parameters: dict[str, ParameterSettings] = {}
+    predictors: Names | None = None
+    lr: PositiveFloat = 0.05
+    penalties: dict[str, PenaltySettings] = {}
+
+
 class Settings(Section):
     data: DataSettings
     model: ModelSettings
+    physics: PhysicsSettings = PhysicsSettings()
     loss: LossSettings = LossSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     rollout: RolloutSettings = RolloutSettings()
@@ -170,7 +202,15 @@ class Settings(Section):
     @property
     def own_code(self) -> list[str]:
         """The user's own classes and functions that these settings name."""
-        return [kind for kind in (self.model.kind, self.data.source) if is_own_code(kind)]
+        network = self.model.options.get("network") if self.model.kind == HYBRID else None
+        kinds = [
+            self.model.kind,
+            self.data.source,
+            self.physics.kind,
+            isinstance(network, dict) and network.get("kind"),
+        ]
+        kinds += [penalty.kind for penalty in self.physics.penalties.values()]
+        return [str(kind) for kind in kinds if is_own_code(str(kind))]
 
 
 S = TypeVar("S", bound=BaseModel)

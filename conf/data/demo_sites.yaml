@@ -7,4 +7,4 @@ source: demo_sites
 targets: [discharge]
 forcings: [prcp, tmean, pet]
 statics: [latitude, soil_capacity, baseflow_fraction, recession_time]
-horizon: 7
+horizon: ${ahead:7}

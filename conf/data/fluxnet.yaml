@@ -10,8 +10,8 @@ attributes: null
 targets: [NEE_VUT_REF]
 forcings: [TA_F, SW_IN_F, SW_IN_POT, VPD_F, P_F, WS_F]
 quality:
-  # In daily files the flag is the share of good half-hours.
-  NEE_VUT_REF: {flag: NEE_VUT_REF_QC, min: 0.8}
+  # The share of good half-hours, which is made from NEE_VUT_REF_QC at any resolution.
+  NEE_VUT_REF: {flag: NEE_VUT_REF_GOOD, min: 0.8}
 identify_sites: true
 history: 180
 horizon: 0

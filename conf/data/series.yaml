@@ -15,3 +15,4 @@ delimiter: null
 header_line: null
 encoding: utf-8
 select: null
+max_unpacked_gb: 20

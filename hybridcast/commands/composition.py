@@ -16,6 +16,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from hybridcast.commands.overrides import in_hydra_grammar, pasteable
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.settings import HYBRID
 from hybridcast.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
@@ -32,7 +33,13 @@ def budget(amount: int, *, _parent_: DictConfig) -> int | None:
     return None if any(_parent_[key] not in (None, -1) for key in written) else amount
 
 
+def ahead(steps: int, *, _root_: DictConfig) -> int:
+    """`${ahead:N}` is a data preset's horizon. A hybrid model simulates, so for it that is 0."""
+    return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID else steps
+
+
 OmegaConf.register_new_resolver("budget", budget, replace=True)
+OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 
 
 def sort_words(words: list[str]) -> tuple[list[str], list[str]]:

@@ -32,12 +32,14 @@ def job(config: DictConfig) -> float:
 
 
 def run(settings: Settings, folder: Path) -> float:
+    from hybridcast.hybrid.findings import print_parameters
     from hybridcast.scores.summary import print_scores
     from hybridcast.scores.table import validation_score
     from hybridcast.training.run import train
 
     result = train(settings, folder)
     print_scores(result.scores, result.task.description, "test")
+    print_parameters(result.task)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     console().print(f"\nThe run is in {shown}{os.sep}. Next, forecast with it:\n  {next_command(result.task, shown)}")
     return validation_score(result.scores)

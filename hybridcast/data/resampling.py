@@ -21,6 +21,8 @@ def target_clock(native: Clock, data: DataSettings) -> Clock:
     clock = native.with_step(key, text)
     if not data.step and clock.duration <= native.duration:
         return native
+    if clock.months and DAY < native.seconds <= 16 * DAY:  # Weekly, 8-day, 10-day and half-monthly products.
+        return clock
     whole = DAY if clock.months and not native.months else clock.stride
     if (native.months and not clock.months) or whole % native.stride:
         raise UserError(
@@ -59,7 +61,8 @@ class Intervals:
         else:
             starts, first, counts = np.unique(ordinals // clock.stride, return_index=True, return_counts=True)
             times, stop = clock.from_ordinals(starts * clock.stride), first + counts
-        expected = np.rint((clock.advance(times, 1) - times) / native.duration)
+        expected = (clock.advance(times, 1) - times) / native.duration
+        expected = np.rint(expected) if native.months else np.floor(expected)
         nearest = np.searchsorted(fine, times).clip(max=len(fine) - 1)
         return cls(times, first, stop, expected, np.where(fine[nearest] == times, nearest, -1))
 

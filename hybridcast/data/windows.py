@@ -102,6 +102,15 @@ def tiling_windows(index: Index, frame: Frame, scored: np.ndarray, seen: np.ndar
     return _gather(frame, pieces)
 
 
+def unbroken_windows(index: Index, windows: Windows) -> Windows:
+    """Neighbouring simulation windows as one, which starts where its stretch of the record does."""
+    apart = np.flatnonzero((windows.begin[1:] != windows.end[:-1]) | ~index.continues[windows.begin[1:]])
+    begin, end = windows.begin[np.r_[0, apart + 1]], windows.end[np.r_[apart, -1]]
+    starts, _ = index.stretches(index.present)
+    first, past = starts[np.searchsorted(starts, begin, side="right") - 1], windows.frame.past
+    return Windows(Frame(past, int((end - first).max()) - past, simulates=True), first, begin, end)
+
+
 def scoring_windows(
     index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
 ) -> Windows:

@@ -47,7 +47,8 @@ def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
     for start in range(0, forecast.sizes["site"], size):
         some = forecast.isel(site=slice(start, start + size))
         table = some.to_dataframe([name for name in labels if name in some.dims]).reset_index()
-        yield table[[*labels, *forecast.data_vars]].dropna(subset=list(forecast.data_vars), how="all")
+        varying = [name for name, variable in forecast.items() if variable.ndim > 1]
+        yield table[[*labels, *forecast.data_vars]].dropna(subset=varying, how="all")
 
 
 def contents(forecast: xr.Dataset) -> str:

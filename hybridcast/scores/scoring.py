@@ -12,7 +12,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError
 from hybridcast.scores.baselines import SeasonalRepeat, persistence, season_length
 from hybridcast.scores.table import ScoreTable
-from hybridcast.tasks.inference import forecasts
+from hybridcast.tasks.inference import forecasts, on_device
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,9 @@ def score(task: Task, archive: Archive, windows: Windows, split: str) -> pd.Data
                 "The model's forecast is not finite. Check the data for fill values or other units; if it is sound, "
                 "train again with a lower optimizer.lr."
             )
-        candidates = {"model": forecast}
+        with torch.no_grad():
+            own = task.baselines(on_device(batch, task))
+        candidates = {"model": forecast} | {name: values.cpu() for name, values in own.items()}
         if not windows.frame.simulates:
             candidates["persistence"] = persistence(batch, climatology)
             if seasonal:

@@ -16,11 +16,14 @@ BATCH_VALUES = 2**19
 MOST_SAMPLES = 64
 
 
-def forecasts(task: Task, archive: Archive, windows: Windows, title: str) -> Iterator[tuple[Windows, Batch, Tensor]]:
+def forecasts(
+    task: Task, archive: Archive, windows: Windows, title: str, detailed: bool = False
+) -> Iterator[tuple[Windows, Batch, Tensor]]:
     """Each batch's windows, tensors and (batch, time, target, *space) forecast.
 
     It runs uncompiled in float32, whatever training used, so that a checkpoint scores the same on any machine.
     """
+    windows = task.arrange(archive.index, windows)
     batches = Batches(archive, windows, task.description.sites)
     size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (archive.values[0].size * windows.frame.length)))
     task.eval()
@@ -28,8 +31,12 @@ def forecasts(task: Task, archive: Archive, windows: Windows, title: str) -> Ite
         for chosen in bar.track(in_order(len(windows), size), description=title):
             batch = batches[chosen]
             with torch.no_grad():
-                forecast = task(Batch._make(part.to(task.device) for part in batch))
+                forecast = (task.detailed if detailed else task)(on_device(batch, task))
             yield windows[chosen], batch, batch_first(forecast).cpu()
+
+
+def on_device(batch: Batch, task: Task) -> Batch:
+    return Batch._make(part.to(task.device) for part in batch)
 
 
 def best_device() -> torch.device:

@@ -15,6 +15,7 @@ NETWORKS = {
     "encoder": "hybridcast.models.encoder:Encoder",
     "seq2seq": "hybridcast.models.seq2seq:Seq2Seq",
     "lstm": "hybridcast.models.lstm:LSTM",
+    "mlp": "hybridcast.models.mlp:MLP",
 }
 SUITS = {
     MapLayout: ("maps", "model=vit", "data=demo, era5 or grid"),
@@ -29,16 +30,16 @@ class Blueprint:
     `Design`, stands for each of its fields.
     """
 
-    def __init__(self, settings: ModelSettings) -> None:
-        self.kind = settings.kind
-        self.network = resolve("model.kind", settings.kind, NETWORKS)
+    def __init__(self, settings: ModelSettings, key: str = "model") -> None:
+        self.kind, self.key = settings.kind, key
+        self.network = resolve(f"{key}.kind", settings.kind, NETWORKS)
         (_, (self.layout_type, _)), *rest = keywords(self.network).items()
         groups = {name: hint for name, (hint, _) in rest if isinstance(hint, type) and dataclasses.is_dataclass(hint)}
         own = {name: keyword for name, keyword in rest if name not in groups}
-        fields = {key: keyword for group in groups.values() for key, keyword in keywords(group).items()}
-        values = checked("model.", settings.options, fields | own)
+        fields = {name: keyword for group in groups.values() for name, keyword in keywords(group).items()}
+        values = checked(f"{key}.", settings.options, fields | own)
         self.arguments = {name: values[name] for name in own} | {
-            name: self._construct(group, **{key: values[key] for key in keywords(group)})
+            name: self._construct(group, **{field: values[field] for field in keywords(group)})
             for name, group in groups.items()
         }
 
@@ -58,4 +59,4 @@ class Blueprint:
         try:
             return kind(*args, **kwargs)
         except ValueError as error:
-            raise UserError(f"model={self.kind}: {error}.") from error
+            raise UserError(f"{self.key}={self.kind}: {error}.") from error

@@ -17,6 +17,15 @@ from hybridcast.tasks.task import Task
 ANONYMOUS = 0.1
 
 
+def site_identity(site: Tensor, count: int, training: bool) -> Tensor:
+    """(batch, 1, count), one-hot; all zero for an unknown site."""
+    if not count:
+        return site.new_zeros(len(site), 1, 0)
+    if training:
+        site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
+    return F.one_hot(site + 1, count + 1)[:, None, 1:]
+
+
 class SeriesTask(Task):
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__(description, settings)
@@ -54,16 +63,9 @@ class SeriesTask(Task):
         features = [self.inputs.features(inputs), known]
         if self.seen_targets:
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
-        statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
+        identity = site_identity(batch.site, self.site_count, self.training)
+        statics = torch.cat([self.statics.features(batch_first(batch.statics)), identity], dim=2)
         return batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
-
-    def identity(self, site: Tensor) -> Tensor:
-        """(batch, 1, sites), one-hot; all zero for an unknown site."""
-        if not self.site_count:
-            return site.new_zeros(len(site), 1, 0)
-        if self.training:
-            site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
-        return F.one_hot(site + 1, self.site_count + 1)[:, None, 1:]
 
     def loss(self, batch: Batch) -> Tensor:
         return self.criterion(self.scaled(batch), self.targets(batch_first(batch.truth)), batch.site)

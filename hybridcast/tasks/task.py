@@ -1,13 +1,15 @@
 """What every LightningModule here shares."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import lightning
 import torch
 from torch import Tensor, nn
 
+from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.description import Description
+from hybridcast.data.windows import Windows
 from hybridcast.settings import Settings
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.muon import Muon
@@ -15,6 +17,13 @@ from hybridcast.tasks.muon import Muon
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
 MONITOR = "val/loss"
+
+
+class Diagnostic(NamedTuple):
+    """A quantity that `predict` writes beside the targets. It is constant along the dimensions that it lacks."""
+
+    dimensions: tuple[str, ...]
+    attributes: dict[str, str]
 
 
 class Task(lightning.LightningModule):
@@ -31,6 +40,7 @@ class Task(lightning.LightningModule):
         self.statics = description.scaler(description.roles.statics)
         # How much of the run is done, from 0 to 1. The schedule sets it before each step.
         self.progress = 0.0
+        self.diagnostics: dict[str, Diagnostic] = {}
 
     @property
     def reach(self) -> int:
@@ -54,6 +64,21 @@ class Task(lightning.LightningModule):
         """The targets in the files' units, laid out like the batch's `truth`."""
         return batch_first(self.targets.inverse(self.scaled(batch)))
 
+    def detailed(self, batch: Batch) -> Tensor:
+        """As `forward`, with the `diagnostics` as further channels."""
+        return self(batch)
+
+    def baselines(self, batch: Batch) -> dict[str, Tensor]:
+        """The task's own baselines by name, as (batch, time, target, *space) in the files' units."""
+        return {}
+
+    def check(self, archive: Archive, training: bool) -> None:
+        """Refuse data that this task can tell is wrong."""
+
+    def arrange(self, index: Index, windows: Windows) -> Windows:
+        """The windows that the same steps are best inferred in."""
+        return windows
+
     def training_step(self, batch: Batch, index: int) -> Tensor:
         loss = self.loss(batch)
         self.log("train/loss", loss, batch_size=len(batch.site))
@@ -63,9 +88,12 @@ class Task(lightning.LightningModule):
         self.log(MONITOR, self.loss(batch), batch_size=len(batch.site))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.weight_groups(self.network)
+
+    def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
         """Matrices decay; biases, norms and position tables don't."""
         options = self.settings.optimizer
-        named = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        named = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
         body = {name for name in matrices if name.startswith(BODY)}
         groups: list[tuple[set[str], dict[str, Any]]] = [

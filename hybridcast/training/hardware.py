@@ -1,6 +1,8 @@
 """Choosing precision and compilation for the machine."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -23,6 +25,19 @@ def choose_precision(accelerator: str, heavy: bool) -> str:
     else:
         native = heavy and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
     return "bf16-mixed" if native else "32-true"
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """Gradients that fade along a sequence reach numbers below 1e-38, which some CPUs take many times longer over.
+
+    Threads inherit the setting, so it must come before torch's first parallel operation.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def compile_blocks(network: nn.Module) -> None:

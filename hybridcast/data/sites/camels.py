@@ -17,7 +17,7 @@ from hybridcast.data.sites.tabular import attribute_records, table_records
 from hybridcast.data.tables.names import match_names
 from hybridcast.data.tables.reader import open_lines, read_headless_table
 from hybridcast.data.tables.table import Dialect
-from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.errors import Undecided, UserError, did_you_mean, listing
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
@@ -67,9 +67,10 @@ def _forcing_files(paths: list[str], files: list[str], product: str | None) -> l
             "Point it at the folder that holds basin_mean_forcing and usgs_streamflow."
         )
     if product is None and len(products) > 1:
-        raise UserError(
+        raise Undecided(
             f"data.path holds the forcing products {listing(sorted(products))}. "
-            f"Choose one, as in data.product={min(products)}."
+            f"Choose one, as in data.product={min(products)}.",
+            {"product": min(products)},
         )
     if product is not None and product not in products:
         raise UserError(f"data.product is {product}, which data.path lacks. {did_you_mean(product, sorted(products))}")

@@ -30,7 +30,7 @@ MELT_RATE = 3.0  # mm a day and degree
 GROUNDWATER_DAYS = 45.0
 
 
-def _red_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) -> np.ndarray:
+def red_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) -> np.ndarray:
     noise = rng.standard_normal(shape)
     for day in range(1, len(noise)):
         noise[day] = memory * noise[day - 1] + np.sqrt(1 - memory**2) * noise[day]
@@ -40,8 +40,8 @@ def _red_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) 
 def _weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
     shape = (len(days), len(latitude))
     summer = -np.cos(2 * np.pi * (days.day_of_year.to_numpy()[:, None] - 15) / 365.25)
-    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * _red_noise(rng, shape, 0.8)
-    wet = _red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
+    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * red_noise(rng, shape, 0.8)
+    wet = red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
     prcp = wet * rng.gamma(0.9, 8.0, shape)
     # The form of Oudin et al. (2005), with a sinusoid for the radiation in MJ m-2 day-1.
     pet = (45 - 0.42 * latitude + 0.32 * latitude * summer) / 2.45 * np.maximum(tmean + 5, 0) / 100

@@ -14,7 +14,7 @@ from hybridcast.data.sites.record import Record
 from hybridcast.data.sites.tabular import attribute_records, read_records
 from hybridcast.data.tables import reader
 from hybridcast.data.tables.table import Dialect
-from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.errors import Undecided, UserError, did_you_mean, listing
 
 SITE = re.compile(r"(?<![A-Za-z])[A-Z]{2}-[A-Za-z0-9]{3}(?![A-Za-z0-9])")
 # The shortest step of each, in hours.
@@ -86,20 +86,30 @@ def column_attrs(name: str, resolution: str) -> dict[str, str]:
     return {}
 
 
-def _described(record: Record) -> Record:
+def _flags_behind(names: Collection[str] | None) -> dict[str, str]:
+    """`X_GOOD` is the share of good half-hours, which `X_QC` is only in daily and longer files."""
+    return {name: name.removesuffix("_GOOD") + "_QC" for name in names or () if name.endswith("_GOOD")}
+
+
+def _described(record: Record, flags: dict[str, str]) -> Record:
     hours = np.diff(np.unique(record.time)).min(initial=np.iinfo(np.int64).max) / 3.6e9
     by_step = max(
         (name for name, step in RESOLUTIONS.items() if step <= hours), key=RESOLUTIONS.__getitem__, default="HH"
     )
     resolution = _resolution_of(record.origin) or by_step
-    return replace(record, attrs={name: column_attrs(name, resolution) for name in record.series} | record.attrs)
+    attrs = {name: column_attrs(name, resolution) for name in record.series} | record.attrs
+    shares = {name: record.series[flag] for name, flag in flags.items() if flag in record.series}
+    if resolution in ("HH", "HR"):  # FLUXNET2015 counts measured values (0) and the best gap fill (1) as good.
+        shares = {name: np.where(np.isnan(flag), np.nan, flag <= 1) for name, flag in shares.items()}
+    return replace(record, series=shares | dict(record.series), attrs=attrs)
 
 
 def _of_one_resolution(files: list[str], resolution: str | None) -> list[str]:
     found = sorted({name for file in files if (name := _resolution_of(file))})
     if resolution is None and len(found) > 1:
-        raise UserError(
-            f"data.path holds files of the resolutions {listing(found)}. Choose one, as in data.resolution={found[0]}."
+        raise Undecided(
+            f"data.path holds files of the resolutions {listing(found)}. Choose one, as in data.resolution={found[0]}.",
+            {"resolution": found[0]},
         )
     if resolution is not None and resolution.upper() not in found:
         raise UserError(f"data.resolution is {resolution}, but no file is named so. {did_you_mean(resolution, found)}")
@@ -122,11 +132,13 @@ def read(
     files = _of_one_resolution([file for files in chosen.values() for file in files], resolution)
     # Asked again, so that a site without that resolution is named.
     chosen = choose_files(files_by_site(files, _site_of), sites)
+    flags = _flags_behind(names)
+    columns = names and list(dict.fromkeys([*names, *flags.values()]))
     records = [
-        _described(record)
+        _described(record, flags)
         for site in chosen
         for file in chosen[site]
-        for record in read_records(file, names, Dialect(), site)
+        for record in read_records(file, columns, Dialect(), site)
     ]
     for file in find_files([attributes], reader.SUFFIXES) if attributes else ():
         records += attribute_records(file, names, Dialect(), chosen)

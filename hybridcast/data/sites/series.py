@@ -1,5 +1,6 @@
 """Any time series of sites: text tables, Parquet, NetCDF or zarr."""
 
+import re
 from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,24 @@ from hybridcast.data.tables import reader
 from hybridcast.data.tables.table import Dialect
 from hybridcast.errors import UserError
 
-NOT_DATA = ("readme", "license", "licence")
+# What lies beside the data in a download. The DWD describes each station in a dozen tables.
+NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?", re.IGNORECASE)
 
 
 def _is_container(file: str) -> bool:
     return file_name(file).lower().endswith(tuple(containers.SUFFIXES)) or Path(file).is_dir()
 
 
-def _data_files(paths: list[str], beside: Collection[object]) -> list[str]:
+def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
     """The table of statics and the list of sites often lie in the same folder as the data."""
     others = {Path(path).expanduser().resolve() for path in beside if isinstance(path, str)}
-    files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES))
-    return [f for f in files if Path(f).resolve() not in others and file_id(f).lower() not in NOT_DATA] or files
+    files = []
+    for file in find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES)):
+        if containers.holds_tables(file):
+            files += find_files([str(containers.unpacked(Path(file), file, max_unpacked_gb))], reader.SUFFIXES)
+        else:
+            files.append(file)
+    return [f for f in files if Path(f).resolve() not in others and not NOT_DATA.fullmatch(file_id(f))] or files
 
 
 def read(
@@ -48,6 +55,7 @@ def read(
     header_line: int | None = None,
     encoding: str = "utf-8",
     select: dict[str, Any] | None = None,
+    max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
     """One file, one for each site, or long tables with a column of sites. docs/site-files.md describes the keys."""
     missing = tuple(missing_values or ())
@@ -61,7 +69,7 @@ def read(
         if not _is_container(file):
             return read_records(file, names, dialect, wanted=wanted)
         found = []
-        for ds in containers.open_container(file):
+        for ds in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
             with ds:
                 dims.update(ds.dims)
                 found += dataset_records(
@@ -69,7 +77,7 @@ def read(
                 )
         return found
 
-    files = _data_files(paths, [attributes, sites])
+    files = _data_files(paths, [attributes, sites], max_unpacked_gb)
     # Where files are named for their sites, those of other sites are never opened.
     read_first = {file: records_of(file) for file in files if wanted is None or file_id(file) in wanted}
     records = [record for found in read_first.values() for record in found]

@@ -14,7 +14,7 @@ from hybridcast.data.sites.record import Record
 from hybridcast.data.sites.tabular import position_names
 from hybridcast.data.tables.names import match_names, named_column
 from hybridcast.data.tables.numbers import mask_missing
-from hybridcast.errors import UserError
+from hybridcast.errors import Undecided, UserError
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +46,12 @@ def _offered(ds: xr.Dataset, taken: Collection[Hashable | None]) -> dict[str, xr
 
 def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndarray:
     if extra := [dim for dim in array.dims if dim not in dims]:
-        raise UserError(
+        key, first = f"select.{extra[0]}", axes.as_text(array[extra[0]].values)[0]
+        raise Undecided(
             f"{origin}: {array.name} has the dimension {extra[0]} of length {array.sizes[extra[0]]}, besides site and "
-            f"time. Choose from it, as in data.select={{{extra[0]}:{axes.as_text(array[extra[0]].values)[0]}}}, "
-            f"or set data.site_column={extra[0]} if it runs over sites. Maps need data=grid."
+            f"time. Choose from it, as in data.{key}={first}, or set data.site_column={extra[0]} if it runs over "
+            "sites. Maps need data=grid.",
+            {} if len(extra) > 1 and position_names(map(str, extra)) else {key: first},
         )
     try:
         return array.transpose(*dims, missing_dims="ignore").values

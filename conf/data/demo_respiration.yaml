@@ -1,0 +1,12 @@
+# Four years of simulated hourly respiration, made on first use.
+defaults:
+  - series
+  - _self_
+
+source: demo_respiration
+q10: 1.5  # the truth
+targets: [respiration]
+forcings: [temperature, light, light_trend]
+history: 24
+horizon: 0
+warmup: 0

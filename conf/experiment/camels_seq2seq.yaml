@@ -1,0 +1,14 @@
+# @package _global_
+# A week's discharge, forecast from its past and from the week's weather.
+defaults:
+  - /_camels_periods@data.split
+  - override /model: seq2seq
+  - override /data: camels
+  - _self_
+
+data:
+  history: 128
+  horizon: 7
+
+loss:
+  kind: nse

@@ -1,0 +1,24 @@
+# @package _global_
+# The long-horizon benchmark of Zhou et al. (2021): 12 months train, 4 validate and 4 test, each of 30 days.
+defaults:
+  - override /model: encoder
+  - override /data: ett
+  - _self_
+
+data:
+  calendar: false
+  split:
+    train: [2016-07-01, 2017-06-25]
+    val: [2017-06-26, 2017-10-23]
+    test: [2017-10-24, 2018-02-20]
+
+model:
+  width: 16
+  heads: 2
+  multiple_of: 16
+  patch: 24
+  readout: flat
+  normalize: true
+  relative: false
+  independent: true
+  dropout: 0.3

@@ -1,0 +1,20 @@
+# @package _global_
+# Networks set the parameters of the process model that physics= chooses.
+model:
+  kind: hybrid
+  network:  # a series model (encoder, seq2seq, lstm or mlp), and any of its keys
+    kind: encoder
+    width: 32
+    depth: 2
+
+physics:
+  kind: null
+  variables: {}  # the data's name for a forcing or an output, where it has another
+  units: {}  # the data's unit for one, where the files state none
+  parameters: {}  # for each: kind (neural, site, global or fixed), default, lower, upper, predictors, lr
+  predictors: null  # of the neural parameters; null is what the process model doesn't use
+  lr: 0.05  # of the global parameters
+  penalties: {}
+
+trainer:
+  max_steps: ${budget:500}

@@ -1,0 +1,1 @@
+"""Joining a process model to the data and to the networks that set its parameters."""

@@ -1,0 +1,8 @@
+"""Process models: parameters, bounds, states and equations. They import torch only.
+
+The names below are the public interface for writing one's own.
+"""
+
+from hybridcast.physics.process import Forcing, Output, Parameter, Process, State
+
+__all__ = ["Forcing", "Output", "Parameter", "Process", "State"]

@@ -1,0 +1,116 @@
+"""What a process model declares, and how its equations get their arguments by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from hybridcast.physics.time_loop import integrate
+
+Values = dict[str, Tensor]
+# Any equation may ask for these, which run from 0 to 1.
+CALENDAR = ("time_of_day", "time_of_year")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A `substance` lets masses of it convert to depths of water, or to moles of carbon."""
+
+    unit: str
+    _: KW_ONLY
+    long_name: str = ""
+    substance: Literal["water", "carbon"] | None = None
+
+
+@dataclass(frozen=True)
+class Forcing(Quantity):
+    """Values beyond `lower` and `upper` can't be right, nor can a training record that never gets to `reaches`.
+
+    `aliases` are other names that files give it; a tuple stands for the mean of its variables. A gap is filled with
+    `missing`, or else with the last value before it. A `static` forcing is constant at each site.
+    """
+
+    lower: float | None = None
+    upper: float | None = None
+    _: KW_ONLY
+    reaches: float | None = None
+    aliases: tuple[str | tuple[str, ...], ...] = ()
+    missing: float | None = None
+    static: bool = False
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: float
+    lower: float
+    upper: float
+    unit: str = "1"
+    long_name: str = ""
+
+
+@dataclass(frozen=True)
+class State(Quantity):
+    initial: float = 0.0
+
+
+@dataclass(frozen=True)
+class Output(Quantity):
+    _: KW_ONLY
+    aliases: tuple[str, ...] = ()
+
+
+def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Values:
+    """The values that a function's arguments name."""
+    names = inspect.signature(function).parameters
+    for name in names.keys() - values.keys():
+        raise ValueError(f"{function.__name__}() takes {name}, which is none of {', '.join(values)}")
+    return {name: values[name] for name in names}
+
+
+class Process:
+    """Each method takes any of the declared names, and any that an earlier method returned, and returns new ones.
+
+    `step` works value by value. Given the states at the start of a time step, it returns them at its end. `before`
+    and `after` are optional, and get whole (batch, time) series: for what needs no state, and for such as routing.
+    """
+
+    forcings: Mapping[str, Forcing] = {}
+    parameters: Mapping[str, Parameter] = {}
+    states: Mapping[str, State] = {}
+    outputs: Mapping[str, Output] = {}
+    # The time step that the equations assume, if they do.
+    step_seconds: int | None = None
+
+    before: Callable[..., Values]
+    step: Callable[..., Values]
+    after: Callable[..., Values]
+
+    def __call__(self, given: Mapping[str, Tensor]) -> Values:
+        """The states and outputs, from the (batch, time) forcings and parameters."""
+        values = dict(given)
+        like = next(iter(values.values()))
+        if hasattr(self, "before"):
+            values |= self.before(**arguments(self.before, values))
+        initial = {name: like.new_full((len(like),), state.initial) for name, state in self.states.items()}
+        inputs = arguments(self.step, values | initial)
+        for name in initial.keys() - inputs.keys():
+            raise ValueError(f"step() must take the state {name}")
+        series = {name: value.expand_as(like) for name, value in inputs.items() if name not in initial}
+        step = partial(_returning, self.step, initial)
+        values |= integrate(step, series, initial) if initial else step(**series)
+        if hasattr(self, "after"):
+            values |= self.after(**arguments(self.after, values))
+        for name in self.outputs.keys() - values.keys():
+            raise ValueError(f"no method returns the output {name}")
+        return {name: torch.broadcast_to(values[name], like.shape) for name in (*self.outputs, *self.states)}
+
+
+def _returning(step: Callable[..., Values], states: Values, /, **values: Tensor) -> Values:
+    results = step(**values)
+    if not isinstance(results, dict) or not states.keys() <= results.keys():
+        raise ValueError(f"step() must return a dict by name, with its outputs and the states {list(states)}")
+    return results
