@@ -34,10 +34,18 @@ data:
   cache: null  # the folder for decoded data; null is $HYBRIDCAST_CACHE, or the user's cache folder
   keep_free_gb: 1.0  # disk space that the cache must leave
 
+model:
+  members: 1  # more make an ensemble, which trains on the fair CRPS
+
+ensemble:
+  start: 0.5  # the share of the run that trains without noise, on loss.kind
+  samples: 2  # members of each training sample
+
 loss:
-  kind: mse  # mse, mae, huber, nse or kge
+  kind: mse  # mse, mae, huber, nse, kge or quantile
   kinds: {}  # another for some targets
   weights: {}
+  quantiles: [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
 
 optimizer:
   kind: muon  # or adamw

@@ -117,11 +117,12 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
-    """Keys beyond `kind` are the network's own arguments."""
+    """Keys beyond these are the network's own arguments."""
 
     model_config = ConfigDict(extra="allow")
 
     kind: str
+    members: PositiveInt = 1
 
     @property
     def options(self) -> dict[str, Any]:
@@ -129,9 +130,23 @@ class ModelSettings(Section):
 
 
 class LossSettings(Section):
-    kind: LossKind = "mse"
+    kind: Literal[LossKind, "quantile"] = "mse"
     kinds: dict[str, LossKind] = {}
     weights: dict[str, NonNegativeFloat] = {}
+    quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
+
+    @model_validator(mode="after")
+    def _check_quantiles(self) -> Self:
+        if self.kind == "quantile" and self.kinds:
+            raise ValueError("kind=quantile holds for every target, so leave loss.kinds out")
+        if 0.5 not in self.quantiles[1:-1] or self.quantiles != sorted(set(self.quantiles)):
+            raise ValueError(f"quantiles={self.quantiles} must rise, and have 0.5 between others, as [0.05,0.5,0.95]")
+        return self
+
+
+class EnsembleSettings(Section):
+    start: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    samples: Annotated[int, Field(ge=2)] = 2
 
 
 class OptimizerSettings(Section):
@@ -188,6 +203,7 @@ class Settings(Section):
     loss: LossSettings = LossSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     rollout: RolloutSettings = RolloutSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
     early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
     trainer: dict[str, Any] = {}
     logger: dict[str, Any] = {}

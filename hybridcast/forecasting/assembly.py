@@ -15,7 +15,8 @@ from hybridcast.data.clock import STANDARD, Clock
 from hybridcast.data.maps.restore import restore_layout
 from hybridcast.data.windows import Windows
 from hybridcast.folders import current_cache
-from hybridcast.tasks.inference import forecasts
+from hybridcast.scores.distributions import MEMBER, Draws
+from hybridcast.tasks.inference import infer, inference_batches
 from hybridcast.tasks.task import Task
 
 CHUNK_BYTES = "16 MiB"
@@ -48,13 +49,17 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
             "lead_time": _leads(leads, clock),
             "valid_time": _times(dims, clock.advance(times[:, None], leads), clock, "time"),
         }
+    if task.draws:
+        dims, coords[task.draws.dimension] = [*dims, task.draws.dimension], _draws(task.draws)
     shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
     current_cache().require(4 * math.prod(shape), "The forecast")
     values = np.memmap(Path(archive.folder, "forecast.f32"), np.float32, "w+", shape=shape)
     if not maps:
         values[:] = np.nan
-    for chosen, _, forecast in forecasts(task, archive, windows, "Forecasting", detailed=True):
-        _place(values, times, archive, chosen, forecast.numpy(), horizon)
+    by_draw = np.moveaxis(values, len(dims), 0) if task.draws else values[None]
+    for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
+        for place, forecast in zip(by_draw, infer(task, index, chosen, batch, detailed=True).numpy(), strict=True):
+            _place(place, times, archive, chosen, forecast, horizon)
     with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
         lazy = dask.array.from_array(_Uncopied(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
     dims += ["y", "x"] if maps else ["site"]
@@ -64,11 +69,15 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
     }
     dataset = xr.Dataset(variables, coords, _attributes(task, index.simulated))
     for name, each in task.diagnostics.items():
-        if constant := [dim for dim in dims if dim not in each.dimensions]:
+        if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
             dataset[name] = dataset[name].max(constant, keep_attrs=True)
     if maps:
-        return restore_layout(dataset, tidy)
-    return dataset.assign_coords(site=("site", np.array(index.sites, object), {"long_name": "site id"}))
+        dataset = restore_layout(dataset, tidy)
+    else:
+        dataset = dataset.assign_coords(site=("site", np.array(index.sites, object), {"long_name": "site id"}))
+    # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
+    dataset.encoding["unlimited_dims"] = {dims[0]}
+    return dataset
 
 
 def _place(
@@ -94,6 +103,14 @@ def _times(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr
     encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
     attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
     return xr.Variable(dims, clock.dates(times), attributes, encoding)
+
+
+def _draws(draws: Draws) -> xr.Variable:
+    if draws.dimension == MEMBER:
+        attributes = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
+        return xr.Variable(MEMBER, np.array(draws.labels, np.int32), attributes)
+    attributes = {"long_name": "probability of a lower value", "units": "1"}
+    return xr.Variable(draws.dimension, np.array(draws.labels), attributes, {"_FillValue": None})
 
 
 def _leads(leads: np.ndarray, clock: Clock) -> xr.Variable:

@@ -14,6 +14,8 @@ from hybridcast.errors import UserError, listing
 from hybridcast.spreadsheet import write_csv
 
 CSV_ROWS = 500_000
+LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
+CHUNK_VALUES = 2**16
 
 
 def check_output(output: Path, maps: bool) -> None:
@@ -35,19 +37,30 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
                 forecast.to_zarr(draft, zarr_format=2)
                 return
             try:
-                forecast.to_netcdf(draft, engine="netcdf4")
+                _chunked(forecast).to_netcdf(draft, engine="netcdf4")
             except RuntimeError as error:  # The library reports a full disk as an HDF error.
                 raise OSError(str(error)) from error
 
 
+def _chunked(forecast: xr.Dataset) -> xr.Dataset:
+    """NetCDF would store each record as a chunk of its own, which is slow where records are small and many."""
+    chunked = forecast.copy()
+    for variable in chunked.variables.values():
+        if variable.ndim > 1 and variable.dims[0] in forecast.encoding["unlimited_dims"]:
+            records = min(len(variable), CHUNK_VALUES * len(variable) // variable.size)
+            if records > 1:
+                variable.encoding["chunksizes"] = (records, *variable.shape[1:])
+    return chunked
+
+
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
     """A row for each site and time, in order of site."""
-    labels = [name for name in ("site", "time", "init_time", "lead_time", "valid_time") if name in forecast.coords]
+    labels = [name for name in LABELS if name in forecast.coords]
     size = max(1, CSV_ROWS * forecast.sizes["site"] // max(variable.size for variable in forecast.values()))
     for start in range(0, forecast.sizes["site"], size):
         some = forecast.isel(site=slice(start, start + size))
         table = some.to_dataframe([name for name in labels if name in some.dims]).reset_index()
-        varying = [name for name, variable in forecast.items() if variable.ndim > 1]
+        varying = [name for name, variable in forecast.items() if {"time", "init_time"} & set(variable.dims)]
         yield table[[*labels, *forecast.data_vars]].dropna(subset=varying, how="all")
 
 
@@ -60,5 +73,6 @@ def contents(forecast: xr.Dataset) -> str:
         if forecast.sizes[name] > 1
         else f"from {times[0]}"
     )
-    leads = f", {forecast.sizes['lead_time']} leads" if "lead_time" in forecast.dims else ""
+    plurals = {"lead_time": "leads", "member": "members", "quantile": "quantiles"}
+    leads = "".join(f", {forecast.sizes[dim]} {plural}" for dim, plural in plurals.items() if dim in forecast.dims)
     return f"{listing(forecast.data_vars)}; {when}{leads}" + " (simulated data)" * ("simulated" in forecast.attrs)

@@ -24,11 +24,15 @@ SITE_NETWORK = ModelSettings(kind="mlp")
 
 class HybridSettings(Section):
     kind: str
+    members: int
     network: ModelSettings
 
 
 def network_blueprint(model: ModelSettings) -> Blueprint:
-    blueprint = Blueprint(parse(HybridSettings, model.model_dump(), "model.").network, "model.network")
+    network = parse(HybridSettings, model.model_dump(), "model.").network
+    if network.members > 1:
+        raise UserError(f"An ensemble is of the whole hybrid model. Write model.members={network.members} instead.")
+    blueprint = Blueprint(network, "model.network")
     blueprint.require(SeriesLayout)
     return blueprint
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
 from hybridcast.layers.feed_forward import ReluMLP, SwiGLU, swiglu_width
+from hybridcast.layers.noise import Modulation
 from hybridcast.layers.positions import Table
 
 NORM_EPSILON = 1e-5
@@ -61,13 +62,14 @@ class Branch(nn.Module):
     def __init__(self, layer: nn.Module, design: Design) -> None:
         super().__init__()
         self.norm = design.new_norm()
+        self.modulation = Modulation(design.width)
         self.layer = layer
         self.dropout = nn.Dropout(design.dropout)
         start = design.layer_scale
         self.scale = None if start is None else nn.Parameter(torch.full((design.width,), start))
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        change = self.dropout(self.layer(self.norm(x), *args, **kwargs))
+        change = self.dropout(self.layer(self.modulation(self.norm(x)), *args, **kwargs))
         return change if self.scale is None else change * self.scale
 
 
@@ -108,10 +110,11 @@ class Stack(nn.Module):
         super().__init__()
         self.blocks = nn.ModuleList(Block(design, decoder) for _ in range(design.depth))
         self.norm = design.new_norm()
+        self.modulation = Modulation(design.width)
 
     def forward(self, x: Tensor, **context: Any) -> Tensor:
         """`context` holds the arguments of `Block.forward`."""
-        return self.norm(self.features(x, [len(self.blocks) - 1], **context)[0])
+        return self.modulation(self.norm(self.features(x, [len(self.blocks) - 1], **context)[0]))
 
     def features(self, x: Tensor, blocks: Collection[int], **context: Any) -> list[Tensor]:
         """The outputs of the chosen blocks, counted from 0, in the stack's order."""

@@ -21,6 +21,8 @@ class SeriesLayout:
     flag for each that marks its missing values. It ends with the features that go on in `future`, which is
     (future_features, horizon, batch). `statics` is (static_features, 1, batch).
 
+    The outputs are the targets, once or, for quantiles, level by level.
+
     In a `causal` layout, a simulation, the output at a step must not depend on any later step.
     """
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.layers.noise import Modulation
 from hybridcast.layers.series import SeriesHead
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import Framing, SeriesNetwork
@@ -21,11 +22,12 @@ class LSTM(SeriesNetwork):
         self.embedding = self.new_embedding(width)
         self.encoder = nn.LSTM(width, width, depth, batch_first=True, dropout=dropout * (depth > 1))
         self.dropout = nn.Dropout(dropout)
+        self.before, self.after = Modulation(width), Modulation(width)
         self.head = SeriesHead(width, self.outputs, self.stride)
         with torch.no_grad():
             for layer in range(depth):
                 getattr(self.encoder, f"bias_hh_l{layer}")[width : 2 * width] = FORGET_BIAS
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        states, _ = self.encoder(self.embedding(series, statics))
-        return self.head(self.dropout(states[:, self.embedding.past_tokens :]))
+        states, _ = self.encoder(self.before(self.embedding(series, statics)))
+        return self.head(self.after(self.dropout(states[:, self.embedding.past_tokens :])))

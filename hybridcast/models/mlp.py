@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from hybridcast.layers.noise import Modulation
 from hybridcast.layers.series import SeriesHead
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import Framing, SeriesNetwork
@@ -19,7 +20,9 @@ class MLP(SeriesNetwork):
         self.embedding = self.new_embedding(width)
         hidden = [layer for _ in range(depth - 1) for layer in (nn.SiLU(), nn.Linear(width, width))]
         self.encoder = nn.Sequential(*hidden, nn.SiLU(), nn.Dropout(dropout))
+        self.before, self.after = Modulation(width), Modulation(width)
         self.head = SeriesHead(width, self.outputs, self.stride)
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        return self.head(self.encoder(self.embedding(series, statics)[:, self.embedding.past_tokens :]))
+        tokens = self.embedding(series, statics)[:, self.embedding.past_tokens :]
+        return self.head(self.after(self.encoder(self.before(tokens))))

@@ -69,7 +69,8 @@ class SeriesNetwork(nn.Module):
             spread = (own.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
             past = torch.cat([(own - level) / spread, past[..., targets:]], dim=-1)
         outputs = (self.each_alone if self.independent else self.on_sequence)(past, future, statics)
-        return (outputs * spread + level).permute(2, 1, 0)
+        by_target = outputs.unflatten(2, (-1, targets)) * spread[:, :, None] + level[:, :, None]
+        return by_target.flatten(2).permute(2, 1, 0)
 
     def each_alone(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         """Channel independence: each target is a sample of its own, which sees none of the others."""

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.scores.distributions import Distribution
+
 # A variance this small beside the mean square is rounding error: the values are constant.
 CONSTANT = 1e-11
 
@@ -34,6 +36,32 @@ def summed(forecast: Tensor, truth: Tensor, reference: Tensor, area: Tensor) -> 
     error = f - o
     terms = (~missing).double(), f, o, f * f, o * o, f * o, error.abs(), error * error
     return torch.stack([term @ area for term in terms], dim=-1)
+
+
+class SpreadSums(NamedTuple):
+    """Weighted sums, for a forecast that states its uncertainty."""
+
+    crps: np.ndarray
+    variance: np.ndarray
+    covered: np.ndarray
+
+
+def spread_terms(distribution: Distribution, truth: Tensor) -> Tensor:
+    """What `SpreadSums` sum, along a first dimension; 0 where a value is missing."""
+    lower, upper = distribution.interval
+    terms = torch.stack([distribution.crps(truth), distribution.variance, (lower <= truth) & (truth <= upper)])
+    return terms.masked_fill_((distribution.centre + truth).isnan(), 0.0)
+
+
+def spread_metrics(sums: Sums, spreads: SpreadSums, nominal: float, inflation: float) -> dict[str, np.ndarray]:
+    """A calibrated forecast has a `spread_error_ratio` of 1, whatever its size, and its nominal coverage."""
+    return {
+        "crps": spreads.crps / sums.weight,
+        "spread": np.sqrt(spreads.variance / sums.weight),
+        "spread_error_ratio": np.sqrt(inflation * spreads.variance / sums.squared_error),
+        "coverage": spreads.covered / sums.weight,
+        "nominal_coverage": np.where(sums.weight > 0, nominal, np.nan),
+    }
 
 
 def errors(sums: Sums) -> dict[str, np.ndarray]:

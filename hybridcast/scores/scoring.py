@@ -1,48 +1,79 @@
 """Scoring a model and its baselines on some windows."""
 
 import logging
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from hybridcast.data.archive import Archive
 from hybridcast.data.batches import batch_first
 from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError
 from hybridcast.scores.baselines import SeasonalRepeat, persistence, season_length
+from hybridcast.scores.distributions import Distribution
+from hybridcast.scores.gaussian import gaussian
 from hybridcast.scores.table import ScoreTable
-from hybridcast.tasks.inference import forecasts, on_device
+from hybridcast.tasks.inference import infer, inference_batches, on_device
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 
-def score(task: Task, archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
+class Comparison(NamedTuple):
+    """A batch of windows. Values are (batch, time, target, *space) in the files' units."""
+
+    windows: Windows
+    times: np.ndarray  # (batch, time): the valid times.
+    truth: Tensor  # NaN where nothing is scored.
+    forecasts: dict[str, Tensor]  # `model` and its baselines; of a distribution, the centre.
+    distributions: dict[str, Distribution]
+
+
+def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> Iterator[Comparison]:
     description, index = task.description, archive.index
-    table = ScoreTable(description, index, windows.frame.future)
     season = season_length(index)
     seasonal = SeasonalRepeat(archive, season) if season else None
     stood_in = False
-    for chosen, batch, forecast in forecasts(task, archive, windows, f"Scoring {split}"):
+    for chosen, batch in inference_batches(task, archive, windows, f"Scoring {split}"):
         times = index.clock.advance(index.times[chosen.first, None], np.arange(chosen.frame.past, chosen.frame.length))
         usual, unseen = description.climatology.at(batch.site.numpy(), index.clock.phases(times))
         stood_in |= unseen
         climatology = torch.from_numpy(usual)
         truth = batch_first(batch.truth).masked_fill(climatology.isnan(), torch.nan)
-        if not (forecast.isfinite() | truth.isnan()).all():
+        draws = infer(task, index, chosen, batch)
+        if not (draws.isfinite() | truth.isnan()).all():
             raise UserError(
                 "The model's forecast is not finite. Check the data for fill values or other units; if it is sound, "
                 "train again with a lower optimizer.lr."
             )
+        distributions: dict[str, Distribution] = {}
+        if task.draws:
+            distributions["model"] = task.draws.distribution(draws)
+            if normal := gaussian(task, batch, distributions["model"].centre):
+                distributions["gaussian"] = normal
+        forecasts = {"model": draws[0]} | {name: each.centre for name, each in distributions.items()}
         with torch.no_grad():
-            own = task.baselines(on_device(batch, task))
-        candidates = {"model": forecast} | {name: values.cpu() for name, values in own.items()}
+            forecasts |= {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
         if not windows.frame.simulates:
-            candidates["persistence"] = persistence(batch, climatology)
+            forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
-                candidates["seasonal"] = seasonal(chosen, climatology)
-        table.add(candidates | {"climatology": climatology}, truth, index.site_of[chosen.first])
+                forecasts["seasonal"] = seasonal(chosen, climatology)
+        yield Comparison(chosen, times, truth, forecasts | {"climatology": climatology}, distributions)
     if stood_in:
         log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
+
+
+def score(
+    task: Task, archive: Archive, windows: Windows, split: str, watch: Callable[[Comparison], None] | None = None
+) -> pd.DataFrame:
+    """`watch` is shown each batch, so that nothing else needs to forecast it again."""
+    table = ScoreTable(task.description, archive.index, windows.frame.future)
+    for each in comparisons(task, archive, windows, split):
+        table.add(each.forecasts, each.truth, archive.index.site_of[each.windows.first], each.distributions)
+        if watch:
+            watch(each)
     return table.rows(split)

@@ -29,7 +29,7 @@ def shown_leads(description: Description) -> list[int]:
 
 
 def number(value: float, metric: str) -> str:
-    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric == "rmse" else f"{value:.3f}"
+    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
 
 
 def score_tables(scores: pd.DataFrame, description: Description, split: str) -> Iterator[Table]:
@@ -40,12 +40,20 @@ def score_tables(scores: pd.DataFrame, description: Description, split: str) -> 
     forecasts = list(chosen["forecast"].unique())
     columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
     columns += [("kge", "model")] * (len(columns) < 5)
+    if (chosen["metric"] == "spread").any():
+        rival = "gaussian" if "gaussian" in forecasts else forecasts[1]
+        plain = next(name for name in forecasts[1:] if name != "gaussian")
+        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), ("crps", rival)]
+        columns += [("spread_error_ratio", "model"), ("coverage", "model")]
+    nominal = chosen.loc[chosen["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
+    headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal[0]:.0%}"}
     labels = {name: f"{name} [{description.units(name)}]".removesuffix(" []") for name in description.roles.targets}
 
     def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
         made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for metric, name in columns:
-            made.add_column(f"{metric.upper() * (name == 'model')}\n {name}", justify="right", no_wrap=True)
+            heading = headings.get(metric, f"{metric.upper() * (name == 'model')}\n {name}")
+            made.add_column(heading, justify="right", no_wrap=True)
         for label, name, lead in rows:
             cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
             made.add_row(Text(label), *(f" {cell}" for cell in cells))
@@ -70,6 +78,6 @@ def print_scores(scores: pd.DataFrame, description: Description, split: str) -> 
     if len(description.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
     rmse = overall(scores, split, "rmse")
-    for baseline in rmse.columns.drop("model"):
+    for baseline in rmse.columns.drop(["model", "gaussian"], errors="ignore"):
         if worse := list(rmse.index[rmse["model"] > rmse[baseline]]):
             screen.print(f"The model's overall RMSE is worse than {baseline} for {listing(worse)}.", style="yellow")

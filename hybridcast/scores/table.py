@@ -11,7 +11,8 @@ from torch import Tensor
 
 from hybridcast.data.archive import Index
 from hybridcast.data.description import Description
-from hybridcast.scores.metrics import Sums, map_metrics, site_metrics, summed
+from hybridcast.scores.distributions import Distribution
+from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
 
 SCORES = "scores.csv"
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
@@ -26,11 +27,20 @@ class ScoreTable:
         self.targets = description.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
         self.means = np.zeros(len(self.targets)) if index.grid else description.climatology.mean[-1].astype(float)
-        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets), len(Sums._fields))
+        fields = len(Sums._fields) + len(SpreadSums._fields)
+        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets), fields)
         self.sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(shape, dtype=torch.float64))
+        # Of the forecasts that state their uncertainty: the nominal coverage, and the inflation of the variance.
+        self.uncertain: dict[str, tuple[float, float]] = {}
 
-    def add(self, forecasts: dict[str, Tensor], truth: Tensor, sites: np.ndarray) -> None:
-        """Values are (batch, time, target, *space). `forecasts` includes the climatology."""
+    def add(
+        self,
+        forecasts: dict[str, Tensor],
+        truth: Tensor,
+        sites: np.ndarray,
+        distributions: dict[str, Distribution] | None = None,
+    ) -> None:
+        """Values are (batch, time, target, *space). `forecasts` includes the climatology, and distributions' centres."""
 
         def by_cell(values: Tensor) -> Tensor:
             return values.reshape(*truth.shape[:3], -1)
@@ -40,21 +50,25 @@ class ScoreTable:
             whole = by_cell(forecast), by_cell(truth), reference, self.area
             pieces = zip(*(each.split(PIECE_CELLS, dim=-1) for each in whole), strict=True)
             sums = torch.stack([summed(*piece) for piece in pieces]).sum(0)
+            spreads = sums.new_zeros(len(SpreadSums._fields), *truth.shape[:3])
+            if distribution := (distributions or {}).get(name):
+                self.uncertain[name] = distribution.nominal, distribution.inflation
+                spreads = torch.stack([by_cell(term).double() @ self.area for term in spread_terms(distribution, truth)])
+            sums = torch.cat([sums, spreads.movedim(0, -1)], dim=-1)
             self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
 
     def rows(self, split: str) -> pd.DataFrame:
         """A score that is undefined, such as the correlation of a constant forecast, has no row."""
-        frames = [
-            frame.assign(split=split, forecast=name) for name, sums in self.sums.items() for frame in self._frames(sums)
-        ]
+        frames = [frame.assign(split=split, forecast=name) for name in self.sums for frame in self._frames(name)]
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
 
-    def _frames(self, by_site: Tensor) -> Iterator[pd.DataFrame]:
+    def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
+        by_site = self.sums[forecast]
         sums = torch.cat([by_site.sum(1, keepdim=True), by_site], dim=1) if self.by_lead else by_site
         if self.index.grid is None:
             sums = torch.cat([sums.sum(0, keepdim=True), sums])
-        for metric, values in self._metrics(Sums(*sums.movedim(-1, 0).numpy())).items():
+        for metric, values in self._metrics(forecast, sums.movedim(-1, 0).numpy()).items():
             sites = [""]
             if self.index.grid is None:
                 with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -64,10 +78,15 @@ class ScoreTable:
             rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
             yield rows.assign(metric=metric, value=values.ravel())
 
-    def _metrics(self, sums: Sums) -> dict[str, np.ndarray]:
+    def _metrics(self, forecast: str, fields: np.ndarray) -> dict[str, np.ndarray]:
+        sums, spreads = Sums(*fields[: len(Sums._fields)]), SpreadSums(*fields[len(Sums._fields) :])
         variances = np.array([self.description.statistics[name].variance for name in self.targets])
         with np.errstate(all="ignore"):
             metrics = map_metrics(sums) if self.index.grid else site_metrics(sums, self.means, variances)
+            if forecast in self.uncertain:
+                metrics |= spread_metrics(sums, spreads, *self.uncertain[forecast])
+            elif self.uncertain:  # A single value's CRPS is its absolute error.
+                metrics["crps"] = metrics["mae"]
         return {metric: np.where(np.isfinite(values), values, np.nan) for metric, values in metrics.items()}
 
 

@@ -34,7 +34,7 @@ class HybridTask(Task):
             raise UserError(MAPS_REFUSED)
         self.process = process = new_process(settings.physics)
         self.bindings = Bindings(process, description, settings)
-        self.network = Parameters(description, settings)
+        self.adopt(Parameters(description, settings))
         self.criterion = self.new_loss([1.0] * len(description.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
@@ -81,9 +81,8 @@ class HybridTask(Task):
         except ValueError as error:
             raise UserError(f"physics.kind={self.settings.physics.kind}: {error}.") from error
         parts = {name: value[:, past - start :].split(len(series)) for name, value in values.items()}
-        return [{name: part[k] for name, part in parts.items()} for k in range(len(variants))], gaps.expand(shape)[
-            :, past:
-        ]
+        results = [{name: part[k] for name, part in parts.items()} for k in range(len(variants))]
+        return results, gaps.expand(shape)[:, past:]
 
     def forward(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))
@@ -99,15 +98,20 @@ class HybridTask(Task):
         return {"process": self.bindings.targets(values)}
 
     def loss(self, batch: Batch) -> Tensor:
-        results, gaps = self.simulate(batch, ("model", "process") if self.training else ("model",))
+        tries = self.tries(lambda: self.simulate(batch, ("model", "process") if self.training else ("model",)), batch)
+        members, (results, gaps) = [results[0] for results, _ in tries], tries[0]
         truth = self.targets(batch_first(batch.truth)).masked_fill(gaps[..., None], torch.nan)
-        own, *baseline = (
-            self.criterion(self.targets(self.bindings.targets(each)), truth, batch.site) for each in results
-        )
+
+        def misfit(draws: list[Values]) -> Tensor:
+            scaled = [self.targets(self.bindings.targets(each)) for each in draws]
+            return self.criterion(torch.stack(scaled), truth, batch.site)
+
         if not self.training:
-            return own
+            return misfit(members)
+        penalties = sum(penalty(each) for penalty in self.penalties for each in members) / len(members)
         # The baseline adds its gradient and no value, so that the logged loss is the model's.
-        return own + sum(penalty(results[0]) for penalty in self.penalties) + (baseline[0] - baseline[0].detach())
+        baseline = misfit(results[1:])
+        return misfit(members) + penalties + (baseline - baseline.detach())
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         physics, network = self.settings.physics, self.network

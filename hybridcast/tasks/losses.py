@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.errors import UserError, did_you_mean
-from hybridcast.settings import LossKind, LossSettings
+from hybridcast.scores.distributions import fair_crps, pinball
+from hybridcast.settings import LossSettings
 
 # Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).
 NSE_FLOOR = 0.1
@@ -34,7 +35,8 @@ class Loss(nn.Module):
         for key in ("kinds", "weights"):
             for name in getattr(settings, key).keys() - set(targets):
                 raise UserError(f"loss.{key} names {name}, which is not a target. {did_you_mean(name, targets)}")
-        self.kinds: list[LossKind] = [settings.kinds.get(name, settings.kind) for name in targets]
+        self.kinds = [settings.kinds.get(name, settings.kind) for name in targets]
+        self.levels = tuple(settings.quantiles)
         weights = [settings.weights.get(name, 1.0) for name in targets]
         if not any(weights):
             raise UserError("loss.weights are all 0, so nothing would be learnt. Give a target some weight.")
@@ -42,22 +44,27 @@ class Loss(nn.Module):
         self.register_buffer("spreads", spreads, persistent=False)
 
     def forward(self, forecast: Tensor, truth: Tensor, site: Tensor, weight: Tensor | float = 1.0) -> Tensor:
-        """`weight` broadcasts to one target's (batch, time, *space)."""
-        total = forecast.new_zeros(())
-        for channel, (kind, f, o) in enumerate(zip(self.kinds, forecast.unbind(2), truth.unbind(2), strict=True)):
+        """`forecast` may have members or quantiles first. `weight` broadcasts to one target's (batch, time, *space)."""
+        draws, total = forecast.reshape(-1, *truth.shape), forecast.new_zeros(())
+        for channel, (f, o) in enumerate(zip(draws.unbind(3), truth.unbind(2), strict=True)):
             w = ~o.isnan() * weight
-            w, o = w / w.sum().clamp_min(TINY), o.nan_to_num(0.0)
-            match kind:
-                case "mse":
-                    loss = (w * (f - o).square()).sum()
-                case "mae":
-                    loss = (w * (f - o).abs()).sum()
-                case "huber":
-                    loss = (w * F.huber_loss(f, o, reduction="none")).sum()
-                case "nse":
-                    by_sample = (w * (f - o).square()).flatten(1).sum(1)
-                    loss = (by_sample / (self.spreads[site, channel] + NSE_FLOOR) ** 2).sum()
-                case "kge":
-                    loss = kge_loss(f - self.zeros[channel], o - self.zeros[channel], w)
+            loss = self.of_target(channel, f, o.nan_to_num(0.0), w / w.sum().clamp_min(TINY), site)
             total = total + self.shares[channel] * loss
         return total
+
+    def of_target(self, channel: int, draws: Tensor, truth: Tensor, weight: Tensor, site: Tensor) -> Tensor:
+        """Members are scored by the CRPS, whatever the kind; `nse` still evens out their sites."""
+        kind, errors = self.kinds[channel], draws - truth
+        if kind == "nse":
+            errors = errors / (self.spreads[site, channel] + NSE_FLOOR).reshape(-1, *[1] * (truth.ndim - 1))
+        if kind == "quantile":
+            terms = pinball(errors, self.levels).mean(0)
+        elif len(draws) > 1:
+            terms = fair_crps(errors.sort(dim=0).values)
+        elif kind == "kge":
+            return kge_loss(draws[0] - self.zeros[channel], truth - self.zeros[channel], weight)
+        elif kind == "huber":
+            terms = F.huber_loss(draws[0], truth, reduction="none")
+        else:
+            terms = errors[0].abs() if kind == "mae" else errors[0].square()
+        return (weight * terms).sum()

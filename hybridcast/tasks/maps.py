@@ -63,7 +63,7 @@ class MapTask(Task):
         )
         shape = fitted(settings.data.tile, grid.shape)
         periodic = grid.periodic and shape[1] == grid.shape[1]
-        self.network = blueprint.build(MapLayout(features, len(roles.targets), shape, periodic))
+        self.adopt(blueprint.build(MapLayout(features, len(roles.targets), shape, periodic)))
         changes = [each.change for each in self.targets.statistics]
         self.criterion = self.new_loss(changes)
         buffers = {
@@ -79,6 +79,9 @@ class MapTask(Task):
     @property
     def reach(self) -> int:
         return min(self.settings.rollout.steps, self.description.frame.future)
+
+    def noise_steps(self, batch: Batch) -> int:
+        return batch.future.shape[1]
 
     def whereabouts(self) -> Tensor:
         """Maps that tell a tile where it lies, as the position table tells a whole map: its angles and mean state."""
@@ -105,8 +108,8 @@ class MapTask(Task):
         size = max(1, GROUP_CELLS // (len(features) * taper.numel()))
         for start in range(0, len(corners), size):
             rows, columns = self.tiling.cells(corners[start : start + size])
-            outputs = self.network(features[..., rows, columns].movedim(2, 0).flatten(0, 1)).float() * taper
-            for y, x, output in zip(rows, columns, outputs.split(len(features)), strict=True):
+            outputs = self.network(features[..., rows, columns].movedim(2, 1).flatten(0, 1)).float() * taper
+            for y, x, output in zip(rows, columns, outputs.unflatten(0, (len(features), -1)).unbind(1), strict=True):
                 total[..., y, x] += output
                 weight[y, x] += taper
         return total / weight
@@ -131,6 +134,8 @@ class MapTask(Task):
             increment = self.increment(torch.cat(features, dim=1)) * self.change
             states.append((states[-1] + increment).masked_fill(unobserved, 0.0))
             missing.append(unobserved[:, self.targets.gappy])
+            if self.ensemble:
+                self.ensemble.noise.advance()
         return torch.stack(states[history:], dim=1)
 
     def clock(self, batch: Batch, step: int) -> Tensor:
@@ -148,4 +153,5 @@ class MapTask(Task):
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]
-        return self.criterion(self.scaled(batch, steps) / self.change, truth / self.change, batch.site, weight)
+        draws = torch.stack(self.tries(lambda: self.scaled(batch, steps), batch))
+        return self.criterion(draws / self.change, truth / self.change, batch.site, weight)

@@ -37,7 +37,7 @@ class Blueprint:
         groups = {name: hint for name, (hint, _) in rest if isinstance(hint, type) and dataclasses.is_dataclass(hint)}
         own = {name: keyword for name, keyword in rest if name not in groups}
         fields = {name: keyword for group in groups.values() for name, keyword in keywords(group).items()}
-        values = checked(f"{key}.", settings.options, fields | own)
+        values = checked(f"{key}.", settings.options, fields | own, siblings=["members"])
         self.arguments = {name: values[name] for name in own} | {
             name: self._construct(group, **{field: values[field] for field in keywords(group)})
             for name, group in groups.items()

@@ -1,5 +1,6 @@
 """Forecasting and simulating site series."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -44,17 +45,18 @@ class SeriesTask(Task):
             past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
             future_features=known,
             static_features=self.statics.feature_count + self.site_count,
-            outputs=len(roles.targets),
+            outputs=len(roles.targets) * max(1, len(self.quantiles)),
             history=frame.past,
             horizon=frame.future,
             targets=self.seen_targets,
             flagged=self.flagged,
             causal=frame.simulates,
         )
-        self.network = blueprint.build(layout)
+        self.adopt(blueprint.build(layout))
         self.criterion = self.new_loss([1.0] * len(roles.targets))
 
-    def scaled(self, batch: Batch) -> Tensor:
+    def levels(self, batch: Batch) -> Tensor:
+        """The scaled (level, batch, time, target) quantiles, which never cross; or the forecast, as one level."""
         past, future = batch_first(batch.past), batch_first(batch.future)
         own, inputs, known = past.split([self.seen_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
         known = self.known.features(torch.cat([known, future], dim=1))
@@ -65,7 +67,18 @@ class SeriesTask(Task):
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
         identity = site_identity(batch.site, self.site_count, self.training)
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), identity], dim=2)
-        return batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
+        outputs = batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
+        levels = outputs.unflatten(2, (-1, len(self.description.roles.targets))).movedim(2, 0)
+        return levels.sort(dim=0).values if self.quantiles else levels
+
+    def scaled(self, batch: Batch) -> Tensor:
+        return self.levels(batch)[self.quantiles.index(0.5) if self.quantiles else 0]
+
+    def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
+        if self.quantiles:
+            return torch.stack([self.targets.inverse(level) for level in self.levels(batch)])
+        return super().draw(batch, keys, detailed)
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.criterion(self.scaled(batch), self.targets(batch_first(batch.truth)), batch.site)
+        draws = torch.cat(self.tries(lambda: self.levels(batch), batch))
+        return self.criterion(draws, self.targets(batch_first(batch.truth)), batch.site)

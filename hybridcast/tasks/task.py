@@ -1,8 +1,10 @@
 """What every LightningModule here shares."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,13 +12,16 @@ from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.description import Description
 from hybridcast.data.windows import Windows
+from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
 from hybridcast.settings import Settings
+from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.muon import Muon
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
 MONITOR = "val/loss"
+T = TypeVar("T")
 
 
 class Diagnostic(NamedTuple):
@@ -27,20 +32,79 @@ class Diagnostic(NamedTuple):
 
 
 class Task(lightning.LightningModule):
-    """A network with its data's scaling. A subclass builds `network`, and implements `scaled` and `loss`."""
+    """A network with its data's scaling. A subclass calls `adopt`, and implements `scaled` and `loss`."""
 
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
     network: nn.Module
+    # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
+    fitted_spread: Tensor | None
 
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__()
         self.description, self.settings = description, settings
         self.targets = description.scaler(description.roles.targets)
         self.statics = description.scaler(description.roles.statics)
-        # How much of the run is done, from 0 to 1. The schedule sets it before each step.
+        # How much of the run's present stage is done, from 0 to 1.
         self.progress = 0.0
         self.diagnostics: dict[str, Diagnostic] = {}
+        self.ensemble: Ensemble | None = None
+        self.draws = Draws(QUANTILE, tuple(settings.loss.quantiles)) if settings.loss.kind == "quantile" else None
+        self.register_buffer("fitted_spread", None)
+
+    def adopt(self, network: nn.Module) -> None:
+        self.network, frame = network, self.description.frame
+        if (members := self.settings.model.members) > 1:
+            self.ensemble, self.draws = Ensemble(network, self.settings), Draws(MEMBER, tuple(range(members)))
+        if self.draws:
+            shape = len(self.description.sites) + 1, 1 if frame.simulates else frame.future, len(self.targets.mean)
+            self.fitted_spread = torch.full(shape, torch.nan)
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return self.draws.labels if self.draws and self.draws.dimension == QUANTILE else ()
+
+    @property
+    def noisy(self) -> bool:
+        """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
+        return self.ensemble is not None and bool(self.ensemble.started)
+
+    def stage(self, done: float, done_after: float) -> tuple[float, float]:
+        """Enter the step that takes the run between these shares, and return those of its stage."""
+        shares = self.ensemble.stage(self.network, done, done_after) if self.ensemble else (done, done_after)
+        self.progress = shares[0]
+        return shares
+
+    def noise_steps(self, batch: Batch) -> int:
+        """How many noise vectors a member's forecast takes."""
+        return 1
+
+    def tries(self, run: Callable[[], T], batch: Batch) -> list[T]:
+        """What the loss is taken over: one result of `run`, or a few members'. Each validation gets the same noise."""
+        if self.ensemble is None or not self.noisy:
+            return [run()]
+        generator = None if self.training else torch.Generator().manual_seed(self.settings.seed)
+        return self.ensemble.each(run, self.ensemble.random_noise(self.noise_steps(batch), len(batch.site), generator))
+
+    def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
+        """(draw, batch, time, channel, *space) in the files' units. `keys` seed each sample's noise."""
+
+        def run() -> Tensor:
+            return batch_first(self.detailed(batch) if detailed else self(batch))
+
+        if self.ensemble is None:
+            return run()[None]
+        return torch.stack(self.ensemble.each(run, self.ensemble.seeded_noise(self.noise_steps(batch), keys)))
+
+    def deterministic(self, batch: Batch) -> Tensor | None:
+        """The (batch, time, target, *space) forecast of an ensemble's first stage, if it had one."""
+        if self.ensemble is None or self.ensemble.deterministic is None or not self.noisy:
+            return None
+        own, self.network = self.network, self.ensemble.deterministic
+        try:
+            return batch_first(self(batch))
+        finally:
+            self.network = own
 
     @property
     def reach(self) -> int:
@@ -81,6 +145,8 @@ class Task(lightning.LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         loss = self.loss(batch)
+        if self.ensemble and not self.noisy:  # DDP waits for every weight's gradient.
+            loss = loss + 0 * self.ensemble.noise.weight.sum()
         self.log("train/loss", loss, batch_size=len(batch.site))
         return loss
 
@@ -106,6 +172,7 @@ class Task(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         options = self.settings.optimizer
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-        groups = [{"lr": options.lr, **group} for group in self.parameter_groups()]
+        noise = [{"params": [self.ensemble.noise.weight], "weight_decay": 0.0}] if self.ensemble else []
+        groups = [{"lr": options.lr, **group} for group in (*self.parameter_groups(), *noise)]
         groups = [{"peak_lr": group["lr"], **group} for group in groups]
         return Muon(groups, dtype, weight_decay=options.weight_decay, betas=(0.9, 0.95), foreach=True)

@@ -27,12 +27,13 @@ class Checkpoints(lightning.Callback):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best, self.first_loss, self.high_steps = math.inf, math.nan, 0
+        self.noisy = False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "first_loss": self.first_loss}
+        return {"best": self.best, "first_loss": self.first_loss, "noisy": self.noisy}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self.first_loss = state["best"], state["first_loss"]
+        self.best, self.first_loss, self.noisy = state["best"], state["first_loss"], state["noisy"]
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
         contents["hybridcast"] = checkpoint.header(task)
@@ -51,8 +52,8 @@ class Checkpoints(lightning.Callback):
         task, loss = cast(Task, module), float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.diverged(trainer, task, loss)
-        if loss < self.best:
-            self.best = loss
+        if loss < self.best or task.noisy != self.noisy:
+            self.best, self.noisy = loss, task.noisy
             if trainer.is_global_zero:
                 checkpoint.save(task, self.folder / checkpoint.BEST)
         trainer.save_checkpoint(self.folder / checkpoint.LAST)

@@ -79,6 +79,8 @@ class Parent:
                 + " ".join(f"model.{key}={old[key]}".replace("model.kind=", "model=") for key in keys)
             )
         task.network.load_state_dict(fitting, strict=False)
+        if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
+            task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
         fresh = ours.keys() - fitting.keys()
         if fresh:
             parts = sorted({name.partition(".")[0] for name in fresh})

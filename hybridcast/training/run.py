@@ -16,6 +16,7 @@ from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
 from hybridcast.hybrid.findings import write_parameters
+from hybridcast.scores.gaussian import fit_spread
 from hybridcast.scores.scoring import score
 from hybridcast.scores.table import SCORES
 from hybridcast.settings import Settings
@@ -66,6 +67,9 @@ def train(settings: Settings, folder: Path) -> Result:
     if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
         checkpoint.save(task, folder / checkpoint.BEST)
     best = checkpoint.load(folder / checkpoint.BEST, trust=True).to(trainer.strategy.root_device)
+    if best.draws:
+        fit_spread(best, datamodule.archive, datamodule.windows["val"])
+        checkpoint.save(best, folder / checkpoint.BEST)
     scores = pd.concat([score(best, datamodule.archive, datamodule.windows[split], split) for split in ("val", "test")])
     write_csv([scores], folder / SCORES)
     write_parameters(best, folder)

@@ -34,8 +34,7 @@ class Schedule(lightning.Callback):
         shares = share_done(trainer), share_done(trainer, steps_ahead=1)
         if task.settings.trainer.get("max_time"):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)
-        task.progress = shares[0]
-        factor = lr_factor(*shares, task.settings.optimizer)
+        factor = lr_factor(*task.stage(*shares), task.settings.optimizer)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * factor
         task.log("train/lr", task.settings.optimizer.lr * factor, batch_size=1)

@@ -1,0 +1,58 @@
+"""A noise vector that scales and shifts a network's normalised activations, as in FGN (Alet et al. 2025).
+
+One vector acts on all of a sample's tokens, so a member differs from the next as a whole, not cell by cell.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+SIZE = 32
+# The scale and shift start with this deviation. Strong noise would undo what deterministic training has learnt.
+STRENGTH = 0.05
+
+
+class Modulation(nn.Module):
+    """A place where noise enters (batch, n, width) tokens. It has no weights, and without noise does nothing."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.value: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.value is None:
+            return x
+        # A sample that the network has cut into several rows, such as tiles, has the same noise in each.
+        scale, shift = self.value.repeat_interleave(len(x) // len(self.value), dim=0)[:, None].chunk(2, dim=-1)
+        return torch.addcmul(shift, x, 1 + scale)
+
+
+class Noise(nn.Module):
+    """Feeds every `Modulation` of a network, which keeps the weights and the names that it has without noise."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.places = [module for module in network.modules() if isinstance(module, Modulation)]
+        self.widths = [2 * place.width for place in self.places]
+        self.weight = nn.Parameter(torch.randn(sum(self.widths), SIZE) * STRENGTH / SIZE**0.5)
+        self.coming: Iterator[Tensor] = iter(())
+
+    @contextmanager
+    def playing(self, vectors: Tensor) -> Iterator[None]:
+        """Of the (steps, batch, SIZE) vectors the first acts at once, and each of the others after an `advance`."""
+        self.coming = iter(vectors)
+        self.advance()
+        try:
+            yield
+        finally:
+            self.coming = iter(())
+            for place in self.places:
+                place.value = None
+
+    def advance(self) -> None:
+        if (vector := next(self.coming, None)) is not None:
+            for place, value in zip(self.places, (vector @ self.weight.T).float().split(self.widths, 1), strict=True):
+                place.value = value.contiguous()

@@ -1,0 +1,109 @@
+"""Forecasts that state their uncertainty. Values are (batch, time, target, *space); draws stand before those."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+MEMBER, QUANTILE = "member", "quantile"
+LOWER, UPPER = 0.05, 0.95
+
+
+class Distribution(Protocol):
+    """`interval` should hold the share `nominal` of the observations: 90%, where the forecast can tell so much."""
+
+    centre: Tensor
+    variance: Tensor
+    interval: tuple[Tensor, Tensor]
+    nominal: float
+    # The mean squared error of a calibrated forecast's centre, in units of its variance.
+    inflation: float
+
+    def crps(self, truth: Tensor) -> Tensor: ...
+
+
+def _along_draws(values: list[float] | tuple[float, ...], like: Tensor) -> Tensor:
+    return like.new_tensor(values).reshape(-1, *[1] * (like.ndim - 1))
+
+
+def fair_crps(errors: Tensor) -> Tensor:
+    """mean |xᵢ − y| − Σ |xᵢ − xⱼ| / 2n(n − 1) (Ferro 2014), which doesn't favour large ensembles.
+
+    `errors` are the members less the truth, in rising order, which makes the second sum one of n terms.
+    """
+    n = len(errors)
+    weights = _along_draws([(2 * rank + 1 - n) / (n * (n - 1)) for rank in range(n)], errors)
+    return errors.abs().mean(0) - (weights * errors).sum(0)
+
+
+def pinball(errors: Tensor, levels: tuple[float, ...]) -> Tensor:
+    """Twice the quantile loss of each level, whose integral over the levels is the CRPS."""
+    return 2 * ((errors > 0).to(errors.dtype) - _along_draws(levels, errors)) * errors
+
+
+class Members:
+    """The k-th lowest of n members stands for the quantile k / (n + 1), so the 90% interval takes 19 or more."""
+
+    def __init__(self, values: Tensor) -> None:
+        n = len(values)
+        self.values = values.sort(dim=0).values
+        self.centre = values.mean(0)
+        self.variance = (values - self.centre).square().sum(0) / (n - 1)
+        self.inflation = (n + 1) / n  # Fortin et al. 2014
+        place = max(LOWER * (n + 1), 1.0)
+        self.nominal = 1 - 2 * place / (n + 1)
+        whole, part = math.floor(place), place % 1
+        self.interval = (
+            self.values[whole - 1].lerp(self.values[whole], part),
+            self.values[-whole].lerp(self.values[-whole - 1], part),
+        )
+
+    def crps(self, truth: Tensor) -> Tensor:
+        return fair_crps(self.values - truth)
+
+
+class Quantiles:
+    """The centre is the median, and the variance that of a normal distribution with the same interval."""
+
+    inflation = 1.0
+
+    def __init__(self, values: Tensor, levels: tuple[float, ...]) -> None:
+        self.values, self.levels, self.centre = values, levels, values[levels.index(0.5)]
+        lower, upper = (LOWER, UPPER) if {LOWER, UPPER} <= set(levels) else (levels[0], levels[-1])
+        self.interval, self.nominal = (values[levels.index(lower)], values[levels.index(upper)]), upper - lower
+        deviations = NormalDist().inv_cdf(upper) - NormalDist().inv_cdf(lower)
+        self.variance = ((self.interval[1] - self.interval[0]) / deviations).square()
+
+    def crps(self, truth: Tensor) -> Tensor:
+        """By the trapezoid rule over the levels, with a loss of 0 at the levels 0 and 1."""
+        edges = (0.0, *self.levels, 1.0)
+        widths = [(above - below) / 2 for below, above in zip(edges, edges[2:], strict=False)]
+        return (_along_draws(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)
+
+
+class Gaussian:
+    nominal, inflation = UPPER - LOWER, 1.0
+
+    def __init__(self, centre: Tensor, deviation: Tensor) -> None:
+        self.centre, self.deviation, self.variance = centre, deviation, deviation.square().expand_as(centre)
+        reach = NormalDist().inv_cdf(UPPER) * deviation
+        self.interval = centre - reach, centre + reach
+
+    def crps(self, truth: Tensor) -> Tensor:
+        """σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π) (Gneiting et al. 2005)."""
+        error = truth - self.centre
+        z = error / self.deviation.clamp_min(torch.finfo(torch.float32).tiny)
+        density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)
+        return error * (z / math.sqrt(2)).erf() + self.deviation * (2 * density - 1 / math.sqrt(math.pi))
+
+
+class Draws(NamedTuple):
+    """The dimension along which a model gives several values for each, and its labels."""
+
+    dimension: str
+    labels: tuple[float, ...]
+
+    def distribution(self, values: Tensor) -> Members | Quantiles:
+        return Members(values) if self.dimension == MEMBER else Quantiles(values, self.labels)

@@ -1,0 +1,64 @@
+"""`model.members`: a network that noise makes an ensemble of, after a first stage of training without it."""
+
+import copy
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridcast.errors import UserError
+from hybridcast.layers.noise import SIZE, Noise
+from hybridcast.settings import Settings
+
+T = TypeVar("T")
+
+
+class Ensemble(nn.Module):
+    """`deterministic` is the network as the first stage left it, which the baseline `gaussian` forecasts with."""
+
+    started: Tensor
+
+    def __init__(self, network: nn.Module, settings: Settings) -> None:
+        super().__init__()
+        self.members, self.seed, self.settings = settings.model.members, settings.seed, settings.ensemble
+        self.noise = Noise(network)
+        if not self.noise.places:
+            raise UserError(
+                f"model.members={self.members} needs a network that noise can enter, and this has none. Give your own "
+                "network a hybridcast.layers.noise.Modulation, or a hybrid model a neural parameter."
+            )
+        self.deterministic = copy.deepcopy(network).requires_grad_(False) if self.settings.start else None
+        self.register_buffer("started", torch.tensor(not self.settings.start))
+
+    def stage(self, network: nn.Module, done: float, done_after: float) -> tuple[float, float]:
+        """From shares of the run to shares of its present stage, each of which has a whole schedule of its own."""
+        start = self.settings.start
+        if done < start and not (done > 0 and done_after >= 1):  # However short the run, its last step has noise.
+            return done / start, min(done_after / start, 1.0)
+        if self.deterministic is not None and not self.started:
+            self.deterministic.load_state_dict(network.state_dict())
+            self.started.fill_(True)
+        return max(done - start, 0) / (1 - start), (done_after - start) / (1 - start)
+
+    def random_noise(self, steps: int, samples: int, generator: torch.Generator | None) -> Tensor:
+        return torch.randn(self.settings.samples, steps, samples, SIZE, generator=generator)
+
+    def seeded_noise(self, steps: int, keys: np.ndarray) -> Tensor:
+        """A sample's members depend on its row of `keys` alone: not on its batch, nor on how far it is forecast."""
+        shape = steps, self.members, SIZE
+        each = [np.random.default_rng([self.seed, *key]).standard_normal(shape, np.float32) for key in keys]
+        return torch.from_numpy(np.stack(each)).permute(2, 1, 0, 3)
+
+    def each(self, run: Callable[[], T], noise: Tensor) -> list[T]:
+        """`run` under each of the (member, steps, batch, SIZE) noises.
+
+        All get the same dropout, or the loss would credit them with a spread that forecasts don't have.
+        """
+        device, results = self.started.device, []
+        for member, vectors in enumerate(noise.to(device), start=1):
+            same_dropout = torch.random.fork_rng([device] * (device.type == "cuda"), enabled=member < len(noise))
+            with same_dropout, self.noise.playing(vectors):
+                results.append(run())
+        return results
