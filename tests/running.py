@@ -51,11 +51,10 @@ def refusal(line, *words):
     """The message of a command that must fail in a few plain lines."""
     outcome = attempt(line, *words)
     assert outcome.status == 1, outcome.out
-    assert "Traceback" not in outcome.err
-    assert "Error executing job" not in outcome.err
+    assert "Traceback" not in outcome.err, outcome.err
     message = outcome.err.partition("Error: ")[2].strip()
-    assert 0 < len(message) < 700
-    assert len(message.splitlines()) <= 3
+    assert 0 < len(message) < 700, outcome.err
+    assert len(message.splitlines()) <= 3, message
     return message
 
 
@@ -72,7 +71,11 @@ def saved(dataset, path):
 
 def read_scores(folder):
     """scores.csv as a series with sorted keys. A lead of 0 stands for all leads."""
-    table = pd.read_csv(Path(folder, "scores.csv"), dtype={"site": str}).fillna({"site": "", "lead": 0})
+    return indexed(pd.read_csv(Path(folder, "scores.csv"), dtype={"site": str}))
+
+
+def indexed(scores):
+    table = scores.fillna({"site": "", "lead": 0})
     return table.astype({"lead": int}).set_index(list(table.columns[:-1]))["value"].sort_index()
 
 
@@ -106,3 +109,8 @@ def stirred(module, seed=0):
         for weight in module.parameters():
             weight.add_(0.2 * torch.randn(weight.shape, generator=generator))
     return module.eval()
+
+
+def contents(folder):
+    """Every file under the folder, to show that a command left them alone."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

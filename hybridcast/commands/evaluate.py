@@ -6,7 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved
-from hybridcast.commands.trained import CheckpointSettings, refuse_overwriting
+from hybridcast.commands.trained import CheckpointSettings
 from hybridcast.errors import UserError
 from hybridcast.settings import parse
 from hybridcast.terminal import console
@@ -22,15 +22,18 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
+    from hybridcast.forecasting.overwriting import protect_inputs
     from hybridcast.scores.summary import print_scores
     from hybridcast.scores.table import SCORES
     from hybridcast.spreadsheet import write_csv
 
     forecaster = settings.load()
     folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
+    if folder.is_file():
+        raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
-    refuse_overwriting(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
+    protect_inputs(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
     scores = forecaster.evaluate(settings.paths, options=settings.options)
     write_csv([scores], folder / SCORES)
     print_scores(scores, forecaster._description, scores["split"].iloc[0])

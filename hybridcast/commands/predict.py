@@ -5,7 +5,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved
-from hybridcast.commands.trained import CheckpointSettings, refuse_overwriting
+from hybridcast.commands.trained import CheckpointSettings
 from hybridcast.settings import parse
 from hybridcast.terminal import console
 
@@ -23,10 +23,11 @@ def main(words: list[str]) -> None:
 def job(config: DictConfig) -> None:
     settings = parse(PredictSettings, resolved(config))
     from hybridcast.forecasting.output import check_output, contents, write_forecast
+    from hybridcast.forecasting.overwriting import protect_inputs
 
     forecaster, output = settings.load(), Path(settings.output).expanduser()
     check_output(output, maps=forecaster._description.grid is not None)
-    refuse_overwriting(output, [settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
+    protect_inputs(output, [*settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
     with forecaster._predicting(settings.paths, settings.starts, settings.horizon, settings.options) as forecast:
         write_forecast(forecast, output)
         console().print(f"Wrote {output}: {contents(forecast)}")

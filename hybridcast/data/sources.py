@@ -44,7 +44,8 @@ LOCATORS = {
 def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options: dict[str, Any]) -> xr.Dataset:
     """A user's own Dataset in the tidy form, under those of the reading `options` that apply to it."""
     function: Any = tidy_maps if maps else tidy_sites
-    return function([dataset], names, **{key: options[key] for key in options.keys() & keywords(function, 2).keys()})
+    given = {key: options[key] for key in keywords(function, 2) if options.get(key) is not None}
+    return function([dataset], names, **given)
 
 
 class Source:

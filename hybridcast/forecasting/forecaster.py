@@ -24,10 +24,11 @@ from hybridcast.data.windows import scoring_windows, too_few_steps
 from hybridcast.errors import UserError, listing
 from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
-from hybridcast.forecasting.matching import match, with_trained_names
-from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps
+from hybridcast.forecasting.matching import match, refuse_blanks, with_trained_names
+from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.scores.scoring import score
 from hybridcast.settings import DataSettings, parse
+from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.inference import best_device
 from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
@@ -80,6 +81,9 @@ class Forecaster:
         archive = cached_archive(source, settings)
         announce(archive, archive.index.roles.names)
         windows = observed(archive, split_windows(archive, self._description, "test", settings), "data.split.test")
+        held_out = [segment for segment in self._description.segments if segment.split == "test"]
+        if any(self._description.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
+            log.warning("Some of these checkpoints trained on the first one's test data, so the scores will flatter.")
         return score(self._task, archive, windows, "test")
 
     @contextmanager
@@ -89,11 +93,7 @@ class Forecaster:
         """The forecast, which can be read piece by piece until the block ends."""
         description, settings = self._description, self._settings(data, options)
         frame, horizon = description.frame, self._horizon(horizon)
-        if starts not in ("last", "all"):
-            dates = [str(date) for date in ([starts] if isinstance(starts, str | int) else starts)]
-            if len(dates) not in (1, 2):
-                raise UserError(f"starts={starts}: give last, all or [first,last].")
-            starts = dates[0], dates[-1]
+        starts = parse_starts(starts)
         dataset, native = self._read(data, settings, needs_targets=False)
         if description.grid:
             frame = replace(frame, future=horizon)
@@ -157,11 +157,18 @@ class Forecaster:
         with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
             write_archive(dataset, roles, settings, native, folder)
             archive = Archive(folder)
+            refuse_blanks(archive, self._description)
             announce(archive, roles.names[0 if targets_matter else len(roles.targets) :])
             self._task.check(archive, training=False)
             yield archive
 
 
-def load(path: str | os.PathLike[str], *, trust_checkpoint: bool = False) -> Forecaster:
-    """Open a checkpoint, or the best one of a run's folder."""
-    return Forecaster(checkpoint.load(checkpoint.locate(Path(path)), trust_checkpoint).to(best_device()))
+def load(
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, trust_checkpoint: bool = False
+) -> Forecaster:
+    """Open a checkpoint, or the best one of a run's folder. Several forecast together, as one ensemble."""
+    files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+    if len({file.resolve() for file in files}) < max(1, len(files)):
+        raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
+    tasks = {str(file): checkpoint.load(file, trust_checkpoint) for file in files}
+    return Forecaster((Committee(tasks) if len(files) > 1 else tasks[str(files[0])]).to(best_device()))

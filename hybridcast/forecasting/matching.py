@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.archive import Archive
 from hybridcast.data.clock import Clock
 from hybridcast.data.decoding import holds_maps, native_clock
 from hybridcast.data.description import Description
@@ -46,3 +47,13 @@ def match(
             f"The time step differs: the model's is {description.clock.span()}, the data's {clock.span()}. {remedy}"
         )
     return tidy, native
+
+
+def refuse_blanks(archive: Archive, description: Description) -> None:
+    """A model that never had to do without a variable can't. A site may still lack its targets."""
+    roles, blocks = description.roles, archive.blocks(np.arange(len(archive.values)))
+    for channel, name in enumerate(roles.varying):
+        optional = description.statistics[name].gappy or name in roles.targets
+        needed = not optional or (description.grid is not None and name in roles.targets)
+        if needed and all(np.isnan(archive.values[rows, channel]).all() for rows in blocks):
+            raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

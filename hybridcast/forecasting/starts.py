@@ -1,8 +1,9 @@
 """The windows that `starts` asks for."""
 
 import logging
+import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +15,18 @@ from hybridcast.data.windows import Frame, Windows, open_windows, tiling_windows
 from hybridcast.errors import UserError, listing
 
 log = logging.getLogger(__name__)
-Starts = Literal["last", "all"] | Sequence[str]
+Starts = str | Sequence[Any]
+KEYWORDS = ("last", "all")
+
+
+def parse_starts(starts: Any) -> Starts:
+    """A keyword, or the first and last date as text. A date may also be a year, or NumPy's, pandas' or cftime's."""
+    if isinstance(starts, str) and starts in KEYWORDS:
+        return starts
+    dates = [re.sub(r"(?<=:\d\d)\.0+$", "", str(date)) for date in np.ravel(starts)]
+    if len(dates) not in (1, 2) or not all(date[:1].isdigit() for date in dates):
+        raise UserError(f"starts={listing(dates)}: give last, all, a date or [first,last].")
+    return dates[0], dates[-1]
 
 
 def needed_maps(tidy: xr.Dataset, description: Description, native: Clock, frame: Frame, starts: Starts) -> xr.Dataset:
@@ -37,7 +49,7 @@ def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int)
     """`horizon` is the number of the frame's future steps that are wanted."""
     index = archive.index
     within = np.ones_like(index.present)
-    if starts not in ("last", "all"):
+    if starts not in KEYWORDS:
         first, last = index.clock.period("starts", *starts)
         within = (index.times >= first) & (index.times <= last)
         if not within.any():

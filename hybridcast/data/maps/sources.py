@@ -7,6 +7,7 @@ import xarray as xr
 
 from hybridcast.data.containers import SUFFIXES, open_container
 from hybridcast.data.maps.tidy import tidy_maps
+from hybridcast.data.own_forecasts import is_stray_forecast
 from hybridcast.data.paths import find_files
 from hybridcast.errors import UserError
 
@@ -25,4 +26,5 @@ def grid(
         raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/era5.")
     files = find_files(paths, SUFFIXES)
     datasets = [dataset for file in files for dataset in open_container(file, max_unpacked_gb=max_unpacked_gb)]
+    datasets = [dataset for dataset in datasets if not is_stray_forecast(dataset, paths)] or datasets
     return tidy_maps(datasets, names, select=select, region=region, missing_values=missing_values)
