@@ -6,3 +6,4 @@ averages: []  # lengths of trailing means that are added to the features
 normalize: false  # each window's targets, by their own mean and deviation
 relative: true  # predict the change from the last observed value
 independent: false  # each target sees none of the others
+shortcut: false  # add a linear map of each target's history

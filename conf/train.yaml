@@ -39,7 +39,7 @@ model:
 
 ensemble:
   start: 0.5  # the share of the run that trains without noise, on loss.kind
-  samples: 2  # members of each training sample
+  samples: 4  # members of each training sample
 
 loss:
   kind: mse  # mse, mae, huber, nse, kge or quantile

@@ -146,7 +146,7 @@ class LossSettings(Section):
 
 class EnsembleSettings(Section):
     start: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    samples: Annotated[int, Field(ge=2)] = 2
+    samples: Annotated[int, Field(ge=2)] = 4
 
 
 class OptimizerSettings(Section):

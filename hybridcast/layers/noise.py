@@ -37,7 +37,7 @@ class Noise(nn.Module):
         super().__init__()
         self.places = [module for module in network.modules() if isinstance(module, Modulation)]
         self.widths = [2 * place.width for place in self.places]
-        self.weight = nn.Parameter(torch.randn(sum(self.widths), SIZE) * STRENGTH / SIZE**0.5)
+        self.weight = nn.Parameter(torch.randn(sum(self.widths), SIZE) * STRENGTH)
         self.coming: Iterator[Tensor] = iter(())
 
     @contextmanager
@@ -54,5 +54,7 @@ class Noise(nn.Module):
 
     def advance(self) -> None:
         if (vector := next(self.coming, None)) is not None:
-            for place, value in zip(self.places, (vector @ self.weight.T).float().split(self.widths, 1), strict=True):
+            # Scaled so that a step of the optimiser changes the noise's strength by about the learning rate.
+            values = (vector @ self.weight.T).float() / SIZE**0.5
+            for place, value in zip(self.places, values.split(self.widths, dim=1), strict=True):
                 place.value = value.contiguous()

@@ -31,6 +31,7 @@ def map_angles(rows: int, columns: int, channels: int, period: float | None = No
     if period is not None:
         one_turn = 2 * math.pi / period
         across = (across / one_turn).round() * one_turn
+        across[:1] = across[:1].clamp_min(one_turn)  # On a few columns, every pair would round to no turn at all.
     row, column = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).T
     return torch.cat([torch.outer(row, frequencies(row_pairs)), torch.outer(column, across)], dim=1)
 

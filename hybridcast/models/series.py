@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from hybridcast.layers.series import SeriesEmbedding, trailing_means
+from hybridcast.layers.series import SeriesEmbedding, SeriesHead, trailing_means
 from hybridcast.models.layouts import SeriesLayout
 
 # In units of the training split's standard deviation. It keeps a flat window from blowing up its noise.
@@ -17,7 +17,7 @@ LEAST_SPREAD = 1e-3
 
 @dataclass(frozen=True)
 class Framing:
-    """`normalize`, `relative` and `independent` act on the targets' history, which only a forecast has.
+    """`normalize`, `relative`, `independent` and `shortcut` act on the targets' history, which only a forecast has.
 
     A simulation has a token at every step, whatever the stride: a longer one would show a step its successors.
     """
@@ -28,6 +28,7 @@ class Framing:
     normalize: bool = False
     relative: bool = False
     independent: bool = False
+    shortcut: bool = False
 
     def __post_init__(self) -> None:
         if self.patch < 1 or not 1 <= (self.patch if self.stride is None else self.stride) <= self.patch:
@@ -46,6 +47,9 @@ class SeriesNetwork(nn.Module):
         self.outputs = layout.outputs // layout.targets if self.independent else layout.outputs
         self.stride = 1 if layout.causal else framing.stride or framing.patch
         self.future_tokens = math.ceil(layout.horizon / self.stride)
+        # Norms take a token's amplitude away, which a linear path from the history to the horizon keeps.
+        linear = framing.shortcut and layout.targets
+        self.shortcut = SeriesHead(layout.history, 1, layout.horizon) if linear else None
 
     def new_embedding(self, width: int) -> SeriesEmbedding:
         layout = self.layout
@@ -69,8 +73,11 @@ class SeriesNetwork(nn.Module):
             spread = (own.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
             past = torch.cat([(own - level) / spread, past[..., targets:]], dim=-1)
         outputs = (self.each_alone if self.independent else self.on_sequence)(past, future, statics)
-        by_target = outputs.unflatten(2, (-1, targets)) * spread[:, :, None] + level[:, :, None]
-        return by_target.flatten(2).permute(2, 1, 0)
+        by_target = outputs.unflatten(2, (-1, targets))
+        if self.shortcut is not None:
+            ahead = self.shortcut(((own - level) / spread).mT)
+            by_target = by_target + rearrange(ahead, "b (c t) 1 -> b t 1 c", c=targets)
+        return (by_target * spread[:, :, None] + level[:, :, None]).flatten(2).permute(2, 1, 0)
 
     def each_alone(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         """Channel independence: each target is a sample of its own, which sees none of the others."""

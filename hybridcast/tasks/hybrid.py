@@ -13,10 +13,10 @@ from hybridcast.errors import UserError
 from hybridcast.hybrid.bindings import Bindings
 from hybridcast.hybrid.parameters import Parameters
 from hybridcast.hybrid.penalties import build_penalty
-from hybridcast.hybrid.plan import new_process
+from hybridcast.hybrid.plan import SITE, new_process
 from hybridcast.physics.process import CALENDAR, Values
 from hybridcast.settings import Settings
-from hybridcast.tasks.series import site_identity
+from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.task import Diagnostic, Task
 
 MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
@@ -33,7 +33,9 @@ class HybridTask(Task):
         if description.grid:
             raise UserError(MAPS_REFUSED)
         self.process = process = new_process(settings.physics)
+        chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, description, settings)
+        self.identity = SiteIdentity(description, any(SITE in (each.predictors or ()) for each in chosen))
         self.adopt(Parameters(description, settings))
         self.criterion = self.new_loss([1.0] * len(description.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
@@ -65,7 +67,7 @@ class HybridTask(Task):
         calendar = dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
         raw = dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
         forcings, gaps = self.bindings.forcings(raw)
-        identity = site_identity(batch.site, len(self.description.sites), self.training)
+        identity = self.identity(batch.site)
         parameters = [
             self.network(raw | calendar, identity) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants

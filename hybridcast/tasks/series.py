@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.description import Description
@@ -18,13 +18,23 @@ from hybridcast.tasks.task import Task
 ANONYMOUS = 0.1
 
 
-def site_identity(site: Tensor, count: int, training: bool) -> Tensor:
-    """(batch, 1, count), one-hot; all zero for an unknown site."""
-    if not count:
-        return site.new_zeros(len(site), 1, 0)
-    if training:
-        site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
-    return F.one_hot(site + 1, count + 1)[:, None, 1:]
+class SiteIdentity(nn.Module):
+    """(batch, 1, count), one-hot; all zero for a site that training never saw, whose weights would be random."""
+
+    trained: Tensor
+
+    def __init__(self, description: Description, wanted: bool) -> None:
+        super().__init__()
+        seen = {segment.site for segment in description.segments if segment.split == "train"}
+        self.count = len(description.sites) * wanted
+        self.register_buffer("trained", torch.tensor([site in seen for site in description.sites]), persistent=False)
+
+    def forward(self, site: Tensor) -> Tensor:
+        if not self.count:
+            return site.new_zeros(len(site), 1, 0)
+        if self.training:
+            site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
+        return F.one_hot(site + 1, self.count + 1)[:, None, 1:] * self.trained
 
 
 class SeriesTask(Task):
@@ -39,12 +49,12 @@ class SeriesTask(Task):
         self.known = description.scaler(roles.inputs * frame.simulates + roles.forcings)
         self.seen_targets = 0 if frame.simulates else len(roles.targets)
         self.flagged = len(self.targets.gappy) > 0
-        self.site_count = len(description.sites) * settings.data.identify_sites
+        self.identity = SiteIdentity(description, settings.data.identify_sites)
         known = self.known.feature_count + 2 * sum(description.cycles)
         layout = SeriesLayout(
             past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
             future_features=known,
-            static_features=self.statics.feature_count + self.site_count,
+            static_features=self.statics.feature_count + self.identity.count,
             outputs=len(roles.targets) * max(1, len(self.quantiles)),
             history=frame.past,
             horizon=frame.future,
@@ -65,8 +75,7 @@ class SeriesTask(Task):
         features = [self.inputs.features(inputs), known]
         if self.seen_targets:
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
-        identity = site_identity(batch.site, self.site_count, self.training)
-        statics = torch.cat([self.statics.features(batch_first(batch.statics)), identity], dim=2)
+        statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
         outputs = batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
         levels = outputs.unflatten(2, (-1, len(self.description.roles.targets))).movedim(2, 0)
         return levels.sort(dim=0).values if self.quantiles else levels

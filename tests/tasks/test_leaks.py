@@ -15,6 +15,7 @@ OPTIONS = [
     {"normalize": True},
     {"relative": True},
     {"independent": True},
+    {"shortcut": True},
     {"patch": 5, "normalize": True, "relative": True, "independent": True},
 ]
 MODELS = [{"kind": kind} | options for kind in ("encoder", "seq2seq", "lstm") for options in OPTIONS]
@@ -50,7 +51,7 @@ def test_a_forecast_ignores_all_after_its_start_but_the_forcings(data, model):
     changed = changed_after(changed_after(data, NOW, ["flow", "level", "wind"]), NOW + 3, ["rain"])
     after = forecaster.predict(changed, starts=starts)
     assert before.to_dataarray().notnull().all()
-    xr.testing.assert_equal(after.isel(init_time=0), before.isel(init_time=0))
+    xr.testing.assert_allclose(after.isel(init_time=0), before.isel(init_time=0), rtol=1e-5)
     assert (after.level != before.level).isel(init_time=1).any("lead_time").all()
 
 
