@@ -46,10 +46,10 @@ def conversion(unit: str, wanted: Quantity, step_seconds: int) -> Conversion | N
         return None
     if given.is_compatible_with(target):
         zero, one = (quantity(value, given).m_as(target) for value in (0.0, 1.0))
-        return Conversion(one - zero, zero)
+        return Conversion(float(one - zero), float(zero))
     size, _, per = EQUIVALENTS[wanted.substance].partition(" ") if wanted.substance else ("1", "", "1")
     for power, per_step in itertools.product((0, 1, -1), (False, True)):
         factor = quantity(float(size), _parse(per)) ** power / quantity(step_seconds, "s") ** int(per_step)
         if (given * factor.units).is_compatible_with(target):
-            return Conversion(quantity(factor.magnitude, given * factor.units).m_as(target), per_step=per_step)
+            return Conversion(float(quantity(factor.magnitude, given * factor.units).m_as(target)), per_step=per_step)
     return None

@@ -49,14 +49,14 @@ class Attention(nn.Module):
         causal: bool = False,
     ) -> Tensor:
         q, k, v = self.heads(x, memory, angles, memory_angles)
-        if causal and mask is not None:
-            mask, causal = mask & earlier(q, k), False
-        on_cpu = x.device.type == "cpu"
-        if on_cpu and v.dtype == torch.bfloat16:  # The CPU's fused kernel is slower in bfloat16 than in float32.
+        if mask is not None:
+            mask, causal = mask & earlier(q, k) if causal else torch.atleast_2d(mask), False
+        dtype = v.dtype
+        if x.device.type == "cpu" and dtype == torch.bfloat16:  # The CPU's fused kernel is faster in float32.
             q, k, v = q.float(), k.float(), v.float()
         with torch.autocast("cpu", enabled=False):
             mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=k.shape[1] < q.shape[1])
-        return self.output(rearrange(mixed, "b h n d -> b n (h d)"))
+        return self.output(rearrange(mixed.to(dtype), "b h n d -> b n (h d)"))
 
     def weights(
         self,

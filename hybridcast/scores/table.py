@@ -53,7 +53,9 @@ class ScoreTable:
             spreads = sums.new_zeros(len(SpreadSums._fields), *truth.shape[:3])
             if distribution := (distributions or {}).get(name):
                 self.uncertain[name] = distribution.nominal, distribution.inflation
-                spreads = torch.stack([by_cell(term).double() @ self.area for term in spread_terms(distribution, truth)])
+                spreads = torch.stack(
+                    [by_cell(term).double() @ self.area for term in spread_terms(distribution, truth)]
+                )
             sums = torch.cat([sums, spreads.movedim(0, -1)], dim=-1)
             self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
 
