@@ -1,0 +1,117 @@
+"""A field on its grid, with coordinates and the right aspect."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from hybridcast.data.grid import Grid
+from hybridcast.report.style import INK
+
+EARTH_RADIUS_KM = 6371.0
+# Rows or columns. A figure has no pixels for more.
+MOST_CELLS = 480
+
+
+def thinning(grid: Grid) -> tuple[slice, slice]:
+    """The rows and columns that are drawn."""
+    every = slice(None, None, math.ceil(max(grid.shape) / MOST_CELLS))
+    return every, every
+
+
+def thinned(grid: Grid) -> Grid:
+    cells = thinning(grid)
+    return Grid(grid.north[cells], grid.east[cells], grid.area[cells], grid.geographic, grid.periodic)
+
+
+def latitude(degrees: float) -> str:
+    return f"{abs(round(degrees, 4)):g}°{'N' * bool(degrees > 0)}{'S' * bool(degrees < 0)}"
+
+
+def longitude(degrees: float) -> str:
+    east = round((degrees + 180) % 360 - 180, 4)
+    return f"{abs(east):g}°{'E' * bool(east > 0)}{'W' * bool(-180 < east < 0)}"
+
+
+def place(grid: Grid, row: int, column: int) -> str:
+    north, east = float(grid.north[row, column]), float(grid.east[row, column])
+    return f"{latitude(round(north, 2))} {longitude(round(east, 2))}" if grid.geographic else f"y={north:g} x={east:g}"
+
+
+def rectilinear(grid: Grid) -> bool:
+    return bool((grid.north == grid.north[:, :1]).all() and (grid.east == grid.east[:1]).all())
+
+
+def spacing_km(grid: Grid, axis: int) -> float:
+    """The area-weighted mean distance between neighbouring cells of a geographic grid; NaN if it has none."""
+    north, east = np.radians(grid.north), np.radians(grid.east)
+    points = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+    arcs = 2 * np.arcsin(np.linalg.norm(np.diff(points, axis=axis), axis=-1).clip(max=2) / 2)
+    weights = np.delete(grid.area, 0, axis) * np.isfinite(arcs)
+    return float(EARTH_RADIUS_KM * np.nansum(arcs * weights) / np.nansum(weights)) if arcs.size else math.nan
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    if len(centres) == 1:
+        return centres[0] + np.array([-0.5, 0.5])
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+
+
+def _plane(grid: Grid) -> tuple[np.ndarray, np.ndarray, float]:
+    """The edges of the columns and the rows, and how much longer a unit of y is than one of x."""
+    if not rectilinear(grid):
+        aspect = spacing_km(grid, 0) / spacing_km(grid, 1)
+        return np.arange(grid.shape[1] + 1) - 0.5, np.arange(grid.shape[0] + 1) - 0.5, aspect if aspect > 0 else 1.0
+    x, y = _edges(grid.east[0]), _edges(grid.north[:, 0])
+    if not grid.geographic:
+        return x, y, 1.0
+    y = y.clip(-90, 90)
+    return x, y, 1 / math.cos(math.radians((y[0] + y[-1]) / 2))
+
+
+def height_to_width(grid: Grid) -> float:
+    """Of the drawn map. A sliver is stretched, or it could not be seen."""
+    x, y, aspect = _plane(grid)
+    return float(np.clip(aspect * np.ptp(y) / np.ptp(x), 1 / 8, 8))
+
+
+def draw_map(axes: Axes, grid: Grid, values: np.ndarray, **colours: Any) -> QuadMesh:
+    """`values` are (y, x), and `colours` are pcolormesh's arguments.
+
+    A projected or rotated grid is drawn in its own rows and columns, under parallels and meridians.
+    """
+    x, y, _ = _plane(grid)
+    axes.grid(False)
+    mesh = axes.pcolormesh(x, y, values, **colours)
+    axes.set_box_aspect(height_to_width(grid))
+    axes.spines[:].set_visible(True)
+    if not rectilinear(grid):
+        axes.set(xticks=[], yticks=[])
+        _graticule(axes, grid)
+    elif grid.geographic:
+        for axis, edges, label in ((axes.xaxis, x, longitude), (axes.yaxis, y, latitude)):
+            steps = [1, 1.5, 3, 4.5, 6, 9, 10] if np.ptp(edges) > 60 else [1, 2, 5, 10]
+            axis.set_major_locator(MaxNLocator(4, steps=steps))
+            axis.set_major_formatter(FuncFormatter(lambda value, _, label=label: label(value)))
+    else:
+        axes.set(xlabel="x", ylabel="y")
+        axes.locator_params(nbins=3)
+    return mesh
+
+
+def _graticule(axes: Axes, grid: Grid) -> None:
+    if min(grid.shape) < 2:
+        return
+    middle = np.nan_to_num(grid.east[grid.shape[0] // 2, grid.shape[1] // 2])
+    across = (grid.east - middle + 180) % 360 - 180
+    # Longitude jumps on the far side of a pole, where every meridian would be drawn.
+    east = np.ma.masked_where(~(np.abs(across) < 150), middle + across)
+    for degrees, label in ((np.ma.masked_invalid(grid.north), latitude), (east, longitude)):
+        levels = MaxNLocator(4, steps=[1, 2, 3, 5, 6, 10]).tick_values(degrees.min(), degrees.max())
+        lines = axes.contour(degrees, levels, colors=INK, linewidths=0.4, linestyles="solid")
+        for text in axes.clabel(lines, fmt=label, fontsize=7):
+            text.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})
