@@ -13,7 +13,7 @@ from hybridcast.errors import UserError
 from hybridcast.settings import DataSettings
 
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 SELECTION = {*ROLES, "step", "finest_step", "coarsen", "quality"}
 
 
@@ -37,7 +37,9 @@ def cached_archive(
         archive.values  # noqa: B018 (mapping it fails if it is cut short)
     except (OSError, ValueError, RuntimeError, EOFError) as error:
         # Clusters purge old files from their scratch disks one by one.
-        raise UserError(f"The cached data in {folder} is no longer whole. Delete that folder, and run again.") from error
+        raise UserError(
+            f"The cached data in {folder} is no longer whole. Delete that folder, and run again."
+        ) from error
     if archive.index.grid:
         check_grid(archive.index.grid.shape)
     return archive

@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
+import netCDF4
 import numpy as np
 import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from hybridcast.data import paths
 from hybridcast.errors import UserError
 from hybridcast.folders import current_cache, in_bytes
 
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
-SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr", ".zip", *GRIB_SUFFIXES)
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", ".zip", *GRIB_SUFFIXES)
 
 # Times are decoded afterwards, one variable at a time. Without cache=False, xarray keeps whatever was read whole.
 LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
@@ -115,6 +117,8 @@ def _kind(path: Path, label: str) -> str:
         raise UserError(f"{label} is a Git LFS pointer, not data. Run `git lfs pull`.")
     if head.startswith((b"\x1f\x8b", b"BZh")):
         raise UserError(f"{label} is compressed with gzip or bzip2. Unpack it first.")
+    if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"\x0e\x03\x13\x01")):
+        raise UserError(f"{label} is GeoTIFF or HDF4. Convert it to NetCDF, as with gdal_translate -of netCDF.")
     # A bulletin header may come before the first message. The eighth byte is the edition.
     if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
         return "grib"
@@ -169,9 +173,19 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
     return max(ends)
 
 
+def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
+    """All readers of a file share one handle. HDF5 crashes once one of two handles on a file with strings is closed."""
+    status = path.stat()
+    identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    manager = xr.backends.CachingFileManager(
+        netCDF4.Dataset, str(path.resolve()), mode="r", manager_id=identity, lock=NETCDF4_PYTHON_LOCK
+    )
+    return xr.backends.NetCDF4DataStore(manager, mode="r")
+
+
 def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
     if engine == "netcdf4":
-        store = xr.backends.NetCDF4DataStore.open(str(path))
+        store = _netcdf_store(path)
         root = xr.open_dataset(store, **LAZY)
         # Dataset.close works only once, and the store's own every time.
         root.encoding[RELEASE] = store.close
@@ -234,7 +248,9 @@ def _members(folder: Path, label: str) -> list[Path]:
     try:
         members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
     except UserError as error:
-        raise UserError(f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. For tables, use data=series.") from error
+        raise UserError(
+            f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. For tables, use data=series."
+        ) from error
     if nested := [member.name for member in members if _kind(member, f"{label}/{member.name}") == "zip"]:
         raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
     return members

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.archive import BLOCK_VALUES, INDEX, VALUES, Index
+from hybridcast.data.archive import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
 from hybridcast.data.resampling import Intervals, default_coarsening, target_clock
@@ -98,6 +98,8 @@ def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Cl
     decoder = Decoder(tidy, roles, data, native)
     Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
     index, present = decoder.index, []
+    if MEDIAN in index.sites:
+        raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:
         task = bar.add_task("Reading the files", total=len(index.times))

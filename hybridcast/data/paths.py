@@ -47,9 +47,12 @@ def find_files(paths: Sequence[str], suffixes: Collection[str]) -> list[str]:
         if not files and not any(next(match.glob("*"), None) for match in matches):
             raise UserError(f"data.path: {entry} is an empty folder. Name the folder that holds the files.")
         if not files:
+            held = sorted({file.suffix or file.name for match in matches for file in _walk(match, into_stores=False)})
+            usual = [ending for ending in (".nc", ".zarr", ".grib", ".csv", ".txt") if ending in endings] or endings
             raise UserError(
-                f"data.path: {entry} holds no files that end in {listing(sorted(endings))}. "
-                "Name the files themselves, or the folder that holds them."
+                f"data.path: {entry} holds no files that end in {listing(usual)} or the like"
+                + f", only {listing(held)}" * bool(held)
+                + ". Name the files themselves, or the folder that holds them."
             )
         for file in files:
             found.setdefault(str(file.resolve()), os.path.normpath(file.absolute()))

@@ -151,6 +151,8 @@ class Joined:
         if keys:
             key, value = f"select.{keys[0]}", ours[keys[0]]
             return Undecided(f"{fault} Choose one with data.{key}={value}.", {key: value})
+        if first.times is None and second.times is None:
+            return UserError(f"{fault} Neither has a time. Give each file a time coordinate, or leave one out.")
         if first.offer.source != second.offer.source:
             return UserError(f"{fault} Leave one of the files out of data.path.")
         return UserError(f"{fault} Remove one of them from the file.")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hybridcast.data.fills import without_fills
 from hybridcast.data.maps.axes import Level, Plane
 from hybridcast.data.maps.geometry import Grid
 from hybridcast.data.maps.selection import labels, matching, spelt
@@ -17,9 +18,6 @@ from hybridcast.data.maps.valid_times import find_times, to_seconds
 from hybridcast.errors import Undecided, UserError, listing
 
 log = logging.getLogger(__name__)
-
-# NetCDF fills cells that were never written with 9.97e36, and need not say so.
-UNWRITTEN = 9.9e36
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +81,8 @@ class Piece:
                 f"Could not read {self.offer.name} from {self.offer.source} ({error or type(error).__name__}). "
                 "If it is damaged, download or copy it again."
             ) from error
-        values = block.transpose(..., plane.y_dim, plane.x_dim).values
-        values = np.where(np.abs(values) < UNWRITTEN, values, np.nan) if values.dtype.kind == "f" else values
-        return values.astype(np.float32, copy=False).reshape(-1, *values.shape[-2:])
+        values = without_fills(block.transpose(..., plane.y_dim, plane.x_dim).values, self.offer.variable)
+        return values.reshape(-1, *values.shape[-2:])
 
     def oriented(self, block: np.ndarray) -> np.ndarray:
         rows, columns = self.box

@@ -19,6 +19,7 @@ from hybridcast.data.maps.layout import describe_layout, grid_mapping
 from hybridcast.data.maps.names import same_units, short_name
 from hybridcast.data.maps.pieces import Offer, Piece, cut
 from hybridcast.data.maps.selection import check_selection, labels, matching, spelt
+from hybridcast.data.maps.stamps import in_step
 from hybridcast.errors import Undecided, UserError, listing
 
 log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ def tidy_maps(
         return xr.Dataset(attrs=attrs | {"periodic": False})
     grid = _common_grid(pieces)
     timed = _time_varying(pieces)
+    pieces |= in_step({name: pieces[name] for name in timed})
     stamps = [(piece.offer.source, piece.times) for name in timed for piece in pieces[name] if piece.times is not None]
     times = valid_times.union(stamps) if stamps else None
 

@@ -103,6 +103,8 @@ def _dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
     values = np.asarray(variable.values)
     if isinstance(values.flat[0], cftime.datetime):
         return values
+    if str(name).lower() == "year" and variable.dims == (name,) and values.dtype.kind in "iu" and values.min() > 1582:
+        return (values.astype(np.int64) - 1970).astype("datetime64[Y]").astype("datetime64[s]")
     if not TIME.fullmatch(str(name).lower()):
         return None
     # WRF writes 2020-01-01_00:00:00, the CDS's monthly means 20200101, and CDO 20200101.25.

@@ -26,6 +26,7 @@ QUANTITIES = {
     "TA": ("air temperature", "degC"),
     "TS": ("soil temperature", "degC"),
     "T_SONIC": ("sonic temperature", "degC"),
+    "SW_IN_POT": ("potential incoming shortwave radiation", "W m-2"),
     "SW_IN": ("incoming shortwave radiation", "W m-2"),
     "SW_OUT": ("outgoing shortwave radiation", "W m-2"),
     "SW_DIF": ("diffuse shortwave radiation", "W m-2"),

@@ -8,10 +8,12 @@ from typing import Any
 import xarray as xr
 
 from hybridcast.data import containers
+from hybridcast.data.own_forecasts import is_stray_forecast
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.axes import check_selection
 from hybridcast.data.sites.ids import file_id, file_name, keep_wanted, wanted_sites
+from hybridcast.data.sites.parts import joined, undated_id
 from hybridcast.data.sites.record import Record
 from hybridcast.data.sites.stations import StationOptions, dataset_records
 from hybridcast.data.sites.tabular import attribute_records, read_records
@@ -62,7 +64,7 @@ def read(
     dialect = Dialect(
         encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone
     )
-    wanted = wanted_sites(sites, encoding)
+    wanted = chosen = wanted_sites(sites, encoding)
     dims: set[Hashable] = set()
 
     def records_of(file: str) -> list[Record]:
@@ -71,6 +73,8 @@ def read(
         found = []
         for ds in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
             with ds:
+                if len(files) > 1 and is_stray_forecast(ds, paths):
+                    continue
                 dims.update(ds.dims)
                 found += dataset_records(
                     ds, names, file, file_id(file), wanted, StationOptions(site_column, select, missing)
@@ -78,13 +82,15 @@ def read(
         return found
 
     files = _data_files(paths, [attributes, sites], max_unpacked_gb)
+    if wanted is not None and site_column is None:
+        wanted |= {file_id(file) for file in files if undated_id(file) in wanted}
     # Where files are named for their sites, those of other sites are never opened.
     read_first = {file: records_of(file) for file in files if wanted is None or file_id(file) in wanted}
     records = [record for found in read_first.values() for record in found]
-    if wanted is not None and not wanted <= {record.site for record in records}:
+    if chosen is not None and not chosen <= {name for each in records for name in (each.site, undated_id(each.origin))}:
         records += [record for file in files if file not in read_first for record in records_of(file)]
     check_selection(select, dims)
-    records = keep_wanted(records, wanted)
+    records = keep_wanted(joined(records, chosen or ()) if site_column is None else records, chosen)
     if attributes is not None:
         ids = {record.site for record in records}
         for file in find_files([attributes], reader.SUFFIXES):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hybridcast.data.fills import without_fills
 from hybridcast.data.sites import axes
 from hybridcast.data.sites.record import Record
 from hybridcast.data.sites.tabular import position_names
@@ -54,7 +55,7 @@ def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndar
             {} if len(extra) > 1 and position_names(map(str, extra)) else {key: first},
         )
     try:
-        return array.transpose(*dims, missing_dims="ignore").values
+        return without_fills(array.transpose(*dims, missing_dims="ignore").values, array.variable)
     except (OSError, RuntimeError) as error:
         raise UserError(f"Could not read {array.name} from {origin}: {error}. Check that the file is whole.") from error
 

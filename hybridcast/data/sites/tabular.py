@@ -1,6 +1,8 @@
 """Tables as records: a time series of one site or of many, or one row of statics a site."""
 
 import logging
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 SITE_WORDS = (
     *("siteid", "siteno", "sitecode", "stationid", "stationsid", "gaugeid", "gageid", "basinid", "catchmentid"),
     *("locationid", "uniqueid", "site", "station", "stn", "staid", "gauge", "gage", "basin", "catchment", "location"),
-    *("sitename", "stationname", "id"),
+    *("stationcode", "stationnumber", "stationlocation", "climateid", "numposte", "sitename", "stationname", "id"),
 )
 ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
 
@@ -63,11 +65,17 @@ def _find_site_column(table: Table, names: Collection[str] | None) -> str | None
     return None
 
 
+def _plain_id(written: str) -> str:
+    """Ids that look the same are the same: blanks of any kind, padding with NULs, and either way to write an accent."""
+    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", written).split()))
+
+
 def _site_ids(table: Table, column: str) -> pd.Series:
     cells = table.cells[column]
     if cells.dtype.kind == "f" and (cells.dropna() % 1 == 0).all():
         cells = cells.astype("Int64")
     ids = cells.astype("string").fillna("")
+    ids = ids.map({written: _plain_id(written) for written in ids.unique()}).astype("string")
     if (ids == "").any():
         table.refuse(ids, ids == "", "names no site. Fill it in, or set data.site_column to another column.")
     return ids
@@ -136,6 +144,12 @@ def table_records(
         raise UserError(f"{table.file} has no rows. Download or export it again, or leave it out of data.path.")
     parts = find_time_columns(table)
     table = _without_footer(table, parts.get("stamp") or parts["year"])
+    if "stamp" not in parts and {"jan", "feb", "dec"} <= {keyword(column)[:3] for column in table.header}:
+        log.warning(
+            "%s has a column for each month, and is read as a yearly series of each. For one monthly series, "
+            "give it a row for each month, with the columns year, month and value.",
+            table.file,
+        )
     site_column = _find_site_column(table, names) if site is None else None
     ids = _site_ids(table, site_column) if site_column else pd.Series(site or file_id(table.file), table.cells.index)
     records = [] if wanted is None else [Record(other, table.file) for other in ids.unique() if other not in wanted]

@@ -42,7 +42,7 @@ COMPACT_STAMP = r"(?:1[6-9]|2[0-3])\d{2}(?:\d{2,4}|\d{6}|\d{8}|\d{10})?"
 PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 NOT_A_DATE = (
     "is not a date that can be read without doubt. Mend it, or set data.date_format to its layout, "
-    "such as '%d/%m/%y %H:%M' or 'days since 1899-12-30'."
+    "such as '%d/%m/%y %H:%M', 'days since 1899-12-30' (spreadsheets) or 'seconds since 1970-01-01'."
 )
 
 Stamps = tuple[pd.Series, pd.Series | None]  # the times as written, and their offsets from UTC if any are written

@@ -115,8 +115,16 @@ def _header_over(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], 
     header = _choose_header(above[::-1], body, delimiter)
     if header is None or (is_units_row(header) and not names_time(header)):
         commented = [row for row in comments if row.line < body[0].line and not _is_data(row)]
-        return _choose_header(commented[-2:], body, delimiter) or header
+        return _choose_header(commented[-2:], body, delimiter) or header or _over_row_numbers(above, body)
     return header
+
+
+def _over_row_numbers(above: Sequence[Row], body: Sequence[Row]) -> Row | None:
+    """R's write.table numbers the rows, and leaves that column out of the header."""
+    numbered = all(row.cells[0] == str(number) for number, row in enumerate(body, 1))
+    if above and numbered and names_time(above[0]) and {len(row.cells) for row in body} == {len(above[0].cells) + 1}:
+        return Row(above[0].line, ["", *above[0].cells])
+    return None
 
 
 def _bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
@@ -149,7 +157,7 @@ def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None)
         body, header = next(((body, header) for body, header in candidates if header), ([], None))
     if header is None or not body:
         return None
-    between = rows if header in rows else sorted(rows + comments)
+    between = rows if any(row.line == header.line for row in rows) else sorted(rows + comments)
     under = [row for row in between if header.line < row.line < body[0].line and not _is_data(row)]
     return Layout(delimiter, header, [row for row in rows if row.line < header.line], under, body)
 

@@ -19,7 +19,7 @@ def bare(header: str) -> str:
 
 def stated_units(header: str) -> str | None:
     found = WITH_UNITS.fullmatch(header.strip())
-    return spell_units(found[2] or found[3]) if found else None
+    return spell_units(found[2] or found[3]) if found and not re.fullmatch(r"column \d+", found[2] or "") else None
 
 
 def fold(name: str) -> str:

@@ -12,6 +12,7 @@ from hybridcast.data.tables.table import Table
 FILL_VALUES = (-9999.0, -999.0, -99999.0, -9999.9, -999.9, -999.99)
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "none", "missing", "-", "--", "---", "–", "—", "."}
+    | {"m", "mm", "***", "****", "*****", "#div/0!", "#value!", "#num!", "#ref!", "#nv"}
 )
 TRUTH = {"true": "1", "false": "0"}
 NUMBER = re.compile(r"[-+−]?(?:\d{1,3}(?:[.,' ’\u00a0\u202f]\d{3})+|\d+|(?=[.,]\d))(?:[.,]\d*)?(?:[eEdD][-+]?\d+)?")

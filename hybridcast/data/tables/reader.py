@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
+from operator import itemgetter
 from typing import IO, Any
 
 import fsspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hybridcast.data.paths import NETWORK_ERRORS, is_url, remote
 from hybridcast.data.tables import preamble
@@ -46,7 +49,7 @@ SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES)
 # The header is sought in the first lines, and then in more of them if the preamble is long.
 HEAD_LINES = (120, 2000)
 WIDE_BRACKETS = str.maketrans("（）［］", "()[]")
-BATCH_CELLS = 1_000_000
+BATCH_CELLS = 200_000
 SAMPLED_CELLS = 5000
 UNREADABLE = (*NETWORK_ERRORS, EOFError, csv.Error, pa.ArrowException, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -157,8 +160,10 @@ def _collect(rows: Iterator[tuple[int, list[str]]], header: Sequence[str], kept:
     """In batches, since a cell costs several times more as a Python string than in Arrow."""
     frames = []
     while batch := list(islice(rows, BATCH_CELLS // len(header) + 1)):
-        columns = {header[n]: pd.array([cells[n].strip() for _, cells in batch], dtype="string[pyarrow]") for n in kept}
-        frames.append(pd.DataFrame(columns, index=[line for line, _ in batch]))
+        lines, cells = zip(*batch, strict=True)
+        columns = {header[n]: pa.array(list(map(itemgetter(n), cells)), pa.large_string()) for n in kept}
+        stripped = {name: pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(text)) for name, text in columns.items()}
+        frames.append(pd.DataFrame(stripped, index=np.array(lines)))
     return pd.concat(frames) if frames else pd.DataFrame(columns=[header[n] for n in kept])
 
 

@@ -27,13 +27,17 @@ log = logging.getLogger(__name__)
 STAMP_WORDS = (
     *("timestampstart", "datetime", "timestamp", "date", "time", "validtime", "messdatum", "messdatumbeginn"),
     *("datum", "fecha", "ds", "yyyymmdd", "dates", "zeit", "zeitstempel", "timestampend"),
+    *("yyyymmddhh", "yyyymmddhhmm", "aaaamm", "aaaammjj", "aaaammjjhh"),
 )
 PART_WORDS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),
     "month": ("month", "mnth", "mon", "mo", "mm", "monat"),
     "day": ("day", "dy", "dd", "tag", "dayofmonth"),
     "doy": ("doy", "dayofyear", "yday", "jday", "julianday"),
-    "hour": ("hour", "hr", "hh", "hhmm", "hrmn", "stunde", "time", "timeofday", "zeit", "uhrzeit", "hora"),
+    "hour": (
+        *("hour", "hr", "hh", "hhmm", "hrmn", "time", "timeofday", "timeutc", "utctime", "localtime", "hourutc"),
+        *("stunde", "zeit", "uhrzeit", "hora", "horautc", "heure", "ora", "tid", "tijd"),
+    ),
     "minute": ("minute", "min", "mn", "mi", "mm"),
     "second": ("second", "sec", "ss"),
 }
@@ -149,11 +153,15 @@ def _join_date(table: Table, parts: dict[str, str]) -> pd.Series:
 
 def _join_clock(table: Table, parts: dict[str, str]) -> Stamps:
     cells = table.cells[parts["hour"]]
-    if _mostly(cells, r".*[:mM].*"):
+    if _mostly(cells, r".*[:a-zA-Z].*"):
         return parse_clock(table, cells, cells.astype("string").fillna(""))
     hours = _counts(table, parts["hour"], 0, 2400)
     if hours.max() > 24:
         return parse_clock(table, cells, hours.map("{:04g}".format).astype("string"))
+    # 10.30 is half past ten where no fraction reaches .60 and not all of them are quarters or halves.
+    hundredths = (100 * hours).round(6) % 100
+    if (hundredths % 1 == 0).all() and hundredths.max() < 60 and (hundredths % 25 != 0).any():
+        hours = hours // 1 + hundredths / 60
     seconds = 3600 * hours
     for part, length in (("minute", 60), ("second", 1)):
         if part in parts:

@@ -196,7 +196,7 @@ def test_ragged_arrays(layout):
 
 def test_a_dimension_left_over_needs_a_selection():
     ds = stations(soil=(("station", "time", "depth"), np.arange(16).reshape(2, 4, 2))).assign_coords(depth=[5.0, 20.0])
-    with pytest.raises(UserError, match=r"data.select=\{depth:5\}"):
+    with pytest.raises(UserError, match=r"data.select.depth=5"):
         tidy_sites([ds], ["soil"])
     assert tidy_sites([ds], ["soil"], select={"depth": 20}, sites=["b"]).soil.values.tolist() == [[1, 3, 5, 7]]
     assert list(tidy_sites([ds])) == ["flow"]

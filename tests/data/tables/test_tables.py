@@ -52,6 +52,10 @@ LAYOUTS = {
     "month names": "Year,Month,Day,flow\n2020,Jan,12,1.5\n2020,Jan,13,NA\n2020,January,14,1234.25\n",
     "no clock": "date;hh:mm;flow\n2020-01-12;--:--;1.5\n2020-01-13;--:--;\n2020-01-14;--:--;1234.25\n",
     "humidity": "fecha,HR,flow\n2020-01-12,45,1.5\n2020-01-13,50,\n2020-01-14,55,1234.25\n",
+    "R's row names": '"date" "flow"\n"1" 2020-01-12 1.5\n"2" 2020-01-13 NA\n"3" 2020-01-14 1234.25\n',
+    "a spreadsheet's error": PLAIN.replace(",,4", ",#DIV/0!,4"),
+    "a buoy's MM": "#YY MM DD flow\n#yr mo dy m/s\n2020 01 12 1.5\n2020 01 13 MM\n2020 01 14 1234.25\n",
+    "Météo-France": "ALTI;AAAAMMJJ;flow\n9;20200112;1.5\n9;20200113;\n9;20200114;1234.25\n",
     "an id that counts rows": "id,date,flow\n1,2020-01-12,1.5\n2,2020-01-13,\n3,2020-01-14,1234.25\n",
 }
 
@@ -168,6 +172,31 @@ def test_doubt_is_refused(read, text, options, message):
 )
 def test_keys_settle_doubt(read, text, options, value):
     np.testing.assert_array_equal(read(text, **options).flow, np.float32([[value]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "clocks"),
+    [
+        ("time", ["10.15", "10.30", "11"]),
+        ("hour", ["10.25", "10.5", "11.0"]),
+        ("Hora UTC", ["1015 UTC", "1030 UTC", "1100 UTC"]),
+        ("Tid (UTC)", ["10:15:00", "10:30:00", "11:00:00"]),
+    ],
+)
+def test_clocks_in_a_column_of_their_own(read, name, clocks):
+    ds = read(f"date,{name},flow\n" + "".join(f"2020-01-12,{clock},1\n" for clock in clocks))
+    assert_times(ds, ["2020-01-12T10:15", "2020-01-12T10:30", "2020-01-12T11:00"])
+
+
+def test_ids_that_look_the_same_are_one_site(read):
+    ids = ["Río Alto", "Río\u00a0Alto", "Ri\u0301o Alto\0"]
+    ds = read("site,date,flow\n" + "".join(f"{site},{day},1\n" for site, day in zip(ids, DAYS, strict=True)))
+    assert ds.site.values.tolist() == ["Río Alto"]
+
+
+def test_a_column_for_each_month_gets_a_notice(read, caplog):
+    read("Year,Jan,Feb,Dec\n2000,1,2,3\n2001,4,5,6\n", None)
+    assert "a column for each month" in caplog.text
 
 
 def test_a_row_cut_short_is_left_out(read, caplog):
