@@ -37,7 +37,7 @@ class VisionToVision(nn.Module):
         if rows * columns > max_tokens:
             raise ValueError(
                 f"patch={list(patch)} cuts the map into {rows * columns} tokens, more than max_tokens={max_tokens}. "
-                "Use a larger model.patch, or raise model.max_tokens"
+                "Use a larger model.patch or data.tile=[64,64], or raise model.max_tokens"
             )
         period = layout.shape[1] / patch[1] if layout.periodic else None
         self.embedding = PatchEmbedding(layout.inputs, design.width, patch, layout.periodic)

@@ -14,7 +14,6 @@ from hybridcast.settings import Settings
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.tasks.task import Task
 
-
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17
 

@@ -1,0 +1,116 @@
+import multiprocessing
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from hybridcast.data import decoding
+from hybridcast.data.archive import VALUES
+from hybridcast.data.cache import cached_archive
+from hybridcast.data.sources import Source
+from hybridcast.errors import UserError
+from hybridcast.settings import DataSettings
+from tests import running, simulated
+
+# A forked job sees the test's patches, and needn't import torch again.
+jobs = multiprocessing.get_context("fork")
+PATIENCE = 60
+
+
+@pytest.fixture
+def file(tmp_path):
+    return running.saved(simulated.maps(steps=20), tmp_path / "maps.nc")
+
+
+def archive(file, **keys):
+    keys = {"history": 1, "horizon": 1, "cache": str(file.parent / "cache")} | keys
+    data = DataSettings(source="grid", path=str(file), **keys)
+    return cached_archive(Source(data), data)
+
+
+def entries(file):
+    return sorted(path.name for path in (file.parent / "cache" / "archives").iterdir() if path.is_dir())
+
+
+def assert_holds(archive, dataset):
+    np.testing.assert_array_equal(archive.values, dataset.sortby("latitude").to_dataarray().transpose("time", ...))
+
+
+def test_a_second_run_reads_no_file_even_with_another_window(file, monkeypatch):
+    first = archive(file)
+    monkeypatch.delattr(Source, "read")
+    assert archive(file, history=3, horizon=2, split={"test": 2001}).folder == first.folder
+
+
+@pytest.mark.parametrize("keys", [{"targets": ["msl"]}, {"step": "12h"}, {"region": {"latitude": [0, 90]}}])
+def test_another_selection_is_another_entry(file, keys):
+    assert archive(file, **keys).values.size < archive(file).values.size
+
+
+def test_a_changed_file_is_read_again_though_its_size_and_date_are_the_same(file):
+    before, other = file.stat(), simulated.maps(steps=20, seed=1)
+    archive(file)
+    running.saved(other, file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file.stat().st_size == before.st_size
+    assert_holds(archive(file), other)
+
+
+def test_of_two_jobs_one_builds_while_the_other_waits(file, monkeypatch):
+    builds, blocks = jobs.Value("i", 0), decoding.Decoder.blocks
+    waiting = jobs.Event()
+
+    def slow(decoder):
+        builds.value += 1
+        assert waiting.wait(PATIENCE)
+        yield from blocks(decoder)
+
+    monkeypatch.setattr(decoding.Decoder, "blocks", slow)
+    monkeypatch.setattr("hybridcast.folders.log.info", lambda message: waiting.set())
+    racers = [jobs.Process(target=lambda: assert_holds(archive(file), simulated.maps(steps=20))) for _ in range(2)]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join(2 * PATIENCE)
+    assert [racer.exitcode for racer in racers] == [0, 0]
+    assert builds.value == len(entries(file)) == 1
+
+
+def test_a_killed_build_passes_for_nothing_and_is_cleared_away(file, monkeypatch):
+    def dying(decoder):
+        yield np.zeros((10, 2, 5, 8), np.float32)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding.Decoder, "blocks", dying)
+        job = jobs.Process(target=archive, args=[file])
+        job.start()
+        job.join(PATIENCE)
+    assert job.exitcode == -signal.SIGKILL
+    assert [name.rpartition(".")[2] for name in entries(file)] == ["partial"]
+    rebuilt = archive(file)
+    assert_holds(rebuilt, simulated.maps(steps=20))
+    assert entries(file) == [rebuilt.folder.name]
+
+
+def test_an_entry_that_was_cut_short_is_named(file):
+    folder = archive(file).folder
+    os.truncate(folder / VALUES, 100)
+    with pytest.raises(UserError, match=f"{folder.name} is no longer whole"):
+        archive(file)
+    shutil.rmtree(folder.parent.parent)
+    assert_holds(archive(file), simulated.maps(steps=20))
+
+
+def test_the_key_chooses_the_folder_before_the_environment(file, monkeypatch):
+    monkeypatch.setenv("HYBRIDCAST_CACHE", str(file.parent / "usual"))
+    assert archive(file).folder.is_relative_to(file.parent / "cache")
+    assert not (file.parent / "usual").exists()
+    assert archive(file, cache=None).folder.is_relative_to(file.parent / "usual")
+
+
+def test_a_folder_that_cannot_be_made_is_refused(file):
+    with pytest.raises(UserError, match=r"can't be written.*data.cache=FOLDER"):
+        archive(file, cache=str(file / "cache"))

@@ -1,0 +1,82 @@
+"""What is held at once doesn't grow with the data. Blocks are made small, so that small data takes many."""
+
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+from hybridcast.data.datamodule import DataModule
+from hybridcast.data.maps.sources import grid
+from hybridcast.settings import Settings, parse
+from hybridcast.training.run import prepare
+from tests import running, simulated
+
+SHAPE, SHORT, LONG = (128, 192), 16, 64
+LINE = "model=vit data=grid model.heads=2 model.patch=32 data.history=1 data.horizon=1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("streaming")
+    for steps in (SHORT, LONG):
+        noise = np.random.default_rng(0).standard_normal((steps, *SHAPE), np.float32)
+        coords = {"time": xr.date_range("2001", periods=steps), "lat": range(SHAPE[0]), "lon": range(SHAPE[1])}
+        xr.Dataset({"t2m": (("time", "lat", "lon"), noise)}, coords).to_netcdf(folder / f"{steps}.nc")
+    shutil.copy(folder / f"{SHORT}.nc", folder / "first.nc")
+    running.train(folder / "run", folder / "first.nc", LINE, steps=1)
+    return folder
+
+
+def preparing(path, run):
+    data = {"source": "grid", "path": str(path), "history": 1, "horizon": 1, "cache": "cache"}
+    model = {"kind": "vit", "width": 16, "depth": 1, "heads": 2}
+    prepare(parse(Settings, {"data": data, "model": model, "trainer": {"max_steps": 1}}))
+
+
+def scoring(path, run):
+    running.succeed(f"evaluate checkpoint={run} data.path={path} output={path.stem}")
+
+
+def predicting(path, run):
+    running.succeed(f"predict checkpoint={run} data.path={path} starts=all output={path.stem}.nc")
+
+
+def reading_whole(path, run):
+    grid([str(path)], None).compute()
+
+
+@pytest.mark.parametrize("job", [preparing, scoring, predicting, reading_whole])
+def test_four_times_the_steps_need_no_more_arrays(folder, here, monkeypatch, job):
+    """tracemalloc sees NumPy's arrays. Reading all the steps at once is the control, which must show as growth."""
+    values = 4 * SHAPE[0] * SHAPE[1]
+    for name in ("data.archive.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "tasks.inference.BATCH_VALUES"):
+        monkeypatch.setattr(f"hybridcast.{name}", values)
+    for name in ("data.maps.joining.CHUNK_BYTES", "forecasting.assembly.CHUNK_BYTES"):
+        monkeypatch.setattr(f"hybridcast.{name}", 4 * values)
+    peaks = []
+    job(folder / "first.nc", folder / "run")  # It imports modules.
+    for steps in (SHORT, LONG):
+        tracemalloc.start()
+        try:
+            job(folder / f"{steps}.nc", folder / "run")
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    growth = (peaks[1] - peaks[0]) / (4 * (LONG - SHORT) * SHAPE[0] * SHAPE[1])
+    assert growth > 0.9 if job is reading_whole else growth < 0.3
+
+
+@pytest.mark.parametrize("tile", [None, [3, 4]])
+def test_two_workers_give_the_batches_of_none_from_chunked_netcdf(tile):
+    dataset = simulated.maps(steps=60)
+    for variable in dataset.values():
+        variable.encoding = {"zlib": True, "chunksizes": (16, 3, 4)}
+    task, alone = running.prepared(dataset, tile=tile, batch_size=8)
+    helped = DataModule(alone.archive, alone.description, alone.data.model_copy(update={"workers": 2}), task.reach, 0)
+    expected, loader = list(alone.train_dataloader()), helped.train_dataloader()
+    assert loader.num_workers == 2
+    assert len(expected) > 2
+    torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
