@@ -22,9 +22,13 @@ from hybridcast.settings import DataSettings, Settings
 
 # Fewer can hardly be split three ways.
 FEWEST_STEPS = 5
+# Of a table. Maps are forecast as one state.
 MOST_TARGETS = 8
-# Columns that describe other columns.
-FLAG = re.compile(r"(^|_)(qc|qn|qa|flag|cd|code|quality)(_|$)", re.IGNORECASE)
+# Columns that describe other columns, count the rows or repeat the date.
+FLAG = re.compile(
+    r"(^|[_ :])(qc|qn|qa|flag|cd|code|quality|id|index)([_ ]|$)|^(year|month|day|doy|hour|decimal date|record|#)$",
+    re.IGNORECASE,
+)
 # Where more of the steps than this follow a gap, a coarser step is sought.
 MOST_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
@@ -108,7 +112,8 @@ def _choose_targets(made: Plan, found: Survey) -> None:
     except UserError:  # It is reported when the windows are counted.
         training = rows.index.present
     shares = dict(zip(usable, rows.held[training].mean(axis=0), strict=False))
-    fullest = sorted(usable, key=lambda name: -round(shares[name], 1))[:MOST_TARGETS]
+    fullest = sorted(usable, key=lambda name: -round(shares[name], 1))
+    fullest = fullest if holds_maps(found.tidy) else fullest[:MOST_TARGETS]
     targets = [name for name in usable if name in fullest and shares[name] >= shares[fullest[0]] / 2]
     if targets != timed or "targets" in made.choices:
         made.choices["targets"] = targets
@@ -193,7 +198,9 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
         raise last_error
     if best:
         made.choices |= best
-        made.notes.append(f"The record is too short or too broken for {Frame.of(data)}, so the command shortens the window.")
+        made.notes.append(
+            f"The record is too short or too broken for {Frame.of(data)}, so the command shortens the window."
+        )
 
 
 def _shorter_frames(data: DataSettings) -> Iterator[dict[str, Any]]:

@@ -34,7 +34,7 @@ def report(found: Survey, plan: Plan) -> Iterator[str]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _place(found: Survey) -> Iterator[str]:
@@ -97,6 +97,7 @@ def _level(name: str) -> str:
 
 
 def _number(value: float) -> str:
+    value += 0.0  # No minus before a zero.
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
@@ -151,7 +152,7 @@ def _training(found: Survey, plan: Plan) -> Iterator[str]:
         period = f"{index.clock.format(times.min())} to {index.clock.format(times.max())}"
         where = f"at {sites} of the sites" * (sites < len(index.sites))
         rows.append([f"  {split}", period, _count(windows, "window"), where])
-    yield f"With {plan.frame}, at steps of {index.clock.span()}:"
+    yield f"Windows of {plan.frame}, at steps of {index.clock.span()}:"
     yield from _aligned(rows, numbers=range(2, 3))
     cache = Cache.at(found.data.cache, found.data.keep_free_gb)
     yield f"Cache:  {in_bytes(plan.cache_bytes)} in {cache.folder}, whose disk has {in_bytes(cache.free)} free"
