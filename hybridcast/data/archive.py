@@ -17,6 +17,7 @@ from hybridcast.data.roles import Roles
 
 VALUES = "values.f32"
 INDEX = "index.pt"
+MEDIAN = "median"  # No site's id: it labels the median of their scores.
 BLOCK_VALUES = 2**22
 
 
