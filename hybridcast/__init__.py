@@ -1,6 +1,6 @@
 """Transformers and hybrid models for geoscience forecasting.
 
-The public Python interface is `load`, the `Forecaster` that it returns, and `UserError`.
+The public Python interface is `train` and `load`, the `Forecaster` that they return, and `UserError`.
 """
 
 import pkgutil
@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from hybridcast.errors import UserError
 
 if TYPE_CHECKING:
+    from hybridcast.commands.notebook import train
     from hybridcast.forecasting.forecaster import Forecaster, load
 
-__all__ = ["Forecaster", "UserError", "load"]
+__all__ = ["Forecaster", "UserError", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, which `hybridcast --help` should not wait for."""
     if name in __all__:
-        return pkgutil.resolve_name(f"hybridcast.forecasting.forecaster:{name}")
+        module = "commands.notebook" if name == "train" else "forecasting.forecaster"
+        return pkgutil.resolve_name(f"hybridcast.{module}:{name}")
     raise AttributeError(f"module 'hybridcast' has no attribute {name!r}")

@@ -4,8 +4,11 @@
 last.ckpt has Lightning's training state beside them.
 """
 
+import os
 import pickle
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -41,6 +44,8 @@ def write(contents: dict[str, Any], path: Path) -> None:
             torch.save(contents, file)
         except RuntimeError as error:  # torch's ZIP writer hides a failed write behind its own complaint.
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+        file.flush()
+        os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
 
 
 def save(task: Task, path: Path) -> None:
@@ -61,18 +66,22 @@ def read(path: Path) -> dict[str, Any]:
     """The contents, in the present format. Nothing in the file is run."""
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)
-        number = contents["hybridcast"]["format"]
+        number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError, ValueError) as error:
         raise UserError(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
     if number > FORMAT:
-        raise UserError(f"{path} was written by hybridcast {contents['hybridcast']['version']}. Upgrade to open it.")
+        raise UserError(
+            f"{path} has format {number}, from hybridcast {writer}. This is {version('hybridcast')}, which reads up "
+            f"to format {FORMAT}. Upgrade to open it."
+        )
     for older in range(number, FORMAT):
         contents = MIGRATIONS[older](contents)
     return contents
 
 
 def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settings:
-    settings = parse(Settings, contents["hybridcast"]["settings"])
+    with _understood(contents, path):
+        settings = parse(Settings, contents["hybridcast"]["settings"])
     if settings.own_code and not trust:
         raise UserError(
             f"{path} needs code from outside hybridcast: {', '.join(settings.own_code)}. Loading it would import "
@@ -84,6 +93,18 @@ def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settin
 def load(path: Path, trust: bool = False) -> Task:
     contents = read(path)
     settings = stored_settings(contents, path, trust)
-    task = build_task(from_plain(Description, contents["hybridcast"]["description"]), settings)
-    task.load_state_dict(contents["state_dict"])
+    with _understood(contents, path):
+        task = build_task(from_plain(Description, contents["hybridcast"]["description"]), settings)
+        task.load_state_dict(contents["state_dict"])
     return task.eval()
+
+
+@contextmanager
+def _understood(contents: dict[str, Any], path: Path) -> Iterator[None]:
+    """A later version may add settings within a format, and the user's own code may have changed since training."""
+    try:
+        yield
+    except (UserError, ValueError, LookupError, RuntimeError) as error:
+        writer, ours = contents["hybridcast"]["version"], version("hybridcast")
+        advice = f" It was written by hybridcast {writer}, and this is {ours}: try that version." * (writer != ours)
+        raise UserError(f"{path} can't be loaded. {textwrap.shorten(str(error), 350)}{advice}") from error

@@ -34,7 +34,7 @@ def job(config: DictConfig) -> None:
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
     protect_inputs(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
-    scores = forecaster.evaluate(settings.paths, options=settings.options)
+    scores = forecaster._scores(settings.paths, settings.options)
     write_csv([scores], folder / SCORES)
     print_scores(scores, forecaster._description, scores["split"].iloc[0])
     console().print(f"\nWrote {folder / SCORES}")

@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import xarray as xr
 
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.paths import fingerprint, is_url
+from hybridcast.data.sites.ids import SiteChoice, wanted_sites
 from hybridcast.data.sites.tidy import tidy_sites
 from hybridcast.errors import UserError
 from hybridcast.folders import Cache
@@ -41,6 +42,10 @@ LOCATORS = {
 }
 
 
+def looks_like_maps(dataset: xr.Dataset) -> bool:
+    return "site" not in dataset.dims and any(variable.ndim > 2 for variable in dataset.values())
+
+
 def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options: dict[str, Any]) -> xr.Dataset:
     """A user's own Dataset in the tidy form, under those of the reading `options` that apply to it."""
     function: Any = tidy_maps if maps else tidy_sites
@@ -54,6 +59,8 @@ class Source:
         self.reader = resolve("data.source", data.source, READERS)
         self.locator = resolve("data.source", data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}
+        if isinstance(sites := data.options.get("sites"), int | list) and not is_own_code(data.source):
+            wanted_sites(cast(SiteChoice, sites))  # It explains an id that YAML took for a number.
         options = checked("data.", data.options, reading | locating, siblings=DataSettings.model_fields)
         self.reading = {key: options[key] for key in reading}
         self.locating = {key: options[key] for key in locating}
@@ -92,5 +99,4 @@ class Source:
             dataset = self.reader(self.paths, names, **self.reading)
         if not is_own_code(self.data.source):
             return dataset
-        maps = "site" not in dataset.dims and any(variable.ndim > 2 for variable in dataset.values())
-        return tidy(dataset, names, maps, {})
+        return tidy(dataset, names, looks_like_maps(dataset), {})

@@ -64,8 +64,7 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
         lazy = dask.array.from_array(_Uncopied(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
     dims += ["y", "x"] if maps else ["site"]
     variables = {
-        name: (dims, lazy[channel], {} if maps else attributes[name])
-        for channel, name in enumerate(attributes)
+        name: (dims, lazy[channel], {} if maps else attributes[name]) for channel, name in enumerate(attributes)
     }
     dataset = xr.Dataset(variables, coords, _attributes(task, index.simulated))
     for name, each in task.diagnostics.items():
@@ -74,7 +73,9 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
     if maps:
         dataset = restore_layout(dataset, tidy)
     else:
-        dataset = dataset.assign_coords(site=("site", np.array(index.sites, object), {"long_name": "site id"}))
+        # As characters: to CF, a variable on the one dimension of its own name must be a number.
+        ids = xr.Variable("site", np.array(index.sites, object), {"long_name": "site id"}, {"dtype": "S1"})
+        dataset = dataset.assign_coords(site=ids)
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
     dataset.encoding["unlimited_dims"] = {dims[0]}
     return dataset

@@ -27,6 +27,7 @@ from hybridcast.forecasting.assembly import assemble
 from hybridcast.forecasting.matching import match, refuse_blanks, with_trained_names
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.scores.scoring import score
+from hybridcast.scores.table import as_dataset
 from hybridcast.settings import DataSettings, parse
 from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.inference import best_device
@@ -34,9 +35,19 @@ from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
-Data = xr.Dataset | str | os.PathLike[str] | Sequence[str]
+Data = xr.Dataset | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 # These settings are part of the model. The others say how to read files, and may change with the files.
 TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split", "tile")
+
+
+def as_paths(data: Any) -> list[str]:
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UserError(
+            f"The data is a {type(data).__name__}. Give an xarray Dataset, a path or a list of paths. "
+            "A DataArray has to_dataset(), and a DataFrame to_xarray()."
+        )
+    return [str(path) for path in paths]
 
 
 class Forecaster:
@@ -57,9 +68,13 @@ class Forecaster:
         with self._predicting(data, starts, horizon, options or {}) as forecast:
             return forecast.compute()
 
-    def evaluate(self, data: Data | None = None, *, options: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """The rows of scores.csv: for all of the data or, with none given, for the test period of training's files."""
-        description, settings = self._description, self._settings(data, options or {})
+    def evaluate(self, data: Data | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
+        """The scores of all of the data or, with none given, of the test period of training's files."""
+        return as_dataset(self._scores(data, options or {}))
+
+    def _scores(self, data: Data | None, options: Mapping[str, Any]) -> pd.DataFrame:
+        """The rows of scores.csv."""
+        description, settings = self._description, self._settings(data, options)
         if data is None:
             return self._evaluate_test(settings)
         with self._archive(*self._read(data, settings, needs_targets=True), settings) as archive:
@@ -130,8 +145,7 @@ class Forecaster:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
-            paths = [] if isinstance(data, xr.Dataset) else [data] if isinstance(data, str | os.PathLike) else data
-            stored["path"] = [str(path) for path in paths]
+            stored["path"] = [] if isinstance(data, xr.Dataset) else as_paths(data)
         for key, value in options.items():
             stored[key] = (
                 stored[key] | value if isinstance(value, dict) and isinstance(stored.get(key), dict) else value

@@ -1,5 +1,6 @@
 """Writing a forecast to NetCDF, zarr or CSV."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,8 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
         if output.suffix == ".csv":
             write_csv(_tables(forecast), output)
             return
+        # To both formats a slash means a group, and NetCDF's names start with a letter or digit. long_name keeps it.
+        forecast = forecast.rename_vars({name: re.sub(r"^\W|/|\s$", "_", str(name)) for name in forecast.data_vars})
         with atomically(output) as draft, warnings.catch_warnings():
             if output.suffix == ".zarr":
                 warnings.filterwarnings("ignore", "Consolidated metadata")

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import torch
+import xarray as xr
 from torch import Tensor
 
-from hybridcast.data.archive import Index
+from hybridcast.data.archive import MEDIAN, Index
 from hybridcast.data.description import Description
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
 
 SCORES = "scores.csv"
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
-MEDIAN = "median"
 # The sums take a dozen float64 copies of what they are given, so a large map is given in pieces.
 PIECE_CELLS = 2**14
 
@@ -90,6 +90,13 @@ class ScoreTable:
             elif self.uncertain:  # A single value's CRPS is its absolute error.
                 metrics["crps"] = metrics["mae"]
         return {metric: np.where(np.isfinite(values), values, np.nan) for metric, values in metrics.items()}
+
+
+def as_dataset(scores: pd.DataFrame) -> xr.Dataset:
+    """One split's rows, with a variable for each metric. Lead 0 stands for all leads, and maps have no `site`."""
+    keys = ["forecast", "variable", *["site"] * bool((scores["site"] != "").any()), "lead"]
+    table = scores.assign(lead=scores["lead"].fillna(0).astype(int)).pivot(index=keys, columns="metric", values="value")
+    return table.to_xarray().assign_attrs(split=scores["split"].iloc[0])
 
 
 def overall(scores: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:

@@ -1,17 +1,40 @@
 """Starting from a checkpoint's weights, and freezing parts of the network."""
 
+import json
 import logging
+import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hybridcast import checkpoint
 from hybridcast.data.description import Description
 from hybridcast.data.roles import ROLES
 from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.settings import DataSettings
+from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.tasks.task import BODY, Task
 
 log = logging.getLogger(__name__)
+# Settings that change what the weights mean, though perhaps none of their shapes.
+UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
+
+
+def in_body(name: str) -> bool:
+    """A hybrid's networks lie deeper in its tree of names."""
+    return any(f".{part}" in f".{name}" for part in BODY)
+
+
+def structure(settings: Settings) -> dict[str, Any]:
+    """The settings that shape the network, by their keys."""
+    keys = {f"model.{key}": value for key, value in settings.model.model_dump().items()}
+    if settings.model.kind == HYBRID:
+        keys |= {f"model.network.{key}": value for key, value in keys.pop("model.network").items()}
+        keys |= {f"physics.parameters.{name}.kind": each.kind for name, each in settings.physics.parameters.items()}
+    return keys | {"physics.kind": settings.physics.kind} if settings.physics.kind else keys
+
+
+def as_override(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 class Parent:
@@ -62,6 +85,18 @@ class Parent:
         ):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
 
+    def refuse_another_network(self, settings: Settings, misfits: bool) -> None:
+        old, new = structure(self.task.settings), structure(settings)
+        differing = [key for key in old if key in new and old[key] != new[key]]
+        if kinds := [key for key in differing if key in ("model.kind", "physics.kind")]:
+            words = [f"{key if is_own_code(old[key]) else key.removesuffix('.kind')}={old[key]}" for key in kinds]
+        elif misfits or any(key.endswith(UNSEEN_IN_SHAPES) for key in differing):
+            words = [f"{key}={as_override(old[key])}" for key in differing]
+        else:
+            return
+        advice = f": {shlex.join(words)}" if words else ", which are in its run's config.yaml."
+        raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
+
     def initialise(self, task: Task) -> set[str]:
         """Copy the weights that fit, and return the names of the others."""
         theirs, ours = self.task.network.state_dict(), task.network.state_dict()
@@ -69,15 +104,9 @@ class Parent:
         fitting = {
             name: weight
             for name, weight in theirs.items()
-            if name in ours and ours[name].shape == weight.shape and (same or name.startswith(BODY))
+            if name in ours and ours[name].shape == weight.shape and (same or in_body(name))
         }
-        old, new = self.task.settings.model.model_dump(), task.settings.model.model_dump()
-        if old["kind"] != new["kind"] or any(name.startswith(BODY) for name in (theirs | ours).keys() - fitting.keys()):
-            keys = ["kind"] if old["kind"] != new["kind"] else [key for key in old if old[key] != new.get(key)]
-            raise UserError(
-                f"init_from={self.path} holds another network. Give the settings it was trained with: "
-                + " ".join(f"model.{key}={old[key]}".replace("model.kind=", "model=") for key in keys)
-            )
+        self.refuse_another_network(task.settings, any(map(in_body, (theirs | ours).keys() - fitting.keys())))
         task.network.load_state_dict(fitting, strict=False)
         if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
             task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())

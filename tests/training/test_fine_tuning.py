@@ -1,0 +1,94 @@
+import shlex
+
+import pytest
+import torch
+import xarray as xr
+
+import hybridcast
+from tests import simulated
+from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
+
+
+def changed_parts(before, after):
+    before, after = weights(before / "model.ckpt"), weights(after / "model.ckpt")
+    return {name.split(".")[1] for name in after if name not in before or not torch.equal(before[name], after[name])}
+
+
+@pytest.mark.parametrize(
+    ("run", "data", "line"),
+    [
+        ("map_run", simulated.maps(60, start="2002-01-01", seed=1) * 1.01, f"{MAPS} data.targets=[t2m,msl]"),
+        ("forecast_run", simulated.sites(80, seed=1, ids=["elm", "oak"]) * 2, f"model=seq2seq {FORECAST}"),
+    ],
+    ids=["maps", "sites"],
+)
+def test_it_starts_from_the_parents_forecast_whatever_the_new_datas_statistics_and_order(
+    run, data, line, request, here
+):
+    parent = request.getfixturevalue(run)
+    outcome = train("run", saved(data, "data.nc"), f"{line} init_from={parent}", steps=0)
+    assert "flatter" not in outcome.err
+    xr.testing.assert_equal(*(hybridcast.load(each).predict(data, starts="all") for each in (parent, "run")))
+
+
+def test_it_beats_starting_afresh(simulation_run, here):
+    path = saved(simulated.sites(60, seed=1, ids=["elm", "oak"]), "data.nc")
+    train("tuned", path, f"model=lstm {SIMULATION} init_from={simulation_run / 'last.ckpt'}")
+    train("fresh", path, f"model=lstm {SIMULATION}")
+    tuned, fresh = (read_scores(run)["test", "model", "flow", "", 0, "rmse"] for run in ("tuned", "fresh"))
+    assert tuned < fresh / 2
+
+
+@pytest.mark.parametrize(("run", "line"), [("map_run", MAPS), ("simulation_run", f"model=lstm {SIMULATION}")])
+def test_frozen_parts_keep_their_weights(run, line, request, here):
+    parent = request.getfixturevalue(run)
+    train("run", parent.parent / "data.nc", f"{line} init_from={parent} freeze=[embedding,encoder]")
+    changed = changed_parts(parent, here / "run")
+    assert "head" in changed
+    assert not changed & {"embedding", "encoder"}
+
+
+def test_other_variables_on_another_grid_keep_the_body(map_run, here):
+    path = saved(simulated.maps(60).isel(latitude=slice(3)).rename(msl="sp"), "data.nc")
+    outcome = train("run", path, f"{MAPS} init_from={map_run} freeze=[encoder]")
+    assert "start afresh: embedding, head, position" in outcome.err
+    assert "trained on part of this run's test period" in outcome.err
+    assert changed_parts(map_run, here / "run") == {"embedding", "head", "position"}
+    assert "no trained weights" in refusal(f"train {TINY} {MAPS} data.path={path} init_from={map_run} freeze=[head]")
+
+
+@pytest.mark.parametrize(
+    "other", ["model.width=32 model.patch=[2,2]", "model.depth=2", "model.heads=1", "model.kv_heads=1"]
+)
+def test_another_network_is_refused_with_settings_that_mend_it(map_run, here, other):
+    line = f"{MAPS} init_from={map_run} {other}"
+    message = refusal(f"train {TINY} {line} data.path={map_run.parent / 'data.nc'}")
+    remedy = shlex.split(message.partition("trained with: ")[2])
+    train("run", map_run.parent / "data.nc", f"{line} {shlex.join(remedy)}", steps=0)
+    assert not changed_parts(map_run, here / "run")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("model=encoder", "model=lstm"),
+        ("model=lstm freeze=[encodr]", "Did you mean encoder?"),
+        ("model=lstm freeze=[embedding,encoder,head]", "nothing to train"),
+    ],
+)
+def test_mistakes(simulation_run, here, line, expected):
+    path = simulation_run.parent / "data.nc"
+    assert expected in refusal(f"train {TINY} {SIMULATION} {line} init_from={simulation_run} data.path={path}")
+
+
+def test_a_hybrid_keeps_its_parameters_and_refuses_another_set(here):
+    data = simulated.sites(40).rename(wind="temperature", flow="respiration")
+    data.temperature.attrs["units"], data.respiration.attrs["units"] = "degC", "umol m-2 s-1"
+    line = "model=hybrid physics=q10 data=series data.targets=[respiration] data.forcings=[temperature,rain]"
+    line = f"train trainer=cpu {line} data.history=4 model.network.width=16 data.path={saved(data, 'data.nc')}"
+    succeed(f"{line} trainer.max_steps=3 hydra.run.dir=parent")
+    line += " trainer.max_steps=0 init_from=parent"
+    succeed(f"{line} hydra.run.dir=child")
+    assert (here / "child" / "parameters.csv").read_text() == (here / "parent" / "parameters.csv").read_text()
+    assert "model.network.width=16" in refusal(f"{line} model.network.width=32")
+    assert "physics.parameters.q10.kind=global" in refusal(f"{line} physics.parameters.q10.kind=fixed")
