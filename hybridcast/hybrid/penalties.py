@@ -23,7 +23,12 @@ def outside(values: Tensor, settings: PenaltySettings) -> Tensor:
     return (values - values.clamp(settings.lower, settings.upper)).square()
 
 
-PENALTIES = {"change": f"{__name__}:change", "outside": f"{__name__}:outside"}
+def magnitude(values: Tensor, settings: PenaltySettings) -> Tensor:
+    """Favours zero, and gets there where the data says nothing against it."""
+    return values.abs()
+
+
+PENALTIES = {name: f"{__name__}:{name}" for name in ("change", "magnitude", "outside")}
 
 
 def build_penalty(label: str, settings: PenaltySettings, names: Collection[str]) -> Penalty:
