@@ -60,6 +60,11 @@ class Windows:
         """The row of a forecast's start."""
         return self.first + self.frame.past - 1
 
+    def scored_rows(self, rows: int) -> np.ndarray:
+        """Whether each of so many rows is scored in some window."""
+        opened, closed = (np.bincount(edges, minlength=rows + 1)[:rows] for edges in (self.begin, self.end))
+        return (opened - closed).cumsum() > 0
+
 
 def _reaches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> list[tuple[int, int]]:
     """The stretches of scored rows, less those at their start that lack `past` rows before them which may be seen."""

@@ -31,6 +31,13 @@ class Comparison(NamedTuple):
     truth: Tensor  # NaN where nothing is scored.
     forecasts: dict[str, Tensor]  # `model` and its baselines; of a distribution, the centre.
     distributions: dict[str, Distribution]
+    draws: Tensor  # The model's, along a first dimension.
+    diagnostics: Tensor  # The task's, in place of the targets; the mean over the draws.
+
+    @property
+    def rows(self) -> np.ndarray:
+        """(batch, time): the rows of the valid times. They mean nothing where the truth is NaN."""
+        return self.windows.first[:, None] + np.arange(self.windows.frame.past, self.windows.frame.length)
 
 
 def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> Iterator[Comparison]:
@@ -44,7 +51,7 @@ def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> I
         stood_in |= unseen
         climatology = torch.from_numpy(usual)
         truth = batch_first(batch.truth).masked_fill(climatology.isnan(), torch.nan)
-        draws = infer(task, index, chosen, batch)
+        draws, details = infer(task, index, chosen, batch, detailed=True).tensor_split([truth.shape[2]], dim=3)
         if not (draws.isfinite() | truth.isnan()).all():
             raise UserError(
                 "The model's forecast is not finite. Check the data for fill values or other units; if it is sound, "
@@ -62,7 +69,8 @@ def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> I
             forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
                 forecasts["seasonal"] = seasonal(chosen, climatology)
-        yield Comparison(chosen, times, truth, forecasts | {"climatology": climatology}, distributions)
+        forecasts["climatology"] = climatology
+        yield Comparison(chosen, times, truth, forecasts, distributions, draws, details.mean(0))
     if stood_in:
         log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
 

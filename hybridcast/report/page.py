@@ -1,0 +1,112 @@
+"""The sections as one HTML file that needs no other, and their figures as PNG."""
+
+import base64
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from hybridcast.atomic import atomically
+from hybridcast.report.parts import Plate, Section
+from hybridcast.report.review import FIGURES, REPORT, survived
+from hybridcast.report.sections import SECTIONS
+from hybridcast.report.sections.opening import heading
+from hybridcast.report.style import FULL, HALF, file_stem, png, save, styled
+from hybridcast.report.subject import Results, Subject
+from hybridcast.scores.scoring import Comparison
+from hybridcast.scores.verdict import Verdict
+
+# In each PNG's metadata, so that an earlier report's figures can be told from the user's own.
+MAKER = "hybridcast report"
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    image: bytes
+    narrow: bytes | None
+
+    @classmethod
+    def of(cls, plate: Plate) -> "Picture":
+        images = [png(plate.draw(width), MAKER) for width in ((FULL, HALF) if plate.wide else (HALF,))]
+        return cls(plate.name, plate.caption, images[0], images[1] if plate.wide else None)
+
+
+class Page:
+    """A section or a figure that fails is left out, and the page says so in its place."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.failures: dict[type[Section], list[str]] = defaultdict(list)
+        self.sections: dict[type[Section], Section] = {}
+        for kind in SECTIONS:
+            with self.guard(kind):
+                if kind.suits(subject):
+                    self.sections[kind] = kind(subject)
+
+    def guard(self, kind: type[Section]) -> Any:
+        return survived(f"The report's section “{kind.title}”", self.failures[kind])
+
+    def watch(self, comparison: Comparison) -> None:
+        for kind, section in self.sections.items():
+            if not self.failures[kind]:
+                with self.guard(kind):
+                    section.watch(comparison)
+
+    def write(self, folder: Path, scores: pd.DataFrame, verdict: Verdict, curves: Path | None) -> None:
+        results = Results(scores, verdict, curves)
+        with styled():
+            contents = {kind: self.parts(kind, results) for kind in SECTIONS}
+        sections = [
+            {
+                "title": kind.title,
+                "groups": [(name, list(run)) for name, run in groupby(parts, lambda part: type(part).__name__)],
+                "failures": self.failures[kind],
+            }
+            for kind, parts in contents.items()
+            if parts or self.failures[kind]
+        ]
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
+        html = environment.get_template("page.html").render(
+            heading(self.subject), sections=sections, version=version("hybridcast"), today=date.today()
+        )
+        with atomically(folder / REPORT) as draft:
+            draft.write_text(html, encoding="utf-8", errors="replace")
+        with survived(f"{folder / FIGURES}", []):
+            pictures = [part for parts in contents.values() for part in parts if isinstance(part, Picture)]
+            save_figures(pictures, folder / FIGURES)
+
+    def parts(self, kind: type[Section], results: Results) -> list[Any]:
+        made: list[Any] = []
+        if kind in self.sections and not self.failures[kind]:
+            with self.guard(kind):
+                for part in self.sections[kind].parts(results):
+                    with survived(f"The figure {getattr(part, 'name', '')}", self.failures[kind]):
+                        made.append(Picture.of(part) if isinstance(part, Plate) else part)
+        return made
+
+
+def save_figures(pictures: list[Picture], folder: Path) -> None:
+    """They replace an earlier report's figures, and no other file."""
+    for path in folder.glob("*.png"):
+        with path.open("rb") as file:
+            earlier = MAKER.encode() in file.read(256)
+        if earlier:
+            path.unlink()
+    for picture in pictures:
+        paths = (folder / f"{file_stem(picture.name)}{f'_{n}' * (n > 1)}.png" for n in count(1))
+        save(picture.image, next(path for path in paths if not path.exists()))

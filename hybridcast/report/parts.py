@@ -1,0 +1,87 @@
+"""A section of the page, and the parts that it is made of."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from matplotlib.figure import Figure
+
+from hybridcast.report.subject import Results, Subject
+from hybridcast.scores.scoring import Comparison
+
+
+class Toned(NamedTuple):
+    """Text in the colour of an outcome: better, worse or unclear."""
+
+    text: str
+    tone: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: str = ""  # headline, warning, aside or code; else a paragraph.
+
+
+@dataclass(frozen=True)
+class Card:
+    """One large number."""
+
+    label: str
+    number: Toned
+    remark: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `labels` columns are words, and the others numbers. A `folded` one opens on a click."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Toned]]
+    labels: int = 1
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Plate:
+    """A figure, which `draw` makes at the width that it is given. A `wide` one is drawn again for narrow screens."""
+
+    name: str
+    caption: str
+    draw: Callable[[float], Figure]
+    wide: bool = False
+
+
+Part = Text | Card | Table | Plate
+
+
+class Section:
+    """It is made before the scoring, is shown every batch, and then gives its parts. Its memory must stay bounded."""
+
+    title: ClassVar[str]
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return True
+
+    def watch(self, comparison: Comparison) -> None:
+        pass
+
+    def parts(self, results: Results) -> Iterator[Part]:
+        raise NotImplementedError
+
+
+def number(value: float, digits: int = 4) -> str:
+    if math.isnan(value):
+        return "–"
+    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:#.{digits}g}" if value else "0"
+    return text.replace("-", "−")
+
+
+def fixed(value: float, form: str = ".3f") -> str:
+    return "–" if math.isnan(value) else format(value, form).replace("-", "−")

@@ -1,0 +1,92 @@
+"""Series of the best, the middle and the worst site."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from hybridcast.report.charts import legend, series, time_axis
+from hybridcast.report.excerpts import Excerpts
+from hybridcast.report.parts import Part, Plate, Section, fixed
+from hybridcast.report.style import COLOURS, new_figure, short
+from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.scores.scoring import Comparison
+
+# What is kept of each target: at the first example lead, and then the forecast at the last.
+FIELDS = ("truth", "forecast", "lower", "upper", "later")
+
+
+class Hydrographs(Section):
+    title = "Time series"
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return subject.index.grid is None
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self.excerpts = Excerpts(subject, len(FIELDS) * len(subject.drawn))
+        self.nominal = 0.0
+
+    def watch(self, comparison: Comparison) -> None:
+        count, leads, forecast = len(self.subject.drawn), self.subject.leads, comparison.forecasts["model"]
+        fields = [comparison.truth, forecast]
+        if distribution := comparison.distributions.get("model"):
+            fields, self.nominal = [*fields, *distribution.interval], distribution.nominal
+        values = torch.cat([each[..., :count] for each in fields], dim=2)
+        self.excerpts.add(comparison, values, leads[0], slice(values.shape[2]))
+        if len(leads) > 1:
+            self.excerpts.add(comparison, forecast[..., :count], leads[1], slice(-count, None))
+
+    def parts(self, results: Results) -> Iterator[Part]:
+        nse, rmse = results.by_site("nse"), results.by_site("rmse")
+        for channel, name in enumerate(self.subject.drawn):
+            # Where no site's values vary, there is no NSE.
+            metric, scores = ("NSE", own) if len(own := of_variable(nse, name)) else ("RMSE", of_variable(rmse, name))
+            if not len(scores) or not (
+                ranked := self.excerpts.ranked(scores["model"] * (1 if metric == "NSE" else -1))
+            ):
+                continue
+            chosen = {ranked[len(ranked) // 2]: "middle", ranked[0]: "worst", ranked[-1]: "best"}
+            remarks = {site: f"{rank}, " * (len(ranked) > 1) + metric for site, rank in chosen.items()}
+            titles = {
+                site: f"{short(site, 16)}: {remarks[site]} {fixed(scores['model'][site], '.2f')}"
+                for site in reversed(ranked)
+                if site in chosen
+            }
+            among = f" among {len(ranked):,} evenly spread sites" * self.excerpts.sampled
+            where = f" at the best, {'the middle ' * (len(ranked) > 2)}and the worst site{among}" * (len(ranked) > 1)
+            caption = (
+                f"{name}{where.replace(', and', ' and')}. The stretch that is drawn has the most observations; the "
+                f"{metric} is of the whole period{' and all leads' * (self.subject.horizon > 1)}."
+            )
+            yield Plate(f"series_{name}", caption, partial(self.draw, channel, titles), wide=True)
+
+    def draw(self, channel: int, titles: dict[str, str], width: float) -> Figure:
+        subject, name = self.subject, self.subject.drawn[channel]
+        figure = new_figure(width, 0.8 + 1.75 * len(titles))
+        figure.suptitle(subject.title(name), x=0.01, horizontalalignment="left")
+        column = figure.subplots(len(titles), squeeze=False)[:, 0]
+        labels = [", ".join(filter(None, ["model", subject.ahead(lead)])) for lead in subject.leads]
+        for axes, (site, title) in zip(column, titles.items(), strict=True):
+            times, values = self.excerpts.of(site)
+            truth, forecast, lower, upper, later = values[:, channel :: len(subject.drawn)].T
+            series(axes, times, truth, color=COLOURS["observed"], linewidth=1.1, label=subject.truth)
+            series(axes, times, forecast, color=COLOURS["model"], linewidth=1, label=labels[0], zorder=3)
+            if self.nominal:
+                known = np.isfinite(lower) | (subject.task.settings.data.start_hours is None)
+                band = {
+                    "color": COLOURS["model"],
+                    "alpha": 0.25,
+                    "linewidth": 0,
+                    "label": f"{self.nominal:.0%} interval",
+                }
+                axes.fill_between(times[known], lower[known], upper[known], **band)  # type: ignore[arg-type]
+            if len(labels) > 1:
+                series(axes, times, later, color=COLOURS["gaussian"], linewidth=0.9, label=labels[1], zorder=1.9)
+            time_axis(axes, subject.index.clock, times[0], times[-1], width)
+            axes.set(title=title, ylabel=subject.label(short(name, 16), name, 17))
+        legend(figure, column[0])
+        return figure

@@ -1,0 +1,63 @@
+"""The loss curves."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hybridcast.report.charts import chart, legend
+from hybridcast.report.parts import Part, Plate, Section
+from hybridcast.report.style import COLOURS, logarithmic
+from hybridcast.report.subject import Results
+from hybridcast.tasks.task import MONITOR
+
+TRAINING = "train/loss"
+MOST_POINTS = 300
+
+
+class Losses(Section):
+    title = "Training"
+
+    def parts(self, results: Results) -> Iterator[Part]:
+        if results.curves is None or not results.curves.is_file():
+            return
+        curves = pd.read_csv(results.curves).reindex(columns=["step", "stage", TRAINING, MONITOR])
+        curves = curves.dropna(subset=[TRAINING, MONITOR], how="all").fillna({"stage": 1})
+        settings = self.subject.task.settings
+        remark = ""
+        if self.subject.index.grid and min(settings.rollout.steps, self.subject.horizon) > 1:
+            remark = (
+                " Training starts on single steps, and its loss rises when it goes on to rollouts, as validation has."
+            )
+        for stage, rows in curves.groupby("stage"):
+            if stage == 1:
+                loss = "mixed losses" if settings.loss.kinds else settings.loss.kind
+                caption = f"The loss ({loss}) of the scaled targets.{remark}"
+            else:
+                loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
+            if last := stage == curves["stage"].max():
+                caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
+            title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else "Loss"
+            title += " (simulated data)" * self.subject.task.description.simulated
+            yield Plate("loss" if last else "loss_first_stage", caption, partial(draw, rows, title, loss, last))
+
+
+def draw(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: float) -> Figure:
+    figure, axes = chart(width, title)
+    training, validation = (rows[["step", name]].dropna() for name in (TRAINING, MONITOR))
+    training = training.groupby(pd.RangeIndex(len(training)) // (1 + len(training) // MOST_POINTS)).mean()
+    dots = "." if len(training) < 20 else ""
+    axes.plot(*training.to_numpy().T, marker=dots, color=COLOURS["climatology"], linewidth=1, label="training")
+    axes.plot(*validation.to_numpy().T, marker="o", markersize=3.5, color=COLOURS["model"], label="validation")
+    if marks_best and len(validation):
+        best = validation.loc[validation[MONITOR].idxmin()]
+        axes.plot(*best, marker="o", markersize=10, markerfacecolor="none", color=COLOURS["model"])
+    values = rows[[TRAINING, MONITOR]]
+    if 0 < 5 * values.min(axis=None) < values.max(axis=None):
+        axes.set_yscale("log")
+        logarithmic(axes.yaxis)
+    axes.set(xlabel="step", ylabel=loss)
+    axes.locator_params(axis="x", integer=True, nbins=6)
+    legend(figure, axes)
+    return figure

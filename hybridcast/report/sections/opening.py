@@ -1,0 +1,131 @@
+"""The page's heading, and the verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hybridcast.data.splits import rows_of
+from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
+from hybridcast.report.subject import Results, Subject
+from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
+from hybridcast.scores.distributions import MEMBER
+from hybridcast.scores.verdict import Contest, Gain, in_words
+from hybridcast.tasks.committee import Committee
+
+BASELINES = {
+    "persistence": "repeats the last value seen",
+    "seasonal": "repeats the value of a day, or a year, before",
+    "climatology": "is the training period's mean for the time of year and day",
+    "process": "is the process model alone, with one fitted value for each parameter",
+    "gaussian": "is the deterministic forecast with a fixed spread, fitted on validation",
+}
+
+
+def heading(subject: Subject) -> dict[str, Any]:
+    task, index, targets = subject.task, subject.index, subject.targets
+    what = in_words(list(targets)) if len(targets) <= 3 else f"{len(targets)} variables"
+    models = task.parts if isinstance(task, Committee) else [task]
+    kinds = in_words(list(dict.fromkeys(model.settings.model.kind for model in models)))
+    facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
+    if task.draws:
+        facts.append(f"{len(task.draws.labels)} {'members' if task.draws.dimension == MEMBER else 'quantiles'}")
+    if index.grid:
+        facts.append("{} × {} cells".format(*index.grid.shape))
+    else:
+        sites = len(np.unique(index.site_of[subject.scored]))
+        facts.append(f"{sites:,} site{'s' * (sites > 1)}")
+    times = index.times[subject.scored]
+    period = f"{index.clock.format(times.min())} to {index.clock.format(times.max())}".replace("T", " ")
+    facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
+    facts.append(f"{'tested' if subject.split == 'test' else 'scored'} on {period}")
+    caveats = []
+    if index.simulated:
+        caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
+    elif task.description.simulated:
+        caveats.append("This model was trained on simulated data.")
+    if (rows_of(index, task.description.segments, "train") & subject.scored).any():
+        caveats.append("This data overlaps the model's training period, so these scores flatter it.")
+    title = f"{'Forecasts' if subject.horizon else 'Simulations'} of {what}"
+    return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}
+
+
+def headline(contests: list[Contest]) -> str:
+    claims = defaultdict(list)
+    for contest in contests:
+        if gain := contest.overall:
+            sure = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}[gain.outcome]
+            claims[sure if gain.bounds else "seems to beat" if gain.value > 0 else "seems to lose to"].append(contest)
+    clauses = [f"{claim} {in_words([each.baseline for each in rivals])}" for claim, rivals in claims.items()]
+    if not clauses:
+        return f"By {contests[0].metric.upper()} there is no verdict, since a forecast has no error at all."
+    clauses[-1] = "and " * (len(clauses) > 1) + clauses[-1]
+    return f"By {contests[0].metric.upper()} the model {', '.join(clauses)}."
+
+
+def difference(gain: Gain) -> Toned:
+    return Toned(gain.size if gain.value else "level", gain.outcome)
+
+
+def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:
+    """For each variable, in how many of the table's rows the model's error is the lower."""
+    pairs = table[["model", baseline]].dropna()
+    counts = (pairs["model"] < pairs[baseline]).groupby(level=0).agg(["sum", "size"])
+    return {name: f"{won} of {total}" for name, won, total in counts.itertuples()}
+
+
+class Opening(Section):
+    title = "Verdict"
+
+    def parts(self, results: Results) -> Iterator[Part]:
+        subject, verdict = self.subject, results.verdict
+        for metric in verdict.metrics:
+            yield Text(headline(verdict.by(metric)), "headline")
+            for contest in verdict.by(metric):
+                if gain := contest.overall:
+                    remark = (
+                        f"{CONFIDENCE:.0%} interval: {gain.bounds}" if gain.bounds else "too few steps for an interval"
+                    )
+                    yield Card(f"{metric.upper()} against {contest.baseline}", difference(gain), remark)
+        for defeat in verdict.defeats():
+            yield Text(defeat, "warning")
+        for metric in verdict.metrics:
+            yield self.table(results, metric)
+        over = ["all leads"] * bool(subject.horizon) + ["all cells, by area" if subject.index.grid else "all sites"]
+        mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
+        yield Text(
+            f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
+            f"resamples of the {verdict.steps:,} time steps, in blocks of {subject.index.clock.span(verdict.block)}. "
+            "They show how much rests on the period that was scored, and not what another seed or place would change.",
+            "aside",
+        )
+        rivals = dict.fromkeys(contest.baseline for contest in verdict.contests)
+        meanings = [f"“{name}” {BASELINES[name]}" for name in rivals if name in BASELINES]
+        yield Text(f"Of the baselines, {'; '.join(meanings)}.", "aside")
+        if subject.drawn != subject.targets:
+            yield Text(
+                f"Figures of single variables show the first {len(subject.drawn)} of data.targets.",
+                "aside",
+            )
+
+    def table(self, results: Results, metric: str) -> Table:
+        subject, contests = self.subject, results.verdict.by(metric)
+        parts = {}
+        if subject.horizon > 1:
+            parts["leads won"] = results.by_lead(metric).drop(index=0, level="lead")
+        if len(subject.index.sites) > 1:
+            parts["sites won"] = results.by_site(metric)
+        won = {each.baseline: [wins(table, each.baseline) for table in parts.values()] for each in contests}
+        rows = []
+        for name in subject.targets:
+            for position, contest in enumerate(each for each in contests if name in each.errors):
+                gain = contest.gains.get(name)
+                row: list[str | Toned] = ["" if position else name, contest.baseline]
+                row += [difference(gain), gain.bounds or "–"] if gain else ["–", "–"]
+                units = subject.units(name)
+                row += [f"{number(error)} {units * (units != '1')}".strip() for error in contest.errors[name]]
+                rows.append(row + [counts.get(name, "–") for counts in won[contest.baseline]])
+        columns = ["variable", "against", "the model is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
+        return Table(f"{metric.upper()} by variable", columns, rows, labels=2)
