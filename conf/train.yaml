@@ -7,11 +7,15 @@ defaults:
   - physics: null
   - experiment: null
   - override hydra/help: train
+  - override hydra/sweeper: grid
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 seed: 0
 compile: auto  # true, false, or auto: where it pays
+report: true  # write report.html and figures/
+resume: null  # the folder of a run to go on with
+checkpoint_minutes: 5.0  # last.ckpt is written at least this often
 init_from: null  # a checkpoint to fine-tune
 freeze: []  # parts of the network that keep their weights, such as [embedding,encoder]
 trust_checkpoint: false
@@ -63,6 +67,6 @@ hydra:
   job:
     name: train
   run:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${hydra:runtime.choices.model}_${hydra:runtime.choices.data}
+    dir: ${fresh:runs/${now:%Y-%m-%d_%H-%M-%S}_${hydra:runtime.choices.model}_${hydra:runtime.choices.data}}
   sweep:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_sweep
+    dir: ${fresh:runs/${now:%Y-%m-%d_%H-%M-%S}_sweep}

@@ -12,7 +12,8 @@ COMMANDS = {
     "evaluate": ("checkpoint=C [data.path=P] [output=DIR]", "score a checkpoint on its test period, or on P"),
     "predict": ("checkpoint=C data.path=P output=F", "write a forecast to .nc, .zarr or .csv"),
     "inspect": ("data=D [data.path=P]", "say what the files hold and what is wrong with them"),
-    "compare": ("DIR...", "rank runs by validation score"),
+    "explain": ("checkpoint=C [data.path=P] [output=DIR]", "show importance, attention and a hybrid's parameters"),
+    "compare": ("DIR... [output=FILE.csv]", "rank runs by validation score"),
 }
 
 

@@ -167,6 +167,17 @@ class EarlyStoppingSettings(Section):
     min_delta: NonNegativeFloat = 0.0
 
 
+class LoggerSettings(Section):
+    kind: Literal["csv", "wandb"] = "csv"
+    project: str = "hybridcast"
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: Names = []
+    offline: bool = False
+    artifacts: bool = False
+
+
 class ParameterSettings(Section):
     """`neural` is a value at each time step, and `site` one at each site. None is what the process model declares."""
 
@@ -206,8 +217,9 @@ class Settings(Section):
     ensemble: EnsembleSettings = EnsembleSettings()
     early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
     trainer: dict[str, Any] = {}
-    logger: dict[str, Any] = {}
+    logger: LoggerSettings = LoggerSettings()
     compile: bool | Literal["auto"] = "auto"
+    report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     resume: str | None = None
     checkpoint_minutes: PositiveFloat = 5.0

@@ -1,6 +1,7 @@
 """The terminal: results on standard output; notices and progress on standard error."""
 
 import logging
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -9,6 +10,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 def console(stderr: bool = False) -> Console:
     """Users' names stay text, and a long line is left whole so that it can be pasted."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def shown(path: Path) -> Path:
+    """From the working folder, if it lies there."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def progress_bar() -> Progress:

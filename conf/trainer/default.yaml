@@ -1,6 +1,8 @@
 # Lightning's own arguments; any other takes a plus. The model's preset sets a budget of steps.
 accelerator: auto
-devices: 1
+devices: 1  # on each node
+num_nodes: 1
+strategy: auto
 precision: null  # null picks bfloat16 where the hardware gains by it
 max_steps: null
 max_epochs: null

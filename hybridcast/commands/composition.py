@@ -1,11 +1,13 @@
 """Handing a command line to Hydra, and its complaints back in plain words."""
 
+import itertools
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -14,12 +16,14 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from hybridcast.commands.overrides import in_hydra_grammar, pasteable
+from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import HYBRID
 from hybridcast.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
+# Carries the command line to the run's record, on whichever node that is written.
+COMMAND = "HYBRIDCAST_COMMAND"
 # Hydra's flags that take a value, which is no override.
 VALUE_FLAGS = (
     *("--cfg", "--package", "--config-path", "--config-name", "--config-dir", "--info"),
@@ -38,6 +42,20 @@ def ahead(steps: int, *, _root_: DictConfig) -> int:
     return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID else steps
 
 
+def fresh(name: str) -> str:
+    """`${fresh:FOLDER}` makes the folder, or FOLDER_2 and so on where it exists: runs may start in the same second."""
+    for number in itertools.count(1):
+        folder = name if number == 1 else f"{name}_{number}"
+        try:
+            Path(folder).mkdir(parents=True)
+        except OSError:
+            if Path(folder).exists():
+                continue
+        break
+    return folder
+
+
+OmegaConf.register_new_resolver("fresh", fresh, replace=True, use_cache=True)
 OmegaConf.register_new_resolver("budget", budget, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 
@@ -55,11 +73,15 @@ def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
 def launch(command: str, words: list[str], job: Callable[[DictConfig], Any], open_section: str | None = None) -> None:
     """Compose conf/COMMAND.yaml and run `job` on it. Any key of the `open_section` may be given without a +."""
     flags, overrides = sort_words(words)
+    # Without this Hydra would ignore the launcher, and train on the login node.
+    if {"hydra/launcher", "hydra/sweeper"} & set(map(key_of, overrides)):
+        overrides.append("hydra.mode=MULTIRUN")
     sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
     if open_section:
         overrides = [f"++{word}" if word.startswith(f"{open_section}.") else word for word in overrides]
     overrides = [in_hydra_grammar(word, sweeping) for word in overrides]
     show_notices()
+    os.environ[COMMAND] = pasteable("hybridcast", command, *words)
     with hydra_arguments([f"hybridcast {command}", *overrides, *flags]):
         try:
             hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job)()

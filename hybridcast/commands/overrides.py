@@ -106,5 +106,9 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
     return f"{prefix}{key}={','.join(single_value(key, choice) for choice in choices)}"
 
 
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
 def pasteable(*words: str) -> str:
     return shlex.join(words)

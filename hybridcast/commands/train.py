@@ -1,47 +1,82 @@
 """`hybridcast train`."""
 
+import errno
+import logging
+import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from hybridcast.commands.composition import launch, resolved
+from hybridcast.commands.composition import launch
+from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
-from hybridcast.settings import Settings, parse
-from hybridcast.terminal import console
+from hybridcast.settings import Settings
+from hybridcast.terminal import console, show_notices, shown
+from hybridcast.training.ranks import find_ranks
+from hybridcast.training.signals import Stopped
 
 if TYPE_CHECKING:
     from hybridcast.tasks.task import Task
 
+log = logging.getLogger(__name__)
+UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
+
 
 def main(words: list[str]) -> None:
-    launch("train", words, job)
+    try:
+        launch("train", words, job)
+    except Stopped as stop:
+        sys.exit(128 + stop.signal)
+    except OSError as error:
+        if error.errno not in UNWRITABLE:
+            raise
+        raise unwritable(error.filename or "the run's folder", error) from error
 
 
 def job(config: DictConfig) -> float:
     """Returns the validation score, for a sweeper to minimise."""
-    folder = Path(HydraConfig.get().runtime.output_dir)
+    hydra = HydraConfig.get()
+    folder, sweeping = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
     try:
-        return run(parse(Settings, resolved(config)), folder)
+        if sweeping:
+            log.info(f"\nRun {hydra.job.num}: {pasteable(*hydra.overrides.task)}")
+        return Job.of(config).attempt(run, apart=sweeping and hydra.runtime.choices["hydra/launcher"] == "basic")
+    except Exception as error:
+        if sweeping:  # Hydra keeps the error until the sweep has ended.
+            console(stderr=True).print(f"Run {hydra.job.num} failed: {error_text(error)}")
+            if not any(folder.iterdir()):
+                write_error(error, folder)
+        raise
     finally:
-        with suppress(OSError):  # Hydra made the folder; a run that was refused leaves none.
+        with suppress(OSError):  # Hydra made the folder; a run that was refused or resumed leaves none.
             folder.rmdir()
 
 
 def run(settings: Settings, folder: Path) -> float:
+    """What each rank does."""
     from hybridcast.hybrid.findings import print_parameters
-    from hybridcast.scores.summary import print_scores
+    from hybridcast.scores.summary import print_scores, print_verdict
     from hybridcast.scores.table import validation_score
     from hybridcast.training.run import train
 
-    result = train(settings, folder)
+    show_notices()
+    if not find_ranks(settings.trainer).leads:
+        logging.getLogger("hybridcast").setLevel(logging.ERROR)
+    if (result := train(settings, folder)) is None:
+        return math.nan
     print_scores(result.scores, result.task.description, "test")
+    print_verdict(result.verdict)
     print_parameters(result.task)
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    console().print(f"\nThe run is in {shown}{os.sep}. Next, forecast with it:\n  {next_command(result.task, shown)}")
+    if result.report:
+        console().print(f"\nOpen {shown(result.report)} in a browser for the figures.")
+    folder = shown(folder)
+    console().print(f"\nThe run is in {folder}{os.sep}. Next, forecast with it:\n  {next_command(result.task, folder)}")
     return validation_score(result.scores)
 
 

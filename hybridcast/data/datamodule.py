@@ -17,6 +17,7 @@ from hybridcast.data.splits import SHARES, rows_of
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 from hybridcast.settings import DataSettings
+from hybridcast.training.signals import leave_to_parent
 
 log = logging.getLogger(__name__)
 # Checks during training use evenly spread windows, at most this many batches of them. The final scores use them all.
@@ -48,6 +49,7 @@ class DataModule(lightning.LightningDataModule):
     def __init__(self, archive: Archive, description: Description, data: DataSettings, reach: int, seed: int) -> None:
         super().__init__()
         self.archive, self.description, self.data, self.seed = archive, description, data, seed
+        self.start = (0, 0)  # The epoch and the batch at which training begins.
         self.tiling = Tiling.of(description.grid, data.tile)
         self.batch_size = data.batch_size or usual_batch_size(description, self.tiling)
         index = archive.index
@@ -64,16 +66,17 @@ class DataModule(lightning.LightningDataModule):
                 f"{len(self.windows[split]):,} windows" + f" at {sites} of the sites" * (sites < len(index.sites))
             )
 
-    def sampler(self, rank: int = 0, ranks: int = 1) -> Shuffled:
+    def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
         """In an epoch a forecast starts once from each step, and a simulation covers each step about once."""
         windows = self.windows["train"]
         count = len(self._batches(windows))
         per_epoch = math.ceil(count / windows.frame.future) if windows.frame.simulates else count
-        return Shuffled(count, per_epoch, self.batch_size, self.seed, rank, ranks)
+        return Shuffled(count, per_epoch, self.batch_size, self.seed, rank, ranks, per_step, self.start)
 
     def train_dataloader(self) -> DataLoader:
-        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return self._loader(self.windows["train"], self.sampler(rank, ranks))
+        trainer = self.trainer
+        share = (trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches) if trainer else (0, 1, 1)
+        return self._loader(self.windows["train"], self.sampler(*share))
 
     def val_dataloader(self) -> DataLoader:
         """Every rank checks the same windows, so the result doesn't depend on the number of ranks."""
@@ -88,4 +91,11 @@ class DataModule(lightning.LightningDataModule):
 
     def _loader(self, windows: Windows, sampler: Any) -> DataLoader:
         batches, workers = self._batches(windows), self.data.workers
-        return DataLoader(batches, None, sampler=sampler, num_workers=workers, persistent_workers=workers > 0)
+        return DataLoader(
+            batches,
+            None,
+            sampler=sampler,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=leave_to_parent,
+        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,22 +12,32 @@ def in_order(count: int, size: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+@dataclass
 class Shuffled(torch.utils.data.Sampler):
     """An epoch's batches, which follow from the seed and the epoch alone. The ranks share each batch between them."""
 
-    def __init__(self, count: int, per_epoch: int, size: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
-        self.count, self.per_epoch, self.seed, self.rank, self.ranks = count, per_epoch, seed, rank, ranks
-        self.size = ranks * math.ceil(min(size, count) / ranks)
-        self.epoch = 0
+    count: int
+    per_epoch: int
+    size: int
+    seed: int
+    rank: int = 0
+    ranks: int = 1
+    per_step: int = 1  # Batches whose gradients add up to one step.
+    start: tuple[int, int] = (0, 0)  # The epoch and the batch at which a resumed run goes on.
+
+    def __post_init__(self) -> None:
+        self.size = self.ranks * math.ceil(min(self.size, self.count) / self.ranks)
+        self.epoch = self.start[0]
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(self.per_epoch / self.size)
+        return self.per_step * math.ceil(self.per_epoch / (self.size * self.per_step))
 
     def __iter__(self) -> Iterator[np.ndarray]:
         order = np.random.default_rng([self.seed, self.epoch]).permutation(self.count)
-        # The last batch is filled from the start of the order, so that every batch has one shape.
-        for batch in np.resize(order, (len(self), self.size)):
+        done = self.start[1] if self.epoch == self.start[0] else 0
+        # The last step is filled from the start of the order, so that every batch has one shape.
+        for batch in np.resize(order, (len(self), self.size))[done:]:
             yield batch[self.rank :: self.ranks]

@@ -1,4 +1,4 @@
-"""Keeping the best and the latest weights, and stopping a run whose loss has blown up."""
+"""Keeping the best weights, and stopping a run whose loss has blown up."""
 
 import math
 from pathlib import Path
@@ -20,9 +20,12 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, contents: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         checkpoint.write(contents, Path(path))
 
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return checkpoint.read(Path(path))
 
-class Checkpoints(lightning.Callback):
-    """After each validation: last.ckpt, and model.ckpt if the weights are the best so far."""
+
+class BestWeights(lightning.Callback):
+    """After each validation, writes model.ckpt if the weights are the best so far."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -34,9 +37,6 @@ class Checkpoints(lightning.Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.best, self.first_loss, self.noisy = state["best"], state["first_loss"], state["noisy"]
-
-    def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
-        contents["hybridcast"] = checkpoint.header(task)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
         loss = float(trainer.strategy.reduce(outputs["loss"].detach().clone())) * trainer.accumulate_grad_batches
@@ -56,13 +56,11 @@ class Checkpoints(lightning.Callback):
             self.best, self.noisy = loss, task.noisy
             if trainer.is_global_zero:
                 checkpoint.save(task, self.folder / checkpoint.BEST)
-        trainer.save_checkpoint(self.folder / checkpoint.LAST)
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
-        if self.best == math.inf:  # Validation was switched off, so the last weights are the best known.
-            if trainer.is_global_zero:
-                checkpoint.save(cast(Task, module), self.folder / checkpoint.BEST)
-            trainer.save_checkpoint(self.folder / checkpoint.LAST)
+        # Where validation is switched off, the last weights are the best known.
+        if self.best == math.inf and trainer.is_global_zero:
+            checkpoint.save(cast(Task, module), self.folder / checkpoint.BEST)
 
     def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import lightning
 import pandas as pd
-import yaml
+import torch
 
 from hybridcast import checkpoint
-from hybridcast.atomic import atomically
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.datamodule import DataModule
 from hybridcast.data.description import Description
@@ -16,25 +15,32 @@ from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
 from hybridcast.hybrid.findings import write_parameters
+from hybridcast.report.review import Review
 from hybridcast.scores.gaussian import fit_spread
 from hybridcast.scores.scoring import score
-from hybridcast.scores.table import SCORES
+from hybridcast.scores.table import SCORES, validation_score
+from hybridcast.scores.verdict import Verdict
 from hybridcast.settings import Settings
 from hybridcast.spreadsheet import write_csv
 from hybridcast.tasks.choice import build_task, checked_model
 from hybridcast.tasks.maps import check_network
 from hybridcast.tasks.task import Task
+from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import Parent, freeze
 from hybridcast.training.hardware import without_subnormals
+from hybridcast.training.ranks import find_ranks
+from hybridcast.training.record import Record, data_fingerprint, write_config
+from hybridcast.training.signals import stoppable
+from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import build_trainer, check_keys
-
-CONFIG = "config.yaml"
 
 
 @dataclass(frozen=True)
 class Result:
     task: Task
     scores: pd.DataFrame
+    verdict: Verdict
+    report: Path | None
 
 
 def prepare(settings: Settings) -> tuple[Task, DataModule]:
@@ -55,22 +61,53 @@ def prepare(settings: Settings) -> tuple[Task, DataModule]:
 
 
 @without_subnormals()
-def train(settings: Settings, folder: Path) -> Result:
-    if any((folder / name).exists() for name in (checkpoint.BEST, checkpoint.LAST, SCORES)):
-        raise UserError(f"{folder} already holds a run, which a new one would overwrite. Choose another hydra.run.dir.")
-    task, datamodule = prepare(settings)
-    trainer = build_trainer(task, datamodule, folder)
-    with atomically(folder / CONFIG) as draft:
-        config = task.settings.model_dump(mode="json")
-        draft.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
-    trainer.fit(task, datamodule=datamodule)
+def train(settings: Settings, folder: Path) -> Result | None:
+    """Every rank calls this. The leader alone writes files, scores each window once, and has a result."""
+    ranks, record = find_ranks(settings.trainer), Record.read(folder)
+    last = folder / checkpoint.LAST if settings.resume and (folder / checkpoint.LAST).exists() else None
+    if settings.resume and not last and (folder / SCORES).exists():
+        raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
+    task, datamodule = prepare(settings.model_copy(update={"resume": None}))
+    fingerprint = data_fingerprint(datamodule.archive)
+    if last and fingerprint != record.data_fingerprint:
+        raise UserError(
+            f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
+            f"start a new run from its weights with init_from={folder}."
+        )
+    record.data_fingerprint, tracker = fingerprint, Tracker()
+    trainer = build_trainer(task, datamodule, folder, ranks, tracker)
+    if not ranks.leads:
+        fit(trainer, task, datamodule, last)
+        return None
+    write_config(task.settings, folder)
+    record.write(folder)
+    with tracker.open(task.settings, folder, record):
+        fit(trainer, task, datamodule, last)
+        result = scored(task, datamodule, folder, trainer)
+        record.validation_score = validation_score(result.scores)
+        record.write(folder)
+        tracker.results(result.scores, record.validation_score)
+    return result
+
+
+def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Path | None) -> None:
+    with stoppable(deferring=True):
+        trainer.fit(task, datamodule=datamodule, ckpt_path=last)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def scored(task: Task, datamodule: DataModule, folder: Path, trainer: lightning.Trainer) -> Result:
     if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
         checkpoint.save(task, folder / checkpoint.BEST)
     best = checkpoint.load(folder / checkpoint.BEST, trust=True).to(trainer.strategy.root_device)
     if best.draws:
         fit_spread(best, datamodule.archive, datamodule.windows["val"])
         checkpoint.save(best, folder / checkpoint.BEST)
-    scores = pd.concat([score(best, datamodule.archive, datamodule.windows[split], split) for split in ("val", "test")])
+    review, archive, windows = Review(task.settings.report), datamodule.archive, datamodule.windows
+    scores = pd.concat(
+        [score(best, archive, windows["val"], "val"), review.score(best, archive, windows["test"], "test")]
+    )
     write_csv([scores], folder / SCORES)
     write_parameters(best, folder)
-    return Result(best, scores)
+    return Result(best, scores, review.verdict, review.write(folder, folder / METRICS))

@@ -1,10 +1,11 @@
 """The learning rate as a function of how much of the run is done, by whichever limit is nearest."""
 
 import math
+import sys
 from typing import Any, cast
 
 import lightning
-from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.callbacks import EarlyStopping, Timer
 
 from hybridcast.settings import OptimizerSettings
 from hybridcast.tasks.task import Task
@@ -43,3 +44,29 @@ class Schedule(lightning.Callback):
         # Lightning validates when asked to stop, but not on reaching a limit; the last weights are usually the best.
         if 0 < trainer.estimated_stepping_batches <= trainer.global_step:
             trainer.should_stop = True
+
+
+class ValidationByClock(lightning.Callback):
+    """For a run that only the clock ends. Lightning would go by each rank's own, and the ranks would fall apart."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self.done = count, 0
+
+    def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
+        self.done = int(self.count * share_done(trainer))
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
+        due = trainer.strategy.broadcast(int(self.count * share_done(trainer)) > self.done)
+        due = due and (index + 1) % trainer.accumulate_grad_batches == 0
+        trainer.val_check_batch = 1 if due else sys.maxsize
+        self.done = int(self.count * share_done(trainer)) if due else self.done
+
+
+class Patience(EarlyStopping):
+    """Lightning's own would let a run that had stopped early train on when it is resumed."""
+
+    def on_fit_start(self, trainer: lightning.Trainer, task: Any) -> None:
+        trainer.should_stop |= self.wait_count >= self.patience
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict | {"patience": self.patience})

@@ -3,27 +3,36 @@
 import inspect
 import logging
 import math
+import os
+import sys
 import warnings
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import lightning
+import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import EarlyStopping, Timer
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 
 from hybridcast.data.datamodule import DataModule
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.tasks.task import MONITOR, Task
-from hybridcast.training.checkpoints import AtomicCheckpointIO, Checkpoints
-from hybridcast.training.hardware import COMPILE_FROM_STEPS, choose_precision, compile_blocks
+from hybridcast.training.checkpoints import AtomicCheckpointIO, BestWeights
+from hybridcast.training.curves import Curves
+from hybridcast.training.hardware import COMPILE_FROM_STEPS, choose_precision, compile_blocks, uses_cuda
+from hybridcast.training.latest import Latest
 from hybridcast.training.progress import TimeLeft
-from hybridcast.training.schedule import Schedule
+from hybridcast.training.ranks import Ranks
+from hybridcast.training.schedule import Patience, Schedule, ValidationByClock
+from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
 VALIDATIONS = 10
 LEAST_STEPS_BETWEEN = 20
+STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true")
 OURS = ("logger", "callbacks", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
 
 
@@ -36,6 +45,10 @@ def check_keys(arguments: dict[str, Any]) -> None:
     for key in ("max_steps", "max_epochs"):
         if (limit := arguments.get(key)) is not None and (not isinstance(limit, int) or limit < -1):
             raise UserError(f"trainer.{key}={limit}: it should be a whole number.")
+    if type(per_step := arguments.get("accumulate_grad_batches", 1)) is not int or per_step < 1:
+        raise UserError(f"trainer.accumulate_grad_batches={per_step}: it should be a whole number, 1 or more.")
+    if (strategy := arguments.get("strategy") or "auto") not in STRATEGIES:
+        raise UserError(f"trainer.strategy={strategy} is not supported. {did_you_mean(str(strategy), STRATEGIES)}")
 
 
 def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
@@ -45,29 +58,34 @@ def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
-def build_trainer(task: Task, datamodule: DataModule, folder: Path) -> lightning.Trainer:
+def build_trainer(
+    task: Task, datamodule: DataModule, folder: Path, ranks: Ranks, tracker: Tracker
+) -> lightning.Trainer:
     settings = task.settings
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
     arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.heavy))
-    callbacks: list[lightning.Callback] = [Schedule(), Checkpoints(folder)]
+    best, curves = BestWeights(folder), Curves(folder, arguments.get("log_every_n_steps", 10), tracker.curves)
+    # In this order: Latest saves before Schedule enters the next step.
+    callbacks: list[lightning.Callback] = [best, curves, Latest(folder, datamodule, best), Schedule()]
     if arguments.pop("enable_progress_bar", True):
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:
-        callbacks.append(
-            EarlyStopping(MONITOR, settings.early_stopping.min_delta, patience, check_on_train_epoch_end=False)
-        )
+        callbacks.append(Patience(MONITOR, settings.early_stopping.min_delta, patience, check_on_train_epoch_end=False))
     quieten_lightning()
     try:
         if isinstance(arguments.get("max_time"), int | float):
             arguments["max_time"] = timedelta(seconds=arguments["max_time"])
         seconds = Timer(arguments.get("max_time")).time_remaining() or math.inf
         steps = planned_steps(arguments, datamodule)
+        interval = validation_interval(arguments, steps)
+        if steps == math.inf and interval and "val_check_interval" not in arguments:
+            callbacks.append(ValidationByClock(VALIDATIONS))
         trainer = lightning.Trainer(
-            **validation_interval(arguments, steps, seconds) | arguments,
+            **interval | arguments | distribution(arguments, ranks),
             callbacks=callbacks,
-            logger=CSVLogger(folder, name="", version=""),
-            plugins=[AtomicCheckpointIO()],
+            logger=False,
+            plugins=[AtomicCheckpointIO(), environment(ranks)],
             default_root_dir=folder,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -83,16 +101,43 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path) -> lightning
     log.info(
         f"Training {settings.model.kind} ({weights:,} weights) on the {trainer.strategy.root_device.type.upper()} in "
         f"{trainer.precision}{', compiled' * compiled}, in batches of {datamodule.batch_size}"
+        + f", shared by {ranks.total} ranks on {ranks.nodes} node(s)" * (ranks.total > 1)
+        + f", {trainer.accumulate_grad_batches} to a step" * (trainer.accumulate_grad_batches > 1)
     )
     return trainer
 
 
-def validation_interval(arguments: dict[str, Any], steps: float, seconds: float) -> dict[str, Any]:
+def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
+    """The processes have been started by now, so Lightning starts none."""
+    devices = arguments["devices"] if isinstance(arguments.get("devices"), list) else ranks.per_node
+    if ranks.total == 1:
+        return {"devices": devices, "num_nodes": 1, "strategy": "auto"}
+    if isinstance(arguments.get("val_check_interval"), str | dict):
+        raise UserError("Ranks can't agree on a trainer.val_check_interval by the clock. Give a number of batches.")
+    accelerator = arguments.get("accelerator", "auto")
+    if accelerator == "auto" and not uses_cuda(accelerator):
+        accelerator = "cpu"  # Not Apple's GPU, which has no DDP.
+    if "OMP_NUM_THREADS" not in os.environ and ranks.started_by != "slurm":
+        torch.set_num_threads(max(1, torch.get_num_threads() // ranks.per_node))
+    # Buffers hold statistics, which every rank has already.
+    strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=arguments.get("strategy") == STRATEGIES[-1])
+    return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
+
+
+def environment(ranks: Ranks) -> LightningEnvironment | SLURMEnvironment:
+    """Left to itself, Lightning would take a lone process in an allocation for one of its tasks, and requeue too."""
+    if ranks.started_by != "slurm" or ranks.total == 1:
+        return LightningEnvironment()
+    os.environ |= {"SLURM_NTASKS_PER_NODE": str(ranks.per_node), "SLURM_NNODES": str(ranks.nodes)}
+    return SLURMEnvironment(auto_requeue=False)
+
+
+def validation_interval(arguments: dict[str, Any], steps: float) -> dict[str, Any]:
     """About ten validations a run, however long its epochs are, unless the user has said when."""
     if "check_val_every_n_epoch" in arguments or isinstance(arguments.get("val_check_interval"), float):
         return {}
     if steps == math.inf:
-        return {"check_val_every_n_epoch": None, "val_check_interval": timedelta(seconds=seconds / VALIDATIONS)}
+        return {"check_val_every_n_epoch": None, "val_check_interval": sys.maxsize}
     between = max(LEAST_STEPS_BETWEEN, math.ceil(steps / VALIDATIONS))
     return {
         "check_val_every_n_epoch": None,
@@ -106,8 +151,10 @@ def quieten_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
         "does not have many workers",
-        "smaller than the logging interval",
-        "exists and is not empty",
+        "`srun` command is available",
+        "sync_dist=True",
+        "`broadcast_buffers` is deprecated",
+        "dataloader is not resumable",
         "LeafSpec",
     ):
         warnings.filterwarnings("ignore", f".*{message}")

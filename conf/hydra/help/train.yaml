@@ -17,5 +17,7 @@ template: |
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
     trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS
     hydra.run.dir=FOLDER             where the run is written
+    resume=FOLDER                    go on with a run that was stopped
+    -m model.depth=2,4 seed=0,1      a sweep; hydra/sweeper=optuna searches, and hydra/launcher=slurm submits
 
   --cfg job lists every key of the chosen presets, and --hydra-help Hydra's own flags.

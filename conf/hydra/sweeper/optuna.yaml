@@ -1,0 +1,32 @@
+# @package _global_
+# Searches for the lowest validation score. Needs the extra: pip install 'hybridcast[search]'
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    _target_: hydra_plugins.hybridcast_plugins.Search
+    n_trials: 20  # in all, with those that hydra.sweep.dir already holds
+    n_jobs: 1  # trials submitted to SLURM together
+    n_startup_trials: 8  # drawn at random, before the scores guide the choice
+    spaces:  # by model.kind; ranges on the command line take their place
+      vit:
+        optimizer.lr: tag(log, interval(1e-3, 2e-2))
+        optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
+        model.width: choice(64, 128, 192)
+        model.depth: range(2, 9, 2)
+      encoder: &series_transformer
+        optimizer.lr: tag(log, interval(3e-4, 2e-2))
+        optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
+        model.width: choice(32, 64, 128)
+        model.depth: range(1, 5)
+        model.dropout: interval(0.0, 0.4)
+      seq2seq: *series_transformer
+      lstm:
+        optimizer.lr: tag(log, interval(3e-4, 2e-2))
+        optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
+        model.width: choice(32, 64, 128, 256)
+        model.dropout: interval(0.0, 0.5)
+      hybrid:
+        optimizer.lr: tag(log, interval(3e-4, 2e-2))
+        physics.lr: tag(log, interval(1e-2, 2e-1))
+        model.network.width: choice(16, 32, 64)
+        model.network.depth: range(1, 4)

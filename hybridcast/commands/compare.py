@@ -1,0 +1,174 @@
+"""`hybridcast compare`."""
+
+import logging
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from hybridcast.commands.overrides import key_of
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.terminal import console, show_notices, shown
+from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, read_config
+
+log = logging.getLogger(__name__)
+HELP = """hybridcast compare DIR... [output=FILE.csv]
+
+Ranks the runs in and below the folders by validation score: the model's RMSE as a share of the climatology's, averaged
+over the targets. Lower is better. Runs that differ only in their seed share a row, with their mean and its spread."""
+# They don't make one run another experiment than the next.
+INCIDENTAL = (
+    *("seed", "resume", "logger", "checkpoint_minutes", "trust_checkpoint"),
+    *("data.cache", "data.keep_free_gb", "data.workers", "trainer.enable_progress_bar"),
+)
+# Scores are of the same question only where these agree.
+QUESTION = ("data.horizon", "data.targets", "data.split", "data.start_hours")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: Record
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        return dict(flattened(read_config(self.folder)))
+
+    @cached_property
+    def overrides(self) -> dict[str, str]:
+        return {key_of(word): word.partition("=")[2] for word in self.record.overrides}
+
+    def value(self, key: str) -> str:
+        return self.config.get(key) or self.overrides.get(key, "default")
+
+
+def flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", written(value)
+
+
+def written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(written, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def main(words: list[str]) -> None:
+    if not words or {"--help", "-h"} & set(words):
+        print(HELP)
+        return
+    show_notices()
+    output, folders = None, []
+    for word in words:
+        key, equals, value = word.partition("=")
+        if (folder := Path(word).expanduser()).exists():
+            folders.append(folder)
+        elif key == "output" and value.lower().endswith(".csv"):
+            output = Path(value).expanduser()
+        elif key == "output":
+            raise UserError(f"{word}: the ranking is written as CSV. Give a name such as output=ranking.csv.")
+        elif equals and key.isidentifier():
+            raise UserError(f"There is no key {key}. {did_you_mean(key, ['output'])}")
+        else:
+            raise UserError(f"There is no folder {word}. Give the folders of runs or of sweeps.")
+    rows = print_ranking(folders)
+    if output:
+        import pandas as pd
+
+        from hybridcast.spreadsheet import write_csv
+
+        write_csv([pd.DataFrame(rows)], output)
+        console().print(f"Wrote {output}")
+
+
+def find_runs(folders: list[Path]) -> list[Run]:
+    found = {}
+    for top in folders:
+        for parent, children, names in os.walk(top):
+            # A run's own folder may hold much, and no other run.
+            children[:] = [] if RECORD in names else sorted(children, key=lambda name: (len(name), name))
+            if {RECORD, CONFIG} <= set(names) or names == [ERROR]:
+                found[Path(parent).resolve()] = Run(Path(parent), Record.read(Path(parent)))
+    return list(found.values())
+
+
+def under(key: str, sections: tuple[str, ...]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def varying(runs: list[Run], keys: set[str]) -> list[str]:
+    return sorted(key for key in keys if not under(key, INCIDENTAL) and len({run.value(key) for run in runs}) > 1)
+
+
+def grouped(runs: list[Run], keys: list[str]) -> dict[tuple[str, ...], list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[tuple(map(run.value, keys))].append(run)
+    return groups
+
+
+def ranking(runs: list[Run]) -> list[dict[str, Any]]:
+    keys = varying(runs, {key for run in runs for key in run.overrides})
+    # The same command means other settings once a preset has been edited, and such runs must not be averaged.
+    for group in grouped(runs, keys).values():
+        keys += [key for key in varying(group, {key for run in group for key in run.config}) if key not in keys]
+    rows = []
+    for values, group in grouped(runs, keys).items():
+        scores = [run.record.validation_score or 0.0 for run in group]
+        rows.append(
+            {"score": statistics.fmean(scores), "std": statistics.stdev(scores) if len(scores) > 1 else None}
+            | dict(zip(keys, values, strict=True))
+            | {"seeds": " ".join(str(run.record.seed) for run in group), "runs": [run.folder for run in group]}
+        )
+    return [{"rank": rank} | row for rank, row in enumerate(sorted(rows, key=lambda row: row["score"]), 1)]
+
+
+def print_ranking(folders: list[Path], unfinished: bool = True) -> list[dict[str, Any]]:
+    """Returns the rows, for a file."""
+    runs = find_runs(folders)
+    finished = [run for run in runs if run.record.validation_score is not None]
+    if rows := ranking(finished):
+        print_table(rows, Path(os.path.commonpath([run.folder.absolute().parent for run in finished])))
+        differing = varying(finished, {key for run in finished for key in run.config if under(key, QUESTION)})
+        differing += ["their data"] * (len({run.record.data_fingerprint for run in finished}) > 1)
+        if differing:
+            log.warning(f"These runs differ in {', '.join(differing)}, so their scores may not be comparable.")
+    for run in runs if unfinished else []:
+        if (run.folder / ERROR).exists():
+            console().print(f"{shown(run.folder)} failed: {last_line((run.folder / ERROR).read_text('utf-8'))}")
+        elif run not in finished:
+            console().print(f"{shown(run.folder)} has not finished.")
+    if not rows:
+        raise UserError(f"There is no finished run in {', '.join(map(str, folders)) or 'a folder: name one'}.")
+    return [row | {"runs": "; ".join(map(str, row["runs"]))} for row in rows]
+
+
+def print_table(rows: list[dict[str, Any]], parent: Path) -> None:
+    screen = console()
+    screen.print(f"\nValidation RMSE as a share of the climatology's, of the runs in {shown(parent)}", style="bold")
+    table = Table(*(Column(Text(name)) for name in rows[0] if name != "std"), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        score = f"{row['score']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")
+        names = " ".join(str(folder.absolute().relative_to(parent)) for folder in row["runs"])
+        cells = row | {"score": score, "runs": names}
+        table.add_row(*(Text(str(cell)) for name, cell in cells.items() if name != "std"))
+    # Cutting a cell short would hide the very value that sets a run apart.
+    screen.width = max(screen.width, screen.measure(table, options=screen.options.update_width(10_000)).maximum)
+    screen.print(table, soft_wrap=False)
+
+
+def last_line(text: str) -> str:
+    """Of a traceback, the error itself. A message is kept whole, on one line."""
+    lines = text.strip().splitlines() or [""]
+    return lines[-1] if lines[0].startswith("Traceback") else " ".join(lines)

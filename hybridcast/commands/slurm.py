@@ -1,0 +1,133 @@
+"""Hydra's submitit launcher, with resources taken from the trainer's keys, and a wait that survives dead jobs."""
+
+import getpass
+import logging
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn, JobStatus
+from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLauncher
+
+from hybridcast.commands.job import Job
+from hybridcast.commands.overrides import pasteable
+from hybridcast.commands.sweep import planned
+from hybridcast.errors import UserError
+from hybridcast.terminal import show_notices, shown
+from hybridcast.training.ranks import disagreement, stated
+from hybridcast.training.record import ERROR, Record
+from hybridcast.training.signals import Stopped
+
+log = logging.getLogger(__name__)
+# submitit's names for what every scheduler has. It wants the other keys with the prefix slurm_.
+COMMON = ("name", "timeout_min", "mem_gb", "nodes", "tasks_per_node", "cpus_per_task", "gpus_per_node")
+OTHER_GPU_KEYS = ("gres", "gpus_per_task")
+MOST_SECONDS_BETWEEN_POLLS = 30
+
+
+class Slurm(SlurmLauncher):
+    def __call__(self, *arguments: Any) -> None:
+        """Runs in each task. The result goes to the run's folder, and the exit status tells SLURM how it went."""
+        show_notices()
+        try:
+            result = super().__call__(*arguments)
+        except Stopped as stop:
+            sys.exit(128 + stop.signal)
+        if result.status != JobStatus.COMPLETED:
+            sys.exit(1)
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        assert self.hydra_context and self.config
+        jobs = planned(self.hydra_context, self.config, job_overrides, initial_job_idx)
+        for job in jobs:
+            job.refuse_to_overwrite(leads=True)
+        params = self.params | resources(self.params, jobs)
+        submitted = self.submit(params, job_overrides, initial_job_idx)
+        sweep, array = Path(self.config.hydra.sweep.dir), submitted[0].job_id.partition("_")[0]
+        gpus = f"{params['gpus_per_node']} GPU(s)" if params["gpus_per_node"] else "no GPUs (see trainer.accelerator)"
+        log.info(
+            f"Submitted {len(submitted)} run(s) as SLURM job {array}, each on {params['nodes']} node(s) with "
+            f"{params['tasks_per_node']} task(s) and {gpus} a node. The logs are in {shown(sweep / 'slurm')}.\n"
+            f"This command waits for them. Ctrl-C or logging out leaves them running; `scancel {array}` stops them. "
+            f"To see the results later:\n  {pasteable('hybridcast', 'compare', str(shown(sweep)))}"
+        )
+        wait_for([each.job_id for each in submitted])
+        folders = {job.number: job.folder for job in jobs}
+        return [
+            result_in(folders.get(number) or sweep / str(number), overrides, each.paths.stdout)
+            for number, (overrides, each) in enumerate(zip(job_overrides, submitted, strict=True), initial_job_idx)
+        ]
+
+    def submit(self, params: dict[str, Any], runs: Sequence[Sequence[str]], first: int) -> list[Any]:
+        import submitit
+
+        if not shutil.which("sbatch"):
+            raise UserError("hydra/launcher=slurm needs SLURM's sbatch, which isn't here. Run it on a login node.")
+        if 60 * params["timeout_min"] <= params["signal_delay_s"]:
+            raise UserError(
+                f"hydra.launcher.timeout_min={params['timeout_min']} leaves no time to train, because a job stops "
+                f"hydra.launcher.signal_delay_s={params['signal_delay_s']} seconds before it. Raise the one or lower "
+                "the other."
+            )
+        own = ("submitit_folder", "max_num_timeout")
+        executor = submitit.AutoExecutor(Path(params[own[0]]).absolute(), "slurm", slurm_max_num_timeout=params[own[1]])
+        executor.update_parameters(
+            **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items() if key not in own}
+        )
+        state = Singleton.get_state()
+        calls = [(list(run), "hydra.sweep.dir", number, "", state) for number, run in enumerate(runs, first)]
+        try:
+            return executor.map_array(self, *zip(*calls, strict=True))
+        except submitit.core.utils.FailedJobError as error:
+            raise UserError(f"SLURM refused the job. Check the hydra.launcher.* keys.\n{error}".strip()) from error
+
+
+def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
+    """Nodes, tasks and GPUs. What the launcher's own keys leave open follows from the trainer's."""
+    wishes = {(*stated(job.settings.trainer), wants_gpu(job)) for job in jobs}
+    if len(wishes) > 1:
+        raise UserError(
+            "The runs of this sweep differ in trainer.devices, trainer.num_nodes or trainer.accelerator, but they form "
+            "one job array, whose jobs all get the same resources. Submit a sweep for each."
+        )
+    nodes, devices, gpu = wishes.pop()
+    nodes, tasks = params["nodes"] or nodes or 1, params["tasks_per_node"] or devices or params["gpus_per_node"]
+    if not tasks:
+        raise UserError("SLURM must be told how many devices a run takes on each node. Add trainer.devices=4, say.")
+    disagreement(jobs[0].settings.trainer, nodes, tasks, "hydra.launcher")
+    ask = gpu and params["gpus_per_node"] is None and not any(params[key] for key in OTHER_GPU_KEYS)
+    return {"nodes": nodes, "tasks_per_node": tasks, "gpus_per_node": tasks if ask else params["gpus_per_node"] or None}
+
+
+def wants_gpu(job: Job) -> bool:
+    return job.settings.trainer.get("accelerator") in ("gpu", "cuda")
+
+
+def wait_for(ids: list[str]) -> None:
+    """submitit asks sacct, and where that is off it waits for ever on a job that was killed. squeue is always there."""
+    command = ["squeue", "--all", "--array", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
+    start, left = time.monotonic(), set(ids)
+    while left:
+        time.sleep(min(1 + (time.monotonic() - start) / 30, MOST_SECONDS_BETWEEN_POLLS))
+        queue = subprocess.run(command, capture_output=True, text=True)
+        if queue.returncode:  # A busy controller fails to answer now and then.
+            log.warning(f"squeue failed, and will be asked again: {queue.stderr.strip()}")
+        elif ended := left - set(queue.stdout.split()):
+            left -= ended
+            log.info(f"{len(ids) - len(left)} of {len(ids)} ended")
+
+
+def result_in(folder: Path, overrides: Sequence[str], job_log: Path) -> JobReturn:
+    result = JobReturn(overrides=list(overrides), status=JobStatus.FAILED)
+    if (folder / ERROR).exists():
+        result.return_value = UserError((folder / ERROR).read_text(encoding="utf-8").strip())
+    elif (score := Record.read(folder).validation_score) is None:
+        result.return_value = UserError(f"Its job ended before it did. See {shown(job_log)}.")
+    else:
+        result.status, result.return_value = JobStatus.COMPLETED, score
+    return result

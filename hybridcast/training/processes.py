@@ -1,0 +1,124 @@
+"""Running a function in processes of its own: the ranks of one node, or a sweep's run, whose crash must be its own.
+
+They are forked from a server that has imported the libraries, so they start at once. Unlike Lightning's own children
+they don't read the command line again, which would repeat a whole sweep in each.
+"""
+
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+from hybridcast.errors import UserError
+from hybridcast.training.signals import Stopped, requested, stoppable
+
+T = TypeVar("T")
+PRELOADED = ["hybridcast.commands.train", "hybridcast.training.run", "torch._dynamo"]
+# How long the other ranks get to end by themselves once one has failed, or has stopped.
+SECONDS_AFTER_FAILURE, SECONDS_AFTER_STOP = 15, 300
+
+
+class Crash(Exception):
+    """Holds the traceback of an error in another process."""
+
+
+def process_context() -> Any:
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    return context
+
+
+def rank_environments(count: int) -> list[dict[str, str]]:
+    """The variables that torchrun would set."""
+    if count == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    each = [common | {"RANK": rank, "LOCAL_RANK": rank, "NODE_RANK": 0} for rank in range(count)]
+    return [{name: str(value) for name, value in variables.items()} for variables in each]
+
+
+def in_processes(function: Callable[[], T], count: int) -> T:
+    """The first process's result, or the error that caused the others'. A request to stop is passed on."""
+    context, children, outcomes = process_context(), {}, {}
+    try:
+        for variables in rank_environments(count):
+            reader, writer = context.Pipe(duplex=False)
+            child = context.Process(target=_serve, args=(function, os.environ | variables, writer))
+            child.start()
+            writer.close()
+            children[reader] = child
+        with stoppable(deferring=True):
+            outcomes = _collect(children)
+    finally:
+        for reader, child in children.items():
+            child.join(SECONDS_AFTER_FAILURE if reader in outcomes else 0)
+            child.kill()
+            child.join()
+            reader.close()
+    errors = [outcome for outcome in outcomes.values() if isinstance(outcome, BaseException)]
+    for error in sorted(errors, key=lambda error: isinstance(error, Crash)):
+        raise UserError(f"The run was stopped by {error.signal.name}.") if isinstance(error, Stopped) else error
+    return outcomes[next(iter(children))]
+
+
+def _collect(children: dict[Any, Any]) -> dict[Any, Any]:
+    outcomes: dict[Any, Any] = {}
+    deadline, told = float("inf"), False
+    while len(outcomes) < len(children) and time.monotonic() < deadline:
+        if requested() and not told:
+            told = True
+            for child in children.values():
+                child.terminate()
+        for reader in wait(list(children.keys() - outcomes.keys()), timeout=0.2):
+            outcomes[reader] = outcome = _outcome(reader, children[reader])
+            if isinstance(outcome, BaseException):
+                seconds = SECONDS_AFTER_STOP if isinstance(outcome, Stopped) else SECONDS_AFTER_FAILURE
+                deadline = min(deadline, time.monotonic() + seconds)
+    return outcomes
+
+
+def _outcome(reader: Any, child: Any) -> Any:
+    try:
+        return reader.recv()
+    except EOFError:
+        child.join()
+    if child.exitcode >= 0:
+        return UserError(f"The training process exited with status {child.exitcode}.")
+    hint = " That is often for lack of memory: try a smaller data.batch_size." * (child.exitcode == -9)
+    return UserError(f"The training process was killed by {signal.Signals(-child.exitcode).name}.{hint}")
+
+
+def _serve(function: Callable[[], Any], environment: dict[str, str], writer: Connection) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+    # A loader's workers start as they would in any other process, and must not hold the pipe open.
+    multiprocessing.set_start_method(None, force=True)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=writer.close)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    try:
+        with stoppable():
+            outcome = function()
+    except (UserError, Stopped) as error:
+        outcome = error
+    except Exception:
+        outcome = Crash(traceback.format_exc())
+    writer.send(outcome)
+
+
+def _die_with_parent() -> None:
+    """An orphan would go on writing to a folder that the next attempt has taken over."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,107 @@
+"""How many processes train one model, and which of them this is."""
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hybridcast.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    nodes: int = 1
+    per_node: int = 1
+    rank: int = 0
+    # `parent` is hybridcast itself, or torchrun. None means that this process is the only one so far.
+    started_by: Literal["slurm", "parent"] | None = None
+
+    @property
+    def total(self) -> int:
+        return self.nodes * self.per_node
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes files and prints."""
+        return self.rank == 0
+
+
+def stated(trainer: dict[str, Any]) -> tuple[int | None, int | None]:
+    """The nodes, and the devices on each, that the `trainer.*` keys ask for. None takes what there is."""
+    nodes, devices = trainer.get("num_nodes"), trainer.get("devices", 1)
+    count = len(devices) if isinstance(devices, list) else None if devices in ("auto", -1, None) else devices
+    for key, number in (("num_nodes", nodes), ("devices", count)):
+        if number is not None and (type(number) is not int or number < 1):
+            raise UserError(f"trainer.{key}={trainer[key]}: it should be a whole number, 1 or more.")
+    return nodes, count
+
+
+def slurm_job() -> str | None:
+    """The id that scontrol and squeue know this job by. A requeued job keeps it."""
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
+
+
+def restarts() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+
+def started_ranks() -> Ranks | None:
+    """What torchrun, srun or hybridcast started. A shell or a batch script in an allocation is just one process."""
+    env = os.environ
+    if "LOCAL_RANK" in env and "WORLD_SIZE" in env:
+        per_node = int(env.get("LOCAL_WORLD_SIZE", env["WORLD_SIZE"]))
+        return Ranks(int(env["WORLD_SIZE"]) // per_node, per_node, int(env.get("RANK", env["LOCAL_RANK"])), "parent")
+    if "SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env:
+        return None
+    tasks, nodes = int(env["SLURM_STEP_NUM_TASKS"]), int(env.get("SLURM_STEP_NUM_NODES", 1))
+    layout = env.get("SLURM_STEP_TASKS_PER_NODE", "")
+    if "," in layout:
+        raise UserError(f"SLURM spread the tasks unevenly over the nodes, as {layout}. Ask with --ntasks-per-node.")
+    return Ranks(nodes, tasks // nodes, int(env["SLURM_PROCID"]), "slurm")
+
+
+def disagreement(trainer: dict[str, Any], nodes: int, per_node: int, who: str) -> None:
+    """Ranks that wait for others that don't exist would hang for half an hour."""
+    wanted_nodes, devices = stated(trainer)
+    if (wanted_nodes or nodes, devices or per_node) != (nodes, per_node):
+        raise UserError(
+            f"{who} gives {per_node} task(s) on each of {nodes} node(s), but trainer.devices={devices or 'auto'} and "
+            f"trainer.num_nodes={wanted_nodes or 'null'}. A task drives one device: set trainer.devices={per_node} "
+            f"trainer.num_nodes={nodes}, or ask for {devices or per_node} task(s) a node on {wanted_nodes or nodes}."
+        )
+
+
+def find_ranks(trainer: dict[str, Any]) -> Ranks:
+    if ranks := started_ranks():
+        disagreement(trainer, ranks.nodes, ranks.per_node, "SLURM" if ranks.started_by == "slurm" else "torchrun")
+        return ranks
+    nodes, devices = stated(trainer)
+    if nodes not in (None, 1):
+        raise UserError(
+            f"trainer.num_nodes={nodes}, but only this process was started. Add hydra/launcher=slurm, or start the "
+            "command with srun or torchrun."
+        )
+    return Ranks(per_node=devices or usable_devices(trainer))
+
+
+def usable_devices(trainer: dict[str, Any]) -> int:
+    import torch
+
+    from hybridcast.training.hardware import uses_cuda
+
+    if uses_cuda(trainer.get("accelerator") or "auto"):
+        return torch.cuda.device_count()
+    return 2 if str(trainer.get("strategy")).startswith("ddp") else 1
+
+
+def note_idle_tasks(ranks: Ranks) -> None:
+    tasks = int(os.environ.get("SLURM_NTASKS", 1))
+    if ranks.started_by is None and tasks > ranks.total:
+        log.warning(
+            f"SLURM set aside {tasks} tasks, but this run uses {ranks.total} (trainer.devices). To use them all, put "
+            "srun before the command and add trainer=ddp."
+        )
