@@ -7,8 +7,17 @@ defaults:
   - _self_
 
 data:
-  history: 128
+  history: 32
   horizon: 7
+
+model:
+  patch: 1
+  heads: 2
+  dropout: 0.0
+  relative: false
 
 loss:
   kind: nse
+
+trainer:
+  max_steps: ${budget:1500}

@@ -21,4 +21,18 @@ model:
   normalize: true
   relative: false
   independent: true
-  dropout: 0.3
+  shortcut: true
+  depth: 1
+  dropout: 0.1
+  layer_scale: 0.1
+
+loss:
+  kind: huber
+
+optimizer:
+  kind: adamw
+  lr: 3.0e-4
+  weight_decay: 1.0
+
+trainer:
+  max_steps: ${budget:1500}

@@ -9,5 +9,9 @@ model:
   depth: 1
   dropout: 0.2
 
+optimizer:
+  kind: adamw  # under Muon an LSTM overfits much sooner
+  lr: 6.0e-3
+
 trainer:
   max_steps: ${budget:1000}
