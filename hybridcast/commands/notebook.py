@@ -26,9 +26,7 @@ def train(data: Data, *settings: str, folder: str | os.PathLike[str]) -> Forecas
     if not isinstance(data, xr.Dataset):
         return _trained(as_paths(data), settings, run)
     if holds_results(run) or (run / "data").exists():
-        raise UserError(
-            f"{run} already holds a run or its data, which a new one would overwrite. Choose another folder."
-        )
+        raise UserError(f"{run} already holds a run, or a folder named data. Choose another folder.")
     if not any(word.startswith(("data=", "experiment=")) for word in settings):
         settings = ("data=grid" if looks_like_maps(data) else "data=series", *settings)
     try:

@@ -1,5 +1,6 @@
 """The windows of each split, for training to use and for `inspect` to count."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from hybridcast.data.archive import Index
 from hybridcast.data.splits import SHARES, Segment, rows_of
 from hybridcast.data.windows import Frame, Windows, scoring_windows, sliding_windows, too_few_steps
-from hybridcast.errors import UserError
+from hybridcast.errors import UserError, listing
+
+log = logging.getLogger(__name__)
 
 
 def training_windows(index: Index, segments: tuple[Segment, ...], frame: Frame, reach: int) -> Windows:
@@ -37,8 +40,9 @@ def held_out_windows(
 def with_observations(index: Index, windows: Windows, observed: np.ndarray, what: str) -> Windows:
     """The windows that are scored on at least one of the `observed` rows."""
     so_far = np.concatenate([[0], observed.cumsum()])
-    windows = windows[so_far[windows.end] > so_far[windows.begin]]
-    if not len(windows):
-        targets = ", ".join(index.roles.targets)
+    kept, targets = windows[so_far[windows.end] > so_far[windows.begin]], listing(index.roles.targets)
+    if not len(kept):
         raise UserError(f"{what} has no observed value of {targets}. Choose dates or sites that have some.")
-    return windows
+    if len(blank := np.setdiff1d(index.site_of[windows.first], index.site_of[kept.first])):
+        log.warning(f"{what} has no observed value of {targets} at {listing(index.sites[site] for site in blank)}.")
+    return kept

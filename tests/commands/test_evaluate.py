@@ -37,6 +37,7 @@ def test_new_sites_are_scored_and_one_without_observations_is_left_out_of_the_me
     outcome = succeed(f"evaluate data.path={saved(data, 'new.nc')} output=new", f"checkpoint={simulation_run}")
     assert "overlaps" not in outcome.err
     assert "training mean" in outcome.err
+    assert "no observed value of flow at fir" in outcome.err
     nse = read_scores("new")["all", "model", "flow", :, 0, "nse"]
     assert set(nse.index) == {"", "median", "elm", "oak"}
     assert nse["median"] == pytest.approx((nse["elm"] + nse["oak"]) / 2)

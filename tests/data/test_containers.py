@@ -92,3 +92,13 @@ def test_grib_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
     (file := tmp_path / "a.grib").write_bytes(b"GRIB\0\0\0\x02")
     with pytest.raises(UserError, match=r"hybridcast\[grib\]"):
         open_container(str(file))
+
+
+def test_a_file_with_strings_can_be_open_twice(tmp_path):
+    """With a handle for each, HDF5 would crash the process in the loop."""
+    xr.Dataset({"flow": ("site", [1.0, 2.0])}, {"site": ["elm", "oak"]}).to_netcdf(path := str(tmp_path / "a.nc"))
+    (kept,) = open_container(path)
+    for _ in range(3):
+        with open_container(path)[0] as again:
+            assert list(again.site.values) == ["elm", "oak"]
+    assert list(kept.flow.values) == [1, 2]

@@ -22,9 +22,7 @@ def changed_parts(before, after):
     ],
     ids=["maps", "sites"],
 )
-def test_it_starts_from_the_parents_forecast_whatever_the_new_datas_statistics_and_order(
-    run, data, line, request, here
-):
+def test_it_starts_from_the_parents_forecast_whatever_the_new_statistics_and_order(run, data, line, request, here):
     parent = request.getfixturevalue(run)
     outcome = train("run", saved(data, "data.nc"), f"{line} init_from={parent}", steps=0)
     assert "flatter" not in outcome.err

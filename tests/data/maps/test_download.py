@@ -1,5 +1,6 @@
 """Every address here is a loopback port that the test itself holds."""
 
+import re
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from hybridcast.data import paths
 from hybridcast.data.maps.download import locate_era5, locate_weatherbench
 from hybridcast.data.maps.sources import grid
 from hybridcast.errors import UserError
+from tests.running import TINY, read_scores, refusal, succeed
 
 WAYS_ON = r"data\.path=.*data/README\.md.*data=demo"
 
@@ -125,3 +127,38 @@ def test_data_path_may_be_a_url(server, store, suffix):
     url = server.url.removesuffix(".zarr") + suffix
     np.testing.assert_array_equal(grid([url], ["z_700"]).z_700, store[1].geopotential.sel(level=700))
     assert paths.fingerprint([url]) == paths.fingerprint([url + "/"])
+
+
+def test_the_command_downloads_resumes_and_trains(server, tmp_path):
+    line = (
+        f"train {TINY} model=vit data=era5 data.url={server.url} data.horizon=4 trainer.max_steps=1 hydra.run.dir=run"
+    )
+    assert re.search(WAYS_ON, refusal(f"{line} data.download=false"))
+    assert not server.asked
+    server.faults["2m_temperature/2.0.0"] = 503
+    assert "resumes" in refusal(line)
+    server.faults.clear()
+    outcome = succeed(line)
+    assert "Resuming the download" in outcome.err
+    assert "simulated" not in outcome.out.lower()
+    server.asked.clear()
+    succeed("predict checkpoint=run output=out.nc")
+    assert not server.asked
+    assert xr.load_dataset("out.nc")["2m_temperature"].units == "K"
+
+
+def test_the_weatherbench_command_scores_two_levels_from_00_and_12_utc(server):
+    dates = "data.split.train=2020-11 data.split.val=[2020-12-01,2020-12-10] data.split.test=[2020-12-11,2020-12-31]"
+    line = f"train {TINY} data=weatherbench data.url={server.url} {dates} trainer.max_steps=1 hydra.run.dir=run"
+    # Of the 65 starts whose 20 steps lie in the test period, the first and the last are at 18 UTC.
+    assert "2020-12-31T18:00, 32 windows" in succeed(line).err
+    scores = read_scores("run")["test", "model", :, "", 20, "rmse"]
+    assert list(scores.index) == ["geopotential_500", "temperature_850"]
+
+
+def test_with_no_network_the_command_names_the_ways_on(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        message = refusal(f"train data=era5 data.url=http://127.0.0.1:{closed.getsockname()[1]}/era5.zarr")
+    assert re.search(WAYS_ON, message)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -1,0 +1,72 @@
+"""Make the small checkpoints that tests/test_checkpoint.py keeps loadable, each with the forecast that it must give.
+
+    python -m scripts.make_checkpoint_fixtures [NAME ...]
+
+With no name it makes those that are missing. A released fixture stands for the checkpoints that users hold: if one
+fails, add a migration in hybridcast/checkpoint.py, and don't make it again.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+import xarray as xr
+
+import hybridcast
+from hybridcast import checkpoint
+from tests import simulated
+
+FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint.FORMAT}"
+COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03"
+LSTM = "model.width=8 model.depth=1"
+TRANSFORMER = f"{LSTM} model.heads=2 model.multiple_of=8"
+SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.history=8"
+
+
+def maps() -> xr.Dataset:
+    return simulated.maps(40, "1D")
+
+
+def sites() -> xr.Dataset:
+    return simulated.sites(40, ids=["007", "birch"])
+
+
+def respiration() -> xr.Dataset:
+    data = sites()
+    temperature = (4 * data["wind"]).assign_attrs(units="degC")
+    flux = ((1 + data["rain"] / 10) * 1.5 ** ((temperature - 15) / 10)).assign_attrs(units="umol m-2 s-1")
+    return data[["rain"]].assign(temperature=temperature, respiration=flux)
+
+
+FIXTURES = {
+    "vit": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2"),
+    "encoder": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=2 model.normalize=true"),
+    "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {SITES} data.horizon=2 data.inputs=[level]"),
+    "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log"),
+    "mlp": (sites, f"model=lstm model.kind=mlp {LSTM} {SITES} data.horizon=0"),
+    "hybrid": (
+        respiration,
+        f"model=hybrid physics=q10 {TRANSFORMER.replace('model.', 'model.network.')} data.targets=[respiration] "
+        "data.forcings=[temperature,rain] data.history=8",
+    ),
+}
+
+
+def make(name: str) -> None:
+    simulate, settings = FIXTURES[name]
+    data, folder = simulate(), FOLDER / name
+    with tempfile.TemporaryDirectory() as run:
+        hybridcast.train(data, *f"{COMMON} {settings}".split(), folder=run)
+        contents = torch.load(Path(run, checkpoint.BEST), weights_only=True)
+    contents["hybridcast"]["settings"]["data"]["path"] = ["data.nc"]
+    checkpoint.write(contents, folder / checkpoint.BEST)
+    data = data.isel(time=slice(12))
+    forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
+    for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:
+        dataset.to_netcdf(folder / file, format="NETCDF3_CLASSIC", engine="netcdf4")
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:] or [name for name in FIXTURES if not (FOLDER / name).exists()]:
+        make(each)
