@@ -3,7 +3,8 @@
 patch: 1  # steps that a token sees
 stride: null  # steps between tokens; null is the patch
 averages: []  # lengths of trailing means that are added to the features
+stem: []  # widths of causal convolutions ahead of the embedding
 normalize: false  # each window's targets, by their own mean and deviation
-relative: true  # predict the change from the last observed value
+relative: null  # predict the change from the last observed value; null is true
 independent: false  # each target sees none of the others
 shortcut: false  # add a linear map of each target's history

@@ -5,7 +5,7 @@ depth: 4
 heads: 4
 kv_heads: null
 rope: true
-position: none  # a table added to the tokens: learned, sinusoidal or none
+position: null  # a table added to the tokens: learned, sinusoidal or none. null suits it to the data
 norm: rms  # or layer
 feed_forward: swiglu  # or relu
 multiplier: null

@@ -10,7 +10,7 @@ model:
   depth: 2
   dropout: 0.1
   patch: 4
-  readout: steps  # or, from the whole sequence: flat, mean or last
+  readout: null  # steps (null); or, from the whole sequence: flat, mean or last
 
 trainer:
   max_steps: ${budget:1000}

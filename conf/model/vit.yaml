@@ -1,13 +1,11 @@
 # @package _global_
 defaults:
   - /_transformer@model
+  - /_patching@model
   - _self_
 
 model:
   kind: vit
-  patch: null  # null picks 4 cells, or more on a large grid
-  max_tokens: 16384
-  position: learned
 
 optimizer:
   lr: 6.0e-3

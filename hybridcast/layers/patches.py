@@ -1,11 +1,14 @@
 """Maps to tokens and back. Maps are (batch, channel, y, x) and tokens (batch, rows · columns, width)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+
+from hybridcast.layers.stems import MapStem
 
 
 def patch_grid(shape: tuple[int, int], patch: tuple[int, int]) -> tuple[int, int]:
@@ -19,10 +22,13 @@ class PatchEmbedding(nn.Module):
     The padding repeats the edge, or goes on round the globe where x is periodic.
     """
 
-    def __init__(self, channels: int, width: int, patch: tuple[int, int], periodic: bool = False) -> None:
+    def __init__(
+        self, channels: int, width: int, patch: tuple[int, int], periodic: bool = False, stem: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.patch, self.periodic = patch, periodic
-        self.linear = nn.Linear(channels * patch[0] * patch[1], width)
+        self.stem = MapStem(channels, stem, patch, periodic)
+        self.linear = nn.Linear(self.stem.channels * math.prod(self.stem.patch), width)
 
     def forward(self, maps: Tensor) -> Tensor:
         below, right = -maps.shape[-2] % self.patch[0], -maps.shape[-1] % self.patch[1]
@@ -30,16 +36,19 @@ class PatchEmbedding(nn.Module):
             maps, right = torch.cat([maps, maps[..., torch.arange(right) % maps.shape[-1]]], dim=-1), 0
         if below or right:
             maps = F.pad(maps, (0, right, 0, below), mode="replicate")
-        return self.linear(rearrange(maps, "b c (r p) (k q) -> b (r k) (c p q)", p=self.patch[0], q=self.patch[1]))
+        p, q = self.stem.patch
+        return self.linear(rearrange(self.stem(maps), "b c (r p) (k q) -> b (r k) (c p q)", p=p, q=q))
 
 
 class PatchUnembedding(nn.Module):
-    """The transposed convolution, cropped back to the map's shape."""
+    """The transposed convolution, cropped back to the map's shape. It starts at zero, which forecasts no change."""
 
     def __init__(self, width: int, channels: int, patch: tuple[int, int]) -> None:
         super().__init__()
         self.patch = patch
         self.linear = nn.Linear(width, channels * patch[0] * patch[1])
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, tokens: Tensor, shape: tuple[int, int]) -> Tensor:
         rows, _ = patch_grid(shape, self.patch)

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from hybridcast.layers.stems import SeriesStem
+
 
 def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
     """The series, and beside it its means over the last so many steps, or over as many as there are."""
@@ -23,17 +25,20 @@ def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
 class SeriesEmbedding(nn.Module):
     """A token every `stride` steps, from the last `patch` steps and the statics. One token ends where the past does."""
 
-    def __init__(self, features: int, statics: int, width: int, patch: int, stride: int, history: int) -> None:
+    def __init__(
+        self, features: int, statics: int, width: int, patch: int, stride: int, history: int, stem: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.patch, self.stride, self.history = patch, stride, history
         self.past_tokens = math.ceil(history / stride)
-        self.linear = nn.Linear(features * patch, width)
+        self.stem = SeriesStem(features, stem)
+        self.linear = nn.Linear(self.stem.features * patch, width)
         self.statics = nn.Linear(statics, width, bias=False) if statics else None
 
     def forward(self, series: Tensor, statics: Tensor) -> Tensor:
         before = self.patch - self.stride + -self.history % self.stride
         after = -(series.shape[1] - self.history) % self.stride
-        patches = F.pad(series, (0, 0, before, after)).unfold(1, self.patch, self.stride)
+        patches = F.pad(self.stem(series), (0, 0, before, after)).unfold(1, self.patch, self.stride)
         tokens = self.linear(patches.flatten(2))
         return tokens if self.statics is None else tokens + self.statics(statics)
 

@@ -24,7 +24,7 @@ class Design:
     heads: int = 4
     kv_heads: int | None = None
     rope: bool = True
-    position: Table = "none"
+    position: Table | None = None
     norm: Literal["rms", "layer"] = "rms"
     feed_forward: Literal["swiglu", "relu"] = "swiglu"
     multiplier: float | None = None
@@ -46,6 +46,11 @@ class Design:
     @property
     def head_width(self) -> int:
         return self.width // self.heads
+
+    @property
+    def sequence_table(self) -> Table:
+        """Unless one is named, a sequence gets a table only where RoPE doesn't tell its order."""
+        return self.position or ("none" if self.rope else "sinusoidal")
 
     def new_norm(self) -> nn.Module:
         return (nn.RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=NORM_EPSILON)
@@ -114,7 +119,13 @@ class Stack(nn.Module):
 
     def forward(self, x: Tensor, **context: Any) -> Tensor:
         """`context` holds the arguments of `Block.forward`."""
-        return self.modulation(self.norm(self.features(x, [len(self.blocks) - 1], **context)[0]))
+        return self.normed(self.unnormed(x, **context))
+
+    def unnormed(self, x: Tensor, **context: Any) -> Tensor:
+        return self.features(x, [len(self.blocks) - 1], **context)[0]
+
+    def normed(self, x: Tensor) -> Tensor:
+        return self.modulation(self.norm(x))
 
     def features(self, x: Tensor, blocks: Collection[int], **context: Any) -> list[Tensor]:
         """The outputs of the chosen blocks, counted from 0, in the stack's order."""

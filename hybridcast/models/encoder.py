@@ -40,7 +40,7 @@ class Encoder(SeriesNetwork):
         self.reads_future = per_step or layout.future_features > 0
         self.embedding = self.new_embedding(design.width)
         tokens = math.ceil(layout.history / self.stride) + self.future_tokens * self.reads_future
-        self.position = PositionTable(design.position, sequence_angles(tokens, design.width))
+        self.position = PositionTable(design.sequence_table, sequence_angles(tokens, design.width))
         angles = sequence_angles(tokens, design.head_width) if design.rope else None
         self.register_buffer("angles", angles, persistent=False)
         self.dropout = nn.Dropout(design.dropout)

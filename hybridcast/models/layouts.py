@@ -1,6 +1,15 @@
 """What a network needs to know of its data. Sizes follow from the files: users never type them."""
 
 from dataclasses import dataclass
+from typing import Protocol
+
+
+class Extent(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def periodic(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -11,6 +20,27 @@ class MapLayout:
     outputs: int
     shape: tuple[int, int]
     periodic: bool = False
+
+
+@dataclass(frozen=True)
+class SceneLayout:
+    """The network takes `past` maps as (batch, history, past_features, y, x), and what is known of the `future`."""
+
+    past_features: int
+    future_features: int
+    outputs: int
+    history: int
+    horizon: int
+    shape: tuple[int, int]
+    periodic: bool = False
+
+
+class MapsToSeriesLayout(SceneLayout):
+    """`future` is (future_features, horizon, batch), and the result (outputs, horizon, batch)."""
+
+
+class MapsToMapsLayout(SceneLayout):
+    """`future` is (batch, horizon, future_features, y, x), and the result (batch, horizon, outputs, y, x)."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ class Seq2Seq(SeriesNetwork):
         super().__init__(layout, framing)
         self.embedding = self.new_embedding(design.width)
         tokens = self.embedding.past_tokens + self.future_tokens
-        self.position = PositionTable(design.position, sequence_angles(tokens, design.width))
+        self.position = PositionTable(design.sequence_table, sequence_angles(tokens, design.width))
         angles = sequence_angles(tokens, design.head_width) if design.rope else None
         self.register_buffer("angles", angles, persistent=False)
         self.encoder = Stack(design)

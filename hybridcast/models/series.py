@@ -25,16 +25,17 @@ class Framing:
     patch: int = 1
     stride: int | None = None
     averages: tuple[int, ...] = ()
+    stem: tuple[int, ...] = ()
     normalize: bool = False
-    relative: bool = False
+    relative: bool = True
     independent: bool = False
     shortcut: bool = False
 
     def __post_init__(self) -> None:
         if self.patch < 1 or not 1 <= (self.patch if self.stride is None else self.stride) <= self.patch:
             raise ValueError(f"patch={self.patch} must be positive, and stride={self.stride} from 1 to the patch")
-        if any(length < 1 for length in self.averages):
-            raise ValueError(f"averages={list(self.averages)} must be positive numbers of steps")
+        if min((*self.averages, *self.stem), default=1) < 1:
+            raise ValueError(f"averages={list(self.averages)} and stem={list(self.stem)} must be positive")
 
 
 class SeriesNetwork(nn.Module):
@@ -55,7 +56,8 @@ class SeriesNetwork(nn.Module):
         layout = self.layout
         others = (layout.targets - 1) * (1 + layout.flagged) * self.independent
         features = (layout.past_features - others) * (1 + len(self.framing.averages)) + (not layout.causal)
-        return SeriesEmbedding(features, layout.static_features, width, self.framing.patch, self.stride, layout.history)
+        patch, stem = self.framing.patch, self.framing.stem
+        return SeriesEmbedding(features, layout.static_features, width, patch, self.stride, layout.history, stem)
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
         """(batch, at least the horizon, outputs)."""

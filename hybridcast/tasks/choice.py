@@ -20,7 +20,7 @@ from hybridcast.tasks.task import Task
 def check_uncertainty(settings: Settings) -> None:
     members = settings.model.members
     if settings.loss.kind == "quantile":
-        if settings.model.kind == HYBRID or Blueprint(settings.model).layout_type is MapLayout:
+        if settings.model.kind == HYBRID or Blueprint(settings.model).takes(MapLayout):
             raise UserError("loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble.")
         if members > 1:
             raise UserError(f"model.members={members} and loss.kind=quantile both give uncertainty. Choose one.")

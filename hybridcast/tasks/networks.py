@@ -5,55 +5,98 @@ from typing import Any
 
 from torch import nn
 
-from hybridcast.errors import UserError
+from hybridcast.errors import UserError, did_you_mean
 from hybridcast.kinds import checked, keywords, resolve
-from hybridcast.models.layouts import MapLayout, SeriesLayout
+from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SeriesLayout
 from hybridcast.settings import ModelSettings
 
+# A kind has a class for each layout of data that it takes.
 NETWORKS = {
-    "vit": "hybridcast.models.vit:VisionToVision",
-    "encoder": "hybridcast.models.encoder:Encoder",
-    "seq2seq": "hybridcast.models.seq2seq:Seq2Seq",
-    "lstm": "hybridcast.models.lstm:LSTM",
-    "mlp": "hybridcast.models.mlp:MLP",
+    "vit": ["hybridcast.models.vit:VisionToVision"],
+    "vit_scalar": ["hybridcast.models.vit_scalar:VisionTransformer"],
+    "encoder": ["hybridcast.models.encoder:Encoder"],
+    "seq2seq": [
+        "hybridcast.models.seq2seq:Seq2Seq",
+        "hybridcast.models.vision_seq2seq:MapsToSeries",
+        "hybridcast.models.vision_seq2seq:MapsToMaps",
+    ],
+    "lstm": ["hybridcast.models.lstm:LSTM"],
+    "mlp": ["hybridcast.models.mlp:MLP"],
 }
-SUITS = {
-    MapLayout: ("maps", "model=vit", "data=demo, era5 or grid"),
+MAPS = "maps", "model=vit or seq2seq", "data=demo, era5 or grid"
+SUITS: dict[type, tuple[str, str, str]] = {
+    MapLayout: MAPS,
+    MapsToMapsLayout: MAPS,
+    MapsToSeriesLayout: (
+        "maps with a series or a class to predict",
+        "model=vit_scalar",
+        "data=images, or maps with data.series or data.points,",
+    ),
     SeriesLayout: ("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
 }
 
 
-class Blueprint:
-    """A network's class and checked arguments.
+class Signature:
+    """A network's class takes the layout first, and then the `model.*` keys. A dataclass stands for its fields."""
 
-    The class takes the layout first. Its other arguments are the `model.*` keys; one that is a dataclass, such as a
-    `Design`, stands for each of its fields.
-    """
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        (_, (self.layout_type, _)), *rest = keywords(network).items()
+        self.groups = {name: hint for name, (hint, _) in rest if dataclasses.is_dataclass(hint)}
+        self.own = {name: keyword for name, keyword in rest if name not in self.groups}
+        self.keys = {name: each for group in self.groups.values() for name, each in keywords(group).items()} | self.own
+
+
+class Blueprint:
+    """A kind of network and its keys. One that is null takes the default of the class that suits the data."""
 
     def __init__(self, settings: ModelSettings, key: str = "model") -> None:
         self.kind, self.key = settings.kind, key
-        self.network = resolve(f"{key}.kind", settings.kind, NETWORKS)
-        (_, (self.layout_type, _)), *rest = keywords(self.network).items()
-        groups = {name: hint for name, (hint, _) in rest if isinstance(hint, type) and dataclasses.is_dataclass(hint)}
-        own = {name: keyword for name, keyword in rest if name not in groups}
-        fields = {name: keyword for group in groups.values() for name, keyword in keywords(group).items()}
-        values = checked(f"{key}.", settings.options, fields | own, siblings=["members"])
-        self.arguments = {name: values[name] for name in own} | {
-            name: self._construct(group, **{field: values[field] for field in keywords(group)})
-            for name, group in groups.items()
-        }
+        self.options = {name: value for name, value in settings.options.items() if value is not None}
+        tables = [{self.kind: name} for name in NETWORKS.get(self.kind, [])] or [dict.fromkeys(NETWORKS, "")]
+        self.signatures = [Signature(resolve(f"{key}.kind", self.kind, table)) for table in tables]
+        accepted = ["members", *(name for signature in self.signatures for name in signature.keys)]
+        for name in settings.options.keys() - set(accepted):
+            raise UserError(f"There is no key {key}.{name}. {did_you_mean(name, accepted)}")
+        faults = []
+        for signature in self.signatures:
+            try:
+                self._arguments(signature)
+            except UserError as fault:
+                faults.append(fault)
+        if len(faults) == len(self.signatures):  # No data could make these keys right, so say so before reading any.
+            raise faults[0]
+
+    def takes(self, layout_type: type) -> bool:
+        """The user's own class, if its first argument has none of these types, is given any layout."""
+        return any(each.layout_type is layout_type or each.layout_type not in SUITS for each in self.signatures)
 
     def require(self, layout_type: type) -> None:
-        if self.layout_type in SUITS and self.layout_type is not layout_type:
-            (takes, _, its_data), (given, its_models, _) = SUITS[self.layout_type], SUITS[layout_type]
+        if not self.takes(layout_type):
+            (takes, _, its_data), (given, its_models, _) = SUITS[self.signatures[0].layout_type], SUITS[layout_type]
             raise UserError(
                 f"model={self.kind} takes {takes}, and this data is {given}. "
                 f"Use {its_models} with this data, or {its_data} with this model."
             )
 
-    def build(self, layout: MapLayout | SeriesLayout) -> nn.Module:
+    def build(self, layout: Any) -> nn.Module:
         self.require(type(layout))
-        return self._construct(self.network, layout, **self.arguments)
+        signature = next((each for each in self.signatures if each.layout_type is type(layout)), self.signatures[0])
+        return self._construct(signature.network, layout, **self._arguments(signature))
+
+    def _arguments(self, signature: Signature) -> dict[str, Any]:
+        """A key that only another class of the kind has may stand in the preset, so long as it has its default."""
+        for name in self.options.keys() - signature.keys.keys():
+            value = tuple(self.options[name]) if isinstance(self.options[name], list) else self.options[name]
+            if all(value != other.keys[name][1] for other in self.signatures if name in other.keys):
+                data = SUITS[signature.layout_type][0]
+                raise UserError(f"{self.key}.{name} means nothing for {data}. Set {self.key}.{name}=null.")
+        given = {name: value for name, value in self.options.items() if name in signature.keys}
+        values = checked(f"{self.key}.", given, signature.keys)
+        return {name: values[name] for name in signature.own} | {
+            name: self._construct(group, **{field: values[field] for field in keywords(group)})
+            for name, group in signature.groups.items()
+        }
 
     def _construct(self, kind: Any, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -5,14 +5,15 @@ import torch.nn.functional as F
 from hybridcast.layers.patches import PatchEmbedding
 from hybridcast.layers.stack import Design
 from hybridcast.models.layouts import MapLayout
+from hybridcast.models.vision import Patching
 from hybridcast.models.vit import VisionToVision
 from tests.running import stirred
 
 
 def vit(shape, periodic=False, patch=2, **design):
     torch.manual_seed(0)
-    design = Design(width=16, depth=1, heads=2, multiple_of=8, **design)
-    network = VisionToVision(MapLayout(3, 2, shape, periodic), design, patch=patch)
+    design = Design(width=16, depth=1, heads=2, multiple_of=8, **{"position": "none"} | design)
+    network = VisionToVision(MapLayout(3, 2, shape, periodic), design, Patching(patch))
     return network, torch.randn(1, 3, *shape)
 
 
