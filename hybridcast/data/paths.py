@@ -156,10 +156,18 @@ def _search(path: Path, endings: tuple[str, ...]) -> list[Path]:
     ]
 
 
+def is_explanation(folder: Path) -> bool:
+    """Whether the folder holds what `explain` writes, and nothing else."""
+    own = ("importance", "attention", "parameters", ".")
+    return (folder / "importance.png").is_file() and all(child.name.startswith(own) for child in folder.glob("*"))
+
+
 def _is_output(path: Path) -> bool:
     """The cache, runs and evaluations lie among the data when hybridcast is run from the data's own folder."""
     if not path.is_dir():
         return False
+    if is_explanation(path):
+        return True
     names = {child.name for child in path.glob("*")}
     return TAG in names or names == {"scores.csv"} or ("config.yaml" in names and not names.isdisjoint(RUN_FILES))
 

@@ -1,6 +1,8 @@
 """Forecasts as a CF Dataset, whose values lie in a file until they are read."""
 
 import math
+from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +17,7 @@ from hybridcast.data.clock import STANDARD, Clock
 from hybridcast.data.maps.restore import restore_layout
 from hybridcast.data.windows import Windows
 from hybridcast.folders import current_cache
+from hybridcast.forecasting.features import DIMENSIONS, FEATURES, Features, FeatureStore
 from hybridcast.scores.distributions import MEMBER, Draws
 from hybridcast.tasks.inference import infer, inference_batches
 from hybridcast.tasks.task import Task
@@ -32,7 +35,16 @@ class _Uncopied:
         return np.array(self.values[key])
 
 
-def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy: xr.Dataset) -> xr.Dataset:
+def _lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
+    chunks = (*first_chunks, *[-1] * (values.ndim - len(first_chunks)))
+    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
+        return dask.array.from_array(_Uncopied(values), chunks=chunks, name=False)
+
+
+def assemble(
+    task: Task, archive: Archive, windows: Windows, horizon: int, tidy: xr.Dataset, blocks: Sequence[int] | None = None
+) -> xr.Dataset:
+    """`blocks` are those of the encoder whose outputs go into the variable `features`."""
     index, frame, names = archive.index, windows.frame, task.description.roles.targets
     attributes = {name: {"long_name": name} | task.description.attributes[name] for name in names}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
@@ -40,14 +52,14 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
     if frame.simulates:
         ends = zip(windows.begin, windows.end, strict=True)
         times = np.unique(np.concatenate([index.times[begin:end] for begin, end in ends]))
-        dims, coords = ["time"], {"time": _times("time", times, clock, "time")}
+        dims, coords = ["time"], {"time": time_coordinate("time", times, clock, "time")}
     else:
         times, leads = np.unique(index.times[windows.last_seen]), np.arange(1, horizon + 1)
         dims = ["init_time", "lead_time"]
         coords = {
-            "init_time": _times("init_time", times, clock, "forecast_reference_time"),
+            "init_time": time_coordinate("init_time", times, clock, "forecast_reference_time"),
             "lead_time": _leads(leads, clock),
-            "valid_time": _times(dims, clock.advance(times[:, None], leads), clock, "time"),
+            "valid_time": time_coordinate(dims, clock.advance(times[:, None], leads), clock, "time"),
         }
     if task.draws:
         dims, coords[task.draws.dimension] = [*dims, task.draws.dimension], _draws(task.draws)
@@ -57,16 +69,20 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
     if not maps:
         values[:] = np.nan
     by_draw = np.moveaxis(values, len(dims), 0) if task.draws else values[None]
-    for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
-        for place, forecast in zip(by_draw, infer(task, index, chosen, batch, detailed=True).numpy(), strict=True):
-            _place(place, times, archive, chosen, forecast, horizon)
-    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
-        lazy = dask.array.from_array(_Uncopied(values), chunks=(1, "auto", *[-1] * (len(shape) - 2)), name=False)
+    with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
+        kept = FeatureStore(archive, times) if features else None
+        for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
+            for place, forecast in zip(by_draw, infer(task, index, chosen, batch, detailed=True).numpy(), strict=True):
+                _place(place, times, archive, chosen, forecast, horizon)
+            if features and kept:
+                kept.add(chosen, features.take(len(chosen)))
+    lazy = _lazy(values, 1, "auto")
     dims += ["y", "x"] if maps else ["site"]
     variables = {
         name: (dims, lazy[channel], {} if maps else attributes[name]) for channel, name in enumerate(attributes)
     }
-    dataset = xr.Dataset(variables, coords, _attributes(task, index.simulated))
+    kind = "Simulation" if frame.simulates else "Forecast"
+    dataset = xr.Dataset(variables, coords, file_attributes(task, index.simulated, kind))
     for name, each in task.diagnostics.items():
         if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
             dataset[name] = dataset[name].max(constant, keep_attrs=True)
@@ -76,6 +92,11 @@ def assemble(task: Task, archive: Archive, windows: Windows, horizon: int, tidy:
         # As characters: to CF, a variable on the one dimension of its own name must be a number.
         ids = xr.Variable("site", np.array(index.sites, object), {"long_name": "site id"}, {"dtype": "S1"})
         dataset = dataset.assign_coords(site=ids)
+    if features and kept:
+        named = (dims[0], *["site"] * (not maps), *DIMENSIONS)
+        stored = _lazy(kept.values[:, 0] if maps else kept.values, "auto")
+        dataset[FEATURES] = named, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
+        dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
     dataset.encoding["unlimited_dims"] = {dims[0]}
     return dataset
@@ -99,7 +120,7 @@ def _place(
         by_start[starts, :, :, sites] = batch[:, :horizon]
 
 
-def _times(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr.Variable:
+def time_coordinate(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr.Variable:
     calendar = "proleptic_gregorian" if clock.calendar == STANDARD else clock.calendar
     encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
     attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
@@ -123,8 +144,7 @@ def _leads(leads: np.ndarray, clock: Clock) -> xr.Variable:
     return xr.Variable("lead_time", (leads * clock.duration).astype("timedelta64[s]"), attributes, encoding)
 
 
-def _attributes(task: Task, simulated: bool) -> dict[str, str]:
-    kind = "Simulation" if task.description.frame.simulates else "Forecast"
+def file_attributes(task: Task, simulated: bool, kind: str) -> dict[str, str]:
     source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
     attributes = {
         "Conventions": "CF-1.8",

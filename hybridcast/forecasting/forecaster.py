@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +18,16 @@ from hybridcast.data.clock import Clock
 from hybridcast.data.datamodule import observed, split_windows
 from hybridcast.data.decoding import holds_maps, write_archive
 from hybridcast.data.notices import announce
+from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import ROLES, names_to_read
 from hybridcast.data.sources import Source, tidy
-from hybridcast.data.windows import scoring_windows, too_few_steps
+from hybridcast.data.splits import rows_of
+from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
 from hybridcast.errors import UserError, listing
+from hybridcast.explaining.explanation import Explanation, Request, explain
 from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
-from hybridcast.forecasting.matching import match, refuse_blanks, with_trained_names
+from hybridcast.forecasting.matching import inherited, match, refuse_blanks, with_trained_names
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.scores.scoring import score
 from hybridcast.scores.table import as_dataset
@@ -36,6 +39,7 @@ from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
 Data = xr.Dataset | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Scorer = Callable[[Task, Archive, Windows, str], pd.DataFrame]
 # These settings are part of the model. The others say how to read files, and may change with the files.
 TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split", "tile")
 
@@ -62,21 +66,46 @@ class Forecaster:
         *,
         starts: Starts = "last",
         horizon: int | None = None,
+        features: Sequence[int] | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> xr.Dataset:
         """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`."""
-        with self._predicting(data, starts, horizon, options or {}) as forecast:
+        with self._predicting(data, starts, horizon, options or {}, features) as forecast:
             return forecast.compute()
 
     def evaluate(self, data: Data | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
         """The scores of all of the data or, with none given, of the test period of training's files."""
         return as_dataset(self._scores(data, options or {}))
 
-    def _scores(self, data: Data | None, options: Mapping[str, Any]) -> pd.DataFrame:
+    def explain(
+        self,
+        data: Data | None = None,
+        *,
+        at: Sequence[float] | None = None,
+        windows: int | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> xr.DataTree:
+        """The groups `importance` and, if there are any, `attention` and `parameters`. `data` is as in `evaluate`.
+
+        `at` is the latitude and longitude whose attention is mapped, and `windows` the size of the sample.
+        """
+        return xr.DataTree.from_dict(self._explanation(data, at, windows, options or {}).datasets())
+
+    def _explanation(self, data: Data | None, at: Any, windows: int | None, options: Mapping[str, Any]) -> Explanation:
+        request, settings = Request.of(self._task, at, windows), self._settings(data, options)
+        if data is None:
+            dataset, archive = self._training_files(settings)
+            rows = rows_of(archive.index, self._description.segments, "test")
+            return explain(self._task, archive, dataset, rows, "data.split.test", request)
+        dataset, native = self._read(data, settings, needs_targets=False)
+        with self._archive(dataset, native, settings, needs_targets=False) as archive:
+            return explain(self._task, archive, dataset, archive.index.present, "data.path", request)
+
+    def _scores(self, data: Data | None, options: Mapping[str, Any], scorer: Scorer = score) -> pd.DataFrame:
         """The rows of scores.csv."""
         description, settings = self._description, self._settings(data, options)
         if data is None:
-            return self._evaluate_test(settings)
+            return self._evaluate_test(settings, scorer)
         with self._archive(*self._read(data, settings, needs_targets=True), settings) as archive:
             index = archive.index
             windows = scoring_windows(index, description.frame, index.present, index.present, settings.start_hours)
@@ -85,25 +114,34 @@ class Forecaster:
             spans = [(site, index.times[rows]) for site, rows in zip(index.sites, index.site_rows(), strict=True)]
             if any(len(times) and description.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
-            return score(self._task, archive, observed(archive, windows, "data.path"), "all")
+            return scorer(self._task, archive, observed(archive, windows, "data.path"), "all")
 
-    def _evaluate_test(self, settings: DataSettings) -> pd.DataFrame:
+    def _training_files(self, settings: DataSettings) -> tuple[xr.Dataset, Archive]:
         try:
             source = Source(settings)
-            self._read(None, settings, needs_targets=True)
+            dataset, _ = self._read(None, settings, needs_targets=True)
         except UserError as error:
-            raise UserError(f"{error}\nThese are the files of training. To score others, give data.path.") from error
+            raise UserError(f"{error}\nThese are the files of training. To use others, give data.path.") from error
         archive = cached_archive(source, settings)
         announce(archive, archive.index.roles.names)
+        return dataset, archive
+
+    def _evaluate_test(self, settings: DataSettings, scorer: Scorer) -> pd.DataFrame:
+        _, archive = self._training_files(settings)
         windows = observed(archive, split_windows(archive, self._description, "test", settings), "data.split.test")
         held_out = [segment for segment in self._description.segments if segment.split == "test"]
         if any(self._description.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
             log.warning("Some of these checkpoints trained on the first one's test data, so the scores will flatter.")
-        return score(self._task, archive, windows, "test")
+        return scorer(self._task, archive, windows, "test")
 
     @contextmanager
     def _predicting(
-        self, data: Data | None, starts: Starts, horizon: int | None, options: Mapping[str, Any]
+        self,
+        data: Data | None,
+        starts: Starts,
+        horizon: int | None,
+        options: Mapping[str, Any],
+        features: Sequence[int] | None = None,
     ) -> Iterator[xr.Dataset]:
         """The forecast, which can be read piece by piece until the block ends."""
         description, settings = self._description, self._settings(data, options)
@@ -111,15 +149,21 @@ class Forecaster:
         starts = parse_starts(starts)
         dataset, native = self._read(data, settings, needs_targets=False)
         if description.grid:
+            size = 4 * horizon * len(description.roles.targets) * description.grid.area.size
+            Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
+        if self._task.rolls_out:
             frame = replace(frame, future=horizon)
-            dataset = needed_maps(dataset, description, native, frame, starts)
-        with self._archive(dataset, native, settings, targets_matter=not frame.simulates) as archive:
-            yield assemble(self._task, archive, choose_windows(archive, frame, starts, horizon), horizon, dataset)
+        if (description.maps or description).grid and not (frame.simulates and starts == "last"):
+            dataset = needed_maps(dataset, description.maps or description, native, frame, starts)
+        with self._archive(dataset, native, settings, needs_targets=False) as archive:
+            windows = choose_windows(archive, frame, starts, horizon)
+            yield assemble(self._task, archive, windows, horizon, dataset, features)
 
     def _inputs(self, data: Data | None, options: Mapping[str, Any]) -> list[str]:
         """The files and folders that would be read."""
         source = Source(self._settings(data, options))
-        return [*source.data.path, *source.side_files.values()]
+        series = source.data.series.path if source.data.series else []
+        return [*source.data.path, *series, *source.side_files.values()]
 
     def _horizon(self, asked: int | None) -> int:
         frame = self._description.frame
@@ -127,10 +171,10 @@ class Forecaster:
             return frame.future
         if frame.simulates:
             raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
-        if asked < 1 or (asked > frame.future and self._description.grid is None):
-            limit = "or more" if self._description.grid else f"to {frame.future}, the data.horizon of its training"
+        if asked < 1 or (asked > frame.future and not self._task.rolls_out):
+            limit = "or more" if self._task.rolls_out else f"to {frame.future}, the data.horizon of its training"
             raise UserError(f"horizon={asked}: this model takes a horizon of 1 {limit}.")
-        if self._description.grid:
+        if self._task.rolls_out:
             check_rollout(self._description.roles.inputs, asked, "horizon")
         return asked
 
@@ -153,26 +197,41 @@ class Forecaster:
         return parse(DataSettings, stored, "data.")
 
     def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, Clock]:
-        names, maps = names_to_read(settings), self._description.grid is not None
+        """What `data.path` holds, which is the maps if series are predicted from them."""
+        description, settings = self._description.maps or self._description, map_settings(settings)
+        names, maps = names_to_read(settings), description.grid is not None
         if isinstance(data, xr.Dataset):
             dataset = tidy(data, names, maps, settings.options)
         else:
-            dataset = Source(settings).read(names)
+            try:
+                dataset = Source(settings).read(names)
+            except UserError as error:
+                raise UserError(f"{error}{inherited(settings, self._task.settings.data) * bool(data)}") from error
         if holds_maps(dataset) != maps:
             raise UserError(f"This model takes {'maps' if maps else 'site series'}, which data.source doesn't read.")
-        return match(dataset, self._description, settings, needs_targets)
+        return match(dataset, description, settings, needs_targets)
 
     @contextmanager
     def _archive(
-        self, dataset: xr.Dataset, native: Clock, settings: DataSettings, targets_matter: bool = True
+        self, dataset: xr.Dataset, native: Clock, settings: DataSettings, needs_targets: bool = True
     ) -> Iterator[Archive]:
         """Data that is used once stays out of the cache."""
-        roles = self._description.roles
+        description, roles = self._description, self._description.roles
         with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
-            write_archive(dataset, roles, settings, native, folder)
+            write_archive(dataset, (description.maps or description).roles, map_settings(settings), native, folder)
             archive = Archive(folder)
-            refuse_blanks(archive, self._description)
-            announce(archive, roles.names[0 if targets_matter else len(roles.targets) :])
+            if description.maps:
+                refuse_blanks(archive, description.maps)
+                unread = not needs_targets and roles.names == roles.targets
+                series = SeriesSource(settings, archive, description.sites * unread)
+                dataset, native = match(
+                    series.read(names_to_read(series.data)), description, series.data, needs_targets
+                )
+                write_archive(dataset, roles, series.data, native, folder / "series")
+                archive = Archive(folder / "series", archive)
+            refuse_blanks(archive, description)
+            unseen = not needs_targets and (description.frame.simulates or description.maps)
+            announce(archive, roles.names[len(roles.targets) if unseen else 0 :])
             self._task.check(archive, training=False)
             yield archive
 

@@ -67,15 +67,19 @@ class Attention(nn.Module):
         memory_angles: Tensor | None = None,
         mask: Tensor | None = None,
         causal: bool = False,
+        queries: slice = slice(None),
     ) -> Tensor:
-        """The (b, h, n, m) weights that `forward` applies for the same arguments. A fully masked row is zero."""
+        """The (b, h, n, m) weights that `forward` applies for the same arguments. A fully masked row is zero.
+
+        `queries` chooses some of the n rows, where all of them would not fit in memory.
+        """
         q, k, _ = self.heads(x, memory, angles, memory_angles)
         k = k.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
-        logits = q @ k.mT / self.head_width**0.5
+        logits = q[:, :, queries] @ k.mT / self.head_width**0.5
         if causal:
-            logits = logits.masked_fill(~earlier(q, k), -torch.inf)
+            logits = logits.masked_fill(~earlier(q, k)[queries], -torch.inf)
         if mask is not None:
-            logits = logits.masked_fill(~mask, -torch.inf)
+            logits = logits.masked_fill(~mask.expand(*q.shape[:3], k.shape[2])[:, :, queries], -torch.inf)
         return logits.softmax(dim=-1).nan_to_num(0.0)
 
 

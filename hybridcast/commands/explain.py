@@ -1,0 +1,38 @@
+"""`hybridcast explain`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+from pydantic import PositiveInt
+
+from hybridcast.commands.composition import launch, resolved
+from hybridcast.commands.trained import CheckpointSettings
+from hybridcast.settings import parse
+from hybridcast.terminal import console
+
+
+class ExplainSettings(CheckpointSettings):
+    output: str | None = None
+    at: Any = None
+    windows: PositiveInt | None = None
+
+
+def main(words: list[str]) -> None:
+    launch("explain", words, job, open_section="data")
+
+
+def job(config: DictConfig) -> None:
+    settings = parse(ExplainSettings, resolved(config))
+    from hybridcast.explaining.explanation import refuse_several
+    from hybridcast.explaining.files import check_folder, write_explanation
+    from hybridcast.explaining.summary import print_explanation
+
+    refuse_several(len(settings.checkpoint))
+    forecaster = settings.load()
+    folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
+    check_folder(folder, forecaster._inputs(settings.paths, settings.options))
+    explanation = forecaster._explanation(settings.paths, settings.at, settings.windows, settings.options)
+    print_explanation(explanation)
+    console().print(f"\nWrote, in {folder}: {', '.join(write_explanation(explanation, folder))}")

@@ -1,0 +1,1 @@
+"""What a trained model relies on: importance by permutation, attention, and a hybrid's parameters."""

@@ -1,0 +1,128 @@
+"""Explaining a trained model on some of its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import xarray as xr
+from torch import nn
+
+from hybridcast.data.archive import Archive
+from hybridcast.data.description import Description
+from hybridcast.data.maps.restore import restore_layout
+from hybridcast.data.point import find_cell
+from hybridcast.errors import UserError
+from hybridcast.explaining.importance import REPEATS, importance, runs_per_window
+from hybridcast.explaining.listening import attention_layers
+from hybridcast.explaining.map_attention import map_attention
+from hybridcast.explaining.parameters import parameters
+from hybridcast.explaining.sample import Sample, affordable, candidates
+from hybridcast.explaining.sequence_attention import sequence_attention
+from hybridcast.explaining.shuffling import inputs_of
+from hybridcast.explaining.tokens import Patches, tokens_of
+from hybridcast.forecasting.assembly import file_attributes
+from hybridcast.tasks.committee import Committee
+from hybridcast.tasks.hybrid import HybridTask
+from hybridcast.tasks.task import Task
+
+TITLE = "Explanation"
+# Mean weights settle long before mean errors do, so attention takes every so-many-th window.
+ATTENTION_SHARE, LEAST_FOR_ATTENTION = 8, 32
+
+
+def refuse_several(checkpoints: int) -> None:
+    if checkpoints > 1:
+        raise UserError(
+            f"explain takes one checkpoint, and checkpoint= names {checkpoints}. Each has its own layers, heads and "
+            "parameters, which can't be averaged. Explain them one at a time."
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, checked before any data is read."""
+
+    cell: tuple[int, int] | None
+    windows: int | None
+
+    @classmethod
+    def of(cls, task: Task, at: Sequence[float] | None, windows: int | None) -> "Request":
+        refuse_several(len(task.parts) if isinstance(task, Committee) else 1)
+        grid = task.description.grid
+        if grid is None and at is not None:
+            raise UserError("at chooses a point on a map, and this model takes site series. Leave it out.")
+        if windows is not None and not (isinstance(windows, Integral) and windows > 0):
+            raise UserError(f"windows={windows} must be a whole number, 1 or more.")
+        return cls(find_cell(grid, at) if grid else None, windows)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Attention on maps is still on the model's own (y, x), which `tidy` knows the files' layout of."""
+
+    importance: xr.Dataset
+    attention: xr.Dataset
+    parameters: xr.Dataset
+    attributes: dict[str, str | int]
+    description: Description
+    cell: tuple[int, int] | None
+    tidy: xr.Dataset
+
+    def datasets(self) -> dict[str, xr.Dataset]:
+        """Those that this model has."""
+        attention = restore_layout(self.attention, self.tidy) if "y" in self.attention.dims else self.attention
+        named = {"importance": self.importance, "attention": attention, "parameters": self.parameters}
+        return {name: dataset.assign_attrs(self.attributes) for name, dataset in named.items() if dataset}
+
+
+def explain(
+    task: Task, archive: Archive, tidy: xr.Dataset, rows: np.ndarray, what: str, request: Request
+) -> Explanation:
+    """`rows` are the steps whose outputs are explained, and `what` is the key that chose them."""
+    index, inputs = archive.index, inputs_of(task.eval())
+    among = candidates(task, archive, rows, task.settings.data.start_hours, what)
+    count = request.windows or affordable(task, archive, among, runs_per_window(inputs, index.grid is not None))
+    sample = Sample.of(task, archive, among, count)
+    times = index.times[among.begin].min(), index.times[among.end - 1].max()
+    attributes = {
+        "period": " to ".join(map(index.clock.format, times)),
+        "windows": count,
+        "available_windows": len(among),
+        "repeats": REPEATS,
+    }
+    return Explanation(
+        importance(sample, inputs),
+        _attention(sample, request.cell),
+        parameters(task, archive, rows) if isinstance(task, HybridTask) else xr.Dataset(),
+        file_attributes(task, index.simulated, TITLE) | attributes,  # type: ignore[arg-type]
+        task.description,
+        request.cell,
+        tidy,
+    )
+
+
+def _attention(sample: Sample, cell: tuple[int, int] | None) -> xr.Dataset:
+    task, count = sample.task, len(sample.windows)
+    taken = max(count // ATTENTION_SHARE, min(count, LEAST_FOR_ATTENTION))
+    windows = sample.windows[np.linspace(0, count - 1, taken).round().astype(int)]
+    networks: dict[tuple[str, ...], nn.Module] = {(): task.network}
+    if isinstance(task, HybridTask):
+        networks = {tuple(group.members): group.network for group in task.network.groups if not group.per_site}
+    datasets = []
+    for names, network in networks.items():
+        if not attention_layers(network):
+            continue
+        patches = tokens_of(network).get("encoder")
+        if isinstance(patches, Patches) and cell is not None:
+            dataset = map_attention(sample, windows, patches, cell)
+        else:
+            dataset = sequence_attention(sample, windows, network)
+        if names:
+            for variable in dataset.values():
+                variable.attrs["long_name"] += f" for {', '.join(names)}"
+            dataset = dataset.rename({name: f"{names[0]}_{name}" for name in dataset})
+        datasets.append(dataset)
+    merged = xr.merge(datasets, compat="override", join="outer")
+    counted = {name: np.arange(1, merged.sizes[name] + 1, dtype=np.int32) for name in ("layer", "head") if merged}
+    return merged.assign_coords({name: (name, values, {"long_name": name}) for name, values in counted.items()})

@@ -1,0 +1,164 @@
+"""Importance by permutation (Breiman 2001): how much the output changes and worsens when one input is shuffled.
+
+The windows are dealt into repeats. Each has its own windows and its own shuffle, so the standard error, a jackknife
+over the repeats, covers both.
+
+Shapes: r repeats, b batch, t output steps, c targets, l lags.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from hybridcast.data.batches import batch_first
+from hybridcast.data.windows import Frame
+from hybridcast.explaining.sample import Sample
+from hybridcast.explaining.shuffling import Input, shuffled
+from hybridcast.explaining.time_axis import durations
+from hybridcast.terminal import progress_bar
+
+REPEATS = 5
+MOST_SAMPLES = 128
+MEASURES = {
+    "rmse_increase": "increase of the RMSE when the variable is shuffled",
+    "change": "root-mean-square change of the output when the variable is shuffled",
+}
+
+
+class Sums(NamedTuple):
+    """Weighted by area. `observed` and `given` are the weights of the values that have an error and an output."""
+
+    observed: np.ndarray
+    squared_error: np.ndarray
+    excess: np.ndarray
+    given: np.ndarray
+    squared_change: np.ndarray
+
+
+def runs_per_window(inputs: list[Input], maps: bool) -> int:
+    return 1 + len(inputs) + sum(each.has_lags and not maps for each in inputs)
+
+
+def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
+    """Each input is shuffled whole and then, in a series, at one step of each window.
+
+    That one step lies a different time before each of the window's outputs, so it measures many lags at once.
+    """
+    index, frame, targets = sample.archive.index, sample.windows.frame, sample.task.description.roles.targets
+    random = np.random.default_rng(sample.task.settings.seed)
+    lagged = {each.name: LagDesign(each, frame, len(sample.windows), random) for each in inputs if each.has_lags}
+    lagged = {} if index.grid else lagged
+    lags = np.arange(1 - frame.future, frame.length)
+    shape = len(targets), len(Sums._fields)
+    whole = np.zeros((len(inputs), REPEATS, 1, *shape))
+    by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
+    varies = np.zeros(len(inputs), bool)
+    area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0])
+    groups = list(sample.groups(len(sample.windows), MOST_SAMPLES))
+    with progress_bar() as bar:
+        progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))
+        for group in groups:
+            windows, donors = sample.windows[group], sample.donors[group]
+            batch, donor = sample.read(windows), sample.read(donors)
+            repeat = np.arange(len(sample.windows))[group] % REPEATS
+            steps = np.arange(frame.length)
+            held = steps < (windows.end - windows.first)[:, None]
+            lent = held & (steps < (donors.end - donors.first)[:, None])
+            usual, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
+            usual[torch.from_numpy(~held[:, frame.past :])] = torch.nan
+            for position, each in enumerate(inputs):
+                design = lagged.get(each.name)
+                trials = [lent, lent & (steps == design.steps[group, None])] if design else [lent]
+                changed = [shuffled(batch, donor, each, torch.from_numpy(trial), random) for trial in trials]
+                outputs = (usual if one is None else sample.forecast(windows, one).cpu() for one in changed)
+                terms = [_terms(usual, output, truth, area) for output in outputs]
+                varies[position] |= changed[0] is not None
+                np.add.at(whole[position, :, 0], repeat, terms[0].sum(1))
+                if design:
+                    places = repeat[:, None], steps[frame.past :] - design.steps[group, None] - lags[0]
+                    np.add.at(by_lag[each.name], places, terms[1] * design.weights[group, None, None, None])
+                bar.advance(progress)
+
+    measured = np.stack([_measures(sums, sums, 1.0)[:, :, 0] for sums in whole], axis=-1)
+    measured[..., ~varies] = np.nan
+    unshuffled = Sums(*whole[0, :, 0].sum(0).T)
+    with np.errstate(invalid="ignore"):
+        rmse = np.sqrt(unshuffled.squared_error / unshuffled.observed)
+    dataset = xr.Dataset(
+        {"rmse": ("target", rmse, {"long_name": "RMSE of these windows with nothing shuffled"})}
+        | _variables(measured, ("target", "variable"), ""),
+        {
+            "target": list(targets),
+            "units": ("target", [sample.task.description.units(name) for name in targets]),
+            "variable": [each.name for each in inputs],
+            "role": ("variable", [each.role for each in inputs]),
+        },
+    )
+    if lagged:
+        profiles = np.full((len(MEASURES), 2, len(lags), len(targets), len(inputs)), np.nan)
+        for position, each in enumerate(inputs):
+            if each.name in lagged and varies[position]:
+                shares = lagged[each.name].shares(lags)[:, None]
+                profiles[..., position] = _measures(by_lag[each.name], whole[position], shares)
+        lag = durations("lag", lags, index.clock, long_name="time from the input to the output")
+        variables = _variables(np.moveaxis(profiles, 2, -1), ("target", "variable", "lag"), "lag_")
+        dataset = dataset.assign(variables).assign_coords(lag=lag).dropna("lag", how="all", subset=["lag_change"])
+    # The calendar is listed for any hybrid, and only the shuffle tells whether this one uses it.
+    return dataset.isel(variable=((dataset["role"] != "calendar") | (dataset["change"] > 0).any("target")).to_numpy())
+
+
+class LagDesign:
+    """Which step of each window is shuffled. Steps near the outputs, which mostly matter more, come more often."""
+
+    def __init__(self, given: Input, frame: Frame, count: int, random: np.random.Generator) -> None:
+        self.frame, self.known = frame, frame.length if "future" in given.channels else frame.past
+        chance = 1 / (frame.future + (frame.past - np.arange(self.known)).clip(min=0))
+        edges = chance.cumsum() / chance.sum()
+        self.steps = np.searchsorted(edges[:-1], (random.permutation(count) + random.random()) / count)
+        # Every step counts alike: by how often it was chosen or, where that is rarer than once, by its chance.
+        expected = (count * chance / chance.sum())[self.steps]
+        self.weights = 1 / np.where(expected < 1, expected, np.bincount(self.steps)[self.steps])
+
+    def shares(self, lags: np.ndarray) -> np.ndarray:
+        """The share of a window's outputs for which the model is given the input at each lag; NaN for none."""
+        first = np.maximum(self.frame.past, lags)
+        stop = np.minimum(self.frame.length, lags + self.known)
+        seen = (stop > first) & ((lags >= 0) | (not self.frame.simulates))
+        return np.where(seen, (stop - first) / self.frame.future, np.nan)
+
+
+def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
+    """(b, t, c, sums)."""
+    usual, output, truth = (each.reshape(*truth.shape[:3], -1).double() for each in (usual, output, truth))
+    error, change = usual - truth, output - usual
+    observed, given = (error + change).isfinite(), change.isfinite()
+    error, excess = error.where(observed, 0.0), (change * (2 * error + change)).where(observed, 0.0)
+    terms = observed.double(), error**2, excess, given.double(), change.where(given, 0.0) ** 2
+    return torch.stack([term @ area.double() for term in terms], dim=-1).numpy()
+
+
+def _measures(sums: np.ndarray, whole: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+    """From (r, l, c, sums), and the (r, 1, c, sums) of all outputs: (measure, value and standard error, l, c)."""
+
+    def all_and_all_but_one(values: np.ndarray) -> Sums:
+        kept = np.concatenate([np.ones((1, REPEATS)), 1 - np.eye(REPEATS)])
+        return Sums(*np.einsum("kr,rlcs->sklc", kept, values))
+
+    own, everything = all_and_all_but_one(sums), all_and_all_but_one(whole)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        mse = everything.squared_error / everything.observed
+        increase = np.sqrt((mse + shares * own.excess / own.observed).clip(min=0)) - np.sqrt(mse)
+        values = np.stack([increase, np.sqrt(shares * own.squared_change / own.given)])
+        return np.stack([values[:, 0], np.sqrt((REPEATS - 1) * values[:, 1:].var(axis=1))], axis=1)
+
+
+def _variables(measured: np.ndarray, dimensions: tuple[str, ...], prefix: str) -> dict[str, xr.Variable]:
+    variables = {}
+    for (name, meaning), (value, error) in zip(MEASURES.items(), measured, strict=True):
+        variables[prefix + name] = xr.Variable(dimensions, value, {"long_name": meaning + " at one lag" * bool(prefix)})
+        variables[f"{prefix}{name}_error"] = xr.Variable(dimensions, error, {"long_name": f"standard error of {name}"})
+    return variables

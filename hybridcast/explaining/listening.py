@@ -1,0 +1,66 @@
+"""Collecting the attention weights of any network that is built from this package's layers, while it runs."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridcast.layers.attention import Attention, CrossAttention
+
+
+class Part(NamedTuple):
+    """The self- or the cross-attention of all the layers of one stack."""
+
+    stack: str
+    cross: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.stack}_{'cross' if self.cross else 'self'}"
+
+    @property
+    def source(self) -> str:
+        """The stack whose tokens are the keys."""
+        return "encoder" if self.cross else self.stack
+
+
+def attention_layers(network: nn.Module) -> dict[Part, list[Attention]]:
+    parts = defaultdict(list)
+    for name, module in network.named_modules():
+        if isinstance(module, Attention):
+            parts[Part(name.partition(".blocks.")[0].replace(".", "_"), isinstance(module, CrossAttention))].append(
+                module
+            )
+    return dict(parts)
+
+
+def mean_weights(
+    network: nn.Module, run: Callable[[], object], queries: Callable[[int], slice], copies: int = 1
+) -> dict[Part, np.ndarray]:
+    """The (copy, layer, head, query, key) weights, averaged over all the samples that `run` puts through the network.
+
+    `queries` chooses among a number of tokens. `copies` is the number of rows that the network makes of each sample.
+    """
+    totals: dict[Attention, Tensor] = {}
+    counts: dict[Attention, int] = defaultdict(int)
+
+    def listen(layer: Attention, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        weights = layer.weights(*arguments, **keywords, queries=queries(arguments[0].shape[1]))
+        totals[layer] = totals.get(layer, 0) + weights.unflatten(0, (-1, copies)).sum(0)
+        counts[layer] += len(weights) // copies
+
+    parts = attention_layers(network)
+    with ExitStack() as hooks:
+        for layers in parts.values():
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(listen, with_kwargs=True))
+        run()
+    return {
+        part: torch.stack([totals[layer] / counts[layer] for layer in layers], dim=1).cpu().numpy()
+        for part, layers in parts.items()
+        if all(layer in totals for layer in layers)
+    }

@@ -1,0 +1,15 @@
+"""Which inputs matter most. Each function takes the importance for one target."""
+
+import numpy as np
+import xarray as xr
+
+
+def measure_of(importance: xr.Dataset) -> str:
+    """Without observations there is no error to increase."""
+    return "rmse_increase" if importance["rmse"].notnull() else "change"
+
+
+def ranked(importance: xr.Dataset) -> xr.Dataset:
+    """The variables that could be measured, the most important first."""
+    values = importance[measure_of(importance)].to_numpy()
+    return importance.isel(variable=np.argsort(-values, kind="stable")[: np.isfinite(values).sum()])
