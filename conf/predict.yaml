@@ -8,3 +8,4 @@ defaults:
 output: null
 starts: last
 horizon: null
+features: null  # encoder blocks, counted from 0, whose outputs are written too

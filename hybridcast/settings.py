@@ -82,6 +82,30 @@ class QualityRule(Section):
     max: float | None = None
 
 
+class SeriesSettings(Section):
+    """Where the targets of a run on maps come from, if they are series. Further keys say how to read the `path`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    path: Names = []
+    points: dict[str, tuple[float, float]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | list) else value
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if bool(self.path) == bool(self.points):
+            raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
+        return self
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
 class DataSettings(Section):
     """Keys beyond these are the source's own, and are checked against its arguments."""
 
@@ -93,6 +117,7 @@ class DataSettings(Section):
     inputs: Names = []
     forcings: Names = []
     statics: Names = []
+    series: SeriesSettings | None = None
     history: PositiveInt
     horizon: NonNegativeInt
     warmup: NonNegativeInt | None = None

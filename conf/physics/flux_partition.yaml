@@ -5,3 +5,4 @@ parameters:
   lue_max: {kind: neural}
   q10: {kind: global}
   half_saturation: {kind: global}
+  respired_share: {kind: fixed}

@@ -15,6 +15,8 @@ from hybridcast.errors import UserError
 PATHS = (
     "data.path",
     "data.attributes",
+    "data.series",
+    "data.series.path",
     "data.cache",
     "checkpoint",
     "output",

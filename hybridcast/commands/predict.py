@@ -14,6 +14,7 @@ class PredictSettings(CheckpointSettings):
     output: str
     starts: str | list[str] = "last"
     horizon: int | None = None
+    features: list[int] | None = None
 
 
 def main(words: list[str]) -> None:
@@ -26,8 +27,10 @@ def job(config: DictConfig) -> None:
     from hybridcast.forecasting.overwriting import protect_inputs
 
     forecaster, output = settings.load(), Path(settings.output).expanduser()
-    check_output(output, maps=forecaster._description.grid is not None)
+    check_output(output, maps=forecaster._description.grid is not None or settings.features is not None)
     protect_inputs(output, [*settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
-    with forecaster._predicting(settings.paths, settings.starts, settings.horizon, settings.options) as forecast:
+    with forecaster._predicting(
+        settings.paths, settings.starts, settings.horizon, settings.options, settings.features
+    ) as forecast:
         write_forecast(forecast, output)
         console().print(f"Wrote {output}: {contents(forecast)}")

@@ -4,7 +4,7 @@ A row is one time step of one site; maps count as a single site. Rows are in ord
 that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5 object.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from hybridcast.data.clock import Clock
 from hybridcast.data.grid import Grid
 from hybridcast.data.roles import Roles
+from hybridcast.errors import UserError
 
 VALUES = "values.f32"
 INDEX = "index.pt"
@@ -55,7 +56,9 @@ class Index:
 
 
 class Archive:
-    def __init__(self, folder: Path) -> None:
+    """Series may have the `maps` that they are predicted from beside them. A step without a map is then not present."""
+
+    def __init__(self, folder: Path, maps: "Archive | None" = None) -> None:
         # `inspect` uses this module's Index, and should not wait for torch.
         import torch
 
@@ -63,6 +66,23 @@ class Archive:
 
         self.folder = folder
         self.index = from_plain(Index, torch.load(folder / INDEX, weights_only=True))
+        self.maps = maps
+        if maps:
+            index, theirs = self.index, maps.index
+            self.map_rows = np.searchsorted(theirs.times, index.times).clip(max=len(theirs.times) - 1)
+            present = (theirs.times[self.map_rows] == index.times) & theirs.present[self.map_rows]
+            if not present.any() or index.clock.calendar != theirs.clock.calendar:
+                raise UserError(
+                    f"data.series and the maps share no time. The one starts at {index.clock.format(index.times[0])} "
+                    f"({index.clock.calendar} calendar), and the other at {theirs.clock.format(theirs.times[0])} "
+                    f"({theirs.clock.calendar}). Give them the same period, time of day and calendar."
+                )
+            self.index = replace(index, present=present, simulated=index.simulated or theirs.simulated)
+
+    @property
+    def step_size(self) -> int:
+        """The values that a model is given for one time step."""
+        return self.values[0].size + (self.maps.step_size if self.maps else 0)
 
     @cached_property
     def values(self) -> np.ndarray:

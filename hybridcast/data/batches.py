@@ -25,6 +25,7 @@ class Batch(NamedTuple):
     phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
     site: Tensor  # (batch,): the position among the training sites, or −1.
     corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
+    maps: Tensor = torch.zeros(0)  # Those that series are predicted from: over the past or, in a simulation, all steps.
 
 
 def batch_first(values: Tensor) -> Tensor:
@@ -76,11 +77,16 @@ class Batches(torch.utils.data.Dataset):
         known = slice(targets, None) if frame.simulates else index.roles.known_ahead
         past = values[:, : frame.past, known if frame.simulates else slice(None)]
         parts = past, values[:, frame.past :, known], statics, truth
+        maps = np.zeros(0, np.float32)
+        if self.archive.maps:
+            seen = rows if frame.simulates else rows[:, : frame.past]
+            maps = self.archive.maps.values[self.archive.map_rows[seen]]
         return Batch._make(
             [
                 *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
                 torch.from_numpy(index.clock.phases(times)).float(),
                 torch.from_numpy(self.site_positions[sites]),
                 torch.from_numpy(corners),
+                torch.from_numpy(maps),
             ]
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hybridcast.data.archive import Archive
 from hybridcast.data.decoding import holds_maps, native_clock, write_archive
+from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
@@ -21,6 +22,16 @@ def cached_archive(
     source: Source, data: DataSettings, check_grid: Callable[[tuple[int, int]], None] = lambda shape: None
 ) -> Archive:
     """`check_grid` may refuse maps by their shape, before the time that it takes to read them is spent."""
+    maps = _cached(source, map_settings(data), check_grid)
+    if data.series is None:
+        return maps
+    series = SeriesSource(data, maps)
+    return Archive(_cached(series, series.data, check_grid).folder, maps)
+
+
+def _cached(
+    source: Source | SeriesSource, data: DataSettings, check_grid: Callable[[tuple[int, int]], None]
+) -> Archive:
     identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 

@@ -1,6 +1,6 @@
 """All that a model and its checkpoint know of their data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,17 +30,20 @@ class Description:
     site_spreads: np.ndarray
     climatology: Climatology
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
+    maps: "Description | None" = None  # Of those that series are predicted from, which are its targets.
 
     @classmethod
     def of(cls, archive: Archive, data: DataSettings) -> "Description":
         index = archive.index
         segments = divide(index, data.split)
         training = rows_of(index, segments, "train")
-        statistics = measure(archive, training, data.transform)
+        mapped = set(archive.maps.index.roles.names if archive.maps else ())
+        own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in mapped}
+        statistics = measure(archive, training, own)
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.clock.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.clock.year // index.clock.duration)))
-        return cls(
+        description = cls(
             roles=index.roles,
             attributes=index.attributes,
             clock=index.clock,
@@ -54,6 +57,12 @@ class Description:
             climatology=Climatology.fit(archive, training),
             cycles=(data.calendar and index.clock.duration < 86_400, data.calendar and whole_year),
         )
+        if archive.maps is None:
+            return description
+        theirs, transforms = archive.maps.index, {name: data.transform.get(name) for name in mapped}
+        statistics = measure(archive.maps, np.isin(theirs.times, index.times[training]), transforms)
+        maps = replace(description, roles=theirs.roles, attributes=theirs.attributes, grid=theirs.grid)
+        return replace(description, maps=replace(maps, statistics=statistics))
 
     def scaler(self, names: tuple[str, ...]) -> Scaler:
         return Scaler([self.statistics[name] for name in names], space_dimensions=2 if self.grid else 0)

@@ -66,6 +66,8 @@ def fill_values(archive: Archive) -> str | None:
 
 
 def announce(archive: Archive, names: tuple[str, ...]) -> None:
+    if archive.maps:
+        announce(archive.maps, archive.maps.index.roles.names)
     log.info(summary(archive.index))
     for notice in filter(None, [gaps(archive.index), missing_values(archive, names), fill_values(archive)]):
         log.warning(notice)

@@ -53,6 +53,10 @@ def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options
     return function([dataset], names, **given)
 
 
+def absolute(paths: Sequence[str | Path]) -> list[str]:
+    return [str(path) if is_url(str(path)) else str(Path(path).expanduser().absolute()) for path in paths]
+
+
 class Source:
     def __init__(self, data: DataSettings) -> None:
         self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
@@ -75,7 +79,7 @@ class Source:
             paths = found if isinstance(found, list) else [found]
         if not paths and not is_own_code(self.data.source):
             raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/my-data.")
-        return [str(path) if is_url(str(path)) else str(Path(path).expanduser().absolute()) for path in paths]
+        return absolute(paths)
 
     @cached_property
     def side_files(self) -> dict[str, str]:
@@ -86,7 +90,10 @@ class Source:
     def located(self) -> DataSettings:
         """The settings with their files named in full. Simulated data needs no path: it can be made again."""
         simulated = not self.data.path and self.locator and not self.locating
-        return self.data.model_copy(update={"path": [] if simulated else self.paths, **self.side_files})
+        series = self.data.series and self.data.series.model_copy(update={"path": absolute(self.data.series.path)})
+        return self.data.model_copy(
+            update={"path": [] if simulated else self.paths, "series": series} | self.side_files
+        )
 
     def fingerprint(self) -> str:
         """Changes whenever reading would give something else."""

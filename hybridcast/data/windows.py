@@ -25,7 +25,8 @@ class Frame:
     def of(cls, data: DataSettings) -> "Frame":
         if data.horizon:
             return cls(data.history, data.horizon)
-        warmup = data.history // 2 if data.warmup is None else data.warmup
+        usual = data.history - 1 if data.series else data.history // 2
+        warmup = usual if data.warmup is None else data.warmup
         if warmup >= data.history:
             raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
         return cls(warmup, data.history - warmup, simulates=True)

@@ -11,13 +11,26 @@ from hybridcast.data.grid import Grid
 from hybridcast.data.maps.names import same_units
 from hybridcast.data.resampling import target_clock
 from hybridcast.data.roles import ROLES, assign_roles, available
+from hybridcast.data.sources import GRID, READERS, SERIES
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import DataSettings
 
 
 def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
     """Defaults such as "every map" must mean the variables of training, not those of the new files."""
-    return data.model_copy(update={role: list(getattr(description.roles, role)) for role in ROLES})
+    names = {role: list(getattr(description.roles, role)) for role in ROLES}
+    return data.model_copy(update=names | ({"inputs": list(description.maps.roles.names)} if description.maps else {}))
+
+
+def inherited(data: DataSettings, trained: DataSettings) -> str:
+    """Advice for new files that could not be read in the ways of training's."""
+    advice = ""
+    if data.source == trained.source and READERS.get(data.source) not in (GRID, SERIES):
+        advice += f" The files were read as in training, with data.source={data.source}. A plain table or NetCDF file"
+        advice += " needs data.source=series or grid."
+    if (table := data.options.get("attributes")) and table == trained.options.get("attributes"):
+        advice += " The table of statics is training's: give another with data.attributes=FILE, or null for none."
+    return advice and f"\n{advice.strip()}"
 
 
 def match(

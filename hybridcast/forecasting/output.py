@@ -22,7 +22,7 @@ CHUNK_VALUES = 2**16
 def check_output(output: Path, maps: bool) -> None:
     suffixes = (".nc", ".zarr") if maps else (".nc", ".zarr", ".csv")
     if output.suffix not in suffixes:
-        raise UserError(f"output={output} must end in {' or '.join(suffixes)}" + " for maps" * maps + ".")
+        raise UserError(f"output={output} must end in {' or '.join(suffixes)}" + " for maps and features" * maps + ".")
     if output.is_dir() and not is_zarr(output):
         raise UserError(f"output={output} is a folder, and no zarr store. Choose another name.")
 

@@ -84,7 +84,7 @@ def _last_rows(archive: Archive, horizon: int) -> list[int]:
     forcings, last = index.roles.known_ahead, []
     for rows in index.site_rows():
         held = index.present[rows]
-        if index.roles.forcings and index.grid is None:
+        if index.roles.forcings and index.grid is None and archive.maps is None:
             held = ~np.isnan(archive.values[rows, : forcings.start]).all(axis=1)
         last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
     return last

@@ -48,11 +48,11 @@ class PositionTable(nn.Module):
 
     table: Tensor
 
-    def __init__(self, kind: Table, angles: Tensor) -> None:
+    def __init__(self, kind: Table, angles: Tensor, deviation: float = 0.02) -> None:
         super().__init__()
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         if kind == "learned":
-            self.table = nn.Parameter(0.02 * torch.randn_like(waves))
+            self.table = nn.Parameter(deviation * torch.randn_like(waves))
         else:
             self.register_buffer("table", waves * (kind == "sinusoidal"), persistent=False)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hybridcast.layers.patches import PatchEmbedding, patch_grid
 from hybridcast.layers.positions import PositionTable, map_angles
 from hybridcast.layers.stack import Design, Stack
-from hybridcast.models.layouts import Extent
+from hybridcast.models.layouts import Extent, MapsToSeriesLayout
 
 USUAL_PATCH = 4
 USUAL_TOKENS = 200
@@ -60,7 +60,10 @@ class VisionNetwork(nn.Module):
             )
         period = extent.shape[1] / patch[1] if extent.periodic else None
         self.embedding = PatchEmbedding(channels, design.width, patch, extent.periodic, patching.stem)
-        self.position = PositionTable(design.position or "learned", map_angles(rows, columns, design.width, period))
+        # A map's output lies where its token does. A series' must first find its place, which a faint table hides.
+        deviation = 0.5 if isinstance(extent, MapsToSeriesLayout) else 0.02
+        waves = map_angles(rows, columns, design.width, period)
+        self.position = PositionTable(design.position or "learned", waves, deviation)
         angles = map_angles(rows, columns, design.head_width, period) if design.rope else None
         self.register_buffer("angles", angles, persistent=False)
         self.encoder = Stack(design)

@@ -33,7 +33,9 @@ class VisionTransformer(VisionNetwork):
         if registers < 0:
             raise ValueError(f"registers={registers} must be 0 or more")
         self.readout, self.extra_tokens = readout, registers + (readout == "cls")
-        self.extras = nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, design.width)) if self.extra_tokens else None
+        self.extras = (
+            nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, design.width)) if self.extra_tokens else None
+        )
         self.angles = None if self.angles is None else F.pad(self.angles, (0, 0, self.extra_tokens, 0))
         known = layout.horizon * layout.future_features
         self.future = nn.Linear(known, design.width, bias=False) if known else None

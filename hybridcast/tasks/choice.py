@@ -2,26 +2,33 @@
 
 from functools import cache
 
+import torch
+
 from hybridcast.data.description import Description
 from hybridcast.data.roles import available
 from hybridcast.data.sources import GRID, READERS, Source
+from hybridcast.data.tiles import fitted
 from hybridcast.errors import UserError
 from hybridcast.hybrid.parameters import network_blueprint
 from hybridcast.hybrid.plan import completed
-from hybridcast.models.layouts import MapLayout
+from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.settings import HYBRID, Settings
+from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.maps import MapTask
+from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.tasks.series import SeriesTask
 from hybridcast.tasks.task import Task
+
+NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
 
 
 def check_uncertainty(settings: Settings) -> None:
     members = settings.model.members
     if settings.loss.kind == "quantile":
         if settings.model.kind == HYBRID or Blueprint(settings.model).takes(MapLayout):
-            raise UserError("loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble.")
+            raise UserError(NO_QUANTILES)
         if members > 1:
             raise UserError(f"model.members={members} and loss.kind=quantile both give uncertainty. Choose one.")
     if members > 1 and settings.ensemble.start and settings.early_stopping.patience:
@@ -34,6 +41,10 @@ def check_uncertainty(settings: Settings) -> None:
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
     check_uncertainty(settings)
+    if settings.data.series and not settings.data.targets:
+        raise UserError("data.series needs data.targets: the names of the series to predict.")
+    if settings.data.series and settings.data.tile:
+        raise UserError("data.series is predicted from whole maps. Leave data.tile out, and choose a data.region.")
     if settings.model.kind != HYBRID:
         if settings.physics.kind:
             raise UserError(f"physics={settings.physics.kind} is for hybrid models. Add model=hybrid.")
@@ -45,6 +56,27 @@ def checked_model(settings: Settings) -> Settings:
     return completed(settings, cache(lambda: available(Source(settings.data).read(settings.data.targets or None))))
 
 
+def check_network(settings: Settings, shape: tuple[int, int]) -> None:
+    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory."""
+    data, blueprint = settings.data, Blueprint(settings.model)
+    shape, scene = fitted(data.tile, shape), (1, 1, 1, data.history, max(data.horizon, 1))
+    with torch.device("meta"):
+        if data.series:
+            blueprint.build(MapsToSeriesLayout(*scene, shape))
+        else:
+            blueprint.build(MapsToMapsLayout(*scene, shape) if in_one_pass(blueprint) else MapLayout(1, 1, shape))
+
+
+def in_one_pass(blueprint: Blueprint) -> bool:
+    return blueprint.takes(MapsToMapsLayout) and not blueprint.takes(MapLayout)
+
+
 def build_task(description: Description, settings: Settings) -> Task:
-    kind = HybridTask if settings.model.kind == HYBRID else MapTask if description.grid else SeriesTask
+    kind: type[Task] = MapsToSeriesTask if description.maps else SeriesTask
+    if settings.model.kind == HYBRID:
+        kind = HybridTask
+    elif description.grid:
+        kind = HorizonTask if in_one_pass(Blueprint(settings.model)) else MapTask
+    if description.grid and settings.loss.kind == "quantile":
+        raise UserError(NO_QUANTILES)
     return kind(description, settings)

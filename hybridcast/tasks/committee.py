@@ -24,7 +24,9 @@ def _traits(task: Task) -> dict[str, Any]:
         "units": [description.units(name) for name in description.roles.names],
         "window": str(description.frame),
         "time step": description.clock.span(),
-        "grid": str(description.grid),
+        "grid": str((description.maps or description).grid),
+        "maps": description.maps and list(description.maps.roles.names),
+        "use of rollouts": task.rolls_out,
         "quantiles": list(task.draws.labels) if task.draws and task.draws.dimension == QUANTILE else None,
         "use of states": bool(getattr(getattr(task, "process", None), "states", None)),
     }
@@ -44,7 +46,7 @@ class Committee(Task):
                     )
         seen = [segment for _, task in others for segment in task.description.segments if segment.split == "train"]
         super().__init__(replace(first.description, segments=(*first.description.segments, *seen)), first.settings)
-        self.network = nn.ModuleList(tasks.values())
+        self.network, self.rolls_out = nn.ModuleList(tasks.values()), first.rolls_out
         self.diagnostics = first.diagnostics if all(t.diagnostics == first.diagnostics for _, t in others) else {}
         members = sum(len(task.draws.labels) if task.draws else 1 for task in tasks.values())
         self.draws = first.draws if _traits(first)["quantiles"] else Draws(MEMBER, tuple(range(members)))

@@ -21,7 +21,7 @@ MOST_SAMPLES = 64
 def inference_batches(task: Task, archive: Archive, windows: Windows, title: str) -> Iterator[tuple[Windows, Batch]]:
     windows = task.arrange(archive.index, windows)
     batches = Batches(archive, windows, task.description.sites)
-    size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (archive.values[0].size * windows.frame.length)))
+    size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (archive.step_size * windows.frame.length)))
     task.eval()
     with progress_bar() as bar:
         for chosen in bar.track(in_order(len(windows), size), description=title):

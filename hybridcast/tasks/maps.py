@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch
 from hybridcast.data.description import Description
@@ -18,12 +18,6 @@ from hybridcast.tasks.task import Task
 GROUP_CELLS = 2**17
 
 
-def check_network(settings: Settings, shape: tuple[int, int]) -> None:
-    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory."""
-    with torch.device("meta"):
-        Blueprint(settings.model).build(MapLayout(1, 1, fitted(settings.data.tile, shape)))
-
-
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
     if inputs and horizon > 1:
         raise UserError(
@@ -35,6 +29,7 @@ def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
 
 class MapTask(Task):
     heavy = True
+    rolls_out = True
     change: Tensor
     area: Tensor
     unobserved: Tensor
@@ -45,24 +40,10 @@ class MapTask(Task):
         super().__init__(description, settings)
         roles, frame, grid = description.roles, description.frame, description.grid
         assert grid is not None
-        blueprint = Blueprint(settings.model)
-        blueprint.require(MapLayout)
         if frame.simulates:
             raise UserError("data.horizon=0 simulates site series. Maps are forecast: give data.horizon=1 or more.")
-        check_rollout(roles.inputs, frame.future, "data.horizon")
         self.inputs, self.forcings = description.scaler(roles.inputs), description.scaler(roles.forcings)
-        self.tiling = tiling = Tiling.of(grid, settings.data.tile)
-        place = self.whereabouts() if tiling else torch.zeros(0, *grid.shape)
-        features = (
-            (self.targets.feature_count + self.inputs.feature_count) * frame.past
-            + self.forcings.feature_count * (frame.past + 1)
-            + self.statics.feature_count
-            + 2 * sum(description.cycles)
-            + len(place)
-        )
-        shape = fitted(settings.data.tile, grid.shape)
-        periodic = grid.periodic and shape[1] == grid.shape[1]
-        self.adopt(blueprint.build(MapLayout(features, len(roles.targets), shape, periodic)))
+        self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.criterion = self.new_loss(changes)
         buffers = {
@@ -70,14 +51,30 @@ class MapTask(Task):
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(grid.east / 360 * grid.geographic).float(),
-            "place": place,
+            "place": self.whereabouts() if self.tiling else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
+        shape = fitted(settings.data.tile, grid.shape)
+        self.adopt(self.new_network(Blueprint(settings.model), shape, grid.periodic and shape[1] == grid.shape[1]))
+
+    def new_network(self, blueprint: Blueprint, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        roles, frame = self.description.roles, self.description.frame
+        blueprint.require(MapLayout)
+        check_rollout(roles.inputs, frame.future, "data.horizon")
+        features = (
+            (self.targets.feature_count + self.inputs.feature_count) * frame.past
+            + self.forcings.feature_count * (frame.past + 1)
+            + self.statics.feature_count
+            + 2 * sum(self.description.cycles)
+            + len(self.place)
+        )
+        return blueprint.build(MapLayout(features, len(roles.targets), shape, periodic))
 
     @property
     def reach(self) -> int:
-        return min(self.settings.rollout.steps, self.description.frame.future)
+        horizon = self.description.frame.future
+        return min(self.settings.rollout.steps, horizon) if self.rolls_out else horizon
 
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
@@ -97,32 +94,38 @@ class MapTask(Task):
             return maps.expand(len(batch.site), *maps.shape)
         return maps[..., *self.tiling.cells(batch.corner.cpu().numpy())].movedim(-3, 0)
 
-    def increment(self, features: Tensor) -> Tensor:
+    def blended(self, *features: Tensor) -> Tensor:
         """The network's output. On a whole map, overlapping tiles are blended at every step, which leaves no seams."""
-        if self.tiling is None or features.shape[-2:] == self.tiling.shape:
-            return self.network(features).float()
-        taper = torch.from_numpy(self.tiling.taper()).to(features.device)
-        total = features.new_zeros(len(features), len(self.change), *self.tiling.grid)
-        weight, corners = features.new_zeros(self.tiling.grid), self.tiling.cover()
-        size = max(1, GROUP_CELLS // (len(features) * taper.numel()))
+        if self.tiling is None or features[0].shape[-2:] == self.tiling.shape:
+            return self.network(*features).float()
+        samples, taper = len(features[0]), torch.from_numpy(self.tiling.taper()).to(self.device)
+        total, weight, corners = None, taper.new_zeros(self.tiling.grid), self.tiling.cover()
+        size = max(1, GROUP_CELLS // (samples * taper.numel()))
         for start in range(0, len(corners), size):
             rows, columns = self.tiling.cells(corners[start : start + size])
-            outputs = self.network(features[..., rows, columns].movedim(2, 1).flatten(0, 1)).float() * taper
-            for y, x, output in zip(rows, columns, outputs.unflatten(0, (len(features), -1)).unbind(1), strict=True):
+            tiles = [each[..., rows, columns].movedim(-3, 1).flatten(0, 1) for each in features]
+            outputs = self.network(*tiles).float().unflatten(0, (samples, -1)) * taper
+            if total is None:
+                total = outputs.new_zeros(samples, *outputs.shape[2:-2], *self.tiling.grid)
+            for y, x, output in zip(rows, columns, outputs.unbind(1), strict=True):
                 total[..., y, x] += output
                 weight[y, x] += taper
         return total / weight
 
-    def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
-        history, roles = batch.past.shape[1], self.description.roles
-        steps = steps or batch.future.shape[1]
+    def known(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The history's scaled states, their flags and its inputs; and the forcings up to `steps` after it."""
+        roles = self.description.roles
         state, inputs, forcings = batch.past.split([len(roles.targets), len(roles.inputs), len(roles.forcings)], dim=2)
-        missing = list(state[:, :, self.targets.gappy].isnan().unbind(1))
         # The last value seen stands in for a missing one, and the first for those before it.
-        state = fill_forward(fill_forward(self.targets(state)).flip(1)).flip(1)
-        states = list(state.nan_to_num(0.0).unbind(1))
+        filled = fill_forward(fill_forward(self.targets(state)).flip(1)).flip(1).nan_to_num(0.0)
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
-        fixed = [self.inputs.features(inputs).flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
+        return filled, state[:, :, self.targets.gappy].isnan(), self.inputs.features(inputs), forcings
+
+    def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        history, steps = batch.past.shape[1], steps or batch.future.shape[1]
+        state, flags, inputs, forcings = self.known(batch, steps)
+        states, missing = list(state.unbind(1)), list(flags.unbind(1))
+        fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
         fixed.append(self.under(batch, self.place))
         unobserved = self.under(batch, self.unobserved)
         for step in range(steps):
@@ -130,7 +133,7 @@ class MapTask(Task):
             changes = [(states[-k] - states[-k - 1]) / self.change for k in range(1, history)]
             features = [states[-1], *changes, *missing[-history:], *fixed]
             features += [forcings[:, step : step + history + 1].flatten(1, 2), self.clock(batch, history + step)]
-            increment = self.increment(torch.cat(features, dim=1)) * self.change
+            increment = self.blended(torch.cat(features, dim=1)) * self.change
             states.append((states[-1] + increment).masked_fill(unobserved, 0.0))
             missing.append(unobserved[:, self.targets.gappy])
             if self.ensemble:
@@ -148,7 +151,8 @@ class MapTask(Task):
         return super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
 
     def loss(self, batch: Batch) -> Tensor:
-        steps = 1 if self.training and self.progress < self.settings.rollout.start else batch.truth.shape[1]
+        single = self.rolls_out and self.training and self.progress < self.settings.rollout.start
+        steps = 1 if single else batch.truth.shape[1]
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]

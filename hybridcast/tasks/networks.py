@@ -30,7 +30,7 @@ SUITS: dict[type, tuple[str, str, str]] = {
     MapsToSeriesLayout: (
         "maps with a series or a class to predict",
         "model=vit_scalar",
-        "data=images, or maps with data.series or data.points,",
+        "data=images, or maps with data.series,",
     ),
     SeriesLayout: ("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
 }

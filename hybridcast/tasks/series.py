@@ -41,29 +41,39 @@ class SeriesTask(Task):
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__(description, settings)
         roles, frame = description.roles, description.frame
-        blueprint = Blueprint(settings.model)
-        blueprint.require(SeriesLayout)
-        if frame.simulates and not roles.inputs + roles.forcings:
-            raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
         self.inputs = description.scaler(() if frame.simulates else roles.inputs)
         self.known = description.scaler(roles.inputs * frame.simulates + roles.forcings)
         self.seen_targets = 0 if frame.simulates else len(roles.targets)
         self.flagged = len(self.targets.gappy) > 0
         self.identity = SiteIdentity(description, settings.data.identify_sites)
         known = self.known.feature_count + 2 * sum(description.cycles)
+        statics = self.statics.feature_count + self.identity.count
+        outputs = len(roles.targets) * max(1, len(self.quantiles))
+        self.adopt(self.new_network(Blueprint(settings.model), known, statics, outputs))
+        self.criterion = self.new_loss([1.0] * len(roles.targets))
+
+    def new_network(self, blueprint: Blueprint, known: int, statics: int, outputs: int) -> nn.Module:
+        """`known` counts the features that go on into the future."""
+        roles, frame = self.description.roles, self.description.frame
+        blueprint.require(SeriesLayout)
+        if frame.simulates and not roles.inputs + roles.forcings:
+            raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
         layout = SeriesLayout(
             past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
             future_features=known,
-            static_features=self.statics.feature_count + self.identity.count,
-            outputs=len(roles.targets) * max(1, len(self.quantiles)),
+            static_features=statics,
+            outputs=outputs,
             history=frame.past,
             horizon=frame.future,
             targets=self.seen_targets,
             flagged=self.flagged,
             causal=frame.simulates,
         )
-        self.adopt(blueprint.build(layout))
-        self.criterion = self.new_loss([1.0] * len(roles.targets))
+        return blueprint.build(layout)
+
+    def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
+        """From (batch, time, features) to the network's (batch, time, outputs)."""
+        return batch_first(self.network(*map(batch_first, (past, ahead, statics))))
 
     def levels(self, batch: Batch) -> Tensor:
         """The scaled (level, batch, time, target) quantiles, which never cross; or the forecast, as one level."""
@@ -76,7 +86,7 @@ class SeriesTask(Task):
         if self.seen_targets:
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
-        outputs = batch_first(self.network(*map(batch_first, (torch.cat(features, dim=2), ahead, statics))))
+        outputs = self.run(batch, torch.cat(features, dim=2), ahead, statics)
         levels = outputs.unflatten(2, (-1, len(self.description.roles.targets))).movedim(2, 0)
         return levels.sort(dim=0).values if self.quantiles else levels
 

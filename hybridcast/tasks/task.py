@@ -36,6 +36,8 @@ class Task(lightning.LightningModule):
 
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
+    # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
+    rolls_out = False
     network: nn.Module
     # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
     fitted_spread: Tensor | None

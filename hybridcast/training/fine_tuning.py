@@ -54,6 +54,7 @@ class Parent:
         return (
             parent.roles == description.roles
             and parent.frame.simulates == description.frame.simulates
+            and (parent.maps and parent.maps.roles) == (description.maps and description.maps.roles)
             and identified == data.identify_sites
             and (not identified or parent.sites == description.sites)
             and all(
@@ -75,6 +76,8 @@ class Parent:
         }
         ratios = [description.statistics[name].std / statistics[name].std for name in description.roles.targets]
         spreads = (description.site_spreads * ratios).astype("float32")
+        if description.maps and parent.maps:
+            description = replace(description, maps=replace(description.maps, statistics=parent.maps.statistics))
         return replace(description, statistics=statistics, cycles=parent.cycles, site_spreads=spreads)
 
     def warn_of_overlap(self, description: Description) -> None:

@@ -59,7 +59,7 @@ class TimeLeft(lightning.Callback):
 
 def work_done(task: Task, share: float) -> float:
     """The share of the run's time that `share` of its steps take: a step on a rollout costs as many as it is long."""
-    if task.description.grid is None or task.settings.trainer.get("max_time"):
+    if not task.rolls_out or task.settings.trainer.get("max_time"):
         return share
     start = task.settings.rollout.start
     return (min(share, start) + max(share - start, 0) * task.reach) / (start + (1 - start) * task.reach)

@@ -125,6 +125,8 @@ def data_fingerprint(archive: "Archive") -> str:
     digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
     for part in (index.times, index.site_of, index.statics):
         digest.update(part.tobytes())
+    if archive.maps:
+        digest.update(data_fingerprint(archive.maps).encode())
     for rows in archive.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
         digest.update(values[rows].tobytes())
     return digest.hexdigest()[:32]

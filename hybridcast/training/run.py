@@ -22,8 +22,7 @@ from hybridcast.scores.table import SCORES, validation_score
 from hybridcast.scores.verdict import Verdict
 from hybridcast.settings import Settings
 from hybridcast.spreadsheet import write_csv
-from hybridcast.tasks.choice import build_task, checked_model
-from hybridcast.tasks.maps import check_network
+from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.tasks.task import Task
 from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import Parent, freeze

@@ -1,0 +1,85 @@
+"""`data.series`: targets that are site series, predicted from the maps in `data.path`.
+
+The run is one on sites, with its splits, windows, baselines and scores. Its archive has that of the maps beside it.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.archive import Archive
+from hybridcast.data.decoding import native_clock
+from hybridcast.data.point import find_cell
+from hybridcast.data.sources import Source
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.folders import Cache
+from hybridcast.settings import DataSettings
+
+
+def map_settings(data: DataSettings) -> DataSettings:
+    """The maps of `data.inputs`, or all, as a selection of their own. Without `data.series` nothing changes."""
+    if data.series is None:
+        return data
+    own = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
+    coarsen = {name: method for name, method in data.coarsen.items() if name not in own}
+    roles = {"targets": data.inputs, "inputs": [], "forcings": [], "statics": []}
+    return data.model_copy(update={"series": None, "coarsen": coarsen, "quality": {}, **roles})
+
+
+class SeriesSource:
+    """The series at the maps' step: from files, or from the maps at some points.
+
+    `blank_at` names sites whose values aren't needed, and are then not read.
+    """
+
+    def __init__(self, data: DataSettings, maps: Archive, blank_at: Collection[str] = ()) -> None:
+        assert data.series is not None
+        self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
+        self.cache = Cache.at(data.cache, data.keep_free_gb)
+        own = {*data.targets, *data.forcings} if data.series.path else set()
+        kept = data.model_dump(include=set(DataSettings.model_fields))
+        changed = {
+            "source": "series",
+            "path": data.series.path,
+            "series": None,
+            "inputs": [],
+            "step": maps.index.clock.span().replace(" ", ""),
+            "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
+        }
+        self.data = DataSettings(**kept | changed | data.series.options)
+        self.files = Source(self.data) if data.series.path and not blank_at else None
+
+    def fingerprint(self) -> str:
+        return self.files.fingerprint() if self.files else f"{self.maps.folder.name} {self.points}"
+
+    def read(self, names: Collection[str] | None) -> xr.Dataset:
+        if self.files is None:
+            return self._at_points(names or ())
+        tidy = self.files.read(names)
+        clock = self.maps.index.clock
+        if (native := native_clock(tidy, fallback=clock)).duration > clock.duration:
+            raise UserError(
+                f"data.series.path has steps of {native.span()}, and the maps of {clock.span()}. "
+                f"Add data.step={native.span().replace(' ', '')}."
+            )
+        return tidy
+
+    def _at_points(self, names: Collection[str]) -> xr.Dataset:
+        index, sites = self.maps.index, list(self.points or self.blank_at)
+        assert index.grid is not None
+        cells = [find_cell(index.grid, at, f"data.series.points.{site}") for site, at in self.points.items()]
+        shape, mapped = (len(sites), len(index.times)), index.roles.varying
+        variables = {"recorded": xr.Variable(("site", "time"), np.ones(shape, bool))}
+        for name in names:
+            if not cells:
+                variables[name] = xr.Variable(("site", "time"), np.full(shape, np.nan, np.float32))
+            elif name in mapped:
+                values = self.maps.values[:, mapped.index(name), *np.transpose(cells)]
+                variables[name] = xr.Variable(("site", "time"), values.T, index.attributes[name])
+            else:
+                raise UserError(
+                    f"data.series.points takes {name} from the maps, which lack it. {did_you_mean(name, mapped)}"
+                )
+        coords = {"site": np.array(sites, object), "time": index.clock.dates(index.times)}
+        return xr.Dataset(coords=coords | {"recorded": variables.pop("recorded")}).assign(variables)

@@ -1,0 +1,35 @@
+"""Forecasting maps over the whole horizon in one pass, with nothing fed back."""
+
+import torch
+from torch import Tensor, nn
+
+from hybridcast.data.batches import Batch
+from hybridcast.models.layouts import MapsToMapsLayout
+from hybridcast.tasks.maps import MapTask
+from hybridcast.tasks.networks import Blueprint
+
+
+class HorizonTask(MapTask):
+    """The network gives each lead's change from the last state, which its decoder is shown beside the forcings."""
+
+    rolls_out = False
+
+    def new_network(self, blueprint: Blueprint, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        frame, targets = self.description.frame, len(self.description.roles.targets)
+        shared = self.forcings.feature_count + 2 * sum(self.description.cycles) + 2 * targets
+        past = (
+            shared + len(self.targets.gappy) + self.inputs.feature_count + self.statics.feature_count + len(self.place)
+        )
+        return blueprint.build(MapsToMapsLayout(past, shared, targets, frame.past, frame.future, shape, periodic))
+
+    def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        history, horizon = batch.past.shape[1], batch.future.shape[1]
+        states, missing, inputs, forcings = self.known(batch, horizon)
+        states = torch.cat([states, states.diff(dim=1, prepend=states[:, :1]) / self.change], dim=2)
+        states = torch.cat([states, states[:, -1:].expand(-1, horizon, -1, -1, -1)], dim=1)
+        clocks = torch.stack([self.clock(batch, step) for step in range(history + horizon)], dim=1)
+        past, future = torch.cat([states, forcings, clocks], dim=2).split([history, horizon], dim=1)
+        fixed = torch.cat([self.statics.features(batch.statics), self.under(batch, self.place)[:, None]], dim=2)
+        past = torch.cat([past, missing, inputs, fixed.expand(-1, history, -1, -1, -1)], dim=2)
+        growth = torch.arange(1, horizon + 1, device=self.device).sqrt()[:, None, None, None]
+        return future[:, :, : len(self.change)] + self.blended(past, future) * self.change * growth
