@@ -123,7 +123,7 @@ def ranking(runs: list[Run]) -> list[dict[str, Any]]:
     # The same command means other settings once a preset has been edited, and such runs must not be averaged.
     for group in grouped(runs, keys).values():
         keys += [key for key in varying(group, {key for run in group for key in run.config}) if key not in keys]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for values, group in grouped(runs, keys).items():
         scores = [run.record.validation_score or 0.0 for run in group]
         rows.append(

@@ -12,16 +12,12 @@ from typing import Any, cast
 from filelock import FileLock, Timeout
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
-from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
-from hydra.plugins.sweeper import Sweeper
-from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
 from pydantic import NonNegativeInt, PositiveInt
 
 from hybridcast.commands.job import holds_results
 from hybridcast.commands.overrides import key_of, pasteable
-from hybridcast.commands.sweep import conclude, outcome, planned
+from hybridcast.commands.sweep import Sweep, conclude, outcome, planned
 from hybridcast.errors import UserError
 from hybridcast.settings import Section, parse
 from hybridcast.terminal import console, shown
@@ -40,13 +36,9 @@ class SearchSettings(Section):
     spaces: dict[str, dict[str, str]]
 
 
-class Search(Sweeper):
+class Search(Sweep):
     def __init__(self, **options: Any) -> None:
         self.options = parse(SearchSettings, options, "hydra.sweeper.")
-
-    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.hydra_context, self.config = hydra_context, config
-        self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
         assert self.config

@@ -44,8 +44,6 @@ class Slurm(SlurmLauncher):
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         assert self.hydra_context and self.config
         jobs = planned(self.hydra_context, self.config, job_overrides, initial_job_idx)
-        for job in jobs:
-            job.refuse_to_overwrite(leads=True)
         params = self.params | resources(self.params, jobs)
         submitted = self.submit(params, job_overrides, initial_job_idx)
         sweep, array = Path(self.config.hydra.sweep.dir), submitted[0].job_id.partition("_")[0]
@@ -77,7 +75,8 @@ class Slurm(SlurmLauncher):
         own = ("submitit_folder", "max_num_timeout")
         executor = submitit.AutoExecutor(Path(params[own[0]]).absolute(), "slurm", slurm_max_num_timeout=params[own[1]])
         executor.update_parameters(
-            **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items() if key not in own}
+            slurm_srun_args=["--kill-on-bad-exit"],  # The other ranks would wait for a dead one.
+            **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items() if key not in own},
         )
         state = Singleton.get_state()
         calls = [(list(run), "hydra.sweep.dir", number, "", state) for number, run in enumerate(runs, first)]

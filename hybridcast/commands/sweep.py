@@ -1,6 +1,5 @@
 """A sweep whose runs are checked before any starts, and whose failures neither stop it nor go unnoticed."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import Any
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
-from hydra.types import HydraContext
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hybridcast.commands.compare import find_runs, last_line, print_ranking
@@ -20,27 +21,31 @@ from hybridcast.errors import UserError
 from hybridcast.terminal import console, shown
 from hybridcast.training.ranks import started_ranks
 
-log = logging.getLogger(__name__)
 
-
-class Sweep(BasicSweeper):
+class Sweep(Sweeper):
     """One run for each combination of values."""
 
-    def sweep(self, arguments: list[str]) -> list[JobReturn]:
+    def __init__(self, params: dict[str, str] | None = None) -> None:
+        self.preset = [f"{key}={values}" for key, values in (params or {}).items()]
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.hydra_context, self.config = hydra_context, config
+        self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
+
+    def sweep(self, arguments: list[str]) -> None:
         assert self.config and self.hydra_context and self.launcher
         parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
-        parsed = parser.parse_overrides([*self._parse_config(), *arguments])
-        batches = self.split_arguments(parsed, self.max_batch_size)
-        folder, results = Path(self.config.hydra.sweep.dir), list[JobReturn]()
+        (runs,) = BasicSweeper.split_arguments(parser.parse_overrides([*self.preset, *arguments]), None)
+        folder = Path(self.config.hydra.sweep.dir)
         try:
-            jobs = planned(self.hydra_context, self.config, [each for batch in batches for each in batch])
-            for batch in batches:
-                results += self.launcher.launch(batch, initial_job_idx=len(results))
+            jobs = planned(self.hydra_context, self.config, runs)
+            for job in jobs:
+                job.refuse_to_overwrite(leads=True)
+            results = self.launcher.launch(runs, initial_job_idx=0)
         finally:
             with suppress(OSError):  # A sweep that was refused leaves no folder.
                 folder.rmdir()
         conclude([job.folder for job in jobs if job.settings.resume] or [folder], dict(enumerate(results)))
-        return results
 
 
 def planned(context: HydraContext, config: DictConfig, runs: Sequence[Sequence[str]], first: int = 0) -> list[Job]:

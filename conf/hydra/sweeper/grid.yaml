@@ -1,4 +1,3 @@
 # One run for each combination of the values given.
 _target_: hydra_plugins.hybridcast_plugins.Sweep
-max_batch_size: null
-params: null
+params: null  # for a sweep in an experiment's file, as in {seed: "0,1,2"}
