@@ -8,7 +8,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
-from hybridcast.commands.overrides import in_hydra_grammar, pasteable, quoted
+from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
 from hybridcast.errors import UserError
 from hybridcast.folders import Cache
 from hybridcast.settings import Settings, parse
@@ -21,15 +21,11 @@ def main(words: list[str]) -> None:
     flags, overrides = sort_words(words)
     given = {key_of(word): in_hydra_grammar(word, sweeping=False) for word in overrides}
     if not given.keys() & {"data", "experiment"}:
-        if "data.path" in given:
+        if given.get("data.path", "data.path=null") != "data.path=null":
             words = [f"data={preset_for(given)}", *words]
         elif not flags:
             raise UserError("Say what to inspect, as in hybridcast inspect data.path=FOLDER, or data=demo.")
     launch("inspect", words, lambda config: job(config, words))
-
-
-def key_of(word: str) -> str:
-    return word.lstrip("+~").partition("=")[0]
 
 
 def preset_for(given: dict[str, str]) -> str:

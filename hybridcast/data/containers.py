@@ -122,7 +122,9 @@ def _kind(path: Path, label: str) -> str:
     # A bulletin header may come before the first message. The eighth byte is the edition.
     if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
         return "grib"
-    raise UserError(f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. For a table, use data=series.")
+    raise UserError(
+        f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. A table needs data=series and a suffix like .csv."
+    )
 
 
 def _classic_netcdf_size(stream: BinaryIO) -> int:
@@ -177,7 +179,7 @@ def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
     """All readers of a file share one handle. HDF5 crashes once one of two handles on a file with strings is closed."""
     status = path.stat()
     identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    manager = xr.backends.CachingFileManager(
+    manager = xr.backends.CachingFileManager(  # type: ignore[type-var]
         netCDF4.Dataset, str(path.resolve()), mode="r", manager_id=identity, lock=NETCDF4_PYTHON_LOCK
     )
     return xr.backends.NetCDF4DataStore(manager, mode="r")
@@ -249,7 +251,7 @@ def _members(folder: Path, label: str) -> list[Path]:
         members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
     except UserError as error:
         raise UserError(
-            f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. For tables, use data=series."
+            f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. A local ZIP of tables needs data=series."
         ) from error
     if nested := [member.name for member in members if _kind(member, f"{label}/{member.name}") == "zip"]:
         raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")

@@ -93,6 +93,10 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
     if cells > MOST_CELLS and data.tile is None:
         made.choices["tile"] = TILE
         made.notes.append("The grid is large for one pass, so the command trains on tiles of it.")
+    if holds_maps(tidy) and (not data.horizon or (rows.index.roles.inputs and data.horizon > 1)):
+        made.choices["horizon"] = 1
+        why = "A rollout can't use data.inputs" if data.horizon else "Maps can't be simulated"
+        made.notes.append(f"{why}, so the command forecasts one step.")
     _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.steps)
 
 
@@ -143,7 +147,7 @@ def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
     roles = assign_roles(light, data)
     decoder = Decoder(light, roles, data, native_clock(light))
     held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
-    present = held[:, : len(roles.targets)].any(axis=1) | (not holds_maps(light))
+    present = np.asarray(held[:, : len(roles.targets)].any(axis=1) | (not holds_maps(light)))
     return Rows(replace(decoder.index, present=present), held)
 
 
@@ -174,7 +178,7 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     for name, held in zip(index.roles.varying, rows.held[split_rows["train"]].any(axis=0), strict=True):
         if not held:
             raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
-    observed = rows.held[:, : len(index.roles.targets)].any(axis=1)
+    observed = np.asarray(rows.held[:, : len(index.roles.targets)].any(axis=1))
     best: dict[str, int] = {}
     for shorter in _shorter_frames(data):
         frame = Frame.of(changed(data, shorter))

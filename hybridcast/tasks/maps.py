@@ -110,6 +110,7 @@ class MapTask(Task):
             for y, x, output in zip(rows, columns, outputs.unbind(1), strict=True):
                 total[..., y, x] += output
                 weight[y, x] += taper
+        assert total is not None
         return total / weight
 
     def known(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -58,6 +58,13 @@ def test_members_get_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
     train_as_printed(report, here / "run")
 
 
+@pytest.mark.parametrize("key", ["data.inputs=[msl]", "data.horizon=0"])
+def test_a_horizon_that_maps_cannot_have_becomes_one_step(here, key):
+    report = inspected(simulated.maps(steps=40), key)
+    assert report.endswith("data.horizon=1\n")
+    train_as_printed(report, here / "run")
+
+
 def test_of_large_data_a_sample_is_read_and_said_to_be_one(here, monkeypatch):
     monkeypatch.setattr("hybridcast.inspection.survey.MOST_VALUES", 20 * 2 * 5 * 8)
     assert "from 20 of the 120 times" in inspected(simulated.maps())

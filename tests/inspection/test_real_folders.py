@@ -85,6 +85,8 @@ FEWER_STARTS = {
     "era5": ["data.split.train=[1980,2023]", "data.split.val=2024-01", "data.split.test=2024-02"],
     "era5_global": ["data.start_hours=[0]"],
     "grids/era5-2mt-2019-03-uk.grib": ["data.start_hours=[0]"],
+    "stations/ahccd*": ["data.history=8", "data.split.val=2012", "data.split.test=2013"],
+    "stations/Tippecanoe*": ["data.history=8", "data.split.val=2018", "data.split.test=2019"],
     "ett": ["data.start_hours=[0]"],
 }
 

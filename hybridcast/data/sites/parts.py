@@ -41,7 +41,7 @@ def joined(records: Sequence[Record], chosen: Collection[str]) -> list[Record]:
             ids |= {part.site: name for part in parts}
     if ids:
         log.info(f"Files named for their periods are joined as the site {listing(sorted(set(ids.values())))}. {APART}")
-    offers = defaultdict(set)
+    offers: dict[str, set[str]] = defaultdict(set)
     for record in named:
         shared = {"elevation", *position_names(record.available).values(), *position_names(record.available)}
         offers[ids.get(record.site, record.site)] |= {fold(name) for name in record.available if name not in shared}
