@@ -6,3 +6,4 @@ defaults:
   - override hydra/hydra_logging: none
 
 output: null
+report: true  # write report.html and figures/

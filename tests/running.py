@@ -1,6 +1,7 @@
 """Running hybridcast inside the test's own process, with networks that train in a moment."""
 
 import io
+import re
 import shlex
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
@@ -16,7 +17,7 @@ from hybridcast.folders import cache_folder
 from hybridcast.settings import Settings, parse
 from hybridcast.training.run import prepare
 
-TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true"
+TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
 ROLES = "data=series data.targets=[flow] data.forcings=[rain] data.statics=[rate]"
 FORECAST = f"{ROLES} data.history=8 data.horizon=3"
@@ -33,6 +34,7 @@ class Outcome:
 def attempt(line, *words):
     """Run the words of `line` and then `words`, which may hold spaces."""
     out, err = io.StringIO(), io.StringIO()
+    line = re.sub(r"^evaluate\b", "evaluate report=false", line)  # Drawing takes seconds. A later report=true wins.
     with redirect_stdout(out), redirect_stderr(err):
         try:
             status = cli.run([*shlex.split(line), *words])

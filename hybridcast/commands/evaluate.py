@@ -14,6 +14,7 @@ from hybridcast.terminal import console
 
 class EvaluateSettings(CheckpointSettings):
     output: str | None = None
+    report: bool = True
 
 
 def main(words: list[str]) -> None:
@@ -22,10 +23,13 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
+    from hybridcast.checkpoint import locate
     from hybridcast.forecasting.overwriting import protect_inputs
-    from hybridcast.scores.summary import print_scores
+    from hybridcast.report.review import Review
+    from hybridcast.scores.summary import print_scores, print_verdict
     from hybridcast.scores.table import SCORES
     from hybridcast.spreadsheet import write_csv
+    from hybridcast.training.curves import METRICS
 
     forecaster = settings.load()
     folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
@@ -34,7 +38,11 @@ def job(config: DictConfig) -> None:
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
     protect_inputs(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
-    scores = forecaster._scores(settings.paths, settings.options)
+    review = Review(settings.report)
+    scores = forecaster._scores(settings.paths, settings.options, review.score)
     write_csv([scores], folder / SCORES)
     print_scores(scores, forecaster._description, scores["split"].iloc[0])
-    console().print(f"\nWrote {folder / SCORES}")
+    print_verdict(review.verdict)
+    first, *others = settings.checkpoint
+    report = review.write(folder, None if others else locate(Path(first)).with_name(METRICS))
+    console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from hybridcast.data.clock import DAY, Clock
 from hybridcast.report.style import FULL, MUTED, colour, new_figure
@@ -40,10 +40,11 @@ def line(forecast: str) -> dict[str, object]:
 def lead_axis(axis: Axis, clock: Clock, horizon: int) -> np.ndarray:
     """Labels the axis, and returns the place on it of each lead from 0."""
     step, unit = clock.span().split()
-    hourly = unit == "h" and int(step) * horizon > 12
-    axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1.2, 2.4, 3, 4.8, 6] if hourly else [1, 2, 5]))
-    axis.set_label_text(f"lead time [{unit}]")
-    return int(step) * np.arange(horizon + 1)
+    places = int(step) * np.arange(horizon + 1)
+    steps = [1.2, 2.4, 4.8, 6] if unit == "h" and places[-1] > 12 else [1, 2, 5]
+    axis.set_major_locator(FixedLocator(places[1:].tolist()) if horizon <= 8 else MaxNLocator(7, steps=steps))
+    axis.set_label_text(f"lead time [{unit}{'s' * (unit == 'month')}]")
+    return places
 
 
 def by_lead(axes: Axes, table: pd.DataFrame, clock: Clock, horizon: int) -> None:

@@ -21,7 +21,7 @@ class Toned(NamedTuple):
 @dataclass(frozen=True)
 class Text:
     text: str
-    style: str = ""  # headline, warning, aside or code; else a paragraph.
+    style: str = ""  # headline, warning or aside; else a paragraph.
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,21 @@ class Card:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `labels` columns are words, and the others numbers. A `folded` one opens on a click."""
+    """The columns at the positions `words` hold words, and the others numbers. A `folded` one opens on a click."""
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Toned]]
-    labels: int = 1
+    words: tuple[int, ...] = (0,)
     folded: bool = False
+
+
+@dataclass(frozen=True)
+class Keys:
+    """A group of settings."""
+
+    group: str
+    values: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Plate:
     wide: bool = False
 
 
-Part = Text | Card | Table | Plate
+Part = Text | Card | Table | Keys | Plate
 
 
 class Section:

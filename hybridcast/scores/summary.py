@@ -9,8 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from hybridcast.data.description import Description
-from hybridcast.errors import listing
+from hybridcast.scores.bootstrap import CONFIDENCE
 from hybridcast.scores.table import MEDIAN, overall
+from hybridcast.scores.verdict import Verdict, in_words
 from hybridcast.terminal import console
 
 MOST_VARIABLES = 20
@@ -77,7 +78,20 @@ def print_scores(scores: pd.DataFrame, description: Description, split: str) -> 
         screen.print(f"The other {len(description.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
     if len(description.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
-    rmse = overall(scores, split, "rmse")
-    for baseline in rmse.columns.drop(["model", "gaussian"], errors="ignore"):
-        if worse := list(rmse.index[rmse["model"] > rmse[baseline]]):
-            screen.print(f"The model's overall RMSE is worse than {baseline} for {listing(worse)}.", style="yellow")
+
+
+def print_verdict(verdict: Verdict) -> None:
+    screen = console()
+    screen.print()
+    for metric in verdict.metrics:
+        gains = {contest.baseline: contest.overall for contest in verdict.by(metric) if contest.overall}
+        claims = [f"{gain.size} {name}" + f" ({gain.bounds})" * bool(gain.bounds) for name, gain in gains.items()]
+        sure = (
+            f"{CONFIDENCE:.0%} intervals"
+            if any(gain.bounds for gain in gains.values())
+            else "too few steps for intervals"
+        )
+        if claims:
+            screen.print(f"Overall {metric.upper()} ({sure}): {in_words(claims)}.", style="bold")
+    for defeat in verdict.defeats():
+        screen.print(defeat, style="yellow")

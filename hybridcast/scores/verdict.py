@@ -33,11 +33,8 @@ class Gain:
 
     @property
     def size(self) -> str:
-        return "level with" if self.value == 0 else f"{self.percent(abs(self.value))} {self.side}"
-
-    @property
-    def side(self) -> str:
-        return "below" if self.value > 0 else "above"
+        side = "below" if self.value > 0 else "above"
+        return f"{self.percent(abs(self.value))} {side}" if self.value else "level with"
 
     @property
     def bounds(self) -> str:

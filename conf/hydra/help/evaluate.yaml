@@ -7,6 +7,7 @@ template: |
   Scores a trained model against baselines: on its test period or, given P, on all of P.
 
     checkpoint=C        a run's model.ckpt, or its folder
-    output=DIR          where scores.csv is written; by default a new folder in evaluations/
+    output=DIR          where scores.csv and report.html go; by default a new folder in evaluations/
+    report=false        no report.html and no figures
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code

@@ -82,19 +82,19 @@ class Process(Section):
             rows.append(
                 [
                     name,
-                    attributes["long_name"] * (attributes["long_name"] != name),
                     KINDS[each.kind],
                     attributes["units"],
                     Toned(f"{number(mean)}, at its bound", "worse") if stuck else number(mean),
                     f"{number(self.least[channel], 3)} to {number(self.most[channel], 3)}" * varies,
                     f"{each.lower:g} to {each.upper:g}".replace("-", "−"),
+                    attributes["long_name"] * (attributes["long_name"] != name),
                 ]
             )
-        columns = ["parameter", "meaning", "learned for", "units", "value, or mean", "range", "bounds"]
-        return Table(f"The process model {self.subject.task.settings.physics.kind}", columns, rows, labels=4)
+        columns = ["parameter", "learned for", "units", "value, or mean", "range", "bounds", "meaning"]
+        return Table(f"The process model {self.subject.task.settings.physics.kind}", columns, rows, words=(0, 1, 2, 6))
 
     def by_site(self, names: list[str], width: float) -> Figure:
-        figure, axes = chart(width, self.subject.title("Parameters by site"), 1.0 + 0.3 * max(3, len(names)))
+        figure, axes = chart(width, self.subject.title("Parameters by site"), 1.0 + 0.33 * max(3, len(names)))
         means = self.sums[self.counts > 0] / self.counts[self.counts > 0, None]
         scatter = np.random.default_rng(0).uniform(-0.25, 0.25, len(means)) * (len(means) > 10)
         bounds = np.array([(self.chosen[name].lower, self.chosen[name].upper) for name in names], float)
@@ -103,16 +103,16 @@ class Process(Section):
             axes.barh(row, 1, 0.7, color=FAINT, alpha=0.6)
             size = 5 if len(means) < 100 else 2.5
             axes.plot(shares, row + scatter, "o", markersize=size, markeredgewidth=0, color=COLOURS["model"], alpha=0.6)
-        axes.set_yticks(range(len(names)), [self.label(name, 60) for name in names])
+        axes.set_yticks(range(len(names)), [self.label(name, 60 if width == FULL else 24) for name in names])
         ranges = axes.secondary_yaxis("right")
         ranges.set_yticks(range(len(names)), [f"{lower:g} to {upper:g}".replace("-", "−") for lower, upper in bounds])
-        axes.set_xticks([0, 1], ["lower", "upper"])
+        axes.set_xticks([0, 1], ["lower\nbound", "upper\nbound"])
         axes.set(xlim=(-0.02, 1.02), ylim=(len(names) - 0.5, -0.5))
         axes.grid(False)
         return figure
 
     def label(self, name: str, letters: int) -> str:
-        return labelled(short(name, 18), self.diagnostics[name].attributes["units"], letters)
+        return labelled(short(name, letters // 2), self.diagnostics[name].attributes["units"], letters)
 
     def over_time(self, group: str, names: list[str], site: str, width: float) -> Figure:
         times, values = self.excerpts.of(site)

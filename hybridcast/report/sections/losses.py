@@ -13,7 +13,8 @@ from hybridcast.report.subject import Results
 from hybridcast.tasks.task import MONITOR
 
 TRAINING = "train/loss"
-MOST_POINTS = 300
+# Neighbouring losses are averaged beyond so many: a single batch's says little.
+MOST_POINTS = 60
 
 
 class Losses(Section):
@@ -28,11 +29,11 @@ class Losses(Section):
         remark = ""
         if self.subject.index.grid and min(settings.rollout.steps, self.subject.horizon) > 1:
             remark = (
-                " Training starts on single steps, and its loss rises when it goes on to rollouts, as validation has."
+                " Validation is on rollouts. Training starts on single steps, so its loss rises later."
             )
         for stage, rows in curves.groupby("stage"):
             if stage == 1:
-                loss = "mixed losses" if settings.loss.kinds else settings.loss.kind
+                loss = "mixed" if settings.loss.kinds else settings.loss.kind
                 caption = f"The loss ({loss}) of the scaled targets.{remark}"
             else:
                 loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
@@ -57,7 +58,7 @@ def draw(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: flo
     if 0 < 5 * values.min(axis=None) < values.max(axis=None):
         axes.set_yscale("log")
         logarithmic(axes.yaxis)
-    axes.set(xlabel="step", ylabel=loss)
+    axes.set(xlabel="step", ylabel=f"loss ({loss})")
     axes.locator_params(axis="x", integer=True, nbins=6)
     legend(figure, axes)
     return figure

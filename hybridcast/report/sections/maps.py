@@ -53,7 +53,7 @@ def atlas(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
     else:
         figure = new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))
         row = figure.subplots(len(panels), squeeze=False)[:, 0]
-    figure.set_layout_engine("compressed")
+    figure.set_layout_engine("compressed", w_pad=0.08)
     figure.suptitle(title if across else title.replace(", ", ",\n", 1) if len(title) > 48 else title)
     shared = defaultdict(list)
     for axes, (heading, values, scale) in zip(row, panels, strict=True):
@@ -116,7 +116,7 @@ class Maps(Section):
         ahead = subject.ahead(self.lead)
         yield Text(f"The example is the forecast from the middle of the period, {start}, whatever its skill.")
         for channel, name in enumerate(subject.drawn):
-            title = subject.title(name, f"{ahead} of {start}")
+            title = subject.title(name, f"{clock.span(self.lead)} forecast from {start}")
             for stem, caption, heading, panels in (
                 ("map", f"{name}: the {subject.truth}, the forecast and its error.", title, self.case(channel)),
                 ("member", f"{name}: one member, and the ensemble's spread.", title, self.spread(channel)),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.data.splits import rows_of
+from hybridcast.errors import listing
 from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
@@ -66,7 +67,8 @@ def headline(contests: list[Contest]) -> str:
 
 
 def difference(gain: Gain) -> Toned:
-    return Toned(gain.size if gain.value else "level", gain.outcome)
+    side = "lower" if gain.value > 0 else "higher"
+    return Toned(f"{gain.percent(abs(gain.value))} {side}" if gain.value else "the same", gain.outcome)
 
 
 def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:
@@ -97,13 +99,19 @@ class Opening(Section):
         mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
         yield Text(
             f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
-            f"resamples of the {verdict.steps:,} time steps, in blocks of {subject.index.clock.span(verdict.block)}. "
+            f"resamples of the {verdict.steps:,} time steps, in blocks of {verdict.block:,}. "
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
         rivals = dict.fromkeys(contest.baseline for contest in verdict.contests)
         meanings = [f"“{name}” {BASELINES[name]}" for name in rivals if name in BASELINES]
         yield Text(f"Of the baselines, {'; '.join(meanings)}.", "aside")
+        if subject.horizon and (forcings := subject.index.roles.forcings):
+            yield Text(
+                f"The model is given the files' {listing(forcings)} for the forecast period too. With forecasts of "
+                "them in their place, expect less skill.",
+                "aside",
+            )
         if subject.drawn != subject.targets:
             yield Text(
                 f"Figures of single variables show the first {len(subject.drawn)} of data.targets.",
@@ -127,5 +135,5 @@ class Opening(Section):
                 units = subject.units(name)
                 row += [f"{number(error)} {units * (units != '1')}".strip() for error in contest.errors[name]]
                 rows.append(row + [counts.get(name, "–") for counts in won[contest.baseline]])
-        columns = ["variable", "against", "the model is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
-        return Table(f"{metric.upper()} by variable", columns, rows, labels=2)
+        columns = ["variable", "against", "the error is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
+        return Table(f"{metric.upper()} by variable", columns, rows, words=(0, 1))

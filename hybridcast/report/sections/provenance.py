@@ -1,45 +1,43 @@
 """The settings and the data that the scores came from."""
 
-import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import yaml
 
 from hybridcast.data.roles import ROLES
 from hybridcast.data.splits import SHARES
-from hybridcast.report.parts import Part, Section, Table, Text, number
+from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
 from hybridcast.report.subject import Results
 from hybridcast.settings import HYBRID
 from hybridcast.tasks.committee import Committee
 
 MOST_ITEMS = 60
+REPEATED_LETTERS = 60
 SECRET = re.compile(r"password|secret|credential|(^|_)(token|key)$", re.IGNORECASE)
 HIDDEN = "(hidden)"
 
 
-def shareable(value: Any) -> Any:
-    """Settings without their empty keys, their long lists' ends, or what lets someone in to a store."""
-    if isinstance(value, dict):
-        kept = {key: HIDDEN if each and SECRET.search(str(key)) else shareable(each) for key, each in value.items()}
-        return {key: each for key, each in kept.items() if each not in (None, [], {})}
+def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Keys and values as a command line has them, without the empty ones or what lets someone in to a store."""
+    for key, value in values.items():
+        if SECRET.search(str(key)) and value:
+            yield f"{prefix}{key}", HIDDEN
+        elif isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield f"{prefix}{key}", _written(value)
+
+
+def _written(value: Any) -> str:
     if isinstance(value, list):
-        return [
-            *map(shareable, value[:MOST_ITEMS]),
-            *[f"and {len(value) - MOST_ITEMS} more"] * (len(value) > MOST_ITEMS),
-        ]
+        more = [f"and {len(value) - MOST_ITEMS} more"] * (len(value) > MOST_ITEMS)
+        return f"[{', '.join([*map(_written, value[:MOST_ITEMS]), *more])}]"
     if isinstance(value, str) and "://" in value:
         return re.sub(r"\?.*=.*", f"?{HIDDEN}", re.sub(r"://[^/]*@", f"://{HIDDEN}@", value))
-    return value
-
-
-class _Dumper(yaml.SafeDumper):
-    """Lists on a line, and mappings as blocks."""
-
-
-_Dumper.add_representer(list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class Settings(Section):
@@ -57,8 +55,13 @@ class Settings(Section):
         weights = sum(weight.numel() for weight in models[0].network.parameters())
         which = f"The first of the {len(models)} checkpoints" if len(models) > 1 else "The model"
         yield Text(f"{which} has {weights:,} weights, and was trained with these settings.")
-        text = yaml.dump(shareable(values), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
-        yield Text(text, "code")
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
+        first_keys: dict[str, str] = {}
+        for key, text in flattened(values):
+            first = first_keys.setdefault(text, key)
+            group, name = key.split(".", 1) if "." in key else ("other", key)
+            groups[group][name] = f"(as {first})" if first != key and len(text) > REPEATED_LETTERS else text
+        yield from (Keys(*group) for group in groups.items())
 
 
 class Data(Section):
@@ -99,4 +102,4 @@ class Data(Section):
                 mean = "–" if statistics.transform else number(statistics.mean)
                 rows.append([name, role[:-1], meaning, subject.units(name), mean, number(statistics.variance**0.5)])
         columns = ["variable", "role", "meaning", "units", "training mean", "standard deviation"]
-        yield Table("Variables", columns, rows, labels=4)
+        yield Table("Variables", columns, rows, words=(0, 1, 2, 3))

@@ -29,7 +29,7 @@ class Sites(Section):
             for metric in ("nse", "kge"):
                 if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:
                     own, label = scores["model"].dropna(), METRICS[metric]
-                    beyond = f", and {(own < LOWEST).sum()} lie beyond the left edge" * bool((own < LOWEST).any())
+                    beyond = f", with {(own < LOWEST).sum()} beyond the left edge" * bool((own < LOWEST).any())
                     caption = (
                         f"The {label} of {name} at {len(own):,} sites. Further right is better. The model's median is "
                         f"{fixed(own.median(), '.2f')}{beyond}."

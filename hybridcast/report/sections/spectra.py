@@ -63,7 +63,8 @@ class Spectra(Section):
     def parts(self, results: Results) -> Iterator[Part]:
         yield Text(
             "The variance of the departures from climatology at each wavelength, along the grid's rows and averaged "
-            "over them by area. Where a forecast falls below the truth, it blurs features of that size."
+            "over them by area. Where a forecast falls below the truth, it blurs features of that size; "
+            "where it lies above, it adds noise."
             + " An ensemble's mean should blur, and its members should not."
             * bool(self.subject.task.draws)
         )
