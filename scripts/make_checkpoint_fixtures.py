@@ -18,7 +18,7 @@ from hybridcast import checkpoint
 from tests import simulated
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint.FORMAT}"
-COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03"
+COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false"
 LSTM = "model.width=8 model.depth=1"
 TRANSFORMER = f"{LSTM} model.heads=2 model.multiple_of=8"
 SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.history=8"

@@ -131,7 +131,7 @@ def test_with_trust_the_users_own_network_forecasts(here, monkeypatch):
     (here / "own_network.py").write_text(OWN_NETWORK)
     (here / "conf" / "model").mkdir(parents=True)
     (here / "conf" / "model" / "linear.yaml").write_text("kind: own_network.Linear\n")
-    line = f"train --config-dir conf model=linear {SIMULATION} trainer.max_steps=2 hydra.run.dir=run"
+    line = f"train --config-dir conf model=linear {SIMULATION} report=false trainer.max_steps=2 hydra.run.dir=run"
     outcome = succeed(line, f"data.path={saved(simulated.sites(60), 'data.nc')}")
     assert "trust_checkpoint=true" in outcome.out
     del sys.modules["own_network"]

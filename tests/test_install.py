@@ -50,7 +50,7 @@ def test_from_a_wheel_or_a_git_url_every_preset_composes_and_it_trains(here):
     shutil.rmtree(source)
 
     presets = [f"{group}={path.stem}" for group in GROUPS for path in (ROOT / "conf" / group).glob("[!_]*.yaml")]
-    line = f"train {running.TINY} {running.MAPS} trainer.max_steps=2 hydra.run.dir=run data.path=data.nc"
+    line = f"train {running.TINY} {running.MAPS} report=true trainer.max_steps=2 hydra.run.dir=run data.path=data.nc"
     running.saved(simulated.maps(40), here / "data.nc")
     # -S leaves out the editable install, which would supply whatever the wheel lacks.
     python_path = os.pathsep.join([str(target), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
@@ -58,3 +58,4 @@ def test_from_a_wheel_or_a_git_url_every_preset_composes_and_it_trains(here):
     printed = run(sys.executable, "-S", "-c", SESSION, *arguments, env=os.environ | {"PYTHONPATH": python_path})
     assert printed.count("\nseed: ") + printed.startswith("seed: ") == len(presets) > 20
     assert running.read_scores("run")["test", "model", "t2m", "", 1, "rmse"] > 0
+    assert (here / "run" / "report.html").exists()

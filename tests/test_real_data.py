@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from tests.conventions import cf_complaints
-from tests.running import read_scores, succeed, train
+from tests.running import read_scores, refusal, succeed, train
 
 VIT = "model=vit data=era5 model.heads=2"
 
@@ -47,6 +47,14 @@ def test_sites_train_and_simulate(real_data, here, folder, line, target, sites):
     assert len(nse.drop(["", "median"])) == sites
     assert nse["median"] > 0
     assert forecast("starts=2005")[target].shape[0] == 365
+
+
+def test_a_camels_model_simulates_a_new_basin_from_a_plain_table(real_data, here):
+    line = "experiment=camels_lstm data.sites=[01013500] data.forcings=[prcp] data.statics=[] data.history=4"
+    train("run", real_data / "camels_us", f"{line} data.warmup=2", steps=0)
+    (here / "brook.csv").write_text("date,prcp\n2030-01-01,0\n2030-01-02,9.5\n2030-01-03,1\n")
+    assert "data.source=series" in refusal("predict checkpoint=run data.path=brook.csv output=out.nc")
+    assert forecast("data.path=brook.csv data.source=series").discharge.notnull().sum() == 1
 
 
 def test_etth1_follows_the_published_protocol(real_data, here):

@@ -82,11 +82,27 @@ def launch(command: str, words: list[str], job: Callable[[DictConfig], Any], ope
     overrides = [in_hydra_grammar(word, sweeping) for word in overrides]
     show_notices()
     os.environ[COMMAND] = pasteable("hybridcast", command, *words)
-    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]):
+    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]), past_hydra(job) as quiet_job:
         try:
-            hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job)()
+            hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job if sweeping else quiet_job)()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(explained(error, command)) from error
+
+
+@contextmanager
+def past_hydra(job: Callable[[DictConfig], Any]) -> Iterator[Callable[[DictConfig], Any]]:
+    """A job whose UserError is raised after the block. Hydra would first print all the overrides in its own grammar."""
+    errors: list[UserError] = []
+
+    def quiet_job(config: DictConfig) -> None:
+        try:
+            job(config)
+        except UserError as error:
+            errors.append(error)
+
+    yield quiet_job
+    if errors:
+        raise errors[0]
 
 
 @contextmanager

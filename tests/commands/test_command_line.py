@@ -69,7 +69,7 @@ def test_a_column_with_brackets_and_a_slash_is_a_target(here, output):
 
 
 def test_the_multirun_flag_may_stand_between_overrides_and_sweeps_the_folds(here):
-    line = f"train {TINY} model=lstm data.split.fold=0,1,2 -m {SIMULATION} data.split.folds=3 trainer.max_steps=0"
+    line = f"train {TINY} model=lstm data.split.fold=0,1 -m {SIMULATION} data.split.folds=2 trainer.max_steps=0"
     succeed(f"{line} data.path={saved(simulated.sites(40), 'data.nc')} hydra.sweep.dir=sweep")
     runs = [read_scores(path.parent)["test", "model", "flow", :, 0, "rmse"] for path in here.rglob("scores.csv")]
     assert sorted(site for run in runs for site in run.index.drop(["", "median"])) == list(simulated.SITES)

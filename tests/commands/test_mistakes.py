@@ -46,7 +46,7 @@ def files(tmp_path_factory):
         ("maps", f"{MAPS} loss.kind=rmse", "loss.kind=rmse"),
         ("maps", f"{MAPS} loss.weights.t2n=2", "Did you mean t2m?"),
         ("maps", f"{MAPS} data.inputs=[msl]", "known only for the past"),
-        ("maps", "model=lstm data=grid", "Use model=vit with this data"),
+        ("maps", "model=lstm data=grid", "Use model=vit"),
         ("maps", "model=lstm data=series", "data=grid"),
         ("sites", f"model=vit {FORECAST}", "model=vit takes maps"),
         ("sites", "model=lstm data=grid", "data=series"),

@@ -54,6 +54,15 @@ def test_netcdf_and_zarr_hold_the_same_and_can_be_written_again(run, request, he
     xr.testing.assert_equal(predict(run, "starts=all", output="out.zarr"), as_netcdf)
 
 
+def test_a_forecast_does_not_inherit_the_inputs_packing(map_run, here):
+    packing = {"dtype": "int16", "scale_factor": 0.5, "add_offset": 280.0, "_FillValue": -32767}
+    simulated.maps(2).to_netcdf("packed.nc", encoding={"t2m": packing})
+    forecast = predict(map_run, path="packed.nc").t2m
+    assert forecast.encoding["dtype"] == np.float32
+    assert "scale_factor" not in forecast.encoding
+    assert (forecast % 0.5).any()
+
+
 def test_all_starts_are_those_with_a_whole_history(map_run, here):
     forecast = predict(map_run, "starts=all")
     np.testing.assert_array_equal(forecast.init_time, simulated.maps().time[1:])
@@ -84,6 +93,16 @@ def test_a_new_site_needs_no_observations(simulation_run, here):
     np.testing.assert_allclose(new.flow, known.flow, atol=1e-4)
 
 
+def test_a_new_site_with_its_own_statics_is_told_how_to_drop_trainings_table(here):
+    data = simulated.sites(60)
+    data.rate.to_dataframe().to_csv("statics.csv")
+    line = f"model=lstm {running.SIMULATION} data.attributes=statics.csv"
+    running.train("run", saved(data.drop_vars("rate"), "data.nc"), line, steps=0)
+    command = f"predict checkpoint=run output=out.nc data.path={saved(simulated.sites(30, ids=['elm']), 'new.nc')}"
+    assert "data.attributes=FILE, or null" in refusal(command)
+    succeed(f"{command} data.attributes=null")
+
+
 def test_future_forcings_are_rows_after_the_last_observation(forecast_run, here):
     data = simulated.sites()
     expected = predict(forecast_run, "starts=2001-07-16")
@@ -108,6 +127,9 @@ def test_missing_future_forcings_are_named_with_their_dates(forecast_run, here, 
         ("map_run", "", "output is needed"),
         ("map_run", "output=out.csv", "must end in .nc or .zarr"),
         ("map_run", "output=out.nc horizon=0", "horizon=0"),
+        ("map_run", "output=out.nc horizon=1000000000000000", "horizon=1000000000000000 needs"),
+        ("map_run", "output=out.nc starts=[]", "last, all"),
+        ("map_run", "output=out.nc data=era5", "data"),
         ("map_run", "output=out.nc horizn=2", "Did you mean horizon?"),
         ("map_run", "output=out.nc data.horizon=9", "horizon="),
         ("map_run", "output=out.nc data.regoin=1", "Did you mean region?"),
