@@ -1,4 +1,5 @@
 import logging
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,14 @@ def isolated_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HYBRIDCAST_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WANDB_MODE", "offline")
+        # Nothing leaves this machine: wandb sends no error reports, and its system monitor asks no metadata server.
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB_X_DISABLE_STATS", "true")
+        patch.setenv("WANDB_X_DISABLE_MACHINE_INFO", "true")
+        patch.setenv("WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL", "http://127.0.0.1:1")
+        for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         patch.delenv("HYBRIDCAST_DATA", raising=False)
         yield
 
