@@ -1,5 +1,5 @@
 # @package _global_
-# HBV, with parameters from each basin's attributes, and some that follow the weather.
+# HBV, with parameters from each basin's attributes.
 defaults:
   - /_camels_periods@data.split
   - override /model: hybrid
@@ -9,3 +9,9 @@ defaults:
 
 loss:
   kind: nse
+
+optimizer:
+  lr: 0.01
+
+trainer:
+  max_steps: ${budget:300}
