@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,7 @@ from hybridcast.report.cartography import draw_map, height_to_width, place, rect
 from hybridcast.report.style import FULL, SEQUENTIAL, new_figure
 
 MOST_PANELS = 8  # A side.
-SCALE = "mean weight (square-root scale)"
+SCALE = "mean weight (√ scale)"
 
 
 def attention_figure(weights: xr.DataArray, grid: Grid | None, cell: tuple[int, int] | None) -> Figure:
@@ -45,10 +46,11 @@ def _panels(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, It
     return figure, zip(panels.flat, weights.to_numpy().reshape(-1, *weights.shape[2:]), strict=True)
 
 
-def _colours(weights: xr.DataArray) -> dict:
+def _colours(weights: xr.DataArray) -> dict[str, Any]:
     """One scale for all panels. A causal first token gives all its weight to itself, which would drown the rest."""
     values = weights.to_numpy()
-    return {"cmap": SEQUENTIAL, "norm": PowerNorm(0.5, 0, np.quantile(values[values > 0], 0.999, method="higher"))}
+    least, most = np.quantile(values[values > 0], [0, 0.999], method="higher")
+    return {"cmap": SEQUENTIAL, "norm": PowerNorm(0.5, least if least < 0.99 * most else 0, most)}
 
 
 def _scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
@@ -66,6 +68,7 @@ def _edges(weights: xr.DataArray, dimension: str) -> np.ndarray:
 
 def _matrices(weights: xr.DataArray, title: str) -> Figure:
     query, key = map(str, weights.dims[2:])
+    title += " (grey: masked)" * bool((weights == 0).any())
     figure, panels = _panels(weights, 1.0 if weights.sizes[query] > weights.sizes[key] / 2 else 0.55, title)
     colours = _colours(weights)
     for axes, values in panels:
@@ -76,16 +79,18 @@ def _matrices(weights: xr.DataArray, title: str) -> Figure:
         coordinate = weights[dimension]
         if "units" in coordinate.attrs:
             axis.set_major_locator(time_ticks(coordinate, 5 if weights.sizes["head"] < 3 else 3))
-            labels.append(f"{role}: {coordinate.attrs['units']} from {coordinate.attrs['origin']}")
+            kind = "lag" if coordinate.max() <= 0 else "lead" if coordinate.min() > 0 else "lag or lead"
+            labels.append(f"{role}'s {kind} [{coordinate.attrs['units']} from {coordinate.attrs['origin']}]")
         else:
             labels.append(f"{role} token")
     figure.supxlabel(labels[0], size=9.5)
-    figure.supylabel(labels[1].replace(" from ", " from\n" if figure.get_figheight() < 4 else " from "), size=9.5)
+    figure.supylabel(labels[1].replace(" [", "\n[") if figure.get_figheight() < 5 else labels[1], ma="center", size=9.5)
     _scale(figure, mesh, weights)
     return figure
 
 
 def _by_lag(weights: xr.DataArray, title: str) -> Figure:
+    weights = weights.isel(lag=(weights > 0).any(["layer", "head"]).to_numpy())
     names = [f"layer {layer + 1}, head {head + 1}" for layer, head in np.ndindex(weights.shape[:2])]
     figure = new_figure(FULL, max(1.2 + 0.26 * len(names), 2.8))
     figure.suptitle(f"{title}, by lag", x=0.01, ha="left")
@@ -104,6 +109,7 @@ def _by_lag(weights: xr.DataArray, title: str) -> Figure:
 
 def _maps(weights: xr.DataArray, grid: Grid, cell: tuple[int, int]) -> Figure:
     title = f"Where the model looks to forecast {place(grid, *cell)} (the cross)"
+    title += "; grey is outside its tiles" * bool(weights.isnull().any())
     row, column = cell
     if grid.periodic and rectilinear(grid):  # The map is turned so that its seam lies far from the point.
         turn, column = grid.shape[1] // 2 - column, grid.shape[1] // 2

@@ -39,6 +39,13 @@ class Sums(NamedTuple):
     squared_change: np.ndarray
 
 
+class ChosenSteps(NamedTuple):
+    """The step of each window that is shuffled, and the weight with which every step counts alike."""
+
+    steps: np.ndarray
+    weights: np.ndarray
+
+
 def runs_per_window(inputs: list[Input], maps: bool) -> int:
     return 1 + len(inputs) + sum(each.has_lags and not maps for each in inputs)
 
@@ -50,7 +57,7 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
     """
     index, frame, targets = sample.archive.index, sample.windows.frame, sample.task.description.roles.targets
     random = np.random.default_rng(sample.task.settings.seed)
-    lagged = {each.name: LagDesign(each, frame, len(sample.windows), random) for each in inputs if each.has_lags}
+    lagged = {each.name: _chosen_steps(each, frame, len(sample.windows), random) for each in inputs if each.has_lags}
     lagged = {} if index.grid else lagged
     lags = np.arange(1 - frame.future, frame.length)
     shape = len(targets), len(Sums._fields)
@@ -83,7 +90,7 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
                     np.add.at(by_lag[each.name], places, terms[1] * design.weights[group, None, None, None])
                 bar.advance(progress)
 
-    measured = np.stack([_measures(sums, sums, 1.0)[:, :, 0] for sums in whole], axis=-1)
+    measured = np.stack([_measures(sums, sums)[:, :, 0] for sums in whole], axis=-1)
     measured[..., ~varies] = np.nan
     unshuffled = Sums(*whole[0, :, 0].sum(0).T)
     with np.errstate(invalid="ignore"):
@@ -102,8 +109,10 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
         profiles = np.full((len(MEASURES), 2, len(lags), len(targets), len(inputs)), np.nan)
         for position, each in enumerate(inputs):
             if each.name in lagged and varies[position]:
-                shares = lagged[each.name].shares(lags)[:, None]
-                profiles[..., position] = _measures(by_lag[each.name], whole[position], shares)
+                profiles[..., position] = _measures(by_lag[each.name], whole[position])
+        # A network that can't see ahead, as in any simulation, has no negative lags.
+        if not (profiles[1, 0, lags < 0] > 0).any():
+            profiles[:, :, lags < 0] = np.nan
         lag = durations("lag", lags, index.clock, long_name="time from the input to the output")
         variables = _variables(np.moveaxis(profiles, 2, -1), ("target", "variable", "lag"), "lag_")
         dataset = dataset.assign(variables).assign_coords(lag=lag).dropna("lag", how="all", subset=["lag_change"])
@@ -111,24 +120,15 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
     return dataset.isel(variable=((dataset["role"] != "calendar") | (dataset["change"] > 0).any("target")).to_numpy())
 
 
-class LagDesign:
-    """Which step of each window is shuffled. Steps near the outputs, which mostly matter more, come more often."""
-
-    def __init__(self, given: Input, frame: Frame, count: int, random: np.random.Generator) -> None:
-        self.frame, self.known = frame, frame.length if "future" in given.channels else frame.past
-        chance = 1 / (frame.future + (frame.past - np.arange(self.known)).clip(min=0))
-        edges = chance.cumsum() / chance.sum()
-        self.steps = np.searchsorted(edges[:-1], (random.permutation(count) + random.random()) / count)
-        # Every step counts alike: by how often it was chosen or, where that is rarer than once, by its chance.
-        expected = (count * chance / chance.sum())[self.steps]
-        self.weights = 1 / np.where(expected < 1, expected, np.bincount(self.steps)[self.steps])
-
-    def shares(self, lags: np.ndarray) -> np.ndarray:
-        """The share of a window's outputs for which the model is given the input at each lag; NaN for none."""
-        first = np.maximum(self.frame.past, lags)
-        stop = np.minimum(self.frame.length, lags + self.known)
-        seen = (stop > first) & ((lags >= 0) | (not self.frame.simulates))
-        return np.where(seen, (stop - first) / self.frame.future, np.nan)
+def _chosen_steps(given: Input, frame: Frame, count: int, random: np.random.Generator) -> ChosenSteps:
+    """Steps near the outputs mostly matter more, so they come more often."""
+    ahead = "future" in given.channels
+    distances = (frame.past - np.arange(frame.length if ahead else frame.past)).clip(min=0)
+    chance = 1 / (distances + frame.future * ahead)
+    chance /= chance.sum()
+    steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
+    expected = count * chance[steps]
+    return ChosenSteps(steps, 1 / np.where(expected < 1, expected, np.bincount(steps)[steps]))
 
 
 def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
@@ -141,7 +141,7 @@ def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.nda
     return torch.stack([term @ area.double() for term in terms], dim=-1).numpy()
 
 
-def _measures(sums: np.ndarray, whole: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+def _measures(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """From (r, l, c, sums), and the (r, 1, c, sums) of all outputs: (measure, value and standard error, l, c)."""
 
     def all_and_all_but_one(values: np.ndarray) -> Sums:
@@ -151,8 +151,8 @@ def _measures(sums: np.ndarray, whole: np.ndarray, shares: np.ndarray | float) -
     own, everything = all_and_all_but_one(sums), all_and_all_but_one(whole)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         mse = everything.squared_error / everything.observed
-        increase = np.sqrt((mse + shares * own.excess / own.observed).clip(min=0)) - np.sqrt(mse)
-        values = np.stack([increase, np.sqrt(shares * own.squared_change / own.given)])
+        increase = np.sqrt((mse + own.excess / own.observed).clip(min=0)) - np.sqrt(mse)
+        values = np.stack([increase, np.sqrt(own.squared_change / own.given)])
         return np.stack([values[:, 0], np.sqrt((REPEATS - 1) * values[:, 1:].var(axis=1))], axis=1)
 
 

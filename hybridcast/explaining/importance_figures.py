@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.explaining.ranking import measure_of, ranked
+from hybridcast.explaining.ranking import effective, measure_of, ranked
 from hybridcast.report.style import COLOURS, FULL, HALF, INK, MUTED, labelled, new_figure, short
 
 MOST_TARGETS, MOST_BARS, MOST_LINES = 8, 15, 5
-LINE_COLOURS = [COLOURS[name] for name in ("model", "persistence", "seasonal", "process", "gaussian")]
+LINE_COLOURS = [colour for name, colour in COLOURS.items() if name not in ("observed", "climatology")] + [MUTED, INK]
 QUANTITIES = {"rmse_increase": "increase of the RMSE", "change": "RMS change of the output"}
 # Steps. A longer axis of lags is logarithmic beyond the first few.
 LINEAR_LAGS = 60
@@ -44,7 +44,8 @@ def importance_figure(importance: xr.Dataset) -> Figure:
             axes.annotate(f"{value:.3g}", end, (4, 0), textcoords="offset points", va="center", size=8, color=MUTED)
         axes.set_yticks(places, [short(name) for name in top["variable"].to_numpy()])
         axes.set_ylim(max(len(values), 1) - 0.5, -0.5)
-        axes.set_xmargin(0.16)
+        low, high = np.min(values - errors, initial=0), np.max(values + errors, initial=0)
+        axes.set_xlim(1.1 * low, high + 0.16 * (high - low) or 1)
         axes.locator_params("x", nbins=5)
         axes.grid(False, axis="y")
         axes.axvline(0, color=MUTED, linewidth=0.8)
@@ -57,15 +58,19 @@ def importance_figure(importance: xr.Dataset) -> Figure:
 
 def lag_figure(importance: xr.Dataset) -> Figure:
     figure, panels = _panels(importance, 2.9, "Effect of shuffling one time step, ± one standard error")
+    names = importance["variable"][importance["lag_change"].notnull().any(["target", "lag"])].to_numpy().tolist()
+    few = len(names) <= len(LINE_COLOURS)
     for axes, one in panels:
-        lagged = ranked(one).dropna("variable", how="all", subset=["lag_change"]).isel(variable=slice(MOST_LINES))
+        lagged = effective(one).dropna("variable", how="all", subset=["lag_change"]).isel(variable=slice(MOST_LINES))
         lags = lagged["lag"].to_numpy()
-        for name, colour in zip(lagged["variable"].to_numpy(), LINE_COLOURS, strict=False):
-            own = lagged.sel(variable=name)
+        for rank, name in enumerate(lagged["variable"].to_numpy()):
+            # A variable keeps its colour from panel to panel, while there are enough colours.
+            own, colour = lagged.sel(variable=name), LINE_COLOURS[names.index(name) if few else rank]
             value, error = own["lag_change"].to_numpy(), own["lag_change_error"].to_numpy()
             axes.fill_between(lags, value - error, value + error, color=colour, alpha=0.2, linewidth=0)
             axes.plot(lags, value, ".-", color=colour, markersize=3, linewidth=1.1, label=f" {short(name)}")
         lag_axis(axes, lagged["lag"])
+        axes.set_ymargin(0.15)
         axes.set_ylim(bottom=0)
         axes.set(title=short(one["target"].item()), ylabel=labelled(QUANTITIES["change"], one["units"].item(), 26))
         if axes.lines:

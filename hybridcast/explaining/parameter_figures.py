@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from hybridcast.explaining.importance_figures import LINE_COLOURS
 from hybridcast.report.style import COLOURS, FAINT, FULL, INK, MUTED, labelled, new_figure, short
 
 MOST_SITES, MOST_PANELS = 6, 8
@@ -46,7 +47,7 @@ def bounds_figure(parameters: xr.Dataset) -> Figure:
 
 
 def time_figure(parameters: xr.Dataset) -> Figure:
-    """A panel for each of some sites would not fit, so they are lines of one panel for each parameter."""
+    """A panel for each parameter, and a line for each of a few sites."""
     varying = [parameter for parameter in parameters.values() if "time" in parameter.dims][:MOST_PANELS]
     sites = parameters["site"].to_numpy()
     shown = sites[np.unique(np.linspace(0, len(sites) - 1, MOST_SITES).round().astype(int))]
@@ -60,7 +61,7 @@ def time_figure(parameters: xr.Dataset) -> Figure:
     # A line is broken where the record is.
     gaps = np.flatnonzero(np.diff(times) > 1.5 * np.median(np.diff(times))) + 1 if len(times) > 1 else []
     for axes, parameter in zip(panels, varying, strict=True):
-        for site, colour in zip(shown, (each for name, each in COLOURS.items() if name != "observed"), strict=False):
+        for site, colour in zip(shown, LINE_COLOURS, strict=False):
             values = np.insert(parameter.sel(site=site).to_numpy(), gaps, np.nan)
             axes.plot(np.insert(times, gaps, times[gaps]), values, color=colour, linewidth=0.7)
         axes.set_title(short(parameter.attrs["long_name"], 90))

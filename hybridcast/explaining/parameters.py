@@ -39,7 +39,7 @@ def parameters(task: HybridTask, archive: Archive, rows: np.ndarray) -> xr.Datas
         attributes = {"long_name": declared.long_name or name, "units": declared.unit, "kind": each.kind}
         attributes |= {"lower": each.lower, "upper": each.upper}  # type: ignore[dict-item]
         if each.kind == "neural":
-            variables[name] = xr.Variable(("time", "site"), series[name].astype(np.float32), attributes)
+            variables[name] = xr.Variable(("site", "time"), series[name].T.astype(np.float32), attributes)
         elif each.kind == "site":
             variables[name] = xr.Variable("site", series[name][0].astype(np.float32), attributes)
         else:

@@ -9,6 +9,12 @@ def measure_of(importance: xr.Dataset) -> str:
     return "rmse_increase" if importance["rmse"].notnull() else "change"
 
 
+def effective(importance: xr.Dataset) -> xr.Dataset:
+    """As `ranked`, without those that the output doesn't depend on at all."""
+    every = ranked(importance)
+    return every.isel(variable=(every["change"] > 0).to_numpy())
+
+
 def ranked(importance: xr.Dataset) -> xr.Dataset:
     """The variables that could be measured, the most important first."""
     values = importance[measure_of(importance)].to_numpy()

@@ -15,14 +15,15 @@ from hybridcast.data.datamodule import observed
 from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
 from hybridcast.errors import UserError
 from hybridcast.layers.attention import Attention
+from hybridcast.tasks.hybrid import HybridTask
 from hybridcast.tasks.inference import BATCH_VALUES, noise_keys, on_device
 from hybridcast.tasks.task import Task
 
 # By default as many windows as take about this many multiplications in all, within these limits.
-WORK = 10**11
+WORK = 7 * 10**10
 USUAL_WINDOWS = {"maps": (5, 200), "sites": (40, 1000)}
-# What a value of a window costs outside the network's layers, in multiplications' worth.
-VALUE_WORK = 500
+# In multiplications' worth: a value of a window outside the network's layers, and a step of a process model's states.
+VALUE_WORK, STATES_WORK = 500, 15_000
 # Of an ensemble. Its members share their noise between the runs that are compared, so a few are enough.
 MEMBERS = 4
 
@@ -86,7 +87,8 @@ def candidates(task: Task, archive: Archive, rows: np.ndarray, start_hours: list
 def affordable(task: Task, archive: Archive, among: Windows, runs: int) -> int:
     """The default number of windows, each of which is run so many times. It doesn't depend on the machine."""
     one = Sample.of(task, archive, among, 1)
-    work = VALUE_WORK * archive.step_size * among.frame.length
+    stepping = isinstance(task, HybridTask) and bool(task.process.states)
+    work = (VALUE_WORK * archive.step_size + STATES_WORK * stepping) * among.frame.length
 
     def count(module: nn.Module, arguments: tuple[Any, ...]) -> None:
         nonlocal work

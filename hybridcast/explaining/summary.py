@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hybridcast.errors import listing
 from hybridcast.explaining.explanation import Explanation
-from hybridcast.explaining.ranking import measure_of, ranked
+from hybridcast.explaining.ranking import effective, measure_of
 from hybridcast.explaining.time_axis import in_words
 from hybridcast.report.cartography import place
 from hybridcast.terminal import console
@@ -23,7 +23,8 @@ def print_explanation(explanation: Explanation) -> None:
         f"Explained {attributes['period']}"
         + " (simulated data)" * ("simulated" in attributes)
         + f", at a lead of {clock.span()}" * (grid is not None)
-        + f", on windows={attributes['windows']} drawn from {attributes['available_windows']:,}. More narrow the errors."
+        + f", on windows={attributes['windows']} drawn from {attributes['available_windows']:,}."
+        + " A larger sample narrows the errors."
     )
     for position in range(min(importance.sizes["target"], MOST_TARGETS)):
         _print_ranking(importance.isel(target=position))
@@ -47,7 +48,7 @@ def print_explanation(explanation: Explanation) -> None:
 
 def _print_ranking(importance: xr.Dataset) -> None:
     measure, units, rmse = measure_of(importance), importance["units"].item(), float(importance["rmse"])
-    top, units = ranked(importance).isel(variable=slice(MOST_VARIABLES)), f" {units}" * (units not in ("", "1"))
+    top, units = effective(importance).isel(variable=slice(MOST_VARIABLES)), f" {units}" * (units not in ("", "1"))
     state = f"RMSE {rmse:.3g}{units}" if measure != "change" else "no observations"
     console().print(f"\nWhat matters most for {importance['target'].item()} ({state})", style="bold")
     heading = "RMSE increase" if measure != "change" else f"change of the output{units and f' [{units[1:]}]'}"
@@ -61,9 +62,10 @@ def _print_ranking(importance: xr.Dataset) -> None:
         amount = f"{value:.3g}" + f" ± {error:.2g}" * bool(np.isfinite(error))
         cells = [one["variable"].item(), amount + (f" ({value / rmse:+.0%})" if rmse > 0 else "")]
         if top.sizes.get("lag") and (one["lag_change"] > 0).any():
-            cells.append(in_words(one["lag"][one["lag_change"].argmax("lag")]))
+            peak = one.isel(lag=int(one["lag_change"].argmax("lag")))
+            cells.append(in_words(peak["lag"]) + " (unsure)" * (not peak["lag_change"] > 2 * peak["lag_change_error"]))
         table.add_row(*map(Text, cells))
-    console().print(table, soft_wrap=False)
+    console().print(table if table.rows else "None of the shuffles changes the output.", soft_wrap=False)
 
 
 def _print_parameters(parameters: xr.Dataset) -> None:
