@@ -111,7 +111,10 @@ def _graticule(axes: Axes, grid: Grid) -> None:
     # Longitude jumps on the far side of a pole, where every meridian would be drawn.
     east = np.ma.masked_where(~(np.abs(across) < 150), middle + across)
     for degrees, label in ((np.ma.masked_invalid(grid.north), latitude), (east, longitude)):
-        levels = MaxNLocator(4, steps=[1, 2, 3, 5, 6, 10]).tick_values(degrees.min(), degrees.max())
+        low, high = degrees.min(), degrees.max()
+        levels = (
+            np.arange(-360, 361, 60) if high - low > 180 else MaxNLocator(4, steps=[1, 2, 3, 5]).tick_values(low, high)
+        )
         lines = axes.contour(degrees, levels, colors=INK, linewidths=0.4, linestyles="solid")
         for text in axes.clabel(lines, fmt=label, fontsize=7):
             text.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})

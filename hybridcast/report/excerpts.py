@@ -54,6 +54,7 @@ class Excerpts:
         """The times, and the (time, channel) values."""
         position = self.index.sites.index(site)
         values = self.values[self.slots[position]]
-        length = 1 + np.flatnonzero(np.isfinite(values).any(1)).max(initial=0)
+        known = np.flatnonzero(np.isfinite(values).any(1))
+        steps = np.arange(known[0], known[-1] + 1) if len(known) else np.arange(1)
         first = self.index.times[self.first_rows[position], None]
-        return self.index.clock.advance(first, np.arange(length)), values[:length]
+        return self.index.clock.advance(first, steps), values[steps]

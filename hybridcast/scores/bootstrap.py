@@ -1,6 +1,6 @@
 """Confidence intervals by the circular block bootstrap (Politis and Romano 1992).
 
-Errors of neighbouring times are alike, so time is resampled in blocks, and every site, cell and lead goes with its time.
+Errors of neighbouring times are alike, so time is resampled in blocks. Every site, cell and lead goes with its time.
 """
 
 import math

@@ -17,6 +17,12 @@ from hybridcast.scores.scoring import Comparison
 
 # A longer record is summed into so many runs of steps, which are still far shorter than a block.
 MOST_BINS = 2048
+# Errors that agree to so many digits differ by rounding, as an untrained model's and persistence's do.
+DIGITS = 5
+
+
+def percent(share: float) -> str:
+    return f"{share:z,.1%}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Gain:
     @property
     def size(self) -> str:
         side = "below" if self.value > 0 else "above"
-        return f"{self.percent(abs(self.value))} {side}" if self.value else "level with"
+        return f"{percent(abs(self.value))} {side}" if self.value else "level with"
 
     @property
     def bounds(self) -> str:
@@ -42,11 +48,7 @@ class Gain:
         if math.isnan(self.lower):
             return ""
         ends = (self.lower, self.upper) if self.value >= 0 else (-self.upper, -self.lower)
-        return " to ".join(map(self.percent, ends))
-
-    def percent(self, share: float) -> str:
-        fine = abs(self.value) < 0.1 or self.value > 0.99 or self.upper - self.lower < 0.03
-        return f"{100 * share:,.{int(fine)}f}%".replace("-", "−")
+        return " to ".join(map(percent, ends))
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Contest:
 
     @property
     def lost(self) -> list[str]:
-        return [name for name, (own, other) in self.errors.items() if own > other]
+        return [name for name, (own, other) in self.errors.items() if own > other * (1 + 10**-DIGITS)]
 
 
 @dataclass(frozen=True)
@@ -158,5 +160,5 @@ def _gains(pair: np.ndarray, power: float, block: int) -> list[Gain]:
     sums = np.concatenate([pair.sum(0, keepdims=True), resampled_sums(pair, min(block, len(pair)))])
     with np.errstate(all="ignore"):
         logs = power * np.log(sums[..., 0] / sums[..., 1])
-        gains = 1 - np.exp(np.column_stack([logs, logs.mean(1)]))
+        gains = (1 - np.exp(np.column_stack([logs, logs.mean(1)]))).round(DIGITS)
     return [Gain(float(each[0]), *interval(each[1:], round(len(pair) / block))) for each in gains.T]

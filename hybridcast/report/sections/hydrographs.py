@@ -83,7 +83,7 @@ class Hydrographs(Section):
                     "linewidth": 0,
                     "label": f"{self.nominal:.0%} interval",
                 }
-                axes.fill_between(times[known], lower[known], upper[known], **band)  # type: ignore[arg-type]
+                axes.fill_between(times[known], lower[known], upper[known], **band)
             if len(labels) > 1:
                 series(axes, times, later, color=COLOURS["gaussian"], linewidth=0.9, label=labels[1], zorder=1.9)
             time_axis(axes, subject.index.clock, times[0], times[-1], width)

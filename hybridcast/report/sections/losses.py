@@ -28,12 +28,10 @@ class Losses(Section):
         settings = self.subject.task.settings
         remark = ""
         if self.subject.index.grid and min(settings.rollout.steps, self.subject.horizon) > 1:
-            remark = (
-                " Validation is on rollouts. Training starts on single steps, so its loss rises later."
-            )
+            remark = " Validation is on rollouts. Training starts on single steps, so its loss rises later."
         for stage, rows in curves.groupby("stage"):
             if stage == 1:
-                loss = "mixed" if settings.loss.kinds else settings.loss.kind
+                loss: str = "mixed" if settings.loss.kinds else settings.loss.kind
                 caption = f"The loss ({loss}) of the scaled targets.{remark}"
             else:
                 loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."

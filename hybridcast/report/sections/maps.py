@@ -48,13 +48,13 @@ def atlas(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
     """Maps in a row or, on a narrow screen, in a column. Neighbours with the same scale share its bar."""
     ratio, across = height_to_width(grid), width == FULL
     if across:
-        figure = new_figure(width, 1.45 + min(ratio * (width - 0.8) / len(panels), 3.6))
+        figure = new_figure(width, 1.55 + min(ratio * (width - 0.8) / len(panels), 3.6))
         row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     else:
         figure = new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))
         row = figure.subplots(len(panels), squeeze=False)[:, 0]
-    figure.set_layout_engine("compressed", w_pad=0.08)
-    figure.suptitle(title if across else title.replace(", ", ",\n", 1) if len(title) > 48 else title)
+    figure.set_layout_engine("compressed", w_pad=0.08, h_pad=0.07)
+    figure.suptitle(title if across else title.replace(", ", ",\n", 1) if len(title) > 44 else title, weight="bold")
     shared = defaultdict(list)
     for axes, (heading, values, scale) in zip(row, panels, strict=True):
         mesh = draw_map(axes, grid, values, cmap=scale.colours, vmin=scale.low, vmax=scale.high)
@@ -114,7 +114,8 @@ class Maps(Section):
         subject, clock = self.subject, self.subject.index.clock
         start = clock.format(subject.index.times[self.example.last_seen[0]]).replace("T", " ")
         ahead = subject.ahead(self.lead)
-        yield Text(f"The example is the forecast from the middle of the period, {start}, whatever its skill.")
+        grey = " Grey cells have no data." * bool(np.isnan(self.fields["truth"]).any())
+        yield Text(f"The example is the forecast from the middle of the period, {start}, whatever its skill.{grey}")
         for channel, name in enumerate(subject.drawn):
             title = subject.title(name, f"{clock.span(self.lead)} forecast from {start}")
             for stem, caption, heading, panels in (

@@ -13,7 +13,7 @@ from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, num
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
 from hybridcast.scores.distributions import MEMBER
-from hybridcast.scores.verdict import Contest, Gain, in_words
+from hybridcast.scores.verdict import Contest, Gain, in_words, percent
 from hybridcast.tasks.committee import Committee
 
 BASELINES = {
@@ -68,7 +68,7 @@ def headline(contests: list[Contest]) -> str:
 
 def difference(gain: Gain) -> Toned:
     side = "lower" if gain.value > 0 else "higher"
-    return Toned(f"{gain.percent(abs(gain.value))} {side}" if gain.value else "the same", gain.outcome)
+    return Toned(f"{percent(abs(gain.value))} {side}" if gain.value else "the same", gain.outcome)
 
 
 def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:
@@ -87,15 +87,15 @@ class Opening(Section):
             yield Text(headline(verdict.by(metric)), "headline")
             for contest in verdict.by(metric):
                 if gain := contest.overall:
-                    remark = (
-                        f"{CONFIDENCE:.0%} interval: {gain.bounds}" if gain.bounds else "too few steps for an interval"
-                    )
+                    bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
+                    remark = f"{CONFIDENCE:.0%} interval: {bounds}" if bounds else "too few steps for an interval"
                     yield Card(f"{metric.upper()} against {contest.baseline}", difference(gain), remark)
         for defeat in verdict.defeats():
             yield Text(defeat, "warning")
         for metric in verdict.metrics:
             yield self.table(results, metric)
-        over = ["all leads"] * bool(subject.horizon) + ["all cells, by area" if subject.index.grid else "all sites"]
+        over = ["all times"] + ["leads"] * (subject.horizon > 1) + ["sites"] * (len(subject.index.sites) > 1)
+        over += ["cells, by area"] * bool(subject.index.grid)
         mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
         yield Text(
             f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
@@ -108,8 +108,8 @@ class Opening(Section):
         yield Text(f"Of the baselines, {'; '.join(meanings)}.", "aside")
         if subject.horizon and (forcings := subject.index.roles.forcings):
             yield Text(
-                f"The model is given the files' {listing(forcings)} for the forecast period too. With forecasts of "
-                "them in their place, expect less skill.",
+                f"The model is given its forcings ({listing(forcings)}) for the forecast period too. "
+                "If those in the files are observed, expect less skill from forecast ones.",
                 "aside",
             )
         if subject.drawn != subject.targets:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator
+from matplotlib.ticker import FixedLocator, NullLocator
 
 from hybridcast.report.charts import chart
 from hybridcast.report.parts import Part, Plate, Section
@@ -15,7 +15,7 @@ from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.scoring import Comparison
 
 MOST_POINTS = 20_000
-# Values whose largest is so many times their mean, as floods make it, are drawn on square-root axes.
+# Values whose largest is so many times their mean, as floods make it, get axes that compress the large ones.
 SKEWED = 8
 
 
@@ -42,32 +42,35 @@ class Scatter(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         for channel, name in enumerate(self.subject.drawn):
-            for lead, batches in self.pairs.items():
-                pairs = np.concatenate(batches)[:, channel]
-                if len(pairs := pairs[np.isfinite(pairs).all(1)]):
-                    rooted = bool(pairs[:, 0].min() >= 0 and pairs[:, 0].max() > SKEWED * pairs[:, 0].mean())
-                    caption = (
-                        f"{'A random sample of ' * bool(self.share < 1)}{len(pairs):,} values of {name}"
-                        f"{', on square-root axes' * rooted}. A perfect model lies on the line."
-                    )
-                    stem = f"scatter_{name}" + f"_lead{lead}" * bool(lead)
-                    yield Plate(stem, caption, partial(self.draw, pairs, name, lead, rooted))
+            samples = {lead: np.concatenate(batches)[:, channel] for lead, batches in self.pairs.items()}
+            samples = {lead: pairs[np.isfinite(pairs).all(1)] for lead, pairs in samples.items()}
+            if not len(every := np.concatenate(list(samples.values()))):
+                continue
+            truth, ends = every[:, 0], (float(every.min()), float(every.max()))
+            bend = float(truth.mean()) if truth.min() >= 0 and truth.max() > SKEWED * truth.mean() else None
+            for lead, pairs in samples.items():
+                caption = (
+                    f"{'A random sample of ' * bool(self.share < 1)}{len(pairs):,} values of {name}"
+                    f"{', on axes that compress large values' * bool(bend)}. A perfect model lies on the line."
+                )
+                stem = f"scatter_{name}" + f"_lead{lead}" * bool(lead)
+                yield Plate(stem, caption, partial(self.draw, pairs, name, lead, ends, bend))
 
-    def draw(self, pairs: np.ndarray, name: str, lead: int, rooted: bool, width: float) -> Figure:
+    def draw(
+        self, pairs: np.ndarray, name: str, lead: int, ends: tuple[float, float], bend: float | None, width: float
+    ) -> Figure:
         subject = self.subject
         figure, axes = chart(width, subject.title(name, subject.ahead(lead)), 3.9)
-        opacity = float(np.clip(25 / np.sqrt(len(pairs)), 0.15, 0.8))
-        axes.plot(*pairs.T, "o", markersize=2.6, markeredgewidth=0, color=COLOURS["model"], alpha=opacity)
-        ends = [float(pairs.min()), float(pairs.max())]
-        axes.plot(ends, ends, color=INK, linewidth=0.8)
-        if rooted:
-            roots = (lambda x: np.sign(x) * np.sqrt(np.abs(x))), (lambda x: x * np.abs(x))
-            axes.set_xscale("function", functions=roots)
-            axes.set_yscale("function", functions=roots)
-            ticks = sorted({float(f"{ends[1] * share**2:.1g}") for share in (0, 0.2, 0.4, 0.65, 0.9)})
-            axes.xaxis.set_major_locator(FixedLocator(ticks))
-            axes.yaxis.set_major_locator(FixedLocator(ticks))
+        if bend:
+            axes.set_xscale("asinh", linear_width=bend)
+            axes.set_yscale("asinh", linear_width=bend)
+            ticks = [float(f"{tick:.1g}") for tick in bend * np.sinh(np.linspace(0, np.arcsinh(ends[1] / bend), 5))]
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set(major_locator=FixedLocator(ticks), major_formatter="{x:g}", minor_locator=NullLocator())
         else:
             axes.locator_params(nbins=5)
+        opacity = float(np.clip(25 / np.sqrt(1 + len(pairs)), 0.15, 0.8))
+        axes.plot(*pairs.T, "o", markersize=2.6, markeredgewidth=0, color=COLOURS["model"], alpha=opacity)
+        axes.plot(ends, ends, color=INK, linewidth=0.8)
         axes.set(xlabel=subject.label(subject.truth, name), ylabel=subject.label("predicted", name), box_aspect=1)
         return figure

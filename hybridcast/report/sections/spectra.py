@@ -16,21 +16,21 @@ from hybridcast.report.style import COLOURS, logarithmic
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.scoring import Comparison
 
-LEAST_COLUMNS = 6
+LEAST_COLUMNS = 7
 
 
 def row_power(fields: Tensor, periodic: bool) -> Tensor:
-    """The variance of (..., x) rows in each wavenumber from 1. Rows with ends are detrended and tapered."""
+    """The variance of (..., x) rows in each wavenumber from 1 to below x / 2.
+
+    Rows with ends are detrended and tapered.
+    """
     columns = fields.shape[-1]
     if not periodic:
         ramp = torch.nn.functional.normalize(torch.linspace(-1, 1, columns, dtype=fields.dtype), dim=0)
         taper = torch.hann_window(columns + 2, periodic=False, dtype=fields.dtype)[1:-1]
         fields = fields - fields.mean(-1, keepdim=True) - (fields @ ramp)[..., None] * ramp
         fields = fields * taper / taper.square().mean().sqrt()
-    power = 2 * torch.fft.rfft(fields, norm="forward")[..., 1:].abs().square()
-    if columns % 2 == 0:
-        power[..., -1] /= 2
-    return power
+    return 2 * torch.fft.rfft(fields, norm="forward")[..., 1 : (columns + 1) // 2].abs().square()
 
 
 class Spectra(Section):
@@ -45,7 +45,7 @@ class Spectra(Section):
         assert subject.index.grid is not None
         self.grid = subject.index.grid
         self.weights = torch.from_numpy(self.grid.area.sum(1) / self.grid.area.sum() / len(subject.windows)).double()
-        shape = len(subject.drawn), self.grid.shape[1] // 2
+        shape = len(subject.drawn), (self.grid.shape[1] - 1) // 2
         self.power: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))
 
     def watch(self, comparison: Comparison) -> None:
@@ -75,7 +75,7 @@ class Spectra(Section):
     def draw(self, channel: int, width: float) -> Figure:
         subject, name, columns = self.subject, self.subject.drawn[channel], self.grid.shape[1]
         spacing, unit = (spacing_km(self.grid, 1), "km") if self.grid.geographic else (1.0, "cells")
-        wavelengths = spacing * columns / np.arange(1, columns // 2 + 1)
+        wavelengths = spacing * columns / np.arange(1, (columns + 1) // 2)
         figure, axes = chart(width, subject.title(name), 3.5)
         for (field, lead), power in self.power.items():
             if field == "truth":
@@ -88,6 +88,8 @@ class Spectra(Section):
         squared = "" if units in ("", "1") else f" [{units}²]" if units.isalpha() else f" [({units})²]"
         axes.set(xscale="log", yscale="log", xlabel=f"wavelength [{unit}]", ylabel=f"variance{squared}")
         axes.invert_xaxis()
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, high / 1e9), high)
         logarithmic(axes.xaxis)
         logarithmic(axes.yaxis)
         legend(figure, axes)

@@ -98,7 +98,11 @@ class Uncertainty(Section):
             caption = f"One forecast of {name}, from {start}, at {self.plumes[channel][0]}."
             yield Plate(f"bands_{name}", caption, partial(self.plume, channel))
             draw = partial(self.curves, of_variable(crps, name), name, subject.label("CRPS", name), None)
-            yield Plate(f"crps_{name}", f"The CRPS of {name}. For a single value it is the absolute error.", draw)
+            yield Plate(
+                f"crps_{name}",
+                f"The CRPS of {name}. For a baseline without a spread it is the mean absolute error.",
+                draw,
+            )
             if len(ratios := of_variable(ratio, name)):
                 caption = f"The spread of {name} over its RMSE{', corrected for the number of members' * self.members}."
                 yield Plate(f"spread_{name}", caption, partial(self.curves, ratios, name, "spread / error", 1.0))

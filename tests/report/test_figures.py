@@ -1,0 +1,129 @@
+"""What the figures hold, read back from them."""
+
+import numpy as np
+import pytest
+import torch
+
+from hybridcast import checkpoint
+from hybridcast.data.clock import Clock
+from hybridcast.data.grid import Grid
+from hybridcast.data.sources import Source
+from hybridcast.forecasting.forecaster import Forecaster
+from hybridcast.report import excerpts
+from hybridcast.report.cartography import draw_map, height_to_width
+from hybridcast.report.charts import chart, time_axis
+from hybridcast.report.parts import Plate
+from hybridcast.report.review import Review
+from hybridcast.report.sections.hybrid import Process
+from hybridcast.report.sections.hydrographs import Hydrographs
+from hybridcast.report.sections.maps import Maps
+from hybridcast.report.sections.spectra import row_power
+from hybridcast.report.sections.uncertainty import rank_weights
+from hybridcast.report.style import FULL, HALF, styled
+from hybridcast.report.subject import Results
+from tests import running, simulated
+
+
+@pytest.fixture(autouse=True)
+def style():
+    with styled():
+        yield
+
+
+def figures(task, data, kind):
+    """A section's figures by name, and the scores."""
+    review = Review(report=True)
+    scores = Forecaster(task)._scores(data, {}, review.score)
+    parts = review.page.sections[kind].parts(Results(scores, review.verdict, None))
+    return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
+
+
+def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_run):
+    task, data = checkpoint.load(map_run / "model.ckpt", False), simulated.maps(steps=25).sortby("latitude")
+    drawn, scores = figures(task, data, Maps)
+    figure = drawn["map_t2m"]
+    assert figure.get_suptitle() == "t2m (simulated), 18 h forecast from 2001-01-03 18:00"
+    truth, forecast, error = (axes.collections[0] for axes in figure.axes[:3])
+    predicted = Forecaster(task).predict(data.sel(time=slice("2001-01-03T18")))["t2m"][0, -1]
+    np.testing.assert_array_equal(truth.get_array(), data["t2m"].sel(time="2001-01-04T12"))
+    np.testing.assert_allclose(forecast.get_array(), predicted, rtol=1e-5)
+    np.testing.assert_allclose(error.get_array(), forecast.get_array() - truth.get_array())
+    assert truth.get_clim() == forecast.get_clim()
+    assert sum(error.get_clim()) == 0
+    assert [axes.get_xlabel() for axes in figure.axes[3:]] == ["t2m [K]", "error [K]"]
+    rmse = drawn["skill_map_t2m"].axes[0].collections[0].get_array()
+    pooled = np.sqrt(np.average(rmse**2, weights=task.description.grid.area))
+    assert pooled == pytest.approx(scores["all", "model", "t2m", "", 3, "rmse"])
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
+    data = simulated.sites(steps=60, calendar=calendar)
+    task, _ = running.prepared(data, forcings=["rain"])
+    drawn, scores = figures(running.stirred(task), data, Hydrographs)
+    nse = scores["all", "model", "flow", :, 0, "nse"].drop(["", "median"])
+    forecast = Forecaster(task).predict(data, starts=("2001-01-08", "2001-02-15"))["flow"]
+    for axes, site in zip(drawn["series_flow"].axes[::2], (nse.idxmax(), nse.idxmin()), strict=True):
+        assert axes.get_title("left").startswith(site)
+        truth, first, last = axes.lines
+        assert Clock(calendar, 86_400).format(truth.get_xdata()[0]) == "2001-01-09"
+        np.testing.assert_array_equal(truth.get_ydata()[:30], data["flow"].sel(site=site)[8:38])
+        np.testing.assert_allclose(first.get_ydata()[:30], forecast.sel(site=site)[:30, 0], atol=1e-4)
+        np.testing.assert_allclose(last.get_ydata()[2:32], forecast.sel(site=site)[:30, 2], atol=1e-4)
+
+
+def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
+    monkeypatch.setattr(excerpts, "MOST_VALUES", 4 * 730 * 5)
+    task, datamodule = running.prepared(simulated.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
+    review = Review(report=True)
+    review.score(task, datamodule.archive, datamodule.windows["test"], "test")
+    kept = review.page.sections[Hydrographs].excerpts
+    assert kept.values.size <= excerpts.MOST_VALUES
+    assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
+
+
+def test_a_hybrid_shows_the_states_that_it_predicts(tmp_path):
+    line = "model=hybrid physics=hbv data=demo_sites data.history=40 data.warmup=20 trainer=cpu trainer.max_steps=0"
+    running.succeed(f"train {line} report=false", f"hydra.run.dir={tmp_path}")
+    task = checkpoint.load(tmp_path / "model.ckpt", False)
+    data = Source(task.settings.data).read(None).isel(site=[1]).dropna("time").isel(time=slice(100))
+    drawn, _ = figures(task, data, Process)
+    assert {"states", "parameters_by_site"} <= set(drawn)
+    soil = next(axes for axes in drawn["states"].axes if axes.get_title("left") == "soil [mm]").lines[0].get_ydata()
+    predicted = Forecaster(task).predict(data, starts="all")["soil"].squeeze().dropna("time")
+    np.testing.assert_allclose(soil, predicted, rtol=1e-5)
+
+
+def test_a_wave_has_its_variance_at_its_wavenumber():
+    wave = 3 * torch.sin(2 * torch.pi * 5 * torch.arange(32.0).double() / 32)
+    power = row_power(wave + 7, periodic=True)
+    assert (power.argmax() + 1, power.sum(), len(power)) == (5, pytest.approx(4.5), 15)
+    regional = row_power(wave + 100 * torch.arange(32.0), periodic=False)
+    assert (regional.argmax() + 1, regional.sum()) == (5, pytest.approx(4.5, rel=0.02))
+
+
+def test_ranks_are_weighted_by_area_and_ties_are_shared():
+    draws = torch.tensor([[2.0, 0, 1, 1], [1, 0, 2, 2]])
+    truth, area = torch.tensor([3, 0, 1.5, torch.nan]), torch.tensor([5.0, 3, 2, 9]).double()
+    assert rank_weights(draws, truth, area).tolist() == pytest.approx([1, 3, 6])
+
+
+def test_maps_have_the_shape_of_the_ground_and_say_where_they_are():
+    north, east = np.meshgrid(np.arange(55.5, 65), np.arange(170.5, 200), indexing="ij")
+    grid = Grid(north, east, np.ones_like(north), geographic=True, periodic=False)
+    assert height_to_width(grid) == pytest.approx(10 / (30 * 0.5))
+    figure, axes = chart(HALF, "")
+    draw_map(axes, grid, north)
+    assert {"170°E", "180°", "170°W"} <= {label.get_text() for label in axes.get_xticklabels()}
+
+    turned = Grid(0.1 * (north - 60 + east - 185), 0.2 * (east - 185 - north + 60), grid.area, True, False)
+    assert height_to_width(turned) == pytest.approx(10 / 30, rel=0.01)
+    draw_map(axes := figure.add_subplot(), turned, north)
+    assert {"1°N", "2°E"} <= {text.get_text() for text in axes.texts}
+
+
+def test_a_time_axis_follows_the_calendar():
+    _, axes = chart(FULL, "")
+    time_axis(axes, Clock("360_day", 86_400), 0, 200 * 86_400, FULL)
+    assert axes.get_xticks()[2] == 60 * 86_400
+    assert axes.get_xticklabels()[2].get_text() == "1970-03"

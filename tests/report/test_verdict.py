@@ -1,0 +1,87 @@
+import math
+
+import numpy as np
+import pytest
+
+from hybridcast.report.review import Review
+from hybridcast.report.sections.opening import headline
+from hybridcast.scores import verdict
+from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
+from hybridcast.scores.verdict import Contest, Gain, Verdict
+from tests import running, simulated
+
+
+def reviewed(dataset, model=None, stir=True, **data):
+    task, datamodule = running.prepared(dataset, model, **data)
+    review = Review(report=False)
+    review.score(running.stirred(task) if stir else task, datamodule.archive, datamodule.windows["test"], "test")
+    return review
+
+
+def test_intervals_cover_the_truth_of_correlated_series_and_single_steps_would_not():
+    steps, noise = 400, np.random.default_rng(1).standard_normal((450, 400))
+    for step in range(1, len(noise)):
+        noise[step] += 0.7 * noise[step - 1]
+
+    def coverage(block):
+        bounds = [interval(sums, steps // block) for sums in resampled_sums(noise[-steps:], block).T]
+        return np.mean([lower < 0 < upper for lower, upper in bounds])
+
+    assert 0.91 < coverage(block_length(steps, 1)) < 0.98
+    assert coverage(1) < 0.7
+
+
+def test_a_block_is_no_shorter_than_a_forecast_and_few_blocks_give_no_interval():
+    assert (block_length(400, 1), block_length(400, 96)) == (20, 96)
+    assert np.isnan(interval(np.arange(100.0), blocks=4)).all()
+
+
+@pytest.mark.parametrize("kind", ["maps", "forecast", "simulation"])
+def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
+    monkeypatch.setattr(verdict, "MOST_BINS", 17)
+    if kind == "maps":
+        dataset, data = simulated.maps(steps=200), {}
+        dataset["t2m"][::3, 1] = np.nan
+    else:
+        dataset = simulated.sites()
+        dataset["flow"][2, 180:190] = np.nan
+        data = {"targets": ["flow", "level"], "forcings": ["rain"], "horizon": 3 * (kind == "forecast")}
+    review = reviewed(dataset, {"members": 3}, **data)
+    scores = running.indexed(review.scores)
+    assert review.verdict.metrics == ["rmse", "crps"]
+    for contest in review.verdict.contests:
+        ratios = []
+        for name, errors in contest.errors.items():
+            own, other = (scores["test", each, name, "", 0, contest.metric] for each in ("model", contest.baseline))
+            assert errors == pytest.approx((own, other), rel=1e-5)
+            assert contest.gains[name].value == pytest.approx(1 - own / other, abs=1e-4)
+            ratios.append(own / other)
+        assert contest.overall.value == pytest.approx(1 - math.sqrt(ratios[0] * ratios[1]), abs=1e-4)
+
+
+def test_an_untrained_map_model_is_level_with_persistence_and_a_constant_field_has_no_gain():
+    dataset = simulated.maps(steps=200)
+    dataset["t2m"][:] = 280.0
+    contest = reviewed(dataset, stir=False).verdict.contests[0]
+    assert (contest.baseline, contest.lost, list(contest.gains)) == ("persistence", [], ["msl"])
+    assert (contest.overall.size, contest.overall.outcome) == ("level with", "unclear")
+
+
+def test_the_words_claim_no_more_than_the_intervals():
+    def contest(baseline, *gain):
+        return Contest("rmse", baseline, {"flow": (1 - gain[0], 1.0)}, {"flow": Gain(*gain)}, Gain(*gain))
+
+    contests = [
+        contest("climatology", 0.3, 0.2, 0.4),
+        contest("persistence", -0.25, -0.5, -0.125),
+        contest("seasonal", -0.01, -0.1, 0.1),
+        contest("process", 0.2, math.nan, math.nan),
+    ]
+    assert headline(contests) == (
+        "By RMSE the model beats climatology, loses to persistence, is not clearly different from seasonal, and seems "
+        "to beat process."
+    )
+    assert (contests[1].overall.size, contests[1].overall.bounds) == ("25.0% above", "12.5% to 50.0%")
+    assert Verdict(tuple(contests), 100, 10).defeats() == [
+        "By RMSE the model is worse than persistence for flow; and than seasonal for flow, though that may be chance."
+    ]
