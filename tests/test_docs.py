@@ -1,0 +1,55 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from hybridcast.settings import Settings
+from tests import simulated
+from tests.running import read_scores, saved, succeed
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def keys(section, prefix=""):
+    for name, field in section.model_fields.items():
+        nested = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+        yield from keys(field.annotation, f"{prefix}{name}.") if nested else [prefix + name]
+
+
+def test_every_key_is_documented():
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    undocumented = [key for key in keys(Settings) if f"`{key}" not in manual]
+    assert set(undocumented) <= {"model.kind", "physics.kind", "physics.penalties"}  # These stand in YAML examples.
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_manuals_own_network_trains_from_the_users_folder(here, monkeypatch):
+    manual = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    (here / "model").mkdir()
+    (here / "mine.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    (here / "model" / "convolution.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    command = re.search(r"^hybridcast (train --config-dir.*)", manual, re.M)[1].replace("data=demo", "data=grid")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    saved(simulated.maps(), "data.nc")
+    succeed(
+        f"{command} data.path=data.nc data.horizon=1 trainer.max_steps=60 trainer.precision=32-true hydra.run.dir=run"
+    )
+    scores = read_scores("run")["test"]
+    assert scores["model", "msl", "", 1, "rmse"] < scores["persistence", "msl", "", 1, "rmse"]
