@@ -34,5 +34,6 @@ def job(config: DictConfig) -> None:
     folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     check_folder(folder, forecaster._inputs(settings.paths, settings.options))
     explanation = forecaster._explanation(settings.paths, settings.at, settings.windows, settings.options)
+    names = write_explanation(explanation, folder)
     print_explanation(explanation)
-    console().print(f"\nWrote, in {folder}: {', '.join(write_explanation(explanation, folder))}")
+    console().print(f"\nWrote, in {folder}: {', '.join(names)}")
