@@ -56,7 +56,8 @@ class VisionNetwork(nn.Module):
         if frames * rows * columns > patching.max_tokens:
             raise ValueError(
                 f"patch={list(patch)} cuts the map{'s' * (frames > 1)} into {frames * rows * columns} tokens, more "
-                f"than max_tokens={patching.max_tokens}. Use a larger model.patch, or raise model.max_tokens"
+                f"than max_tokens={patching.max_tokens}. Use a larger model.patch, cut maps with data.tile=[64,64], "
+                "or raise model.max_tokens"
             )
         period = extent.shape[1] / patch[1] if extent.periodic else None
         self.embedding = PatchEmbedding(channels, design.width, patch, extent.periodic, patching.stem)

@@ -115,4 +115,5 @@ def holds_numbers(cells: pd.Series) -> bool:
     text = cells.dropna().astype("string").str.lower()
     filled = text[~text.isin(MISSING_WORDS)]
     sample = filled.iloc[:: len(filled) // SAMPLED_ROWS + 1]
-    return 2 * sum(cell in TRUTH or bool(NUMBER.fullmatch(cell)) for cell in sample) >= len(sample)
+    # (4.4), 4.4- and <0.1 can't be read, but their column must not vanish without a word.
+    return 2 * sum(cell in TRUTH or bool(NUMBER.fullmatch(cell.strip("()<>- "))) for cell in sample) >= len(sample)

@@ -194,6 +194,12 @@ def test_ids_that_look_the_same_are_one_site(read):
     assert ds.site.values.tolist() == ["Río Alto"]
 
 
+@pytest.mark.parametrize("cell", ["(4.4)", "4.4-", "<0.1"])
+def test_a_column_of_numbers_that_cannot_be_read_gets_a_notice(read, caplog, cell):
+    assert list(read(f"date,flow,temp\n2020-01-12,1,{cell}\n", None)) == ["flow"]
+    assert f"{cell!r} in column temp is not a number" in caplog.text
+
+
 def test_a_column_for_each_month_gets_a_notice(read, caplog):
     read("Year,Jan,Feb,Dec\n2000,1,2,3\n2001,4,5,6\n", None)
     assert "a column for each month" in caplog.text
