@@ -41,6 +41,11 @@ def respiration() -> xr.Dataset:
 
 FIXTURES = {
     "vit": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2"),
+    "vit_scalar": (
+        maps,
+        f"model=vit_scalar {TRANSFORMER} model.patch=2 data.series.points.here=[36,90] data.targets=[t2m] "
+        "data.history=2 data.horizon=1",
+    ),
     "encoder": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=2 model.normalize=true"),
     "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {SITES} data.horizon=2 data.inputs=[level]"),
     "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log"),

@@ -40,7 +40,7 @@ class ScoreTable:
         sites: np.ndarray,
         distributions: dict[str, Distribution] | None = None,
     ) -> None:
-        """Values are (batch, time, target, *space). `forecasts` includes the climatology, and distributions' centres."""
+        """Values are (batch, time, target, *space). `forecasts` has the climatology and distributions' centres."""
 
         def by_cell(values: Tensor) -> Tensor:
             return values.reshape(*truth.shape[:3], -1)

@@ -83,7 +83,8 @@ def test_a_hybrid_keeps_its_parameters_and_refuses_another_set(here):
     data = simulated.sites(40).rename(wind="temperature", flow="respiration")
     data.temperature.attrs["units"], data.respiration.attrs["units"] = "degC", "umol m-2 s-1"
     line = "model=hybrid physics=q10 data=series data.targets=[respiration] data.forcings=[temperature,rain]"
-    line = f"train trainer=cpu report=false {line} data.history=4 model.network.width=16 data.path={saved(data, 'data.nc')}"
+    line = f"train trainer=cpu report=false {line} data.history=4 model.network.width=16"
+    line += f" data.path={saved(data, 'data.nc')}"
     succeed(f"{line} trainer.max_steps=3 hydra.run.dir=parent")
     line += " trainer.max_steps=0 init_from=parent"
     succeed(f"{line} hydra.run.dir=child")
