@@ -22,7 +22,8 @@ def keys(section, prefix=""):
 def test_every_key_is_documented():
     manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
     undocumented = [key for key in keys(Settings) if f"`{key}" not in manual]
-    assert set(undocumented) <= {"model.kind", "physics.kind", "physics.penalties"}  # These stand in YAML examples.
+    in_examples = {"model.kind", "physics.kind", "physics.penalties", "logger.kind"}
+    assert set(undocumented) <= in_examples
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

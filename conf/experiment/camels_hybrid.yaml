@@ -1,11 +1,24 @@
 # @package _global_
-# HBV, with parameters from each basin's attributes.
+# HBV, with parameters from each basin's attributes, and three that a transformer sets from the weather.
 defaults:
   - /_camels_periods@data.split
   - override /model: hybrid
   - override /data: camels
   - override /physics: hbv
   - _self_
+
+data:
+  batch_size: 16
+
+model:
+  network: {depth: 1, heads: 1, multiple_of: 32, patch: 3}
+
+physics:
+  predictors: [site, time_of_year, prcp, tmax, srad, vp, "prcp:10", "prcp:60", "tmax:30"]
+  parameters:
+    beta: {kind: neural, lr: 0.004}
+    pet_factor: {kind: neural, lr: 0.004}
+    k1: {kind: neural, lr: 0.004}
 
 loss:
   kind: nse
@@ -14,4 +27,4 @@ optimizer:
   lr: 0.01
 
 trainer:
-  max_steps: ${budget:300}
+  max_steps: ${budget:400}
