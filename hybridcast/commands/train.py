@@ -50,7 +50,7 @@ def job(config: DictConfig) -> float:
     except Exception as error:
         if sweeping:  # Hydra keeps the error until the sweep has ended.
             console(stderr=True).print(f"Run {hydra.job.num} failed: {error_text(error)}")
-            if not any(folder.iterdir()):
+            if not any(folder.glob("*")):
                 write_error(error, folder)
         raise
     finally:
