@@ -5,4 +5,3 @@ parameters:
   lue_max: {kind: neural}
   q10: {kind: global}
   half_saturation: {kind: global}
-  respired_share: {kind: fixed}

@@ -35,9 +35,8 @@ class Q10(Process):
 class FluxPartition(Process):
     """NEE = R − GPP, with GPP = light-use efficiency × radiation (Monteith 1972).
 
-    Two things that a plain line through NEE and radiation misses would be missing from both GPP and R. The efficiency
-    falls in bright light, along a rectangular hyperbola. And plants respire a share of a day's uptake at once, which
-    net exchange can't tell from a smaller uptake: so that share is an assumption, and should stay fixed.
+    The efficiency falls in bright light, along the rectangular hyperbola of Lasslop et al. (2010). A constant one
+    would fit the slope of that curve, and the uptake that this leaves out would be missing from both GPP and R.
     """
 
     forcings = {"temperature": TEMPERATURE, "radiation": RADIATION}
@@ -46,7 +45,6 @@ class FluxPartition(Process):
         "q10": Q10_FACTOR,
         "lue_max": Parameter(0.5, 0.0, 5.0, "g MJ-1", "carbon fixed for each unit of dim shortwave light"),
         "half_saturation": Parameter(200.0, 20.0, 2000.0, "W m-2", "radiation that halves the light-use efficiency"),
-        "respired_share": Parameter(0.25, 0.0, 0.6, "1", "share of the uptake that is respired at once"),
     }
     outputs = {
         "nee": Output(
@@ -61,17 +59,9 @@ class FluxPartition(Process):
     }
 
     def step(
-        self,
-        temperature: Tensor,
-        radiation: Tensor,
-        rb: Tensor,
-        q10: Tensor,
-        lue_max: Tensor,
-        half_saturation: Tensor,
-        respired_share: Tensor,
+        self, temperature: Tensor, radiation: Tensor, rb: Tensor, q10: Tensor, lue_max: Tensor, half_saturation: Tensor
     ) -> Values:
         light = radiation.clamp_min(0)
         lue = lue_max / (1 + light / half_saturation)
-        gpp = lue * light * MEGAJOULES_A_DAY
-        respired = respiration(temperature, rb, q10) + respired_share * gpp
+        gpp, respired = lue * light * MEGAJOULES_A_DAY, respiration(temperature, rb, q10)
         return {"nee": respired - gpp, "gpp": gpp, "respiration": respired, "lue": lue}

@@ -89,5 +89,5 @@ def test_respiration_rises_by_q10_over_ten_degrees():
 
 def test_net_exchange_is_respiration_less_efficiency_times_radiation():
     given = constant(temperature=15.0, radiation=250.0, rb=4.0, q10=2.0, lue_max=1.0, half_saturation=250.0)
-    results = {name: value.item() for name, value in FluxPartition()(given | constant(respired_share=0.25)).items()}
-    assert results == pytest.approx({"lue": 0.5, "gpp": 0.5 * 21.6, "respiration": 4.0 + 2.7, "nee": 6.7 - 10.8})
+    results = {name: value.item() for name, value in FluxPartition()(given).items()}
+    assert results == pytest.approx({"lue": 0.5, "gpp": 0.5 * 21.6, "respiration": 4.0, "nee": 4.0 - 10.8})
