@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hybridcast.data.grid import Grid
 from hybridcast.explaining.importance_figures import lag_axis, time_ticks
+from hybridcast.explaining.map_attention import POINT
 from hybridcast.report.cartography import draw_map, height_to_width, place, rectilinear, thinned, thinning
 from hybridcast.report.style import FULL, SEQUENTIAL, new_figure
 
@@ -28,8 +29,8 @@ def attention_figure(weights: xr.DataArray, grid: Grid | None, cell: tuple[int, 
     if max(weights.sizes["layer"], weights.sizes["head"]) > MOST_PANELS:
         title += f", up to layer and head {MOST_PANELS}"
     weights, title = weights[:MOST_PANELS, :MOST_PANELS], title[0].upper() + title[1:]
-    if "y" in weights.dims and grid and cell:
-        return _maps(weights, grid, cell)
+    if "y" in weights.dims and grid:
+        return _maps(weights, title, grid, cell if weights.attrs["query"] == POINT else None)
     return _by_lag(weights, title) if "lag" in weights.dims else _matrices(weights, title)
 
 
@@ -107,22 +108,29 @@ def _by_lag(weights: xr.DataArray, title: str) -> Figure:
     return figure
 
 
-def _maps(weights: xr.DataArray, grid: Grid, cell: tuple[int, int]) -> Figure:
-    title = f"Where the model looks to forecast {place(grid, *cell)} (the cross)"
+def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] | None) -> Figure:
+    title += f" from {place(grid, *cell)} (the cross)" if cell else f" from {weights.attrs['query']}"
+    for dimension in map(str, weights.dims[2:-2]):
+        if dimension.endswith("_key") and weights.sizes[dimension] > 1:
+            weights, title = weights.sum(dimension, skipna=False), f"{title}, summed over time"
+        else:
+            weights = weights.mean(dimension, skipna=False)
     title += "; grey is outside its tiles" * bool(weights.isnull().any())
-    row, column = cell
-    if grid.periodic and rectilinear(grid):  # The map is turned so that its seam lies far from the point.
-        turn, column = grid.shape[1] // 2 - column, grid.shape[1] // 2
-        weights = weights.roll(x=turn)
-        grid = replace(grid, east=np.unwrap(np.roll(grid.east, turn, axis=1), period=360))
-    cells = thinning(grid)
-    mark = (grid.east[row, column], grid.north[row, column])
-    mark = mark if rectilinear(grid) else (column / cells[1].step, row / cells[0].step)
+    cells, marks = thinning(grid), []
+    if cell:
+        row, column = cell
+        if grid.periodic and rectilinear(grid):  # The map is turned so that its seam lies far from the point.
+            turn, column = grid.shape[1] // 2 - column, grid.shape[1] // 2
+            weights = weights.roll(x=turn)
+            grid = replace(grid, east=np.unwrap(np.roll(grid.east, turn, axis=1), period=360))
+        on_axes = grid.east[row, column], grid.north[row, column]
+        marks = [on_axes if rectilinear(grid) else (column / cells[1].step, row / cells[0].step)]
     figure, panels = _panels(weights, min(height_to_width(grid), 2.0), title)
     colours = _colours(weights)
     for axes, values in panels:
         mesh = draw_map(axes, thinned(grid), values[cells], **colours)
-        axes.plot(*mark, "X", color="white", markeredgecolor="black", markeredgewidth=0.7, markersize=7)
+        for mark in marks:
+            axes.plot(*mark, "X", color="white", markeredgecolor="black", markeredgewidth=0.7, markersize=7)
         axes.tick_params(labelsize=7.5 if weights.sizes["head"] < 6 else 5.5)
         axes.label_outer()
     _scale(figure, mesh, weights)

@@ -9,7 +9,7 @@ import xarray as xr
 from torch import nn
 
 from hybridcast.data.archive import Archive
-from hybridcast.data.description import Description
+from hybridcast.data.grid import Grid
 from hybridcast.data.maps.restore import restore_layout
 from hybridcast.data.point import find_cell
 from hybridcast.errors import UserError
@@ -22,6 +22,7 @@ from hybridcast.explaining.sequence_attention import sequence_attention
 from hybridcast.explaining.shuffling import inputs_of
 from hybridcast.explaining.tokens import Patches, tokens_of
 from hybridcast.forecasting.assembly import file_attributes
+from hybridcast.settings import DataSettings
 from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.hybrid import HybridTask
 from hybridcast.tasks.task import Task
@@ -45,16 +46,19 @@ class Request:
 
     cell: tuple[int, int] | None
     windows: int | None
+    start_hours: list[int] | None
 
     @classmethod
-    def of(cls, task: Task, at: Sequence[float] | None, windows: int | None) -> "Request":
+    def of(cls, task: Task, at: Sequence[float] | None, windows: int | None, data: DataSettings) -> "Request":
         refuse_several(len(task.parts) if isinstance(task, Committee) else 1)
-        grid = task.description.grid
+        grid = (task.description.maps or task.description).grid
         if grid is None and at is not None:
             raise UserError("at chooses a point on a map, and this model takes site series. Leave it out.")
         if windows is not None and not (isinstance(windows, Integral) and windows > 0):
             raise UserError(f"windows={windows} must be a whole number, 1 or more.")
-        return cls(find_cell(grid, at) if grid else None, windows)
+        # A series that comes from maps lies at no point of them.
+        cell = find_cell(grid, at) if grid and (task.description.grid or at is not None) else None
+        return cls(cell, windows, data.start_hours)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Explanation:
     attention: xr.Dataset
     parameters: xr.Dataset
     attributes: dict[str, str | int]
-    description: Description
+    grid: Grid | None
     cell: tuple[int, int] | None
     tidy: xr.Dataset
 
@@ -81,12 +85,13 @@ def explain(
 ) -> Explanation:
     """`rows` are the steps whose outputs are explained, and `what` is the key that chose them."""
     index, inputs = archive.index, inputs_of(task.eval())
-    among = candidates(task, archive, rows, task.settings.data.start_hours, what)
+    among = candidates(task, archive, rows, request.start_hours, what)
     count = request.windows or affordable(task, archive, among, runs_per_window(inputs, index.grid is not None))
     sample = Sample.of(task, archive, among, count)
     times = index.times[among.begin].min(), index.times[among.end - 1].max()
     attributes = {
         "period": " to ".join(map(index.clock.format, times)),
+        "leads": "" if among.frame.simulates else " to ".join(map(index.clock.span, sorted({1, among.frame.future}))),
         "windows": count,
         "available_windows": len(among),
         "repeats": REPEATS,
@@ -96,7 +101,7 @@ def explain(
         _attention(sample, request.cell),
         parameters(task, archive, rows) if isinstance(task, HybridTask) else xr.Dataset(),
         file_attributes(task, index.simulated, TITLE) | attributes,  # type: ignore[arg-type]
-        task.description,
+        (task.description.maps or task.description).grid,
         request.cell,
         tidy,
     )
@@ -111,18 +116,15 @@ def _attention(sample: Sample, cell: tuple[int, int] | None) -> xr.Dataset:
         networks = {tuple(group.members): group.network for group in task.network.groups if not group.per_site}
     datasets = []
     for names, network in networks.items():
-        if not attention_layers(network):
-            continue
-        patches = tokens_of(network).get("encoder")
-        if isinstance(patches, Patches) and cell is not None:
-            dataset = map_attention(sample, windows, patches, cell)
-        else:
-            dataset = sequence_attention(sample, windows, network)
-        if names:
-            for variable in dataset.values():
+        tokens, layers = tokens_of(network, windows.frame), attention_layers(network)
+        on_maps = {part: layers.pop(part) for part in list(layers) if isinstance(tokens.get(part.source), Patches)}
+        if on_maps:
+            datasets.append(map_attention(sample, windows, on_maps, tokens, cell))
+        if layers:
+            dataset = sequence_attention(sample, windows, layers, tokens)
+            for variable in dataset.values() if names else ():
                 variable.attrs["long_name"] += f" for {', '.join(names)}"
-            dataset = dataset.rename({name: f"{names[0]}_{name}" for name in dataset})
-        datasets.append(dataset)
+            datasets.append(dataset.rename({name: f"{names[0]}_{name}" for name in dataset if names}))
     merged = xr.merge(datasets, compat="override", join="outer")
     counted = {name: np.arange(1, merged.sizes[name] + 1, dtype=np.int32) for name in ("layer", "head") if merged}
     return merged.assign_coords({name: (name, values, {"long_name": name}) for name, values in counted.items()})

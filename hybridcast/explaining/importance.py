@@ -122,9 +122,10 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
 
 def _chosen_steps(given: Input, frame: Frame, count: int, random: np.random.Generator) -> ChosenSteps:
     """Steps near the outputs mostly matter more, so they come more often."""
-    ahead = "future" in given.channels
+    ahead = "future" in given.channels or frame.simulates
     distances = (frame.past - np.arange(frame.length if ahead else frame.past)).clip(min=0)
     chance = 1 / (distances + frame.future * ahead)
+    chance[: frame.past] *= set(given.channels) != {"future"}
     chance /= chance.sum()
     steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
     expected = count * chance[steps]

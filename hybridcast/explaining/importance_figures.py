@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.explaining.ranking import effective, measure_of, ranked
+from hybridcast.explaining.ranking import effective, measure_of, ranked, rounded
 from hybridcast.report.style import COLOURS, FULL, HALF, INK, MUTED, labelled, new_figure, short
 
 MOST_TARGETS, MOST_BARS, MOST_LINES = 8, 15, 5
@@ -41,7 +41,7 @@ def importance_figure(importance: xr.Dataset) -> Figure:
         axes.barh(places, values, 0.7, xerr=errors, color=COLOURS["model"], ecolor=INK, error_kw={"linewidth": 0.9})
         for place, value, error in zip(places, values, errors, strict=True):
             end = max(value + error, 0), place
-            axes.annotate(f"{value:.3g}", end, (4, 0), textcoords="offset points", va="center", size=8, color=MUTED)
+            axes.annotate(rounded(value), end, (4, 0), textcoords="offset points", va="center", size=8, color=MUTED)
         axes.set_yticks(places, [short(name) for name in top["variable"].to_numpy()])
         axes.set_ylim(max(len(values), 1) - 0.5, -0.5)
         low, high = np.min(values - errors, initial=0), np.max(values + errors, initial=0)
@@ -50,7 +50,7 @@ def importance_figure(importance: xr.Dataset) -> Figure:
         axes.grid(False, axis="y")
         axes.axvline(0, color=MUTED, linewidth=0.8)
         axes.set_xlabel(labelled(QUANTITIES[measure], units, 50))
-        notes = [f"RMSE {float(one['rmse']):.3g} unshuffled"] * (measure != "change")
+        notes = [f"RMSE {rounded(float(one['rmse']))} unshuffled"] * (measure != "change")
         notes += [f"top {MOST_BARS} of {every.sizes['variable']}"] * (every.sizes["variable"] > MOST_BARS)
         axes.set_title(short(one["target"].item()) + f" ({'; '.join(notes)})" * bool(notes))
     return figure

@@ -1,8 +1,10 @@
 """Collecting the attention weights of any network that is built from this package's layers, while it runs."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from hybridcast.layers.attention import Attention, CrossAttention
+
+# The weights of n tokens take n² values, so a longer sequence has only every so-many-th token as a query.
+MOST_QUERIES = 1024
 
 
 class Part(NamedTuple):
@@ -23,12 +28,24 @@ class Part(NamedTuple):
         return f"{self.stack}_{'cross' if self.cross else 'self'}"
 
     @property
+    def title(self) -> str:
+        return f"{self.stack} {'cross' if self.cross else 'self'}-attention"
+
+    @property
     def source(self) -> str:
         """The stack whose tokens are the keys."""
         return "encoder" if self.cross else self.stack
 
 
-def attention_layers(network: nn.Module) -> dict[Part, list[Attention]]:
+Layers = dict[Part, list[Attention]]
+
+
+def thinned(count: int) -> slice:
+    every = math.ceil(count / MOST_QUERIES)
+    return slice((count - 1) % every, None, every)
+
+
+def attention_layers(network: nn.Module) -> Layers:
     parts = defaultdict(list)
     for name, module in network.named_modules():
         if isinstance(module, Attention):
@@ -39,25 +56,24 @@ def attention_layers(network: nn.Module) -> dict[Part, list[Attention]]:
 
 
 def mean_weights(
-    network: nn.Module, run: Callable[[], object], queries: Callable[[int], slice], copies: int = 1
+    parts: Layers, run: Callable[[], object], queries: Mapping[Part, slice], copies: int = 1
 ) -> dict[Part, np.ndarray]:
-    """The (copy, layer, head, query, key) weights, averaged over all the samples that `run` puts through the network.
+    """The (copy, layer, head, query, key) weights, averaged over all the samples that `run` puts through the layers.
 
-    `queries` chooses among a number of tokens. `copies` is the number of rows that the network makes of each sample.
+    `queries` are by default `thinned`. `copies` is the number of rows that the network makes of each sample.
     """
     totals: dict[Attention, Tensor] = {}
     counts: dict[Attention, int] = defaultdict(int)
 
-    def listen(layer: Attention, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        weights = layer.weights(*arguments, **keywords, queries=queries(arguments[0].shape[1]))
+    def listen(part: Part, layer: Attention, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        weights = layer.weights(*arguments, **keywords, queries=queries.get(part, thinned(arguments[0].shape[1])))
         totals[layer] = totals.get(layer, 0) + weights.unflatten(0, (-1, copies)).sum(0)
         counts[layer] += len(weights) // copies
 
-    parts = attention_layers(network)
     with ExitStack() as hooks:
-        for layers in parts.values():
+        for part, layers in parts.items():
             for layer in layers:
-                hooks.enter_context(layer.register_forward_pre_hook(listen, with_kwargs=True))
+                hooks.enter_context(layer.register_forward_pre_hook(partial(listen, part), with_kwargs=True))
         run()
     return {
         part: torch.stack([totals[layer] / counts[layer] for layer in layers], dim=1).cpu().numpy()

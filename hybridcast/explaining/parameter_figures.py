@@ -6,13 +6,14 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from hybridcast.explaining.importance_figures import LINE_COLOURS
+from hybridcast.explaining.ranking import rounded
 from hybridcast.report.style import COLOURS, FAINT, FULL, INK, MUTED, labelled, new_figure, short
 
 MOST_SITES, MOST_PANELS = 6, 8
 KINDS = {
     "global": ("global", "D", COLOURS["persistence"]),
     "fixed": ("fixed", "s", MUTED),
-    "site": ("each site's", "o", COLOURS["model"]),
+    "site": ("one for each site", "o", COLOURS["model"]),
     "neural": ("each site's mean over time", "o", COLOURS["seasonal"]),
 }
 
@@ -33,7 +34,7 @@ def bounds_figure(parameters: xr.Dataset) -> Figure:
         for end, bound, side in ((-0.01, lower, "right"), (1.01, upper, "left")):
             axes.text(end, row, f"{bound:g}", ha=side, va="center", size=8, color=MUTED)
         names.append(labelled(short(str(name)), parameter.attrs["units"], 60))
-        ranges.append(" to ".join(dict.fromkeys(f"{value:.3g}" for value in (values.min(), values.max()))))
+        ranges.append(" to ".join(dict.fromkeys(rounded(value) for value in (values.min(), values.max()))))
     axes.set_yticks(range(len(names)), names)
     axes.set(xlim=(-0.09, 1.09), ylim=(len(names) - 0.5, -0.5), xticks=[])
     found = axes.secondary_yaxis("right")

@@ -1,4 +1,4 @@
-"""Which inputs matter most. Each function takes the importance for one target."""
+"""Which inputs matter most for one target, and by how much."""
 
 import numpy as np
 import xarray as xr
@@ -19,3 +19,8 @@ def ranked(importance: xr.Dataset) -> xr.Dataset:
     """The variables that could be measured, the most important first."""
     values = importance[measure_of(importance)].to_numpy()
     return importance.isel(variable=np.argsort(-values, kind="stable")[: np.isfinite(values).sum()])
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """As 1400, where Python's own format gives 1.4e+03."""
+    return f"{float(f'{value:.{digits}g}'):g}"

@@ -68,10 +68,10 @@ class Sample:
 def candidates(task: Task, archive: Archive, rows: np.ndarray, start_hours: list[int] | None, what: str) -> Windows:
     """The windows whose outputs lie in the `rows`: if any of them has observations, those that do.
 
-    Maps are explained for their first step, the only one that reads the files alone and not the model's own output.
+    A rollout is explained for its first step, the only one that reads the files alone and not the model's own output.
     """
     index, frame = archive.index, task.description.frame
-    frame = replace(frame, future=1) if index.grid else frame
+    frame = replace(frame, future=1) if task.rolls_out else frame
     if frame.simulates:
         windows = sliding_windows(index, frame, rows, index.present)
     else:

@@ -1,69 +1,29 @@
 """Attention between the tokens of a sequence, on axes of time."""
 
-import math
-from dataclasses import dataclass
-
 import numpy as np
 import xarray as xr
-from torch import nn
 
-from hybridcast.data.clock import Clock
-from hybridcast.data.windows import Frame, Windows
-from hybridcast.explaining.listening import Part, mean_weights
+from hybridcast.data.windows import Windows
+from hybridcast.explaining.listening import Layers, Part, mean_weights, thinned
 from hybridcast.explaining.sample import Sample
-from hybridcast.explaining.time_axis import durations
-from hybridcast.explaining.tokens import Steps, tokens_of
+from hybridcast.explaining.time_axis import Timeline, durations
+from hybridcast.explaining.tokens import Steps, Tokens
 
-# The weights of n tokens take n² values, so a longer sequence has only every so-many-th token as a query.
-MOST_QUERIES = 1024
 BATCH_WEIGHTS = 2**21
 
 
-def thinned(count: int) -> slice:
-    every = math.ceil(count / MOST_QUERIES)
-    return slice((count - 1) % every, None, every)
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """The steps of windows that hold `length` of them, which only in a short simulation is fewer than their frame's."""
-
-    frame: Frame
-    clock: Clock
-    length: int
-
-    def kept(self, last: np.ndarray) -> np.ndarray:
-        """A forecast's last token may reach beyond the horizon. A simulation's that do are padding."""
-        return (last < self.length) | (not self.frame.simulates)
-
-    def coordinates(self, dimension: str, last: np.ndarray, patch: int) -> dict[str, xr.Variable]:
-        frame = self.frame
-        origin, since = (self.length, "the window's end") if frame.simulates else (frame.past, "the forecast's start")
-        ends = {dimension: (last, "last"), f"{dimension}_first": (last - patch + 1, "first")}
-        return {
-            name: durations(
-                dimension,
-                steps.clip(0, self.length - 1) + 1 - origin,
-                self.clock,
-                long_name=f"token's {end} step",
-                origin=since,
-            )
-            for name, (steps, end) in ends.items()
-        }
-
-
-def sequence_attention(sample: Sample, windows: Windows, network: nn.Module) -> xr.Dataset:
+def sequence_attention(sample: Sample, windows: Windows, layers: Layers, tokens: dict[str, Tokens]) -> xr.Dataset:
     """For each stack its weights by query and key and, where its tokens give the outputs, by lag."""
     lengths, description = windows.end - windows.first, sample.task.description
     windows, timeline = windows[lengths == lengths.max()], Timeline(windows.frame, description.clock, lengths.max())
-    targets = description.roles.targets if getattr(network, "independent", False) else None
+    targets = description.roles.targets if getattr(sample.task.network, "independent", False) else None
 
     def run() -> None:
         for group in sample.groups(len(windows), max(1, BATCH_WEIGHTS // windows.frame.length**2)):
             sample.forecast(windows[group], sample.read(windows[group]))
 
-    tokens, datasets = tokens_of(network), []
-    for part, weights in mean_weights(network, run, thinned, len(targets or [None])).items():
+    datasets = []
+    for part, weights in mean_weights(layers, run, {}, len(targets or [None])).items():
         queries, keys = tokens.get(part.stack), tokens.get(part.source)
         if isinstance(queries, Steps) and isinstance(keys, Steps):
             datasets.append(_in_time(part, weights, queries, keys, timeline))
@@ -78,14 +38,14 @@ def sequence_attention(sample: Sample, windows: Windows, network: nn.Module) -> 
 
 
 def _variable(part: Part, values: np.ndarray, *dimensions: str) -> xr.Variable:
-    attributes = {"long_name": f"{part.stack} {'cross' if part.cross else 'self'}-attention", "units": "1"}
+    attributes = {"long_name": part.title, "units": "1"}
     return xr.Variable(("target", "layer", "head", *dimensions), values, attributes)
 
 
 def _numbered(part: Part, weights: np.ndarray) -> xr.Dataset:
     query, key = f"{part.name}_query", f"{part.name}_key"
     dataset = xr.Dataset({part.name: _variable(part, weights, query, key)})
-    numbers = {name: np.arange(dataset.sizes[name], dtype=np.int32) for name in ("layer", "head", query, key)}
+    numbers = {name: np.arange(dataset.sizes[name], dtype=np.int32) for name in (query, key)}
     if not part.cross:
         numbers[query] = numbers[key][thinned(len(numbers[key]))]
     return dataset.assign_coords({name: (name, values, {"long_name": "token"}) for name, values in numbers.items()})

@@ -22,7 +22,7 @@ class Input(NamedTuple):
 
     @property
     def has_lags(self) -> bool:
-        return "past" in self.channels
+        return not self.channels.keys().isdisjoint(("past", "future", "maps"))
 
 
 def inputs_of(task: Task) -> list[Input]:
@@ -32,12 +32,18 @@ def inputs_of(task: Task) -> list[Input]:
     past, future = (drivers, drivers) if description.frame.simulates else (roles.varying, roles.forcings)
     fields = {"past": past, "future": future, "statics": roles.statics}
     named = {"target": roles.targets, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
+    if description.maps:  # Such a model sees the past in the maps alone.
+        del fields["past"]
     found = [
         Input(name, role, channels)
         for role, names in named.items()
         for name in names
         if (channels := {field: held.index(name) for field, held in fields.items() if name in held})
     ]
+    if description.maps:
+        maps = description.maps.roles.targets
+        taken = {each.name for each in found}
+        found += [Input(name + " (map)" * (name in taken), "map", {"maps": k}) for k, name in enumerate(maps)]
     # A process model may ask for the calendar itself.
     told = (True, True) if isinstance(task, HybridTask) else description.cycles
     found += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if told[k]]
@@ -65,7 +71,8 @@ def shuffled(batch: Batch, donor: Batch, given: Input, steps: Tensor, random: np
                 cells[held] = cells[held][random.permutation(int(held.sum()))]
         else:
             values = own.clone()
-            where = {"past": steps[:, :past], "future": steps[:, past:]}.get(field, slice(None))
+            when = {"past": steps[:, :past], "future": steps[:, past:], "maps": steps[:, : own.shape[1]]}
+            where = when.get(field, slice(None))
             batch_first(values)[:, :, channel][where] = batch_first(lent)[:, :, channel][where]
         if not torch.allclose(values, own, rtol=0, atol=0, equal_nan=True):
             changes[field] = values

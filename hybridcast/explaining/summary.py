@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hybridcast.errors import listing
 from hybridcast.explaining.explanation import Explanation
-from hybridcast.explaining.ranking import effective, measure_of
+from hybridcast.explaining.ranking import effective, measure_of, rounded
 from hybridcast.explaining.time_axis import in_words
 from hybridcast.report.cartography import place
 from hybridcast.terminal import console
@@ -18,11 +18,11 @@ MOST_TARGETS, MOST_VARIABLES = 4, 5
 
 def print_explanation(explanation: Explanation) -> None:
     screen, importance, attributes = console(), explanation.importance, explanation.attributes
-    grid, clock = explanation.description.grid, explanation.description.clock
+    grid = explanation.grid
     screen.print(
         f"Explained {attributes['period']}"
         + " (simulated data)" * ("simulated" in attributes)
-        + f", at a lead of {clock.span()}" * (grid is not None)
+        + f", {attributes['leads']} ahead" * bool(attributes["leads"])
         + f", on windows={attributes['windows']} drawn from {attributes['available_windows']:,}."
         + " A larger sample narrows the errors."
     )
@@ -49,7 +49,7 @@ def print_explanation(explanation: Explanation) -> None:
 def _print_ranking(importance: xr.Dataset) -> None:
     measure, units, rmse = measure_of(importance), importance["units"].item(), float(importance["rmse"])
     top, units = effective(importance).isel(variable=slice(MOST_VARIABLES)), f" {units}" * (units not in ("", "1"))
-    state = f"RMSE {rmse:.3g}{units}" if measure != "change" else "no observations"
+    state = f"RMSE {rounded(rmse)}{units}" if measure != "change" else "no observations"
     console().print(f"\nWhat matters most for {importance['target'].item()} ({state})", style="bold")
     heading = "RMSE increase" if measure != "change" else f"change of the output{units and f' [{units[1:]}]'}"
     table = Table("shuffled", box=box.SIMPLE_HEAD, show_edge=False)
@@ -59,8 +59,8 @@ def _print_ranking(importance: xr.Dataset) -> None:
     for position in range(top.sizes["variable"]):
         one = top.isel(variable=position)
         value, error = float(one[measure]), float(one[f"{measure}_error"])
-        amount = f"{value:.3g}" + f" ± {error:.2g}" * bool(np.isfinite(error))
-        cells = [one["variable"].item(), amount + (f" ({value / rmse:+.0%})" if rmse > 0 else "")]
+        amount = rounded(value) + f" ± {rounded(error, 2)}" * bool(np.isfinite(error))
+        cells = [one["variable"].item(), amount + (f" ({value / rmse:+z.0%})" if rmse > 0 else "")]
         if top.sizes.get("lag") and (one["lag_change"] > 0).any():
             peak = one.isel(lag=int(one["lag_change"].argmax("lag")))
             cells.append(in_words(peak["lag"]) + " (unsure)" * (not peak["lag_change"] > 2 * peak["lag_change_error"]))

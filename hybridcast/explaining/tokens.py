@@ -1,4 +1,7 @@
-"""What a token stands for, in each kind of network. A network that is not known here has its tokens numbered."""
+"""What a token stands for, in each kind of network. A network that is not known here has its tokens numbered.
+
+Steps count from a window's first.
+"""
 
 from functools import singledispatch
 from typing import NamedTuple
@@ -6,35 +9,46 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
+from hybridcast.data.windows import Frame
 from hybridcast.layers.patches import patch_grid
 from hybridcast.models.encoder import Encoder
 from hybridcast.models.seq2seq import Seq2Seq
+from hybridcast.models.vision_seq2seq import MapsToMaps, MapsToSeries, SceneEncoder
 from hybridcast.models.vit import VisionToVision
+from hybridcast.models.vit_scalar import VisionTransformer
 
 
 class Steps(NamedTuple):
-    """Each token is made of the `patch` steps up to its `last`, which counts from the window's first."""
+    """Each token is made of the `patch` steps up to its `last`."""
 
     last: np.ndarray
     patch: int
 
 
 class Patches(NamedTuple):
-    """Tokens go row by row over a map that is padded to whole patches."""
+    """After some `extras`, tokens go frame by frame, and row by row over a map that is padded to whole patches.
+
+    Without `frames`, a token holds the whole history. The queries that are shown lie in the frame `asking`.
+    """
 
     patch: tuple[int, int]
+    frames: Steps | None = None
+    asking: int = 0
+    extras: int = 0
+    cls: bool = False
 
     def of_cells(self, shape: tuple[int, int]) -> np.ndarray:
-        """The (y, x) number of the token that each cell lies in."""
-        rows, columns = np.indices(shape)
-        return rows // self.patch[0] * patch_grid(shape, self.patch)[1] + columns // self.patch[1]
+        """The (frame, y, x) number of the token that each cell lies in."""
+        frame, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
+        rows, columns = patch_grid(shape, self.patch)
+        return self.extras + (frame * rows + row // self.patch[0]) * columns + column // self.patch[1]
 
 
 Tokens = Steps | Patches
 
 
 @singledispatch
-def tokens_of(network: nn.Module) -> dict[str, Tokens]:
+def tokens_of(network: nn.Module, frame: Frame) -> dict[str, Tokens]:
     """By the name of the stack that they go through."""
     return {}
 
@@ -45,17 +59,39 @@ def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
     return Steps(last[chosen], network.framing.patch)
 
 
+def _past_frames(network: SceneEncoder, frame: Frame) -> Patches:
+    last = (frame.length if frame.simulates else frame.past) - 1 - network.span * np.arange(network.frames)[::-1]
+    return Patches(network.embedding.patch, Steps(last, network.span), asking=-1)
+
+
 @tokens_of.register
-def _(network: Encoder) -> dict[str, Tokens]:
+def _(network: Encoder, frame: Frame) -> dict[str, Tokens]:
     return {"encoder": _steps(network, slice(None if network.reads_future else network.embedding.past_tokens))}
 
 
 @tokens_of.register
-def _(network: Seq2Seq) -> dict[str, Tokens]:
+def _(network: Seq2Seq, frame: Frame) -> dict[str, Tokens]:
     past = network.embedding.past_tokens
     return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
 
 
 @tokens_of.register
-def _(network: VisionToVision) -> dict[str, Tokens]:
+def _(network: VisionToVision, frame: Frame) -> dict[str, Tokens]:
     return {"encoder": Patches(network.embedding.patch)}
+
+
+@tokens_of.register
+def _(network: VisionTransformer, frame: Frame) -> dict[str, Tokens]:
+    return {"encoder": Patches(network.embedding.patch, extras=network.extra_tokens, cls=network.readout == "cls")}
+
+
+@tokens_of.register
+def _(network: MapsToSeries, frame: Frame) -> dict[str, Tokens]:
+    return {"encoder": _past_frames(network, frame), "decoder": Steps(np.arange(frame.past, frame.length), 1)}
+
+
+@tokens_of.register
+def _(network: MapsToMaps, frame: Frame) -> dict[str, Tokens]:
+    span = network.later_span
+    later = Steps(np.arange(frame.past, frame.length, span) + span - 1, span)
+    return {"encoder": _past_frames(network, frame), "decoder": Patches(network.embedding.patch, later)}

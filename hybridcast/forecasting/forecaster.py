@@ -92,7 +92,8 @@ class Forecaster:
         return xr.DataTree.from_dict(self._explanation(data, at, windows, options or {}).datasets())
 
     def _explanation(self, data: Data | None, at: Any, windows: int | None, options: Mapping[str, Any]) -> Explanation:
-        request, settings = Request.of(self._task, at, windows), self._settings(data, options)
+        settings = self._settings(data, options)
+        request = Request.of(self._task, at, windows, settings)
         if data is None:
             dataset, archive = self._training_files(settings)
             rows = rows_of(archive.index, self._description.segments, "test")

@@ -4,37 +4,16 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
-from einops import rearrange
 
 from hybridcast.data.point import find_cell
 from hybridcast.errors import UserError
-from hybridcast.explaining import sequence_attention
+from hybridcast.explaining import explanation, listening
 from hybridcast.explaining.listening import attention_layers
 from hybridcast.explaining.tokens import tokens_of
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
 from tests import simulated
-from tests.explaining.explained import untrained
-
-
-def fused_calls(network):
-    """The values and the fused output of each attention layer's latest call."""
-    calls = {}
-
-    def keep(layer, arguments, output):
-        x, memory = (*arguments, None)[:2]
-        calls[layer] = layer.heads(x, memory, None, None)[2], output
-
-    for layers in attention_layers(network).values():
-        for layer in layers:
-            layer.register_forward_hook(keep)
-    return calls
-
-
-def applied(layer, weights, values):
-    weights = torch.tensor(np.asarray(weights))
-    values = values.repeat_interleave(weights.shape[-3] // values.shape[1], dim=1)
-    return layer.output(rearrange(weights @ values, "b h n d -> b n (h d)"))
+from tests.explaining.explained import applied, fused_calls, untrained
 
 
 @pytest.mark.parametrize(
@@ -97,10 +76,10 @@ def test_a_simulation_shorter_than_a_window_has_no_weights_of_padding():
 def test_a_long_sequence_keeps_some_queries_and_an_unknown_network_numbers_its_tokens(monkeypatch):
     forecaster = untrained(simulated.sites(), {"kind": "encoder", "members": 2})
     whole = forecaster.explain(windows=3)["attention"]["encoder_self"]
-    monkeypatch.setattr(sequence_attention, "MOST_QUERIES", 4)
+    monkeypatch.setattr(listening, "MOST_QUERIES", 4)
     some = forecaster.explain(windows=3)["attention"]["encoder_self"]
     xr.testing.assert_allclose(some, whole.sel(encoder_query=[-6, -3, 0, 3]))
-    monkeypatch.setattr(sequence_attention, "tokens_of", tokens_of.dispatch(object))
+    monkeypatch.setattr(explanation, "tokens_of", tokens_of.dispatch(object))
     numbered = forecaster.explain(windows=3)["attention"]["encoder_self"]
     assert numbered["encoder_self_query"].values.tolist() == [1, 4, 7, 10]
     np.testing.assert_allclose(numbered, some)

@@ -60,7 +60,7 @@ def test_importance_has_the_values_that_theory_gives(delay, data, freq, lag, uni
     assert 0.005 < wind["change_error"] < 0.1
     assert wind["change"] == pytest.approx(2**0.5, abs=0.12)
     assert wind["rmse_increase"] + importance["rmse"] == pytest.approx(float(wind["change"]), abs=0.02)
-    assert (importance.drop_sel(variable="wind")[["change", "rmse_increase"]] == 0).to_dataarray().all()
+    assert (importance.drop_sel(variable="wind")[["change", "rmse_increase"]] == 0).to_dataarray("measure").all()
     assert importance["lag"].attrs["units"] == unit
     assert wind["lag"][wind["lag_change"] > 0].values.tolist() == [lag]
     assert delay > 10 or wind["lag_change"].max() == pytest.approx(2**0.5, abs=0.25)
