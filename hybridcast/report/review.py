@@ -45,7 +45,6 @@ class Review:
         tally = Tally(archive.index, windows)
         if self.report:
             with survived(REPORT, []):
-                # Without a report, nothing waits for matplotlib.
                 from hybridcast.report import page, subject
 
                 self.page = page.Page(subject.Subject(task, archive, windows, split))

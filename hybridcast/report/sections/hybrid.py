@@ -82,16 +82,16 @@ class Process(Section):
             rows.append(
                 [
                     name,
-                    KINDS[each.kind],
-                    attributes["units"],
                     Toned(f"{number(mean)}, at its bound", "worse") if stuck else number(mean),
+                    attributes["units"],
+                    KINDS[each.kind],
                     f"{number(self.least[channel], 3)} to {number(self.most[channel], 3)}" * varies,
                     f"{each.lower:g} to {each.upper:g}".replace("-", "−"),
                     attributes["long_name"] * (attributes["long_name"] != name),
                 ]
             )
-        columns = ["parameter", "learned for", "units", "value, or mean", "range", "bounds", "meaning"]
-        return Table(f"The process model {self.subject.task.settings.physics.kind}", columns, rows, words=(0, 1, 2, 6))
+        columns = ["parameter", "value, or mean", "units", "learned for", "range", "bounds", "meaning"]
+        return Table(f"The process model {self.subject.task.settings.physics.kind}", columns, rows, words=(0, 2, 3, 6))
 
     def by_site(self, names: list[str], width: float) -> Figure:
         figure, axes = chart(width, self.subject.title("Parameters by site"), 1.0 + 0.33 * max(3, len(names)))
@@ -103,7 +103,7 @@ class Process(Section):
             axes.barh(row, 1, 0.7, color=FAINT, alpha=0.6)
             size = 5 if len(means) < 100 else 2.5
             axes.plot(shares, row + scatter, "o", markersize=size, markeredgewidth=0, color=COLOURS["model"], alpha=0.6)
-        axes.set_yticks(range(len(names)), [self.label(name, 60 if width == FULL else 24) for name in names])
+        axes.set_yticks(range(len(names)), [self.label(name, 60 if width == FULL else 28) for name in names])
         ranges = axes.secondary_yaxis("right")
         ranges.set_yticks(range(len(names)), [f"{lower:g} to {upper:g}".replace("-", "−") for lower, upper in bounds])
         axes.set_xticks([0, 1], ["lower\nbound", "upper\nbound"])

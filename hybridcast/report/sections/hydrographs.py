@@ -57,10 +57,10 @@ class Hydrographs(Section):
                 if site in chosen
             }
             among = f" among {len(ranked):,} evenly spread sites" * self.excerpts.sampled
-            where = f" at the best, {'the middle ' * (len(ranked) > 2)}and the worst site{among}" * (len(ranked) > 1)
+            where = f"the best{', the middle' * (len(ranked) > 2)} and the worst site{among}"
             caption = (
-                f"{name}{where.replace(', and', ' and')}. The stretch that is drawn has the most observations; the "
-                f"{metric} is of the whole period{' and all leads' * (self.subject.horizon > 1)}."
+                f"{name} at {where if len(ranked) > 1 else ranked[0]}. The stretch that is drawn has the most "
+                f"observations; the {metric} is of the whole period{' and all leads' * (self.subject.horizon > 1)}."
             )
             yield Plate(f"series_{name}", caption, partial(self.draw, channel, titles), wide=True)
 

@@ -57,6 +57,8 @@ def draw(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: flo
         axes.set_yscale("log")
         logarithmic(axes.yaxis)
     axes.set(xlabel="step", ylabel=f"loss ({loss})")
+    if len(rows) < 3:
+        axes.set_xlim(0, 1.05 * rows["step"].max() + 1)
     axes.locator_params(axis="x", integer=True, nbins=6)
     legend(figure, axes)
     return figure

@@ -48,7 +48,7 @@ def atlas(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
     """Maps in a row or, on a narrow screen, in a column. Neighbours with the same scale share its bar."""
     ratio, across = height_to_width(grid), width == FULL
     if across:
-        figure = new_figure(width, 1.55 + min(ratio * (width - 0.8) / len(panels), 3.6))
+        figure = new_figure(width, 1.55 + min(ratio * (width - 1.3) / len(panels), 3.6))
         row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     else:
         figure = new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))

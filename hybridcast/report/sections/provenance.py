@@ -52,6 +52,8 @@ class Settings(Section):
         values = settings.model_dump(mode="json", exclude={key for key, idle in unused.items() if idle})
         if settings.loss.kind != "quantile":
             del values["loss"]["quantiles"]
+        for parameter in values.get("physics", {}).get("parameters", {}).values():
+            parameter.update(kind=None, lower=None, upper=None)  # The table of parameters has these.
         weights = sum(weight.numel() for weight in models[0].network.parameters())
         which = f"The first of the {len(models)} checkpoints" if len(models) > 1 else "The model"
         yield Text(f"{which} has {weights:,} weights, and was trained with these settings.")
@@ -76,7 +78,8 @@ class Data(Section):
         else:
             window = f"{clock.span(frame.past)} of history, and {subject.ahead(frame.future)}"
         facts = [f"Steps of {clock.span()} in the {clock.calendar} calendar.", f"A window is {window}."]
-        facts += [f"The grid has {index.grid}."] * bool(index.grid)
+        grid = (description.maps or description).grid
+        facts += [f"The grid has {grid}."] * bool(grid)
         facts += [f"{len(subject.windows):,} forecasts were scored."] * bool(subject.horizon)
         yield Text("Simulated data. " * index.simulated + " ".join(facts))
         spans = {
@@ -95,11 +98,14 @@ class Data(Section):
             rows.append([split, *dates, *[f"{len(set(sites)):,}"] * (index.grid is None)])
         yield Table("Periods", ["split", "earliest", "latest", *["sites"] * (index.grid is None)], rows)
         rows = []
-        for role in ROLES:
-            for name in getattr(description.roles, role):
-                attributes, statistics = description.attributes[name], description.statistics[name]
+        groups = [(role[:-1], getattr(description.roles, role), description) for role in ROLES]
+        if description.maps:
+            groups.append(("map", description.maps.roles.names, description.maps))
+        for role, names, source in groups:
+            for name in names:
+                attributes, statistics = source.attributes[name], source.statistics[name]
                 meaning = attributes.get("long_name") or attributes.get("standard_name", "")
                 mean = "–" if statistics.transform else number(statistics.mean)
-                rows.append([name, role[:-1], meaning, subject.units(name), mean, number(statistics.variance**0.5)])
+                rows.append([name, role, meaning, source.units(name), mean, number(statistics.variance**0.5)])
         columns = ["variable", "role", "meaning", "units", "training mean", "standard deviation"]
         yield Table("Variables", columns, rows, words=(0, 1, 2, 3))
