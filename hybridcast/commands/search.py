@@ -44,7 +44,8 @@ class Search(Sweep):
         assert self.config
         folder = Path(self.config.hydra.sweep.dir)
         try:
-            fixed, space = self.divided(arguments)
+            fixed, ranges = self.divided(arguments)
+            space = {key: distribution(override) for key, override in ranges.items()}
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".lock", blocking=False):
                 self.search(folder, fixed, space)
@@ -71,10 +72,9 @@ class Search(Sweep):
             raise UserError(f"There is nothing to search. Give some ranges, such as {example}.")
         return fixed, {override.get_key_element(): override for override in ranges}
 
-    def search(self, folder: Path, fixed: list[str], space: dict[str, Override]) -> None:
+    def search(self, folder: Path, fixed: list[str], space: dict[str, Any]) -> None:
         assert self.config and self.launcher
-        distributions = {key: distribution(override) for key, override in space.items()}
-        study = self.opened(folder, fixed, distributions)
+        study = self.opened(folder, fixed, space)
         again = pasteable(f"hydra.sweep.dir={shown(folder)}")
         log.info(
             f"Searching {', '.join(key_of(key) for key in space)}, up to {self.options.n_trials} trials. This command "
@@ -82,7 +82,7 @@ class Search(Sweep):
         )
         results: dict[int, JobReturn] = {}
         while (count := min(self.options.n_jobs, self.options.n_trials - len(study.trials))) > 0:
-            trials = [study.ask(distributions) for _ in range(count)]
+            trials = [study.ask(space) for _ in range(count)]
             runs = [[*fixed, *(f"{key}={written(trial.params[key])}" for key in space)] for trial in trials]
             self.validate_batch_is_legal(runs)
             for trial, result in zip(trials, self.launcher.launch(runs, trials[0].number), strict=True):

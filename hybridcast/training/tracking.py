@@ -49,7 +49,9 @@ class Tracker:
             status = 128 + stop.signal
             raise
         finally:
-            wandb.teardown(status)
+            if self.run:
+                self.run.finish(status)
+            wandb.teardown()  # Its service would outlive a forked process, which runs no exit handlers.
             if parts := sorted(str(shown(path)) for path in folder.glob("wandb/offline-run-*")):
                 log.info(
                     f"To upload the offline log, from a machine that is logged in:\n  wandb sync {shlex.join(parts)}"
