@@ -7,11 +7,11 @@ demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
 
 # Needs SLURM and munge installed: see docs/cluster.md.
 test-slurm: .venv/.dev
-	$(BIN)/pytest tests/slurm
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slurm
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -50,6 +50,13 @@ FIXTURES = {
     "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {SITES} data.horizon=2 data.inputs=[level]"),
     "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log"),
     "mlp": (sites, f"model=lstm model.kind=mlp {LSTM} {SITES} data.horizon=0"),
+    "ensemble": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2 model.members=2"),
+    "quantiles": (sites, f"model=lstm {LSTM} {SITES} data.horizon=2 loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]"),
+    "maps_to_maps": (maps, f"model=seq2seq {TRANSFORMER} model.patch=[2,2,2] data.history=2 data.horizon=2"),
+    "maps_to_series": (
+        maps,
+        f"model=seq2seq {TRANSFORMER} model.patch=2 data.series.points.a=[0,90] data.targets=[t2m] data.horizon=2",
+    ),
     "hybrid": (
         respiration,
         f"model=hybrid physics=q10 {TRANSFORMER.replace('model.', 'model.network.')} data.targets=[respiration] "

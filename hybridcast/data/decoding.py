@@ -40,6 +40,8 @@ def native_clock(tidy: xr.Dataset, fallback: Clock | None = None) -> Clock:
     if not tidy.sizes.get("time"):
         raise UserError("data.path holds no time steps. Give files whose variables have a time axis.")
     times, calendar = to_seconds(tidy["time"].to_numpy())
+    if not any(len(steps) for steps in recorded_steps(tidy)):
+        raise UserError("data.path holds no value of the variables in question. Give a period that has some.")
     differences = np.concatenate([np.diff(times[steps]) for steps in recorded_steps(tidy)])
     if len(differences):
         return Clock.infer(times, differences, calendar)

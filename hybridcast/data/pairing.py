@@ -14,7 +14,7 @@ from hybridcast.data.point import find_cell
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.folders import Cache
-from hybridcast.settings import DataSettings
+from hybridcast.settings import DataSettings, parse
 
 
 def map_settings(data: DataSettings) -> DataSettings:
@@ -47,7 +47,7 @@ class SeriesSource:
             "step": maps.index.clock.span().replace(" ", ""),
             "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
         }
-        self.data = DataSettings(**kept | changed | data.series.options)
+        self.data = parse(DataSettings, kept | changed | data.series.options, "data.series.")
         self.files = Source(self.data) if data.series.path and not blank_at else None
 
     def fingerprint(self) -> str:
@@ -75,7 +75,8 @@ class SeriesSource:
             if not cells:
                 variables[name] = xr.Variable(("site", "time"), np.full(shape, np.nan, np.float32))
             elif name in mapped:
-                values = self.maps.values[:, mapped.index(name), *np.transpose(cells)]
+                rows, columns = np.transpose(cells)
+                values = self.maps.values[:, mapped.index(name)][:, rows, columns]
                 variables[name] = xr.Variable(("site", "time"), values.T, index.attributes[name])
             else:
                 raise UserError(

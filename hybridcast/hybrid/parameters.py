@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -119,7 +120,8 @@ class Parameters(nn.Module):
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        self.groups = nn.ModuleList(Group(members, description, settings) for members in grouped.values())
+        groups = nn.ModuleList(Group(members, description, settings) for members in grouped.values())
+        self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]
         self.globals, self.baseline = (

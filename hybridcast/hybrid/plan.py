@@ -107,10 +107,10 @@ def _bind(
     bound = [found[0] for found in variables.values()]
     if not bound or set(named) - set(bound):
         target = next((name for name in named if name not in bound), "VARIABLE")
-        output = next((name for name in process.outputs if name not in variables), "OUTPUT")
+        unbound = next((name for name in process.outputs if name not in variables), "OUTPUT")
         raise UserError(
             f"No output of physics={physics.kind} ({listing(process.outputs)}) is named like the target"
-            f"{f' {target}' * bool(named)}. Join them, as in physics.variables.{output}={target}, "
+            f"{f' {target}' * bool(named)}. Join them, as in physics.variables.{unbound}={target}, "
             "or change data.targets."
         )
     data = _including(data, "targets", bound)

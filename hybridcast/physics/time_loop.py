@@ -18,7 +18,7 @@ Step = Callable[..., dict[str, Tensor]]
 
 def trajectory(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> Tensor:
     """The (s, b, t) states at the start of each step."""
-    history = []
+    history: list[Tensor] = []
     with torch.inference_mode():
         states = initial
         for values in zip(*(each.detach().T.contiguous().unbind() for each in series.values()), strict=True):

@@ -42,7 +42,7 @@ class Signature:
     def __init__(self, network: Any) -> None:
         self.network = network
         (_, (self.layout_type, _)), *rest = keywords(network).items()
-        self.groups = {name: hint for name, (hint, _) in rest if dataclasses.is_dataclass(hint)}
+        self.groups: dict[str, Any] = {name: hint for name, (hint, _) in rest if dataclasses.is_dataclass(hint)}
         self.own = {name: keyword for name, keyword in rest if name not in self.groups}
         self.keys = {name: each for group in self.groups.values() for name, each in keywords(group).items()} | self.own
 

@@ -105,6 +105,6 @@ def started(settings: Settings, folder: Path, record: Record) -> Any:
             wandb.teardown()
         mode = "offline"
     try:
-        return wandb.init(**given, mode=mode)
+        return wandb.init(**given | {"mode": mode})
     except (wandb.Error, ValueError) as error:
         raise UserError(f"wandb refuses the logger.* settings: {error}") from error

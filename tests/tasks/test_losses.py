@@ -57,7 +57,11 @@ def test_gradients_are_finite_and_nothing_is_learnt_from_a_missing_value(kind, t
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"weights": {"flw": 2}}, "Did you mean flow"), ({"kinds": {"x": "mae"}}, "names x"), ({"weights": {"flow": 0}}, "all 0")],
+    [
+        ({"weights": {"flw": 2}}, "Did you mean flow"),
+        ({"kinds": {"x": "mae"}}, "names x"),
+        ({"weights": {"flow": 0}}, "all 0"),
+    ],
 )
 def test_mistakes(settings, message):
     with pytest.raises(UserError, match=message):
