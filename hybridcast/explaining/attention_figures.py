@@ -55,7 +55,7 @@ def _colours(weights: xr.DataArray) -> dict[str, Any]:
 
 
 def _scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
-    beyond = "max" if weights.max() > mesh.norm.vmax else "neither"
+    beyond = "max" if weights.max() > mesh.get_clim()[1] else "neither"
     figure.colorbar(mesh, ax=figure.axes, label=SCALE, extend=beyond, aspect=30, ticks=MaxNLocator(5))
 
 
@@ -84,7 +84,7 @@ def _matrices(weights: xr.DataArray, title: str) -> Figure:
             labels.append(f"{role}'s {kind} [{coordinate.attrs['units']} from {coordinate.attrs['origin']}]")
         else:
             labels.append(f"{role} token")
-    figure.supxlabel(labels[0], size=9.5)
+    figure.supxlabel(f"{labels[0]}\n", size=9.5)  # The last line is for the figure's footnote.
     figure.supylabel(labels[1].replace(" [", "\n[") if figure.get_figheight() < 5 else labels[1], ma="center", size=9.5)
     _scale(figure, mesh, weights)
     return figure

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -22,6 +23,7 @@ from hybridcast.explaining.sequence_attention import sequence_attention
 from hybridcast.explaining.shuffling import inputs_of
 from hybridcast.explaining.tokens import Patches, tokens_of
 from hybridcast.forecasting.assembly import file_attributes
+from hybridcast.hybrid.parameters import Group
 from hybridcast.settings import DataSettings
 from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.hybrid import HybridTask
@@ -113,7 +115,8 @@ def _attention(sample: Sample, cell: tuple[int, int] | None) -> xr.Dataset:
     windows = sample.windows[np.linspace(0, count - 1, taken).round().astype(int)]
     networks: dict[tuple[str, ...], nn.Module] = {(): task.network}
     if isinstance(task, HybridTask):
-        networks = {tuple(group.members): group.network for group in task.network.groups if not group.per_site}
+        groups = cast(list[Group], list(task.network.groups))
+        networks = {tuple(group.members): group.network for group in groups if not group.per_site}
     datasets = []
     for names, network in networks.items():
         tokens, layers = tokens_of(network, windows.frame), attention_layers(network)

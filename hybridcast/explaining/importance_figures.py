@@ -32,7 +32,7 @@ def _panels(importance: xr.Dataset, height: float, title: str) -> tuple[Figure, 
 
 def importance_figure(importance: xr.Dataset) -> Figure:
     bars = min(int(importance["change"].notnull().any("target").sum()), MOST_BARS)
-    figure, panels = _panels(importance, 1.0 + 0.24 * bars, "Importance by permutation, ± one standard error")
+    figure, panels = _panels(importance, 1.2 + 0.24 * bars, "Importance by permutation, ± one standard error")
     for axes, one in panels:
         measure, every, units = measure_of(one), ranked(one), one["units"].item()
         top = every.isel(variable=slice(MOST_BARS))
@@ -42,7 +42,7 @@ def importance_figure(importance: xr.Dataset) -> Figure:
         for place, value, error in zip(places, values, errors, strict=True):
             end = max(value + error, 0), place
             axes.annotate(rounded(value), end, (4, 0), textcoords="offset points", va="center", size=8, color=MUTED)
-        axes.set_yticks(places, [short(name) for name in top["variable"].to_numpy()])
+        axes.set_yticks(places, [short(name, 22) for name in top["variable"].to_numpy()])
         axes.set_ylim(max(len(values), 1) - 0.5, -0.5)
         low, high = np.min(values - errors, initial=0), np.max(values + errors, initial=0)
         axes.set_xlim(1.1 * low, high + 0.16 * (high - low) or 1)
@@ -52,7 +52,7 @@ def importance_figure(importance: xr.Dataset) -> Figure:
         axes.set_xlabel(labelled(QUANTITIES[measure], units, 50))
         notes = [f"RMSE {rounded(float(one['rmse']))} unshuffled"] * (measure != "change")
         notes += [f"top {MOST_BARS} of {every.sizes['variable']}"] * (every.sizes["variable"] > MOST_BARS)
-        axes.set_title(short(one["target"].item()) + f" ({'; '.join(notes)})" * bool(notes))
+        axes.set_title(f"{short(one['target'].item())}\n{', '.join(notes)}".strip())
     return figure
 
 

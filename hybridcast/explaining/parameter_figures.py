@@ -60,7 +60,7 @@ def time_figure(parameters: xr.Dataset) -> Figure:
     standard = time.dtype.kind == "M"
     times = (time if standard else time.dt.decimal_year).to_numpy()
     # A line is broken where the record is.
-    gaps = np.flatnonzero(np.diff(times) > 1.5 * np.median(np.diff(times))) + 1 if len(times) > 1 else []
+    gaps = np.flatnonzero(np.diff(times) > 1.5 * np.median(np.diff(times))) + 1 if len(times) > 1 else np.zeros(0, int)
     for axes, parameter in zip(panels, varying, strict=True):
         for site, colour in zip(shown, LINE_COLOURS, strict=False):
             values = np.insert(parameter.sel(site=site).to_numpy(), gaps, np.nan)

@@ -1,5 +1,6 @@
 """The windows that an explanation rests on: evenly spread, and few enough to take seconds."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -51,8 +52,9 @@ class Sample:
         return on_device(batch, self.task)
 
     def groups(self, count: int, most: int) -> Iterator[slice]:
-        """Cut `count` windows into batches."""
+        """Cut `count` windows into even batches: to a process model, a small last one would cost as much as any."""
         size = min(most, max(1, BATCH_VALUES // (self.archive.step_size * self.windows.frame.length)))
+        size = math.ceil(count / max(1, round(count / size)))
         return (slice(start, start + size) for start in range(0, count, size))
 
     @torch.no_grad()

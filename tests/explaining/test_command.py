@@ -92,6 +92,13 @@ def test_a_model_without_attention_is_told_so(simulation_run, here, no_drawing):
     assert not list(here.glob("out/attention*"))
 
 
+def test_a_single_window_has_nothing_to_be_shuffled_with(simulation_run, here):
+    path = saved(simulated.sites().isel(site=[0], time=slice(16)), here / "short.nc")
+    out = succeed(f"explain checkpoint={simulation_run} data.path={path} output=out windows=2").out
+    assert "no shuffle can tell their importance: rain, rate." in out
+    assert pd.read_csv("out/importance.csv").empty
+
+
 def test_mistakes_are_refused_before_anything_is_written(delayed_run, simulation_run, here):
     line = f"explain checkpoint={delayed_run}"
     assert "one at a time" in refusal(f"explain checkpoint=[{delayed_run},{simulation_run}]")
