@@ -61,7 +61,7 @@ def _print_ranking(importance: xr.Dataset) -> None:
         value, error = float(one[measure]), float(one[f"{measure}_error"])
         amount = rounded(value) + f" ± {rounded(error, 2)}" * bool(np.isfinite(error))
         cells = [one["variable"].item(), amount + (f" ({value / rmse:+z.0%})" if rmse > 0 else "")]
-        if top.sizes.get("lag") and (one["lag_change"] > 0).any():
+        if top.sizes.get("lag") and value > 2 * error and (one["lag_change"] > 0).any():
             peak = one.isel(lag=int(one["lag_change"].argmax("lag")))
             cells.append(in_words(peak["lag"]) + " (unsure)" * (not peak["lag_change"] > 2 * peak["lag_change_error"]))
         table.add_row(*map(Text, cells))
