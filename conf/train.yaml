@@ -44,6 +44,7 @@ model:
 ensemble:
   start: 0.5  # the share of the run that trains without noise, on loss.kind
   samples: 4  # members of each training sample
+  lr_factor: 0.3  # of the learning rate, once there is noise
 
 loss:
   kind: mse  # mse, mae, huber, nse, kge or quantile

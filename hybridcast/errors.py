@@ -11,7 +11,7 @@ class UserError(Exception):
 
 
 class Undecided(UserError):
-    """The files hold more than one run can use. `choice` has `data.*` keys, without the prefix, that would settle it."""
+    """The files hold more than one run can use. `choice` has `data.*` keys, less the prefix, that settle it."""
 
     def __init__(self, message: str, choice: dict[str, object] | None = None) -> None:
         super().__init__(message)

@@ -172,6 +172,7 @@ class LossSettings(Section):
 class EnsembleSettings(Section):
     start: Annotated[float, Field(ge=0, lt=1)] = 0.5
     samples: Annotated[int, Field(ge=2)] = 4
+    lr_factor: PositiveFloat = 0.3
 
 
 class OptimizerSettings(Section):

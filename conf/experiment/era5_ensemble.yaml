@@ -6,15 +6,12 @@ defaults:
   - override /data: era5
   - _self_
 
-data:
-  horizon: 4
-
 model:
-  members: 8
+  members: 4  # scoring takes as many times as long
 
 ensemble:
-  start: 0.75
+  start: 0.8
   samples: 2
 
 trainer:
-  max_steps: ${budget:4000}
+  max_steps: ${budget:2500}

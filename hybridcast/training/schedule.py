@@ -36,6 +36,7 @@ class Schedule(lightning.Callback):
         if task.settings.trainer.get("max_time"):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)
         factor = lr_factor(*task.stage(*shares), task.settings.optimizer)
+        factor *= task.settings.ensemble.lr_factor if task.noisy else 1.0
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * factor
         task.log("train/lr", task.settings.optimizer.lr * factor, batch_size=1)

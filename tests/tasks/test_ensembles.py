@@ -104,7 +104,7 @@ def test_members_differ_by_their_noise_and_not_by_dropout(kind):
 )
 def test_noise_stays_with_its_sample_when_the_network_cuts_it_up(keys):
     keys = keys | {"model": keys.get("model", {}) | {"members": 2}}
-    task, datamodule = prepared(simulated.maps() if "tile" in keys else simulated.sites(steps=60), **keys)
+    task, _ = prepared(simulated.maps() if "tile" in keys else simulated.sites(steps=60), **keys)
     data = simulated.maps(steps=12) if "tile" in keys else simulated.sites(steps=12)
     model = hybridcast.Forecaster(stirred(task))
     xr.testing.assert_allclose(model.predict(data), model.predict(data, starts="all").isel(init_time=[-1]), rtol=1e-4)
