@@ -7,25 +7,28 @@ defaults:
   - _self_
 
 data:
-  history: 120
+  history: 70
   warmup: 60
+  batch_size: 96
 
 model:
-  network: {kind: mlp}
+  network: {kind: mlp, width: 48, depth: 3}
 
 physics:
+  predictors: [
+    site, time_of_year, "TA_F:15", "TA_F:60", "SW_IN_F:15", "SW_IN_F:60", "VPD_F:15", "VPD_F:60", "P_F:15", "P_F:60",
+  ]
+  # Daily net exchange can't tell a steady uptake from less respiration. These two choices share it out.
   parameters:
-    rb:
-      predictors: [site, time_of_year, "TA_F:60", "SW_IN_F:60", "VPD_F:15", "P_F:15", "P_F:60"]
-    lue_max:
-      predictors: [site, time_of_year, VPD_F, TA_F, "TA_F:15", "TA_F:60", "SW_IN_F:60", "VPD_F:15", "P_F:15", "P_F:60"]
-    # Daily net exchange can't tell a steady uptake from less respiration. These two choices share it out.
-    half_saturation: {kind: fixed, default: 120}
+    half_saturation: {kind: fixed}
   penalties:
     idle: {kind: magnitude, of: lue_max, weight: 0.005}
 
+loss:
+  kind: nse
+
 optimizer:
-  lr: 0.01
+  lr: 0.005
 
 trainer:
   max_steps: ${budget:1200}

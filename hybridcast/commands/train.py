@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
+MOST_PATHS = 3
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
 
 
@@ -83,7 +84,7 @@ def run(settings: Settings, folder: Path) -> float:
 def next_command(task: "Task", folder: Path) -> str:
     description, paths = task.description, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
-    if paths:
+    if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
     if description.roles.forcings and not description.frame.simulates:
         # Beyond the end of these files there are no forcings to forecast from.

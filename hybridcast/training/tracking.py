@@ -92,7 +92,7 @@ def started(settings: Settings, folder: Path, record: Record) -> Any:
         "allow_val_change": True,
         "settings": wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS),
     }
-    mode = "offline" if options.offline else wandb.setup().settings.mode
+    mode: Any = "offline" if options.offline else wandb.setup().settings.mode
     if mode == "online":
         try:
             if wandb.login(prompt=False, verify=False):
@@ -105,6 +105,6 @@ def started(settings: Settings, folder: Path, record: Record) -> Any:
             wandb.teardown()
         mode = "offline"
     try:
-        return wandb.init(**given | {"mode": mode})
+        return wandb.init(**given, mode=mode)
     except (wandb.Error, ValueError) as error:
         raise UserError(f"wandb refuses the logger.* settings: {error}") from error
