@@ -7,15 +7,20 @@ defaults:
   - _self_
 
 data:
+  history: 400
+  warmup: 180
   batch_size: 16
 
 model:
-  width: 96
+  width: 128
   patch: 3
-  dropout: 0.3
+  dropout: 0.4
 
 loss:
   kind: nse
 
+optimizer:
+  weight_decay: 0.2
+
 trainer:
-  max_steps: ${budget:1200}
+  max_steps: ${budget:1600}
