@@ -58,6 +58,7 @@ def wait_until(condition, what, seconds=PATIENCE):
 
 def _command(line, environment, log):
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method(None, force=True)

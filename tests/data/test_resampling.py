@@ -33,7 +33,7 @@ def test_a_mean_needs_most_of_its_steps_and_a_sum_all():
 
 
 def test_maps_are_sampled_and_their_accumulations_end_at_the_step():
-    data = simulated.maps(steps=121, freq="1h")
+    data = simulated.maps(steps=121, freq="1h").sortby("latitude")
     data.msl.attrs["GRIB_stepType"] = "accum"
     times, values = decoded(data, targets=["t2m", "msl"], step="6h")
     np.testing.assert_array_equal(times, data.time[::6])
