@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
@@ -107,13 +108,17 @@ def past_hydra(job: Callable[[DictConfig], Any]) -> Iterator[Callable[[DictConfi
 
 @contextmanager
 def hydra_arguments(arguments: list[str]) -> Iterator[None]:
-    """Hydra reads sys.argv, and lets errors through only under HYDRA_FULL_ERROR."""
+    """Hydra reads sys.argv, and lets errors through only under HYDRA_FULL_ERROR.
+
+    With an earlier command's config still set, composing would already resolve `${fresh:...}`, and make a folder.
+    """
     original, sys.argv = sys.argv, arguments
+    earlier, HydraConfig.instance().cfg = HydraConfig.instance().cfg, None
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     finally:
-        sys.argv = original
+        sys.argv, HydraConfig.instance().cfg = original, earlier
 
 
 def explained(error: Exception, command: str) -> str:

@@ -38,6 +38,9 @@ def map_angles(rows: int, columns: int, channels: int, period: float | None = No
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
     """RoPE: turn the channel pairs (2k, 2k+1) of (..., tokens, d) by the (tokens, d / 2) angles."""
+    if not torch.compiler.is_compiling():  # One pass over the tokens. The compiler fuses the real form just as well.
+        pairs = torch.view_as_complex(x.to(angles.dtype).unflatten(-1, (-1, 2)))
+        return torch.view_as_real(pairs * torch.polar(torch.ones_like(angles), angles)).flatten(-2)
     even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
     cos, sin = angles.cos(), angles.sin()
     return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)

@@ -106,3 +106,9 @@ def test_hydras_own_flags(here):
     shown = yaml.safe_load(succeed("train data=era5 --cfg job data.history=7").out)
     assert (shown["data"]["source"], shown["data"]["history"]) == ("era5", 7)
     assert not list(here.iterdir())
+
+
+def test_a_command_leaves_nothing_behind_for_the_next(here):
+    succeed("train data=era5 --cfg job")
+    succeed("inspect --cfg job")
+    assert not list(here.iterdir())
