@@ -21,6 +21,7 @@ from hybridcast.errors import UserError
 from hybridcast.plain import from_plain, to_plain
 from hybridcast.settings import Settings, parse
 from hybridcast.tasks.choice import build_task
+from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.task import Task
 
 FORMAT = 1
@@ -29,7 +30,7 @@ BEST, LAST = "model.ckpt", "last.ckpt"
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 
 
-def header(task: Task) -> dict[str, Any]:
+def header(task: Learner) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": version("hybridcast"),
@@ -48,7 +49,7 @@ def write(contents: dict[str, Any], path: Path) -> None:
         os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
 
 
-def save(task: Task, path: Path) -> None:
+def save(task: Learner, path: Path) -> None:
     weights = {name: tensor.cpu() for name, tensor in task.state_dict().items()}
     write({"state_dict": weights, "hybridcast": header(task)}, path)
 

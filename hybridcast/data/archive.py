@@ -4,6 +4,8 @@ A row is one time step of one site; maps count as a single site. Rows are in ord
 that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5 object.
 """
 
+import hashlib
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +22,8 @@ VALUES = "values.f32"
 INDEX = "index.pt"
 MEDIAN = "median"  # No site's id: it labels the median of their scores.
 BLOCK_VALUES = 2**22
+# Beyond this size the fingerprint reads evenly spread time steps, and not all of them.
+FINGERPRINT_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +98,18 @@ class Archive:
         """`rows` in pieces small enough to hold in memory."""
         size = max(1, BLOCK_VALUES // self.values[0].size)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def fingerprint(self) -> str:
+        """A hash of the decoded data, so a copy of the files has the same one."""
+        index, values = self.index, self.values
+        digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
+        for part in (index.times, index.site_of, index.statics):
+            digest.update(part.tobytes())
+        if self.maps:
+            digest.update(self.maps.fingerprint().encode())
+        for rows in self.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
+            digest.update(values[rows].tobytes())
+        return digest.hexdigest()[:32]
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader's worker maps the file anew, and is not sent a copy of it."""

@@ -1,9 +1,8 @@
-"""What every LightningModule here shares."""
+"""What every task on maps or sites shares."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import lightning
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,12 +14,9 @@ from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
 from hybridcast.settings import Settings
 from hybridcast.tasks.ensemble import Ensemble
+from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.losses import Loss
-from hybridcast.tasks.muon import Muon
 
-# A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
-BODY = ("encoder.", "decoder.")
-MONITOR = "val/loss"
 T = TypeVar("T")
 
 
@@ -31,26 +27,18 @@ class Diagnostic(NamedTuple):
     attributes: dict[str, str]
 
 
-class Task(lightning.LightningModule):
+class Task(Learner):
     """A network with its data's scaling. A subclass calls `adopt`, and implements `scaled` and `loss`."""
 
-    # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
-    heavy: ClassVar[bool] = False
-    # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
-    rolls_out = False
-    network: nn.Module
+    description: Description
     # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
     fitted_spread: Tensor | None
 
     def __init__(self, description: Description, settings: Settings) -> None:
-        super().__init__()
-        self.description, self.settings = description, settings
+        super().__init__(description, settings)
         self.targets = description.scaler(description.roles.targets)
         self.statics = description.scaler(description.roles.statics)
-        # How much of the run's present stage is done, from 0 to 1.
-        self.progress = 0.0
         self.diagnostics: dict[str, Diagnostic] = {}
-        self.ensemble: Ensemble | None = None
         self.draws = Draws(QUANTILE, tuple(settings.loss.quantiles)) if settings.loss.kind == "quantile" else None
         self.register_buffer("fitted_spread", None)
 
@@ -65,17 +53,6 @@ class Task(lightning.LightningModule):
     @property
     def quantiles(self) -> tuple[float, ...]:
         return self.draws.labels if self.draws and self.draws.dimension == QUANTILE else ()
-
-    @property
-    def noisy(self) -> bool:
-        """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
-        return self.ensemble is not None and bool(self.ensemble.started)
-
-    def stage(self, done: float, done_after: float) -> tuple[float, float]:
-        """Enter the step that takes the run between these shares, and return those of its stage."""
-        shares = self.ensemble.stage(self.network, done, done_after) if self.ensemble else (done, done_after)
-        self.progress = shares[0]
-        return shares
 
     def noise_steps(self, batch: Batch) -> int:
         """How many noise vectors a member's forecast takes."""
@@ -123,8 +100,8 @@ class Task(lightning.LightningModule):
         """The scaled targets over the batch's future, as (batch, time, target, *space)."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> Tensor:
-        raise NotImplementedError
+    def count(self, batch: Batch) -> int:
+        return len(batch.site)
 
     def forward(self, batch: Batch) -> Tensor:
         """The targets in the files' units, laid out like the batch's `truth`."""
@@ -144,37 +121,3 @@ class Task(lightning.LightningModule):
     def arrange(self, index: Index, windows: Windows) -> Windows:
         """The windows that the same steps are best inferred in."""
         return windows
-
-    def training_step(self, batch: Batch, index: int) -> Tensor:
-        loss = self.loss(batch)
-        if self.ensemble and not self.noisy:  # DDP waits for every weight's gradient.
-            loss = loss + 0 * self.ensemble.noise.weight.sum()
-        self.log("train/loss", loss, batch_size=len(batch.site))
-        return loss
-
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self.log(MONITOR, self.loss(batch), batch_size=len(batch.site))
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.weight_groups(self.network)
-
-    def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
-        """Matrices decay; biases, norms and position tables don't."""
-        options = self.settings.optimizer
-        named = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
-        body = {name for name in matrices if name.startswith(BODY)}
-        groups: list[tuple[set[str], dict[str, Any]]] = [
-            (body, {"orthogonal": options.kind == "muon"}),
-            (matrices - body, {}),
-            (named.keys() - matrices, {"weight_decay": 0.0}),
-        ]
-        return [{"params": [named[name] for name in sorted(names)], **extra} for names, extra in groups if names]
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        options = self.settings.optimizer
-        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-        noise = [{"params": [self.ensemble.noise.weight], "weight_decay": 0.0}] if self.ensemble else []
-        groups = [{"lr": options.lr, **group} for group in (*self.parameter_groups(), *noise)]
-        groups = [{"peak_lr": group["lr"], **group} for group in groups]
-        return Muon(groups, dtype, weight_decay=options.weight_decay, betas=(0.9, 0.95), foreach=True)

@@ -8,7 +8,7 @@ import lightning
 import pandas as pd
 
 from hybridcast.spreadsheet import write_csv
-from hybridcast.tasks.task import MONITOR
+from hybridcast.tasks.learner import MONITOR
 
 METRICS = "metrics.csv"
 COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]

@@ -12,7 +12,8 @@ from hybridcast.data.description import Description
 from hybridcast.data.roles import ROLES
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
-from hybridcast.tasks.task import BODY, Task
+from hybridcast.tasks.learner import BODY
+from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
 # Settings that change what the weights mean, though perhaps none of their shapes.

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from hybridcast import checkpoint
-from hybridcast.data.datamodule import DataModule
+from hybridcast.data.feed import Feed
 from hybridcast.errors import UserError
 from hybridcast.scores.table import SCORES
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.learner import Learner
 from hybridcast.terminal import shown
 from hybridcast.training import signals
 from hybridcast.training.checkpoints import BestWeights
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Latest(lightning.Callback):
     """Saves after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
 
-    def __init__(self, folder: Path, datamodule: DataModule, best: BestWeights) -> None:
+    def __init__(self, folder: Path, datamodule: Feed, best: BestWeights) -> None:
         self.path, self.datamodule, self.best = folder / checkpoint.LAST, datamodule, best
         self.batches = self.per_epoch = 0
         self.due, self.saved_at = False, time.monotonic()
@@ -59,7 +59,7 @@ class Latest(lightning.Callback):
             self.path.with_name(SCORES).unlink(missing_ok=True)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, _batch: Any, index: int) -> None:
-        task = cast(Task, module)
+        task = cast(Learner, module)
         if index % trainer.accumulate_grad_batches == 0:
             late = time.monotonic() - self.saved_at > 60 * task.settings.checkpoint_minutes
             stop, due = agreed(trainer, signals.requested(), self.due or late)
@@ -80,7 +80,7 @@ class Latest(lightning.Callback):
         self.batches -= self.batches % self.per_epoch % trainer.accumulate_grad_batches
         self.save(trainer, task)
 
-    def save(self, trainer: lightning.Trainer, task: Task) -> None:
+    def save(self, trainer: lightning.Trainer, task: Learner) -> None:
         if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
             trainer.save_checkpoint(self.path)
             self.due, self.saved_at = False, time.monotonic()

@@ -8,7 +8,8 @@ from typing import Any
 import lightning
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from hybridcast.tasks.task import MONITOR, Task
+from hybridcast.tasks.learner import MONITOR, Learner
+from hybridcast.tasks.task import Task
 from hybridcast.terminal import console
 from hybridcast.training.schedule import share_done
 
@@ -57,9 +58,9 @@ class TimeLeft(lightning.Callback):
             self.bar.stop()
 
 
-def work_done(task: Task, share: float) -> float:
+def work_done(task: Learner, share: float) -> float:
     """The share of the run's time that `share` of its steps take: a step on a rollout costs as many as it is long."""
-    if not task.rolls_out or task.settings.trainer.get("max_time"):
+    if not isinstance(task, Task) or not task.rolls_out or task.settings.trainer.get("max_time"):
         return share
     start = task.settings.rollout.start
     return (min(share, start) + max(share - start, 0) * task.reach) / (start + (1 - start) * task.reach)

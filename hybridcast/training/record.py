@@ -1,7 +1,5 @@
 """What a run's folder says of the run: its settings in config.yaml, and how it came about in run.json."""
 
-import hashlib
-import math
 import os
 import platform
 import secrets
@@ -10,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, Field
@@ -20,12 +18,7 @@ from hybridcast.errors import UserError
 from hybridcast.settings import Settings
 from hybridcast.training.ranks import slurm_job
 
-if TYPE_CHECKING:
-    from hybridcast.data.archive import Archive
-
 CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
-# Beyond this size the fingerprint reads evenly spread time steps, and not all of them.
-FINGERPRINT_BYTES = 2**28
 
 
 class Attempt(BaseModel):
@@ -115,18 +108,3 @@ def commit(folder: Path) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return lines[0].split()[-1].decode() + "-dirty" * any(not line.startswith(b"#") for line in lines)
-
-
-def data_fingerprint(archive: "Archive") -> str:
-    """A hash of the decoded data, so a copy of the files has the same one."""
-    import numpy as np
-
-    index, values = archive.index, archive.values
-    digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
-    for part in (index.times, index.site_of, index.statics):
-        digest.update(part.tobytes())
-    if archive.maps:
-        digest.update(data_fingerprint(archive.maps).encode())
-    for rows in archive.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
-        digest.update(values[rows].tobytes())
-    return digest.hexdigest()[:32]

@@ -28,7 +28,7 @@ from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import Parent, freeze
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.record import Record, data_fingerprint, write_config
+from hybridcast.training.record import Record, write_config
 from hybridcast.training.signals import stoppable
 from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import build_trainer, check_keys
@@ -67,7 +67,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
     if settings.resume and not last and (folder / SCORES).exists():
         raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
     task, datamodule = prepare(settings.model_copy(update={"resume": None}))
-    fingerprint = data_fingerprint(datamodule.archive)
+    fingerprint = datamodule.fingerprint()
     if last and fingerprint != record.data_fingerprint:
         raise UserError(
             f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "

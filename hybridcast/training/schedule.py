@@ -8,7 +8,7 @@ import lightning
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 
 from hybridcast.settings import OptimizerSettings
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.learner import Learner
 
 
 def lr_factor(done: float, done_after: float, options: OptimizerSettings) -> float:
@@ -31,7 +31,7 @@ class Schedule(lightning.Callback):
     """It keeps no state: a resumed run's step and timer put it back where it was."""
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule, *_: Any) -> None:
-        task = cast(Task, module)
+        task = cast(Learner, module)
         shares = share_done(trainer), share_done(trainer, steps_ahead=1)
         if task.settings.trainer.get("max_time"):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)

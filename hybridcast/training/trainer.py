@@ -17,9 +17,9 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from hybridcast.data.datamodule import DataModule
+from hybridcast.data.feed import Feed
 from hybridcast.errors import UserError, did_you_mean
-from hybridcast.tasks.task import MONITOR, Task
+from hybridcast.tasks.learner import MONITOR, Learner
 from hybridcast.training.checkpoints import AtomicCheckpointIO, BestWeights
 from hybridcast.training.curves import Curves
 from hybridcast.training.hardware import COMPILE_FROM_STEPS, choose_precision, compile_blocks, uses_cuda
@@ -51,16 +51,14 @@ def check_keys(arguments: dict[str, Any]) -> None:
         raise UserError(f"trainer.strategy={strategy} is not supported. {did_you_mean(str(strategy), STRATEGIES)}")
 
 
-def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
+def planned_steps(arguments: dict[str, Any], datamodule: Feed) -> float:
     """About how many optimiser steps the limits allow; infinite where only the clock ends the run."""
     per_epoch = math.ceil(len(datamodule.sampler()) / arguments.get("accumulate_grad_batches", 1))
     limits = [arguments["max_steps"], arguments["max_epochs"] * per_epoch]
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
-def build_trainer(
-    task: Task, datamodule: DataModule, folder: Path, ranks: Ranks, tracker: Tracker
-) -> lightning.Trainer:
+def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, tracker: Tracker) -> lightning.Trainer:
     settings = task.settings
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given

@@ -1,0 +1,58 @@
+"""What the trainer needs of any datamodule."""
+
+from typing import Any
+
+import lightning
+import numpy as np
+from torch.utils.data import DataLoader
+
+from hybridcast.data.order import Shuffled, in_order
+from hybridcast.training.signals import leave_to_parent
+
+
+class Feed(lightning.LightningDataModule):
+    """A subclass sets the batch size, and gives each split's `batches`: a dataset that takes an array of positions."""
+
+    batch_size: int
+    # Checks during training use evenly spread samples: batches of this size, and at most so many. Scores use them all.
+    check: tuple[int, int]
+
+    def __init__(self, seed: int, workers: int) -> None:
+        super().__init__()
+        self.seed, self.workers = seed, workers
+        self.start = (0, 0)  # The epoch and the batch at which training begins.
+
+    def batches(self, split: str) -> Any:
+        raise NotImplementedError
+
+    def fingerprint(self) -> str:
+        """A hash of the decoded data, so a copy of the files has the same one."""
+        raise NotImplementedError
+
+    def per_epoch(self) -> int:
+        return len(self.batches("train"))
+
+    def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
+        count = len(self.batches("train"))
+        return Shuffled(count, self.per_epoch(), self.batch_size, self.seed, rank, ranks, per_step, self.start)
+
+    def train_dataloader(self) -> DataLoader:
+        trainer = self.trainer
+        share = (trainer.global_rank, trainer.world_size, trainer.accumulate_grad_batches) if trainer else (0, 1, 1)
+        return self._loader("train", self.sampler(*share))
+
+    def val_dataloader(self) -> DataLoader:
+        """Every rank checks the same samples, so the result doesn't depend on the number of ranks."""
+        size, most = self.check
+        samples = np.unique(np.linspace(0, len(self.batches("val")) - 1, size * most).round().astype(int))
+        return self._loader("val", [samples[batch] for batch in in_order(len(samples), size)])
+
+    def _loader(self, split: str, sampler: Any) -> DataLoader:
+        return DataLoader(
+            self.batches(split),
+            None,
+            sampler=sampler,
+            num_workers=self.workers,
+            persistent_workers=self.workers > 0,
+            worker_init_fn=leave_to_parent,
+        )
