@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,11 +19,13 @@ from hybridcast.atomic import atomically
 from hybridcast.data.description import Description
 from hybridcast.errors import UserError
 from hybridcast.plain import from_plain, to_plain
-from hybridcast.settings import Settings, parse
+from hybridcast.samples.catalogue import Catalogue
+from hybridcast.samples.tasks import TASKS
+from hybridcast.settings import SAMPLES, Settings, parse
 from hybridcast.tasks.choice import build_task
 from hybridcast.tasks.learner import Learner
-from hybridcast.tasks.task import Task
 
+L = TypeVar("L", bound=Learner)
 FORMAT = 1
 BEST, LAST = "model.ckpt", "last.ckpt"
 # From a format's number to the function that turns a checkpoint of it into one of the next format.
@@ -91,12 +93,18 @@ def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settin
     return settings
 
 
-def load(path: Path, trust: bool = False) -> Task:
+def load(path: Path, kind: type[L], trust: bool = False) -> L:
+    """The task, which must be of this `kind`."""
     contents = read(path)
-    settings = stored_settings(contents, path, trust)
+    settings, description = stored_settings(contents, path, trust), contents["hybridcast"]["description"]
     with _understood(contents, path):
-        task = build_task(from_plain(Description, contents["hybridcast"]["description"]), settings)
+        if settings.data.source in SAMPLES:
+            task: Learner = TASKS[settings.data.source](from_plain(Catalogue, description), settings)
+        else:
+            task = build_task(from_plain(Description, description), settings)
         task.load_state_dict(contents["state_dict"])
+    if not isinstance(task, kind):
+        raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")
     return task.eval()
 
 

@@ -22,6 +22,8 @@ from pydantic import (
 from hybridcast.errors import UserError, did_you_mean
 
 HYBRID = "hybrid"
+# The sources whose data has no time axis, and the model that suits each.
+SAMPLES = {"images": "vit_scalar", "documents": "encoder", "translation": "seq2seq"}
 
 
 def is_own_code(kind: str) -> bool:
@@ -47,6 +49,7 @@ def _as_pair(value: Any) -> Any:
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
+Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Coarsening = Literal["instant", "mean", "sum"]
 Transform = Literal["log", "sqrt"]
@@ -132,7 +135,7 @@ class DataSettings(Section):
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt | None = None
     workers: NonNegativeInt = 0
-    tile: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)] | None = None
+    tile: Pair | None = None
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -26,7 +27,8 @@ def job(config: DictConfig) -> None:
     from hybridcast.checkpoint import locate
     from hybridcast.forecasting.overwriting import protect_inputs
     from hybridcast.report.review import Review
-    from hybridcast.scores.summary import print_scores, print_verdict
+    from hybridcast.samples.predictor import Predictor
+    from hybridcast.samples.review import SampleReview
     from hybridcast.scores.table import SCORES
     from hybridcast.spreadsheet import write_csv
     from hybridcast.training.curves import METRICS
@@ -38,11 +40,10 @@ def job(config: DictConfig) -> None:
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
     protect_inputs(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
-    review = Review(settings.report)
+    review: Any = (SampleReview if isinstance(forecaster, Predictor) else Review)(settings.report)
     scores = forecaster._scores(settings.paths, settings.options, review.score)
     write_csv([scores], folder / SCORES)
-    print_scores(scores, forecaster._description, scores["split"].iloc[0])
-    print_verdict(review.verdict)
+    review.show()
     first, *others = settings.checkpoint
     report = review.write(folder, None if others else locate(Path(first)).with_name(METRICS))
     console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

@@ -25,15 +25,20 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(ExplainSettings, resolved(config))
-    from hybridcast.explaining.explanation import refuse_several
+    from hybridcast.explaining.explanation import Explanation, refuse_several
     from hybridcast.explaining.files import check_folder, write_explanation
     from hybridcast.explaining.summary import print_explanation
+    from hybridcast.samples import figures
 
     refuse_several(len(settings.checkpoint))
     forecaster = settings.load()
     folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     check_folder(folder, forecaster._inputs(settings.paths, settings.options))
     explanation = forecaster._explanation(settings.paths, settings.at, settings.windows, settings.options)
-    names = write_explanation(explanation, folder)
-    print_explanation(explanation)
+    if isinstance(explanation, Explanation):
+        names = write_explanation(explanation, folder)
+        print_explanation(explanation)
+    else:
+        names = figures.write_explanation(explanation, folder)
+        figures.print_explanation(explanation)
     console().print(f"\nWrote, in {folder}: {', '.join(names)}")

@@ -11,7 +11,7 @@ from hybridcast.commands.composition import launch, resolved, sort_words
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
 from hybridcast.errors import UserError
 from hybridcast.folders import Cache
-from hybridcast.settings import Settings, parse
+from hybridcast.settings import SAMPLES, Settings, parse
 from hybridcast.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
@@ -46,6 +46,12 @@ def preset_for(given: dict[str, str]) -> str:
 
 def job(config: DictConfig, words: list[str]) -> None:
     settings = parse(Settings, resolved(config))
+    if settings.data.source in SAMPLES:
+        from hybridcast.samples import survey as samples
+
+        console().print("\n".join(samples.survey(settings.data)))
+        console().print(f"\nTo train on it:\n  {train_command(words, SAMPLES[settings.data.source], {})}")
+        return
     from hybridcast.inspection.plan import plan
     from hybridcast.inspection.report import report
     from hybridcast.inspection.survey import survey

@@ -10,14 +10,17 @@ from hybridcast.atomic import atomically
 from hybridcast.commands import train as command
 from hybridcast.commands.job import holds_results
 from hybridcast.commands.overrides import quoted
+from hybridcast.data.paths import as_paths
 from hybridcast.data.sites.ids import file_id
 from hybridcast.data.sites.tidy import NAMELESS
 from hybridcast.data.sources import looks_like_maps
 from hybridcast.errors import UserError
-from hybridcast.forecasting.forecaster import Data, Forecaster, as_paths, load
+from hybridcast.forecasting.forecaster import Data, Forecaster
+from hybridcast.loading import load
+from hybridcast.samples.predictor import Predictor
 
 
-def train(data: Data, *settings: str, folder: str | os.PathLike[str]) -> Forecaster:
+def train(data: Data, *settings: str, folder: str | os.PathLike[str]) -> Forecaster | Predictor:
     """Train as `hybridcast train` does with the same `key=value` settings, and return the best model.
 
     A Dataset is stored in the run's folder, so that the run can be evaluated and resumed like any other.
@@ -48,6 +51,6 @@ def _stored(dataset: xr.Dataset, folder: Path) -> Path:
     return path
 
 
-def _trained(paths: list[str], settings: tuple[str, ...], run: Path) -> Forecaster:
+def _trained(paths: list[str], settings: tuple[str, ...], run: Path) -> Forecaster | Predictor:
     command.main([*settings, f"data.path=[{','.join(map(quoted, paths))}]", f"hydra.run.dir={quoted(str(run))}"])
     return load(run, trust_checkpoint=True)

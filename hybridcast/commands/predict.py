@@ -23,11 +23,13 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(PredictSettings, resolved(config))
+    from hybridcast.forecasting.forecaster import Forecaster
     from hybridcast.forecasting.output import check_output, contents, write_forecast
     from hybridcast.forecasting.overwriting import protect_inputs
 
     forecaster, output = settings.load(), Path(settings.output).expanduser()
-    check_output(output, maps=forecaster._description.grid is not None or settings.features is not None)
+    maps = isinstance(forecaster, Forecaster) and forecaster._description.grid is not None
+    check_output(output, maps=maps or settings.features is not None)
     protect_inputs(output, [*settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
     with forecaster._predicting(
         settings.paths, settings.starts, settings.horizon, settings.options, settings.features

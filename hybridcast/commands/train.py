@@ -16,13 +16,13 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
-from hybridcast.settings import Settings
+from hybridcast.settings import SAMPLES, Settings
 from hybridcast.terminal import console, show_notices, shown
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.signals import Stopped
 
 if TYPE_CHECKING:
-    from hybridcast.tasks.task import Task
+    from hybridcast.tasks.learner import Learner
 
 log = logging.getLogger(__name__)
 MOST_PATHS = 3
@@ -62,8 +62,7 @@ def job(config: DictConfig) -> float:
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
     from hybridcast.hybrid.findings import print_parameters
-    from hybridcast.scores.summary import print_scores, print_verdict
-    from hybridcast.scores.table import validation_score
+    from hybridcast.tasks.task import Task
     from hybridcast.training.run import train
 
     show_notices()
@@ -71,26 +70,27 @@ def run(settings: Settings, folder: Path) -> float:
         logging.getLogger("hybridcast").setLevel(logging.ERROR)
     if (result := train(settings, folder)) is None:
         return math.nan
-    print_scores(result.scores, result.task.description, "test")
-    print_verdict(result.verdict)
-    print_parameters(result.task)
+    result.review.show()
+    if isinstance(result.task, Task):
+        print_parameters(result.task)
     if result.report:
         console().print(f"\nOpen {shown(result.report)} in a browser for the figures.")
     folder = shown(folder)
-    console().print(f"\nThe run is in {folder}{os.sep}. Next, forecast with it:\n  {next_command(result.task, folder)}")
-    return validation_score(result.scores)
+    console().print(f"\nThe run is in {folder}{os.sep}. Next, predict with it:\n  {next_command(result.task, folder)}")
+    return result.validation_score
 
 
-def next_command(task: "Task", folder: Path) -> str:
+def next_command(task: "Learner", folder: Path) -> str:
     description, paths = task.description, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
     if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
-    if description.roles.forcings and not description.frame.simulates:
+    samples = task.settings.data.source in SAMPLES
+    if not samples and description.roles.forcings and not description.frame.simulates:
         # Beyond the end of these files there are no forcings to forecast from.
         test = [segment for segment in description.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)
         words.append(f"starts=[{description.clock.format(first)},{description.clock.format(last)}]")
     if task.settings.own_code:
         words.append("trust_checkpoint=true")
-    return pasteable(*words, f"output={folder / 'forecast.nc'}")
+    return pasteable(*words, f"output={folder / ('predictions.csv' if samples else 'forecast.nc')}")

@@ -8,6 +8,7 @@ from hybridcast.settings import Names, Section
 
 if TYPE_CHECKING:
     from hybridcast.forecasting.forecaster import Forecaster
+    from hybridcast.samples.predictor import Predictor
 
 
 class CheckpointSettings(Section):
@@ -24,7 +25,7 @@ class CheckpointSettings(Section):
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in self.data.items() if key != "path"}
 
-    def load(self) -> "Forecaster":
-        from hybridcast.forecasting.forecaster import load
+    def load(self) -> "Forecaster | Predictor":
+        from hybridcast.loading import load
 
         return load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)

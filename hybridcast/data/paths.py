@@ -20,6 +20,18 @@ RUN_FILES = ("model.ckpt", "last.ckpt", "metrics.csv")
 CONNECT_SECONDS = 5
 READ_SECONDS = 60
 NETWORK_ERRORS = (OSError, aiohttp.ClientError, fsspec.FSTimeoutError)
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def as_paths(data: Any) -> list[str]:
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UserError(
+            f"The data is a {type(data).__name__}. Give a path, a list of paths or, of maps or sites, an xarray "
+            "Dataset. "
+            "A DataArray has to_dataset(), and a DataFrame to_xarray()."
+        )
+    return [str(path) for path in paths]
 
 
 def is_url(path: str) -> bool:

@@ -34,7 +34,7 @@ def attention_figure(weights: xr.DataArray, grid: Grid | None, cell: tuple[int, 
     return _by_lag(weights, title) if "lag" in weights.dims else _matrices(weights, title)
 
 
-def _panels(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, np.ndarray]]]:
+def panel_grid(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, np.ndarray]]]:
     """`shape` is a panel's height over its width."""
     layers, heads = weights.shape[:2]
     side = min((FULL - 1.8) / heads, 3.2 / max(shape, 0.6))
@@ -47,14 +47,14 @@ def _panels(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, It
     return figure, zip(panels.flat, weights.to_numpy().reshape(-1, *weights.shape[2:]), strict=True)
 
 
-def _colours(weights: xr.DataArray) -> dict[str, Any]:
+def colours(weights: xr.DataArray) -> dict[str, Any]:
     """One scale for all panels. A causal first token gives all its weight to itself, which would drown the rest."""
     values = weights.to_numpy()
     least, most = np.quantile(values[values > 0], [0, 0.999], method="higher")
     return {"cmap": SEQUENTIAL, "norm": PowerNorm(0.5, least if least < 0.99 * most else 0, most)}
 
 
-def _scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
+def colour_scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
     beyond = "max" if weights.max() > mesh.get_clim()[1] else "neither"
     figure.colorbar(mesh, ax=figure.axes, label=SCALE, extend=beyond, aspect=30, ticks=MaxNLocator(5))
 
@@ -70,11 +70,11 @@ def _edges(weights: xr.DataArray, dimension: str) -> np.ndarray:
 def _matrices(weights: xr.DataArray, title: str) -> Figure:
     query, key = map(str, weights.dims[2:])
     title += " (grey: masked)" * bool((weights == 0).any())
-    figure, panels = _panels(weights, 1.0 if weights.sizes[query] > weights.sizes[key] / 2 else 0.55, title)
-    colours = _colours(weights)
+    figure, panels = panel_grid(weights, 1.0 if weights.sizes[query] > weights.sizes[key] / 2 else 0.55, title)
+    scale = colours(weights)
     for axes, values in panels:
         hidden = np.ma.masked_equal(values, 0)
-        mesh = axes.pcolormesh(_edges(weights, key), _edges(weights, query), hidden, **colours)
+        mesh = axes.pcolormesh(_edges(weights, key), _edges(weights, query), hidden, **scale)
     labels = []
     for axis, dimension, role in ((axes.xaxis, key, "key"), (axes.yaxis, query, "query")):
         coordinate = weights[dimension]
@@ -86,7 +86,7 @@ def _matrices(weights: xr.DataArray, title: str) -> Figure:
             labels.append(f"{role} token")
     figure.supxlabel(f"{labels[0]}\n", size=9.5)  # The last line is for the figure's footnote.
     figure.supylabel(labels[1].replace(" [", "\n[") if figure.get_figheight() < 5 else labels[1], ma="center", size=9.5)
-    _scale(figure, mesh, weights)
+    colour_scale(figure, mesh, weights)
     return figure
 
 
@@ -99,12 +99,12 @@ def _by_lag(weights: xr.DataArray, title: str) -> Figure:
     half = np.diff(lags).min() / 2 if len(lags) > 1 else 0.5
     hidden = np.ma.masked_equal(weights.to_numpy().reshape(len(names), -1), 0)
     edges = np.append(lags - half, lags[-1] + half), np.arange(len(names) + 1) - 0.5
-    mesh = axes.pcolormesh(*edges, hidden, **_colours(weights))
+    mesh = axes.pcolormesh(*edges, hidden, **colours(weights))
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
     axes.grid(False)
     lag_axis(axes, weights["lag"])
-    _scale(figure, mesh, weights)
+    colour_scale(figure, mesh, weights)
     return figure
 
 
@@ -125,13 +125,13 @@ def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] |
             grid = replace(grid, east=np.unwrap(np.roll(grid.east, turn, axis=1), period=360))
         on_axes = grid.east[row, column], grid.north[row, column]
         marks = [on_axes if rectilinear(grid) else (column / cells[1].step, row / cells[0].step)]
-    figure, panels = _panels(weights, min(height_to_width(grid), 2.0), title)
-    colours = _colours(weights)
+    figure, panels = panel_grid(weights, min(height_to_width(grid), 2.0), title)
+    scale = colours(weights)
     for axes, values in panels:
-        mesh = draw_map(axes, thinned(grid), values[cells], **colours)
+        mesh = draw_map(axes, thinned(grid), values[cells], **scale)
         for mark in marks:
             axes.plot(*mark, "X", color="white", markeredgecolor="black", markeredgewidth=0.7, markersize=7)
         axes.tick_params(labelsize=7.5 if weights.sizes["head"] < 6 else 5.5)
         axes.label_outer()
-    _scale(figure, mesh, weights)
+    colour_scale(figure, mesh, weights)
     return figure

@@ -45,9 +45,13 @@ def write_explanation(explanation: Explanation, folder: Path) -> list[str]:
         name: partial(write_csv, [table])
         for name, table in tables(explanation.importance, explanation.parameters).items()
     }
-    writers |= {f"{name}.nc": partial(_write_netcdf, datasets[name]) for name in datasets if name != "importance"}
+    writers |= {f"{name}.nc": partial(write_netcdf, datasets[name]) for name in datasets if name != "importance"}
     note = f"{explanation.attributes['period']}" + ", simulated data" * ("simulated" in explanation.attributes)
-    writers |= {f"{name}.png": partial(_write_figure, draw, note) for name, draw in _figures(explanation).items()}
+    writers |= {f"{name}.png": partial(write_figure, draw, note) for name, draw in _figures(explanation).items()}
+    return write_files(writers, folder)
+
+
+def write_files(writers: dict[str, Callable[[Path], None]], folder: Path) -> list[str]:
     if foreign := [name for name in writers if (folder / name).exists() and not _is_ours(folder / name)]:
         raise UserError(f"output={folder} holds {listing(foreign)}, which explain did not write. Give another folder.")
     for name, write in writers.items():
@@ -74,7 +78,7 @@ def _figures(explanation: Explanation) -> dict[str, Callable[[], Figure]]:
     return dict(figures)
 
 
-def _write_figure(draw: Callable[[], Figure], note: str, path: Path) -> None:
+def write_figure(draw: Callable[[], Figure], note: str, path: Path) -> None:
     with styled():
         figure = draw()
         line = 0.18 / figure.get_figheight()
@@ -83,7 +87,7 @@ def _write_figure(draw: Callable[[], Figure], note: str, path: Path) -> None:
         save(png(figure, SOFTWARE), path)
 
 
-def _write_netcdf(dataset: xr.Dataset, path: Path) -> None:
+def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
     with atomically(path) as draft:
         try:
             dataset.to_netcdf(draft, engine="netcdf4", encoding={name: {"zlib": True} for name in dataset})

@@ -1,17 +1,14 @@
 """A trained model, ready for new data."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from hybridcast import checkpoint
 from hybridcast.data.archive import Archive
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.clock import Clock
@@ -19,6 +16,7 @@ from hybridcast.data.datamodule import observed, split_windows
 from hybridcast.data.decoding import holds_maps, write_archive
 from hybridcast.data.notices import announce
 from hybridcast.data.pairing import SeriesSource, map_settings
+from hybridcast.data.paths import Paths, as_paths
 from hybridcast.data.roles import ROLES, names_to_read
 from hybridcast.data.sources import Source, tidy
 from hybridcast.data.splits import rows_of
@@ -32,26 +30,14 @@ from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, p
 from hybridcast.scores.scoring import score
 from hybridcast.scores.table import as_dataset
 from hybridcast.settings import DataSettings, parse
-from hybridcast.tasks.committee import Committee
-from hybridcast.tasks.inference import best_device
 from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
-Data = xr.Dataset | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Data = xr.Dataset | Paths
 Scorer = Callable[[Task, Archive, Windows, str], pd.DataFrame]
 # These settings are part of the model. The others say how to read files, and may change with the files.
 TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split", "tile")
-
-
-def as_paths(data: Any) -> list[str]:
-    paths = data if isinstance(data, list | tuple) else [data]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise UserError(
-            f"The data is a {type(data).__name__}. Give an xarray Dataset, a path or a list of paths. "
-            "A DataArray has to_dataset(), and a DataFrame to_xarray()."
-        )
-    return [str(path) for path in paths]
 
 
 class Forecaster:
@@ -235,14 +221,3 @@ class Forecaster:
             announce(archive, roles.names[len(roles.targets) if unseen else 0 :])
             self._task.check(archive, training=False)
             yield archive
-
-
-def load(
-    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, trust_checkpoint: bool = False
-) -> Forecaster:
-    """Open a checkpoint, or the best one of a run's folder. Several forecast together, as one ensemble."""
-    files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
-    if len({file.resolve() for file in files}) < max(1, len(files)):
-        raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    tasks = {str(file): checkpoint.load(file, trust_checkpoint) for file in files}
-    return Forecaster((Committee(tasks) if len(files) > 1 else tasks[str(files[0])]).to(best_device()))

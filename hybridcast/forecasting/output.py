@@ -49,7 +49,7 @@ def _chunked(forecast: xr.Dataset) -> xr.Dataset:
     """NetCDF would store each record as a chunk of its own, which is slow where records are small and many."""
     chunked = forecast.copy()
     for variable in chunked.variables.values():
-        if variable.ndim > 1 and variable.dims[0] in forecast.encoding["unlimited_dims"]:
+        if variable.ndim > 1 and variable.dims[0] in forecast.encoding.get("unlimited_dims", ()):
             records = min(len(variable), CHUNK_VALUES * len(variable) // variable.size)
             if records > 1:
                 variable.encoding["chunksizes"] = (records, *variable.shape[1:])
@@ -57,7 +57,11 @@ def _chunked(forecast: xr.Dataset) -> xr.Dataset:
 
 
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
-    """A row for each site and time, in order of site."""
+    """A row for each sample, or for each site and time, in order of site."""
+    if "sample" in forecast.dims:
+        chances = forecast["probability"].to_pandas().add_prefix("probability_") if "class" in forecast.dims else None
+        yield pd.concat([forecast["prediction"].to_dataframe()[["input", "prediction"]], chances], axis=1)
+        return
     labels = [name for name in LABELS if name in forecast.coords]
     size = max(1, CSV_ROWS * forecast.sizes["site"] // max(variable.size for variable in forecast.values()))
     for start in range(0, forecast.sizes["site"], size):
@@ -69,6 +73,8 @@ def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
 
 def contents(forecast: xr.Dataset) -> str:
     """What a forecast holds, in a line."""
+    if "sample" in forecast.dims:
+        return f"{listing(forecast.data_vars)}; {forecast.sizes['sample']:,} samples"
     name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
     times = [str(time).replace("T", " ")[:16] for time in forecast[name].to_numpy()[[0, -1]]]
     when = (

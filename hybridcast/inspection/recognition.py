@@ -1,6 +1,7 @@
 """Which data preset suits some files."""
 
 import re
+from pathlib import Path
 
 from hybridcast.data import containers
 from hybridcast.data.maps.axes import find_plane
@@ -9,6 +10,7 @@ from hybridcast.data.sites.camels import FORCING_FILE
 from hybridcast.data.sites.ids import file_name
 from hybridcast.data.tables import reader
 from hybridcast.errors import UserError
+from hybridcast.samples import images
 
 BY_NAME = {
     "camels": FORCING_FILE,
@@ -19,6 +21,11 @@ BY_NAME = {
 
 
 def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
+    files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES, *images.SUFFIXES))
+    # Figures may lie among data, and a note among images.
+    pictures = [file for file in files if file.lower().endswith(images.SUFFIXES)]
+    if len({Path(file).parent for file in pictures}) > 1 and len(pictures) > 10 * (len(files) - len(pictures)):
+        return "images"
     files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES))
     for preset, pattern in BY_NAME.items():
         if any(pattern.fullmatch(file_name(file)) for file in files):

@@ -65,3 +65,20 @@ class SeriesLayout:
     targets: int = 0
     flagged: bool = False
     causal: bool = False
+
+
+@dataclass(frozen=True)
+class DocumentLayout:
+    """The network takes (batch, at most `length`) token ids, and returns (batch, classes)."""
+
+    vocabulary: int
+    length: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class TranslationLayout:
+    """The network scores a target's token ids from a source's, and has a `greedy` method that writes its own."""
+
+    vocabulary: int
+    length: int

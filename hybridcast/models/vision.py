@@ -35,12 +35,15 @@ class Patching:
         return self.sides[0] if len(self.sides) == 3 else 1
 
     def cells(self, shape: tuple[int, int]) -> tuple[int, int]:
-        """By default 4 a side, or the fewest that keep a large map to about 200 tokens."""
+        """By default 4 a side, or the fewest that keep a large map to about 200 tokens.
+
+        A stem halves the map only while the patch is even, so with one the side is a power of two.
+        """
         if self.sides:
             return self.sides[-2], self.sides[-1]
         side = USUAL_PATCH
         while math.prod(patch_grid(shape, (side, side))) > USUAL_TOKENS:
-            side += 1
+            side += side if self.stem else 1
         return side, side
 
 

@@ -2,8 +2,10 @@
 
 import base64
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from importlib.metadata import version
 from itertools import count, groupby
 from pathlib import Path
@@ -13,7 +15,7 @@ import jinja2
 import pandas as pd
 
 from hybridcast.atomic import atomically
-from hybridcast.report.parts import Plate, Section
+from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.review import FIGURES, REPORT, survived
 from hybridcast.report.sections import SECTIONS
 from hybridcast.report.sections.opening import heading
@@ -39,8 +41,25 @@ class Picture:
         return cls(plate.name, plate.caption, images[0], images[1] if plate.wide else None)
 
 
+@dataclass(frozen=True)
+class Chapter:
+    """A section as the page has it. If it or a figure fails, that is left out, and the page says so in its place."""
+
+    title: str
+    parts: Callable[[], Iterable[Part]]
+    failures: list[str] = field(default_factory=list)
+
+    def drawn(self) -> list[Any]:
+        made: list[Any] = []
+        with survived(f"The report's section “{self.title}”", self.failures):
+            for part in () if self.failures else self.parts():
+                with survived(f"The figure {getattr(part, 'name', '')}", self.failures):
+                    made.append(Picture.of(part) if isinstance(part, Plate) else part)
+        return made
+
+
 class Page:
-    """A section or a figure that fails is left out, and the page says so in its place."""
+    """The sections on maps and sites, which watch the scoring."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
@@ -62,42 +81,41 @@ class Page:
 
     def write(self, folder: Path, scores: pd.DataFrame, verdict: Verdict, curves: Path | None) -> None:
         results = Results(scores, verdict, curves)
-        with styled():
-            contents = {kind: self.parts(kind, results) for kind in SECTIONS}
-        sections = [
-            {
-                "title": kind.title,
-                "groups": [(name, list(run)) for name, run in groupby(parts, lambda part: type(part).__name__)],
-                "failures": self.failures[kind],
-            }
-            for kind, parts in contents.items()
-            if parts or self.failures[kind]
-        ]
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
-        html = environment.get_template("page.html").render(
-            heading(self.subject), sections=sections, version=version("hybridcast"), today=date.today()
-        )
-        with atomically(folder / REPORT) as draft:
-            draft.write_text(html, encoding="utf-8", errors="replace")
-        with survived(f"{folder / FIGURES}", []):
-            pictures = [part for parts in contents.values() for part in parts if isinstance(part, Picture)]
-            save_figures(pictures, folder / FIGURES)
+        chapters = [Chapter(kind.title, partial(self.parts, kind, results), self.failures[kind]) for kind in SECTIONS]
+        write_page(folder, heading(self.subject), chapters)
 
-    def parts(self, kind: type[Section], results: Results) -> list[Any]:
-        made: list[Any] = []
-        if kind in self.sections and not self.failures[kind]:
-            with self.guard(kind):
-                for part in self.sections[kind].parts(results):
-                    with survived(f"The figure {getattr(part, 'name', '')}", self.failures[kind]):
-                        made.append(Picture.of(part) if isinstance(part, Plate) else part)
-        return made
+    def parts(self, kind: type[Section], results: Results) -> Iterable[Part]:
+        return self.sections[kind].parts(results) if kind in self.sections else ()
+
+
+def write_page(folder: Path, heading: dict[str, Any], chapters: list[Chapter]) -> None:
+    """`heading` has the title, the subtitle and the caveats."""
+    with styled():
+        contents = [chapter.drawn() for chapter in chapters]
+    sections = [
+        {
+            "title": chapter.title,
+            "groups": [(name, list(run)) for name, run in groupby(parts, lambda part: type(part).__name__)],
+            "failures": chapter.failures,
+        }
+        for chapter, parts in zip(chapters, contents, strict=True)
+        if parts or chapter.failures
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
+    html = environment.get_template("page.html").render(
+        heading, sections=sections, version=version("hybridcast"), today=date.today()
+    )
+    with atomically(folder / REPORT) as draft:
+        draft.write_text(html, encoding="utf-8", errors="replace")
+    with survived(f"{folder / FIGURES}", []):
+        save_figures([part for parts in contents for part in parts if isinstance(part, Picture)], folder / FIGURES)
 
 
 def save_figures(pictures: list[Picture], folder: Path) -> None:

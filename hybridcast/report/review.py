@@ -11,6 +11,7 @@ import pandas as pd
 from hybridcast.data.archive import Archive
 from hybridcast.data.windows import Windows
 from hybridcast.scores.scoring import Comparison, score
+from hybridcast.scores.summary import print_scores, print_verdict
 from hybridcast.scores.verdict import Tally, Verdict
 from hybridcast.tasks.task import Task
 
@@ -32,7 +33,7 @@ def survived(what: str, failures: list[str]) -> Iterator[None]:
 
 
 class Review:
-    """Call `score` once, store what it returns, and then call `write`."""
+    """Call `score` once, store what it returns, and then call `show` and `write`."""
 
     scores: pd.DataFrame
     verdict: Verdict
@@ -42,7 +43,7 @@ class Review:
         self.page: Page | None = None
 
     def score(self, task: Task, archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
-        tally = Tally(archive.index, windows)
+        self.task, self.split, tally = task, split, Tally(archive.index, windows)
         if self.report:
             with survived(REPORT, []):
                 from hybridcast.report import page, subject
@@ -57,6 +58,10 @@ class Review:
         self.scores = score(task, archive, windows, split, watch)
         self.verdict = tally.verdict()
         return self.scores
+
+    def show(self) -> None:
+        print_scores(self.scores, self.task.description, self.split)
+        print_verdict(self.verdict)
 
     def write(self, folder: Path, curves: Path | None) -> Path | None:
         """The page's path, if there is one. `curves` is the training's metrics.csv, which need not exist."""

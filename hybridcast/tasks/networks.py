@@ -7,18 +7,26 @@ from torch import nn
 
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.kinds import checked, keywords, resolve
-from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SeriesLayout
+from hybridcast.models.layouts import (
+    DocumentLayout,
+    MapLayout,
+    MapsToMapsLayout,
+    MapsToSeriesLayout,
+    SeriesLayout,
+    TranslationLayout,
+)
 from hybridcast.settings import ModelSettings
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
     "vit": ["hybridcast.models.vit:VisionToVision"],
     "vit_scalar": ["hybridcast.models.vit_scalar:VisionTransformer"],
-    "encoder": ["hybridcast.models.encoder:Encoder"],
+    "encoder": ["hybridcast.models.encoder:Encoder", "hybridcast.models.text:DocumentClassifier"],
     "seq2seq": [
         "hybridcast.models.seq2seq:Seq2Seq",
         "hybridcast.models.vision_seq2seq:MapsToSeries",
         "hybridcast.models.vision_seq2seq:MapsToMaps",
+        "hybridcast.models.text:Translator",
     ],
     "lstm": ["hybridcast.models.lstm:LSTM"],
     "mlp": ["hybridcast.models.mlp:MLP"],
@@ -33,6 +41,8 @@ SUITS: dict[type, tuple[str, str, str]] = {
         "data=images, or maps with data.series,",
     ),
     SeriesLayout: ("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
+    DocumentLayout: ("documents", "model=encoder", "data=documents"),
+    TranslationLayout: ("sentence pairs", "model=seq2seq", "data=translation"),
 }
 
 

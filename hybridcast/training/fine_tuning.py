@@ -3,19 +3,21 @@
 import json
 import logging
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from hybridcast import checkpoint
 from hybridcast.data.description import Description
 from hybridcast.data.roles import ROLES
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
-from hybridcast.tasks.learner import BODY
+from hybridcast.tasks.learner import BODY, Learner
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
+L = TypeVar("L", bound=Learner)
 # Settings that change what the weights mean, though perhaps none of their shapes.
 UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
 
@@ -38,13 +40,45 @@ def as_override(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-class Parent:
+class Parent(Generic[L]):
     """The trained task that `init_from` names."""
 
-    def __init__(self, path: str, trust: bool) -> None:
-        self.path: Path = checkpoint.locate(path, "init_from")
-        self.task = checkpoint.load(self.path, trust)
+    def __init__(self, settings: Settings, kind: type[L]) -> None:
+        self.path: Path = checkpoint.locate(str(settings.init_from), "init_from")
+        self.task = checkpoint.load(self.path, kind, settings.trust_checkpoint)
 
+    def refuse_another_network(self, settings: Settings, misfits: bool) -> None:
+        old, new = structure(self.task.settings), structure(settings)
+        differing = [key for key in old if key in new and old[key] != new[key]]
+        if kinds := [key for key in differing if key in ("model.kind", "physics.kind")]:
+            words = [f"{key if is_own_code(old[key]) else key.removesuffix('.kind')}={old[key]}" for key in kinds]
+        elif misfits or any(key.endswith(UNSEEN_IN_SHAPES) for key in differing):
+            words = [f"{key}={as_override(old[key])}" for key in differing]
+        else:
+            return
+        advice = f": {shlex.join(words)}" if words else ", which are in its run's config.yaml."
+        raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
+
+    def copy_into(self, task: L, meaningful: Callable[[str], bool]) -> set[str]:
+        """Copy the weights that fit and are `meaningful` for this data, and return the names of the others."""
+        theirs, ours = self.task.network.state_dict(), task.network.state_dict()
+        fitting = {
+            name: weight
+            for name, weight in theirs.items()
+            if name in ours and ours[name].shape == weight.shape and meaningful(name)
+        }
+        self.refuse_another_network(task.settings, any(map(in_body, (theirs | ours).keys() - fitting.keys())))
+        task.network.load_state_dict(fitting, strict=False)
+        if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
+            task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
+        fresh = ours.keys() - fitting.keys()
+        if fresh:
+            parts = sorted({name.partition(".")[0] for name in fresh})
+            log.warning(f"The data differs from that of {self.path}, so these parts start afresh: {listing(parts)}.")
+        return fresh
+
+
+class ForecastParent(Parent[Task]):
     def reordered(self, data: DataSettings) -> DataSettings:
         """The same variables in another order are put back in the order that the weights know."""
         known = {role: list(getattr(self.task.description.roles, role)) for role in ROLES}
@@ -89,39 +123,12 @@ class Parent:
         ):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
 
-    def refuse_another_network(self, settings: Settings, misfits: bool) -> None:
-        old, new = structure(self.task.settings), structure(settings)
-        differing = [key for key in old if key in new and old[key] != new[key]]
-        if kinds := [key for key in differing if key in ("model.kind", "physics.kind")]:
-            words = [f"{key if is_own_code(old[key]) else key.removesuffix('.kind')}={old[key]}" for key in kinds]
-        elif misfits or any(key.endswith(UNSEEN_IN_SHAPES) for key in differing):
-            words = [f"{key}={as_override(old[key])}" for key in differing]
-        else:
-            return
-        advice = f": {shlex.join(words)}" if words else ", which are in its run's config.yaml."
-        raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
-
     def initialise(self, task: Task) -> set[str]:
-        """Copy the weights that fit, and return the names of the others."""
-        theirs, ours = self.task.network.state_dict(), task.network.state_dict()
         same = self.same_features(task.description, task.settings.data)
-        fitting = {
-            name: weight
-            for name, weight in theirs.items()
-            if name in ours and ours[name].shape == weight.shape and (same or in_body(name))
-        }
-        self.refuse_another_network(task.settings, any(map(in_body, (theirs | ours).keys() - fitting.keys())))
-        task.network.load_state_dict(fitting, strict=False)
-        if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
-            task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
-        fresh = ours.keys() - fitting.keys()
-        if fresh:
-            parts = sorted({name.partition(".")[0] for name in fresh})
-            log.warning(f"The data differs from that of {self.path}, so these parts start afresh: {listing(parts)}.")
-        return fresh
+        return self.copy_into(task, lambda name: same or in_body(name))
 
 
-def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
+def freeze(task: Learner, parts: list[str], untrained: set[str]) -> None:
     """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping."""
     modules = dict(task.network.named_modules())
     for part in parts:

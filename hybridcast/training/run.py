@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import lightning
 import pandas as pd
@@ -11,21 +12,26 @@ from hybridcast import checkpoint
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.datamodule import DataModule
 from hybridcast.data.description import Description
+from hybridcast.data.feed import Feed
 from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
 from hybridcast.hybrid.findings import write_parameters
 from hybridcast.report.review import Review
+from hybridcast.samples import marks, preparation
+from hybridcast.samples.feed import SampleFeed
+from hybridcast.samples.review import SampleReview
+from hybridcast.samples.tasks import SampleTask
 from hybridcast.scores.gaussian import fit_spread
 from hybridcast.scores.scoring import score
 from hybridcast.scores.table import SCORES, validation_score
-from hybridcast.scores.verdict import Verdict
-from hybridcast.settings import Settings
+from hybridcast.settings import SAMPLES, Settings
 from hybridcast.spreadsheet import write_csv
 from hybridcast.tasks.choice import build_task, check_network, checked_model
+from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.task import Task
 from hybridcast.training.curves import METRICS
-from hybridcast.training.fine_tuning import Parent, freeze
+from hybridcast.training.fine_tuning import ForecastParent, freeze
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.record import Record, write_config
@@ -36,17 +42,17 @@ from hybridcast.training.trainer import build_trainer, check_keys
 
 @dataclass(frozen=True)
 class Result:
-    task: Task
+    task: Learner
     scores: pd.DataFrame
-    verdict: Verdict
+    validation_score: float
+    review: Review | SampleReview
     report: Path | None
 
 
 def prepare(settings: Settings) -> tuple[Task, DataModule]:
     # What can be refused without the data is refused before it is read.
-    check_keys(settings.trainer)
     settings = checked_model(settings)
-    parent = Parent(settings.init_from, settings.trust_checkpoint) if settings.init_from else None
+    parent = ForecastParent(settings, Task) if settings.init_from else None
     source = Source(parent.reordered(settings.data) if parent else settings.data)
     settings = settings.model_copy(update={"data": source.located()})
     archive = cached_archive(source, settings.data, lambda shape: check_network(settings, shape))
@@ -66,7 +72,9 @@ def train(settings: Settings, folder: Path) -> Result | None:
     last = folder / checkpoint.LAST if settings.resume and (folder / checkpoint.LAST).exists() else None
     if settings.resume and not last and (folder / SCORES).exists():
         raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
-    task, datamodule = prepare(settings.model_copy(update={"resume": None}))
+    check_keys(settings.trainer)
+    start, finish = STEPS[settings.data.source in SAMPLES]
+    task, datamodule = start(settings.model_copy(update={"resume": None}))
     fingerprint = datamodule.fingerprint()
     if last and fingerprint != record.data_fingerprint:
         raise UserError(
@@ -82,31 +90,44 @@ def train(settings: Settings, folder: Path) -> Result | None:
     record.write(folder)
     with tracker.open(task.settings, folder, record):
         fit(trainer, task, datamodule, last)
-        result = scored(task, datamodule, folder, trainer)
-        record.validation_score = validation_score(result.scores)
+        if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
+            checkpoint.save(task, folder / checkpoint.BEST)
+        best = checkpoint.load(folder / checkpoint.BEST, Learner, trust=True).to(trainer.strategy.root_device)
+        result: Result = finish(best, datamodule, folder)
+        record.validation_score = result.validation_score
         record.write(folder)
         tracker.results(result.scores, record.validation_score)
     return result
 
 
-def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Path | None) -> None:
+def fit(trainer: lightning.Trainer, task: Learner, datamodule: Feed, last: Path | None) -> None:
     with stoppable(deferring=True):
         trainer.fit(task, datamodule=datamodule, ckpt_path=last)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
 
-def scored(task: Task, datamodule: DataModule, folder: Path, trainer: lightning.Trainer) -> Result:
-    if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
-        checkpoint.save(task, folder / checkpoint.BEST)
-    best = checkpoint.load(folder / checkpoint.BEST, trust=True).to(trainer.strategy.root_device)
+def scored(best: Task, datamodule: DataModule, folder: Path) -> Result:
     if best.draws:
         fit_spread(best, datamodule.archive, datamodule.windows["val"])
         checkpoint.save(best, folder / checkpoint.BEST)
-    review, archive, windows = Review(task.settings.report), datamodule.archive, datamodule.windows
+    review, archive, windows = Review(best.settings.report), datamodule.archive, datamodule.windows
     scores = pd.concat(
         [score(best, archive, windows["val"], "val"), review.score(best, archive, windows["test"], "test")]
     )
     write_csv([scores], folder / SCORES)
     write_parameters(best, folder)
-    return Result(best, scores, review.verdict, review.write(folder, folder / METRICS))
+    return Result(best, scores, validation_score(scores), review, review.write(folder, folder / METRICS))
+
+
+def scored_samples(best: SampleTask, feed: SampleFeed, folder: Path) -> Result:
+    review = SampleReview(best.settings.report)
+    scores = pd.concat(
+        [marks.Marks(best, feed.splits["val"], "val").rows(), review.score(best, feed.splits["test"], "test")]
+    )
+    write_csv([scores], folder / SCORES)
+    return Result(best, scores, marks.validation_score(scores), review, review.write(folder, folder / METRICS))
+
+
+# What comes before and after the fit, by whether the data is samples.
+STEPS: dict[bool, tuple[Any, Any]] = {False: (prepare, scored), True: (preparation.prepare, scored_samples)}

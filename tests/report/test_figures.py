@@ -21,6 +21,7 @@ from hybridcast.report.sections.spectra import row_power
 from hybridcast.report.sections.uncertainty import rank_weights
 from hybridcast.report.style import FULL, HALF, styled
 from hybridcast.report.subject import Results
+from hybridcast.tasks.task import Task
 from tests import running, simulated
 
 
@@ -39,7 +40,7 @@ def figures(task, data, kind):
 
 
 def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_run):
-    task, data = checkpoint.load(map_run / "model.ckpt", False), simulated.maps(steps=25).sortby("latitude")
+    task, data = checkpoint.load(map_run / "model.ckpt", Task), simulated.maps(steps=25).sortby("latitude")
     drawn, scores = figures(task, data, Maps)
     figure = drawn["map_t2m"]
     assert figure.get_suptitle() == "t2m (simulated), 18 h forecast from 2001-01-03 18:00"
@@ -85,7 +86,7 @@ def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
 def test_a_hybrid_shows_the_states_that_it_predicts(tmp_path):
     line = "model=hybrid physics=hbv data=demo_sites data.history=40 data.warmup=20 trainer=cpu trainer.max_steps=0"
     running.succeed(f"train {line} report=false", f"hydra.run.dir={tmp_path}")
-    task = checkpoint.load(tmp_path / "model.ckpt", False)
+    task = checkpoint.load(tmp_path / "model.ckpt", Task)
     data = Source(task.settings.data).read(None).isel(site=[1]).dropna("time").isel(time=slice(100))
     drawn, _ = figures(task, data, Process)
     assert {"states", "parameters_by_site"} <= set(drawn)

@@ -13,13 +13,14 @@ hydra:
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
         model.width: choice(64, 128, 192)
         model.depth: range(2, 9, 2)
-      encoder: &series_transformer
+      encoder: &small_transformer
         optimizer.lr: tag(log, interval(3e-4, 2e-2))
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
         model.width: choice(32, 64, 128)
         model.depth: range(1, 5)
         model.dropout: interval(0.0, 0.4)
-      seq2seq: *series_transformer
+      seq2seq: *small_transformer
+      vit_scalar: *small_transformer
       lstm:
         optimizer.lr: tag(log, interval(3e-4, 2e-2))
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))

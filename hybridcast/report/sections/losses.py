@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,25 +22,28 @@ class Losses(Section):
     title = "Training"
 
     def parts(self, results: Results) -> Iterator[Part]:
-        if results.curves is None or not results.curves.is_file():
-            return
-        curves = pd.read_csv(results.curves).reindex(columns=["step", "stage", TRAINING, MONITOR])
-        curves = curves.dropna(subset=[TRAINING, MONITOR], how="all").fillna({"stage": 1})
         settings = self.subject.task.settings
-        remark = ""
+        loss = "mixed" if settings.loss.kinds else settings.loss.kind
+        caption = f"The loss ({loss}) of the scaled targets."
         if self.subject.index.grid and min(settings.rollout.steps, self.subject.horizon) > 1:
-            remark = " Validation is on rollouts. Training starts on single steps, so its loss rises later."
-        for stage, rows in curves.groupby("stage"):
-            if stage == 1:
-                loss: str = "mixed" if settings.loss.kinds else settings.loss.kind
-                caption = f"The loss ({loss}) of the scaled targets.{remark}"
-            else:
-                loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
-            if last := stage == curves["stage"].max():
-                caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
-            title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else "Loss"
-            title += " (simulated data)" * self.subject.task.description.simulated
-            yield Plate("loss" if last else "loss_first_stage", caption, partial(draw, rows, title, loss, last))
+            caption += " Validation is on rollouts. Training starts on single steps, so its loss rises later."
+        return loss_plates(results.curves, loss, caption, self.subject.task.description.simulated)
+
+
+def loss_plates(path: Path | None, loss: str, caption: str, simulated: bool = False) -> Iterator[Part]:
+    """`loss` and `caption` are those of the first stage."""
+    if path is None or not path.is_file():
+        return
+    curves = pd.read_csv(path).reindex(columns=["step", "stage", TRAINING, MONITOR])
+    curves = curves.dropna(subset=[TRAINING, MONITOR], how="all").fillna({"stage": 1})
+    for stage, rows in curves.groupby("stage"):
+        if stage != 1:
+            loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
+        if last := stage == curves["stage"].max():
+            caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
+        title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else "Loss"
+        title += " (simulated data)" * simulated
+        yield Plate("loss" if last else "loss_first_stage", caption, partial(draw, rows, title, loss, last))
 
 
 def draw(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: float) -> Figure:

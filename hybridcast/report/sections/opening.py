@@ -53,17 +53,21 @@ def heading(subject: Subject) -> dict[str, Any]:
     return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}
 
 
-def headline(contests: list[Contest]) -> str:
-    claims = defaultdict(list)
-    for contest in contests:
-        if gain := contest.overall:
-            sure = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}[gain.outcome]
-            claims[sure if gain.bounds else "seems to beat" if gain.value > 0 else "seems to lose to"].append(contest)
-    clauses = [f"{claim} {in_words([each.baseline for each in rivals])}" for claim, rivals in claims.items()]
+def claims(metric: str, gains: dict[str, Gain]) -> str:
+    """The headline, from the gain over each baseline."""
+    rivals = defaultdict(list)
+    for baseline, gain in gains.items():
+        sure = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}[gain.outcome]
+        rivals[sure if gain.bounds else "seems to beat" if gain.value > 0 else "seems to lose to"].append(baseline)
+    clauses = [f"{claim} {in_words(names)}" for claim, names in rivals.items()]
     if not clauses:
-        return f"By {contests[0].metric.upper()} there is no verdict, since a forecast has no error at all."
+        return f"By {metric} there is no verdict, since a forecast has no error at all."
     clauses[-1] = "and " * (len(clauses) > 1) + clauses[-1]
-    return f"By {contests[0].metric.upper()} the model {', '.join(clauses)}."
+    return f"By {metric} the model {', '.join(clauses)}."
+
+
+def headline(contests: list[Contest]) -> str:
+    return claims(contests[0].metric.upper(), {each.baseline: each.overall for each in contests if each.overall})
 
 
 def difference(gain: Gain) -> Toned:

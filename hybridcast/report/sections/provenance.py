@@ -57,13 +57,17 @@ class Settings(Section):
         weights = sum(weight.numel() for weight in models[0].network.parameters())
         which = f"The first of the {len(models)} checkpoints" if len(models) > 1 else "The model"
         yield Text(f"{which} has {weights:,} weights, and was trained with these settings.")
-        groups: dict[str, dict[str, str]] = defaultdict(dict)
-        first_keys: dict[str, str] = {}
-        for key, text in flattened(values):
-            first = first_keys.setdefault(text, key)
-            group, name = key.split(".", 1) if "." in key else ("other", key)
-            groups[group][name] = f"(as {first})" if first != key and len(text) > REPEATED_LETTERS else text
-        yield from (Keys(*group) for group in groups.items())
+        yield from setting_keys(values)
+
+
+def setting_keys(values: dict[str, Any]) -> Iterator[Keys]:
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    first_keys: dict[str, str] = {}
+    for key, text in flattened(values):
+        first = first_keys.setdefault(text, key)
+        group, name = key.split(".", 1) if "." in key else ("other", key)
+        groups[group][name] = f"(as {first})" if first != key and len(text) > REPEATED_LETTERS else text
+    yield from (Keys(*group) for group in groups.items())
 
 
 class Data(Section):

@@ -1,0 +1,16 @@
+# @package _global_
+# Land cover of Sentinel-2 images.
+defaults:
+  - override /model: vit_scalar
+  - override /data: images
+  - _self_
+
+data:
+  path: ${oc.env:HYBRIDCAST_DATA,data}/eurosat
+
+model:
+  width: 64
+  depth: 2
+
+trainer:
+  max_steps: ${budget:1400}

@@ -1,0 +1,13 @@
+# @package _global_
+# The type of a storm event, from its narrative. The events of one episode stay in one split.
+defaults:
+  - override /model: encoder
+  - override /data: documents
+  - _self_
+
+data:
+  path: ${oc.env:HYBRIDCAST_DATA,data}/text/StormDetails_2025.csv.gz
+  inputs: [EVENT_NARRATIVE]
+  targets: [EVENT_TYPE]
+  group: EPISODE_ID
+  classes: 10

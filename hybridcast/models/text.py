@@ -1,0 +1,83 @@
+"""The encoder and the encoder-decoder, on (batch, n) token ids that are padded at the end."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hybridcast.layers.positions import PositionTable, sequence_angles
+from hybridcast.layers.stack import Design, Memory, Stack
+from hybridcast.models.layouts import DocumentLayout, TranslationLayout
+
+PAD, UNKNOWN, START, END = range(4)
+
+
+def mean_of_real(tokens: Tensor, ids: Tensor) -> Tensor:
+    real = (ids != PAD)[..., None]
+    return (tokens * real).sum(1) / real.sum(1).clamp_min(1)
+
+
+class TokenNetwork(nn.Module):
+    angles: Tensor | None
+
+    def __init__(self, layout: DocumentLayout | TranslationLayout, design: Design) -> None:
+        super().__init__()
+        self.length, self.scale = layout.length, design.width**0.5
+        self.embedding = nn.Embedding(layout.vocabulary, design.width)
+        nn.init.normal_(self.embedding.weight, std=1 / self.scale)
+        self.position = PositionTable(design.sequence_table, sequence_angles(layout.length, design.width))
+        angles = sequence_angles(layout.length, design.head_width) if design.rope else None
+        self.register_buffer("angles", angles, persistent=False)
+        self.dropout = nn.Dropout(design.dropout)
+        self.encoder = Stack(design)
+
+    def embed(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The tokens, and their rotary angles."""
+        tokens = self.dropout(self.position(self.embedding(ids) * self.scale))
+        return tokens, None if self.angles is None else self.angles[: ids.shape[1]]
+
+    def read(self, ids: Tensor) -> Memory:
+        (tokens, angles), real = self.embed(ids), (ids != PAD)[:, None, None]
+        return Memory(self.encoder(tokens, angles=angles, mask=real), angles, real)
+
+
+class DocumentClassifier(TokenNetwork):
+    def __init__(self, layout: DocumentLayout, design: Design) -> None:
+        super().__init__(layout, design)
+        width = design.width
+        self.head = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, layout.classes)
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.head(mean_of_real(self.read(ids).tokens, ids)).float()
+
+
+class Translator(TokenNetwork):
+    """Both languages and the output share one table of tokens (Press and Wolf 2017)."""
+
+    def __init__(self, layout: TranslationLayout, design: Design) -> None:
+        super().__init__(layout, design)
+        self.decoder = Stack(design, decoder=True)
+
+    def continued(self, so_far: Tensor, memory: Memory) -> Tensor:
+        tokens, angles = self.embed(so_far)
+        return self.decoder(tokens, angles=angles, causal=True, memory=memory)
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        """Teacher forcing: the (batch, n, vocabulary) scores for each token of `target`, from those before it."""
+        so_far = F.pad(target[:, :-1], (1, 0), value=START)
+        return F.linear(self.continued(so_far, self.read(source)), self.embedding.weight).float()
+
+    def greedy(self, source: Tensor) -> Tensor:
+        """The likeliest token each time, up to END or to three times the source's length and five more."""
+        memory, limits = self.read(source), (3 * (source != PAD).sum(1) + 5).clamp_max(self.length)
+        assert memory.mask is not None
+        written = source.new_full((len(source), 1 + int(limits.max())), PAD)
+        written[:, 0], rows = START, torch.arange(len(source), device=source.device)
+        for step in range(1, written.shape[1]):
+            own = Memory(memory.tokens[rows], memory.angles, memory.mask[rows])
+            scores = F.linear(self.continued(written[rows, :step], own)[:, -1], self.embedding.weight)
+            written[rows, step] = END + scores[:, END:].argmax(dim=1)
+            if not len(rows := rows[(written[rows, step] != END) & (step < limits[rows])]):
+                break
+        return written[:, 1 : step + 1]
