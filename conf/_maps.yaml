@@ -1,8 +1,11 @@
 # @package data
 # The keys that every source of maps has.
-history: 3
-horizon: 4
+history: ${seen:3}
+horizon: ${ahead:4}
 series: null  # a file of series to predict from the maps; or series.points.NAME=[latitude,longitude]
+coarse: null  # downscaling: coarse.path=FILES, or coarse.factor=N to make the inputs from these maps
+rim: 0  # cells at the edge that a rollout takes from the data
+neighbourhoods: [3, 9]  # of the FSS, in cells
 select: null
 region: null
 missing_values: null  # fill values that the files don't declare

@@ -7,3 +7,6 @@ defaults:
 
 output: null
 report: true  # write report.html and figures/
+climatology: null  # a file, in place of the training period's
+baselines: {}  # NAME: a file of other forecasts
+margin: 0  # cells at the edge of a map that are left out

@@ -23,6 +23,7 @@ trust_checkpoint: false
 data:
   path: null
   targets: null
+  diagnostics: []
   inputs: []
   forcings: []
   statics: []
@@ -30,6 +31,9 @@ data:
   coarsen: {}
   quality: {}
   transform: {}
+  bounds: {}
+  direct: {}
+  thresholds: {}
   calendar: true
   start_hours: null
   split: {train: null, val: null, test: null, by: null, folds: null, fold: 0}

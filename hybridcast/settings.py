@@ -7,6 +7,7 @@ it lacks, so a new key's default must keep the earlier behaviour.
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -45,6 +46,18 @@ def _as_period(value: Any) -> Any:
 
 def _as_pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value, value]
+
+
+def _rising(bounds: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    if bounds[0] is not None and bounds[1] is not None and bounds[0] >= bounds[1]:
+        raise ValueError("give [lower,upper], such as [0,1] or [0,null]")
+    return bounds
+
+
+def _odd(side: int) -> int:
+    if side % 2 == 0:
+        raise ValueError("a square around a cell has an odd side")
+    return side
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
@@ -109,6 +122,19 @@ class SeriesSettings(Section):
         return dict(self.model_extra or {})
 
 
+class CoarseSettings(Section):
+    """Where the inputs of downscaling come from: other files, or the run's own maps in blocks of `factor` cells."""
+
+    path: Names = []
+    factor: Annotated[int, Field(ge=2)] | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if bool(self.path) == bool(self.factor):
+            raise ValueError("give either data.coarse.path, of the coarse files, or data.coarse.factor")
+        return self
+
+
 class DataSettings(Section):
     """Keys beyond these are the source's own, and are checked against its arguments."""
 
@@ -117,10 +143,13 @@ class DataSettings(Section):
     source: str
     path: Names = []
     targets: Names = []
+    diagnostics: Names = []
     inputs: Names = []
     forcings: Names = []
     statics: Names = []
     series: SeriesSettings | None = None
+    coarse: CoarseSettings | None = None
+    names: dict[str, str] = {}
     history: PositiveInt
     horizon: NonNegativeInt
     warmup: NonNegativeInt | None = None
@@ -129,6 +158,11 @@ class DataSettings(Section):
     coarsen: dict[str, Coarsening] = {}
     quality: dict[str, QualityRule | None] = {}
     transform: dict[str, Transform | None] = {}
+    bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
+    direct: dict[str, bool] = {}
+    thresholds: dict[str, Annotated[list[float], BeforeValidator(_as_list)]] = {}
+    neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(_as_list)] = [3, 9]
+    rim: NonNegativeInt = 0
     calendar: bool = True
     identify_sites: bool = False
     start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
@@ -138,6 +172,14 @@ class DataSettings(Section):
     tile: Pair | None = None
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
+
+    @model_validator(mode="after")
+    def _check_job(self) -> Self:
+        if self.coarse and (self.horizon or self.series):
+            raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
+        if self.rim and (not self.horizon or self.series):
+            raise ValueError("data.rim is for a rollout of maps. Leave it out")
+        return self
 
     @property
     def options(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ model:
   width: 64
   depth: 1
   dropout: 0.2
+  copies: 1  # separate networks, averaged. Each trains on its own part of the batch
 
 optimizer:
   kind: adamw  # under Muon an LSTM overfits much sooner

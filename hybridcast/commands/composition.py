@@ -39,8 +39,13 @@ def budget(amount: int, *, _parent_: DictConfig) -> int | None:
 
 
 def ahead(steps: int, *, _root_: DictConfig) -> int:
-    """`${ahead:N}` is a data preset's horizon. A hybrid model simulates, so for it that is 0."""
-    return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID else steps
+    """`${ahead:N}` is a data preset's horizon. A hybrid model and downscaling simulate, so for them it is 0."""
+    return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID or OmegaConf.select(_root_, "data.coarse") else steps
+
+
+def seen(steps: int, *, _root_: DictConfig) -> int:
+    """`${seen:N}` is a history of maps. With no horizon, the present map is enough."""
+    return steps if OmegaConf.select(_root_, "data.horizon") else 1
 
 
 def fresh(name: str) -> str:
@@ -58,6 +63,7 @@ def fresh(name: str) -> str:
 
 OmegaConf.register_new_resolver("fresh", fresh, replace=True, use_cache=True)
 OmegaConf.register_new_resolver("budget", budget, replace=True)
+OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 
 
@@ -71,15 +77,17 @@ def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
     return flags, overrides
 
 
-def launch(command: str, words: list[str], job: Callable[[DictConfig], Any], open_section: str | None = None) -> None:
-    """Compose conf/COMMAND.yaml and run `job` on it. Any key of the `open_section` may be given without a +."""
+def launch(
+    command: str, words: list[str], job: Callable[[DictConfig], Any], open_sections: tuple[str, ...] = ()
+) -> None:
+    """Compose conf/COMMAND.yaml and run `job` on it. Any key of the `open_sections` may come without a +."""
     flags, overrides = sort_words(words)
     # Without this Hydra would ignore the launcher, and train on the login node.
     if {"hydra/launcher", "hydra/sweeper"} & set(map(key_of, overrides)):
         overrides.append("hydra.mode=MULTIRUN")
     sweeping = bool({"-m", "--multirun"} & set(flags)) or "hydra.mode=MULTIRUN" in overrides
-    if open_section:
-        overrides = [f"++{word}" if word.startswith(f"{open_section}.") else word for word in overrides]
+    opened = tuple(f"{section}." for section in open_sections)
+    overrides = [f"++{word}" if word.startswith(opened) else word for word in overrides]
     overrides = [in_hydra_grammar(word, sweeping) for word in overrides]
     show_notices()
     os.environ[COMMAND] = pasteable("hybridcast", command, *words)

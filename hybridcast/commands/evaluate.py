@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
+from pydantic import Field
 
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
 from hybridcast.errors import UserError
+from hybridcast.scores.terms import Outside
 from hybridcast.settings import parse
 from hybridcast.terminal import console
 
@@ -16,10 +18,13 @@ from hybridcast.terminal import console
 class EvaluateSettings(CheckpointSettings):
     output: str | None = None
     report: bool = True
+    climatology: str | None = None
+    baselines: dict[str, str] = Field(default_factory=dict)
+    margin: int = 0
 
 
 def main(words: list[str]) -> None:
-    launch("evaluate", words, job, open_section="data")
+    launch("evaluate", words, job, open_sections=("data", "baselines"))
 
 
 def job(config: DictConfig) -> None:
@@ -33,15 +38,15 @@ def job(config: DictConfig) -> None:
     from hybridcast.spreadsheet import write_csv
     from hybridcast.training.curves import METRICS
 
-    forecaster = settings.load()
+    outside, forecaster = Outside(settings.climatology, settings.baselines, settings.margin), settings.load()
     folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     if folder.is_file():
         raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
-    protect_inputs(folder / SCORES, forecaster._inputs(settings.paths, settings.options))
+    protect_inputs(folder / SCORES, [*forecaster._inputs(settings.paths, settings.options), *outside.files])
     review: Any = (SampleReview if isinstance(forecaster, Predictor) else Review)(settings.report)
-    scores = forecaster._scores(settings.paths, settings.options, review.score)
+    scores = forecaster._scores(settings.paths, settings.options, outside, review.score)
     write_csv([scores], folder / SCORES)
     review.show()
     first, *others = settings.checkpoint

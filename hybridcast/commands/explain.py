@@ -20,7 +20,7 @@ class ExplainSettings(CheckpointSettings):
 
 
 def main(words: list[str]) -> None:
-    launch("explain", words, job, open_section="data")
+    launch("explain", words, job, open_sections=("data",))
 
 
 def job(config: DictConfig) -> None:

@@ -17,7 +17,9 @@ PATHS = (
     "data.attributes",
     "data.series",
     "data.series.path",
+    "data.coarse.path",
     "data.cache",
+    "climatology",
     "checkpoint",
     "output",
     "init_from",
@@ -25,7 +27,16 @@ PATHS = (
     "hydra.run.dir",
     "hydra.sweep.dir",
 )
-NAMES = ("data.targets", "data.inputs", "data.forcings", "data.statics", "data.sites", "data.time_column", "freeze")
+NAMES = (
+    "data.targets",
+    "data.diagnostics",
+    "data.inputs",
+    "data.forcings",
+    "data.statics",
+    "data.sites",
+    "data.time_column",
+    "freeze",
+)
 TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
 CLOSERS = {"[": "]", "(": ")", "{": "}"}

@@ -18,7 +18,7 @@ class PredictSettings(CheckpointSettings):
 
 
 def main(words: list[str]) -> None:
-    launch("predict", words, job, open_section="data")
+    launch("predict", words, job, open_sections=("data",))
 
 
 def job(config: DictConfig) -> None:
@@ -28,7 +28,7 @@ def job(config: DictConfig) -> None:
     from hybridcast.forecasting.overwriting import protect_inputs
 
     forecaster, output = settings.load(), Path(settings.output).expanduser()
-    maps = isinstance(forecaster, Forecaster) and forecaster._description.grid is not None
+    maps = isinstance(forecaster, Forecaster) and forecaster._gives_maps(settings.paths, settings.options)
     check_output(output, maps=maps or settings.features is not None)
     protect_inputs(output, [*settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
     with forecaster._predicting(

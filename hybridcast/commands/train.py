@@ -86,7 +86,7 @@ def next_command(task: "Learner", folder: Path) -> str:
     if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
     samples = task.settings.data.source in SAMPLES
-    if not samples and description.roles.forcings and not description.frame.simulates:
+    if not samples and (description.roles.forcings or description.frame.rim) and not description.frame.simulates:
         # Beyond the end of these files there are no forcings to forecast from.
         test = [segment for segment in description.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)

@@ -38,6 +38,7 @@ class Index:
     times: np.ndarray  # (row,)
     site_of: np.ndarray  # (row,)
     present: np.ndarray  # (row,): false for a time whose maps hold forcings and no state.
+    layout: str = ""  # Of the maps' files, as JSON.
 
     @property
     def space(self) -> tuple[int, ...]:
@@ -82,6 +83,13 @@ class Archive:
                     f"({theirs.clock.calendar}). Give them the same period, time of day and calendar."
                 )
             self.index = replace(index, present=present, simulated=index.simulated or theirs.simulated)
+
+    @classmethod
+    def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "Archive":
+        """`folder` is where outputs may be put by."""
+        archive = cls.__new__(cls)
+        vars(archive).update(folder=folder, index=index, maps=None, values=values)
+        return archive
 
     @property
     def step_size(self) -> int:

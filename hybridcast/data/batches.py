@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     site: Tensor  # (batch,): the position among the training sites, or −1.
     corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
     maps: Tensor = torch.zeros(0)  # Those that series are predicted from: over the past or, in a simulation, all steps.
+    rim: Tensor = torch.zeros(0)  # With data.rim, the state over the future steps there, and NaN within.
 
 
 def batch_first(values: Tensor) -> Tensor:
@@ -74,6 +75,12 @@ class Batches(torch.utils.data.Dataset):
         values[rows >= windows.end[:, None]] = np.nan
         truth = values[:, frame.past :, :targets].copy()
         truth[rows[:, frame.past :] < windows.begin[:, None]] = np.nan
+        rim = np.zeros(0, np.float32)
+        if frame.rim and index.grid:
+            edge = index.grid.rim(frame.rim)
+            edge = edge[self.tiling.cells(corners)][:, None, None] if self.tiling else edge
+            rim = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
+            np.copyto(truth, np.nan, where=edge)
         known = slice(targets, None) if frame.simulates else index.roles.known_ahead
         past = values[:, : frame.past, known if frame.simulates else slice(None)]
         parts = past, values[:, frame.past :, known], statics, truth
@@ -88,5 +95,6 @@ class Batches(torch.utils.data.Dataset):
                 torch.from_numpy(self.site_positions[sites]),
                 torch.from_numpy(corners),
                 torch.from_numpy(maps),
+                torch.from_numpy(rim),
             ]
         )

@@ -8,14 +8,14 @@ from pathlib import Path
 from hybridcast.data.archive import Archive
 from hybridcast.data.decoding import holds_maps, native_clock, write_archive
 from hybridcast.data.pairing import SeriesSource, map_settings
-from hybridcast.data.roles import ROLES, assign_roles, names_to_read
+from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
 from hybridcast.settings import DataSettings
 
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 2
-SELECTION = {*ROLES, "step", "finest_step", "coarsen", "quality"}
+CACHE_VERSION = 3
+SELECTION = {*KEYS, "coarse", "step", "finest_step", "coarsen", "quality"}
 
 
 def cached_archive(

@@ -13,7 +13,8 @@ import xarray as xr
 from hybridcast.data.archive import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
-from hybridcast.data.resampling import Intervals, default_coarsening, target_clock
+from hybridcast.data.maps.restore import stored_layout
+from hybridcast.data.resampling import Intervals, check_totals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, static_values
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.folders import Cache
@@ -51,19 +52,24 @@ def native_clock(tidy: xr.Dataset, fallback: Clock | None = None) -> Clock:
 
 
 class Decoder:
-    """A selection of a tidy Dataset. Making one reads no value that varies in time."""
+    """A selection of a tidy Dataset. With `as_sites`, maps are coarsened in time as their cells' series would be."""
 
-    def __init__(self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock) -> None:
+    def __init__(
+        self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, as_sites: bool = False
+    ) -> None:
         clock, maps = target_clock(native, data), holds_maps(tidy)
         self.tidy = tidy = _apply_quality(tidy, roles, data)
         fine, _ = to_seconds(tidy["time"].to_numpy())
         self.steps = recorded_steps(tidy)
         if data.step and clock == native and not clock.months:
             self.steps = [_on_the_beat(each, fine[each] % clock.seconds) for each in self.steps]
-        self.intervals = [Intervals.of(fine[each], native, clock, maps) for each in self.steps]
+        self.intervals = [Intervals.of(fine[each], native, clock, maps and not as_sites) for each in self.steps]
         self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
         if clock != native:
-            self.methods = _methods(tidy, roles, data, native, clock)
+            self.methods = _methods(tidy, roles, data, native, clock, maps and not as_sites)
+        for name, method in zip(roles.varying, self.methods, strict=True):
+            if method == "sum" and name not in data.coarsen:
+                check_totals(tidy[name], fine, native)
         counts = [len(each.times) for each in self.intervals]
         space = (tidy.sizes["y"], tidy.sizes["x"]) if maps else ()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(space)
@@ -82,6 +88,7 @@ class Decoder:
             times=np.concatenate([each.times for each in self.intervals]),
             site_of=np.repeat(np.arange(len(counts)), counts),
             present=np.ones(sum(counts), bool),
+            layout=stored_layout(tidy) if maps else "",
         )
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -92,12 +99,14 @@ class Decoder:
             yield from _blocks(series, self.steps[site], intervals, self.methods)
 
 
-def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, folder: Path) -> None:
+def write_archive(
+    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, folder: Path, as_sites: bool = False
+) -> None:
     import torch  # `inspect` uses the rest of this module, and should not wait for torch.
 
     from hybridcast.plain import to_plain
 
-    decoder = Decoder(tidy, roles, data, native)
+    decoder = Decoder(tidy, roles, data, native, as_sites)
     Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
     index, present = decoder.index, []
     if MEDIAN in index.sites:
@@ -107,7 +116,7 @@ def write_archive(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Cl
         task = bar.add_task("Reading the files", total=len(index.times))
         for block in decoder.blocks():
             values.write(block.data)
-            state = np.isfinite(block[:, : len(roles.targets)]).reshape(len(block), -1)
+            state = np.isfinite(block[:, roles.given(not data.horizon)]).reshape(len(block), -1)
             present.append(state.any(axis=1) | (index.grid is None))
             bar.advance(task, len(block))
         torch.save(to_plain(replace(index, statics=_statics(tidy, roles), present=np.concatenate(present))), header)
@@ -149,12 +158,14 @@ def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:
     return np.where(np.isfinite(statics), statics, np.nan)
 
 
-def _methods(tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, clock: Clock) -> list[Coarsening]:
+def _methods(
+    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, clock: Clock, maps: bool
+) -> list[Coarsening]:
     for name in data.coarsen.keys() - set(roles.varying):
         raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, roles.varying)}")
     if clock.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
         return [data.coarsen.get(name, "mean") for name in roles.varying]
-    return [data.coarsen.get(name) or default_coarsening(tidy[name], clock) for name in roles.varying]
+    return [data.coarsen.get(name) or default_coarsening(tidy[name], clock, maps) for name in roles.varying]
 
 
 def _apply_quality(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Dataset:

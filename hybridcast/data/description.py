@@ -1,8 +1,10 @@
 """All that a model and its checkpoint know of their data."""
 
+import json
 from dataclasses import dataclass, replace
 
 import numpy as np
+import xarray as xr
 
 from hybridcast.data.archive import Archive
 from hybridcast.data.climatology import Climatology
@@ -31,6 +33,8 @@ class Description:
     climatology: Climatology
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
     maps: "Description | None" = None  # Of those that series are predicted from, which are its targets.
+    layout: str = ""  # Of the maps' files.
+    statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
 
     @classmethod
     def of(cls, archive: Archive, data: DataSettings) -> "Description":
@@ -39,7 +43,7 @@ class Description:
         training = rows_of(index, segments, "train")
         mapped = set(archive.maps.index.roles.names if archive.maps else ())
         own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in mapped}
-        statistics = measure(archive, training, own)
+        statistics = measure(archive, training, data.model_copy(update={"transform": own}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.clock.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.clock.year // index.clock.duration)))
@@ -47,7 +51,7 @@ class Description:
             roles=index.roles,
             attributes=index.attributes,
             clock=index.clock,
-            frame=Frame.of(data),
+            frame=Frame.of(data, index.grid),
             grid=index.grid,
             sites=index.sites,
             simulated=index.simulated,
@@ -56,13 +60,29 @@ class Description:
             site_spreads=site_spreads(archive, training, statistics),
             climatology=Climatology.fit(archive, training),
             cycles=(data.calendar and index.clock.duration < 86_400, data.calendar and whole_year),
+            layout=index.layout,
+            statics=index.statics[0] if data.coarse else None,
         )
         if archive.maps is None:
             return description
         theirs, transforms = archive.maps.index, {name: data.transform.get(name) for name in mapped}
-        statistics = measure(archive.maps, np.isin(theirs.times, index.times[training]), transforms)
+        of_maps = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
+        statistics = measure(archive.maps, np.isin(theirs.times, index.times[training]), of_maps)
         maps = replace(description, roles=theirs.roles, attributes=theirs.attributes, grid=theirs.grid)
         return replace(description, maps=replace(maps, statistics=statistics))
+
+    def fine_grid(self) -> xr.Dataset:
+        """A tidy Dataset of the statics alone."""
+        assert self.grid is not None
+        assert self.statics is not None
+        layout, grid, dims = json.loads(self.layout), self.grid, ("y", "x")
+        coords = {"y": layout["y"], "x": layout["x"], "area": (dims, grid.area)}
+        coords |= {"latitude": (dims, grid.north), "longitude": (dims, grid.east)} if grid.geographic else {}
+        maps = {
+            name: (dims, each, self.attributes[name])
+            for name, each in zip(self.roles.statics, self.statics, strict=True)
+        }
+        return xr.Dataset(maps, coords, {"periodic": grid.periodic, "layout": self.layout})
 
     def scaler(self, names: tuple[str, ...]) -> Scaler:
         return Scaler([self.statistics[name] for name in names], space_dimensions=2 if self.grid else 0)

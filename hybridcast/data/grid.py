@@ -29,6 +29,11 @@ class Grid:
     def shape(self) -> tuple[int, int]:
         return self.area.shape[0], self.area.shape[1]
 
+    def rim(self, cells: int) -> np.ndarray:
+        """Whether each cell is within so many of an edge. A grid that goes round the globe has none in the east."""
+        row, column = (np.minimum(np.arange(size), np.arange(size)[::-1]) < cells for size in self.shape)
+        return row[:, None] | (column & (not self.periodic))
+
     def matches(self, other: "Grid") -> bool:
         if self.shape != other.shape:
             return False

@@ -23,7 +23,7 @@ def map_settings(data: DataSettings) -> DataSettings:
         return data
     own = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
     coarsen = {name: method for name, method in data.coarsen.items() if name not in own}
-    roles = {"targets": data.inputs, "inputs": [], "forcings": [], "statics": []}
+    roles = {"targets": data.inputs, "diagnostics": [], "inputs": [], "forcings": [], "statics": []}
     return data.model_copy(update={"series": None, "coarsen": coarsen, "quality": {}, **roles})
 
 

@@ -1,15 +1,21 @@
 """From the files' time step to a coarser one."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.archive import BLOCK_VALUES
 from hybridcast.data.clock import DAY, Clock
+from hybridcast.data.maps.names import short_name
+from hybridcast.data.quantities import ACCUMULATED, accumulates
+from hybridcast.data.roles import COARSE
 from hybridcast.errors import UserError
 from hybridcast.settings import Coarsening, DataSettings
 
+log = logging.getLogger(__name__)
 # A mean of fewer of its steps than this is missing: a day's mean from the daylight hours alone would mislead.
 MEAN_COVERAGE = 0.8
 
@@ -32,10 +38,33 @@ def target_clock(native: Clock, data: DataSettings) -> Clock:
     return clock
 
 
-def default_coarsening(variable: xr.DataArray, clock: Clock) -> Coarsening:
-    if variable.attrs.get("GRIB_stepType") == "accum" or "time: sum" in variable.attrs.get("cell_methods", ""):
+def default_coarsening(variable: xr.DataArray, clock: Clock, maps: bool) -> Coarsening:
+    if accumulates(str(variable.name).removeprefix(COARSE), variable.attrs):
         return "sum"
-    return "mean" if "site" in variable.dims or clock.months else "instant"
+    return "instant" if maps and not clock.months else "mean"
+
+
+def check_totals(variable: xr.DataArray, times: np.ndarray, native: Clock) -> None:
+    """ERA5's totals are of one hour whatever the files' step, and ERA5-Land's run on from midnight."""
+    name = str(variable.name)
+    if short_name(name) not in ACCUMULATED or native.duration >= DAY:
+        return
+    if native.duration > 3600:
+        log.warning(
+            f"In ERA5, {name} is the total of one hour. If these files hold that hour every {native.span()}, its sums "
+            "are too small: download every hour."
+        )
+        return
+    steps = min(4 * 24, max(26, BLOCK_VALUES // (variable.size // len(times))))
+    hourly = np.abs(variable.transpose("time", ...)[:steps].compute(scheduler="synchronous").to_numpy())
+    change, restarts = np.diff(hourly, axis=0), times[1:steps] % DAY == 3600
+    rises, falls = (np.nansum(each.clip(0)) for each in (change[~restarts], -change[~restarts]))
+    if falls < 0.02 * rises and np.nansum(-change[restarts]) > 0.25 * rises:
+        raise UserError(
+            f"{name} grows through each day and starts again after midnight, as in ERA5-Land, so its sum would count "
+            f"each hour many times. For daily totals, add data.step=1D data.coarsen.{name}=instant. For others, take "
+            "its hourly differences first."
+        )
 
 
 @dataclass(frozen=True)

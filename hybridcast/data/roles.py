@@ -8,6 +8,9 @@ from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import DataSettings
 
 ROLES = ("targets", "inputs", "forcings", "statics")
+KEYS = (*ROLES, "diagnostics")
+# Before the name of an input that comes from a coarser grid.
+COARSE = "coarse_"
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,21 @@ class Roles:
     inputs: tuple[str, ...] = ()
     forcings: tuple[str, ...] = ()
     statics: tuple[str, ...] = ()
+    diagnostics: tuple[str, ...] = ()  # The last of the targets, which a model never sees.
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """The targets whose past a forecast sees."""
+        return self.targets[: len(self.targets) - len(self.diagnostics)]
+
+    def as_keys(self) -> dict[str, list[str]]:
+        """The `data.*` keys that give these roles."""
+        return {role: list(self.state if role == "targets" else getattr(self, role)) for role in KEYS}
+
+    def given(self, simulates: bool) -> slice:
+        """The channels of which a map must have some value, for its time to count as present."""
+        drivers = simulates and len(self.varying) > len(self.targets)
+        return slice(len(self.targets), None) if drivers else slice(len(self.state))
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -32,11 +50,23 @@ class Roles:
         return slice(len(self.targets) + len(self.inputs), len(self.varying))
 
 
+def _asked(data: DataSettings) -> dict[str, list[str]]:
+    asked = {role: list(getattr(data, role)) for role in KEYS}
+    if data.diagnostics and not data.horizon:  # With nothing to forecast, the state is simply known.
+        state = [name for name in data.targets if name not in data.diagnostics]
+        asked |= {"targets": [], "inputs": list(dict.fromkeys([*state, *data.inputs]))}
+    if data.coarse:
+        asked["inputs"] = [COARSE + name.removeprefix(COARSE) for name in asked["inputs"]]
+    return asked
+
+
 def names_to_read(data: DataSettings) -> list[str] | None:
     """None stands for all of them."""
-    if not data.targets:
+    asked = _asked(data)
+    driven = data.diagnostics and (data.coarse or data.series or (not data.horizon and asked["inputs"] + data.forcings))
+    if not asked["targets"] and not driven:
         return None
-    named = [name for role in ROLES for name in getattr(data, role)]
+    named = [name for names in asked.values() for name in names]
     flags = [rule.flag for name, rule in data.quality.items() if rule and name in named]
     return list(dict.fromkeys(named + flags))
 
@@ -46,10 +76,16 @@ def available(tidy: xr.Dataset) -> list[str]:
 
 
 def assign_roles(tidy: xr.Dataset, data: DataSettings) -> Roles:
-    chosen = {role: _expand(tidy, role, getattr(data, role)) for role in ROLES}
-    if not chosen["targets"]:
-        taken = {name for names in chosen.values() for name in names} | {q.flag for q in data.quality.values() if q}
-        free = tuple(str(name) for name in tidy.data_vars if "time" in tidy[name].dims and name not in taken)
+    chosen = {role: _expand(tidy, role, names) for role, names in _asked(data).items()}
+    if data.coarse and not chosen["inputs"]:
+        chosen["inputs"] = tuple(str(name) for name in tidy.data_vars if str(name).startswith(COARSE))
+    chosen["targets"] = tuple(name for name in chosen["targets"] if name not in chosen["diagnostics"])
+    taken = {name for names in chosen.values() for name in names} | {q.flag for q in data.quality.values() if q}
+    taken |= {str(name) for name in tidy.data_vars if data.coarse and str(name).startswith(COARSE)}
+    free = tuple(str(name) for name in tidy.data_vars if "time" in tidy[name].dims and name not in taken)
+    if chosen["diagnostics"] and not data.horizon:
+        chosen["inputs"] = chosen["inputs"] or (() if chosen["forcings"] or data.series else free)
+    elif not chosen["targets"]:
         if not free:
             raise UserError(f"Nothing in data.path is left to predict: no other of {listing(tidy)} varies in time.")
         chosen["targets"] = free
@@ -59,9 +95,11 @@ def assign_roles(tidy: xr.Dataset, data: DataSettings) -> Roles:
     for role, names in chosen.items():
         for name in names:
             if seen.setdefault(name, role) != role:
-                leak = " The model would be shown its answer." if seen[name] == "targets" else ""
+                leak = (
+                    " The model would be shown its answer." if seen[name] == "targets" or role == "diagnostics" else ""
+                )
                 raise UserError(f"{name} is in both data.{seen[name]} and data.{role}.{leak} Keep it in one of them.")
-    return Roles(**chosen)
+    return Roles(**chosen | {"targets": chosen["targets"] + chosen["diagnostics"]})
 
 
 def _expand(tidy: xr.Dataset, role: str, asked: list[str]) -> tuple[str, ...]:

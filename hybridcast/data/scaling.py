@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +16,14 @@ class Statistics:
 
     mean: float = 0.0
     std: float = 1.0
-    change: float = 1.0  # The root-mean-square change over one step, in units of `std`.
+    change: float = 1.0  # The root-mean-square of what a map network gives, such as a step's change, in `std`s.
     variance: float = 1.0  # In the files' units.
     gappy: bool = False
     transform: Transform | None = None
     knee: float = 1.0  # The logarithm is log(1 + x / knee), which is finite at 0.
+    lower: float | None = None  # The bounds of its forecasts, in the files' units.
+    upper: float | None = None
+    direct: bool = False  # Whether it is predicted as it is, and not as a change.
 
 
 def transformed(values: Tensor, statistics: Statistics) -> Tensor:
@@ -37,12 +41,27 @@ def untransformed(values: Tensor, statistics: Statistics) -> Tensor:
     return values.clamp_min(0).square() if statistics.transform == "sqrt" else values
 
 
+class Clamp(torch.autograd.Function):
+    """Beyond a bound, the gradient passes only where it leads back. A plain clamp's would never bring rain back."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        clamped = values.clamp(lower, upper)
+        context.save_for_backward(values - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return gradients[0] * (gradients[0] * context.saved_tensors[0] >= 0), None, None
+
+
 class Scaler(nn.Module):
     """Standardises (batch, time, channel, *space) values, whose channels are the given variables."""
 
     mean: Tensor
     std: Tensor
     gappy: Tensor
+    bounds: Tensor
 
     def __init__(self, statistics: Sequence[Statistics], space_dimensions: int) -> None:
         super().__init__()
@@ -51,6 +70,10 @@ class Scaler(nn.Module):
         for name in ("mean", "std"):
             values = torch.tensor([getattr(each, name) for each in statistics])
             self.register_buffer(name, values.reshape(len(values), *[1] * space_dimensions), persistent=False)
+        self.is_bounded = any((each.lower, each.upper) != (None, None) for each in statistics)
+        lower = [-torch.inf if each.lower is None else each.lower for each in statistics]
+        upper = [torch.inf if each.upper is None else each.upper for each in statistics]
+        self.register_buffer("bounds", torch.tensor([lower, upper]).reshape(2, *self.mean.shape), persistent=False)
         gappy = [channel for channel, each in enumerate(statistics) if each.gappy]
         self.register_buffer("gappy", torch.tensor(gappy, dtype=torch.long), persistent=False)
 
@@ -63,11 +86,26 @@ class Scaler(nn.Module):
             values = torch.stack([transformed(values[:, :, k], each) for k, each in enumerate(self.statistics)], dim=2)
         return (values - self.mean) / self.std
 
+    def scaled_bounds(self) -> Tensor:
+        return torch.where(self.bounds.isinf(), self.bounds, self(self.bounds[None])[0])
+
+    def bounded(self, scaled: Tensor) -> Tensor:
+        return Clamp.apply(scaled, *self.scaled_bounds()) if self.is_bounded else scaled
+
+    def within_bounds(self, values: Tensor) -> Tensor:
+        """Of values in the files' units."""
+        return values.clamp(self.bounds[0], self.bounds[1]) if self.is_bounded else values
+
     def inverse(self, scaled: Tensor) -> Tensor:
         values = scaled * self.std + self.mean
         if self.transforms:
-            return torch.stack([untransformed(values[:, :, k], each) for k, each in enumerate(self.statistics)], dim=2)
-        return values
+            values = torch.stack(
+                [untransformed(values[:, :, k], each) for k, each in enumerate(self.statistics)], dim=2
+            )
+        if self.is_bounded:  # What stood at a bound comes back as just that, and not a rounding error beside it.
+            lower, upper = self.scaled_bounds()
+            values = torch.where(scaled <= lower, self.bounds[0], torch.where(scaled >= upper, self.bounds[1], values))
+        return self.within_bounds(values)
 
     def features(self, values: Tensor) -> Tensor:
         """Scaled values with the mean for missing ones, and a flag for each variable that had gaps in training."""

@@ -1,6 +1,7 @@
 """The table of data sources. A source maps its files onto one tidy Dataset, of maps or of sites."""
 
 import inspect
+import pkgutil
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, cast
 
 import xarray as xr
 
+from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.paths import fingerprint, is_url
 from hybridcast.data.sites.ids import SiteChoice, wanted_sites
@@ -24,6 +26,7 @@ READERS = {
     "era5": GRID,
     "weatherbench": GRID,
     "demo": GRID,
+    "demo_rain": GRID,
     "series": SERIES,
     "demo_sites": SERIES,
     "demo_respiration": SERIES,
@@ -37,6 +40,7 @@ LOCATORS = {
     "era5": "hybridcast.data.maps.download:locate_era5",
     "weatherbench": "hybridcast.data.maps.download:locate_weatherbench",
     "demo": "hybridcast.data.maps.atmosphere:demo_file",
+    "demo_rain": "hybridcast.data.maps.showers:demo_file",
     "demo_sites": "hybridcast.data.sites.catchments:demo_file",
     "demo_respiration": "hybridcast.data.sites.respiration:demo_file",
 }
@@ -87,21 +91,40 @@ class Source:
         named = {key: Path(value).expanduser() for key, value in self.reading.items() if isinstance(value, str)}
         return {key: str(path.absolute()) for key, path in named.items() if path.is_file()}
 
+    @property
+    def coarse_paths(self) -> list[str]:
+        return absolute(self.data.coarse.path) if self.data.coarse else []
+
     def located(self) -> DataSettings:
         """The settings with their files named in full. Simulated data needs no path: it can be made again."""
         simulated = not self.data.path and self.locator and not self.locating
         series = self.data.series and self.data.series.model_copy(update={"path": absolute(self.data.series.path)})
+        coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
         return self.data.model_copy(
-            update={"path": [] if simulated else self.paths, "series": series} | self.side_files
+            update={"path": [] if simulated else self.paths, "series": series, "coarse": coarse} | self.side_files
         )
 
     def fingerprint(self) -> str:
         """Changes whenever reading would give something else."""
         own_code = [inspect.getfile(self.reader)] if is_own_code(self.data.source) else []
-        files = fingerprint([*self.paths, *self.side_files.values(), *own_code])
+        files = fingerprint([*self.paths, *self.coarse_paths, *self.side_files.values(), *own_code])
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:
+        if self.data.coarse is None:
+            return self.read_own(names)
+        return with_coarse(self.read_own, self.read_coarse, names, self.data.coarse)
+
+    def read_coarse(self, names: Collection[str] | None) -> xr.Dataset:
+        """They are read whole, since interpolation needs the cells just beyond a region."""
+        options = {key: self.reading[key] for key in ("missing_values", "max_unpacked_gb") if key in self.reading}
+        try:
+            with self.cache.in_use():
+                return pkgutil.resolve_name(GRID)(self.coarse_paths, names, **options)
+        except UserError as error:
+            raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
+
+    def read_own(self, names: Collection[str] | None) -> xr.Dataset:
         with self.cache.in_use():
             dataset = self.reader(self.paths, names, **self.reading)
         if not is_own_code(self.data.source):

@@ -8,13 +8,18 @@ import numpy as np
 import torch
 
 from hybridcast.data.archive import Archive
+from hybridcast.data.downscaling import counterparts
+from hybridcast.data.maps.names import same_units
+from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
 from hybridcast.data.scaling import Statistics, transformed
 from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.settings import Transform
+from hybridcast.settings import DataSettings, Transform
 
 log = logging.getLogger(__name__)
 # The logarithm bends at this share of the variable's mean, whatever its units.
 KNEE = 0.1
+# Of a variable's range: packed in 16 bits, no rain may come out as a little less than none.
+PACKING_ERROR = 1e-4
 
 
 class Moments:
@@ -34,41 +39,69 @@ class Moments:
         self.variance = float(squares / self.count) if self.high > self.low else 0.0
 
 
-def measure(archive: Archive, training: np.ndarray, transforms: dict[str, Transform | None]) -> dict[str, Statistics]:
-    index = archive.index
-    for name in transforms.keys() - set(index.roles.names):
-        if transforms[name]:
-            hint = did_you_mean(name, index.roles.names)
-            raise UserError(f"data.transform names {name}, which the run doesn't use. {hint}")
+def measure(archive: Archive, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
+    index, roles, transforms = archive.index, archive.index.roles, data.transform
+    for key, names in {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}.items():
+        for name in getattr(data, key).keys() - set(names):
+            if getattr(data, key)[name] is not None:
+                which = "the run doesn't use" if key == "transform" else "is not a target"
+                raise UserError(f"data.{key} names {name}, which {which}. {did_you_mean(name, names)}")
     blocks = archive.blocks(np.flatnonzero(training))
     pairs = archive.blocks(np.flatnonzero(training[1:] & training[:-1] & index.continues[1:]))
-    statistics = {}
-    for channel, name in enumerate(index.roles.varying):
-        values = archive.values[:, channel]
-        found = _measure(name, lambda values=values: (values[rows] for rows in blocks), transforms.get(name))  # type: ignore[misc]
-        if name in index.roles.targets:
-            change = Moments(_scaled(values[rows + 1], found) - _scaled(values[rows], found) for rows in pairs)
-            found = replace(found, change=(change.variance + change.mean**2) ** 0.5 or 1.0)
+    coarse, statistics = counterparts(roles.targets, roles.inputs) if data.coarse else {}, {}
+    for channel, name in enumerate(roles.varying):
+        values, attributes = archive.values[:, channel], index.attributes[name]
+        found, raw = _measure(name, lambda values=values: (values[rows] for rows in blocks), transforms.get(name))  # type: ignore[misc]
+        if name in roles.targets:
+            usual = is_rain(name, attributes) or accumulates(name, attributes)
+            direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, usual)
+            change = Moments([])
+            if name in coarse:
+                _check_units(name, attributes, index.attributes[coarse[name]])
+                other = archive.values[:, roles.varying.index(coarse[name])]
+                change = Moments(_scaled(values[rows], found) - _scaled(other[rows], found) for rows in blocks)
+            elif not direct:
+                change = Moments(_scaled(values[rows + 1], found) - _scaled(values[rows], found) for rows in pairs)
+            lower, upper = _bounds(name, attributes, raw, data)
+            size = (change.variance + change.mean**2) ** 0.5 or 1.0
+            found = replace(found, change=size, direct=direct, lower=lower, upper=upper)
         statistics[name] = found
     statics = index.statics[np.unique(index.site_of[training])]
     for channel, name in enumerate(index.roles.statics):
-        statistics[name] = _measure(name, [statics[:, channel]].__iter__, transforms.get(name))
+        statistics[name], _ = _measure(name, [statics[:, channel]].__iter__, transforms.get(name))
     if constant := [name for name, found in statistics.items() if not found.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
     return statistics
 
 
-def _measure(name: str, blocks: Callable[[], Iterator[np.ndarray]], transform: Transform | None) -> Statistics:
+def _check_units(name: str, fine: dict[str, str], coarse: dict[str, str]) -> None:
+    if fine.get("units") and coarse.get("units") and not same_units(fine["units"], coarse["units"]):
+        raise UserError(f"{name} is in {fine['units']} when fine and in {coarse['units']} when coarse. Convert one.")
+
+
+def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSettings) -> Bounds:
+    lower, upper = (data.bounds[name] or (None, None)) if name in data.bounds else usual_bounds(name, attributes)
+    slack = PACKING_ERROR * (raw.high - raw.low)
+    if (lower is not None and raw.low < lower - slack) or (upper is not None and raw.high > upper + slack):
+        if name not in data.bounds:
+            return None, None
+        log.warning(f"{name} goes from {raw.low:g} to {raw.high:g} in training, which is beyond data.bounds.{name}.")
+    return lower, upper
+
+
+def _measure(
+    name: str, blocks: Callable[[], Iterator[np.ndarray]], transform: Transform | None
+) -> tuple[Statistics, Moments]:
     raw = moments = Moments(blocks())
     if not raw.count:
         raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
     found = Statistics(variance=raw.variance, gappy=raw.missing > 0)
     if transform:
-        if raw.low < 0:
+        if raw.low < -PACKING_ERROR * (raw.high - raw.low):
             raise UserError(f"data.transform.{name}={transform} needs values of 0 or more, and {name} has {raw.low:g}.")
         found = replace(found, transform=transform, knee=KNEE * raw.mean or 1.0)
         moments = Moments(_scaled(block, found) for block in blocks())
-    return replace(found, mean=moments.mean, std=moments.variance**0.5 or abs(moments.mean) or 1.0)
+    return replace(found, mean=moments.mean, std=moments.variance**0.5 or abs(moments.mean) or 1.0), raw
 
 
 def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybridcast.data.archive import Index
+from hybridcast.data.grid import Grid
 from hybridcast.errors import UserError
 from hybridcast.settings import DataSettings
 
@@ -20,13 +21,18 @@ class Frame:
     past: int
     future: int
     simulates: bool = False
+    rim: int = 0  # The cells at a map's edge whose future is given, and not scored.
 
     @classmethod
-    def of(cls, data: DataSettings) -> "Frame":
+    def of(cls, data: DataSettings, grid: Grid | None = None) -> "Frame":
+        if data.rim and (grid is None or grid.rim(data.rim).all()):
+            raise UserError(
+                f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
+            )
         if data.horizon:
-            return cls(data.history, data.horizon)
+            return cls(data.history, data.horizon, rim=data.rim)
         usual = data.history - 1 if data.series else data.history // 2
-        warmup = usual if data.warmup is None else data.warmup
+        warmup = data.history - 1 if grid else usual if data.warmup is None else data.warmup
         if warmup >= data.history:
             raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
         return cls(warmup, data.history - warmup, simulates=True)

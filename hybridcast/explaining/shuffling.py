@@ -31,7 +31,7 @@ def inputs_of(task: Task) -> list[Input]:
     drivers = roles.inputs + roles.forcings
     past, future = (drivers, drivers) if description.frame.simulates else (roles.varying, roles.forcings)
     fields = {"past": past, "future": future, "statics": roles.statics}
-    named = {"target": roles.targets, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
+    named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
     if description.maps:  # Such a model sees the past in the maps alone.
         del fields["past"]
     found = [

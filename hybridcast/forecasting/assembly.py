@@ -35,7 +35,7 @@ class _Uncopied:
         return np.array(self.values[key])
 
 
-def _lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
+def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
     chunks = (*first_chunks, *[-1] * (values.ndim - len(first_chunks)))
     with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
         return dask.array.from_array(_Uncopied(values), chunks=chunks, name=False)
@@ -76,10 +76,10 @@ def assemble(
                 _place(place, times, archive, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))
-    lazy = _lazy(values, 1, "auto")
+    unread = lazy(values, 1, "auto")
     dims += ["y", "x"] if maps else ["site"]
     variables = {
-        name: (dims, lazy[channel], {} if maps else attributes[name]) for channel, name in enumerate(attributes)
+        name: (dims, unread[channel], {} if maps else attributes[name]) for channel, name in enumerate(attributes)
     }
     kind = "Simulation" if frame.simulates else "Forecast"
     dataset = xr.Dataset(variables, coords, file_attributes(task, index.simulated, kind))
@@ -94,7 +94,7 @@ def assemble(
         dataset = dataset.assign_coords(site=ids)
     if features and kept:
         named = (dims[0], *["site"] * (not maps), *DIMENSIONS)
-        stored = _lazy(kept.values[:, 0] if maps else kept.values, "auto")
+        stored = lazy(kept.values[:, 0] if maps else kept.values, "auto")
         dataset[FEATURES] = named, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
         dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
@@ -152,6 +152,8 @@ def file_attributes(task: Task, simulated: bool, kind: str) -> dict[str, str]:
         "source": source,
         "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
     }
+    if rim := task.description.frame.rim:
+        attributes["prescribed_rim"] = f"The outer {rim} cells come from the data at every lead: this uses the future."
     if simulated or task.description.simulated:
         attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
     return attributes

@@ -1,6 +1,7 @@
 """A trained model, ready for new data."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,27 +18,34 @@ from hybridcast.data.decoding import holds_maps, write_archive
 from hybridcast.data.notices import announce
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.paths import Paths, as_paths
-from hybridcast.data.roles import ROLES, names_to_read
-from hybridcast.data.sources import Source, tidy
+from hybridcast.data.roles import COARSE, KEYS, names_to_read
+from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
-from hybridcast.errors import UserError, listing
+from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.explaining.explanation import Explanation, Request, explain
 from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
 from hybridcast.forecasting.matching import inherited, match, refuse_blanks, with_trained_names
+from hybridcast.forecasting.reading import are_maps, read, reader
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
-from hybridcast.scores.scoring import score
+from hybridcast.forecasting.upscaling import needed, upscale
+from hybridcast.scores.scoring import Conditions, score
 from hybridcast.scores.table import as_dataset
+from hybridcast.scores.terms import Outside, Terms
 from hybridcast.settings import DataSettings, parse
 from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
 Data = xr.Dataset | Paths
-Scorer = Callable[[Task, Archive, Windows, str], pd.DataFrame]
+Scorer = Callable[[Task, Archive, Windows, str, Conditions], pd.DataFrame]
 # These settings are part of the model. The others say how to read files, and may change with the files.
-TRAINED = (*ROLES, "history", "horizon", "warmup", "transform", "calendar", "identify_sites", "split", "tile")
+TRAINED = (
+    *KEYS,
+    *("history", "horizon", "warmup", "transform", "bounds", "direct"),
+    *("rim", "calendar", "identify_sites", "split", "tile"),
+)
 
 
 class Forecaster:
@@ -59,9 +67,22 @@ class Forecaster:
         with self._predicting(data, starts, horizon, options or {}, features) as forecast:
             return forecast.compute()
 
-    def evaluate(self, data: Data | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
-        """The scores of all of the data or, with none given, of the test period of training's files."""
-        return as_dataset(self._scores(data, options or {}))
+    def evaluate(
+        self,
+        data: Data | None = None,
+        *,
+        climatology: str | os.PathLike[str] | None = None,
+        baselines: Mapping[str, str | os.PathLike[str]] | None = None,
+        margin: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> xr.Dataset:
+        """The scores of all of the data or, with none given, of the test period of training's files.
+
+        `climatology` and the `baselines` are files to score it beside. A `margin` of cells is left out.
+        """
+        files = {name: str(path) for name, path in (baselines or {}).items()}
+        outside = Outside(str(climatology) if climatology else None, files, margin)
+        return as_dataset(self._scores(data, options or {}, outside))
 
     def explain(
         self,
@@ -88,11 +109,19 @@ class Forecaster:
         with self._archive(dataset, native, settings, needs_targets=False) as archive:
             return explain(self._task, archive, dataset, archive.index.present, "data.path", request)
 
-    def _scores(self, data: Data | None, options: Mapping[str, Any], scorer: Scorer = score) -> pd.DataFrame:
+    def _scores(
+        self, data: Data | None, options: Mapping[str, Any], outside: Outside, scorer: Scorer = score
+    ) -> pd.DataFrame:
         """The rows of scores.csv."""
         description, settings = self._description, self._settings(data, options)
+
+        def scored(archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
+            with Cache.at(settings.cache, settings.keep_free_gb).in_use():
+                conditions = Conditions(Terms.of(settings, outside), archive.index, windows)
+                return scorer(self._task, archive, conditions.windows, split, conditions)
+
         if data is None:
-            return self._evaluate_test(settings, scorer)
+            return scored(*self._test_windows(settings), "test")
         with self._archive(*self._read(data, settings, needs_targets=True), settings) as archive:
             index = archive.index
             windows = scoring_windows(index, description.frame, index.present, index.present, settings.start_hours)
@@ -101,7 +130,7 @@ class Forecaster:
             spans = [(site, index.times[rows]) for site, rows in zip(index.sites, index.site_rows(), strict=True)]
             if any(len(times) and description.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
-            return scorer(self._task, archive, observed(archive, windows, "data.path"), "all")
+            return scored(archive, observed(archive, windows, "data.path"), "all")
 
     def _training_files(self, settings: DataSettings) -> tuple[xr.Dataset, Archive]:
         try:
@@ -113,13 +142,13 @@ class Forecaster:
         announce(archive, archive.index.roles.names)
         return dataset, archive
 
-    def _evaluate_test(self, settings: DataSettings, scorer: Scorer) -> pd.DataFrame:
+    def _test_windows(self, settings: DataSettings) -> tuple[Archive, Windows]:
         _, archive = self._training_files(settings)
         windows = observed(archive, split_windows(archive, self._description, "test", settings), "data.split.test")
         held_out = [segment for segment in self._description.segments if segment.split == "test"]
         if any(self._description.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
             log.warning("Some of these checkpoints trained on the first one's test data, so the scores will flatter.")
-        return scorer(self._task, archive, windows, "test")
+        return archive, windows
 
     @contextmanager
     def _predicting(
@@ -131,9 +160,17 @@ class Forecaster:
         features: Sequence[int] | None = None,
     ) -> Iterator[xr.Dataset]:
         """The forecast, which can be read piece by piece until the block ends."""
-        description, settings = self._description, self._settings(data, options)
+        upscales = self._upscales(data, options)
+        description, settings = self._description, self._settings(data, options, upscales)
         frame, horizon = description.frame, self._horizon(horizon)
         starts = parse_starts(starts)
+        if upscales:
+            if features is not None:
+                raise UserError("features are written for sites, and not for the cells of a map.")
+            maps = reader(data, settings, maps=True)(needed(self._task).names)
+            with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+                yield upscale(self._task, maps, settings, starts, horizon, folder)
+            return
         dataset, native = self._read(data, settings, needs_targets=False)
         if description.grid:
             size = 4 * horizon * len(description.roles.targets) * description.grid.area.size
@@ -146,11 +183,22 @@ class Forecaster:
             windows = choose_windows(archive, frame, starts, horizon)
             yield assemble(self._task, archive, windows, horizon, dataset, features)
 
+    def _upscales(self, data: Data | None, options: Mapping[str, Any]) -> bool:
+        """Whether a model of sites is given maps."""
+        if self._description.grid or self._description.maps or data is None:
+            return False
+        if "source" in options:
+            return READERS.get(options["source"]) == GRID
+        return are_maps(data if isinstance(data, xr.Dataset) else as_paths(data))
+
+    def _gives_maps(self, data: Data | None, options: Mapping[str, Any]) -> bool:
+        return self._description.grid is not None or self._upscales(data, options)
+
     def _inputs(self, data: Data | None, options: Mapping[str, Any]) -> list[str]:
         """The files and folders that would be read."""
-        source = Source(self._settings(data, options))
+        source = Source(self._settings(data, options, self._upscales(data, options)))
         series = source.data.series.path if source.data.series else []
-        return [*source.data.path, *series, *source.side_files.values()]
+        return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
 
     def _horizon(self, asked: int | None) -> int:
         frame = self._description.frame
@@ -165,7 +213,8 @@ class Forecaster:
             check_rollout(self._description.roles.inputs, asked, "horizon")
         return asked
 
-    def _settings(self, data: Data | None, options: Mapping[str, Any]) -> DataSettings:
+    def _settings(self, data: Data | None, options: Mapping[str, Any], upscales: bool = False) -> DataSettings:
+        options = {"source": "grid", **options} if upscales else options
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(
                 f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
@@ -178,22 +227,24 @@ class Forecaster:
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
             stored["path"] = [] if isinstance(data, xr.Dataset) else as_paths(data)
         for key, value in options.items():
-            stored[key] = (
-                stored[key] | value if isinstance(value, dict) and isinstance(stored.get(key), dict) else value
-            )
-        return parse(DataSettings, stored, "data.")
+            merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
+            stored[key] = stored[key] | value if merges else value
+        settings = parse(DataSettings, stored, "data.")
+        known = [name.removeprefix(COARSE) for name in (self._description.maps or self._description).roles.names]
+        for name in settings.names.keys() - set(known):
+            raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
+        return settings
 
     def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, Clock]:
         """What `data.path` holds, which is the maps if series are predicted from them."""
         description, settings = self._description.maps or self._description, map_settings(settings)
-        names, maps = names_to_read(settings), description.grid is not None
-        if isinstance(data, xr.Dataset):
-            dataset = tidy(data, names, maps, settings.options)
-        else:
-            try:
-                dataset = Source(settings).read(names)
-            except UserError as error:
-                raise UserError(f"{error}{inherited(settings, self._task.settings.data) * bool(data)}") from error
+        maps = description.grid is not None
+        try:
+            dataset = read(data, settings, description)
+        except UserError as error:
+            if isinstance(data, xr.Dataset) or not data:
+                raise
+            raise UserError(f"{error}{inherited(settings, self._task.settings.data)}") from error
         if holds_maps(dataset) != maps:
             raise UserError(f"This model takes {'maps' if maps else 'site series'}, which data.source doesn't read.")
         return match(dataset, description, settings, needs_targets)
@@ -217,7 +268,7 @@ class Forecaster:
                 write_archive(dataset, roles, series.data, native, folder / "series")
                 archive = Archive(folder / "series", archive)
             refuse_blanks(archive, description)
-            unseen = not needs_targets and (description.frame.simulates or description.maps)
-            announce(archive, roles.names[len(roles.targets) if unseen else 0 :])
+            unseen = roles.targets if description.frame.simulates or description.maps else roles.diagnostics
+            announce(archive, tuple(name for name in roles.names if needs_targets or name not in unseen))
             self._task.check(archive, training=False)
             yield archive

@@ -1,5 +1,8 @@
 """Making new data look as the training data did, or naming the difference that prevents it."""
 
+import json
+import logging
+
 import numpy as np
 import xarray as xr
 
@@ -10,15 +13,18 @@ from hybridcast.data.description import Description
 from hybridcast.data.grid import Grid
 from hybridcast.data.maps.names import same_units
 from hybridcast.data.resampling import target_clock
-from hybridcast.data.roles import ROLES, assign_roles, available
+from hybridcast.data.roles import assign_roles, available
 from hybridcast.data.sources import GRID, READERS, SERIES
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.hybrid.units import rescaling
 from hybridcast.settings import DataSettings
+
+log = logging.getLogger(__name__)
 
 
 def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
     """Defaults such as "every map" must mean the variables of training, not those of the new files."""
-    names = {role: list(getattr(description.roles, role)) for role in ROLES}
+    names = description.roles.as_keys()
     return data.model_copy(update=names | ({"inputs": list(description.maps.roles.names)} if description.maps else {}))
 
 
@@ -36,11 +42,16 @@ def inherited(data: DataSettings, trained: DataSettings) -> str:
 def match(
     tidy: xr.Dataset, description: Description, data: DataSettings, needs_targets: bool
 ) -> tuple[xr.Dataset, Clock]:
-    """The data, with blanks for the targets that sites may do without, and its own clock."""
-    for name in description.roles.names:
-        if name not in tidy:
-            if needs_targets or holds_maps(tidy) or name not in description.roles.targets:
-                raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
+    """The data, with blanks for the targets that the model can do without, and its own clock."""
+    roles, maps = description.roles, holds_maps(tidy)
+    optional = () if needs_targets else roles.diagnostics if maps and not description.frame.simulates else roles.targets
+    for name in roles.names:
+        if name not in tidy and name not in optional:
+            raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
+    for name in roles.names:
+        if name not in tidy and maps:
+            tidy = _with_blank_map(tidy, name, description)
+        elif name not in tidy:
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
         trained, given = description.units(name), str(tidy[name].attrs.get("units", ""))
         if trained and given and not same_units(trained, given):
@@ -51,6 +62,33 @@ def match(
             f"The grid differs. The model knows {description.grid}; the data has {grid}. "
             "Cut it out with data.region, or regrid it."
         )
+    return tidy, matching_clock(tidy, description, data)
+
+
+def _with_blank_map(tidy: xr.Dataset, name: str, description: Description) -> xr.Dataset:
+    """With its attributes and its place in the files, as in training."""
+    layout, dims = json.loads(tidy.attrs["layout"]), ("time", "y", "x")
+    layout["variables"][name] = json.loads(description.layout)["variables"][name]
+    blank = np.broadcast_to(np.float32(np.nan), [tidy.sizes.get(dim, 0) for dim in dims])
+    return tidy.assign({name: (dims, blank, description.attributes[name])}).assign_attrs(layout=json.dumps(layout))
+
+
+def in_trained_units(tidy: xr.Dataset, description: Description, names: tuple[str, ...]) -> xr.Dataset:
+    """Maps seldom have the units of site records, so those of the same quantity are converted."""
+    for name in names:
+        trained, given = description.units(name), str(tidy[name].attrs.get("units", ""))
+        if trained and given and not same_units(trained, given):
+            if (change := rescaling(given, trained)) is None:
+                raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
+            if (change.scale, change.offset) != (1, 0):
+                log.info(f"{name} is converted from {given} to {trained}.")
+            converted = tidy[name].variable * change.scale + change.offset
+            tidy = tidy.assign({name: (converted.dims, converted.data, tidy[name].attrs | {"units": trained})})
+    return tidy
+
+
+def matching_clock(tidy: xr.Dataset, description: Description, data: DataSettings) -> Clock:
+    """The data's own clock, which the settings must turn into the model's."""
     native = native_clock(tidy, fallback=description.clock)
     clock = native if native.duration > description.clock.duration else target_clock(native, data)
     if (clock.seconds, clock.months) != (description.clock.seconds, description.clock.months):
@@ -59,7 +97,7 @@ def match(
         raise UserError(
             f"The time step differs: the model's is {description.clock.span()}, the data's {clock.span()}. {remedy}"
         )
-    return tidy, native
+    return native
 
 
 def refuse_blanks(archive: Archive, description: Description) -> None:
@@ -67,6 +105,8 @@ def refuse_blanks(archive: Archive, description: Description) -> None:
     roles, blocks = description.roles, archive.blocks(np.arange(len(archive.values)))
     for channel, name in enumerate(roles.varying):
         optional = description.statistics[name].gappy or name in roles.targets
-        needed = not optional or (description.grid is not None and name in roles.targets)
+        needed = not optional or (
+            description.grid is not None and name in roles.state and not description.frame.simulates
+        )
         if needed and all(np.isnan(archive.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

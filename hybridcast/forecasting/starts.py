@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,13 @@ def needed_maps(tidy: xr.Dataset, description: Description, native: Clock, frame
     if starts == "all":
         return tidy
     if starts == "last":
-        state = tidy[list(description.roles.targets)]
+        state = tidy[list(description.roles.state)]
+        if frame.rim:  # Later maps may hold the rim alone.
+            assert description.grid is not None
+            state = state.where(xr.DataArray(~description.grid.rim(frame.rim), dims=("y", "x")))
         held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
-        first = last = times[next(held, -1)]
+        last = times[next(held, -1)]
+        first = last - bool(frame.rim) * frame.future * description.clock.duration
     else:
         first, last = native.period("starts", *starts)
     step = description.clock.duration
@@ -62,10 +67,13 @@ def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int)
         if not len(windows):
             raise too_few_steps(index, frame, index.present, "data.path")
     else:
-        windows = open_windows(index, frame)
-        chosen = (
-            np.isin(windows.last_seen, _last_rows(archive, horizon)) if starts == "last" else within[windows.last_seen]
-        )
+        windows = open_windows(_with_interior(archive, frame.rim) if frame.rim else index, frame)
+        chosen = within[windows.last_seen]
+        if starts == "last" and frame.rim:  # The last start whose rim is known to the end, or else the very last.
+            known = windows.last_seen[windows.end - windows.begin >= horizon]
+            chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
+        elif starts == "last":
+            chosen = np.isin(windows.last_seen, _last_rows(archive, horizon))
         windows = windows[chosen]
         if not len(windows):
             raise UserError(
@@ -76,6 +84,15 @@ def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int)
     if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
         log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows
+
+
+def _with_interior(archive: Archive, rim: int) -> Index:
+    """A map that holds the rim alone is no state to start from."""
+    index = archive.index
+    assert index.grid is not None
+    inner = ~index.grid.rim(rim)
+    held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in archive.values]
+    return replace(index, present=np.array(held))
 
 
 def _last_rows(archive: Archive, horizon: int) -> list[int]:
@@ -93,7 +110,7 @@ def _last_rows(archive: Archive, horizon: int) -> list[int]:
 def _with_forcings(archive: Archive, windows: Windows, horizon: int, strict: bool) -> Windows:
     """The windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
     index = archive.index
-    if not index.roles.forcings:
+    if not index.roles.forcings and not windows.frame.rim:
         return windows
     whole = windows.end - windows.begin >= horizon
     if strict or not whole.any():
@@ -119,12 +136,15 @@ def _start(index: Index, window: Windows) -> str:
 
 def _lacking(archive: Archive, window: Windows, horizon: int) -> str:
     index = archive.index
-    held = archive.values[window.begin : min(window.end, window.begin + horizon), index.roles.known_ahead]
-    missing = np.ones((horizon, len(index.roles.forcings)), bool)
+    names = {name: name for name in index.roles.forcings}
+    names |= {name: f"the rim of {name}" for name in index.roles.state if window.frame.rim}
+    channels = [index.roles.varying.index(name) for name in names]
+    held = archive.values[window.begin : min(window.end, window.begin + horizon), channels]
+    missing = np.ones((horizon, len(names)), bool)
     missing[: len(held)] = np.isnan(held).all(axis=tuple(range(2, held.ndim)))
     times = index.clock.advance(index.times[window.last_seen, None], np.arange(1, horizon + 1))
     by_dates: dict[str, list[str]] = {}
-    for name, absent in zip(index.roles.forcings, missing.T, strict=True):
+    for name, absent in zip(names.values(), missing.T, strict=True):
         if absent.any():
             dates = dict.fromkeys(index.clock.format(time) for time in times[absent][[0, -1]])
             by_dates.setdefault(" to ".join(dates), []).append(name)

@@ -10,6 +10,7 @@ import pint
 from hybridcast.data.tables.units import spell_units
 from hybridcast.physics.process import Quantity
 
+UNKNOWN = (pint.PintError, ValueError, TypeError, AssertionError)
 EQUIVALENTS = {"water": "1000 kg m-3", "carbon": "12.011 g mol-1"}
 # CF's and FLUXNET's spellings that no unit library knows.
 PLAIN = {"degrees_north": "degree", "degree_north": "degree", "gC": "g", "umolCO2": "umol", "µmolCO2": "umol"}
@@ -35,18 +36,26 @@ def _parse(text: str) -> Any:
     return _registry().Unit(" ".join(PLAIN.get(word, word) for word in spell_units(text).split()))
 
 
+def rescaling(unit: str, wanted: str) -> Conversion | None:
+    """Between two units of one quantity. None where either is unknown, or they are of different ones."""
+    try:
+        zero, one = (_registry().Quantity(value, _parse(unit)).m_as(_parse(wanted)) for value in (0.0, 1.0))
+    except UNKNOWN:
+        return None
+    return Conversion(float(one - zero), float(zero))
+
+
 def conversion(unit: str, wanted: Quantity, step_seconds: int) -> Conversion | None:
     """None where the unit is unknown, or of another quantity."""
     if not unit or unit == wanted.unit:
         return Conversion()
+    if plain := rescaling(unit, wanted.unit):
+        return plain
     quantity = _registry().Quantity
     try:
         given, target = _parse(unit), _parse(wanted.unit)
-    except (pint.PintError, ValueError, TypeError, AssertionError):
+    except UNKNOWN:
         return None
-    if given.is_compatible_with(target):
-        zero, one = (quantity(value, given).m_as(target) for value in (0.0, 1.0))
-        return Conversion(float(one - zero), float(zero))
     size, _, per = EQUIVALENTS[wanted.substance].partition(" ") if wanted.substance else ("1", "", "1")
     for power, per_step in itertools.product((0, 1, -1), (False, True)):
         factor = quantity(float(size), _parse(per)) ** power / quantity(step_seconds, "s") ** int(per_step)

@@ -80,7 +80,7 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
         )
     if (steps := found.tidy.sizes["time"]) < FEWEST_STEPS:
         raise UserError(f"They are too short, with {steps} time step{'s' * (steps > 1)}. Give a longer record.")
-    if not settings.data.targets:
+    if not (settings.data.targets or settings.data.diagnostics or settings.data.coarse):
         _choose_targets(made, found)
     data = changed(settings.data, made.choices)
     tidy = found.tidy
@@ -93,9 +93,10 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
     if cells > MOST_CELLS and data.tile is None:
         made.choices["tile"] = TILE
         made.notes.append("The grid is large for one pass, so the command trains on tiles of it.")
-    if holds_maps(tidy) and (not data.horizon or (rows.index.roles.inputs and data.horizon > 1)):
+    roles = rows.index.roles
+    if holds_maps(tidy) and (roles.inputs and data.horizon > 1 if data.horizon else roles.varying == roles.targets):
         made.choices["horizon"] = 1
-        why = "A rollout can't use data.inputs" if data.horizon else "Maps can't be simulated"
+        why = "A rollout can't use data.inputs" if data.horizon else "No maps are named to predict these from"
         made.notes.append(f"{why}, so the command forecasts one step.")
     _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.steps)
 
@@ -147,7 +148,7 @@ def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
     roles = assign_roles(light, data)
     decoder = Decoder(light, roles, data, native_clock(light))
     held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
-    present = np.asarray(held[:, : len(roles.targets)].any(axis=1) | (not holds_maps(light)))
+    present = np.asarray(held[:, roles.given(not data.horizon)].any(axis=1) | (not holds_maps(light)))
     return Rows(replace(decoder.index, present=present), held)
 
 
@@ -181,7 +182,7 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     observed = np.asarray(rows.held[:, : len(index.roles.targets)].any(axis=1))
     best: dict[str, int] = {}
     for shorter in _shorter_frames(data):
-        frame = Frame.of(changed(data, shorter))
+        frame = Frame.of(changed(data, shorter), index.grid)
         reach = min(rollout_steps, frame.future) if index.grid else frame.future
         try:
             windows = {"train": training_windows(index, segments, frame, reach)} | {
@@ -203,7 +204,7 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     if best:
         made.choices |= best
         made.notes.append(
-            f"The record is too short or too broken for {Frame.of(data)}, so the command shortens the window."
+            f"The record is too short or too broken for {Frame.of(data, index.grid)}, so the command shortens the window."
         )
 
 

@@ -26,7 +26,8 @@ class MapStem(nn.Module):
         for layer in self.layers:
             if self.periodic:
                 maps = F.pad(maps, (1, 1, 0, 0), mode="circular")
-            maps = F.gelu(layer(F.pad(maps, (not self.periodic, not self.periodic, 1, 1), mode="replicate")))
+            side = 0 if self.periodic else 1
+            maps = F.gelu(layer(F.pad(maps, (side, side, 1, 1), mode="replicate")))
         return maps
 
 

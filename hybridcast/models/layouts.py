@@ -65,6 +65,7 @@ class SeriesLayout:
     targets: int = 0
     flagged: bool = False
     causal: bool = False
+    direct: tuple[int, ...] = ()  # The targets that are not predicted relative to their history.
 
 
 @dataclass(frozen=True)

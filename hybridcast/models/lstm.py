@@ -1,5 +1,7 @@
 """The LSTM, hydrology's baseline (Kratzert et al. 2019)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -13,21 +15,49 @@ FORGET_BIAS = 3.0
 
 
 class LSTM(SeriesNetwork):
+    """`copies` are separate networks whose outputs are averaged. In training, each takes its own part of the batch."""
+
     def __init__(
-        self, layout: SeriesLayout, framing: Framing, *, width: int = 64, depth: int = 1, dropout: float = 0.0
+        self,
+        layout: SeriesLayout,
+        framing: Framing,
+        *,
+        width: int = 64,
+        depth: int = 1,
+        dropout: float = 0.0,
+        copies: int = 1,
     ) -> None:
         super().__init__(layout, framing)
-        if min(width, depth) < 1:
-            raise ValueError(f"width={width} and depth={depth} must be positive")
-        self.embedding = self.new_embedding(width)
-        self.encoder = nn.LSTM(width, width, depth, batch_first=True, dropout=dropout * (depth > 1))
+        if min(width, depth, copies) < 1:
+            raise ValueError(f"width={width}, depth={depth} and copies={copies} must be positive")
+        between = dropout * (depth > 1)
+        self.embedding = nn.ModuleList(self.new_embedding(width) for _ in range(copies))
+        self.encoder = nn.ModuleList(
+            nn.LSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
+        )
         self.dropout = nn.Dropout(dropout)
         self.before, self.after = Modulation(width), Modulation(width)
-        self.head = SeriesHead(width, self.outputs, self.stride)
+        self.head = nn.ModuleList(SeriesHead(width, self.outputs, self.stride) for _ in range(copies))
         with torch.no_grad():
-            for layer in range(depth):
-                getattr(self.encoder, f"bias_hh_l{layer}")[width : 2 * width] = FORGET_BIAS
+            for name, bias in self.encoder.named_parameters():
+                if "bias_hh" in name:
+                    bias[width : 2 * width] = FORGET_BIAS
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        states, _ = self.encoder(self.before(self.embedding(series, statics)))
-        return self.head(self.after(self.dropout(states[:, self.embedding.past_tokens :])))
+        copies, past = len(self.head), math.ceil(self.layout.history / self.stride)
+        shared = not self.training or len(series) < copies
+
+        def each(modules: nn.ModuleList, *inputs: Tensor) -> Tensor:
+            parts = zip(modules, *(x.tensor_split(copies) for x in inputs), strict=True)
+            outputs = [module(*arguments) for module, *arguments in parts]
+            return torch.cat([output[0] if isinstance(output, tuple) else output for output in outputs])
+
+        if shared:
+            series, statics = series.repeat(copies, 1, 1), statics.repeat(copies, 1, 1)
+
+        def modulated(place: Modulation, x: Tensor) -> Tensor:
+            return torch.cat([place(part) for part in x.chunk(copies)]) if shared else place(x)
+
+        states = each(self.encoder, modulated(self.before, each(self.embedding, series, statics)))
+        outputs = each(self.head, modulated(self.after, self.dropout(states[:, past:])))
+        return outputs.unflatten(0, (copies, -1)).mean(0) if shared else outputs

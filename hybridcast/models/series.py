@@ -79,6 +79,9 @@ class SeriesNetwork(nn.Module):
         if self.shortcut is not None:
             ahead = self.shortcut(((own - level) / spread).mT)
             by_target = by_target + rearrange(ahead, "b (c t) 1 -> b t 1 c", c=targets)
+        if self.layout.direct:
+            direct = torch.tensor(self.layout.direct, device=level.device)
+            level, spread = level.index_fill(2, direct, 0.0), spread.index_fill(2, direct, 1.0)
         return (by_target * spread[:, :, None] + level[:, :, None]).flatten(2).permute(2, 1, 0)
 
     def each_alone(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:

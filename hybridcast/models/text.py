@@ -49,6 +49,8 @@ class DocumentClassifier(TokenNetwork):
         )
 
     def forward(self, ids: Tensor) -> Tensor:
+        if self.training:  # Whole tokens drop out too, so that no class rests on one word.
+            ids = ids.masked_fill((ids > END) & (torch.rand(ids.shape, device=ids.device) < self.dropout.p), UNKNOWN)
         return self.head(mean_of_real(self.read(ids).tokens, ids)).float()
 
 

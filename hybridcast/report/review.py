@@ -10,10 +10,12 @@ import pandas as pd
 
 from hybridcast.data.archive import Archive
 from hybridcast.data.windows import Windows
-from hybridcast.scores.scoring import Comparison, score
+from hybridcast.scores.scoring import Comparison, Conditions, score
 from hybridcast.scores.summary import print_scores, print_verdict
+from hybridcast.scores.terms import Terms
 from hybridcast.scores.verdict import Tally, Verdict
 from hybridcast.tasks.task import Task
+from hybridcast.terminal import console
 
 if TYPE_CHECKING:
     from hybridcast.report.page import Page
@@ -42,26 +44,32 @@ class Review:
         self.report = report
         self.page: Page | None = None
 
-    def score(self, task: Task, archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
+    def score(
+        self, task: Task, archive: Archive, windows: Windows, split: str, conditions: Conditions | None = None
+    ) -> pd.DataFrame:
+        terms = conditions.terms if conditions else Terms.of(task.settings.data)
+        self.caveats = terms.caveats(task.description.frame.rim)
         self.task, self.split, tally = task, split, Tally(archive.index, windows)
         if self.report:
             with survived(REPORT, []):
                 from hybridcast.report import page, subject
 
-                self.page = page.Page(subject.Subject(task, archive, windows, split))
+                self.page = page.Page(subject.Subject(task, archive, windows, split, self.caveats))
 
         def watch(comparison: Comparison) -> None:
             tally.add(comparison)
             if self.page:
                 self.page.watch(comparison)
 
-        self.scores = score(task, archive, windows, split, watch)
+        self.scores = score(task, archive, windows, split, conditions, watch)
         self.verdict = tally.verdict()
         return self.scores
 
     def show(self) -> None:
         print_scores(self.scores, self.task.description, self.split)
         print_verdict(self.verdict)
+        for caveat in self.caveats:
+            console().print(caveat, style="yellow")
 
     def write(self, folder: Path, curves: Path | None) -> Path | None:
         """The page's path, if there is one. `curves` is the training's metrics.csv, which need not exist."""

@@ -1,5 +1,6 @@
 """What a report is about: the model and the windows that it is scored on, and afterwards the results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ class Subject:
     archive: Archive
     windows: Windows
     split: str
+    caveats: Sequence[str] = ()
 
     @property
     def index(self) -> Index:

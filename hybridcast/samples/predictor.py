@@ -21,6 +21,7 @@ from hybridcast.samples.sources import SampleSource
 from hybridcast.samples.tasks import Classification, SampleTask, Translation
 from hybridcast.samples.texts import of_texts, tidied
 from hybridcast.scores.table import as_dataset
+from hybridcast.scores.terms import Outside
 from hybridcast.settings import DataSettings, parse
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Predictor:
 
     def evaluate(self, data: Paths | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
         """The scores of all of the data or, with none given, of the test split of training's files."""
-        return as_dataset(self._scores(data, options or {}, lambda *arguments: Marks(*arguments).rows()))
+        return as_dataset(self._scores(data, options or {}, Outside(), lambda *arguments: Marks(*arguments).rows()))
 
     def explain(
         self,
@@ -91,8 +92,11 @@ class Predictor:
         self,
         data: Paths | None,
         options: Mapping[str, Any],
+        outside: Outside,
         scorer: Callable[[SampleTask, Collection, str], pd.DataFrame],
     ) -> pd.DataFrame:
+        if outside != Outside():
+            raise UserError("climatology, baselines and margin are for models of maps and sites. Leave them out.")
         if data is None:
             return scorer(self._task, self._test_split(options), "test")
         source = self._source(data, options)

@@ -9,14 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hybridcast.data.archive import Archive
+from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import batch_first
 from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError
 from hybridcast.scores.baselines import SeasonalRepeat, persistence, season_length
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.gaussian import gaussian
+from hybridcast.scores.references import ClimatologyFile, ForecastFile
 from hybridcast.scores.table import ScoreTable
+from hybridcast.scores.terms import Terms
 from hybridcast.tasks.inference import infer, inference_batches, on_device
 from hybridcast.tasks.task import Task
 
@@ -40,17 +42,38 @@ class Comparison(NamedTuple):
         return self.windows.first[:, None] + np.arange(self.windows.frame.past, self.windows.frame.length)
 
 
-def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> Iterator[Comparison]:
-    description, index = task.description, archive.index
+class Conditions:
+    """The terms of scoring, with their files open. The `windows` are those that every baseline has."""
+
+    def __init__(self, terms: Terms, index: Index, windows: Windows) -> None:
+        outside, self.terms = terms.outside, terms
+        if outside.margin and (index.grid is None or index.grid.rim(outside.margin).all()):
+            raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
+        self.margin = torch.from_numpy(index.grid.rim(outside.margin)) if index.grid else torch.tensor(False)
+        self.climatology = ClimatologyFile(outside.climatology, index) if outside.climatology else None
+        self.rivals = {name: ForecastFile(name, path, index, windows) for name, path in outside.baselines.items()}
+        for rival in self.rivals.values():
+            windows = rival.shared(windows)
+        self.windows = windows
+
+
+def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str) -> Iterator[Comparison]:
+    description, index, windows = task.description, archive.index, conditions.windows
     season = season_length(index)
     seasonal = SeasonalRepeat(archive, season) if season else None
-    stood_in = False
+    stood_in, scored = False, False
     for chosen, batch in inference_batches(task, archive, windows, f"Scoring {split}"):
         times = index.clock.advance(index.times[chosen.first, None], np.arange(chosen.frame.past, chosen.frame.length))
         usual, unseen = description.climatology.at(batch.site.numpy(), index.clock.phases(times))
-        stood_in |= unseen
+        stood_in |= unseen and not conditions.climatology
         climatology = torch.from_numpy(usual)
-        truth = batch_first(batch.truth).masked_fill(climatology.isnan(), torch.nan)
+        truth = batch_first(batch.truth).masked_fill(climatology.isnan() | conditions.margin, torch.nan)
+        rivals = {name: rival(chosen, times) for name, rival in conditions.rivals.items()}
+        if conditions.climatology:
+            climatology = conditions.climatology(chosen, times)
+        for values in [*rivals.values(), *[climatology] * bool(conditions.climatology)]:
+            truth = truth.masked_fill(values.isnan(), torch.nan)
+        scored = scored or not truth.isnan().all()
         draws, details = infer(task, index, chosen, batch, detailed=True).tensor_split([truth.shape[2]], dim=3)
         if not (draws.isfinite() | truth.isnan()).all():
             raise UserError(
@@ -64,23 +87,32 @@ def comparisons(task: Task, archive: Archive, windows: Windows, split: str) -> I
                 distributions["gaussian"] = normal
         forecasts = {"model": draws[0]} | {name: each.centre for name, each in distributions.items()}
         with torch.no_grad():
-            forecasts |= {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
+            own = {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
+        forecasts |= rivals | {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
         if not windows.frame.simulates:
             forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
                 forecasts["seasonal"] = seasonal(chosen, climatology)
         forecasts["climatology"] = climatology
         yield Comparison(chosen, times, truth, forecasts, distributions, draws, details.mean(0))
+    if not scored:
+        raise UserError(f"Nothing in `{split}` can be scored: no value is both observed and given by every baseline.")
     if stood_in:
         log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
 
 
 def score(
-    task: Task, archive: Archive, windows: Windows, split: str, watch: Callable[[Comparison], None] | None = None
+    task: Task,
+    archive: Archive,
+    windows: Windows,
+    split: str,
+    conditions: Conditions | None = None,
+    watch: Callable[[Comparison], None] | None = None,
 ) -> pd.DataFrame:
     """`watch` is shown each batch, so that nothing else needs to forecast it again."""
-    table = ScoreTable(task.description, archive.index, windows.frame.future)
-    for each in comparisons(task, archive, windows, split):
+    conditions = conditions or Conditions(Terms.of(task.settings.data), archive.index, windows)
+    table = ScoreTable(task.description, archive.index, windows.frame.future, conditions.terms)
+    for each in comparisons(task, archive, conditions, split):
         table.add(each.forecasts, each.truth, archive.index.site_of[each.windows.first], each.distributions)
         if watch:
             watch(each)

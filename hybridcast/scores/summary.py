@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from hybridcast.data.description import Description
 from hybridcast.scores.bootstrap import CONFIDENCE
+from hybridcast.scores.events import EVENT_METRICS
 from hybridcast.scores.table import MEDIAN, overall
 from hybridcast.scores.verdict import Verdict, in_words
 from hybridcast.terminal import console
@@ -54,7 +55,7 @@ def score_tables(scores: pd.DataFrame, description: Description, split: str) -> 
         made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for metric, name in columns:
             heading = headings.get(metric, f"{metric.upper() * (name == 'model')}\n {name}")
-            made.add_column(heading, justify="right", no_wrap=True)
+            made.add_column(Text(heading), justify="right", no_wrap=True)
         for label, name, lead in rows:
             cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
             made.add_row(Text(label), *(f" {cell}" for cell in cells))
@@ -68,11 +69,27 @@ def score_tables(scores: pd.DataFrame, description: Description, split: str) -> 
         yield table("over all leads" * bool(leads), [(labels[name], name, 0) for name in list(labels)[:MOST_VARIABLES]])
 
 
+def event_scores(scores: pd.DataFrame, description: Description) -> pd.DataFrame:
+    """One split's scores at thresholds, over all leads and sites, with a column for each forecast."""
+    rows = scores[scores["metric"].str.startswith(EVENT_METRICS) & scores["lead"].isna() & (scores["site"] == "")]
+    table: dict[str, dict[str, float]] = {}
+    for row in rows.itertuples():
+        metric, threshold, *side = row.metric.split("_")
+        label = f"{metric.upper()} of {row.variable} ≥ {threshold} {description.units(row.variable)}".strip()
+        table.setdefault(label + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
+    return pd.DataFrame.from_dict(table, orient="index")
+
+
 def print_scores(scores: pd.DataFrame, description: Description, split: str) -> None:
     screen = console()
     how = "area-weighted" if description.grid else "median over sites"
     screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * description.simulated}", style="bold")
     for table in score_tables(scores, description, split):
+        screen.print("", table, soft_wrap=False)
+    if len(events := event_scores(scores[scores["split"] == split], description)):
+        table = Table("events, pooled", *map(Column, map(Text, events.columns)), box=box.SIMPLE_HEAD, show_edge=False)
+        for label, *values in events.itertuples():
+            table.add_row(Text(label), *(number(value, "csi") for value in values))
         screen.print("", table, soft_wrap=False)
     if len(description.roles.targets) > MOST_VARIABLES:
         screen.print(f"The other {len(description.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")

@@ -13,7 +13,9 @@ from torch import Tensor
 from hybridcast.data.archive import MEDIAN, Index
 from hybridcast.data.description import Description
 from hybridcast.scores.distributions import Distribution
+from hybridcast.scores.events import EventSums
 from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
+from hybridcast.scores.terms import Terms
 
 SCORES = "scores.csv"
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
@@ -22,7 +24,8 @@ PIECE_CELLS = 2**14
 
 
 class ScoreTable:
-    def __init__(self, description: Description, index: Index, leads: int) -> None:
+    def __init__(self, description: Description, index: Index, leads: int, terms: Terms) -> None:
+        self.events = EventSums(index, terms.thresholds, terms.neighbourhoods)
         self.description, self.index, self.by_lead = description, index, not description.frame.simulates
         self.targets = description.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
@@ -47,6 +50,7 @@ class ScoreTable:
 
         reference = by_cell(forecasts["climatology"]) if self.index.grid else torch.from_numpy(self.means)[:, None]
         for name, forecast in forecasts.items():
+            self.events.add(name, forecast, truth, sites, self.by_lead)
             whole = by_cell(forecast), by_cell(truth), reference, self.area
             pieces = zip(*(each.split(PIECE_CELLS, dim=-1) for each in whole), strict=True)
             sums = torch.stack([summed(*piece) for piece in pieces]).sum(0)
@@ -65,12 +69,20 @@ class ScoreTable:
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
 
-    def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
-        by_site = self.sums[forecast]
+    def _pooled(self, by_site: Tensor) -> np.ndarray:
+        """(field, site, lead, target), with the sums over all sites and over all leads first."""
         sums = torch.cat([by_site.sum(1, keepdim=True), by_site], dim=1) if self.by_lead else by_site
         if self.index.grid is None:
             sums = torch.cat([sums.sum(0, keepdim=True), sums])
-        for metric, values in self._metrics(forecast, sums.movedim(-1, 0).numpy()).items():
+        return sums.movedim(-1, 0).numpy()
+
+    def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
+        metrics = self._metrics(forecast, self._pooled(self.sums[forecast]))
+        with np.errstate(invalid="ignore"):
+            metrics |= {name: np.divide(*self._pooled(sums)) for name, sums in self.events.sums[forecast].items()}
+        if forecast == "model" and self.description.frame.rim:
+            metrics["prescribed_rim"] = np.full_like(metrics["rmse"][:, :1], self.description.frame.rim)
+        for metric, values in metrics.items():
             sites = [""]
             if self.index.grid is None:
                 with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

@@ -12,12 +12,14 @@ from hybridcast.errors import UserError
 from hybridcast.hybrid.parameters import network_blueprint
 from hybridcast.hybrid.plan import completed
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
+from hybridcast.scores.events import check_thresholds
 from hybridcast.settings import HYBRID, Settings
 from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.same_time import SameTimeTask
 from hybridcast.tasks.series import SeriesTask
 from hybridcast.tasks.task import Task
 
@@ -41,6 +43,8 @@ def check_uncertainty(settings: Settings) -> None:
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
     check_uncertainty(settings)
+    if settings.data.names:
+        raise UserError("data.names is for reading new files with a trained model. In training, use the files' names.")
     if settings.data.series and not settings.data.targets:
         raise UserError("data.series needs data.targets: the names of the series to predict.")
     if settings.data.series and settings.data.tile:
@@ -75,8 +79,11 @@ def build_task(description: Description, settings: Settings) -> Task:
     kind: type[Task] = MapsToSeriesTask if description.maps else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask
+    elif description.grid and description.frame.simulates:
+        kind = SameTimeTask
     elif description.grid:
         kind = HorizonTask if in_one_pass(Blueprint(settings.model)) else MapTask
     if description.grid and settings.loss.kind == "quantile":
         raise UserError(NO_QUANTILES)
+    check_thresholds(settings.data.thresholds, description.roles.targets)
     return kind(description, settings)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import Batch
-from hybridcast.data.roles import ROLES
 from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
@@ -20,7 +19,8 @@ from hybridcast.tasks.task import Task
 def _traits(task: Task) -> dict[str, Any]:
     """What checkpoints must share to take the same windows and give the same kind of forecast."""
     description = task.description
-    return {f"data.{role}": list(getattr(description.roles, role)) for role in ROLES} | {
+    return {f"data.{role}": names for role, names in description.roles.as_keys().items()} | {
+        "data.rim": description.frame.rim,
         "units": [description.units(name) for name in description.roles.names],
         "window": str(description.frame),
         "time step": description.clock.span(),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch
+from hybridcast.errors import UserError
 from hybridcast.models.layouts import MapsToMapsLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import Blueprint
@@ -16,20 +17,21 @@ class HorizonTask(MapTask):
 
     def new_network(self, blueprint: Blueprint, shape: tuple[int, int], periodic: bool) -> nn.Module:
         frame, targets = self.description.frame, len(self.description.roles.targets)
-        shared = self.forcings.feature_count + 2 * sum(self.description.cycles) + 2 * targets
-        past = (
-            shared + len(self.targets.gappy) + self.inputs.feature_count + self.statics.feature_count + len(self.place)
-        )
+        if frame.rim:
+            raise UserError("data.rim is prescribed at each step of a rollout, which takes model=vit.")
+        shared = self.forcings.feature_count + 2 * sum(self.description.cycles) + 2 * len(self.description.roles.state)
+        past = shared + len(self.state.gappy) + self.inputs.feature_count + self.statics.feature_count + len(self.place)
         return blueprint.build(MapsToMapsLayout(past, shared, targets, frame.past, frame.future, shape, periodic))
 
     def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         history, horizon = batch.past.shape[1], batch.future.shape[1]
         states, missing, inputs, forcings = self.known(batch, horizon)
-        states = torch.cat([states, states.diff(dim=1, prepend=states[:, :1]) / self.change], dim=2)
+        size = states.shape[2]
+        states = torch.cat([states, states.diff(dim=1, prepend=states[:, :1]) / self.change[:size]], dim=2)
         states = torch.cat([states, states[:, -1:].expand(-1, horizon, -1, -1, -1)], dim=1)
         clocks = torch.stack([self.clock(batch, step) for step in range(history + horizon)], dim=1)
         past, future = torch.cat([states, forcings, clocks], dim=2).split([history, horizon], dim=1)
         fixed = torch.cat([self.statics.features(batch.statics), self.under(batch, self.place)[:, None]], dim=2)
         past = torch.cat([past, missing, inputs, fixed.expand(-1, history, -1, -1, -1)], dim=2)
-        growth = torch.arange(1, horizon + 1, device=self.device).sqrt()[:, None, None, None]
-        return future[:, :, : len(self.change)] + self.blended(past, future) * self.change * growth
+        growth = torch.arange(1, horizon + 1, device=self.device).sqrt()[:, None, None, None] ** self.carried
+        return self.added(future[:, :, :size], self.blended(past, future) * self.change * growth)

@@ -88,12 +88,12 @@ class HybridTask(Task):
 
     def forward(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))
-        return batch_first(self.bindings.targets(values))
+        return batch_first(self.targets.within_bounds(self.bindings.targets(values)))
 
     def detailed(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))
         details = [values[name][..., None] for name in self.diagnostics]
-        return batch_first(torch.cat([self.bindings.targets(values), *details], dim=2))
+        return batch_first(torch.cat([self.targets.within_bounds(self.bindings.targets(values)), *details], dim=2))
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
         (values,), _ = self.simulate(batch, ("process",))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch
@@ -35,19 +36,27 @@ class MapTask(Task):
     unobserved: Tensor
     local_time: Tensor
     place: Tensor
+    carried: Tensor
+    edge: Tensor
 
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__(description, settings)
         roles, frame, grid = description.roles, description.frame, description.grid
         assert grid is not None
-        if frame.simulates:
-            raise UserError("data.horizon=0 simulates site series. Maps are forecast: give data.horizon=1 or more.")
+        if frame.simulates and not roles.inputs + roles.forcings:
+            raise UserError(
+                "With data.horizon=0, maps are predicted from others. Name those to predict in data.diagnostics, or "
+                "give data.horizon=1 or more."
+            )
+        self.state = description.scaler(roles.state)
         self.inputs, self.forcings = description.scaler(roles.inputs), description.scaler(roles.forcings)
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.criterion = self.new_loss(changes)
         buffers = {
             "change": torch.tensor(changes)[:, None, None],
+            "carried": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
+            "edge": torch.from_numpy(grid.rim(frame.rim)),
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(grid.east / 360 * grid.geographic).float(),
@@ -63,7 +72,8 @@ class MapTask(Task):
         blueprint.require(MapLayout)
         check_rollout(roles.inputs, frame.future, "data.horizon")
         features = (
-            (self.targets.feature_count + self.inputs.feature_count) * frame.past
+            (self.state.feature_count + self.inputs.feature_count) * frame.past
+            + (len(roles.state) + 1) * bool(frame.rim)
             + self.forcings.feature_count * (frame.past + 1)
             + self.statics.feature_count
             + 2 * sum(self.description.cycles)
@@ -116,30 +126,44 @@ class MapTask(Task):
     def known(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The history's scaled states, their flags and its inputs; and the forcings up to `steps` after it."""
         roles = self.description.roles
-        state, inputs, forcings = batch.past.split([len(roles.targets), len(roles.inputs), len(roles.forcings)], dim=2)
-        # The last value seen stands in for a missing one, and the first for those before it.
-        filled = fill_forward(fill_forward(self.targets(state)).flip(1)).flip(1).nan_to_num(0.0)
+        sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
+        state, _, inputs, forcings = batch.past.split(sizes, dim=2)
+        filled = self.state(state)
+        if filled.isnan().any():  # The last value seen stands in for a missing one, and the first for those before it.
+            filled = fill_forward(fill_forward(filled).flip(1)).flip(1).nan_to_num(0.0)
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
-        return filled, state[:, :, self.targets.gappy].isnan(), self.inputs.features(inputs), forcings
+        return filled, state[:, :, self.state.gappy].isnan(), self.inputs.features(inputs), forcings
+
+    def added(self, state: Tensor, increment: Tensor) -> Tensor:
+        """The scaled (..., target, y, x) targets. A direct one doesn't start from the state, nor does a diagnostic."""
+        start = F.pad(state, (0, 0, 0, 0, 0, len(self.change) - state.shape[-3]))
+        return self.targets.bounded(torch.addcmul(increment, start, self.carried))
 
     def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         history, steps = batch.past.shape[1], steps or batch.future.shape[1]
         state, flags, inputs, forcings = self.known(batch, steps)
-        states, missing = list(state.unbind(1)), list(flags.unbind(1))
+        states, missing, size = list(state.unbind(1)), list(flags.unbind(1)), state.shape[2]
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
         fixed.append(self.under(batch, self.place))
-        unobserved = self.under(batch, self.unobserved)
+        unobserved, change, outputs = self.under(batch, self.unobserved), self.change[:size], []
+        rim = self.state(batch.rim[:, :steps]) if self.description.frame.rim else None
         for step in range(steps):
             # Changes, not earlier states: the network would otherwise have to find them as small differences.
-            changes = [(states[-k] - states[-k - 1]) / self.change for k in range(1, history)]
+            changes = [(states[-k] - states[-k - 1]) / change for k in range(1, history)]
             features = [states[-1], *changes, *missing[-history:], *fixed]
             features += [forcings[:, step : step + history + 1].flatten(1, 2), self.clock(batch, history + step)]
-            increment = self.blended(torch.cat(features, dim=1)) * self.change
-            states.append((states[-1] + increment).masked_fill(unobserved, 0.0))
-            missing.append(unobserved[:, self.targets.gappy])
+            if rim is not None:  # The network is shown what the rim is about to do.
+                given, coming = ~rim[:, step].isnan(), rim[:, step].nan_to_num(0.0)
+                features += [given * (coming - states[-1]) / change, self.under(batch, self.edge[None])]
+            output = self.added(states[-1], self.blended(torch.cat(features, dim=1)) * self.change)
+            if rim is not None:
+                output = torch.cat([torch.where(given, coming, output[:, :size]), output[:, size:]], dim=1)
+            outputs.append(output.masked_fill(unobserved, 0.0))
+            states.append(outputs[-1][:, :size])
+            missing.append(unobserved[:, self.state.gappy])
             if self.ensemble:
                 self.ensemble.noise.advance()
-        return torch.stack(states[history:], dim=1)
+        return torch.stack(outputs, dim=1)
 
     def clock(self, batch: Batch, step: int) -> Tensor:
         """Maps of the local time of day, and of the time of year."""
@@ -149,7 +173,12 @@ class MapTask(Task):
 
     def forward(self, batch: Batch) -> Tensor:
         """Cells that training never saw a value at, such as the land in an ocean field, stay missing."""
-        return super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
+        values = super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
+        if not self.description.frame.rim:
+            return values
+        # Nothing is learnt on the rim, so it holds the data's own values or none.
+        rim = F.pad(batch.rim, (0, 0, 0, 0, 0, len(self.description.roles.diagnostics)), value=torch.nan)
+        return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(rim), values)
 
     def loss(self, batch: Batch) -> Tensor:
         single = self.rolls_out and self.training and self.progress < self.settings.rollout.start

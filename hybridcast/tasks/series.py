@@ -68,6 +68,7 @@ class SeriesTask(Task):
             targets=self.seen_targets,
             flagged=self.flagged,
             causal=frame.simulates,
+            direct=tuple(k for k in range(self.seen_targets) if self.targets.statistics[k].direct),
         )
         return blueprint.build(layout)
 
@@ -84,11 +85,13 @@ class SeriesTask(Task):
         known, ahead = known.split([past.shape[1], future.shape[1]], dim=1)
         features = [self.inputs.features(inputs), known]
         if self.seen_targets:
+            own = own.clone()
+            own[..., len(self.description.roles.state) :] = torch.nan  # Diagnostics are never seen.
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
         outputs = self.run(batch, torch.cat(features, dim=2), ahead, statics)
         levels = outputs.unflatten(2, (-1, len(self.description.roles.targets))).movedim(2, 0)
-        return levels.sort(dim=0).values if self.quantiles else levels
+        return self.targets.bounded(levels.sort(dim=0).values if self.quantiles else levels)
 
     def scaled(self, batch: Batch) -> Tensor:
         return self.levels(batch)[self.quantiles.index(0.5) if self.quantiles else 0]

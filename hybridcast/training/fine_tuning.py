@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 
 from hybridcast import checkpoint
 from hybridcast.data.description import Description
-from hybridcast.data.roles import ROLES
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.tasks.learner import BODY, Learner
@@ -81,7 +80,7 @@ class Parent(Generic[L]):
 class ForecastParent(Parent[Task]):
     def reordered(self, data: DataSettings) -> DataSettings:
         """The same variables in another order are put back in the order that the weights know."""
-        known = {role: list(getattr(self.task.description.roles, role)) for role in ROLES}
+        known = self.task.description.roles.as_keys()
         return data.model_copy(update={k: names for k, names in known.items() if set(names) == set(getattr(data, k))})
 
     def same_features(self, description: Description, data: DataSettings) -> bool:
@@ -89,12 +88,14 @@ class ForecastParent(Parent[Task]):
         return (
             parent.roles == description.roles
             and parent.frame.simulates == description.frame.simulates
+            and bool(parent.frame.rim) == bool(description.frame.rim)
             and (parent.maps and parent.maps.roles) == (description.maps and description.maps.roles)
             and identified == data.identify_sites
             and (not identified or parent.sites == description.sites)
             and all(
                 parent.units(name) == description.units(name)
                 and parent.statistics[name].transform == description.statistics[name].transform
+                and parent.statistics[name].direct == description.statistics[name].direct
                 for name in parent.roles.names
             )
         )
@@ -106,7 +107,7 @@ class ForecastParent(Parent[Task]):
             return description
         parent = self.task.description
         statistics = {
-            name: replace(parent.statistics[name], variance=own.variance)
+            name: replace(parent.statistics[name], variance=own.variance, lower=own.lower, upper=own.upper)
             for name, own in description.statistics.items()
         }
         ratios = [description.statistics[name].std / statistics[name].std for name in description.roles.targets]

@@ -8,6 +8,9 @@ template: |
 
     checkpoint=C        a run's model.ckpt, or its folder
     output=DIR          where scores.csv and report.html go; by default a new folder in evaluations/
+    baselines.NAME=FILE other forecasts, scored on the same values
+    climatology=FILE    by dayofyear or month, in place of the training period's
+    margin=N            leave out so many cells at the edge of a map
     report=false        no report.html and no figures
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code

@@ -14,7 +14,13 @@ RESTORED_ATTRS = ("units", "long_name", "standard_name")
 CF_UNITS = {"(0 - 1)": "1", "~": "1", "dimensionless": "1", "m of water equivalent": "m"}
 
 
-def restore_layout(forecast: xr.Dataset, tidy: xr.Dataset) -> xr.Dataset:
+def stored_layout(tidy: xr.Dataset) -> str:
+    """The layout with the grid's axes, which is enough to write maps that no input file has."""
+    axes = {axis: tidy[axis].to_numpy().tolist() for axis in ("y", "x")}
+    return json.dumps(json.loads(tidy.attrs["layout"]) | axes)
+
+
+def restore_layout(forecast: xr.Dataset, tidy: xr.Dataset, renaming: bool = True) -> xr.Dataset:
     """Put variables on (..., y, x), named as in `tidy`, into its files' layout. They stay lazy.
 
     Variables on one level dimension share it, so each is NaN at the levels where only another was forecast.
@@ -43,7 +49,7 @@ def restore_layout(forecast: xr.Dataset, tidy: xr.Dataset) -> xr.Dataset:
         moved = array.variable.transpose(..., "y", "x").isel(order)
         attrs = _attrs(str(name), tidy, array) | ({"grid_mapping": mapping["name"]} if mapping["name"] else {})
         variable = xr.Variable((*moved.dims[:-2], y["dim"], x["dim"]), moved.data, attrs)
-        origin = layout["variables"].get(name, {"name": name, "level": None})
+        origin = (renaming and layout["variables"].get(name)) or {"name": name, "level": None}
         if (level := origin["level"]) is None:
             variables[origin["name"]] = variable
             continue

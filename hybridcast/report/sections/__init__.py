@@ -1,6 +1,7 @@
 """The page's sections, in order. A new one is a subclass of `Section` and a line here."""
 
 from hybridcast.report.parts import Section
+from hybridcast.report.sections.events import Events
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.hydrographs import Hydrographs
 from hybridcast.report.sections.leads import Leads
@@ -17,6 +18,7 @@ SECTIONS: tuple[type[Section], ...] = (
     Opening,
     Losses,
     Leads,
+    Events,
     Maps,
     Spectra,
     Scatter,

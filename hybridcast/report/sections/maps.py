@@ -112,19 +112,20 @@ class Maps(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         subject, clock = self.subject, self.subject.index.clock
-        start = clock.format(subject.index.times[self.example.last_seen[0]]).replace("T", " ")
+        row = self.example.last_seen[0] if self.lead else self.example.begin[0]
+        start = clock.format(subject.index.times[row]).replace("T", " ")
         ahead = subject.ahead(self.lead)
-        grey = " Grey cells have no data." * bool(np.isnan(self.fields["truth"]).any())
-        yield Text(f"The example is the forecast from the middle of the period, {start}, whatever its skill.{grey}")
+        grey = " Grey cells are not scored." * bool(np.isnan(self.fields["truth"]).any())
+        yield Text(f"The example is from the middle of the period, {start}, whatever its skill.{grey}")
         for channel, name in enumerate(subject.drawn):
-            title = subject.title(name, f"{clock.span(self.lead)} forecast from {start}")
+            title = subject.title(name, f"{clock.span(self.lead)} forecast from {start}" if self.lead else start)
             for stem, caption, heading, panels in (
                 ("map", f"{name}: the {subject.truth}, the forecast and its error.", title, self.case(channel)),
                 ("member", f"{name}: one member, and the ensemble's spread.", title, self.spread(channel)),
                 (
                     "skill_map",
-                    f"{name}: the RMSE of all forecasts {ahead}. Purple is where it is below that of "
-                    f"{self.rival(channel)}, the best baseline at this lead, and orange is where it is above.",
+                    f"{name}: the RMSE of all forecasts{ahead and ' '}{ahead}. Purple is where it is below that of "
+                    f"{self.rival(channel)}, the best baseline here, and orange is where it is above.",
                     subject.title(name, ahead),
                     self.skill(channel),
                 ),

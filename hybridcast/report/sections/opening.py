@@ -19,7 +19,8 @@ from hybridcast.tasks.committee import Committee
 BASELINES = {
     "persistence": "repeats the last value seen",
     "seasonal": "repeats the value of a day, or a year, before",
-    "climatology": "is the training period's mean for the time of year and day",
+    "climatology": "is the mean for the time of year and day, by default of the training period",
+    "interpolation": "is the coarse input, interpolated bilinearly",
     "process": "is the process model alone, with one fitted value for each parameter",
     "gaussian": "is the deterministic forecast with a fixed spread, fitted on validation",
 }
@@ -42,14 +43,14 @@ def heading(subject: Subject) -> dict[str, Any]:
     period = f"{index.clock.format(times.min())} to {index.clock.format(times.max())}".replace("T", " ")
     facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
     facts.append(f"{'tested' if subject.split == 'test' else 'scored'} on {period}")
-    caveats = []
+    caveats = list(subject.caveats)
     if index.simulated:
         caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
     elif task.description.simulated:
         caveats.append("This model was trained on simulated data.")
     if (rows_of(index, task.description.segments, "train") & subject.scored).any():
         caveats.append("This data overlaps the model's training period, so these scores flatter it.")
-    title = f"{'Forecasts' if subject.horizon else 'Simulations'} of {what}"
+    title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.grid else 'Simulations'} of {what}"
     return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}
 
 

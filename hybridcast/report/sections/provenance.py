@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.data.roles import ROLES
 from hybridcast.data.splits import SHARES
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
 from hybridcast.report.subject import Results
@@ -102,7 +101,7 @@ class Data(Section):
             rows.append([split, *dates, *[f"{len(set(sites)):,}"] * (index.grid is None)])
         yield Table("Periods", ["split", "earliest", "latest", *["sites"] * (index.grid is None)], rows)
         rows = []
-        groups = [(role[:-1], getattr(description.roles, role), description) for role in ROLES]
+        groups = [(role[:-1], tuple(names), description) for role, names in description.roles.as_keys().items()]
         if description.maps:
             groups.append(("map", description.maps.roles.names, description.maps))
         for role, names, source in groups:

@@ -1,0 +1,73 @@
+"""`data.coarse`: inputs on a coarser grid, which are interpolated to the targets' and called `coarse_NAME`."""
+
+import json
+from collections.abc import Callable, Collection
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.decoding import native_clock
+from hybridcast.data.maps.interpolation import block_means, interpolated, spacing
+from hybridcast.data.maps.names import short_name
+from hybridcast.data.roles import COARSE, available
+from hybridcast.errors import UserError, did_you_mean
+from hybridcast.settings import CoarseSettings
+
+Reader = Callable[[Collection[str] | None], xr.Dataset]
+
+
+def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:
+    """Those of the `names` that start with `coarse_` or, if none does, all that vary in time."""
+    wanted = [name.removeprefix(COARSE) for name in names or () if name.startswith(COARSE)]
+    coarse = read(wanted or None)
+    timed = [name for name, each in coarse.items() if "time" in each.dims]
+    for name in set(wanted) - {*timed, *(coarse[name].attrs.get("family") for name in timed)}:
+        raise UserError(f"The coarse maps have no {name} that varies in time. {did_you_mean(name, available(coarse))}")
+    if not timed:
+        raise UserError("None of the coarse maps varies in time.")
+    return coarse[timed]
+
+
+def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
+    """Both, at the times that they share."""
+    if "time" in fine.dims:
+        several = min(fine.sizes["time"], coarse.sizes["time"]) > 1
+        if several and (own := native_clock(fine)) != (other := native_clock(coarse)):
+            raise UserError(
+                f"The fine maps have steps of {own.span()} ({own.calendar} calendar), and the coarse ones of "
+                f"{other.span()} ({other.calendar}). Give both the same."
+            )
+        if not len(shared := fine.indexes["time"].intersection(coarse.indexes["time"])):
+            raise UserError("data.path and data.coarse.path share no time. Give files of the same period.")
+        fine, coarse = (each if len(shared) == each.sizes["time"] else each.sel(time=shared) for each in (fine, coarse))
+    made = {COARSE + name: each for name, each in interpolated(coarse, fine).items()}
+    for variable in made.values():
+        variable.attrs = {key: COARSE * (key == "family") + value for key, value in variable.attrs.items()}
+    layout = json.dumps(json.loads(fine.attrs["layout"]) | {"coarse": spacing(coarse)})
+    simulated = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
+    return fine.assign_coords(time=coarse["time"]).assign(made).assign_attrs(layout=layout, simulated=simulated)
+
+
+def with_coarse(
+    read: Reader, read_coarse: Reader, names: Collection[str] | None, settings: CoarseSettings
+) -> xr.Dataset:
+    fine = read(None if names is None else [name for name in names if not name.startswith(COARSE)])
+    if "area" not in fine.coords:  # The roles' check names what is missing.
+        return fine
+    coarse = coarse_maps(read if settings.factor else read_coarse, names)
+    return joined(fine, block_means(coarse, settings.factor) if settings.factor else coarse)
+
+
+def counterparts(targets: Collection[str], inputs: Collection[str]) -> dict[str, str]:
+    """For each target that has one, the coarse input that is the same variable."""
+    coarse = {short_name(name.removeprefix(COARSE)): name for name in inputs if name.startswith(COARSE)}
+    return {name: coarse[short_name(name)] for name in targets if short_name(name) in coarse}
+
+
+def check_spacing(layout: str, trained: str) -> None:
+    given, known = (json.loads(each)["coarse"] for each in (layout, trained))
+    if not np.allclose(given, known, rtol=0.1):
+        raise UserError(
+            "The model was trained on coarse cells of {:g} × {:g}, and these are {:g} × {:g}. ".format(*known, *given)
+            + "Regrid them, or train on inputs like these."
+        )

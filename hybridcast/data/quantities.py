@@ -1,0 +1,44 @@
+"""What a variable's name and attributes say of it: whether it accumulates, and between which values it lies."""
+
+import re
+from collections.abc import Mapping
+
+from hybridcast.data.maps.names import same_units, short_name
+
+Bounds = tuple[float | None, float | None]
+# ERA5's totals over the hour before each time, in metres of water or in J m-2.
+FALLING = ("tp", "cp", "lsp", "sf")
+ACCUMULATED = (*FALLING, "ro", "e", "pev", "tisr", "tsr", "ttr", "ssr", "str", "ssrd", "strd", "slhf", "sshf")
+NEVER_NEGATIVE = ("ro", "tisr", "tsr", "ssr", "ssrd", "strd", "sd", "tcw", "tcwv", "cape", "si10", "swh")
+FRACTIONS = ("tcc", "lcc", "mcc", "hcc", "cc", "siconc")
+RAIN = re.compile(r"pr|prcp|precip|rain(fall)?|(total_)?precipitation(_\d+hr|_amount|_flux)?|lwe_\w*precipitation\w*")
+
+
+def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
+    if attributes.get("GRIB_stepType") == "accum" or "time: sum" in attributes.get("cell_methods", ""):
+        return True
+    if name == "total_precipitation_6hr":  # WeatherBench 2's, whose 12- and 24-hour totals overlap.
+        return True
+    units = attributes.get("units", "").removesuffix(" of water equivalent")
+    # Without units, a name as short as `e` may be anything.
+    amount = any(same_units(units, each) for each in ("m", "mm", "J m-2")) or (
+        not units and (name == "tp" or "_" in name)
+    )
+    return short_name(name) in ACCUMULATED and amount
+
+
+def is_rain(name: str, attributes: Mapping[str, str]) -> bool:
+    named = RAIN.fullmatch(name.lower()) or RAIN.fullmatch(attributes.get("standard_name", ""))
+    return bool(named) or short_name(name) in FALLING
+
+
+def usual_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:
+    """A guess, which holds only if the training data keeps to it."""
+    short = re.sub(r"_\d+$", "", short_name(name))
+    if (
+        short in FRACTIONS
+        or attributes.get("units") == "(0 - 1)"
+        or "area_fraction" in attributes.get("standard_name", "")
+    ):
+        return 0.0, 100.0 if same_units(attributes.get("units", ""), "%") else 1.0
+    return 0.0 if short in NEVER_NEGATIVE or is_rain(name, attributes) else None, None
