@@ -6,6 +6,7 @@ With no name it makes those that are missing. A released fixture stands for the 
 fails, add a migration in hybridcast/checkpoint.py, and don't make it again.
 """
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +22,7 @@ FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint
 COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false"
 LSTM = "model.width=8 model.depth=1"
 TRANSFORMER = f"{LSTM} model.heads=2 model.multiple_of=8"
+TOKENS = "data.vocabulary=300"
 SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.history=8"
 
 
@@ -37,6 +39,21 @@ def respiration() -> xr.Dataset:
     temperature = (4 * data["wind"]).assign_attrs(units="degC")
     flux = ((1 + data["rain"] / 10) * 1.5 ** ((temperature - 15) / 10)).assign_attrs(units="umol m-2 s-1")
     return data[["rain"]].assign(temperature=temperature, respiration=flux)
+
+
+def pictures() -> Path:
+    return simulated.pictures(FOLDER / "images" / "data", 3, (6, 8))
+
+
+def reports() -> Path:
+    simulated.reports(27).to_csv(path := FOLDER / "documents" / "data.csv", index=False)
+    return path
+
+
+def sentences() -> Path:
+    path = FOLDER / "translation" / "data.txt"
+    path.write_text("".join(simulated.sentences().splitlines(keepends=True)[:42]), encoding="utf-8")
+    return path
 
 
 FIXTURES = {
@@ -62,17 +79,29 @@ FIXTURES = {
         f"model=hybrid physics=q10 {TRANSFORMER.replace('model.', 'model.network.')} data.targets=[respiration] "
         "data.forcings=[temperature,rain] data.history=8",
     ),
+    "downscaling": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
+    "rim": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),
+    "images": (pictures, f"model=vit_scalar data=images {TRANSFORMER} model.stem=[4]"),
+    "documents": (reports, f"model=encoder data=documents {TRANSFORMER} {TOKENS} data.inputs=text data.targets=kind"),
+    "translation": (sentences, f"model=seq2seq data=translation {TRANSFORMER} {TOKENS} trainer.max_steps=200"),
 }
 
 
 def make(name: str) -> None:
     simulate, settings = FIXTURES[name]
-    data, folder = simulate(), FOLDER / name
+    shutil.rmtree(folder := FOLDER / name, ignore_errors=True)
+    folder.mkdir(parents=True)
+    data = simulate()
     with tempfile.TemporaryDirectory() as run:
         hybridcast.train(data, *f"{COMMON} {settings}".split(), folder=run)
         contents = torch.load(Path(run, checkpoint.BEST), weights_only=True)
-    contents["hybridcast"]["settings"]["data"]["path"] = ["data.nc"]
+    contents["hybridcast"]["settings"]["data"]["path"] = [data.name if isinstance(data, Path) else "data.nc"]
     checkpoint.write(contents, folder / checkpoint.BEST)
+    if isinstance(data, Path):
+        hybridcast.load(folder).predict(data).to_netcdf(
+            folder / "forecast.nc", format="NETCDF3_CLASSIC", engine="netcdf4"
+        )
+        return
     data = data.isel(time=slice(12))
     forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
     for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:

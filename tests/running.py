@@ -22,6 +22,9 @@ MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.hori
 ROLES = "data=series data.targets=[flow] data.forcings=[rain] data.statics=[rate]"
 FORECAST = f"{ROLES} data.history=8 data.horizon=3"
 SIMULATION = f"{ROLES} data.history=16 data.horizon=0"
+IMAGES = "model=vit_scalar data=images model.stem=[8] model.patch=4 optimizer.lr=0.02 data.batch_size=16"
+DOCUMENTS = "model=encoder data=documents data.inputs=text data.targets=kind data.vocabulary=320 optimizer.lr=0.02"
+PAIRS = "model=seq2seq data=translation data.vocabulary=330 model.dropout=0 optimizer.lr=0.02 data.batch_size=32"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 """Small simulated data sets. Their sizes are uneven and their scales unlike, which shows up swapped axes and names."""
 
+import itertools
+
 import numpy as np
+import pandas as pd
 import xarray as xr
+from PIL import Image
 
 SITES = ("007", "01013500", "birch", "cedar", "hazel")
 
@@ -51,3 +55,41 @@ def sites(steps=200, freq="1D", start="2001-01-01", calendar="standard", seed=0,
         {"site": list(ids), "time": xr.date_range(start, periods=steps, freq=freq, calendar=calendar)},
         {"simulated": "linear stores"},
     )
+
+
+def pictures(folder, count=12, size=(10, 14), seed=0):
+    """Classes that differ in their red band alone, by stripes across or along, or by brightness."""
+    random, (rows, columns) = np.random.default_rng(seed), np.indices(size)
+    for name, red in {"=across": 150 * (rows % 2), "along": 150 * (columns % 2), "bright": 200}.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = random.integers(50, size=(*size, 3))
+            pixels[..., 0] += red
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{number}.png")
+    return folder
+
+
+def reports(count=90, seed=0):
+    """One word of each text tells its kind. Three reports make an episode."""
+    random, kinds = np.random.default_rng(seed), {"Flood": "water", "Hail": "stones", "Wind": "gusts"}
+    rows = []
+    for number in range(count):
+        kind = list(kinds)[number // 3 % 3]
+        words = [*random.choice(["near", "the", "farm", "road", "was", "seen", "Köln,"], random.integers(3, 9))]
+        words.insert(random.integers(len(words)), kinds[kind])
+        rows.append({"text": " ".join(words), "kind": kind, "episode": number // 3})
+    return pd.DataFrame(rows)
+
+
+def sentences():
+    """Pairs of up to three numbers in words, which are translated one by one."""
+    words = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf", "six": "sechs"}
+    lines = [each for length in (1, 2, 3) for each in itertools.product(words, repeat=length)]
+    return "".join(f"{' '.join(line)}\t{' '.join(map(words.get, line))}\n" for line in lines)
+
+
+def on_a_grid(records, shape):
+    """The sites of `sites`, row by row, as the cells of a map."""
+    cells = records.drop_vars("site").coarsen(site=shape[1]).construct(site=("latitude", "longitude"), keep_attrs=True)
+    coords = {"latitude": 50.0 - np.arange(shape[0]), "longitude": 3.0 + np.arange(shape[1])}
+    return cells.assign_coords(coords).transpose("time", ...)

@@ -41,7 +41,8 @@ def edited(run, change):
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
 def test_a_stored_checkpoint_still_gives_its_forecast(folder):
     """They come from scripts/make_checkpoint_fixtures.py."""
-    forecast = hybridcast.load(folder).predict(folder / "data.nc", starts="2001-01-10")
+    (data,) = folder.glob("data*")
+    forecast = hybridcast.load(folder).predict(data, **({"starts": "2001-01-10"} if data.suffix == ".nc" else {}))
     xr.testing.assert_allclose(forecast, xr.load_dataset(folder / "forecast.nc"), rtol=1e-5, atol=1e-4)
 
 

@@ -204,7 +204,7 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     if best:
         made.choices |= best
         made.notes.append(
-            f"The record is too short or too broken for {Frame.of(data, index.grid)}, so the command shortens the window."
+            f"The record is too short or too broken for {Frame.of(data, index.grid)}, so the command shortens it."
         )
 
 

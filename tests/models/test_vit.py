@@ -4,6 +4,7 @@ import torch.nn.functional as F
 
 from hybridcast.layers.patches import PatchEmbedding
 from hybridcast.layers.stack import Design
+from hybridcast.layers.stems import MapStem
 from hybridcast.models.layouts import MapLayout
 from hybridcast.models.vision import Patching
 from hybridcast.models.vit import VisionToVision
@@ -59,3 +60,9 @@ def test_a_global_grid_has_no_seam_at_the_date_line(columns):
 def test_the_last_patch_of_a_global_grid_goes_on_round_the_globe():
     layer, maps = PatchEmbedding(1, 4, (1, 4), periodic=True), torch.randn(1, 1, 1, 6)
     torch.testing.assert_close(layer(maps)[0, 1], layer.linear(maps[0, 0, 0, [4, 5, 0, 1]]))
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_stem_halves_the_map_while_the_patch_is_even(periodic):
+    stem = MapStem(3, [4, 5], (4, 6), periodic)
+    assert (stem(torch.zeros(2, 3, 8, 12)).shape, stem.patch) == ((2, 5, 2, 6), (1, 3))
