@@ -86,6 +86,9 @@ def _run_tile(sample: Sample, windows: Windows, tiling: Tiling, corner: np.ndarr
     for group in sample.groups(len(windows), MOST_SAMPLES):
         batch = sample.read(windows[group])
         if tiling.shape != tiling.grid:
-            cut = {field: getattr(batch, field)[..., *tiling.cells(corner)] for field in ("past", "future", "statics")}
+            cut = {
+                field: getattr(batch, field)[..., *tiling.cells(corner)]
+                for field in ("past", "future", "statics", *["rim"] * bool(windows.frame.rim))
+            }
             batch = batch._replace(corner=torch.from_numpy(corner).expand(len(batch.site), 2), **cut)
         sample.forecast(windows[group], batch)

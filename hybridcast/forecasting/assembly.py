@@ -110,7 +110,8 @@ def _place(
     if frame.simulates:
         rows = windows.first[:, None] + np.arange(frame.past, frame.length)
         wanted = (rows >= windows.begin[:, None]) & (rows < windows.end[:, None])
-        values[:, np.searchsorted(times, index.times[rows[wanted]]), index.site_of[rows[wanted]]] = batch[wanted].T
+        sites_too = () if index.grid else (index.site_of[rows[wanted]],)
+        values[:, np.searchsorted(times, index.times[rows[wanted]]), *sites_too] = batch[wanted].swapaxes(0, 1)
         return
     starts = np.searchsorted(times, index.times[windows.last_seen])
     by_start = np.moveaxis(values, 0, 2)
