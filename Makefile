@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slurm lint
+.PHONY: demo test test-slurm lint bench
 
 demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
@@ -12,6 +12,10 @@ test: .venv/.dev
 # Needs SLURM and munge installed: see docs/cluster.md.
 test-slurm: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slurm
+
+# Takes about half an hour with the peers, which it installs in .venv-peers. PARTS="start blocks" runs some of it.
+bench: .venv/.core
+	$(BIN)/python -m scripts.bench $(PARTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

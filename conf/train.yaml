@@ -13,6 +13,7 @@ defaults:
 
 seed: 0
 compile: auto  # true, false, or auto: where it pays
+recompute: false  # activation checkpointing: less memory, for a third more arithmetic
 report: true  # write report.html and figures/
 resume: null  # the folder of a run to go on with
 checkpoint_minutes: 5.0  # last.ckpt is written at least this often
@@ -38,7 +39,7 @@ data:
   start_hours: null
   split: {train: null, val: null, test: null, by: null, folds: null, fold: 0}
   batch_size: null
-  workers: 0
+  workers: null  # loader processes; null is none on a CPU, and a few for a GPU
   cache: null  # the folder for decoded data; null is $HYBRIDCAST_CACHE, or the user's cache folder
   keep_free_gb: 1.0  # disk space that the cache must leave
 

@@ -168,7 +168,7 @@ class DataSettings(Section):
     start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt | None = None
-    workers: NonNegativeInt = 0
+    workers: NonNegativeInt | None = None
     tile: Pair | None = None
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
@@ -290,6 +290,7 @@ class Settings(Section):
     trainer: dict[str, Any] = {}
     logger: LoggerSettings = LoggerSettings()
     compile: bool | Literal["auto"] = "auto"
+    recompute: bool = False
     report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     resume: str | None = None

@@ -4,10 +4,13 @@ from typing import Any
 
 import lightning
 import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from hybridcast.data.order import Shuffled, in_order
 from hybridcast.training.signals import leave_to_parent
+
+GPU_WORKERS = 4
 
 
 class Feed(lightning.LightningDataModule):
@@ -17,7 +20,7 @@ class Feed(lightning.LightningDataModule):
     # Checks during training use evenly spread samples: batches of this size, and at most so many. Scores use them all.
     check: tuple[int, int]
 
-    def __init__(self, seed: int, workers: int) -> None:
+    def __init__(self, seed: int, workers: int | None) -> None:
         super().__init__()
         self.seed, self.workers = seed, workers
         self.start = (0, 0)  # The epoch and the batch at which training begins.
@@ -48,11 +51,15 @@ class Feed(lightning.LightningDataModule):
         return self._loader("val", [samples[batch] for batch in in_order(len(samples), size)])
 
     def _loader(self, split: str, sampler: Any) -> DataLoader:
+        """A GPU's batches are made ahead by other processes, and pinned so that copying them doesn't hold it up."""
+        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        workers = min(GPU_WORKERS, torch.get_num_threads()) * on_gpu if self.workers is None else self.workers
         return DataLoader(
             self.batches(split),
             None,
             sampler=sampler,
-            num_workers=self.workers,
-            persistent_workers=self.workers > 0,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=on_gpu,
             worker_init_fn=leave_to_parent,
         )

@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from hybridcast.layers.positions import rotate
 
+# Up to so many keys, a CPU is faster with two matmuls and a compiled softmax than with its fused kernel.
+FEW_KEYS = 96
+
 
 class Attention(nn.Module):
     """What both kinds share. A subclass says where queries, keys and values come from."""
@@ -55,7 +58,14 @@ class Attention(nn.Module):
         if x.device.type == "cpu" and dtype == torch.bfloat16:  # The CPU's fused kernel is faster in float32.
             q, k, v = q.float(), k.float(), v.float()
         with torch.autocast("cpu", enabled=False):
-            mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=k.shape[1] < q.shape[1])
+            plain = mask is None and not causal and k.shape[1] == q.shape[1] and k.shape[2] <= FEW_KEYS
+            if plain and x.device.type == "cpu" and torch.compiler.is_compiling():
+                # Written as a softmax, the compiler would put the fused kernel back.
+                logits = (q * self.head_width**-0.5) @ k.mT
+                mixed = (logits - logits.logsumexp(dim=-1, keepdim=True)).exp() @ v
+            else:
+                grouped = k.shape[1] < q.shape[1]
+                mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
         return self.output(rearrange(mixed.to(dtype), "b h n d -> b n (h d)"))
 
     def weights(

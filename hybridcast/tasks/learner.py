@@ -32,6 +32,11 @@ class Learner(lightning.LightningModule):
         self.ensemble: Ensemble | None = None
 
     @property
+    def passes(self) -> float:
+        """How often a training step runs the network, on average."""
+        return 1.0
+
+    @property
     def noisy(self) -> bool:
         """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
         return self.ensemble is not None and bool(self.ensemble.started)

@@ -86,6 +86,11 @@ class MapTask(Task):
         horizon = self.description.frame.future
         return min(self.settings.rollout.steps, horizon) if self.rolls_out else horizon
 
+    @property
+    def passes(self) -> float:
+        start = self.settings.rollout.start
+        return start + (1 - start) * self.reach if self.rolls_out else 1.0
+
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
 

@@ -1,17 +1,23 @@
-"""Choosing precision and compilation for the machine."""
+"""Choosing precision, compilation and recomputation for the machine."""
 
 import logging
-from collections.abc import Iterator
+import os
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from hybridcast.layers.noise import Modulation
 from hybridcast.layers.stack import Block
 
 log = logging.getLogger(__name__)
-# Compiling takes some tens of seconds, which a shorter run doesn't win back.
-COMPILE_FROM_STEPS = 1500
+# Passes through the network. Compiling takes some tens of seconds, which a shorter run doesn't win back.
+COMPILE_FROM_PASSES = 1200
 
 
 def uses_cuda(accelerator: str) -> bool:
@@ -40,10 +46,15 @@ def without_subnormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
+def has_compiler() -> bool:
+    """Torch builds its kernels, or on a GPU their launchers, with the system's compiler."""
+    return any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++", "cl"))))
+
+
 def compile_blocks(network: nn.Module) -> None:
     """Compile the blocks' training passes. They share one graph, so depth adds no compile time.
 
-    Where there is no working compiler, torch says so in its log and runs them as they are.
+    Where the compiler fails, torch says so in its log and runs them as they are.
     """
     torch._dynamo.config.suppress_errors = True
     logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
@@ -53,3 +64,30 @@ def compile_blocks(network: nn.Module) -> None:
             block.forward = lambda *args, block=block, eager=eager, compiled=compiled, **kwargs: (  # type: ignore[method-assign]
                 compiled if block.training else eager
             )(*args, **kwargs)
+
+
+def recompute_blocks(network: nn.Module) -> None:
+    """Activation checkpointing: a block keeps only its input, and runs again in the backward pass."""
+    for block in network.modules():
+        if isinstance(block, Block):
+            places = [module for module in block.modules() if isinstance(module, Modulation)]
+            block.forward = partial(_recomputed, block.forward, places)  # type: ignore[method-assign]
+
+
+def _recomputed(forward: Callable[..., Tensor], places: list[Modulation], *args: Any, **kwargs: Any) -> Tensor:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    noise = [place.value for place in places]
+
+    def with_its_noise(*args: Any, **kwargs: Any) -> Tensor:
+        """By the backward pass, an ensemble has gone on to other members."""
+        present = [place.value for place in places]
+        try:
+            for place, value in zip(places, noise, strict=True):
+                place.value = value
+            return forward(*args, **kwargs)
+        finally:
+            for place, value in zip(places, present, strict=True):
+                place.value = value
+
+    return checkpoint(with_its_noise, *args, use_reentrant=False, **kwargs)

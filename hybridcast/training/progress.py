@@ -63,4 +63,4 @@ def work_done(task: Learner, share: float) -> float:
     if not isinstance(task, Task) or not task.rolls_out or task.settings.trainer.get("max_time"):
         return share
     start = task.settings.rollout.start
-    return (min(share, start) + max(share - start, 0) * task.reach) / (start + (1 - start) * task.reach)
+    return (min(share, start) + max(share - start, 0) * task.reach) / task.passes

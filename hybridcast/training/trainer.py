@@ -22,7 +22,14 @@ from hybridcast.errors import UserError, did_you_mean
 from hybridcast.tasks.learner import MONITOR, Learner
 from hybridcast.training.checkpoints import AtomicCheckpointIO, BestWeights
 from hybridcast.training.curves import Curves
-from hybridcast.training.hardware import COMPILE_FROM_STEPS, choose_precision, compile_blocks, uses_cuda
+from hybridcast.training.hardware import (
+    COMPILE_FROM_PASSES,
+    choose_precision,
+    compile_blocks,
+    has_compiler,
+    recompute_blocks,
+    uses_cuda,
+)
 from hybridcast.training.latest import Latest
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
@@ -91,14 +98,17 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
         )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
-    worthwhile = task.heavy and steps >= COMPILE_FROM_STEPS and seconds > 180
-    compiled = worthwhile if settings.compile == "auto" else settings.compile
-    if compiled:
+    worthwhile = task.heavy and steps * task.passes >= COMPILE_FROM_PASSES and seconds > 180
+    wanted = worthwhile if settings.compile == "auto" else settings.compile
+    if compiled := wanted and has_compiler():
         compile_blocks(task.network)
+    if settings.recompute:
+        recompute_blocks(task.network)
+    how = ", compiled" if compiled else ", uncompiled for want of a C++ compiler" if wanted else ", uncompiled"
     weights = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
     log.info(
         f"Training {settings.model.kind} ({weights:,} weights) on the {trainer.strategy.root_device.type.upper()} in "
-        f"{trainer.precision}{', compiled' * compiled}, in batches of {datamodule.batch_size}"
+        f"{trainer.precision}{how}{', recomputing' * settings.recompute}, in batches of {datamodule.batch_size}"
         + f", shared by {ranks.total} ranks on {ranks.nodes} node(s)" * (ranks.total > 1)
         + f", {trainer.accumulate_grad_batches} to a step" * (trainer.accumulate_grad_batches > 1)
     )

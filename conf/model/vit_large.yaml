@@ -1,0 +1,24 @@
+# @package _global_
+# For 1.5° global maps, on a GPU. Its settings have not been tuned.
+defaults:
+  - vit
+  - _self_
+
+model:
+  width: 768
+  depth: 12
+  heads: 12
+  patch: 4
+  multiple_of: 256
+
+recompute: true
+
+optimizer:
+  lr: 1.0e-3
+  weight_decay: 0.1
+
+rollout:
+  start: 0.9
+
+trainer:
+  max_steps: ${budget:50000}
