@@ -9,12 +9,13 @@ defaults:
 data:
   history: 400
   warmup: 180
-  batch_size: 16
+  batch_size: 48
 
 model:
-  width: 128
+  width: 96
   patch: 3
   dropout: 0.4
+  copies: 3
 
 loss:
   kind: nse
@@ -23,4 +24,4 @@ optimizer:
   weight_decay: 0.2
 
 trainer:
-  max_steps: ${budget:1600}
+  max_steps: ${budget:1200}

@@ -10,6 +10,7 @@ Bounds = tuple[float | None, float | None]
 FALLING = ("tp", "cp", "lsp", "sf")
 ACCUMULATED = (*FALLING, "ro", "e", "pev", "tisr", "tsr", "ttr", "ssr", "str", "ssrd", "strd", "slhf", "sshf")
 NEVER_NEGATIVE = ("ro", "tisr", "tsr", "ssr", "ssrd", "strd", "sd", "tcw", "tcwv", "cape", "si10", "swh")
+FLOWS = ("discharge", "streamflow")
 FRACTIONS = ("tcc", "lcc", "mcc", "hcc", "cc", "siconc")
 RAIN = re.compile(r"pr|prcp|precip|rain(fall)?|(total_)?precipitation(_\d+hr|_amount|_flux)?|lwe_\w*precipitation\w*")
 
@@ -41,4 +42,4 @@ def usual_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:
         or "area_fraction" in attributes.get("standard_name", "")
     ):
         return 0.0, 100.0 if same_units(attributes.get("units", ""), "%") else 1.0
-    return 0.0 if short in NEVER_NEGATIVE or is_rain(name, attributes) else None, None
+    return 0.0 if short in (*NEVER_NEGATIVE, *FLOWS) or is_rain(name, attributes) else None, None

@@ -36,7 +36,7 @@ def race(
     sign: int,
     target: str,
 ) -> None:
-    """Ever longer runs, each from an empty cache, until one is as good as the peer. `sign` is −1 where lower is better."""
+    """Ever longer runs, each from an empty cache, until one is as good as the peer. A `sign` of −1 wants less."""
     if not any(files.glob("*")):
         row(f"left out: {files} is empty", "")
         return

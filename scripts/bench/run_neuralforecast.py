@@ -1,4 +1,4 @@
-"""neuralforecast's PatchTST on ETTh1, in the size that its paper gives for that file. It runs in the peers' environment."""
+"""neuralforecast's PatchTST on ETTh1, in the size that its paper gives for that file."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""NeuralHydrology's LSTM on the basins, dates and inputs of `experiment=camels_lstm`. It runs in the peers' environment."""
+"""NeuralHydrology's LSTM on the basins, dates and inputs of `experiment=camels_lstm`."""
 
 import json
 import sys

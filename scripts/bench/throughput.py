@@ -103,7 +103,7 @@ def prepared(*words: str) -> tuple[Task, DataModule]:
 
 
 class Stopwatch(lightning.Callback):
-    """From the end of the first steps to that of the last, and the part of it that passes before each batch is there."""
+    """From the end of the first steps to that of the last, and the part that passes between two steps."""
 
     def __init__(self) -> None:
         self.started = self.latest = self.ended = self.waited = 0.0
