@@ -2,6 +2,7 @@
 
 python scripts/benchmark_size.py memory [--gb 10] [key=value ...]
 python scripts/benchmark_size.py scaling
+python scripts/benchmark_size.py upscaling
 
 Each exits with 1 if it misses its bound. Its files go into a temporary folder under --folder, and are deleted.
 """
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import dask.array
@@ -78,6 +80,30 @@ def peak_memory(*words: str) -> float:
         sys.exit(f"hybridcast {words[0]} failed.")
     print(f"{words[0]:8} {own:5.2f} GB; {total:5.2f} GB with the page cache; {time.perf_counter() - started:4.0f} s")
     return own
+
+
+def upscaling(folder: Path) -> bool:
+    """An LSTM of sites on two months of daily maps of a million cells."""
+    days, run = pd.date_range("2020", periods=60), folder / "run"
+    table(2000, 4).rename(columns={"rain": "msl"}).to_csv(folder / "sites.csv")
+    maps(len(days), (1000, 1000))[["msl"]].assign_coords(time=days).to_netcdf(folder / "maps.nc")
+    roles = "data.targets=[flow]", "data.forcings=[msl]", "data.horizon=0", "data.history=20", "data.step=1D"
+    cache, short = f"data.cache={folder / 'cache'}", ("model.width=16", "trainer.max_steps=10", "report=false")
+    peak_memory(
+        "train",
+        "model=lstm",
+        "data=series",
+        f"data.path={folder / 'sites.csv'}",
+        *roles,
+        *short,
+        cache,
+        f"hydra.run.dir={run}",
+    )
+    words = f"checkpoint={run}", f"data.path={folder / 'maps.nc'}", f"output={folder / 'flow.nc'}", cache
+    peak = peak_memory("predict", *words)
+    with xr.open_dataset(folder / "flow.nc") as made:
+        print(f"maps     {made.nbytes / 1e9:5.2f} GB; {int(made['flow'][-1].count()):,} cells have values")
+    return peak < MOST_RESIDENT_GB
 
 
 def size_in_gb(folder: Path) -> float:
@@ -182,13 +208,18 @@ def scaling(folder: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["memory", "scaling"])
+    parser.add_argument("what", choices=["memory", "scaling", "upscaling"])
     parser.add_argument("overrides", nargs="*", help="more keys for train, such as data.tile=[64,64]")
     parser.add_argument("--gb", type=float, default=10, help="the store's size")
     parser.add_argument("--folder", type=Path, default=Path(), help="a folder on a disk, not in memory")
     given = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory(prefix="benchmark-", dir=given.folder.absolute()) as folder:
-        met = memory(Path(folder), given.gb, given.overrides) if given.what == "memory" else scaling(Path(folder))
+        parts = {
+            "memory": partial(memory, gb=given.gb, overrides=given.overrides),
+            "scaling": scaling,
+            "upscaling": upscaling,
+        }
+        met = parts[given.what](Path(folder))
     sys.exit(0 if met else "The bound was missed.")
 
 

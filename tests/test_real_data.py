@@ -36,7 +36,7 @@ def test_two_global_stores_with_poles_and_tiny_values(real_data, here):
 @pytest.mark.parametrize(
     ("folder", "line", "target", "sites"),
     [
-        ("camels_us", "experiment=camels_lstm", "discharge", 19),
+        ("camels_us", "experiment=camels_lstm model.copies=1 data.batch_size=16", "discharge", 19),
         ("caravan", "model=lstm data=caravan data.split.test=[2010,2013]", "streamflow", 2),
         ("fluxnet", "model=lstm data=fluxnet", "NEE_VUT_REF", 6),
     ],

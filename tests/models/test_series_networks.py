@@ -81,3 +81,12 @@ def test_an_independent_target_sees_no_other(kind, independent, inputs):
 def test_trailing_means_use_the_steps_there_are():
     means = trailing_means(torch.tensor([2.0, 4, 9, 1])[None, :, None], [2, 9])
     assert means[0].T.tolist() == [[2, 4, 9, 1], [2, 3, 6.5, 5], [2, 3, 5, 4]]
+
+
+def test_an_lstms_copies_train_apart_and_are_averaged():
+    network = stirred(LSTM(SeriesLayout(2, 2, 1, 1, 5, 3, causal=True), Framing(), width=8, copies=3))
+    inputs = torch.randn(2, 5, 1), torch.randn(2, 3, 1), torch.randn(1, 1, 1)
+    together = network(*inputs)
+    apart = network.train()(*(part.expand(-1, -1, 3) for part in inputs))
+    assert apart.std(dim=2).min() > 1e-3
+    torch.testing.assert_close(apart.mean(dim=2, keepdim=True), together)

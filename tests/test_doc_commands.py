@@ -1,0 +1,92 @@
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from hybridcast.data.maps.showers import simulate_showers
+from tests import simulated
+from tests.running import TINY, read_scores, succeed
+
+ROOT = Path(__file__).parents[1]
+PAGES, RECIPES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ROOT / "docs" / "recipes.md"
+
+
+def make_files():
+    hourly = simulate_showers(days=30).isel(latitude=slice(8), longitude=slice(12))
+    hourly.to_netcdf("hourly.nc")
+    fine = hourly[["tcwv"]].isel(valid_time=slice(None, None, 6)).rename(valid_time="time")
+    fine.to_netcdf("fine.nc")
+    fine.coarsen(latitude=2, longitude=2).mean().to_netcdf("coarse.nc")
+    fine.groupby("time.dayofyear").mean().to_netcdf("climatology.nc")
+    fine.expand_dims(prediction_timedelta=np.array([6, 12], "timedelta64[h]")).to_zarr("hres.zarr", zarr_format=2)
+    sites = simulated.sites(800, ids=list("abcdef"))
+    towers = xr.Dataset({"temperature (degC)": 4 * sites["wind"], "wetness": sites["level"] / 400})
+    towers.assign(respiration=1.5 ** (sites["wind"] / 2.5)).to_dataframe().to_csv("towers.csv")
+    land = xr.Dataset({"t2m": (4 * sites["wind"] + 273.15).assign_attrs(units="K"), "swvl1": towers["wetness"]})
+    simulated.on_a_grid(land.assign(swvl1=land["swvl1"].drop_attrs()), (2, 3)).to_netcdf("land.nc")
+
+
+def commands_of(page):
+    blocks = re.findall(r"^```(?:sh)?\n(hybridcast .*?|make .*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    return re.findall(r"^hybridcast (.*?)(?:  +#.*)?$", "".join(blocks).replace("\\\n", ""), re.M)
+
+
+def run_small(command):
+    size = TINY.replace("model.", "model.network.") if re.search("hybrid|q10", command) else TINY
+    size = size.replace("model.depth=1", "") if "model.depth" in command else size
+    succeed(f"{command} {size} trainer.max_steps=3" if command.startswith("train") else command)
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory, map_run, simulation_run):
+    """A folder with simulated files and runs, under the names that the manual uses."""
+    folder, maps = tmp_path_factory.mktemp("manual"), simulated.maps()
+    for name in ("data/era5", "era5", "stations", "new-basins"):
+        (folder / name).mkdir(parents=True)
+    for name in ("data/era5/a.nc", "era5/a.nc", "era5.nc", "new.nc"):
+        maps.to_netcdf(folder / name)
+    maps.to_zarr(folder / "store.zarr", zarr_format=2)
+    for name in ("stations/a.csv", "new-basins/a.csv", "new.csv"):
+        simulated.sites(400).to_dataframe().to_csv(folder / name)
+    maps["msl"][::4, 0, 0].reset_coords(drop=True).rename("nao").to_dataframe().to_csv(folder / "nao.csv")
+    for name in ("land-cover", "new"):
+        simulated.pictures(folder / name, 4)
+    simulated.reports().rename(columns={"text": "NARRATIVE", "kind": "TYPE"}).to_csv(folder / "storms.csv")
+    with zipfile.ZipFile(folder / "deu-eng.zip", "w") as archive:
+        archive.writestr("deu.txt", simulated.sentences())
+    for name in ("RUN", "runs/RUN", "runs/a", "runs/b", "runs/era5"):
+        shutil.copytree(map_run, folder / name)
+    for name in ("runs/flow", "runs/old"):
+        shutil.copytree(simulation_run, folder / name)
+    shutil.copy(map_run / "model.ckpt", folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != RECIPES and commands_of(page)], ids=lambda page: page.name
+)
+def test_a_pages_commands_run(page, stand_ins, here, monkeypatch):
+    shutil.copytree(stand_ins, here, dirs_exist_ok=True)
+    monkeypatch.setenv("HOME", str(here))
+    for command in commands_of(page):
+        if re.search(
+            "slurm|optuna|camels|-m model.depth=1", command
+        ):  # Other tests run these, or they need real files.
+            assert "kind:" in succeed(f"{command.partition(' -m ')[0]} --cfg job").out
+        elif "--config-dir" not in command:  # Each of these has a test that writes its files too.
+            run_small(command)
+
+
+def test_every_recipe_runs(here):
+    make_files()
+    for command in commands_of(RECIPES):
+        run_small(command)
+    assert ("test", "persistence", "tp", "", 1, "fss_0.001_9") in read_scores("runs/rain")
+    assert ("test", "interpolation", "tcwv", "", 0, "rmse") in read_scores("runs/threefold")
+    assert xr.load_dataset("downscaled.nc")["tcwv"].shape == (120, 8, 12)
+    assert xr.load_dataset("respiration.nc")["rb"].dims == ("time", "latitude", "longitude")
+    assert ("test", "hres", "tcwv", "", 2, "acc") in read_scores(max(here.glob("evaluations/*")))
