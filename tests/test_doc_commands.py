@@ -73,9 +73,7 @@ def test_a_pages_commands_run(page, stand_ins, here, monkeypatch):
     shutil.copytree(stand_ins, here, dirs_exist_ok=True)
     monkeypatch.setenv("HOME", str(here))
     for command in commands_of(page):
-        if re.search(
-            "slurm|optuna|camels|-m model.depth=1", command
-        ):  # Other tests run these, or they need real files.
+        if re.search("slurm|optuna|camels|-m ", command):  # Other tests run these.
             assert "kind:" in succeed(f"{command.partition(' -m ')[0]} --cfg job").out
         elif "--config-dir" not in command:  # Each of these has a test that writes its files too.
             run_small(command)

@@ -15,7 +15,7 @@ from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
 from hybridcast.data.maps.restore import stored_layout
 from hybridcast.data.resampling import Intervals, check_totals, default_coarsening, target_clock
-from hybridcast.data.roles import Roles, available, static_values
+from hybridcast.data.roles import Roles, available, by_level, static_values
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.folders import Cache
 from hybridcast.settings import Coarsening, DataSettings
@@ -57,6 +57,7 @@ class Decoder:
     def __init__(
         self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, as_sites: bool = False
     ) -> None:
+        data = data.model_copy(update={"coarsen": by_level(data.coarsen, roles.varying)})
         clock, maps = target_clock(native, data), holds_maps(tidy)
         self.tidy = tidy = _apply_quality(tidy, roles, data)
         fine, _ = to_seconds(tidy["time"].to_numpy())

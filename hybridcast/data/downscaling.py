@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.clock import DAY
 from hybridcast.data.decoding import native_clock
 from hybridcast.data.maps.interpolation import block_means, interpolated, spacing
 from hybridcast.data.maps.names import short_name
@@ -37,15 +38,27 @@ def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
                 f"The fine maps have steps of {own.span()} ({own.calendar} calendar), and the coarse ones of "
                 f"{other.span()} ({other.calendar}). Give both the same."
             )
-        if not len(shared := fine.indexes["time"].intersection(coarse.indexes["time"])):
-            raise UserError("data.path and data.coarse.path share no time. Give files of the same period.")
-        fine, coarse = (each if len(shared) == each.sizes["time"] else each.sel(time=shared) for each in (fine, coarse))
+        # Products stamp a day or a month at its start or in its middle.
+        unit = ("%Y-%m" if own.months else "%Y-%m-%d" if own.duration >= DAY else "") if several else ""
+        stamps = [np.array(each.indexes["time"].strftime(unit or "%Y-%m-%d %H:%M:%S"), str) for each in (fine, coarse)]
+        shared, *rows = np.intersect1d(stamps[0], stamps[1], return_indices=True)
+        if not len(shared):
+            raise UserError(
+                f"data.path and data.coarse.path share no time: they start at {stamps[0][0]} and {stamps[1][0]}. "
+                "Give files of the same period and times of day."
+            )
+        fine, coarse = (
+            each if len(kept) == each.sizes["time"] else each.isel(time=kept)
+            for each, kept in zip((fine, coarse), rows, strict=True)
+        )
+    else:
+        fine = fine.assign_coords(time=coarse["time"])
     made = {COARSE + name: each for name, each in interpolated(coarse, fine).items()}
     for variable in made.values():
         variable.attrs = {key: COARSE * (key == "family") + value for key, value in variable.attrs.items()}
     layout = json.dumps(json.loads(fine.attrs["layout"]) | {"coarse": spacing(coarse)})
     simulated = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
-    return fine.assign_coords(time=coarse["time"]).assign(made).assign_attrs(layout=layout, simulated=simulated)
+    return fine.assign(made).assign_attrs(layout=layout, simulated=simulated)
 
 
 def with_coarse(

@@ -10,7 +10,7 @@ import xarray as xr
 from hybridcast.data.archive import BLOCK_VALUES
 from hybridcast.data.clock import DAY, Clock
 from hybridcast.data.maps.names import short_name
-from hybridcast.data.quantities import ACCUMULATED, accumulates
+from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, accumulates
 from hybridcast.data.roles import COARSE
 from hybridcast.errors import UserError
 from hybridcast.settings import Coarsening, DataSettings
@@ -47,7 +47,7 @@ def default_coarsening(variable: xr.DataArray, clock: Clock, maps: bool) -> Coar
 def check_totals(variable: xr.DataArray, times: np.ndarray, native: Clock) -> None:
     """ERA5's totals are of one hour whatever the files' step, and ERA5-Land's run on from midnight."""
     name = str(variable.name)
-    if short_name(name) not in ACCUMULATED or native.duration >= DAY:
+    if short_name(variable.attrs.get(SOURCE_NAME, name)) not in ACCUMULATED or native.duration >= DAY:
         return
     if native.duration > 3600:
         log.warning(

@@ -1,12 +1,16 @@
 """Which variables a run uses, and as what. Here, and only here, names become channels."""
 
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import xarray as xr
 
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import DataSettings
 
+T = TypeVar("T")
 ROLES = ("targets", "inputs", "forcings", "statics")
 KEYS = (*ROLES, "diagnostics")
 # Before the name of an input that comes from a coarser grid.
@@ -69,6 +73,16 @@ def names_to_read(data: DataSettings) -> list[str] | None:
     named = [name for names in asked.values() for name in names]
     flags = [rule.flag for name, rule in data.quality.items() if rule and name in named]
     return list(dict.fromkeys(named + flags))
+
+
+def by_level(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    """What is set for a variable on levels, such as `t`, holds for each level that has no setting of its own."""
+    levels = {
+        key: [name for name in names if key not in names and re.fullmatch(rf"{re.escape(key)}_-?[\d.]+", name)]
+        for key in settings
+    }
+    shared = {name: value for key, value in settings.items() for name in levels[key]}
+    return shared | {key: value for key, value in settings.items() if not levels[key]}
 
 
 def available(tidy: xr.Dataset) -> list[str]:

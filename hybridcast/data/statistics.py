@@ -11,6 +11,7 @@ from hybridcast.data.archive import Archive
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.maps.names import same_units
 from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
+from hybridcast.data.roles import by_level
 from hybridcast.data.scaling import Statistics, transformed
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.settings import DataSettings, Transform
@@ -40,8 +41,11 @@ class Moments:
 
 
 def measure(archive: Archive, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
-    index, roles, transforms = archive.index, archive.index.roles, data.transform
-    for key, names in {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}.items():
+    index, roles = archive.index, archive.index.roles
+    subjects = {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}
+    data = data.model_copy(update={key: by_level(getattr(data, key), names) for key, names in subjects.items()})
+    transforms = data.transform
+    for key, names in subjects.items():
         for name in getattr(data, key).keys() - set(names):
             if getattr(data, key)[name] is not None:
                 which = "the run doesn't use" if key == "transform" else "is not a target"

@@ -18,7 +18,7 @@ from hybridcast.data.decoding import holds_maps, write_archive
 from hybridcast.data.notices import announce
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.paths import Paths, as_paths
-from hybridcast.data.roles import COARSE, KEYS, names_to_read
+from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
@@ -230,8 +230,9 @@ class Forecaster:
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
             stored[key] = stored[key] | value if merges else value
         settings = parse(DataSettings, stored, "data.")
-        known = [name.removeprefix(COARSE) for name in (self._description.maps or self._description).roles.names]
-        for name in settings.names.keys() - set(known):
+        trained_names = (self._description.maps or self._description).roles.names
+        known = [*trained_names, *(name.removeprefix(COARSE) for name in trained_names)]
+        for name in by_level(settings.names, known).keys() - set(known):
             raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
         return settings
 
@@ -239,8 +240,12 @@ class Forecaster:
         """What `data.path` holds, which is the maps if series are predicted from them."""
         description, settings = self._description.maps or self._description, map_settings(settings)
         maps = description.grid is not None
+        if self._upscales(
+            data, {"source": settings.source} if settings.source != self._task.settings.data.source else {}
+        ):
+            raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
         try:
-            dataset = read(data, settings, description)
+            dataset = read(data, settings, description, needs_targets)
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise

@@ -1,7 +1,6 @@
 """Making new data look as the training data did, or naming the difference that prevents it."""
 
 import json
-import logging
 
 import numpy as np
 import xarray as xr
@@ -16,10 +15,7 @@ from hybridcast.data.resampling import target_clock
 from hybridcast.data.roles import assign_roles, available
 from hybridcast.data.sources import GRID, READERS, SERIES
 from hybridcast.errors import UserError, did_you_mean
-from hybridcast.hybrid.units import rescaling
 from hybridcast.settings import DataSettings
-
-log = logging.getLogger(__name__)
 
 
 def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
@@ -71,20 +67,6 @@ def _with_blank_map(tidy: xr.Dataset, name: str, description: Description) -> xr
     layout["variables"][name] = json.loads(description.layout)["variables"][name]
     blank = np.broadcast_to(np.float32(np.nan), [tidy.sizes.get(dim, 0) for dim in dims])
     return tidy.assign({name: (dims, blank, description.attributes[name])}).assign_attrs(layout=json.dumps(layout))
-
-
-def in_trained_units(tidy: xr.Dataset, description: Description, names: tuple[str, ...]) -> xr.Dataset:
-    """Maps seldom have the units of site records, so those of the same quantity are converted."""
-    for name in names:
-        trained, given = description.units(name), str(tidy[name].attrs.get("units", ""))
-        if trained and given and not same_units(trained, given):
-            if (change := rescaling(given, trained)) is None:
-                raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
-            if (change.scale, change.offset) != (1, 0):
-                log.info(f"{name} is converted from {given} to {trained}.")
-            converted = tidy[name].variable * change.scale + change.offset
-            tidy = tidy.assign({name: (converted.dims, converted.data, tidy[name].attrs | {"units": trained})})
-    return tidy
 
 
 def matching_clock(tidy: xr.Dataset, description: Description, data: DataSettings) -> Clock:

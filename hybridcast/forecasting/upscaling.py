@@ -17,7 +17,8 @@ from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.folders import current_cache
 from hybridcast.forecasting.assembly import assemble, lazy
-from hybridcast.forecasting.matching import in_trained_units, matching_clock
+from hybridcast.forecasting.converting import in_trained_units
+from hybridcast.forecasting.matching import matching_clock
 from hybridcast.forecasting.starts import Starts, choose_windows
 from hybridcast.settings import DataSettings
 from hybridcast.tasks.task import Task
@@ -97,10 +98,11 @@ def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, ho
             )
         if name in roles.varying and "time" not in tidy[name].dims:
             raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
-    tidy = in_trained_units(tidy, task.description, roles.names)
+    native = matching_clock(tidy, task.description, data)
+    tidy = in_trained_units(tidy, task.description, roles.names, native)
     coarsen = {name: method for name, method in data.coarsen.items() if name in roles.varying}
     data = data.model_copy(update={"coarsen": coarsen, "quality": {}})
-    write_archive(tidy, roles, data, matching_clock(tidy, task.description, data), folder, as_sites=True)
+    write_archive(tidy, roles, data, native, folder, as_sites=True)
     cells = Cells(Archive(folder), task)
     windows, shape = cells.windows(starts, horizon), cells.maps.index.space
     outputs = (len(task.description.roles.targets) + len(task.diagnostics)) * len(

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.data.archive import Index
+from hybridcast.data.roles import by_level
 from hybridcast.errors import UserError, did_you_mean
 
 EVENT_METRICS = ("csi_", "fss_")
 
 
 def check_thresholds(thresholds: Mapping[str, Sequence[float]], targets: Sequence[str]) -> None:
-    for name in thresholds.keys() - set(targets):
+    for name in by_level(thresholds, targets).keys() - set(targets):
         raise UserError(f"data.thresholds names {name}, which is not a target. {did_you_mean(name, targets)}")
 
 
@@ -35,6 +36,7 @@ class EventSums:
 
     def __init__(self, index: Index, thresholds: Mapping[str, Sequence[float]], sides: Sequence[int]) -> None:
         check_thresholds(thresholds, index.roles.targets)
+        thresholds = by_level(thresholds, index.roles.targets)
         self.index, self.sides = index, sides if index.grid else ()
         self.events = [
             (index.roles.targets.index(name), each) for name, values in thresholds.items() for each in values

@@ -61,7 +61,7 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
     description, index, windows = task.description, archive.index, conditions.windows
     season = season_length(index)
     seasonal = SeasonalRepeat(archive, season) if season else None
-    stood_in, scored = False, False
+    stood_in, observed, scored = False, 0, 0
     for chosen, batch in inference_batches(task, archive, windows, f"Scoring {split}"):
         times = index.clock.advance(index.times[chosen.first, None], np.arange(chosen.frame.past, chosen.frame.length))
         usual, unseen = description.climatology.at(batch.site.numpy(), index.clock.phases(times))
@@ -71,9 +71,10 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
         rivals = {name: rival(chosen, times) for name, rival in conditions.rivals.items()}
         if conditions.climatology:
             climatology = conditions.climatology(chosen, times)
+        observed += int(truth.isfinite().sum())
         for values in [*rivals.values(), *[climatology] * bool(conditions.climatology)]:
             truth = truth.masked_fill(values.isnan(), torch.nan)
-        scored = scored or not truth.isnan().all()
+        scored += int(truth.isfinite().sum())
         draws, details = infer(task, index, chosen, batch, detailed=True).tensor_split([truth.shape[2]], dim=3)
         if not (draws.isfinite() | truth.isnan()).all():
             raise UserError(
@@ -97,6 +98,10 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
         yield Comparison(chosen, times, truth, forecasts, distributions, draws, details.mean(0))
     if not scored:
         raise UserError(f"Nothing in `{split}` can be scored: no value is both observed and given by every baseline.")
+    if scored < observed:
+        log.warning(
+            f"The files of baselines or climatology lack {1 - scored / observed:.1%} of the values, which are not scored."
+        )
     if stood_in:
         log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
 

@@ -63,3 +63,17 @@ def test_a_cells_latitude_may_be_a_static(here):
     train("run", saved(data, "data.nc"), f"model=lstm {SIMULATION} data.statics=[north] optimizer.lr=0.05")
     model, maps = hybridcast.load("run"), simulated.on_a_grid(data[["rain"]], (2, 3))
     assert_same(model.predict(maps, options={"names": {"north": "latitude"}}), model.predict(data))
+
+
+@pytest.mark.parametrize("trained", ["mm day-1", "mm"])
+@pytest.mark.parametrize(("name", "units", "factor"), [("tp", "m", 1 / 24_000), ("pr", "kg m-2 s-1", 1 / 86_400)])
+def test_hourly_rain_becomes_the_days_rain_of_training(here, trained, name, units, factor):
+    data = records(100)
+    data["rain"].attrs["units"] = trained
+    train("run", saved(data, "data.nc"), f"model=lstm {SIMULATION} optimizer.lr=0.05")
+    model, hours = hybridcast.load("run"), xr.date_range("2001", periods=2400, freq="h")
+    hourly = data[["rain", "rate"]].reindex(time=hours, method="ffill").rename(rain=name)
+    maps = simulated.on_a_grid(hourly.assign({name: (hourly[name] * factor).assign_attrs(units=units)}), (2, 3))
+    assert_same(model.predict(maps, options={"names": {"rain": name}, "step": "1D"}), model.predict(data))
+    with pytest.raises(hybridcast.UserError, match="Only predict takes maps"):
+        model.evaluate(maps)

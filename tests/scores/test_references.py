@@ -32,6 +32,7 @@ def test_everything_is_scored_on_the_starts_and_leads_of_weatherbenchs_forecasts
     as_weatherbench(members.expand_dims(prediction_timedelta=leads)).to_zarr("hres.zarr", zarr_format=2)
     outcome = succeed(f"evaluate checkpoint={map_run} baselines.hres=hres.zarr output=scored report=true")
     assert "hres has 8 of the 16 windows" in outcome.err
+    assert "lack 66.7% of the values" in outcome.err
     assert "could not be made" not in outcome.err
     rmse = read_scores("scored")["test"].xs("rmse", level="metric")
     np.testing.assert_allclose(rmse["hres"], rmse["persistence"], rtol=1e-5)

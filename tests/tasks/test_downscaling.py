@@ -83,3 +83,15 @@ def test_coarse_files_that_do_not_fit_are_named(here, change, expected):
     coarse, _, fine = pair()
     saved(change(coarse), "coarse.nc")
     assert expected in refusal(f"train {TINY} {LINE} data.path={saved(fine, 'fine.nc')} data.coarse.path=coarse.nc")
+
+
+def test_a_region_needs_the_coarse_cells_beyond_it_and_days_may_be_stamped_at_noon(here):
+    coarse, _, fine = (each.assign_coords(time=xr.date_range("2001", periods=80)) for each in pair())
+    saved(coarse.assign_coords(time=coarse["time"] + np.timedelta64(12, "h")), "coarse.nc")
+    region = "data.region.latitude=[10,30] data.region.longitude=[10,40]"
+    train("run", saved(fine, "fine.nc"), f"{LINE} data.coarse.path=coarse.nc {region}")
+    model, renamed = hybridcast.load("run"), saved(coarse.rename(t2m="tas"), "tas.nc")
+    options = {"names": {"coarse_t2m": "tas"}}
+    xr.testing.assert_allclose(model.predict(renamed, options=options), model.predict(fine))
+    xr.testing.assert_allclose(model.evaluate(options=options | {"coarse": {"path": renamed}}), model.evaluate())
+    assert "Scoring needs the fine maps" in refusal("evaluate checkpoint=run data.path=coarse.nc data.region=null")

@@ -124,3 +124,11 @@ def test_sites_get_a_csi_each(simulation_run, here):
 )
 def test_mistakes_are_named(map_run, here, line, expected):
     assert expected in refusal(f"train {TINY} {MAPS} data.path={map_run.parent}/data.nc {line}")
+
+
+def test_a_setting_holds_for_all_of_a_variables_levels():
+    data = simulated.maps()[["t2m"]].rename(t2m="t").expand_dims(level=[500, 850])
+    task, _ = prepared(data, bounds={"t": [0, 400], "t_850": [1, 400]}, thresholds={"t": 280})
+    assert [each.lower for each in task.targets.statistics] == [0, 1]
+    scores = Forecaster(task).evaluate(data.rename(t="ta"), options={"names": {"t": "ta"}})
+    assert scores["csi_280"].sel(forecast="model").notnull().all()

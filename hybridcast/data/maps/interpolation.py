@@ -13,7 +13,7 @@ from hybridcast.errors import UserError
 
 
 def spacing(tidy: xr.Dataset) -> list[float]:
-    return [float(np.median(np.diff(tidy[axis]))) for axis in ("y", "x")]
+    return tidy.attrs.get("spacing") or [float(np.median(np.diff(tidy[axis]))) for axis in ("y", "x")]
 
 
 def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
@@ -32,7 +32,11 @@ def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
 
     centres = {axis: [each.mean() for each in np.split(tidy[axis].to_numpy(), at[1:])] for axis, at in starts.items()}
     maps = {name: (each.dims, _by_map(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
-    return xr.Dataset(maps, centres | {"time": tidy["time"]}, {"periodic": tidy.attrs["periodic"]})
+    return xr.Dataset(
+        maps,
+        centres | {"time": tidy["time"]},
+        {"periodic": tidy.attrs["periodic"], "spacing": [factor * each for each in spacing(tidy)]},
+    )
 
 
 def _by_map(function: object, maps: xr.DataArray, shape: tuple[int, ...], cells: int) -> dask.array.Array:
