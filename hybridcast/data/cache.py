@@ -15,7 +15,7 @@ from hybridcast.settings import DataSettings
 
 # Raise this whenever the same files and settings would decode to something else.
 CACHE_VERSION = 3
-SELECTION = {*KEYS, "coarse", "step", "finest_step", "coarsen", "quality"}
+SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "quality"}
 
 
 def cached_archive(

@@ -1,7 +1,7 @@
 """`data.coarse`: inputs on a coarser grid, which are interpolated to the targets' and called `coarse_NAME`."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 import xarray as xr
@@ -10,11 +10,10 @@ from hybridcast.data.clock import DAY
 from hybridcast.data.decoding import native_clock
 from hybridcast.data.maps.interpolation import block_means, interpolated, spacing
 from hybridcast.data.maps.names import short_name
+from hybridcast.data.renaming import Reader
 from hybridcast.data.roles import COARSE, available
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import CoarseSettings
-
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:

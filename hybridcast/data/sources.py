@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ import xarray as xr
 from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.paths import fingerprint, is_url
+from hybridcast.data.renaming import of_coarse_maps, renaming
 from hybridcast.data.sites.ids import SiteChoice, wanted_sites
 from hybridcast.data.sites.tidy import tidy_sites
 from hybridcast.errors import UserError
@@ -120,11 +121,15 @@ class Source:
         options = {key: self.reading[key] for key in ("missing_values", "max_unpacked_gb") if key in self.reading}
         try:
             with self.cache.in_use():
-                return pkgutil.resolve_name(GRID)(self.coarse_paths, names, **options)
+                read = partial(pkgutil.resolve_name(GRID), self.coarse_paths, **options)
+                return renaming(read, of_coarse_maps(self.data.names))(names)
         except UserError as error:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
     def read_own(self, names: Collection[str] | None) -> xr.Dataset:
+        return renaming(self._read, self.data.names)(names)
+
+    def _read(self, names: Collection[str] | None) -> xr.Dataset:
         with self.cache.in_use():
             dataset = self.reader(self.paths, names, **self.reading)
         if not is_own_code(self.data.source):

@@ -1,6 +1,7 @@
 """Maps in the units of the site records that a model was trained on, which they seldom have."""
 
 import logging
+from typing import Literal
 
 import xarray as xr
 
@@ -20,7 +21,7 @@ def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: Clock, st
     """From totals of the files' steps to a rate, or from a rate of rain to totals of the model's step."""
     name, given = variable.attrs.get(SOURCE_NAME, str(variable.name)), variable.attrs["units"]
     rain, totals = is_rain(name, variable.attrs), accumulates(name, variable.attrs)
-    substance = "water" if rain else None
+    substance: Literal["water"] | None = "water" if rain else None
     if not (rain or totals) or native.months:  # ERA5's monthly "totals" are those of a mean day.
         return None
     if change := conversion(given, Quantity(trained, substance=substance), native.duration):

@@ -99,9 +99,7 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
     if not scored:
         raise UserError(f"Nothing in `{split}` can be scored: no value is both observed and given by every baseline.")
     if scored < observed:
-        log.warning(
-            f"The files of baselines or climatology lack {1 - scored / observed:.1%} of the values, which are not scored."
-        )
+        log.warning(f"The outside files lack {1 - scored / observed:.1%} of the values, which are not scored.")
     if stood_in:
         log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
 
