@@ -23,6 +23,7 @@ class Statistics:
     knee: float = 1.0  # The logarithm is log(1 + x / knee), which is finite at 0.
     lower: float | None = None  # The bounds of its forecasts, in the files' units.
     upper: float | None = None
+    span: float | None = None  # From the least value to the greatest, in `std`s.
     direct: bool = False  # Whether it is predicted as it is, and not as a change.
 
 

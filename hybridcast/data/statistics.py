@@ -105,7 +105,8 @@ def _measure(
             raise UserError(f"data.transform.{name}={transform} needs values of 0 or more, and {name} has {raw.low:g}.")
         found = replace(found, transform=transform, knee=KNEE * raw.mean or 1.0)
         moments = Moments(_scaled(block, found) for block in blocks())
-    return replace(found, mean=moments.mean, std=moments.variance**0.5 or abs(moments.mean) or 1.0), raw
+    std = moments.variance**0.5 or abs(moments.mean) or 1.0
+    return replace(found, mean=moments.mean, std=std, span=float(moments.high - moments.low) / std or None), raw
 
 
 def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:

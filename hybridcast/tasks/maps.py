@@ -38,6 +38,7 @@ class MapTask(Task):
     place: Tensor
     carried: Tensor
     edge: Tensor
+    span: Tensor
 
     def __init__(self, description: Description, settings: Settings) -> None:
         super().__init__(description, settings)
@@ -56,6 +57,7 @@ class MapTask(Task):
         buffers = {
             "change": torch.tensor(changes)[:, None, None],
             "carried": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
+            "span": torch.tensor([each.span or torch.inf for each in self.state.statistics]).reshape(-1, 1, 1),
             "edge": torch.from_numpy(grid.rim(frame.rim)),
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
@@ -161,6 +163,8 @@ class MapTask(Task):
                 given, coming = ~rim[:, step].isnan(), rim[:, step].nan_to_num(0.0)
                 features += [given * (coming - states[-1]) / change, self.under(batch, self.edge[None])]
             output = self.added(states[-1], self.blended(torch.cat(features, dim=1)) * self.change)
+            if step >= self.reach:  # Beyond the rollouts of training, a cell could drift without end.
+                output[:, :size] = output[:, :size].clamp(state[:, -1] - self.span, state[:, -1] + self.span)
             if rim is not None:
                 output = torch.cat([torch.where(given, coming, output[:, :size]), output[:, size:]], dim=1)
             outputs.append(output.masked_fill(unobserved, 0.0))

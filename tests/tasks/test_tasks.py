@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from hybridcast import Forecaster, UserError
+from hybridcast.forecasting.forecaster import Forecaster
 from tests import simulated
 from tests.running import prepared, stirred, whole_batch
 
@@ -108,3 +109,11 @@ def test_a_site_held_out_of_training_is_told_apart_no_more_than_a_new_one():
 def test_settings_that_contradict_the_data(data, model, keys, message):
     with pytest.raises(UserError, match=message):
         prepared(data(), model, **keys)
+
+
+def test_a_network_that_always_adds_stays_within_the_datas_range_of_its_start():
+    data = simulated.maps()
+    task, _ = prepared(data)
+    torch.nn.init.constant_(task.network.head.linear.bias, 1.0)
+    rise = Forecaster(task).predict(data, horizon=200)["t2m"][0, -1] - data["t2m"][-1]
+    np.testing.assert_allclose(rise, np.ptp(data["t2m"][:84].to_numpy()), rtol=1e-4)
