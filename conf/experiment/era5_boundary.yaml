@@ -7,8 +7,15 @@ defaults:
   - _self_
 
 data:
+  history: 3
   horizon: 12
   rim: 2
+
+optimizer:
+  weight_decay: 0.25
+
+rollout:
+  start: 0.7
 
 trainer:
   max_steps: ${budget:1000}

@@ -11,5 +11,8 @@ data:
   inputs: [t2m, msl]
   coarse: {factor: 3}
 
+optimizer:
+  weight_decay: 0.25
+
 trainer:
   max_steps: ${budget:1400}

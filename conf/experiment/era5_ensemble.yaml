@@ -1,10 +1,13 @@
 # @package _global_
-# The default ViT, trained without noise and then as an ensemble.
+# A ViT that is trained without noise and then as an ensemble.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit
   - override /data: era5
   - _self_
+
+data:
+  history: 3
 
 model:
   members: 4  # scoring takes as many times as long
@@ -12,6 +15,12 @@ model:
 ensemble:
   start: 0.8
   samples: 2
+
+optimizer:
+  weight_decay: 0.25
+
+rollout:
+  start: 0.7
 
 trainer:
   max_steps: ${budget:2500}

@@ -11,3 +11,13 @@ data:
   targets: [EVENT_TYPE]
   group: EPISODE_ID
   classes: 10
+  vocabulary: 6000
+  max_tokens: 64
+
+model:
+  depth: 1
+  dropout: 0.3
+
+optimizer:
+  lr: 0.01
+  weight_decay: 0.5

@@ -9,12 +9,12 @@ model:
 
 optimizer:
   lr: 6.0e-3
-  weight_decay: 0.25
+  weight_decay: 0.4
 
 rollout:
   steps: 4
-  start: 0.7  # the share of the run that trains on single steps
+  start: 0.65  # the share of the run that trains on single steps
 
 trainer:
-  max_steps: ${budget:2000}
+  max_steps: ${budget:2800}
   max_epochs: ${budget:60}

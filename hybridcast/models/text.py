@@ -44,8 +44,6 @@ class DocumentClassifier(TokenNetwork):
     def __init__(self, layout: DocumentLayout, design: Design) -> None:
         super().__init__(layout, design)
         width = design.width
-        # A rare word hardly trains, and should then say next to nothing.
-        nn.init.normal_(self.embedding.weight, std=0.05 / self.scale)
         self.head = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, layout.classes)
         )

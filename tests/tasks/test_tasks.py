@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast import Forecaster, UserError
 from hybridcast.forecasting.forecaster import Forecaster
 from tests import simulated
 from tests.running import prepared, stirred, whole_batch
