@@ -40,7 +40,7 @@ class Catalogue:
         names, classes, counts = np.unique(train.labels, return_inverse=True, return_counts=True)
         made = replace(made, classes=tuple(names.tolist()), counts=tuple(counts.tolist()))
         if train.pixels is None:
-            tokenizer = train_tokenizer(train.names, source.options.vocabulary)
+            tokenizer = train_tokenizer(train.names, source.options.vocabulary, fold_case=True)
             return replace(made, tokenizer=tokenizer, baseline=tfidf_regression(train.names, classes))
         features = band_statistics(train)
         means, deviations = np.split(features, 2, axis=1)

@@ -21,8 +21,8 @@ def require_extra() -> None:
         raise UserError("Models of text need the extra: pip install 'hybridcast[text]'")
 
 
-def train_tokenizer(texts: Sequence[str], size: int) -> np.ndarray:
-    """The tokenizer's bytes. A letter that these texts lack is spelt in bytes, so any text can be given back."""
+def train_tokenizer(texts: Sequence[str], size: int, fold_case: bool = False) -> np.ndarray:
+    """The tokenizer's bytes. A letter that these texts lack is spelt in bytes."""
     import sentencepiece
 
     model = io.BytesIO()
@@ -34,7 +34,7 @@ def train_tokenizer(texts: Sequence[str], size: int) -> np.ndarray:
             vocab_size=size,
             hard_vocab_limit=False,
             byte_fallback=True,
-            normalization_rule_name="identity",
+            normalization_rule_name="nmt_nfkc_cf" if fold_case else "identity",
             pad_id=PAD,
             unk_id=UNKNOWN,
             bos_id=START,
