@@ -231,6 +231,11 @@ class OptimizerSettings(Section):
 class RolloutSettings(Section):
     steps: PositiveInt = 1
     start: Share = 0.8
+    longest: PositiveInt = 1
+
+    @property
+    def most(self) -> int:
+        return max(self.steps, self.longest)
 
 
 class EarlyStoppingSettings(Section):

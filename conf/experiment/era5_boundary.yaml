@@ -16,6 +16,7 @@ optimizer:
 
 rollout:
   start: 0.7
+  longest: 4
 
 trainer:
   max_steps: ${budget:1000}

@@ -13,6 +13,7 @@ optimizer:
 
 rollout:
   steps: 4
+  longest: 12  # for the last fifth of the rollouts, where data.horizon is as long
   start: 0.65  # the share of the run that trains on single steps
 
 trainer:

@@ -98,7 +98,7 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
         made.choices["horizon"] = 1
         why = "A rollout can't use data.inputs" if data.horizon else "No maps are named to predict these from"
         made.notes.append(f"{why}, so the command forecasts one step.")
-    _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.steps)
+    _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.most)
 
 
 def _choose_targets(made: Plan, found: Survey) -> None:

@@ -1,5 +1,6 @@
 """What every LightningModule here shares: the training step, the stages of a run, and the optimiser."""
 
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import lightning
@@ -32,9 +33,16 @@ class Learner(lightning.LightningModule):
         self.ensemble: Ensemble | None = None
 
     @property
-    def passes(self) -> float:
-        """How often a training step runs the network, on average."""
-        return 1.0
+    def curriculum(self) -> list[tuple[float, int]]:
+        """The parts of a run: the share at which each ends, and how often its steps run the network."""
+        return [(1.0, 1)]
+
+    def passes(self, share: float = 1.0) -> float:
+        """Through the network in the first `share` of the run, for each of the run's steps."""
+        ends = [0.0, *(min(end, share) for end, _ in self.curriculum)]
+        return sum(
+            (end - start) * count for (start, end), (_, count) in zip(pairwise(ends), self.curriculum, strict=True)
+        )
 
     @property
     def noisy(self) -> bool:

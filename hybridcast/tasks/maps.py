@@ -17,6 +17,8 @@ from hybridcast.tasks.task import Task
 
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17
+# Of the training on rollouts, the last part takes the longest ones.
+LONGEST_SHARE = 0.2
 
 
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
@@ -86,12 +88,16 @@ class MapTask(Task):
     @property
     def reach(self) -> int:
         horizon = self.description.frame.future
-        return min(self.settings.rollout.steps, horizon) if self.rolls_out else horizon
+        return min(self.settings.rollout.most, horizon) if self.rolls_out else horizon
 
     @property
-    def passes(self) -> float:
-        start = self.settings.rollout.start
-        return start + (1 - start) * self.reach if self.rolls_out else 1.0
+    def curriculum(self) -> list[tuple[float, int]]:
+        """The share of the run at which each length of training's forecasts ends."""
+        rollout = self.settings.rollout
+        if not self.rolls_out:
+            return super().curriculum
+        longest_from = 1 - LONGEST_SHARE * (1 - rollout.start)
+        return [(rollout.start, 1), (longest_from, min(rollout.steps, self.reach)), (1.0, self.reach)]
 
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
@@ -190,8 +196,9 @@ class MapTask(Task):
         return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(rim), values)
 
     def loss(self, batch: Batch) -> Tensor:
-        single = self.rolls_out and self.training and self.progress < self.settings.rollout.start
-        steps = 1 if single else batch.truth.shape[1]
+        steps = batch.truth.shape[1]
+        if self.rolls_out and self.training:
+            steps = next((length for end, length in self.curriculum if self.progress < end), steps)
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]

@@ -9,7 +9,6 @@ import lightning
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from hybridcast.tasks.learner import MONITOR, Learner
-from hybridcast.tasks.task import Task
 from hybridcast.terminal import console
 from hybridcast.training.schedule import share_done
 
@@ -60,7 +59,4 @@ class TimeLeft(lightning.Callback):
 
 def work_done(task: Learner, share: float) -> float:
     """The share of the run's time that `share` of its steps take: a step on a rollout costs as many as it is long."""
-    if not isinstance(task, Task) or not task.rolls_out or task.settings.trainer.get("max_time"):
-        return share
-    start = task.settings.rollout.start
-    return (min(share, start) + max(share - start, 0) * task.reach) / task.passes
+    return share if task.settings.trainer.get("max_time") else task.passes(share) / task.passes()

@@ -98,7 +98,7 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
         )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
-    worthwhile = task.heavy and steps * task.passes >= COMPILE_FROM_PASSES and seconds > 180
+    worthwhile = task.heavy and steps * task.passes() >= COMPILE_FROM_PASSES and seconds > 180
     wanted = worthwhile if settings.compile == "auto" else settings.compile
     if compiled := wanted and has_compiler():
         compile_blocks(task.network)
