@@ -235,7 +235,7 @@ class RolloutSettings(Section):
 
     @property
     def most(self) -> int:
-        return max(self.steps, self.longest)
+        return max(self.steps, self.longest) if self.steps > 1 else 1
 
 
 class EarlyStoppingSettings(Section):

@@ -16,7 +16,6 @@ data:
 
 model:
   depth: 1
-  dropout: 0.3
 
 optimizer:
   lr: 0.01

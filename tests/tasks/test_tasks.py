@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from hybridcast.errors import UserError
 from hybridcast.forecasting.forecaster import Forecaster
 from tests import simulated
 from tests.running import prepared, stirred, whole_batch
@@ -116,3 +117,16 @@ def test_a_network_that_always_adds_stays_within_the_datas_range_of_its_start():
     torch.nn.init.constant_(task.network.head.linear.bias, 1.0)
     rise = Forecaster(task).predict(data, horizon=200)["t2m"][0, -1] - data["t2m"][-1]
     np.testing.assert_allclose(rise, np.ptp(data["t2m"][:84].to_numpy()), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(2, [1, 2, 2, 5]), (1, [1, 1, 1, 1])])
+def test_rollouts_lengthen_towards_the_end_of_training(steps, expected):
+    rollout = {"steps": steps, "longest": 12, "start": 0.5}
+    task, datamodule = prepared(simulated.maps(), settings={"rollout": rollout}, horizon=5)
+    calls, counts = [], []
+    task.network.register_forward_hook(lambda *_: calls.append(1))
+    for task.progress in (0.4, 0.5, 0.89, 0.91):
+        task.loss(whole_batch(datamodule))
+        counts.append(len(calls) - sum(counts))
+    assert counts == expected
+    assert task.passes() == pytest.approx(np.dot([0.5, 0.2, 0.2, 0.1], expected))
