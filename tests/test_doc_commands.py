@@ -49,8 +49,9 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
         (folder / name).mkdir(parents=True)
     for name in ("data/era5/a.nc", "era5/a.nc", "era5.nc", "new.nc"):
         maps.to_netcdf(folder / name)
+    simulated.sites(400).to_netcdf(folder / "new-basins/a.nc")
     maps.to_zarr(folder / "store.zarr", zarr_format=2)
-    for name in ("stations/a.csv", "new-basins/a.csv", "new.csv"):
+    for name in ("stations/a.csv", "new.csv"):
         simulated.sites(400).to_dataframe().to_csv(folder / name)
     maps["msl"][::4, 0, 0].reset_coords(drop=True).rename("nao").to_dataframe().to_csv(folder / "nao.csv")
     for name in ("land-cover", "new"):

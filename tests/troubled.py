@@ -12,9 +12,17 @@ from hybridcast.models.series import Framing
 
 class Troubled(LSTM):
     def __init__(
-        self, layout: SeriesLayout, framing: Framing, *, width: int, depth: int, dropout: float, trouble: str = "none"
+        self,
+        layout: SeriesLayout,
+        framing: Framing,
+        *,
+        width: int,
+        depth: int,
+        dropout: float,
+        copies: int,
+        trouble: str = "none",
     ):
-        super().__init__(layout, framing, width=width, depth=depth, dropout=dropout)
+        super().__init__(layout, framing, width=width, depth=depth, dropout=dropout, copies=copies)
         self.trouble, self.batches = trouble, 0
 
     def run(self, series, statics):

@@ -95,7 +95,7 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
         made.notes.append("The grid is large for one pass, so the command trains on tiles of it.")
     roles = rows.index.roles
     if holds_maps(tidy) and (roles.inputs and data.horizon > 1 if data.horizon else roles.varying == roles.targets):
-        made.choices["horizon"] = 1
+        made.choices |= {"horizon": 1} if data.horizon else {"history": data.history, "horizon": 1}
         why = "A rollout can't use data.inputs" if data.horizon else "No maps are named to predict these from"
         made.notes.append(f"{why}, so the command forecasts one step.")
     _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.most)

@@ -150,7 +150,7 @@ def test_mistakes(run, line, expected, request, here):
 
 
 def test_data_of_the_other_kind_is_refused(map_run, forecast_run, here):
-    for run, other, expected in [(map_run, forecast_run, "data.nc"), (forecast_run, map_run, "needs rain")]:
+    for run, other, expected in [(map_run, forecast_run, "data.nc"), (forecast_run, map_run, "which the maps lack")]:
         assert expected in refusal("predict output=out.nc", f"checkpoint={run}", f"data.path={other.parent}/data.nc")
 
 

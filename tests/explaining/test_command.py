@@ -24,7 +24,7 @@ HYBRID = (
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Figures take most of the time, and other tests draw them."""
-    monkeypatch.setattr(files, "_write_figure", lambda draw, note, path: path.write_text(files.SOFTWARE))
+    monkeypatch.setattr(files, "write_figure", lambda draw, note, path: path.write_text(files.SOFTWARE))
 
 
 def test_the_command_names_the_input_and_the_lag_and_each_file_that_it_wrote(delayed_run, here):

@@ -21,6 +21,7 @@ from hybridcast.report.sections.spectra import row_power
 from hybridcast.report.sections.uncertainty import rank_weights
 from hybridcast.report.style import FULL, HALF, styled
 from hybridcast.report.subject import Results
+from hybridcast.scores.terms import Outside
 from hybridcast.tasks.task import Task
 from tests import running, simulated
 
@@ -34,7 +35,7 @@ def style():
 def figures(task, data, kind):
     """A section's figures by name, and the scores."""
     review = Review(report=True)
-    scores = Forecaster(task)._scores(data, {}, review.score)
+    scores = Forecaster(task)._scores(data, {}, Outside(), review.score)
     parts = review.page.sections[kind].parts(Results(scores, review.verdict, None))
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
 

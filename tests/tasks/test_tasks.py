@@ -95,7 +95,7 @@ def test_a_site_held_out_of_training_is_told_apart_no_more_than_a_new_one():
             {"targets": ["t2m"], "inputs": ["msl"]},
             r"data.inputs \(msl\) are known only for the past",
         ),
-        (simulated.maps, {}, {"horizon": 0}, "Maps are forecast"),
+        (simulated.maps, {}, {"horizon": 0}, "data.diagnostics"),
         (simulated.maps, {"max_tokens": 9}, {}, "40 tokens, more than max_tokens=9"),
         (simulated.maps, {"kv_heads": 3}, {}, "heads=2 must be a multiple of kv_heads=3"),
         (simulated.sites, {}, {"horizon": 0}, "from data.forcings, and there are none"),
