@@ -14,7 +14,7 @@ MAPS = ["experiment=era5", f"data.path={DATA / 'era5'}"] if any(DATA.glob("era5/
 
 class Cost(NamedTuple):
     seconds: float
-    peak_gb: float  # Resident, with the pages of mapped files.
+    peak_gb: float  # Resident, with the pages of mapped files. It is never below that of the process that started it.
     until_mark: float
 
 

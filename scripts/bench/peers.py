@@ -22,7 +22,7 @@ def peer(name: str, files: Path, folder: Path) -> tuple[float, float]:
     subprocess.run([python, "-m", "pip", "install", "--quiet", "--requirement", HERE / "peers.txt"], check=True)
     cost = timed([python, str(HERE / f"run_{name}.py"), str(files)], folder)
     score = json.loads((folder / "score.json").read_text())
-    row(f"{name}'s score", f"{score:.4f} in {cost.seconds:.0f} s", f"{cost.peak_gb:.1f} GB")
+    row(f"{name}'s score", f"{score:.4f} in {cost.seconds:.0f} s")
     return score, cost.seconds
 
 
@@ -45,7 +45,7 @@ def race(
         words = [f"experiment={preset}", f"data.path={files}", f"trainer.max_steps={steps}", "report=false"]
         cost = timed([*HYBRIDCAST, "train", *words, f"hydra.run.dir=run{steps}", f"data.cache=cache{steps}"], folder)
         ours = read(pd.read_csv(folder / f"run{steps}/scores.csv").query("split == 'test' and forecast == 'model'"))
-        row(f"{preset}, {steps} steps", f"{ours:.4f} in {cost.seconds:.0f} s", f"{cost.peak_gb:.1f} GB")
+        row(f"{preset}, {steps} steps", f"{ours:.4f} in {cost.seconds:.0f} s")
         if sign * ours >= sign * theirs:
             row("  time to its score, as a share of its time", f"{cost.seconds / seconds:.3f}", target)
             return
