@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import cast
 
 from hybridcast import checkpoint
 from hybridcast.data.paths import Paths
@@ -25,9 +24,10 @@ def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predict
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
     loaded = {str(file): checkpoint.load(file, Learner, trust_checkpoint) for file in files}
-    if len(tasks := {name: task for name, task in loaded.items() if isinstance(task, Task)}) > 1:
-        loaded = {name: task for name, task in loaded.items() if name not in tasks} | {"": Committee(tasks)}
-    if len(loaded) > 1:
+    first, *others = loaded.values()
+    if isinstance(first, SampleTask) and not others:
+        return Predictor(first.to(best_device()))
+    tasks = {name: task for name, task in loaded.items() if isinstance(task, Task)}
+    if len(tasks) < len(loaded):
         raise UserError("Several checkpoints make an ensemble of forecasts. Give a model of images or text alone.")
-    (task,) = (each.to(best_device()) for each in loaded.values())
-    return Predictor(task) if isinstance(task, SampleTask) else Forecaster(cast(Task, task))
+    return Forecaster((Committee(tasks) if others else tasks[str(files[0])]).to(best_device()))

@@ -94,7 +94,9 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
         made.choices["tile"] = TILE
         made.notes.append("The grid is large for one pass, so the command trains on tiles of it.")
     roles = rows.index.roles
-    if holds_maps(tidy) and (roles.inputs and data.horizon > 1 if data.horizon else roles.varying == roles.targets):
+    inputs_in_rollout = bool(roles.inputs) and data.horizon > 1
+    nothing_to_go_on = not data.horizon and roles.varying == roles.targets
+    if holds_maps(tidy) and (inputs_in_rollout or nothing_to_go_on):
         made.choices |= {"horizon": 1} if data.horizon else {"history": data.history, "horizon": 1}
         why = "A rollout can't use data.inputs" if data.horizon else "No maps are named to predict these from"
         made.notes.append(f"{why}, so the command forecasts one step.")
