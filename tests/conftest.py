@@ -9,6 +9,11 @@ from tests import running, simulated
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of tests' names. An archive's hold the time, and parallel workers must collect the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real files beside the checkout. Tests that need it are skipped where it is absent."""
