@@ -38,15 +38,16 @@ def job(config: DictConfig) -> None:
     from hybridcast.spreadsheet import write_csv
     from hybridcast.training.curves import METRICS
 
-    outside, forecaster = Outside(settings.climatology, settings.baselines, settings.margin), settings.load()
+    outside = Outside(settings.climatology, settings.baselines, settings.margin)
+    model, reading = settings.load()
     folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     if folder.is_file():
         raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
-    protect_inputs(folder / SCORES, [*forecaster._inputs(settings.paths, settings.options), *outside.files])
-    review: Any = (SampleReview if isinstance(forecaster, Predictor) else Review)(settings.report)
-    scores = forecaster._scores(settings.paths, settings.options, outside, review.score)
+    protect_inputs(folder / SCORES, [*model._inputs(reading), *outside.files])
+    review: Any = (SampleReview if isinstance(model, Predictor) else Review)(settings.report)
+    scores = model._scores(settings.paths, reading, outside, review.score)
     write_csv([scores], folder / SCORES)
     review.show()
     first, *others = settings.checkpoint

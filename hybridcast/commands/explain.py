@@ -31,10 +31,10 @@ def job(config: DictConfig) -> None:
     from hybridcast.samples import figures
 
     refuse_several(len(settings.checkpoint))
-    forecaster = settings.load()
+    model, reading = settings.load()
     folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
-    check_folder(folder, forecaster._inputs(settings.paths, settings.options))
-    explanation = forecaster._explanation(settings.paths, settings.at, settings.windows, settings.options)
+    check_folder(folder, model._inputs(reading))
+    explanation = model._explanation(settings.paths, reading, settings.at, settings.windows)
     if isinstance(explanation, Explanation):
         names = write_explanation(explanation, folder)
         print_explanation(explanation)

@@ -23,16 +23,13 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(PredictSettings, resolved(config))
-    from hybridcast.forecasting.forecaster import Forecaster
     from hybridcast.forecasting.output import check_output, contents, write_forecast
     from hybridcast.forecasting.overwriting import protect_inputs
 
-    forecaster, output = settings.load(), Path(settings.output).expanduser()
-    maps = isinstance(forecaster, Forecaster) and forecaster._gives_maps(settings.paths, settings.options)
-    check_output(output, maps=maps or settings.features is not None)
-    protect_inputs(output, [*settings.checkpoint, *forecaster._inputs(settings.paths, settings.options)])
-    with forecaster._predicting(
-        settings.paths, settings.starts, settings.horizon, settings.options, settings.features
-    ) as forecast:
+    model, reading = settings.load()
+    output = Path(settings.output).expanduser()
+    check_output(output, maps=model._gives_maps(reading) or settings.features is not None)
+    protect_inputs(output, [*settings.checkpoint, *model._inputs(reading)])
+    with model._predicting(settings.paths, reading, settings.starts, settings.horizon, settings.features) as forecast:
         write_forecast(forecast, output)
         console().print(f"Wrote {output}: {contents(forecast)}")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from hybridcast.settings import Names, Section
+from hybridcast.settings import DataSettings, Names, Section
 
 if TYPE_CHECKING:
     from hybridcast.forecasting.forecaster import Forecaster
@@ -21,11 +21,9 @@ class CheckpointSettings(Section):
         path = self.data.get("path")
         return None if path is None else [str(each) for each in (path if isinstance(path, list) else [path])]
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return {key: value for key, value in self.data.items() if key != "path"}
-
-    def load(self) -> "Forecaster | Predictor":
+    def load(self) -> tuple["Forecaster | Predictor", DataSettings]:
+        """The model, and how it is to read the data."""
         from hybridcast.loading import load
 
-        return load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
+        model = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
+        return model, model._settings(self.paths, {key: value for key, value in self.data.items() if key != "path"})

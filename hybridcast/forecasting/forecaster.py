@@ -64,7 +64,7 @@ class Forecaster:
         options: Mapping[str, Any] | None = None,
     ) -> xr.Dataset:
         """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`."""
-        with self._predicting(data, starts, horizon, options or {}, features) as forecast:
+        with self._predicting(data, self._settings(data, options), starts, horizon, features) as forecast:
             return forecast.compute()
 
     def evaluate(
@@ -82,7 +82,7 @@ class Forecaster:
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         outside = Outside(str(climatology) if climatology else None, files, margin)
-        return as_dataset(self._scores(data, options or {}, outside))
+        return as_dataset(self._scores(data, self._settings(data, options), outside))
 
     def explain(
         self,
@@ -96,10 +96,9 @@ class Forecaster:
 
         `at` is the latitude and longitude whose attention is mapped, and `windows` the size of the sample.
         """
-        return xr.DataTree.from_dict(self._explanation(data, at, windows, options or {}).datasets())
+        return xr.DataTree.from_dict(self._explanation(data, self._settings(data, options), at, windows).datasets())
 
-    def _explanation(self, data: Data | None, at: Any, windows: int | None, options: Mapping[str, Any]) -> Explanation:
-        settings = self._settings(data, options)
+    def _explanation(self, data: Data | None, settings: DataSettings, at: Any, windows: int | None) -> Explanation:
         request = Request.of(self._task, at, windows, settings)
         if data is None:
             dataset, archive = self._training_files(settings)
@@ -110,10 +109,10 @@ class Forecaster:
             return explain(self._task, archive, dataset, archive.index.present, "data.path", request)
 
     def _scores(
-        self, data: Data | None, options: Mapping[str, Any], outside: Outside, scorer: Scorer = score
+        self, data: Data | None, settings: DataSettings, outside: Outside, scorer: Scorer = score
     ) -> pd.DataFrame:
         """The rows of scores.csv."""
-        description, settings = self._description, self._settings(data, options)
+        description = self._description
 
         def scored(archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
             with Cache.at(settings.cache, settings.keep_free_gb).in_use():
@@ -154,17 +153,16 @@ class Forecaster:
     def _predicting(
         self,
         data: Data | None,
+        settings: DataSettings,
         starts: Starts,
         horizon: int | None,
-        options: Mapping[str, Any],
         features: Sequence[int] | None = None,
     ) -> Iterator[xr.Dataset]:
         """The forecast, which can be read piece by piece until the block ends."""
-        upscales = self._upscales(data, options)
-        description, settings = self._description, self._settings(data, options, upscales)
+        description = self._description
         frame, horizon = description.frame, self._horizon(horizon)
         starts = parse_starts(starts)
-        if upscales:
+        if self._upscales(settings):
             if features is not None:
                 raise UserError("features are written for sites, and not for the cells of a map.")
             maps = reader(data, settings, maps=True)(needed(self._task).names)
@@ -183,20 +181,20 @@ class Forecaster:
             windows = choose_windows(archive, frame, starts, horizon)
             yield assemble(self._task, archive, windows, horizon, dataset, features)
 
-    def _upscales(self, data: Data | None, options: Mapping[str, Any]) -> bool:
+    @property
+    def _of_sites(self) -> bool:
+        return not (self._description.grid or self._description.maps)
+
+    def _upscales(self, settings: DataSettings) -> bool:
         """Whether a model of sites is given maps."""
-        if self._description.grid or self._description.maps or data is None:
-            return False
-        if "source" in options:
-            return READERS.get(options["source"]) == GRID
-        return are_maps(data if isinstance(data, xr.Dataset) else as_paths(data))
+        return self._of_sites and READERS.get(settings.source) == GRID
 
-    def _gives_maps(self, data: Data | None, options: Mapping[str, Any]) -> bool:
-        return self._description.grid is not None or self._upscales(data, options)
+    def _gives_maps(self, settings: DataSettings) -> bool:
+        return self._description.grid is not None or self._upscales(settings)
 
-    def _inputs(self, data: Data | None, options: Mapping[str, Any]) -> list[str]:
+    def _inputs(self, settings: DataSettings) -> list[str]:
         """The files and folders that would be read."""
-        source = Source(self._settings(data, options, self._upscales(data, options)))
+        source = Source(settings)
         series = source.data.series.path if source.data.series else []
         return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
 
@@ -213,8 +211,11 @@ class Forecaster:
             check_rollout(self._description.roles.inputs, asked, "horizon")
         return asked
 
-    def _settings(self, data: Data | None, options: Mapping[str, Any], upscales: bool = False) -> DataSettings:
-        options = {"source": "grid", **options} if upscales else options
+    def _settings(self, data: Data | None, options: Mapping[str, Any] | None) -> DataSettings:
+        """How to read `data`: as in training, but for the `options`."""
+        options = dict(options or {})
+        if self._of_sites and data is not None and "source" not in options and are_maps(data):
+            options["source"] = "grid"
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(
                 f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
@@ -238,12 +239,10 @@ class Forecaster:
 
     def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, Clock]:
         """What `data.path` holds, which is the maps if series are predicted from them."""
+        if self._upscales(settings):
+            raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
         description, settings = self._description.maps or self._description, map_settings(settings)
         maps = description.grid is not None
-        if self._upscales(
-            data, {"source": settings.source} if settings.source != self._task.settings.data.source else {}
-        ):
-            raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
         try:
             dataset = read(data, settings, description, needs_targets)
         except UserError as error:

@@ -8,7 +8,7 @@ import xarray as xr
 from hybridcast.data.description import Description
 from hybridcast.data.downscaling import check_spacing, coarse_maps, joined, with_coarse
 from hybridcast.data.grid import Grid
-from hybridcast.data.paths import is_url
+from hybridcast.data.paths import Paths, as_paths, is_url
 from hybridcast.data.renaming import Reader, of_coarse_maps, renaming
 from hybridcast.data.roles import names_to_read
 from hybridcast.data.sources import Source, looks_like_maps, tidy
@@ -17,11 +17,12 @@ from hybridcast.inspection.recognition import recognise
 from hybridcast.settings import DataSettings
 
 
-def are_maps(data: xr.Dataset | list[str]) -> bool:
+def are_maps(data: xr.Dataset | Paths) -> bool:
     if isinstance(data, xr.Dataset):
         return looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
+    paths = as_paths(data)
     try:
-        return not any(map(is_url, data)) and recognise(data) == "grid"
+        return not any(map(is_url, paths)) and recognise(paths) == "grid"
     except UserError:  # The reader will say what is wrong.
         return False
 

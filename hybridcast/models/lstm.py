@@ -1,6 +1,7 @@
 """The LSTM, hydrology's baseline (Kratzert et al. 2019)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -44,20 +45,19 @@ class LSTM(SeriesNetwork):
                     bias[width : 2 * width] = FORGET_BIAS
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        copies, past = len(self.head), math.ceil(self.layout.history / self.stride)
-        shared = not self.training or len(series) < copies
+        copies = range(len(self.head))
+        if self.training and len(series) >= len(copies):
+            return self.dealt(copies, series, statics)
+        return torch.stack([self.dealt([copy], series, statics) for copy in copies]).mean(0)
 
-        def each(modules: nn.ModuleList, *inputs: Tensor) -> Tensor:
-            parts = zip(modules, *(x.tensor_split(copies) for x in inputs), strict=True)
-            outputs = [module(*arguments) for module, *arguments in parts]
+    def dealt(self, copies: Sequence[int], series: Tensor, statics: Tensor) -> Tensor:
+        """Each of the `copies` takes a part of the batch. The parts join between layers, where noise enters."""
+
+        def each(layers: nn.ModuleList, *inputs: Tensor) -> Tensor:
+            parts = zip(copies, *(x.tensor_split(len(copies)) for x in inputs), strict=True)
+            outputs = [layers[copy](*part) for copy, *part in parts]
             return torch.cat([output[0] if isinstance(output, tuple) else output for output in outputs])
 
-        if shared:
-            series, statics = series.repeat(copies, 1, 1), statics.repeat(copies, 1, 1)
-
-        def modulated(place: Modulation, x: Tensor) -> Tensor:
-            return torch.cat([place(part) for part in x.chunk(copies)]) if shared else place(x)
-
-        states = each(self.encoder, modulated(self.before, each(self.embedding, series, statics)))
-        outputs = each(self.head, modulated(self.after, self.dropout(states[:, past:])))
-        return outputs.unflatten(0, (copies, -1)).mean(0) if shared else outputs
+        states = each(self.encoder, self.before(each(self.embedding, series, statics)))
+        past = math.ceil(self.layout.history / self.stride)
+        return each(self.head, self.after(self.dropout(states[:, past:])))

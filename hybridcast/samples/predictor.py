@@ -38,12 +38,13 @@ class Predictor:
         self, data: Paths, *, features: Sequence[int] | None = None, options: Mapping[str, Any] | None = None
     ) -> xr.Dataset:
         """Along `sample`, in the files' order: the `prediction` and, of classes, each one's `probability`."""
-        with self._predicting(data, "last", None, options or {}, features) as prediction:
+        with self._predicting(data, self._settings(data, options), "last", None, features) as prediction:
             return prediction
 
     def evaluate(self, data: Paths | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
         """The scores of all of the data or, with none given, of the test split of training's files."""
-        return as_dataset(self._scores(data, options or {}, Outside(), lambda *arguments: Marks(*arguments).rows()))
+        settings = self._settings(data, options)
+        return as_dataset(self._scores(data, settings, Outside(), lambda *arguments: Marks(*arguments).rows()))
 
     def explain(
         self,
@@ -54,17 +55,21 @@ class Predictor:
         options: Mapping[str, Any] | None = None,
     ) -> xr.DataTree:
         """The groups `attention` and `importance`, for the sample or the text `at`. `windows` images are shuffled."""
-        return xr.DataTree.from_dict(self._explanation(data, at, windows, options or {}).datasets())
+        return xr.DataTree.from_dict(self._explanation(data, self._settings(data, options), at, windows).datasets())
 
-    def _source(self, data: Paths | None, options: Mapping[str, Any]) -> SampleSource:
+    def _settings(self, data: Paths | None, options: Mapping[str, Any] | None) -> DataSettings:
+        options = dict(options or {})
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(f"{listing(fixed)} can't change after training.")
         stored = self._task.settings.data.model_dump(exclude={"cache", "keep_free_gb"})
         paths = {} if data is None else {"path": as_paths(data)}
-        return SampleSource(parse(DataSettings, stored | paths | dict(options), "data."))
+        return parse(DataSettings, stored | paths | options, "data.")
 
-    def _inputs(self, data: Paths | None, options: Mapping[str, Any]) -> list[str]:
-        return self._source(data, options).data.path
+    def _gives_maps(self, settings: DataSettings) -> bool:
+        return False
+
+    def _inputs(self, settings: DataSettings) -> list[str]:
+        return settings.path
 
     def _read(self, source: SampleSource, labelled: bool) -> Collection:
         bands = self._catalogue.bands
@@ -74,8 +79,7 @@ class Predictor:
             raise UserError(f"The model was trained on images of {depth} a value, and these are on another scale.")
         return samples
 
-    def _test_split(self, options: Mapping[str, Any]) -> Collection:
-        source = self._source(None, options)
+    def _test_split(self, source: SampleSource) -> Collection:
         try:
             samples = source.usable(self._read(source, labelled=True))
         except UserError as error:
@@ -91,15 +95,15 @@ class Predictor:
     def _scores(
         self,
         data: Paths | None,
-        options: Mapping[str, Any],
+        settings: DataSettings,
         outside: Outside,
         scorer: Callable[[SampleTask, Collection, str], pd.DataFrame],
     ) -> pd.DataFrame:
         if outside != Outside():
             raise UserError("climatology, baselines and margin are for models of maps and sites. Leave them out.")
+        source = SampleSource(settings)
         if data is None:
-            return scorer(self._task, self._test_split(options), "test")
-        source = self._source(data, options)
+            return scorer(self._task, self._test_split(source), "test")
         samples = self._catalogue.known(source.usable(self._read(source, labelled=True)))
         if seen := samples.table["key"].isin(self._catalogue.trained).sum():
             log.warning(f"The model was trained on {seen:,} of these samples, so these scores will flatter it.")
@@ -109,14 +113,14 @@ class Predictor:
     def _predicting(
         self,
         data: Paths | None,
+        settings: DataSettings,
         starts: Any,
         horizon: int | None,
-        options: Mapping[str, Any],
         features: Sequence[int] | None,
     ) -> Iterator[xr.Dataset]:
         if starts != "last" or horizon is not None:
             raise UserError("This model's data has no time. Leave starts and horizon out.")
-        task, samples = self._task, self._read(self._source(data, options), labelled=False)
+        task, samples = self._task, self._read(SampleSource(settings), labelled=False)
         if samples.pixels is None:
             task.tokenizer.warn_of_cuts(samples.names)
         made = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
@@ -147,11 +151,12 @@ class Predictor:
         return xr.Dataset({FEATURES: (dimensions, values)}, {"block": listener.blocks})
 
     def _explanation(
-        self, data: Paths | None, at: Any, windows: int | None, options: Mapping[str, Any]
+        self, data: Paths | None, settings: DataSettings, at: Any, windows: int | None
     ) -> SampleExplanation:
         if isinstance(at, str) and at.strip() and self._catalogue.bands is None:
             return explain(self._task, of_texts([tidied(at)]), 0, windows)
-        samples = self._test_split(options) if data is None else self._read(self._source(data, options), False)
+        source = SampleSource(settings)
+        samples = self._test_split(source) if data is None else self._read(source, labelled=False)
         position = 0 if at is None else at
         if not isinstance(position, int) or not 0 <= position < len(samples) or not samples.names[position]:
             raise UserError(f"at={at}: give the position of a sample that isn't empty, from 0 to {len(samples) - 1}.")

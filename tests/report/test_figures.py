@@ -35,7 +35,8 @@ def style():
 def figures(task, data, kind):
     """A section's figures by name, and the scores."""
     review = Review(report=True)
-    scores = Forecaster(task)._scores(data, {}, Outside(), review.score)
+    forecaster = Forecaster(task)
+    scores = forecaster._scores(data, forecaster._settings(data, {}), Outside(), review.score)
     parts = review.page.sections[kind].parts(Results(scores, review.verdict, None))
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
 
