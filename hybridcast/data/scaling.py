@@ -122,7 +122,7 @@ def fill_forward(values: Tensor) -> Tensor:
     return values.gather(1, torch.where(missing, 0, steps).cummax(dim=1).values)
 
 
-def cycle_features(phases: Tensor, cycles: tuple[bool, bool]) -> Tensor:
-    """Sines and cosines of those of the (..., 2) phases, day and year, that are in use."""
-    angles = 2 * torch.pi * phases[..., [k for k, used in enumerate(cycles) if used]]
-    return torch.cat([angles.sin(), angles.cos()], dim=-1)
+def cycle_features(phases: Tensor, cycles: tuple[bool, bool], dim: int = -1) -> Tensor:
+    """Sines and cosines of those of the two phases along `dim`, day and year, that are in use."""
+    angles = 2 * torch.pi * phases.narrow(dim, int(not cycles[0]), sum(cycles))
+    return torch.cat([angles.sin(), angles.cos()], dim=dim)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hybridcast.layers.positions import rotate
+from hybridcast.layers.positions import evens_first, rotate, rotate_halves
 
 # Up to so many keys, a CPU is faster with two matmuls and a compiled softmax than with its fused kernel.
 FEW_KEYS = 96
@@ -38,7 +38,7 @@ class Attention(nn.Module):
         q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in self.project(x, memory))
         key_angles = angles if memory is None else memory_angles
         if angles is not None and key_angles is not None:
-            q, k = rotate(q, angles).type_as(v), rotate(k, key_angles).type_as(v)
+            q, k = rotate(q, angles), rotate(k, key_angles)
         return q, k, v
 
     def forward(
@@ -54,19 +54,21 @@ class Attention(nn.Module):
         q, k, v = self.heads(x, memory, angles, memory_angles)
         if mask is not None:
             mask, causal = mask & earlier(q, k) if causal else torch.atleast_2d(mask), False
-        dtype = v.dtype
-        if x.device.type == "cpu" and dtype == torch.bfloat16:  # The CPU's fused kernel is faster in float32.
-            q, k, v = q.float(), k.float(), v.float()
-        with torch.autocast("cpu", enabled=False):
-            plain = mask is None and not causal and k.shape[1] == q.shape[1] and k.shape[2] <= FEW_KEYS
-            if plain and x.device.type == "cpu" and torch.compiler.is_compiling():
-                # Written as a softmax, the compiler would put the fused kernel back.
-                logits = (q * self.head_width**-0.5) @ k.mT
-                mixed = (logits - logits.logsumexp(dim=-1, keepdim=True)).exp() @ v
-            else:
-                grouped = k.shape[1] < q.shape[1]
-                mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
-        return self.output(rearrange(mixed.to(dtype), "b h n d -> b n (h d)"))
+        on_cpu, grouped = x.device.type == "cpu", k.shape[1] < q.shape[1]
+        plain = mask is None and not causal and not grouped and k.shape[2] <= FEW_KEYS
+        if plain and on_cpu and torch.compiler.is_compiling():
+            # Written as a softmax, the compiler would put the fused kernel back.
+            logits = ((q * self.head_width**-0.5).type_as(v) @ k.type_as(v).mT).float()
+            powers = (logits - logits.detach().amax(dim=-1, keepdim=True)).exp()
+            mixed = (powers / powers.sum(dim=-1, keepdim=True)).type_as(v) @ v
+        else:
+            # The CPU's fused kernel is faster in float32.
+            dtype = torch.float32 if on_cpu and v.dtype == torch.bfloat16 else v.dtype
+            with torch.autocast("cpu", enabled=False):
+                mixed = F.scaled_dot_product_attention(
+                    q.to(dtype), k.to(dtype), v.to(dtype), mask, is_causal=causal, enable_gqa=grouped
+                ).type_as(v)
+        return self.output(rearrange(mixed, "b h n d -> b n (h d)"))
 
     def weights(
         self,
@@ -104,6 +106,20 @@ class SelfAttention(Attention):
 
     def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         return self.query_key_value(x).split([x.shape[-1], self.kv_width, self.kv_width], dim=-1)
+
+    def heads(
+        self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Compiled code is slow over every other channel. Reordering queries and keys alike keeps their products."""
+        if angles is None or not torch.compiler.is_compiling():
+            return super().heads(x, memory, angles, memory_angles)
+        weights = (
+            torch.cat([evens_first(each[: -self.kv_width], self.head_width), each[-self.kv_width :]])
+            for each in self.query_key_value.parameters()
+        )
+        parts = F.linear(x, *weights).split([x.shape[-1], self.kv_width, self.kv_width], dim=-1)
+        q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in parts)
+        return rotate_halves(q, angles), rotate_halves(k, angles), v
 
 
 class CrossAttention(Attention):

@@ -38,12 +38,24 @@ def map_angles(rows: int, columns: int, channels: int, period: float | None = No
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
     """RoPE: turn the channel pairs (2k, 2k+1) of (..., tokens, d) by the (tokens, d / 2) angles."""
-    if not torch.compiler.is_compiling():  # One pass over the tokens. The compiler fuses the real form just as well.
+    if not torch.compiler.is_compiling():  # One pass over the tokens, in complex numbers, which the compiler lacks.
         pairs = torch.view_as_complex(x.to(angles.dtype).unflatten(-1, (-1, 2)))
         return torch.view_as_real(pairs * torch.polar(torch.ones_like(angles), angles)).flatten(-2)
     even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
     cos, sin = angles.cos(), angles.sin()
     return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
+
+
+def evens_first(weight: Tensor, head_width: int) -> Tensor:
+    """A projection's rows, ordered so that each head gives its even channels and then its odd ones."""
+    return weight.unflatten(0, (-1, head_width // 2, 2)).transpose(1, 2).flatten(0, 2)
+
+
+def rotate_halves(x: Tensor, angles: Tensor) -> Tensor:
+    """`rotate`, for channels in the order of `evens_first`."""
+    even, odd = x.chunk(2, dim=-1)
+    cos, sin = torch.stack([angles.cos(), angles.sin()])  # Stacked, they aren't worked out again for each sample.
+    return torch.cat([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
 
 
 class PositionTable(nn.Module):

@@ -1,6 +1,5 @@
 """Pre-norm blocks, and the stack of them that every transformer here is built around. Tokens are (batch, n, width)."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -117,22 +116,12 @@ class Stack(nn.Module):
         self.norm = design.new_norm()
         self.modulation = Modulation(design.width)
 
-    def forward(self, x: Tensor, **context: Any) -> Tensor:
+    def forward(self, x: Tensor, *, normed: bool = True, **context: Any) -> Tensor:
         """`context` holds the arguments of `Block.forward`."""
-        return self.normed(self.unnormed(x, **context))
-
-    def unnormed(self, x: Tensor, **context: Any) -> Tensor:
-        return self.features(x, [len(self.blocks) - 1], **context)[0]
+        x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
+        for block in self.blocks:
+            x = block(x, **context)
+        return self.normed(x) if normed else x
 
     def normed(self, x: Tensor) -> Tensor:
         return self.modulation(self.norm(x))
-
-    def features(self, x: Tensor, blocks: Collection[int], **context: Any) -> list[Tensor]:
-        """The outputs of the chosen blocks, counted from 0, in the stack's order."""
-        outputs = []
-        x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
-        for index, block in enumerate(self.blocks):
-            x = block(x, **context)
-            if index in blocks:
-                outputs.append(x)
-        return outputs

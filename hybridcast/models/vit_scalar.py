@@ -47,6 +47,6 @@ class VisionTransformer(VisionNetwork):
             tokens = tokens + self.future(future.permute(2, 1, 0).flatten(1))[:, None]
         if self.extras is not None:
             tokens = torch.cat([self.extras.expand(len(tokens), -1, -1), tokens], dim=1)
-        tokens = self.encoder.unnormed(tokens, angles=self.angles)
+        tokens = self.encoder(tokens, normed=False, angles=self.angles)
         summary = tokens[:, :1] if self.readout == "cls" else tokens[:, self.extra_tokens :].mean(1, keepdim=True)
         return self.head(self.encoder.normed(summary)).float().permute(2, 1, 0)

@@ -66,7 +66,6 @@ class Learner(lightning.LightningModule):
         loss = self.loss(batch)
         if self.ensemble and not self.noisy:  # DDP waits for every weight's gradient.
             loss = loss + 0 * self.ensemble.noise.weight.sum()
-        self.log("train/loss", loss, batch_size=self.count(batch))
         return loss
 
     def validation_step(self, batch: Any, index: int) -> None:

@@ -142,7 +142,7 @@ class MapTask(Task):
         sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
         state, _, inputs, forcings = batch.past.split(sizes, dim=2)
         filled = self.state(state)
-        if filled.isnan().any():  # The last value seen stands in for a missing one, and the first for those before it.
+        if filled.sum().isnan():  # The last value seen stands in for a missing one, and the first for those before it.
             filled = fill_forward(fill_forward(filled).flip(1)).flip(1).nan_to_num(0.0)
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
         return filled, state[:, :, self.state.gappy].isnan(), self.inputs.features(inputs), forcings
@@ -183,8 +183,8 @@ class MapTask(Task):
     def clock(self, batch: Batch, step: int) -> Tensor:
         """Maps of the local time of day, and of the time of year."""
         day, year = batch.phases[:, step, :, None, None].unbind(1)
-        phases = torch.stack(torch.broadcast_tensors(day + self.under(batch, self.local_time), year), dim=-1)
-        return cycle_features(phases, self.description.cycles).permute(0, 3, 1, 2)
+        phases = torch.stack(torch.broadcast_tensors(day + self.under(batch, self.local_time), year), dim=1)
+        return cycle_features(phases, self.description.cycles, dim=1)
 
     def forward(self, batch: Batch) -> Tensor:
         """Cells that training never saw a value at, such as the land in an ocean field, stay missing."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hybridcast.spreadsheet import write_csv
 from hybridcast.tasks.learner import MONITOR
+from hybridcast.training.schedule import Schedule
 
 METRICS = "metrics.csv"
 COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
@@ -17,8 +18,10 @@ COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
 class Curves(lightning.Callback):
     """The rows travel in last.ckpt, so a resumed run has each once. Lightning's CSVLogger would start anew."""
 
-    def __init__(self, folder: Path, every: int, report: Callable[[dict[str, float]], None]) -> None:
-        self.path, self.every, self.report = folder / METRICS, every, report
+    def __init__(
+        self, folder: Path, every: int, schedule: Schedule, report: Callable[[dict[str, float]], None]
+    ) -> None:
+        self.path, self.every, self.schedule, self.report = folder / METRICS, every, schedule, report
         self.rows: list[dict[str, float]] = []
         self.step, self.loss = 0, 0.0
 
@@ -35,21 +38,18 @@ class Curves(lightning.Callback):
         if self.every and (self.step + 1) % self.every == 0:
             self.loss += float(trainer.strategy.reduce(outputs["loss"].detach().clone()))
             if trainer.global_step > self.step:
-                self.add(trainer, self.logged(trainer, "train/") | {"train/loss": self.loss})
+                self.add(trainer, {"train/loss": self.loss, "train/lr": self.schedule.lr})
                 self.loss = 0.0
         self.step = trainer.global_step
 
     def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
-            self.add(trainer, self.logged(trainer, "val/"))
+            self.add(trainer, {MONITOR: float(trainer.callback_metrics[MONITOR])})
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, *_: Any) -> None:
         if trainer.is_global_zero:
             table = pd.DataFrame(self.rows)
             write_csv([table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))], self.path)
-
-    def logged(self, trainer: lightning.Trainer, prefix: str) -> dict[str, float]:
-        return {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith(prefix)}
 
     def add(self, trainer: lightning.Trainer, values: dict[str, float]) -> None:
         task: Any = trainer.lightning_module

@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from hybridcast.layers.noise import Modulation
-from hybridcast.layers.stack import Block
+from hybridcast.layers.stack import Block, Stack
 
 log = logging.getLogger(__name__)
 # Passes through the network. Compiling takes some tens of seconds, which a shorter run doesn't win back.
 COMPILE_FROM_PASSES = 1200
+# One graph runs about a tenth faster than one for each block, and takes some seconds a block longer to compile.
+WHOLE_UP_TO_BLOCKS = 4
 
 
 def uses_cuda(accelerator: str) -> bool:
@@ -51,19 +53,23 @@ def has_compiler() -> bool:
     return any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++", "cl"))))
 
 
-def compile_blocks(network: nn.Module) -> None:
-    """Compile the blocks' training passes. They share one graph, so depth adds no compile time.
+def compile_stacks(network: nn.Module, recomputing: bool = False) -> None:
+    """Compile the training passes. A deep or recomputed stack's blocks share one graph, so depth adds no compile time.
 
     Where the compiler fails, torch says so in its log and runs them as they are.
     """
     torch._dynamo.config.suppress_errors = True
     logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
-    for block in network.modules():
-        if isinstance(block, Block):
-            eager, compiled = block.forward, torch.compile(block.forward, dynamic=False)
-            block.forward = lambda *args, block=block, eager=eager, compiled=compiled, **kwargs: (  # type: ignore[method-assign]
-                compiled if block.training else eager
-            )(*args, **kwargs)
+    for stack in network.modules():
+        if isinstance(stack, Stack):
+            for part in stack.blocks if recomputing or len(stack.blocks) > WHOLE_UP_TO_BLOCKS else [stack]:
+                part.forward = partial(_by_mode, part, part.forward, torch.compile(part.forward, dynamic=False))
+
+
+def _by_mode(
+    part: nn.Module, eager: Callable[..., Tensor], compiled: Callable[..., Tensor], *args: Any, **kwargs: Any
+) -> Tensor:
+    return (compiled if part.training else eager)(*args, **kwargs)
 
 
 def recompute_blocks(network: nn.Module) -> None:

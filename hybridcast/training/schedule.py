@@ -30,6 +30,8 @@ def share_done(trainer: lightning.Trainer, steps_ahead: int = 0) -> float:
 class Schedule(lightning.Callback):
     """It keeps no state: a resumed run's step and timer put it back where it was."""
 
+    lr = 0.0  # Of the present step.
+
     def on_train_batch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule, *_: Any) -> None:
         task = cast(Learner, module)
         shares = share_done(trainer), share_done(trainer, steps_ahead=1)
@@ -39,7 +41,7 @@ class Schedule(lightning.Callback):
         factor *= task.settings.ensemble.lr_factor if task.noisy else 1.0
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * factor
-        task.log("train/lr", task.settings.optimizer.lr * factor, batch_size=1)
+        self.lr = task.settings.optimizer.lr * factor
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         # Lightning validates when asked to stop, but not on reaching a limit; the last weights are usually the best.

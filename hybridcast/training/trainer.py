@@ -25,7 +25,7 @@ from hybridcast.training.curves import Curves
 from hybridcast.training.hardware import (
     COMPILE_FROM_PASSES,
     choose_precision,
-    compile_blocks,
+    compile_stacks,
     has_compiler,
     recompute_blocks,
     uses_cuda,
@@ -70,9 +70,10 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
     arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.heavy))
-    best, curves = BestWeights(folder), Curves(folder, arguments.get("log_every_n_steps", 10), tracker.curves)
+    best, schedule = BestWeights(folder), Schedule()
+    curves = Curves(folder, arguments.get("log_every_n_steps", 10), schedule, tracker.curves)
     # In this order: Latest saves before Schedule enters the next step.
-    callbacks: list[lightning.Callback] = [best, curves, Latest(folder, datamodule, best), Schedule()]
+    callbacks: list[lightning.Callback] = [best, curves, Latest(folder, datamodule, best), schedule]
     if arguments.pop("enable_progress_bar", True):
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:
@@ -101,7 +102,7 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
     worthwhile = task.heavy and steps * task.passes() >= COMPILE_FROM_PASSES and seconds > 180
     wanted = worthwhile if settings.compile == "auto" else settings.compile
     if compiled := wanted and has_compiler():
-        compile_blocks(task.network)
+        compile_stacks(task.network, settings.recompute)
     if settings.recompute:
         recompute_blocks(task.network)
     how = ", compiled" if compiled else ", uncompiled for want of a C++ compiler" if wanted else ", uncompiled"

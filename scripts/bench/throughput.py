@@ -1,6 +1,8 @@
 """Samples a second: of the blocks, of the whole training path, and of the loader."""
 
+import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,7 @@ from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Design, Stack
 from hybridcast.settings import Settings, parse
 from hybridcast.tasks.task import Task
-from hybridcast.training.hardware import choose_precision, compile_blocks, has_compiler, without_subnormals
+from hybridcast.training.hardware import choose_precision, compile_stacks, has_compiler, without_subnormals
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.run import prepare
 from hybridcast.training.tracking import Tracker
@@ -31,7 +33,7 @@ from scripts.bench.commands import MAPS, row
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BFLOAT16 = choose_precision("auto", heavy=True) == "bf16-mixed"
 BATCH, PATCHES, DESIGN = 32, (6, 8), Design(multiple_of=32)
-SETTLING = 10
+TURN = 10
 
 
 def now() -> float:
@@ -66,7 +68,7 @@ def best_matmul() -> float:
 
 @without_subnormals()
 def blocks(folder: Path) -> None:
-    tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], DESIGN.width, device=DEVICE)
+    tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], DESIGN.width, device=DEVICE, requires_grad=True)
 
     def step(network: nn.Module, ours: bool) -> Callable[[], None]:
         context = {"angles": map_angles(*PATCHES, DESIGN.head_width).to(DEVICE)} if ours else {}
@@ -86,8 +88,9 @@ def blocks(folder: Path) -> None:
 
     stack = Stack(DESIGN)
     if has_compiler():
-        compile_blocks(stack)
-    found = rates({"ours": step(stack, True), "its": step(torchs(), False), "none": step(torchs(dropout=0.0), False)})
+        compile_stacks(stack)
+    steps = {"ours": step(stack, True), "its": step(torchs(), False), "none": step(torchs(dropout=0.0), False)}
+    found = rates(steps, rounds=30, seconds=0.5)
     row(
         f"ViT blocks in {'bfloat16' if BFLOAT16 else 'float32'}, forward and back",
         f"{BATCH * found['ours']:,.0f} samples/s",
@@ -102,55 +105,88 @@ def prepared(*words: str) -> tuple[Task, DataModule]:
         return prepare(parse(Settings, resolved(compose("train", [*MAPS, *words]))))
 
 
-class Stopwatch(lightning.Callback):
-    """From the end of the first steps to that of the last, and the part that passes between two steps."""
+class Race(lightning.Callback):
+    """Times the trainer, with which a bare loop takes turns. Seconds are summed by the length of the steps' rollouts.
 
-    def __init__(self) -> None:
-        self.started = self.latest = self.ended = self.waited = 0.0
+    The first turn of each length is left out, since it may compile.
+    """
 
-    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
-        self.waited += (now() - self.latest) * (trainer.global_step >= SETTLING)
+    def __init__(self, bare: Callable[[int], None]) -> None:
+        self.bare, self.latest, self.length, self.steps = bare, 0.0, 1, Counter[int]()
+        self.seconds: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+
+    def lap(self, *clocks: str) -> None:
+        before, self.latest = self.latest, now()
+        for clock in clocks:
+            self.seconds[clock][self.length] += (self.latest - before) * (self.steps[self.length] > TURN)
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
+        self.length = next(length for end, length in task.curriculum if task.progress < end)
+        self.steps[self.length] += 1
+        self.lap("whole", "waited")
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        self.latest = self.ended = now()
-        self.started = self.ended if trainer.global_step == SETTLING else self.started
+        self.lap("whole")
+        if self.steps[self.length] % TURN == 0:
+            for _step in range(TURN):
+                self.bare(self.length)
+            self.lap("bare")
 
     def on_validation_end(self, *_: Any) -> None:
-        self.latest = now()
+        self.lap("whole")
+
+    def total(self, clock: str) -> float:
+        return sum(self.seconds[clock].values())
 
 
 @without_subnormals()
 def path(folder: Path) -> None:
-    """Single steps, with validation and checkpoints as far apart as in the default run."""
-    between = max(100, prepared()[0].settings.trainer["max_steps"] // VALIDATIONS)
-    steps = SETTLING + 2 * between
-    words = [f"trainer.max_steps={steps}", f"trainer.val_check_interval={between}", "rollout.start=1", "compile=true"]
-    task, datamodule = prepared(*words)
-    trainer, watch = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer), Tracker()), Stopwatch()
-    trainer.callbacks.append(watch)  # type: ignore[attr-defined]
-    seen: list[torch.Tensor] = []
-    hook = task.network.register_forward_pre_hook(lambda _, inputs: None if seen else seen.append(inputs[0].detach()))
-    trainer.fit(task, datamodule=datamodule)
-    hook.remove()
-    whole = 2 * between / (watch.ended - watch.started)
-    network, optimizer = task.network.to(DEVICE).train(), task.configure_optimizers()
+    """Three tenths of the default run: its mix of single steps and rollouts, and as many steps between validations."""
+    default = prepared()[0].settings
+    between = default.trainer["max_steps"] // VALIDATIONS
+    single = TURN * (1 + round(3 * between * default.rollout.start / TURN))
+    steps = TURN * (2 + round(3 * between / TURN))
+    words = [f"trainer.max_steps={steps}", f"trainer.val_check_interval={math.ceil(steps / 3)}", "compile=true"]
+    words.append(f"rollout.start={(single - 0.5) / steps}")
+    (task, datamodule), (twin, _) = prepared(*words), prepared(*words)
+    trainer = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer), Tracker())
+    twin.trainer, network, seen = trainer, twin.network.to(DEVICE), list[torch.Tensor]()
+    with network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].to(DEVICE))), torch.no_grad():
+        batch = datamodule.batches("train")[np.arange(datamodule.batch_size)]
+        twin.to(DEVICE).loss(twin.transfer_batch_to_device(batch, torch.device(DEVICE), 0))
+    if has_compiler():
+        compile_stacks(network)
+    optimizer = twin.configure_optimizers()
 
-    def bare() -> None:
+    def bare(length: int) -> None:
         optimizer.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
-            output = network(seen[0])
-        (output.float() - seen[0][:, : output.shape[1]]).square().mean().backward()
+        inputs, loss = seen[0], torch.zeros((), device=DEVICE)
+        for step in range(length):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
+                output = network(inputs).float()
+            loss = loss + (output - seen[0][:, : output.shape[1]]).square().mean()
+            if step + 1 < length:
+                inputs = torch.cat([output, inputs[:, output.shape[1] :]], dim=1)
+        loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
 
+    trainer.callbacks.append(race := Race(bare))  # type: ignore[attr-defined]
+    trainer.fit(task, datamodule=datamodule)
+    timed = {length: count - TURN for length, count in race.steps.items()}
+    whole, passes = race.total("whole"), sum(length * count for length, count in timed.items())
     position, design = network.get_submodule("position").table, task.settings.model.options
     weights = sum(weight.numel() for weight in network.parameters()) - position.numel()
     work = datamodule.batch_size * len(position) * (6 * weights + 12 * design["depth"] * position.numel())
     peak = best_matmul()
-    row(f"{MAPS[0]}: the whole training path", f"{whole * datamodule.batch_size:,.0f} samples/s")
-    row("  against a bare loop over the same network", f"{whole / rates({'': bare}, 5, 3.0)['']:.2f}×", "at least 0.9×")
-    row(f"  against the best matmul, {peak / 1e9:,.0f} GFLOP/s", f"{whole * work / peak:.2f}×")
-    row("  share spent waiting for data", f"{watch.waited / (watch.ended - watch.started):.1%}", "under 5%")
+    row(f"{MAPS[0]}: the whole training path", f"{sum(timed.values()) * datamodule.batch_size / whole:,.0f} samples/s")
+    row("  against a bare loop over the same network", f"{race.total('bare') / whole:.2f}×", "at least 0.9×")
+    for length in timed:
+        row(
+            f"    on rollouts of {length} alone", f"{race.seconds['bare'][length] / race.seconds['whole'][length]:.2f}×"
+        )
+    row(f"  against the best matmul, {peak / 1e9:,.0f} GFLOP/s", f"{passes * work / whole / peak:.2f}×")
+    row("  share spent waiting for data", f"{race.total('waited') / whole:.1%}", "under 5%")
 
 
 def loader(folder: Path) -> None:

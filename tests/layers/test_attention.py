@@ -81,10 +81,7 @@ def test_the_classic_design_is_torchs_own_encoder_layer(tokens):
     torch.testing.assert_close(block(tokens), oracle(tokens))
 
 
-def test_layer_scale_and_features(tokens):
-    design = {"width": 24, "depth": 3, "heads": 6, "multiple_of": 8}
-    torch.testing.assert_close(Stack(Design(**design, layer_scale=0.0)).features(tokens, [2])[0], tokens)
-    stack = Stack(Design(**design))
-    first, last = stack.features(tokens, [0, 2])
-    torch.testing.assert_close(first, stack.blocks[0](tokens))
-    torch.testing.assert_close(stack.norm(last), stack(tokens))
+def test_a_layer_scale_of_zero_leaves_the_tokens_alone(tokens):
+    stack = Stack(Design(width=24, depth=3, heads=6, multiple_of=8, layer_scale=0.0))
+    torch.testing.assert_close(stack(tokens, normed=False), tokens)
+    torch.testing.assert_close(stack(tokens), stack.norm(tokens))

@@ -1,12 +1,16 @@
+import pytest
 import torch
 from hydra import compose, initialize_config_module
+from torch._dynamo.utils import counters
 
 from hybridcast.commands.composition import resolved
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
+from hybridcast.layers.stack import Design, Stack
 from hybridcast.models.layouts import MapLayout
 from hybridcast.settings import Settings, parse
 from hybridcast.tasks.networks import Blueprint
+from hybridcast.training.hardware import compile_stacks, has_compiler, recompute_blocks
 from tests.running import MAPS, train, weights
 
 
@@ -24,12 +28,39 @@ def test_without_a_compiler_a_run_says_so_and_trains(map_run, here, monkeypatch)
     assert (here / "run/scores.csv").exists()
 
 
-def test_the_attention_that_is_compiled_is_the_fused_one(monkeypatch):
-    layer, tokens, angles = SelfAttention(12, 3), torch.randn(2, 5, 12), sequence_angles(5, 4)
-    fused = layer(tokens, angles=angles)
+def output_and_gradients(layer, tokens, **context):
+    layer.zero_grad()
+    output = layer(tokens, **context)
+    (output * tokens).sum().backward()
+    return {"output": output} | {name: weight.grad for name, weight in layer.named_parameters()}
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": True}, {"kv_heads": 1, "bias": True}])
+def test_the_attention_that_is_compiled_is_the_fused_one(monkeypatch, options):
+    layer, tokens, angles = SelfAttention(18, 3, **options), torch.randn(2, 5, 18), sequence_angles(5, 6)
+    fused = output_and_gradients(layer, tokens, angles=angles)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
-    torch.testing.assert_close(layer(tokens, angles=angles), fused)
+    if "kv_heads" not in options:
+        monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
+    torch.testing.assert_close(output_and_gradients(layer, tokens, angles=angles), fused)
+
+
+@pytest.mark.skipif(not has_compiler(), reason="there is no C++ compiler")
+@pytest.mark.parametrize(("recomputing", "bfloat16"), [(False, True), (True, False)])
+def test_a_compiled_stack_is_one_graph_with_the_same_gradients(recomputing, bfloat16):
+    torch.manual_seed(0)
+    stack = Stack(Design(width=32, depth=2, heads=2, multiple_of=16))
+    tokens, angles = torch.randn(4, 6, 32, requires_grad=True), sequence_angles(6, 16)
+    eager = output_and_gradients(stack, tokens, angles=angles)
+    compile_stacks(stack, recomputing)
+    if recomputing:
+        recompute_blocks(stack)
+    graphs = counters["stats"]["unique_graphs"]
+    with torch._dynamo.config.patch(suppress_errors=False), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        compiled = output_and_gradients(stack, tokens, angles=angles)
+    assert counters["stats"]["unique_graphs"] == graphs + 1
+    for name, value in eager.items():
+        assert (compiled[name] - value).norm() / value.norm() < (0.03 if bfloat16 else 1e-5), name
 
 
 def test_the_large_preset_takes_global_maps_of_one_and_a_half_degrees():
