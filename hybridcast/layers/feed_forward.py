@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -22,7 +23,8 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, up = self.gate_up(x).chunk(2, dim=-1)
-        return self.down(F.silu(gate) * up)
+        # Compiled, silu's gradient would take the exponential twice.
+        return self.down((gate * gate.sigmoid() if torch.compiler.is_compiling() else F.silu(gate)) * up)
 
 
 class ReluMLP(nn.Module):
