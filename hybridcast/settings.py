@@ -349,5 +349,7 @@ def _explain(kind: type[BaseModel], fault: Any, prefix: str) -> tuple[str, str]:
     key = prefix + ".".join(steps)
     if fault["type"] == "missing" or fault["input"] is None:
         return key, f"{key} is needed. Add {key}=... to the command."
+    if fault["type"] == "dict_type":
+        return key, f"{key}={fault['input']}: it takes named entries, each given as {key}.NAME=VALUE."
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return key, f"{key}: {reason}." if isinstance(fault["input"], dict) else f"{key}={fault['input']}: {reason}."

@@ -39,6 +39,7 @@ def files(tmp_path_factory):
         ("maps", f"{MAPS} data.split.test=[2001-02-30,2002]", "2001-02-30 is no date"),
         ("maps", f"{MAPS} data.history=50", "too few steps for data.history=50"),
         ("maps", f"{MAPS} data.horizon=20", "data.split.val has too few steps"),
+        ("maps", f"{MAPS} data.region=[40,50,0,10]", "given as data.region.NAME=VALUE"),
         ("maps", f"{MAPS} data.history=0", "data.history=0"),
         ("maps", f"{MAPS} data.horizon=two", "data.horizon=two"),
         ("maps", f"{MAPS} model.heads=3", "heads"),
