@@ -13,7 +13,7 @@ test: .venv/.dev
 test-slurm: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slurm
 
-# Takes about half an hour with the peers, which it installs in .venv-peers. PARTS="start blocks" runs some of it.
+# Takes about 40 minutes with the peers, which it installs in .venv-peers. PARTS="start blocks" runs some of it.
 bench: .venv/.core
 	$(BIN)/python -m scripts.bench $(PARTS)
 
