@@ -32,10 +32,13 @@ class Attention(nn.Module):
     def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         raise NotImplementedError
 
+    def by_head(self, x: Tensor) -> Tensor:
+        return rearrange(x, "b n (h d) -> b h n d", d=self.head_width)
+
     def heads(
         self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in self.project(x, memory))
+        q, k, v = map(self.by_head, self.project(x, memory))
         key_angles = angles if memory is None else memory_angles
         if angles is not None and key_angles is not None:
             q, k = rotate(q, angles), rotate(k, key_angles)
@@ -102,10 +105,11 @@ def earlier(q: Tensor, k: Tensor) -> Tensor:
 class SelfAttention(Attention):
     def __init__(self, width: int, heads: int, kv_heads: int | None = None, bias: bool = False) -> None:
         super().__init__(width, heads, kv_heads, output_bias=bias)
-        self.query_key_value = nn.Linear(width, width + 2 * self.kv_width, bias=bias)
+        self.widths = [width, self.kv_width, self.kv_width]
+        self.query_key_value = nn.Linear(width, sum(self.widths), bias=bias)
 
     def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        return self.query_key_value(x).split([x.shape[-1], self.kv_width, self.kv_width], dim=-1)
+        return self.query_key_value(x).split(self.widths, dim=-1)
 
     def heads(
         self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
@@ -117,8 +121,7 @@ class SelfAttention(Attention):
             torch.cat([evens_first(each[: -self.kv_width], self.head_width), each[-self.kv_width :]])
             for each in self.query_key_value.parameters()
         )
-        parts = F.linear(x, *weights).split([x.shape[-1], self.kv_width, self.kv_width], dim=-1)
-        q, k, v = (rearrange(t, "b n (h d) -> b h n d", d=self.head_width) for t in parts)
+        q, k, v = map(self.by_head, F.linear(x, *weights).split(self.widths, dim=-1))
         return rotate_halves(q, angles), rotate_halves(k, angles), v
 
 

@@ -99,6 +99,10 @@ class MapTask(Task):
         longest_from = 1 - LONGEST_SHARE * (1 - rollout.start)
         return [(rollout.start, 1), (longest_from, min(rollout.steps, self.reach)), (1.0, self.reach)]
 
+    def rollout_length(self, at_the_end: int) -> int:
+        """Of the present training step."""
+        return next((length for end, length in self.curriculum if self.progress < end), at_the_end)
+
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
 
@@ -198,7 +202,7 @@ class MapTask(Task):
     def loss(self, batch: Batch) -> Tensor:
         steps = batch.truth.shape[1]
         if self.rolls_out and self.training:
-            steps = next((length for end, length in self.curriculum if self.progress < end), steps)
+            steps = self.rollout_length(steps)
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]

@@ -28,7 +28,7 @@ def share_done(trainer: lightning.Trainer, steps_ahead: int = 0) -> float:
 
 
 class Schedule(lightning.Callback):
-    """It keeps no state: a resumed run's step and timer put it back where it was."""
+    """It saves no state: a resumed run's step and timer put it back where it was."""
 
     lr = 0.0  # Of the present step.
 

@@ -121,7 +121,7 @@ class Race(lightning.Callback):
             self.seconds[clock][self.length] += (self.latest - before) * (self.steps[self.length] > TURN)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
-        self.length = next(length for end, length in task.curriculum if task.progress < end)
+        self.length = task.rollout_length(task.reach)
         self.steps[self.length] += 1
         self.lap("whole", "waited")
 
