@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slurm lint bench
+.PHONY: demo test test-lowest test-slurm lint bench
 
 demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
+
+# The same tests, with the lowest versions that pyproject.toml allows.
+test-lowest: .venv-lowest/.dev
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses=2 --ignore=tests/slurm
 
 # Needs SLURM and munge installed: see docs/cluster.md.
 test-slurm: .venv/.dev
@@ -29,4 +33,10 @@ lint: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-lowest/.dev: pyproject.toml scripts/lowest_versions.py
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) scripts/lowest_versions.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt --editable '.[dev]'
 	touch $@
