@@ -11,14 +11,16 @@ from pydantic import ConfigDict, create_model
 
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import is_own_code, parse
+from hybridcast.trust import present_trust
 
 
 def resolve(key: str, kind: str, table: Mapping[str, str]) -> Any:
-    """The class or function that `key=kind` names: a row of `table`, or `module.name` from the working folder."""
+    """Import what `key=kind` names: a row of `table` or, if it is trusted, `module.name` from the working folder."""
     if kind in table:
         return pkgutil.resolve_name(table[kind])
     if not is_own_code(kind):
         raise UserError(f"{key}={kind} is unknown. {did_you_mean(kind, table)} Your own is written module.name.")
+    present_trust().require(key, kind)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

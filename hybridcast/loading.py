@@ -13,6 +13,7 @@ from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.inference import best_device
 from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.task import Task
+from hybridcast.trust import Trust
 
 
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:
@@ -20,10 +21,15 @@ def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predict
 
     A model of maps or sites gives a Forecaster, and one of images or text a Predictor.
     """
+    return Trust(stored=trust_checkpoint).call(open_model, path)
+
+
+def open_model(path: Paths) -> Forecaster | Predictor:
+    """Open the checkpoints as `load` does, under the present trust, which the model keeps."""
     files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    loaded = {str(file): checkpoint.load(file, Learner, trust_checkpoint) for file in files}
+    loaded = {str(file): checkpoint.load(file, Learner, True) for file in files}
     first, *others = loaded.values()
     if isinstance(first, SampleTask) and not others:
         return Predictor(first.to(best_device()))

@@ -16,6 +16,7 @@ from hybridcast.data.batches import Batches
 from hybridcast.folders import cache_folder
 from hybridcast.settings import Settings, parse
 from hybridcast.training.run import prepare
+from hybridcast.trust import Trust
 
 TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
@@ -99,7 +100,8 @@ def prepared(dataset, model=None, settings=None, **data):
         model = {"kind": "vit", "patch": 1} | (model or {})
     size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
     values = {"data": data | {"path": str(path)}, "model": size | model, "trainer": {"max_steps": 1}}
-    return prepare(parse(Settings, values | (settings or {})))
+    values |= settings or {}
+    return Trust(values).call(prepare, parse(Settings, values))
 
 
 def whole_batch(datamodule, split="train"):

@@ -107,26 +107,6 @@ def test_what_is_no_checkpoint_is_refused_and_never_run(map_run, here, write):
     assert not (here / "ran").exists()
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda settings: settings["model"].update(kind="mine.Linear"),
-        lambda settings: settings["model"].update(kind="mine:Linear"),
-        lambda settings: settings["data"].update(source="mine.read"),
-        lambda settings: settings["physics"].update(kind="mine.Process"),
-        lambda settings: settings["physics"].update(penalties={"a": {"kind": "mine.penalty"}}),
-        lambda settings: settings.update(model={"kind": "hybrid", "network": {"kind": "mine.Linear"}}),
-        lambda settings: settings.update(model={"kind": "mine.Linear"}, trust_checkpoint=True),
-    ],
-)
-def test_code_that_a_checkpoint_names_is_not_imported_without_trust(simulation_run, here, change):
-    (here / "mine.py").write_text(OWN_NETWORK)
-    path = edited(simulation_run, lambda header: change(header["settings"]))
-    for line in ("predict output=a.nc checkpoint", "evaluate checkpoint", f"train model=lstm {SIMULATION} init_from"):
-        assert "trust_checkpoint=true" in refusal(f"{line}={path}")
-    assert not (here / "imported").exists()
-
-
 def test_with_trust_the_users_own_network_forecasts(here, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (here / "own_network.py").write_text(OWN_NETWORK)

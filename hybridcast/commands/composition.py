@@ -21,6 +21,7 @@ from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import HYBRID
 from hybridcast.terminal import show_notices
+from hybridcast.trust import Trust
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
 # Carries the command line to the run's record, on whichever node that is written.
@@ -79,8 +80,11 @@ def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
 
 def launch(
     command: str, words: list[str], job: Callable[[DictConfig], Any], open_sections: tuple[str, ...] = ()
-) -> None:
-    """Compose conf/COMMAND.yaml and run `job` on it. Any key of the `open_sections` may come without a +."""
+) -> Trust:
+    """Compose conf/COMMAND.yaml, run `job` on it, and return the trust that it ran under.
+
+    Any key of the `open_sections` may come without a +. The jobs of a sweep must grant their own trust.
+    """
     flags, overrides = sort_words(words)
     # Without this Hydra would ignore the launcher, and train on the login node.
     if {"hydra/launcher", "hydra/sweeper"} & set(map(key_of, overrides)):
@@ -91,11 +95,19 @@ def launch(
     overrides = [in_hydra_grammar(word, sweeping) for word in overrides]
     show_notices()
     os.environ[COMMAND] = pasteable("hybridcast", command, *words)
-    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]), past_hydra(job) as quiet_job:
+    trust = Trust()
+
+    def trusted_job(config: DictConfig) -> Any:
+        nonlocal trust
+        trust = Trust.of_command(resolved(config))
+        return trust.call(job, config)
+
+    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]), past_hydra(trusted_job) as quiet_job:
         try:
             hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job if sweeping else quiet_job)()
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(explained(error, command)) from error
+    return trust
 
 
 @contextmanager

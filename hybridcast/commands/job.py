@@ -26,6 +26,7 @@ from hybridcast.training.processes import Crash, in_processes
 from hybridcast.training.ranks import Ranks, find_ranks, note_idle_tasks, restarts, slurm_job
 from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config, write_text
 from hybridcast.training.signals import TIME_LIMIT, Stopped, stoppable
+from hybridcast.trust import Trust
 
 log = logging.getLogger(__name__)
 LOCK = ".lock"
@@ -41,6 +42,7 @@ class Job:
     overrides: list[str]
     sweep: str | None
     number: int | None  # Its place in the sweep.
+    trust: Trust
 
     @classmethod
     def of(cls, config: DictConfig) -> "Job":
@@ -49,6 +51,7 @@ class Job:
         folder, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
         sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
         named = bool(sweep) or "hydra.run.dir" in map(key_of, hydra.overrides.hydra)
+        number, trust = hydra.job.num if sweep else None, Trust.of_command(composed)
         if composed.get("resume"):
             earlier = run_folder(composed["resume"])
             if named and not sweep and earlier.resolve() != folder.resolve():
@@ -57,22 +60,23 @@ class Job:
         elif found := before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides):
             earlier = found
         else:
-            return cls(parse(Settings, composed), folder, overrides, sweep, hydra.job.num if sweep else None)
-        return cls(resumed(earlier, composed, overrides), earlier, overrides, sweep, hydra.job.num if sweep else None)
+            return cls(parse(Settings, composed), folder, overrides, sweep, number, trust)
+        return cls(resumed(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
 
     def attempt(self, work: Callable[[Settings, Path], float], apart: bool) -> float:
         """With `apart`, even a single rank gets a process of its own."""
         ranks = find_ranks(self.settings.trainer)
         note_idle_tasks(ranks)
+        run = partial(self.trust.call, work, self.settings, self.folder)
         with stoppable():
             try:
                 self.refuse_to_overwrite(ranks.leads)
                 if not ranks.leads:
-                    return work(self.settings, self.folder)
+                    return run()
                 with self.claimed(ranks):
                     if apart or (ranks.total > 1 and ranks.started_by is None):
-                        return in_processes(partial(work, self.settings, self.folder), ranks.per_node)
-                    return work(self.settings, self.folder)
+                        return in_processes(run, ranks.per_node)
+                    return run()
             except Stopped as stop:
                 if not ranks.leads:  # A failing task would have srun kill the leader before it has finished.
                     raise SystemExit(0) from None
@@ -132,7 +136,8 @@ class Job:
 
     def after(self, stop: Stopped) -> None:
         words = ["hybridcast", "train", f"resume={shown(self.folder)}"]
-        words += ["trust_checkpoint=true"] * bool(self.settings.own_code)
+        if self.trust.used or self.trust.stored:
+            words.append("trust_checkpoint=true")
         log.info(f"Stopped by {stop.signal.name}. To go on from the last checkpoint:\n  {pasteable(*words)}")
         if stop.signal in TIME_LIMIT and (job := slurm_job()):
             requeue(job, HydraConfig.get().launcher.get("max_num_timeout"))

@@ -16,7 +16,7 @@ from hybridcast.data.sites.tidy import NAMELESS
 from hybridcast.data.sources import looks_like_maps
 from hybridcast.errors import UserError
 from hybridcast.forecasting.forecaster import Data, Forecaster
-from hybridcast.loading import load
+from hybridcast.loading import open_model
 from hybridcast.samples.predictor import Predictor
 
 
@@ -52,5 +52,7 @@ def _stored(dataset: xr.Dataset, folder: Path) -> Path:
 
 
 def _trained(paths: list[str], settings: tuple[str, ...], run: Path) -> Forecaster | Predictor:
-    command.main([*settings, f"data.path=[{','.join(map(quoted, paths))}]", f"hydra.run.dir={quoted(str(run))}"])
-    return load(run, trust_checkpoint=True)
+    trust = command.main(
+        [*settings, f"data.path=[{','.join(map(quoted, paths))}]", f"hydra.run.dir={quoted(str(run))}"]
+    )
+    return trust.call(open_model, run)

@@ -20,6 +20,7 @@ from hybridcast.settings import SAMPLES, Settings
 from hybridcast.terminal import console, show_notices, shown
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.signals import Stopped
+from hybridcast.trust import Trust, present_trust
 
 if TYPE_CHECKING:
     from hybridcast.tasks.learner import Learner
@@ -29,9 +30,9 @@ MOST_PATHS = 3
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
 
 
-def main(words: list[str]) -> None:
+def main(words: list[str]) -> Trust:
     try:
-        launch("train", words, job)
+        return launch("train", words, job)
     except Stopped as stop:
         sys.exit(128 + stop.signal)
     except OSError as error:
@@ -91,6 +92,6 @@ def next_command(task: "Learner", folder: Path) -> str:
         test = [segment for segment in description.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)
         words.append(f"starts=[{description.clock.format(first)},{description.clock.format(last)}]")
-    if task.settings.own_code:
+    if present_trust().used:
         words.append("trust_checkpoint=true")
     return pasteable(*words, f"output={folder / ('predictions.csv' if samples else 'forecast.nc')}")

@@ -48,7 +48,7 @@ class SeriesSource:
             "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
         }
         self.data = parse(DataSettings, kept | changed | data.series.options, "data.series.")
-        self.files = Source(self.data) if data.series.path and not blank_at else None
+        self.files = Source(self.data, "data.series.source") if data.series.path and not blank_at else None
 
     def fingerprint(self) -> str:
         return self.files.fingerprint() if self.files else f"{self.maps.folder.name} {self.points}"

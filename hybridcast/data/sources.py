@@ -63,10 +63,10 @@ def absolute(paths: Sequence[str | Path]) -> list[str]:
 
 
 class Source:
-    def __init__(self, data: DataSettings) -> None:
+    def __init__(self, data: DataSettings, key: str = "data.source") -> None:
         self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
-        self.reader = resolve("data.source", data.source, READERS)
-        self.locator = resolve("data.source", data.source, LOCATORS) if data.source in LOCATORS else None
+        self.reader = resolve(key, data.source, READERS)
+        self.locator = resolve(key, data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}
         if isinstance(sites := data.options.get("sites"), int | list) and not is_own_code(data.source):
             wanted_sites(cast(SiteChoice, sites))  # It explains an id that YAML took for a number.

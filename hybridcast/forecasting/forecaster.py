@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,7 @@ from hybridcast.scores.terms import Outside, Terms
 from hybridcast.settings import DataSettings, parse
 from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
+from hybridcast.trust import Trust, present_trust
 
 log = logging.getLogger(__name__)
 Data = xr.Dataset | Paths
@@ -53,6 +54,7 @@ class Forecaster:
 
     def __init__(self, task: Task) -> None:
         self._task, self._description = task, task.description
+        self._trust = present_trust()
 
     def predict(
         self,
@@ -64,7 +66,8 @@ class Forecaster:
         options: Mapping[str, Any] | None = None,
     ) -> xr.Dataset:
         """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`."""
-        with self._predicting(data, self._settings(data, options), starts, horizon, features) as forecast:
+        settings = self._settings(data, options)
+        with self._trusting(options), self._predicting(data, settings, starts, horizon, features) as forecast:
             return forecast.compute()
 
     def evaluate(
@@ -82,7 +85,8 @@ class Forecaster:
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         outside = Outside(str(climatology) if climatology else None, files, margin)
-        return as_dataset(self._scores(data, self._settings(data, options), outside))
+        with self._trusting(options):
+            return as_dataset(self._scores(data, self._settings(data, options), outside))
 
     def explain(
         self,
@@ -96,7 +100,14 @@ class Forecaster:
 
         `at` is the latitude and longitude whose attention is mapped, and `windows` the size of the sample.
         """
-        return xr.DataTree.from_dict(self._explanation(data, self._settings(data, options), at, windows).datasets())
+        with self._trusting(options):
+            explanation = self._explanation(data, self._settings(data, options), at, windows)
+        return xr.DataTree.from_dict(explanation.datasets())
+
+    def _trusting(self, options: Mapping[str, Any] | None) -> AbstractContextManager[None]:
+        """Allow what was allowed when this model was opened, and the source that a call's own `options` name."""
+        given = {**self._trust.given.get("data", {}), **(options or {})}
+        return Trust({"data": given}, self._trust.stored).granted()
 
     def _explanation(self, data: Data | None, settings: DataSettings, at: Any, windows: int | None) -> Explanation:
         request = Request.of(self._task, at, windows, settings)
