@@ -26,7 +26,8 @@ from hybridcast.training.signals import Stopped
 log = logging.getLogger(__name__)
 # submitit's names for what every scheduler has. It wants the other keys with the prefix slurm_.
 COMMON = ("name", "timeout_min", "mem_gb", "nodes", "tasks_per_node", "cpus_per_task", "gpus_per_node")
-OTHER_GPU_KEYS = ("gres", "gpus_per_task")
+# sbatch's flags that show each task only its own GPU.
+BINDING_FLAGS = ("gpus-per-task", "ntasks-per-gpu", "tres-per-task", "gpu-bind")
 MOST_SECONDS_BETWEEN_POLLS = 30
 
 
@@ -47,7 +48,8 @@ class Slurm(SlurmLauncher):
         params = self.params | resources(self.params, jobs)
         submitted = self.submit(params, job_overrides, initial_job_idx)
         sweep, array = Path(self.config.hydra.sweep.dir), submitted[0].job_id.partition("_")[0]
-        gpus = f"{params['gpus_per_node']} GPU(s)" if params["gpus_per_node"] else "no GPUs (see trainer.accelerator)"
+        count = params["gpus_per_node"] or params["gpus_per_task"] or gpus_in(params["gres"] or "")
+        gpus = f"{count} GPU(s)" if count else "no GPUs (see trainer.accelerator)"
         log.info(
             f"Submitted {len(submitted)} run(s) as SLURM job {array}, each on {params['nodes']} node(s) with "
             f"{params['tasks_per_node']} task(s) and {gpus} a node. The logs are in {shown(sweep / 'slurm')}.\n"
@@ -99,8 +101,39 @@ def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
     if not tasks:
         raise UserError("SLURM must be told how many devices a run takes on each node. Add trainer.devices=4, say.")
     disagreement(jobs[0].settings.trainer, nodes, tasks, "hydra.launcher")
-    ask = gpu and params["gpus_per_node"] is None and not any(params[key] for key in OTHER_GPU_KEYS)
-    return {"nodes": nodes, "tasks_per_node": tasks, "gpus_per_node": tasks if ask else params["gpus_per_node"] or None}
+    return {"nodes": nodes, "tasks_per_node": tasks} | gpu_keys(params, tasks, gpu)
+
+
+def gpu_keys(params: dict[str, Any], tasks: int, wanted: bool) -> dict[str, Any]:
+    """Return the launcher's GPU keys. Each task must see all of its node's GPUs, from which Lightning picks one."""
+    for name, value in params["additional_parameters"].items():
+        flag = name.replace("_", "-")
+        binds = flag in BINDING_FLAGS and value != "none" and (flag != "tres-per-task" or "gpu" in str(value))
+        if binds and tasks > 1:
+            raise UserError(
+                f"hydra.launcher.additional_parameters.{name}={value} would hide a node's other GPUs from each task, "
+                f"which must see them all. Give hydra.launcher.gpus_per_node={tasks} instead."
+            )
+    per_node, per_task = params["gpus_per_node"], params["gpus_per_task"]
+    if per_task and tasks > 1:
+        per_node, per_task = per_node or per_task * tasks, None
+    as_gres = gpus_in(params["gres"] or "")
+    if wanted and per_node is None and not per_task and not as_gres:
+        per_node = tasks
+    count = per_node or as_gres
+    if wanted and 0 < count < tasks:
+        key = "gpus_per_node" if per_node else "gres"
+        raise UserError(
+            f"hydra.launcher.{key}={params[key]} gives a node {count} GPU(s) for its {tasks} tasks. Ask for {tasks}, "
+            f"or set trainer.devices={count}."
+        )
+    return {"gpus_per_node": per_node or None, "gpus_per_task": per_task}
+
+
+def gpus_in(gres: str) -> int:
+    """Count the GPUs in SLURM's list of resources, each of which is name[:type][:count]."""
+    resources = [each.split(":") for each in gres.split(",")]
+    return sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in resources if parts[0] == "gpu")
 
 
 def wants_gpu(job: Job) -> bool:

@@ -124,4 +124,5 @@ def test_nodes_tasks_and_gpus_are_stated_once(trainer, launcher, asked):
     data = {"source": "demo", "history": 1, "horizon": 1}
     settings = parse(Settings, {"data": data, "model": {"kind": "vit"}, "trainer": trainer})
     unset = {"nodes": 0, "tasks_per_node": 0, "gpus_per_node": None, "gres": None, "gpus_per_task": None}
-    assert tuple(resources(unset | launcher, [Job(settings, Path(), [], "sweep", 0)]).values()) == asked
+    found = resources(unset | {"additional_parameters": {}} | launcher, [Job(settings, Path(), [], "sweep", 0)])
+    assert (found["nodes"], found["tasks_per_node"], found["gpus_per_node"]) == asked
