@@ -1,6 +1,9 @@
 """The terminal: results on standard output; notices and progress on standard error."""
 
 import logging
+import platform
+import re
+import shlex
 from pathlib import Path
 
 from rich.console import Console
@@ -15,6 +18,19 @@ def console(stderr: bool = False) -> Console:
 def shown(path: Path) -> Path:
     """From the working folder, if it lies there."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def pasteable(*words: str) -> str:
+    """Join words into a command line, quoted for this system's shell."""
+    return " ".join(map(_quoted_for_windows, words)) if platform.system() == "Windows" else shlex.join(words)
+
+
+def _quoted_for_windows(word: str) -> str:
+    """Put double quotes where needed. cmd.exe knows no single ones, and a backslash is special only before a quote."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', r"\"")
+    return f'"{escaped}"'
 
 
 def progress_bar() -> Progress:

@@ -1,8 +1,7 @@
-"""From the words that a shell hands over to overrides in Hydra's grammar, and back to words that can be pasted."""
+"""From the words that a shell hands over to overrides in Hydra's grammar."""
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -10,6 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from hybridcast.errors import UserError
+from hybridcast.terminal import pasteable
 
 # Their values are text, even when they look like a number, a list or a function call.
 PATHS = (
@@ -121,7 +121,3 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
 
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
-
-
-def pasteable(*words: str) -> str:
-    return shlex.join(words)

@@ -102,7 +102,9 @@ class Search(Sweep):
         optuna = imported_optuna()
         if not (folder / STUDY).exists() and any(map(holds_results, folder.iterdir())):
             raise UserError(f"{shown(folder)} holds runs that are no search's. Choose another hydra.sweep.dir.")
-        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(folder / STUDY)))
+        journal, path = optuna.storages.journal, str(folder / STUDY)
+        # The default lock is a symbolic link, which takes privileges on Windows, and which some disks lack.
+        storage = optuna.storages.JournalStorage(journal.JournalFileBackend(path, journal.JournalFileOpenLock(path)))
         study = optuna.create_study(storage=storage, study_name="hybridcast", direction="minimize", load_if_exists=True)
         question = sorted(word for word in fixed if not key_of(word).startswith(INCIDENTAL))
         question += [f"{key}={each}" for key, each in sorted(distributions.items())]

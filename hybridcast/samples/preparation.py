@@ -53,4 +53,5 @@ def prepare(settings: Settings) -> tuple[SampleTask, SampleFeed]:
     if parent and known:
         fresh = parent.copy_into(task, lambda name: known.classes == catalogue.classes or not name.startswith("head."))
     freeze(task, settings.freeze, fresh)
-    return task, SampleFeed({name: catalogue.known(part) for name, part in splits.items()}, task.examples, settings)
+    splits = {name: catalogue.known(part) for name, part in splits.items()}
+    return task, SampleFeed(splits, task.without_network().examples, settings)

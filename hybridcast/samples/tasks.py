@@ -1,5 +1,6 @@
 """The LightningModules that classify and translate."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from hybridcast.samples.collection import Collection
 from hybridcast.samples.sources import SampleSource
 from hybridcast.samples.tokenizer import Tokenizer
 from hybridcast.settings import Settings
+from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.terminal import progress_bar
@@ -52,6 +54,12 @@ class SampleTask(Learner):
     def examples(self, samples: Collection) -> Examples:
         raise NotImplementedError
 
+    def without_network(self) -> "SampleTask":
+        """Return a copy that makes examples and no more. A loader's workers may be sent it by pickling."""
+        bare = copy.copy(self)
+        bare._modules = {}
+        return bare
+
     def count(self, batch: Examples) -> int:
         return len(batch.inputs)
 
@@ -68,6 +76,7 @@ class SampleTask(Learner):
         raise NotImplementedError
 
     @torch.no_grad()
+    @without_tf32()
     def each(self, function: Callable[[Tensor], Any], samples: Collection) -> list[Any]:
         """What `function` gives for each sample's inputs. Texts of like length share a batch."""
         self.eval()

@@ -6,6 +6,7 @@ they don't read the command line again, which would repeat a whole sweep in each
 
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import threading
@@ -73,7 +74,9 @@ def in_processes(function: Callable[[], T], count: int) -> T:
 
 def _collect(children: dict[Any, Any]) -> dict[Any, Any]:
     outcomes: dict[Any, Any] = {}
-    deadline, told = float("inf"), False
+    deadline = float("inf")
+    # On Windows the console gives Ctrl-C to every process, and `terminate` would kill them before they had saved.
+    told = platform.system() == "Windows"
     while len(outcomes) < len(children) and time.monotonic() < deadline:
         if requested() and not told:
             told = True

@@ -13,7 +13,7 @@ def _named(*names: str) -> list[signal.Signals]:
 
 # Lightning's manual has sbatch scripts ask for the first; submitit asks for the second.
 TIME_LIMIT = _named("SIGUSR1", "SIGUSR2")
-STOPS = [*_named("SIGINT", "SIGTERM", "SIGHUP"), *TIME_LIMIT]
+STOPS = [*_named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"), *TIME_LIMIT]
 
 
 class Stopped(BaseException):
