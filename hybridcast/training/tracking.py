@@ -2,7 +2,7 @@
 
 import logging
 import os
-import shlex
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +14,15 @@ from hybridcast import checkpoint
 from hybridcast.errors import UserError
 from hybridcast.scores.table import MEDIAN
 from hybridcast.settings import Settings
-from hybridcast.terminal import shown
+from hybridcast.terminal import pasteable, shown
 from hybridcast.training.record import Record
 from hybridcast.training.signals import Stopped
 
 log = logging.getLogger(__name__)
 # Compute nodes often have no way out, which shows only as silence.
 CONNECT_SECONDS = 30
+# How long uploads may take at a run's end, and after a signal, when SLURM leaves two minutes to save and requeue.
+FINISH_SECONDS, STOP_SECONDS = 600, 20
 
 
 class Tracker:
@@ -35,9 +37,8 @@ class Tracker:
             yield
             return
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        import wandb
-
         self.folder, self.artifacts, status = folder, settings.logger.artifacts, 1
+        seconds = FINISH_SECONDS
         try:
             self.run = started(settings, folder, record)
             # wandb's own step may never go back, as a resumed run's does.
@@ -46,16 +47,15 @@ class Tracker:
             yield
             status = 0
         except Stopped as stop:
-            status = 128 + stop.signal
+            status, seconds = 128 + stop.signal, STOP_SECONDS
             raise
         finally:
-            if self.run:
-                self.run.finish(status)
-            wandb.teardown()  # Its service would outlive a forked process, which runs no exit handlers.
+            if not close(self.run, status, seconds) and self.run:
+                sync = pasteable("wandb", "sync", str(shown(Path(self.run.settings.sync_dir))))
+                log.warning(f"wandb has not finished uploading after {seconds} seconds. To upload the rest: {sync}")
             if parts := sorted(str(shown(path)) for path in folder.glob("wandb/offline-run-*")):
-                log.info(
-                    f"To upload the offline log, from a machine that is logged in:\n  wandb sync {shlex.join(parts)}"
-                )
+                sync = pasteable("wandb", "sync", *parts)
+                log.info(f"To upload the offline log, from a machine that is logged in:\n  {sync}")
 
     def curves(self, row: dict[str, float]) -> None:
         if self.run:
@@ -78,6 +78,23 @@ class Tracker:
             self.run.log_artifact(self.folder / checkpoint.BEST, name=f"model-{self.run.id}", type="model")
 
 
+def close(run: Any, status: int, seconds: float) -> bool:
+    """Finish the run, if any, and end wandb's service. Wait at most `seconds`, and return whether that was enough."""
+    import wandb
+
+    def finish() -> None:
+        try:
+            if run:
+                run.finish(status)
+        finally:
+            wandb.teardown()  # Its service would outlive a forked process, which runs no exit handlers.
+
+    thread = threading.Thread(target=finish, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return not thread.is_alive()
+
+
 def started(settings: Settings, folder: Path, record: Record) -> Any:
     """Online where that works without asking anyone, and else offline."""
     import wandb
@@ -90,19 +107,23 @@ def started(settings: Settings, folder: Path, record: Record) -> Any:
         "dir": folder,
         "config": settings.model_dump(mode="json") | {"data_fingerprint": record.data_fingerprint},
         "allow_val_change": True,
-        "settings": wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS),
+        "resume": "allow",  # Offline it is noted in the log, so that `wandb sync` appends each attempt to the last.
+        # By `finish_timeout` the service gives up too, which Python waits for as it exits.
+        "settings": wandb.Settings(
+            silent=True, console="off", init_timeout=CONNECT_SECONDS, finish_timeout=FINISH_SECONDS + STOP_SECONDS
+        ),
     }
     mode: Any = "offline" if options.offline else wandb.setup().settings.mode
     if mode == "online":
         try:
             if wandb.login(prompt=False, verify=False):
-                run = wandb.init(**given, resume="allow")
+                run = wandb.init(**given)
                 log.info(f"wandb shows this run at {run.url}")
                 return run
             log.warning("wandb has no key here (`wandb login` stores one), so it logs offline.")
         except wandb.Error as error:
             log.warning(f"wandb logs offline, because it could not start online: {str(error).splitlines()[0]}")
-            wandb.teardown()
+            close(None, 1, STOP_SECONDS)
         mode = "offline"
     try:
         return wandb.init(**given, mode=mode)
