@@ -16,6 +16,7 @@ from hybridcast.data.datamodule import observed
 from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
 from hybridcast.errors import UserError
 from hybridcast.layers.attention import Attention
+from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.hybrid import HybridTask
 from hybridcast.tasks.inference import BATCH_VALUES, noise_keys, on_device
 from hybridcast.tasks.task import Task
@@ -58,6 +59,7 @@ class Sample:
         return (slice(start, start + size) for start in range(0, count, size))
 
     @torch.no_grad()
+    @without_tf32()
     def forecast(self, windows: Windows, batch: Batch) -> Tensor:
         """(batch, time, target, *space): the model's output, its median, or the mean of a few of its members."""
         task = self.task

@@ -15,6 +15,16 @@ from hybridcast.models.series import Framing, SeriesNetwork
 FORGET_BIAS = 3.0
 
 
+class FullPrecisionLSTM(nn.LSTM):
+    """Runs outside autocast, under which cuDNN takes float16 even for bfloat16, and most gradients underflow."""
+
+    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
+        with torch.autocast(tokens.device.type, enabled=False):
+            states, _ = super().forward(tokens.to(self.weight_ih_l0.dtype))
+        return states
+
+
 class LSTM(SeriesNetwork):
     """`copies` are separate networks whose outputs are averaged. In training, each takes its own part of the batch."""
 
@@ -34,7 +44,7 @@ class LSTM(SeriesNetwork):
         between = dropout * (depth > 1)
         self.embedding = nn.ModuleList(self.new_embedding(width) for _ in range(copies))
         self.encoder = nn.ModuleList(
-            nn.LSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
+            FullPrecisionLSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
         )
         self.dropout = nn.Dropout(dropout)
         self.before, self.after = Modulation(width), Modulation(width)
@@ -55,8 +65,7 @@ class LSTM(SeriesNetwork):
 
         def each(layers: nn.ModuleList, *inputs: Tensor) -> Tensor:
             parts = zip(copies, *(x.tensor_split(len(copies)) for x in inputs), strict=True)
-            outputs = [layers[copy](*part) for copy, *part in parts]
-            return torch.cat([output[0] if isinstance(output, tuple) else output for output in outputs])
+            return torch.cat([layers[copy](*part) for copy, *part in parts])
 
         states = each(self.encoder, self.before(each(self.embedding, series, statics)))
         past = math.ceil(self.layout.history / self.stride)

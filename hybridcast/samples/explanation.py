@@ -16,6 +16,7 @@ from hybridcast.models.text import START
 from hybridcast.samples.collection import Collection
 from hybridcast.samples.tasks import Examples, SampleTask
 from hybridcast.samples.texts import of_texts
+from hybridcast.tasks.float32 import without_tf32
 
 SHUFFLED_IMAGES = 256
 FALL = "fall in the log-probability of the model's answer"
@@ -43,6 +44,7 @@ def _answered(task: SampleTask, samples: Collection, answers: list[str]) -> Exam
 
 
 @torch.no_grad()
+@without_tf32()
 def explain(task: SampleTask, samples: Collection, position: int, shuffled: int | None) -> SampleExplanation:
     one = samples[[position]]
     answer = task.answers(one)[0]

@@ -57,8 +57,9 @@ class Ensemble(nn.Module):
         All get the same dropout, or the loss would credit them with a spread that forecasts don't have.
         """
         device, results = self.started.device, []
+        accelerators = [] if device.type == "cpu" else [device]
         for member, vectors in enumerate(noise.to(device), start=1):
-            same_dropout = torch.random.fork_rng([device] * (device.type == "cuda"), enabled=member < len(noise))
+            same_dropout = torch.random.fork_rng(accelerators, enabled=member < len(noise), device_type=device.type)
             with same_dropout, self.noise.playing(vectors):
                 results.append(run())
         return results

@@ -11,6 +11,7 @@ from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.order import in_order
 from hybridcast.data.windows import Windows
+from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.task import Task
 from hybridcast.terminal import progress_bar
 
@@ -29,6 +30,7 @@ def inference_batches(task: Task, archive: Archive, windows: Windows, title: str
 
 
 @torch.no_grad()
+@without_tf32()
 def infer(task: Task, index: Index, windows: Windows, batch: Batch, detailed: bool = False) -> Tensor:
     """The (draw, batch, time, target, *space) forecast. A plain model has one draw.
 

@@ -14,6 +14,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
 from hybridcast.settings import Settings
 from hybridcast.tasks.ensemble import Ensemble
+from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.losses import Loss
 
@@ -75,6 +76,7 @@ class Task(Learner):
             return run()[None]
         return torch.stack(self.ensemble.each(run, self.ensemble.seeded_noise(self.noise_steps(batch), keys)))
 
+    @without_tf32()
     def deterministic(self, batch: Batch) -> Tensor | None:
         """The (batch, time, target, *space) forecast of an ensemble's first stage, if it had one."""
         if self.ensemble is None or self.ensemble.deterministic is None or not self.noisy:
