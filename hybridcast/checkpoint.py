@@ -32,6 +32,10 @@ BEST, LAST = "model.ckpt", "last.ckpt"
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 
 
+class Damaged(UserError):
+    """The file is not a whole checkpoint."""
+
+
 def header(task: Learner) -> dict[str, Any]:
     return {
         "format": FORMAT,
@@ -52,7 +56,9 @@ def write(contents: dict[str, Any], path: Path) -> None:
 
 
 def save(task: Learner, path: Path) -> None:
-    weights = {name: tensor.cpu() for name, tensor in task.state_dict().items()}
+    """Write the task's weights, in float32 whatever the precision of training."""
+    state = task.state_dict()
+    weights = {name: each.cpu().float() if each.is_floating_point() else each.cpu() for name, each in state.items()}
     write({"state_dict": weights, "hybridcast": header(task)}, path)
 
 
@@ -71,7 +77,7 @@ def read(path: Path) -> dict[str, Any]:
         contents = torch.load(path, map_location="cpu", weights_only=True)
         number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError, ValueError) as error:
-        raise UserError(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
+        raise Damaged(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
     if number > FORMAT:
         raise UserError(
             f"{path} has format {number}, from hybridcast {writer}. This is {version('hybridcast')}, which reads up "

@@ -18,7 +18,7 @@ CHANGEABLE = (
     *("data.path", "data.cache", "data.keep_free_gb", "data.workers"),
 )
 # They decide which samples each step sees.
-FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches")
+FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")
 
 
 def value_at(config: Any, key: str) -> Any:

@@ -35,7 +35,10 @@ def batch_first(values: Tensor) -> Tensor:
 
 
 class Batches(torch.utils.data.Dataset):
-    """Indexed by an array of sample numbers. A sample is a window or, with a `tiling`, one random tile of a window."""
+    """Indexed by an array of sample numbers. A sample is a window or, with a `tiling`, one random tile of a window.
+
+    Numbers beyond the length go through the windows again, with other tiles.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Batches(torch.utils.data.Dataset):
         return rows, np.where(rows == held, index.times[held], index.clock.advance(index.times[held], rows - held))
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
-        index, windows = self.archive.index, self.windows[chosen // self.per_window]
+        index, windows = self.archive.index, self.windows[chosen % len(self) // self.per_window]
         frame, targets = windows.frame, len(index.roles.targets)
         rows, times = self.rows_and_times(windows)
         sites = index.site_of[windows.first]

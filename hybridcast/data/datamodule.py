@@ -45,6 +45,7 @@ class DataModule(Feed):
         super().__init__(seed, data.workers)
         self.archive, self.description, self.data = archive, description, data
         self.tiling = Tiling.of(description.grid, data.tile)
+        self.new_tiles = self.tiling is not None
         self.batch_size = data.batch_size or usual_batch_size(description, self.tiling)
         self.check = usual_batch_size(description, self.tiling), CHECK_BATCHES["maps" if description.grid else "sites"]
         index = archive.index

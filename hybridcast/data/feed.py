@@ -24,6 +24,8 @@ class Feed(lightning.LightningDataModule):
         super().__init__()
         self.seed, self.workers = seed, workers
         self.start = (0, 0)  # The epoch and the batch at which training begins.
+        self.new_tiles = False  # Whether each epoch's samples get new numbers, from which their tiles are drawn.
+        self.repeats = False  # Whether every epoch has the batches of the first.
 
     def batches(self, split: str) -> Any:
         raise NotImplementedError
@@ -36,8 +38,8 @@ class Feed(lightning.LightningDataModule):
         return len(self.batches("train"))
 
     def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
-        count = len(self.batches("train"))
-        return Shuffled(count, self.per_epoch(), self.batch_size, self.seed, rank, ranks, per_step, self.start)
+        sizes = len(self.batches("train")), self.per_epoch(), self.batch_size
+        return Shuffled(*sizes, self.seed, rank, ranks, per_step, self.start, self.new_tiles, self.repeats)
 
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer

@@ -14,6 +14,7 @@ from hybridcast.tasks.muon import Muon
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
 MONITOR = "val/loss"
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 class Learner(lightning.LightningModule):
@@ -23,6 +24,8 @@ class Learner(lightning.LightningModule):
     heavy: ClassVar[bool] = False
     # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
     rolls_out = False
+    # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
+    decays_kernels = True
     network: nn.Module
 
     def __init__(self, description: Any, settings: Settings) -> None:
@@ -75,21 +78,25 @@ class Learner(lightning.LightningModule):
         return self.weight_groups(self.network)
 
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
-        """Matrices decay; biases, norms and position tables don't."""
+        """Group the weights. Matrices and convolution kernels decay; biases, norms and position tables don't."""
         options = self.settings.optimizer
         named = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
         body = {name for name in matrices if name.startswith(BODY)}
+        decaying = set(matrices)
+        if self.decays_kernels:
+            layers = {name for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
+            decaying |= {f"{name}.weight" for name in layers} & named.keys()
         groups: list[tuple[set[str], dict[str, Any]]] = [
             (body, {"orthogonal": options.kind == "muon"}),
-            (matrices - body, {}),
-            (named.keys() - matrices, {"weight_decay": 0.0}),
+            (decaying - body, {}),
+            (named.keys() - decaying, {"weight_decay": 0.0}),
         ]
         return [{"params": [named[name] for name in sorted(names)], **extra} for names, extra in groups if names]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         options = self.settings.optimizer
-        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+        dtype = torch.bfloat16 if self.trainer.precision.startswith("bf16") else torch.float32
         noise = [{"params": [self.ensemble.noise.weight], "weight_decay": 0.0}] if self.ensemble else []
         groups = [{"lr": options.lr, **group} for group in (*self.parameter_groups(), *noise)]
         groups = [{"peak_lr": group["lr"], **group} for group in groups]

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,11 @@ from typing import Any, Generic, TypeVar
 from hybridcast import checkpoint
 from hybridcast.data.description import Description
 from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.hybrid.plan import SITE
 from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.tasks.learner import BODY, Learner
 from hybridcast.tasks.task import Task
+from hybridcast.terminal import pasteable
 
 log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Learner)
@@ -55,7 +56,7 @@ class Parent(Generic[L]):
             words = [f"{key}={as_override(old[key])}" for key in differing]
         else:
             return
-        advice = f": {shlex.join(words)}" if words else ", which are in its run's config.yaml."
+        advice = f": {pasteable(*words)}" if words else ", which are in its run's config.yaml."
         raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
 
     def copy_into(self, task: L, meaningful: Callable[[str], bool]) -> set[str]:
@@ -126,7 +127,27 @@ class ForecastParent(Parent[Task]):
 
     def initialise(self, task: Task) -> set[str]:
         same = self.same_features(task.description, task.settings.data)
-        return self.copy_into(task, lambda name: same or in_body(name))
+        fresh = self.copy_into(task, lambda name: same or in_body(name))
+        self.warn_of_other_places(task, fresh)
+        return fresh
+
+    def warn_of_other_places(self, task: Task, fresh: set[str]) -> None:
+        """Give notice of copied weights that were learned for each place, if this run has other places."""
+        old, new = self.task.description, task.description
+        grids = [each.maps.grid if each.maps else each.grid for each in (old, new)]
+        has_table = "position.table" in task.network.state_dict().keys() - fresh
+        if has_table and grids[0] and grids[1] and not grids[0].matches(grids[1]):
+            log.warning(
+                f"The position table of {self.path} was learned on another grid ({grids[0]}). It is kept as a start, "
+                "and must be trained to suit this one."
+            )
+        parameters = task.settings.physics.parameters.values()
+        by_site = any(SITE in (each.predictors or ()) for each in parameters)
+        if by_site and not fresh and old.sites != new.sites:
+            log.warning(
+                f"The parameters of {self.path} were learned for other sites. This run's sites start from theirs, in "
+                "order, and must be trained."
+            )
 
 
 def freeze(task: Learner, parts: list[str], untrained: set[str]) -> None:

@@ -18,12 +18,39 @@ from hybridcast.data.feed import Feed
 from hybridcast.errors import UserError
 from hybridcast.scores.table import SCORES
 from hybridcast.tasks.learner import Learner
-from hybridcast.terminal import shown
+from hybridcast.terminal import pasteable, shown
 from hybridcast.training import signals
 from hybridcast.training.checkpoints import BestWeights
 from hybridcast.training.record import Record
 
 log = logging.getLogger(__name__)
+# Lies in the folder from the first step to the first last.ckpt, which model.ckpt may precede by a moment.
+UNSAVED = ".unsaved"
+
+
+def resume_point(folder: Path) -> Path | None:
+    """Return the run's last.ckpt, or None if the run ended before its first one and loses nothing by starting anew."""
+    last, has_model = folder / checkpoint.LAST, (folder / checkpoint.BEST).exists()
+    if has_model:
+        remedy = f"To start a new run from its best weights, give {pasteable(f'init_from={shown(folder)}')}."
+    else:
+        remedy = "Delete it to train from the start."
+    if not last.exists():
+        if (folder / SCORES).exists():
+            raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
+        if has_model and not (folder / UNSAVED).exists():
+            raise UserError(
+                f"The run in {folder} has lost its {checkpoint.LAST}, and starting again at step 0 would overwrite "
+                f"its {checkpoint.BEST}. {remedy}"
+            )
+        return None
+    try:
+        contents = checkpoint.read(last)
+    except checkpoint.Damaged as error:
+        raise UserError(f"{last} is not a whole hybridcast checkpoint, so the run can't go on. {remedy}") from error
+    if "optimizer_states" not in contents:
+        raise UserError(f"{last} holds weights but no training state, so the run can't go on. {remedy}")
+    return last
 
 
 class Latest(lightning.Callback):
@@ -43,6 +70,10 @@ class Latest(lightning.Callback):
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
         log.info(f"Resuming at step {contents['global_step']} from {shown(self.path)}")
+        # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.
+        stored = [len(group["params"]) for group in contents["optimizer_states"][0]["param_groups"]]
+        sizes = [len(group["params"]) for group in task.parameter_groups()]
+        task.decays_kernels = stored[: len(sizes)] == sizes
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         # Lightning has just put in its own SIGTERM handler, which saves nothing.
@@ -53,6 +84,8 @@ class Latest(lightning.Callback):
                 "Resume with a number of devices that divides data.batch_size, or with as many as before."
             )
         self.per_epoch, self.saved_at = int(trainer.num_training_batches), time.monotonic()
+        if trainer.is_global_zero and not self.path.exists():
+            self.path.with_name(UNSAVED).touch()
         # A finished run that is given more steps is unfinished again.
         if trainer.is_global_zero and (record := Record.read(self.path.parent)).validation_score is not None:
             record.model_copy(update={"validation_score": None}).write(self.path.parent)
@@ -83,6 +116,8 @@ class Latest(lightning.Callback):
     def save(self, trainer: lightning.Trainer, task: Learner) -> None:
         if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
             trainer.save_checkpoint(self.path)
+            if trainer.is_global_zero:
+                self.path.with_name(UNSAVED).unlink(missing_ok=True)
             self.due, self.saved_at = False, time.monotonic()
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:

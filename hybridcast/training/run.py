@@ -6,13 +6,11 @@ from typing import Any
 
 import lightning
 import pandas as pd
-import torch
 
 from hybridcast import checkpoint
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.datamodule import DataModule
 from hybridcast.data.description import Description
-from hybridcast.data.feed import Feed
 from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
@@ -33,11 +31,11 @@ from hybridcast.tasks.task import Task
 from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import ForecastParent, freeze
 from hybridcast.training.hardware import without_subnormals
+from hybridcast.training.latest import resume_point
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.record import Record, write_config
-from hybridcast.training.signals import stoppable
 from hybridcast.training.tracking import Tracker
-from hybridcast.training.trainer import build_trainer, check_keys
+from hybridcast.training.trainer import build_trainer, check_keys, fit
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,7 @@ def prepare(settings: Settings) -> tuple[Task, DataModule]:
 def train(settings: Settings, folder: Path) -> Result | None:
     """Every rank calls this. The leader alone writes files, scores each window once, and has a result."""
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
-    last = folder / checkpoint.LAST if settings.resume and (folder / checkpoint.LAST).exists() else None
-    if settings.resume and not last and (folder / SCORES).exists():
-        raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
+    last = resume_point(folder) if settings.resume else None
     check_keys(settings.trainer)
     start, finish = STEPS[settings.data.source in SAMPLES]
     task, datamodule = start(settings.model_copy(update={"resume": None}))
@@ -98,13 +94,6 @@ def train(settings: Settings, folder: Path) -> Result | None:
         record.write(folder)
         tracker.results(result.scores, record.validation_score)
     return result
-
-
-def fit(trainer: lightning.Trainer, task: Learner, datamodule: Feed, last: Path | None) -> None:
-    with stoppable(deferring=True):
-        trainer.fit(task, datamodule=datamodule, ckpt_path=last)
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
 
 
 def scored(best: Task, datamodule: DataModule, folder: Path) -> Result:

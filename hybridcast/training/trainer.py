@@ -20,20 +20,18 @@ from lightning.pytorch.strategies import DDPStrategy
 from hybridcast.data.feed import Feed
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.tasks.learner import MONITOR, Learner
+from hybridcast.terminal import shown
 from hybridcast.training.checkpoints import AtomicCheckpointIO, BestWeights
+from hybridcast.training.compilation import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS
 from hybridcast.training.curves import Curves
-from hybridcast.training.hardware import (
-    COMPILE_FROM_PASSES,
-    choose_precision,
-    compile_stacks,
-    has_compiler,
-    recompute_blocks,
-    uses_cuda,
-)
+from hybridcast.training.execution import Execution
+from hybridcast.training.hardware import uses_cuda
 from hybridcast.training.latest import Latest
+from hybridcast.training.precision import BFloat16Weights, choose_precision
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
 from hybridcast.training.schedule import Patience, Schedule, ValidationByClock
+from hybridcast.training.signals import stoppable
 from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -54,8 +52,18 @@ def check_keys(arguments: dict[str, Any]) -> None:
             raise UserError(f"trainer.{key}={limit}: it should be a whole number.")
     if type(per_step := arguments.get("accumulate_grad_batches", 1)) is not int or per_step < 1:
         raise UserError(f"trainer.accumulate_grad_batches={per_step}: it should be a whole number, 1 or more.")
+    for key in ("val_check_interval", "check_val_every_n_epoch"):
+        if isinstance(every := arguments.get(key), int) and every == 0:
+            raise UserError(f"trainer.{key}=0: it should be more than 0, or null.")
     if (strategy := arguments.get("strategy") or "auto") not in STRATEGIES:
         raise UserError(f"trainer.strategy={strategy} is not supported. {did_you_mean(str(strategy), STRATEGIES)}")
+    if arguments.get("precision") == "16-true":
+        raise UserError(
+            "trainer.precision=16-true can't train, because the optimiser's squared gradients round to 0 in float16. "
+            "Use 16-mixed or bf16-true."
+        )
+    if arguments.get("barebones"):
+        raise UserError("trainer.barebones=true hides the validation loss, which chooses the weights. Leave it out.")
 
 
 def planned_steps(arguments: dict[str, Any], datamodule: Feed) -> float:
@@ -70,6 +78,14 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
     arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.heavy))
+    plugins: list[Any] = [AtomicCheckpointIO(), environment(ranks)]
+    if arguments["precision"] == BFloat16Weights.precision:
+        del arguments["precision"]
+        plugins.append(BFloat16Weights())
+    # Lightning's own would replace the sampler, and with it the batches, by single samples in order.
+    if batches := arguments.pop("overfit_batches", 0):
+        arguments |= {"limit_train_batches": batches, "limit_val_batches": batches}
+        datamodule.repeats = True
     best, schedule = BestWeights(folder), Schedule()
     curves = Curves(folder, arguments.get("log_every_n_steps", 10), schedule, tracker.curves)
     # In this order: Latest saves before Schedule enters the next step.
@@ -87,33 +103,40 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
+        long = steps * task.passes() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
+        callbacks.append(Execution(task.heavy and long, datamodule.batch_size))
         trainer = lightning.Trainer(
             **interval | arguments | distribution(arguments, ranks),
             callbacks=callbacks,
             logger=False,
-            plugins=[AtomicCheckpointIO(), environment(ranks)],
+            plugins=plugins,
             default_root_dir=folder,
             enable_checkpointing=False,
             enable_progress_bar=False,
             use_distributed_sampler=False,
         )
-    except (MisconfigurationException, ValueError, TypeError) as error:
+    except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
-    worthwhile = task.heavy and steps * task.passes() >= COMPILE_FROM_PASSES and seconds > 180
-    wanted = worthwhile if settings.compile == "auto" else settings.compile
-    if compiled := wanted and has_compiler():
-        compile_stacks(task.network, settings.recompute)
-    if settings.recompute:
-        recompute_blocks(task.network)
-    how = ", compiled" if compiled else ", uncompiled for want of a C++ compiler" if wanted else ", uncompiled"
-    weights = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
-    log.info(
-        f"Training {settings.model.kind} ({weights:,} weights) on the {trainer.strategy.root_device.type.upper()} in "
-        f"{trainer.precision}{how}{', recomputing' * settings.recompute}, in batches of {datamodule.batch_size}"
-        + f", shared by {ranks.total} ranks on {ranks.nodes} node(s)" * (ranks.total > 1)
-        + f", {trainer.accumulate_grad_batches} to a step" * (trainer.accumulate_grad_batches > 1)
-    )
+    # Without a file, the profile would go to Lightning's log, which is quietened.
+    trainer.profiler.filename = "profile"  # type: ignore[attr-defined]
     return trainer
+
+
+def fit(trainer: lightning.Trainer, task: Learner, datamodule: Feed, last: Path | None) -> None:
+    """Train, going on from the checkpoint `last` if there is one."""
+    try:
+        with stoppable(deferring=True):
+            trainer.fit(task, datamodule=datamodule, ckpt_path=last)
+    except (MisconfigurationException, ValueError) as error:
+        # Lightning checks some of its arguments only once it knows the length of an epoch.
+        if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+            raise
+        raise UserError(f"Lightning refuses the trainer.* settings: {str(error).strip()}") from error
+    if task.settings.trainer.get("profiler"):
+        for profile in sorted(Path(trainer.default_root_dir).glob("fit-profile*.txt")):
+            log.info(f"The profile is in {shown(profile)}")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
@@ -128,8 +151,17 @@ def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
         accelerator = "cpu"  # Not Apple's GPU, which has no DDP.
     if "OMP_NUM_THREADS" not in os.environ and ranks.started_by != "slurm":
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks.per_node))
-    # Buffers hold statistics, which every rank has already.
-    strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=arguments.get("strategy") == STRATEGIES[-1])
+    if uses_cuda(accelerator) and ranks.started_by == "slurm" and torch.cuda.device_count() < ranks.per_node:
+        raise UserError(
+            f"Each of a node's {ranks.per_node} tasks must see all their GPUs, and this one sees "
+            f"{torch.cuda.device_count()}. Ask SLURM for --gpus-per-node={ranks.per_node}, with no --gpus-per-task or "
+            "--gpu-bind."
+        )
+    strategy = DDPStrategy(
+        process_group_backend=None if torch.distributed.is_nccl_available() else "gloo",  # Windows has no NCCL.
+        broadcast_buffers=False,  # Buffers hold statistics, which every rank has already.
+        find_unused_parameters=arguments.get("strategy") == STRATEGIES[-1],
+    )
     return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
 
 

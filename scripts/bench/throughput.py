@@ -23,7 +23,9 @@ from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Design, Stack
 from hybridcast.settings import Settings, parse
 from hybridcast.tasks.task import Task
-from hybridcast.training.hardware import choose_precision, compile_stacks, has_compiler, without_subnormals
+from hybridcast.training.compilation import CompiledStacks, has_compiler
+from hybridcast.training.hardware import without_subnormals
+from hybridcast.training.precision import choose_precision
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.run import prepare
 from hybridcast.training.tracking import Tracker
@@ -88,7 +90,7 @@ def blocks(folder: Path) -> None:
 
     stack = Stack(DESIGN)
     if has_compiler():
-        compile_stacks(stack)
+        CompiledStacks(stack)
     steps = {"ours": step(stack, True), "its": step(torchs(), False), "none": step(torchs(dropout=0.0), False)}
     found = rates(steps, rounds=30, seconds=0.5)
     row(
@@ -155,7 +157,7 @@ def path(folder: Path) -> None:
         batch = datamodule.batches("train")[np.arange(datamodule.batch_size)]
         twin.to(DEVICE).loss(twin.transfer_batch_to_device(batch, torch.device(DEVICE), 0))
     if has_compiler():
-        compile_stacks(network)
+        CompiledStacks(network)
     optimizer = twin.configure_optimizers()
 
     def bare(length: int) -> None:

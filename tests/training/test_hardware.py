@@ -10,7 +10,8 @@ from hybridcast.layers.stack import Design, Stack
 from hybridcast.models.layouts import MapLayout
 from hybridcast.settings import Settings, parse
 from hybridcast.tasks.networks import Blueprint
-from hybridcast.training.hardware import compile_stacks, has_compiler, recompute_blocks
+from hybridcast.training.compilation import CompiledStacks, has_compiler
+from hybridcast.training.hardware import recompute_blocks
 from tests.running import MAPS, train, weights
 
 
@@ -52,12 +53,13 @@ def test_a_compiled_stack_is_one_graph_with_the_same_gradients(recomputing, bflo
     stack = Stack(Design(width=32, depth=2, heads=2, multiple_of=16))
     tokens, angles = torch.randn(4, 6, 32, requires_grad=True), sequence_angles(6, 16)
     eager = output_and_gradients(stack, tokens, angles=angles)
-    compile_stacks(stack, recomputing)
+    stacks = CompiledStacks(stack, recomputing)
     if recomputing:
         recompute_blocks(stack)
     graphs = counters["stats"]["unique_graphs"]
-    with torch._dynamo.config.patch(suppress_errors=False), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
         compiled = output_and_gradients(stack, tokens, angles=angles)
+    assert stacks.fault is None
     assert counters["stats"]["unique_graphs"] == graphs + 1
     for name, value in eager.items():
         assert (compiled[name] - value).norm() / value.norm() < (0.03 if bfloat16 else 1e-5), name
