@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from hybridcast.data.maps.names import same_units, short_name
+from hybridcast.data.maps.names import short_name
+from hybridcast.units import same_units
 
 # The attribute that keeps what its file calls a variable that has been renamed.
 SOURCE_NAME = "source_name"
@@ -23,12 +24,11 @@ def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
         return True
     if name == "total_precipitation_6hr":  # WeatherBench 2's, whose 12- and 24-hour totals overlap.
         return True
-    units = attributes.get("units", "").removesuffix(" of water equivalent")
-    # Without units, a name as short as `e` may be anything.
-    amount = any(same_units(units, each) for each in ("m", "mm", "J m-2")) or (
-        not units and (name == "tp" or "_" in name)
-    )
-    return short_name(name) in ACCUMULATED and amount
+    if short_name(name) not in ACCUMULATED:
+        return False
+    if units := attributes.get("units"):
+        return any(same_units(units, each) for each in ("m", "mm", "J m-2"))
+    return name == "tp" or "_" in name  # Without units, a name as short as `e` may be anything.
 
 
 def is_rain(name: str, attributes: Mapping[str, str]) -> bool:

@@ -10,11 +10,11 @@ from hybridcast.data.clock import Clock
 from hybridcast.data.decoding import holds_maps, native_clock
 from hybridcast.data.description import Description
 from hybridcast.data.grid import Grid
-from hybridcast.data.maps.names import same_units
 from hybridcast.data.resampling import target_clock
 from hybridcast.data.roles import assign_roles, available
 from hybridcast.data.sources import GRID, READERS, SERIES
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.forecasting.converting import in_trained_units
 from hybridcast.settings import DataSettings
 
 
@@ -38,7 +38,7 @@ def inherited(data: DataSettings, trained: DataSettings) -> str:
 def match(
     tidy: xr.Dataset, description: Description, data: DataSettings, needs_targets: bool
 ) -> tuple[xr.Dataset, Clock]:
-    """The data, with blanks for the targets that the model can do without, and its own clock."""
+    """Return the data in the model's units, with blanks for the targets that it can do without, and its own clock."""
     roles, maps = description.roles, holds_maps(tidy)
     optional = () if needs_targets else roles.diagnostics if maps and not description.frame.simulates else roles.targets
     for name in roles.names:
@@ -49,9 +49,7 @@ def match(
             tidy = _with_blank_map(tidy, name, description)
         elif name not in tidy:
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
-        trained, given = description.units(name), str(tidy[name].attrs.get("units", ""))
-        if trained and given and not same_units(trained, given):
-            raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
+    tidy = in_trained_units(tidy, description, roles.names)
     assign_roles(tidy, data)
     if description.grid and not description.grid.matches(grid := Grid.of(tidy)):
         raise UserError(

@@ -8,9 +8,9 @@ from hybridcast.data.archive import Archive
 from hybridcast.data.description import Description
 from hybridcast.data.scaling import fill_forward, untransformed
 from hybridcast.errors import UserError
-from hybridcast.hybrid.units import Conversion, conversion
 from hybridcast.physics.process import Forcing, Process, Quantity, Values
 from hybridcast.settings import Settings
+from hybridcast.units import Conversion, conversion
 
 # °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
 CELSIUS = (-100.0, 120.0)
@@ -39,7 +39,9 @@ class Bindings:
 
     def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
         unit, data = self._unit(name, variable), self.settings.data
-        found = conversion(unit, wanted, self.description.clock.duration)
+        if not unit:
+            return Conversion()
+        found = conversion(unit, wanted.unit or "1", self.description.clock.duration, wanted.substance)
         if found is None:
             raise UserError(
                 f"{variable} is in {unit}, which can't be converted to the {wanted.unit} of the process model's "

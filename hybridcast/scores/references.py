@@ -15,12 +15,12 @@ from hybridcast.data.archive import Index
 from hybridcast.data.clock import to_seconds
 from hybridcast.data.containers import SUFFIXES, open_container
 from hybridcast.data.grid import Grid
-from hybridcast.data.maps.names import same_units
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.paths import find_files
 from hybridcast.data.roles import available
 from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError, listing
+from hybridcast.units import same_units
 
 log = logging.getLogger(__name__)
 STARTS = ("init_time", "forecast_reference_time", "time")

@@ -14,6 +14,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
 from hybridcast.tasks.task import Task
+from hybridcast.units import same_units
 
 
 def _traits(task: Task) -> dict[str, Any]:
@@ -21,7 +22,6 @@ def _traits(task: Task) -> dict[str, Any]:
     description = task.description
     return {f"data.{role}": names for role, names in description.roles.as_keys().items()} | {
         "data.rim": description.frame.rim,
-        "units": [description.units(name) for name in description.roles.names],
         "window": str(description.frame),
         "time step": description.clock.span(),
         "grid": str((description.maps or description).grid),
@@ -43,6 +43,12 @@ class Committee(Task):
                     raise UserError(
                         f"{first_name} and {name} can't forecast together: they differ in their {trait}, {usual} "
                         f"against {value}. Give checkpoints that were trained with the same data settings."
+                    )
+            for variable in first.description.roles.names:
+                if not same_units(usual := first.description.units(variable), own := task.description.units(variable)):
+                    raise UserError(
+                        f"{first_name} and {name} can't forecast together: they differ in their units of {variable}, "
+                        f"{usual or 'none'} against {own or 'none'}. Give checkpoints that were trained in one unit."
                     )
         seen = [segment for _, task in others for segment in task.description.segments if segment.split == "train"]
         super().__init__(replace(first.description, segments=(*first.description.segments, *seen)), first.settings)

@@ -47,7 +47,7 @@ def test_era5s_other_names_give_the_same_forecast(map_run):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda data: data.assign(msl=(data.msl / 100).assign_attrs(units="hPa")), "msl is in hPa.* trained on Pa"),
+        (lambda data: data.assign(msl=data.msl.assign_attrs(units="gpm")), "msl is in gpm.* trained on Pa"),
         (lambda data: data.isel(latitude=slice(4)), "grid differs.*5 × 8 cells.*4 × 8 cells"),
         (lambda data: data.assign_coords(longitude=data.longitude + 10), "grid differs.*0 to 315.*10 to 325"),
         (lambda data: data.isel(time=slice(None, None, 2)), "step differs.*6 h.*12 h"),

@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 from cf_xarray.criteria import coordinate_criteria
 
+from hybridcast.units import size_in
+
 LATITUDE = re.compile(r"(nav_|x|t|g\d_|grid_)?lat(itude)?s?(_\d+|_rho|_[uvm]|\d)?|geolat")
 LONGITUDE = re.compile(r"(nav_|x|t|g\d_|grid_)?lon(g|gitude)?s?(_\d+|_rho|_[uvm]|\d)?|geolon")
 Y = re.compile(r"n?[yj]|y[ct]|y_?(\d|dim|coord|axis)|[rn]lat|rows?|northing|(south_north|eta_|grid_lat|projection_y).*")
@@ -16,8 +18,6 @@ X = re.compile(
 )
 LEVEL = re.compile(r".*(lev|lvl|pres|isobaric|depth|height|altitude|layer|sigma|hybrid).*|[zpk]|alt|z_[tw]|bottom_top")
 SURFACE = re.compile(r"t2m|d2m|[uv]100?|msl|sp|sst|skt|tp|tcc|tcwv?|lsm|siconc|tas|psl|pr|ps")
-HECTOPASCALS = {"pa": 0.01, "pascal": 0.01, "pascals": 0.01, "kpa": 10.0}
-HECTOPASCALS |= dict.fromkeys(("hpa", "mb", "mbar", "millibar", "millibars", "hectopascal", "hectopascals"), 1.0)
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,13 @@ def role(name: Hashable, variable: xr.Variable | None) -> str | None:
     for axis in ("Y", "X"):
         if str(attrs.get("standard_name")) in coordinate_criteria[axis]["standard_name"]:
             return axis.lower()
-    in_metres = str(attrs.get("units", "")).lower() in ("m", "km", "meter", "meters", "metre", "metres")
-    if word not in ("rlat", "rlon") and not in_metres:
+    if word not in ("rlat", "rlon"):
         for axis in ("latitude", "longitude"):
-            if _meets(attrs, axis):
+            if _meets(attrs, axis) and not size_in("m", attrs.get("units")):
                 return axis
     for pattern, geographic, plain in ((LATITUDE, "latitude", "y"), (LONGITUDE, "longitude", "x")):
         if pattern.fullmatch(word):
-            return plain if in_metres else geographic
+            return plain if size_in("m", attrs.get("units")) else geographic
     for axis in ("Y", "X"):
         if _meets(attrs, axis):
             return axis.lower()
@@ -121,11 +120,18 @@ def find_levels(dataset: xr.Dataset, name: Hashable, plane: Plane, short: str) -
     return sorted(scalars, key=lambda level: not level.always_named)[:1]
 
 
+def hectopascals(units: object) -> float | None:
+    """Give the size in hPa of a unit of pressure levels. The ocean's decibars stand for depths, and are none."""
+    size = size_in("hPa", units)
+    return size if size and size < 50 else None
+
+
 def _levels(name: str, coordinate: xr.Variable) -> list[Level]:
     values = np.atleast_1d(coordinate.values).tolist()
-    units = str(coordinate.attrs.get("units", "")).lower()
-    pressure = units in HECTOPASCALS or (not units and re.search("plev|pres|isobaric", name.lower()) is not None)
-    factor = HECTOPASCALS.get(units, 0.01 if pressure and max(values, default=0) > 1100 else 1.0)
+    units = coordinate.attrs.get("units")
+    size = hectopascals(units)
+    pressure = bool(size or (not units and re.search("plev|pres|isobaric", name.lower())))
+    factor = size or (0.01 if pressure and max(values, default=0) > 1100 else 1.0)
     always_named = pressure or name in ("model_level", "hybrid") or (name == "level" and not units and values != [0])
     dim = name if coordinate.ndim else None
     return [Level(name, dim, index, value, f"{value * factor:g}", always_named) for index, value in enumerate(values)]
@@ -136,10 +142,10 @@ def _is_vertical(name: Hashable, coordinate: xr.Variable) -> bool:
     return coordinate.dtype.kind in "iuf" and (
         _meets(attrs, "Z")
         or _meets(attrs, "vertical")
-        or str(attrs.get("units", "")).lower() in HECTOPASCALS
         or LEVEL.fullmatch(str(name).lower()) is not None
         # cfgrib calls its placeholders, such as `surface`, "original GRIB coordinate for key: level(surface)".
         or re.search(r"level(?!\()|depth|height|pressure", str(attrs.get("long_name", "")).lower()) is not None
+        or hectopascals(attrs.get("units")) is not None
     )
 
 

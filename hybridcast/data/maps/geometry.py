@@ -11,6 +11,7 @@ import xarray as xr
 from hybridcast.data.maps import area
 from hybridcast.data.maps.axes import Plane, role, sheet
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.units import size_in
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ def find_grid(dataset: xr.Dataset, plane: Plane, mapping: Mapping[str, Any], sou
             columns = columns[::-1]
         latitude, longitude = latitude[np.ix_(rows, columns)], wrapped(longitude[np.ix_(rows, columns)], -180)
     elif mapping and plane.y and plane.x:
-        scale = 1000 if str(dataset.variables[plane.x].attrs.get("units")).lower().startswith(("km", "kilom")) else 1
+        # A projection in feet says so itself, but kilometres are only the axes' own.
+        scale = max(1.0, size_in("m", dataset.variables[plane.x].attrs.get("units")) or 1.0)
         latitude, longitude = _projected(mapping, y[rows] * scale, x[columns] * scale, source)
     y = y[rows] if plane.y else y
     x = x[columns] if plane.x else x

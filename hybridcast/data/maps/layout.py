@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.maps.axes import HECTOPASCALS, role
+from hybridcast.data.maps.axes import hectopascals, role
 from hybridcast.data.maps.pieces import Offer, Piece
 
 LATITUDE = {"standard_name": "latitude", "units": "degrees_north"}
@@ -85,7 +85,7 @@ def _variable(name: str, offer: Offer) -> dict[str, Any]:
         # WeatherBench 2 gives no units. Model levels stop short of 200.
         top = np.max(coordinate.values)
         attrs |= {"units": "Pa" if top > 1100 else "hPa"} if top >= 200 else {}
-    if attrs.get("units", "").lower() in HECTOPASCALS:
+    if hectopascals(attrs.get("units")):
         attrs |= {"standard_name": "air_pressure", "positive": "down"}
     elif attrs.get("standard_name", "").endswith("_coordinate"):
         # A parametric coordinate is invalid without its formula's terms.

@@ -1,7 +1,6 @@
-"""When two spellings mean the same variable, or the same units."""
+"""When two spellings mean the same variable."""
 
 import re
-from collections import Counter
 
 # The names in ERA5's NetCDF files, with the names of the CDS form, of WeatherBench 2 and of GRIB.
 ERA5 = {
@@ -76,18 +75,6 @@ ERA5 = {
 }
 SHORT = {spelling: short for short, spellings in ERA5.items() for spelling in spellings.split()}
 
-UNITS = {
-    "K": "kelvin degk deg_k degree_k degrees_k k",
-    "degC": "celsius degc deg_c °c degree_c degrees_c degree_celsius degrees_celsius",
-    "m": "meter meters metre metres",
-    "s": "sec second seconds",
-    "d": "day days",
-    "Pa": "pa pascal pascals",
-    "hPa": "hpa mb mbar millibar millibars",
-    "%": "percent",
-}
-SYMBOL = {spelling: symbol for symbol, spellings in UNITS.items() for spelling in spellings.split()}
-
 
 def short_name(name: str) -> str:
     """`z_500` for `geopotential_500`. A name that ERA5 doesn't have stays as it is."""
@@ -95,17 +82,3 @@ def short_name(name: str) -> str:
     if name not in SHORT and base in SHORT and re.fullmatch(r"-?[\d.]+", level):
         return f"{SHORT[base]}_{level}"
     return SHORT.get(name, name)
-
-
-def same_units(first: str, second: str) -> bool:
-    """Whether two spellings, such as `m s**-1` and `m/s`, are one unit. Nothing is converted."""
-    return first == second or _powers(first) == _powers(second)
-
-
-def _powers(units: str) -> dict[str, int]:
-    if units.strip() in ("(0 - 1)", "(0-1)", "1", "~", "-", "dimensionless", "fraction"):
-        return {}
-    powers: Counter[str] = Counter()
-    for slash, word, power in re.findall(r"(/?)\s*([^\W\d]+|°\w|[^\s/.*^])(?:\*\*|\^)?(-?\d+)?", units):
-        powers[SYMBOL.get(word.lower(), word)] += int(power or 1) * (-1 if slash else 1)
-    return {word: power for word, power in powers.items() if power}

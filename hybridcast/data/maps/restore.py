@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.data.maps.geometry import TOLERANCE, wrapped
+from hybridcast.units import CF_SPELLINGS
 
 RESTORED_ATTRS = ("units", "long_name", "standard_name")
-# ECMWF's spellings that UDUNITS, and so CF, can't parse.
-CF_UNITS = {"(0 - 1)": "1", "~": "1", "dimensionless": "1", "m of water equivalent": "m"}
 
 
 def stored_layout(tidy: xr.Dataset) -> str:
@@ -93,7 +92,7 @@ def _attrs(name: str, tidy: xr.Dataset, array: xr.DataArray) -> dict[str, Any]:
         # ERA5 gives accumulated energy the standard name of a power.
         del attrs["standard_name"]
     if "units" in attrs:
-        attrs["units"] = CF_UNITS.get(attrs["units"], attrs["units"])
+        attrs["units"] = CF_SPELLINGS.get(attrs["units"], attrs["units"])
     return {"long_name": own.get("family", name)} | attrs
 
 

@@ -16,11 +16,12 @@ from hybridcast.data.maps.axes import Level, Plane, find_levels, find_plane
 from hybridcast.data.maps.geometry import Grid, cropped, find_grid
 from hybridcast.data.maps.joining import Joined
 from hybridcast.data.maps.layout import describe_layout, grid_mapping
-from hybridcast.data.maps.names import same_units, short_name
+from hybridcast.data.maps.names import short_name
 from hybridcast.data.maps.pieces import Offer, Piece, cut
 from hybridcast.data.maps.selection import check_selection, labels, matching, spelt
 from hybridcast.data.maps.stamps import in_step
 from hybridcast.errors import Undecided, UserError, listing
+from hybridcast.units import same_units
 
 log = logging.getLogger(__name__)
 

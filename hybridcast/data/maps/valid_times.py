@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.errors import UserError
+from hybridcast.units import size_in
 
 TIME = re.compile(r"(valid_|x)?times?(_?\d|_counter)?|t|date(time)?|day")
 LEAD = re.compile(r"step|lead(_?time)?|forecast_?(period|hour|time)|prediction_timedelta")
-SECONDS = {"s": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 
 
 def as_lead(name: Hashable, coordinate: xr.Variable) -> np.ndarray | None:
@@ -22,11 +22,11 @@ def as_lead(name: Hashable, coordinate: xr.Variable) -> np.ndarray | None:
         return None
     if coordinate.dtype.kind == "m":
         return np.asarray(coordinate.values)
-    units = str(coordinate.attrs.get("units", "")).lower()
-    seconds = SECONDS.get(units) or SECONDS.get(units.removesuffix("s"))
-    if seconds is None or coordinate.dtype.kind not in "iuf":
+    seconds = size_in("s", coordinate.attrs.get("units"))
+    # Months and years have no fixed length.
+    if seconds is None or seconds > 86_400 or coordinate.dtype.kind not in "iuf":
         return None
-    return np.asarray(np.round(coordinate.values * float(seconds))).astype("timedelta64[s]")
+    return np.asarray(np.round(coordinate.values * seconds)).astype("timedelta64[s]")
 
 
 def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tuple[xr.Variable | None, str | None]:

@@ -12,8 +12,8 @@ import xarray as xr
 
 from hybridcast.data.sites.record import TICKS, Record
 from hybridcast.data.tables.names import fold
-from hybridcast.data.tables.units import spell_units
 from hybridcast.errors import UserError, listing
+from hybridcast.units import same_units
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def _common_attrs(name: str, records: Sequence[Record]) -> dict[str, str]:
         return {"units": POSITION_UNITS[name], "long_name": name}
     stated = [(record.attrs[name], record.origin) for record in records if name in record.attrs]
     units = {attrs["units"]: origin for attrs, origin in stated if attrs.get("units")}
-    if len({spell_units(unit) for unit in units}) > 1:
+    if not all(same_units(unit, next(iter(units))) for unit in units):
         found = listing(f"{unit} in {origin}" for unit, origin in units.items())
         raise UserError(f"{name} has different units: {found}. Convert the files to one unit.")
     return {key: value for attrs, _ in reversed(stated) for key, value in attrs.items() if value}

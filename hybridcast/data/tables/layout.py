@@ -13,8 +13,8 @@ from hybridcast.data.tables.names import keyword
 from hybridcast.data.tables.numbers import MISSING_WORDS, NUMBER
 from hybridcast.data.tables.table import Dialect
 from hybridcast.data.tables.times import STAMP_WORDS
-from hybridcast.data.tables.units import is_unit
 from hybridcast.errors import UserError
+from hybridcast.units import is_unit
 
 # Ways to split on blanks: at each; keeping quotes, `flow (mm)` and then `2020-01-31 12:00` whole; at two or more.
 WORDS = r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?'

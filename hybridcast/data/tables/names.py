@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from hybridcast.data.tables.units import spell_units
 from hybridcast.errors import UserError, did_you_mean, listing
+from hybridcast.units import spell_units
 
 WITH_UNITS = re.compile(r"(.+?)[\s_]*(?:\((.+)\)|\[(.+)\])")
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from hybridcast.data.tables.layout import RDB_FORMAT, Layout, is_units_row
 from hybridcast.data.tables.names import keyword
-from hybridcast.data.tables.units import spell_units
+from hybridcast.units import spell_units
 
 POSITION_WORDS = {
     "latitude": ("latitude", "lat", "gaugelat", "stationlat", "locationlat"),

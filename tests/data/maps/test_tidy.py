@@ -4,10 +4,10 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hybridcast.data.maps import joining, pieces, slab
-from hybridcast.data.maps.names import same_units
 from hybridcast.data.maps.sources import grid
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.errors import UserError
+from hybridcast.units import same_units
 
 HOUR = np.timedelta64(1, "h")
 

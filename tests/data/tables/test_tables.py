@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from hybridcast.data.sites import series
-from hybridcast.data.tables.units import spell_units
 from hybridcast.errors import UserError
+from hybridcast.units import spell_units
 
 DAYS = ["2020-01-12", "2020-01-13", "2020-01-14"]
 FLOW = [1.5, np.nan, 1234.25]
