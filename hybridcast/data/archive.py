@@ -22,7 +22,7 @@ VALUES = "values.f32"
 INDEX = "index.pt"
 MEDIAN = "median"  # No site's id: it labels the median of their scores.
 BLOCK_VALUES = 2**22
-# Beyond this size the fingerprint reads evenly spread time steps, and not all of them.
+# Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.
 FINGERPRINT_BYTES = 2**28
 
 
@@ -39,6 +39,13 @@ class Index:
     site_of: np.ndarray  # (row,)
     present: np.ndarray  # (row,): false for a time whose maps hold forcings and no state.
     layout: str = ""  # Of the maps' files, as JSON.
+    checksum: str = ""  # Of all the values.
+    aliases: tuple[str, ...] = ()  # The sites' ids in a model's training, where they were others.
+
+    @property
+    def known_as(self) -> tuple[str, ...]:
+        """Return the ids under which a model looks the sites up."""
+        return self.aliases or self.sites
 
     @property
     def space(self) -> tuple[int, ...]:
@@ -108,13 +115,17 @@ class Archive:
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def fingerprint(self) -> str:
-        """A hash of the decoded data, so a copy of the files has the same one."""
+        """Return a hash of all the decoded data, so a copy of the files has the same one."""
+        large = [each for each in (self, self.maps) if each and each.values.nbytes > FINGERPRINT_BYTES]
+        return "-".join([self._sample_hash(), *(each.index.checksum for each in large)])
+
+    def _sample_hash(self) -> str:
         index, values = self.index, self.values
         digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
         for part in (index.times, index.site_of, index.statics):
             digest.update(part.tobytes())
         if self.maps:
-            digest.update(self.maps.fingerprint().encode())
+            digest.update(self.maps._sample_hash().encode())
         for rows in self.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
             digest.update(values[rows].tobytes())
         return digest.hexdigest()[:32]

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hybridcast.data.archive import Archive
@@ -13,8 +16,10 @@ from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
 from hybridcast.settings import DataSettings
 
+log = logging.getLogger(__name__)
+NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "quality"}
 
 
@@ -35,17 +40,24 @@ def _cached(
     identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
+    shown: list[str] = []
+
     def write(draft: Path) -> None:
-        with source.read(names_to_read(data)) as tidy:
+        with _noting_warnings(shown), source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_archive(tidy, roles, data, native_clock(tidy), draft)
+        with (draft / NOTICES).open("w") as file:
+            json.dump(shown, file)
+            file.flush()
+            os.fsync(file.fileno())
 
     folder = source.cache.entry("archives", key, write)
     try:
         archive = Archive(folder)
         archive.values  # noqa: B018 (mapping it fails if it is cut short)
+        notices = json.loads((folder / NOTICES).read_text())
     except (OSError, ValueError, RuntimeError, EOFError) as error:
         # Clusters purge old files from their scratch disks one by one.
         raise UserError(
@@ -53,4 +65,31 @@ def _cached(
         ) from error
     if archive.index.grid:
         check_grid(archive.index.grid.shape)
+    for notice in notices:
+        if notice not in shown:
+            log.warning(notice)
     return archive
+
+
+class _Notebook(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self.messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextmanager
+def _noting_warnings(messages: list[str]) -> Iterator[None]:
+    """Add the block's warnings to the `messages`, so that every later run on the same archive can be told them too."""
+    package, notebook = logging.getLogger("hybridcast"), _Notebook(messages)
+    level = package.level
+    # The rank that reads the files may be one that is kept quiet.
+    package.setLevel(min(package.getEffectiveLevel(), logging.WARNING))
+    package.addHandler(notebook)
+    try:
+        yield
+    finally:
+        package.removeHandler(notebook)
+        package.setLevel(level)

@@ -1,5 +1,6 @@
 """Writing an archive from a tidy Dataset, a block at a time."""
 
+import hashlib
 import logging
 import math
 import os
@@ -14,6 +15,7 @@ from hybridcast.data.archive import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
 from hybridcast.data.maps.restore import stored_layout
+from hybridcast.data.outliers import Screen, findings, locator
 from hybridcast.data.resampling import Intervals, check_totals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, by_level, static_values
 from hybridcast.errors import UserError, did_you_mean
@@ -61,6 +63,8 @@ class Decoder:
         clock, maps = target_clock(native, data), holds_maps(tidy)
         self.tidy = tidy = _apply_quality(tidy, roles, data)
         fine, _ = to_seconds(tidy["time"].to_numpy())
+        self.native, self.fine_times = native, fine
+        self.screens = [Screen(name) for name in roles.varying]
         self.steps = recorded_steps(tidy)
         if data.step and clock == native and not clock.months:
             self.steps = [_on_the_beat(each, fine[each] % clock.seconds) for each in self.steps]
@@ -93,11 +97,21 @@ class Decoder:
         )
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """The archive's (row, channel, *space) values, in order."""
+        """Yield the archive's (row, channel, *space) values, in order.
+
+        Each channel's screen is shown the files' own values, since a mean over time would hide a wrong one.
+        """
         varying = self.tidy[list(self.index.roles.varying)].reset_coords(drop=True)
         for site, intervals in enumerate(self.intervals):
             series = varying if self.index.grid else varying.isel(site=site, drop=True)
-            yield from _blocks(series, self.steps[site], intervals, self.methods)
+            for block, needed, fine in _blocks(series, self.steps[site], intervals, self.methods):
+                times = self.fine_times[self.steps[site][needed]]
+                locate = locator(self.index.sites[site], self.index.grid, self.native, times)
+                for channel, screen in enumerate(self.screens):
+                    screen.add(fine[:, channel], locate)
+                yield np.ascontiguousarray(intervals.reduce(block, needed, fine, self.methods))
+            for screen in self.screens:
+                screen.end_site()
 
 
 def write_archive(
@@ -109,21 +123,36 @@ def write_archive(
 
     decoder = Decoder(tidy, roles, data, native, as_sites)
     Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
-    index, present = decoder.index, []
+    index, present, digest = decoder.index, [], hashlib.sha256()
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
+    statics = _statics(tidy, roles)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:
         task = bar.add_task("Reading the files", total=len(index.times))
         for block in decoder.blocks():
             values.write(block.data)
+            digest.update(block.data)
             state = np.isfinite(block[:, roles.given(not data.horizon)]).reshape(len(block), -1)
             present.append(state.any(axis=1) | (index.grid is None))
             bar.advance(task, len(block))
-        torch.save(to_plain(replace(index, statics=_statics(tidy, roles), present=np.concatenate(present))), header)
+        index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])
+        torch.save(to_plain(index), header)
         for file in (values, header):  # Or a crash of the machine could leave zeros that pass for data.
             file.flush()
             os.fsync(file.fileno())
+    for notice in findings(decoder.screens + _static_screens(index, statics)):
+        log.warning(notice)
+
+
+def _static_screens(index: Index, statics: np.ndarray) -> list[Screen]:
+    """Check the (site, static, *space) values. A site has one of each, so it is compared with the other sites'."""
+    screens = [Screen(name) for name in index.roles.statics]
+    locate = locator("", index.grid) if index.grid else lambda position: f"at {index.sites[position[0]]}"
+    for channel, screen in enumerate(screens):
+        screen.add(statics[:, channel], locate)
+        screen.end_site()
+    return screens
 
 
 def _on_the_beat(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -134,7 +163,8 @@ def _on_the_beat(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def _blocks(
     series: xr.Dataset, steps: np.ndarray, intervals: Intervals, methods: list[Coarsening]
-) -> Iterator[np.ndarray]:
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield each block of intervals, the positions among `steps` that it needs, and their values."""
     cells = math.prod(size for dimension, size in series.sizes.items() if dimension != "time")
     fine_steps = 1 if set(methods) == {"instant"} else int(intervals.expected.max(initial=1))
     size = max(1, BLOCK_VALUES // (cells * len(methods) * fine_steps))
@@ -148,7 +178,7 @@ def _blocks(
         loaded = part.compute(scheduler="synchronous")
         fine = np.stack([variable.to_numpy() for variable in loaded.values()], axis=1, dtype=np.float32)
         fine[np.isinf(fine)] = np.nan
-        yield np.ascontiguousarray(intervals.reduce(block, needed, fine, methods))
+        yield block, needed, fine
 
 
 def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:

@@ -5,7 +5,6 @@ import logging
 import numpy as np
 
 from hybridcast.data.archive import Archive, Index
-from hybridcast.data.ranges import Range
 from hybridcast.errors import listing
 
 log = logging.getLogger(__name__)
@@ -52,22 +51,9 @@ def missing_values(archive: Archive, names: tuple[str, ...]) -> str | None:
     return f"Missing values are masked: {'; '.join(found)}." if found else None
 
 
-def fill_values(archive: Archive) -> str | None:
-    """From rows spread evenly over the archive, as many as one block holds."""
-    rows = np.arange(len(archive.values))
-    values = archive.values[rows[:: len(archive.blocks(rows))]]
-    found = [
-        f"{value:g} in {name}"
-        for channel, name in enumerate(archive.index.roles.varying)
-        for value in Range().add(values[:, channel]).suspects()
-        if value
-    ]
-    return f"These look like fill values: {listing(found)}. If so, list them in data.missing_values." if found else None
-
-
 def announce(archive: Archive, names: tuple[str, ...]) -> None:
     if archive.maps:
         announce(archive.maps, archive.maps.index.roles.names)
     log.info(summary(archive.index))
-    for notice in filter(None, [gaps(archive.index), missing_values(archive, names), fill_values(archive)]):
+    for notice in filter(None, [gaps(archive.index), missing_values(archive, names)]):
         log.warning(notice)

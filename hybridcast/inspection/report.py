@@ -27,6 +27,7 @@ def report(found: Survey, plan: Plan) -> Iterator[str]:
     yield from _aligned(_table(found), numbers=range(2, 6))
     if found.steps_read < (steps := found.tidy.sizes.get("time", 0)):
         yield f"These figures and the windows below come from {found.steps_read:,} of the {steps:,} times."
+        yield "A wrong value at another time won't show here, but train checks every one."
     if notes := [*found.notes, *_faults(found), *plan.notes * (not plan.obstacle)]:
         yield from ["", *(f"- {note}" for note in notes)]
     yield ""
@@ -135,6 +136,8 @@ def _faults(found: Survey) -> Iterator[str]:
             kinds["Absent at some sites"].append(f"{name} ({sites[0] if len(sites) == 1 else f'{len(sites)} sites'})")
         for value, count in values.suspects().items():
             yield f"{name} is {value:g} {_count(count, 'time')}, far from its other values. Is it a fill value?{remedy}"
+        if wild := variable.screen.wild_values():
+            yield f"Far from all other values: {listing(wild)}."
     for kind, names in kinds.items():
         yield f"{kind}: {listing(names)}."
     if found.data.targets and (others := [name for name in available(tidy) if name not in variables]):

@@ -9,7 +9,10 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.data.archive import BLOCK_VALUES
-from hybridcast.data.decoding import holds_maps
+from hybridcast.data.clock import DAY, Clock, to_seconds
+from hybridcast.data.decoding import holds_maps, native_clock
+from hybridcast.data.grid import Grid
+from hybridcast.data.outliers import Locator, Screen, locator
 from hybridcast.data.ranges import Range
 from hybridcast.data.roles import assign_roles, names_to_read
 from hybridcast.data.sources import Source
@@ -25,9 +28,13 @@ MOST_READINGS = 8
 
 @dataclass
 class Variable:
-    range: Range
+    screen: Screen
     held: np.ndarray | None = None  # (site, time): whether it has a value. None if it has no time axis.
     changes: bool = False
+
+    @property
+    def range(self) -> Range:
+        return self.screen.range
 
 
 @dataclass
@@ -97,37 +104,64 @@ def _read(data: DataSettings, check_roles: bool) -> Survey:
         assign_roles(tidy, data)
     if holds_maps(tidy):
         return Survey(data, tidy, *_scan_maps(tidy))
-    variables = {str(name): _scan_series(array.to_numpy(), tidy["recorded"].to_numpy()) for name, array in tidy.items()}
-    return Survey(data, tidy, variables, tidy.sizes["time"])
+    return Survey(data, tidy, _scan_series(tidy), tidy.sizes["time"])
 
 
-def _scan_series(values: np.ndarray, recorded: np.ndarray) -> Variable:
-    if values.ndim == 1:
-        return Variable(Range().add(values))
-    changes = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
-    return Variable(Range().add(values[recorded]), ~np.isnan(values), bool(changes.any()))
+def _time_axis(tidy: xr.Dataset) -> tuple[Clock, np.ndarray]:
+    return native_clock(tidy, fallback=Clock("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
+
+
+def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
+    screen = Screen(name)
+    screen.add(values, locate)
+    screen.end_site()
+    return Variable(screen)
+
+
+def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
+    sites, recorded = tidy["site"].to_numpy(), tidy["recorded"].to_numpy()
+    clock, times = _time_axis(tidy)
+    variables = {}
+    for name in map(str, tidy):
+        values = tidy[name].to_numpy()
+        if values.ndim == 1:
+            variables[name] = _scan_static(name, values, lambda position: f"at {sites[position[0]]}")
+            continue
+        screen = Screen(name)
+        for site, series, steps in zip(sites, values, recorded, strict=True):
+            screen.add(series[steps], locator(site, None, clock, times[steps]))
+            screen.end_site()
+        changes = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+        variables[name] = Variable(screen, ~np.isnan(values), bool(changes.any()))
+    return variables
 
 
 def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     """A time that isn't read is taken to have values."""
     steps, timed = tidy.sizes.get("time", 0), [str(name) for name in tidy if "time" in tidy[name].dims]
+    grid = Grid.of(tidy)
     variables = {
-        str(name): Variable(Range(), np.ones((1, steps), bool))
+        str(name): Variable(Screen(str(name)), np.ones((1, steps), bool))
         if name in timed
-        else Variable(Range().add(array.to_numpy()))
+        else _scan_static(str(name), array.to_numpy(), locator("", grid))
         for name, array in tidy.items()
     }
-    blocks = _blocks(steps, tidy["area"].size * len(timed)) if timed else []
+    if not timed or not steps:
+        return variables, 0
+    blocks = _blocks(steps, tidy["area"].size * len(timed))
+    clock, times = _time_axis(tidy)
     first: dict[str, np.ndarray] = {}
     with progress_bar() as bar:
         for block, name in bar.track([(block, name) for block in blocks for name in timed], description="Reading"):
             variable, maps = variables[name], tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
             assert variable.held is not None
-            variable.range.add(maps)
+            variable.screen.add(maps, locator("", grid, clock, times[block]))
             variable.held[0, block] = held = ~np.isnan(maps).all(axis=(1, 2))
             if held.any() and not variable.changes:
                 reference = first.setdefault(name, maps[held.argmax()].copy())
                 variable.changes = bool((np.abs(maps - reference) > 0).any())
+    for name in timed:
+        variables[name].screen.end_site()
     return variables, sum(block.stop - block.start for block in blocks)
 
 
