@@ -1,7 +1,7 @@
 """Forecasts as a CF Dataset, whose values lie in a file until they are read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -18,8 +18,10 @@ from hybridcast.data.maps.restore import restore_layout
 from hybridcast.data.windows import Windows
 from hybridcast.folders import current_cache
 from hybridcast.forecasting.features import DIMENSIONS, FEATURES, Features, FeatureStore
+from hybridcast.forecasting.naming import free_names, with_true_name
 from hybridcast.scores.distributions import MEMBER, Draws
 from hybridcast.tasks.inference import infer, inference_batches
+from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.task import Task
 
 CHUNK_BYTES = "16 MiB"
@@ -42,9 +44,18 @@ def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
 
 
 def assemble(
-    task: Task, archive: Archive, windows: Windows, horizon: int, tidy: xr.Dataset, blocks: Sequence[int] | None = None
+    task: Task,
+    archive: Archive,
+    windows: Windows,
+    horizon: int,
+    tidy: xr.Dataset,
+    blocks: Sequence[int] | None = None,
+    taken: Collection[str] = (),
 ) -> xr.Dataset:
-    """`blocks` are those of the encoder whose outputs go into the variable `features`."""
+    """`blocks` are those of the encoder whose outputs go into the variable `features`.
+
+    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
+    """
     index, frame, names = archive.index, windows.frame, task.description.roles.targets
     attributes = {name: {"long_name": name} | task.description.attributes[name] for name in names}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
@@ -72,20 +83,27 @@ def assemble(
     with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
         kept = FeatureStore(archive, times) if features else None
         for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
+            if features and isinstance(task, MapTask) and task.tiling:
+                features.tiles_to_come = len(chosen) * len(task.tiling.cover())
             for place, forecast in zip(by_draw, infer(task, index, chosen, batch, detailed=True).numpy(), strict=True):
                 _place(place, times, archive, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))
     unread = lazy(values, 1, "auto")
     dims += ["y", "x"] if maps else ["site"]
-    variables = {
-        name: (dims, unread[channel], {} if maps else attributes[name]) for channel, name in enumerate(attributes)
-    }
+    renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *DIMENSIONS) if features else ())})
+    variables = {}
+    for channel, (name, described) in enumerate(attributes.items()):
+        if name in renamed:
+            variables[renamed[name]] = dims, unread[channel], with_true_name(described, name)
+        else:
+            variables[name] = dims, unread[channel], {} if maps else described
     kind = "Simulation" if frame.simulates else "Forecast"
     dataset = xr.Dataset(variables, coords, file_attributes(task, index.simulated, kind))
     for name, each in task.diagnostics.items():
         if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
-            dataset[name] = dataset[name].max(constant, keep_attrs=True)
+            written = renamed.get(name, name)
+            dataset[written] = dataset[written].max(constant, keep_attrs=True)
     if maps:
         dataset = restore_layout(dataset, tidy)
     else:

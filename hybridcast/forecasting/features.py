@@ -30,17 +30,28 @@ class Features(ExitStack):
             raise UserError("features are the outputs of a transformer's encoder, and this model is not one.")
         if not blocks or not set(blocks) <= set(range(len(encoder.blocks))):
             raise UserError(f"features={list(blocks)}: the encoder's blocks are 0 to {len(encoder.blocks) - 1}.")
-        self.blocks, self.heard = sorted(set(blocks)), dict[int, Tensor]()
+        self.blocks = sorted(set(blocks))
+        self.heard: dict[int, list[Tensor]] = {block: [] for block in self.blocks}
+        # Tiles go through the network in groups. Set this before a batch, to the number of all its samples' tiles.
+        self.tiles_to_come = 0
+        self.enter_context(network.register_forward_hook(self._count_tiles))
         for block in self.blocks:
             self.enter_context(encoder.blocks[block].register_forward_hook(partial(self._hear, block)))
 
     def _hear(self, block: int, module: nn.Module, arguments: Any, output: Tensor) -> None:
-        self.heard.setdefault(block, output)
+        if self.tiles_to_come > 0 or not self.heard[block]:
+            self.heard[block].append(output.float().cpu())
+
+    def _count_tiles(self, module: nn.Module, arguments: Any, output: Tensor) -> None:
+        self.tiles_to_come -= len(output)
 
     def take(self, samples: int) -> Tensor:
-        """(sample, block, token, channel). Where a sample is several rows, their tokens follow one another."""
-        outputs = [self.heard.pop(block) for block in self.blocks]
-        return torch.stack([each.reshape(samples, -1, each.shape[-1]) for each in outputs], dim=1).float().cpu()
+        """(sample, block, token, channel). Where a sample is several rows or tiles, their tokens follow one another."""
+        outputs = []
+        for groups in self.heard.values():
+            outputs.append(torch.cat([each.reshape(samples, -1, each.shape[-1]) for each in groups], dim=1))
+            groups.clear()
+        return torch.stack(outputs, dim=1)
 
 
 class FeatureStore:

@@ -1,8 +1,7 @@
 """Writing a forecast to NetCDF, zarr or CSV."""
 
-import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import dask.config
@@ -12,6 +11,7 @@ import xarray as xr
 from hybridcast.atomic import atomically
 from hybridcast.data.paths import is_zarr
 from hybridcast.errors import UserError, listing
+from hybridcast.forecasting.naming import free_names, netcdf_name, with_true_name, zarr_name
 from hybridcast.spreadsheet import write_csv
 
 CSV_ROWS = 500_000
@@ -32,8 +32,7 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
         if output.suffix == ".csv":
             write_csv(_tables(forecast), output)
             return
-        # To both formats a slash means a group, and NetCDF's names start with a letter or digit. long_name keeps it.
-        forecast = forecast.rename_vars({name: re.sub(r"^\W|/|\s$", "_", str(name)) for name in forecast.data_vars})
+        forecast = _with_legal_names(forecast, zarr_name if output.suffix == ".zarr" else netcdf_name)
         with atomically(output) as draft, warnings.catch_warnings():
             if output.suffix == ".zarr":
                 warnings.filterwarnings("ignore", "Consolidated metadata")
@@ -43,6 +42,15 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
                 _chunked(forecast).to_netcdf(draft, engine="netcdf4")
             except RuntimeError as error:  # The library reports a full disk as an HDF error.
                 raise OSError(str(error)) from error
+
+
+def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.Dataset:
+    taken = {str(name) for name in (*forecast.coords, *forecast.dims)}
+    renamed = free_names(map(str, forecast.data_vars), taken, legal)
+    forecast = forecast.copy().rename_vars(renamed)
+    for name, new in renamed.items():
+        forecast[new].attrs = with_true_name(forecast[new].attrs, name)
+    return forecast
 
 
 def _chunked(forecast: xr.Dataset) -> xr.Dataset:

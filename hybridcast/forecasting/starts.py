@@ -14,6 +14,7 @@ from hybridcast.data.clock import Clock, to_seconds
 from hybridcast.data.description import Description
 from hybridcast.data.windows import Frame, Windows, open_windows, tiling_windows, too_few_steps
 from hybridcast.errors import UserError, listing
+from hybridcast.forecasting.staleness import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)
 Starts = str | Sequence[Any]
@@ -81,6 +82,9 @@ def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int)
                 "the data doesn't hold them. Give more of the record, or choose other starts."
             )
         windows = _with_forcings(archive, windows, horizon, strict=starts == "last")
+        if starts == "last" and not frame.rim:
+            note_early_starts(archive, windows, horizon)
+    note_stale_inputs(archive, windows, horizon)
     if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
         log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows

@@ -1,5 +1,6 @@
 """A model of sites on maps of its inputs: each cell is a site that training never saw."""
 
+import json
 import logging
 import math
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from hybridcast.forecasting.assembly import assemble, lazy
 from hybridcast.forecasting.converting import in_trained_units
 from hybridcast.forecasting.matching import matching_clock
 from hybridcast.forecasting.starts import Starts, choose_windows
+from hybridcast.forecasting.unfamiliar import identifies_sites, note_far_values
 from hybridcast.settings import DataSettings
 from hybridcast.tasks.task import Task
 from hybridcast.terminal import progress_bar
@@ -87,6 +89,13 @@ class Cells:
                 yield cells, self.archive(self.values[:, :, cells], cells), Windows(windows.frame, *rows)
 
 
+def _names_of_grid(tidy: xr.Dataset) -> set[str]:
+    """Return the names of the maps' axes and coordinates, which no output may bear."""
+    layout = json.loads(tidy.attrs["layout"])
+    described = [*layout["axes"].values(), *layout["sheets"].values(), layout["grid_mapping"]]
+    return {"y", "x"} | {each[key] for each in described for key in ("name", "dim") if each.get(key)}
+
+
 def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path) -> xr.Dataset:
     """The maps, whose values lie in the `folder` until they are read."""
     roles = needed(task)
@@ -104,6 +113,9 @@ def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, ho
     data = data.model_copy(update={"coarsen": coarsen, "quality": {}})
     write_archive(tidy, roles, data, native, folder, as_sites=True)
     cells = Cells(Archive(folder), task)
+    note_far_values(cells.maps, task.description, roles.names)
+    if identifies_sites(task):
+        log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
     windows, shape = cells.windows(starts, horizon), cells.maps.index.space
     outputs = (len(task.description.roles.targets) + len(task.diagnostics)) * len(
         task.draws.labels if task.draws else "1"
@@ -111,7 +123,7 @@ def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, ho
     stores: dict[str, np.ndarray] = {}
     for chosen, archive, each in cells.blocks(windows, len(windows) * horizon * outputs):
         task.check(archive, training=False)
-        part = assemble(task, archive, each, horizon, tidy).compute(scheduler="synchronous")
+        part = assemble(task, archive, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
         if not stores:
             sizes = {
                 str(name): (*array.shape[:-1], math.prod(shape)) for name, array in part.items() if "site" in array.dims
