@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
+from glob import has_magic
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ import xarray as xr
 
 from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.maps.tidy import tidy_maps
+from hybridcast.data.path_options import absolute, path_options
 from hybridcast.data.paths import fingerprint, is_url
 from hybridcast.data.renaming import of_coarse_maps, renaming
 from hybridcast.data.sites.ids import SiteChoice, wanted_sites
@@ -58,10 +60,6 @@ def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options
     return function([dataset], names, **given)
 
 
-def absolute(paths: Sequence[str | Path]) -> list[str]:
-    return [str(path) if is_url(str(path)) else str(Path(path).expanduser().absolute()) for path in paths]
-
-
 class Source:
     def __init__(self, data: DataSettings, key: str = "data.source") -> None:
         self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
@@ -88,9 +86,8 @@ class Source:
 
     @cached_property
     def side_files(self) -> dict[str, str]:
-        """The options that name a file, such as a table of attributes, by its absolute path."""
-        named = {key: Path(value).expanduser() for key, value in self.reading.items() if isinstance(value, str)}
-        return {key: str(path.absolute()) for key, path in named.items() if path.is_file()}
+        """The options that name files, such as a table of attributes, by their absolute paths."""
+        return path_options(self.reader, self.reading)
 
     @property
     def coarse_paths(self) -> list[str]:
@@ -99,7 +96,9 @@ class Source:
     def located(self) -> DataSettings:
         """The settings with their files named in full. Simulated data needs no path: it can be made again."""
         simulated = not self.data.path and self.locator and not self.locating
-        series = self.data.series and self.data.series.model_copy(update={"path": absolute(self.data.series.path)})
+        if series := self.data.series:
+            reader = resolve("data.series.source", series.options.get("source", "series"), READERS)
+            series = series.model_copy(update={"path": absolute(series.path)} | path_options(reader, series.options))
         coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
         return self.data.model_copy(
             update={"path": [] if simulated else self.paths, "series": series, "coarse": coarse} | self.side_files
@@ -108,7 +107,9 @@ class Source:
     def fingerprint(self) -> str:
         """Changes whenever reading would give something else."""
         own_code = [inspect.getfile(self.reader)] if is_own_code(self.data.source) else []
-        files = fingerprint([*self.paths, *self.coarse_paths, *self.side_files.values(), *own_code])
+        # What a missing one means is for the reader to say.
+        sides = [path for path in self.side_files.values() if is_url(path) or has_magic(path) or Path(path).exists()]
+        files = fingerprint([*self.paths, *self.coarse_paths, *sides, *own_code])
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:

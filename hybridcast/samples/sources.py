@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from hybridcast.data.containers import unpacked
+from hybridcast.data.path_options import absolute
 from hybridcast.data.paths import find_files
-from hybridcast.data.sources import absolute
 from hybridcast.data.tables.reader import TEXT_SUFFIXES
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.folders import Cache

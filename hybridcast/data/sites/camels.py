@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.path_options import FileOrText
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.ids import choose_files, file_name, files_by_site
@@ -111,7 +112,7 @@ def read(
     paths: list[str],
     names: Collection[str] | None,
     *,
-    sites: list[str] | str | None = None,
+    sites: list[str] | FileOrText | None = None,
     product: str | None = None,
 ) -> xr.Dataset:
     """`product` is a folder of basin_mean_forcing, such as daymet. It may be left out where there is only one."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import xarray as xr
 
 from hybridcast.data.containers import open_container
+from hybridcast.data.path_options import FileOrText
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.ids import choose_files, file_id, file_name, files_by_site
@@ -43,7 +44,7 @@ def _read_basin(site: str, files: list[str], names: Collection[str] | None) -> l
     return records
 
 
-def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | str | None = None) -> xr.Dataset:
+def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | FileOrText | None = None) -> xr.Dataset:
     files = find_files(paths, (".nc", ".csv"))
     tables = {file for file in files if file_name(file).startswith("attributes_")}
     series = [file for file in files if file not in tables]

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import xarray as xr
 
+from hybridcast.data.path_options import FileOrText
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.ids import choose_files, file_id, files_by_site
@@ -22,7 +23,7 @@ LONG_NAMES = {
 }
 
 
-def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | str | None = None) -> xr.Dataset:
+def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | FileOrText | None = None) -> xr.Dataset:
     files = choose_files(files_by_site(find_files(paths, (".csv", ".csv.gz")), file_id), sites)
     if {"ETTh", "ETTm"} <= {site[:4] for site in files}:
         raise UserError(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.path_options import FileOrText, Location
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.ids import choose_files, file_id, file_name, files_by_site
@@ -121,9 +122,9 @@ def read(
     paths: list[str],
     names: Collection[str] | None,
     *,
-    sites: list[str] | str | None = None,
+    sites: list[str] | FileOrText | None = None,
     resolution: str | None = None,
-    attributes: str | None = None,
+    attributes: Location | None = None,
 ) -> xr.Dataset:
     """Times are local standard time, at the start of each period."""
     found = find_files(paths, (".csv", ".csv.gz"))

@@ -9,6 +9,7 @@ import xarray as xr
 
 from hybridcast.data import containers
 from hybridcast.data.own_forecasts import is_stray_forecast
+from hybridcast.data.path_options import FileOrText, Location
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.axes import check_selection
@@ -45,8 +46,8 @@ def read(
     paths: list[str],
     names: Collection[str] | None,
     *,
-    sites: list[str] | str | None = None,
-    attributes: str | None = None,
+    sites: list[str] | FileOrText | None = None,
+    attributes: Location | None = None,
     time_column: str | list[str] | None = None,
     site_column: str | None = None,
     date_format: str | None = None,
