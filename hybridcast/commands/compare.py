@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from rich.text import Text
 
 from hybridcast.commands.overrides import key_of
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.replacing import has_line, refuse_to_replace
 from hybridcast.terminal import console, show_notices, shown
-from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, read_config
+from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
 
 log = logging.getLogger(__name__)
 HELP = """hybridcast compare DIR... [output=FILE.csv]
@@ -76,6 +78,7 @@ def main(words: list[str]) -> None:
             folders.append(folder)
         elif key == "output" and value.lower().endswith(".csv"):
             output = Path(value).expanduser()
+            refuse_to_replace(output, "ranking", has_line("rank,score,std,"))
         elif key == "output":
             raise UserError(f"{word}: the ranking is written as CSV. Give a name such as output=ranking.csv.")
         elif equals and key.isidentifier():
@@ -141,7 +144,8 @@ def print_ranking(folders: list[Path], unfinished: bool = True) -> list[dict[str
     if rows := ranking(finished):
         print_table(rows, Path(os.path.commonpath([run.folder.absolute().parent for run in finished])))
         differing = varying(finished, {key for run in finished for key in run.config if under(key, QUESTION)})
-        differing += ["their data"] * (len({run.record.data_fingerprint for run in finished}) > 1)
+        if not all(same_data(*pair) for pair in combinations({run.record.data_fingerprint for run in finished}, 2)):
+            differing.append("their data")
         if differing:
             log.warning(f"These runs differ in {', '.join(differing)}, so their scores may not be comparable.")
     for run in runs if unfinished else []:

@@ -10,9 +10,12 @@ from pydantic import Field
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
 from hybridcast.errors import UserError
+from hybridcast.replacing import has_line, refuse_to_replace
 from hybridcast.scores.terms import Outside
 from hybridcast.settings import parse
 from hybridcast.terminal import console
+
+REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
 
 class EvaluateSettings(CheckpointSettings):
@@ -31,10 +34,10 @@ def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
     from hybridcast.checkpoint import locate
     from hybridcast.forecasting.overwriting import protect_inputs
-    from hybridcast.report.review import Review
+    from hybridcast.report.review import REPORT, Review
     from hybridcast.samples.predictor import Predictor
     from hybridcast.samples.review import SampleReview
-    from hybridcast.scores.table import SCORES
+    from hybridcast.scores.table import COLUMNS, SCORES
     from hybridcast.spreadsheet import write_csv
     from hybridcast.training.curves import METRICS
 
@@ -46,6 +49,9 @@ def job(config: DictConfig) -> None:
     if (folder / SCORES).exists() and (folder / "config.yaml").exists():
         raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
     protect_inputs(folder / SCORES, [*model._inputs(reading), *outside.files])
+    refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
+    if settings.report:
+        refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
     review: Any = (SampleReview if isinstance(model, Predictor) else Review)(settings.report)
     scores = model._scores(settings.paths, reading, outside, review.score)
     write_csv([scores], folder / SCORES)

@@ -31,6 +31,7 @@ from hybridcast.trust import Trust
 log = logging.getLogger(__name__)
 LOCK = ".lock"
 RESULTS = ("model.ckpt", "last.ckpt", "scores.csv")
+OTHER_OUTPUTS = (CONFIG, "metrics.csv", "parameters.csv", "report.html")
 # A job that was just killed may hold the lock a moment longer.
 LOCK_SECONDS = 3
 
@@ -92,8 +93,9 @@ class Job:
                 f"{shown(self.folder)} already holds a run, which a new one would overwrite. Choose another {key}, "
                 f"or go on with that run: {pasteable('hybridcast', 'train', f'resume={shown(self.folder)}')}"
             )
-        if leads and (self.folder / CONFIG).exists() and not (self.folder / RECORD).exists():
-            raise UserError(f"A run would overwrite {shown(self.folder / CONFIG)}. Choose another hydra.run.dir.")
+        for name in OTHER_OUTPUTS if leads and not (self.folder / RECORD).exists() else ():
+            if (self.folder / name).exists():
+                raise UserError(f"A run would overwrite {shown(self.folder / name)}. Choose another hydra.run.dir.")
 
     @contextmanager
     def claimed(self, ranks: Ranks) -> Iterator[None]:

@@ -24,12 +24,13 @@ def main(words: list[str]) -> None:
 def job(config: DictConfig) -> None:
     settings = parse(PredictSettings, resolved(config))
     from hybridcast.forecasting.output import check_output, contents, write_forecast
-    from hybridcast.forecasting.overwriting import protect_inputs
+    from hybridcast.forecasting.overwriting import protect_inputs, protect_others
 
     model, reading = settings.load()
     output = Path(settings.output).expanduser()
     check_output(output, maps=model._gives_maps(reading) or settings.features is not None)
     protect_inputs(output, [*settings.checkpoint, *model._inputs(reading)])
+    protect_others(output, model._task.settings.data)
     with model._predicting(settings.paths, reading, settings.starts, settings.horizon, settings.features) as forecast:
         write_forecast(forecast, output)
         console().print(f"Wrote {output}: {contents(forecast)}")

@@ -1,7 +1,7 @@
 """Writing an explanation into a folder, where it may replace the files of an earlier one and nothing else."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +33,7 @@ def check_folder(folder: Path, inputs: list[str]) -> None:
     if any((folder / name).exists() for name in RUN_FILES):
         inside = pasteable(f"output={folder / 'explanation'}")
         raise UserError(f"output={folder} is a run's folder, whose files could be lost. Give another, such as {inside}")
+    _refuse_foreign([IMPORTANCE, "importance.png"], folder)  # Which other files there will be shows only later.
     if not is_explanation(folder):
         # The readers pass over a folder that holds an explanation alone. Among other files, its tables look like data.
         protect_inputs(folder / (IMPORTANCE if any(folder.glob("*")) else "importance.png"), inputs)
@@ -51,9 +52,13 @@ def write_explanation(explanation: Explanation, folder: Path) -> list[str]:
     return write_files(writers, folder)
 
 
-def write_files(writers: dict[str, Callable[[Path], None]], folder: Path) -> list[str]:
-    if foreign := [name for name in writers if (folder / name).exists() and not _is_ours(folder / name)]:
+def _refuse_foreign(names: Iterable[str], folder: Path) -> None:
+    if foreign := [name for name in names if (folder / name).exists() and not _is_ours(folder / name)]:
         raise UserError(f"output={folder} holds {listing(foreign)}, which explain did not write. Give another folder.")
+
+
+def write_files(writers: dict[str, Callable[[Path], None]], folder: Path) -> list[str]:
+    _refuse_foreign(writers, folder)
     for name, write in writers.items():
         write(folder / name)
     patterns = "importance*", "attention*", "parameters*"

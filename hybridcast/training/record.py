@@ -58,6 +58,12 @@ class Record(BaseModel):
         write_text(self.model_dump_json(indent=2) + "\n", folder / RECORD)
 
 
+def same_data(one: str | None, other: str | None) -> bool:
+    """Tell whether two fingerprints agree in the parts that both have. An older run's may have the first alone."""
+    parts = zip((one or "").split("-"), (other or "").split("-"), strict=False)
+    return all(mine == theirs for mine, theirs in parts)
+
+
 def write_text(text: str, path: Path) -> None:
     with atomically(path) as draft:
         draft.write_text(text, encoding="utf-8")

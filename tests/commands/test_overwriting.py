@@ -1,0 +1,75 @@
+"""A command replaces its own earlier output, and no other file."""
+
+import shutil
+
+import pytest
+from filelock import FileLock
+
+from tests import simulated
+from tests.running import SIMULATION, TINY, contents, refusal, saved, succeed, train
+
+
+def assert_refused(folder, line):
+    before = contents(folder)
+    assert "overwrite" in refusal(line)
+    assert contents(folder) == before
+
+
+def test_the_files_of_training_are_kept_when_other_data_is_read(here):
+    (here / "in").mkdir()
+    table = simulated.sites(80).to_dataframe(["site", "time"])
+    table[["flow"]].to_csv("in/flow.csv")
+    table[["rain", "rate"]].to_csv("in/weather.csv")
+    train("run", "in", f"model=lstm {SIMULATION}", steps=0)
+    saved(simulated.sites(30), "new.nc")
+    assert_refused(here, "predict checkpoint=run data.path=new.nc output=in/flow.csv")
+
+
+@pytest.mark.parametrize("name", ["maps.nc", "maps.zarr", "notes.nc", "gauge.csv", "copy.csv", "notes.csv"])
+def test_a_file_that_is_no_forecast_is_kept(name, simulation_run, here):
+    table = simulated.sites(30).to_dataframe(["site", "time"])
+    table[["flow"]].round(2).to_csv("gauge.csv")
+    table[["flow", "rain"]].to_csv("copy.csv")
+    saved(simulated.maps(3), "maps.nc")
+    simulated.maps(3).to_zarr("maps.zarr", zarr_format=2)
+    for notes in ("notes.nc", "notes.csv"):
+        (here / notes).write_text("my notes")
+    assert_refused(here, f"predict checkpoint={simulation_run} output={name}")
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv"])
+def test_an_earlier_forecast_of_any_model_is_replaced(suffix, simulation_run, forecast_run, here):
+    for run in (simulation_run, forecast_run, simulation_run):
+        before = contents(here)
+        succeed(f"predict checkpoint={run} starts=2001-03 output=out{suffix}")
+        assert contents(here) != before
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "report.html"])
+def test_evaluate_keeps_a_file_that_only_has_the_name_of_its_own(name, simulation_run, here):
+    (here / name).write_text("pupil,mark\n1,2\n")
+    assert_refused(here, f"evaluate checkpoint={simulation_run} report=true output=.")
+
+
+@pytest.mark.parametrize("name", ["metrics.csv", "report.html", "parameters.csv"])
+def test_train_keeps_a_file_that_only_has_the_name_of_its_own(name, simulation_run, here):
+    (here / name).write_text("pupil,mark\n1,2\n")
+    path = simulation_run.parent / "data.nc"
+    assert_refused(here, f"train {TINY} model=lstm {SIMULATION} trainer.max_steps=1 data.path={path} hydra.run.dir=.")
+
+
+def test_compare_replaces_a_ranking_and_no_other_table(simulation_run, here):
+    shutil.copytree(simulation_run, "run")
+    for _ in range(2):
+        succeed("compare run output=ranking.csv")
+    assert_refused(here, "compare run output=run/scores.csv")
+
+
+def test_the_draft_of_a_killed_predict_is_removed_and_a_living_one_is_not(simulation_run, here):
+    killed, living = here / ".out.nc.k1ll3d00.partial", here / ".out.nc.l1v1ng00.partial"
+    for stage in (killed, living):
+        stage.mkdir()
+        (stage / "out.nc").write_bytes(b"half a forecast")
+    with FileLock(living / ".writing"):
+        succeed(f"predict checkpoint={simulation_run} output=out.nc")
+    assert set(here.iterdir()) == {living, here / "out.nc"}
