@@ -51,7 +51,7 @@ class Batches(torch.utils.data.Dataset):
         self.archive, self.windows, self.tiling, self.seed = archive, windows, tiling, seed
         self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
-        self.site_positions = np.array([positions.get(site, -1) for site in archive.index.sites])
+        self.site_positions = np.array([positions.get(site, -1) for site in archive.index.known_as])
 
     def __len__(self) -> int:
         return len(self.windows) * self.per_window

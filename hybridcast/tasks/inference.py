@@ -41,7 +41,7 @@ def infer(task: Task, index: Index, windows: Windows, batch: Batch, detailed: bo
 
 def noise_keys(index: Index, windows: Windows) -> np.ndarray:
     """Each window's time and site, as numbers that are the same in any file which holds it."""
-    sites = [zlib.crc32(index.sites[site].encode()) for site in index.site_of[windows.first]]
+    sites = [zlib.crc32(index.known_as[site].encode()) for site in index.site_of[windows.first]]
     return np.column_stack([index.times[windows.first] % 2**62, sites])
 
 
