@@ -38,7 +38,7 @@ def compiler_fault(device: torch.device) -> str | None:
 
 def reason(error: Exception) -> str:
     """Pick the compiler's own complaint out of torch's long message."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
+    lines = str(getattr(error, "inner_exception", error)).strip().splitlines() or [type(error).__name__]
     complaints = [line[line.index("error: ") :] for line in lines if "error: " in line]
     return textwrap.shorten((complaints or lines)[0], 200)
 

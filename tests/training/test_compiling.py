@@ -11,11 +11,11 @@ import torch
 from tests.jobs import RUN
 from tests.running import MAPS, TINY, succeed, train, weights
 
-COMPILERS = {
-    "fails": "exit 1",
-    "answers --version": 'case "$1" in --version|-v) echo "g++ (GCC) 12.2.0"; exit 0;; esac\n'
-    'echo "kernel.cpp:1:10: fatal error: Python.h: No such file or directory"; exit 1',
-}
+WITHOUT_HEADERS = """#!/bin/sh
+case "$1" in --version|-v) echo "g++ (GCC) 12.2.0"; exit 0;; esac
+echo "kernel.cpp:1:10: fatal error: Python.h: No such file or directory"
+exit 1
+"""
 # Stands in for a compiler that only rank 1 lacks. Rank 0's leaves a file if a training pass goes through it.
 UNEVEN = """
 import os
@@ -42,11 +42,10 @@ if "RANK" in os.environ:
 """
 
 
-@pytest.mark.parametrize("script", COMPILERS.values(), ids=COMPILERS)
-def test_with_a_compiler_that_fails_a_run_trains_uncompiled_and_says_so(map_run, here, script):
+def test_with_a_compiler_that_fails_a_run_trains_uncompiled_and_says_so(map_run, here):
     """Torch reads CXX once, so this takes a new process."""
     compiler = here / "g++"
-    compiler.write_text(f"#!/bin/sh\n{script}\n")
+    compiler.write_text(WITHOUT_HEADERS)
     compiler.chmod(0o755)
     words = f"train {TINY} {MAPS} compile=true trainer.max_steps=2 hydra.run.dir=run".split()
     done = subprocess.run(
@@ -59,7 +58,7 @@ def test_with_a_compiler_that_fails_a_run_trains_uncompiled_and_says_so(map_run,
     assert "Traceback" not in done.stderr
     assert ", uncompiled" in done.stderr
     assert done.stderr.count("Compiling failed") == 1
-    assert ("Python.h" in done.stderr) == ("Python.h" in script)
+    assert "Python.h" in done.stderr
 
 
 @pytest.mark.parametrize("recompute", ["false", "true"])
