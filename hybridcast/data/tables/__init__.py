@@ -1,1 +1,1 @@
-"""Text and Parquet tables as people have them: layout, numbers, dates and names."""
+"""Readers of text and Parquet tables, which find their layout and parse their numbers and dates."""

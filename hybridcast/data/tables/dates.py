@@ -1,4 +1,4 @@
-"""The spellings of dates and clock times."""
+"""The parsing of dates and times of day, in their many spellings."""
 
 import logging
 import re
@@ -45,29 +45,32 @@ NOT_A_DATE = (
     "such as '%d/%m/%y %H:%M', 'days since 1899-12-30' (spreadsheets) or 'seconds since 1970-01-01'."
 )
 
-Stamps = tuple[pd.Series, pd.Series | None]  # the times as written, and their offsets from UTC if any are written
+# A pair holds the times as written, and their offsets from UTC if the file gives any.
+Stamps = tuple[pd.Series, pd.Series | None]
 
 
 def from_parts(year: pd.Series, month: pd.Series | int, day: pd.Series | int) -> pd.Series:
-    """Dates from numbers, with NaT for those that the calendar lacks."""
+    """Build dates from numbers, with NaT for those that the calendar lacks."""
     parts = pd.DataFrame({"year": year, "month": month, "day": day}).astype(float)
-    sound = (parts % 1 == 0).all(axis=1) & parts.year.between(1000, 9999) & parts.month.between(1, 12)
-    sound &= parts.day.between(1, 31)
-    years, months, days = parts.where(sound, 1).to_numpy(np.int64).T
+    valid = (parts % 1 == 0).all(axis=1) & parts.year.between(1000, 9999) & parts.month.between(1, 12)
+    valid &= parts.day.between(1, 31)
+    years, months, days = parts.where(valid, 1).to_numpy(np.int64).T
     first = ((years - 1970) * 12 + months - 1).astype("datetime64[M]")
     dates = first.astype("datetime64[D]") + (days - 1).astype("timedelta64[D]")
-    return pd.Series(dates.astype("datetime64[us]"), parts.index).where(sound & (dates.astype(first.dtype) == first))
+    return pd.Series(dates.astype("datetime64[us]"), parts.index).where(valid & (dates.astype(first.dtype) == first))
 
 
 def parse_clock(table: Table, cells: pd.Series, text: pd.Series) -> Stamps:
-    """Times since midnight, of which 24:00 is the last. `cells` is what a message quotes."""
+    """Parse `text` as times since midnight, up to 24:00. Messages quote the original `cells`."""
     parts = text.str.lower().str.extract(rf"^{CLOCK}$")
     hour, minute, second = (parts[name].astype(float) for name in ("hour", "minute", "second"))
-    twelve = parts.half.notna()
-    faulty = hour.isna() | (minute > 59) | (second >= 61) | (twelve & (hour > 12))
-    hour = hour.mask(twelve, hour % 12 + 12 * parts.half.fillna("").str.startswith("p").astype(int))
+    twelve_hour = parts.half.notna()
+    faulty = hour.isna() | (minute > 59) | (second >= 61) | (twelve_hour & (hour > 12))
+    hour = hour.mask(twelve_hour, hour % 12)
+    hour = hour.mask(parts.half.str.startswith("p", na=False), hour + 12)
     seconds = 3600 * hour + 60 * minute.fillna(0) + second.fillna(0)
-    if (faulty := faulty | (seconds > 86400)).any():
+    faulty |= seconds > 86400
+    if faulty.any():
         table.refuse(cells, faulty, "is no time of day. Write it as 13:30, or set data.time_column.")
     since_midnight = pd.to_timedelta(seconds, unit="s")
     if parts.zone.isna().all():
@@ -79,8 +82,8 @@ def parse_clock(table: Table, cells: pd.Series, text: pd.Series) -> Stamps:
     return since_midnight, pd.to_timedelta(minutes.mask(zone[0].isin(["-"]), -minutes), unit="min")
 
 
-def _settle_order(table: Table, cells: pd.Series, first: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Day and month, which only a number over 12 can tell apart."""
+def _day_and_month(table: Table, cells: pd.Series, first: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Return two fields of a date as (day, month). Only a number over 12 can tell them apart."""
     day_first, month_first = first > 12, other > 12
     if day_first.any() and month_first.any():
         rarer = day_first if day_first.sum() < month_first.sum() else month_first
@@ -101,20 +104,21 @@ def _settle_order(table: Table, cells: pd.Series, first: pd.Series, other: pd.Se
 
 
 def month_numbers(text: pd.Series) -> pd.Series:
-    """Months written as numbers or as English names."""
+    """Parse months that are written as numbers or as English names."""
     named = text.str.lower().str.rstrip(".").map(MONTHS).astype(float)
     return named.fillna(pd.to_numeric(text, errors="coerce").astype(float))
 
 
 def _parse_spelled(table: Table, cells: pd.Series) -> Stamps:
-    left, found = cells.str.lower(), []
+    unparsed = cells.str.lower()
+    found = []
     for spelling in SPELLINGS:
-        found.append(left.str.extract(spelling).dropna(subset="year"))
-        left = left.drop(found[-1].index)
-    if len(left):
-        table.refuse(cells, pd.Series(True, left.index), NOT_A_DATE)
+        found.append(unparsed.str.extract(spelling).dropna(subset="year"))
+        unparsed = unparsed.drop(found[-1].index)
+    if len(unparsed):
+        table.refuse(cells, pd.Series(True, unparsed.index), NOT_A_DATE)
     parts = pd.concat(found).reindex(cells.index).astype("string")
-    day, month = _settle_order(table, cells, parts["first"].astype(float), parts["other"].astype(float))
+    day, month = _day_and_month(table, cells, parts["first"].astype(float), parts["other"].astype(float))
     day = day.fillna(parts.day.astype(float))
     if day.isna().any() and day.notna().any():
         table.refuse(cells, day.isna(), "has no day, though other rows do. Mend it.")
@@ -126,6 +130,7 @@ def _parse_spelled(table: Table, cells: pd.Series) -> Stamps:
 
 
 def _parse_compact(cells: pd.Series) -> pd.Series:
+    """Parse dates without separators, such as 202001311230, by their most common length."""
     width = int(cells.str.len().mode().iloc[0])
     text = cells.where(cells.str.len() == width)
     if width < 10:
@@ -136,7 +141,8 @@ def _parse_compact(cells: pd.Series) -> pd.Series:
     return pd.to_datetime(text, format=COMPACT[width], errors="coerce") + pd.to_timedelta(closing.astype(int), unit="D")
 
 
-def _parse_stated(table: Table, cells: pd.Series, layout: str) -> Stamps:
+def _parse_with_format(table: Table, cells: pd.Series, layout: str) -> Stamps:
+    """Parse dates by data.date_format, which is a strptime layout or CF's units of time."""
     offsets = None
     try:
         if " since " in layout:
@@ -147,7 +153,8 @@ def _parse_stated(table: Table, cells: pd.Series, layout: str) -> Stamps:
             stamps = pd.to_datetime(cells, format=layout, errors="coerce", utc=True).dt.tz_localize(None)
             if "%z" in layout.lower():
                 local = pd.to_datetime(cells, format=re.sub(" ?%[zZ]", "", layout), errors="coerce", exact=False)
-                stamps, offsets = local.where(stamps.notna()), local - stamps
+                offsets = local - stamps
+                stamps = local.where(stamps.notna())
     except (ValueError, OverflowError, re.error):
         stamps = pd.Series(pd.NaT, cells.index)
     if stamps.isna().any():
@@ -161,7 +168,7 @@ def _parse_stated(table: Table, cells: pd.Series, layout: str) -> Stamps:
 
 
 def parse_dates(table: Table, cells: pd.Series) -> Stamps:
-    """A column of dates, with or without times of day."""
+    """Parse a column of dates, with or without times of day."""
     if isinstance(cells.dtype, pd.DatetimeTZDtype) and cells.notna().all():
         local = cells.dt.tz_localize(None)
         return local, local - cells.dt.tz_convert(None)
@@ -169,7 +176,7 @@ def parse_dates(table: Table, cells: pd.Series) -> Stamps:
         return cells, None
     cells = cells.astype("string").fillna("")
     if table.dialect.date_format:
-        return _parse_stated(table, cells, table.dialect.date_format)
+        return _parse_with_format(table, cells, table.dialect.date_format)
     offsets = None
     if cells.str.fullmatch(PLAIN_ISO).all():
         stamps = pd.to_datetime(cells, format="ISO8601", errors="coerce")

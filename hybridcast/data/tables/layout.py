@@ -1,4 +1,4 @@
-"""Where a text table's header and rows are, and what separates its cells."""
+"""The search for a text table's delimiter, header and first rows."""
 
 import csv
 import re
@@ -16,7 +16,8 @@ from hybridcast.data.tables.times import STAMP_WORDS
 from hybridcast.errors import UserError
 from hybridcast.units import is_unit
 
-# Ways to split on blanks: at each; keeping quotes, `flow (mm)` and then `2020-01-31 12:00` whole; at two or more.
+# Lines are split at every blank (" "), or keeping quotes and `flow (mm)` whole ("words"), or keeping
+# `2020-01-31 12:00` whole as well ("stamps"), or at two or more blanks ("aligned").
 WORDS = r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?'
 BLANKS = {
     " ": None,
@@ -27,7 +28,7 @@ BLANKS = {
 DELIMITERS = ("\t", ";", "|", ",", *BLANKS)
 COMMENT = ("#", "//")
 RDB_FORMAT = re.compile(r"\d+[sdn]")
-# What stands under a header without being a unit: date layouts, and the statistics of Campbell loggers.
+# A row of units may also hold date layouts, and the statistics of Campbell loggers.
 UNDER_HEADER = re.compile(r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE)
 CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
 SCORED_ROWS = 30
@@ -48,19 +49,28 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """The first lines of a table, split into cells and sorted by their role."""
+
     delimiter: str
     header: Row
     preamble: list[Row]
     under_header: list[Row]
     body: list[Row]
 
+    @property
+    def heading(self) -> list[Row]:
+        """Return all rows above the body, which recur in files that were concatenated."""
+        return [*self.preamble, self.header, *self.under_header]
 
-def split_lines(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+
+def split_row(lines: Iterator[str], delimiter: str) -> tuple[list[str], int]:
+    """Return the stripped cells of the next row, and the number of lines that its quoted cells span."""
     if delimiter not in BLANKS:
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return [cell.strip() for cell in next(reader, [])], reader.line_num
     if (cell := BLANKS[delimiter]) is None:
-        return (line.split() for line in lines)
-    return ([word.strip('"') for word in cell.findall(line)] for line in lines)
+        return next(lines).split(), 1
+    return [word.strip('"').strip() for word in cell.findall(next(lines))], 1
 
 
 def is_comment(line: str) -> bool:
@@ -84,10 +94,10 @@ def _is_data(row: Row) -> bool:
     return bool(values) and not units and not names_time(row)
 
 
-def _shape(row: Row) -> tuple[int, int, str]:
-    """Tells the rows of the table from those of a small table above it."""
+def _shape(row: Row) -> tuple[int, int, bool, bool]:
+    """Return a row's length and the position and kind of its first value, which tell two tables apart."""
     place, cell = next(((n, cell) for n, cell in enumerate(row.cells) if is_value(cell)), (0, ""))
-    return len(row.cells), place, "date" if DATE.fullmatch(cell) else "whole" if cell.isdigit() else "number"
+    return len(row.cells), place, bool(DATE.fullmatch(cell)), cell.isdigit()
 
 
 def is_units_row(row: Row) -> bool:
@@ -95,6 +105,7 @@ def is_units_row(row: Row) -> bool:
 
 
 def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> Row | None:
+    """Choose the fullest of the rows that fit the body, preferring one that names a time and holds no units."""
     width = mode(row.width for row in body[:SCORED_ROWS])
     if delimiter in BLANKS:
         fitting = [row for row in rows if len(row.cells) == width]
@@ -110,25 +121,26 @@ def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> 
     return max(reversed(timed or names or fitting[:1]), key=lambda row: len(row.filled), default=None)
 
 
-def _header_over(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], delimiter: str) -> Row | None:
+def _find_header(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], delimiter: str) -> Row | None:
+    """Find the header among the rows just above the body, or else among the last two comments."""
     above = list(takewhile(lambda row: not _is_data(row), (row for row in reversed(rows) if row.line < body[0].line)))
     header = _choose_header(above[::-1], body, delimiter)
     if header is None or (is_units_row(header) and not names_time(header)):
         commented = [row for row in comments if row.line < body[0].line and not _is_data(row)]
-        return _choose_header(commented[-2:], body, delimiter) or header or _over_row_numbers(above, body)
+        return _choose_header(commented[-2:], body, delimiter) or header or _header_without_index(above, body)
     return header
 
 
-def _over_row_numbers(above: Sequence[Row], body: Sequence[Row]) -> Row | None:
-    """R's write.table numbers the rows, and leaves that column out of the header."""
+def _header_without_index(above: Sequence[Row], body: Sequence[Row]) -> Row | None:
+    """Complete a header from R's write.table, which numbers the rows and leaves that column out of the header."""
     numbered = all(row.cells[0] == str(number) for number, row in enumerate(body, 1))
     if above and numbered and names_time(above[0]) and {len(row.cells) for row in body} == {len(above[0].cells) + 1}:
         return Row(above[0].line, ["", *above[0].cells])
     return None
 
 
-def _bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Runs of rows that may start the table, the likeliest first."""
+def _candidate_bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Yield the runs of rows that may start the table, the likeliest first."""
     blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
     if blocks:
         longest = max(reversed(blocks), key=len)
@@ -140,20 +152,20 @@ def _bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
         yield from blocks[blocks.index(longest) + 1 :][:1]
 
 
-def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
-    rows = (Row(n, [cell.strip() for cell in next(split_lines([line], delimiter), [])]) for n, line in lines)
+def _split_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
+    rows = (Row(n, split_row(iter([line]), delimiter)[0]) for n, line in lines)
     return [row for row in rows if row.filled]
 
 
 def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None) -> Layout | None:
     numbered = list(enumerate(head, 1))
-    rows = _rows(((n, line) for n, line in numbered if not is_comment(line)), delimiter)
-    comments = _rows(((n, line.lstrip("#/ \t")) for n, line in numbered if is_comment(line)), delimiter)
+    rows = _split_rows(((n, line) for n, line in numbered if not is_comment(line)), delimiter)
+    comments = _split_rows(((n, line.lstrip("#/ \t")) for n, line in numbered if is_comment(line)), delimiter)
     if header_line is not None:
         header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
         body = [row for row in rows if row.line > header_line and _is_data(row)]
     else:
-        candidates = ((body, _header_over(body, rows, comments, delimiter)) for body in _bodies(rows))
+        candidates = ((body, _find_header(body, rows, comments, delimiter)) for body in _candidate_bodies(rows))
         body, header = next(((body, header) for body, header in candidates if header), ([], None))
     if header is None or not body:
         return None
@@ -168,19 +180,22 @@ def _share_of_values(layout: Layout) -> float:
 
 
 def _has_unsplit_values(layout: Layout) -> bool:
-    """Some tables put blanks between the parts of a date, and tabs between the other columns."""
+    """Tell whether a cell holds several values, as when blanks part a date and tabs the other columns."""
     cells = [cell for cell in layout.body[0].filled if not is_value(cell)]
     return any(all(map(is_value, cell.split())) for cell in cells)
 
 
 def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
-    """Of the ways to split the first lines that give a header as wide as the rows, the one with the cleanest cells."""
+    """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates."""
     stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
     text = "".join(head)
     quoted = any('"' in line and not is_comment(line) for line in head)
     best, best_share = None, 0.0
     for delimiter in stated.get(dialect.delimiter, [dialect.delimiter or ""]):
-        if best and (best_share == 1 or (delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best))):
+        if best_share == 1:
+            break
+        # Blanks are a last resort, since they also occur within cells.
+        if best and delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best):
             break
         present = not quoted if delimiter == " " else delimiter in text or delimiter in BLANKS
         layout = _try_delimiter(head, delimiter, dialect.header_line) if present else None
@@ -194,5 +209,6 @@ def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
         raise UserError(f"{file} is a web page, not a table. Download it again.")
     raise UserError(
         f"{file} has no row of column names with rows of as many values under it. "
-        "If it is a table, set data.delimiter and data.header_line; if not, leave it out of data.path."
+        "If it is a table, set data.delimiter and data.header_line, or data.encoding if it is not "
+        f"{dialect.encoding} text. Otherwise leave it out of data.path."
     )

@@ -1,4 +1,4 @@
-"""Column names: their units, and which of them a user means."""
+"""The matching of the names that a user asks for to a table's headers."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ WITH_UNITS = re.compile(r"(.+?)[\s_]*(?:\((.+)\)|\[(.+)\])")
 
 
 def bare(header: str) -> str:
-    """`PRCP(mm/day)` is `PRCP`."""
+    """Strip the units from a header, so that `PRCP(mm/day)` becomes `PRCP`."""
     found = WITH_UNITS.fullmatch(header.strip())
     return found[1] if found else header.strip()
 
@@ -23,16 +23,17 @@ def stated_units(header: str) -> str | None:
 
 
 def fold(name: str) -> str:
+    """Normalise a name so that blanks and letter case do not matter."""
     return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def keyword(header: str) -> str:
-    """The form in which a header is looked up among the usual names of time and site columns."""
+    """Reduce a header to lower-case letters and digits, for comparison with the common names of columns."""
     return re.sub(r"[\W_]+", "", bare(header).casefold())
 
 
 def plain_names(headers: Collection[str]) -> dict[str, str]:
-    """Map each header's shortest name that is unique to the header."""
+    """Map a short name to each header: the header without its units, unless that is ambiguous."""
     uses = Counter(bare(header) for header in headers)
     return {bare(header) if uses[bare(header)] == 1 else header: header for header in headers}
 
@@ -42,7 +43,7 @@ def could_mean(name: str, header: str) -> bool:
 
 
 def match_names(names: Iterable[str] | None, headers: Collection[str], origin: str) -> dict[str, str]:
-    """Map the asked names that exist to their headers. None asks for all."""
+    """Map each of `names` that exists to its header. If `names` is None, map every header."""
     if names is None:
         return plain_names(headers)
     matched = {}
@@ -57,7 +58,7 @@ def match_names(names: Iterable[str] | None, headers: Collection[str], origin: s
 
 
 def named_column(key: str, name: str, headers: Collection[str], origin: str) -> str:
-    """The header that a config key names."""
+    """Return the header that the config key `key` names, or refuse the name."""
     if not (matched := match_names([str(name)], headers, origin)):
         raise UserError(f"{key} is {name}, but {origin} has no such column. {did_you_mean(str(name), headers)}")
     return matched[str(name)]

@@ -1,4 +1,4 @@
-"""What the lines around a header say about the table: units, descriptions and position."""
+"""The units, descriptions and position that the lines around a table's header give."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ POSITION_WORDS = {
     "latitude": ("latitude", "lat", "gaugelat", "stationlat", "locationlat"),
     "longitude": ("longitude", "lon", "long", "lng", "gaugelon", "stationlon", "locationlong"),
 }
-# The words that USGS writes in place of a value, and its comment that describes a column.
+# In its RDB files, the USGS writes these words in place of a value, and describes each column in a comment.
 RDB_MISSING = ("Ice", "Eqp", "Ssn", "Dis", "Bkw", "Rat", "Mnt", "Fld", "***")
 RDB_COLUMN = re.compile(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(.+, (.+?)(?: \(.*\))?)\s*")
 
@@ -22,6 +22,7 @@ def is_rdb(layout: Layout) -> bool:
 
 
 def column_attrs(layout: Layout, header: Sequence[str], head: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return each column's `units` and `long_name`, from RDB comments or from a row of units."""
     if is_rdb(layout):
         described = filter(None, map(RDB_COLUMN.fullmatch, head))
         return {
@@ -37,7 +38,7 @@ def column_attrs(layout: Layout, header: Sequence[str], head: Sequence[str]) -> 
 
 
 def position(layout: Layout) -> dict[str, float]:
-    """Latitude, longitude and elevation, from `name,value` rows or from a row of names over a row of values."""
+    """Read latitude, longitude and elevation from `name,value` rows, or from a row of names over one of values."""
     pairs = [(row.cells[0], row.cells[1]) for row in layout.preamble if len(row.cells) > 1 and row.width == 2]
     for names, values in pairwise(layout.preamble):
         if not any(re.fullmatch(r"[-+\d.,]+", cell) for cell in names.cells):

@@ -1,4 +1,4 @@
-"""A table's cells, before any of them is taken for a number or a date."""
+"""A table's cells as text, and the settings that say how to read them."""
 
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -10,7 +10,7 @@ from hybridcast.errors import UserError
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the user has said about their tables. Each field is the `data.*` key of the same name."""
+    """The user's settings for reading tables. Each field is the `data.*` key of the same name."""
 
     encoding: str = "utf-8"
     delimiter: str | None = None
@@ -31,19 +31,25 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's cells, before any of them is parsed as a number or a date."""
+
     file: str
-    # Indexed by line number. Text cells are stripped, and columns that nobody needs may be absent.
+    # The index is the line number. Text is stripped, and columns that nobody needs may be absent.
     cells: pd.DataFrame
     header: list[str]
     dialect: Dialect
-    # `units` and `long_name` by column, where a row under the header or a comment gives them.
+    # A row under the header or a comment may give a column's `units` and `long_name`.
     attrs: dict[str, dict[str, str]] = field(default_factory=dict)
-    # Numbers that the preamble gives for the whole table, such as its latitude.
+    # The preamble may give the site's latitude, longitude and elevation.
     facts: dict[str, float] = field(default_factory=dict)
     delimiter: str | None = None
-    # The decimal marks that the first rows leave no doubt about, in any column.
+    # These decimal marks appear unambiguously in the first rows, in any column.
     decimal_marks: tuple[str, ...] = ()
     row_word: str = "line"
+
+    def text(self, column: str) -> pd.Series:
+        """Return a column as strings, which are empty where a cell is missing."""
+        return self.cells[column].astype("string").fillna("")
 
     def refuse(self, cells: pd.Series, faulty: pd.Series, problem: str) -> NoReturn:
         """Raise for the first faulty cell of a column. `problem` continues a sentence about that cell."""

@@ -1,4 +1,4 @@
-"""Which columns of a table give its times, and what those times are."""
+"""The search for a table's time columns, and the time of each row."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ from hybridcast.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 
-# In order of preference: a period is known by its start.
+# Earlier words are preferred, so that a period is labelled by its start.
 STAMP_WORDS = (
     *("timestampstart", "datetime", "timestamp", "date", "time", "validtime", "messdatum", "messdatumbeginn"),
     *("datum", "fecha", "ds", "yyyymmdd", "dates", "zeit", "zeitstempel", "timestampend"),
@@ -45,12 +45,13 @@ TIME_WORDS = frozenset(STAMP_WORDS).union(*PART_WORDS.values())
 SAMPLED_ROWS = 20
 
 
-def _mostly(cells: pd.Series, pattern: re.Pattern[str] | str) -> bool:
+def _mostly_match(cells: pd.Series, pattern: re.Pattern[str] | str) -> bool:
     sample = cells.head(SAMPLED_ROWS).astype("string").fillna("")
     return 2 * sum(bool(re.fullmatch(pattern, cell)) for cell in sample) > len(sample)
 
 
 def _find_parts(columns: Sequence[str]) -> dict[str, str]:
+    """Map each part of a time, such as `year`, to the first column that is named for it."""
     parts: dict[str, str] = {}
     # `min` and `mm` have other meanings, unless they follow the hour.
     follows = {"minute": "hour", "second": "minute"}
@@ -64,7 +65,7 @@ def _find_parts(columns: Sequence[str]) -> dict[str, str]:
 
 
 def _is_false_hour(table: Table, column: str) -> bool:
-    """Daily files may keep a clock of `--:--`, and HR is relative humidity in French and Spanish."""
+    """Tell whether a column only seems to hold hours: a clock of `--:--`, or HR, which is humidity in French."""
     if keyword(column) not in PART_WORDS["hour"]:
         return False
     text = table.cells[column].astype("string").str.replace(",", ".")
@@ -74,22 +75,23 @@ def _is_false_hour(table: Table, column: str) -> bool:
 
 
 def _find_stamp(table: Table, columns: Sequence[str], has_year: bool) -> str | None:
+    """Find the column of whole dates, by its name or else by its cells."""
     cells = table.cells
     named = [column for word in STAMP_WORDS for column in columns if keyword(column) == word]
-    dated = [c for c in named if _mostly(cells[c], DATE) or _mostly(cells[c], r"(?=\d{6})" + COMPACT_STAMP)]
+    dated = [c for c in named if _mostly_match(cells[c], DATE) or _mostly_match(cells[c], r"(?=\d{6})" + COMPACT_STAMP)]
     if dated:
         return max(dated, key=lambda column: cells[column].nunique())
     if has_year:
         return None
-    dated = [column for column in columns if _mostly(cells[column], DATE)]
+    dated = [column for column in columns if _mostly_match(cells[column], DATE)]
     if len(dated) > 1:
         raise UserError(f"{table.file} has dates in {listing(dated)}. Choose one with data.time_column={dated[0]}.")
-    compact = [c for c in columns[:1] if _mostly(cells[c], r"(?=\d{8})" + COMPACT_STAMP)]
+    compact = [c for c in columns[:1] if _mostly_match(cells[c], r"(?=\d{8})" + COMPACT_STAMP)]
     return next(iter(dated or named or compact), None)
 
 
 def find_time_columns(table: Table) -> dict[str, str]:
-    """Columns by the part of the time that they give: `stamp` or `year`, and any of PART_WORDS."""
+    """Map the parts of a time to their columns. The parts are `stamp` or `year`, and any of PART_WORDS."""
     stated = table.dialect.time_column
     columns = list(table.cells.columns)
     if stated:
@@ -99,9 +101,9 @@ def find_time_columns(table: Table) -> dict[str, str]:
         if "year" in parts and len(parts) == len(columns):
             return parts
         order: tuple[str, ...] = ("year", "month", "day")
-        if len(columns) == 1 or not _mostly(table.cells[columns[0]], r"\d{1,4}(\.0)?"):
+        if len(columns) == 1 or not _mostly_match(table.cells[columns[0]], r"\d{1,4}(\.0)?"):
             order = ("stamp",)
-        elif len(columns) == 2 and _counts(table, columns[1], 1, 367).max() > 12:
+        elif len(columns) == 2 and _numbers_between(table, columns[1], 1, 367).max() > 12:
             order = ("year", "doy")
         return dict(zip((*order, "hour", "minute", "second"), columns, strict=False))
     stamp = _find_stamp(table, columns, "year" in _find_parts(columns))
@@ -116,46 +118,50 @@ def find_time_columns(table: Table) -> dict[str, str]:
     return parts
 
 
-def _counts(table: Table, column: str, lowest: int, highest: int) -> pd.Series:
+def _numbers_between(table: Table, column: str, lowest: int, highest: int) -> pd.Series:
     cells = table.cells[column]
     try:
-        counts = cells.astype("float64[pyarrow]").astype(float)
+        numbers = cells.astype("float64[pyarrow]").astype(float)
     except (ValueError, TypeError):
-        counts = pd.to_numeric(cells.astype("string").str.replace(",", "."), errors="coerce").astype(float)
-    if (faulty := ~counts.between(lowest, highest)).any():
+        numbers = pd.to_numeric(cells.astype("string").str.replace(",", "."), errors="coerce").astype(float)
+    if (faulty := ~numbers.between(lowest, highest)).any():
         table.refuse(cells, faulty, f"is not from {lowest} to {highest}. Mend it, or set data.time_column.")
-    return counts
+    return numbers
 
 
 def _join_date(table: Table, parts: dict[str, str]) -> pd.Series:
-    year = _counts(table, parts["year"], 1000, 9999)
+    """Build dates from the columns of year, month and day, or of year and day of year."""
+    year = _numbers_between(table, parts["year"], 1000, 9999)
     if "month" in parts and ("day" in parts or "doy" not in parts):
         last = parts.get("day", parts["month"])
         month = table.cells[parts["month"]]
-        by_name = not _mostly(month, r"[\d.]+")
-        month = month_numbers(month.astype("string")) if by_name else _counts(table, parts["month"], 1, 12)
-        dates = from_parts(year, month, _counts(table, last, 1, 31) if "day" in parts else 1)
+        if _mostly_match(month, r"[\d.]+"):
+            month = _numbers_between(table, parts["month"], 1, 12)
+        else:
+            month = month_numbers(month.astype("string"))
+        dates = from_parts(year, month, _numbers_between(table, last, 1, 31) if "day" in parts else 1)
     elif last := parts.get("doy", parts.get("day", "")):
-        days = _counts(table, last, 1, 367) - 1
+        days = _numbers_between(table, last, 1, 367) - 1
         # Where the hour has a column of its own, a fraction of the day repeats it.
-        dates = from_parts(year, 1, 1) + pd.to_timedelta(days // 1 if "hour" in parts else days, unit="D").dt.round(
-            "min"
-        )
+        elapsed = pd.to_timedelta(days // 1 if "hour" in parts else days, unit="D")
+        dates = from_parts(year, 1, 1) + elapsed.dt.round("min")
         # The midnight that closes a year is written as its day 366, or 367.
         closing = days == from_parts(year, 12, 31).dt.day_of_year
         dates = dates.where((dates.dt.year == year) | (closing & ("hour" in parts)))
     else:
-        last, dates = parts["year"], from_parts(year, 1, 1)
+        last = parts["year"]
+        dates = from_parts(year, 1, 1)
     if dates.isna().any():
         table.refuse(table.cells[last], dates.isna(), "gives a date that the calendar lacks. Mend it.")
     return dates
 
 
 def _join_clock(table: Table, parts: dict[str, str]) -> Stamps:
+    """Build times since midnight from the columns of hour, minute and second."""
     cells = table.cells[parts["hour"]]
-    if _mostly(cells, r".*[:a-zA-Z].*"):
-        return parse_clock(table, cells, cells.astype("string").fillna(""))
-    hours = _counts(table, parts["hour"], 0, 2400)
+    if _mostly_match(cells, r".*[:a-zA-Z].*"):
+        return parse_clock(table, cells, table.text(parts["hour"]))
+    hours = _numbers_between(table, parts["hour"], 0, 2400)
     if hours.max() > 24:
         return parse_clock(table, cells, hours.map("{:04g}".format).astype("string"))
     # 10.30 is half past ten where no fraction reaches .60 and not all of them are quarters or halves.
@@ -165,11 +171,12 @@ def _join_clock(table: Table, parts: dict[str, str]) -> Stamps:
     seconds = 3600 * hours
     for part, length in (("minute", 60), ("second", 1)):
         if part in parts:
-            seconds += length * _counts(table, parts[part], 0, 60)
+            seconds += length * _numbers_between(table, parts[part], 0, 60)
     return pd.to_timedelta(seconds.round(), unit="s"), None
 
 
-def _from_zone(table: Table, cells: pd.Series, local: pd.Series, zone: str) -> pd.Series:
+def _to_utc(table: Table, cells: pd.Series, local: pd.Series, zone: str) -> pd.Series:
+    """Convert one site's local times to UTC. The order of the rows places the hour that repeats in autumn."""
     try:
         clock = zoneinfo.ZoneInfo(zone)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
@@ -184,7 +191,8 @@ def _from_zone(table: Table, cells: pd.Series, local: pd.Series, zone: str) -> p
             f"is a time that the clocks of {zone} skipped. If the file ignores summer time, "
             "set data.timezone to a fixed offset, such as Etc/GMT-1 for UTC+1.",
         )
-    local = local.iloc[::-1] if local.is_monotonic_decreasing or local.iloc[0] > local.iloc[-1] else local
+    if local.is_monotonic_decreasing or local.iloc[0] > local.iloc[-1]:
+        local = local.iloc[::-1]
     try:
         zoned = local.dt.tz_localize(clock, ambiguous="infer")
     except Exception:  # pandas 2 raises pytz's own error, and pandas 3 a ValueError
@@ -198,12 +206,14 @@ def _from_zone(table: Table, cells: pd.Series, local: pd.Series, zone: str) -> p
 
 
 def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = None) -> pd.Series:
-    """Each row's time: in UTC if a zone is known, else as written. NaT marks a row to leave out."""
+    """Return each row's time, in UTC if a zone is known and else as written. NaT marks a row to leave out."""
     cells = table.cells[parts.get("stamp") or parts["year"]]
     times, offsets = parse_dates(table, cells) if "stamp" in parts else (_join_date(table, parts), None)
     if "hour" in parts and (times == times.dt.normalize()).all():
         clock, clock_offsets = _join_clock(table, parts)
-        times, offsets = times + clock, offsets if clock_offsets is None else clock_offsets
+        times = times + clock
+        if clock_offsets is not None:
+            offsets = clock_offsets
     # A day is the same day in every zone; shifting it would move it to the evening before.
     if (times == times.dt.normalize()).all():
         return times
@@ -211,5 +221,5 @@ def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = No
         return times - offsets
     if zone := table.dialect.timezone:
         groups = [times] if sites is None else [group for _, group in times.groupby(sites)]
-        return pd.concat([_from_zone(table, cells, group, zone) for group in groups]).reindex(times.index)
+        return pd.concat([_to_utc(table, cells, group, zone) for group in groups]).reindex(times.index)
     return times
