@@ -7,6 +7,8 @@ last.ckpt has Lightning's training state beside them.
 import os
 import pickle
 import textwrap
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -24,12 +26,24 @@ from hybridcast.samples.tasks import TASKS
 from hybridcast.settings import SAMPLES, Settings, parse
 from hybridcast.tasks.choice import build_task
 from hybridcast.tasks.learner import Learner
+from hybridcast.trust import Untrusted
 
 L = TypeVar("L", bound=Learner)
 FORMAT = 1
 BEST, LAST = "model.ckpt", "last.ckpt"
 # From a format's number to the function that turns a checkpoint of it into one of the next format.
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    TypeError,
+    OSError,
+    ValueError,
+)
 
 
 class Damaged(UserError):
@@ -74,9 +88,12 @@ def locate(path: str | Path, key: str = "checkpoint") -> Path:
 def read(path: Path) -> dict[str, Any]:
     """The contents, in the present format. Nothing in the file is run."""
     try:
+        with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the sums that torch.save writes.
+            if damaged := archive.testzip():
+                raise UserError(f"{path} is damaged: its part {damaged} fails its checksum. Use another copy of it.")
         contents = torch.load(path, map_location="cpu", weights_only=True)
         number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError, ValueError) as error:
+    except UNREADABLE as error:
         raise Damaged(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
     if number > FORMAT:
         raise UserError(
@@ -88,22 +105,14 @@ def read(path: Path) -> dict[str, Any]:
     return contents
 
 
-def stored_settings(contents: dict[str, Any], path: Path, trust: bool) -> Settings:
-    with _understood(contents, path):
-        settings = parse(Settings, contents["hybridcast"]["settings"])
-    if settings.own_code and not trust:
-        raise UserError(
-            f"{path} needs code from outside hybridcast: {', '.join(settings.own_code)}. Loading it would import "
-            "and run that code. If you know where it comes from, add trust_checkpoint=true."
-        )
-    return settings
-
-
-def load(path: Path, kind: type[L], trust: bool = False) -> L:
+def load(path: Path, kind: type[L]) -> L:
     """The task, which must be of this `kind`."""
     contents = read(path)
-    settings, description = stored_settings(contents, path, trust), contents["hybridcast"]["description"]
     with _understood(contents, path):
+        settings, description = (
+            parse(Settings, contents["hybridcast"]["settings"]),
+            contents["hybridcast"]["description"],
+        )
         if settings.data.source in SAMPLES:
             task: Learner = TASKS[settings.data.source](from_plain(Catalogue, description), settings)
         else:
@@ -119,6 +128,8 @@ def _understood(contents: dict[str, Any], path: Path) -> Iterator[None]:
     """A later version may add settings within a format, and the user's own code may have changed since training."""
     try:
         yield
+    except Untrusted:
+        raise
     except (UserError, ValueError, LookupError, RuntimeError) as error:
         writer, ours = contents["hybridcast"]["version"], version("hybridcast")
         advice = f" It was written by hybridcast {writer}, and this is {ours}: try that version." * (writer != ours)

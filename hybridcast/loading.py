@@ -29,7 +29,7 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    loaded = {str(file): checkpoint.load(file, Learner, True) for file in files}
+    loaded = {str(file): checkpoint.load(file, Learner) for file in files}
     first, *others = loaded.values()
     if isinstance(first, SampleTask) and not others:
         return Predictor(first.to(best_device()))

@@ -10,7 +10,7 @@ import hybridcast
 from hybridcast import checkpoint
 from hybridcast.tasks.networks import NETWORKS
 from tests import simulated
-from tests.running import SIMULATION, refusal, saved, succeed
+from tests.running import SIMULATION, refusal, saved, succeed, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
 OWN_NETWORK = """
@@ -105,6 +105,14 @@ def test_what_is_no_checkpoint_is_refused_and_never_run(map_run, here, write):
     write(here / "bad.ckpt", (map_run / "model.ckpt").read_bytes())
     assert "bad.ckpt is not a whole" in refusal("evaluate checkpoint=bad.ckpt trust_checkpoint=true")
     assert not (here / "ran").exists()
+
+
+def test_a_checkpoint_with_damaged_weights_is_refused(simulation_run, here):
+    whole = (simulation_run / "model.ckpt").read_bytes()
+    largest = max(weights(simulation_run / "model.ckpt").values(), key=torch.numel)
+    start = whole.index(largest.numpy().tobytes())
+    (here / "bad.ckpt").write_bytes(whole[:start] + bytes(512) + whole[start + 512 :])
+    assert "bad.ckpt is damaged" in refusal("predict checkpoint=bad.ckpt output=out.nc")
 
 
 def test_with_trust_the_users_own_network_forecasts(here, monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any
 from hybridcast.commands.composition import LIMITS
 from hybridcast.commands.overrides import key_of, pasteable
 from hybridcast.errors import UserError
-from hybridcast.settings import Settings, is_own_code, parse
+from hybridcast.settings import Settings, parse
 from hybridcast.training.ranks import restarts, slurm_job
 from hybridcast.training.record import CONFIG, RECORD, Record, read_config
 
@@ -56,14 +56,7 @@ def resumed(folder: Path, composed: dict[str, Any], overrides: list[str]) -> Set
                 f"{word} would make another run of the one in {folder}. Leave it out, or start a new run from that "
                 f"one's weights with {pasteable(f'init_from={folder}')}."
             )
-    settings = parse(Settings, config | {"resume": str(folder)})
-    named = {each for each in leaves(composed) if isinstance(each, str) and is_own_code(each)}
-    if (unknown := set(settings.own_code) - named) and not composed.get("trust_checkpoint"):
-        raise UserError(
-            f"The run in {folder} needs code from outside hybridcast: {', '.join(sorted(unknown))}. If you know "
-            "where it comes from, add trust_checkpoint=true."
-        )
-    return settings
+    return parse(Settings, config | {"resume": str(folder)})
 
 
 def anchor_paths(config: dict[str, Any], directory: Path) -> None:
@@ -73,10 +66,6 @@ def anchor_paths(config: dict[str, Any], directory: Path) -> None:
     config["data"]["path"] = [anchored(path) for path in config["data"]["path"]]
     if config.get("init_from"):
         config["init_from"] = anchored(config["init_from"])
-
-
-def leaves(config: Any) -> list[Any]:
-    return [leaf for each in config.values() for leaf in leaves(each)] if isinstance(config, dict) else [config]
 
 
 def before_requeue(folders: list[Path], overrides: list[str]) -> Path | None:

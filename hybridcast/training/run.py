@@ -88,7 +88,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         fit(trainer, task, datamodule, last)
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
-        best = checkpoint.load(folder / checkpoint.BEST, Learner, trust=True).to(trainer.strategy.root_device)
+        best = checkpoint.load(folder / checkpoint.BEST, Learner).to(trainer.strategy.root_device)
         result: Result = finish(best, datamodule, folder)
         record.validation_score = result.validation_score
         record.write(folder)
