@@ -13,7 +13,7 @@ from hybridcast.hybrid.parameters import network_blueprint
 from hybridcast.hybrid.plan import completed
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.scores.events import check_thresholds
-from hybridcast.settings import HYBRID, Settings
+from hybridcast.settings import HYBRID, Settings, is_own_code
 from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.maps import MapTask
@@ -61,7 +61,12 @@ def checked_model(settings: Settings) -> Settings:
 
 
 def check_network(settings: Settings, shape: tuple[int, int]) -> None:
-    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory."""
+    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory.
+
+    The trial has made-up channels and no weights, so the user's own network is spared it.
+    """
+    if is_own_code(settings.model.kind):
+        return
     data, blueprint = settings.data, Blueprint(settings.model)
     shape, scene = fitted(data.tile, shape), (1, 1, 1, data.history, max(data.horizon, 1))
     with torch.device("meta"):

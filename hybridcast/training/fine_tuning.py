@@ -45,7 +45,7 @@ class Parent(Generic[L]):
 
     def __init__(self, settings: Settings, kind: type[L]) -> None:
         self.path: Path = checkpoint.locate(str(settings.init_from), "init_from")
-        self.task = checkpoint.load(self.path, kind, settings.trust_checkpoint)
+        self.task = checkpoint.load(self.path, kind)
 
     def refuse_another_network(self, settings: Settings, misfits: bool) -> None:
         old, new = structure(self.task.settings), structure(settings)
@@ -151,13 +151,18 @@ class ForecastParent(Parent[Task]):
 
 
 def freeze(task: Learner, parts: list[str], untrained: set[str]) -> None:
-    """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping."""
+    """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping.
+
+    A network of the user's own may load weights as it is built, so any of its parts may be frozen.
+    """
+    keys = structure(task.settings)
+    own = is_own_code(keys.get("model.network.kind", keys["model.kind"]))
     modules = dict(task.network.named_modules())
     for part in parts:
         if part not in modules:
             choices = [name for name in modules if name and name.count(".") <= max(part.count("."), 0)]
             raise UserError(f"freeze names {part}, which the network lacks. {did_you_mean(part, choices)}")
-        if any(name.startswith(f"{part}.") for name in untrained):
+        if not own and any(name.startswith(f"{part}.") for name in untrained):
             raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
         modules[part].requires_grad_(False)
     if not any(weight.requires_grad for weight in task.parameters()):
