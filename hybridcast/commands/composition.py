@@ -19,6 +19,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable
 from hybridcast.errors import UserError, did_you_mean
+from hybridcast.memory import FORECASTING_ADVICE, explaining_memory
 from hybridcast.settings import HYBRID
 from hybridcast.terminal import show_notices
 from hybridcast.trust import Trust
@@ -100,7 +101,8 @@ def launch(
     def trusted_job(config: DictConfig) -> Any:
         nonlocal trust
         trust = Trust.of_command(resolved(config))
-        return trust.call(job, config)
+        with explaining_memory(FORECASTING_ADVICE):
+            return trust.call(job, config)
 
     with hydra_arguments([f"hybridcast {command}", *overrides, *flags]), past_hydra(trusted_job) as quiet_job:
         try:

@@ -16,6 +16,7 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
+from hybridcast.memory import TRAINING_ADVICE, explaining_memory
 from hybridcast.settings import SAMPLES, Settings
 from hybridcast.terminal import console, show_notices, shown
 from hybridcast.training.ranks import find_ranks
@@ -60,6 +61,7 @@ def job(config: DictConfig) -> float:
             folder.rmdir()
 
 
+@explaining_memory(TRAINING_ADVICE)
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
     from hybridcast.hybrid.findings import print_parameters

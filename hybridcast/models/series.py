@@ -13,6 +13,8 @@ from hybridcast.models.layouts import SeriesLayout
 
 # In units of the training split's standard deviation. It keeps a flat window from blowing up its noise.
 LEAST_SPREAD = 1e-3
+# Any window may be padded to a patch or an average of this many steps.
+HARMLESS_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class SeriesNetwork(nn.Module):
 
     def __init__(self, layout: SeriesLayout, framing: Framing) -> None:
         super().__init__()
+        window = layout.history + layout.horizon
+        if max(framing.patch, *framing.averages, 1) > max(window, HARMLESS_STEPS):
+            raise ValueError(
+                f"patch={framing.patch} or averages={list(framing.averages)} is far longer than the window of "
+                f"{window} steps. Lower it"
+            )
         self.layout, self.framing = layout, framing
         self.independent = framing.independent and layout.targets > 1
         self.outputs = layout.outputs // layout.targets if self.independent else layout.outputs

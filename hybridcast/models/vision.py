@@ -12,6 +12,8 @@ from hybridcast.models.layouts import Extent, MapsToSeriesLayout
 
 USUAL_PATCH = 4
 USUAL_TOKENS = 200
+# Any map may be padded to a patch of this side.
+HARMLESS_PATCH = 64
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class VisionNetwork(nn.Module):
     def __init__(self, extent: Extent, channels: int, design: Design, patching: Patching, frames: int = 1) -> None:
         super().__init__()
         patch = patching.cells(extent.shape)
+        if max(patch) > max(2 * max(extent.shape), HARMLESS_PATCH):
+            raise ValueError(f"patch={list(patch)} is far larger than the {list(extent.shape)} map. Lower model.patch")
         rows, columns = patch_grid(extent.shape, patch)
         if frames * rows * columns > patching.max_tokens:
             raise ValueError(

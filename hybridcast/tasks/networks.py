@@ -1,12 +1,16 @@
 """The table of networks, and building one from its settings."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from hybridcast.errors import UserError, did_you_mean
+from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.kinds import checked, keywords, resolve
+from hybridcast.memory import is_out_of_memory, total_memory
 from hybridcast.models.layouts import (
     DocumentLayout,
     MapLayout,
@@ -15,7 +19,7 @@ from hybridcast.models.layouts import (
     SeriesLayout,
     TranslationLayout,
 )
-from hybridcast.settings import ModelSettings
+from hybridcast.settings import ModelSettings, is_own_code
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
@@ -31,6 +35,11 @@ NETWORKS = {
     "lstm": ["hybridcast.models.lstm:LSTM"],
     "mlp": ["hybridcast.models.mlp:MLP"],
 }
+# Training holds each weight four times over: itself, its gradient and the optimiser's two moments.
+COPIES_IN_TRAINING = 4
+# It is that of about a thousand transformer blocks.
+MOST_WEIGHT_TENSORS = 10_000
+SIZE_KEYS = ("width", "depth", "patch", "stem", "multiplier", "multiple_of", "registers", "copies")
 MAPS = "maps", "model=vit or seq2seq", "data=demo, era5 or grid"
 SUITS: dict[type, tuple[str, str, str]] = {
     MapLayout: MAPS,
@@ -92,7 +101,29 @@ class Blueprint:
     def build(self, layout: Any) -> nn.Module:
         self.require(type(layout))
         signature = next((each for each in self.signatures if each.layout_type is type(layout)), self.signatures[0])
-        return self._construct(signature.network, layout, **self._arguments(signature))
+        with nullcontext() if is_own_code(self.kind) else self._within_memory():
+            return self._construct(signature.network, layout, **self._arguments(signature))
+
+    @contextmanager
+    def _within_memory(self) -> Iterator[None]:
+        """Stop building at the first weight that is too many, before its values are drawn."""
+        sizes = listing(f"{self.key}.{name}={self.options[name]}" for name in SIZE_KEYS if self.options.get(name))
+        refusal = UserError(f"{self.key}={self.kind} is too large to train on this machine. Lower one of {sizes}.")
+        room, tensors = total_memory() / COPIES_IN_TRAINING, 0
+
+        def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+            nonlocal room, tensors
+            room, tensors = room - weight.nbytes, tensors + 1
+            if room < 0 or tensors > MOST_WEIGHT_TENSORS:
+                raise refusal
+
+        try:
+            with register_module_parameter_registration_hook(count):
+                yield
+        except (MemoryError, OverflowError, RuntimeError, TypeError) as error:
+            if is_out_of_memory(error) or "overflow" in repr(error).lower():
+                raise refusal from error
+            raise
 
     def _arguments(self, signature: Signature) -> dict[str, Any]:
         """A key that only another class of the kind has may stand in the preset, so long as it has its default."""
