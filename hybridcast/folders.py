@@ -130,7 +130,7 @@ def cache_folder() -> Path:
 
 def _remove_abandoned(folder: Path, locked: str) -> None:
     for stage in folder.glob("*.partial"):
-        key = stage.name.partition(".")[0]
+        key = stage.name.rsplit(".", 2)[0]
         if key == locked:
             shutil.rmtree(stage, ignore_errors=True)
             continue

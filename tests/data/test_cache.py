@@ -11,6 +11,7 @@ from hybridcast.data.archive import VALUES
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError
+from hybridcast.folders import Cache
 from hybridcast.settings import DataSettings
 from tests import running, simulated
 
@@ -114,3 +115,13 @@ def test_the_key_chooses_the_folder_before_the_environment(file, monkeypatch):
 def test_a_folder_that_cannot_be_made_is_refused(file):
     with pytest.raises(UserError, match=r"can't be written.*data.cache=FOLDER"):
         archive(file, cache=str(file / "cache"))
+
+
+def test_a_draft_with_a_dot_in_its_key_outlives_the_making_of_another_entry(tmp_path):
+    cache = Cache(tmp_path)
+
+    def write(draft):
+        cache.entry("demo", "other.nc", lambda other: other.touch())
+        draft.write_text("whole")
+
+    assert cache.entry("demo", "maps.nc", write).read_text() == "whole"
