@@ -30,6 +30,7 @@ data:
   statics: []
   step: null
   coarsen: {}
+  accumulation: {}  # the time that each value of a variable is the total of, as in tp: 1h
   quality: {}
   transform: {}
   bounds: {}

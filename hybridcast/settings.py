@@ -156,6 +156,7 @@ class DataSettings(Section):
     step: str | None = None
     finest_step: str | None = None
     coarsen: dict[str, Coarsening] = {}
+    accumulation: dict[str, str | None] = {}
     quality: dict[str, QualityRule | None] = {}
     transform: dict[str, Transform | None] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}

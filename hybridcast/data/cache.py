@@ -19,8 +19,8 @@ from hybridcast.settings import DataSettings
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 4
-SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "quality"}
+CACHE_VERSION = 5
+SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumulation", "quality"}
 
 
 def cached_archive(

@@ -16,7 +16,7 @@ from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.grid import Grid
 from hybridcast.data.maps.restore import stored_layout
 from hybridcast.data.outliers import Screen, findings, locator
-from hybridcast.data.resampling import Intervals, check_totals, default_coarsening, target_clock
+from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, by_level, static_values
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.folders import Cache
@@ -61,7 +61,8 @@ class Decoder:
     ) -> None:
         data = data.model_copy(update={"coarsen": by_level(data.coarsen, roles.varying)})
         clock, maps = target_clock(native, data), holds_maps(tidy)
-        self.tidy = tidy = _apply_quality(tidy, roles, data)
+        tidy = _apply_quality(tidy, roles, data)
+        self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         fine, _ = to_seconds(tidy["time"].to_numpy())
         self.native, self.fine_times = native, fine
         self.screens = [Screen(name) for name in roles.varying]

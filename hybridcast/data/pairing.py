@@ -23,8 +23,11 @@ def map_settings(data: DataSettings) -> DataSettings:
         return data
     own = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
     coarsen = {name: method for name, method in data.coarsen.items() if name not in own}
+    accumulation = {name: period for name, period in data.accumulation.items() if name not in own}
     roles = {"targets": data.inputs, "diagnostics": [], "inputs": [], "forcings": [], "statics": []}
-    return data.model_copy(update={"series": None, "coarsen": coarsen, "quality": {}, **roles})
+    return data.model_copy(
+        update={"series": None, "coarsen": coarsen, "accumulation": accumulation, "quality": {}, **roles}
+    )
 
 
 class SeriesSource:
@@ -46,6 +49,7 @@ class SeriesSource:
             "inputs": [],
             "step": maps.index.clock.span().replace(" ", ""),
             "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
+            "accumulation": {name: period for name, period in data.accumulation.items() if name in own},
         }
         self.data = parse(DataSettings, kept | changed | data.series.options, "data.series.")
         self.files = Source(self.data, "data.series.source") if data.series.path and not blank_at else None

@@ -8,6 +8,8 @@ from hybridcast.units import same_units
 
 # The attribute that keeps what its file calls a variable that has been renamed.
 SOURCE_NAME = "source_name"
+# The attribute of a variable whose values are taken to be the totals of the files' steps.
+STEP_TOTAL = "step_total"
 Bounds = tuple[float | None, float | None]
 # ERA5's totals over the hour before each time, in metres of water or in J m-2.
 FALLING = ("tp", "cp", "lsp", "sf")
@@ -20,6 +22,8 @@ RAIN = re.compile(r"pr|prcp|precip|rain(fall)?|(total_)?precipitation(_\d+hr|_am
 
 def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
     name = attributes.get(SOURCE_NAME, name)
+    if STEP_TOTAL in attributes:
+        return True
     if attributes.get("GRIB_stepType") == "accum" or "time: sum" in attributes.get("cell_methods", ""):
         return True
     if name == "total_precipitation_6hr":  # WeatherBench 2's, whose 12- and 24-hour totals overlap.

@@ -1,19 +1,20 @@
 """From the files' time step to a coarser one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from hybridcast.data.archive import BLOCK_VALUES
-from hybridcast.data.clock import DAY, Clock
+from hybridcast.data.clock import DAY, Clock, to_seconds
 from hybridcast.data.maps.names import short_name
-from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, accumulates
-from hybridcast.data.roles import COARSE
-from hybridcast.errors import UserError
+from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, STEP_TOTAL, accumulates
+from hybridcast.data.roles import COARSE, available
+from hybridcast.errors import UserError, did_you_mean
 from hybridcast.settings import Coarsening, DataSettings
+from hybridcast.units import rescaling, same_units
 
 log = logging.getLogger(__name__)
 # A mean of fewer of its steps than this is missing: a day's mean from the daylight hours alone would mislead.
@@ -44,16 +45,60 @@ def default_coarsening(variable: xr.DataArray, clock: Clock, maps: bool) -> Coar
     return "instant" if maps and not clock.months else "mean"
 
 
+def as_step_totals(
+    tidy: xr.Dataset, names: Sequence[str], accumulation: Mapping[str, str | None], native: Clock
+) -> xr.Dataset:
+    """Scale each variable of `data.accumulation` to totals of the files' steps, and name those that may need it."""
+    periods = {key: period for key, period in accumulation.items() if period}
+    known = {*available(tidy), *map(str, tidy), *(each.attrs.get(SOURCE_NAME) for each in tidy.values())}
+    for key in periods.keys() - known:
+        raise UserError(f"data.accumulation names {key}, which the files lack. {did_you_mean(key, available(tidy))}")
+    for name in names:
+        variable = tidy[name]
+        if STEP_TOTAL in variable.attrs:
+            continue
+        spellings = (name, name.removeprefix(COARSE), variable.attrs.get(SOURCE_NAME))
+        if key := next((each for each in spellings if each in periods), None):
+            variable = _scaled_to_steps(variable, f"data.accumulation.{key}", periods[key], native)
+        elif _may_hold_part_of_a_step(variable, native):
+            period, setting = ("a mean day", "1D") if native.months else ("one hour", "1h")
+            log.warning(
+                f"In ERA5, {name} is the total of {period}, also in means of it, and here each value is taken for the "
+                f"total of {native.span()}. If they are of {period}, add data.accumulation.{name}={setting}. If "
+                f"they are whole totals, add data.accumulation.{name}={native.span().replace(' ', '')}."
+            )
+        else:
+            continue
+        tidy = tidy.assign({name: variable.assign_attrs({STEP_TOTAL: "true"}).variable})
+    return tidy
+
+
+def _may_hold_part_of_a_step(variable: xr.DataArray, native: Clock) -> bool:
+    name, attributes = variable.attrs.get(SOURCE_NAME, str(variable.name).removeprefix(COARSE)), variable.attrs
+    if native.duration <= 3600 or short_name(name) not in ACCUMULATED or not accumulates(name, attributes):
+        return False
+    # A gauge's daily `runoff` or `snowfall` in mm shares only its name with ERA5's.
+    gauged = name not in ACCUMULATED and same_units(attributes.get("units", "mm"), "mm")
+    return native.duration < DAY or not (gauged or "time: sum" in attributes.get("cell_methods", ""))
+
+
+def _scaled_to_steps(variable: xr.DataArray, key: str, text: str, native: Clock) -> xr.DataArray:
+    period, units = native.with_step(key, text), variable.attrs.get("units", "")
+    if units and any(rescaling(units, rate) for rate in ("m s-1", "kg m-2 s-1", "W m-2")):
+        raise UserError(f"{key}={text} is for totals, and {variable.name} is a rate, in {units}. Set {key}=null.")
+    if period == native:
+        return variable
+    log.info(f"{variable.name} is scaled from totals of {period.span()} to totals of {native.span()}, by {key}.")
+    times, _ = to_seconds(variable["time"].to_numpy())
+    starts = native.from_ordinals(native.ordinals(times))  # Months differ in length.
+    factor = (native.advance(starts, 1) - starts) / period.duration
+    return (variable * xr.Variable("time", factor.astype(np.float32))).assign_attrs(variable.attrs)
+
+
 def check_totals(variable: xr.DataArray, times: np.ndarray, native: Clock) -> None:
-    """ERA5's totals are of one hour whatever the files' step, and ERA5-Land's run on from midnight."""
+    """Refuse hourly totals that run on from midnight, as ERA5-Land's do."""
     name = str(variable.name)
-    if short_name(variable.attrs.get(SOURCE_NAME, name)) not in ACCUMULATED or native.duration >= DAY:
-        return
-    if native.duration > 3600:
-        log.warning(
-            f"In ERA5, {name} is the total of one hour. If these files hold that hour every {native.span()}, its sums "
-            "are too small: download every hour."
-        )
+    if short_name(variable.attrs.get(SOURCE_NAME, name)) not in ACCUMULATED or native.duration > 3600:
         return
     steps = min(4 * 24, max(26, BLOCK_VALUES // (variable.size // len(times))))
     hourly = np.abs(variable.transpose("time", ...)[:steps].compute(scheduler="synchronous").to_numpy())

@@ -1,6 +1,7 @@
 """New data in the units that a model was trained on."""
 
 import logging
+from collections.abc import Mapping
 
 import xarray as xr
 
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: Clock, step: Clock) -> Conversion | None:
-    """From totals of the files' steps to a rate, or from a rate of rain to totals of the model's step."""
+    """From totals of the files' steps to a rate, or from a rate of rain to totals of a `step`."""
     name, given = variable.attrs.get(SOURCE_NAME, str(variable.name)), variable.attrs["units"]
     rain, totals = is_rain(name, variable.attrs), accumulates(name, variable.attrs)
     substance = "water" if rain else None
@@ -28,7 +29,11 @@ def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: Clock, st
 
 
 def in_trained_units(
-    tidy: xr.Dataset, description: Description, names: tuple[str, ...], native: Clock | None = None
+    tidy: xr.Dataset,
+    description: Description,
+    names: tuple[str, ...],
+    native: Clock | None = None,
+    coarsen: Mapping[str, str] | None = None,
 ) -> xr.Dataset:
     """Convert the named variables, with a notice. Given the files' `native` clock, totals and rates convert too."""
     for name in names:
@@ -38,7 +43,8 @@ def in_trained_units(
             continue
         change = rescaling(given, trained)
         if change is None and native:
-            change = _of_totals_and_rates(variable, trained, native, description.clock)
+            summed = (coarsen or {}).get(name) == "sum"
+            change = _of_totals_and_rates(variable, trained, native, native if summed else description.clock)
         if change is None:
             raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
         attributes = variable.attrs | {"units": trained}

@@ -13,6 +13,7 @@ import xarray as xr
 from hybridcast.data.archive import BLOCK_VALUES, Archive
 from hybridcast.data.decoding import write_archive
 from hybridcast.data.maps.restore import restore_layout
+from hybridcast.data.resampling import as_step_totals
 from hybridcast.data.roles import Roles, available
 from hybridcast.data.windows import Windows
 from hybridcast.errors import UserError, did_you_mean, listing
@@ -108,9 +109,12 @@ def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, ho
         if name in roles.varying and "time" not in tidy[name].dims:
             raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
     native = matching_clock(tidy, task.description, data)
-    tidy = in_trained_units(tidy, task.description, roles.names, native)
+    unread = set(task.description.roles.names) - set(roles.names)
+    accumulation = {name: period for name, period in data.accumulation.items() if name not in unread}
+    tidy = as_step_totals(tidy, roles.varying, accumulation, native)
+    tidy = in_trained_units(tidy, task.description, roles.names, native, data.coarsen)
     coarsen = {name: method for name, method in data.coarsen.items() if name in roles.varying}
-    data = data.model_copy(update={"coarsen": coarsen, "quality": {}})
+    data = data.model_copy(update={"coarsen": coarsen, "accumulation": {}, "quality": {}})
     write_archive(tidy, roles, data, native, folder, as_sites=True)
     cells = Cells(Archive(folder), task)
     note_far_values(cells.maps, task.description, roles.names)

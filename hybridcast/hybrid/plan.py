@@ -1,12 +1,12 @@
 """The `physics.*` settings, checked against the process model and completed with what it declares."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.kinds import resolve
-from hybridcast.physics.process import CALENDAR, Parameter, Process
+from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Process
 from hybridcast.settings import DataSettings, ParameterSettings, PhysicsSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -92,18 +92,33 @@ def _find(name: str, aliases: tuple[Any, ...], among: Iterable[str]) -> list[str
     return []
 
 
+def _usual_aliases(name: str) -> tuple[Any, ...]:
+    """Give the aliases that the built-in process models have for a forcing or an output of this name."""
+    built_in = [resolve("physics.kind", kind, PROCESSES) for kind in PROCESSES]
+    declared: list[Mapping[str, Forcing | Output]] = [{**each.forcings, **each.outputs} for each in built_in]
+    return tuple(alias for each in declared if name in each for alias in each[name].aliases)
+
+
 def _bind(
     physics: PhysicsSettings, process: Process, data: DataSettings, in_files: Callable[[], list[str]]
 ) -> tuple[dict[str, list[str]], DataSettings]:
-    variables, named = {}, data.targets
-    for name, output in process.outputs.items():
-        if found := physics.variables.get(name) or _find(name, output.aliases, named or in_files()):
-            if len(found) > 1:
-                raise UserError(f"physics.variables.{name} names {listing(found)}. An output is one variable.")
-            if not named or found[0] in named:
-                variables[name] = found
-            else:
-                raise UserError(f"physics.variables.{name}={found[0]} is no target. Add it to data.targets.")
+    named = data.targets
+    among = named or ([] if physics.variables.keys() >= process.outputs.keys() else in_files())
+    variables = {
+        name: found
+        for name, output in process.outputs.items()
+        if (found := physics.variables.get(name) or _find(name, output.aliases, among))
+    }
+    # The usual aliases only bind what is still wanting, or a diagnostic could become a target unasked.
+    wanting = set(named).difference(*variables.values()) if variables else set(among)
+    for name in process.outputs:
+        if name not in variables and (found := _find(name, _usual_aliases(name), wanting)):
+            variables[name] = found
+    for name, found in variables.items():
+        if len(found) > 1:
+            raise UserError(f"physics.variables.{name} names {listing(found)}. An output is one variable.")
+        if named and found[0] not in named:
+            raise UserError(f"physics.variables.{name}={found[0]} is no target. Add it to data.targets.")
     bound = [found[0] for found in variables.values()]
     if not bound or set(named) - set(bound):
         target = next((name for name in named if name not in bound), "VARIABLE")
@@ -116,8 +131,9 @@ def _bind(
     data = _including(data, "targets", bound)
     for name, forcing in process.forcings.items():
         listed = [*data.forcings, *data.inputs, *data.statics]
-        found = physics.variables.get(name) or _find(name, forcing.aliases, listed)
-        found = found or _find(name, forcing.aliases, set(in_files()) - set(data.targets))
+        found = physics.variables.get(name)
+        for aliases in (forcing.aliases, _usual_aliases(name)):
+            found = found or _find(name, aliases, listed) or _find(name, aliases, set(in_files()) - set(data.targets))
         if not found:
             raise UserError(
                 f"physics={physics.kind} needs the forcing {name} ({forcing.unit}), and the data has none of that "

@@ -63,7 +63,7 @@ class MapTask(Task):
             "edge": torch.from_numpy(grid.rim(frame.rim)),
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
-            "local_time": torch.tensor(grid.east / 360 * grid.geographic).float(),
+            "local_time": torch.tensor(grid.east / 360 * grid.geographic).float().nan_to_num(),
             "place": self.whereabouts() if self.tiling else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():

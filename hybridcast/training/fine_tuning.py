@@ -15,6 +15,7 @@ from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.tasks.learner import BODY, Learner
 from hybridcast.tasks.task import Task
 from hybridcast.terminal import pasteable
+from hybridcast.units import same_units
 
 log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Learner)
@@ -94,7 +95,7 @@ class ForecastParent(Parent[Task]):
             and identified == data.identify_sites
             and (not identified or parent.sites == description.sites)
             and all(
-                parent.units(name) == description.units(name)
+                same_units(parent.units(name), description.units(name))
                 and parent.statistics[name].transform == description.statistics[name].transform
                 and parent.statistics[name].direct == description.statistics[name].direct
                 for name in parent.roles.names

@@ -55,10 +55,10 @@ def _neighbours(axis: np.ndarray, wanted: np.ndarray, wraps: bool) -> tuple[np.n
     count, step = len(axis), np.diff(axis).max()
     if wraps:
         axis, wanted = np.append(axis, axis[0] + 360), (wanted - axis[0]) % 360 + axis[0]
-    elif wanted.min() < axis[0] - step or wanted.max() > axis[-1] + step:
+    elif np.nanmin(wanted) < axis[0] - step or np.nanmax(wanted) > axis[-1] + step:
         return None
     place = np.interp(wanted, axis, np.arange(len(axis)))
-    before = place.astype(int).clip(max=len(axis) - 2)
+    before = np.nan_to_num(place).astype(int).clip(max=len(axis) - 2)
     return before, (before + 1) % count, place - before
 
 

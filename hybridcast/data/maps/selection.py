@@ -16,11 +16,13 @@ OPTIONAL = ("number", "member", "realization", "expver", "step")
 
 
 def labels(dataset: xr.Dataset, key: Hashable) -> np.ndarray:
-    """The values that can be chosen. A dimension with no coordinate is counted from 0."""
+    """The values that can be chosen. A dimension with no coordinate, or with one of NaN alone, is counted from 0."""
     if key not in dataset.variables:
         return np.arange(dataset.sizes[key])
     lead = as_lead(key, dataset.variables[key])
     values = np.atleast_1d(dataset.variables[key].values if lead is None else lead).ravel()
+    if key in dataset.dims and values.dtype.kind == "f" and np.isnan(values).all():
+        return np.arange(len(values))
     return values.astype(str) if values.dtype.kind in "SOT" else values
 
 
@@ -37,7 +39,7 @@ def matching(values: np.ndarray, wanted: Any) -> np.ndarray:
         if values.dtype.kind == "M":
             return values == pd.Timestamp(text).to_datetime64()
         if values.dtype.kind in "iuf":
-            return np.isclose(values, float(text), rtol=1e-5 if values.dtype.kind == "f" else 0, atol=0)
+            return np.isclose(values, float(text), rtol=1e-5 if values.dtype.kind == "f" else 0, atol=0, equal_nan=True)
     except ValueError:
         return np.zeros(len(values), bool)
     # expver is "0001" in today's files and 1 in older ones.

@@ -48,7 +48,7 @@ def tidy_maps(
     datasets = [_decoded(dataset) for dataset in datasets]
     check_selection(datasets, select)
     catalogue = _catalogue(datasets, select)
-    asked = _asked(catalogue, names)
+    asked = _asked(catalogue, _without_side_variables(catalogue, select) if names is None else names)
     attrs = {"available": list(catalogue), "simulated": any("simulated" in dataset.attrs for dataset in datasets)}
     grid_of = _Grids(region)
     pieces = {name: _pieces(name, offers, select, grid_of) for name, (offers, _) in asked.items()}
@@ -138,9 +138,22 @@ def _catalogue(datasets: Sequence[xr.Dataset], select: Mapping[str, Any]) -> dic
     return dict(catalogue)
 
 
-def _asked(
-    catalogue: dict[str, list[Offer]], names: Collection[str] | None
-) -> dict[str, tuple[list[Offer], str | None]]:
+def _without_side_variables(catalogue: dict[str, list[Offer]], select: Mapping[str, Any]) -> list[str]:
+    """List the maps that are read by default: not those on a further dimension that has NaN among its labels."""
+    unlabelled = {}
+    for name, (offer, *_) in catalogue.items():
+        for dim in set(offer.variable.dims) - {offer.plane.y_dim, offer.plane.x_dim, *select}:
+            values = offer.dataset[dim].to_numpy()
+            if values.dtype.kind == "f" and len(values) > 1 and np.isnan(values).any():
+                unlabelled[name] = dim
+    if len(unlabelled) == len(catalogue):
+        return list(catalogue)
+    for name, dim in unlabelled.items():
+        log.warning("%s is left out: it lies on the further dimension %s, which has NaN among its labels.", name, dim)
+    return [name for name in catalogue if name not in unlabelled]
+
+
+def _asked(catalogue: dict[str, list[Offer]], names: Collection[str]) -> dict[str, tuple[list[Offer], str | None]]:
     """The offers and the family of each map that was asked for, under the asked spelling."""
     spelt_as: dict[str, str] = {}
     families = defaultdict(list)
@@ -152,7 +165,7 @@ def _asked(
             if name.endswith(f"_{offer.level.label}"):
                 families[offer.short].append((name, offer.level.label))
     asked: dict[str, tuple[list[Offer], str | None]] = {}
-    for name in catalogue if names is None else names:
+    for name in names:
         if (found := name if name in catalogue else spelt_as.get(short_name(name))) is not None:
             offers = catalogue[found]
             levelled = any(member == found for member, _ in families[offers[0].short])

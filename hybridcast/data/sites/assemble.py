@@ -1,6 +1,7 @@
 """Records joined into the one tidy Dataset of sites."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -58,6 +59,17 @@ def _one_spelling(records: Sequence[Record]) -> list[Record]:
     return [
         replace(r, series=respelled(r.series), statics=respelled(r.statics), attrs=respelled(r.attrs)) for r in records
     ]
+
+
+def _warn_of_lookalikes(sites: Iterable[str]) -> None:
+    spellings = defaultdict(list)
+    for site in sites:
+        spellings[re.sub(r"\.0*$", "", site.casefold())].append(site)
+    if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
+        log.warning(
+            f"Some site ids differ only in letter case or a trailing point: {listing(alike)}. They are read as "
+            "different sites. If they are one, spell them alike in the files."
+        )
 
 
 def _common_attrs(name: str, records: Sequence[Record]) -> dict[str, str]:
@@ -142,6 +154,7 @@ def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Datas
     if names is None:
         records = _one_spelling(records)
     rows = {site: row for row, site in enumerate(sorted({record.site for record in records}))}
+    _warn_of_lookalikes(rows)
     ticks, calendar = _time_axis(records)
     if len(rows) * len(ticks) > max(SPARSE_CELLS, SPARSE_RATIO * sum(len(record.time) for record in records)):
         raise UserError(

@@ -1,5 +1,6 @@
 """Which variables of a station Dataset give its times and its sites."""
 
+import logging
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hybridcast.data.maps import selection
+from hybridcast.data.maps.valid_times import LEAD, as_lead
 from hybridcast.data.sites.record import TICKS, to_ticks
 from hybridcast.data.sites.tabular import SITE_WORDS, position_names
 from hybridcast.data.tables.names import keyword
 from hybridcast.errors import UserError, did_you_mean, listing
 
+log = logging.getLogger(__name__)
 ID_WORDS = (*SITE_WORDS, "sites", "stations", "basins", "locations", "featureid", "point", "points")
 
 
@@ -75,16 +79,40 @@ def as_text(labels: np.ndarray) -> list[str]:
     return [text(label).strip("\0 ") for label in np.atleast_1d(labels).tolist()]
 
 
+def choices(ds: xr.Dataset, dim: Hashable) -> list[str]:
+    """List a dimension's labels as `data.select` takes them. Lead times are in hours, as in `48h`."""
+    values = selection.labels(ds, dim)
+    return [selection.spelt(value) for value in values] if values.dtype.kind == "m" else as_text(values)
+
+
 def select_labels(ds: xr.Dataset, select: Mapping[str, Any], origin: str) -> xr.Dataset:
+    """Choose one label along each dimension. A lead time stays as a scalar coordinate, to give the valid times."""
     for dim, label in select.items():
-        if dim in ds.dims:
-            labels = as_text(ds[dim].values)
-            if (text := as_text(np.array(label))[0]) not in labels:
-                raise UserError(
-                    f"data.select asks for {dim}={label}, which {origin} lacks. {did_you_mean(text, labels)}"
-                )
-            ds = ds.isel({dim: labels.index(text)}, drop=True)
+        if dim not in ds.dims:
+            continue
+        text, values = as_text(np.array(label))[0], selection.labels(ds, dim)
+        is_lead = as_lead(dim, ds[dim].variable) is not None
+        found = np.array(as_text(ds[dim].values)) == text
+        if is_lead and not found.any() and text != selection.ALL:
+            found = selection.matching(values, text)
+        if not found.any():
+            raise UserError(
+                f"data.select asks for {dim}={label}, which {origin} lacks. {did_you_mean(text, choices(ds, dim))}"
+            )
+        if not is_lead and LEAD.fullmatch(dim.lower()):
+            log.warning(f"{origin}: {dim} has no units such as hours, so it is not added to the times.")
+        ds = ds.isel({dim: found.argmax()}, drop=not is_lead)
     return ds
+
+
+def at_valid_times(ds: xr.Dataset, time: Hashable) -> xr.Dataset:
+    """Move forecasts of one lead time from their times of issue to the times at which they are valid, as for maps."""
+    leads = [as_lead(name, each.variable) for name, each in ds.coords.items() if each.size == 1]
+    lead = next((each.ravel()[0] for each in leads if each is not None), None)
+    if lead is None or pd.isna(lead) or time == "valid_time" or ds[time].attrs.get("standard_name") == "time":
+        return ds
+    valid = ds[time].variable.to_index() + pd.Timedelta(lead).to_pytimedelta()
+    return ds.assign_coords({time: (ds[time].dims, valid)})
 
 
 def ragged_owner(ds: xr.Dataset, ids: list[str]) -> np.ndarray | None:

@@ -47,7 +47,7 @@ def _offered(ds: xr.Dataset, taken: Collection[Hashable | None]) -> dict[str, xr
 
 def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndarray:
     if extra := [dim for dim in array.dims if dim not in dims]:
-        key, first = f"select.{extra[0]}", axes.as_text(array[extra[0]].values)[0]
+        key, first = f"select.{extra[0]}", axes.choices(array.to_dataset(name="values"), extra[0])[0]
         raise Undecided(
             f"{origin}: {array.name} has the dimension {extra[0]} of length {array.sizes[extra[0]]}, besides site and "
             f"time. Choose from it, as in data.{key}={first}, or set data.site_column={extra[0]} if it runs over "
@@ -114,6 +114,8 @@ def dataset_records(
         ds = ds.set_coords([n for n in ds.data_vars if n in fixed or ds[n].dtype.kind in "OSU"]).expand_dims("time")
     time = axes.find_time(ds, origin)
     time_dim = None if time is None else ds[time].dims[0]
+    if time is not None:
+        ds = axes.at_valid_times(ds, time)
     label = axes.find_ids(ds, time_dim)
     if options.site_column:
         choices = {str(name) for name in (*ds.dims, *ds.variables) if ds[name].ndim < 2}
