@@ -33,7 +33,7 @@ from hybridcast.training.fine_tuning import ForecastParent, freeze
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.latest import resume_point
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.record import Record, write_config
+from hybridcast.training.record import Record, same_data, write_config
 from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import build_trainer, check_keys, fit
 
@@ -72,7 +72,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
     start, finish = STEPS[settings.data.source in SAMPLES]
     task, datamodule = start(settings.model_copy(update={"resume": None}))
     fingerprint = datamodule.fingerprint()
-    if last and fingerprint != record.data_fingerprint:
+    if last and not same_data(fingerprint, record.data_fingerprint):
         raise UserError(
             f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
             f"start a new run from its weights with init_from={folder}."
