@@ -85,7 +85,9 @@ def assemble(
         for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
             if features and isinstance(task, MapTask) and task.tiling:
                 features.tiles_to_come = len(chosen) * len(task.tiling.cover())
-            for place, forecast in zip(by_draw, infer(task, index, chosen, batch, detailed=True).numpy(), strict=True):
+            draws = infer(task, index, chosen, batch, detailed=True)
+            draws[:, task.unforced(batch)] = np.nan
+            for place, forecast in zip(by_draw, draws.numpy(), strict=True):
                 _place(place, times, archive, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))

@@ -1,6 +1,7 @@
 """What a process model declares, and how its equations get their arguments by name."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -9,8 +10,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from hybridcast.physics.time_loop import integrate
+from hybridcast.physics.time_loop import Step, integrate, integrate_plainly, suits_adjoint
 
+log = logging.getLogger(__name__)
 Values = dict[str, Tensor]
 # Any equation may ask for these, which run from 0 to 1.
 CALENDAR = ("time_of_day", "time_of_year")
@@ -74,8 +76,9 @@ def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Val
 class Process:
     """Each method takes any of the declared names, and any that an earlier method returned, and returns new ones.
 
-    `step` works value by value. Given the states at the start of a time step, it returns them at its end. `before`
-    and `after` are optional, and get whole (batch, time) series: for what needs no state, and for such as routing.
+    `step` is fastest if it works value by value. Given the states at the start of a time step, it
+    returns them at its end. `before` and `after` are optional, and get whole (batch, time) series: for what needs no
+    state, and for such as routing.
     """
 
     forcings: Mapping[str, Forcing] = {}
@@ -88,6 +91,8 @@ class Process:
     before: Callable[..., Values]
     step: Callable[..., Values]
     after: Callable[..., Values]
+    # Whether `step` works value by value. The first batch of several samples tells.
+    _elementwise: bool | None = None
 
     def __call__(self, given: Mapping[str, Tensor]) -> Values:
         """The states and outputs, from the (batch, time) forcings and parameters."""
@@ -101,12 +106,25 @@ class Process:
             raise ValueError(f"step() must take the state {name}")
         series = {name: value.expand_as(like) for name, value in inputs.items() if name not in initial}
         step = partial(_returning, self.step, initial)
-        values |= integrate(step, series, initial) if initial else step(**series)
+        values |= self._integrate(step, series, initial) if initial else step(**series)
         if hasattr(self, "after"):
             values |= self.after(**arguments(self.after, values))
         for name in self.outputs.keys() - values.keys():
             raise ValueError(f"no method returns the output {name}")
         return {name: torch.broadcast_to(values[name], like.shape) for name in (*self.outputs, *self.states)}
+
+    def _integrate(self, step: Step, series: Values, initial: Values) -> Values:
+        """Step through time with the adjoint's gradient or, where that would be wrong, with autograd's."""
+        if self._elementwise is None:
+            if not suits_adjoint(step, series, initial):
+                self._elementwise = False
+                log.warning(
+                    f"{type(self).__name__}.step() doesn't work value by value, so it runs in a slower loop. A sample "
+                    "that it couples to others depends on which windows share its batch."
+                )
+            elif len(next(iter(initial.values()))) > 1:
+                self._elementwise = True
+        return (integrate_plainly if self._elementwise is False else integrate)(step, series, initial)
 
 
 def _returning(step: Callable[..., Values], states: Values, /, **values: Tensor) -> Values:

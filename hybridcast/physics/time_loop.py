@@ -4,6 +4,9 @@ Autograd through a loop records, and then replays, some tens of tiny operations 
 with no record. The steps are then taken again all at once, from their now known states, and the adjoint equation
 carries the gradient back in time with one small product a step.
 
+That holds for a step that works value by value. One that couples samples, as rivers in a network do, gets the plain
+loop instead.
+
 Shapes: s states, b batch, t time.
 """
 
@@ -14,6 +17,9 @@ import torch
 from torch import Tensor
 
 Step = Callable[..., dict[str, Tensor]]
+TRIAL_STEPS = 32
+# As a share of the largest value. Rounding alone stays far below it.
+TRIAL_TOLERANCE = 1e-3
 
 
 def trajectory(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> Tensor:
@@ -59,3 +65,42 @@ def integrate(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor])
                 torch.stack(torch.autograd.grad(end.sum(), free, retain_graph=True, materialize_grads=True), out=row)
         starts = Adjoint.apply(torch.stack(ends), starts, jacobians.permute(3, 2, 0, 1).contiguous())
     return step(**series, **dict(zip(initial, starts, strict=True)))
+
+
+def integrate_plainly(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return what `integrate` does, for any step, by a slow loop that autograd records."""
+    states, history = initial, []
+    for values in zip(*(each.unbind(1) for each in series.values()), strict=True):
+        history.append(step(**dict(zip(series, values, strict=True)), **states))
+        states = {name: history[-1][name] for name in initial}
+    shape = next(iter(initial.values())).shape
+    return {name: torch.stack([results[name].expand(shape) for results in history], dim=1) for name in history[0]}
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def suits_adjoint(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> bool:
+    """Tell whether `integrate` gives the plain loop's values and gradients over the first steps of these series."""
+    series = {name: each[:, :TRIAL_STEPS].detach().clone() for name, each in series.items()}
+    initial = {name: each.clone() for name, each in initial.items()}
+    free = [each.requires_grad_() for each in series.values() if each.is_floating_point()]
+
+    def outcome(loop: Callable[..., dict[str, Tensor]]) -> list[Tensor]:
+        results = torch.stack(torch.broadcast_tensors(*loop(step, series, initial).values()))
+        if not results.requires_grad:
+            return list(results)
+        # Under equal weights, an exchange between samples that conserves their sum would go unseen.
+        weights = torch.rand(results.shape, generator=torch.Generator().manual_seed(0)).to(results)
+        return [*results.detach(), *torch.autograd.grad(results, free, weights, materialize_grads=True)]
+
+    exact = outcome(integrate_plainly)
+    try:
+        return all(_agree(*pair) for pair in zip(outcome(integrate), exact, strict=True))
+    except (RuntimeError, IndexError):  # The step can't take whole series.
+        return False
+
+
+def _agree(fast: Tensor, exact: Tensor) -> bool:
+    """Compare the values that are finite in both."""
+    fast, exact = (each.where(fast.isfinite() & exact.isfinite(), 0) for each in (fast, exact))
+    return bool((fast - exact).abs().max() <= TRIAL_TOLERANCE * exact.abs().max().clamp_min(TRIAL_TOLERANCE))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -73,6 +74,9 @@ class Committee(Task):
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:
         return self.parts[0].baselines(batch)
+
+    def unforced(self, batch: Batch) -> Tensor:
+        return reduce(torch.logical_or, (task.unforced(batch) for task in self.parts))
 
     def check(self, archive: Archive, training: bool) -> None:
         for task in self.parts:

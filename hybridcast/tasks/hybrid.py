@@ -15,6 +15,7 @@ from hybridcast.hybrid.parameters import Parameters
 from hybridcast.hybrid.penalties import build_penalty
 from hybridcast.hybrid.plan import SITE, new_process
 from hybridcast.physics.process import CALENDAR, Values
+from hybridcast.physics.singularities import watch_gradients
 from hybridcast.settings import Settings
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.task import Diagnostic, Task
@@ -59,30 +60,39 @@ class HybridTask(Task):
         """States run on through the whole record, so that they, and their balances, have no seams."""
         return unbroken_windows(index, windows) if self.process.states else windows
 
-    def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
-        """Every quantity after the warm-up, for `model`, `process` or both; and the steps that lack a forcing."""
-        roles, past = self.description.roles, batch.past.shape[1]
+    def unforced(self, batch: Batch) -> Tensor:
+        _, gaps = self.bindings.forcings(self.variables(batch))
+        return gaps.expand(batch.phases.shape[:2])[:, batch.past.shape[1] :]
+
+    def variables(self, batch: Batch) -> Values:
+        """Return each variable but the targets by its name, as (batch, time) over the whole window."""
+        roles = self.description.roles
         series = torch.cat([batch_first(batch.past), batch_first(batch.future)], dim=1)
         statics = batch_first(batch.statics).expand(-1, series.shape[1], -1)
+        return dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
+
+    def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
+        """Every quantity after the warm-up, for `model`, `process` or both; and the steps that lack a forcing."""
+        raw, past = self.variables(batch), batch.past.shape[1]
         calendar = dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
-        raw = dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
         forcings, gaps = self.bindings.forcings(raw)
         identity = self.identity(batch.site)
         parameters = [
             self.network(raw | calendar, identity) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants
         ]
-        start, shape = 0 if self.process.states or hasattr(self.process, "after") else past, series.shape[:2]
+        start, shape = 0 if self.process.states or hasattr(self.process, "after") else past, batch.phases.shape[:2]
         given = {
             name: torch.cat([(forcings | calendar | each)[name].expand(shape)[:, start:] for each in parameters])
             for name in (*forcings, *calendar, *self.process.parameters)
         }
         try:
             with torch.autocast(self.device.type, enabled=False):
-                values = given | self.process(given)
+                outputs = self.process(given)
         except ValueError as error:
             raise UserError(f"physics.kind={self.settings.physics.kind}: {error}.") from error
-        parts = {name: value[:, past - start :].split(len(series)) for name, value in values.items()}
+        watch_gradients(self.process, given, outputs)
+        parts = {name: value[:, past - start :].split(shape[0]) for name, value in (given | outputs).items()}
         results = [{name: part[k] for name, part in parts.items()} for k in range(len(variants))]
         return results, gaps.expand(shape)[:, past:]
 

@@ -117,6 +117,10 @@ class Task(Learner):
         """The task's own baselines by name, as (batch, time, target, *space) in the files' units."""
         return {}
 
+    def unforced(self, batch: Batch) -> Tensor:
+        """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""
+        return torch.tensor(False)
+
     def check(self, archive: Archive, training: bool) -> None:
         """Refuse data that this task can tell is wrong."""
 
