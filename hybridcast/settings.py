@@ -23,6 +23,8 @@ from pydantic import (
 from hybridcast.errors import UserError, did_you_mean
 
 HYBRID = "hybrid"
+# Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
+MOST_STEPS, MOST_MEMBERS = 1_000_000, 10_000
 # The sources whose data has no time axis, and the model that suits each.
 SAMPLES = {"images": "vit_scalar", "documents": "encoder", "translation": "seq2seq"}
 
@@ -150,8 +152,8 @@ class DataSettings(Section):
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None
     names: dict[str, str] = {}
-    history: PositiveInt
-    horizon: NonNegativeInt
+    history: Annotated[PositiveInt, Field(le=MOST_STEPS)]
+    horizon: Annotated[NonNegativeInt, Field(le=MOST_STEPS)]
     warmup: NonNegativeInt | None = None
     step: str | None = None
     finest_step: str | None = None
@@ -193,7 +195,7 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     kind: str
-    members: PositiveInt = 1
+    members: Annotated[PositiveInt, Field(le=MOST_MEMBERS)] = 1
 
     @property
     def options(self) -> dict[str, Any]:
@@ -217,7 +219,7 @@ class LossSettings(Section):
 
 class EnsembleSettings(Section):
     start: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    samples: Annotated[int, Field(ge=2)] = 4
+    samples: Annotated[int, Field(ge=2, le=MOST_MEMBERS)] = 4
     lr_factor: PositiveFloat = 0.3
 
 
@@ -304,19 +306,6 @@ class Settings(Section):
     init_from: str | None = None
     freeze: Names = []
     trust_checkpoint: bool = False
-
-    @property
-    def own_code(self) -> list[str]:
-        """The user's own classes and functions that these settings name."""
-        network = self.model.options.get("network") if self.model.kind == HYBRID else None
-        kinds = [
-            self.model.kind,
-            self.data.source,
-            self.physics.kind,
-            isinstance(network, dict) and network.get("kind"),
-        ]
-        kinds += [penalty.kind for penalty in self.physics.penalties.values()]
-        return [str(kind) for kind in kinds if is_own_code(str(kind))]
 
 
 S = TypeVar("S", bound=BaseModel)
