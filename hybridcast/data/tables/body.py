@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 
 # Lines are split in batches, so that the columns that nobody needs are never all in memory.
 BATCH_CELLS = 1_000_000
-CELLS = pa.list_(pa.string())
 
 
 def _split_regular(lines: Sequence[str], layout: Layout) -> tuple[pa.ListArray, np.ndarray]:
@@ -39,8 +38,8 @@ def _split_regular(lines: Sequence[str], layout: Layout) -> tuple[pa.ListArray, 
     regular &= np.asarray(pc.list_value_length(cells)) == len(layout.header.cells)
     # A row of data has a cell that starts with a digit, and starts like neither a comment nor a repeated header.
     regular &= np.asarray(pc.match_substring_regex(text, rf"(^|{delimiter}) *\d"))
+    regular &= ~np.asarray(pc.match_substring_regex(text, r'^[ \t"]*(#|//)'))
     first_cells = pc.utf8_trim_whitespace(pc.list_element(cells, 0))
-    regular &= ~np.asarray(pc.starts_with(first_cells, "#")) & ~np.asarray(pc.starts_with(first_cells, "//"))
     regular &= ~np.asarray(pc.is_in(first_cells, pa.array([row.cells[0] for row in layout.heading])))
     return cells, regular
 
@@ -116,8 +115,9 @@ def read_body(file: str, lines: Iterator[str], layout: Layout, columns: dict[str
                 regular[start:end] = False
             if padded := _fit_row(file, row, batch[end - 1], layout, ragged):
                 fitted[row.line] = padded
-        rows = pa.concat_arrays([cells.filter(regular), pa.array(fitted.values(), CELLS)])
-        text = {name: pc.utf8_trim_whitespace(pc.list_element(rows, n)) for name, n in columns.items()}
+        rows = pa.concat_arrays([cells.filter(regular), pa.array(fitted.values(), pa.list_(pa.string()))])
+        row_starts = rows.offsets.to_numpy()[:-1]
+        text = {name: pc.utf8_trim_whitespace(rows.values.take(row_starts + n)) for name, n in columns.items()}
         line_numbers = np.append(first_line + np.flatnonzero(regular), list(fitted)).astype(int)
         frame = pd.DataFrame({name: pd.arrays.ArrowStringArray(column) for name, column in text.items()}, line_numbers)
         frames.append(frame.sort_index())

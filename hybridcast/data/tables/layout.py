@@ -144,12 +144,15 @@ def _candidate_bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
     blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
     if blocks:
         longest = max(reversed(blocks), key=len)
-        shape = mode(_shape(row) for row in longest[:SCORED_ROWS])
+        shapes = [_shape(row) for row in longest[:SCORED_ROWS]]
+        shape = mode(shapes)
         # A note or a repeated header may have cut the table into several runs.
         yield next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
         yield longest
         # A preamble of `key,value` rows may be longer than the table. It is told by having no header.
         yield from blocks[blocks.index(longest) + 1 :][:1]
+        # Rows differ in shape if only some sites' ids are numbers.
+        yield from (block for block in blocks if _shape(block[0]) in shapes)
 
 
 def _split_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:

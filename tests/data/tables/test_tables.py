@@ -142,6 +142,8 @@ def test_times(read, text, options, expected):
         (PLAIN.replace("rain", "flow"), {}, "flow could mean"),
         ("date,flow (°C)\n2020-01-01,1\n".encode("cp1252"), {}, "data.encoding"),
         (PLAIN.encode("utf-16-le"), {}, "data.encoding"),
+        (PLAIN.encode("utf-16-be"), {}, "data.encoding"),
+        (PLAIN.encode("utf-16"), {}, "data.encoding=utf-16"),
         (PLAIN, {"encoding": "morse"}, "data.encoding is 'morse'"),
         (PLAIN, {"time_column": "dat"}, "Did you mean date"),
         ("", {}, "has no rows"),
@@ -165,6 +167,7 @@ def test_doubt_is_refused(read, text, options, message):
         ("date,flow\n2020-01-01,T\n", {"missing_values": ["T"]}, np.nan),
         ("date,flow\n2020-01-01,99.90\n", {"missing_values": [99.9]}, np.nan),
         ("date,flow (°C)\n2020-01-01,1\n".encode("cp1252"), {"encoding": "cp1252"}, 1),
+        ("date\tflow\r\n2020-01-01\t1\r\n".encode("utf-16"), {"encoding": "utf-16"}, 1),
         ("t~flow\n2020-01-01~1\n", {"delimiter": "~"}, 1),
         ("title\n,10,flow\n2020-01-01,0,1\n", {"header_line": 2}, 1),
         (gzip.compress(b"date,flow\n2020-01-01,1\n"), {"name": "a.csv.gz"}, 1),
@@ -186,6 +189,12 @@ def test_keys_settle_doubt(read, text, options, value):
 def test_clocks_in_a_column_of_their_own(read, name, clocks):
     ds = read(f"date,{name},flow\n" + "".join(f"2020-01-12,{clock},1\n" for clock in clocks))
     assert_times(ds, ["2020-01-12T10:15", "2020-01-12T10:30", "2020-01-12T11:00"])
+
+
+def test_a_note_of_two_lines_does_not_hide_the_header_of_named_and_numbered_sites(read):
+    rows = "".join(f"0101,{day},2,\n" for day in DAYS)
+    ds = read(f'site,date,flow,note\nalder,{DAYS[0]},1,"ice,\nthen none"\nalder,{DAYS[1]},3,\n{rows}')
+    np.testing.assert_array_equal(ds.flow, [[2, 2, 2], [1, 3, np.nan]])
 
 
 def test_ids_that_look_the_same_are_one_site(read):
