@@ -1,4 +1,4 @@
-"""CAMELS US (Newman et al. 2015, Addor et al. 2017), in the folders of its download."""
+"""The reader of CAMELS US (Newman et al. 2015, Addor et al. 2017), in the folders of its download."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ from hybridcast.errors import Undecided, UserError, did_you_mean, listing
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
 ATTRIBUTE_FILE = re.compile(r"camels_(clim|geol|hydro|soil|topo|vege)\.txt")
-# In the order of the files' columns. Some of the Maurer files have a faulty header, so it is not relied on.
+# The order is that of the files' columns. Some Maurer files have a faulty header, so it is not relied on.
 FORCINGS = {
     "dayl": ("day length", "s"),
     "prcp": ("precipitation", "mm day-1"),
@@ -50,7 +50,7 @@ def _gauge(file: str) -> str:
 
 
 def _product(file: str) -> str:
-    """The folder under basin_mean_forcing, since `maurer` and `maurer_extended` name their files alike."""
+    """Name a file's product by its folder, since `maurer` and `maurer_extended` name their files alike."""
     parts = Path(file).parts
     if "basin_mean_forcing" in parts[:-2]:
         return parts[len(parts) - parts[::-1].index("basin_mean_forcing")]
@@ -79,7 +79,7 @@ def _forcing_files(paths: list[str], files: list[str], product: str | None) -> l
 
 
 def _read_forcing(file: str) -> tuple[Record, float, float]:
-    """The record, the basin's latitude, and its area in m²."""
+    """Return a forcing file's record, the basin's latitude, and its area in m²."""
     with open_lines(file) as lines:
         head = [line.strip() for line in islice(lines, 4)]
     try:
@@ -115,7 +115,7 @@ def read(
     sites: list[str] | FileOrText | None = None,
     product: str | None = None,
 ) -> xr.Dataset:
-    """`product` is a folder of basin_mean_forcing, such as daymet. It may be left out where there is only one."""
+    """Read CAMELS US. `product` is a folder of basin_mean_forcing, such as daymet, if there are several."""
     files = find_files(paths, (".txt",))
     forcings = choose_files(files_by_site(_forcing_files(paths, files, product), _gauge), sites)
     flows = files_by_site((file for file in files if STREAMFLOW_FILE.fullmatch(file_name(file))), _gauge)
@@ -125,15 +125,15 @@ def read(
         if ATTRIBUTE_FILE.fullmatch(file_name(file))
         for record in attribute_records(file, names, Dialect(decimal="."), forcings)
     ]
-    placed = {record.site for record in records if "latitude" in record.available}
+    located = {record.site for record in records if "latitude" in record.available}
     for site, site_files in forcings.items():
         for file in site_files:
             forcing, latitude, area = _read_forcing(file)
-            statics = {} if site in placed else {"latitude": latitude}
+            statics = {} if site in located else {"latitude": latitude}
             unread = ("discharge",) if site in flows else ()
-            records.append(replace(forcing, statics=statics, available=unread).asked(names))
+            records.append(replace(forcing, statics=statics, available=unread).select(names))
         if match_names(names, ["discharge"], site):
-            records += [_read_discharge(file, area).asked(names) for file in flows.get(site, ())]
+            records += [_read_discharge(file, area).select(names) for file in flows.get(site, ())]
     ds = assemble(records, names)
     for units, attributes in STATIC_UNITS.items():
         for name in match_names(map(str, ds.data_vars), attributes, "CAMELS"):

@@ -1,4 +1,4 @@
-"""Caravan (Kratzert et al. 2023): a NetCDF or CSV file for each basin, and tables of attributes."""
+"""The reader of Caravan (Kratzert et al. 2023): a NetCDF or CSV file for each basin, and tables of attributes."""
 
 import re
 from collections.abc import Collection
@@ -36,7 +36,9 @@ UNITS = {
 def _read_basin(site: str, files: list[str], names: Collection[str] | None) -> list[Record]:
     # The download holds every basin twice, as NetCDF and as CSV.
     netcdf = [file for file in files if file.endswith(".nc")]
-    records = [] if netcdf else [record for file in files for record in read_records(file, names, Dialect(), site)]
+    if not netcdf:
+        return [record for file in files for record in read_records(file, names, Dialect(), site)]
+    records = []
     for file in netcdf:
         for ds in open_container(file):
             with ds:

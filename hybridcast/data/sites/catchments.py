@@ -1,4 +1,4 @@
-"""Simulated catchments for `data=demo_sites`: random weather through snow, soil and two linear stores."""
+"""Synthetic catchments for `data=demo_sites`: random weather through snow, soil and two linear stores."""
 
 from pathlib import Path
 
@@ -30,10 +30,11 @@ MELT_RATE = 3.0  # mm a day and degree
 GROUNDWATER_DAYS = 45.0
 
 
-def red_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) -> np.ndarray:
+def red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
+    """Draw a first-order autoregressive process of unit variance, with shape (time, site)."""
     noise = rng.standard_normal(shape)
     for day in range(1, len(noise)):
-        noise[day] = memory * noise[day - 1] + np.sqrt(1 - memory**2) * noise[day]
+        noise[day] = autocorrelation * noise[day - 1] + np.sqrt(1 - autocorrelation**2) * noise[day]
     return noise
 
 
@@ -68,7 +69,7 @@ def _discharge(weather: dict[str, np.ndarray], statics: dict[str, np.ndarray]) -
 
 
 def simulate_catchments(seed: int = 0) -> xr.Dataset:
-    """A CF station Dataset. The gauges have 3% noise, and a few outages."""
+    """Simulate the catchments as a CF station Dataset. The gauges have 3% noise, and a few outages."""
     rng = np.random.default_rng(seed)
     # The first year fills the stores, and is dropped.
     days = pd.date_range(f"{min(FIRST_YEARS) - 1}-01-01", f"{LAST_YEAR}-12-31")
@@ -95,7 +96,7 @@ def simulate_catchments(seed: int = 0) -> xr.Dataset:
 
 
 def demo_file() -> Path:
-    """The simulated catchments as a NetCDF file in the cache, written on first use."""
+    """Return the path of the catchments' NetCDF file in the cache, and write it on first use."""
     file = cache_folder() / "demo" / f"catchments-v{VERSION}.nc"
     if not file.exists():
         with atomically(file) as draft:

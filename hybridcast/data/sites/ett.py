@@ -1,4 +1,4 @@
-"""The Electricity Transformer Temperature benchmark (Zhou et al. 2021): each file is one site."""
+"""The reader of the Electricity Transformer Temperature benchmark (Zhou et al. 2021). Each file is one site."""
 
 from collections.abc import Collection
 

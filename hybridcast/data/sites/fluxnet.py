@@ -1,4 +1,4 @@
-"""Flux towers in the format of FLUXNET2015 (Pastorello et al. 2020), which AmeriFlux and ICOS share."""
+"""The reader of flux towers in the format of FLUXNET2015 (Pastorello et al. 2020), AmeriFlux and ICOS."""
 
 import re
 from collections.abc import Collection
@@ -18,7 +18,7 @@ from hybridcast.data.tables.table import Dialect
 from hybridcast.errors import Undecided, UserError, did_you_mean, listing
 
 SITE = re.compile(r"(?<![A-Za-z])[A-Z]{2}-[A-Za-z0-9]{3}(?![A-Za-z0-9])")
-# The shortest step of each, in hours.
+# Each resolution is given with its shortest step, in hours.
 RESOLUTIONS = {"HH": 0.5, "HR": 1, "DD": 24, "WW": 7 * 24, "MM": 28 * 24, "YY": 365 * 24}
 RESOLUTION = re.compile(rf"_({'|'.join(RESOLUTIONS)})(?=[_.])")
 # A download also holds reanalysis over a longer period, and tables that are not time series.
@@ -80,25 +80,22 @@ def column_attrs(name: str, resolution: str) -> dict[str, str]:
     for start, (long_name, units) in QUANTITIES.items():
         if f"{column}_".startswith(f"{start}_") and not NOT_MEASURED.search(column):
             # The daily files give the day's and the night's means as rates, like the half-hourly ones.
-            rate = units == "carbon" and re.search("_(DAY|NIGHT)(_|$)", column)
-            return {
-                "long_name": long_name,
-                "units": BY_RESOLUTION.get(units, {}).get("HH" if rate else resolution, units),
-            }
+            if units == "carbon" and re.search("_(DAY|NIGHT)(_|$)", column):
+                resolution = "HH"
+            return {"long_name": long_name, "units": BY_RESOLUTION.get(units, {}).get(resolution, units)}
     return {}
 
 
-def _flags_behind(names: Collection[str] | None) -> dict[str, str]:
-    """`X_GOOD` is the share of good half-hours, which `X_QC` is only in daily and longer files."""
+def _quality_flags(names: Collection[str] | None) -> dict[str, str]:
+    """Map each requested `X_GOOD`, the share of good half-hours, to the flag `X_QC` that it is derived from."""
     return {name: name.removesuffix("_GOOD") + "_QC" for name in names or () if name.endswith("_GOOD")}
 
 
-def _described(record: Record, flags: dict[str, str]) -> Record:
+def _annotate(record: Record, flags: dict[str, str]) -> Record:
+    """Add units, long names and the `X_GOOD` series, all of which depend on the file's resolution."""
     hours = np.diff(np.unique(record.time)).min(initial=np.iinfo(np.int64).max) / 3.6e9
-    by_step = max(
-        (name for name, step in RESOLUTIONS.items() if step <= hours), key=RESOLUTIONS.__getitem__, default="HH"
-    )
-    resolution = _resolution_of(record.origin) or by_step
+    fitting = [name for name, step in RESOLUTIONS.items() if step <= hours] or ["HH"]
+    resolution = _resolution_of(record.origin) or fitting[-1]
     attrs = {name: column_attrs(name, resolution) for name in record.series} | record.attrs
     shares = {name: record.series[flag] for name, flag in flags.items() if flag in record.series}
     if resolution in ("HH", "HR"):  # FLUXNET2015 counts measured values (0) and the best gap fill (1) as good.
@@ -126,18 +123,18 @@ def read(
     resolution: str | None = None,
     attributes: Location | None = None,
 ) -> xr.Dataset:
-    """Times are local standard time, at the start of each period."""
+    """Read flux towers. Times are local standard time, at the start of each period."""
     found = find_files(paths, (".csv", ".csv.gz"))
     towers = [file for file in found if SITE.search(file_name(file))] or found
     towers = [file for file in towers if not AUXILIARY.search(file_name(file))] or towers
     chosen = choose_files(files_by_site(towers, _site_of), sites)
     files = _of_one_resolution([file for files in chosen.values() for file in files], resolution)
-    # Asked again, so that a site without that resolution is named.
+    # Choosing the sites again names any that lacks this resolution.
     chosen = choose_files(files_by_site(files, _site_of), sites)
-    flags = _flags_behind(names)
+    flags = _quality_flags(names)
     columns = names and list(dict.fromkeys([*names, *flags.values()]))
     records = [
-        _described(record, flags)
+        _annotate(record, flags)
         for site in chosen
         for file in chosen[site]
         for record in read_records(file, columns, Dialect(), site)

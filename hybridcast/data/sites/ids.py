@@ -1,4 +1,4 @@
-"""Site ids: which ones the user wants, and which one a file is named for."""
+"""Site ids, as data.sites lists them and as files are named for them."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -17,12 +17,12 @@ def file_name(file: str) -> str:
 
 
 def file_id(file: str) -> str:
-    """The file's name without its suffix, and without `.gz` after that."""
+    """Return a file's name without its suffix, or its two suffixes if it is compressed."""
     return PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", file_name(file))).stem
 
 
 def wanted_sites(sites: SiteChoice, encoding: str = "utf-8") -> frozenset[str] | None:
-    """The ids that `data.sites` gives: a list, one id, or a text file with an id on each line. None is all."""
+    """Parse data.sites, which is a list, one id or a text file of ids. Return None if all sites are wanted."""
     if sites is None:
         return None
     ids: list[object] = list(sites) if isinstance(sites, Iterable) and not isinstance(sites, str) else [sites]

@@ -1,4 +1,4 @@
-"""Files that are parts of one site's record, though each has a name of its own."""
+"""The joining of files that hold parts of one site's record, though each has a name of its own."""
 
 import logging
 import re
@@ -18,19 +18,19 @@ from hybridcast.errors import listing
 
 log = logging.getLogger(__name__)
 
-# 2019, 2019-06, 20190630, or a span of two of them.
+# A period is written as 2019, 2019-06 or 20190630, or as a span of two such stamps.
 STAMP = r"(?:1[89]|2[01])\d\d(?:[-_.]?[01]\d(?:[-_.]?[0-3]\d)?)?"
 PERIOD = re.compile(rf"[-_. ]*(?<!\d)({STAMP})(?:(?:[-_ ]|_?to_?){STAMP})?(?!\d)")
 APART = "If they are sites of their own, add data.site_column=''."
 
 
 def undated_id(file: str) -> str:
-    """`flow` for `flow_2019.csv`, and the folder's name for `2019.csv`."""
+    """Strip the period from a file's id: `flow_2019.csv` gives `flow`, and `2019.csv` the folder's name."""
     return PERIOD.sub("", file_id(file)).strip("-_. ") or Path(file).parent.name
 
 
-def joined(records: Sequence[Record], chosen: Collection[str]) -> list[Record]:
-    """The records, under one id where files that are named for no site are split by period or by variable."""
+def join_parts(records: Sequence[Record], chosen: Collection[str]) -> list[Record]:
+    """Give one site id to records that are named after their files, if those are split by period or by variable."""
     named = [r for r in records if r.site == file_id(r.origin) and len(r.time) and r.site not in chosen]
     ids: dict[str, str] = {}
     by_name = defaultdict(list)
@@ -41,26 +41,26 @@ def joined(records: Sequence[Record], chosen: Collection[str]) -> list[Record]:
             ids |= {part.site: name for part in parts}
     if ids:
         log.info(f"Files named for their periods are joined as the site {listing(sorted(set(ids.values())))}. {APART}")
-    offers: dict[str, set[str]] = defaultdict(set)
+    variables: dict[str, set[str]] = defaultdict(set)
     for record in named:
         shared = {"elevation", *position_names(record.available).values(), *position_names(record.available)}
-        offers[ids.get(record.site, record.site)] |= {fold(name) for name in record.available if name not in shared}
-    disjoint = sum(map(len, offers.values())) == len(set().union(*offers.values()))
+        variables[ids.get(record.site, record.site)] |= {fold(name) for name in record.available if name not in shared}
+    disjoint = sum(map(len, variables.values())) == len(set().union(*variables.values()))
     folders = {Path(record.origin).parent for record in named}
-    if len(offers) > 1 and disjoint and len(named) == len(records) and len(folders) == 1:
+    if len(variables) > 1 and disjoint and len(named) == len(records) and len(folders) == 1:
         name = folders.pop().name
         ids = {record.site: name for record in named}
-        log.info(f"{listing(offers)} have no variable in common, and are joined as the site {name}. {APART}")
+        log.info(f"{listing(variables)} have no variable in common, and are joined as the site {name}. {APART}")
     return [replace(record, site=ids.get(record.site, record.site)) for record in records]
 
 
 def _named_for_its_period(record: Record) -> bool:
-    """A gauge may be numbered 2019. A water year starts in the year before."""
+    """Tell whether the id holds the record's first year, give or take one for water years, and not a gauge number."""
     first_year = 1970 + int(np.datetime64(int(record.time.min()), "us").astype("datetime64[Y]").astype(int))
     return any(abs(int(stamp[:4]) - first_year) <= 1 for stamp in PERIOD.findall(record.site))
 
 
 def _follow_each_other(parts: Sequence[Record]) -> bool:
-    """Neighbours may share a few rows, as when each year's file ends with the next year's first."""
+    """Tell whether the parts are consecutive. They may overlap a little, as when a year ends with the next's start."""
     spans = sorted({part.site: (part.time.min(), part.time.max()) for part in parts}.values())
     return all(end - start <= (end - first) / 10 for (first, end), (start, _) in pairwise(spans))

@@ -1,4 +1,4 @@
-"""Simulated hourly respiration with a known Q10, for `data=demo_respiration`."""
+"""Synthetic hourly respiration with a known Q10, for `data=demo_respiration`."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ NOISE = 0.2
 
 
 def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
-    """Four years of R = rb · Q10^((T − 15) / 10), after the experiment of Reichstein et al. (2022)."""
+    """Simulate four years of R = rb · Q10^((T − 15) / 10), after the experiment of Reichstein et al. (2022)."""
     rng = np.random.default_rng(seed)
     hours = pd.date_range("2015-12-01", "2019-12-31 23:00", freq="h")
     year = 2 * np.pi * (hours.day_of_year + hours.hour / 24).to_numpy() / 365.25
@@ -51,7 +51,7 @@ def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
 
 
 def demo_file(q10: PositiveFloat = 1.5) -> Path:
-    """The simulation as a NetCDF file in the cache, written on first use."""
+    """Return the path of the simulation's NetCDF file in the cache, and write it on first use."""
     file = cache_folder() / "demo" / f"respiration-{q10}-v{VERSION}.nc"
     if not file.exists():
         with atomically(file) as draft:

@@ -1,4 +1,4 @@
-"""Any time series of sites: text tables, Parquet, NetCDF or zarr."""
+"""The general reader of site time series, from text tables, Parquet, NetCDF or zarr."""
 
 import re
 from collections.abc import Collection, Hashable
@@ -14,7 +14,7 @@ from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble
 from hybridcast.data.sites.axes import check_selection
 from hybridcast.data.sites.ids import file_id, file_name, keep_wanted, wanted_sites
-from hybridcast.data.sites.parts import joined, undated_id
+from hybridcast.data.sites.parts import join_parts, undated_id
 from hybridcast.data.sites.record import Record
 from hybridcast.data.sites.stations import StationOptions, dataset_records
 from hybridcast.data.sites.tabular import attribute_records, read_records
@@ -22,7 +22,7 @@ from hybridcast.data.tables import reader
 from hybridcast.data.tables.table import Dialect
 from hybridcast.errors import UserError
 
-# What lies beside the data in a download. The DWD describes each station in a dozen tables.
+# These files lie beside the data in a download. The DWD describes each station in a dozen tables.
 NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?", re.IGNORECASE)
 
 
@@ -31,7 +31,7 @@ def _is_container(file: str) -> bool:
 
 
 def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
-    """The table of statics and the list of sites often lie in the same folder as the data."""
+    """Find the data files, unpacking ZIPs of tables. `beside` names files to skip, such as the table of statics."""
     others = {Path(path).expanduser().resolve() for path in beside if isinstance(path, str)}
     files = []
     for file in find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES)):
@@ -60,11 +60,12 @@ def read(
     select: dict[str, Any] | None = None,
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
-    """One file, one for each site, or long tables with a column of sites. docs/site-files.md describes the keys."""
+    """Read one file, one for each site, or long tables with a column of sites. docs/site-files.md has the keys."""
     missing = tuple(missing_values or ())
     dialect = Dialect(
         encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone
     )
+    options = StationOptions(site_column, select, missing)
     wanted = chosen = wanted_sites(sites, encoding)
     dims: set[Hashable] = set()
 
@@ -77,9 +78,7 @@ def read(
                 if len(files) > 1 and is_stray_forecast(ds, paths):
                     continue
                 dims.update(ds.dims)
-                found += dataset_records(
-                    ds, names, file, file_id(file), wanted, StationOptions(site_column, select, missing)
-                )
+                found += dataset_records(ds, names, file, file_id(file), wanted, options)
         return found
 
     files = _data_files(paths, [attributes, sites], max_unpacked_gb)
@@ -91,7 +90,7 @@ def read(
     if chosen is not None and not chosen <= {name for each in records for name in (each.site, undated_id(each.origin))}:
         records += [record for file in files if file not in read_first for record in records_of(file)]
     check_selection(select, dims)
-    records = keep_wanted(joined(records, chosen or ()) if site_column is None else records, chosen)
+    records = keep_wanted(join_parts(records, chosen or ()) if site_column is None else records, chosen)
     if attributes is not None:
         ids = {record.site for record in records}
         for file in find_files([attributes], reader.SUFFIXES):

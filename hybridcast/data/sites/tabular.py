@@ -1,4 +1,4 @@
-"""Tables as records: a time series of one site or of many, or one row of statics a site."""
+"""The conversion of tables to records: time series of one or many sites, or a row of statics for each site."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.data.sites.ids import file_id
-from hybridcast.data.sites.record import Record, to_ticks
+from hybridcast.data.sites.record import Record, report_faults, to_ticks
 from hybridcast.data.tables.names import bare, could_mean, keyword, match_names, named_column, plain_names, stated_units
 from hybridcast.data.tables.numbers import holds_numbers, to_numbers
 from hybridcast.data.tables.preamble import POSITION_WORDS
@@ -21,7 +21,7 @@ from hybridcast.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 
-# In order of preference.
+# Earlier words are preferred.
 SITE_WORDS = (
     *("siteid", "siteno", "sitecode", "stationid", "stationsid", "gaugeid", "gageid", "basinid", "catchmentid"),
     *("locationid", "uniqueid", "site", "station", "stn", "staid", "gauge", "gage", "basin", "catchment", "location"),
@@ -31,14 +31,15 @@ ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
 
 
 def position_names(headers: Iterable[str]) -> dict[str, str]:
-    """The headers that give `latitude` and `longitude`."""
+    """Map `latitude` and `longitude` to the headers that give them."""
     by_word = {keyword(header): header for header in headers}
     return {
         name: by_word[word] for name, words in POSITION_WORDS.items() for word in reversed(words) if word in by_word
     }
 
 
-def _needed(names: Collection[str] | None, dialect: Dialect) -> Callable[[str], bool] | None:
+def _column_filter(names: Collection[str] | None, dialect: Dialect) -> Callable[[str], bool] | None:
+    """Return a test of whether a column may be a requested variable, a time, a site id or a position."""
     if names is None:
         return None
     times = [dialect.time_column] if isinstance(dialect.time_column, str) else dialect.time_column or []
@@ -56,7 +57,7 @@ def _find_site_column(table: Table, names: Collection[str] | None) -> str | None
     if table.dialect.site_column is not None:
         return named_column("data.site_column", table.dialect.site_column, table.header, table.file)
     for column in _site_columns(table):
-        cells = table.cells[column].astype("string").fillna("")
+        cells = table.text(column)
         # An `id` may count the rows, and a `gauge` may be a reading.
         counts_rows = keyword(column) == "id" and len(cells) > 1 and cells.is_unique
         measured = cells.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").mean() > 0.5
@@ -66,7 +67,7 @@ def _find_site_column(table: Table, names: Collection[str] | None) -> str | None
 
 
 def _plain_id(written: str) -> str:
-    """Ids that look the same are the same: blanks of any kind, padding with NULs, and either way to write an accent."""
+    """Normalise an id's blanks, NUL padding and accents, so that ids that look the same are the same."""
     return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", written).split()))
 
 
@@ -82,7 +83,7 @@ def _site_ids(table: Table, column: str) -> pd.Series:
 
 
 def _without_footer(table: Table, column: str) -> Table:
-    """Totals and notes under the last row have no date."""
+    """Drop up to nine rows without a date, such as totals and notes, from the table's end."""
     cells = table.cells[column]
     if cells.dtype.kind in "iufM":
         return table
@@ -93,45 +94,38 @@ def _without_footer(table: Table, column: str) -> Table:
     return replace(table, cells=table.cells.iloc[: dated[-1] + 1])
 
 
-def _offered(table: Table, taken: Collection[str | None]) -> list[str]:
-    # A first column without a name is the row number that pandas and R write.
-    columns = [column for column in table.header if column not in (*taken, "column 1")]
-    return [column for column in columns if column not in table.cells or holds_numbers(table.cells[column])]
-
-
-def _values(table: Table, columns: Mapping[str, str], strict: bool) -> dict[str, np.ndarray]:
-    values, problems = {}, {}
+def _parse_columns(table: Table, columns: Mapping[str, str], strict: bool) -> dict[str, np.ndarray]:
+    values, faults = {}, {}
     for name, column in columns.items():
         try:
             values[name] = to_numbers(table, column)
         except UserError as error:
-            problems[name] = error
-    if problems and (strict or not values):
-        raise next(iter(problems.values()))
-    for name, problem in problems.items():
-        log.warning("%s is left out. %s", name, problem)
+            faults[name] = error
+    report_faults(faults, fatal=strict or not values)
     return values
 
 
-def _attrs(table: Table, columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
+def _column_attrs(table: Table, columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
     stated = {name: {"units": units} for name, column in columns.items() if (units := stated_units(column))}
     return stated | {name: table.attrs[column] for name, column in columns.items() if column in table.attrs}
 
 
-def _columns(table: Table, names: Collection[str] | None, taken: Collection[str | None]) -> tuple[dict, tuple]:
-    """Headers by asked name, and every name on offer. A column such as `lat` also answers to `latitude`."""
-    offered = _offered(table, taken)
-    position = position_names(offered)
+def _select_columns(table: Table, names: Collection[str] | None, taken: Collection[str | None]) -> tuple[dict, tuple]:
+    """Return the headers by requested name, and all available names. `lat` also answers to `latitude`."""
+    # A first column without a name is the row number that pandas and R write.
+    numeric = [column for column in table.header if column not in (*taken, "column 1")]
+    numeric = [column for column in numeric if column not in table.cells or holds_numbers(table.cells[column])]
+    position = position_names(numeric)
     if names is None:
-        columns = plain_names([column for column in offered if column not in position.values()]) | position
+        columns = plain_names([column for column in numeric if column not in position.values()]) | position
     else:
-        columns = {name: position[own] for name, own in match_names(names, position, table.file).items()}
+        columns = {name: position[key] for name, key in match_names(names, position, table.file).items()}
         columns |= match_names(names, table.header, table.file)
-    return columns, tuple(dict.fromkeys([*plain_names(offered), *position]))
+    return columns, tuple(dict.fromkeys([*plain_names(numeric), *position]))
 
 
 def _wanders(degrees: np.ndarray, ids: pd.Series) -> bool:
-    """A station moves a little. A ship's position is a series, and so is a LAT that is latent heat."""
+    """Tell whether a coordinate varies by over a degree at a site, as a ship's does, or a LAT of latent heat."""
     by_site = pd.Series(degrees, ids.index).groupby(ids)
     return bool((by_site.max() - by_site.min() > 1).any())
 
@@ -139,7 +133,10 @@ def _wanders(degrees: np.ndarray, ids: pd.Series) -> bool:
 def table_records(
     table: Table, names: Collection[str] | None, site: str | None = None, wanted: Collection[str] | None = None
 ) -> list[Record]:
-    """A record for each site. Without `site`, ids come from a column or the file's name; unwanted ones stay empty."""
+    """Return a record for each site in a table, which is empty for sites that are not `wanted`.
+
+    Unless `site` is given, the ids come from a column or from the file's name.
+    """
     if table.cells.empty:
         raise UserError(f"{table.file} has no rows. Download or export it again, or leave it out of data.path.")
     parts = find_time_columns(table)
@@ -158,36 +155,30 @@ def table_records(
     # All rows are dated, since those of another site may show whether the day or the month comes first.
     times = read_times(table, parts, ids)
     chosen = times.notna() if wanted is None else times.notna() & ids.isin(wanted)
-    table, ids, ticks = replace(table, cells=table.cells[chosen]), ids[chosen], to_ticks(times[chosen].to_numpy())
+    table = replace(table, cells=table.cells[chosen])
+    ids = ids[chosen]
+    ticks = to_ticks(times[chosen].to_numpy())
     stamps = [column for column in table.header if keyword(column) in ("timestampstart", "timestampend")]
-    columns, available = _columns(table, names, [*parts.values(), *stamps, site_column])
-    values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
+    columns, available = _select_columns(table, names, [*parts.values(), *stamps, site_column])
+    values = _parse_columns(table, columns, strict=names is not None)
+    attrs = _column_attrs(table, columns)
     position = [name for name in values if columns[name] in position_names(table.header).values()]
     for name in [name for name in position if _wanders(values[name], ids)]:
         position.remove(name)
         if names is None:
             values[bare(columns[name])] = values.pop(name)
-    facts = {name: table.facts[own] for name, own in match_names(names, table.facts, table.file).items()}
-    lines = table.cells.index.to_numpy() if table.row_word == "line" else None
-    for one, rows in ids.groupby(ids).indices.items():
+    facts = {name: table.facts[key] for name, key in match_names(names, table.facts, table.file).items()}
+    lines = table.cells.index.to_numpy()
+    for site_id, rows in ids.groupby(ids).indices.items():
         series = {name: column[rows] for name, column in values.items()}
         statics = {name: value for name, value in facts.items() if name not in series}
         for name in position:
             # A station that has moved keeps its last position.
-            known = series.pop(name)[np.argsort(ticks[rows])]
-            statics[name] = float(next(iter(known[~np.isnan(known)][-1:]), np.nan))
-        records.append(
-            Record(
-                str(one),
-                table.file,
-                ticks[rows],
-                series,
-                statics,
-                attrs,
-                available=(*available, *table.facts),
-                lines=None if lines is None else lines[rows],
-            )
-        )
+            degrees = series.pop(name)[np.argsort(ticks[rows])]
+            known = degrees[~np.isnan(degrees)]
+            statics[name] = float(known[-1]) if len(known) else np.nan
+        record = Record(str(site_id), table.file, ticks[rows], series, statics, attrs, (*available, *table.facts))
+        records.append(replace(record, lines=lines[rows]) if table.row_word == "line" else record)
     return records
 
 
@@ -198,20 +189,20 @@ def read_records(
     site: str | None = None,
     wanted: Collection[str] | None = None,
 ) -> list[Record]:
-    return table_records(read_table(file, dialect, _needed(names, dialect)), names, site, wanted)
+    return table_records(read_table(file, dialect, _column_filter(names, dialect)), names, site, wanted)
 
 
 def attribute_records(
     file: str, names: Collection[str] | None, dialect: Dialect, sites: Collection[str]
 ) -> list[Record]:
-    """The statics of `sites`, from a table with a row for each."""
+    """Read the statics of `sites` from a table with a row for each."""
     table = read_table(file, replace(dialect, delimiter=None, header_line=None))
     # Spreadsheets strip the zeros from 01013500.
     unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
     unpadded = unpadded[~unpadded.index.duplicated(keep=False)]
 
     def as_sites(column: str) -> pd.Series:
-        ids = table.cells[column].astype("string").fillna("")
+        ids = table.text(column)
         exact = ids.isin(sites)
         loose = ids.str.lstrip("0").map(unpadded).astype("string")
         return ids.where(exact, loose.where(~loose.isin(ids[exact])))
@@ -220,18 +211,15 @@ def attribute_records(
     candidates = stated or _site_columns(table) or table.header[:1]
     column = max(candidates, key=lambda candidate: as_sites(candidate).nunique())
     ids = as_sites(column).dropna()
-    columns, available = _columns(table, names, [column, *candidates])
+    columns, available = _select_columns(table, names, [column, *candidates])
     if columns and (absent := sorted(set(sites).difference(ids))):
         log.warning("%s has no row for %s in its column %s.", file, listing(absent), column)
     table = replace(table, cells=table.cells.loc[ids.index])
-    values, attrs = _values(table, columns, strict=names is not None), _attrs(table, columns)
-    return [
-        Record(
-            site,
-            f"{file}, {table.row_word} {line}",
-            statics={name: float(value[row]) for name, value in values.items()},
-            attrs=attrs,
-            available=available,
-        )
-        for row, (line, site) in enumerate(ids.items())
-    ]
+    values = _parse_columns(table, columns, strict=names is not None)
+    attrs = _column_attrs(table, columns)
+    records = []
+    for row, (line, site) in enumerate(ids.items()):
+        statics = {name: float(value[row]) for name, value in values.items()}
+        origin = f"{file}, {table.row_word} {line}"
+        records.append(Record(site, origin, statics=statics, attrs=attrs, available=available))
+    return records

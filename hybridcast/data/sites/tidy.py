@@ -1,4 +1,4 @@
-"""Datasets in memory, as users and their own sources have them, made into the tidy Dataset of sites."""
+"""The conversion of station Datasets in memory, from users or their own sources, to the tidy Dataset of sites."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
