@@ -1,4 +1,4 @@
-"""Records joined into the one tidy Dataset of sites."""
+"""The joining of records into one tidy Dataset of sites."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.data.sites.record import TICKS, Record
+from hybridcast.data.sites.record import TICKS, Record, report_faults
 from hybridcast.data.tables.names import fold
 from hybridcast.errors import UserError, listing
 from hybridcast.units import same_units
@@ -19,7 +19,7 @@ from hybridcast.units import same_units
 log = logging.getLogger(__name__)
 
 POSITION_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
-# Sites that each keep a clock of their own make a (site, time) array that is nearly all padding.
+# Sites that share few times would make a (site, time) array that is nearly all padding.
 SPARSE_CELLS, SPARSE_RATIO = 200_000_000, 50
 
 
@@ -42,8 +42,8 @@ def _time_axis(records: Sequence[Record]) -> tuple[np.ndarray, str | None]:
     return np.sort(pd.unique(np.concatenate(list(distinct.values())))), next(iter(calendars))
 
 
-def _one_spelling(records: Sequence[Record]) -> list[Record]:
-    """`Flow` in one file and `flow` in another are one variable, unless some site has both."""
+def _unify_spelling(records: Sequence[Record]) -> list[Record]:
+    """Give `Flow` in one file and `flow` in another the same name, unless some site has both."""
     first: dict[str, str] = {}
     at_site: dict[tuple[str, str], str] = {}
     distinct = set()
@@ -84,14 +84,17 @@ def _common_attrs(name: str, records: Sequence[Record]) -> dict[str, str]:
 
 
 def _differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """NaN agrees with anything, so that a row or a file may fill another's holes."""
+    """Compare values to within rounding. NaN agrees with anything, so a row or file may fill another's gaps."""
     return np.abs(one - other) > 1e-6 * np.abs(one)
 
 
-def _refuse_repeat(name: str, site: str, tick: int, records: Sequence[Record]) -> UserError:
+def _conflict_error(name: str, site: str, tick: int, records: Sequence[Record]) -> UserError:
+    """Build the error for two different values at one site and time, which says where each was read."""
     found: dict[str, str] = {}
     for record in records:
-        for n in np.flatnonzero(record.time == tick) if record.site == site and name in record.series else ():
+        if record.site != site:
+            continue
+        for n in np.flatnonzero(record.time == tick):
             line = "" if record.lines is None else f", line {record.lines[n]}"
             if not np.isnan(record.series[name][n]):
                 found.setdefault(str(record.series[name][n]), f"{record.origin}{line}")
@@ -110,11 +113,12 @@ def _gather_series(name: str, records: Sequence[Record], rows: dict[str, int], t
         row = array[rows[record.site]]
         values = record.series[name]
         present = ~np.isnan(values)
-        places, values = np.searchsorted(ticks, record.time[present]), values[present].astype(np.float32)
+        places = np.searchsorted(ticks, record.time[present])
+        values = values[present].astype(np.float32)
         before = row[places]
         row[places] = values
         if (clash := _differ(values, before) | _differ(values, row[places])).any():
-            raise _refuse_repeat(name, record.site, ticks[places[clash.argmax()]], records)
+            raise _conflict_error(name, record.site, ticks[places[clash.argmax()]], records)
     return array
 
 
@@ -122,7 +126,8 @@ def _gather_static(name: str, records: Sequence[Record], rows: dict[str, int]) -
     array = np.full(len(rows), np.nan, np.float32)
     origins: dict[str, str] = {}
     for record in records:
-        value, before = np.float32(record.statics[name]), array[rows[record.site]]
+        value = np.float32(record.statics[name])
+        before = array[rows[record.site]]
         # Two sources seldom round a position alike.
         near = name in POSITION_UNITS and abs((value - before + 180) % 360 - 180) < 0.1
         if _differ(np.asarray(value), before) and not near:
@@ -131,7 +136,8 @@ def _gather_static(name: str, records: Sequence[Record], rows: dict[str, int]) -
                 f"and {value:g} in {record.origin}. Remove the wrong one."
             )
         if not np.isnan(value):
-            array[rows[record.site]], origins[record.site] = value, record.origin
+            array[rows[record.site]] = value
+            origins[record.site] = record.origin
     return array
 
 
@@ -147,12 +153,12 @@ def _gather(name: str, records: Sequence[Record], rows: dict[str, int], ticks: n
 
 
 def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Dataset:
-    """Join records whose variables already bear the asked names. See docs/site-files.md for the result."""
+    """Join records whose variables already have the requested names. docs/site-files.md describes the result."""
     records = list(parts)
     if not records:
         raise UserError("The files hold no sites. Point data.path at files that hold a time series.")
     if names is None:
-        records = _one_spelling(records)
+        records = _unify_spelling(records)
     rows = {site: row for row, site in enumerate(sorted({record.site for record in records}))}
     _warn_of_lookalikes(rows)
     ticks, calendar = _time_axis(records)
@@ -162,25 +168,23 @@ def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Datas
             "Round their times to a common step, or choose fewer with data.sites."
         )
     recorded = np.zeros((len(rows), len(ticks)), bool)
-    holders = defaultdict(list)
+    by_variable = defaultdict(list)
     for record in records:
         times = record.time if record.recorded is None else record.time[record.recorded]
         recorded[rows[record.site], np.searchsorted(ticks, times)] = True
         for name in (*record.series, *record.statics):
-            holders[name].append(record)
-    variables, problems = {}, {}
-    for name in holders if names is None else [name for name in names if name in holders]:
+            by_variable[name].append(record)
+    variables, faults = {}, {}
+    for name in by_variable if names is None else [name for name in names if name in by_variable]:
         try:
             if name in ("site", "time", "recorded"):
-                raise UserError(f"{holders[name][0].origin} has a variable {name}, a name that is taken. Rename it.")
-            variables[name] = _gather(name, holders[name], rows, ticks)
+                origin = by_variable[name][0].origin
+                raise UserError(f"{origin} has a variable {name}, a name that is taken. Rename it.")
+            variables[name] = _gather(name, by_variable[name], rows, ticks)
         except UserError as error:
-            problems[name] = error
-    # Nobody asked for the faulty variables by name, so they only matter if nothing else is left.
-    if problems and (names is not None or not any(variable.ndim == 2 for variable in variables.values())):
-        raise next(iter(problems.values()))
-    for name, problem in problems.items():
-        log.warning("%s is left out. %s", name, problem)
+            faults[name] = error
+    # A fault in a variable that nobody asked for by name only matters if no series is left.
+    report_faults(faults, fatal=names is not None or not any(variable.ndim == 2 for variable in variables.values()))
     return xr.Dataset(
         variables,
         {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)},

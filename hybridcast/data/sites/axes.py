@@ -1,4 +1,4 @@
-"""Which variables of a station Dataset give its times and its sites."""
+"""The search for the variables of a station Dataset that give its times and its sites."""
 
 import logging
 from collections.abc import Collection, Hashable, Mapping
@@ -27,9 +27,10 @@ def _is_time(variable: xr.Variable) -> bool:
 
 
 def find_time(ds: xr.Dataset, origin: str) -> Hashable | None:
+    """Return the name of the variable that holds the times, or None if the Dataset has only statics."""
     found = [name for name, variable in ds.variables.items() if _is_time(variable)]
-    usual = [name for name in found if keyword(str(name)) in ("time", "date", "validtime", "datetime")]
-    best = usual or [name for name in found if name in ds.dims] or found
+    named = [name for name in found if keyword(str(name)) in ("time", "date", "validtime", "datetime")]
+    best = named or [name for name in found if name in ds.dims] or found
     if len({ds[name].dims for name in best}) > 1:
         raise UserError(f"{origin} has several time axes: {listing(best)}. Keep one with data.select={{{best[0]}:0}}.")
     undecoded = [name for name in ds.dims if keyword(str(name)) in ("time", "date")]
@@ -39,7 +40,7 @@ def find_time(ds: xr.Dataset, origin: str) -> Hashable | None:
 
 
 def time_ticks(time: xr.DataArray) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """The times, which of them exist (padding has none), and their calendar."""
+    """Return the times in TICKS, a mask that is False for padding, and the calendar unless it is standard."""
     if time.dtype == object:
         calendar = time.values[0].calendar
         ticks = np.asarray(cftime.date2num(time.values, TICKS, calendar)).astype(np.int64)
@@ -54,20 +55,20 @@ def time_ticks(time: xr.DataArray) -> tuple[np.ndarray, np.ndarray, str | None]:
 
 
 def find_ids(ds: xr.Dataset, time_dim: Hashable | None) -> Hashable | None:
-    """The variable, or else the dimension, that names the sites."""
-    small = [name for name, variable in ds.variables.items() if variable.ndim <= 1]
-    marked = [name for name in small if ds[name].attrs.get("cf_role") == "timeseries_id"]
-    usual = [name for word in ID_WORDS for name in small if keyword(str(name)) == word]
-    usual = [name for name in usual if ds[name].dtype.kind != "f" or time_dim not in ds[name].dims]
-    usual = [name for name in usual if name != time_dim and (ds[name].dims != (time_dim,) or name != "id")]
+    """Return the name of the variable, or else of the dimension, that identifies the sites."""
+    labels = [name for name, variable in ds.variables.items() if variable.ndim <= 1]
+    marked = [name for name in labels if ds[name].attrs.get("cf_role") == "timeseries_id"]
+    named = [name for word in ID_WORDS for name in labels if keyword(str(name)) == word]
+    named = [name for name in named if ds[name].dtype.kind != "f" or time_dim not in ds[name].dims]
+    named = [name for name in named if name != time_dim and (ds[name].dims != (time_dim,) or name != "id")]
     # A site axis's own labels come before a variable that describes it.
-    usual.sort(key=lambda name: not (name in ds.dims and ds[name].dtype.kind in "OSU"))
+    named.sort(key=lambda name: not (name in ds.dims and ds[name].dtype.kind in "OSU"))
     dims = [dim for dim in ds.dims if keyword(str(dim)) in ID_WORDS]
-    spread = {dim for v in ds.data_vars.values() for dim in v.dims if dim != time_dim and ds.sizes[dim] > 1}
+    other_dims = {dim for v in ds.data_vars.values() for dim in v.dims if dim != time_dim and ds.sizes[dim] > 1}
     # An axis of another name is one of sites if it has names or positions along it, unlike levels or members.
-    placed = {ds[name].dims for name in position_names(map(str, small)).values() if name not in ds.dims}
-    others = [dim for dim in spread if (dim,) in placed or (len(spread) == 1 and ds[dim].dtype.kind in "OSU")]
-    return next(iter(marked or usual or dims or others), None)
+    located = {ds[name].dims for name in position_names(map(str, labels)).values() if name not in ds.dims}
+    others = [dim for dim in other_dims if (dim,) in located or (len(other_dims) == 1 and ds[dim].dtype.kind in "OSU")]
+    return next(iter(marked or named or dims or others), None)
 
 
 def as_text(labels: np.ndarray) -> list[str]:
@@ -86,15 +87,15 @@ def choices(ds: xr.Dataset, dim: Hashable) -> list[str]:
 
 
 def select_labels(ds: xr.Dataset, select: Mapping[str, Any], origin: str) -> xr.Dataset:
-    """Choose one label along each dimension. A lead time stays as a scalar coordinate, to give the valid times."""
+    """Apply data.select, comparing labels as text."""
     for dim, label in select.items():
         if dim not in ds.dims:
             continue
-        text, values = as_text(np.array(label))[0], selection.labels(ds, dim)
+        text = as_text(np.array(label))[0]
         is_lead = as_lead(dim, ds[dim].variable) is not None
         found = np.array(as_text(ds[dim].values)) == text
         if is_lead and not found.any() and text != selection.ALL:
-            found = selection.matching(values, text)
+            found = selection.matching(selection.labels(ds, dim), text)
         if not found.any():
             raise UserError(
                 f"data.select asks for {dim}={label}, which {origin} lacks. {did_you_mean(text, choices(ds, dim))}"
@@ -115,8 +116,8 @@ def at_valid_times(ds: xr.Dataset, time: Hashable) -> xr.Dataset:
     return ds.assign_coords({time: (ds[time].dims, valid)})
 
 
-def ragged_owner(ds: xr.Dataset, ids: list[str]) -> np.ndarray | None:
-    """In CF's two ragged layouts, the site of each sample."""
+def ragged_site_ids(ds: xr.Dataset, ids: list[str]) -> np.ndarray | None:
+    """Return each sample's site id in CF's two ragged layouts, and None in other layouts."""
     for variable in ds.variables.values():
         if "sample_dimension" in variable.attrs:
             return np.repeat(ids, variable.values.astype(int))

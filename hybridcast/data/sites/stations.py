@@ -1,6 +1,5 @@
-"""Station Datasets as records: one site, a rectangular array of many, or CF's ragged arrays."""
+"""The conversion of station Datasets to records: one site, a rectangular array of many, or CF's ragged arrays."""
 
-import logging
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,43 +10,43 @@ import xarray as xr
 
 from hybridcast.data.fills import without_fills
 from hybridcast.data.sites import axes
-from hybridcast.data.sites.record import Record
+from hybridcast.data.sites.record import Record, report_faults
 from hybridcast.data.sites.tabular import position_names
 from hybridcast.data.tables.names import match_names, named_column
 from hybridcast.data.tables.numbers import mask_missing
 from hybridcast.errors import Undecided, UserError
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class StationOptions:
-    """The `data.*` keys that bear on a Dataset."""
+    """The `data.*` keys that apply to a Dataset."""
 
     site_column: str | None = None
     select: Mapping[str, Any] | None = None
     missing_values: Sequence[str | float] = ()
 
 
-def _offered(ds: xr.Dataset, taken: Collection[Hashable | None]) -> dict[str, xr.DataArray]:
+def _available_variables(ds: xr.Dataset, taken: Collection[Hashable | None]) -> dict[str, xr.DataArray]:
+    """Return the numeric variables that are neither `taken` nor CF metadata, with `latitude` and `longitude` added."""
     bounds = {variable.attrs.get(key) for variable in ds.variables.values() for key in ("bounds", "grid_mapping")}
-    offered = {
+    available = {
         str(name): ds[name]
         for name, variable in ds.variables.items()
         if variable.dtype.kind in "biuf"
         and name not in (*taken, *bounds, "recorded")
         and not {"sample_dimension", "instance_dimension", "grid_mapping_name"} & set(variable.attrs)
     }
-    position = position_names(offered)
-    for name, array in offered.items():
+    position = position_names(available)
+    for name, array in available.items():
         if array.attrs.get("standard_name") in ("latitude", "longitude"):
             position[array.attrs["standard_name"]] = name
-    return offered | {name: offered[own] for name, own in position.items()}
+    return available | {name: available[key] for name, key in position.items()}
 
 
 def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndarray:
     if extra := [dim for dim in array.dims if dim not in dims]:
-        key, first = f"select.{extra[0]}", axes.choices(array.to_dataset(name="values"), extra[0])[0]
+        key = f"select.{extra[0]}"
+        first = axes.choices(array.to_dataset(name="values"), extra[0])[0]
         raise Undecided(
             f"{origin}: {array.name} has the dimension {extra[0]} of length {array.sizes[extra[0]]}, besides site and "
             f"time. Choose from it, as in data.{key}={first}, or set data.site_column={extra[0]} if it runs over "
@@ -60,13 +59,14 @@ def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndar
         raise UserError(f"Could not read {array.name} from {origin}: {error}. Check that the file is whole.") from error
 
 
-def _chosen(
-    offered: Mapping[str, xr.DataArray], ds: xr.Dataset, names: Collection[str] | None, origin: str
+def _select_variables(
+    available: Mapping[str, xr.DataArray], ds: xr.Dataset, names: Collection[str] | None, origin: str
 ) -> dict[str, xr.DataArray]:
-    chosen = {name: offered[own] for name, own in match_names(names, offered, origin).items()}
+    """Return the variables in `names`, or all measured ones if `names` is None."""
+    chosen = {name: available[key] for name, key in match_names(names, available, origin).items()}
     if names is not None:
         return chosen
-    position = {name: offered[name] for name in ("latitude", "longitude") if name in offered}
+    position = {name: available[name] for name in ("latitude", "longitude") if name in available}
     # `lat` is given as `latitude`, and a scalar coordinate such as `height` only describes a variable.
     left_out = {array.name for array in position.values()} | {name for name in ds.coords if not ds[name].ndim}
     return {name: array for name, array in chosen.items() if array.name not in left_out} | position
@@ -75,21 +75,18 @@ def _chosen(
 def _load_all(
     chosen: Mapping[str, xr.DataArray], dims: Sequence[Hashable], origin: str, options: StationOptions, strict: bool
 ) -> dict[str, np.ndarray]:
-    loaded, problems = {}, {}
+    loaded, faults = {}, {}
     for name, array in chosen.items():
         try:
             loaded[name] = mask_missing(_load(array, dims, origin), options.missing_values)
         except UserError as error:
-            problems[name] = error
-    if problems and (strict or not any(dims[-1] in chosen[name].dims for name in loaded)):
-        raise next(iter(problems.values()))
-    for name, problem in problems.items():
-        log.warning("%s is left out. %s", name, problem)
+            faults[name] = error
+    report_faults(faults, fatal=strict or not any(dims[-1] in chosen[name].dims for name in loaded))
     return loaded
 
 
 def _first_to_last(times: np.ndarray, series: Iterable[np.ndarray]) -> np.ndarray:
-    """A rectangular array pads each site's record with NaN to the length of the longest."""
+    """Mark the times from a site's first value to its last, since a rectangular array pads it with NaN."""
     filled = times[np.any([~np.isnan(values) for values in series], axis=0)]
     return (times >= filled.min()) & (times <= filled.max()) if len(filled) else np.zeros(len(times), bool)
 
@@ -102,13 +99,13 @@ def dataset_records(
     wanted: Collection[str] | None = None,
     options: StationOptions = StationOptions(),
 ) -> list[Record]:
-    """A record for each site; unwanted ones stay empty. `site` is the id to use if the Dataset gives none."""
+    """Return a record for each site, empty unless it is `wanted`. `site` is the id if the Dataset gives none."""
     ds = axes.select_labels(ds, options.select or {}, origin)
     if "time" in ds.variables and ds["time"].ndim == 2:
         # CF's incomplete array: each site has times of its own.
         dim = ds["time"].dims[0]
         parts = enumerate(axes.as_text(ds[dim].values))
-        return [r for n, own in parts for r in dataset_records(ds.isel({dim: n}), names, origin, own, wanted, options)]
+        return [r for n, key in parts for r in dataset_records(ds.isel({dim: n}), names, origin, key, wanted, options)]
     if "time" in ds.coords and not ds["time"].ndim:
         fixed = position_names(map(str, ds.data_vars)).values()
         ds = ds.set_coords([n for n in ds.data_vars if n in fixed or ds[n].dtype.kind in "OSU"]).expand_dims("time")
@@ -123,36 +120,39 @@ def dataset_records(
     unnamed = label is None or (ds[label].size == 1 and (label not in ds.variables or options.site_column == ""))
     ids = [site] if unnamed else axes.as_text(ds[label].values)
     site_dim = None if label is None else next(iter(ds[label].dims), None)
-    owner = np.array(ids) if time_dim is not None and site_dim == time_dim else axes.ragged_owner(ds, ids)
+    sample_sites = np.array(ids) if time_dim is not None and site_dim == time_dim else axes.ragged_site_ids(ds, ids)
     if site_dim == time_dim:
-        site_dim, ids = None, list(dict.fromkeys(ids))
+        site_dim = None
+        ids = list(dict.fromkeys(ids))
     ds = ds.squeeze([dim for dim, size in ds.sizes.items() if size == 1 and dim not in (site_dim, time_dim)])
-    keep = [n for n, one in enumerate(ids) if wanted is None or one in wanted]
-    records = [Record(one, origin) for one in ids if wanted is not None and one not in wanted]
+    keep = [n for n, site_id in enumerate(ids) if wanted is None or site_id in wanted]
+    records = [Record(site_id, origin) for site_id in ids if wanted is not None and site_id not in wanted]
     if not keep:
         return records
     if site_dim is not None and len(keep) < len(ids):
         ds = ds.isel({site_dim: keep})
 
-    offered = _offered(ds, [time, label, *ds.dims])
-    chosen = _chosen(offered, ds, names, origin)
+    available = _available_variables(ds, [time, label, *ds.dims])
+    chosen = _select_variables(available, ds, names, origin)
     loaded = _load_all(chosen, [site_dim, time_dim], origin, options, strict=names is not None)
     attrs = {name: {k: str(v) for k, v in chosen[name].attrs.items() if k in ("units", "long_name")} for name in loaded}
     ticks, dated, calendar = (np.empty(0, int), np.empty(0, bool), None) if time is None else axes.time_ticks(ds[time])
     shape = (len(keep), len(ticks))
     varying = {name: np.broadcast_to(loaded[name], shape) for name in loaded if time_dim in chosen[name].dims}
     constant = {name: np.broadcast_to(loaded[name], len(keep)) for name in loaded if name not in varying}
-    stated = None
+    recorded = None
     if "recorded" in ds.coords and time_dim in ds["recorded"].dims:
-        stated = np.broadcast_to(_load(ds["recorded"], [site_dim, time_dim], origin).astype(bool), shape)
-    samples = None if owner is None else pd.Series(owner).groupby(np.where(dated, owner, "")).indices
-    every: np.ndarray | slice = slice(None) if dated.all() else dated
-    shared = ticks[every]
+        recorded = np.broadcast_to(_load(ds["recorded"], [site_dim, time_dim], origin).astype(bool), shape)
+    samples = None
+    if sample_sites is not None:
+        samples = pd.Series(sample_sites).groupby(np.where(dated, sample_sites, "")).indices
+    all_steps: np.ndarray | slice = slice(None) if dated.all() else dated
+    shared_times = ticks[all_steps]
     for row, n in enumerate(keep):
-        own = every if samples is None else samples.get(ids[n], slice(0))
-        times = shared if samples is None else ticks[own]
-        series = {name: values[row][own] for name, values in varying.items()}
-        padded = _first_to_last(times, series.values()) if series and samples is None else None
+        steps = all_steps if samples is None else samples.get(ids[n], slice(0))
+        times = shared_times if samples is None else ticks[steps]
+        series = {name: values[row][steps] for name, values in varying.items()}
+        in_record = _first_to_last(times, series.values()) if series and samples is None else None
         records.append(
             Record(
                 ids[n],
@@ -161,9 +161,9 @@ def dataset_records(
                 series,
                 {name: float(values[row]) for name, values in constant.items()},
                 attrs,
-                available=tuple(offered),
+                available=tuple(available),
                 calendar=calendar,
-                recorded=padded if stated is None else stated[row][own],
+                recorded=in_record if recorded is None else recorded[row][steps],
                 simulated=str(ds.attrs.get("simulated", False)).lower() not in ("false", "0"),
             )
         )
