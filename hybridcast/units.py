@@ -73,7 +73,7 @@ MEANINGS = {
     "second": ("sec", "second", "seconds"),
     "hour": ("hr", "hour", "hours"),
     "day": ("d", "day", "days"),
-    "tropical_year": ("y", "yr", "year", "years"),
+    "year": ("y", "yr"),
     "sverdrup": ("sv",),
     "degree": ("°",),
     "percent": ("%",),
@@ -199,7 +199,7 @@ def _terms(written: str) -> list[Term] | None:
     tokens = list(TOKEN.finditer(text))
     whole = "".join(token[0] for token in tokens) == text and text.count("(") == text.count(")")
     # A number after a word is no factor, but a date or a remark, as in `days since 2000`.
-    if not whole or re.search(r"[^\W\d]\s+\d", text):
+    if not whole or re.search(r"[^\W\d]\s+(?!1/)\d", text):
         return None
     unread = iter(tokens)
     terms = _group(unread)
