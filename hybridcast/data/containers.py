@@ -1,16 +1,16 @@
-"""Opening NetCDF, zarr, GRIB and ZIP files lazily, by what they hold and not by what they are called."""
+"""Opening NetCDF, zarr, GRIB and ZIP files lazily. A file's content tells its format, not its name."""
 
 import math
+import re
 import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import fsspec
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -27,11 +27,13 @@ SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", "
 LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
 # The key in a Dataset's encoding of a function that closes its file until the next read.
 RELEASE = "release"
-AGAIN = "Download or copy it again."
+# The `title` attribute of hybridcast's own forecast files.
+FORECAST_TITLE = re.compile(r"(Forecast|Simulation) by hybridcast")
+DOWNLOAD_AGAIN = "Download or copy it again."
 
 
 def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset]:
-    """The datasets in one file, with times decoded and no values read. Each names its file in `encoding["source"]`."""
+    """Open the datasets in one file lazily, with times decoded. Each names its file in `encoding["source"]`."""
     with warnings.catch_warnings():
         # These speak to the file's author or to cfgrib's, and the user can do nothing about them.
         warnings.simplefilter("ignore", xr.SerializationWarning)
@@ -42,30 +44,37 @@ def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset
         return _open_local(Path(file), file, max_unpacked_gb)
 
 
+def is_stray_forecast(dataset: xr.Dataset, paths: Sequence[str]) -> bool:
+    """Tell whether a folder or glob swept up one of our forecasts. One that `paths` names outright is data."""
+    if not FORECAST_TITLE.match(str(dataset.attrs.get("title"))):
+        return False
+    return Path(dataset.encoding["source"]).resolve() not in {Path(path).expanduser().resolve() for path in paths}
+
+
 def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Dataset]:
     with reading(label):
-        kind = _kind(path, label)
+        kind = _detect_format(path, label)
         if kind == "zip":
             folder = unpacked(path, label, max_unpacked_gb)
             return [
                 dataset
-                for member in _members(folder, label)
+                for member in _zip_members(folder, label)
                 for dataset in _open_local(member, f"{label}/{member.relative_to(folder)}", max_unpacked_gb)
             ]
         datasets = _open_grib(path, label) if kind == "grib" else _open_groups(path, engine=kind)
-        return [_finished(dataset, label) for dataset in datasets]
+        return [_with_times_and_source(dataset, label) for dataset in datasets]
 
 
 @contextmanager
 def reading(label: str) -> Iterator[None]:
-    """Turns the libraries' complaints about a file into one line."""
+    """Turn the libraries' errors about a file into a one-line UserError."""
     try:
         yield
     except PermissionError as error:
         raise UserError(f"Can't read {label}: {error.strerror}. Check its permissions.") from error
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
-        raise UserError(f"{label} is truncated or damaged ({reason}). {AGAIN}") from error
+        raise UserError(f"{label} is truncated or damaged ({reason}). {DOWNLOAD_AGAIN}") from error
 
 
 def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
@@ -76,7 +85,7 @@ def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
             store = xr.open_dataset(address, engine="zarr", storage_options=options or None, **LAZY)
             if not store.variables:
                 raise UserError(f"{url} lists no variables. A store read by URL needs consolidated metadata.")
-            return [_finished(store, url)]
+            return [_with_times_and_source(store, url)]
         copy = current_cache().entry("downloads", paths.fingerprint([url]), lambda draft: _download(url, draft))
     except (*paths.NETWORK_ERRORS, ValueError, KeyError) as error:
         raise paths.unreachable(url, error) from error
@@ -84,16 +93,16 @@ def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
 
 
 def _download(url: str, draft: Path) -> None:
-    address, options = paths.remote(url)
     try:
-        filesystem, path = fsspec.url_to_fs(address, **options)
+        filesystem, path = paths.remote_filesystem(url)
         current_cache().require(filesystem.size(path) or 0, f"A copy of {url}")
         filesystem.get_file(path, str(draft))
     except paths.NETWORK_ERRORS as error:
         raise paths.unreachable(url, error) from error
 
 
-def _kind(path: Path, label: str) -> str:
+def _detect_format(path: Path, label: str) -> str:
+    """Tell zarr, netcdf4, grib and zip apart by a file's first bytes, and say what is wrong with any other file."""
     if paths.is_zarr(path):
         return "zarr"
     if path.is_dir() or not path.exists():
@@ -103,10 +112,10 @@ def _kind(path: Path, label: str) -> str:
         if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
             needed, size = _classic_netcdf_size(stream), path.stat().st_size
             if size < needed:
-                raise UserError(f"{label} is truncated: it has {size:,} of {needed:,} bytes. {AGAIN}")
+                raise UserError(f"{label} is truncated: it has {size:,} of {needed:,} bytes. {DOWNLOAD_AGAIN}")
             return "netcdf4"
     if not head:
-        raise UserError(f"{label} is empty (0 bytes). {AGAIN}")
+        raise UserError(f"{label} is empty (0 bytes). {DOWNLOAD_AGAIN}")
     if head.startswith(b"PK"):
         return "zip"
     if any(head.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048)):
@@ -128,7 +137,7 @@ def _kind(path: Path, label: str) -> str:
 
 
 def _classic_netcdf_size(stream: BinaryIO) -> int:
-    """The length that a NetCDF 3 header promises. The library reads zeros past a file's end, and hides the offsets.
+    """Compute the file size that a NetCDF 3 header implies, since the library reads zeros past a file's end.
 
     The grammar is in the NetCDF User's Guide, "File Format Specifications".
     """
@@ -145,7 +154,7 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
     def skip(size: int) -> None:
         stream.seek(size + -size % 4, 1)
 
-    def named_entries() -> Any:
+    def named_entries() -> Iterator[None]:
         number(4)
         for _ in range(number()):
             skip(number())
@@ -156,14 +165,14 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
             skip(item_bytes[number(4)] * number())
 
     records = number()
-    lengths = [number() for _ in named_entries()]
+    lengths = {dim: number() for dim, _ in enumerate(named_entries())}
     skip_attributes()
     ends, per_record = [0], []
     for _ in named_entries():
-        shape = [dict(enumerate(lengths))[number()] for _ in range(number())]
+        shape = [lengths[number()] for _ in range(number())]
         skip_attributes()
         size = item_bytes[number(4)] * math.prod(length for length in shape if length)
-        number()
+        number()  # The padded size, which overflows for large variables.
         end = number(4 if version == 1 else 8) + size
         if shape[:1] == [0]:
             per_record.append((end, size))
@@ -176,7 +185,7 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
 
 
 def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
-    """All readers of a file share one handle. HDF5 crashes once one of two handles on a file with strings is closed."""
+    """Open a file on a shared handle, as HDF5 crashes once one of two handles on a file with strings is closed."""
     status = path.stat()
     identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     manager = xr.backends.CachingFileManager(  # type: ignore[type-var]
@@ -219,7 +228,7 @@ def _open_grib(path: Path, label: str) -> list[xr.Dataset]:
 
 
 def holds_tables(file: str) -> bool:
-    """Whether this is a local ZIP that has no NetCDF, zarr or GRIB in it."""
+    """Tell whether the file is a local ZIP with no NetCDF, zarr or GRIB in it."""
     if not file.lower().endswith(".zip") or not zipfile.is_zipfile(file):
         return False
     with reading(file), zipfile.ZipFile(file) as archive:
@@ -227,7 +236,7 @@ def holds_tables(file: str) -> bool:
 
 
 def unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
-    """The folder in the cache that holds a ZIP's files."""
+    """Unpack a ZIP into the cache, unless it is there already, and return its folder."""
     with reading(label), zipfile.ZipFile(path) as archive:
         # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
         size = sum(member.file_size for member in archive.infolist())
@@ -245,7 +254,7 @@ def unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
         return current_cache().entry("unpacked", paths.fingerprint([str(path)]), unpack)
 
 
-def _members(folder: Path, label: str) -> list[Path]:
+def _zip_members(folder: Path, label: str) -> list[Path]:
     # An archive inside an archive would escape the size limit.
     try:
         members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
@@ -253,16 +262,16 @@ def _members(folder: Path, label: str) -> list[Path]:
         raise UserError(
             f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. A local ZIP of tables needs data=series."
         ) from error
-    if nested := [member.name for member in members if _kind(member, f"{label}/{member.name}") == "zip"]:
+    if nested := [member.name for member in members if _detect_format(member, f"{label}/{member.name}") == "zip"]:
         raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
     return members
 
 
-def _finished(dataset: xr.Dataset, label: str) -> xr.Dataset:
-    finished = decode_times(dataset)
-    finished.encoding["source"] = label
-    finished.set_close(dataset.close)
-    return finished
+def _with_times_and_source(dataset: xr.Dataset, label: str) -> xr.Dataset:
+    decoded = decode_times(dataset)
+    decoded.encoding["source"] = label
+    decoded.set_close(dataset.close)
+    return decoded
 
 
 def decode_times(dataset: xr.Dataset) -> xr.Dataset:
@@ -274,7 +283,7 @@ def decode_times(dataset: xr.Dataset) -> xr.Dataset:
             continue
         try:
             if units.lower().startswith(("month", "year")):
-                dataset[name] = _calendar_counts(variable, units)
+                dataset[name] = _decode_months(variable, units)
             else:
                 dataset[name] = xr.coders.CFDatetimeCoder().decode(variable.to_base_variable(), name).load()
         except (ValueError, OverflowError, TypeError):
@@ -282,10 +291,11 @@ def decode_times(dataset: xr.Dataset) -> xr.Dataset:
     return dataset
 
 
-def _calendar_counts(variable: xr.Variable, units: str) -> xr.Variable:
-    """Months or years since a date, which CF discourages and many monthly products use. Fractions are dropped."""
+def _decode_months(variable: xr.Variable, units: str) -> xr.Variable:
+    """Decode whole months or years since a date, which CF discourages and many monthly products use."""
     unit, origin = units.split(" since ")
-    calendar = {"360": "360_day", "365": "noleap"}.get(given := variable.attrs.get("calendar", "standard"), given)
+    calendar = variable.attrs.get("calendar", "standard")
+    calendar = {"360": "360_day", "365": "noleap"}.get(calendar, calendar)
     attrs = {"units": f"days since {origin}", "calendar": calendar}
     start = xr.coders.CFDatetimeCoder(use_cftime=True).decode(xr.Variable((), 0, attrs)).values.item()
     months = np.floor(variable.values * (12 if unit.lower().startswith("year") else 1) + 1e-3).astype(int)

@@ -1,4 +1,4 @@
-"""The fill values that a variable declares in a way that xarray passes over."""
+"""Fill values that files declare in ways that xarray does not decode."""
 
 from contextlib import suppress
 
@@ -12,18 +12,18 @@ UNWRITTEN = 9.9e36
 
 
 def without_fills(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
-    """Some of the variable's decoded `values` as float32, with NaN where they are fills."""
+    """Convert decoded `values` of the variable to float32, with NaN in place of its fill values."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32, copy=False)
         missing = np.abs(single) >= UNWRITTEN
         # A packed variable's fill is in packed numbers, which xarray has compared exactly.
         if not {"scale_factor", "add_offset"} & variable.encoding.keys():
-            for fill in _declared(variable):
+            for fill in _declared_fills(variable):
                 missing |= single == np.float32(fill)
     return np.where(missing, np.float32(np.nan), single) if missing.any() else single
 
 
-def _declared(variable: xr.Variable) -> set[float]:
+def _declared_fills(variable: xr.Variable) -> set[float]:
     fills: set[float] = set()
     # A zarr array's own `fill_value` is 0 by default, and says nothing about the data.
     encoded = {key: variable.encoding.get(key) for key in ("_FillValue", "missing_value")}

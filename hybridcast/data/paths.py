@@ -1,4 +1,4 @@
-"""From what the user wrote under `data.path` to the files that it names."""
+"""Finding the files that `data.path` names, on disk or by URL, and telling when they have changed."""
 
 import glob
 import hashlib
@@ -24,12 +24,12 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def as_paths(data: Any) -> list[str]:
+    """Turn a path or a list of paths into a list of strings, and refuse anything else."""
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UserError(
             f"The data is a {type(data).__name__}. Give an xarray Dataset of maps or sites, a path or a list "
-            "of paths. "
-            "A DataArray has to_dataset(), and a DataFrame to_xarray()."
+            "of paths. A DataArray has to_dataset(), and a DataFrame to_xarray()."
         )
     return [str(path) for path in paths]
 
@@ -43,7 +43,7 @@ def is_zarr(path: Path) -> bool:
 
 
 def find_files(paths: Sequence[str], suffixes: Collection[str]) -> list[str]:
-    """The files that each file, folder, glob or URL stands for, sorted and absolute. A zarr store is one file.
+    """List the files that each file, folder, glob or URL stands for, sorted and absolute. A zarr store is one file.
 
     A file that is named outright is taken whatever its suffix, and so are a glob's matches if none has a known one.
     """
@@ -53,32 +53,34 @@ def find_files(paths: Sequence[str], suffixes: Collection[str]) -> list[str]:
         if is_url(entry):
             found.setdefault(entry.rstrip("/"), entry.rstrip("/"))
             continue
-        matches = _matches(entry)
-        files = [file for match in matches for file in _search(match, endings)]
-        files = files or [match for match in matches if not match.is_dir() or is_zarr(match)]
-        if not files and not any(next(match.glob("*"), None) for match in matches):
-            raise UserError(f"data.path: {entry} is an empty folder. Name the folder that holds the files.")
-        if not files:
-            held = sorted({file.suffix or file.name for match in matches for file in _walk(match, into_stores=False)})
-            usual = [ending for ending in (".nc", ".zarr", ".grib", ".csv", ".txt") if ending in endings] or endings
-            raise UserError(
-                f"data.path: {entry} holds no files that end in {listing(usual)} or the like"
-                + f", only {listing(held)}" * bool(held)
-                + ". Name the files themselves, or the folder that holds them."
-            )
-        for file in files:
+        for file in _local_files(entry, endings):
             found.setdefault(str(file.resolve()), os.path.normpath(file.absolute()))
     return sorted(found.values())
 
 
+def _local_files(entry: str, endings: tuple[str, ...]) -> list[Path]:
+    matches = _expand(entry)
+    present = [file for match in matches for file in _walk(match, into_stores=False)]
+    files = [file for file in present if file.name.lower().endswith(endings) or (".zarr" in endings and is_zarr(file))]
+    if files := files or [match for match in matches if not match.is_dir() or is_zarr(match)]:
+        return files
+    if not any(next(match.glob("*"), None) for match in matches):
+        raise UserError(f"data.path: {entry} is an empty folder. Name the folder that holds the files.")
+    examples = [ending for ending in (".nc", ".zarr", ".grib", ".csv", ".txt") if ending in endings] or endings
+    fault = f"data.path: {entry} holds no files that end in {listing(examples)} or the like"
+    if present:
+        fault += f", only {listing(sorted({file.suffix or file.name for file in present}))}"
+    raise UserError(f"{fault}. Name the files themselves, or the folder that holds them.")
+
+
 def fingerprint(paths: Sequence[str]) -> str:
-    """A hash that changes when a file under these entries is added, removed or rewritten."""
+    """Compute a hash that changes when a file under these paths is added, removed or rewritten."""
     stamps = set()
     for entry in map(str, paths):
         if is_url(entry):
             stamps.add(_remote_stamp(entry.rstrip("/")))
             continue
-        for match in _matches(entry):
+        for match in _expand(entry):
             for file in _walk(match, into_stores=True):
                 status = file.stat()
                 # Unpacking and `cp -p` can give other contents the same size and mtime, but not the same ctime.
@@ -87,7 +89,7 @@ def fingerprint(paths: Sequence[str]) -> str:
 
 
 def remote(url: str, read_seconds: float = READ_SECONDS) -> tuple[str, dict[str, Any]]:
-    """The URL to read and its fsspec options. Without gcsfs, a public Google bucket is still readable over HTTPS."""
+    """Return the URL to read and its fsspec options. Without gcsfs, a public Google bucket is read over HTTPS."""
     if url.startswith("gs://") and importlib.util.find_spec("gcsfs") is None:
         url = "https://storage.googleapis.com/" + url.removeprefix("gs://")
     if not url.startswith(("http://", "https://")):
@@ -97,14 +99,18 @@ def remote(url: str, read_seconds: float = READ_SECONDS) -> tuple[str, dict[str,
     return url, {"client_kwargs": {"timeout": timeout, "trust_env": True}}
 
 
+def remote_filesystem(url: str, read_seconds: float = READ_SECONDS) -> tuple[fsspec.AbstractFileSystem, str]:
+    address, options = remote(url, read_seconds)
+    return fsspec.url_to_fs(address, **options)
+
+
 def remote_zarr_metadata(url: str) -> bytes | None:
-    """The top metadata of the zarr store at a URL, or None if the server has no store there.
+    """Fetch the top metadata of the zarr store at a URL, or return None if the server has no store there.
 
     Raises one of NETWORK_ERRORS within seconds if the server can't be reached.
     """
-    address, options = remote(url, read_seconds=CONNECT_SECONDS)
     try:
-        filesystem, root = fsspec.url_to_fs(address, **options)
+        filesystem, root = remote_filesystem(url, read_seconds=CONNECT_SECONDS)
     except (ImportError, ValueError) as error:
         raise UserError(f"Can't read {url}: {error}.") from error
     for marker in ZARR_MARKERS:
@@ -131,28 +137,27 @@ def _remote_stamp(url: str) -> str:
     try:
         if not Path(url).suffix.lower().startswith((".nc", ".gr", ".zip")) and (metadata := remote_zarr_metadata(url)):
             return f"{url}\0{hashlib.sha256(metadata).hexdigest()}"
-        address, options = remote(url, read_seconds=CONNECT_SECONDS)
-        filesystem, path = fsspec.url_to_fs(address, **options)
+        filesystem, path = remote_filesystem(url, read_seconds=CONNECT_SECONDS)
         return f"{url}\0{sorted(filesystem.info(path).items())}"
     except (*NETWORK_ERRORS, ImportError, ValueError) as error:
         raise unreachable(url, error) from error
 
 
-def _matches(entry: str) -> list[Path]:
+def _expand(entry: str) -> list[Path]:
     path = Path(os.path.expanduser(entry.removeprefix("file://")))  # noqa: PTH111 - Path's raises on an unknown ~name
     if entry and path.exists():
         return [path]
     if not glob.has_magic(entry):
-        raise UserError(f"data.path: {entry or repr(entry)} does not exist. {_nearby(path)}")
+        raise UserError(f"data.path: {entry or repr(entry)} does not exist. {_hint(path)}")
     # A folder such as "runs [old]" is a name, even where a pattern follows it.
     root = next(parent for parent in path.parents if parent.exists())
     matches = sorted(root / match for match in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True))  # noqa: PTH207
     if not matches:
-        raise UserError(f"data.path: nothing matches {entry}. {_nearby(path)}")
+        raise UserError(f"data.path: nothing matches {entry}. {_hint(path)}")
     return matches
 
 
-def _nearby(missing: Path) -> str:
+def _hint(missing: Path) -> str:
     folder = next((parent for parent in missing.parents if parent.is_dir()), Path())
     if not missing.parts or not os.access(folder, os.R_OK):
         return "Give a file, folder, glob or URL."
@@ -160,22 +165,14 @@ def _nearby(missing: Path) -> str:
     return f"Looked in {folder.absolute()}. {did_you_mean(missing.relative_to(folder).parts[0], siblings)}"
 
 
-def _search(path: Path, endings: tuple[str, ...]) -> list[Path]:
-    return [
-        file
-        for file in _walk(path, into_stores=False)
-        if file.name.lower().endswith(endings) or (".zarr" in endings and is_zarr(file))
-    ]
-
-
 def is_explanation(folder: Path) -> bool:
-    """Whether the folder holds what `explain` writes, and nothing else."""
-    own = ("importance", "attention", "parameters", ".")
-    return (folder / "importance.png").is_file() and all(child.name.startswith(own) for child in folder.glob("*"))
+    """Tell whether the folder holds what `explain` writes, and nothing else."""
+    prefixes = ("importance", "attention", "parameters", ".")
+    return (folder / "importance.png").is_file() and all(child.name.startswith(prefixes) for child in folder.glob("*"))
 
 
 def _is_output(path: Path) -> bool:
-    """The cache, runs and evaluations lie among the data when hybridcast is run from the data's own folder."""
+    """Tell whether a folder is a cache, run, evaluation or explanation, any of which may lie among the data."""
     if not path.is_dir():
         return False
     if is_explanation(path):

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.data.containers import open_container
-from hybridcast.data.own_forecasts import TITLE, is_stray_forecast
+from hybridcast.data.containers import TITLE, is_stray_forecast, open_container
 from hybridcast.data.paths import is_zarr
 from hybridcast.errors import UserError
 from hybridcast.replacing import refuse_to_replace

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from hybridcast.data.point import unit_vectors
+
 
 def edges(centres: np.ndarray) -> np.ndarray:
-    """The n + 1 edges of n cells along the first axis. The outer cells are as wide as their neighbours suggest."""
+    """Compute the n + 1 edges of n cells along the first axis. The outer edges are extrapolated."""
     if len(centres) == 1:
         return np.concatenate([centres - 0.5, centres + 0.5])
     padded = np.concatenate([2 * centres[:1] - centres[1:2], centres, 2 * centres[-1:] - centres[-2:-1]])
@@ -12,7 +14,7 @@ def edges(centres: np.ndarray) -> np.ndarray:
 
 
 def on_sphere(latitude: np.ndarray, longitude: np.ndarray, periodic: bool) -> np.ndarray:
-    """For increasing 1-D angles in degrees, about the true pole or a rotated one."""
+    """Compute (y, x) areas from increasing 1-D angles in degrees, about the true pole or a rotated one."""
     bounds = edges(latitude).clip(-90, 90)
     for end, pole in ((0, -90), (-1, 90)):
         # The last row of a global Gaussian grid stops a little short of the pole, with no room for another.
@@ -26,10 +28,10 @@ def on_sphere(latitude: np.ndarray, longitude: np.ndarray, periodic: bool) -> np
 
 
 def curvilinear(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    """For 2-D centres. Corners are found in three dimensions, where poles and the date line are nothing special."""
+    """Compute (y, x) areas from 2-D centres, in three dimensions so that poles and the date line need no care."""
     if min(latitude.shape) < 2:
         return np.ones(latitude.shape)
-    corners = edges(edges(_unit_vectors(latitude, longitude)).swapaxes(0, 1)).swapaxes(0, 1)
+    corners = edges(edges(unit_vectors(latitude, longitude)).swapaxes(0, 1)).swapaxes(0, 1)
     corners /= np.linalg.norm(corners, axis=-1, keepdims=True)
     diagonals = corners[1:, 1:] - corners[:-1, :-1], corners[1:, :-1] - corners[:-1, 1:]
     areas = np.linalg.norm(np.cross(*diagonals), axis=-1) / 2
@@ -38,15 +40,10 @@ def curvilinear(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     return np.where(known, areas, np.median(areas[known]) if known.any() else 1.0)
 
 
-def closes(latitude: np.ndarray, longitude: np.ndarray) -> bool:
-    """Whether the last column of a curvilinear grid is the first one's neighbour."""
+def is_periodic(latitude: np.ndarray, longitude: np.ndarray) -> bool:
+    """Tell whether the last column of a curvilinear grid is the first one's neighbour."""
     if latitude.shape[1] < 4:
         return False
-    first, before_last, last = (_unit_vectors(latitude[:, i], longitude[:, i]) for i in (0, -2, -1))
+    first, before_last, last = (unit_vectors(latitude[:, i], longitude[:, i]) for i in (0, -2, -1))
     across, step = (np.nansum(np.linalg.norm(last - other, axis=-1)) for other in (first, before_last))
     return bool(0.5 * step < across < 1.5 * step)
-
-
-def _unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
-    north, east = np.radians(latitude), np.radians(longitude)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)

@@ -13,12 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from filelock import FileLock
 from numpy.polynomial import legendre
 
-from hybridcast.atomic import atomically
-from hybridcast.errors import UserError
-from hybridcast.folders import cache_folder
+from hybridcast.folders import current_cache
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +54,7 @@ class Sphere:
         return self.analyse(np.tile(profile[None, :, None], self.columns))[0]
 
     def advection(self, fields: np.ndarray) -> np.ndarray:
-        """−J(ψ, q) for each field q after the first, which is ψ."""
+        """Return the spectral coefficients of −J(ψ, q) for each field q after the first, which is ψ."""
         waves = (fields.astype(np.complex64).swapaxes(0, 1) @ self.to_gradient).transpose(1, 2, 0)
         gradient = np.fft.irfft(waves, self.columns, norm="forward")
         east, north = gradient[:, : len(self.mu)], gradient[:, len(self.mu) :]
@@ -65,25 +62,17 @@ class Sphere:
 
 
 def demo_file() -> Path:
-    """Three simulated years in the layout of a CDS download. They are made on first use, in a few seconds."""
-    file = cache_folder() / "demo" / f"simulated_atmosphere_v{VERSION}.nc"
-    if file.exists():
-        return file
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock"):
-            if not file.exists():
-                log.info("Simulating the demo's atmosphere, once, into %s", file)
-                weather = simulate()
-                with atomically(file) as draft:
-                    weather.to_netcdf(draft, engine="netcdf4")
-    except OSError as error:
-        raise UserError(f"Can't write to {file.parent}. Choose another folder with data.cache=FOLDER.") from error
-    return file
+    """Return the cached file of three simulated years, which takes a few seconds to make on first use."""
+
+    def write(draft: Path) -> None:
+        log.info("Simulating the demo's atmosphere, once, into %s", current_cache().folder / "demo")
+        simulate().to_netcdf(draft, engine="netcdf4")
+
+    return current_cache().entry("demo", f"simulated_atmosphere_v{VERSION}.nc", write)
 
 
 def simulate(days: int = 1095, seed: int = 0) -> xr.Dataset:
-    """`msl` and `t2m`, 6-hourly from the start of 2001."""
+    """Simulate 6-hourly `msl` and `t2m` from the start of 2001, in the layout of a CDS download."""
     random = np.random.default_rng(seed)
     sphere = Sphere()
     states = _integrate(sphere, days, random)
@@ -93,15 +82,16 @@ def simulate(days: int = 1095, seed: int = 0) -> xr.Dataset:
     stream = _on_output_grid(states[:, 0] * sphere.inverse_laplacian) * 6.371e6 / METRES_PER_SECOND
     pressure = 1.2 * 1.458e-4 * np.sin(latitude) * stream / 3
     pressure += 101325 - (pressure * np.cos(latitude)).mean() / np.cos(latitude).mean()
-    land = (1 + np.tanh(2 * _on_output_grid(_pattern(sphere, random, 2, 5)))) / 2
+    land = (1 + np.tanh(2 * _on_output_grid(_random_field(sphere, random, 2, 5)))) / 2
     afternoon = np.cos(2 * np.pi * (day - 15 / 24) + longitude)
     temperature = _on_output_grid(states[:, 1]) + (0.5 + 3.5 * land) * np.cos(latitude) * afternoon
     return _in_cds_layout(pressure, temperature)
 
 
 def _integrate(sphere: Sphere, days: int, random: np.random.Generator) -> np.ndarray:
-    """Vorticity and temperature at each output time, by third-order Adams-Bashforth steps."""
-    mu, dt = sphere.mu, 1 / (OUTPUTS_PER_DAY * STEPS_PER_OUTPUT)
+    """Integrate vorticity and temperature by third-order Adams-Bashforth steps, giving (time, field, m, n)."""
+    mu = sphere.mu
+    dt = 1 / (OUTPUTS_PER_DAY * STEPS_PER_OUTPUT)
     planetary = sphere.zonal(2 * OMEGA * mu)
     # The vorticity of u = U sin²(2 latitude).
     jets = sphere.zonal(-4 * JET_SPEED * METRES_PER_SECOND * np.sqrt(1 - mu**2) * mu * (2 - 5 * mu**2))
@@ -111,7 +101,7 @@ def _integrate(sphere: Sphere, days: int, random: np.random.Generator) -> np.nda
     relaxation = 1 / np.array([DRAG_DAYS, COOLING_DAYS])[:, None, None]
     diffusion = np.exp(-dt / DIFFUSION_DAYS * (sphere.laplacian / sphere.laplacian.min()) ** 3)
 
-    state = target + np.stack([0.5 * _pattern(sphere, random, 3, 10), 0 * jets])
+    state = target + np.stack([0.5 * _random_field(sphere, random, 3, 10), 0 * jets])
     states = np.empty((days * OUTPUTS_PER_DAY, *state.shape), np.complex64)
     older = old = np.zeros_like(state)
     for step in range(-round(SPIN_UP_DAYS / dt), len(states) * STEPS_PER_OUTPUT):
@@ -128,7 +118,7 @@ def _integrate(sphere: Sphere, days: int, random: np.random.Generator) -> np.nda
 
 
 def _legendre(mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Associated Legendre functions of unit norm and their derivatives, as (m, n, point). Zero where n < m."""
+    """Return the unit-norm associated Legendre functions and their derivatives as (m, n, point), zero for n < m."""
     values, slopes = np.zeros((2, TRUNCATION + 1, TRUNCATION + 1, len(mu)))
     for n in range(TRUNCATION + 1):
         for m in range(n + 1):
@@ -139,8 +129,8 @@ def _legendre(mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, slopes
 
 
-def _pattern(sphere: Sphere, random: np.random.Generator, lowest: int, highest: int) -> np.ndarray:
-    """A random field of unit variance and no zonal mean, within a band of total wavenumbers."""
+def _random_field(sphere: Sphere, random: np.random.Generator, lowest: int, highest: int) -> np.ndarray:
+    """Draw a random field of unit variance and no zonal mean, within a band of total wavenumbers."""
     band = (sphere.m >= 1) & (sphere.m <= sphere.n) & (sphere.n >= lowest) & (sphere.n <= highest)
     return band * np.exp(2j * np.pi * random.random(band.shape)) / np.sqrt(band.sum())
 

@@ -1,4 +1,4 @@
-"""Which of a variable's dimensions are y, x and the level, from CF attributes or else the usual names."""
+"""Telling which of a variable's dimensions are y, x and the level, from CF attributes or else from their names."""
 
 import re
 from collections.abc import Hashable
@@ -41,11 +41,11 @@ class Level:
     index: int
     value: float
     label: str
-    always_named: bool
+    always_named: bool  # The map's name ends in the label even if the variable has no other level.
 
 
-def role(name: Hashable, variable: xr.Variable | None) -> str | None:
-    """One of latitude, longitude, y and x, or None."""
+def axis_role(name: Hashable, variable: xr.Variable | None) -> str | None:
+    """Classify a coordinate as latitude, longitude, y or x, or return None if it is none of them."""
     word = str(name).lower()
     attrs = variable.attrs if variable is not None else {}
     for axis in ("Y", "X"):
@@ -53,54 +53,58 @@ def role(name: Hashable, variable: xr.Variable | None) -> str | None:
             return axis.lower()
     if word not in ("rlat", "rlon"):
         for axis in ("latitude", "longitude"):
-            if _meets(attrs, axis) and not size_in("m", attrs.get("units")):
+            if _has_cf_attrs(attrs, axis) and not size_in("m", attrs.get("units")):
                 return axis
     for pattern, geographic, plain in ((LATITUDE, "latitude", "y"), (LONGITUDE, "longitude", "x")):
         if pattern.fullmatch(word):
             return plain if size_in("m", attrs.get("units")) else geographic
     for axis in ("Y", "X"):
-        if _meets(attrs, axis):
+        if _has_cf_attrs(attrs, axis):
             return axis.lower()
-    return "y" if Y.fullmatch(word) else "x" if X.fullmatch(word) else None
+    if Y.fullmatch(word):
+        return "y"
+    return "x" if X.fullmatch(word) else None
 
 
 def find_plane(dataset: xr.Dataset, dims: tuple[Hashable, ...]) -> Plane | None:
-    """None if variables on these dimensions are not maps."""
-    lines: dict[str, tuple[str, str | None]] = {}
-    sheets: dict[str, str] = {}
+    """Find the horizontal axes among `dims`, or return None if variables on these dimensions are not maps."""
+    coords_1d: dict[str, tuple[str, str | None]] = {}  # The dimension and the coordinate's name, by role.
+    coords_2d: dict[str, str] = {}
     for dim in dims:
         coordinate = dataset.variables.get(dim)
         usable = coordinate is not None and coordinate.dims == (dim,) and coordinate.dtype.kind in "iuf"
-        if found := role(dim, coordinate):
-            lines.setdefault(found, (str(dim), str(dim) if usable else None))
+        if found := axis_role(dim, coordinate):
+            coords_1d.setdefault(found, (str(dim), str(dim) if usable else None))
     for name, variable in sorted(dataset.variables.items(), key=lambda item: item[0] not in dataset.coords):
         if name in dims or not set(variable.dims) <= set(dims) or variable.dtype.kind not in "iuf":
             continue
-        if (found := role(name, variable)) not in ("latitude", "longitude"):
+        if (found := axis_role(name, variable)) not in ("latitude", "longitude"):
             continue
         if variable.ndim == 1:
-            lines.setdefault(str(found), (str(variable.dims[0]), str(name)))
+            coords_1d.setdefault(str(found), (str(variable.dims[0]), str(name)))
         elif variable.ndim == 2 or (variable.ndim == 3 and str(variable.dims[0]).lower() == "time"):
-            sheets.setdefault(str(found), str(name))
-    y, x = lines.get("latitude") or lines.get("y"), lines.get("longitude") or lines.get("x")
-    if len(sheets) == 2:
-        first, second = map(str, dataset.variables[sheets["latitude"]].dims[-2:])
+            coords_2d.setdefault(str(found), str(name))
+    y = coords_1d.get("latitude") or coords_1d.get("y")
+    x = coords_1d.get("longitude") or coords_1d.get("x")
+    if len(coords_2d) == 2:
+        first, second = map(str, dataset.variables[coords_2d["latitude"]].dims[-2:])
         if not (y and x and {y[0], x[0]} == {first, second}):
-            latitude = sheet(dataset.variables[sheets["latitude"]], first, second)
+            # Where the dimensions don't say which is y, it is the one along which latitude changes more.
+            latitude = read_2d(dataset.variables[coords_2d["latitude"]], first, second)
             along = [np.nansum(np.abs(np.diff(latitude, axis=axis))) for axis in (0, 1)]
             y, x = ((first, None), (second, None)) if along[0] >= along[1] else ((second, None), (first, None))
-        return Plane(y[0], x[0], y[1], x[1], sheets["latitude"], sheets["longitude"])
+        return Plane(y[0], x[0], y[1], x[1], coords_2d["latitude"], coords_2d["longitude"])
     return Plane(y[0], x[0], y[1], x[1], None, None) if y and x and y[0] != x[0] else None
 
 
-def sheet(variable: xr.Variable, y_dim: str, x_dim: str) -> np.ndarray:
-    """A 2-D coordinate as (y, x). WRF repeats it at every time."""
+def read_2d(variable: xr.Variable, y_dim: str, x_dim: str) -> np.ndarray:
+    """Read a 2-D coordinate as (y, x), at the first time if it is repeated at every time, as WRF's are."""
     once = variable.isel({dim: 0 for dim in variable.dims if dim not in (y_dim, x_dim)})
     return np.asarray(once.load().transpose(y_dim, x_dim).values, dtype=np.float64)
 
 
 def find_levels(dataset: xr.Dataset, name: Hashable, plane: Plane, short: str) -> list[Level]:
-    """A variable's levels in the file's order. Pressures are labelled in hPa whatever their units."""
+    """List a variable's levels in the file's order. Pressures are labelled in hPa whatever their units."""
     variable = dataset.variables[name]
     dims = [dim for dim in variable.dims if dim not in (plane.y_dim, plane.x_dim)]
     for dim in sorted(dims, key=lambda dim: -variable.sizes[dim]):
@@ -140,8 +144,8 @@ def _levels(name: str, coordinate: xr.Variable) -> list[Level]:
 def _is_vertical(name: Hashable, coordinate: xr.Variable) -> bool:
     attrs = coordinate.attrs
     return coordinate.dtype.kind in "iuf" and (
-        _meets(attrs, "Z")
-        or _meets(attrs, "vertical")
+        _has_cf_attrs(attrs, "Z")
+        or _has_cf_attrs(attrs, "vertical")
         or LEVEL.fullmatch(str(name).lower()) is not None
         # cfgrib calls its placeholders, such as `surface`, "original GRIB coordinate for key: level(surface)".
         or re.search(r"level(?!\()|depth|height|pressure", str(attrs.get("long_name", "")).lower()) is not None
@@ -149,5 +153,5 @@ def _is_vertical(name: Hashable, coordinate: xr.Variable) -> bool:
     )
 
 
-def _meets(attrs: dict, axis: str) -> bool:
+def _has_cf_attrs(attrs: dict, axis: str) -> bool:
     return any(str(attrs.get(key)) in values for key, values in coordinate_criteria[axis].items())

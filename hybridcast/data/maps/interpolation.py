@@ -1,6 +1,7 @@
 """Tidy maps from one grid to another: block means, and bilinear interpolation."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 
 import dask.array
@@ -13,15 +14,17 @@ from hybridcast.errors import UserError
 
 
 def spacing(tidy: xr.Dataset) -> list[float]:
+    """Return the distance between cells along y and along x."""
     return tidy.attrs.get("spacing") or [float(np.median(np.diff(tidy[axis]))) for axis in ("y", "x")]
 
 
 def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
-    """By area, over the cells that have a value. The last block of a row or a column may be smaller."""
+    """Average blocks of cells by area, skipping missing cells. The last block of a row or column may be smaller."""
     if factor >= min(tidy["area"].shape):
         raise UserError(f"data.coarse.factor={factor} leaves too little of {Grid.of(tidy)}. Lower it.")
     starts = {axis: np.arange(0, tidy.sizes[axis], factor) for axis in ("y", "x")}
-    area, shape = tidy["area"].to_numpy(), tuple(map(len, starts.values()))
+    area = tidy["area"].to_numpy()
+    shape = len(starts["y"]), len(starts["x"])
 
     def sums(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(np.add.reduceat(values, starts["y"], axis=-2), starts["x"], axis=-1)
@@ -31,7 +34,7 @@ def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
             return (sums(np.nan_to_num(maps) * area) / sums(~np.isnan(maps) * area)).astype(np.float32)
 
     centres = {axis: [each.mean() for each in np.split(tidy[axis].to_numpy(), at[1:])] for axis, at in starts.items()}
-    maps = {name: (each.dims, _by_map(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
+    maps = {name: (each.dims, _apply_to_maps(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
     return xr.Dataset(
         maps,
         centres | {"time": tidy["time"]},
@@ -39,19 +42,21 @@ def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
     )
 
 
-def _by_map(function: object, maps: xr.DataArray, shape: tuple[int, ...], cells: int) -> dask.array.Array:
-    steps = min(max(1, BLOCK_VALUES // cells), *(map(max, (maps.chunks or [[len(maps)]])[:1])))
+def _apply_to_maps(function: Callable, maps: xr.DataArray, shape: tuple[int, ...], cells: int) -> dask.array.Array:
+    """Lazily apply a function from (time, y, x) to (time, *shape), in blocks sized for `cells` values a map."""
+    longest_chunk = max(maps.chunks[0]) if maps.chunks else len(maps)
+    steps = min(max(1, BLOCK_VALUES // cells), longest_chunk)
     whole = maps.variable.chunk({"time": steps, "y": -1, "x": -1}).data
     return whole.map_blocks(function, chunks=(whole.chunks[0], *shape), meta=np.empty((0, 0, 0), np.float32))
 
 
 def _is_regular(tidy: xr.Dataset) -> bool:
-    """Whether y and x are themselves latitude and longitude."""
+    """Tell whether y and x are themselves latitude and longitude."""
     return "latitude" in tidy.coords and bool(np.allclose(tidy["latitude"], tidy["y"].to_numpy()[:, None], atol=1e-3))
 
 
 def _neighbours(axis: np.ndarray, wanted: np.ndarray, wraps: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The positions on either side of each value, and the second's weight. None if one lies over a cell outside."""
+    """Find the positions on either side of each value and the second's weight, or None if a value lies outside."""
     count, step = len(axis), np.diff(axis).max()
     if wraps:
         axis, wanted = np.append(axis, axis[0] + 360), (wanted - axis[0]) % 360 + axis[0]
@@ -63,7 +68,7 @@ def _neighbours(axis: np.ndarray, wanted: np.ndarray, wraps: bool) -> tuple[np.n
 
 
 def _bilinear(rows: tuple[np.ndarray, ...], columns: tuple[np.ndarray, ...], maps: np.ndarray) -> np.ndarray:
-    """Beyond the outermost centres the edge's value goes on. A missing corner leaves its weight to the others."""
+    """Interpolate (time, y, x) maps. Edge values extend outwards, and a missing corner's weight goes to the others."""
     total = weights = np.zeros((len(maps), *rows[0].shape))
     for row, down in ((rows[0], 1 - rows[2]), (rows[1], rows[2])):
         for column, across in ((columns[0], 1 - columns[2]), (columns[1], columns[2])):
@@ -75,7 +80,7 @@ def _bilinear(rows: tuple[np.ndarray, ...], columns: tuple[np.ndarray, ...], map
 
 
 def interpolated(coarse: xr.Dataset, fine: xr.Dataset) -> dict[str, xr.Variable]:
-    """The coarse maps at the fine cells. The coarse grid is of latitudes and longitudes, or in the fine one's axes."""
+    """Interpolate coarse maps to the fine cells. They must be on latitude and longitude, or on the fine axes."""
     y, x = (coarse[axis].to_numpy().astype(float) for axis in ("y", "x"))
     north, east = (each.to_numpy() for each in xr.broadcast(fine["y"], fine["x"]))
     comparable = min(len(y), len(x)) > 1
@@ -99,6 +104,6 @@ def interpolated(coarse: xr.Dataset, fine: xr.Dataset) -> dict[str, xr.Variable]
         )
     function = partial(_bilinear, rows, columns)
     return {
-        str(name): xr.Variable(each.dims, _by_map(function, each, north.shape, 4 * north.size), each.attrs)
+        str(name): xr.Variable(each.dims, _apply_to_maps(function, each, north.shape, 4 * north.size), each.attrs)
         for name, each in coarse.items()
     }

@@ -1,4 +1,4 @@
-"""When two spellings mean the same variable."""
+"""The short and long spellings of ERA5's variable names."""
 
 import re
 
@@ -77,7 +77,7 @@ SHORT = {spelling: short for short, spellings in ERA5.items() for spelling in sp
 
 
 def short_name(name: str) -> str:
-    """`z_500` for `geopotential_500`. A name that ERA5 doesn't have stays as it is."""
+    """Return ERA5's short name, such as `z_500` for `geopotential_500`. Other names stay as they are."""
     base, _, level = name.rpartition("_")
     if name not in SHORT and base in SHORT and re.fullmatch(r"-?[\d.]+", level):
         return f"{SHORT[base]}_{level}"

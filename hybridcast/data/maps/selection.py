@@ -16,7 +16,7 @@ OPTIONAL = ("number", "member", "realization", "expver", "step")
 
 
 def labels(dataset: xr.Dataset, key: Hashable) -> np.ndarray:
-    """The values that can be chosen. A dimension with no coordinate, or with one of NaN alone, is counted from 0."""
+    """Return the values that can be selected along `key`. Where it has none, or only NaN, count from 0."""
     if key not in dataset.variables:
         return np.arange(dataset.sizes[key])
     lead = as_lead(key, dataset.variables[key])
@@ -27,7 +27,7 @@ def labels(dataset: xr.Dataset, key: Hashable) -> np.ndarray:
 
 
 def matching(values: np.ndarray, wanted: Any) -> np.ndarray:
-    """Where the values equal the one wanted, or any of a list. A plain number of forecast steps is in hours."""
+    """Mark the values that equal the one wanted, or any of a list. A plain number of forecast steps is in hours."""
     if isinstance(wanted, Iterable) and not isinstance(wanted, str):
         return np.logical_or.reduce([np.zeros(len(values), bool), *(matching(values, one) for one in wanted)])
     text = str(wanted)
@@ -46,8 +46,8 @@ def matching(values: np.ndarray, wanted: Any) -> np.ndarray:
     return np.char.lstrip(np.char.strip(values.astype(str)), "0") == text.lstrip("0")
 
 
-def spelt(value: Any) -> str:
-    """A value as it is written on the command line."""
+def format_label(value: Any) -> str:
+    """Format a value as it is written on the command line."""
     if isinstance(value, np.timedelta64):
         return f"{value / np.timedelta64(1, 'h'):g}h"
     if isinstance(value, np.datetime64):
@@ -56,6 +56,7 @@ def spelt(value: Any) -> str:
 
 
 def check_selection(datasets: Sequence[xr.Dataset], select: Mapping[str, Any]) -> None:
+    """Raise a UserError if `data.select` names a dimension or a value that no dataset has."""
     for key, wanted in select.items():
         found = [labels(dataset, key) for dataset in datasets if key in dataset.dims or key in dataset.coords]
         if not found and key not in OPTIONAL:
@@ -63,5 +64,5 @@ def check_selection(datasets: Sequence[xr.Dataset], select: Mapping[str, Any]) -
             raise UserError(f"data.select.{key}: the files have no such dimension. {did_you_mean(key, choices)}")
         for one in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
             if found and not any(matching(values, one).any() for values in found):
-                held = listing(dict.fromkeys(spelt(value) for values in found for value in values))
-                raise UserError(f"data.select.{key}={one} is not in the files, where {key} is {held}.")
+                available = listing(dict.fromkeys(format_label(value) for values in found for value in values))
+                raise UserError(f"data.select.{key}={one} is not in the files, where {key} is {available}.")

@@ -16,16 +16,19 @@ SHOWER_CELLS, MOISTURE_HOURS, WIND_HOURS = 2.0, 48, 120
 
 
 def simulate_showers(days: int = 365, seed: int = 0) -> xr.Dataset:
-    """`tp`, `tcc` and `tcwv` under ERA5's names and units. About one value of `tp` in six is above zero."""
+    """Simulate `tp`, `tcc` and `tcwv` in ERA5's units. About one value of `tp` in six is above zero."""
     random = np.random.default_rng(seed)
     waves = 2 * np.pi * np.stack(np.meshgrid(np.fft.fftfreq(TORUS[0]), np.fft.rfftfreq(TORUS[1]), indexing="ij"))
     spectrum = np.exp(-0.5 * SHOWER_CELLS**2 * (waves**2).sum(0))
-    kept, wind_kept = np.exp(-1 / MOISTURE_HOURS), np.exp(-1 / WIND_HOURS)
-    state, gust, fields = np.fft.rfft2(random.standard_normal(TORUS)), np.zeros(2), []
+    # Moisture and wind are first-order autoregressive processes with these hourly correlations.
+    rho, wind_rho = np.exp(-1 / MOISTURE_HOURS), np.exp(-1 / WIND_HOURS)
+    state = np.fft.rfft2(random.standard_normal(TORUS))
+    gust = np.zeros(2)
+    fields = []
     for _ in range(24 * days):
-        gust = wind_kept * gust + np.sqrt(1 - wind_kept**2) * random.standard_normal(2)
+        gust = wind_rho * gust + np.sqrt(1 - wind_rho**2) * random.standard_normal(2)
         drift = np.exp(-1j * np.tensordot([0.0, 0.3] + 0.12 * gust, waves, 1))  # In cells an hour.
-        state = kept * drift * state + np.sqrt(1 - kept**2) * np.fft.rfft2(random.standard_normal(TORUS))
+        state = rho * drift * state + np.sqrt(1 - rho**2) * np.fft.rfft2(random.standard_normal(TORUS))
         fields.append(np.fft.irfft2(state * spectrum)[: SHAPE[0], : SHAPE[1]])
     moisture = (np.array(fields) / np.std(fields)).astype(np.float32)
     maps = {

@@ -5,9 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from hybridcast.data.containers import SUFFIXES, open_container
+from hybridcast.data.containers import SUFFIXES, is_stray_forecast, open_container
 from hybridcast.data.maps.tidy import tidy_maps
-from hybridcast.data.own_forecasts import is_stray_forecast
 from hybridcast.data.paths import find_files
 from hybridcast.errors import UserError
 
@@ -21,7 +20,7 @@ def grid(
     missing_values: list[float] | None = None,
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
-    """The maps in NetCDF, zarr, GRIB or ZIP files, as `tidy_maps` gives them."""
+    """Read the maps in NetCDF, zarr, GRIB or ZIP files, and join them with `tidy_maps`."""
     if not paths:
         raise UserError("data.path is not set. Give a file, folder, glob or URL, as in data.path=~/era5.")
     files = find_files(paths, SUFFIXES)

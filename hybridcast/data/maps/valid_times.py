@@ -17,7 +17,7 @@ LEAD = re.compile(r"step|lead(_?time)?|forecast_?(period|hour|time)|prediction_t
 
 
 def as_lead(name: Hashable, coordinate: xr.Variable) -> np.ndarray | None:
-    """A forecast step's values as timedeltas, or None if the coordinate is something else."""
+    """Convert a coordinate of forecast steps to timedeltas, or return None if it is something else."""
     if not (LEAD.fullmatch(str(name).lower()) or coordinate.attrs.get("standard_name") == "forecast_period"):
         return None
     if coordinate.dtype.kind == "m":
@@ -30,39 +30,40 @@ def as_lead(name: Hashable, coordinate: xr.Variable) -> np.ndarray | None:
 
 
 def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tuple[xr.Variable | None, str | None]:
-    """Valid times over some of `dims` (None for a static map), and the dimension of forecast steps among them."""
-    near = {name: found for name, found in dataset.variables.items() if set(found.dims) <= set(dims)}
-    leads = {name: lead for name, found in near.items() if (lead := as_lead(name, found)) is not None}
+    """Find the valid times over some of `dims` (None for a static map), and their dimension of forecast steps."""
+    variables = {name: found for name, found in dataset.variables.items() if set(found.dims) <= set(dims)}
+    leads = {name: lead for name, found in variables.items() if (lead := as_lead(name, found)) is not None}
     lead_dim = next((str(name) for name in leads if name in dims), None)
     dates = {
         name: values
-        for name, found in near.items()
-        if (name in dataset.coords or TIME.fullmatch(str(name).lower())) and (values := _dates(name, found)) is not None
+        for name, found in variables.items()
+        if (name in dataset.coords or TIME.fullmatch(str(name).lower()))
+        and (values := _as_dates(name, found)) is not None
     }
 
     def is_valid(name: Hashable) -> bool:
-        return name == "valid_time" or near[name].attrs.get("standard_name") == "time"
+        return name == "valid_time" or variables[name].attrs.get("standard_name") == "time"
 
     if not dates:
         for dim in dims:
-            units = near[dim].attrs.get("units", "none") if dim in near else "none"
+            units = variables[dim].attrs.get("units", "none") if dim in variables else "none"
             if (TIME.fullmatch(str(dim).lower()) or " since " in str(units)) and dataset.sizes[dim] > 1:
                 raise UserError(
                     f"{source}: {dim} holds no dates (its units: {units}). "
                     "Give it CF units such as 'hours since 2000-01-01'."
                 )
         return None, None
-    name = max(dates, key=lambda name: (near[name].size > 1, is_valid(name), name in dims, name == "time"))
-    times = xr.Variable(near[name].dims, dates[name])
+    name = max(dates, key=lambda name: (variables[name].size > 1, is_valid(name), name in dims, name == "time"))
+    times = xr.Variable(variables[name].dims, dates[name])
     if leads and not is_valid(name):
         step = lead_dim or next(iter(leads))
         offsets = leads[step] if times.dtype.kind == "M" else leads[step].astype("timedelta64[us]").astype(object)
-        times = times + xr.Variable(near[step].dims, offsets)
+        times = times + xr.Variable(variables[step].dims, offsets)
     return times, lead_dim if lead_dim in times.dims else None
 
 
-def to_seconds(times: np.ndarray) -> np.ndarray:
-    """Times stored as fractions of a day come back a few microseconds off, and differently in each file."""
+def round_to_seconds(times: np.ndarray) -> np.ndarray:
+    """Round times to the second, since fractions of a day decode a few microseconds off, differently by file."""
     if times.dtype.kind == "M":
         return (times + np.timedelta64(500, "ms")).astype("datetime64[s]")
     rounded = [(time + timedelta(milliseconds=500)).replace(microsecond=0) for time in times]
@@ -72,7 +73,7 @@ def to_seconds(times: np.ndarray) -> np.ndarray:
 
 
 def union(times: Sequence[tuple[str, np.ndarray]]) -> np.ndarray:
-    """The sorted union of each source's times."""
+    """Return the sorted union of the times in (source, times) pairs, which must share a calendar."""
     calendars = {"standard" if part.dtype.kind == "M" else part[0].calendar: source for source, part in times}
     if len(calendars) > 1:
         (first, first_source), (second, second_source) = list(calendars.items())[:2]
@@ -87,7 +88,7 @@ def union(times: Sequence[tuple[str, np.ndarray]]) -> np.ndarray:
 
 
 def as_coordinate(times: np.ndarray) -> np.ndarray:
-    """In nanoseconds, as xarray decodes them, or as cftime where those can't hold them."""
+    """Convert times to nanoseconds, as xarray decodes them, or to cftime where nanoseconds can't hold them."""
     if times.dtype.kind != "M":
         return times
     if np.datetime64("1678") < times[0] and times[-1] < np.datetime64("2262"):
@@ -95,7 +96,8 @@ def as_coordinate(times: np.ndarray) -> np.ndarray:
     return np.array([cftime.DatetimeProlepticGregorian(*time.timetuple()[:6]) for time in times.tolist()])
 
 
-def _dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
+def _as_dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
+    """Read a variable as dates, also from years, text or numbers such as 20200101, or else return None."""
     if variable.dtype.kind == "M":
         return np.asarray(variable.values)
     if variable.ndim > 2 or not variable.size or variable.dtype.kind not in "OSUiuf":

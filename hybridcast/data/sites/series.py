@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 
 from hybridcast.data import containers
-from hybridcast.data.own_forecasts import is_stray_forecast
+from hybridcast.data.containers import is_stray_forecast
 from hybridcast.data.path_options import FileOrText, Location
 from hybridcast.data.paths import find_files
 from hybridcast.data.sites.assemble import assemble

@@ -84,7 +84,7 @@ def test_weatherbench_says_its_size_and_keeps_two_levels(server, store, caplog):
     tidy = grid(locate_weatherbench(server.url, True), None)
     assert list(tidy) == ["geopotential_500", "temperature_850"]
     np.testing.assert_array_equal(tidy.temperature_850, store[1].temperature.sel(level=850, time=slice("2021-01-15")))
-    assert "up to 0.175 MB to fetch" in caplog.text
+    assert "up to 175 kB to fetch" in caplog.text
 
 
 @pytest.mark.parametrize("status", [404, 503])

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hybridcast.data.maps import joining, pieces, slab
+from hybridcast.data.maps import joining, pieces
 from hybridcast.data.maps.sources import grid
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.errors import UserError
@@ -159,7 +159,7 @@ def test_long_time_chunks_are_read_once(tmp_path, weather, monkeypatch, slab_byt
     dataset.to_zarr(tmp_path / "a.zarr", encoding={"t2m": {"chunks": (50, 3, 4)}}, consolidated=False)
     monkeypatch.setattr(joining, "CHUNK_STEPS", 4)
     monkeypatch.setattr(joining, "SLAB_BYTES", slab_bytes)
-    monkeypatch.setattr(slab, "TILE_BYTES", 1)
+    monkeypatch.setattr(joining, "TILE_BYTES", 1)
     reads, read = [], pieces.Piece.read
     monkeypatch.setattr(pieces.Piece, "read", lambda *arguments: reads.append(1) or read(*arguments))
     tidy = grid([str(tmp_path)], None, region={"latitude": [-10, 50]})
