@@ -57,8 +57,8 @@ def as_step_totals(
         variable = tidy[name]
         if STEP_TOTAL in variable.attrs:
             continue
-        spellings = (name, name.removeprefix(COARSE), variable.attrs.get(SOURCE_NAME))
-        if key := next((each for each in spellings if each in periods), None):
+        spellings = (name, name.removeprefix(COARSE), variable.attrs.get(SOURCE_NAME, name))
+        if key := next((each for each in spellings if each in periods), ""):
             variable = _scaled_to_steps(variable, f"data.accumulation.{key}", periods[key], native)
         elif _may_hold_part_of_a_step(variable, native):
             period, setting = ("a mean day", "1D") if native.months else ("one hour", "1h")

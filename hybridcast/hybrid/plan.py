@@ -131,7 +131,7 @@ def _bind(
     data = _including(data, "targets", bound)
     for name, forcing in process.forcings.items():
         listed = [*data.forcings, *data.inputs, *data.statics]
-        found = physics.variables.get(name)
+        found = physics.variables.get(name, [])
         for aliases in (forcing.aliases, _usual_aliases(name)):
             found = found or _find(name, aliases, listed) or _find(name, aliases, set(in_files()) - set(data.targets))
         if not found:
