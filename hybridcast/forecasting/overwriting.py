@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.data.containers import TITLE, is_stray_forecast, open_container
+from hybridcast.data.containers import FORECAST_TITLE, is_stray_forecast, open_container
 from hybridcast.data.paths import is_zarr
 from hybridcast.errors import UserError
 from hybridcast.replacing import refuse_to_replace
@@ -66,7 +66,7 @@ def protect_others(output: Path, trained: DataSettings) -> None:
 
 def _is_forecast(dataset: xr.Dataset) -> bool:
     of_samples = "sample" in dataset.dims and {"input", "prediction"} <= set(dataset.variables)
-    return of_samples or bool(TITLE.match(str(dataset.attrs.get("title"))))
+    return of_samples or bool(FORECAST_TITLE.match(str(dataset.attrs.get("title"))))
 
 
 def _is_forecast_table(path: Path, trained: DataSettings) -> bool:

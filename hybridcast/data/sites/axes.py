@@ -83,7 +83,7 @@ def as_text(labels: np.ndarray) -> list[str]:
 def choices(ds: xr.Dataset, dim: Hashable) -> list[str]:
     """List a dimension's labels as `data.select` takes them. Lead times are in hours, as in `48h`."""
     values = selection.labels(ds, dim)
-    return [selection.spelt(value) for value in values] if values.dtype.kind == "m" else as_text(values)
+    return [selection.format_label(value) for value in values] if values.dtype.kind == "m" else as_text(values)
 
 
 def select_labels(ds: xr.Dataset, select: Mapping[str, Any], origin: str) -> xr.Dataset:
