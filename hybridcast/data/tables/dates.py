@@ -72,14 +72,14 @@ def parse_clock(table: Table, cells: pd.Series, text: pd.Series) -> Stamps:
     faulty |= seconds > 86400
     if faulty.any():
         table.refuse(cells, faulty, "is no time of day. Write it as 13:30, or set data.time_column.")
-    since_midnight = pd.to_timedelta(seconds, unit="s")
+    since_midnight = pd.to_timedelta(seconds, unit="s").dt.as_unit("us")
     if parts.zone.isna().all():
         return since_midnight, None
     if parts.zone.isna().any():
         table.refuse(cells, parts.zone.isna(), "has no time zone, though other rows do. Give one to all or to none.")
     zone = parts.zone.str.extract(r"([-+])(\d\d?):?(\d\d)?$")
     minutes = 60 * zone[1].astype(float).fillna(0) + zone[2].astype(float).fillna(0)
-    return since_midnight, pd.to_timedelta(minutes.mask(zone[0].isin(["-"]), -minutes), unit="min")
+    return since_midnight, pd.to_timedelta(minutes.mask(zone[0].isin(["-"]), -minutes), unit="min").dt.as_unit("us")
 
 
 def _day_and_month(table: Table, cells: pd.Series, first: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -180,6 +180,8 @@ def parse_dates(table: Table, cells: pd.Series) -> Stamps:
     offsets = None
     if cells.str.fullmatch(PLAIN_ISO).all():
         stamps = pd.to_datetime(cells, format="ISO8601", errors="coerce")
+        if stamps.isna().any():  # pandas 2 parses to nanoseconds, which span only the years 1677 to 2262.
+            stamps, offsets = _parse_spelled(table, cells)
     elif cells.str.fullmatch(COMPACT_STAMP + r"(?:\.0+)?").all():
         stamps = _parse_compact(cells.str.replace(r"\.0+$", "", regex=True))
     else:
