@@ -1,10 +1,12 @@
 """`hybridcast compare`."""
 
+import csv
 import logging
 import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -25,7 +27,8 @@ log = logging.getLogger(__name__)
 HELP = """hybridcast compare DIR... [output=FILE.csv]
 
 Ranks the runs in and below the folders by validation score: the model's RMSE as a share of the climatology's, averaged
-over the targets. Lower is better. Runs that differ only in their seed share a row, with their mean and its spread."""
+over the targets or, for classes and translations, its shortfall from a perfect score as a share of the plainest
+baseline's. Lower is better. Runs that differ only in their seed share a row, with their mean and its spread."""
 # They don't make one run another experiment than the next.
 INCIDENTAL = (
     *("seed", "resume", "logger", "checkpoint_minutes", "trust_checkpoint"),
@@ -33,6 +36,8 @@ INCIDENTAL = (
 )
 # Scores are of the same question only where these agree.
 QUESTION = ("data.horizon", "data.targets", "data.split", "data.start_hours")
+SHORTFALLS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
+PLAIN_RMSE = "RMSE (the climatology has no error)"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,35 @@ class Run:
     @cached_property
     def overrides(self) -> dict[str, str]:
         return {key_of(word): word.partition("=")[2] for word in self.record.overrides}
+
+    @cached_property
+    def validation(self) -> dict[str, dict[str, list[float]]]:
+        """Read the validation scores over all sites and leads: by metric and forecast, a value for each variable."""
+        scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        # Their site and lead are empty. The other lines, which may be millions, are not parsed.
+        with suppress(OSError, ValueError, csv.Error), (self.folder / "scores.csv").open(encoding="utf-8") as file:
+            for _, forecast, *_, metric, value in csv.reader(row for row in file if row[:4] == "val," and ",,," in row):
+                scores[metric][forecast].append(float(value))
+        return scores
+
+    @cached_property
+    def measure(self) -> str:
+        """Say what the validation score measures."""
+        for metric, shortfall in SHORTFALLS.items():
+            if len(self.validation[metric]) > 1:
+                name, (value, *_) = list(self.validation[metric].items())[1]
+                if value == {"accuracy": 1, "chrf": 100}[metric]:
+                    return f"{shortfall} (the baseline {name} has no error)"
+                return f"{shortfall} as a share of the {name} baseline's"
+        usual = self.validation["rmse"]["climatology"]
+        return PLAIN_RMSE if usual and not any(usual) else "RMSE as a share of the climatology's"
+
+    @cached_property
+    def score(self) -> float | None:
+        """Return None for a run that has not finished. An older run of a constant target has no score in its record."""
+        if self.record.validation_score is None and self.measure == PLAIN_RMSE:
+            return statistics.fmean(self.validation["rmse"]["model"])
+        return self.record.validation_score
 
     def value(self, key: str) -> str:
         return self.config.get(key) or self.overrides.get(key, "default")
@@ -128,7 +162,7 @@ def ranking(runs: list[Run]) -> list[dict[str, Any]]:
         keys += [key for key in varying(group, {key for run in group for key in run.config}) if key not in keys]
     rows: list[dict[str, Any]] = []
     for values, group in grouped(runs, keys).items():
-        scores = [run.record.validation_score or 0.0 for run in group]
+        scores = [run.score or 0.0 for run in group]
         rows.append(
             {"score": statistics.fmean(scores), "std": statistics.stdev(scores) if len(scores) > 1 else None}
             | dict(zip(keys, values, strict=True))
@@ -140,12 +174,17 @@ def ranking(runs: list[Run]) -> list[dict[str, Any]]:
 def print_ranking(folders: list[Path], unfinished: bool = True) -> list[dict[str, Any]]:
     """Returns the rows, for a file."""
     runs = find_runs(folders)
-    finished = [run for run in runs if run.record.validation_score is not None]
+    finished = [run for run in runs if run.score is not None]
     if rows := ranking(finished):
-        print_table(rows, Path(os.path.commonpath([run.folder.absolute().parent for run in finished])))
+        measures = sorted({run.measure for run in finished})
+        print_table(
+            rows, " or ".join(measures), Path(os.path.commonpath([run.folder.absolute().parent for run in finished]))
+        )
         differing = varying(finished, {key for run in finished for key in run.config if under(key, QUESTION)})
         if not all(same_data(*pair) for pair in combinations({run.record.data_fingerprint for run in finished}, 2)):
             differing.append("their data")
+        if len(measures) > 1:
+            differing.append("what their score measures")
         if differing:
             log.warning(f"These runs differ in {', '.join(differing)}, so their scores may not be comparable.")
     for run in runs if unfinished else []:
@@ -158,9 +197,9 @@ def print_ranking(folders: list[Path], unfinished: bool = True) -> list[dict[str
     return [row | {"runs": "; ".join(map(str, row["runs"]))} for row in rows]
 
 
-def print_table(rows: list[dict[str, Any]], parent: Path) -> None:
+def print_table(rows: list[dict[str, Any]], measure: str, parent: Path) -> None:
     screen = console()
-    screen.print(f"\nValidation RMSE as a share of the climatology's, of the runs in {shown(parent)}", style="bold")
+    screen.print(f"\nValidation {measure}, of the runs in {shown(parent)}", style="bold")
     table = Table(*(Column(Text(name)) for name in rows[0] if name != "std"), box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         score = f"{row['score']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")

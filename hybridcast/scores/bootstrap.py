@@ -7,6 +7,7 @@ import math
 from statistics import NormalDist
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
@@ -21,8 +22,8 @@ def block_length(steps: int, memory: int) -> int:
 def resampled_sums(series: np.ndarray, block: int) -> np.ndarray:
     """The (resample, ...) sums over time of (time, ...) series, all of which are resampled at the same times."""
     steps = len(series)
-    running = np.concatenate([np.zeros_like(series[:1]), series, series[:block]]).cumsum(0)
-    blocks = running[block : block + steps] - running[:steps]
+    # Differences of a running sum would lose every block after one huge error.
+    blocks = sliding_window_view(np.concatenate([series, series[: block - 1]]), block, axis=0).sum(-1)
     starts = np.random.default_rng(0).integers(steps, size=(round(steps / block), RESAMPLES))
     return sum((blocks[each] for each in starts), np.zeros((RESAMPLES, *series.shape[1:])))
 

@@ -1,6 +1,8 @@
 """Forecasts that state their uncertainty. Values are (batch, time, target, *space); draws stand before those."""
 
 import math
+from bisect import bisect_left
+from functools import reduce
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
@@ -50,7 +52,7 @@ class Members:
         n = len(values)
         self.values = values.sort(dim=0).values
         self.centre = values.mean(0)
-        self.variance = (values - self.centre).square().sum(0) / (n - 1)
+        self.variance = reduce(Tensor.add_, ((each - self.centre).double().square() for each in values)) / (n - 1)
         self.inflation = (n + 1) / n  # Fortin et al. 2014
         place = max(LOWER * (n + 1), 1.0)
         self.nominal = 1 - 2 * place / (n + 1)
@@ -65,16 +67,24 @@ class Members:
 
 
 class Quantiles:
-    """The centre is the median, and the variance that of a normal distribution with the same interval."""
+    """The centre is the median, and the variance that of a normal distribution with the same interval.
+
+    The `levels` rise. A median that is not among them is interpolated between its neighbours.
+    """
 
     inflation = 1.0
 
     def __init__(self, values: Tensor, levels: tuple[float, ...]) -> None:
-        self.values, self.levels, self.centre = values, levels, values[levels.index(0.5)]
+        self.values, self.levels = values, levels
+        above = bisect_left(levels, 0.5)
+        self.centre = values[above]
+        if levels[above] > 0.5:
+            share = (0.5 - levels[above - 1]) / (levels[above] - levels[above - 1])
+            self.centre = values[above - 1].lerp(values[above], share)
         lower, upper = (LOWER, UPPER) if {LOWER, UPPER} <= set(levels) else (levels[0], levels[-1])
         self.interval, self.nominal = (values[levels.index(lower)], values[levels.index(upper)]), upper - lower
         deviations = NormalDist().inv_cdf(upper) - NormalDist().inv_cdf(lower)
-        self.variance = ((self.interval[1] - self.interval[0]) / deviations).square()
+        self.variance = ((self.interval[1] - self.interval[0]) / deviations).double().square()
 
     def crps(self, truth: Tensor) -> Tensor:
         """By the trapezoid rule over the levels, with a loss of 0 at the levels 0 and 1."""
@@ -87,7 +97,7 @@ class Gaussian:
     nominal, inflation = UPPER - LOWER, 1.0
 
     def __init__(self, centre: Tensor, deviation: Tensor) -> None:
-        self.centre, self.deviation, self.variance = centre, deviation, deviation.square().expand_as(centre)
+        self.centre, self.deviation, self.variance = centre, deviation, deviation.double().square().expand_as(centre)
         reach = NormalDist().inv_cdf(UPPER) * deviation
         self.interval = centre - reach, centre + reach
 

@@ -34,27 +34,40 @@ def number(value: float, metric: str) -> str:
     return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
 
 
+def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
+    """Choose the metric and the forecast of each column. One that would be empty is left out."""
+    forecasts = list(scores["forecast"].unique())
+    uncertain = list(scores.loc[scores["metric"] == "spread", "forecast"].unique())
+    if "model" in uncertain:
+        plain = next(name for name in forecasts[1:] if name != "gaussian")
+        rivals = [name for name in uncertain[1:] if name != "gaussian"] or uncertain[1:] or [plain]
+        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in rivals)]
+        columns += [("spread_error_ratio", "model"), ("coverage", "model")]
+    elif uncertain:
+        columns = [("rmse", name) for name in forecasts] + [("crps", name) for name in ("model", *uncertain)]
+    else:
+        columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
+        if len(columns) < 5:
+            columns.append(("kge", "model"))
+    held = set(zip(scores["metric"], scores["forecast"], strict=True))
+    return [column for column in columns if column in held]
+
+
 def score_tables(scores: pd.DataFrame, description: Description, split: str) -> Iterator[Table]:
     """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
     site, skill = ("", "acc") if description.grid else (MEDIAN, "nse")
     chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
     values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
-    forecasts = list(chosen["forecast"].unique())
-    columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
-    columns += [("kge", "model")] * (len(columns) < 5)
-    if (chosen["metric"] == "spread").any():
-        rival = "gaussian" if "gaussian" in forecasts else forecasts[1]
-        plain = next(name for name in forecasts[1:] if name != "gaussian")
-        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), ("crps", rival)]
-        columns += [("spread_error_ratio", "model"), ("coverage", "model")]
-    nominal = chosen.loc[chosen["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
+    columns = _columns(chosen, skill)
+    own = chosen[chosen["forecast"] == "model"]
+    nominal = own.loc[own["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
     headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal[0]:.0%}"}
     labels = {name: f"{name} [{description.units(name)}]".removesuffix(" []") for name in description.roles.targets}
 
     def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
         made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for metric, name in columns:
-            heading = headings.get(metric, f"{metric.upper() * (name == 'model')}\n {name}")
+            heading = headings.get(metric, f"{metric.upper() if name == 'model' else ''}\n {name}")
             made.add_column(Text(heading), justify="right", no_wrap=True)
         for label, name, lead in rows:
             cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from hybridcast.data.description import Description
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.events import EventSums
 from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
+from hybridcast.scores.moments import Moments, merged, merged_along, single_moments
 from hybridcast.scores.terms import Terms
 
 SCORES = "scores.csv"
@@ -23,16 +24,20 @@ COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
 PIECE_CELLS = 2**14
 
 
+def _sum_along(sums: Tensor, dim: int) -> Tensor:
+    return sums.sum(dim, keepdim=True)
+
+
 class ScoreTable:
     def __init__(self, description: Description, index: Index, leads: int, terms: Terms) -> None:
         self.events = EventSums(index, terms.thresholds, terms.neighbourhoods)
         self.description, self.index, self.by_lead = description, index, not description.frame.simulates
         self.targets = description.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
-        self.means = np.zeros(len(self.targets)) if index.grid else description.climatology.mean[-1].astype(float)
         fields = len(Sums._fields) + len(SpreadSums._fields)
-        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets), fields)
-        self.sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(shape, dtype=torch.float64))
+        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
+        self.sums: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*shape, fields))
+        self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*shape, len(Moments._fields)))
         # Of the forecasts that state their uncertainty: the nominal coverage, and the inflation of the variance.
         self.uncertain: dict[str, tuple[float, float]] = {}
 
@@ -48,10 +53,9 @@ class ScoreTable:
         def by_cell(values: Tensor) -> Tensor:
             return values.reshape(*truth.shape[:3], -1)
 
-        reference = by_cell(forecasts["climatology"]) if self.index.grid else torch.from_numpy(self.means)[:, None]
         for name, forecast in forecasts.items():
             self.events.add(name, forecast, truth, sites, self.by_lead)
-            whole = by_cell(forecast), by_cell(truth), reference, self.area
+            whole = by_cell(forecast), by_cell(truth), by_cell(forecasts["climatology"]), self.area
             pieces = zip(*(each.split(PIECE_CELLS, dim=-1) for each in whole), strict=True)
             sums = torch.stack([summed(*piece) for piece in pieces]).sum(0)
             spreads = sums.new_zeros(len(SpreadSums._fields), *truth.shape[:3])
@@ -62,6 +66,13 @@ class ScoreTable:
                 )
             sums = torch.cat([sums, spreads.movedim(0, -1)], dim=-1)
             self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
+            if self.index.grid is None:
+                self._add_moments(self.moments[name], single_moments(forecast, truth), torch.from_numpy(sites))
+
+    def _add_moments(self, by_site: Tensor, new: Tensor, sites: Tensor) -> None:
+        held, groups = sites.unique(return_inverse=True)
+        parts = torch.cat([by_site[held], new if self.by_lead else merged_along(new, 1)])
+        by_site[held] = merged(parts, torch.cat([torch.arange(len(held)), groups]))
 
     def rows(self, split: str) -> pd.DataFrame:
         """A score that is undefined, such as the correlation of a constant forecast, has no row."""
@@ -69,11 +80,11 @@ class ScoreTable:
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
 
-    def _pooled(self, by_site: Tensor) -> np.ndarray:
-        """(field, site, lead, target), with the sums over all sites and over all leads first."""
-        sums = torch.cat([by_site.sum(1, keepdim=True), by_site], dim=1) if self.by_lead else by_site
+    def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
+        """Return (field, site, lead, target) values, with those over all sites and over all leads first."""
+        sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
         if self.index.grid is None:
-            sums = torch.cat([sums.sum(0, keepdim=True), sums])
+            sums = torch.cat([pool(sums, 0), sums])
         return sums.movedim(-1, 0).numpy()
 
     def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
@@ -96,7 +107,10 @@ class ScoreTable:
         sums, spreads = Sums(*fields[: len(Sums._fields)]), SpreadSums(*fields[len(Sums._fields) :])
         variances = np.array([self.description.statistics[name].variance for name in self.targets])
         with np.errstate(all="ignore"):
-            metrics = map_metrics(sums) if self.index.grid else site_metrics(sums, self.means, variances)
+            if self.index.grid:
+                metrics = map_metrics(sums)
+            else:
+                metrics = site_metrics(sums, Moments(*self._pooled(self.moments[forecast], merged_along)), variances)
             if forecast in self.uncertain:
                 metrics |= spread_metrics(sums, spreads, *self.uncertain[forecast])
             elif self.uncertain:  # A single value's CRPS is its absolute error.
@@ -118,9 +132,11 @@ def overall(scores: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:
 
 
 def validation_score(scores: pd.DataFrame) -> float:
-    """The model's validation RMSE as a share of the climatology's, averaged over the targets. Lower is better.
+    """Return the model's validation RMSE as a share of the climatology's, averaged over the targets.
 
-    Unlike the loss, it means the same whatever a run's loss, transforms and weights are.
+    Unlike the loss, it means the same whatever a run's loss, transforms and weights are. Where the climatology has no
+    error at all, as of a constant target, it is the RMSE itself.
     """
     rmse = overall(scores, "val", "rmse")
-    return float((rmse["model"] / rmse["climatology"].where(rmse["climatology"] > 0)).mean())
+    shares = (rmse["model"] / rmse["climatology"])[rmse["climatology"] > 0]
+    return float((shares if len(shares) else rmse["model"]).mean())
