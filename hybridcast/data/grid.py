@@ -1,6 +1,7 @@
 """Where the cells of a map lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -42,6 +43,23 @@ class Grid:
             across = (across + 180) % 360 - 180
         cell = max(np.ptp(self.north) / self.shape[0], 1e-3)
         return bool(np.hypot(self.north - other.north, across).max() <= TOLERANCE * cell)
+
+    def find(self, part: "Grid") -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the rows and the columns at which another grid's cells lie in this one, or None if some don't."""
+
+        def nearest(among: Any, cell: tuple[int, int]) -> int:
+            across = self.east[among] - part.east[cell]
+            across = (across + 180) % 360 - 180 if self.geographic else across
+            return int(np.nan_to_num(np.hypot(self.north[among] - part.north[cell], across), nan=np.inf).argmin())
+
+        # One cell is sought in the whole grid, and the others in its row and its column.
+        y, x = divmod(int(np.isfinite(part.north + part.east).argmax()), part.shape[1])
+        row, column = divmod(nearest(..., (y, x)), self.shape[1])
+        rows = np.array([nearest(np.s_[:, column], (each, x)) for each in range(part.shape[0])])
+        columns = np.array([nearest(row, (y, each)) for each in range(part.shape[1])])
+        block = np.ix_(rows, columns)
+        found = replace(self, north=self.north[block], east=self.east[block], area=self.area[block])
+        return (rows, columns) if part.matches(found) else None
 
     def __str__(self) -> str:
         north, east = ("latitude", "longitude") if self.geographic else ("y", "x")

@@ -28,6 +28,7 @@ from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
 from hybridcast.forecasting.matching import inherited, match, refuse_blanks, with_trained_names
 from hybridcast.forecasting.reading import are_maps, read, reader
+from hybridcast.forecasting.region import scored_region
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.forecasting.upscaling import needed, upscale
 from hybridcast.scores.scoring import Conditions, score
@@ -124,10 +125,11 @@ class Forecaster:
     ) -> pd.DataFrame:
         """The rows of scores.csv."""
         description = self._description
+        settings, region = scored_region(self._task, data, settings)
 
         def scored(archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
             with Cache.at(settings.cache, settings.keep_free_gb).in_use():
-                conditions = Conditions(Terms.of(settings, outside), archive.index, windows)
+                conditions = Conditions(Terms.of(settings, outside, region), archive.index, windows)
                 return scorer(self._task, archive, conditions.windows, split, conditions)
 
         if data is None:

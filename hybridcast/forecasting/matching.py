@@ -52,10 +52,12 @@ def match(
     tidy = in_trained_units(tidy, description, roles.names)
     assign_roles(tidy, data)
     if description.grid and not description.grid.matches(grid := Grid.of(tidy)):
-        raise UserError(
-            f"The grid differs. The model knows {description.grid}; the data has {grid}. "
-            "Cut it out with data.region, or regrid it."
-        )
+        remedy = "Regrid it."
+        if grid.find(description.grid):
+            remedy = "Cut it out with data.region."
+        elif description.grid.find(grid):
+            remedy = "It forecasts from its whole grid only, though evaluate can score a data.region of that."
+        raise UserError(f"The grid differs. The model knows {description.grid}; the data has {grid}. {remedy}")
     return tidy, matching_clock(tidy, description, data)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from hybridcast.data.archive import Archive, Index
 from hybridcast.data.batches import batch_first
 from hybridcast.data.windows import Windows
-from hybridcast.errors import UserError
+from hybridcast.errors import UserError, listing
 from hybridcast.scores.baselines import SeasonalRepeat, persistence, season_length
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.gaussian import gaussian
@@ -23,6 +23,10 @@ from hybridcast.tasks.inference import infer, inference_batches, on_device
 from hybridcast.tasks.task import Task
 
 log = logging.getLogger(__name__)
+REASONS = {
+    "nse": "there is no NSE or KGE where the observations are missing or never vary",
+    "kge": "there is no KGE where the forecast never varies, or the observations' mean is 0",
+}
 
 
 class Comparison(NamedTuple):
@@ -49,7 +53,11 @@ class Conditions:
         outside, self.terms = terms.outside, terms
         if outside.margin and (index.grid is None or index.grid.rim(outside.margin).all()):
             raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
-        self.margin = torch.from_numpy(index.grid.rim(outside.margin)) if index.grid else torch.tensor(False)
+        self.left_out = torch.from_numpy(index.grid.rim(outside.margin)) if index.grid else torch.tensor(False)
+        if terms.region is not None:
+            self.left_out |= ~torch.from_numpy(terms.region)
+            if self.left_out.all():
+                raise UserError(f"margin={outside.margin} leaves no cell of data.region to score.")
         self.climatology = ClimatologyFile(outside.climatology, index) if outside.climatology else None
         self.rivals = {name: ForecastFile(name, path, index, windows) for name, path in outside.baselines.items()}
         for rival in self.rivals.values():
@@ -67,13 +75,13 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
         usual, unseen = description.climatology.at(batch.site.numpy(), index.clock.phases(times))
         stood_in |= unseen and not conditions.climatology
         climatology = torch.from_numpy(usual)
-        truth = batch_first(batch.truth).masked_fill(climatology.isnan() | conditions.margin, torch.nan)
+        truth = batch_first(batch.truth).masked_fill(climatology.isnan() | conditions.left_out, torch.nan)
         rivals = {name: rival(chosen, times) for name, rival in conditions.rivals.items()}
         if conditions.climatology:
             climatology = conditions.climatology(chosen, times)
         observed += int(truth.isfinite().sum())
-        for values in [*rivals.values(), *[climatology] * bool(conditions.climatology)]:
-            truth = truth.masked_fill(values.isnan(), torch.nan)
+        for values in [*rivals.values(), climatology[None]]:
+            truth = truth.masked_fill(values.isnan().any(0), torch.nan)
         scored += int(truth.isfinite().sum())
         draws, details = infer(task, index, chosen, batch, detailed=True).tensor_split([truth.shape[2]], dim=3)
         if not (draws.isfinite() | truth.isnan()).all():
@@ -87,9 +95,13 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
             if normal := gaussian(task, batch, distributions["model"].centre):
                 distributions["gaussian"] = normal
         forecasts = {"model": draws[0]} | {name: each.centre for name, each in distributions.items()}
+        for name, values in rivals.items():
+            if labelled := conditions.rivals[name].draws:
+                distributions[name] = labelled.distribution(values)
+            forecasts[name] = distributions[name].centre if labelled else values[0]
         with torch.no_grad():
             own = {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
-        forecasts |= rivals | {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
+        forecasts |= {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
         if not windows.frame.simulates:
             forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
@@ -119,4 +131,22 @@ def score(
         table.add(each.forecasts, each.truth, archive.index.site_of[each.windows.first], each.distributions)
         if watch:
             watch(each)
-    return table.rows(split)
+    rows = table.rows(split)
+    if archive.index.grid is None:
+        _name_unscored(rows, archive.index, conditions.windows, split)
+    return rows
+
+
+def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: str) -> None:
+    """Name the sites for which the model has no NSE or no KGE, since the medians leave them out."""
+    sites = [index.sites[site] for site in np.unique(index.site_of[windows.first])]
+    own = rows[(rows["forecast"] == "model") & rows["lead"].isna() & rows["metric"].isin(REASONS)]
+    held = set(zip(own["metric"], own["variable"], own["site"], strict=True))
+    pairs = [(name, site) for name in index.roles.targets for site in sites]
+    named: set[tuple[str, str]] = set()
+    for metric, reason in REASONS.items():
+        lacking = [pair for pair in pairs if (metric, *pair) not in held and pair not in named]
+        named.update(lacking)
+        if lacking:
+            places = listing(f"{name} at {site}" for name, site in lacking)
+            log.warning(f"In `{split}`, the medians leave out {places}: {reason}.")

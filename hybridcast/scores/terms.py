@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from hybridcast.errors import UserError
 from hybridcast.settings import DataSettings
 
@@ -33,10 +35,11 @@ class Terms:
     thresholds: Mapping[str, Sequence[float]]
     neighbourhoods: Sequence[int]
     outside: Outside
+    region: np.ndarray | None = None  # (y, x): which of the model's cells are scored, if not all.
 
     @classmethod
-    def of(cls, data: DataSettings, outside: Outside | None = None) -> "Terms":
-        return cls(data.thresholds, data.neighbourhoods, outside or Outside())
+    def of(cls, data: DataSettings, outside: Outside | None = None, region: np.ndarray | None = None) -> "Terms":
+        return cls(data.thresholds, data.neighbourhoods, outside or Outside(), region)
 
     def caveats(self, rim: int) -> list[str]:
         """What a reader of the scores must know. `rim` is the model's."""
@@ -44,6 +47,7 @@ class Terms:
             f"A rim of {rim} cells was prescribed from the data at every lead, so these forecasts use the future. "
             "The rim is left out of the scores.": rim,
             f"The outer {self.outside.margin} cells are left out of the scores.": self.outside.margin > rim,
+            "The model forecast its whole grid, and only the cells of data.region are scored.": self.region is not None,
             f"The climatology, as a baseline and for the ACC, is {self.outside.climatology}.": self.outside.climatology,
             "All forecasts are scored on the values that every file of baselines has.": self.outside.baselines,
         }

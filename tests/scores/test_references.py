@@ -59,11 +59,21 @@ def test_sites_take_a_monthly_climatology(simulation_run, here):
     )
 
 
+def test_a_file_in_other_units_is_converted_and_says_so_once(map_run, here):
+    forecast = hybridcast.load(map_run).predict(map_run.parent / "data.nc", starts="all")
+    hectopascals = (forecast["msl"] / 100).assign_attrs(units="hPa")
+    saved(forecast.assign(msl=hectopascals, t2m=(forecast["t2m"] - 273.15).assign_attrs(units="deg C")), "other.nc")
+    outcome = succeed(f"evaluate checkpoint={map_run} baselines.other=other.nc output=scored")
+    assert outcome.err.count("msl is converted from hPa to Pa") == 1
+    rmse = read_scores("scored")["test"].xs("rmse", level="metric")
+    np.testing.assert_allclose(rmse["other"], rmse["model"], rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
         (lambda file: file.drop_vars("t2m"), "lacks t2m"),
-        (lambda file: file.assign(msl=file["msl"].assign_attrs(units="hPa")), "msl in hPa"),
+        (lambda file: file.assign(msl=file["msl"].assign_attrs(units="K")), "msl in K"),
         (lambda file: file.assign_coords(longitude=file["longitude"] + 9), "Regrid it"),
         (lambda file: file.isel(init_time=slice(5)), "shares no forecast"),
         (lambda file: file.assign_coords(lead_time=file["lead_time"] * 10), "none of the model's leads"),

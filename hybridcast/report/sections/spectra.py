@@ -53,8 +53,8 @@ class Spectra(Section):
             cells = slice(None), lead - 1, slice(len(self.subject.drawn))
             truth, usual = comparison.truth[cells], comparison.forecasts["climatology"][cells]
             fields = {"truth": truth} if lead == self.subject.leads[0] else {}
-            fields["mean" if comparison.distributions else "forecast"] = comparison.forecasts["model"][cells]
-            if comparison.distributions:
+            fields["mean" if self.subject.task.draws else "forecast"] = comparison.forecasts["model"][cells]
+            if self.subject.task.draws:
                 fields["member"] = comparison.draws[0][cells]
             for name, values in fields.items():
                 anomalies = (values - usual).masked_fill_(truth.isnan(), 0.0).double()
