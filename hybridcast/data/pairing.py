@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.data.archive import Archive
 from hybridcast.data.decoding import native_clock
-from hybridcast.data.point import find_cell
+from hybridcast.data.grid import find_cell
 from hybridcast.data.sources import Source
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.folders import Cache

@@ -10,9 +10,8 @@ import xarray as xr
 from torch import nn
 
 from hybridcast.data.archive import Archive
-from hybridcast.data.grid import Grid
+from hybridcast.data.grid import Grid, find_cell
 from hybridcast.data.maps.restore import restore_layout
-from hybridcast.data.point import find_cell
 from hybridcast.errors import UserError
 from hybridcast.explaining.importance import REPEATS, importance, runs_per_window
 from hybridcast.explaining.listening import attention_layers

@@ -5,7 +5,7 @@ import pytest
 import torch
 import xarray as xr
 
-from hybridcast.data.point import find_cell
+from hybridcast.data.grid import find_cell
 from hybridcast.errors import UserError
 from hybridcast.explaining import explanation, listening
 from hybridcast.explaining.listening import attention_layers

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hybridcast.data.point import unit_vectors
+from hybridcast.data.grid import unit_vectors
 
 
 def edges(centres: np.ndarray) -> np.ndarray:

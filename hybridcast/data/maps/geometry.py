@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.grid import Grid
+from hybridcast.data.grid import Grid, wrap_longitude
 from hybridcast.data.maps import area
 from hybridcast.data.maps.axes import Plane, axis_role, read_2d
-from hybridcast.data.point import wrap_longitude
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.units import size_in
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.data.grid import wrap_longitude
 from hybridcast.data.maps.axes import axis_role, hectopascals
 from hybridcast.data.maps.geometry import TOLERANCE
 from hybridcast.data.maps.pieces import Field, Piece
-from hybridcast.data.point import wrap_longitude
 from hybridcast.units import CF_SPELLINGS
 
 LATITUDE = {"standard_name": "latitude", "units": "degrees_north"}
