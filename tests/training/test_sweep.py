@@ -9,6 +9,7 @@ import yaml
 from hybridcast.commands.job import Job
 from hybridcast.commands.slurm import resources
 from hybridcast.settings import Settings, parse
+from hybridcast.trust import Trust
 from tests.jobs import RUN, TROUBLED, assert_same_run, furnish, record, saved_step, started, status_of, wait_until
 from tests.running import attempt, contents, refusal, succeed
 
@@ -124,5 +125,6 @@ def test_nodes_tasks_and_gpus_are_stated_once(trainer, launcher, asked):
     data = {"source": "demo", "history": 1, "horizon": 1}
     settings = parse(Settings, {"data": data, "model": {"kind": "vit"}, "trainer": trainer})
     unset = {"nodes": 0, "tasks_per_node": 0, "gpus_per_node": None, "gres": None, "gpus_per_task": None}
-    found = resources(unset | {"additional_parameters": {}} | launcher, [Job(settings, Path(), [], "sweep", 0)])
+    job = Job(settings, Path(), [], "sweep", 0, Trust())
+    found = resources(unset | {"additional_parameters": {}} | launcher, [job])
     assert (found["nodes"], found["tasks_per_node"], found["gpus_per_node"]) == asked
