@@ -43,8 +43,9 @@ class Grid:
     def matches(self, other: "Grid") -> bool:
         if self.shape != other.shape:
             return False
-        cell = max(np.ptp(self.north) / self.shape[0], 1e-3)
-        return bool(self._distances(..., other.north, other.east).max() <= TOLERANCE * cell)
+        cell = max((np.nanmax(self.north) - np.nanmin(self.north)) / self.shape[0], 1e-3)
+        # Ocean models leave the coordinates of some land cells missing. The other cells decide.
+        return bool(np.nanmax(self._distances(..., other.north, other.east)) <= TOLERANCE * cell)
 
     def find(self, part: "Grid") -> tuple[np.ndarray, np.ndarray] | None:
         """Return the rows and the columns at which another grid's cells lie in this one, or None if some don't."""
@@ -69,9 +70,11 @@ class Grid:
 
     def __str__(self) -> str:
         north, east = ("latitude", "longitude") if self.geographic else ("y", "x")
+        row = self.east[np.isfinite(self.east).any(axis=1).argmax()]
+        first, last = row[np.isfinite(row)][[0, -1]]
         return (
-            f"{self.shape[0]} × {self.shape[1]} cells, {north} {self.north.min():g} to {self.north.max():g}, "
-            f"{east} {self.east[0, 0]:g} to {self.east[0, -1]:g}"
+            f"{self.shape[0]} × {self.shape[1]} cells, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
+            f"{east} {first:g} to {last:g}"
         )
 
 
