@@ -1,6 +1,7 @@
 """`hybridcast.load`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from hybridcast import checkpoint
@@ -13,6 +14,7 @@ from hybridcast.tasks.committee import Committee
 from hybridcast.tasks.inference import best_device
 from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.task import Task
+from hybridcast.training.record import Record
 from hybridcast.trust import Trust
 
 
@@ -31,9 +33,12 @@ def open_model(path: Paths) -> Forecaster | Predictor:
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
     loaded = {str(file): checkpoint.load(file, Learner) for file in files}
     first, *others = loaded.values()
+    fingerprint = None
+    with suppress(UserError):  # A checkpoint needs no record beside it.
+        fingerprint = Record.read(files[0].parent).data_fingerprint
     if isinstance(first, SampleTask) and not others:
-        return Predictor(first.to(best_device()))
+        return Predictor(first.to(best_device()), fingerprint)
     tasks = {name: task for name, task in loaded.items() if isinstance(task, Task)}
     if len(tasks) < len(loaded):
         raise UserError("Several checkpoints make an ensemble of forecasts. Give a model of images or text alone.")
-    return Forecaster((Committee(tasks) if others else tasks[str(files[0])]).to(best_device()))
+    return Forecaster((Committee(tasks) if others else tasks[str(files[0])]).to(best_device()), fingerprint)

@@ -30,6 +30,7 @@ from hybridcast.forecasting.matching import inherited, match, refuse_blanks, wit
 from hybridcast.forecasting.reading import are_maps, read, reader
 from hybridcast.forecasting.region import scored_region
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
+from hybridcast.forecasting.unfamiliar import CHANGED, note_far_values, recognise_sites
 from hybridcast.forecasting.upscaling import needed, upscale
 from hybridcast.scores.scoring import Conditions, score
 from hybridcast.scores.table import as_dataset
@@ -37,6 +38,7 @@ from hybridcast.scores.terms import Outside, Terms
 from hybridcast.settings import DataSettings, parse
 from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.task import Task
+from hybridcast.training.record import same_data
 from hybridcast.trust import Trust, present_trust
 
 log = logging.getLogger(__name__)
@@ -48,13 +50,15 @@ TRAINED = (
     *("history", "horizon", "warmup", "transform", "bounds", "direct"),
     *("rim", "calendar", "identify_sites", "split", "tile"),
 )
+# These leave the decoded data as it is.
+INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
 
 
 class Forecaster:
     """Its methods take a Dataset or a path, and `options`: the `data.*` keys for reading it, without the prefix."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._description = task, task.description
+    def __init__(self, task: Task, data_fingerprint: str | None = None) -> None:
+        self._task, self._description, self._data_fingerprint = task, task.description, data_fingerprint
         self._trust = present_trust()
 
     def predict(
@@ -139,7 +143,7 @@ class Forecaster:
             windows = scoring_windows(index, description.frame, index.present, index.present, settings.start_hours)
             if not len(windows):
                 raise too_few_steps(index, description.frame, index.present, "data.path")
-            spans = [(site, index.times[rows]) for site, rows in zip(index.sites, index.site_rows(), strict=True)]
+            spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
             if any(len(times) and description.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
             return scored(archive, observed(archive, windows, "data.path"), "all")
@@ -152,6 +156,11 @@ class Forecaster:
             raise UserError(f"{error}\nThese are the files of training. To use others, give data.path.") from error
         archive = cached_archive(source, settings)
         announce(archive, archive.index.roles.names)
+        as_trained = settings.model_dump(exclude=INCIDENTAL) == self._settings(None, None).model_dump(
+            exclude=INCIDENTAL
+        )
+        if as_trained and self._data_fingerprint and not same_data(self._data_fingerprint, archive.fingerprint()):
+            log.warning(CHANGED)
         return dataset, archive
 
     def _test_windows(self, settings: DataSettings) -> tuple[Archive, Windows]:
@@ -287,5 +296,7 @@ class Forecaster:
             refuse_blanks(archive, description)
             unseen = roles.targets if description.frame.simulates or description.maps else roles.diagnostics
             announce(archive, tuple(name for name in roles.names if needs_targets or name not in unseen))
+            recognise_sites(self._task, archive)
+            note_far_values(archive, description, roles.names)
             self._task.check(archive, training=False)
             yield archive

@@ -13,6 +13,7 @@ from torch import Tensor
 from hybridcast.data.paths import Paths, as_paths
 from hybridcast.errors import UserError, listing
 from hybridcast.forecasting.features import FEATURES, Features
+from hybridcast.forecasting.unfamiliar import CHANGED
 from hybridcast.models.text import mean_of_real
 from hybridcast.samples.collection import Collection
 from hybridcast.samples.explanation import SampleExplanation, explain
@@ -31,8 +32,8 @@ TRAINED = ("source", "size", "augment", "classes", "vocabulary", "max_tokens")
 class Predictor:
     """Its methods take a path, and `options`: the `data.*` keys for reading it, without the prefix."""
 
-    def __init__(self, task: SampleTask) -> None:
-        self._task, self._catalogue = task, task.description
+    def __init__(self, task: SampleTask, data_fingerprint: str | None = None) -> None:
+        self._task, self._catalogue, self._data_fingerprint = task, task.description, data_fingerprint
 
     def predict(
         self, data: Paths, *, features: Sequence[int] | None = None, options: Mapping[str, Any] | None = None
@@ -90,7 +91,11 @@ class Predictor:
         ]
         if not np.isin(self._catalogue.held_out, test.table["key"]).all():
             raise UserError("The files of training no longer hold all of the test split. Give data.path.")
-        return self._catalogue.known(test)
+        test = self._catalogue.known(test)
+        # A run's fingerprint has a part for each split.
+        if self._data_fingerprint and test.fingerprint()[:10] not in self._data_fingerprint:
+            log.warning(CHANGED)
+        return test
 
     def _scores(
         self,
