@@ -26,7 +26,7 @@ from hybridcast.errors import UserError, did_you_mean, listing
 from hybridcast.explaining.explanation import Explanation, Request, explain
 from hybridcast.folders import Cache
 from hybridcast.forecasting.assembly import assemble
-from hybridcast.forecasting.matching import inherited, match, refuse_blanks, with_trained_names
+from hybridcast.forecasting.matching import inherited, match, refuse_blanks, refuse_other_units, with_trained_names
 from hybridcast.forecasting.reading import are_maps, read, reader
 from hybridcast.forecasting.region import scored_region
 from hybridcast.forecasting.starts import Starts, choose_windows, needed_maps, parse_starts
@@ -155,6 +155,7 @@ class Forecaster:
         except UserError as error:
             raise UserError(f"{error}\nThese are the files of training. To use others, give data.path.") from error
         archive = cached_archive(source, settings)
+        refuse_other_units(archive, self._description)
         announce(archive, archive.index.roles.names)
         as_trained = settings.model_dump(exclude=INCIDENTAL) == self._settings(None, None).model_dump(
             exclude=INCIDENTAL

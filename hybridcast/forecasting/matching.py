@@ -16,6 +16,7 @@ from hybridcast.data.sources import GRID, READERS, SERIES
 from hybridcast.errors import UserError, did_you_mean
 from hybridcast.forecasting.converting import in_trained_units
 from hybridcast.settings import DataSettings
+from hybridcast.units import same_units
 
 
 def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
@@ -80,6 +81,19 @@ def matching_clock(tidy: xr.Dataset, description: Description, data: DataSetting
             f"The time step differs: the model's is {description.clock.span()}, the data's {clock.span()}. {remedy}"
         )
     return native
+
+
+def refuse_other_units(archive: Archive, description: Description) -> None:
+    """Refuse training's own files if their units have changed, since the cache holds them unconverted."""
+    for name in description.roles.names:
+        trained, given = description.units(name), archive.index.attributes[name].get("units")
+        if trained and given and not same_units(trained, given):
+            raise UserError(
+                f"The files of training have changed: {name} is in {given}, and was in {trained}. Restore them, or "
+                "give them as data.path to have them converted."
+            )
+    if archive.maps and description.maps:
+        refuse_other_units(archive.maps, description.maps)
 
 
 def refuse_blanks(archive: Archive, description: Description) -> None:

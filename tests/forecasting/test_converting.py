@@ -8,7 +8,7 @@ import hybridcast
 from hybridcast.data.maps.tidy import tidy_maps
 from hybridcast.data.sites.tidy import tidy_sites
 from tests import simulated
-from tests.running import saved, succeed
+from tests.running import MAPS, refusal, saved, succeed, train
 
 
 def relabelled(data, name, units, scale=1, offset=0):
@@ -77,3 +77,10 @@ def test_an_equivalent_spelling_of_a_unit_changes_nothing(map_run, simulation_ru
             early, late = data.isel(time=slice(3)), data.isel(time=slice(3, None))
             joined = tidy([relabelled(early, name, units), relabelled(late, name, other)], [name])
             np.testing.assert_array_equal(joined[name], tidy([data], [name])[name])
+
+
+def test_trainings_own_files_are_not_scored_in_other_units(here):
+    data = simulated.maps(60)
+    train("run", saved(data, "data.nc"), MAPS, steps=0)
+    saved(relabelled(data, "msl", "100 Pa", 0.01), "data.nc")
+    assert "msl is in 100 Pa, and was in Pa" in refusal("evaluate checkpoint=run")
