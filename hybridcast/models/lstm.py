@@ -21,7 +21,7 @@ class FullPrecisionLSTM(nn.LSTM):
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
         """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
         with torch.autocast(tokens.device.type, enabled=False):
-            states, _ = super().forward(tokens.to(self.weight_ih_l0.dtype))
+            states, _ = super().forward(tokens.to(next(self.parameters()).dtype))
         return states
 
 

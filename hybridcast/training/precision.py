@@ -34,5 +34,5 @@ class BFloat16Weights(Precision):
                 layer.to(torch.bfloat16)
         return module
 
-    def forward_context(self) -> AbstractContextManager:  # type: ignore[override]
+    def forward_context(self) -> AbstractContextManager:
         return torch.autocast(self.task.device.type, torch.bfloat16)
