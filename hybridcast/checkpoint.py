@@ -18,11 +18,10 @@ from typing import Any, TypeVar
 import torch
 
 from hybridcast.atomic import atomically
-from hybridcast.data.description import Description
 from hybridcast.errors import UserError
-from hybridcast.plain import from_plain, to_plain
 from hybridcast.samples.catalogue import Catalogue
 from hybridcast.samples.tasks import TASKS
+from hybridcast.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
 from hybridcast.settings import SAMPLES, Settings, parse
 from hybridcast.tasks.choice import build_task
 from hybridcast.tasks.learner import Learner
@@ -51,11 +50,12 @@ class Damaged(UserError):
 
 
 def header(task: Learner) -> dict[str, Any]:
+    dump = dump_sample_info if isinstance(task.description, Catalogue) else dump_dataset_info
     return {
         "format": FORMAT,
         "version": version("hybridcast"),
         "settings": task.settings.model_dump(mode="json"),
-        "description": to_plain(task.description),
+        "description": dump(task.description),
     }
 
 
@@ -114,9 +114,9 @@ def load(path: Path, kind: type[L]) -> L:
             contents["hybridcast"]["description"],
         )
         if settings.data.source in SAMPLES:
-            task: Learner = TASKS[settings.data.source](from_plain(Catalogue, description), settings)
+            task: Learner = TASKS[settings.data.source](load_sample_info(description), settings)
         else:
-            task = build_task(from_plain(Description, description), settings)
+            task = build_task(load_dataset_info(description), settings)
         task.load_state_dict(contents["state_dict"])
     if not isinstance(task, kind):
         raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")

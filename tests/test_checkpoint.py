@@ -2,12 +2,14 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import xarray as xr
 
 import hybridcast
 from hybridcast import checkpoint
+from hybridcast.tasks.learner import Learner
 from hybridcast.tasks.networks import NETWORKS
 from tests import simulated
 from tests.running import SIMULATION, refusal, saved, succeed, weights
@@ -30,6 +32,12 @@ class Linear(nn.Module):
 """
 
 
+def with_arrays(value):
+    if isinstance(value, dict):
+        return {key: with_arrays(item) for key, item in value.items()}
+    return value.numpy() if isinstance(value, torch.Tensor) else value
+
+
 def edited(run, change):
     """A copy of the run's checkpoint in the working folder, after `change` has had its header."""
     contents = torch.load(run / "model.ckpt", weights_only=True)
@@ -44,6 +52,14 @@ def test_a_stored_checkpoint_still_gives_its_forecast(folder):
     (data,) = folder.glob("data*")
     forecast = hybridcast.load(folder).predict(data, **({"starts": "2001-01-10"} if data.suffix == ".nc" else {}))
     xr.testing.assert_allclose(forecast, xr.load_dataset(folder / "forecast.nc"), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
+def test_a_stored_checkpoint_is_saved_again_with_the_same_keys_and_values(folder, here):
+    checkpoint.save(checkpoint.load(folder / "model.ckpt", Learner), here / "again.ckpt")
+    stored, again = (checkpoint.read(path) for path in (folder / "model.ckpt", here / "again.ckpt"))
+    np.testing.assert_equal(*(with_arrays(each["hybridcast"]["description"]) for each in (again, stored)))
+    assert again["state_dict"].keys() == stored["state_dict"].keys()
 
 
 def test_each_kind_of_model_has_a_stored_checkpoint_of_the_present_format():

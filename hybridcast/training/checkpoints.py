@@ -27,6 +27,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class BestWeights(lightning.Callback):
     """After each validation, writes model.ckpt if the weights are the best so far."""
 
+    state_key = "BestWeights"  # Part of the checkpoint format.
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best, self.first_loss, self.high_steps = math.inf, math.nan, 0

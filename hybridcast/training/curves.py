@@ -18,6 +18,8 @@ COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
 class Curves(lightning.Callback):
     """The rows travel in last.ckpt, so a resumed run has each once. Lightning's CSVLogger would start anew."""
 
+    state_key = "Curves"  # Part of the checkpoint format.
+
     def __init__(
         self, folder: Path, every: int, schedule: Schedule, report: Callable[[dict[str, float]], None]
     ) -> None:

@@ -56,6 +56,8 @@ def resume_point(folder: Path) -> Path | None:
 class Latest(lightning.Callback):
     """Saves after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
 
+    state_key = "Latest"  # Part of the checkpoint format.
+
     def __init__(self, folder: Path, datamodule: Feed, best: BestWeights) -> None:
         self.path, self.datamodule, self.best = folder / checkpoint.LAST, datamodule, best
         self.batches = self.per_epoch = 0

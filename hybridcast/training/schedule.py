@@ -68,6 +68,8 @@ class ValidationByClock(lightning.Callback):
 class Patience(EarlyStopping):
     """Lightning's own would let a run that had stopped early train on when it is resumed."""
 
+    state_key = "Patience{'monitor': 'val/loss', 'mode': 'min'}"  # Part of the checkpoint format.
+
     def on_fit_start(self, trainer: lightning.Trainer, task: Any) -> None:
         trainer.should_stop |= self.wait_count >= self.patience
 
