@@ -6,13 +6,13 @@ The public Python interface is `train` and `load`, the `Forecaster` or `Predicto
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from hybridcast.errors import UserError
+from hybridcast.core.errors import UserError
 
 if TYPE_CHECKING:
+    from hybridcast.api.forecaster import Forecaster
+    from hybridcast.api.loading import load
+    from hybridcast.api.predictor import Predictor
     from hybridcast.commands.notebook import train
-    from hybridcast.forecasting.forecaster import Forecaster
-    from hybridcast.loading import load
-    from hybridcast.samples.predictor import Predictor
 
 __all__ = ["Forecaster", "Predictor", "UserError", "load", "train"]
 
@@ -20,6 +20,6 @@ __all__ = ["Forecaster", "Predictor", "UserError", "load", "train"]
 def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, which `hybridcast --help` should not wait for."""
     if name in __all__:
-        module = "commands.notebook" if name == "train" else "loading"
+        module = "commands.notebook" if name == "train" else "api.loading"
         return pkgutil.resolve_name(f"hybridcast.{module}:{name}")
     raise AttributeError(f"module 'hybridcast' has no attribute {name!r}")

@@ -4,7 +4,7 @@ import pkgutil
 import sys
 from importlib.metadata import version
 
-from hybridcast.errors import UserError, did_you_mean
+from hybridcast.core.errors import UserError, did_you_mean
 
 # Each is the function `main` of hybridcast.commands.NAME, which takes the rest of the command line.
 COMMANDS = {

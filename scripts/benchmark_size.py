@@ -181,7 +181,7 @@ CASES: dict[str, tuple[Callable[[Path, int], None], str]] = {
 
 def preparation_seconds(files: Path, source: str) -> float:
     """All that `train` does before its first step, from an empty cache."""
-    from hybridcast.settings import Settings, parse
+    from hybridcast.core.settings import Settings, parse
     from hybridcast.training.run import prepare
 
     with tempfile.TemporaryDirectory(dir=files.parent) as cache:

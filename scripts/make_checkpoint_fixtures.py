@@ -15,8 +15,8 @@ import torch
 import xarray as xr
 
 import hybridcast
-from hybridcast import checkpoint
-from tests import simulated
+from hybridcast.tasks import checkpoint
+from tests import synthetic
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint.FORMAT}"
 COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false"
@@ -27,11 +27,11 @@ SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.histo
 
 
 def maps() -> xr.Dataset:
-    return simulated.maps(40, "1D")
+    return synthetic.maps(40, "1D")
 
 
 def sites() -> xr.Dataset:
-    return simulated.sites(40, ids=["007", "birch"])
+    return synthetic.sites(40, ids=["007", "birch"])
 
 
 def respiration() -> xr.Dataset:
@@ -42,17 +42,17 @@ def respiration() -> xr.Dataset:
 
 
 def pictures() -> Path:
-    return simulated.pictures(FOLDER / "images" / "data", 3, (6, 8))
+    return synthetic.pictures(FOLDER / "images" / "data", 3, (6, 8))
 
 
 def reports() -> Path:
-    simulated.reports(27).to_csv(path := FOLDER / "documents" / "data.csv", index=False)
+    synthetic.reports(27).to_csv(path := FOLDER / "documents" / "data.csv", index=False)
     return path
 
 
 def sentences() -> Path:
     path = FOLDER / "translation" / "data.txt"
-    path.write_text("".join(simulated.sentences().splitlines(keepends=True)[:42]), encoding="utf-8")
+    path.write_text("".join(synthetic.sentences().splitlines(keepends=True)[:42]), encoding="utf-8")
     return path
 
 

@@ -27,8 +27,8 @@ import torch
 import yaml
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from hybridcast import checkpoint, cli
-from tests import simulated
+from hybridcast import cli
+from tests import synthetic
 from tests.release import cases
 from tests.release.interface import ABSENT, flattened, parameters, refusal_of
 from tests.release.outputs import TABLES, output_names
@@ -86,15 +86,15 @@ HANDED_OUT = ("hybridcast:Forecaster", "hybridcast:Predictor", "hybridcast:UserE
 
 def write_data(folder: Path) -> None:
     folder.mkdir()
-    sites = simulated.sites(120, ids=["007", "birch"])
+    sites = synthetic.sites(120, ids=["007", "birch"])
     temperature = (30 * sites["wind"] % 25 - 5).assign_attrs(units="degC")
     respiration = (sites["wind"] * 1.5 ** ((temperature - 15) / 10)).assign_attrs(units="umol m-2 s-1")
     latitude = ("site", [45.0, 52.0], {"units": "degrees_north"})
     sites.assign(temperature=temperature, respiration=respiration, latitude=latitude).to_netcdf(folder / "sites.nc")
-    simulated.maps(60, "1D").to_netcdf(folder / "maps.nc")
-    shutil.make_archive(str(folder / "images"), "zip", simulated.pictures(Path("pictures"), 10, (8, 12)))
-    simulated.reports(45).to_csv(folder / "reports.csv", index=False)
-    sentences = simulated.sentences().splitlines(keepends=True)[:60]
+    synthetic.maps(60, "1D").to_netcdf(folder / "maps.nc")
+    shutil.make_archive(str(folder / "images"), "zip", synthetic.pictures(Path("pictures"), 10, (8, 12)))
+    synthetic.reports(45).to_csv(folder / "reports.csv", index=False)
+    sentences = synthetic.sentences().splitlines(keepends=True)[:60]
     (folder / "sentences.txt").write_text("".join(sentences), encoding="utf-8")
 
 
@@ -120,7 +120,7 @@ def store_run(folder: Path, target: Path) -> None:
         stored = torch.load(path, weights_only=True)
         settings = json.dumps(stored["hybridcast"]["settings"])
         stored["hybridcast"]["settings"] = json.loads(settings.replace(f"{Path.cwd()}/", ""))
-        checkpoint.write(stored, path)
+        torch.save(stored, path)
 
 
 def stop_part_way(line: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import running, simulated
+from tests import running, synthetic
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -62,16 +62,16 @@ def finished_run(folder, dataset, line, steps):
 @pytest.fixture(scope="session")
 def map_run(tmp_path_factory, isolated_environment):
     line = f"{running.MAPS} optimizer.lr=0.03"
-    return finished_run(tmp_path_factory.mktemp("maps"), simulated.maps(), line, 100)
+    return finished_run(tmp_path_factory.mktemp("maps"), synthetic.maps(), line, 100)
 
 
 @pytest.fixture(scope="session")
 def forecast_run(tmp_path_factory, isolated_environment):
     line = f"model=seq2seq {running.FORECAST} optimizer.lr=0.02"
-    return finished_run(tmp_path_factory.mktemp("forecast"), simulated.sites(), line, 80)
+    return finished_run(tmp_path_factory.mktemp("forecast"), synthetic.sites(), line, 80)
 
 
 @pytest.fixture(scope="session")
 def simulation_run(tmp_path_factory, isolated_environment):
     line = f"model=lstm {running.SIMULATION} optimizer.lr=0.02"
-    return finished_run(tmp_path_factory.mktemp("simulation"), simulated.sites(), line, 80)
+    return finished_run(tmp_path_factory.mktemp("simulation"), synthetic.sites(), line, 80)

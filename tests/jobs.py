@@ -15,7 +15,7 @@ import torch
 
 from hybridcast import cli
 from hybridcast.training.processes import process_context
-from tests import running, simulated
+from tests import running, synthetic
 
 # 650 windows in batches of 64 make an epoch of 11. The dropout shows up random numbers that a resumed run gets wrong.
 SITES = f"model=lstm model.width=8 {running.FORECAST} data.path=sites.nc data.batch_size=64 report=false"
@@ -26,7 +26,7 @@ PATIENCE = 180
 
 
 def furnish(folder):
-    simulated.sites().to_netcdf(folder / "sites.nc")
+    synthetic.sites().to_netcdf(folder / "sites.nc")
     shutil.copy(Path(__file__).with_name("troubled.py"), folder)
     return folder
 

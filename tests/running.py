@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 
 from hybridcast import cli
+from hybridcast.core.cache import cache_folder
+from hybridcast.core.settings import Settings, parse
+from hybridcast.core.trust import Trust
 from hybridcast.data.batches import Batches
-from hybridcast.folders import cache_folder
-from hybridcast.settings import Settings, parse
 from hybridcast.training.run import prepare
-from hybridcast.trust import Trust
 
 TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"

@@ -8,10 +8,10 @@ import torch
 import xarray as xr
 
 import hybridcast
-from hybridcast import checkpoint
-from hybridcast.tasks.learner import Learner
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import Learner
 from hybridcast.tasks.networks import NETWORKS
-from tests import simulated
+from tests import synthetic
 from tests.running import SIMULATION, refusal, saved, succeed, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -77,7 +77,7 @@ def test_it_is_plain_data_with_a_format_and_none_of_our_module_paths(map_run, na
     assert header["settings"]["model"]["kind"] == "vit"
     assert header["description"]["attributes"]["msl"]["units"] == "Pa"
     assert b"hybridcast." not in (map_run / name).read_bytes()
-    assert hybridcast.load(map_run / name).predict(simulated.maps(2)).t2m.notnull().all()
+    assert hybridcast.load(map_run / name).predict(synthetic.maps(2)).t2m.notnull().all()
 
 
 def test_a_newer_format_is_refused(map_run, here):
@@ -137,7 +137,7 @@ def test_with_trust_the_users_own_network_forecasts(here, monkeypatch):
     (here / "conf" / "model").mkdir(parents=True)
     (here / "conf" / "model" / "linear.yaml").write_text("kind: own_network.Linear\n")
     line = f"train --config-dir conf model=linear {SIMULATION} report=false trainer.max_steps=2 hydra.run.dir=run"
-    outcome = succeed(line, f"data.path={saved(simulated.sites(60), 'data.nc')}")
+    outcome = succeed(line, f"data.path={saved(synthetic.sites(60), 'data.nc')}")
     assert "trust_checkpoint=true" in outcome.out
     del sys.modules["own_network"]
     succeed("predict checkpoint=run output=out.nc trust_checkpoint=true")

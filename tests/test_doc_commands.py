@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hybridcast.data.maps.showers import simulate_showers
-from tests import simulated
+from hybridcast.io.synthetic.showers import simulate_showers
+from tests import synthetic
 from tests.running import TINY, read_scores, succeed
 
 ROOT = Path(__file__).parents[1]
@@ -23,11 +23,11 @@ def make_files():
     fine.coarsen(latitude=2, longitude=2).mean().to_netcdf("coarse.nc")
     fine.groupby("time.dayofyear").mean().to_netcdf("climatology.nc")
     fine.expand_dims(prediction_timedelta=np.array([6, 12], "timedelta64[h]")).to_zarr("hres.zarr", zarr_format=2)
-    sites = simulated.sites(800, ids=list("abcdef"))
+    sites = synthetic.sites(800, ids=list("abcdef"))
     towers = xr.Dataset({"temperature (degC)": 4 * sites["wind"], "wetness": sites["level"] / 400})
     towers.assign(respiration=1.5 ** (sites["wind"] / 2.5)).to_dataframe().to_csv("towers.csv")
     land = xr.Dataset({"t2m": (4 * sites["wind"] + 273.15).assign_attrs(units="K"), "swvl1": towers["wetness"]})
-    simulated.on_a_grid(land.assign(swvl1=land["swvl1"].drop_attrs()), (2, 3)).to_netcdf("land.nc")
+    synthetic.on_a_grid(land.assign(swvl1=land["swvl1"].drop_attrs()), (2, 3)).to_netcdf("land.nc")
 
 
 def commands_of(page):
@@ -44,21 +44,21 @@ def run_small(command):
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory, map_run, simulation_run):
     """A folder with simulated files and runs, under the names that the manual uses."""
-    folder, maps = tmp_path_factory.mktemp("manual"), simulated.maps()
+    folder, maps = tmp_path_factory.mktemp("manual"), synthetic.maps()
     for name in ("data/era5", "era5", "stations", "new-basins"):
         (folder / name).mkdir(parents=True)
     for name in ("data/era5/a.nc", "era5/a.nc", "era5.nc", "new.nc"):
         maps.to_netcdf(folder / name)
-    simulated.sites(400).to_netcdf(folder / "new-basins/a.nc")
+    synthetic.sites(400).to_netcdf(folder / "new-basins/a.nc")
     maps.to_zarr(folder / "store.zarr", zarr_format=2)
     for name in ("stations/a.csv", "new.csv"):
-        simulated.sites(400).to_dataframe().to_csv(folder / name)
+        synthetic.sites(400).to_dataframe().to_csv(folder / name)
     maps["msl"][::4, 0, 0].reset_coords(drop=True).rename("nao").to_dataframe().to_csv(folder / "nao.csv")
     for name in ("land-cover", "new"):
-        simulated.pictures(folder / name, 4)
-    simulated.reports().rename(columns={"text": "NARRATIVE", "kind": "TYPE"}).to_csv(folder / "storms.csv")
+        synthetic.pictures(folder / name, 4)
+    synthetic.reports().rename(columns={"text": "NARRATIVE", "kind": "TYPE"}).to_csv(folder / "storms.csv")
     with zipfile.ZipFile(folder / "deu-eng.zip", "w") as archive:
-        archive.writestr("deu.txt", simulated.sentences())
+        archive.writestr("deu.txt", synthetic.sentences())
     for name in ("RUN", "runs/RUN", "runs/a", "runs/b", "runs/era5"):
         shutil.copytree(map_run, folder / name)
     for name in ("runs/flow", "runs/old"):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from hybridcast.settings import Settings
-from tests import simulated
+from hybridcast.core.settings import Settings
+from tests import synthetic
 from tests.running import read_scores, saved, succeed
 
 ROOT = Path(__file__).parents[1]
@@ -48,7 +48,7 @@ def test_the_manuals_own_network_trains_from_the_users_folder(here, monkeypatch)
     (here / "model" / "convolution.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     command = re.search(r"^hybridcast (train --config-dir.*)", manual, re.M)[1].replace("data=demo", "data=grid")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    saved(simulated.maps(), "data.nc")
+    saved(synthetic.maps(), "data.nc")
     succeed(
         f"{command} data.path=data.nc data.horizon=1 trainer.max_steps=60 trainer.precision=32-true hydra.run.dir=run"
     )

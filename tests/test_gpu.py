@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests import simulated
+from tests import synthetic
 from tests.running import MAPS, SIMULATION, read_scores, saved, succeed, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.mark.parametrize(
     ("data", "line"),
-    [(simulated.maps, f"{MAPS} compile=true recompute=true"), (simulated.sites, f"model=encoder {SIMULATION}")],
+    [(synthetic.maps, f"{MAPS} compile=true recompute=true"), (synthetic.sites, f"model=encoder {SIMULATION}")],
     ids=["maps", "sites"],
 )
 def test_a_gpu_trains_in_its_own_precision_and_a_cpu_gives_the_same_scores(here, monkeypatch, data, line):

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from tests import running, simulated
+from tests import running, synthetic
 
 ROOT = Path(__file__).parents[1]
 GROUPS = ("model", "data", "physics", "trainer", "logger", "experiment")
@@ -51,7 +51,7 @@ def test_from_a_wheel_or_a_git_url_every_preset_composes_and_it_trains(here):
 
     presets = [f"{group}={path.stem}" for group in GROUPS for path in (ROOT / "conf" / group).glob("[!_]*.yaml")]
     line = f"train {running.TINY} {running.MAPS} report=true trainer.max_steps=2 hydra.run.dir=run data.path=data.nc"
-    running.saved(simulated.maps(40), here / "data.nc")
+    running.saved(synthetic.maps(40), here / "data.nc")
     # -S leaves out the editable install, which would supply whatever the wheel lacks.
     python_path = os.pathsep.join([str(target), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
     arguments = [target / "bin" / "hybridcast", " ".join(presets), *line.split()]

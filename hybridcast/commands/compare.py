@@ -18,10 +18,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hybridcast.commands.overrides import key_of
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.replacing import has_line, refuse_to_replace
-from hybridcast.terminal import console, show_notices, shown
-from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
+from hybridcast.core.replacing import has_line, refuse_to_replace
+from hybridcast.core.terminal import console, show_notices, shown
 
 log = logging.getLogger(__name__)
 HELP = """hybridcast compare DIR... [output=FILE.csv]
@@ -123,7 +123,7 @@ def main(words: list[str]) -> None:
     if output:
         import pandas as pd
 
-        from hybridcast.spreadsheet import write_csv
+        from hybridcast.core.spreadsheet import write_csv
 
         write_csv([pd.DataFrame(rows)], output)
         console().print(f"Wrote {output}")

@@ -18,11 +18,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.memory import FORECASTING_ADVICE, explaining_memory
-from hybridcast.settings import HYBRID
-from hybridcast.terminal import show_notices
-from hybridcast.trust import Trust
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.memory import FORECASTING_ADVICE, explaining_memory
+from hybridcast.core.settings import HYBRID
+from hybridcast.core.terminal import show_notices
+from hybridcast.core.trust import Trust
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
 # Carries the command line to the run's record, on whichever node that is written.

@@ -9,11 +9,11 @@ from pydantic import Field
 
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
-from hybridcast.errors import UserError
-from hybridcast.replacing import has_line, refuse_to_replace
-from hybridcast.scores.terms import Outside
-from hybridcast.settings import parse
-from hybridcast.terminal import console
+from hybridcast.core.errors import UserError
+from hybridcast.core.replacing import has_line, refuse_to_replace
+from hybridcast.core.settings import parse
+from hybridcast.core.terminal import console
+from hybridcast.evaluation.config import Outside
 
 REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
@@ -32,13 +32,13 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
-    from hybridcast.checkpoint import locate
-    from hybridcast.forecasting.overwriting import protect_inputs
-    from hybridcast.report.review import REPORT, Review
-    from hybridcast.samples.predictor import Predictor
-    from hybridcast.samples.review import SampleReview
-    from hybridcast.scores.table import COLUMNS, SCORES
-    from hybridcast.spreadsheet import write_csv
+    from hybridcast.api.predictor import Predictor
+    from hybridcast.core.spreadsheet import SCORES, write_csv
+    from hybridcast.evaluation.table import COLUMNS
+    from hybridcast.inference.overwriting import protect_inputs
+    from hybridcast.report.evaluation import REPORT, Review
+    from hybridcast.report.sample_evaluation import SampleReview
+    from hybridcast.tasks.checkpoint import locate
     from hybridcast.training.curves import METRICS
 
     outside = Outside(settings.climatology, settings.baselines, settings.margin)

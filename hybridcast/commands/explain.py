@@ -9,8 +9,8 @@ from pydantic import PositiveInt
 
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
-from hybridcast.settings import parse
-from hybridcast.terminal import console
+from hybridcast.core.settings import parse
+from hybridcast.core.terminal import console
 
 
 class ExplainSettings(CheckpointSettings):
@@ -25,10 +25,10 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(ExplainSettings, resolved(config))
-    from hybridcast.explaining.explanation import Explanation, refuse_several
-    from hybridcast.explaining.files import check_folder, write_explanation
-    from hybridcast.explaining.summary import print_explanation
-    from hybridcast.samples import figures
+    from hybridcast.explain import sample_figures
+    from hybridcast.explain.explanation import Explanation, refuse_several
+    from hybridcast.explain.files import check_folder, write_explanation
+    from hybridcast.explain.summary import print_explanation
 
     refuse_several(len(settings.checkpoint))
     model, reading = settings.load()
@@ -39,6 +39,6 @@ def job(config: DictConfig) -> None:
         names = write_explanation(explanation, folder)
         print_explanation(explanation)
     else:
-        names = figures.write_explanation(explanation, folder)
-        figures.print_explanation(explanation)
+        names = sample_figures.write_explanation(explanation, folder)
+        sample_figures.print_explanation(explanation)
     console().print(f"\nWrote, in {folder}: {', '.join(names)}")

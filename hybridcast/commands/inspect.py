@@ -9,10 +9,10 @@ from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
-from hybridcast.errors import UserError
-from hybridcast.folders import Cache
-from hybridcast.settings import SAMPLES, Settings, parse
-from hybridcast.terminal import console
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import SAMPLES, Settings, parse
+from hybridcast.core.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
 
@@ -30,7 +30,7 @@ def main(words: list[str]) -> None:
 
 def preset_for(given: dict[str, str]) -> str:
     """The preset decides which keys there are, so it is chosen before Hydra composes them."""
-    from hybridcast.inspection.recognition import recognise
+    from hybridcast.io.recognition import recognise
 
     def value(key: str) -> Any:
         try:
@@ -47,14 +47,14 @@ def preset_for(given: dict[str, str]) -> str:
 def job(config: DictConfig, words: list[str]) -> None:
     settings = parse(Settings, resolved(config))
     if settings.data.source in SAMPLES:
-        from hybridcast.samples import survey as samples
+        from hybridcast.commands.inspection import samples as samples
 
         console().print("\n".join(samples.survey(settings.data)))
         console().print(f"\nTo train on it:\n  {train_command(words, SAMPLES[settings.data.source], {})}")
         return
-    from hybridcast.inspection.plan import plan
-    from hybridcast.inspection.report import report
-    from hybridcast.inspection.survey import survey
+    from hybridcast.commands.inspection.plan import plan
+    from hybridcast.commands.inspection.report import report
+    from hybridcast.commands.inspection.survey import survey
 
     found = survey(settings.data)
     made = plan(found, settings)

@@ -19,14 +19,14 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import COMMAND, resolved
 from hybridcast.commands.overrides import key_of, pasteable
 from hybridcast.commands.resume import before_requeue, resumed, run_folder
-from hybridcast.errors import UserError
-from hybridcast.settings import Settings, parse
-from hybridcast.terminal import shown
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config, write_text
+from hybridcast.core.settings import Settings, parse
+from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
+from hybridcast.core.terminal import shown
+from hybridcast.core.trust import Trust
 from hybridcast.training.processes import Crash, in_processes
 from hybridcast.training.ranks import Ranks, find_ranks, note_idle_tasks, restarts, slurm_job
-from hybridcast.training.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config, write_text
-from hybridcast.training.signals import TIME_LIMIT, Stopped, stoppable
-from hybridcast.trust import Trust
 
 log = logging.getLogger(__name__)
 LOCK = ".lock"
@@ -130,7 +130,7 @@ class Job:
         else:
             record = Record(seed=self.settings.seed, overrides=self.overrides, sweep=self.sweep)
         command = os.environ.get(COMMAND) or pasteable("hybridcast", "train", *self.overrides)
-        record.attempts.append(this_attempt(command, ranks.total))
+        record.attempts.append(this_attempt(command, ranks.total, slurm_job()))
         record.write(self.folder)
         if not self.settings.resume:
             write_config(self.settings, self.folder)

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import xarray as xr
 
-from hybridcast.atomic import atomically
+from hybridcast.api.forecaster import Data, Forecaster
+from hybridcast.api.loading import open_model
+from hybridcast.api.predictor import Predictor
 from hybridcast.commands import train as command
 from hybridcast.commands.job import holds_results
 from hybridcast.commands.overrides import quoted
-from hybridcast.data.paths import as_paths
-from hybridcast.data.sites.ids import file_id
-from hybridcast.data.sites.tidy import NAMELESS
+from hybridcast.core.atomic import atomically
+from hybridcast.core.errors import UserError
 from hybridcast.data.sources import looks_like_maps
-from hybridcast.errors import UserError
-from hybridcast.forecasting.forecaster import Data, Forecaster
-from hybridcast.loading import open_model
-from hybridcast.samples.predictor import Predictor
+from hybridcast.io.paths import as_paths
+from hybridcast.io.sites.ids import file_id
+from hybridcast.io.sites.tidy import NAMELESS
 
 
 def train(data: Data, *settings: str, folder: str | os.PathLike[str]) -> Forecaster | Predictor:

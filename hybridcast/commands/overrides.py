@@ -8,8 +8,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from hybridcast.errors import UserError
-from hybridcast.terminal import pasteable
+from hybridcast.core.errors import UserError
+from hybridcast.core.terminal import pasteable
 
 # Their values are text, even when they look like a number, a list or a function call.
 PATHS = (

@@ -6,8 +6,8 @@ from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
-from hybridcast.settings import parse
-from hybridcast.terminal import console
+from hybridcast.core.settings import parse
+from hybridcast.core.terminal import console
 
 
 class PredictSettings(CheckpointSettings):
@@ -23,8 +23,8 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(PredictSettings, resolved(config))
-    from hybridcast.forecasting.output import check_output, contents, write_forecast
-    from hybridcast.forecasting.overwriting import protect_inputs, protect_others
+    from hybridcast.inference.output import check_output, contents, write_forecast
+    from hybridcast.inference.overwriting import protect_inputs, protect_others
 
     model, reading = settings.load()
     output = Path(settings.output).expanduser()

@@ -6,10 +6,10 @@ from typing import Any
 
 from hybridcast.commands.composition import LIMITS
 from hybridcast.commands.overrides import key_of, pasteable
-from hybridcast.errors import UserError
-from hybridcast.settings import Settings, parse
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import CONFIG, RECORD, Record, read_config
+from hybridcast.core.settings import Settings, parse
 from hybridcast.training.ranks import restarts, slurm_job
-from hybridcast.training.record import CONFIG, RECORD, Record, read_config
 
 HARDWARE = [f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy")]
 BUDGET = [f"trainer.{key}" for key in LIMITS]

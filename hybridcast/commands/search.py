@@ -18,10 +18,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from hybridcast.commands.job import holds_results
 from hybridcast.commands.overrides import key_of, pasteable
 from hybridcast.commands.sweep import Sweep, conclude, outcome, planned
-from hybridcast.errors import UserError
-from hybridcast.settings import Section, parse
-from hybridcast.terminal import console, shown
-from hybridcast.training.record import Record
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import Record
+from hybridcast.core.settings import Section, parse
+from hybridcast.core.terminal import console, shown
 
 log = logging.getLogger(__name__)
 STUDY = "study.log"

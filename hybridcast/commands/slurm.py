@@ -17,11 +17,11 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 from hybridcast.commands.job import Job
 from hybridcast.commands.overrides import pasteable
 from hybridcast.commands.sweep import planned
-from hybridcast.errors import UserError
-from hybridcast.terminal import show_notices, shown
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import ERROR, Record
+from hybridcast.core.signals import Stopped
+from hybridcast.core.terminal import show_notices, shown
 from hybridcast.training.ranks import disagreement, stated
-from hybridcast.training.record import ERROR, Record
-from hybridcast.training.signals import Stopped
 
 log = logging.getLogger(__name__)
 # submitit's names for what every scheduler has. It wants the other keys with the prefix slurm_.

@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from hybridcast.commands.compare import find_runs, last_line, print_ranking
 from hybridcast.commands.job import Job, error_text
 from hybridcast.commands.overrides import pasteable
-from hybridcast.errors import UserError
-from hybridcast.terminal import console, shown
+from hybridcast.core.errors import UserError
+from hybridcast.core.terminal import console, shown
 from hybridcast.training.ranks import started_ranks
 
 

@@ -16,15 +16,15 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
-from hybridcast.memory import TRAINING_ADVICE, explaining_memory
-from hybridcast.settings import SAMPLES, Settings
-from hybridcast.terminal import console, show_notices, shown
+from hybridcast.core.memory import TRAINING_ADVICE, explaining_memory
+from hybridcast.core.settings import SAMPLES, Settings
+from hybridcast.core.signals import Stopped
+from hybridcast.core.terminal import console, show_notices, shown
+from hybridcast.core.trust import Trust, present_trust
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.signals import Stopped
-from hybridcast.trust import Trust, present_trust
 
 if TYPE_CHECKING:
-    from hybridcast.tasks.learner import Learner
+    from hybridcast.tasks.base import Learner
 
 log = logging.getLogger(__name__)
 MOST_PATHS = 3
@@ -64,8 +64,8 @@ def job(config: DictConfig) -> float:
 @explaining_memory(TRAINING_ADVICE)
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
-    from hybridcast.hybrid.findings import print_parameters
-    from hybridcast.tasks.task import Task
+    from hybridcast.tasks.hybrid.findings import print_parameters
+    from hybridcast.tasks.window import Task
     from hybridcast.training.run import train
 
     show_notices()

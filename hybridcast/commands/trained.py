@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from hybridcast.settings import DataSettings, Names, Section
+from hybridcast.core.settings import DataSettings, Names, Section
 
 if TYPE_CHECKING:
-    from hybridcast.forecasting.forecaster import Forecaster
-    from hybridcast.samples.predictor import Predictor
+    from hybridcast.api.forecaster import Forecaster
+    from hybridcast.api.predictor import Predictor
 
 
 class CheckpointSettings(Section):
@@ -23,7 +23,7 @@ class CheckpointSettings(Section):
 
     def load(self) -> tuple["Forecaster | Predictor", DataSettings]:
         """The model, and how it is to read the data."""
-        from hybridcast.loading import load
+        from hybridcast.api.loading import load
 
         model = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
         return model, model._settings(self.paths, {key: value for key, value in self.data.items() if key != "path"})

@@ -1,1 +1,1 @@
-"""Files to tidy xarray, to windows, to tensors."""
+"""The path from a tidy Dataset to batches: caching, splits, windows, scaling and the datamodules."""

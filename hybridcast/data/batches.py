@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridcast.data.archive import Archive
+from hybridcast.data.store import Archive
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hybridcast.data.archive import Archive
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_clock, write_archive
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.sources import Source
-from hybridcast.errors import UserError
-from hybridcast.settings import DataSettings
+from hybridcast.data.store import Archive
 
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hybridcast.data.archive import Archive
-from hybridcast.data.clock import DAY
+from hybridcast.core.time_axis import DAY
+from hybridcast.data.store import Archive
 
 log = logging.getLogger(__name__)
 # Half-monthly means, each weighted towards its centre over a month, and interpolated: a smoothing of about 30 days.

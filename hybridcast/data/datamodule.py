@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 
-from hybridcast.data.archive import Archive
+from hybridcast.core.settings import DataSettings
+from hybridcast.data.base import Feed
 from hybridcast.data.batches import Batches
-from hybridcast.data.description import Description
-from hybridcast.data.feed import Feed
+from hybridcast.data.info import Description
 from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
 from hybridcast.data.splits import SHARES, rows_of
+from hybridcast.data.store import Archive
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
-from hybridcast.settings import DataSettings
 
 log = logging.getLogger(__name__)
 CHECK_BATCHES = {"maps": 6, "sites": 32}

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.archive import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
-from hybridcast.data.clock import DAY, Clock, to_seconds
-from hybridcast.data.grid import Grid
-from hybridcast.data.maps.restore import stored_layout
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.grid import Grid
+from hybridcast.core.settings import Coarsening, DataSettings
+from hybridcast.core.terminal import progress_bar
+from hybridcast.core.time_axis import DAY, Clock, to_seconds
 from hybridcast.data.outliers import Screen, findings, locator
 from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_clock
 from hybridcast.data.roles import Roles, available, by_level, static_values
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.folders import Cache
-from hybridcast.settings import Coarsening, DataSettings
-from hybridcast.terminal import progress_bar
+from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
+from hybridcast.io.maps.restore import stored_layout
 
 log = logging.getLogger(__name__)
 ATTRIBUTES = ("units", "long_name", "standard_name")
@@ -120,7 +120,7 @@ def write_archive(
 ) -> None:
     import torch  # `inspect` uses the rest of this module, and should not wait for torch.
 
-    from hybridcast.plain import to_plain
+    from hybridcast.core.serialization import to_plain
 
     decoder = Decoder(tidy, roles, data, native, as_sites)
     Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")

@@ -6,14 +6,14 @@ from collections.abc import Collection
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.clock import DAY
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.settings import CoarseSettings
+from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import native_clock
-from hybridcast.data.maps.interpolation import block_means, interpolated, spacing
-from hybridcast.data.maps.names import short_name
+from hybridcast.data.interpolation import block_means, interpolated, spacing
 from hybridcast.data.renaming import Reader
 from hybridcast.data.roles import COARSE, available
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.settings import CoarseSettings
+from hybridcast.io.maps.names import short_name
 
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from hybridcast.data.archive import Archive, Index
-from hybridcast.errors import listing
+from hybridcast.core.errors import listing
+from hybridcast.data.store import Archive, Index
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridcast.data.clock import Clock
-from hybridcast.data.grid import Grid
+from hybridcast.core.errors import listing
+from hybridcast.core.grid import Grid
+from hybridcast.core.time_axis import Clock
 from hybridcast.data.ranges import Range
-from hybridcast.errors import listing
 
 # An outlier lies this many times further from the median than any ordinary value does. Floods and cloudbursts don't.
 GAP = 200

@@ -8,13 +8,13 @@ from collections.abc import Collection
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.archive import Archive
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.grid import find_cell
+from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.decoding import native_clock
-from hybridcast.data.grid import find_cell
 from hybridcast.data.sources import Source
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.folders import Cache
-from hybridcast.settings import DataSettings, parse
+from hybridcast.data.store import Archive
 
 
 def map_settings(data: DataSettings) -> DataSettings:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from hybridcast.data.maps.names import short_name
-from hybridcast.units import same_units
+from hybridcast.core.units import same_units
+from hybridcast.io.maps.names import short_name
 
 # The attribute that keeps what its file calls a variable that has been renamed.
 SOURCE_NAME = "source_name"

@@ -5,9 +5,9 @@ from typing import Any
 
 import xarray as xr
 
+from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.data.quantities import SOURCE_NAME
 from hybridcast.data.roles import COARSE, available, by_level
-from hybridcast.errors import UserError, did_you_mean
 
 Reader = Callable[[Collection[str] | None], xr.Dataset]
 COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}

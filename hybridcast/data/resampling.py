@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.archive import BLOCK_VALUES
-from hybridcast.data.clock import DAY, Clock, to_seconds
-from hybridcast.data.maps.names import short_name
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.settings import Coarsening, DataSettings
+from hybridcast.core.time_axis import DAY, Clock, to_seconds
+from hybridcast.core.units import rescaling, same_units
 from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, STEP_TOTAL, accumulates
 from hybridcast.data.roles import COARSE, available
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.settings import Coarsening, DataSettings
-from hybridcast.units import rescaling, same_units
+from hybridcast.data.store import BLOCK_VALUES
+from hybridcast.io.maps.names import short_name
 
 log = logging.getLogger(__name__)
 # A mean of fewer of its steps than this is missing: a day's mean from the daylight hours alone would mislead.

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import xarray as xr
 
-from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.settings import DataSettings
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.settings import DataSettings
 
 T = TypeVar("T")
 ROLES = ("targets", "inputs", "forcings", "statics")

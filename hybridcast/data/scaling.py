@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hybridcast.settings import Transform
+from hybridcast.core.settings import Transform
 
 
 @dataclass(frozen=True)

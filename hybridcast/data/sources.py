@@ -10,20 +10,20 @@ from typing import Any, cast
 
 import xarray as xr
 
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.registry import checked, keywords, resolve
+from hybridcast.core.settings import DataSettings, is_own_code
 from hybridcast.data.downscaling import with_coarse
-from hybridcast.data.maps.tidy import tidy_maps
-from hybridcast.data.path_options import absolute, path_options
-from hybridcast.data.paths import fingerprint, is_url
 from hybridcast.data.renaming import of_coarse_maps, renaming
-from hybridcast.data.sites.ids import SiteChoice, wanted_sites
-from hybridcast.data.sites.tidy import tidy_sites
-from hybridcast.errors import UserError
-from hybridcast.folders import Cache
-from hybridcast.kinds import checked, keywords, resolve
-from hybridcast.settings import DataSettings, is_own_code
+from hybridcast.io.maps.tidy import tidy_maps
+from hybridcast.io.path_options import absolute, path_options
+from hybridcast.io.paths import fingerprint, is_url
+from hybridcast.io.sites.ids import SiteChoice, wanted_sites
+from hybridcast.io.sites.tidy import tidy_sites
 
-GRID = "hybridcast.data.maps.sources:grid"
-SERIES = "hybridcast.data.sites.series:read"
+GRID = "hybridcast.io.maps.sources:grid"
+SERIES = "hybridcast.io.sites.series:read"
 READERS = {
     "grid": GRID,
     "era5": GRID,
@@ -33,19 +33,19 @@ READERS = {
     "series": SERIES,
     "demo_sites": SERIES,
     "demo_respiration": SERIES,
-    "camels": "hybridcast.data.sites.camels:read",
-    "caravan": "hybridcast.data.sites.caravan:read",
-    "fluxnet": "hybridcast.data.sites.fluxnet:read",
-    "ett": "hybridcast.data.sites.ett:read",
+    "camels": "hybridcast.io.sites.camels:read",
+    "caravan": "hybridcast.io.sites.caravan:read",
+    "fluxnet": "hybridcast.io.sites.fluxnet:read",
+    "ett": "hybridcast.io.sites.ett:read",
 }
 # What finds, fetches or simulates a source's files when data.path is not given.
 LOCATORS = {
-    "era5": "hybridcast.data.maps.download:locate_era5",
-    "weatherbench": "hybridcast.data.maps.download:locate_weatherbench",
-    "demo": "hybridcast.data.maps.atmosphere:demo_file",
-    "demo_rain": "hybridcast.data.maps.showers:demo_file",
-    "demo_sites": "hybridcast.data.sites.catchments:demo_file",
-    "demo_respiration": "hybridcast.data.sites.respiration:demo_file",
+    "era5": "hybridcast.io.maps.download:locate_era5",
+    "weatherbench": "hybridcast.io.maps.download:locate_weatherbench",
+    "demo": "hybridcast.io.synthetic.atmosphere:demo_file",
+    "demo_rain": "hybridcast.io.synthetic.showers:demo_file",
+    "demo_sites": "hybridcast.io.synthetic.catchments:demo_file",
+    "demo_respiration": "hybridcast.io.synthetic.respiration:demo_file",
 }
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridcast.data.archive import Index
+from hybridcast.core.errors import UserError, listing
 from hybridcast.data.splits import SHARES, Segment, rows_of
+from hybridcast.data.store import Index
 from hybridcast.data.windows import Frame, Windows, scoring_windows, sliding_windows, too_few_steps
-from hybridcast.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridcast.data.archive import Index
-from hybridcast.errors import UserError
-from hybridcast.settings import SplitSettings
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import SplitSettings
+from hybridcast.data.store import Index
 
 SHARES = {"train": 0.70, "val": 0.15, "test": 0.15}
 # Sites are dealt in a fixed order, so that runs with different seeds are scored on the same ones.

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hybridcast.data.archive import Archive
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.settings import DataSettings, Transform
+from hybridcast.core.units import same_units
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
 from hybridcast.data.roles import by_level
 from hybridcast.data.scaling import Statistics, transformed
-from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.settings import DataSettings, Transform
-from hybridcast.units import same_units
+from hybridcast.data.store import Archive
 
 log = logging.getLogger(__name__)
 # The logarithm bends at this share of the variable's mean, whatever its units.

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.data.archive import Index
-from hybridcast.data.grid import Grid
-from hybridcast.errors import UserError
-from hybridcast.settings import DataSettings
+from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
+from hybridcast.core.settings import DataSettings
+from hybridcast.data.store import Index
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator, MultipleLocator
 
-from hybridcast.data.clock import DAY, Clock
+from hybridcast.core.time_axis import DAY, Clock
 from hybridcast.report.style import FULL, MUTED, colour, new_figure
 
 HEIGHT = 3.2

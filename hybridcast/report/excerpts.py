@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from hybridcast.data.clock import DAY
+from hybridcast.core.time_axis import DAY
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.subject import Subject
-from hybridcast.scores.scoring import Comparison
 
 MOST_STEPS = 730
 # Beyond so many values, only evenly spread sites are kept.

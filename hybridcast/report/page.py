@@ -14,15 +14,15 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from hybridcast.atomic import atomically
+from hybridcast.core.atomic import atomically
+from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.verdict import Verdict
+from hybridcast.report.evaluation import FIGURES, REPORT, survived
 from hybridcast.report.parts import Part, Plate, Section
-from hybridcast.report.review import FIGURES, REPORT, survived
 from hybridcast.report.sections import SECTIONS
 from hybridcast.report.sections.opening import heading
 from hybridcast.report.style import FULL, HALF, file_stem, png, save, styled
 from hybridcast.report.subject import Results, Subject
-from hybridcast.scores.scoring import Comparison
-from hybridcast.scores.verdict import Verdict
 
 # In each PNG's metadata, so that an earlier report's figures can be told from the user's own.
 MAKER = "hybridcast report"

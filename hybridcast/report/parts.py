@@ -7,8 +7,8 @@ from typing import ClassVar, NamedTuple
 
 from matplotlib.figure import Figure
 
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.subject import Results, Subject
-from hybridcast.scores.scoring import Comparison
 
 
 class Toned(NamedTuple):

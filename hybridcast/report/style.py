@@ -21,7 +21,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from hybridcast.atomic import atomically
+from hybridcast.core.atomic import atomically
 
 # Widths in inches: of the page, and of half of it, which is also a telephone's screen.
 FULL, HALF = 9.4, 4.6

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hybridcast.data.archive import Archive, Index
-from hybridcast.data.clock import DAY
+from hybridcast.core.time_axis import DAY
+from hybridcast.data.store import Archive, Index
 from hybridcast.data.windows import Windows
+from hybridcast.evaluation.table import MEDIAN
+from hybridcast.evaluation.verdict import Verdict
 from hybridcast.report.style import labelled, short
-from hybridcast.scores.table import MEDIAN
-from hybridcast.scores.verdict import Verdict
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.window import Task
 
 MOST_DRAWN = 4
 

@@ -1,1 +1,1 @@
-"""Metrics and baselines."""
+"""Metrics that turn tensors into numbers."""

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcast.data.archive import Index
+from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.data.roles import by_level
-from hybridcast.errors import UserError, did_you_mean
+from hybridcast.data.store import Index
 
 EVENT_METRICS = ("csi_", "fss_")
 

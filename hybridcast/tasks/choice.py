@@ -4,24 +4,24 @@ from functools import cache
 
 import torch
 
-from hybridcast.data.description import Description
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import HYBRID, Settings, is_own_code
+from hybridcast.data.info import Description
 from hybridcast.data.roles import available
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
-from hybridcast.errors import UserError
-from hybridcast.hybrid.parameters import network_blueprint
-from hybridcast.hybrid.plan import completed
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.scores.events import check_thresholds
-from hybridcast.settings import HYBRID, Settings, is_own_code
 from hybridcast.tasks.horizon import HorizonTask
-from hybridcast.tasks.hybrid import MAPS_REFUSED, HybridTask
+from hybridcast.tasks.hybrid.parameters import network_blueprint
+from hybridcast.tasks.hybrid.plan import completed
+from hybridcast.tasks.hybrid.task import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.tasks.same_time import SameTimeTask
 from hybridcast.tasks.series import SeriesTask
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.window import Task
 
 NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
 

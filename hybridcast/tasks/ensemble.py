@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybridcast.errors import UserError
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
 from hybridcast.layers.noise import SIZE, Noise
-from hybridcast.settings import Settings
 
 T = TypeVar("T")
 

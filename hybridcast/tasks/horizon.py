@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
-from hybridcast.errors import UserError
 from hybridcast.models.layouts import MapsToMapsLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import Blueprint

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcast.errors import UserError, did_you_mean
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.settings import LossSettings
 from hybridcast.scores.distributions import fair_crps, pinball
-from hybridcast.settings import LossSettings
 
 # Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).
 NSE_FLOOR = 0.1

@@ -5,15 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
-from hybridcast.data.description import Description
+from hybridcast.data.info import Description
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.tiles import Tiling, fitted
-from hybridcast.errors import UserError, listing
 from hybridcast.models.layouts import MapLayout
-from hybridcast.settings import Settings
 from hybridcast.tasks.networks import Blueprint
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.window import Task
 
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17

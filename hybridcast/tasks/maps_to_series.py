@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.errors import UserError
 from hybridcast.models.layouts import MapsToSeriesLayout
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.tasks.series import SeriesTask

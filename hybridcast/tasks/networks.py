@@ -8,9 +8,10 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.kinds import checked, keywords, resolve
-from hybridcast.memory import is_out_of_memory, total_memory
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.memory import is_out_of_memory, total_memory
+from hybridcast.core.registry import checked, keywords, resolve
+from hybridcast.core.settings import ModelSettings, is_own_code
 from hybridcast.models.layouts import (
     DocumentLayout,
     MapLayout,
@@ -19,7 +20,6 @@ from hybridcast.models.layouts import (
     SeriesLayout,
     TranslationLayout,
 )
-from hybridcast.settings import ModelSettings, is_own_code
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {

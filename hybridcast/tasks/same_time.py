@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
 from hybridcast.data.downscaling import counterparts
-from hybridcast.errors import UserError
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import Blueprint

@@ -5,14 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.data.description import Description
+from hybridcast.data.info import Description
 from hybridcast.data.scaling import cycle_features, fill_forward
-from hybridcast.errors import UserError
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.settings import Settings
 from hybridcast.tasks.networks import Blueprint
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.window import Task
 
 # The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
 ANONYMOUS = 0.1

@@ -7,8 +7,8 @@ from typing import Any
 import lightning
 import pandas as pd
 
-from hybridcast.spreadsheet import write_csv
-from hybridcast.tasks.learner import MONITOR
+from hybridcast.core.spreadsheet import write_csv
+from hybridcast.tasks.base import MONITOR
 from hybridcast.training.schedule import Schedule
 
 METRICS = "metrics.csv"

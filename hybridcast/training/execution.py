@@ -6,10 +6,10 @@ from typing import Any, cast
 import lightning
 
 from hybridcast.layers.stack import Block, Stack
-from hybridcast.tasks.learner import Learner
+from hybridcast.tasks.base import Learner
 from hybridcast.training.compilation import CompiledStacks, compiler_fault, has_compiler
 from hybridcast.training.hardware import recompute_blocks
-from hybridcast.training.latest import agreed
+from hybridcast.training.last_checkpoint import agreed
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from hybridcast import checkpoint
-from hybridcast.data.description import Description
-from hybridcast.errors import UserError, did_you_mean, listing
-from hybridcast.hybrid.plan import SITE
-from hybridcast.settings import HYBRID, DataSettings, Settings, is_own_code
-from hybridcast.tasks.learner import BODY, Learner
-from hybridcast.tasks.task import Task
-from hybridcast.terminal import pasteable
-from hybridcast.units import same_units
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
+from hybridcast.core.terminal import pasteable
+from hybridcast.core.units import same_units
+from hybridcast.data.info import Description
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import BODY, Learner
+from hybridcast.tasks.hybrid.plan import SITE
+from hybridcast.tasks.window import Task
 
 log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Learner)

@@ -16,8 +16,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from hybridcast.errors import UserError
-from hybridcast.training.signals import Stopped, requested, stoppable
+from hybridcast.core.errors import UserError
+from hybridcast.core.signals import Stopped, requested, stoppable
 
 T = TypeVar("T")
 PRELOADED = ["hybridcast.commands.train", "hybridcast.training.run", "torch._dynamo"]

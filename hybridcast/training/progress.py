@@ -8,8 +8,8 @@ from typing import Any
 import lightning
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from hybridcast.tasks.learner import MONITOR, Learner
-from hybridcast.terminal import console
+from hybridcast.core.terminal import console
+from hybridcast.tasks.base import MONITOR, Learner
 from hybridcast.training.schedule import share_done
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hybridcast.errors import UserError
+from hybridcast.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

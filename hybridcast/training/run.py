@@ -7,33 +7,34 @@ from typing import Any
 import lightning
 import pandas as pd
 
-from hybridcast import checkpoint
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import Record, same_data, write_config
+from hybridcast.core.settings import SAMPLES, Settings
+from hybridcast.core.spreadsheet import SCORES, write_csv
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.datamodule import DataModule
-from hybridcast.data.description import Description
+from hybridcast.data.info import Description
 from hybridcast.data.notices import announce
+from hybridcast.data.sample_datamodule import SampleFeed
 from hybridcast.data.sources import Source
-from hybridcast.errors import UserError
-from hybridcast.hybrid.findings import write_parameters
-from hybridcast.report.review import Review
-from hybridcast.samples import marks, preparation
-from hybridcast.samples.feed import SampleFeed
-from hybridcast.samples.review import SampleReview
-from hybridcast.samples.tasks import SampleTask
-from hybridcast.scores.gaussian import fit_spread
-from hybridcast.scores.scoring import score
-from hybridcast.scores.table import SCORES, validation_score
-from hybridcast.settings import SAMPLES, Settings
-from hybridcast.spreadsheet import write_csv
+from hybridcast.evaluation import sample_metrics
+from hybridcast.evaluation.gaussian import fit_spread
+from hybridcast.evaluation.scoring import score
+from hybridcast.evaluation.table import validation_score
+from hybridcast.report.evaluation import Review
+from hybridcast.report.sample_evaluation import SampleReview
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import Learner
 from hybridcast.tasks.choice import build_task, check_network, checked_model
-from hybridcast.tasks.learner import Learner
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.hybrid.findings import write_parameters
+from hybridcast.tasks.samples import SampleTask
+from hybridcast.tasks.window import Task
+from hybridcast.training import sample_preparation
 from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import ForecastParent, freeze
 from hybridcast.training.hardware import without_subnormals
-from hybridcast.training.latest import resume_point
+from hybridcast.training.last_checkpoint import resume_point
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.record import Record, same_data, write_config
 from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import build_trainer, check_keys, fit
 
@@ -112,11 +113,11 @@ def scored(best: Task, datamodule: DataModule, folder: Path) -> Result:
 def scored_samples(best: SampleTask, feed: SampleFeed, folder: Path) -> Result:
     review = SampleReview(best.settings.report)
     scores = pd.concat(
-        [marks.Marks(best, feed.splits["val"], "val").rows(), review.score(best, feed.splits["test"], "test")]
+        [sample_metrics.Marks(best, feed.splits["val"], "val").rows(), review.score(best, feed.splits["test"], "test")]
     )
     write_csv([scores], folder / SCORES)
-    return Result(best, scores, marks.validation_score(scores), review, review.write(folder, folder / METRICS))
+    return Result(best, scores, sample_metrics.validation_score(scores), review, review.write(folder, folder / METRICS))
 
 
 # What comes before and after the fit, by whether the data is samples.
-STEPS: dict[bool, tuple[Any, Any]] = {False: (prepare, scored), True: (preparation.prepare, scored_samples)}
+STEPS: dict[bool, tuple[Any, Any]] = {False: (prepare, scored), True: (sample_preparation.prepare, scored_samples)}

@@ -7,8 +7,8 @@ from typing import Any, cast
 import lightning
 from lightning.pytorch.callbacks import EarlyStopping, Timer
 
-from hybridcast.settings import OptimizerSettings
-from hybridcast.tasks.learner import Learner
+from hybridcast.core.settings import OptimizerSettings
+from hybridcast.tasks.base import Learner
 
 
 def lr_factor(done: float, done_after: float, options: OptimizerSettings) -> float:

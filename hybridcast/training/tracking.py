@@ -10,13 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from hybridcast import checkpoint
-from hybridcast.errors import UserError
-from hybridcast.scores.table import MEDIAN
-from hybridcast.settings import Settings
-from hybridcast.terminal import pasteable, shown
-from hybridcast.training.record import Record
-from hybridcast.training.signals import Stopped
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import Record
+from hybridcast.core.settings import Settings
+from hybridcast.core.signals import Stopped
+from hybridcast.core.terminal import pasteable, shown
+from hybridcast.evaluation.table import MEDIAN
+from hybridcast.tasks import checkpoint
 
 log = logging.getLogger(__name__)
 # Compute nodes often have no way out, which shows only as silence.

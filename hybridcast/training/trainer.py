@@ -17,21 +17,21 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from hybridcast.data.feed import Feed
-from hybridcast.errors import UserError, did_you_mean
-from hybridcast.tasks.learner import MONITOR, Learner
-from hybridcast.terminal import shown
-from hybridcast.training.checkpoints import AtomicCheckpointIO, BestWeights
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.signals import stoppable
+from hybridcast.core.terminal import shown
+from hybridcast.data.base import Feed
+from hybridcast.tasks.base import MONITOR, Learner
+from hybridcast.training.best_checkpoint import AtomicCheckpointIO, BestWeights
 from hybridcast.training.compilation import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS
 from hybridcast.training.curves import Curves
 from hybridcast.training.execution import Execution
 from hybridcast.training.hardware import uses_cuda
-from hybridcast.training.latest import Latest
+from hybridcast.training.last_checkpoint import Latest
 from hybridcast.training.precision import BFloat16Weights, choose_precision
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
 from hybridcast.training.schedule import Patience, Schedule, ValidationByClock
-from hybridcast.training.signals import stoppable
 from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)

@@ -15,14 +15,14 @@ from hydra import compose, initialize_config_module
 from torch import nn
 
 from hybridcast.commands.composition import resolved
+from hybridcast.core.settings import Settings, parse
 from hybridcast.data.batches import Batches
 from hybridcast.data.datamodule import DataModule
-from hybridcast.data.paths import find_files
 from hybridcast.data.sources import Source
+from hybridcast.io.paths import find_files
 from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Design, Stack
-from hybridcast.settings import Settings, parse
-from hybridcast.tasks.task import Task
+from hybridcast.tasks.window import Task
 from hybridcast.training.compilation import CompiledStacks, has_compiler
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.precision import choose_precision

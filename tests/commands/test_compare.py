@@ -4,13 +4,13 @@ import shutil
 
 import pandas as pd
 
-from hybridcast.training.record import Record
-from tests import simulated
+from hybridcast.core.record import Record
+from tests import synthetic
 from tests.running import FORECAST, IMAGES, MAPS, read_scores, saved, succeed, train
 
 
 def test_a_run_on_a_constant_target_is_ranked_by_its_rmse(here):
-    data = simulated.sites()
+    data = synthetic.sites()
     data["flow"][:] = 2.0
     train("runs/new", saved(data, "data.nc"), f"model=lstm {FORECAST}", 1)
     shutil.copytree("runs/new", "older/run")  # Its record has no score.
@@ -24,7 +24,7 @@ def test_a_run_on_a_constant_target_is_ranked_by_its_rmse(here):
 
 
 def test_classifiers_are_ranked_by_their_error_rate(here):
-    train("run", simulated.pictures(here / "data"), IMAGES, 1)
+    train("run", synthetic.pictures(here / "data"), IMAGES, 1)
     out = succeed("compare run").out
     assert "Validation error rate as a share of the commonest baseline's" in out
     assert "RMSE" not in out
@@ -32,6 +32,6 @@ def test_classifiers_are_ranked_by_their_error_rate(here):
 
 def test_the_table_of_a_map_run_without_leads_has_no_empty_column(here):
     line = f"{MAPS} data.history=1 data.horizon=0 data.targets=[t2m] data.inputs=[msl]"
-    out = train("run", saved(simulated.maps(), "data.nc"), line, 1).out
+    out = train("run", saved(synthetic.maps(), "data.nc"), line, 1).out
     assert "ACC" in out
     assert "KGE" not in out

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests import running, simulated
+from tests import running, synthetic
 from tests.running import read_scores, refusal, saved, succeed
 
 
@@ -21,7 +21,7 @@ def test_the_test_period_scores_as_it_did_after_training(run, request, here):
 
 @pytest.mark.parametrize(("start", "overlaps"), [("2001-01-21", True), ("2001-01-22", False)])
 def test_other_data_is_scored_whole_with_a_warning_where_training_saw_its_dates(map_run, here, start, overlaps):
-    data = simulated.maps(20, start=start, seed=1)
+    data = synthetic.maps(20, start=start, seed=1)
     outcome = succeed(f"evaluate data.path={saved(data, 'new.nc')} output=new", f"checkpoint={map_run}")
     assert ("overlaps the model's training period" in outcome.err) == overlaps
     scores = read_scores("new")
@@ -32,7 +32,7 @@ def test_other_data_is_scored_whole_with_a_warning_where_training_saw_its_dates(
 
 
 def test_new_sites_are_scored_and_one_without_observations_is_left_out_of_the_median(simulation_run, here):
-    data = simulated.sites(60, seed=1, ids=["elm", "fir", "oak"])
+    data = synthetic.sites(60, seed=1, ids=["elm", "fir", "oak"])
     data["flow"][1] = np.nan
     outcome = succeed(f"evaluate data.path={saved(data, 'new.nc')} output=new", f"checkpoint={simulation_run}")
     assert "overlaps" not in outcome.err
@@ -44,7 +44,7 @@ def test_new_sites_are_scored_and_one_without_observations_is_left_out_of_the_me
 
 
 def test_files_that_have_moved_since_training(here):
-    running.train("run", saved(simulated.maps(40), "data.nc"), running.MAPS, steps=0)
+    running.train("run", saved(synthetic.maps(40), "data.nc"), running.MAPS, steps=0)
     (here / "data.nc").rename("moved.nc")
     message = refusal("evaluate checkpoint=run")
     assert str(here / "data.nc") in message
@@ -60,14 +60,14 @@ def test_files_that_have_moved_since_training(here):
     ],
 )
 def test_data_that_cannot_be_scored(forecast_run, here, change, expected):
-    path = saved(change(simulated.sites(30)), "new.nc")
+    path = saved(change(synthetic.sites(30)), "new.nc")
     assert expected in refusal(f"evaluate data.path={path} output=new", f"checkpoint={forecast_run}")
     assert not (here / "new").exists()
 
 
 def test_neither_a_runs_scores_nor_an_input_is_overwritten(simulation_run, here):
     shutil.copytree(simulation_run, "run")
-    simulated.sites(30).to_dataframe().to_csv("scores.csv")
+    synthetic.sites(30).to_dataframe().to_csv("scores.csv")
     before = running.contents(here)
     assert "would be lost" in refusal("evaluate checkpoint=run output=run")
     assert "overwrite" in refusal("evaluate checkpoint=run data.path=scores.csv output=.")

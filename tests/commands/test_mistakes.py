@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from tests import running, simulated
+from tests import running, synthetic
 from tests.running import FORECAST, MAPS, TINY, refusal, saved
 
 SITES = f"model=lstm {FORECAST}"
@@ -14,7 +14,7 @@ SITES = f"model=lstm {FORECAST}"
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    return {"maps": saved(simulated.maps(60), folder / "maps.nc"), "sites": saved(simulated.sites(), folder / "s.nc")}
+    return {"maps": saved(synthetic.maps(60), folder / "maps.nc"), "sites": saved(synthetic.sites(), folder / "s.nc")}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from tests import simulated
+from tests import synthetic
 from tests.running import SIMULATION, TINY, contents, refusal, saved, succeed, train
 
 
@@ -17,21 +17,21 @@ def assert_refused(folder, line):
 
 def test_the_files_of_training_are_kept_when_other_data_is_read(here):
     (here / "in").mkdir()
-    table = simulated.sites(80).to_dataframe(["site", "time"])
+    table = synthetic.sites(80).to_dataframe(["site", "time"])
     table[["flow"]].to_csv("in/flow.csv")
     table[["rain", "rate"]].to_csv("in/weather.csv")
     train("run", "in", f"model=lstm {SIMULATION}", steps=0)
-    saved(simulated.sites(30), "new.nc")
+    saved(synthetic.sites(30), "new.nc")
     assert_refused(here, "predict checkpoint=run data.path=new.nc output=in/flow.csv")
 
 
 @pytest.mark.parametrize("name", ["maps.nc", "maps.zarr", "notes.nc", "gauge.csv", "copy.csv", "notes.csv"])
 def test_a_file_that_is_no_forecast_is_kept(name, simulation_run, here):
-    table = simulated.sites(30).to_dataframe(["site", "time"])
+    table = synthetic.sites(30).to_dataframe(["site", "time"])
     table[["flow"]].round(2).to_csv("gauge.csv")
     table[["flow", "rain"]].to_csv("copy.csv")
-    saved(simulated.maps(3), "maps.nc")
-    simulated.maps(3).to_zarr("maps.zarr", zarr_format=2)
+    saved(synthetic.maps(3), "maps.nc")
+    synthetic.maps(3).to_zarr("maps.zarr", zarr_format=2)
     for notes in ("notes.nc", "notes.csv"):
         (here / notes).write_text("my notes")
     assert_refused(here, f"predict checkpoint={simulation_run} output={name}")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from tests import running, simulated
+from tests import running, synthetic
 from tests.conventions import cf_complaints
 from tests.running import read_scores, refusal, saved, succeed
 
@@ -18,7 +18,7 @@ def predict(run, line="", path=None, output="out.nc"):
 def test_a_checkpoint_and_one_file_give_a_cf_forecast_with_the_rmse_of_scores_csv(map_run, here, monkeypatch):
     monkeypatch.setenv("HYBRIDCAST_CACHE", str(here / ".cache"))
     shutil.copy(map_run / "model.ckpt", here)
-    truth = xr.load_dataset(saved(simulated.maps(), here / "one.nc"))
+    truth = xr.load_dataset(saved(synthetic.maps(), here / "one.nc"))
     # The test split is the last 18 of the 120 steps.
     first, last = (str(time)[:16] for time in truth.time.values[[101, 116]])
     succeed(f"predict checkpoint=model.ckpt data.path=one.nc output=out.nc starts=[{first},{last}]")
@@ -36,7 +36,7 @@ def test_a_checkpoint_and_one_file_give_a_cf_forecast_with_the_rmse_of_scores_cs
 
 
 def test_the_default_start_is_the_last_time_and_a_map_rolls_out_to_any_horizon(map_run, here):
-    end = simulated.maps().time.values[-1]
+    end = synthetic.maps().time.values[-1]
     usual, long = predict(map_run), predict(map_run, "horizon=200")
     assert list(usual.init_time.values) == [end]
     np.testing.assert_array_equal(long.lead_time, pd.to_timedelta(6 * np.arange(1, 201), "h"))
@@ -56,7 +56,7 @@ def test_netcdf_and_zarr_hold_the_same_and_can_be_written_again(run, request, he
 
 def test_a_forecast_does_not_inherit_the_inputs_packing(map_run, here):
     packing = {"dtype": "int16", "scale_factor": 0.5, "add_offset": 280.0, "_FillValue": -32767}
-    simulated.maps(2).to_netcdf("packed.nc", encoding={"t2m": packing})
+    synthetic.maps(2).to_netcdf("packed.nc", encoding={"t2m": packing})
     forecast = predict(map_run, path="packed.nc").t2m
     assert forecast.encoding["dtype"] == np.float32
     assert "scale_factor" not in forecast.encoding
@@ -65,7 +65,7 @@ def test_a_forecast_does_not_inherit_the_inputs_packing(map_run, here):
 
 def test_all_starts_are_those_with_a_whole_history(map_run, here):
     forecast = predict(map_run, "starts=all")
-    np.testing.assert_array_equal(forecast.init_time, simulated.maps().time[1:])
+    np.testing.assert_array_equal(forecast.init_time, synthetic.maps().time[1:])
     day = predict(map_run, "starts=2001-01-09")
     xr.testing.assert_allclose(day, forecast.sel(init_time="2001-01-09"))
     assert day.sizes["init_time"] == 4
@@ -76,7 +76,7 @@ def test_a_forecast_of_sites_as_a_table(forecast_run, here):
     table, forecast = predict(forecast_run, line, output="out.csv"), predict(forecast_run, line)
     assert forecast.flow.dims == ("init_time", "lead_time", "site")
     assert list(table) == ["site", "init_time", "lead_time", "valid_time", "flow"]
-    assert list(table.site) == list(np.repeat(simulated.SITES, 4))
+    assert list(table.site) == list(np.repeat(synthetic.SITES, 4))
     assert list(table.valid_time[:4]) == ["2001-03-02", "2001-03-03", "2001-03-03", "2001-03-04"]
     np.testing.assert_array_equal(pd.to_timedelta(table.lead_time[:2]), forecast.lead_time)
     np.testing.assert_allclose(table.flow, forecast.flow.transpose("site", ...).values.ravel(), rtol=1e-6)
@@ -84,7 +84,7 @@ def test_a_forecast_of_sites_as_a_table(forecast_run, here):
 
 def test_a_new_site_needs_no_observations(simulation_run, here):
     known = predict(simulation_run).sel(site="birch")
-    table = simulated.sites().sel(site="birch", drop=True)[["rain", "rate"]].to_dataframe()
+    table = synthetic.sites().sel(site="birch", drop=True)[["rain", "rate"]].to_dataframe()
     table.to_csv("00042.csv")
     new = predict(simulation_run, path="00042.csv", output="out.csv")
     assert list(new) == ["site", "time", "flow"]
@@ -94,17 +94,17 @@ def test_a_new_site_needs_no_observations(simulation_run, here):
 
 
 def test_a_new_site_with_its_own_statics_is_told_how_to_drop_trainings_table(here):
-    data = simulated.sites(60)
+    data = synthetic.sites(60)
     data.rate.to_dataframe().to_csv("statics.csv")
     line = f"model=lstm {running.SIMULATION} data.attributes=statics.csv"
     running.train("run", saved(data.drop_vars("rate"), "data.nc"), line, steps=0)
-    command = f"predict checkpoint=run output=out.nc data.path={saved(simulated.sites(30, ids=['elm']), 'new.nc')}"
+    command = f"predict checkpoint=run output=out.nc data.path={saved(synthetic.sites(30, ids=['elm']), 'new.nc')}"
     assert "data.attributes=FILE, or null" in refusal(command)
     succeed(f"{command} data.attributes=null")
 
 
 def test_future_forcings_are_rows_after_the_last_observation(forecast_run, here):
-    data = simulated.sites()
+    data = synthetic.sites()
     expected = predict(forecast_run, "starts=2001-07-16")
     data["flow"][:, -3:] = np.nan
     xr.testing.assert_allclose(predict(forecast_run, path=saved(data, here / "ahead.nc")), expected)
@@ -114,7 +114,7 @@ def test_future_forcings_are_rows_after_the_last_observation(forecast_run, here)
     ("observed", "dates"), [(200, "2001-07-20 to 2001-07-22"), (198, "2001-07-20."), (199, "2001-07-20 to 2001-07-21")]
 )
 def test_missing_future_forcings_are_named_with_their_dates(forecast_run, here, observed, dates):
-    data = simulated.sites()
+    data = synthetic.sites()
     data["flow"][:, observed:] = np.nan
     message = refusal(f"predict output=out.nc data.path={saved(data, 'in.nc')}", f"checkpoint={forecast_run}")
     assert f"rain for {dates}" in message
@@ -170,8 +170,8 @@ def test_data_of_the_other_kind_is_refused(map_run, forecast_run, here):
 def test_no_input_is_overwritten(map_run, here, path, output):
     (here / "in").mkdir()
     (here / "link").symlink_to("in")
-    saved(simulated.maps(4), here / "in" / "data.nc")
-    simulated.maps(4).to_zarr("store.zarr", zarr_format=2)
+    saved(synthetic.maps(4), here / "in" / "data.nc")
+    synthetic.maps(4).to_zarr("store.zarr", zarr_format=2)
     before = running.contents(here)
     assert "overwrite" in refusal(f"predict data.path={path} output={output}", f"checkpoint={map_run}")
     assert running.contents(here) == before

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hybridcast.layers.series import SeriesHead
-from tests import simulated
+from tests import synthetic
 from tests.running import FORECAST, MAPS, TINY, refusal, saved
 
 HUGE = 10**30
@@ -26,7 +26,7 @@ HUGE = 10**30
     ids=["width", "depth", "patch", "members", "history", "lstm width", "overflow", "series patch", "horizon"],
 )
 def test_an_absurd_size_is_refused_by_its_key(here, line, expected):
-    data = simulated.maps(40) if line.startswith(MAPS) else simulated.sites(60)
+    data = synthetic.maps(40) if line.startswith(MAPS) else synthetic.sites(60)
     assert expected in refusal(f"train {TINY} trainer.max_steps=1 {line} data.path={saved(data, 'data.nc')}")
 
 

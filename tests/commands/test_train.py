@@ -7,7 +7,7 @@ import torch
 import xarray as xr
 
 import hybridcast
-from tests import running, simulated
+from tests import running, synthetic
 from tests.conventions import cf_complaints
 from tests.running import FORECAST, MAPS, ROLES, SIMULATION, read_scores, saved, succeed, train, weights
 
@@ -20,7 +20,7 @@ def test_a_run_leaves_its_files_and_beats_its_baselines(map_run, forecast_run, s
 
 
 def test_training_ends_with_the_test_scores_by_lead_and_says_when_they_lose(here):
-    outcome = train("run", saved(simulated.maps(), "data.nc"), MAPS, steps=0)
+    outcome = train("run", saved(synthetic.maps(), "data.nc"), MAPS, steps=0)
     scores = read_scores("run")["test"]
     row = next(line for line in outcome.out.partition("t2m [K]")[2].splitlines() if line.startswith("12 h"))
     columns = [(name, "rmse") for name in ("model", "persistence", "climatology")] + [("model", "acc")]
@@ -30,7 +30,7 @@ def test_training_ends_with_the_test_scores_by_lead_and_says_when_they_lose(here
 
 
 @pytest.mark.parametrize(
-    ("make", "line"), [(simulated.maps, MAPS), (simulated.sites, f"model=encoder {FORECAST} data.transform.flow=log")]
+    ("make", "line"), [(synthetic.maps, MAPS), (synthetic.sites, f"model=encoder {FORECAST} data.transform.flow=log")]
 )
 def test_nothing_that_is_learnt_depends_on_the_test_period(here, make, line):
     data = make(60)
@@ -50,7 +50,7 @@ def test_nothing_that_is_learnt_depends_on_the_test_period(here, make, line):
 
 @pytest.mark.parametrize(
     ("run", "make", "hidden", "used"),
-    [("map_run", simulated.maps, ["msl", "t2m"], None), ("forecast_run", simulated.sites, ["flow"], "rain")],
+    [("map_run", synthetic.maps, ["msl", "t2m"], None), ("forecast_run", synthetic.sites, ["flow"], "rain")],
 )
 def test_a_forecast_ignores_all_after_its_start_but_the_forcings(run, make, hidden, used, request):
     model, data = hybridcast.load(request.getfixturevalue(run)), make(30)
@@ -66,7 +66,7 @@ def test_a_forecast_ignores_all_after_its_start_but_the_forcings(run, make, hidd
 
 
 def test_a_simulation_ignores_later_forcing_and_every_observation(simulation_run):
-    model, data = hybridcast.load(simulation_run), simulated.sites(60)
+    model, data = hybridcast.load(simulation_run), synthetic.sites(60)
     expected, day = model.predict(data).flow, data.time[37]
     changed = model.predict(data.assign(flow=data.flow + 9, rain=data.rain.where(data.time <= day, 50.0))).flow
     xr.testing.assert_equal(changed.sel(time=slice(day)), expected.sel(time=slice(day)))
@@ -77,7 +77,7 @@ def test_a_simulation_ignores_later_forcing_and_every_observation(simulation_run
 def test_a_global_grid_has_no_seam(here):
     """With no position table and no local time, turning the globe by whole patches turns the forecast with it."""
     line = f"{MAPS} model.patch=2 model.position=none data.calendar=false optimizer.lr=0.03"
-    data = simulated.maps(60)
+    data = synthetic.maps(60)
     train("run", saved(data, "data.nc"), line, steps=10)
     model = hybridcast.load("run")
     forecast = model.predict(data).t2m
@@ -87,7 +87,7 @@ def test_a_global_grid_has_no_seam(here):
 
 
 def test_levels_forcings_statics_and_land_go_through_a_run(here):
-    data = simulated.maps(60)
+    data = synthetic.maps(60)
     level = xr.DataArray([850, 500], dims="level", attrs={"units": "hPa", "standard_name": "air_pressure"})
     level = level.assign_coords(level=level)
     data["z"] = (data.msl / 10 + 9 * (1000 - level)).drop_attrs(deep=False).assign_attrs(units="m2 s-2")
@@ -117,7 +117,7 @@ def test_levels_forcings_statics_and_land_go_through_a_run(here):
 
 
 def test_a_past_only_input_serves_a_single_step_of_maps(here):
-    data = simulated.maps(40)
+    data = synthetic.maps(40)
     train("run", saved(data, "data.nc"), f"{MAPS} data.inputs=[msl] data.horizon=1")
     model = hybridcast.load("run")
     assert list(model.predict(data)) == ["t2m"]
@@ -136,13 +136,13 @@ def test_a_past_only_input_serves_a_single_step_of_maps(here):
     ],
 )
 def test_valid_times_follow_the_calendar(here, freq, calendar, start, valid):
-    train("run", saved(simulated.maps(58, freq, start, calendar), "data.nc"), MAPS, steps=0)
+    train("run", saved(synthetic.maps(58, freq, start, calendar), "data.nc"), MAPS, steps=0)
     succeed("predict checkpoint=run output=out.nc")
     assert list(xr.load_dataset("out.nc").valid_time[0].dt.strftime("%Y-%m-%d").values) == valid
 
 
 def test_a_split_by_site_scores_only_sites_that_training_never_saw(here):
-    outcome = train("run", saved(simulated.sites(60), "data.nc"), f"model=lstm {SIMULATION} data.split.by=site")
+    outcome = train("run", saved(synthetic.sites(60), "data.nc"), f"model=lstm {SIMULATION} data.split.by=site")
     scores = read_scores("run")
     val, test = ({*scores[split].index.get_level_values("site")} - {"", "median"} for split in ("val", "test"))
     assert len(val) == len(test) == len(val - test) == 1
@@ -154,7 +154,7 @@ def test_a_split_by_site_scores_only_sites_that_training_never_saw(here):
 def test_transformed_targets_with_their_own_losses_come_back_in_their_units(here):
     line = f"model=lstm {SIMULATION} data.targets=[flow,level] data.transform.flow=log data.transform.rain=sqrt"
     line += " loss.kind=nse loss.kinds.level=huber optimizer.lr=0.03"
-    path = saved(simulated.sites(), "data.nc")
+    path = saved(synthetic.sites(), "data.nc")
     train("both", path, line, steps=60)
     train("one", path, f"{line} loss.weights.level=0", steps=60)
     both, one = (read_scores(run)["test", "model", :, "", 0, "nse"] for run in ("both", "one"))
@@ -164,7 +164,7 @@ def test_transformed_targets_with_their_own_losses_come_back_in_their_units(here
 
 
 def test_the_encoder_gives_one_value_a_sequence(here):
-    data = simulated.sites()
+    data = synthetic.sites()
     data["total"] = data.rain.rolling(time=6).sum()
     line = f"model=encoder {ROLES} data.targets=[total] data.history=6 data.horizon=0 model.readout=mean model.patch=1"
     path = saved(data, "data.nc")
@@ -179,7 +179,7 @@ def test_early_stopping_ends_the_run_and_the_best_weights_are_scored(here):
     line = f"model=lstm {SIMULATION} data.targets=[wind] optimizer.lr=0.05 model.dropout=0"
     train(
         "run",
-        saved(simulated.sites(40), "data.nc"),
+        saved(synthetic.sites(40), "data.nc"),
         f"{line} early_stopping.patience=2 trainer.val_check_interval=5",
         500,
     )
@@ -193,7 +193,7 @@ def test_early_stopping_ends_the_run_and_the_best_weights_are_scored(here):
 
 
 def test_a_seed_repeats_a_run_and_another_does_not(here):
-    path = saved(simulated.sites(60), "data.nc")
+    path = saved(synthetic.sites(60), "data.nc")
     for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
         train(name, path, f"model=lstm {SIMULATION} seed={seed}", steps=3)
     assert read_scores("a").equals(read_scores("b"))

@@ -5,13 +5,13 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from tests import simulated
+from tests import synthetic
 from tests.running import SIMULATION, prepared, saved, succeed, train
 
 
 def era5(freq, steps=120):
     """An hour's millimetre of rain at each time."""
-    data = simulated.maps(steps, freq)
+    data = synthetic.maps(steps, freq)
     return data.assign(tp=xr.full_like(data.msl, 1e-3).drop_attrs(deep=False).assign_attrs(units="m"))
 
 
@@ -41,7 +41,7 @@ def test_the_key_gives_the_totals_of_whole_steps(caplog, freq, period, step, mil
 
 
 def test_a_gauges_daily_totals_get_no_notice(caplog):
-    data = simulated.sites()
+    data = synthetic.sites()
     prepared(data.assign(snowfall=data.rain.assign_attrs(units="mm")), forcings=["snowfall"])
     assert "In ERA5" not in caplog.text
 
@@ -52,12 +52,12 @@ def test_a_gauges_daily_totals_get_no_notice(caplog):
 )
 def test_mistakes_in_the_key_are_named(accumulation, message):
     with pytest.raises(hybridcast.UserError, match=message):
-        prepared(simulated.sites(), forcings=["rain"], accumulation=accumulation)
+        prepared(synthetic.sites(), forcings=["rain"], accumulation=accumulation)
 
 
 def test_daily_means_of_hourly_totals_drive_a_model_of_sites(simulation_run, here):
-    data = simulated.sites(40, ids=list("abcdef"))
-    maps = simulated.on_a_grid(data, (2, 3))
+    data = synthetic.sites(40, ids=list("abcdef"))
+    maps = synthetic.on_a_grid(data, (2, 3))
     saved(maps.assign(tp=(maps.rain / 24_000).assign_attrs(units="m"))[["tp", "rate"]], "maps.nc")
     command = f"predict checkpoint={simulation_run} data.path=maps.nc data.names.rain=tp"
     assert succeed(f"{command} output=unsettled.nc").err.count("the total of one hour") == 1
@@ -67,10 +67,10 @@ def test_daily_means_of_hourly_totals_drive_a_model_of_sites(simulation_run, her
 
 
 def test_a_rate_becomes_the_totals_that_training_summed(here):
-    rates = simulated.sites(200, "12h", ids=list("abcdef"))
+    rates = synthetic.sites(200, "12h", ids=list("abcdef"))
     totals = rates.assign(rain=(rates.rain / 2).assign_attrs(units="mm"))
     keys = "data.step=1D data.coarsen.rain=sum optimizer.lr=0.05"
     train("run", saved(totals, "data.nc"), f"model=lstm {SIMULATION} {keys}")
     model = hybridcast.load("run")
-    flow = model.predict(simulated.on_a_grid(rates, (2, 3))).flow.stack(site=["latitude", "longitude"])
+    flow = model.predict(synthetic.on_a_grid(rates, (2, 3))).flow.stack(site=["latitude", "longitude"])
     np.testing.assert_allclose(flow, model.predict(totals).flow, rtol=1e-4)

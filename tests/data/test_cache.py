@@ -6,14 +6,14 @@ import signal
 import numpy as np
 import pytest
 
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import DataSettings
 from hybridcast.data import decoding
-from hybridcast.data.archive import VALUES
 from hybridcast.data.cache import cached_archive
 from hybridcast.data.sources import Source
-from hybridcast.errors import UserError
-from hybridcast.folders import Cache
-from hybridcast.settings import DataSettings
-from tests import running, simulated
+from hybridcast.data.store import VALUES
+from tests import running, synthetic
 
 # A forked job sees the test's patches, and needn't import torch again.
 jobs = multiprocessing.get_context("fork")
@@ -22,7 +22,7 @@ PATIENCE = 60
 
 @pytest.fixture
 def file(tmp_path):
-    return running.saved(simulated.maps(steps=20), tmp_path / "maps.nc")
+    return running.saved(synthetic.maps(steps=20), tmp_path / "maps.nc")
 
 
 def archive(file, **keys):
@@ -51,7 +51,7 @@ def test_another_selection_is_another_entry(file, keys):
 
 
 def test_a_changed_file_is_read_again_though_its_size_and_date_are_the_same(file):
-    before, other = file.stat(), simulated.maps(steps=20, seed=1)
+    before, other = file.stat(), synthetic.maps(steps=20, seed=1)
     archive(file)
     running.saved(other, file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -69,8 +69,8 @@ def test_of_two_jobs_one_builds_while_the_other_waits(file, monkeypatch):
         yield from blocks(decoder)
 
     monkeypatch.setattr(decoding.Decoder, "blocks", slow)
-    monkeypatch.setattr("hybridcast.folders.log.info", lambda message: waiting.set())
-    racers = [jobs.Process(target=lambda: assert_holds(archive(file), simulated.maps(steps=20))) for _ in range(2)]
+    monkeypatch.setattr("hybridcast.core.cache.log.info", lambda message: waiting.set())
+    racers = [jobs.Process(target=lambda: assert_holds(archive(file), synthetic.maps(steps=20))) for _ in range(2)]
     for racer in racers:
         racer.start()
     for racer in racers:
@@ -92,7 +92,7 @@ def test_a_killed_build_passes_for_nothing_and_is_cleared_away(file, monkeypatch
     assert job.exitcode == -signal.SIGKILL
     assert [name.rpartition(".")[2] for name in entries(file)] == ["partial"]
     rebuilt = archive(file)
-    assert_holds(rebuilt, simulated.maps(steps=20))
+    assert_holds(rebuilt, synthetic.maps(steps=20))
     assert entries(file) == [rebuilt.folder.name]
 
 
@@ -102,7 +102,7 @@ def test_an_entry_that_was_cut_short_is_named(file):
     with pytest.raises(UserError, match=f"{folder.name} is no longer whole"):
         archive(file)
     shutil.rmtree(folder.parent.parent)
-    assert_holds(archive(file), simulated.maps(steps=20))
+    assert_holds(archive(file), synthetic.maps(steps=20))
 
 
 def test_the_key_chooses_the_folder_before_the_environment(file, monkeypatch):

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from hybridcast.data.maps.pieces import Piece
-from hybridcast.folders import Cache
-from tests import running, simulated
+from hybridcast.core.cache import Cache
+from hybridcast.io.maps.pieces import Piece
+from tests import running, synthetic
 
 
 def refused_then_allowed(here, monkeypatch, path, limit, remedy):
@@ -23,7 +23,7 @@ def refused_then_allowed(here, monkeypatch, path, limit, remedy):
 
 @pytest.fixture
 def file(here):
-    return running.saved(simulated.maps(steps=40), here / "maps.nc")
+    return running.saved(synthetic.maps(steps=40), here / "maps.nc")
 
 
 def test_a_zips_unpacked_size(file, here, monkeypatch):

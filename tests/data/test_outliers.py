@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hybridcast.data import archive, decoding
-from tests import simulated
+from hybridcast.data import decoding, store
+from tests import synthetic
 from tests.running import prepared, saved, succeed, train
 
 
@@ -12,7 +12,7 @@ from tests.running import prepared, saved, succeed, train
 def test_one_wild_value_in_any_block_of_maps_is_named(value, monkeypatch, caplog):
     for module in (archive, decoding):
         monkeypatch.setattr(module, "BLOCK_VALUES", 800)
-    maps = simulated.maps()
+    maps = synthetic.maps()
     maps["t2m"][41, 1, 2] = value
     prepared(maps)
     assert f"{value:g}" in caplog.text
@@ -20,7 +20,7 @@ def test_one_wild_value_in_any_block_of_maps_is_named(value, monkeypatch, caplog
 
 
 def test_a_site_is_judged_by_its_own_values(caplog):
-    sites = simulated.sites()
+    sites = synthetic.sites()
     sites["flow"][0] *= 1e6
     sites["flow"][2, 40] = 1e6
     prepared(sites)
@@ -29,7 +29,7 @@ def test_a_site_is_judged_by_its_own_values(caplog):
 
 
 def test_a_mean_over_time_does_not_hide_a_fill_value(caplog):
-    maps = simulated.maps(400)
+    maps = synthetic.maps(400)
     maps["t2m"][41, 1, 2] = -9999
     prepared(maps, step="1d", coarsen={"t2m": "mean", "msl": "mean"})
     assert "-9999 in t2m (first at latitude 36, longitude 90 on 2001-01-11T06:00)" in caplog.text
@@ -37,7 +37,7 @@ def test_a_mean_over_time_does_not_hide_a_fill_value(caplog):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_floods_showers_and_drizzle_are_no_outliers(seed, caplog):
-    random, sites = np.random.default_rng(seed), simulated.sites(2000)
+    random, sites = np.random.default_rng(seed), synthetic.sites(2000)
     shape = sites["flow"].shape
     sites["flow"][:] = random.lognormal(0, 2, shape)
     sites["rain"][:] = random.gamma(0.3, 20, shape) * (random.random(shape) < 0.03)
@@ -47,7 +47,7 @@ def test_floods_showers_and_drizzle_are_no_outliers(seed, caplog):
 
 
 def test_inspect_and_a_run_from_the_cache_name_it_too(here):
-    sites = simulated.sites(60)
+    sites = synthetic.sites(60)
     sites["flow"][2, 40] = 1e9
     path, keys = saved(sites, "data.nc"), "data=series data.targets=[flow] data.history=4 data.horizon=1"
     notice = "flow is 1e+09 at birch on 2001-02-10"

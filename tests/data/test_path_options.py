@@ -3,15 +3,15 @@
 import pytest
 
 import hybridcast
+from hybridcast.core.record import read_config
+from hybridcast.core.settings import DataSettings
 from hybridcast.data.sources import Source
-from hybridcast.settings import DataSettings
-from hybridcast.training.record import read_config
-from tests import simulated
+from tests import synthetic
 from tests.running import SIMULATION, saved, train
 
 READER = """
 from pathlib import Path
-from tests.simulated import sites
+from tests.synthetic import sites
 
 def declaring(paths, names, *, table: Path, column: str):
     return sites(120)
@@ -26,7 +26,7 @@ def located(**keys):
 
 
 def test_a_folder_of_attributes_is_watched_and_stored_in_full(here):
-    data = simulated.sites(120)
+    data = synthetic.sites(120)
     path = saved(data.drop_vars("rate"), "data.nc")
     (here / "statics").mkdir()
     means = []

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from hybridcast import UserError
-from tests import simulated
+from tests import synthetic
 from tests.running import prepared, read_scores, train
 
 
@@ -17,7 +17,7 @@ def decoded(data, **keys):
 
 @pytest.mark.parametrize(("freq", "step", "rule"), [("1h", "1D", "1D"), ("1D", "1month", "MS")])
 def test_sites_take_means_or_sums_from_the_start_of_each_step(freq, step, rule):
-    data = simulated.sites(steps=24 * 32 if freq == "1h" else 730, freq=freq, ids=["a"])
+    data = synthetic.sites(steps=24 * 32 if freq == "1h" else 730, freq=freq, ids=["a"])
     times, values = decoded(data, forcings=["rain"], step=step, coarsen={"rain": "sum"})
     expected = data.isel(site=0).resample(time=rule)
     np.testing.assert_array_equal(times, expected.mean().time)
@@ -25,7 +25,7 @@ def test_sites_take_means_or_sums_from_the_start_of_each_step(freq, step, rule):
 
 
 def test_a_mean_needs_most_of_its_steps_and_a_sum_all():
-    data = simulated.sites(steps=24 * 30, freq="1h", ids=["a"])
+    data = synthetic.sites(steps=24 * 30, freq="1h", ids=["a"])
     for name in ("flow", "rain"):
         data[name][0, 24:28] = data[name][0, 48:53] = np.nan
     _, values = decoded(data, forcings=["rain"], step="1D", coarsen={"rain": "sum"})
@@ -33,7 +33,7 @@ def test_a_mean_needs_most_of_its_steps_and_a_sum_all():
 
 
 def test_maps_are_sampled_and_their_accumulations_end_at_the_step():
-    data = simulated.maps(steps=121, freq="1h").sortby("latitude")
+    data = synthetic.maps(steps=121, freq="1h").sortby("latitude")
     data.msl.attrs["GRIB_stepType"] = "accum"
     times, values = decoded(data, targets=["t2m", "msl"], step="6h")
     np.testing.assert_array_equal(times, data.time[::6])
@@ -43,7 +43,7 @@ def test_maps_are_sampled_and_their_accumulations_end_at_the_step():
 
 
 def test_flagged_values_are_masked_before_they_are_averaged():
-    data = simulated.sites(steps=300, ids=["a"])
+    data = synthetic.sites(steps=300, ids=["a"])
     data["flag"] = data.flow.copy(data=np.resize(np.float32([0.8] * 9 + [0.79] + [1] * 9 + [np.nan]), (1, 300)))
     _, values = decoded(data, quality={"flow": {"flag": "flag", "min": 0.8}})
     np.testing.assert_array_equal(np.flatnonzero(np.isnan(values)), np.arange(9, 300, 10))
@@ -77,4 +77,4 @@ def test_the_fluxnet_preset_keeps_the_good_values_at_any_resolution(here, freq, 
 )
 def test_mistakes(keys, message):
     with pytest.raises(UserError, match=message):
-        decoded(simulated.sites(), **keys)
+        decoded(synthetic.sites(), **keys)

@@ -4,7 +4,7 @@ import torch
 
 from hybridcast import UserError
 from hybridcast.data.statistics import Moments
-from tests import simulated
+from tests import synthetic
 from tests.running import prepared
 
 
@@ -17,7 +17,7 @@ def test_50_million_float32_values_near_280():
 
 
 def test_they_are_those_of_the_training_steps_and_sites():
-    data = simulated.sites()
+    data = synthetic.sites()
     description = prepared(data, statics=["rate"], split={"by": "site", "train": "2001-02"})[0].description
     seen = data.sel(site=[each.site for each in description.segments if each.split == "train"], time="2001-02")
     for name in ("flow", "rate"):
@@ -27,7 +27,7 @@ def test_they_are_those_of_the_training_steps_and_sites():
 
 @pytest.mark.parametrize("transform", ["log", "sqrt"])
 def test_a_transform_standardises_takes_zeros_and_is_undone(transform):
-    data = simulated.sites()
+    data = synthetic.sites()
     data["flow"][:, ::7] = 0
     scaler = prepared(data, transform={"flow": transform})[0].targets
     values = torch.tensor(data.flow.values[:, :140, None])
@@ -47,13 +47,13 @@ def test_a_transform_standardises_takes_zeros_and_is_undone(transform):
     ],
 )
 def test_what_cannot_be_scaled(keys, message):
-    data = simulated.sites()
+    data = synthetic.sites()
     with pytest.raises(UserError, match=message):
         prepared(data.assign(signed=data.flow - 3, late=data.rain.where(data.time > data.time[150])), **keys)
 
 
 def test_the_climatology_follows_the_year_and_the_day():
-    data = simulated.sites(steps=4 * 365 * 4, freq="6h", ids=["a", "b"])
+    data = synthetic.sites(steps=4 * 365 * 4, freq="6h", ids=["a", "b"])
     year, day = np.cos(2 * np.pi * data.time.dt.dayofyear / 365.25), data.time.dt.hour / 6
     data["flow"] = 10 * data.rate + year + day
     task, datamodule = prepared(data)
@@ -64,7 +64,7 @@ def test_the_climatology_follows_the_year_and_the_day():
 
 
 def test_the_training_mean_stands_in_for_an_unseen_season_or_site():
-    data = simulated.sites(ids=["a", "b"])
+    data = synthetic.sites(ids=["a", "b"])
     climatology = prepared(data)[0].description.climatology
     usual, stood_in = climatology.at(np.array([1, -1]), np.array([[[0, 0.8]], [[0, 0.1]]]))
     assert stood_in

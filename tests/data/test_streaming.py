@@ -8,11 +8,11 @@ import pytest
 import torch
 import xarray as xr
 
+from hybridcast.core.settings import Settings, parse
 from hybridcast.data.datamodule import DataModule
-from hybridcast.data.maps.sources import grid
-from hybridcast.settings import Settings, parse
+from hybridcast.io.maps.sources import grid
 from hybridcast.training.run import prepare
-from tests import running, simulated
+from tests import running, synthetic
 
 SHAPE, SHORT, LONG = (128, 192), 16, 64
 LINE = "model=vit data=grid model.heads=2 model.patch=32 data.history=1 data.horizon=1"
@@ -52,9 +52,9 @@ def reading_whole(path, run):
 def test_four_times_the_steps_need_no_more_arrays(folder, here, monkeypatch, job):
     """tracemalloc sees NumPy's arrays. Reading all the steps at once is the control, which must show as growth."""
     values = 4 * SHAPE[0] * SHAPE[1]
-    for name in ("data.archive.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "tasks.inference.BATCH_VALUES"):
+    for name in ("data.store.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "inference.batches.BATCH_VALUES"):
         monkeypatch.setattr(f"hybridcast.{name}", values)
-    for name in ("data.maps.joining.CHUNK_BYTES", "forecasting.assembly.CHUNK_BYTES"):
+    for name in ("io.maps.joining.CHUNK_BYTES", "inference.assembly.CHUNK_BYTES"):
         monkeypatch.setattr(f"hybridcast.{name}", 4 * values)
     peaks = []
     job(folder / "first.nc", folder / "run")  # It imports modules.
@@ -71,7 +71,7 @@ def test_four_times_the_steps_need_no_more_arrays(folder, here, monkeypatch, job
 
 @pytest.mark.parametrize("tile", [None, [3, 4]])
 def test_two_workers_give_the_batches_of_none_from_chunked_netcdf(tile):
-    dataset = simulated.maps(steps=60)
+    dataset = synthetic.maps(steps=60)
     for variable in dataset.values():
         variable.encoding = {"zlib": True, "chunksizes": (16, 3, 4)}
     task, alone = running.prepared(dataset, tile=tile, batch_size=8)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast.settings import Settings, parse
+from hybridcast.core.settings import Settings, parse
 from hybridcast.training.run import prepare
-from tests import running, simulated
-from tests.data.maps.test_layouts import scrambled, write
-from tests.data.sites.test_series import write as write_sites
+from tests import running, synthetic
+from tests.io.maps.test_layouts import scrambled, write
+from tests.io.sites.test_series import write as write_sites
 
 
 def tensors(folder, model, **data):
@@ -29,7 +29,7 @@ def assert_same_tensors(clean, other, model, **data):
 def test_maps(tmp_path, seed):
     random = np.random.default_rng(seed)
     calendar, freq = random.choice(["standard", "noleap", "360_day"]), random.choice(["6h", "1D", "MS"])
-    clean = simulated.maps(24, freq, calendar=str(calendar), seed=seed).rename(latitude="lat", longitude="lon")
+    clean = synthetic.maps(24, freq, calendar=str(calendar), seed=seed).rename(latitude="lat", longitude="lon")
     clean["z"] = clean.msl.expand_dims(level=[500, 850], axis=1) / [[[2]], [[7]]]
     clean = clean.drop_vars("msl").drop_isel(time=random.integers(3, 12)).isel(lon=slice(random.choice([8, 5])))
     clean.level.attrs = {"units": "hPa"}
@@ -46,7 +46,7 @@ def test_maps(tmp_path, seed):
 def test_sites(tmp_path, seed):
     random = np.random.default_rng(seed)
     freq = random.choice(["30min", "6h", "1D"])
-    clean = simulated.sites(24, freq, "2019-12-28", seed=seed, ids=simulated.SITES[:3])[["flow", "rain"]]
+    clean = synthetic.sites(24, freq, "2019-12-28", seed=seed, ids=synthetic.SITES[:3])[["flow", "rain"]]
     clean = clean.astype(float).round(2).drop_attrs()
     clean["rain"][random.integers(3), random.integers(1, 23)] = np.nan
     frame, kind = clean.to_dataframe().reset_index(), ["text", "text", "text", "parquet", "netcdf", "zarr"][seed % 6]

@@ -5,7 +5,7 @@ import xarray as xr
 
 from hybridcast.data.batches import Batches
 from hybridcast.data.tiles import Tiling
-from tests import running, simulated
+from tests import running, synthetic
 
 
 def wide_maps(longitudes):
@@ -64,7 +64,7 @@ def test_tiles_that_disagree_leave_no_seam(tiled, monkeypatch):
 
 
 def test_a_model_that_learnt_on_tiles_forecasts_the_whole_grid(here):
-    path = running.saved(simulated.maps(), here / "maps.nc")
+    path = running.saved(synthetic.maps(), here / "maps.nc")
     running.train(here / "run", path, f"{running.MAPS} data.tile=[4,6] optimizer.lr=0.03", steps=100)
     rmse = running.read_scores(here / "run")["test", :, "t2m", "", 1, "rmse"]
     assert rmse["model"] < 0.7 * rmse["persistence"]

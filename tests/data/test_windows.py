@@ -8,7 +8,7 @@ import xarray as xr
 from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import batch_first
 from hybridcast.data.windows import Frame, sliding_windows
-from tests import simulated
+from tests import synthetic
 from tests.running import prepared, whole_batch
 
 SPLITS = ("train", "val", "test")
@@ -29,7 +29,7 @@ def cut(datamodule, split):
     return [part.reshape(*part.shape[:2], -1)[..., 0].numpy() for part in parts]
 
 
-both_kinds = pytest.mark.parametrize("make", [simulated.maps, simulated.sites])
+both_kinds = pytest.mark.parametrize("make", [synthetic.maps, synthetic.sites])
 
 
 @both_kinds
@@ -56,13 +56,13 @@ def test_no_window_crosses_a_gap_or_a_site_and_no_target_lies_in_another_split(m
 
 def test_training_and_validation_see_no_test_value_even_where_the_test_comes_first():
     split = {"test": ["2001-01", "2001-01"], "val": ["2001-02", "2001-02"], "train": ["2001-03", "2001-04"]}
-    _, datamodule = prepared(counting(simulated.sites(ids=["a"])), split=split)
+    _, datamodule = prepared(counting(synthetic.sites(ids=["a"])), split=split)
     assert [cut(datamodule, name)[0].min() for name in SPLITS] == [59, 31, 0]
 
 
 def test_series_are_features_by_time_by_batch_views():
     roles = {"targets": ["flow", "level"], "inputs": ["wind"], "forcings": ["rain"], "statics": ["rate"]}
-    _, datamodule = prepared(counting(simulated.sites()), **roles, batch_size=6)
+    _, datamodule = prepared(counting(synthetic.sites()), **roles, batch_size=6)
     batch = next(iter(datamodule.train_dataloader()))
     assert [part.shape for part in batch[:4]] == [(4, 8, 6), (1, 3, 6), (1, 1, 6), (2, 3, 6)]
     assert batch.past.permute(2, 1, 0).is_contiguous()
@@ -71,7 +71,7 @@ def test_series_are_features_by_time_by_batch_views():
 
 
 def test_sites_of_unequal_length_are_each_split_in_their_own_time():
-    data = counting(simulated.sites(ids=["007", "07"]))
+    data = counting(synthetic.sites(ids=["007", "07"]))
     data = data.drop_vars("rate").where((data.site == "007") | (data.time >= data.time[100]))
     task, datamodule = prepared(data)
     assert task.description.sites == ("007", "07")
@@ -80,7 +80,7 @@ def test_sites_of_unequal_length_are_each_split_in_their_own_time():
 
 @pytest.mark.parametrize("warmup", [0, 5, 11])
 def test_a_simulation_scores_each_step_once_beside_its_own_forcing(warmup):
-    data = counting(simulated.sites(ids=["a"]))
+    data = counting(synthetic.sites(ids=["a"]))
     _, datamodule = prepared(data, forcings=["rain"], history=12, horizon=0, warmup=warmup)
     batch = whole_batch(datamodule, "test")
     scored = ~batch.truth.isnan()
@@ -111,19 +111,19 @@ def test_leads_and_valid_times_are_exact(make, freq, calendar):
 
 
 def test_a_year_is_all_of_that_year():
-    data = counting(simulated.sites(steps=4 * 365 * 2, freq="12h", ids=["a"]))
+    data = counting(synthetic.sites(steps=4 * 365 * 2, freq="12h", ids=["a"]))
     _, datamodule = prepared(data, split={"train": [2001, 2001], "val": 2002, "test": [2003, 2003]})
     assert [cut(datamodule, split)[1].max() for split in SPLITS] == [729, 1459, 2189]
     assert [cut(datamodule, split)[1].min() for split in SPLITS] == [8, 730, 1460]
 
 
 def test_scores_start_at_the_chosen_hours():
-    _, datamodule = prepared(counting(simulated.maps()), start_hours=[0, 12])
+    _, datamodule = prepared(counting(synthetic.maps()), start_hours=[0, 12])
     assert cut(datamodule, "test")[0][:, -1].tolist() == list(range(102, 117, 2))
 
 
 def test_folds_test_each_site_once_and_keep_the_splits_apart():
-    data, tested = counting(simulated.sites(steps=30, ids=list("abcdefg"))), []
+    data, tested = counting(synthetic.sites(steps=30, ids=list("abcdefg"))), []
     for fold in range(3):
         _, datamodule = prepared(data, settings={"seed": fold}, split={"by": "site", "folds": 3, "fold": fold})
         train, val, test = (np.unique(np.hstack(cut(datamodule, split)) // 1000).tolist() for split in SPLITS)
@@ -133,7 +133,7 @@ def test_folds_test_each_site_once_and_keep_the_splits_apart():
 
 
 def test_held_out_sites_may_have_dates_too():
-    _, datamodule = prepared(counting(simulated.sites()), split={"by": "site", "test": ["2001-03", "2001-03"]})
+    _, datamodule = prepared(counting(synthetic.sites()), split={"by": "site", "test": ["2001-03", "2001-03"]})
     truth = cut(datamodule, "test")[1]
     assert len(np.unique(truth // 1000)) == 1
     assert np.unique(truth % 1000).tolist() == list(range(59, 90))
@@ -142,13 +142,13 @@ def test_held_out_sites_may_have_dates_too():
 @pytest.mark.parametrize(
     ("make", "split", "message"),
     [
-        (simulated.sites, {"train": [2001, 2001], "val": "2001-03"}, r"train=\[2001,2001\] and .*val.* overlap"),
-        (simulated.sites, {"train": [2001, 2001]}, "No steps are left for data.split.val"),
-        (simulated.sites, {"test": ["2001-06", "2001-05"]}, "ends before it starts"),
-        (simulated.sites, {"test": "2001-02-30"}, "2001-02-30 is no date"),
-        (simulated.sites, {"folds": 6}, "5 sites are too few"),
-        (simulated.sites, {"folds": 3, "fold": 3}, "fold=3 counts from 0"),
-        (simulated.maps, {"by": "site"}, "these are maps"),
+        (synthetic.sites, {"train": [2001, 2001], "val": "2001-03"}, r"train=\[2001,2001\] and .*val.* overlap"),
+        (synthetic.sites, {"train": [2001, 2001]}, "No steps are left for data.split.val"),
+        (synthetic.sites, {"test": ["2001-06", "2001-05"]}, "ends before it starts"),
+        (synthetic.sites, {"test": "2001-02-30"}, "2001-02-30 is no date"),
+        (synthetic.sites, {"folds": 6}, "5 sites are too few"),
+        (synthetic.sites, {"folds": 3, "fold": 3}, "fold=3 counts from 0"),
+        (synthetic.maps, {"by": "site"}, "these are maps"),
     ],
 )
 def test_impossible_splits(make, split, message):

@@ -2,13 +2,13 @@ import shutil
 
 import pytest
 
-from tests import running, simulated
+from tests import running, synthetic
 
 
 @pytest.fixture(scope="session")
 def map_page(tmp_path_factory, isolated_environment):
     """An ensemble of simulated maps with a hole, whose names and units are HTML and broken mathtext."""
-    folder, maps = tmp_path_factory.mktemp("map_page"), simulated.maps(steps=200)
+    folder, maps = tmp_path_factory.mktemp("map_page"), synthetic.maps(steps=200)
     maps["msl"][:, 1, 2] = float("nan")
     maps["msl"].attrs |= {"units": "a$b^{$", "long_name": '"><img src=missing.png>'}
     maps[["msl"]].rename(msl="<script>").to_zarr(folder / "data.zarr", zarr_format=2)

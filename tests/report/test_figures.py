@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast import checkpoint
-from hybridcast.data.clock import Clock
-from hybridcast.data.grid import Grid
+from hybridcast.api.forecaster import Forecaster
+from hybridcast.core.grid import Grid
+from hybridcast.core.time_axis import Clock
 from hybridcast.data.sources import Source
-from hybridcast.forecasting.forecaster import Forecaster
+from hybridcast.evaluation.config import Outside
 from hybridcast.report import excerpts
 from hybridcast.report.cartography import draw_map, height_to_width
 from hybridcast.report.charts import chart, time_axis
+from hybridcast.report.evaluation import Review
 from hybridcast.report.parts import Plate
-from hybridcast.report.review import Review
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.hydrographs import Hydrographs
 from hybridcast.report.sections.maps import Maps
@@ -21,9 +21,9 @@ from hybridcast.report.sections.spectra import row_power
 from hybridcast.report.sections.uncertainty import rank_weights
 from hybridcast.report.style import FULL, HALF, styled
 from hybridcast.report.subject import Results
-from hybridcast.scores.terms import Outside
-from hybridcast.tasks.task import Task
-from tests import running, simulated
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.window import Task
+from tests import running, synthetic
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def figures(task, data, kind):
 
 
 def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_run):
-    task, data = checkpoint.load(map_run / "model.ckpt", Task), simulated.maps(steps=25).sortby("latitude")
+    task, data = checkpoint.load(map_run / "model.ckpt", Task), synthetic.maps(steps=25).sortby("latitude")
     drawn, scores = figures(task, data, Maps)
     figure = drawn["map_t2m"]
     assert figure.get_suptitle() == "t2m (simulated), 18 h forecast from 2001-01-03 18:00"
@@ -61,7 +61,7 @@ def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_r
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
 def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
-    data = simulated.sites(steps=60, calendar=calendar)
+    data = synthetic.sites(steps=60, calendar=calendar)
     task, _ = running.prepared(data, forcings=["rain"])
     drawn, scores = figures(running.stirred(task), data, Hydrographs)
     nse = scores["all", "model", "flow", :, 0, "nse"].drop(["", "median"])
@@ -77,7 +77,7 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
 
 def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
     monkeypatch.setattr(excerpts, "MOST_VALUES", 4 * 730 * 5)
-    task, datamodule = running.prepared(simulated.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
+    task, datamodule = running.prepared(synthetic.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
     review = Review(report=True)
     review.score(task, datamodule.archive, datamodule.windows["test"], "test")
     kept = review.page.sections[Hydrographs].excerpts

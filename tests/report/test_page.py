@@ -6,7 +6,7 @@ import pytest
 from hybridcast.report import page
 from hybridcast.report.sections import Hydrographs, Leads, Losses, Opening, Scatter, Sites
 from hybridcast.report.sections.provenance import flattened
-from tests import running, simulated
+from tests import running, synthetic
 
 
 def words(folder):
@@ -37,7 +37,7 @@ def test_an_ensemble_of_maps_has_every_figure_and_is_called_simulated(map_page):
 
 
 def test_a_model_that_loses_is_told_so_on_the_page_and_in_the_terminal(forecast_run, tmp_path, undrawn):
-    data = simulated.sites()
+    data = synthetic.sites()
     data["flow"] = (5 + 0.01 * data["flow"].cumsum("time")).assign_attrs(data["flow"].attrs)
     path = running.saved(data, tmp_path / "drifting.nc")
     outcome = running.succeed(
@@ -66,7 +66,7 @@ def test_evaluating_again_replaces_its_own_figures_and_no_others(map_page, simul
 def test_a_failing_section_or_figure_costs_only_itself(tmp_path, monkeypatch, undrawn):
     for section, method in ((Scatter, "__init__"), (Hydrographs, "watch"), (Losses, "parts"), (Leads, "curves")):
         monkeypatch.setattr(section, method, fail)
-    path, run = running.saved(simulated.sites(), tmp_path / "data.nc"), tmp_path / "run"
+    path, run = running.saved(synthetic.sites(), tmp_path / "data.nc"), tmp_path / "run"
     outcome = running.train(run, path, f"model=lstm {running.FORECAST} report=true")
     assert words(run).count("could not be made (RuntimeError: no ink)") == outcome.err.count("no ink") == 5
     assert Sites.title in words(run)
@@ -76,7 +76,7 @@ def test_a_failing_section_or_figure_costs_only_itself(tmp_path, monkeypatch, un
 @pytest.mark.parametrize("method", ["__init__", "write"])
 def test_a_failing_report_costs_neither_the_checkpoint_nor_the_scores(tmp_path, monkeypatch, method):
     monkeypatch.setattr(page.Page, method, fail)
-    path, run = running.saved(simulated.sites(), tmp_path / "data.nc"), tmp_path / "run"
+    path, run = running.saved(synthetic.sites(), tmp_path / "data.nc"), tmp_path / "run"
     outcome = running.train(run, path, f"model=lstm {running.FORECAST} report=true")
     assert "report.html could not be made" in outcome.err
     assert "report.html" not in outcome.out
@@ -89,7 +89,7 @@ def test_report_false_draws_nothing(forecast_run):
 
 
 def test_fifty_variables_of_any_kind_get_a_scorecard_and_few_figures(tmp_path, undrawn):
-    data = simulated.sites(steps=80, ids=["a", "b"])
+    data = synthetic.sites(steps=80, ids=["a", "b"])
     names = [f"v{n}" for n in range(50)]
     data = data.assign({name: data["flow"] + n for n, name in enumerate(names)})
     data["v0"][:] = 1.0

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from hybridcast.report.review import Review
+from hybridcast.evaluation import verdict
+from hybridcast.evaluation.verdict import Contest, Gain, Verdict
+from hybridcast.report.evaluation import Review
 from hybridcast.report.sections.opening import headline
-from hybridcast.scores import verdict
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
-from hybridcast.scores.verdict import Contest, Gain, Verdict
-from tests import running, simulated
+from tests import running, synthetic
 
 
 def reviewed(dataset, model=None, stir=True, **data):
@@ -40,10 +40,10 @@ def test_a_block_is_no_shorter_than_a_forecast_and_few_blocks_give_no_interval()
 def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
     monkeypatch.setattr(verdict, "MOST_BINS", 17)
     if kind == "maps":
-        dataset, data = simulated.maps(steps=200), {}
+        dataset, data = synthetic.maps(steps=200), {}
         dataset["t2m"][::3, 1] = np.nan
     else:
-        dataset = simulated.sites()
+        dataset = synthetic.sites()
         dataset["flow"][2, 180:190] = np.nan
         data = {"targets": ["flow", "level"], "forcings": ["rain"], "horizon": 3 * (kind == "forecast")}
     review = reviewed(dataset, {"members": 3}, **data)
@@ -60,7 +60,7 @@ def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
 
 
 def test_an_untrained_map_model_is_level_with_persistence_and_a_constant_field_has_no_gain():
-    dataset = simulated.maps(steps=200)
+    dataset = synthetic.maps(steps=200)
     dataset["t2m"][:] = 280.0
     contest = reviewed(dataset, stir=False).verdict.contests[0]
     assert (contest.baseline, contest.lost, list(contest.gains)) == ("persistence", [], ["msl"])

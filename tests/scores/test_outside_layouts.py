@@ -9,19 +9,19 @@ import xarray as xr
 from scores.probability import crps_for_ensemble
 
 import hybridcast
-from hybridcast.forecasting.forecaster import Forecaster
-from hybridcast.forecasting.output import write_forecast
-from tests import simulated
+from hybridcast.api.forecaster import Forecaster
+from hybridcast.inference.output import write_forecast
+from tests import synthetic
 from tests.running import prepared, read_scores, saved, stirred, succeed
 
 LEAP_DAY = "2004-02-20"  # The scored records run across the end of this February.
 MODELS = {
-    "maps": (simulated.maps, {}, {}),
-    "map members": (simulated.maps, {"members": 3}, {}),
-    "sites": (simulated.sites, {}, {}),
-    "site members": (simulated.sites, {"members": 4}, {}),
-    "site quantiles": (simulated.sites, {}, {"settings": {"loss": {"kind": "quantile", "quantiles": [0.1, 0.5, 0.8]}}}),
-    "simulation": (simulated.sites, {}, {"horizon": 0, "forcings": ["rain"]}),
+    "maps": (synthetic.maps, {}, {}),
+    "map members": (synthetic.maps, {"members": 3}, {}),
+    "sites": (synthetic.sites, {}, {}),
+    "site members": (synthetic.sites, {"members": 4}, {}),
+    "site quantiles": (synthetic.sites, {}, {"settings": {"loss": {"kind": "quantile", "quantiles": [0.1, 0.5, 0.8]}}}),
+    "simulation": (synthetic.sites, {}, {"horizon": 0, "forcings": ["rain"]}),
 }
 
 

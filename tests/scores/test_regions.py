@@ -5,8 +5,8 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.forecasting.forecaster import Forecaster
-from tests import simulated
+from hybridcast.api.forecaster import Forecaster
+from tests import synthetic
 from tests.running import prepared, read_scores, succeed
 
 
@@ -21,7 +21,7 @@ def test_a_region_across_the_seam_is_scored_alone(map_run, here):
 
 
 def test_a_regional_model_takes_a_part_of_its_region_and_no_more():
-    data = simulated.maps(30)[["t2m"]]
+    data = synthetic.maps(30)[["t2m"]]
     data["t2m"][:] = np.arange(30)[:, None, None] * np.arange(8)  # Persistence errs by the column's number.
     model = Forecaster(prepared(data, region={"longitude": [40, 230]})[0])
     scores = model.evaluate(data, options={"region": {"longitude": [90, 135]}})

@@ -7,10 +7,10 @@ import torch
 import xarray as xr
 
 import hybridcast
-from hybridcast.scores import scoring
-from hybridcast.scores.table import validation_score
-from hybridcast.tasks import inference
-from tests import running, simulated
+from hybridcast.evaluation import scoring
+from hybridcast.evaluation.table import validation_score
+from hybridcast.inference import batches
+from tests import running, synthetic
 from tests.running import indexed, prepared, read_scores
 
 
@@ -38,7 +38,7 @@ def oracle(forecast, truth):
 
 
 def test_site_metrics_agree_with_the_scores_package(forecast_run, here):
-    data = simulated.sites(60, seed=3)
+    data = synthetic.sites(60, seed=3)
     data["flow"] = data.flow.where(np.random.default_rng(0).random(data.flow.shape) > 0.1)
     running.succeed(f"evaluate data.path={running.saved(data, 'new.nc')} output=.", f"checkpoint={forecast_run}")
     listed = read_scores(here)["all", "model", "flow"]
@@ -50,12 +50,12 @@ def test_site_metrics_agree_with_the_scores_package(forecast_run, here):
             assert listed[site, lead, metric] == pytest.approx(float(value), rel=1e-5), metric
     by_site = scores.continuous.nse(forecast.sel(second), truth.sel(second), preserve_dims="site")
     assert listed["median", 2, "nse"] == pytest.approx(float(by_site.median()), rel=1e-5)
-    variance = simulated.sites().flow[:, :140].var()
+    variance = synthetic.sites().flow[:, :140].var()
     assert listed["", 0, "nmse"] == pytest.approx(listed["", 0, "rmse"] ** 2 / float(variance), rel=1e-5)
 
 
 def test_map_metrics_agree_with_the_scores_package(map_run):
-    data, model = simulated.maps(), hybridcast.load(map_run)
+    data, model = synthetic.maps(), hybridcast.load(map_run)
     forecast = model.predict(data, starts=data.time.values[[101, 116]]).t2m.astype(float)
     truth = data.t2m.sel(time=forecast.valid_time).drop_vars("time")
     weights = scores.functions.create_latitude_weights(data.latitude)
@@ -67,7 +67,7 @@ def test_map_metrics_agree_with_the_scores_package(map_run):
 
 def test_acc_correlates_departures_from_the_climatology():
     """Training sees only a fixed daily cycle, so that is the climatology."""
-    data = simulated.maps(80)[["t2m"]]
+    data = synthetic.maps(80)[["t2m"]]
     cycle = 280 + 5 * np.cos(2 * np.pi * data.time.dt.hour / 24) + data.latitude / 10
     anomaly = (data.t2m - 280).where(data.time >= data.time[56], 0.0)
     listed = scored(data.assign(t2m=anomaly + cycle), horizon=1)
@@ -79,8 +79,8 @@ def test_acc_correlates_departures_from_the_climatology():
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_errors_of_1_and_3_give_an_rmse_of_root_5_in_any_batches(batch, monkeypatch):
-    monkeypatch.setattr(inference, "MOST_SAMPLES", batch)
-    data = simulated.maps(12, "1D")[["t2m"]]
+    monkeypatch.setattr(batches, "MOST_SAMPLES", batch)
+    data = synthetic.maps(12, "1D")[["t2m"]]
     data["t2m"][-3:] = np.reshape([280, 281, 284], (3, 1, 1))
     listed = scored(data, horizon=1, split={"test": ["2001-01-11", "2001-01-12"]})
     assert listed["persistence", "t2m", "", 1, "rmse"] == pytest.approx(5**0.5)
@@ -96,14 +96,14 @@ def test_errors_of_1_and_3_give_an_rmse_of_root_5_in_any_batches(batch, monkeypa
     ids=["global", "regional", "masked"],
 )
 def test_a_uniform_error_of_2_gives_an_rmse_of_2(cut):
-    data = simulated.maps(30)[["t2m"]]
+    data = synthetic.maps(30)[["t2m"]]
     data["t2m"][:] = data.t2m.values[0].round() + 2 * np.arange(30)[:, None, None]
     listed = scored(cut(data))["persistence", "t2m", "", 1]
     assert [listed["rmse"], listed["mae"], listed["bias"]] == pytest.approx([2, 2, -2])
 
 
 def test_persistence_repeats_the_last_observation_and_seasonal_the_last_day():
-    data = simulated.sites(400, "1h", ids=["elm"])
+    data = synthetic.sites(400, "1h", ids=["elm"])
     data["flow"][:] = np.arange(400)
     listed = scored(data, horizon=26)
     for lead, back in [(1, 24), (24, 24), (25, 48)]:
@@ -124,27 +124,27 @@ def test_a_simulation_has_no_leads_and_only_the_climatology_to_beat(simulation_r
 
 
 def test_a_site_that_never_varies_has_no_nse_and_spoils_no_median():
-    data = simulated.sites()
+    data = synthetic.sites()
     data["flow"][0] = 0.1
     nse = scored(data)["persistence", "flow", :, 1, "nse"]
     assert "007" not in nse
-    assert nse["median"] == pytest.approx(np.median([nse[site] for site in simulated.SITES[1:]]))
+    assert nse["median"] == pytest.approx(np.median([nse[site] for site in synthetic.SITES[1:]]))
 
 
 def test_a_site_called_median_is_refused_before_training():
     with pytest.raises(hybridcast.UserError, match="median"):
-        prepared(simulated.sites(ids=["elm", "median"]))
+        prepared(synthetic.sites(ids=["elm", "median"]))
 
 
 def test_the_validation_score_is_the_rmse_as_a_share_of_the_climatologys():
-    task, datamodule = prepared(simulated.maps())
+    task, datamodule = prepared(synthetic.maps())
     table = scoring.score(task, datamodule.archive, datamodule.windows["val"], "val")
     rmse = indexed(table)["val", :, :, "", 0, "rmse"]
     assert validation_score(table) == pytest.approx((rmse["model"] / rmse["climatology"]).mean())
 
 
 def test_a_forecast_that_is_not_finite_is_never_scored_as_if_it_were_missing():
-    task, datamodule = prepared(simulated.sites())
+    task, datamodule = prepared(synthetic.sites())
     for weight in task.parameters():
         torch.nn.init.constant_(weight, torch.nan)
     with pytest.raises(hybridcast.UserError, match="not finite"):

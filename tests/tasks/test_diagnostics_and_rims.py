@@ -3,8 +3,8 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.forecasting.forecaster import Forecaster
-from tests import simulated
+from hybridcast.api.forecaster import Forecaster
+from tests import synthetic
 from tests.conventions import cf_complaints
 from tests.running import MAPS, TINY, prepared, read_scores, refusal, saved, stirred, succeed, train
 
@@ -12,12 +12,12 @@ INNER = {"latitude": slice(1, -1), "longitude": slice(1, -1)}
 
 
 def with_haze():
-    data = simulated.maps()
+    data = synthetic.maps()
     return data.assign(haze=(3 + (data["msl"] - 101_300) / 900).assign_attrs(units="km"))
 
 
 def region():
-    return simulated.maps().assign_coords(longitude=("longitude", np.arange(8.0), {"units": "degrees_east"}))
+    return synthetic.maps().assign_coords(longitude=("longitude", np.arange(8.0), {"units": "degrees_east"}))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_diagnostic_is_never_read_and_need_not_be_there(keys):
 
 
 def test_nor_is_one_at_sites():
-    data = simulated.sites()
+    data = synthetic.sites()
     model = Forecaster(stirred(prepared(data, diagnostics=["level"])[0]))
     xr.testing.assert_equal(model.predict(data.drop_vars("level")), model.predict(data))
 

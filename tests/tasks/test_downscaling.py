@@ -3,9 +3,9 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.data.maps.interpolation import block_means, interpolated
-from hybridcast.data.maps.tidy import tidy_maps
-from tests import simulated
+from hybridcast.data.interpolation import block_means, interpolated
+from hybridcast.io.maps.tidy import tidy_maps
+from tests import synthetic
 from tests.conventions import cf_complaints
 from tests.running import TINY, read_scores, refusal, saved, succeed, train
 
@@ -15,7 +15,7 @@ FINE = {"latitude": np.arange(40.0, -31, -10), "longitude": np.arange(-50.0, 41,
 
 def pair():
     """Global coarse maps, and a fine region across their seam in which hills are colder."""
-    coarse = simulated.maps(80)
+    coarse = synthetic.maps(80)
     around = xr.concat([coarse.assign_coords(longitude=coarse["longitude"] - 360), coarse], "longitude")
     smooth = around.interp(FINE).astype("f4")
     hills = xr.DataArray(np.random.default_rng(0).uniform(0, 900, (8, 10)), FINE, attrs={"units": "m"})

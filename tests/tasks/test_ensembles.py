@@ -6,7 +6,7 @@ import xarray as xr
 from scores.probability import crps_for_ensemble
 
 import hybridcast
-from tests import simulated
+from tests import synthetic
 from tests.conventions import cf_complaints
 from tests.running import (
     FORECAST,
@@ -31,7 +31,7 @@ UNFORECASTABLE = 0.3 * 7
 def ensemble_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ensemble")
     line = f"{MAPS} model.members=6 optimizer.lr=0.03 data.targets=[t2m] data.horizon=2 rollout.steps=1"
-    train(folder / "run", saved(simulated.maps(steps=400), folder / "data.nc"), line, 240)
+    train(folder / "run", saved(synthetic.maps(steps=400), folder / "data.nc"), line, 240)
     return folder / "run"
 
 
@@ -70,14 +70,14 @@ def test_written_members_give_the_scored_crps(ensemble_run, here):
 
 
 def test_a_member_depends_on_neither_its_batch_nor_the_horizon(ensemble_run):
-    model, data = hybridcast.load(ensemble_run), simulated.maps(steps=30)
+    model, data = hybridcast.load(ensemble_run), synthetic.maps(steps=30)
     every, last = model.predict(data, starts="all").t2m, model.predict(data, horizon=5).t2m
     np.testing.assert_allclose(last[0, :2], every[-1], rtol=1e-6)
     assert (last.std("member") > 0).all()
 
 
 def test_the_first_stage_is_an_ordinary_run_and_stays_as_it_ended(here):
-    path = saved(simulated.maps(), here / "data.nc")
+    path = saved(synthetic.maps(), here / "data.nc")
     train("plain", path, f"{MAPS} rollout.steps=1", 6)
     train("both", path, f"{MAPS} rollout.steps=1 model.members=2", 12)
     both = weights("both/model.ckpt")
@@ -89,7 +89,7 @@ def test_the_first_stage_is_an_ordinary_run_and_stays_as_it_ended(here):
 @pytest.mark.parametrize("kind", ["encoder", "seq2seq", "lstm"])
 def test_members_differ_by_their_noise_and_not_by_dropout(kind):
     model, keys = {"kind": kind, "members": 3, "dropout": 0.5}, {"ensemble": {"start": 0, "samples": 2}}
-    task, datamodule = prepared(simulated.sites(steps=60), model, keys, targets=["flow", "level"], identify_sites=True)
+    task, datamodule = prepared(synthetic.sites(steps=60), model, keys, targets=["flow", "level"], identify_sites=True)
     batch = whole_batch(datamodule)
     first, second = stirred(task).train().tries(lambda: task.scaled(batch), batch)
     assert (first != second).all()
@@ -104,14 +104,14 @@ def test_members_differ_by_their_noise_and_not_by_dropout(kind):
 )
 def test_noise_stays_with_its_sample_when_the_network_cuts_it_up(keys):
     keys = keys | {"model": keys.get("model", {}) | {"members": 2}}
-    task, _ = prepared(simulated.maps() if "tile" in keys else simulated.sites(steps=60), **keys)
-    data = simulated.maps(steps=12) if "tile" in keys else simulated.sites(steps=12)
+    task, _ = prepared(synthetic.maps() if "tile" in keys else synthetic.sites(steps=60), **keys)
+    data = synthetic.maps(steps=12) if "tile" in keys else synthetic.sites(steps=12)
     model = hybridcast.Forecaster(stirred(task))
     xr.testing.assert_allclose(model.predict(data), model.predict(data, starts="all").isel(init_time=[-1]), rtol=1e-4)
 
 
 def test_quantiles_never_cross_and_cover_what_they_claim(here):
-    data = simulated.sites(steps=900)
+    data = synthetic.sites(steps=900)
     line = f"model=lstm {FORECAST} data.forcings=[] loss.kind=quantile optimizer.lr=0.02 data.transform.flow=sqrt"
     train("run", saved(data, here / "data.nc"), line.replace("data.transform", "+data.transform"), 150)
     scores = read_scores("run")["test"]

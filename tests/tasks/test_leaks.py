@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from hybridcast import Forecaster
-from tests import simulated
+from tests import synthetic
 from tests.running import prepared, stirred
 
 OPTIONS = [
@@ -31,7 +31,7 @@ def name(model):
 @pytest.fixture(scope="module")
 def data():
     """A hole that ends just after NOW tempts any filling to reach forward."""
-    data = simulated.sites(steps=70, ids=("a", "b"))
+    data = synthetic.sites(steps=70, ids=("a", "b"))
     data["level"][0, NOW - 1 : NOW + 1] = data["wind"][1, NOW] = data["rain"][1, NOW - 1] = np.nan
     return data
 
@@ -75,7 +75,7 @@ def test_a_simulation_ignores_later_forcing_and_all_observations(data, model, wa
 
 
 def test_a_rollout_of_maps_ignores_later_states_and_uses_each_forcing_in_turn():
-    data = simulated.maps(steps=60)
+    data = synthetic.maps(steps=60)
     forecaster = Forecaster(stirred(prepared(data, targets=["t2m"], forcings=["msl"])[0]))
     starts = [str(data.time.values[NOW])[:16]]
     before = forecaster.predict(data, starts=starts)

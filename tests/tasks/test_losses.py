@@ -3,8 +3,8 @@ import scores.continuous
 import torch
 import xarray as xr
 
-from hybridcast.errors import UserError
-from hybridcast.settings import LossSettings
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import LossSettings
 from hybridcast.tasks.losses import Loss
 
 KINDS = ["mse", "mae", "huber", "nse", "kge"]

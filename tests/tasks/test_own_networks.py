@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import simulated
+from tests import synthetic
 from tests.running import saved, succeed, weights
 
 NETWORK = """
@@ -37,7 +37,7 @@ def own_network(here, monkeypatch):
     Path("pretrained.py").write_text(NETWORK)
     Path("model").mkdir()
     Path("model/pretrained.yaml").write_text("kind: pretrained.Pretrained\n")
-    saved(simulated.maps(40), "data.nc")
+    saved(synthetic.maps(40), "data.nc")
     yield
     sys.modules.pop("pretrained", None)
 

@@ -6,10 +6,10 @@ import torch
 import xarray as xr
 
 import hybridcast
-from hybridcast.data.maps.showers import simulate_showers
+from hybridcast.api.forecaster import Forecaster
 from hybridcast.data.scaling import Scaler, Statistics
-from hybridcast.forecasting.forecaster import Forecaster
-from tests import simulated
+from hybridcast.io.synthetic.showers import simulate_showers
+from tests import synthetic
 from tests.running import MAPS, TINY, prepared, read_scores, refusal, saved, stirred, train, whole_batch
 
 
@@ -51,8 +51,8 @@ def test_even_a_wild_network_keeps_maps_within_their_bounds(showers, model, tran
 
 @pytest.mark.parametrize("settings", [{}, {"loss": {"kind": "quantile"}}], ids=["mse", "quantiles"])
 def test_and_sites(settings):
-    task, _ = prepared(simulated.sites(), settings=settings, bounds={"flow": [3, 4]})
-    forecast = Forecaster(stirred(task)).predict(simulated.sites(30), starts="all")
+    task, _ = prepared(synthetic.sites(), settings=settings, bounds={"flow": [3, 4]})
+    forecast = Forecaster(stirred(task)).predict(synthetic.sites(30), starts="all")
     assert (forecast["flow"].min(), forecast["flow"].max()) == (3, 4)
 
 
@@ -70,7 +70,7 @@ def test_beyond_a_bound_only_the_gradient_that_leads_back_passes():
 
 @pytest.mark.parametrize(
     ("data", "targets"),
-    [(simulated.maps(), ["msl", "t2m"]), (simulated.sites(), ["flow", "level"])],
+    [(synthetic.maps(), ["msl", "t2m"]), (synthetic.sites(), ["flow", "level"])],
     ids=["maps", "sites"],
 )
 def test_untrained_a_direct_target_is_its_mean_and_another_persists(data, targets):
@@ -127,7 +127,7 @@ def test_mistakes_are_named(map_run, here, line, expected):
 
 
 def test_a_setting_holds_for_all_of_a_variables_levels():
-    data = simulated.maps()[["t2m"]].rename(t2m="t").expand_dims(level=[500, 850])
+    data = synthetic.maps()[["t2m"]].rename(t2m="t").expand_dims(level=[500, 850])
     task, _ = prepared(data, bounds={"t": [0, 400], "t_850": [1, 400]}, thresholds={"t": 280})
     assert [each.lower for each in task.targets.statistics] == [0, 1]
     scores = Forecaster(task).evaluate(data.rename(t="ta"), options={"names": {"t": "ta"}})

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast.errors import UserError
-from hybridcast.forecasting.forecaster import Forecaster
-from tests import simulated
+from hybridcast.api.forecaster import Forecaster
+from hybridcast.core.errors import UserError
+from tests import synthetic
 from tests.running import prepared, stirred, whole_batch
 
 
@@ -19,7 +19,7 @@ def assert_it_can_learn(task, batch):
 @pytest.mark.parametrize("kind", ["encoder", "seq2seq", "lstm"])
 @pytest.mark.parametrize("horizon", [0, 3])
 def test_holes_in_any_role_of_a_series_are_named_and_harmless(kind, horizon, caplog):
-    data = simulated.sites(steps=100)
+    data = synthetic.sites(steps=100)
     data["wind"][0, 5:30] = data["rain"][1, 20] = data["rate"][2] = data["flow"][3, :40] = np.nan
     roles = {"targets": ["flow", "level"], "inputs": ["wind"], "forcings": ["rain"], "statics": ["rate"]}
     model, transform = {"kind": kind, "normalize": True}, {"flow": "sqrt", "rain": "log"}
@@ -32,7 +32,7 @@ def test_holes_in_any_role_of_a_series_are_named_and_harmless(kind, horizon, cap
 
 
 def test_holes_in_any_role_of_a_map_are_harmless_and_land_stays_missing():
-    data = simulated.maps()
+    data = synthetic.maps()
     data["sun"], data["height"] = data.msl * 2, data.msl.isel(time=0, drop=True).copy()
     data["t2m"][:, 0, :3] = data["msl"][10:14, 2] = data["sun"][7, 1] = data["height"][4] = np.nan
     roles = {"targets": ["msl", "t2m"], "forcings": ["sun"], "statics": ["height"]}
@@ -44,7 +44,7 @@ def test_holes_in_any_role_of_a_map_are_harmless_and_land_stays_missing():
 
 
 def test_a_constant_field_gets_a_notice_and_a_finite_loss(caplog):
-    data = simulated.maps()
+    data = synthetic.maps()
     task, datamodule = prepared(data.assign(zero=data.t2m * 0, flat=data.t2m * 0 + 280.1))
     assert "Constant throughout the training split, so nothing is learnt from: " in caplog.text
     assert all(name in caplog.text.partition("learnt from")[2] for name in ("zero", "flat"))
@@ -54,13 +54,13 @@ def test_a_constant_field_gets_a_notice_and_a_finite_loss(caplog):
 def test_the_loss_is_the_same_for_values_near_1e_5():
     losses = []
     for scale in (1.0, 1e-6):
-        task, datamodule = prepared((simulated.maps()[["t2m"]] - 280) * scale)
+        task, datamodule = prepared((synthetic.maps()[["t2m"]] - 280) * scale)
         losses.append(stirred(task).loss(whole_batch(datamodule)).item())
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
 def test_the_loss_of_maps_weighs_cells_by_area_and_counts_in_typical_changes():
-    data = simulated.maps()[["t2m"]]
+    data = synthetic.maps()[["t2m"]]
     task, datamodule = prepared(data, horizon=1)
     squares = data.t2m.isel(time=slice(84)).astype(float).diff("time") ** 2
     area = np.cos(np.radians(data.latitude))
@@ -69,7 +69,7 @@ def test_the_loss_of_maps_weighs_cells_by_area_and_counts_in_typical_changes():
 
 
 def test_maps_train_on_single_steps_and_then_on_rollouts():
-    task, datamodule = prepared(simulated.maps(), settings={"rollout": {"steps": 3, "start": 0.5}})
+    task, datamodule = prepared(synthetic.maps(), settings={"rollout": {"steps": 3, "start": 0.5}})
     calls = []
     task.network.register_forward_hook(lambda *_: calls.append(task.progress))
     for task.progress in (0.49, 0.5):
@@ -78,7 +78,7 @@ def test_maps_train_on_single_steps_and_then_on_rollouts():
 
 
 def test_a_site_held_out_of_training_is_told_apart_no_more_than_a_new_one():
-    data = simulated.sites()
+    data = synthetic.sites()
     task, _ = prepared(data, forcings=["rain"], horizon=0, identify_sites=True, split={"by": "site"})
     forecaster = Forecaster(stirred(task))
     named, renamed = (forecaster.predict(each) for each in (data, data.assign_coords(site=list("abcde"))))
@@ -90,20 +90,20 @@ def test_a_site_held_out_of_training_is_told_apart_no_more_than_a_new_one():
     ("data", "model", "keys", "message"),
     [
         (
-            simulated.maps,
+            synthetic.maps,
             {},
             {"targets": ["t2m"], "inputs": ["msl"]},
             r"data.inputs \(msl\) are known only for the past",
         ),
-        (simulated.maps, {}, {"horizon": 0}, "data.diagnostics"),
-        (simulated.maps, {"max_tokens": 9}, {}, "40 tokens, more than max_tokens=9"),
-        (simulated.maps, {"kv_heads": 3}, {}, "heads=2 must be a multiple of kv_heads=3"),
-        (simulated.sites, {}, {"horizon": 0}, "from data.forcings, and there are none"),
-        (simulated.sites, {}, {"forcings": ["flow"]}, "shown its answer"),
-        (simulated.sites, {}, {"inputs": ["flow"], "horizon": 0}, "shown its answer"),
-        (simulated.sites, {}, {"statics": ["rain"]}, "rain, which varies in time"),
-        (simulated.sites, {}, {"forcings": ["rate"]}, "rate, which has no time axis"),
-        (simulated.sites, {"kind": "encoder", "readout": "mean"}, {"forcings": ["rain"], "horizon": 0}, "warmup=7"),
+        (synthetic.maps, {}, {"horizon": 0}, "data.diagnostics"),
+        (synthetic.maps, {"max_tokens": 9}, {}, "40 tokens, more than max_tokens=9"),
+        (synthetic.maps, {"kv_heads": 3}, {}, "heads=2 must be a multiple of kv_heads=3"),
+        (synthetic.sites, {}, {"horizon": 0}, "from data.forcings, and there are none"),
+        (synthetic.sites, {}, {"forcings": ["flow"]}, "shown its answer"),
+        (synthetic.sites, {}, {"inputs": ["flow"], "horizon": 0}, "shown its answer"),
+        (synthetic.sites, {}, {"statics": ["rain"]}, "rain, which varies in time"),
+        (synthetic.sites, {}, {"forcings": ["rate"]}, "rate, which has no time axis"),
+        (synthetic.sites, {"kind": "encoder", "readout": "mean"}, {"forcings": ["rain"], "horizon": 0}, "warmup=7"),
     ],
 )
 def test_settings_that_contradict_the_data(data, model, keys, message):
@@ -112,7 +112,7 @@ def test_settings_that_contradict_the_data(data, model, keys, message):
 
 
 def test_a_network_that_always_adds_stays_within_the_datas_range_of_its_start():
-    data = simulated.maps()
+    data = synthetic.maps()
     task, _ = prepared(data)
     torch.nn.init.constant_(task.network.head.linear.bias, 1.0)
     rise = Forecaster(task).predict(data, horizon=200)["t2m"][0, -1] - data["t2m"][-1]
@@ -122,7 +122,7 @@ def test_a_network_that_always_adds_stays_within_the_datas_range_of_its_start():
 @pytest.mark.parametrize(("steps", "expected"), [(2, [1, 2, 2, 5]), (1, [1, 1, 1, 1])])
 def test_rollouts_lengthen_towards_the_end_of_training(steps, expected):
     rollout = {"steps": steps, "longest": 12, "start": 0.5}
-    task, datamodule = prepared(simulated.maps(), settings={"rollout": rollout}, horizon=5)
+    task, datamodule = prepared(synthetic.maps(), settings={"rollout": rollout}, horizon=5)
     calls, counts = [], []
     task.network.register_forward_hook(lambda *_: calls.append(1))
     for task.progress in (0.4, 0.5, 0.89, 0.91):

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from tests import simulated
+from tests import synthetic
 from tests.conventions import cf_complaints
 from tests.running import MAPS, prepared, read_scores, refusal, saved, stirred, succeed, train
 
@@ -22,7 +22,7 @@ def index_table(data, path):
 
 
 def test_an_index_is_read_off_the_map_of_its_own_time(here):
-    data = simulated.maps(steps=500)
+    data = synthetic.maps(steps=500)
     difference = index_table(data, "index.csv")
     line = f"model=vit_scalar {SCENE} data.series=index.csv data.targets=[index] data.inputs=[msl] data.horizon=0"
     train("run", saved(data, "data.nc"), line, 150)
@@ -35,7 +35,7 @@ def test_an_index_is_read_off_the_map_of_its_own_time(here):
 
 @pytest.mark.parametrize("model", ["vit_scalar model.readout=cls model.registers=2", "seq2seq model.patch=[2,1,1]"])
 def test_points_are_forecast_from_maps_alone(model, here):
-    data = simulated.maps()
+    data = synthetic.maps()
     train("run", saved(data, "data.nc"), f"{SCENE} model={model} {POINTS} data.history=2 data.horizon=3")
     succeed("predict checkpoint=run data.path=data.nc output=f.nc starts=all")
     succeed("evaluate checkpoint=run data.path=data.nc output=all")
@@ -53,7 +53,7 @@ def test_points_are_forecast_from_maps_alone(model, here):
 
 @pytest.mark.parametrize("kind", ["vit_scalar", "seq2seq"])
 def test_a_series_forecast_ignores_later_maps_and_statistics_ignore_test_maps(kind):
-    data, keys = simulated.maps(), {"series": {"points": {"a": [0, 0]}}, "targets": ["t2m"]}
+    data, keys = synthetic.maps(), {"series": {"points": {"a": [0, 0]}}, "targets": ["t2m"]}
     changed = data.where(data.time <= data.time[110], data + 1000)
     (task, _), (other, _) = (prepared(each, {"kind": kind}, **keys) for each in (data, changed))
     assert task.description.maps.statistics == other.description.maps.statistics
@@ -77,15 +77,15 @@ def test_a_series_forecast_ignores_later_maps_and_statistics_ignore_test_maps(ki
     ],
 )
 def test_mistakes_are_named(line, expected, here):
-    data = simulated.maps()
+    data = synthetic.maps()
     index_table(data.isel(time=slice(None, None, 4)), "daily.csv")
-    index_table(simulated.maps(start="2010"), "later.csv")
+    index_table(synthetic.maps(start="2010"), "later.csv")
     assert expected in refusal(f"train data=grid data.path={saved(data, 'data.nc')} {line}")
 
 
 def test_maps_are_forecast_in_one_pass_with_the_future_forcing(here):
     """`t2m` is the forcing's own value, which nothing in the past tells."""
-    data = simulated.maps(steps=200)
+    data = synthetic.maps(steps=200)
     noise = np.random.default_rng(1).standard_normal(data.t2m.shape)
     data = data.assign(sun=data.t2m.copy(data=noise), t2m=data.t2m.copy(data=280 + 5 * noise))
     line = f"{MAPS} model=seq2seq model.dropout=0 data.targets=[t2m] data.forcings=[sun] data.inputs=[msl]"
@@ -97,7 +97,7 @@ def test_maps_are_forecast_in_one_pass_with_the_future_forcing(here):
 
 @pytest.mark.parametrize("tile", [None, 4])
 def test_a_decoded_patch_sees_its_whole_map_and_no_later_one(tile):
-    data = simulated.maps(steps=60)
+    data = synthetic.maps(steps=60)
     task, _ = prepared(data, {"kind": "seq2seq"}, targets=["t2m"], forcings=["msl"], tile=tile)
     model, changed = hybridcast.Forecaster(stirred(task)), data.copy(deep=True)
     changed.msl[12, 0, 3] += 5000  # The last patch but few of the second lead.
@@ -107,7 +107,7 @@ def test_a_decoded_patch_sees_its_whole_map_and_no_later_one(tile):
 
 
 def test_features_are_the_chosen_blocks_outputs(map_run, forecast_run, simulation_run, here):
-    data = simulated.maps(steps=6)
+    data = synthetic.maps(steps=6)
     path = saved(data, "data.nc")
     succeed(f"predict checkpoint={map_run} data.path={path} output=f.nc starts=all features=[0]")
     written = xr.load_dataset("f.nc").features
@@ -116,14 +116,14 @@ def test_features_are_the_chosen_blocks_outputs(map_run, forecast_run, simulatio
     model._task.network.encoder.blocks[0].register_forward_hook(lambda *call: heard.append(call[2]))
     model.predict(data)
     np.testing.assert_allclose(written[-1], heard[0], atol=1e-4)
-    sites = hybridcast.load(forecast_run).predict(simulated.sites(), starts="2001-02-01", features=[0]).features
+    sites = hybridcast.load(forecast_run).predict(synthetic.sites(), starts="2001-02-01", features=[0]).features
     assert sites.dims == ("init_time", "site", "block", "token", "channel")
     assert "blocks are 0 to 0" in refusal(f"predict checkpoint={map_run} data.path={path} output=g.nc features=[1]")
     assert "not one" in refusal(f"predict checkpoint={simulation_run} output=g.nc features=[0]")
 
 
 def test_a_simulation_has_features_for_each_step():
-    data = simulated.sites(steps=60)
+    data = synthetic.sites(steps=60)
     task, _ = prepared(data, {"kind": "encoder", "stem": [4]}, forcings=["rain"], horizon=0)
     model, changed = hybridcast.Forecaster(stirred(task)), data.copy(deep=True)
     changed.rain[0, 30] += 9

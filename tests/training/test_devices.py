@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 import hybridcast
-from tests import simulated
+from tests import synthetic
 from tests.jobs import RUN
 from tests.pretend_device import PretendDevice
 from tests.running import FORECAST, IMAGES, MAPS, SIMULATION, read_scores, saved, succeed, train
@@ -73,15 +73,15 @@ def test_the_pretend_device_refuses_what_cuda_refuses():
 @pytest.mark.parametrize(
     ("data", "line"),
     [
-        pytest.param(simulated.maps, f"{MAPS} {MEMBERS} data.tile=[4,6] model.stem=[4]", id="tiled ensemble"),
-        pytest.param(simulated.maps, f"{MAPS} model=seq2seq data.rim=0 model.patch=2", id="maps to maps"),
-        pytest.param(simulated.maps, f"{MAPS} data.rim=1 rollout.start=0", id="rim"),
-        pytest.param(simulated.sites, f"model=lstm {SIMULATION} loss.kind=nse", id="lstm"),
-        pytest.param(simulated.sites, f"model=seq2seq {FORECAST} loss.kind=quantile", id="quantiles"),
+        pytest.param(synthetic.maps, f"{MAPS} {MEMBERS} data.tile=[4,6] model.stem=[4]", id="tiled ensemble"),
+        pytest.param(synthetic.maps, f"{MAPS} model=seq2seq data.rim=0 model.patch=2", id="maps to maps"),
+        pytest.param(synthetic.maps, f"{MAPS} data.rim=1 rollout.start=0", id="rim"),
+        pytest.param(synthetic.sites, f"model=lstm {SIMULATION} loss.kind=nse", id="lstm"),
+        pytest.param(synthetic.sites, f"model=seq2seq {FORECAST} loss.kind=quantile", id="quantiles"),
     ],
 )
 def test_a_run_on_a_gpu_scores_as_on_the_cpu(here, apple, data, line):
-    path, line = saved(data(40 if data is simulated.maps else 200), "data.nc"), f"{line} model.dropout=0"
+    path, line = saved(data(40 if data is synthetic.maps else 200), "data.nc"), f"{line} model.dropout=0"
     train("cpu", path, line, steps=2)
     with apple:
         assert "on the MPS" in train("gpu", path, f"{line} {ON_APPLE}", steps=2).err
@@ -94,7 +94,7 @@ def test_a_hybrid_and_a_classifier_train_on_a_gpu(here, apple):
     with apple:
         hybrid = f"train experiment=q10_recovery {ON_APPLE} trainer.max_steps=2 report=false hydra.run.dir=hybrid"
         assert "on the MPS" in succeed(hybrid).err
-        assert "on the MPS" in train("images", simulated.pictures(here / "pictures"), f"{IMAGES} {ON_APPLE}", 2).err
+        assert "on the MPS" in train("images", synthetic.pictures(here / "pictures"), f"{IMAGES} {ON_APPLE}", 2).err
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda path: path.name)
@@ -136,7 +136,7 @@ def test_members_share_their_dropout_on_an_apple_gpu(here, apple, monkeypatch):
     monkeypatch.syspath_prepend(here)
     line = f"model=dropping {SIMULATION} {MEMBERS} ensemble.start=0 {ON_APPLE} --config-dir ."
     with apple:
-        train("run", saved(simulated.sites(), "data.nc"), line, steps=2)
+        train("run", saved(synthetic.sites(), "data.nc"), line, steps=2)
     *_, first, second, third, fourth = __import__("dropping").masks
     assert first == second != third == fourth
 

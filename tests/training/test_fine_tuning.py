@@ -5,7 +5,7 @@ import torch
 import xarray as xr
 
 import hybridcast
-from tests import simulated
+from tests import synthetic
 from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
 
 
@@ -17,8 +17,8 @@ def changed_parts(before, after):
 @pytest.mark.parametrize(
     ("run", "data", "line"),
     [
-        ("map_run", simulated.maps(60, start="2002-01-01", seed=1) * 1.01, f"{MAPS} data.targets=[t2m,msl]"),
-        ("forecast_run", simulated.sites(80, seed=1, ids=["elm", "oak"]) * 2, f"model=seq2seq {FORECAST}"),
+        ("map_run", synthetic.maps(60, start="2002-01-01", seed=1) * 1.01, f"{MAPS} data.targets=[t2m,msl]"),
+        ("forecast_run", synthetic.sites(80, seed=1, ids=["elm", "oak"]) * 2, f"model=seq2seq {FORECAST}"),
     ],
     ids=["maps", "sites"],
 )
@@ -30,7 +30,7 @@ def test_it_starts_from_the_parents_forecast_whatever_the_new_statistics_and_ord
 
 
 def test_it_beats_starting_afresh(simulation_run, here):
-    path = saved(simulated.sites(60, seed=1, ids=["elm", "oak"]), "data.nc")
+    path = saved(synthetic.sites(60, seed=1, ids=["elm", "oak"]), "data.nc")
     train("tuned", path, f"model=lstm {SIMULATION} init_from={simulation_run / 'last.ckpt'}")
     train("fresh", path, f"model=lstm {SIMULATION}")
     tuned, fresh = (read_scores(run)["test", "model", "flow", "", 0, "rmse"] for run in ("tuned", "fresh"))
@@ -47,7 +47,7 @@ def test_frozen_parts_keep_their_weights(run, line, request, here):
 
 
 def test_other_variables_on_another_grid_keep_the_body(map_run, here):
-    path = saved(simulated.maps(60).isel(latitude=slice(3)).rename(msl="sp"), "data.nc")
+    path = saved(synthetic.maps(60).isel(latitude=slice(3)).rename(msl="sp"), "data.nc")
     outcome = train("run", path, f"{MAPS} init_from={map_run} freeze=[encoder]")
     assert "start afresh: embedding, head, position" in outcome.err
     assert "trained on part of this run's test period" in outcome.err
@@ -80,7 +80,7 @@ def test_mistakes(simulation_run, here, line, expected):
 
 
 def test_a_hybrid_keeps_its_parameters_and_refuses_another_set(here):
-    data = simulated.sites(40).rename(wind="temperature", flow="respiration")
+    data = synthetic.sites(40).rename(wind="temperature", flow="respiration")
     data.temperature.attrs["units"], data.respiration.attrs["units"] = "degC", "umol m-2 s-1"
     line = "model=hybrid physics=q10 data=series data.targets=[respiration] data.forcings=[temperature,rain]"
     line = f"train trainer=cpu report=false {line} data.history=4 model.network.width=16"

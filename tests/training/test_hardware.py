@@ -4,11 +4,11 @@ from hydra import compose, initialize_config_module
 from torch._dynamo.utils import counters
 
 from hybridcast.commands.composition import resolved
+from hybridcast.core.settings import Settings, parse
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
 from hybridcast.layers.stack import Design, Stack
 from hybridcast.models.layouts import MapLayout
-from hybridcast.settings import Settings, parse
 from hybridcast.tasks.networks import Blueprint
 from hybridcast.training.compilation import CompiledStacks, has_compiler
 from hybridcast.training.hardware import recompute_blocks

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from hybridcast.training import processes
-from tests import simulated
+from tests import synthetic
 from tests.jobs import RUN, TROUBLED, saved_step, wait_until
 from tests.running import IMAGES, attempt, refusal, succeed, train
 
@@ -81,7 +81,7 @@ def test_a_loaders_workers_are_not_sent_the_network(here, monkeypatch):
         torch.testing.assert_close(pickle.loads(sent[0])[positions], dataset[positions])
 
     monkeypatch.setattr(lightning.Trainer, "fit", fit_and_pickle)
-    train("run", simulated.pictures(here / "pictures"), IMAGES, steps=1)
+    train("run", synthetic.pictures(here / "pictures"), IMAGES, steps=1)
     assert b"Attention" not in sent[0]
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import torch
 
-from hybridcast.errors import UserError
+from hybridcast.core.errors import UserError
 from hybridcast.training.processes import Crash, rank_environments
 from hybridcast.training.ranks import Ranks, find_ranks
-from tests import simulated
+from tests import synthetic
 from tests.jobs import CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
 from tests.running import MAPS, attempt, read_scores, refusal, succeed, weights
 
@@ -34,7 +34,7 @@ def assert_alike(folder, other):
     ],
 )
 def test_two_ranks_and_accumulation_train_the_model_of_one_process(line):
-    simulated.maps().to_netcdf("maps.nc")
+    synthetic.maps().to_netcdf("maps.nc")
     line += " trainer.max_steps=14 trainer.log_every_n_steps=1"
     succeed(f"{line} data.batch_size=8 hydra.run.dir=one")
     succeed(f"{line} data.batch_size=4 trainer.accumulate_grad_batches=2 trainer=ddp hydra.run.dir=two")
@@ -65,12 +65,12 @@ def test_accumulation_keeps_the_order_of_a_larger_batch_across_epochs():
 
 
 def test_seven_samples_are_each_scored_once_on_one_rank_or_two():
-    simulated.sites(ids=["only"]).to_netcdf("one.nc")
+    synthetic.sites(ids=["only"]).to_netcdf("one.nc")
     split = "data.split.train=[2001-01,2001-05] data.split.val=2001-06 data.split.test=[2001-07-01,2001-07-07]"
     line = f"{RUN} data.path=one.nc data.statics=[] data.horizon=1 {split} trainer.max_steps=1"
     assert "7 windows" in succeed(f"{line} hydra.run.dir=one").err
     succeed(f"{line} trainer.devices=2 hydra.run.dir=two")
-    flow = simulated.sites(ids=["only"])["flow"].sel(time=slice("2001-06-30", "2001-07-07")).to_numpy()[0]
+    flow = synthetic.sites(ids=["only"])["flow"].sel(time=slice("2001-06-30", "2001-07-07")).to_numpy()[0]
     expected = ((flow[1:] - flow[:-1]) ** 2).mean() ** 0.5
     for folder in ("one", "two"):
         assert read_scores(folder)["test", "persistence", "flow", "", 1, "rmse"] == pytest.approx(expected, rel=1e-5)

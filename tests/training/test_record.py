@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hybridcast.commands.composition import fresh
-from tests import simulated
+from tests import synthetic
 from tests.jobs import RUN, assert_same_run, record
 from tests.running import refusal, succeed
 
@@ -37,7 +37,7 @@ def test_a_run_records_how_it_came_about():
 
 def test_the_same_seed_and_data_give_the_same_run():
     shutil.copy("sites.nc", "copy.nc")
-    changed = simulated.sites()
+    changed = synthetic.sites()
     changed["flow"][2, -1] += 1
     changed.to_netcdf("changed.nc")
     runs = {"first": "", "again": "data.path=copy.nc", "seed": "seed=1", "data": "data.path=changed.nc"}

@@ -12,8 +12,8 @@ import pytest
 from filelock import FileLock
 
 from hybridcast.commands import job
-from hybridcast.tasks.task import Task
-from tests import simulated
+from hybridcast.tasks.window import Task
+from tests import synthetic
 from tests.jobs import CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
 from tests.running import MAPS, attempt, contents, refusal, succeed
 
@@ -57,7 +57,7 @@ def stopped(line, batch, number=signal.SIGTERM):
     ],
 )
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(line, batches, step):
-    simulated.maps().to_netcdf("maps.nc")
+    synthetic.maps().to_netcdf("maps.nc")
     succeed(f"{line} hydra.run.dir=unbroken")
     stopped(f"{line} hydra.run.dir=run", batches[0])
     for batch in batches[1:]:
@@ -167,7 +167,7 @@ def test_a_run_that_the_clock_ends_validates_on_the_way_and_keeps_its_time():
 def test_other_data_is_refused_and_moved_data_is_not():
     stopped(f"{RUN} trainer.max_steps=6 hydra.run.dir=run", 2)
     shutil.move("sites.nc", "moved.nc")
-    simulated.sites(seed=1).to_netcdf("sites.nc")
+    synthetic.sites(seed=1).to_netcdf("sites.nc")
     assert "data has changed" in refusal("train resume=run")
     succeed("train resume=run data.path=moved.nc")
     assert saved_step("run") == 6

@@ -6,7 +6,7 @@ import optuna
 import pytest
 import yaml
 
-from tests import simulated
+from tests import synthetic
 from tests.jobs import CPU, RUN, record
 from tests.running import FORECAST, MAPS, attempt, refusal, succeed
 
@@ -47,7 +47,7 @@ def test_a_search_minimises_the_validation_score_and_can_be_continued():
     ],
 )
 def test_each_model_family_has_a_space_from_which_fixed_keys_drop_out(keys, searched):
-    simulated.maps().to_netcdf("maps.nc")
+    synthetic.maps().to_netcdf("maps.nc")
     succeed(f"train {keys} {CPU} report=false trainer.max_steps=1 optimizer.lr=0.01 {SEARCH} hydra.sweeper.n_trials=1")
     params = {key.lstrip("+"): value for key, value in study().best_params.items()}
     config, (section, name) = yaml.safe_load(Path("search/0/config.yaml").read_text()), searched.split(".")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests import simulated
+from tests import synthetic
 from tests.jobs import CPU, RUN, saved_step
 from tests.running import FORECAST, IMAGES, MAPS, read_scores, refusal, saved, succeed, train, weights
 
@@ -50,10 +50,10 @@ def test_every_kind_of_model_trains_and_resumes_in_other_precisions_and_is_store
     if kind == "hybrid":
         succeed(f"train experiment=q10_recovery {CPU} {chosen} trainer.max_steps=2 report=false hydra.run.dir=run")
     elif kind == "images":
-        train("run", simulated.pictures(here / "pictures"), f"{IMAGES} {chosen}", steps=2)
+        train("run", synthetic.pictures(here / "pictures"), f"{IMAGES} {chosen}", steps=2)
     elif kind == "tiles":
         line = f"{MAPS} data.tile=[4,6] model.stem=[4] model.members=2 model.norm=layer {chosen}"
-        train("run", saved(simulated.maps(40), "maps.nc"), line, steps=2)
+        train("run", saved(synthetic.maps(40), "maps.nc"), line, steps=2)
     else:
         train("run", "sites.nc", f"model={kind} {FORECAST} model.members=2 model.averages=[3] {chosen}", steps=2)
     succeed("train resume=run trainer.max_steps=3")

@@ -1,1 +1,1 @@
-"""Maps: gridded files in any layout, to one tidy Dataset and back."""
+"""A released import path. The readers are in `hybridcast.io.maps`."""

@@ -1,1 +1,1 @@
-"""Sources of site time series, each of which reads its files into one tidy Dataset (see docs/site-files.md)."""
+"""A released import path. The readers are in `hybridcast.io.sites`."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from hybridcast.evaluation.summary import event_scores
 from hybridcast.report.parts import Part, Section, Table, Text, fixed
 from hybridcast.report.subject import Results
-from hybridcast.scores.summary import event_scores
 
 
 class Events(Section):

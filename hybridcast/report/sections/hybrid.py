@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from hybridcast.hybrid.findings import AT_BOUND
+from hybridcast.evaluation.scoring import Comparison
+from hybridcast.inference.multi_model import Committee
 from hybridcast.report.charts import chart, series, time_axis
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, Toned, number
 from hybridcast.report.style import COLOURS, FAINT, FULL, labelled, new_figure, short
 from hybridcast.report.subject import Results, Subject, of_variable
-from hybridcast.scores.scoring import Comparison
-from hybridcast.tasks.committee import Committee
-from hybridcast.tasks.hybrid import HybridTask
+from hybridcast.tasks.hybrid.findings import AT_BOUND
+from hybridcast.tasks.hybrid.task import HybridTask
 
 KINDS = {"neural": "each step", "site": "each site", "global": "one value", "fixed": "fixed"}
 MOST_PANELS = 12

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.charts import legend, series, time_axis
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, fixed
 from hybridcast.report.style import COLOURS, new_figure, short
 from hybridcast.report.subject import Results, Subject, of_variable
-from hybridcast.scores.scoring import Comparison
 
 # What is kept of each target: at the first example lead, and then the forecast at the last.
 FIELDS = ("truth", "forecast", "lower", "upper", "later")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from hybridcast.evaluation.summary import shown_leads
+from hybridcast.evaluation.table import MEDIAN
 from hybridcast.report.charts import by_lead, chart, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
 from hybridcast.report.style import SKILL, short
 from hybridcast.report.subject import Results, Subject, of_variable
-from hybridcast.scores.summary import shown_leads
-from hybridcast.scores.table import MEDIAN
 
 MOST_ROWS = 80
 

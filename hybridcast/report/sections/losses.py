@@ -11,7 +11,7 @@ from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.style import COLOURS, logarithmic
 from hybridcast.report.subject import Results
-from hybridcast.tasks.learner import MONITOR
+from hybridcast.tasks.base import MONITOR
 
 TRAINING = "train/loss"
 # Neighbouring losses are averaged beyond so many: a single batch's says little.

@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from hybridcast.data.grid import Grid
+from hybridcast.core.grid import Grid
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import draw_map, height_to_width, thinned, thinning
 from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import ERROR, FULL, SEQUENTIAL, SKILL, new_figure, short
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.distributions import MEMBER
-from hybridcast.scores.scoring import Comparison
 
 
 class Scale(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
-from hybridcast.errors import listing
+from hybridcast.evaluation.verdict import Contest, Gain, in_words, percent
+from hybridcast.inference.multi_model import Committee
 from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
 from hybridcast.scores.distributions import MEMBER
-from hybridcast.scores.verdict import Contest, Gain, in_words, percent
-from hybridcast.tasks.committee import Committee
 
 BASELINES = {
     "persistence": "repeats the last value seen",

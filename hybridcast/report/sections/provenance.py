@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
+from hybridcast.inference.multi_model import Committee
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
 from hybridcast.report.subject import Results
-from hybridcast.settings import HYBRID
-from hybridcast.tasks.committee import Committee
 
 MOST_ITEMS = 60
 REPEATED_LETTERS = 60

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.charts import chart
 from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.style import COLOURS, INK
 from hybridcast.report.subject import Results, Subject
-from hybridcast.scores.scoring import Comparison
 
 MOST_POINTS = 20_000
 # Values whose largest is so many times their mean, as floods make it, get axes that compress the large ones.

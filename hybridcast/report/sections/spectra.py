@@ -9,12 +9,12 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import spacing_km
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import COLOURS, logarithmic
 from hybridcast.report.subject import Results, Subject
-from hybridcast.scores.scoring import Comparison
 
 LEAST_COLUMNS = 7
 

@@ -9,13 +9,13 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.charts import by_lead, chart, guide, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, fixed, number
 from hybridcast.report.style import COLOURS, short
 from hybridcast.report.subject import Results, Subject, of_variable
 from hybridcast.scores.distributions import MEMBER
-from hybridcast.scores.scoring import Comparison
 
 MOST_MEMBERS_DRAWN = 20
 

@@ -1,0 +1,1 @@
+"""The Python interface to a trained model: `load`, `Forecaster` and `Predictor`."""

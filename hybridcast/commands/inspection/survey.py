@@ -1,0 +1,175 @@
+"""Reading the files to learn each variable's range, and where it has values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.core.errors import Undecided, listing
+from hybridcast.core.grid import Grid
+from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.terminal import progress_bar
+from hybridcast.core.time_axis import DAY, Clock, to_seconds
+from hybridcast.data.decoding import holds_maps, native_clock
+from hybridcast.data.outliers import Locator, Screen, locator
+from hybridcast.data.ranges import Range
+from hybridcast.data.roles import assign_roles, names_to_read
+from hybridcast.data.sources import Source
+from hybridcast.data.store import BLOCK_VALUES
+
+# Of maps with more values than this, a few stretches of time are read.
+MOST_VALUES = 2**26
+STRETCHES = 4
+MOST_READINGS = 8
+
+
+@dataclass
+class Variable:
+    screen: Screen
+    held: np.ndarray | None = None  # (site, time): whether it has a value. None if it has no time axis.
+    changes: bool = False
+
+    @property
+    def range(self) -> Range:
+        return self.screen.range
+
+
+@dataclass
+class Survey:
+    """`choices` are the `data.*` keys that it took to read the files, and `notes` say why."""
+
+    data: DataSettings
+    tidy: xr.Dataset
+    variables: dict[str, Variable]
+    steps_read: int
+    choices: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def changed(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings:
+    """A key may name an entry, as in `select.number`."""
+    values = data.model_dump()
+    for key, value in choices.items():
+        section, _, entry = key.partition(".")
+        values[section] = (values.get(section) or {}) | {entry: value} if entry else value
+    return parse(DataSettings, values, "data.")
+
+
+def survey(given: DataSettings) -> Survey:
+    """Where the files hold more than one run can use, or undeclared fill values, they are read again with a choice."""
+    choices: dict[str, Any] = {}
+    notes: list[str] = []
+    for _ in range(MOST_READINGS):
+        data = changed(given, choices)
+        try:
+            found = _read(data, check_roles=bool(given.targets))
+        except Undecided as doubt:
+            if doubt.choice.items() <= choices.items() or (given.targets and "targets" in doubt.choice):
+                raise
+            choices |= doubt.choice
+            notes.append(f"{doubt} What follows takes the first choice.")
+            continue
+        if "missing_values" in choices or not (fills := _safe_to_mask(found)):
+            break
+        choices["missing_values"] = [*(data.options["missing_values"] or []), *fills]
+        notes += [
+            f"{value:g} looks like a fill value in {listing(names)}, far from all their other values. What follows "
+            "counts it as missing, with data.missing_values."
+            for value, names in fills.items()
+        ]
+    else:
+        found = _read(changed(given, choices), check_roles=False)
+    found.choices, found.notes = choices, notes
+    return found
+
+
+def _safe_to_mask(found: Survey) -> dict[float, list[str]]:
+    """The suspect values that no variable could truly have, as `data.missing_values` applies to them all."""
+    ranges = {name: variable.range for name, variable in found.variables.items()}
+    suspects = {value for each in ranges.values() for value in each.suspects() if value}
+    return {
+        value: [name for name, each in ranges.items() if value in each.suspects()]
+        for value in sorted(suspects)
+        if "missing_values" in found.data.options
+        and all(value in each.suspects() or not each.low <= np.float32(value) <= each.high for each in ranges.values())
+    }
+
+
+def _read(data: DataSettings, check_roles: bool) -> Survey:
+    tidy = Source(data).read(names_to_read(data))
+    if check_roles:
+        assign_roles(tidy, data)
+    if holds_maps(tidy):
+        return Survey(data, tidy, *_scan_maps(tidy))
+    return Survey(data, tidy, _scan_series(tidy), tidy.sizes["time"])
+
+
+def _time_axis(tidy: xr.Dataset) -> tuple[Clock, np.ndarray]:
+    return native_clock(tidy, fallback=Clock("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
+
+
+def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
+    screen = Screen(name)
+    screen.add(values, locate)
+    screen.end_site()
+    return Variable(screen)
+
+
+def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
+    sites, recorded = tidy["site"].to_numpy(), tidy["recorded"].to_numpy()
+    clock, times = _time_axis(tidy)
+    variables = {}
+    for name in map(str, tidy):
+        values = tidy[name].to_numpy()
+        if values.ndim == 1:
+            variables[name] = _scan_static(name, values, lambda position: f"at {sites[position[0]]}")
+            continue
+        screen = Screen(name)
+        for site, series, steps in zip(sites, values, recorded, strict=True):
+            screen.add(series[steps], locator(site, None, clock, times[steps]))
+            screen.end_site()
+        changes = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+        variables[name] = Variable(screen, ~np.isnan(values), bool(changes.any()))
+    return variables
+
+
+def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
+    """A time that isn't read is taken to have values."""
+    steps, timed = tidy.sizes.get("time", 0), [str(name) for name in tidy if "time" in tidy[name].dims]
+    grid = Grid.of(tidy)
+    variables = {
+        str(name): Variable(Screen(str(name)), np.ones((1, steps), bool))
+        if name in timed
+        else _scan_static(str(name), array.to_numpy(), locator("", grid))
+        for name, array in tidy.items()
+    }
+    if not timed or not steps:
+        return variables, 0
+    blocks = _blocks(steps, tidy["area"].size * len(timed))
+    clock, times = _time_axis(tidy)
+    first: dict[str, np.ndarray] = {}
+    with progress_bar() as bar:
+        for block, name in bar.track([(block, name) for block in blocks for name in timed], description="Reading"):
+            variable, maps = variables[name], tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
+            assert variable.held is not None
+            variable.screen.add(maps, locator("", grid, clock, times[block]))
+            variable.held[0, block] = held = ~np.isnan(maps).all(axis=(1, 2))
+            if held.any() and not variable.changes:
+                reference = first.setdefault(name, maps[held.argmax()].copy())
+                variable.changes = bool((np.abs(maps - reference) > 0).any())
+    for name in timed:
+        variables[name].screen.end_site()
+    return variables, sum(block.stop - block.start for block in blocks)
+
+
+def _blocks(steps: int, values_a_step: int) -> list[slice]:
+    stretches = [(0, steps)]
+    if steps > (most := max(2, MOST_VALUES // values_a_step)):
+        length = math.ceil(most / STRETCHES)
+        starts = np.linspace(0, steps - length, most // length).astype(int).tolist()
+        stretches = [(start, start + length) for start in starts]
+    size = max(1, BLOCK_VALUES // values_a_step)
+    return [slice(at, min(at + size, stop)) for start, stop in stretches for at in range(start, stop, size)]

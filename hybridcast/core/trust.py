@@ -1,0 +1,79 @@
+"""Which code from outside hybridcast may be imported. `kinds.resolve`, the one place that imports it, asks here.
+
+Code that the present command or call names may run. Code that only a checkpoint or a run's folder names needs
+`trust_checkpoint`. Outside a `Trust.granted` block nothing may run, so a route that forgets to grant is refused.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from hybridcast.core.errors import UserError
+
+T = TypeVar("T")
+
+
+class Untrusted(UserError):
+    """A stored file names code that the user has not allowed."""
+
+
+@dataclass
+class Trust:
+    """`given` is the config that the user wrote, and `stored` says whether stored files may name other code."""
+
+    given: Mapping[str, Any] = field(default_factory=dict)
+    stored: bool = False
+    # Whether any code has been let in, so that a command which follows will need `trust_checkpoint`.
+    used: bool = False
+
+    @classmethod
+    def of_command(cls, config: Mapping[str, Any]) -> "Trust":
+        """Read a config that was composed from the command line, and holds nothing from a stored file."""
+        try:
+            stored = TypeAdapter(bool).validate_python(config.get("trust_checkpoint", False))
+        except ValidationError:
+            raise UserError(f"trust_checkpoint={config['trust_checkpoint']}: it should be true or false.") from None
+        return cls(config, stored)
+
+    def require(self, key: str, kind: str) -> None:
+        """Refuse the code that `key=kind` names, unless the user gave that very setting or trusts stored ones."""
+        if not self.stored and not _holds(self.given, key, kind):
+            raise Untrusted(
+                f"The stored settings have {key}={kind}, which would import and run code from outside hybridcast. "
+                "If you know where the checkpoint or run comes from, add trust_checkpoint=true."
+            )
+        self.used = True
+
+    @contextmanager
+    def granted(self) -> Iterator[None]:
+        """Put this trust in the place of any other until the block ends."""
+        token = _present.set(self)
+        try:
+            yield
+        finally:
+            _present.reset(token)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call the function under this trust. Unlike a block, this can be sent to another process."""
+        with self.granted():
+            return function(*arguments)
+
+
+_present: ContextVar[Trust] = ContextVar("trust")
+
+
+def present_trust() -> Trust:
+    """Return the trust of the innermost `granted` block, or else one that allows nothing."""
+    return _present.get(Trust())
+
+
+def _holds(config: Any, key: str, kind: str) -> bool:
+    """Tell whether a nested config has the value `kind` at the dotted `key`, whose parts may hold dots too."""
+    if not isinstance(config, Mapping):
+        return False
+    sections = [name for name in config if key.startswith(f"{name}.")]
+    return config.get(key) == kind or any(_holds(config[name], key.removeprefix(f"{name}."), kind) for name in sections)

@@ -1,0 +1,135 @@
+"""A selection of the data, decoded once into one memory-mapped array.
+
+A row is one time step of one site; maps count as a single site. Rows are in order of site and then time, and a step
+that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5 object.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
+from hybridcast.core.time_axis import Clock
+from hybridcast.data.roles import Roles
+
+VALUES = "values.f32"
+INDEX = "index.pt"
+MEDIAN = "median"  # No site's id: it labels the median of their scores.
+BLOCK_VALUES = 2**22
+# Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.
+FINGERPRINT_BYTES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    roles: Roles
+    attributes: dict[str, dict[str, str]]
+    clock: Clock
+    grid: Grid | None
+    sites: tuple[str, ...]
+    simulated: bool
+    statics: np.ndarray  # (site, static, *space)
+    times: np.ndarray  # (row,)
+    site_of: np.ndarray  # (row,)
+    present: np.ndarray  # (row,): false for a time whose maps hold forcings and no state.
+    layout: str = ""  # Of the maps' files, as JSON.
+    checksum: str = ""  # Of all the values.
+    aliases: tuple[str, ...] = ()  # The sites' ids in a model's training, where they were others.
+
+    @property
+    def known_as(self) -> tuple[str, ...]:
+        """Return the ids under which a model looks the sites up."""
+        return self.aliases or self.sites
+
+    @property
+    def space(self) -> tuple[int, ...]:
+        return self.grid.shape if self.grid else ()
+
+    @cached_property
+    def continues(self) -> np.ndarray:
+        """Whether each row is the step after the row before it, at the same site."""
+        steps = np.diff(self.clock.ordinals(self.times)) == self.clock.stride
+        return np.concatenate([[False], steps & (np.diff(self.site_of) == 0)])
+
+    def site_rows(self) -> list[slice]:
+        edges = np.searchsorted(self.site_of, np.arange(len(self.sites) + 1))
+        return [slice(int(edges[site]), int(edges[site + 1])) for site in range(len(self.sites))]
+
+    def stretches(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first row, and the row after the last, of each unbroken stretch of the chosen rows."""
+        joined = np.concatenate([[False], self.continues[1:] & chosen[1:] & chosen[:-1], [False]])
+        return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
+
+
+class Archive:
+    """Series may have the `maps` that they are predicted from beside them. A step without a map is then not present."""
+
+    def __init__(self, folder: Path, maps: "Archive | None" = None) -> None:
+        # `inspect` uses this module's Index, and should not wait for torch.
+        import torch
+
+        from hybridcast.core.serialization import from_plain
+
+        self.folder = folder
+        self.index = from_plain(Index, torch.load(folder / INDEX, weights_only=True))
+        self.maps = maps
+        if maps:
+            index, theirs = self.index, maps.index
+            self.map_rows = np.searchsorted(theirs.times, index.times).clip(max=len(theirs.times) - 1)
+            present = (theirs.times[self.map_rows] == index.times) & theirs.present[self.map_rows]
+            if not present.any() or index.clock.calendar != theirs.clock.calendar:
+                raise UserError(
+                    f"data.series and the maps share no time. The one starts at {index.clock.format(index.times[0])} "
+                    f"({index.clock.calendar} calendar), and the other at {theirs.clock.format(theirs.times[0])} "
+                    f"({theirs.clock.calendar}). Give them the same period, time of day and calendar."
+                )
+            self.index = replace(index, present=present, simulated=index.simulated or theirs.simulated)
+
+    @classmethod
+    def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "Archive":
+        """`folder` is where outputs may be put by."""
+        archive = cls.__new__(cls)
+        vars(archive).update(folder=folder, index=index, maps=None, values=values)
+        return archive
+
+    @property
+    def step_size(self) -> int:
+        """The values that a model is given for one time step."""
+        return self.values[0].size + (self.maps.step_size if self.maps else 0)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """(row, channel, *space) in the files' own units, with NaN where a value is missing."""
+        shape = (len(self.index.times), len(self.index.roles.varying), *self.index.space)
+        return np.asarray(np.memmap(self.folder / VALUES, np.float32, "r", shape=shape))
+
+    def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """`rows` in pieces small enough to hold in memory."""
+        size = max(1, BLOCK_VALUES // self.values[0].size)
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def fingerprint(self) -> str:
+        """Return a hash of all the decoded data, so a copy of the files has the same one."""
+        large = [each for each in (self, self.maps) if each and each.values.nbytes > FINGERPRINT_BYTES]
+        return "-".join([self._sample_hash(), *(each.index.checksum for each in large)])
+
+    def _sample_hash(self) -> str:
+        index, values = self.index, self.values
+        digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
+        for part in (index.times, index.site_of, index.statics):
+            digest.update(part.tobytes())
+        if self.maps:
+            digest.update(self.maps._sample_hash().encode())
+        for rows in self.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
+            digest.update(values[rows].tobytes())
+        return digest.hexdigest()[:32]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's worker maps the file anew, and is not sent a copy of it."""
+        return {name: value for name, value in vars(self).items() if name != "values"}

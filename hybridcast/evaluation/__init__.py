@@ -1,0 +1,1 @@
+"""Scoring a model beside its baselines, and judging the result."""

@@ -1,0 +1,321 @@
+"""Files that a model is scored beside: a climatology and other forecasts, such as WeatherBench 2's."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.grid import Grid
+from hybridcast.core.time_axis import DAY, STANDARD, Clock, to_seconds
+from hybridcast.core.units import rescaling, size_in
+from hybridcast.data.roles import available
+from hybridcast.data.store import Index
+from hybridcast.data.windows import Windows
+from hybridcast.io.containers import SUFFIXES, open_container
+from hybridcast.io.maps.tidy import tidy_maps
+from hybridcast.io.paths import find_files
+from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
+
+log = logging.getLogger(__name__)
+# In order of precedence. All but `valid_time` are the times at which forecasts start.
+TIMES = ("init_time", "forecast_reference_time", "time", "valid_time")
+LEADS = ("lead_time", "prediction_timedelta", "forecast_period", "step")
+DRAWS = (QUANTILE, MEMBER, "number", "realization")
+# A file is read in many slices, and says each thing once.
+Notify = Callable[[str], None]
+
+
+def _opened(key: str, path: str, clock: Clock) -> list[xr.Dataset]:
+    datasets = []
+    try:
+        for file in find_files([path], SUFFIXES):
+            datasets += [_table(file, clock)] if file.endswith(".csv") else open_container(file)
+    except UserError as error:
+        raise UserError(f"{key}: {str(error).removeprefix('data.path: ')}") from error
+    return datasets
+
+
+def _table(file: str, clock: Clock) -> xr.Dataset:
+    """Read a table like those of `predict`. It names no calendar, so its valid times count, and not its starts."""
+    try:
+        table = pd.read_csv(file, converters={"site": str} | dict.fromkeys((*TIMES, *LEADS), str))
+        if "valid_time" in table:
+            table = table.drop(columns=list(TIMES[:-1]), errors="ignore")
+        table = table.assign(**{name: _dates(table[name], clock) for name in TIMES if name in table})
+        table = table.assign(**{name: pd.to_timedelta(table[name]) for name in LEADS if name in table})
+        keys = ("site", *TIMES, *LEADS, *DRAWS, "dayofyear", "month", "hour")
+        return table.set_index([name for name in keys if name in table]).to_xarray()
+    except ValueError as error:
+        raise UserError(f"{file} is not a table like those that predict writes ({error}).") from error
+
+
+def _dates(column: pd.Series, clock: Clock) -> Any:
+    """Read a column of text as dates of the clock's calendar."""
+    if clock.calendar == STANDARD:
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+    rows, texts = pd.factorize(column)
+    return clock.dates(np.array([clock.period(str(column.name), text, text)[0] for text in texts]))[rows]
+
+
+def _first(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if name in dataset.coords and dataset[name].ndim < 2), None)
+
+
+def _texts(coordinate: xr.DataArray) -> list[str]:
+    """Return a coordinate's labels as text, however the file stores them."""
+    return [label.decode() if isinstance(label, bytes) else str(label) for label in np.atleast_1d(coordinate).tolist()]
+
+
+def _along(dataset: xr.Dataset, name: str) -> xr.Dataset:
+    """With that coordinate as a dimension, and no other coordinate along it."""
+    dataset = dataset.swap_dims({dataset[name].dims[0]: name}) if dataset[name].ndim else dataset.expand_dims(name)
+    return dataset.drop_vars([other for other in dataset.coords if other != name and name in dataset[other].dims])
+
+
+def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
+    """Cut a Dataset at each value of a coordinate, which is dropped. With no name, the Dataset stays whole."""
+    if name is None:
+        yield dataset
+    elif dataset[name].ndim == 0:
+        yield dataset.drop_vars(name)
+    else:
+        for position in range(dataset[name].size):
+            yield dataset.isel({dataset[name].dims[0]: position}).drop_vars(name, errors="ignore")
+
+
+class Record:
+    """The targets at the model's cells or sites, from Datasets whose one other dimension is `time`."""
+
+    def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Notify) -> None:
+        self.key, self.index, targets = key, index, list(index.roles.targets)
+        try:
+            data = self._maps(datasets) if index.grid else self._sites(datasets)
+        except UserError as error:
+            raise UserError(f"{key}: {error}") from error
+        if lacking := [name for name in targets if name not in data]:
+            raise UserError(f"{key} lacks {listing(lacking)}. It has {listing(available(data))}.")
+        for name in targets:
+            given, own = data[name].attrs.get("units"), index.attributes[name].get("units")
+            if not (given and own):
+                continue
+            if (change := rescaling(given, own)) is None:
+                raise UserError(f"{key} has {name} in {given}, and the data in {own}. Convert it first.")
+            if change.changes_values:
+                notify(f"{key}: {name} is converted from {given} to {own}.")
+                data[name] = data[name] * change.scale + change.offset
+        if "time" not in data.dims or data["time"].dtype.kind in "iufSU":
+            raise UserError(f"{key}: its times are no dates. Give them CF units such as 'hours since 2000-01-01'.")
+        self.data = data[targets]
+        self.times, self.calendar = to_seconds(data["time"].to_numpy())
+
+    def _maps(self, datasets: list[xr.Dataset]) -> xr.Dataset:
+        """Join the maps, and cut a larger grid to the model's cells."""
+        tidy, own = tidy_maps(datasets, self.index.roles.targets), self.index.grid
+        assert own is not None
+        if "area" in tidy.coords and not own.matches(grid := Grid.of(tidy)):
+            if (block := grid.find(own)) is None:
+                raise UserError(f"its grid, {grid}, doesn't hold the cells of the data, {own}. Regrid it.")
+            tidy = tidy.isel(y=block[0], x=block[1])
+        return tidy
+
+    def _sites(self, datasets: list[xr.Dataset]) -> xr.Dataset:
+        data = xr.merge(datasets, join="outer", compat="no_conflicts")
+        if "site" not in data.dims or (extra := set(data.dims) - {"site", "time"}):
+            raise UserError(
+                f"it needs the dimension site, and has {listing(extra if 'site' in data.dims else data.dims)}."
+            )
+        data = data.assign_coords(site=_texts(data["site"])).reindex(site=list(self.index.sites))
+        return data.transpose("time", "site").compute(scheduler="synchronous")
+
+    def at(self, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
+        """Return (n, target, *space) values for n positions among its times and n sites. Position −1 gives NaN."""
+        needed, order = np.unique(rows.clip(0), return_inverse=True)
+        part = self.data.isel(time=needed).compute(scheduler="synchronous")
+        values = np.stack([each.to_numpy() for each in part.values()], axis=1, dtype=np.float32)
+        values = values[order] if self.index.grid else values[order, :, sites]
+        values[rows < 0] = np.nan
+        return values
+
+
+class Dated:
+    """A record whose values are found by the date at which they are valid, `steps` after their own times.
+
+    Dates are compared as they are written, whatever the two calendars. With monthly steps, only the month counts.
+    """
+
+    def __init__(self, record: Record, steps: int) -> None:
+        self.record, self.clock = record, record.index.clock
+        own = Clock(record.calendar, self.clock.seconds, self.clock.months)
+        valid = own.advance(record.times, steps)
+        self.dates = pd.Index(self._numbered(valid, own.calendar))
+        self.span = [own.format(time) for time in (valid.min(), valid.max())]
+        if not self.dates.is_unique:
+            twice = own.format(valid[self.dates.duplicated()][0])
+            raise UserError(f"{record.key} has several forecasts of one lead for the step of {twice}. Keep one.")
+
+    def _numbered(self, times: np.ndarray, calendar: str) -> np.ndarray:
+        """Give each date a number that is the same in the record's calendar and the data's."""
+        if self.record.calendar == self.clock.calendar:
+            return self.clock.ordinals(times)
+        monthly = Clock(calendar, months=1)
+        months = monthly.ordinals(times)
+        return months if self.clock.months else months * 31 * DAY + times - monthly.from_ordinals(months)
+
+    def rows(self, times: np.ndarray) -> np.ndarray:
+        """Return the record's position for each of the data's times, or −1."""
+        distinct, order = np.unique(times, return_inverse=True)
+        return self.dates.get_indexer(self._numbered(distinct, self.clock.calendar))[order].reshape(times.shape)
+
+
+class Part(NamedTuple):
+    """Where a slice of a file belongs. A simulation's `lead` is 0, and a single forecast's `draw` is None."""
+
+    draw: Any
+    lead: int
+    steps: int  # From the slice's times to those at which it is valid.
+
+
+class ForecastFile:
+    """Another forecast, which may be an ensemble or quantiles."""
+
+    def __init__(self, name: str, path: str, index: Index, windows: Windows) -> None:
+        self.key, self.index, self.frame = f"baselines.{name}", index, windows.frame
+        self.notify = cache(log.warning)
+        parts, kinds = defaultdict(list), set()
+        for dataset in _opened(self.key, path, index.clock):
+            # Files that are split by member carry it as a scalar.
+            along = next((name for name in DRAWS if name in dataset.dims), None) or _first(dataset, DRAWS)
+            kinds.add(along)
+            for draw, one in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
+                if along != QUANTILE or draw not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
+                    for lead, steps, part in self._by_lead(one):
+                        parts[Part(draw, lead, steps)].append(part)
+        if not parts:
+            horizon = index.clock.span(self.frame.future)
+            raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
+        self.labels = sorted({part.draw for part in parts} - {None})
+        self.draws = self._draws(QUANTILE if QUANTILE in kinds else MEMBER)
+        self.records = {
+            part: Dated(Record(self.key, slices, index, self.notify), part.steps) for part, slices in parts.items()
+        }
+
+    def _labels(self, dataset: xr.Dataset, along: str | None) -> list[Any]:
+        if along is None:
+            return [None]
+        labels = _texts(dataset[along])
+        return [round(float(label), 6) for label in labels] if along == QUANTILE else labels
+
+    def _draws(self, dimension: str) -> Draws | None:
+        labels = self.labels
+        if dimension == QUANTILE and not (labels and 0 < labels[0] <= 0.5 <= labels[-1] < 1):
+            raise UserError(
+                f"{self.key} has the quantiles {listing(labels)}. They must lie between 0 and 1, and reach the median "
+                "from both sides."
+            )
+        return Draws(dimension, tuple(labels)) if len(labels) > 1 else None
+
+    def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
+        """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""
+        along, clock = _first(dataset, LEADS), self.index.clock
+        leads = self._seconds(dataset[along]) / clock.duration if along else [0]
+        slack = 0.06 if clock.months else 1e-6  # Months differ in length.
+        for lead, part in zip(leads, _slices(dataset, along), strict=True):
+            time = _first(part, TIMES)
+            if time is None or (along is None) != self.frame.simulates:
+                needs = f"a start or a valid time ({listing(TIMES)}) and a lead ({listing(LEADS)})"
+                needs = "a time, and no lead" if self.frame.simulates else needs
+                raise UserError(f"{self.key} must have {needs}. It has {listing(dataset.coords)}.")
+            if along and not (abs(lead - np.rint(lead)) < slack and 1 <= round(lead) <= self.frame.future):
+                continue
+            seems_valid = part[time].attrs.get("standard_name") == "time" and "valid_time" not in part
+            if along and time == "time" and seems_valid:
+                self.notify(f"{self.key}: time is taken as the forecasts' start. If it isn't, name it valid_time.")
+            part = _along(part.drop_vars(set(TIMES) - {time}, errors="ignore"), time).rename({time: "time"})
+            part["time"].attrs = {}
+            yield round(lead), 0 if time == "valid_time" else round(lead), part
+
+    def _seconds(self, leads: xr.DataArray) -> np.ndarray:
+        if leads.dtype.kind == "m":
+            return np.atleast_1d(leads / np.timedelta64(1, "s"))
+        if (seconds := size_in("s", leads.attrs.get("units"))) is None:
+            raise UserError(f"{self.key}: {leads.name} needs a unit of time, such as hours, in its attribute units.")
+        return np.atleast_1d(leads).astype(float) * seconds
+
+    def shared(self, windows: Windows) -> Windows:
+        """Keep the windows that it has a forecast for."""
+        index, kept = self.index, np.zeros(len(windows), bool)
+        for part, dated in self.records.items():
+            if dated.record.calendar != index.clock.calendar:
+                calendars = f"the {dated.record.calendar} calendar, and the data the {index.clock.calendar} one"
+                self.notify(f"{self.key} has {calendars}. Values are matched by the dates at which they are valid.")
+            if part.lead:
+                kept |= dated.rows(index.clock.advance(index.times[windows.last_seen], part.lead)) >= 0
+            else:
+                so_far = np.concatenate([[0], (dated.rows(index.times) >= 0).cumsum()])
+                kept |= so_far[windows.end] > so_far[windows.begin]
+        if not kept.any():
+            firsts, lasts = zip(*(dated.span for dated in self.records.values()), strict=True)
+            raise UserError(
+                f"{self.key} is valid from {min(firsts)} to {max(lasts)}, and shares no forecast with what is scored."
+            )
+        if not kept.all():
+            log.warning(f"{self.key} has {kept.sum():,} of the {len(kept):,} windows. Only those are scored.")
+        return windows[kept]
+
+    def __call__(self, windows: Windows, times: np.ndarray) -> Tensor:
+        """Return (draw, batch, time, target, *space) values for the (batch, time) valid `times`."""
+        sites = np.broadcast_to(self.index.site_of[windows.first, None], times.shape)
+        shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.space
+        values = np.full(shape, np.nan, np.float32)
+        for part, dated in self.records.items():
+            steps = slice(part.lead - 1, part.lead) if part.lead else slice(None)
+            place = values[slice(None) if part.draw is None else self.labels.index(part.draw), :, steps]
+            found = dated.record.at(dated.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
+            np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
+        return torch.from_numpy(values)
+
+
+class ClimatologyFile:
+    """Values by `dayofyear` or by `month`, and perhaps by `hour`. Nothing is interpolated."""
+
+    def __init__(self, path: str, index: Index) -> None:
+        self.index, datasets = index, _opened("climatology", path, index.clock)
+        if not (seasons := [name for name in ("dayofyear", "month") if all(name in each.indexes for each in datasets)]):
+            raise UserError(
+                f"climatology={path} needs the dimension dayofyear or month. It has {listing(datasets[0].dims)}."
+            )
+        self.season, self.hours = seasons[0], datasets[0].indexes.get("hour")
+        notify = cache(log.warning)
+
+        def by_hour(hour: int) -> Record:
+            if self.hours is not None and hour not in self.hours:
+                raise UserError(f"climatology={path} has the hours {listing(self.hours)}, and the data has {hour} too.")
+            parts = [each if self.hours is None else each.sel(hour=hour, drop=True) for each in datasets]
+            # Each season stands as so many days after the epoch, so that the usual readers take it for a time.
+            days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
+            parts = [_along(each, self.season).rename({self.season: "time"}) for each in parts]
+            dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]
+            return Record("climatology", dated, index, notify)
+
+        self.by_hour: Callable[[int], Record] = cache(by_hour)
+
+    def __call__(self, windows: Windows, times: np.ndarray) -> Tensor:
+        dates = xr.DataArray(self.index.clock.dates(times.ravel())).dt
+        seasons, hours = getattr(dates, self.season).to_numpy(), dates.hour.to_numpy() * (self.hours is not None)
+        sites = self.index.site_of[windows.first].repeat(times.shape[1])
+        values = np.empty((times.size, len(self.index.roles.targets), *self.index.space), np.float32)
+        for hour in np.unique(hours):
+            record, chosen = self.by_hour(int(hour)), hours == hour
+            # A climatology of 365 days lends its last to a leap year's.
+            days = pd.Index(record.times // DAY)
+            wanted = np.where(seasons == 366, min(366, days.max()), seasons)
+            values[chosen] = record.at(days.get_indexer(wanted[chosen]), sites[chosen])
+        return torch.from_numpy(values).unflatten(0, times.shape)

@@ -1,0 +1,127 @@
+"""The scores as a small table for the terminal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from hybridcast.core.terminal import console
+from hybridcast.data.info import Description
+from hybridcast.evaluation.table import MEDIAN, overall
+from hybridcast.evaluation.verdict import Verdict, in_words
+from hybridcast.scores.bootstrap import CONFIDENCE
+from hybridcast.scores.events import EVENT_METRICS
+
+MOST_VARIABLES = 20
+MOST_BY_LEAD = 4
+MOST_LEADS = 6
+TITLES = {"val": "Validation", "test": "Test", "all": "All"}
+
+
+def shown_leads(description: Description) -> list[int]:
+    horizon = 0 if description.frame.simulates else description.frame.future
+    if horizon <= MOST_LEADS + 1:
+        return list(range(1, horizon + 1))
+    usual = [hours * 3600 / description.clock.duration for hours in (6, 12, 24, 72, 120)]
+    leads = {1, horizon} | {int(lead) for lead in usual if lead.is_integer() and lead < horizon}
+    return sorted(leads if len(leads) > 3 else leads | {horizon // 4, horizon // 2})
+
+
+def number(value: float, metric: str) -> str:
+    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
+
+
+def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
+    """Choose the metric and the forecast of each column. One that would be empty is left out."""
+    forecasts = list(scores["forecast"].unique())
+    uncertain = list(scores.loc[scores["metric"] == "spread", "forecast"].unique())
+    if "model" in uncertain:
+        plain = next(name for name in forecasts[1:] if name != "gaussian")
+        rivals = [name for name in uncertain[1:] if name != "gaussian"] or uncertain[1:] or [plain]
+        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in rivals)]
+        columns += [("spread_error_ratio", "model"), ("coverage", "model")]
+    elif uncertain:
+        columns = [("rmse", name) for name in forecasts] + [("crps", name) for name in ("model", *uncertain)]
+    else:
+        columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
+        if len(columns) < 5:
+            columns.append(("kge", "model"))
+    held = set(zip(scores["metric"], scores["forecast"], strict=True))
+    return [column for column in columns if column in held]
+
+
+def score_tables(scores: pd.DataFrame, description: Description, split: str) -> Iterator[Table]:
+    """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
+    site, skill = ("", "acc") if description.grid else (MEDIAN, "nse")
+    chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
+    values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
+    columns = _columns(chosen, skill)
+    own = chosen[chosen["forecast"] == "model"]
+    nominal = own.loc[own["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
+    headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal[0]:.0%}"}
+    labels = {name: f"{name} [{description.units(name)}]".removesuffix(" []") for name in description.roles.targets}
+
+    def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
+        made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        for metric, name in columns:
+            heading = headings.get(metric, f"{metric.upper() if name == 'model' else ''}\n {name}")
+            made.add_column(Text(heading), justify="right", no_wrap=True)
+        for label, name, lead in rows:
+            cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
+            made.add_row(Text(label), *(f" {cell}" for cell in cells))
+        return made
+
+    leads = shown_leads(description)
+    if leads and len(labels) <= MOST_BY_LEAD:
+        for name, label in labels.items():
+            yield table(label, [(description.clock.span(lead), name, lead) for lead in leads])
+    else:
+        yield table("over all leads" * bool(leads), [(labels[name], name, 0) for name in list(labels)[:MOST_VARIABLES]])
+
+
+def event_scores(scores: pd.DataFrame, description: Description) -> pd.DataFrame:
+    """One split's scores at thresholds, over all leads and sites, with a column for each forecast."""
+    rows = scores[scores["metric"].str.startswith(EVENT_METRICS) & scores["lead"].isna() & (scores["site"] == "")]
+    table: dict[str, dict[str, float]] = {}
+    for row in rows.itertuples():
+        metric, threshold, *side = row.metric.split("_")
+        label = f"{metric.upper()} of {row.variable} ≥ {threshold} {description.units(row.variable)}".strip()
+        table.setdefault(label + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
+    return pd.DataFrame.from_dict(table, orient="index")
+
+
+def print_scores(scores: pd.DataFrame, description: Description, split: str) -> None:
+    screen = console()
+    how = "area-weighted" if description.grid else "median over sites"
+    screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * description.simulated}", style="bold")
+    for table in score_tables(scores, description, split):
+        screen.print("", table, soft_wrap=False)
+    if len(events := event_scores(scores[scores["split"] == split], description)):
+        table = Table("events, pooled", *map(Column, map(Text, events.columns)), box=box.SIMPLE_HEAD, show_edge=False)
+        for label, *values in events.itertuples():
+            table.add_row(Text(label), *(number(value, "csi") for value in values))
+        screen.print("", table, soft_wrap=False)
+    if len(description.roles.targets) > MOST_VARIABLES:
+        screen.print(f"The other {len(description.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
+    if len(description.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
+        screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
+
+
+def print_verdict(verdict: Verdict) -> None:
+    screen = console()
+    screen.print()
+    for metric in verdict.metrics:
+        gains = {contest.baseline: contest.overall for contest in verdict.by(metric) if contest.overall}
+        claims = [f"{gain.size} {name}" + f" ({gain.bounds})" * bool(gain.bounds) for name, gain in gains.items()]
+        sure = (
+            f"{CONFIDENCE:.0%} intervals"
+            if any(gain.bounds for gain in gains.values())
+            else "too few steps for intervals"
+        )
+        if claims:
+            screen.print(f"Overall {metric.upper()} ({sure}): {in_words(claims)}.", style="bold")
+    for defeat in verdict.defeats():
+        screen.print(defeat, style="yellow")

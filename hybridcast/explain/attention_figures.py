@@ -1,0 +1,137 @@
+"""Attention as heat maps: a row of panels for each layer, and a column for each head."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hybridcast.core.grid import Grid
+from hybridcast.explain.importance_figures import lag_axis, time_ticks
+from hybridcast.explain.map_attention import POINT
+from hybridcast.report.cartography import draw_map, height_to_width, place, rectilinear, thinned, thinning
+from hybridcast.report.style import FULL, SEQUENTIAL, new_figure
+
+MOST_PANELS = 8  # A side.
+SCALE = "mean weight (√ scale)"
+
+
+def attention_figure(weights: xr.DataArray, grid: Grid | None, cell: tuple[int, int] | None) -> Figure:
+    title = weights.attrs["long_name"]
+    if "target" in weights.dims:
+        weights, title = weights.mean("target"), f"{title}, mean over the targets"
+    if max(weights.sizes["layer"], weights.sizes["head"]) > MOST_PANELS:
+        title += f", up to layer and head {MOST_PANELS}"
+    weights, title = weights[:MOST_PANELS, :MOST_PANELS], title[0].upper() + title[1:]
+    if "y" in weights.dims and grid:
+        return _maps(weights, title, grid, cell if weights.attrs["query"] == POINT else None)
+    return _by_lag(weights, title) if "lag" in weights.dims else _matrices(weights, title)
+
+
+def panel_grid(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, np.ndarray]]]:
+    """`shape` is a panel's height over its width."""
+    layers, heads = weights.shape[:2]
+    side = min((FULL - 1.8) / heads, 3.2 / max(shape, 0.6))
+    figure = new_figure(max(side * heads + 1.8, 6.0), layers * (side * shape + 0.25) + 1.0)
+    figure.suptitle(title, x=0.01, ha="left")
+    panels = figure.subplots(layers, heads, sharex=True, sharey=True, squeeze=False)
+    for (layer, head), axes in np.ndenumerate(panels):
+        axes.set_title(f"layer {layer + 1}, head {head + 1}" if heads < 6 else f"L{layer + 1} H{head + 1}", size=9)
+        axes.grid(False)
+    return figure, zip(panels.flat, weights.to_numpy().reshape(-1, *weights.shape[2:]), strict=True)
+
+
+def colours(weights: xr.DataArray) -> dict[str, Any]:
+    """One scale for all panels. A causal first token gives all its weight to itself, which would drown the rest."""
+    values = weights.to_numpy()
+    least, most = np.quantile(values[values > 0], [0, 0.999], method="higher")
+    return {"cmap": SEQUENTIAL, "norm": PowerNorm(0.5, least if least < 0.99 * most else 0, most)}
+
+
+def colour_scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
+    beyond = "max" if weights.max() > mesh.get_clim()[1] else "neither"
+    figure.colorbar(mesh, ax=figure.axes, label=SCALE, extend=beyond, aspect=30, ticks=MaxNLocator(5))
+
+
+def _edges(weights: xr.DataArray, dimension: str) -> np.ndarray:
+    """A token is drawn over the time that it adds to the one before it."""
+    last = weights[dimension].to_numpy()
+    first = weights.coords.get(f"{dimension}_first", weights[dimension]).to_numpy()
+    half = weights[dimension].attrs.get("step", 1) / 2
+    return np.concatenate([first[:1] - half, last + half])
+
+
+def _matrices(weights: xr.DataArray, title: str) -> Figure:
+    query, key = map(str, weights.dims[2:])
+    title += " (grey: masked)" * bool((weights == 0).any())
+    figure, panels = panel_grid(weights, 1.0 if weights.sizes[query] > weights.sizes[key] / 2 else 0.55, title)
+    scale = colours(weights)
+    for axes, values in panels:
+        hidden = np.ma.masked_equal(values, 0)
+        mesh = axes.pcolormesh(_edges(weights, key), _edges(weights, query), hidden, **scale)
+    labels = []
+    for axis, dimension, role in ((axes.xaxis, key, "key"), (axes.yaxis, query, "query")):
+        coordinate = weights[dimension]
+        if "units" in coordinate.attrs:
+            axis.set_major_locator(time_ticks(coordinate, 5 if weights.sizes["head"] < 3 else 3))
+            kind = "lag" if coordinate.max() <= 0 else "lead" if coordinate.min() > 0 else "lag or lead"
+            labels.append(f"{role}'s {kind} [{coordinate.attrs['units']} from {coordinate.attrs['origin']}]")
+        else:
+            labels.append(f"{role} token")
+    figure.supxlabel(f"{labels[0]}\n", size=9.5)  # The last line is for the figure's footnote.
+    figure.supylabel(labels[1].replace(" [", "\n[") if figure.get_figheight() < 5 else labels[1], ma="center", size=9.5)
+    colour_scale(figure, mesh, weights)
+    return figure
+
+
+def _by_lag(weights: xr.DataArray, title: str) -> Figure:
+    weights = weights.isel(lag=(weights > 0).any(["layer", "head"]).to_numpy())
+    names = [f"layer {layer + 1}, head {head + 1}" for layer, head in np.ndindex(weights.shape[:2])]
+    figure = new_figure(FULL, max(1.2 + 0.26 * len(names), 2.8))
+    figure.suptitle(f"{title}, by lag", x=0.01, ha="left")
+    axes, lags = figure.subplots(), weights["lag"].to_numpy()
+    half = np.diff(lags).min() / 2 if len(lags) > 1 else 0.5
+    hidden = np.ma.masked_equal(weights.to_numpy().reshape(len(names), -1), 0)
+    edges = np.append(lags - half, lags[-1] + half), np.arange(len(names) + 1) - 0.5
+    mesh = axes.pcolormesh(*edges, hidden, **colours(weights))
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.grid(False)
+    lag_axis(axes, weights["lag"])
+    colour_scale(figure, mesh, weights)
+    return figure
+
+
+def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] | None) -> Figure:
+    title += f" from {place(grid, *cell)} (the cross)" if cell else f" from {weights.attrs['query']}"
+    for dimension in map(str, weights.dims[2:-2]):
+        if dimension.endswith("_key") and weights.sizes[dimension] > 1:
+            weights, title = weights.sum(dimension, skipna=False), f"{title}, summed over time"
+        else:
+            weights = weights.mean(dimension, skipna=False)
+    title += "; grey is outside its tiles" * bool(weights.isnull().any())
+    cells, marks = thinning(grid), []
+    if cell:
+        row, column = cell
+        if grid.periodic and rectilinear(grid):  # The map is turned so that its seam lies far from the point.
+            turn, column = grid.shape[1] // 2 - column, grid.shape[1] // 2
+            weights = weights.roll(x=turn)
+            grid = replace(grid, east=np.unwrap(np.roll(grid.east, turn, axis=1), period=360))
+        on_axes = grid.east[row, column], grid.north[row, column]
+        marks = [on_axes if rectilinear(grid) else (column / cells[1].step, row / cells[0].step)]
+    figure, panels = panel_grid(weights, min(height_to_width(grid), 2.0), title)
+    scale = colours(weights)
+    for axes, values in panels:
+        mesh = draw_map(axes, thinned(grid), values[cells], **scale)
+        for mark in marks:
+            axes.plot(*mark, "X", color="white", markeredgecolor="black", markeredgewidth=0.7, markersize=7)
+        axes.tick_params(labelsize=7.5 if weights.sizes["head"] < 6 else 5.5)
+        axes.label_outer()
+    colour_scale(figure, mesh, weights)
+    return figure

@@ -1,0 +1,165 @@
+"""Importance by permutation (Breiman 2001): how much the output changes and worsens when one input is shuffled.
+
+The windows are dealt into repeats. Each has its own windows and its own shuffle, so the standard error, a jackknife
+over the repeats, covers both.
+
+Shapes: r repeats, b batch, t output steps, c targets, l lags.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from hybridcast.core.terminal import progress_bar
+from hybridcast.data.batches import batch_first
+from hybridcast.data.windows import Frame
+from hybridcast.explain.sample import Sample
+from hybridcast.explain.shuffling import Input, shuffled
+from hybridcast.explain.time_axis import durations
+
+REPEATS = 5
+MOST_SAMPLES = 128
+MEASURES = {
+    "rmse_increase": "increase of the RMSE when the variable is shuffled",
+    "change": "root-mean-square change of the output when the variable is shuffled",
+}
+
+
+class Sums(NamedTuple):
+    """Weighted by area. `observed` and `given` are the weights of the values that have an error and an output."""
+
+    observed: np.ndarray
+    squared_error: np.ndarray
+    excess: np.ndarray
+    given: np.ndarray
+    squared_change: np.ndarray
+
+
+class ChosenSteps(NamedTuple):
+    """The step of each window that is shuffled, and the weight with which every step counts alike."""
+
+    steps: np.ndarray
+    weights: np.ndarray
+
+
+def runs_per_window(inputs: list[Input], maps: bool) -> int:
+    return 1 + len(inputs) + sum(each.has_lags and not maps for each in inputs)
+
+
+def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
+    """Each input is shuffled whole and then, in a series, at one step of each window.
+
+    That one step lies a different time before each of the window's outputs, so it measures many lags at once.
+    """
+    index, frame, targets = sample.archive.index, sample.windows.frame, sample.task.description.roles.targets
+    random = np.random.default_rng(sample.task.settings.seed)
+    lagged = {each.name: _chosen_steps(each, frame, len(sample.windows), random) for each in inputs if each.has_lags}
+    lagged = {} if index.grid else lagged
+    lags = np.arange(1 - frame.future, frame.length)
+    shape = len(targets), len(Sums._fields)
+    whole = np.zeros((len(inputs), REPEATS, 1, *shape))
+    by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
+    varies = np.zeros(len(inputs), bool)
+    area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0])
+    groups = list(sample.groups(len(sample.windows), MOST_SAMPLES))
+    with progress_bar() as bar:
+        progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))
+        for group in groups:
+            windows, donors = sample.windows[group], sample.donors[group]
+            batch, donor = sample.read(windows), sample.read(donors)
+            repeat = np.arange(len(sample.windows))[group] % REPEATS
+            steps = np.arange(frame.length)
+            held = steps < (windows.end - windows.first)[:, None]
+            lent = held & (steps < (donors.end - donors.first)[:, None])
+            usual, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
+            usual[torch.from_numpy(~held[:, frame.past :])] = torch.nan
+            for position, each in enumerate(inputs):
+                design = lagged.get(each.name)
+                trials = [lent, lent & (steps == design.steps[group, None])] if design else [lent]
+                changed = [shuffled(batch, donor, each, torch.from_numpy(trial), random) for trial in trials]
+                outputs = (usual if one is None else sample.forecast(windows, one).cpu() for one in changed)
+                terms = [_terms(usual, output, truth, area) for output in outputs]
+                varies[position] |= changed[0] is not None
+                np.add.at(whole[position, :, 0], repeat, terms[0].sum(1))
+                if design:
+                    places = repeat[:, None], steps[frame.past :] - design.steps[group, None] - lags[0]
+                    np.add.at(by_lag[each.name], places, terms[1] * design.weights[group, None, None, None])
+                bar.advance(progress)
+
+    measured = np.stack([_measures(sums, sums)[:, :, 0] for sums in whole], axis=-1)
+    measured[..., ~varies] = np.nan
+    unshuffled = Sums(*whole[0, :, 0].sum(0).T)
+    with np.errstate(invalid="ignore"):
+        rmse = np.sqrt(unshuffled.squared_error / unshuffled.observed)
+    dataset = xr.Dataset(
+        {"rmse": ("target", rmse, {"long_name": "RMSE of these windows with nothing shuffled"})}
+        | _variables(measured, ("target", "variable"), ""),
+        {
+            "target": list(targets),
+            "units": ("target", [sample.task.description.units(name) for name in targets]),
+            "variable": [each.name for each in inputs],
+            "role": ("variable", [each.role for each in inputs]),
+        },
+    )
+    if lagged:
+        profiles = np.full((len(MEASURES), 2, len(lags), len(targets), len(inputs)), np.nan)
+        for position, each in enumerate(inputs):
+            if each.name in lagged and varies[position]:
+                profiles[..., position] = _measures(by_lag[each.name], whole[position])
+        # A network that can't see ahead, as in any simulation, has no negative lags.
+        if not (profiles[1, 0, lags < 0] > 0).any():
+            profiles[:, :, lags < 0] = np.nan
+        lag = durations("lag", lags, index.clock, long_name="time from the input to the output")
+        variables = _variables(np.moveaxis(profiles, 2, -1), ("target", "variable", "lag"), "lag_")
+        dataset = dataset.assign(variables).assign_coords(lag=lag).dropna("lag", how="all", subset=["lag_change"])
+    # The calendar is listed for any hybrid, and only the shuffle tells whether this one uses it.
+    return dataset.isel(variable=((dataset["role"] != "calendar") | (dataset["change"] > 0).any("target")).to_numpy())
+
+
+def _chosen_steps(given: Input, frame: Frame, count: int, random: np.random.Generator) -> ChosenSteps:
+    """Steps near the outputs mostly matter more, so they come more often."""
+    ahead = "future" in given.channels or frame.simulates
+    distances = (frame.past - np.arange(frame.length if ahead else frame.past)).clip(min=0)
+    chance = 1 / (distances + frame.future * ahead)
+    chance[: frame.past] *= set(given.channels) != {"future"}
+    chance /= chance.sum()
+    steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
+    expected = count * chance[steps]
+    return ChosenSteps(steps, 1 / np.where(expected < 1, expected, np.bincount(steps)[steps]))
+
+
+def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
+    """(b, t, c, sums)."""
+    usual, output, truth = (each.reshape(*truth.shape[:3], -1).double() for each in (usual, output, truth))
+    error, change = usual - truth, output - usual
+    observed, given = (error + change).isfinite(), change.isfinite()
+    error, excess = error.where(observed, 0.0), (change * (2 * error + change)).where(observed, 0.0)
+    terms = observed.double(), error**2, excess, given.double(), change.where(given, 0.0) ** 2
+    return torch.stack([term @ area.double() for term in terms], dim=-1).numpy()
+
+
+def _measures(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """From (r, l, c, sums), and the (r, 1, c, sums) of all outputs: (measure, value and standard error, l, c)."""
+
+    def all_and_all_but_one(values: np.ndarray) -> Sums:
+        kept = np.concatenate([np.ones((1, REPEATS)), 1 - np.eye(REPEATS)])
+        return Sums(*np.einsum("kr,rlcs->sklc", kept, values))
+
+    own, everything = all_and_all_but_one(sums), all_and_all_but_one(whole)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        mse = everything.squared_error / everything.observed
+        increase = np.sqrt((mse + own.excess / own.observed).clip(min=0)) - np.sqrt(mse)
+        values = np.stack([increase, np.sqrt(own.squared_change / own.given)])
+        return np.stack([values[:, 0], np.sqrt((REPEATS - 1) * values[:, 1:].var(axis=1))], axis=1)
+
+
+def _variables(measured: np.ndarray, dimensions: tuple[str, ...], prefix: str) -> dict[str, xr.Variable]:
+    variables = {}
+    for (name, meaning), (value, error) in zip(MEASURES.items(), measured, strict=True):
+        variables[prefix + name] = xr.Variable(dimensions, value, {"long_name": meaning + " at one lag" * bool(prefix)})
+        variables[f"{prefix}{name}_error"] = xr.Variable(dimensions, error, {"long_name": f"standard error of {name}"})
+    return variables

@@ -1,0 +1,54 @@
+"""A hybrid model's parameters: the single numbers, each site's, and those that vary in time."""
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.data.store import Archive
+from hybridcast.data.windows import tiling_windows
+from hybridcast.inference.assembly import time_coordinate
+from hybridcast.inference.batches import infer, inference_batches
+from hybridcast.tasks.hybrid.task import HybridTask
+
+
+def parameters(task: HybridTask, archive: Archive, rows: np.ndarray) -> xr.Dataset:
+    """The values that `predict` gives over the `rows`, or for an ensemble their mean."""
+    index, frame, chosen = archive.index, task.description.frame, task.settings.physics.parameters
+    windows = tiling_windows(index, frame, rows, index.present)
+    sites, firsts = np.unique(index.site_of[windows.first], return_index=True)
+    names = [name for name in task.process.parameters if chosen[name].kind in ("neural", "site")]
+    varying = any(chosen[name].kind == "neural" for name in names)
+    windows = windows if varying else windows[firsts]
+    scored = np.concatenate([np.arange(begin, end) for begin, end in zip(windows.begin, windows.end, strict=True)])
+    times = np.unique(index.times[scored])
+    channels = [len(index.roles.targets) + list(task.diagnostics).index(name) for name in names]
+    series = {name: np.full((len(times) if chosen[name].kind == "neural" else 1, len(sites)), np.nan) for name in names}
+    for some, batch in inference_batches(task, archive, windows, "Parameters") if names else ():
+        own = some.first[:, None] + np.arange(some.frame.past, some.frame.length)
+        wanted = (own >= some.begin[:, None]) & (own < some.end[:, None])
+        values = infer(task, index, some, batch, detailed=True)[..., channels].mean(0).numpy()[wanted]
+        time, site = (
+            np.searchsorted(times, index.times[own[wanted]]),
+            np.searchsorted(sites, index.site_of[own[wanted]]),
+        )
+        for name, column in zip(names, values.T, strict=True):
+            series[name][time * (chosen[name].kind == "neural"), site] = column
+
+    constants, variables = task.network.constants(), {}
+    for name, declared in task.process.parameters.items():
+        each = chosen[name]
+        attributes = {"long_name": declared.long_name or name, "units": declared.unit, "kind": each.kind}
+        attributes |= {"lower": each.lower, "upper": each.upper}  # type: ignore[dict-item]
+        if each.kind == "neural":
+            variables[name] = xr.Variable(("site", "time"), series[name].T.astype(np.float32), attributes)
+        elif each.kind == "site":
+            variables[name] = xr.Variable("site", series[name][0].astype(np.float32), attributes)
+        else:
+            variables[name] = xr.Variable((), np.float32(constants[name].item()), attributes)
+    coords = (
+        {"site": xr.Variable("site", np.array(index.sites, object)[sites], {"long_name": "site id"}, {"dtype": "S1"})}
+        if names
+        else {}
+    )
+    return xr.Dataset(
+        variables, coords | ({"time": time_coordinate("time", times, index.clock, "time")} if varying else {})
+    )

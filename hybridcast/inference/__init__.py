@@ -1,0 +1,1 @@
+"""Running a trained model on new data, and writing its forecasts."""

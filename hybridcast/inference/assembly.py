@@ -1,0 +1,180 @@
+"""Forecasts as a CF Dataset, whose values lie in a file until they are read."""
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from hybridcast.core.cache import current_cache
+from hybridcast.core.time_axis import STANDARD, Clock
+from hybridcast.data.store import Archive
+from hybridcast.data.windows import Windows
+from hybridcast.inference.batches import infer, inference_batches
+from hybridcast.inference.features import DIMENSIONS, FEATURES, Features, FeatureStore
+from hybridcast.inference.naming import free_names, with_true_name
+from hybridcast.io.maps.restore import restore_layout
+from hybridcast.scores.distributions import MEMBER, Draws
+from hybridcast.tasks.maps import MapTask
+from hybridcast.tasks.window import Task
+
+CHUNK_BYTES = "16 MiB"
+
+
+class _Uncopied:
+    """dask copies a NumPy array that it is given, which would bring the whole file into memory."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.shape, self.ndim, self.dtype = values, values.shape, values.ndim, values.dtype
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return np.array(self.values[key])
+
+
+def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
+    chunks = (*first_chunks, *[-1] * (values.ndim - len(first_chunks)))
+    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
+        return dask.array.from_array(_Uncopied(values), chunks=chunks, name=False)
+
+
+def assemble(
+    task: Task,
+    archive: Archive,
+    windows: Windows,
+    horizon: int,
+    tidy: xr.Dataset,
+    blocks: Sequence[int] | None = None,
+    taken: Collection[str] = (),
+) -> xr.Dataset:
+    """`blocks` are those of the encoder whose outputs go into the variable `features`.
+
+    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
+    """
+    index, frame, names = archive.index, windows.frame, task.description.roles.targets
+    attributes = {name: {"long_name": name} | task.description.attributes[name] for name in names}
+    attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
+    clock, maps = index.clock, index.grid is not None
+    if frame.simulates:
+        ends = zip(windows.begin, windows.end, strict=True)
+        times = np.unique(np.concatenate([index.times[begin:end] for begin, end in ends]))
+        dims, coords = ["time"], {"time": time_coordinate("time", times, clock, "time")}
+    else:
+        times, leads = np.unique(index.times[windows.last_seen]), np.arange(1, horizon + 1)
+        dims = ["init_time", "lead_time"]
+        coords = {
+            "init_time": time_coordinate("init_time", times, clock, "forecast_reference_time"),
+            "lead_time": _leads(leads, clock),
+            "valid_time": time_coordinate(dims, clock.advance(times[:, None], leads), clock, "time"),
+        }
+    if task.draws:
+        dims, coords[task.draws.dimension] = [*dims, task.draws.dimension], _draws(task.draws)
+    shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
+    current_cache().require(4 * math.prod(shape), "The forecast")
+    values = np.memmap(Path(archive.folder, "forecast.f32"), np.float32, "w+", shape=shape)
+    if not maps:
+        values[:] = np.nan
+    by_draw = np.moveaxis(values, len(dims), 0) if task.draws else values[None]
+    with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
+        kept = FeatureStore(archive, times) if features else None
+        for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
+            if features and isinstance(task, MapTask) and task.tiling:
+                features.tiles_to_come = len(chosen) * len(task.tiling.cover())
+            draws = infer(task, index, chosen, batch, detailed=True)
+            draws[:, task.unforced(batch)] = np.nan
+            for place, forecast in zip(by_draw, draws.numpy(), strict=True):
+                _place(place, times, archive, chosen, forecast, horizon)
+            if features and kept:
+                kept.add(chosen, features.take(len(chosen)))
+    unread = lazy(values, 1, "auto")
+    dims += ["y", "x"] if maps else ["site"]
+    renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *DIMENSIONS) if features else ())})
+    variables = {}
+    for channel, (name, described) in enumerate(attributes.items()):
+        if name in renamed:
+            variables[renamed[name]] = dims, unread[channel], with_true_name(described, name)
+        else:
+            variables[name] = dims, unread[channel], {} if maps else described
+    kind = "Simulation" if frame.simulates else "Forecast"
+    dataset = xr.Dataset(variables, coords, file_attributes(task, index.simulated, kind))
+    for name, each in task.diagnostics.items():
+        if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
+            written = renamed.get(name, name)
+            dataset[written] = dataset[written].max(constant, keep_attrs=True)
+    if maps:
+        dataset = restore_layout(dataset, tidy)
+    else:
+        # As characters: to CF, a variable on the one dimension of its own name must be a number.
+        ids = xr.Variable("site", np.array(index.sites, object), {"long_name": "site id"}, {"dtype": "S1"})
+        dataset = dataset.assign_coords(site=ids)
+    if features and kept:
+        named = (dims[0], *["site"] * (not maps), *DIMENSIONS)
+        stored = lazy(kept.values[:, 0] if maps else kept.values, "auto")
+        dataset[FEATURES] = named, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
+        dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
+    # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
+    dataset.encoding["unlimited_dims"] = {dims[0]}
+    return dataset
+
+
+def _place(
+    values: np.ndarray, times: np.ndarray, archive: Archive, windows: Windows, batch: np.ndarray, horizon: int
+) -> None:
+    index, frame = archive.index, windows.frame
+    sites = index.site_of[windows.first]
+    if frame.simulates:
+        rows = windows.first[:, None] + np.arange(frame.past, frame.length)
+        wanted = (rows >= windows.begin[:, None]) & (rows < windows.end[:, None])
+        sites_too = () if index.grid else (index.site_of[rows[wanted]],)
+        values[:, np.searchsorted(times, index.times[rows[wanted]]), *sites_too] = batch[wanted].swapaxes(0, 1)
+        return
+    starts = np.searchsorted(times, index.times[windows.last_seen])
+    by_start = np.moveaxis(values, 0, 2)
+    if index.grid:
+        by_start[starts] = batch[:, :horizon]
+    else:
+        by_start[starts, :, :, sites] = batch[:, :horizon]
+
+
+def time_coordinate(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr.Variable:
+    calendar = "proleptic_gregorian" if clock.calendar == STANDARD else clock.calendar
+    encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
+    attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
+    return xr.Variable(dims, clock.dates(times), attributes, encoding)
+
+
+def _draws(draws: Draws) -> xr.Variable:
+    if draws.dimension == MEMBER:
+        attributes = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
+        return xr.Variable(MEMBER, np.array(draws.labels, np.int32), attributes)
+    attributes = {"long_name": "probability of a lower value", "units": "1"}
+    return xr.Variable(draws.dimension, np.array(draws.labels), attributes, {"_FillValue": None})
+
+
+def _leads(leads: np.ndarray, clock: Clock) -> xr.Variable:
+    attributes = {"standard_name": "forecast_period", "long_name": "lead time"}
+    if clock.months:
+        attributes["comment"] = "A month counts as a twelfth of a year here; valid_time is exact."
+    unit = "seconds" if clock.duration % 3600 else "hours"
+    encoding = {"units": unit, "dtype": "float64", "_FillValue": None}
+    return xr.Variable("lead_time", (leads * clock.duration).astype("timedelta64[s]"), attributes, encoding)
+
+
+def file_attributes(task: Task, simulated: bool, kind: str) -> dict[str, str]:
+    source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
+    attributes = {
+        "Conventions": "CF-1.8",
+        "title": f"{kind} by hybridcast",
+        "source": source,
+        "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
+    }
+    if rim := task.description.frame.rim:
+        attributes["prescribed_rim"] = f"The outer {rim} cells come from the data at every lead: this uses the future."
+    if simulated or task.description.simulated:
+        attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
+    return attributes

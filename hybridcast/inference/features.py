@@ -1,0 +1,80 @@
+"""`features=[0,3]`: the outputs of chosen encoder blocks, for use in other models."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridcast.core.cache import current_cache
+from hybridcast.core.errors import UserError
+from hybridcast.data.store import Archive
+from hybridcast.data.windows import Windows
+from hybridcast.layers.stack import Stack
+
+FEATURES = "features"
+DIMENSIONS = ("block", "token", "channel")
+
+
+class Features(ExitStack):
+    """While it is entered, it keeps the blocks' outputs from the first pass of each batch: a rollout's first step."""
+
+    def __init__(self, network: nn.Module, blocks: Sequence[int]) -> None:
+        super().__init__()
+        encoder = getattr(network, "encoder", None)
+        if not isinstance(encoder, Stack):
+            raise UserError("features are the outputs of a transformer's encoder, and this model is not one.")
+        if not blocks or not set(blocks) <= set(range(len(encoder.blocks))):
+            raise UserError(f"features={list(blocks)}: the encoder's blocks are 0 to {len(encoder.blocks) - 1}.")
+        self.blocks = sorted(set(blocks))
+        self.heard: dict[int, list[Tensor]] = {block: [] for block in self.blocks}
+        # Tiles go through the network in groups. Set this before a batch, to the number of all its samples' tiles.
+        self.tiles_to_come = 0
+        self.enter_context(network.register_forward_hook(self._count_tiles))
+        for block in self.blocks:
+            self.enter_context(encoder.blocks[block].register_forward_hook(partial(self._hear, block)))
+
+    def _hear(self, block: int, module: nn.Module, arguments: Any, output: Tensor) -> None:
+        if self.tiles_to_come > 0 or not self.heard[block]:
+            self.heard[block].append(output.float().cpu())
+
+    def _count_tiles(self, module: nn.Module, arguments: Any, output: Tensor) -> None:
+        self.tiles_to_come -= len(output)
+
+    def take(self, samples: int) -> Tensor:
+        """(sample, block, token, channel). Where a sample is several rows or tiles, their tokens follow one another."""
+        outputs = []
+        for groups in self.heard.values():
+            outputs.append(torch.cat([each.reshape(samples, -1, each.shape[-1]) for each in groups], dim=1))
+            groups.clear()
+        return torch.stack(outputs, dim=1)
+
+
+class FeatureStore:
+    """(time, site, block, token, channel) in a file: by a forecast's start, or by each step of a simulation."""
+
+    values: np.ndarray
+
+    def __init__(self, archive: Archive, times: np.ndarray) -> None:
+        self.archive, self.times = archive, times
+
+    def add(self, windows: Windows, features: Tensor) -> None:
+        index, frame, rows = self.archive.index, windows.frame, windows.last_seen
+        if frame.simulates:
+            steps = windows.first[:, None] + np.arange(frame.past, frame.length)
+            wanted = (steps >= windows.begin[:, None]) & (steps < windows.end[:, None])
+            rows = steps[wanted]
+            if self.archive.maps is None:  # Each step has a token of its own.
+                if features.shape[2] != frame.length:
+                    raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
+                features = features[:, :, frame.past :, None].movedim(2, 1)[torch.from_numpy(wanted)]
+        if not hasattr(self, "values"):
+            shape = len(self.times), len(index.sites), *features.shape[1:]
+            current_cache().require(4 * math.prod(shape), "The features")
+            self.values = np.memmap(self.archive.folder / "features.f32", np.float32, "w+", shape=shape)
+            self.values[:] = np.nan
+        self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = features.numpy()

@@ -1,0 +1,108 @@
+"""Keeping an output from harming the inputs, or any other file that is no earlier forecast."""
+
+import glob
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.replacing import refuse_to_replace
+from hybridcast.core.settings import DataSettings
+from hybridcast.core.spreadsheet import SCORES
+from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_container
+from hybridcast.io.paths import is_zarr
+
+log = logging.getLogger(__name__)
+# The first columns of the tables that predict writes. Observations often start like a simulation.
+FORECAST_COLUMNS = (["site", "init_time", "lead_time", "valid_time"], ["input", "prediction"])
+SIMULATION_COLUMNS = ["site", "time"]
+ROWS_COMPARED = 2000
+# A network's float32 outputs take about this many digits to write, which few instruments give.
+COMPUTED_DIGITS = 7
+
+
+def protect_inputs(output: Path, inputs: list[str]) -> None:
+    """An output may not replace anything that the inputs name, nor be put inside one of their stores."""
+    target = output.resolve()
+    for entry in inputs:
+        for source in _named_by(entry):
+            inside = target.is_relative_to(source)
+            replaces = source.is_relative_to(target) or (inside and target.exists())
+            in_store = any(is_zarr(folder) and folder.is_relative_to(source) for folder in target.parents)
+            if in_store or (replaces and not _is_earlier_output(target, source, inputs)):
+                raise UserError(f"Writing {output} would overwrite part of the input {entry}. Choose another output.")
+            if inside and target.suffix == ".csv" and target.name != SCORES:
+                log.warning(f"{output} lies in {entry}, where it will be read as data next time. Move it elsewhere.")
+
+
+def _named_by(entry: str) -> set[Path]:
+    """Return the files and folders that a path or glob names."""
+    path = Path(entry).expanduser()
+    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (the pattern may be absolute)
+    return {each.resolve() for each in (path, *matches) if each.exists()}
+
+
+def _is_earlier_output(target: Path, source: Path, inputs: list[str]) -> bool:
+    """The readers pass over these, so they are no input."""
+    if target.name == SCORES:
+        return source not in (target, target.parent) and list(target.parent.iterdir()) == [target]
+    return _holds_only(target, partial(is_stray_forecast, paths=inputs))
+
+
+def protect_others(output: Path, trained: DataSettings) -> None:
+    """Refuse to replace any file but an earlier forecast. `trained` says what the model was trained on."""
+    if output.exists() and output.resolve() in {Path(path).resolve() for path in trained.path}:
+        raise UserError(f"Writing {output} would overwrite what the model was trained on. Choose another output.")
+    if output.suffix == ".csv":
+        refuse_to_replace(output, "forecast", partial(_is_forecast_table, trained=trained))
+    else:
+        refuse_to_replace(output, "forecast", partial(_holds_only, test=_is_forecast))
+
+
+def _is_forecast(dataset: xr.Dataset) -> bool:
+    of_samples = "sample" in dataset.dims and {"input", "prediction"} <= set(dataset.variables)
+    return of_samples or bool(FORECAST_TITLE.match(str(dataset.attrs.get("title"))))
+
+
+def _is_forecast_table(path: Path, trained: DataSettings) -> bool:
+    """Tell by the columns. Observations may have a simulation's, so that is told by its place and its digits too."""
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, nrows=ROWS_COMPARED)
+    except ValueError:
+        return False
+    columns = list(table.columns)
+    if any(columns[: len(first)] == first for first in FORECAST_COLUMNS):
+        return True
+    if columns[:2] != SIMULATION_COLUMNS or {*trained.inputs, *trained.forcings} & {*columns}:
+        return False
+    entries = [*trained.path, *(trained.series.path if trained.series else [])]
+    if any(path.resolve().is_relative_to(source) for entry in entries for source in _named_by(entry)):
+        return False
+    outputs = table.iloc[:, 2:].drop(columns=["member", "quantile"], errors="ignore")
+    return _are_computed(set(outputs.to_numpy().ravel()) - {""})
+
+
+def _are_computed(cells: set[str]) -> bool:
+    """Tell whether the cells are float32 numbers, written with just the digits that they need, as ours are."""
+    try:
+        exact = all(float(str(np.float32(cell))) == float(cell) for cell in cells)
+    except ValueError:
+        return False
+    digits = [len(cell.partition("e")[0].replace(".", "").strip("-0")) for cell in cells]
+    at_a_bound = len(cells) == 1  # A model may give nothing but no flow.
+    return exact and (at_a_bound or max(digits, default=0) >= COMPUTED_DIGITS)
+
+
+def _holds_only(path: Path, test: Callable[[xr.Dataset], bool]) -> bool:
+    try:
+        datasets = open_container(str(path))
+    except UserError:
+        return False
+    for dataset in datasets:
+        dataset.close()
+    return bool(datasets) and all(map(test, datasets))

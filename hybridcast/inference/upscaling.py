@@ -1,0 +1,147 @@
+"""A model of sites on maps of its inputs: each cell is a site that training never saw."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.core.cache import current_cache
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.settings import DataSettings
+from hybridcast.core.terminal import progress_bar
+from hybridcast.data.decoding import write_archive
+from hybridcast.data.resampling import as_step_totals
+from hybridcast.data.roles import Roles, available
+from hybridcast.data.store import BLOCK_VALUES, Archive
+from hybridcast.data.windows import Windows
+from hybridcast.inference.assembly import assemble, lazy
+from hybridcast.inference.converting import in_trained_units
+from hybridcast.inference.matching import matching_clock
+from hybridcast.inference.starts import Starts, choose_windows
+from hybridcast.inference.unfamiliar import identifies_sites, note_far_values
+from hybridcast.io.maps.restore import restore_layout
+from hybridcast.tasks.window import Task
+
+log = logging.getLogger(__name__)
+MOST_CELLS = 20_000
+
+
+def needed(task: Task) -> Roles:
+    """The variables that the model reads, as the roles of an archive of maps."""
+    roles, simulates = task.description.roles, task.description.frame.simulates
+    return Roles((() if simulates else roles.state) + roles.inputs + roles.forcings, statics=roles.statics)
+
+
+class Cells:
+    """An archive of maps, as archives of some of its cells."""
+
+    def __init__(self, maps: Archive, task: Task) -> None:
+        self.maps, self.description, index = maps, task.description, maps.index
+        self.channels = [self.description.roles.varying.index(name) for name in index.roles.varying]
+        self.values = maps.values.reshape(*maps.values.shape[:2], -1)
+        self.statics = index.statics.reshape(len(index.roles.statics), self.values.shape[2])
+        self.at_times, at_cells = np.zeros(self.values.shape[:2], bool), np.zeros(self.values.shape[1:], bool)
+        for rows in maps.blocks(np.arange(len(index.times))):
+            held = ~np.isnan(self.values[rows])
+            self.at_times[rows], at_cells = held.any(axis=2), at_cells | held.any(axis=0)
+        by_name = dict(zip(index.roles.names, [*at_cells, *~np.isnan(self.statics)], strict=True))
+        optional = [name for name in index.roles.statics if self.description.statistics[name].gappy]
+        self.kept = np.flatnonzero(np.all([held for name, held in by_name.items() if name not in optional], axis=0))
+        if not len(self.kept):
+            raise UserError(f"No cell has values of all of {listing(by_name)}.")
+        log.info(f"Predicting at {len(self.kept):,} of the {self.values.shape[2]:,} cells.")
+
+    def archive(self, values: np.ndarray, cells: np.ndarray) -> Archive:
+        """From the (time, channel, cell) values."""
+        own, steps = self.maps.index, len(values)
+        rows = np.full((len(cells), steps, len(self.description.roles.varying)), np.nan, np.float32)
+        rows[:, :, self.channels] = values.transpose(2, 0, 1)
+        index = replace(
+            own,
+            roles=self.description.roles,
+            attributes=self.description.attributes,
+            grid=None,
+            sites=tuple(f"cell {cell}" for cell in cells),
+            statics=self.statics[:, cells].T,
+            times=np.tile(own.times, len(cells)),
+            site_of=np.arange(len(cells)).repeat(steps),
+            present=np.ones(len(cells) * steps, bool),
+        )
+        return Archive.in_memory(index, rows.reshape(-1, rows.shape[2]), self.maps.folder)
+
+    def windows(self, starts: Starts, horizon: int) -> Windows:
+        """Those of a cell that has a value wherever any cell does."""
+        anywhere = self.archive(np.where(self.at_times, 0, np.nan)[..., None], self.kept[:1])
+        anywhere.index = replace(anywhere.index, sites=("",))
+        return choose_windows(anywhere, self.description.frame, starts, horizon)
+
+    def blocks(self, windows: Windows, values_a_cell: int) -> Iterator[tuple[np.ndarray, Archive, Windows]]:
+        size = min(MOST_CELLS, max(1, BLOCK_VALUES // max(values_a_cell, self.values[..., 0].size)))
+        with progress_bar() as bar:
+            for start in bar.track(range(0, len(self.kept), size), description="Cells"):
+                cells = self.kept[start : start + size]
+                offsets = len(self.values) * np.arange(len(cells))[:, None]
+                rows = ((offsets + each).ravel() for each in (windows.first, windows.begin, windows.end))
+                yield cells, self.archive(self.values[:, :, cells], cells), Windows(windows.frame, *rows)
+
+
+def _names_of_grid(tidy: xr.Dataset) -> set[str]:
+    """Return the names of the maps' axes and coordinates, which no output may bear."""
+    layout = json.loads(tidy.attrs["layout"])
+    described = [*layout["axes"].values(), *layout["sheets"].values(), layout["grid_mapping"]]
+    return {"y", "x"} | {each[key] for each in described for key in ("name", "dim") if each.get(key)}
+
+
+def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path) -> xr.Dataset:
+    """The maps, whose values lie in the `folder` until they are read."""
+    roles = needed(task)
+    for name in roles.names:
+        if name not in tidy:
+            raise UserError(
+                f"The model needs {name}, which the maps lack. Say which of them it is with data.names.{name}=MAP. "
+                f"{did_you_mean(name, [*available(tidy), 'latitude', 'longitude'])}"
+            )
+        if name in roles.varying and "time" not in tidy[name].dims:
+            raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
+    native = matching_clock(tidy, task.description, data)
+    unread = set(task.description.roles.names) - set(roles.names)
+    accumulation = {name: period for name, period in data.accumulation.items() if name not in unread}
+    tidy = as_step_totals(tidy, roles.varying, accumulation, native)
+    tidy = in_trained_units(tidy, task.description, roles.names, native, data.coarsen)
+    coarsen = {name: method for name, method in data.coarsen.items() if name in roles.varying}
+    data = data.model_copy(update={"coarsen": coarsen, "accumulation": {}, "quality": {}})
+    write_archive(tidy, roles, data, native, folder, as_sites=True)
+    cells = Cells(Archive(folder), task)
+    note_far_values(cells.maps, task.description, roles.names)
+    if identifies_sites(task):
+        log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
+    windows, shape = cells.windows(starts, horizon), cells.maps.index.space
+    outputs = (len(task.description.roles.targets) + len(task.diagnostics)) * len(
+        task.draws.labels if task.draws else "1"
+    )
+    stores: dict[str, np.ndarray] = {}
+    for chosen, archive, each in cells.blocks(windows, len(windows) * horizon * outputs):
+        task.check(archive, training=False)
+        part = assemble(task, archive, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
+        if not stores:
+            sizes = {
+                str(name): (*array.shape[:-1], math.prod(shape)) for name, array in part.items() if "site" in array.dims
+            }
+            current_cache().require(4 * sum(map(math.prod, sizes.values())), "The maps")
+            for number, (name, size) in enumerate(sizes.items()):
+                stores[name] = np.memmap(folder / f"map{number}.f32", np.float32, "w+", shape=size)
+                stores[name][:] = np.nan
+        for name, store in stores.items():
+            store[..., chosen] = part[name].to_numpy()
+    maps = {}
+    for name, store in stores.items():
+        values = lazy(store.reshape(*store.shape[:-1], *shape), *["auto"] * (store.ndim - 1))
+        maps[name] = (*part[name].dims[:-1], "y", "x"), values, part[name].attrs
+    made = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
+    made.encoding["unlimited_dims"] = {"time" if windows.frame.simulates else "init_time"}
+    return made

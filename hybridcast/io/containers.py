@@ -1,0 +1,309 @@
+"""Opening NetCDF, zarr, GRIB and ZIP files lazily. A file's content tells its format, not its name."""
+
+import math
+import re
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import netCDF4
+import numpy as np
+import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from hybridcast.core.cache import current_cache, in_bytes
+from hybridcast.core.errors import UserError
+from hybridcast.io import paths
+
+GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", ".zip", *GRIB_SUFFIXES)
+
+# Times are decoded afterwards, one variable at a time. Without cache=False, xarray keeps whatever was read whole.
+LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
+# The key in a Dataset's encoding of a function that closes its file until the next read.
+RELEASE = "release"
+# The `title` attribute of hybridcast's own forecast files.
+FORECAST_TITLE = re.compile(r"(Forecast|Simulation) by hybridcast")
+DOWNLOAD_AGAIN = "Download or copy it again."
+
+
+def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset]:
+    """Open the datasets in one file lazily, with times decoded. Each names its file in `encoding["source"]`."""
+    with warnings.catch_warnings():
+        # These speak to the file's author or to cfgrib's, and the user can do nothing about them.
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.filterwarnings("ignore", message=".*[Cc]onsolidated metadata")
+        if paths.is_url(file):
+            return _open_url(file, max_unpacked_gb)
+        return _open_local(Path(file), file, max_unpacked_gb)
+
+
+def is_stray_forecast(dataset: xr.Dataset, paths: Sequence[str]) -> bool:
+    """Tell whether a folder or glob swept up one of our forecasts. One that `paths` names outright is data."""
+    if not FORECAST_TITLE.match(str(dataset.attrs.get("title"))):
+        return False
+    return Path(dataset.encoding["source"]).resolve() not in {Path(path).expanduser().resolve() for path in paths}
+
+
+def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Dataset]:
+    with reading(label):
+        kind = _detect_format(path, label)
+        if kind == "zip":
+            folder = unpacked(path, label, max_unpacked_gb)
+            return [
+                dataset
+                for member in _zip_members(folder, label)
+                for dataset in _open_local(member, f"{label}/{member.relative_to(folder)}", max_unpacked_gb)
+            ]
+        datasets = _open_grib(path, label) if kind == "grib" else _open_groups(path, engine=kind)
+        return [_with_times_and_source(dataset, label) for dataset in datasets]
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Turn the libraries' errors about a file into a one-line UserError."""
+    try:
+        yield
+    except PermissionError as error:
+        raise UserError(f"Can't read {label}: {error.strerror}. Check its permissions.") from error
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        reason = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
+        raise UserError(f"{label} is truncated or damaged ({reason}). {DOWNLOAD_AGAIN}") from error
+
+
+def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
+    address, options = paths.remote(url)
+    try:
+        named_as_file = url.lower().endswith(SUFFIXES) and not url.lower().endswith(".zarr")
+        if not named_as_file and paths.remote_zarr_metadata(url):
+            store = xr.open_dataset(address, engine="zarr", storage_options=options or None, **LAZY)
+            if not store.variables:
+                raise UserError(f"{url} lists no variables. A store read by URL needs consolidated metadata.")
+            return [_with_times_and_source(store, url)]
+        copy = current_cache().entry("downloads", paths.fingerprint([url]), lambda draft: _download(url, draft))
+    except (*paths.NETWORK_ERRORS, ValueError, KeyError) as error:
+        raise paths.unreachable(url, error) from error
+    return _open_local(copy, url, max_unpacked_gb)
+
+
+def _download(url: str, draft: Path) -> None:
+    try:
+        filesystem, path = paths.remote_filesystem(url)
+        current_cache().require(filesystem.size(path) or 0, f"A copy of {url}")
+        filesystem.get_file(path, str(draft))
+    except paths.NETWORK_ERRORS as error:
+        raise paths.unreachable(url, error) from error
+
+
+def _detect_format(path: Path, label: str) -> str:
+    """Tell zarr, netcdf4, grib and zip apart by a file's first bytes, and say what is wrong with any other file."""
+    if paths.is_zarr(path):
+        return "zarr"
+    if path.is_dir() or not path.exists():
+        raise UserError(f"{label} is not a file or a whole zarr store. Check data.path.")
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+        if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+            needed, size = _classic_netcdf_size(stream), path.stat().st_size
+            if size < needed:
+                raise UserError(f"{label} is truncated: it has {size:,} of {needed:,} bytes. {DOWNLOAD_AGAIN}")
+            return "netcdf4"
+    if not head:
+        raise UserError(f"{label} is empty (0 bytes). {DOWNLOAD_AGAIN}")
+    if head.startswith(b"PK"):
+        return "zip"
+    if any(head.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048)):
+        return "netcdf4"
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{")):
+        raise UserError(f"{label} is a web page (HTML or a server's error message), not data. Download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise UserError(f"{label} is a Git LFS pointer, not data. Run `git lfs pull`.")
+    if head.startswith((b"\x1f\x8b", b"BZh")):
+        raise UserError(f"{label} is compressed with gzip or bzip2. Unpack it first.")
+    if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"\x0e\x03\x13\x01")):
+        raise UserError(f"{label} is GeoTIFF or HDF4. Convert it to NetCDF, as with gdal_translate -of netCDF.")
+    # A bulletin header may come before the first message. The eighth byte is the edition.
+    if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
+        return "grib"
+    raise UserError(
+        f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. A table needs data=series and a suffix like .csv."
+    )
+
+
+def _classic_netcdf_size(stream: BinaryIO) -> int:
+    """Compute the file size that a NetCDF 3 header implies, since the library reads zeros past a file's end.
+
+    The grammar is in the NetCDF User's Guide, "File Format Specifications".
+    """
+    stream.seek(3)
+    version = stream.read(1)[0]
+    word = 8 if version == 5 else 4
+    item_bytes = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
+
+    def number(width: int = word) -> int:
+        if len(raw := stream.read(width)) < width:
+            raise EOFError("it ends inside its header")
+        return int.from_bytes(raw, "big")
+
+    def skip(size: int) -> None:
+        stream.seek(size + -size % 4, 1)
+
+    def named_entries() -> Iterator[None]:
+        number(4)
+        for _ in range(number()):
+            skip(number())
+            yield
+
+    def skip_attributes() -> None:
+        for _ in named_entries():
+            skip(item_bytes[number(4)] * number())
+
+    records = number()
+    lengths = {dim: number() for dim, _ in enumerate(named_entries())}
+    skip_attributes()
+    ends, per_record = [0], []
+    for _ in named_entries():
+        shape = [lengths[number()] for _ in range(number())]
+        skip_attributes()
+        size = item_bytes[number(4)] * math.prod(length for length in shape if length)
+        number()  # The padded size, which overflows for large variables.
+        end = number(4 if version == 1 else 8) + size
+        if shape[:1] == [0]:
+            per_record.append((end, size))
+        else:
+            ends.append(end)
+    if per_record and 0 < records < 256**word - 1:
+        stride = per_record[0][1] if len(per_record) == 1 else sum(size + -size % 4 for _, size in per_record)
+        ends += [end + (records - 1) * stride for end, _ in per_record]
+    return max(ends)
+
+
+def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
+    """Open a file on a shared handle, as HDF5 crashes once one of two handles on a file with strings is closed."""
+    status = path.stat()
+    identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    manager = xr.backends.CachingFileManager(  # type: ignore[type-var]
+        netCDF4.Dataset, str(path.resolve()), mode="r", manager_id=identity, lock=NETCDF4_PYTHON_LOCK
+    )
+    return xr.backends.NetCDF4DataStore(manager, mode="r")
+
+
+def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
+    if engine == "netcdf4":
+        store = _netcdf_store(path)
+        root = xr.open_dataset(store, **LAZY)
+        # Dataset.close works only once, and the store's own every time.
+        root.encoding[RELEASE] = store.close
+    else:
+        root = xr.open_dataset(path, engine=engine, **LAZY)
+    if root.data_vars:
+        return [root]
+    tree = xr.open_datatree(path, engine=engine, **LAZY)
+    return [node.to_dataset() for node in tree.subtree if node.data_vars] or [root]
+
+
+def _open_grib(path: Path, label: str) -> list[xr.Dataset]:
+    try:
+        import cfgrib
+        import eccodes
+    except (ImportError, RuntimeError) as error:
+        raise UserError(f"{label} is GRIB, which needs an extra: pip install 'hybridcast[grib]'") from error
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 4096))
+        if b"7777" not in stream.read().rstrip(b"\0")[-16:]:
+            raise EOFError("its last message is cut short")
+    # cfgrib scans the file again for every variable unless it has an index, which by default goes beside the input.
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"indexpath": f"{scratch}/{{short_hash}}.idx", "errors": "raise"}
+        try:
+            return list(cfgrib.open_datasets(str(path), backend_kwargs=options, cache=False, decode_timedelta=True))
+        except eccodes.CodesInternalError as error:
+            raise ValueError(str(error)) from error
+
+
+def holds_tables(file: str) -> bool:
+    """Tell whether the file is a local ZIP with no NetCDF, zarr or GRIB in it."""
+    if not file.lower().endswith(".zip") or not zipfile.is_zipfile(file):
+        return False
+    with reading(file), zipfile.ZipFile(file) as archive:
+        return not any(name.lower().endswith((*SUFFIXES, *paths.ZARR_MARKERS)) for name in archive.namelist())
+
+
+def unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
+    """Unpack a ZIP into the cache, unless it is there already, and return its folder."""
+    with reading(label), zipfile.ZipFile(path) as archive:
+        # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
+        size = sum(member.file_size for member in archive.infolist())
+        if size > max_unpacked_gb * 1e9:
+            raise UserError(
+                f"{label} unpacks to {in_bytes(size)}, more than data.max_unpacked_gb={max_unpacked_gb:g}. "
+                f"Pass data.max_unpacked_gb={math.ceil(size / 1e9)} to allow it."
+            )
+
+        def unpack(draft: Path) -> None:
+            current_cache().require(size, f"Unpacking {label}")
+            draft.mkdir()
+            archive.extractall(draft)
+
+        return current_cache().entry("unpacked", paths.fingerprint([str(path)]), unpack)
+
+
+def _zip_members(folder: Path, label: str) -> list[Path]:
+    # An archive inside an archive would escape the size limit.
+    try:
+        members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
+    except UserError as error:
+        raise UserError(
+            f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. A local ZIP of tables needs data=series."
+        ) from error
+    if nested := [member.name for member in members if _detect_format(member, f"{label}/{member.name}") == "zip"]:
+        raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
+    return members
+
+
+def _with_times_and_source(dataset: xr.Dataset, label: str) -> xr.Dataset:
+    decoded = decode_times(dataset)
+    decoded.encoding["source"] = label
+    decoded.set_close(dataset.close)
+    return decoded
+
+
+def decode_times(dataset: xr.Dataset) -> xr.Dataset:
+    """Decode every variable in units of "... since ...". One that can't be decoded stays as numbers."""
+    dataset = dataset.copy()
+    for name, variable in list(dataset.variables.items()):
+        units = str(variable.attrs.get("units", ""))
+        if " since " not in units or variable.dtype.kind not in "iuf" or variable.ndim > 2:
+            continue
+        try:
+            if units.lower().startswith(("month", "year")):
+                dataset[name] = _decode_months(variable, units)
+            else:
+                dataset[name] = xr.coders.CFDatetimeCoder().decode(variable.to_base_variable(), name).load()
+        except (ValueError, OverflowError, TypeError):
+            continue
+    return dataset
+
+
+def _decode_months(variable: xr.Variable, units: str) -> xr.Variable:
+    """Decode whole months or years since a date, which CF discourages and many monthly products use."""
+    unit, origin = units.split(" since ")
+    calendar = variable.attrs.get("calendar", "standard")
+    calendar = {"360": "360_day", "365": "noleap"}.get(calendar, calendar)
+    attrs = {"units": f"days since {origin}", "calendar": calendar}
+    start = xr.coders.CFDatetimeCoder(use_cftime=True).decode(xr.Variable((), 0, attrs)).values.item()
+    months = np.floor(variable.values * (12 if unit.lower().startswith("year") else 1) + 1e-3).astype(int)
+    dates = [
+        start.replace(year=start.year + years, month=month + 1, day=min(start.day, 28))
+        for years, month in (divmod(start.month - 1 + count, 12) for count in months.ravel().tolist())
+    ]
+    values = np.array(dates).reshape(variable.shape)
+    if calendar in ("standard", "gregorian", "proleptic_gregorian") and all(1678 < date.year < 2262 for date in dates):
+        values = np.array([date.isoformat() for date in dates], "datetime64[ns]").reshape(variable.shape)
+    return xr.Variable(variable.dims, values, {key: value for key, value in variable.attrs.items() if key not in attrs})

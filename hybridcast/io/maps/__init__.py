@@ -1,0 +1,1 @@
+"""Maps: gridded files in any layout, to one tidy Dataset and back."""

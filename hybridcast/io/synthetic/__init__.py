@@ -1,0 +1,1 @@
+"""Generators of the made-up data behind the demo presets."""

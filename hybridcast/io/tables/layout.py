@@ -1,0 +1,217 @@
+"""The search for a text table's delimiter, header and first rows."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, takewhile
+from statistics import mode
+from typing import NamedTuple
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.units import is_unit
+from hybridcast.io.tables.dates import DATE
+from hybridcast.io.tables.names import keyword
+from hybridcast.io.tables.numbers import MISSING_WORDS, NUMBER
+from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.times import STAMP_WORDS
+
+# Lines are split at every blank (" "), or keeping quotes and `flow (mm)` whole ("words"), or keeping
+# `2020-01-31 12:00` whole as well ("stamps"), or at two or more blanks ("aligned").
+WORDS = r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?'
+BLANKS = {
+    " ": None,
+    "words": re.compile(WORDS),
+    "stamps": re.compile(rf"\d+[-/.]\d+[-/.]\d+ +\d+:\S+|{WORDS}"),
+    "aligned": re.compile(r"\S+(?: \S+)*"),
+}
+DELIMITERS = ("\t", ";", "|", ",", *BLANKS)
+COMMENT = ("#", "//")
+RDB_FORMAT = re.compile(r"\d+[sdn]")
+# A row of units may also hold date layouts, and the statistics of Campbell loggers.
+UNDER_HEADER = re.compile(r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE)
+CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
+SCORED_ROWS = 30
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def width(self) -> int:
+        return max(n for n, cell in enumerate(self.cells, 1) if cell)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The first lines of a table, split into cells and sorted by their role."""
+
+    delimiter: str
+    header: Row
+    preamble: list[Row]
+    under_header: list[Row]
+    body: list[Row]
+
+    @property
+    def heading(self) -> list[Row]:
+        """Return all rows above the body, which recur in files that were concatenated."""
+        return [*self.preamble, self.header, *self.under_header]
+
+
+def split_row(lines: Iterator[str], delimiter: str) -> tuple[list[str], int]:
+    """Return the stripped cells of the next row, and the number of lines that its quoted cells span."""
+    if delimiter not in BLANKS:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return [cell.strip() for cell in next(reader, [])], reader.line_num
+    if (cell := BLANKS[delimiter]) is None:
+        return next(lines).split(), 1
+    return [word.strip('"').strip() for word in cell.findall(next(lines))], 1
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip(' \t"').startswith(COMMENT) and not line.startswith("#N/A")
+
+
+def is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or CLOCK.fullmatch(cell))
+
+
+def names_time(row: Row) -> bool:
+    return any(keyword(cell) in (*STAMP_WORDS, "year", "yyyy", "yy") for cell in row.cells)
+
+
+def _is_data(row: Row) -> bool:
+    if any(DATE.fullmatch(cell) for cell in row.cells):
+        return True
+    values = {cell for cell in row.cells if is_value(cell) or cell in ("NA", "NaN", "nan")}
+    # Columns may be named by numbers (depths, gauges), and `1` is a unit.
+    units = values == {"1"} and any(is_unit(cell) for cell in set(row.filled) - {"1", "-"})
+    return bool(values) and not units and not names_time(row)
+
+
+def _shape(row: Row) -> tuple[int, int, bool, bool]:
+    """Return a row's length and the position and kind of its first value, which tell two tables apart."""
+    place, cell = next(((n, cell) for n, cell in enumerate(row.cells) if is_value(cell)), (0, ""))
+    return len(row.cells), place, bool(DATE.fullmatch(cell)), cell.isdigit()
+
+
+def is_units_row(row: Row) -> bool:
+    return 2 * sum(is_unit(cell) or bool(UNDER_HEADER.fullmatch(cell)) for cell in row.filled) >= len(row.filled)
+
+
+def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> Row | None:
+    """Choose the fullest of the rows that fit the body, preferring one that names a time and holds no units."""
+    width = mode(row.width for row in body[:SCORED_ROWS])
+    if delimiter in BLANKS:
+        fitting = [row for row in rows if len(row.cells) == width]
+    else:
+        fitting = [row for row in rows if len(row.cells) >= width and 2 * len(row.filled) >= width]
+    if not any(len(row.cells) > 1 for row in body[:SCORED_ROWS]):
+        return None
+    most = max((len(row.filled) for row in fitting), default=0)
+    # The header may lack the name of an index column. Titles and rows of group names lack more.
+    fitting = [row for row in fitting if len(row.filled) >= most - 1]
+    names = [row for row in fitting if not is_units_row(row)]
+    timed = [row for row in names if names_time(row)] or [row for row in fitting if names_time(row)][:1]
+    return max(reversed(timed or names or fitting[:1]), key=lambda row: len(row.filled), default=None)
+
+
+def _find_header(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], delimiter: str) -> Row | None:
+    """Find the header among the rows just above the body, or else among the last two comments."""
+    above = list(takewhile(lambda row: not _is_data(row), (row for row in reversed(rows) if row.line < body[0].line)))
+    header = _choose_header(above[::-1], body, delimiter)
+    if header is None or (is_units_row(header) and not names_time(header)):
+        commented = [row for row in comments if row.line < body[0].line and not _is_data(row)]
+        return _choose_header(commented[-2:], body, delimiter) or header or _header_without_index(above, body)
+    return header
+
+
+def _header_without_index(above: Sequence[Row], body: Sequence[Row]) -> Row | None:
+    """Complete a header from R's write.table, which numbers the rows and leaves that column out of the header."""
+    numbered = all(row.cells[0] == str(number) for number, row in enumerate(body, 1))
+    if above and numbered and names_time(above[0]) and {len(row.cells) for row in body} == {len(above[0].cells) + 1}:
+        return Row(above[0].line, ["", *above[0].cells])
+    return None
+
+
+def _candidate_bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Yield the runs of rows that may start the table, the likeliest first."""
+    blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
+    if blocks:
+        longest = max(reversed(blocks), key=len)
+        shapes = [_shape(row) for row in longest[:SCORED_ROWS]]
+        shape = mode(shapes)
+        # A note or a repeated header may have cut the table into several runs.
+        yield next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
+        yield longest
+        # A preamble of `key,value` rows may be longer than the table. It is told by having no header.
+        yield from blocks[blocks.index(longest) + 1 :][:1]
+        # Rows differ in shape if only some sites' ids are numbers.
+        yield from (block for block in blocks if _shape(block[0]) in shapes)
+
+
+def _split_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
+    rows = (Row(n, split_row(iter([line]), delimiter)[0]) for n, line in lines)
+    return [row for row in rows if row.filled]
+
+
+def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None) -> Layout | None:
+    numbered = list(enumerate(head, 1))
+    rows = _split_rows(((n, line) for n, line in numbered if not is_comment(line)), delimiter)
+    comments = _split_rows(((n, line.lstrip("#/ \t")) for n, line in numbered if is_comment(line)), delimiter)
+    if header_line is not None:
+        header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
+        body = [row for row in rows if row.line > header_line and _is_data(row)]
+    else:
+        candidates = ((body, _find_header(body, rows, comments, delimiter)) for body in _candidate_bodies(rows))
+        body, header = next(((body, header) for body, header in candidates if header), ([], None))
+    if header is None or not body:
+        return None
+    between = rows if any(row.line == header.line for row in rows) else sorted(rows + comments)
+    under = [row for row in between if header.line < row.line < body[0].line and not _is_data(row)]
+    return Layout(delimiter, header, [row for row in rows if row.line < header.line], under, body)
+
+
+def _share_of_values(layout: Layout) -> float:
+    cells = [cell for row in layout.body[:SCORED_ROWS] for cell in row.filled]
+    return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / len(cells)
+
+
+def _has_unsplit_values(layout: Layout) -> bool:
+    """Tell whether a cell holds several values, as when blanks part a date and tabs the other columns."""
+    cells = [cell for cell in layout.body[0].filled if not is_value(cell)]
+    return any(all(map(is_value, cell.split())) for cell in cells)
+
+
+def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
+    """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates."""
+    stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
+    text = "".join(head)
+    quoted = any('"' in line and not is_comment(line) for line in head)
+    best, best_share = None, 0.0
+    for delimiter in stated.get(dialect.delimiter, [dialect.delimiter or ""]):
+        if best_share == 1:
+            break
+        # Blanks are a last resort, since they also occur within cells.
+        if best and delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best):
+            break
+        present = not quoted if delimiter == " " else delimiter in text or delimiter in BLANKS
+        layout = _try_delimiter(head, delimiter, dialect.header_line) if present else None
+        if layout and (share := _share_of_values(layout)) > best_share:
+            best, best_share = layout, share
+    if best:
+        return best
+    if sum(bool(line.strip()) and not is_comment(line) for line in head) < 2 and "<" not in text:
+        raise UserError(f"{file} has no rows. Download or export it again, or leave it out of data.path.")
+    if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):
+        raise UserError(f"{file} is a web page, not a table. Download it again.")
+    raise UserError(
+        f"{file} has no row of column names with rows of as many values under it. "
+        "If it is a table, set data.delimiter and data.header_line, or data.encoding if it is not "
+        f"{dialect.encoding} text. Otherwise leave it out of data.path."
+    )

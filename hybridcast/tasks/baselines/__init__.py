@@ -1,0 +1,1 @@
+"""The simple forecasts that a model is scored beside."""

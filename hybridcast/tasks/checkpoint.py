@@ -1,0 +1,136 @@
+"""The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
+
+`state_dict` holds the weights, and `hybridcast` the format version, the settings and the data's description.
+last.ckpt has Lightning's training state beside them.
+"""
+
+import os
+import pickle
+import textwrap
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from hybridcast.core.atomic import atomically
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import SAMPLES, Settings, parse
+from hybridcast.core.trust import Untrusted
+from hybridcast.tasks.base import Learner
+from hybridcast.tasks.choice import build_task
+from hybridcast.tasks.sample_info import Catalogue
+from hybridcast.tasks.samples import TASKS
+from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
+
+L = TypeVar("L", bound=Learner)
+FORMAT = 1
+BEST, LAST = "model.ckpt", "last.ckpt"
+# From a format's number to the function that turns a checkpoint of it into one of the next format.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    TypeError,
+    OSError,
+    ValueError,
+)
+
+
+class Damaged(UserError):
+    """The file is not a whole checkpoint."""
+
+
+def header(task: Learner) -> dict[str, Any]:
+    dump = dump_sample_info if isinstance(task.description, Catalogue) else dump_dataset_info
+    return {
+        "format": FORMAT,
+        "version": version("hybridcast"),
+        "settings": task.settings.model_dump(mode="json"),
+        "description": dump(task.description),
+    }
+
+
+def write(contents: dict[str, Any], path: Path) -> None:
+    with atomically(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # torch's ZIP writer hides a failed write behind its own complaint.
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+        file.flush()
+        os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
+
+
+def save(task: Learner, path: Path) -> None:
+    """Write the task's weights, in float32 whatever the precision of training."""
+    state = task.state_dict()
+    weights = {name: each.cpu().float() if each.is_floating_point() else each.cpu() for name, each in state.items()}
+    write({"state_dict": weights, "hybridcast": header(task)}, path)
+
+
+def locate(path: str | Path, key: str = "checkpoint") -> Path:
+    """A run's folder stands for its best checkpoint."""
+    file = Path(path).expanduser()
+    file = file / BEST if file.is_dir() else file
+    if not file.is_file():
+        raise UserError(f"{key}={path}: there is no file {file}. Give a run's {BEST}, or its folder.")
+    return file
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The contents, in the present format. Nothing in the file is run."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the sums that torch.save writes.
+            if damaged := archive.testzip():
+                raise UserError(f"{path} is damaged: its part {damaged} fails its checksum. Use another copy of it.")
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+        number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
+    except UNREADABLE as error:
+        raise Damaged(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
+    if number > FORMAT:
+        raise UserError(
+            f"{path} has format {number}, from hybridcast {writer}. This is {version('hybridcast')}, which reads up "
+            f"to format {FORMAT}. Upgrade to open it."
+        )
+    for older in range(number, FORMAT):
+        contents = MIGRATIONS[older](contents)
+    return contents
+
+
+def load(path: Path, kind: type[L]) -> L:
+    """The task, which must be of this `kind`."""
+    contents = read(path)
+    with _understood(contents, path):
+        settings, description = (
+            parse(Settings, contents["hybridcast"]["settings"]),
+            contents["hybridcast"]["description"],
+        )
+        if settings.data.source in SAMPLES:
+            task: Learner = TASKS[settings.data.source](load_sample_info(description), settings)
+        else:
+            task = build_task(load_dataset_info(description), settings)
+        task.load_state_dict(contents["state_dict"])
+    if not isinstance(task, kind):
+        raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")
+    return task.eval()
+
+
+@contextmanager
+def _understood(contents: dict[str, Any], path: Path) -> Iterator[None]:
+    """A later version may add settings within a format, and the user's own code may have changed since training."""
+    try:
+        yield
+    except Untrusted:
+        raise
+    except (UserError, ValueError, LookupError, RuntimeError) as error:
+        writer, ours = contents["hybridcast"]["version"], version("hybridcast")
+        advice = f" It was written by hybridcast {writer}, and this is {ours}: try that version." * (writer != ours)
+        raise UserError(f"{path} can't be loaded. {textwrap.shorten(str(error), 350)}{advice}") from error

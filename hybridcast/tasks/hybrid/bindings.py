@@ -1,0 +1,111 @@
+"""The data's variables as a process model's forcings, in its own units, and its outputs as the targets."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.core.units import Conversion, conversion
+from hybridcast.data.info import Description
+from hybridcast.data.scaling import fill_forward, untransformed
+from hybridcast.data.store import Archive
+from hybridcast.physics.process import Forcing, Process, Quantity, Values
+
+# °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
+CELSIUS = (-100.0, 120.0)
+
+
+class Bindings:
+    def __init__(self, process: Process, description: Description, settings: Settings) -> None:
+        self.process, self.description, self.settings = process, description, settings
+        self.variables = settings.physics.variables
+        if process.step_seconds not in (None, description.clock.seconds):
+            raise UserError(
+                f"physics={settings.physics.kind} needs steps of {process.step_seconds} s, and the data's are "
+                f"{description.clock.span()}. Coarsen finer data with data.step={process.step_seconds}s."
+            )
+        declared: dict[str, Quantity] = {**process.forcings, **process.outputs}
+        self.conversions = {
+            (name, variable): self._conversion(name, variable, declared[name])
+            for name, variables in self.variables.items()
+            for variable in variables
+        }
+        outputs = {self.variables[name][0]: name for name in process.outputs if name in self.variables}
+        self.scored = [outputs[target] for target in description.roles.targets]
+
+    def _unit(self, name: str, variable: str) -> str:
+        return self.settings.physics.units.get(name) or self.description.units(variable)
+
+    def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
+        unit, data = self._unit(name, variable), self.settings.data
+        if not unit:
+            return Conversion()
+        found = conversion(unit, wanted.unit or "1", self.description.clock.duration, wanted.substance)
+        if found is None:
+            raise UserError(
+                f"{variable} is in {unit}, which can't be converted to the {wanted.unit} of the process model's "
+                f"{name}. Convert it, choose another with physics.variables.{name}, or state its true unit with "
+                f"physics.units.{name}."
+            )
+        if found.per_step and data.step and data.coarsen.get(variable) != "sum":
+            raise UserError(
+                f"{variable} is in {unit} a step, so data.step must add it up. Set data.coarsen.{variable}=sum."
+            )
+        return found
+
+    def forcings(self, raw: Values) -> tuple[Values, Tensor]:
+        """From the variables' (batch, time) values: the forcings with their gaps filled, and where any had a gap."""
+        forcings, gaps = {}, []
+        for name, forcing in self.process.forcings.items():
+            values = torch.stack([self._converted(name, each, raw[each]) for each in self.variables[name]]).mean(0)
+            gaps.append(values.isnan())
+            if forcing.missing is None:
+                forcings[name] = fill_forward(values).nan_to_num(self._usual(name))
+            else:
+                forcings[name] = values.nan_to_num(forcing.missing)
+        return forcings, torch.stack(gaps).any(0) if gaps else torch.tensor(False)
+
+    def targets(self, results: Values) -> Tensor:
+        """(batch, time, target) in the files' units."""
+        pairs = [(results[name], self.conversions[name, self.variables[name][0]]) for name in self.scored]
+        return torch.stack([(values - each.offset) / each.scale for values, each in pairs], dim=2)
+
+    def _converted(self, name: str, variable: str, values: Tensor) -> Tensor:
+        each = self.conversions[name, variable]
+        return values * each.scale + each.offset
+
+    def _usual(self, name: str) -> float:
+        variable = self.variables[name][0]
+        statistics = self.description.statistics[variable]
+        return float(self._converted(name, variable, untransformed(torch.tensor(statistics.mean), statistics)))
+
+    def check(self, archive: Archive, training: bool) -> None:
+        """Refuse forcings whose values can't be right."""
+        roles = archive.index.roles
+        for name, forcing in self.process.forcings.items():
+            for variable in self.variables[name]:
+                if variable in roles.statics:
+                    values = archive.index.statics[:, roles.statics.index(variable)]
+                else:
+                    values = archive.values[:, roles.varying.index(variable)]
+                if not np.isnan(values).all():
+                    self._check_range(name, variable, forcing, np.nanmin(values), np.nanmax(values), training)
+
+    def _check_range(self, name: str, variable: str, forcing: Forcing, low: float, high: float, training: bool) -> None:
+        usual = CELSIUS if forcing.unit == "degC" else (-np.inf, np.inf)
+        lower = usual[0] if forcing.lower is None else forcing.lower
+        upper = usual[1] if forcing.upper is None else forcing.upper
+        least, most = self._converted(name, variable, torch.tensor([low, high])).tolist()
+        if least < lower or most > upper:
+            reason = f"lies from {lower:g} to {upper:g}"
+        elif training and forcing.reaches is not None and most < forcing.reaches:
+            reason = f"gets to at least {forcing.reaches:g} in any record"
+        else:
+            return
+        unit = self._unit(name, variable)
+        remedy = f"State its true unit with physics.units.{name}=UNIT" if training else "Give it in training's unit"
+        raise UserError(
+            f"{variable} runs from {low:g} to {high:g} {unit or 'with no unit stated'}, which can't be right: {name} "
+            f"{reason} {forcing.unit}. {remedy}, or mark its fill values as missing."
+        )

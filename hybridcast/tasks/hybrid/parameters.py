@@ -1,0 +1,140 @@
+"""A process model's parameters: from networks, learned as single numbers, or fixed; always within their bounds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import ModelSettings, ParameterSettings, Section, Settings, parse
+from hybridcast.data.batches import batch_first
+from hybridcast.data.info import Description
+from hybridcast.layers.series import trailing_means
+from hybridcast.models.layouts import SeriesLayout
+from hybridcast.physics.process import CALENDAR, Values
+from hybridcast.tasks.hybrid.plan import SITE, split_predictor
+from hybridcast.tasks.networks import Blueprint
+
+SITE_NETWORK = ModelSettings(kind="mlp")
+
+
+class HybridSettings(Section):
+    kind: str
+    members: int
+    network: ModelSettings
+
+
+def network_blueprint(model: ModelSettings) -> Blueprint:
+    network = parse(HybridSettings, model.model_dump(), "model.").network
+    if network.members > 1:
+        raise UserError(f"An ensemble is of the whole hybrid model. Write model.members={network.members} instead.")
+    blueprint = Blueprint(network, "model.network")
+    blueprint.require(SeriesLayout)
+    return blueprint
+
+
+def logit_of_default(parameter: Any) -> float:
+    return math.log((parameter.default - parameter.lower) / (parameter.upper - parameter.default))
+
+
+def bounded(logit: Tensor, parameter: Any) -> Tensor:
+    return torch.lerp(logit.new_tensor(parameter.lower), logit.new_tensor(parameter.upper), logit.sigmoid())
+
+
+class Group(nn.Module):
+    """One network, for the parameters that share their kind, predictors and learning rate."""
+
+    def __init__(self, members: dict[str, ParameterSettings], description: Description, settings: Settings) -> None:
+        super().__init__()
+        self.members, self.frame, roles = members, description.frame, description.roles
+        first = next(iter(members.values()))
+        self.per_site, self.lr = first.kind == "site", first.lr
+        predictors = [split_predictor(each, roles.names) for each in first.predictors or ()]
+        for name, steps in predictors:
+            if not 1 <= steps <= self.frame.past + 1:
+                raise UserError(
+                    f"The predictor {name}:{steps} needs data.warmup={steps - 1} or more, and a step or more."
+                )
+        names = [name for name, _ in predictors]
+        self.static = tuple(name for name in names if name in roles.statics)
+        self.varying = [(name, steps) for name, steps in predictors if name in roles.varying]
+        # From part of a year, a network would learn a seasonal trend that is wrong for the rest of it.
+        self.cycles = [name for name in CALENDAR if name in names and (name != "time_of_year" or description.cycles[1])]
+        self.identifies = SITE in names
+        self.static_scaler = description.scaler(self.static)
+        self.varying_scaler = description.scaler(tuple(name for name, _ in self.varying))
+        statics = self.static_scaler.feature_count + self.identifies * len(description.sites)
+        features = max(1, len(self.varying) + 2 * len(self.cycles))
+        length = 1 if self.per_site else self.frame.length
+        layout = SeriesLayout(features, features, statics, len(members), history=0, horizon=length, causal=True)
+        self.network = (Blueprint(SITE_NETWORK) if self.per_site else network_blueprint(settings.model)).build(layout)
+
+    def forward(self, raw: Values, identity: Tensor) -> Values:
+        """From the variables' (batch, time) values: each member's, as (batch, time) or, for a site's, (batch, 1)."""
+        statics = [identity[..., : None if self.identifies else 0].float()]
+        if self.static:
+            statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
+        features = []
+        if self.varying:
+            scaled = self.varying_scaler(torch.stack([raw[name] for name, _ in self.varying], dim=2)).nan_to_num(0.0)
+            for values, (_, steps) in zip(scaled.unbind(2), self.varying, strict=True):
+                features.append(trailing_means(values[..., None], [steps] * (steps > 1))[..., -1])
+        for name in self.cycles:
+            features += [(2 * torch.pi * raw[name]).sin(), (2 * torch.pi * raw[name]).cos()]
+        series = torch.stack(features or [torch.zeros_like(raw[CALENDAR[0]])], dim=2)
+        logits = (
+            self.run(series[:, :1], torch.cat(statics, 2))
+            if self.per_site
+            else self.tiled(series, torch.cat(statics, 2))
+        )
+        return {
+            name: bounded(logit + logit_of_default(member), member)
+            for logit, (name, member) in zip(logits.float().unbind(2), self.members.items(), strict=True)
+        }
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        return batch_first(self.network(*map(batch_first, (series[:, :0], series, statics))))
+
+    def tiled(self, series: Tensor, statics: Tensor) -> Tensor:
+        """A series longer than a training window is cut into such windows, which overlap by the warm-up."""
+        frame, steps = self.frame, series.shape[1]
+        padding = max(frame.length - steps, -(steps - frame.past) % frame.future)
+        tiles = F.pad(series, (0, 0, 0, padding)).unfold(1, frame.length, frame.future)
+        logits = self.run(rearrange(tiles, "b n f t -> (b n) t f"), statics.repeat_interleave(tiles.shape[1], dim=0))
+        logits = logits.unflatten(0, tiles.shape[:2])
+        return torch.cat([logits[:, 0, : frame.past], logits[:, :, frame.past :].flatten(1, 2)], dim=1)[:, :steps]
+
+
+class Parameters(nn.Module):
+    """`baseline` is a second, independent set, in which every learned parameter is global."""
+
+    def __init__(self, description: Description, settings: Settings) -> None:
+        super().__init__()
+        self.chosen: dict[str, Any] = settings.physics.parameters
+        grouped: dict[Any, dict[str, ParameterSettings]] = defaultdict(dict)
+        for name, each in self.chosen.items():
+            if each.predictors:
+                grouped[each.kind, tuple(each.predictors), each.lr][name] = each
+        groups = nn.ModuleList(Group(members, description, settings) for members in grouped.values())
+        self.groups = cast(Sequence[Group], groups)
+        self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
+        self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]
+        self.globals, self.baseline = (
+            nn.ParameterList(torch.tensor(logit_of_default(self.chosen[name])) for name in names)
+            for names in (self.global_names, self.learned_names)
+        )
+
+    def constants(self, baseline: bool = False) -> Values:
+        """The global and the fixed parameters, as scalars."""
+        names, logits = (self.learned_names, self.baseline) if baseline else (self.global_names, self.globals)
+        learned = {name: bounded(logit, self.chosen[name]) for name, logit in zip(names, logits, strict=True)}
+        fixed = {name: each.default for name, each in self.chosen.items() if each.kind == "fixed"}
+        return learned | {name: self.baseline[0].new_tensor(value) for name, value in fixed.items()}
+
+    def forward(self, raw: Values, identity: Tensor) -> Values:
+        return self.constants() | {name: value for group in self.groups for name, value in group(raw, identity).items()}

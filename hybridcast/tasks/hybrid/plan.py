@@ -1,0 +1,200 @@
+"""The `physics.*` settings, checked against the process model and completed with what it declares."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.registry import resolve
+from hybridcast.core.settings import DataSettings, ParameterSettings, PhysicsSettings, Settings
+from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Process
+
+log = logging.getLogger(__name__)
+PROCESSES = {
+    "q10": "hybridcast.physics.carbon:Q10",
+    "flux_partition": "hybridcast.physics.carbon:FluxPartition",
+    "hbv": "hybridcast.physics.hbv:HBV",
+}
+SITE = "site"
+BUILT_IN = (*CALENDAR, SITE)
+
+
+def new_process(physics: PhysicsSettings) -> Process:
+    if physics.kind is None:
+        presets = ", ".join(f"physics={name}" for name in PROCESSES)
+        raise UserError(f"model=hybrid needs a process model. Add {presets}, or physics.kind=module.Class.")
+    kind = resolve("physics.kind", physics.kind, PROCESSES)
+    if not (isinstance(kind, type) and issubclass(kind, Process) and hasattr(kind, "step")):
+        raise UserError(f"physics.kind={physics.kind} must be a subclass of hybridcast.physics.Process with a step().")
+    names = [*kind.forcings, *kind.parameters, *kind.states, *kind.outputs, *BUILT_IN, "time"]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise UserError(f"physics.kind={physics.kind} uses {listing(repeated)} twice, or it is reserved. Rename it.")
+    return kind()
+
+
+def split_predictor(predictor: str, variables: Collection[str] = ()) -> tuple[str, int]:
+    """`name:N` is a variable's mean over the last N steps."""
+    name, _, steps = predictor.rpartition(":")
+    return (name, int(steps)) if name and steps.isdecimal() and predictor not in variables else (predictor, 1)
+
+
+def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings:
+    """Every binding, bound and predictor written out, so that a checkpoint depends on no default.
+
+    `in_files` gives the names of the data's variables. It is asked only for what the `data.*` keys don't name.
+    """
+    physics, process = settings.physics, new_process(settings.physics)
+    if settings.data.horizon:
+        raise UserError(
+            f"data.horizon={settings.data.horizon}: a hybrid model simulates each step from its forcings, so set "
+            "data.horizon=0. To forecast with it, give predict the forecast weather."
+        )
+    _refuse_unknown("physics.parameters", physics.parameters, process.parameters)
+    _refuse_unknown("physics.variables", physics.variables, [*process.forcings, *process.outputs])
+    _refuse_unknown("physics.units", physics.units, [*process.forcings, *process.outputs])
+    variables, data = _bind(physics, process, settings.data, in_files)
+    driving = {name for forcing in process.forcings for name in variables[forcing]}
+    parameters = {}
+    for name, declared in process.parameters.items():
+        chosen = _with_bounds(name, physics.parameters.get(name, ParameterSettings()), declared)
+        parameters[name] = chosen.model_copy(update={"predictors": _predictors(name, chosen, physics, data, driving)})
+    if all(parameter.kind == "fixed" for parameter in parameters.values()):
+        raise UserError("Every one of physics.parameters is fixed, so nothing would be learnt. Make one global.")
+    known = [*data.targets, *data.inputs, *data.forcings, *data.statics]
+    for parameter in parameters.values():
+        used = [split_predictor(predictor, known)[0] for predictor in parameter.predictors or ()]
+        if leaked := set(used) & set(data.targets):
+            raise UserError(f"{listing(leaked)} is a target, so it can't be a predictor: it would show the answer.")
+        data = _including(data, "statics" if parameter.kind == "site" else "inputs", set(used) - set(BUILT_IN))
+    physics = physics.model_copy(update={"variables": variables, "parameters": parameters, "predictors": None})
+    _warn_of_confounding(physics, process)
+    return settings.model_copy(update={"physics": physics, "data": data})
+
+
+def _refuse_unknown(key: str, given: Iterable[str], choices: Collection[str]) -> None:
+    for name in given:
+        if name not in choices:
+            raise UserError(f"{key} names {name}, which the process model lacks. {did_you_mean(name, choices)}")
+
+
+def _including(data: DataSettings, role: str, names: Iterable[str]) -> DataSettings:
+    """With those of the names that have no role yet in this one."""
+    new = set(names) - {*data.targets, *data.inputs, *data.forcings, *data.statics}
+    return data.model_copy(update={role: [*getattr(data, role), *sorted(new)]})
+
+
+def _find(name: str, aliases: tuple[Any, ...], among: Iterable[str]) -> list[str]:
+    by_lower = {each.lower(): each for each in among}
+    for alias in (name, *aliases):
+        wanted = [each.lower() for each in ([alias] if isinstance(alias, str) else alias)]
+        if all(each in by_lower for each in wanted):
+            return [by_lower[each] for each in wanted]
+    return []
+
+
+def _usual_aliases(name: str) -> tuple[Any, ...]:
+    """Give the aliases that the built-in process models have for a forcing or an output of this name."""
+    built_in = [resolve("physics.kind", kind, PROCESSES) for kind in PROCESSES]
+    declared: list[Mapping[str, Forcing | Output]] = [{**each.forcings, **each.outputs} for each in built_in]
+    return tuple(alias for each in declared if name in each for alias in each[name].aliases)
+
+
+def _bind(
+    physics: PhysicsSettings, process: Process, data: DataSettings, in_files: Callable[[], list[str]]
+) -> tuple[dict[str, list[str]], DataSettings]:
+    named = data.targets
+    among = named or ([] if physics.variables.keys() >= process.outputs.keys() else in_files())
+    variables = {
+        name: found
+        for name, output in process.outputs.items()
+        if (found := physics.variables.get(name) or _find(name, output.aliases, among))
+    }
+    # The usual aliases only bind what is still wanting, or a diagnostic could become a target unasked.
+    wanting = set(named).difference(*variables.values()) if variables else set(among)
+    for name in process.outputs:
+        if name not in variables and (found := _find(name, _usual_aliases(name), wanting)):
+            variables[name] = found
+    for name, found in variables.items():
+        if len(found) > 1:
+            raise UserError(f"physics.variables.{name} names {listing(found)}. An output is one variable.")
+        if named and found[0] not in named:
+            raise UserError(f"physics.variables.{name}={found[0]} is no target. Add it to data.targets.")
+    bound = [found[0] for found in variables.values()]
+    if not bound or set(named) - set(bound):
+        target = next((name for name in named if name not in bound), "VARIABLE")
+        unbound = next((name for name in process.outputs if name not in variables), "OUTPUT")
+        raise UserError(
+            f"No output of physics={physics.kind} ({listing(process.outputs)}) is named like the target"
+            f"{f' {target}' * bool(named)}. Join them, as in physics.variables.{unbound}={target}, "
+            "or change data.targets."
+        )
+    data = _including(data, "targets", bound)
+    for name, forcing in process.forcings.items():
+        listed = [*data.forcings, *data.inputs, *data.statics]
+        found = physics.variables.get(name, [])
+        for aliases in (forcing.aliases, _usual_aliases(name)):
+            found = found or _find(name, aliases, listed) or _find(name, aliases, set(in_files()) - set(data.targets))
+        if not found:
+            raise UserError(
+                f"physics={physics.kind} needs the forcing {name} ({forcing.unit}), and the data has none of that "
+                f"name. Say which it is with physics.variables.{name}=VARIABLE. {did_you_mean(name, in_files())}"
+            )
+        if leaked := set(found) & set(data.targets):
+            raise UserError(f"physics.variables.{name} names the target {listing(leaked)}. Give a forcing.")
+        variables[name] = found
+        data = _including(data, "statics" if forcing.static else "forcings", found)
+    return variables, data
+
+
+def _with_bounds(name: str, chosen: ParameterSettings, declared: Parameter) -> ParameterSettings:
+    default, lower, upper = values = [
+        getattr(declared if getattr(chosen, key) is None else chosen, key) for key in ("default", "lower", "upper")
+    ]
+    key = f"physics.parameters.{name}"
+    if not lower <= default <= upper:
+        raise UserError(f"{key}.default={default:g} lies outside its bounds, {lower:g} to {upper:g}. Change either.")
+    if chosen.kind != "fixed" and default in (lower, upper):
+        raise UserError(
+            f"{key}.default={default:g} lies on a bound, from where it could never move. Start it between "
+            f"{lower:g} and {upper:g}, or keep it there with {key}.kind=fixed."
+        )
+    return chosen.model_copy(update=dict(zip(("default", "lower", "upper"), values, strict=True)))
+
+
+def _predictors(
+    name: str, chosen: ParameterSettings, physics: PhysicsSettings, data: DataSettings, driving: set[str]
+) -> list[str] | None:
+    """By default, all that the run reads and the process model doesn't. The time of day would mimic its forcings."""
+    if chosen.kind in ("global", "fixed"):
+        return None
+    statics = [each for each in data.statics if each not in driving]
+    if chosen.kind == "site":
+        varying = {*data.inputs, *data.forcings, *CALENDAR}
+        if moving := [each for each in chosen.predictors or () if split_predictor(each)[0] in varying]:
+            raise UserError(
+                f"physics.parameters.{name} is one value a site, and its predictor {listing(moving)} varies in time. "
+                f"Give it statics, or set physics.parameters.{name}.kind=neural."
+            )
+        return chosen.predictors or statics + [SITE] * (data.identify_sites or not statics)
+    varying_names = [each for each in data.inputs + data.forcings if each not in driving]
+    usual = varying_names + statics + ["time_of_year"] * data.calendar + [SITE] * data.identify_sites
+    if not (predictors := chosen.predictors or physics.predictors or usual):
+        raise UserError(f"Nothing is left to predict {name} from. Name some variables in physics.predictors.")
+    return predictors
+
+
+def _warn_of_confounding(physics: PhysicsSettings, process: Process) -> None:
+    driving = {
+        each for name, forcing in process.forcings.items() for each in physics.variables[name] if not forcing.static
+    }
+    shared = {
+        name: found
+        for name, parameter in physics.parameters.items()
+        if (found := driving & {split_predictor(each, driving)[0] for each in parameter.predictors or ()})
+    }
+    if shared:
+        log.warning(
+            f"The process model's forcings also feed the network: {listing(sorted(set().union(*shared.values())))}, "
+            f"for {listing(shared)}. The network can then take over their effect, so the parameters may not be "
+            "identifiable, however good the fit."
+        )

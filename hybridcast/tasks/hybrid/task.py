@@ -1,0 +1,137 @@
+"""A hybrid model: prediction = process(forcings; parameters from networks, global parameters, fixed parameters)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.info import Description
+from hybridcast.data.store import Archive, Index
+from hybridcast.data.windows import Windows, unbroken_windows
+from hybridcast.physics.process import CALENDAR, Values
+from hybridcast.tasks.hybrid.bindings import Bindings
+from hybridcast.tasks.hybrid.parameters import Parameters
+from hybridcast.tasks.hybrid.penalties import build_penalty
+from hybridcast.tasks.hybrid.plan import SITE, new_process
+from hybridcast.tasks.hybrid.singularities import watch_gradients
+from hybridcast.tasks.series import SiteIdentity
+from hybridcast.tasks.window import Diagnostic, Task
+
+MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
+DIMENSIONS = {"neural": ("time", "site"), "site": ("site",), "global": (), "fixed": ()}
+
+
+class HybridTask(Task):
+    """The baseline `process` is fitted alongside, on the same batches: the time loop's cost is mostly its length."""
+
+    network: Parameters
+
+    def __init__(self, description: Description, settings: Settings) -> None:
+        super().__init__(description, settings)
+        if description.grid:
+            raise UserError(MAPS_REFUSED)
+        self.process = process = new_process(settings.physics)
+        chosen = settings.physics.parameters.values()
+        self.bindings = Bindings(process, description, settings)
+        self.identity = SiteIdentity(description, any(SITE in (each.predictors or ()) for each in chosen))
+        self.adopt(Parameters(description, settings))
+        self.criterion = self.new_loss([1.0] * len(description.roles.targets))
+        names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
+        self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
+        self.diagnostics = {
+            name: Diagnostic(
+                DIMENSIONS[settings.physics.parameters[name].kind if name in process.parameters else "neural"],
+                {"long_name": each.long_name or name, "units": each.unit},
+            )
+            for group in (process.outputs, process.states, process.parameters)
+            for name, each in group.items()
+            if name not in self.bindings.scored
+        }
+        for name in self.diagnostics.keys() & set(description.roles.targets):
+            raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
+
+    def check(self, archive: Archive, training: bool) -> None:
+        self.bindings.check(archive, training)
+
+    def arrange(self, index: Index, windows: Windows) -> Windows:
+        """States run on through the whole record, so that they, and their balances, have no seams."""
+        return unbroken_windows(index, windows) if self.process.states else windows
+
+    def unforced(self, batch: Batch) -> Tensor:
+        _, gaps = self.bindings.forcings(self.variables(batch))
+        return gaps.expand(batch.phases.shape[:2])[:, batch.past.shape[1] :]
+
+    def variables(self, batch: Batch) -> Values:
+        """Return each variable but the targets by its name, as (batch, time) over the whole window."""
+        roles = self.description.roles
+        series = torch.cat([batch_first(batch.past), batch_first(batch.future)], dim=1)
+        statics = batch_first(batch.statics).expand(-1, series.shape[1], -1)
+        return dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
+
+    def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
+        """Every quantity after the warm-up, for `model`, `process` or both; and the steps that lack a forcing."""
+        raw, past = self.variables(batch), batch.past.shape[1]
+        calendar = dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
+        forcings, gaps = self.bindings.forcings(raw)
+        identity = self.identity(batch.site)
+        parameters = [
+            self.network(raw | calendar, identity) if variant == "model" else self.network.constants(baseline=True)
+            for variant in variants
+        ]
+        start, shape = 0 if self.process.states or hasattr(self.process, "after") else past, batch.phases.shape[:2]
+        given = {
+            name: torch.cat([(forcings | calendar | each)[name].expand(shape)[:, start:] for each in parameters])
+            for name in (*forcings, *calendar, *self.process.parameters)
+        }
+        try:
+            with torch.autocast(self.device.type, enabled=False):
+                outputs = self.process(given)
+        except ValueError as error:
+            raise UserError(f"physics.kind={self.settings.physics.kind}: {error}.") from error
+        watch_gradients(self.process, given, outputs)
+        parts = {name: value[:, past - start :].split(shape[0]) for name, value in (given | outputs).items()}
+        results = [{name: part[k] for name, part in parts.items()} for k in range(len(variants))]
+        return results, gaps.expand(shape)[:, past:]
+
+    def forward(self, batch: Batch) -> Tensor:
+        (values,), _ = self.simulate(batch, ("model",))
+        return batch_first(self.targets.within_bounds(self.bindings.targets(values)))
+
+    def detailed(self, batch: Batch) -> Tensor:
+        (values,), _ = self.simulate(batch, ("model",))
+        details = [values[name][..., None] for name in self.diagnostics]
+        return batch_first(torch.cat([self.targets.within_bounds(self.bindings.targets(values)), *details], dim=2))
+
+    def baselines(self, batch: Batch) -> dict[str, Tensor]:
+        (values,), _ = self.simulate(batch, ("process",))
+        return {"process": self.bindings.targets(values)}
+
+    def loss(self, batch: Batch) -> Tensor:
+        tries = self.tries(lambda: self.simulate(batch, ("model", "process") if self.training else ("model",)), batch)
+        members, (results, gaps) = [results[0] for results, _ in tries], tries[0]
+        truth = self.targets(batch_first(batch.truth)).masked_fill(gaps[..., None], torch.nan)
+
+        def misfit(draws: list[Values]) -> Tensor:
+            scaled = [self.targets(self.bindings.targets(each)) for each in draws]
+            return self.criterion(torch.stack(scaled), truth, batch.site)
+
+        if not self.training:
+            return misfit(members)
+        penalties = sum(penalty(each) for penalty in self.penalties for each in members) / len(members)
+        # The baseline adds its gradient and no value, so that the logged loss is the model's.
+        baseline = misfit(results[1:])
+        return misfit(members) + penalties + (baseline - baseline.detach())
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        physics, network = self.settings.physics, self.network
+        groups = [
+            part | {"lr": group.lr or self.settings.optimizer.lr}
+            for group in network.groups
+            for part in self.weight_groups(group.network)
+        ]
+        for name, logit in zip(network.global_names, network.globals, strict=True):
+            groups.append({"params": [logit], "lr": physics.parameters[name].lr or physics.lr, "weight_decay": 0.0})
+        return [*groups, {"params": list(network.baseline), "lr": physics.lr, "weight_decay": 0.0}]

@@ -1,0 +1,179 @@
+"""The LightningModules that classify and translate."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcast.core.settings import Settings
+from hybridcast.core.terminal import progress_bar
+from hybridcast.data.order import in_order
+from hybridcast.data.sample_datamodule import Examples
+from hybridcast.data.sample_sources import SampleSource
+from hybridcast.data.tokenizer import Tokenizer
+from hybridcast.io.collection import Collection
+from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
+from hybridcast.models.text import PAD
+from hybridcast.tasks.base import Learner
+from hybridcast.tasks.float32 import without_tf32
+from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.sample_info import Catalogue
+
+# Without it the validation loss, which chooses the weights, rises while the accuracy still does.
+LABEL_SMOOTHING = 0.1
+INFERENCE_BATCH = 128
+
+
+class SampleTask(Learner):
+    description: Catalogue
+    layout_type: type
+    network: Any
+
+    def __init__(self, description: Catalogue, settings: Settings) -> None:
+        super().__init__(description, settings)
+        self.options = SampleSource(settings.data).options
+        if description.tokenizer is not None:
+            self.tokenizer = Tokenizer(description.tokenizer, self.options.max_tokens)
+        self.network = Blueprint(settings.model).build(self.layout())
+
+    def layout(self) -> Any:
+        raise NotImplementedError
+
+    def inputs(self, samples: Collection) -> Tensor:
+        return self.tokenizer.encode(samples.names)
+
+    def examples(self, samples: Collection) -> Examples:
+        raise NotImplementedError
+
+    def without_network(self) -> "SampleTask":
+        """Return a copy that makes examples and no more. A loader's workers may be sent it by pickling."""
+        bare = copy.copy(self)
+        bare._modules = {}
+        return bare
+
+    def count(self, batch: Examples) -> int:
+        return len(batch.inputs)
+
+    def answers(self, samples: Collection) -> list[str]:
+        """The model's class, or its translation, for each sample."""
+        raise NotImplementedError
+
+    def baselines(self, samples: Collection) -> dict[str, list[str]]:
+        """Their answers by name. The first is the plainest."""
+        raise NotImplementedError
+
+    def log_probability(self, batch: Examples) -> Tensor:
+        """Of each sample's answer."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    @without_tf32()
+    def each(self, function: Callable[[Tensor], Any], samples: Collection) -> list[Any]:
+        """What `function` gives for each sample's inputs. Texts of like length share a batch."""
+        self.eval()
+        order, results = np.argsort([len(name) for name in samples.names], kind="stable"), []
+        with progress_bar() as bar:
+            for some in bar.track(in_order(len(order), INFERENCE_BATCH), description="Predicting"):
+                results += list(function(self.inputs(samples[order[some]]).to(self.device)))
+        return [results[place] for place in np.argsort(order)]
+
+
+class Classification(SampleTask):
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(batch, class) logits."""
+        return self.network(inputs)
+
+    def examples(self, samples: Collection) -> Examples:
+        classes = pd.Index(self.description.classes).get_indexer(samples.labels)
+        return Examples(self.inputs(samples), torch.tensor(classes))
+
+    def loss(self, batch: Examples) -> Tensor:
+        return F.cross_entropy(self(batch.inputs), batch.answers, label_smoothing=LABEL_SMOOTHING)
+
+    def log_probability(self, batch: Examples) -> Tensor:
+        return -F.cross_entropy(self(batch.inputs), batch.answers, reduction="none")
+
+    def probabilities(self, samples: Collection) -> np.ndarray:
+        return np.stack(self.each(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
+
+    def answers(self, samples: Collection) -> list[str]:
+        return [self.description.classes[place] for place in self.probabilities(samples).argmax(axis=1)]
+
+    def baselines(self, samples: Collection) -> dict[str, list[str]]:
+        classes, linear = self.description.classes, self.description.baseline
+        assert linear is not None
+        return {
+            "commonest": [classes[np.argmax(self.description.counts)]] * len(samples),
+            linear.name: [classes[place] for place in linear.classify(samples)],
+        }
+
+
+class DocumentClassification(Classification):
+    layout_type = DocumentLayout
+
+    def layout(self) -> Any:
+        return DocumentLayout(len(self.tokenizer), self.options.max_tokens, len(self.description.classes))
+
+
+class ImageClassification(Classification):
+    heavy = True
+    layout_type = MapsToSeriesLayout
+
+    def layout(self) -> Any:
+        assert self.description.bands is not None
+        bands, rows, columns = self.description.bands.shape
+        return MapsToSeriesLayout(bands, 0, len(self.description.classes), 1, 1, (rows, columns))
+
+    def inputs(self, samples: Collection) -> Tensor:
+        bands = self.description.bands
+        assert bands is not None
+        mean, std = (each.astype(np.float32)[:, None, None] for each in (bands.mean, bands.std))
+        return torch.from_numpy((samples.images() - mean) / std).nan_to_num(0.0, 0.0, 0.0)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.training and self.options.augment:
+            inputs = turned(inputs)
+        return self.network(inputs[:, None], inputs.new_zeros(0, 1, len(inputs)))[:, 0].T
+
+
+def turned(images: Tensor) -> Tensor:
+    """Each image in a random one of its mirrorings and, if it is square, quarter turns."""
+    changes: list[Callable[[Tensor], Tensor]] = [lambda x: x.flip(-1), lambda x: x.flip(-2), lambda x: x.mT]
+    for change in changes[: 2 + (images.shape[-1] == images.shape[-2])]:
+        images = torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, change(images), images)
+    return images
+
+
+class Translation(SampleTask):
+    layout_type = TranslationLayout
+
+    def layout(self) -> Any:
+        return TranslationLayout(len(self.tokenizer), self.options.max_tokens)
+
+    def examples(self, samples: Collection) -> Examples:
+        return Examples(self.inputs(samples), self.tokenizer.encode(samples.labels))
+
+    def loss(self, batch: Examples) -> Tensor:
+        scores, answers = self.network(*batch).flatten(0, 1), batch.answers.flatten()
+        return F.cross_entropy(scores, answers, ignore_index=PAD, label_smoothing=LABEL_SMOOTHING)
+
+    def log_probability(self, batch: Examples) -> Tensor:
+        return -F.cross_entropy(self.network(*batch).mT, batch.answers, ignore_index=PAD, reduction="none").sum(1)
+
+    def answers(self, samples: Collection) -> list[str]:
+        return self.each(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)
+
+    def baselines(self, samples: Collection) -> dict[str, list[str]]:
+        return {"copy": samples.names}
+
+
+TASKS: dict[str, type[SampleTask]] = {
+    "images": ImageClassification,
+    "documents": DocumentClassification,
+    "translation": Translation,
+}

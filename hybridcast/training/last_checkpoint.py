@@ -1,0 +1,151 @@
+"""last.ckpt, from which a run goes on exactly as if it had never stopped.
+
+It is only ever written between two optimiser steps, after any validation, so that it holds no half-done work. Random
+numbers follow from the seed and the batch's number, so they need no saving.
+"""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any, cast
+
+import lightning
+import numpy as np
+import torch
+
+from hybridcast.core import signals
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import Record
+from hybridcast.core.spreadsheet import SCORES
+from hybridcast.core.terminal import pasteable, shown
+from hybridcast.data.base import Feed
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import Learner
+from hybridcast.training.best_checkpoint import BestWeights
+
+log = logging.getLogger(__name__)
+# Lies in the folder from the first step to the first last.ckpt, which model.ckpt may precede by a moment.
+UNSAVED = ".unsaved"
+
+
+def resume_point(folder: Path) -> Path | None:
+    """Return the run's last.ckpt, or None if the run ended before its first one and loses nothing by starting anew."""
+    last, has_model = folder / checkpoint.LAST, (folder / checkpoint.BEST).exists()
+    if has_model:
+        remedy = f"To start a new run from its best weights, give {pasteable(f'init_from={shown(folder)}')}."
+    else:
+        remedy = "Delete it to train from the start."
+    if not last.exists():
+        if (folder / SCORES).exists():
+            raise UserError(f"The run in {folder} has finished and has no {checkpoint.LAST}. Use init_from={folder}.")
+        if has_model and not (folder / UNSAVED).exists():
+            raise UserError(
+                f"The run in {folder} has lost its {checkpoint.LAST}, and starting again at step 0 would overwrite "
+                f"its {checkpoint.BEST}. {remedy}"
+            )
+        return None
+    try:
+        contents = checkpoint.read(last)
+    except checkpoint.Damaged as error:
+        raise UserError(f"{last} is not a whole hybridcast checkpoint, so the run can't go on. {remedy}") from error
+    if "optimizer_states" not in contents:
+        raise UserError(f"{last} holds weights but no training state, so the run can't go on. {remedy}")
+    return last
+
+
+class Latest(lightning.Callback):
+    """Saves after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
+
+    state_key = "Latest"  # Part of the checkpoint format.
+
+    def __init__(self, folder: Path, datamodule: Feed, best: BestWeights) -> None:
+        self.path, self.datamodule, self.best = folder / checkpoint.LAST, datamodule, best
+        self.batches = self.per_epoch = 0
+        self.due, self.saved_at = False, time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"batches": self.batches, "per_epoch": self.per_epoch}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.batches, self.per_epoch = state["batches"], state["per_epoch"]
+        self.datamodule.start = divmod(self.batches, self.per_epoch)
+
+    def on_load_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
+        log.info(f"Resuming at step {contents['global_step']} from {shown(self.path)}")
+        # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.
+        stored = [len(group["params"]) for group in contents["optimizer_states"][0]["param_groups"]]
+        sizes = [len(group["params"]) for group in task.parameter_groups()]
+        task.decays_kernels = stored[: len(sizes)] == sizes
+
+    def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
+        # Lightning has just put in its own SIGTERM handler, which saves nothing.
+        signals.listen()
+        if self.per_epoch not in (0, trainer.num_training_batches):
+            raise UserError(
+                f"This run had {self.per_epoch} batches an epoch, and would now have {trainer.num_training_batches}. "
+                "Resume with a number of devices that divides data.batch_size, or with as many as before."
+            )
+        self.per_epoch, self.saved_at = int(trainer.num_training_batches), time.monotonic()
+        if trainer.is_global_zero and not self.path.exists():
+            self.path.with_name(UNSAVED).touch()
+        # A finished run that is given more steps is unfinished again.
+        if trainer.is_global_zero and (record := Record.read(self.path.parent)).validation_score is not None:
+            record.model_copy(update={"validation_score": None}).write(self.path.parent)
+            self.path.with_name(SCORES).unlink(missing_ok=True)
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, _batch: Any, index: int) -> None:
+        task = cast(Learner, module)
+        if index % trainer.accumulate_grad_batches == 0:
+            late = time.monotonic() - self.saved_at > 60 * task.settings.checkpoint_minutes
+            stop, due = agreed(trainer, signals.requested(), self.due or late)
+            if stop or due:
+                self.save(trainer, task)
+            if stop:
+                raise signals.Stopped(stop)
+        reseed(task.device, task.settings.seed, self.batches, trainer.global_rank)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.batches += 1
+
+    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        self.due = not trainer.sanity_checking
+
+    def on_train_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        # The clock may end a run between the batches of one step.
+        self.batches -= self.batches % self.per_epoch % trainer.accumulate_grad_batches
+        self.save(trainer, task)
+
+    def save(self, trainer: lightning.Trainer, task: Learner) -> None:
+        if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
+            trainer.save_checkpoint(self.path)
+            if trainer.is_global_zero:
+                self.path.with_name(UNSAVED).unlink(missing_ok=True)
+            self.due, self.saved_at = False, time.monotonic()
+
+    def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
+        """Lightning's counters are in mid-stride, and it resumes rightly only from some such states. Give it one."""
+        contents["hybridcast"] = checkpoint.header(task)
+        epoch, batch = divmod(self.batches, self.per_epoch)
+        epochs = {"ready": epoch + 1, "started": epoch + 1, "processed": epoch, "completed": epoch}
+        loop = contents["loops"]["fit_loop"]
+        loop["epoch_progress"] = {"total": epochs, "current": epochs}
+        loop["epoch_loop.batch_progress"] = {
+            "total": dict.fromkeys(epochs, self.batches),
+            "current": dict.fromkeys(epochs, batch),
+            "is_last_batch": False,
+        }
+
+
+def agreed(trainer: lightning.Trainer, *numbers: int) -> list[int]:
+    """The largest of each over the ranks, whose clocks and signals differ."""
+    if trainer.world_size == 1:
+        return list(numbers)
+    return trainer.strategy.reduce(torch.tensor(numbers, device=trainer.strategy.root_device), reduce_op="max").tolist()
+
+
+def reseed(device: torch.device, *keys: int) -> None:
+    """torch.manual_seed would also queue a call for each kind of device that isn't there, at every step."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

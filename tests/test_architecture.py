@@ -1,0 +1,77 @@
+"""The packages import each other in one direction only."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[1] / "hybridcast"
+# Each package may import only those before it.
+ORDER = [
+    "core",
+    "layers",
+    "models",
+    "physics",
+    "io",
+    "data",
+    "scores",
+    "tasks",
+    "inference",
+    "evaluation",
+    "report",
+    "explain",
+    "api",
+    "training",
+    "commands",
+]
+PURE_TORCH = {"layers", "models", "physics"}
+
+
+def imports_of(source):
+    """Return the modules that the source names, counting imports inside functions and in `module:name` strings."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "Imports are absolute."
+            found.update(f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"hybridcast\.[\w.]+:\w+", str(node.value)):
+            found.add(node.value.replace(":", "."))
+    return found
+
+
+def imports_by_file(package):
+    files = (SOURCE / package).rglob("*.py")
+    return {str(file.relative_to(SOURCE)): imports_of(file.read_text(encoding="utf-8")) for file in files}
+
+
+def test_hidden_imports_are_found():
+    source = "def f():\n    from hybridcast import api\nTABLE = {'a': 'hybridcast.io.paths:find'}"
+    assert imports_of(source) == {"hybridcast.api", "hybridcast.io.paths.find"}
+
+
+def test_every_package_has_a_place_in_the_order():
+    assert {file.parent.name for file in SOURCE.glob("*/__init__.py")} == set(ORDER)
+    assert {file.name for file in SOURCE.glob("*.py")} == {"__init__.py", "__main__.py", "cli.py"}
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_before_it(package):
+    allowed = set(ORDER[: ORDER.index(package) + 1])
+    if package in PURE_TORCH:
+        allowed &= PURE_TORCH
+    upward = [
+        f"{file} imports {name}"
+        for file, names in imports_by_file(package).items()
+        for name in names
+        if name.startswith("hybridcast.") and name.split(".")[1] not in allowed
+    ]
+    assert not upward, "\n".join(upward)
+
+
+@pytest.mark.parametrize("package", [package for package in ORDER if package != "commands"])
+def test_only_the_commands_know_hydra(package):
+    for file, names in imports_by_file(package).items():
+        assert not {name.split(".")[0] for name in names} & {"hydra", "omegaconf"}, file
