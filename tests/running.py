@@ -106,7 +106,7 @@ def prepared(dataset, model=None, settings=None, **data):
 
 def whole_batch(datamodule, split="train"):
     windows = datamodule.windows[split]
-    return Batches(datamodule.archive, windows, datamodule.description.sites)[torch.arange(len(windows)).numpy()]
+    return Batches(datamodule.store, windows, datamodule.info.sites)[torch.arange(len(windows)).numpy()]
 
 
 def stirred(module, seed=0):

@@ -9,7 +9,7 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.networks import NETWORKS
 from tests import synthetic
 from tests.running import SIMULATION, refusal, saved, succeed, weights
@@ -56,7 +56,7 @@ def test_a_stored_checkpoint_still_gives_its_forecast(folder):
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
 def test_a_stored_checkpoint_is_saved_again_with_the_same_keys_and_values(folder, here):
-    checkpoint.save(checkpoint.load(folder / "model.ckpt", Learner), here / "again.ckpt")
+    checkpoint.save(checkpoint.load(folder / "model.ckpt", Task), here / "again.ckpt")
     stored, again = (checkpoint.read(path) for path in (folder / "model.ckpt", here / "again.ckpt"))
     np.testing.assert_equal(*(with_arrays(each["hybridcast"]["description"]) for each in (again, stored)))
     assert again["state_dict"].keys() == stored["state_dict"].keys()

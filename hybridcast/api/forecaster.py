@@ -14,19 +14,19 @@ from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import DataSettings, parse
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.trust import Trust, present_trust
-from hybridcast.data.cache import cached_archive
+from hybridcast.data.cache import cached_store
 from hybridcast.data.datamodule import observed, split_windows
-from hybridcast.data.decoding import holds_maps, write_archive
+from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.notices import announce
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.splits import rows_of
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
-from hybridcast.evaluation.config import Outside, Terms
+from hybridcast.evaluation.config import EvaluationConfig, Outside
 from hybridcast.evaluation.scoring import Conditions, score
 from hybridcast.evaluation.table import as_dataset
 from hybridcast.explain.explanation import Explanation, Request, explain
@@ -39,11 +39,11 @@ from hybridcast.inference.unfamiliar import CHANGED, note_far_values, recognise_
 from hybridcast.inference.upscaling import needed, upscale
 from hybridcast.io.paths import Paths, as_paths
 from hybridcast.tasks.maps import check_rollout
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 Data = xr.Dataset | Paths
-Scorer = Callable[[Task, Archive, Windows, str, Conditions], pd.DataFrame]
+Scorer = Callable[[WindowTask, ArrayStore, Windows, str, Conditions], pd.DataFrame]
 # These settings are part of the model. The others say how to read files, and may change with the files.
 TRAINED = (
     *KEYS,
@@ -57,8 +57,8 @@ INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
 class Forecaster:
     """Its methods take a Dataset or a path, and `options`: the `data.*` keys for reading it, without the prefix."""
 
-    def __init__(self, task: Task, data_fingerprint: str | None = None) -> None:
-        self._task, self._description, self._data_fingerprint = task, task.description, data_fingerprint
+    def __init__(self, task: WindowTask, data_fingerprint: str | None = None) -> None:
+        self._task, self._info, self._data_fingerprint = task, task.info, data_fingerprint
         self._trust = present_trust()
 
     def predict(
@@ -117,60 +117,60 @@ class Forecaster:
     def _explanation(self, data: Data | None, settings: DataSettings, at: Any, windows: int | None) -> Explanation:
         request = Request.of(self._task, at, windows, settings)
         if data is None:
-            dataset, archive = self._training_files(settings)
-            rows = rows_of(archive.index, self._description.segments, "test")
-            return explain(self._task, archive, dataset, rows, "data.split.test", request)
+            dataset, store = self._training_files(settings)
+            rows = rows_of(store.index, self._info.segments, "test")
+            return explain(self._task, store, dataset, rows, "data.split.test", request)
         dataset, native = self._read(data, settings, needs_targets=False)
-        with self._archive(dataset, native, settings, needs_targets=False) as archive:
-            return explain(self._task, archive, dataset, archive.index.present, "data.path", request)
+        with self._store(dataset, native, settings, needs_targets=False) as store:
+            return explain(self._task, store, dataset, store.index.present, "data.path", request)
 
     def _scores(
         self, data: Data | None, settings: DataSettings, outside: Outside, scorer: Scorer = score
     ) -> pd.DataFrame:
         """The rows of scores.csv."""
-        description = self._description
+        info = self._info
         settings, region = scored_region(self._task, data, settings)
 
-        def scored(archive: Archive, windows: Windows, split: str) -> pd.DataFrame:
+        def scored(store: ArrayStore, windows: Windows, split: str) -> pd.DataFrame:
             with Cache.at(settings.cache, settings.keep_free_gb).in_use():
-                conditions = Conditions(Terms.of(settings, outside, region), archive.index, windows)
-                return scorer(self._task, archive, conditions.windows, split, conditions)
+                conditions = Conditions(EvaluationConfig.of(settings, outside, region), store.index, windows)
+                return scorer(self._task, store, conditions.windows, split, conditions)
 
         if data is None:
             return scored(*self._test_windows(settings), "test")
-        with self._archive(*self._read(data, settings, needs_targets=True), settings) as archive:
-            index = archive.index
-            windows = scoring_windows(index, description.frame, index.present, index.present, settings.start_hours)
+        with self._store(*self._read(data, settings, needs_targets=True), settings) as store:
+            index = store.index
+            windows = scoring_windows(index, info.window, index.present, index.present, settings.start_hours)
             if not len(windows):
-                raise too_few_steps(index, description.frame, index.present, "data.path")
+                raise too_few_steps(index, info.window, index.present, "data.path")
             spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
-            if any(len(times) and description.trained_on(site, times[0], times[-1]) for site, times in spans):
+            if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
-            return scored(archive, observed(archive, windows, "data.path"), "all")
+            return scored(store, observed(store, windows, "data.path"), "all")
 
-    def _training_files(self, settings: DataSettings) -> tuple[xr.Dataset, Archive]:
+    def _training_files(self, settings: DataSettings) -> tuple[xr.Dataset, ArrayStore]:
         try:
             source = Source(settings)
             dataset, _ = self._read(None, settings, needs_targets=True)
         except UserError as error:
             raise UserError(f"{error}\nThese are the files of training. To use others, give data.path.") from error
-        archive = cached_archive(source, settings)
-        refuse_other_units(archive, self._description)
-        announce(archive, archive.index.roles.names)
+        store = cached_store(source, settings)
+        refuse_other_units(store, self._info)
+        announce(store, store.index.roles.names)
         as_trained = settings.model_dump(exclude=INCIDENTAL) == self._settings(None, None).model_dump(
             exclude=INCIDENTAL
         )
-        if as_trained and self._data_fingerprint and not same_data(self._data_fingerprint, archive.fingerprint()):
+        if as_trained and self._data_fingerprint and not same_data(self._data_fingerprint, store.fingerprint()):
             log.warning(CHANGED)
-        return dataset, archive
+        return dataset, store
 
-    def _test_windows(self, settings: DataSettings) -> tuple[Archive, Windows]:
-        _, archive = self._training_files(settings)
-        windows = observed(archive, split_windows(archive, self._description, "test", settings), "data.split.test")
-        held_out = [segment for segment in self._description.segments if segment.split == "test"]
-        if any(self._description.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
+    def _test_windows(self, settings: DataSettings) -> tuple[ArrayStore, Windows]:
+        _, store = self._training_files(settings)
+        windows = observed(store, split_windows(store, self._info, "test", settings), "data.split.test")
+        held_out = [segment for segment in self._info.segments if segment.split == "test"]
+        if any(self._info.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
             log.warning("Some of these checkpoints trained on the first one's test data, so the scores will flatter.")
-        return archive, windows
+        return store, windows
 
     @contextmanager
     def _predicting(
@@ -182,8 +182,8 @@ class Forecaster:
         features: Sequence[int] | None = None,
     ) -> Iterator[xr.Dataset]:
         """The forecast, which can be read piece by piece until the block ends."""
-        description = self._description
-        frame, horizon = description.frame, self._horizon(horizon)
+        info = self._info
+        window, horizon = info.window, self._horizon(horizon)
         starts = parse_starts(starts)
         if self._upscales(settings):
             if features is not None:
@@ -193,27 +193,27 @@ class Forecaster:
                 yield upscale(self._task, maps, settings, starts, horizon, folder)
             return
         dataset, native = self._read(data, settings, needs_targets=False)
-        if description.grid:
-            size = 4 * horizon * len(description.roles.targets) * description.grid.area.size
+        if info.grid:
+            size = 4 * horizon * len(info.roles.targets) * info.grid.area.size
             Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
         if self._task.rolls_out:
-            frame = replace(frame, future=horizon)
-        if (description.maps or description).grid and not (frame.simulates and starts == "last"):
-            dataset = needed_maps(dataset, description.maps or description, native, frame, starts)
-        with self._archive(dataset, native, settings, needs_targets=False) as archive:
-            windows = choose_windows(archive, frame, starts, horizon)
-            yield assemble(self._task, archive, windows, horizon, dataset, features)
+            window = replace(window, future=horizon)
+        if (info.maps or info).grid and not (window.simulates and starts == "last"):
+            dataset = needed_maps(dataset, info.maps or info, native, window, starts)
+        with self._store(dataset, native, settings, needs_targets=False) as store:
+            windows = choose_windows(store, window, starts, horizon)
+            yield assemble(self._task, store, windows, horizon, dataset, features)
 
     @property
     def _of_sites(self) -> bool:
-        return not (self._description.grid or self._description.maps)
+        return not (self._info.grid or self._info.maps)
 
     def _upscales(self, settings: DataSettings) -> bool:
         """Whether a model of sites is given maps."""
         return self._of_sites and READERS.get(settings.source) == GRID
 
     def _gives_maps(self, settings: DataSettings) -> bool:
-        return self._description.grid is not None or self._upscales(settings)
+        return self._info.grid is not None or self._upscales(settings)
 
     def _inputs(self, settings: DataSettings) -> list[str]:
         """The files and folders that would be read."""
@@ -222,16 +222,16 @@ class Forecaster:
         return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
 
     def _horizon(self, asked: int | None) -> int:
-        frame = self._description.frame
+        window = self._info.window
         if asked is None:
-            return frame.future
-        if frame.simulates:
+            return window.future
+        if window.simulates:
             raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
-        if asked < 1 or (asked > frame.future and not self._task.rolls_out):
-            limit = "or more" if self._task.rolls_out else f"to {frame.future}, the data.horizon of its training"
+        if asked < 1 or (asked > window.future and not self._task.rolls_out):
+            limit = "or more" if self._task.rolls_out else f"to {window.future}, the data.horizon of its training"
             raise UserError(f"horizon={asked}: this model takes a horizon of 1 {limit}.")
         if self._task.rolls_out:
-            check_rollout(self._description.roles.inputs, asked, "horizon")
+            check_rollout(self._info.roles.inputs, asked, "horizon")
         return asked
 
     def _settings(self, data: Data | None, options: Mapping[str, Any] | None) -> DataSettings:
@@ -244,7 +244,7 @@ class Forecaster:
                 f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
             )
         trained = self._task.settings.data
-        stored = with_trained_names(trained, self._description).model_dump(exclude={"cache", "keep_free_gb"})
+        stored = with_trained_names(trained, self._info).model_dump(exclude={"cache", "keep_free_gb"})
         if options.get("source", trained.source) != trained.source:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:
@@ -254,50 +254,48 @@ class Forecaster:
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
             stored[key] = stored[key] | value if merges else value
         settings = parse(DataSettings, stored, "data.")
-        trained_names = (self._description.maps or self._description).roles.names
+        trained_names = (self._info.maps or self._info).roles.names
         known = [*trained_names, *(name.removeprefix(COARSE) for name in trained_names)]
         for name in by_level(settings.names, known).keys() - set(known):
             raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
         return settings
 
-    def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, Clock]:
+    def _read(self, data: Data | None, settings: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
         """What `data.path` holds, which is the maps if series are predicted from them."""
         if self._upscales(settings):
             raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
-        description, settings = self._description.maps or self._description, map_settings(settings)
-        maps = description.grid is not None
+        info, settings = self._info.maps or self._info, map_settings(settings)
+        maps = info.grid is not None
         try:
-            dataset = read(data, settings, description, needs_targets)
+            dataset = read(data, settings, info, needs_targets)
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise
             raise UserError(f"{error}{inherited(settings, self._task.settings.data)}") from error
         if holds_maps(dataset) != maps:
             raise UserError(f"This model takes {'maps' if maps else 'site series'}, which data.source doesn't read.")
-        return match(dataset, description, settings, needs_targets)
+        return match(dataset, info, settings, needs_targets)
 
     @contextmanager
-    def _archive(
-        self, dataset: xr.Dataset, native: Clock, settings: DataSettings, needs_targets: bool = True
-    ) -> Iterator[Archive]:
+    def _store(
+        self, dataset: xr.Dataset, native: TimeAxis, settings: DataSettings, needs_targets: bool = True
+    ) -> Iterator[ArrayStore]:
         """Data that is used once stays out of the cache."""
-        description, roles = self._description, self._description.roles
+        info, roles = self._info, self._info.roles
         with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
-            write_archive(dataset, (description.maps or description).roles, map_settings(settings), native, folder)
-            archive = Archive(folder)
-            if description.maps:
-                refuse_blanks(archive, description.maps)
+            write_store(dataset, (info.maps or info).roles, map_settings(settings), native, folder)
+            store = ArrayStore(folder)
+            if info.maps:
+                refuse_blanks(store, info.maps)
                 unread = not needs_targets and roles.names == roles.targets
-                series = SeriesSource(settings, archive, description.sites * unread)
-                dataset, native = match(
-                    series.read(names_to_read(series.data)), description, series.data, needs_targets
-                )
-                write_archive(dataset, roles, series.data, native, folder / "series")
-                archive = Archive(folder / "series", archive)
-            refuse_blanks(archive, description)
-            unseen = roles.targets if description.frame.simulates or description.maps else roles.diagnostics
-            announce(archive, tuple(name for name in roles.names if needs_targets or name not in unseen))
-            recognise_sites(self._task, archive)
-            note_far_values(archive, description, roles.names)
-            self._task.check(archive, training=False)
-            yield archive
+                series = SeriesSource(settings, store, info.sites * unread)
+                dataset, native = match(series.read(names_to_read(series.data)), info, series.data, needs_targets)
+                write_store(dataset, roles, series.data, native, folder / "series")
+                store = ArrayStore(folder / "series", store)
+            refuse_blanks(store, info)
+            unseen = roles.targets if info.window.simulates or info.maps else roles.diagnostics
+            announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
+            recognise_sites(self._task, store)
+            note_far_values(store, info, roles.names)
+            self._task.check(store, training=False)
+            yield store

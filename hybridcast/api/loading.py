@@ -10,12 +10,12 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.trust import Trust
 from hybridcast.inference.batches import best_device
-from hybridcast.inference.multi_model import Committee
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.io.paths import Paths
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.samples import SampleTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:
@@ -31,14 +31,14 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    loaded = {str(file): checkpoint.load(file, Learner) for file in files}
+    loaded = {str(file): checkpoint.load(file, Task) for file in files}
     first, *others = loaded.values()
     fingerprint = None
     with suppress(UserError):  # A checkpoint needs no record beside it.
         fingerprint = Record.read(files[0].parent).data_fingerprint
     if isinstance(first, SampleTask) and not others:
         return Predictor(first.to(best_device()), fingerprint)
-    tasks = {name: task for name, task in loaded.items() if isinstance(task, Task)}
+    tasks = {name: task for name, task in loaded.items() if isinstance(task, WindowTask)}
     if len(tasks) < len(loaded):
         raise UserError("Several checkpoints make an ensemble of forecasts. Give a model of images or text alone.")
-    return Forecaster((Committee(tasks) if others else tasks[str(files[0])]).to(best_device()), fingerprint)
+    return Forecaster((MultiModelEnsemble(tasks) if others else tasks[str(files[0])]).to(best_device()), fingerprint)

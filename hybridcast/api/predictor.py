@@ -14,7 +14,7 @@ from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.sample_sources import SampleSource
 from hybridcast.evaluation.config import Outside
-from hybridcast.evaluation.sample_metrics import Marks
+from hybridcast.evaluation.sample_metrics import SampleMetrics
 from hybridcast.evaluation.table import as_dataset
 from hybridcast.explain.samples import SampleExplanation, explain
 from hybridcast.inference.features import FEATURES, Features
@@ -33,7 +33,7 @@ class Predictor:
     """Its methods take a path, and `options`: the `data.*` keys for reading it, without the prefix."""
 
     def __init__(self, task: SampleTask, data_fingerprint: str | None = None) -> None:
-        self._task, self._catalogue, self._data_fingerprint = task, task.description, data_fingerprint
+        self._task, self._info, self._data_fingerprint = task, task.info, data_fingerprint
 
     def predict(
         self, data: Paths, *, features: Sequence[int] | None = None, options: Mapping[str, Any] | None = None
@@ -45,7 +45,7 @@ class Predictor:
     def evaluate(self, data: Paths | None = None, *, options: Mapping[str, Any] | None = None) -> xr.Dataset:
         """The scores of all of the data or, with none given, of the test split of training's files."""
         settings = self._settings(data, options)
-        return as_dataset(self._scores(data, settings, Outside(), lambda *arguments: Marks(*arguments).rows()))
+        return as_dataset(self._scores(data, settings, Outside(), lambda *arguments: SampleMetrics(*arguments).rows()))
 
     def explain(
         self,
@@ -73,7 +73,7 @@ class Predictor:
         return settings.path
 
     def _read(self, source: SampleSource, labelled: bool) -> Collection:
-        bands = self._catalogue.bands
+        bands = self._info.bands
         samples = source.read(bands.shape if bands else None, labelled)
         if bands and samples.pixels is not None and samples.pixels.dtype.name != bands.dtype:
             depth = "8 bits" if bands.dtype == "uint8" else "more than 8 bits"
@@ -86,12 +86,10 @@ class Predictor:
         except UserError as error:
             raise UserError(f"{error}\nThese are the files of training. To use others, give data.path.") from error
         given = samples.table["split"]
-        test = samples[
-            samples.table["key"].isin(self._catalogue.held_out) & (given.eq("test") | given.ne("test").all())
-        ]
-        if not np.isin(self._catalogue.held_out, test.table["key"]).all():
+        test = samples[samples.table["key"].isin(self._info.held_out) & (given.eq("test") | given.ne("test").all())]
+        if not np.isin(self._info.held_out, test.table["key"]).all():
             raise UserError("The files of training no longer hold all of the test split. Give data.path.")
-        test = self._catalogue.known(test)
+        test = self._info.known(test)
         # A run's fingerprint has a part for each split.
         if self._data_fingerprint and test.fingerprint()[:10] not in self._data_fingerprint:
             log.warning(CHANGED)
@@ -109,8 +107,8 @@ class Predictor:
         source = SampleSource(settings)
         if data is None:
             return scorer(self._task, self._test_split(source), "test")
-        samples = self._catalogue.known(source.usable(self._read(source, labelled=True)))
-        if seen := samples.table["key"].isin(self._catalogue.trained).sum():
+        samples = self._info.known(source.usable(self._read(source, labelled=True)))
+        if seen := samples.table["key"].isin(self._info.trained).sum():
             log.warning(f"The model was trained on {seen:,} of these samples, so these scores will flatter it.")
         return scorer(self._task, samples, "all")
 
@@ -131,7 +129,7 @@ class Predictor:
         made = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
         blank = np.array(samples.names) == ""  # Such a row keeps its place, so that the output lines up with the table.
         if isinstance(task, Classification):
-            chances, classes = task.probabilities(samples), np.array(self._catalogue.classes, dtype=object)
+            chances, classes = task.probabilities(samples), np.array(self._info.classes, dtype=object)
             answers, chances[blank] = classes[chances.argmax(axis=1)], np.nan
             made = made.assign(probability=(("sample", "class"), chances)).assign_coords({"class": classes})
         else:
@@ -158,7 +156,7 @@ class Predictor:
     def _explanation(
         self, data: Paths | None, settings: DataSettings, at: Any, windows: int | None
     ) -> SampleExplanation:
-        if isinstance(at, str) and at.strip() and self._catalogue.bands is None:
+        if isinstance(at, str) and at.strip() and self._info.bands is None:
             return explain(self._task, of_texts([tidied(at)]), 0, windows)
         source = SampleSource(settings)
         samples = self._test_split(source) if data is None else self._read(source, labelled=False)

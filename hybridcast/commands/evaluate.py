@@ -36,8 +36,8 @@ def job(config: DictConfig) -> None:
     from hybridcast.core.spreadsheet import SCORES, write_csv
     from hybridcast.evaluation.table import COLUMNS
     from hybridcast.inference.overwriting import protect_inputs
-    from hybridcast.report.evaluation import REPORT, Review
-    from hybridcast.report.sample_evaluation import SampleReview
+    from hybridcast.report.evaluation import REPORT, Evaluation
+    from hybridcast.report.sample_evaluation import SampleEvaluation
     from hybridcast.tasks.checkpoint import locate
     from hybridcast.training.curves import METRICS
 
@@ -52,10 +52,10 @@ def job(config: DictConfig) -> None:
     refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
     if settings.report:
         refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
-    review: Any = (SampleReview if isinstance(model, Predictor) else Review)(settings.report)
-    scores = model._scores(settings.paths, reading, outside, review.score)
+    evaluation: Any = (SampleEvaluation if isinstance(model, Predictor) else Evaluation)(settings.report)
+    scores = model._scores(settings.paths, reading, outside, evaluation.score)
     write_csv([scores], folder / SCORES)
-    review.show()
+    evaluation.show()
     first, *others = settings.checkpoint
-    report = review.write(folder, None if others else locate(Path(first)).with_name(METRICS))
+    report = evaluation.write(folder, None if others else locate(Path(first)).with_name(METRICS))
     console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

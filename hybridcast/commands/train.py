@@ -24,7 +24,7 @@ from hybridcast.core.trust import Trust, present_trust
 from hybridcast.training.ranks import find_ranks
 
 if TYPE_CHECKING:
-    from hybridcast.tasks.base import Learner
+    from hybridcast.tasks.base import Task
 
 log = logging.getLogger(__name__)
 MOST_PATHS = 3
@@ -65,7 +65,7 @@ def job(config: DictConfig) -> float:
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
     from hybridcast.tasks.hybrid.findings import print_parameters
-    from hybridcast.tasks.window import Task
+    from hybridcast.tasks.window import WindowTask
     from hybridcast.training.run import train
 
     show_notices()
@@ -73,8 +73,8 @@ def run(settings: Settings, folder: Path) -> float:
         logging.getLogger("hybridcast").setLevel(logging.ERROR)
     if (result := train(settings, folder)) is None:
         return math.nan
-    result.review.show()
-    if isinstance(result.task, Task):
+    result.evaluation.show()
+    if isinstance(result.task, WindowTask):
         print_parameters(result.task)
     if result.report:
         console().print(f"\nOpen {shown(result.report)} in a browser for the figures.")
@@ -83,17 +83,17 @@ def run(settings: Settings, folder: Path) -> float:
     return result.validation_score
 
 
-def next_command(task: "Learner", folder: Path) -> str:
-    description, paths = task.description, task.settings.data.path
+def next_command(task: "Task", folder: Path) -> str:
+    info, paths = task.info, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
     if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
     samples = task.settings.data.source in SAMPLES
-    if not samples and (description.roles.forcings or description.frame.rim) and not description.frame.simulates:
+    if not samples and (info.roles.forcings or info.window.boundary) and not info.window.simulates:
         # Beyond the end of these files there are no forcings to forecast from.
-        test = [segment for segment in description.segments if segment.split == "test"]
+        test = [segment for segment in info.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)
-        words.append(f"starts=[{description.clock.format(first)},{description.clock.format(last)}]")
+        words.append(f"starts=[{info.time_axis.format(first)},{info.time_axis.format(last)}]")
     if present_trust().used:
         words.append("trust_checkpoint=true")
     return pasteable(*words, f"output={folder / ('predictions.csv' if samples else 'forecast.nc')}")

@@ -35,7 +35,7 @@ class Grid:
     def shape(self) -> tuple[int, int]:
         return self.area.shape[0], self.area.shape[1]
 
-    def rim(self, cells: int) -> np.ndarray:
+    def boundary(self, cells: int) -> np.ndarray:
         """Mark the (y, x) cells within so many of an edge. A periodic grid has no eastern or western edge."""
         row, column = (np.minimum(np.arange(size), np.arange(size)[::-1]) < cells for size in self.shape)
         return row[:, None] | (column & (not self.periodic))

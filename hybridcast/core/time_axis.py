@@ -29,7 +29,7 @@ def to_seconds(times: np.ndarray) -> tuple[np.ndarray, str]:
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeAxis:
     """A calendar and a step, which is `seconds` long or, for monthly and yearly data, `months`."""
 
     calendar: str
@@ -37,20 +37,20 @@ class Clock:
     months: int = 0
 
     @classmethod
-    def infer(cls, times: np.ndarray, differences: np.ndarray, calendar: str) -> "Clock":
+    def infer(cls, times: np.ndarray, differences: np.ndarray, calendar: str) -> "TimeAxis":
         """The step is the commonest of the `differences` between a site's neighbouring `times`."""
         lengths, counts = np.unique(differences, return_counts=True)
         step = int(lengths[counts.argmax()])
-        clock = cls(calendar, months=1)
+        time_axis = cls(calendar, months=1)
         if lengths[0] >= 28 * DAY:
-            into_month = times - clock._month_starts(clock.ordinals(times))
+            into_month = times - time_axis._month_starts(time_axis.ordinals(times))
             if np.ptp(into_month) <= 3 * DAY:
-                return cls(calendar, months=round(12 * step / clock.year))
+                return cls(calendar, months=round(12 * step / time_axis.year))
         return cls(calendar, seconds=step)
 
-    def with_step(self, key: str, text: str) -> "Clock":
+    def with_step(self, key: str, text: str) -> "TimeAxis":
         if months := MONTHS.fullmatch(text):
-            return Clock(self.calendar, months=int(months[1] or 1) * (12 if months[2][0] in "Yy" else 1))
+            return TimeAxis(self.calendar, months=int(months[1] or 1) * (12 if months[2][0] in "Yy" else 1))
         try:
             spelt = re.sub(r"^(?=\D)", "1", text.replace("H", "h")).replace("1d", "1D")
             seconds = pd.Timedelta(spelt).total_seconds()
@@ -58,7 +58,7 @@ class Clock:
             seconds = 0
         if not seconds >= 1:
             raise UserError(f"{key}={text} is not a time step. Write it like 30min, 6h, 1D or 1month.")
-        return Clock(self.calendar, seconds=int(seconds))
+        return TimeAxis(self.calendar, seconds=int(seconds))
 
     @property
     def year(self) -> float:
@@ -133,7 +133,7 @@ class Clock:
             ) from None
         if len(parts) > 2:
             return start, start + (DAY, 3600, 60, 1)[len(parts) - 3] - 1
-        months = Clock(self.calendar, months=12 if len(parts) == 1 else 1)
+        months = TimeAxis(self.calendar, months=12 if len(parts) == 1 else 1)
         return start, int(months.advance(np.array([start]), 1)[0]) - 1
 
     def format(self, time: Any) -> str:

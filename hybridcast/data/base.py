@@ -13,7 +13,7 @@ from hybridcast.data.order import Shuffled, in_order
 GPU_WORKERS = 4
 
 
-class Feed(lightning.LightningDataModule):
+class DataModule(lightning.LightningDataModule):
     """A subclass sets the batch size, and gives each split's `batches`: a dataset that takes an array of positions."""
 
     batch_size: int

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     site: Tensor  # (batch,): the position among the training sites, or −1.
     corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
     maps: Tensor = torch.zeros(0)  # Those that series are predicted from: over the past or, in a simulation, all steps.
-    rim: Tensor = torch.zeros(0)  # With data.rim, the state over the future steps there, and NaN within.
+    boundary: Tensor = torch.zeros(0)  # With data.rim, the state over the future steps there, and NaN within.
 
 
 def batch_first(values: Tensor) -> Tensor:
@@ -42,62 +42,62 @@ class Batches(torch.utils.data.Dataset):
 
     def __init__(
         self,
-        archive: Archive,
+        store: ArrayStore,
         windows: Windows,
         trained_sites: tuple[str, ...],
         tiling: Tiling | None = None,
         seed: int = 0,
     ) -> None:
-        self.archive, self.windows, self.tiling, self.seed = archive, windows, tiling, seed
+        self.store, self.windows, self.tiling, self.seed = store, windows, tiling, seed
         self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
-        self.site_positions = np.array([positions.get(site, -1) for site in archive.index.known_as])
+        self.site_positions = np.array([positions.get(site, -1) for site in store.index.known_as])
 
     def __len__(self) -> int:
         return len(self.windows) * self.per_window
 
     def rows_and_times(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
         """(window, step). The times go on beyond a window's end, where its rows mean nothing."""
-        index = self.archive.index
-        rows = windows.first[:, None] + np.arange(windows.frame.length)
+        index = self.store.index
+        rows = windows.first[:, None] + np.arange(windows.spec.length)
         held = np.minimum(rows, windows.end[:, None] - 1)
-        return rows, np.where(rows == held, index.times[held], index.clock.advance(index.times[held], rows - held))
+        return rows, np.where(rows == held, index.times[held], index.time_axis.advance(index.times[held], rows - held))
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
-        index, windows = self.archive.index, self.windows[chosen % len(self) // self.per_window]
-        frame, targets = windows.frame, len(index.roles.targets)
+        index, windows = self.store.index, self.windows[chosen % len(self) // self.per_window]
+        window, targets = windows.spec, len(index.roles.targets)
         rows, times = self.rows_and_times(windows)
         sites = index.site_of[windows.first]
         if self.tiling:
             corners = self.tiling.random_corners(self.seed, chosen)
-            values = self.tiling.read(self.archive.values, rows.clip(max=len(index.times) - 1), corners)
+            values = self.tiling.read(self.store.values, rows.clip(max=len(index.times) - 1), corners)
             statics = self.tiling.read(index.statics, sites[:, None], corners)
         else:
             corners = np.zeros((0, 2), int)
-            values, statics = self.archive.values.take(rows, axis=0, mode="clip"), index.statics[sites, None]
+            values, statics = self.store.values.take(rows, axis=0, mode="clip"), index.statics[sites, None]
         values[rows >= windows.end[:, None]] = np.nan
-        truth = values[:, frame.past :, :targets].copy()
-        truth[rows[:, frame.past :] < windows.begin[:, None]] = np.nan
-        rim = np.zeros(0, np.float32)
-        if frame.rim and index.grid:
-            edge = index.grid.rim(frame.rim)
+        truth = values[:, window.past :, :targets].copy()
+        truth[rows[:, window.past :] < windows.begin[:, None]] = np.nan
+        boundary = np.zeros(0, np.float32)
+        if window.boundary and index.grid:
+            edge = index.grid.boundary(window.boundary)
             edge = edge[self.tiling.cells(corners)][:, None, None] if self.tiling else edge
-            rim = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
+            boundary = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
             np.copyto(truth, np.nan, where=edge)
-        known = slice(targets, None) if frame.simulates else index.roles.known_ahead
-        past = values[:, : frame.past, known if frame.simulates else slice(None)]
-        parts = past, values[:, frame.past :, known], statics, truth
+        known = slice(targets, None) if window.simulates else index.roles.known_ahead
+        past = values[:, : window.past, known if window.simulates else slice(None)]
+        parts = past, values[:, window.past :, known], statics, truth
         maps = np.zeros(0, np.float32)
-        if self.archive.maps:
-            seen = rows if frame.simulates else rows[:, : frame.past]
-            maps = self.archive.maps.values[self.archive.map_rows[seen]]
+        if self.store.maps:
+            seen = rows if window.simulates else rows[:, : window.past]
+            maps = self.store.maps.values[self.store.map_rows[seen]]
         return Batch._make(
             [
                 *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
-                torch.from_numpy(index.clock.phases(times)).float(),
+                torch.from_numpy(index.time_axis.phases(times)).float(),
                 torch.from_numpy(self.site_positions[sites]),
                 torch.from_numpy(corners),
                 torch.from_numpy(maps),
-                torch.from_numpy(rim),
+                torch.from_numpy(boundary),
             ]
         )

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.decoding import holds_maps, native_clock, write_archive
+from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.sources import Source
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
@@ -23,20 +23,20 @@ CACHE_VERSION = 5
 SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumulation", "quality"}
 
 
-def cached_archive(
+def cached_store(
     source: Source, data: DataSettings, check_grid: Callable[[tuple[int, int]], None] = lambda shape: None
-) -> Archive:
+) -> ArrayStore:
     """`check_grid` may refuse maps by their shape, before the time that it takes to read them is spent."""
     maps = _cached(source, map_settings(data), check_grid)
     if data.series is None:
         return maps
     series = SeriesSource(data, maps)
-    return Archive(_cached(series, series.data, check_grid).folder, maps)
+    return ArrayStore(_cached(series, series.data, check_grid).folder, maps)
 
 
 def _cached(
     source: Source | SeriesSource, data: DataSettings, check_grid: Callable[[tuple[int, int]], None]
-) -> Archive:
+) -> ArrayStore:
     identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
@@ -47,7 +47,7 @@ def _cached(
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
-            write_archive(tidy, roles, data, native_clock(tidy), draft)
+            write_store(tidy, roles, data, native_time_axis(tidy), draft)
         with (draft / NOTICES).open("w") as file:
             json.dump(shown, file)
             file.flush()
@@ -55,20 +55,20 @@ def _cached(
 
     folder = source.cache.entry("archives", key, write)
     try:
-        archive = Archive(folder)
-        archive.values  # noqa: B018 (mapping it fails if it is cut short)
+        store = ArrayStore(folder)
+        store.values  # noqa: B018 (mapping it fails if it is cut short)
         notices = json.loads((folder / NOTICES).read_text())
     except (OSError, ValueError, RuntimeError, EOFError) as error:
         # Clusters purge old files from their scratch disks one by one.
         raise UserError(
             f"The cached data in {folder} is no longer whole. Delete that folder, and run again."
         ) from error
-    if archive.index.grid:
-        check_grid(archive.index.grid.shape)
+    if store.index.grid:
+        check_grid(store.index.grid.shape)
     for notice in notices:
         if notice not in shown:
             log.warning(notice)
-    return archive
+    return store
 
 
 class _Notebook(logging.Handler):

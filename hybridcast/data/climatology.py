@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hybridcast.core.time_axis import DAY
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
 # Half-monthly means, each weighted towards its centre over a month, and interpolated: a smoothing of about 30 days.
@@ -37,11 +37,11 @@ class Climatology:
     mean: np.ndarray  # (site + 1, target, *space)
 
     @classmethod
-    def fit(cls, archive: Archive, training: np.ndarray) -> "Climatology":
-        index, targets = archive.index, len(archive.index.roles.targets)
-        clock, sites, field = index.clock, len(index.sites), (targets, *index.space)
-        seasons = max(1, 12 // clock.months) if clock.months else SEASONS
-        hours = min(max(1, DAY // clock.duration), MOST_HOURS)
+    def fit(cls, store: ArrayStore, training: np.ndarray) -> "Climatology":
+        index, targets = store.index, len(store.index.roles.targets)
+        time_axis, sites, field = index.time_axis, len(index.sites), (targets, *index.space)
+        seasons = max(1, 12 // time_axis.months) if time_axis.months else SEASONS
+        hours = min(max(1, DAY // time_axis.duration), MOST_HOURS)
         finest = seasons, hours
         while sites * seasons * hours * math.prod(field) > MOST_VALUES and seasons * hours > 1:
             seasons, hours = (seasons, hours // 2) if 3 * hours > seasons and hours > 1 else (seasons // 2, hours)
@@ -49,10 +49,10 @@ class Climatology:
             log.warning(f"To fit in the checkpoint, the climatology has {seasons} seasons and {hours} times of day.")
         sums = torch.zeros(sites * seasons * hours, math.prod(field), dtype=torch.float64)
         weights = torch.zeros_like(sums)
-        for rows in archive.blocks(np.flatnonzero(training)):
-            values = torch.from_numpy(archive.values[rows, :targets]).flatten(1).double()
+        for rows in store.blocks(np.flatnonzero(training)):
+            values = torch.from_numpy(store.values[rows, :targets]).flatten(1).double()
             seen, values = (~values.isnan()).double(), values.nan_to_num(0.0)
-            day, year = clock.phases(index.times[rows]).T
+            day, year = time_axis.phases(index.times[rows]).T
             for season, weight in _seasons(year, seasons):
                 bins = torch.from_numpy((index.site_of[rows] * seasons + season) * hours + _hours(day, hours))
                 sums.index_add_(0, bins, values * torch.from_numpy(weight)[:, None])

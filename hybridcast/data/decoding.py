@@ -16,9 +16,9 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Coarsening, DataSettings
 from hybridcast.core.terminal import progress_bar
-from hybridcast.core.time_axis import DAY, Clock, to_seconds
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.outliers import Screen, findings, locator
-from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_clock
+from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
 from hybridcast.data.roles import Roles, available, by_level, static_values
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.io.maps.restore import stored_layout
@@ -38,7 +38,7 @@ def recorded_steps(tidy: xr.Dataset) -> list[np.ndarray]:
     return [np.flatnonzero(row) for row in tidy["recorded"].transpose("site", "time").to_numpy()]
 
 
-def native_clock(tidy: xr.Dataset, fallback: Clock | None = None) -> Clock:
+def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> TimeAxis:
     """The files' own step. A single time has none, and takes the `fallback`'s."""
     if not tidy.sizes.get("time"):
         raise UserError("data.path holds no time steps. Give files whose variables have a time axis.")
@@ -47,32 +47,32 @@ def native_clock(tidy: xr.Dataset, fallback: Clock | None = None) -> Clock:
         raise UserError("data.path holds no value of the variables in question. Give a period that has some.")
     differences = np.concatenate([np.diff(times[steps]) for steps in recorded_steps(tidy)])
     if len(differences):
-        return Clock.infer(times, differences, calendar)
+        return TimeAxis.infer(times, differences, calendar)
     if fallback is None:
         raise UserError("data.path holds a single time step, which is too few to train on. Give a longer record.")
-    return Clock(calendar, fallback.seconds, fallback.months)
+    return TimeAxis(calendar, fallback.seconds, fallback.months)
 
 
 class Decoder:
     """A selection of a tidy Dataset. With `as_sites`, maps are coarsened in time as their cells' series would be."""
 
     def __init__(
-        self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, as_sites: bool = False
+        self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
     ) -> None:
         data = data.model_copy(update={"coarsen": by_level(data.coarsen, roles.varying)})
-        clock, maps = target_clock(native, data), holds_maps(tidy)
+        time_axis, maps = target_time_axis(native, data), holds_maps(tidy)
         tidy = _apply_quality(tidy, roles, data)
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         fine, _ = to_seconds(tidy["time"].to_numpy())
         self.native, self.fine_times = native, fine
         self.screens = [Screen(name) for name in roles.varying]
         self.steps = recorded_steps(tidy)
-        if data.step and clock == native and not clock.months:
-            self.steps = [_on_the_beat(each, fine[each] % clock.seconds) for each in self.steps]
-        self.intervals = [Intervals.of(fine[each], native, clock, maps and not as_sites) for each in self.steps]
+        if data.step and time_axis == native and not time_axis.months:
+            self.steps = [_on_the_beat(each, fine[each] % time_axis.seconds) for each in self.steps]
+        self.intervals = [Intervals.of(fine[each], native, time_axis, maps and not as_sites) for each in self.steps]
         self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
-        if clock != native:
-            self.methods = _methods(tidy, roles, data, native, clock, maps and not as_sites)
+        if time_axis != native:
+            self.methods = _methods(tidy, roles, data, native, time_axis, maps and not as_sites)
         for name, method in zip(roles.varying, self.methods, strict=True):
             if method == "sum" and name not in data.coarsen:
                 check_totals(tidy[name], fine, native)
@@ -86,10 +86,10 @@ class Decoder:
                 name: {key: str(tidy[name].attrs[key]) for key in ATTRIBUTES if key in tidy[name].attrs}
                 for name in roles.names
             },
-            clock=clock,
+            time_axis=time_axis,
             grid=Grid.of(tidy) if maps else None,
             sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
-            simulated=bool(tidy.attrs.get("simulated")),
+            synthetic=bool(tidy.attrs.get("simulated")),
             statics=np.empty((len(counts), 0, *space), np.float32),
             times=np.concatenate([each.times for each in self.intervals]),
             site_of=np.repeat(np.arange(len(counts)), counts),
@@ -115,8 +115,8 @@ class Decoder:
                 screen.end_site()
 
 
-def write_archive(
-    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, folder: Path, as_sites: bool = False
+def write_store(
+    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, folder: Path, as_sites: bool = False
 ) -> None:
     import torch  # `inspect` uses the rest of this module, and should not wait for torch.
 
@@ -191,13 +191,13 @@ def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:
 
 
 def _methods(
-    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: Clock, clock: Clock, maps: bool
+    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, time_axis: TimeAxis, maps: bool
 ) -> list[Coarsening]:
     for name in data.coarsen.keys() - set(roles.varying):
         raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, roles.varying)}")
-    if clock.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
+    if time_axis.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
         return [data.coarsen.get(name, "mean") for name in roles.varying]
-    return [data.coarsen.get(name) or default_coarsening(tidy[name], clock, maps) for name in roles.varying]
+    return [data.coarsen.get(name) or default_coarsening(tidy[name], time_axis, maps) for name in roles.varying]
 
 
 def _apply_quality(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Dataset:

@@ -9,7 +9,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import CoarseSettings
 from hybridcast.core.time_axis import DAY
-from hybridcast.data.decoding import native_clock
+from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.interpolation import block_means, interpolated, spacing
 from hybridcast.data.renaming import Reader
 from hybridcast.data.roles import COARSE, available
@@ -32,7 +32,7 @@ def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
     """Both, at the times that they share."""
     if "time" in fine.dims:
         several = min(fine.sizes["time"], coarse.sizes["time"]) > 1
-        if several and (own := native_clock(fine)) != (other := native_clock(coarse)):
+        if several and (own := native_time_axis(fine)) != (other := native_time_axis(coarse)):
             raise UserError(
                 f"The fine maps have steps of {own.span()} ({own.calendar} calendar), and the coarse ones of "
                 f"{other.span()} ({other.calendar}). Give both the same."
@@ -56,8 +56,8 @@ def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
     for variable in made.values():
         variable.attrs = {key: COARSE * (key == "family") + value for key, value in variable.attrs.items()}
     layout = json.dumps(json.loads(fine.attrs["layout"]) | {"coarse": spacing(coarse)})
-    simulated = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
-    return fine.assign(made).assign_attrs(layout=layout, simulated=simulated)
+    synthetic = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
+    return fine.assign(made).assign_attrs(layout=layout, synthetic=synthetic)
 
 
 def with_coarse(

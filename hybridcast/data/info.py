@@ -8,68 +8,68 @@ import xarray as xr
 
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.climatology import Climatology
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, divide, rows_of
 from hybridcast.data.statistics import measure, site_spreads
-from hybridcast.data.store import Archive
-from hybridcast.data.windows import Frame
+from hybridcast.data.store import ArrayStore
+from hybridcast.data.windows import WindowSpec
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
+class DatasetInfo:
     roles: Roles
     attributes: dict[str, dict[str, str]]
-    clock: Clock
-    frame: Frame
+    time_axis: TimeAxis
+    window: WindowSpec
     grid: Grid | None
     sites: tuple[str, ...]
-    simulated: bool
+    synthetic: bool
     segments: tuple[Segment, ...]
     statistics: dict[str, Statistics]
     site_spreads: np.ndarray
     climatology: Climatology
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
-    maps: "Description | None" = None  # Of those that series are predicted from, which are its targets.
+    maps: "DatasetInfo | None" = None  # Of those that series are predicted from, which are its targets.
     layout: str = ""  # Of the maps' files.
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
 
     @classmethod
-    def of(cls, archive: Archive, data: DataSettings) -> "Description":
-        index = archive.index
+    def of(cls, store: ArrayStore, data: DataSettings) -> "DatasetInfo":
+        index = store.index
         segments = divide(index, data.split)
         training = rows_of(index, segments, "train")
-        mapped = set(archive.maps.index.roles.names if archive.maps else ())
+        mapped = set(store.maps.index.roles.names if store.maps else ())
         own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in mapped}
-        statistics = measure(archive, training, data.model_copy(update={"transform": own}))
+        statistics = measure(store, training, data.model_copy(update={"transform": own}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
-        months = np.unique(np.floor(12 * index.clock.phases(index.times[training])[:, 1] + 1e-6))
-        whole_year = len(months) >= max(2, min(12, int(index.clock.year // index.clock.duration)))
-        description = cls(
+        months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
+        whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
+        info = cls(
             roles=index.roles,
             attributes=index.attributes,
-            clock=index.clock,
-            frame=Frame.of(data, index.grid),
+            time_axis=index.time_axis,
+            window=WindowSpec.of(data, index.grid),
             grid=index.grid,
             sites=index.sites,
-            simulated=index.simulated,
+            synthetic=index.synthetic,
             segments=segments,
             statistics=statistics,
-            site_spreads=site_spreads(archive, training, statistics),
-            climatology=Climatology.fit(archive, training),
-            cycles=(data.calendar and index.clock.duration < 86_400, data.calendar and whole_year),
+            site_spreads=site_spreads(store, training, statistics),
+            climatology=Climatology.fit(store, training),
+            cycles=(data.calendar and index.time_axis.duration < 86_400, data.calendar and whole_year),
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
         )
-        if archive.maps is None:
-            return description
-        theirs, transforms = archive.maps.index, {name: data.transform.get(name) for name in mapped}
+        if store.maps is None:
+            return info
+        theirs, transforms = store.maps.index, {name: data.transform.get(name) for name in mapped}
         of_maps = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
-        statistics = measure(archive.maps, np.isin(theirs.times, index.times[training]), of_maps)
-        maps = replace(description, roles=theirs.roles, attributes=theirs.attributes, grid=theirs.grid)
-        return replace(description, maps=replace(maps, statistics=statistics))
+        statistics = measure(store.maps, np.isin(theirs.times, index.times[training]), of_maps)
+        maps = replace(info, roles=theirs.roles, attributes=theirs.attributes, grid=theirs.grid)
+        return replace(info, maps=replace(maps, statistics=statistics))
 
     def fine_grid(self) -> xr.Dataset:
         """A tidy Dataset of the statics alone."""

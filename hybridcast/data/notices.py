@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from hybridcast.core.errors import listing
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.store import ArrayStore, Index
 
 log = logging.getLogger(__name__)
 
@@ -13,9 +13,9 @@ log = logging.getLogger(__name__)
 def summary(index: Index) -> str:
     where = str(index.grid) if index.grid else f"{len(index.sites)} site" + "s" * (len(index.sites) > 1)
     return (
-        f"{'Simulated data' if index.simulated else 'Data'}: {listing(index.roles.targets)}; {where}; "
-        f"{index.present.sum():,} steps of {index.clock.span()}, "
-        f"{index.clock.format(index.times.min())} to {index.clock.format(index.times.max())}"
+        f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; {where}; "
+        f"{index.present.sum():,} steps of {index.time_axis.span()}, "
+        f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}"
     )
 
 
@@ -30,17 +30,17 @@ def gaps(index: Index) -> str | None:
     site = "" if index.grid else f" at {index.sites[index.site_of[after[longest]]]}"
     count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
     return (
-        f"{count} between {index.clock.format(index.times[before[longest]])} and "
-        f"{index.clock.format(index.times[after[longest]])}{site}. No window crosses a gap."
+        f"{count} between {index.time_axis.format(index.times[before[longest]])} and "
+        f"{index.time_axis.format(index.times[after[longest]])}{site}. No window crosses a gap."
     )
 
 
-def missing_values(archive: Archive, names: tuple[str, ...]) -> str | None:
+def missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
     """The variables among `names` that have NaNs, with their share and their sites."""
-    index, varying = archive.index, len(archive.index.roles.varying)
+    index, varying = store.index, len(store.index.roles.varying)
     counts = np.zeros((len(index.sites), varying))
-    for rows in archive.blocks(np.flatnonzero(index.present)):
-        np.add.at(counts, index.site_of[rows], np.isnan(archive.values[rows]).reshape(len(rows), varying, -1).mean(2))
+    for rows in store.blocks(np.flatnonzero(index.present)):
+        np.add.at(counts, index.site_of[rows], np.isnan(store.values[rows]).reshape(len(rows), varying, -1).mean(2))
     statics = np.isnan(index.statics).mean(axis=tuple(range(2, index.statics.ndim)))
     shares = np.concatenate([counts / max(1, index.present.sum()), statics / len(index.sites)], axis=1)
     found = []
@@ -51,9 +51,9 @@ def missing_values(archive: Archive, names: tuple[str, ...]) -> str | None:
     return f"Missing values are masked: {'; '.join(found)}." if found else None
 
 
-def announce(archive: Archive, names: tuple[str, ...]) -> None:
-    if archive.maps:
-        announce(archive.maps, archive.maps.index.roles.names)
-    log.info(summary(archive.index))
-    for notice in filter(None, [gaps(archive.index), missing_values(archive, names)]):
+def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
+    if store.maps:
+        announce(store.maps, store.maps.index.roles.names)
+    log.info(summary(store.index))
+    for notice in filter(None, [gaps(store.index), missing_values(store, names)]):
         log.warning(notice)

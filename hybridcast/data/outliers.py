@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridcast.core.errors import listing
 from hybridcast.core.grid import Grid
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.ranges import Range
 
 # An outlier lies this many times further from the median than any ordinary value does. Floods and cloudbursts don't.
@@ -23,7 +23,9 @@ BITS = 16
 Locator = Callable[[tuple[int, ...]], str]
 
 
-def locator(site: str, grid: Grid | None, clock: Clock | None = None, times: np.ndarray | None = None) -> Locator:
+def locator(
+    site: str, grid: Grid | None, time_axis: TimeAxis | None = None, times: np.ndarray | None = None
+) -> Locator:
     """Return the locator of one site's or grid's (time, *space) values. A static map has no `clock` or `times`."""
 
     def locate(position: tuple[int, ...]) -> str:
@@ -31,9 +33,9 @@ def locator(site: str, grid: Grid | None, clock: Clock | None = None, times: np.
         if grid is not None:
             north, east = ("latitude", "longitude") if grid.geographic else ("y", "x")
             place = f"{north} {grid.north[position[-2:]]:g}, {east} {grid.east[position[-2:]]:g}"
-        if clock is None or times is None:
+        if time_axis is None or times is None:
             return f"at {place}"
-        return f"at {place} on {clock.format(times[position[0]])}"
+        return f"at {place} on {time_axis.format(times[position[0]])}"
 
     return locate
 

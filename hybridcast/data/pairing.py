@@ -12,9 +12,9 @@ from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid import find_cell
 from hybridcast.core.settings import DataSettings, parse
-from hybridcast.data.decoding import native_clock
+from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.sources import Source
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 
 
 def map_settings(data: DataSettings) -> DataSettings:
@@ -36,7 +36,7 @@ class SeriesSource:
     `blank_at` names sites whose values aren't needed, and are then not read.
     """
 
-    def __init__(self, data: DataSettings, maps: Archive, blank_at: Collection[str] = ()) -> None:
+    def __init__(self, data: DataSettings, maps: ArrayStore, blank_at: Collection[str] = ()) -> None:
         assert data.series is not None
         self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
         self.cache = Cache.at(data.cache, data.keep_free_gb)
@@ -47,7 +47,7 @@ class SeriesSource:
             "path": data.series.path,
             "series": None,
             "inputs": [],
-            "step": maps.index.clock.span().replace(" ", ""),
+            "step": maps.index.time_axis.span().replace(" ", ""),
             "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
             "accumulation": {name: period for name, period in data.accumulation.items() if name in own},
         }
@@ -61,10 +61,10 @@ class SeriesSource:
         if self.files is None:
             return self._at_points(names or ())
         tidy = self.files.read(names)
-        clock = self.maps.index.clock
-        if (native := native_clock(tidy, fallback=clock)).duration > clock.duration:
+        time_axis = self.maps.index.time_axis
+        if (native := native_time_axis(tidy, fallback=time_axis)).duration > time_axis.duration:
             raise UserError(
-                f"data.series.path has steps of {native.span()}, and the maps of {clock.span()}. "
+                f"data.series.path has steps of {native.span()}, and the maps of {time_axis.span()}. "
                 f"Add data.step={native.span().replace(' ', '')}."
             )
         return tidy
@@ -86,5 +86,5 @@ class SeriesSource:
                 raise UserError(
                     f"data.series.points takes {name} from the maps, which lack it. {did_you_mean(name, mapped)}"
                 )
-        coords = {"site": np.array(sites, object), "time": index.clock.dates(index.times)}
+        coords = {"site": np.array(sites, object), "time": index.time_axis.dates(index.times)}
         return xr.Dataset(coords=coords | {"recorded": variables.pop("recorded")}).assign(variables)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import Coarsening, DataSettings
-from hybridcast.core.time_axis import DAY, Clock, to_seconds
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.core.units import rescaling, same_units
 from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, STEP_TOTAL, accumulates
 from hybridcast.data.roles import COARSE, available
@@ -21,32 +21,32 @@ log = logging.getLogger(__name__)
 MEAN_COVERAGE = 0.8
 
 
-def target_clock(native: Clock, data: DataSettings) -> Clock:
+def target_time_axis(native: TimeAxis, data: DataSettings) -> TimeAxis:
     key, text = ("data.step", data.step) if data.step else ("data.finest_step", data.finest_step)
     if text is None:
         return native
-    clock = native.with_step(key, text)
-    if not data.step and clock.duration <= native.duration:
+    time_axis = native.with_step(key, text)
+    if not data.step and time_axis.duration <= native.duration:
         return native
-    if clock.months and DAY < native.seconds <= 16 * DAY:  # Weekly, 8-day, 10-day and half-monthly products.
-        return clock
-    whole = DAY if clock.months and not native.months else clock.stride
-    if (native.months and not clock.months) or whole % native.stride:
+    if time_axis.months and DAY < native.seconds <= 16 * DAY:  # Weekly, 8-day, 10-day and half-monthly products.
+        return time_axis
+    whole = DAY if time_axis.months and not native.months else time_axis.stride
+    if (native.months and not time_axis.months) or whole % native.stride:
         raise UserError(
             f"{key}={text} is not a whole number of the files' steps, which are {native.span()} long. "
             f"Give a multiple of that, or {key}=null for the files' own step."
         )
-    return clock
+    return time_axis
 
 
-def default_coarsening(variable: xr.DataArray, clock: Clock, maps: bool) -> Coarsening:
+def default_coarsening(variable: xr.DataArray, time_axis: TimeAxis, maps: bool) -> Coarsening:
     if accumulates(str(variable.name).removeprefix(COARSE), variable.attrs):
         return "sum"
-    return "instant" if maps and not clock.months else "mean"
+    return "instant" if maps and not time_axis.months else "mean"
 
 
 def as_step_totals(
-    tidy: xr.Dataset, names: Sequence[str], accumulation: Mapping[str, str | None], native: Clock
+    tidy: xr.Dataset, names: Sequence[str], accumulation: Mapping[str, str | None], native: TimeAxis
 ) -> xr.Dataset:
     """Scale each variable of `data.accumulation` to totals of the files' steps, and name those that may need it."""
     periods = {key: period for key, period in accumulation.items() if period}
@@ -73,7 +73,7 @@ def as_step_totals(
     return tidy
 
 
-def _may_hold_part_of_a_step(variable: xr.DataArray, native: Clock) -> bool:
+def _may_hold_part_of_a_step(variable: xr.DataArray, native: TimeAxis) -> bool:
     name, attributes = variable.attrs.get(SOURCE_NAME, str(variable.name).removeprefix(COARSE)), variable.attrs
     if native.duration <= 3600 or short_name(name) not in ACCUMULATED or not accumulates(name, attributes):
         return False
@@ -82,7 +82,7 @@ def _may_hold_part_of_a_step(variable: xr.DataArray, native: Clock) -> bool:
     return native.duration < DAY or not (gauged or "time: sum" in attributes.get("cell_methods", ""))
 
 
-def _scaled_to_steps(variable: xr.DataArray, key: str, text: str, native: Clock) -> xr.DataArray:
+def _scaled_to_steps(variable: xr.DataArray, key: str, text: str, native: TimeAxis) -> xr.DataArray:
     period, units = native.with_step(key, text), variable.attrs.get("units", "")
     if units and any(rescaling(units, rate) for rate in ("m s-1", "kg m-2 s-1", "W m-2")):
         raise UserError(f"{key}={text} is for totals, and {variable.name} is a rate, in {units}. Set {key}=null.")
@@ -95,7 +95,7 @@ def _scaled_to_steps(variable: xr.DataArray, key: str, text: str, native: Clock)
     return (variable * xr.Variable("time", factor.astype(np.float32))).assign_attrs(variable.attrs)
 
 
-def check_totals(variable: xr.DataArray, times: np.ndarray, native: Clock) -> None:
+def check_totals(variable: xr.DataArray, times: np.ndarray, native: TimeAxis) -> None:
     """Refuse hourly totals that run on from midnight, as ERA5-Land's do."""
     name = str(variable.name)
     if short_name(variable.attrs.get(SOURCE_NAME, name)) not in ACCUMULATED or native.duration > 3600:
@@ -123,19 +123,19 @@ class Intervals:
     at_label: np.ndarray  # The fine step at the coarse step's own time, or −1.
 
     @classmethod
-    def of(cls, fine: np.ndarray, native: Clock, clock: Clock, maps: bool) -> "Intervals":
+    def of(cls, fine: np.ndarray, native: TimeAxis, time_axis: TimeAxis, maps: bool) -> "Intervals":
         """On maps a step ends at its time, as reanalyses' accumulations do. For sites and months it starts there."""
-        if clock == native:
+        if time_axis == native:
             each = np.arange(len(fine))
             return cls(fine, each, each + 1, np.ones_like(each), each)
-        ordinals = clock.ordinals(fine)
-        if maps and not clock.months:
-            times = fine[ordinals % clock.stride == (ordinals % clock.stride).min()]
-            first, stop = np.searchsorted(fine, [times - clock.stride, times], side="right")
+        ordinals = time_axis.ordinals(fine)
+        if maps and not time_axis.months:
+            times = fine[ordinals % time_axis.stride == (ordinals % time_axis.stride).min()]
+            first, stop = np.searchsorted(fine, [times - time_axis.stride, times], side="right")
         else:
-            starts, first, counts = np.unique(ordinals // clock.stride, return_index=True, return_counts=True)
-            times, stop = clock.from_ordinals(starts * clock.stride), first + counts
-        expected = (clock.advance(times, 1) - times) / native.duration
+            starts, first, counts = np.unique(ordinals // time_axis.stride, return_index=True, return_counts=True)
+            times, stop = time_axis.from_ordinals(starts * time_axis.stride), first + counts
+        expected = (time_axis.advance(times, 1) - times) / native.duration
         expected = np.rint(expected) if native.months else np.floor(expected)
         nearest = np.searchsorted(fine, times).clip(max=len(fine) - 1)
         return cls(times, first, stop, expected, np.where(fine[nearest] == times, nearest, -1))

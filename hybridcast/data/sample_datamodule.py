@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from hybridcast.core.settings import Settings
-from hybridcast.data.base import Feed
+from hybridcast.data.base import DataModule
 from hybridcast.io.collection import Collection
 
 BATCH_SIZE = 32
@@ -31,7 +31,7 @@ class Encoded:
         return self.encode(self.samples[positions])
 
 
-class SampleFeed(Feed):
+class SampleDataModule(DataModule):
     check = (64, 16)
 
     def __init__(

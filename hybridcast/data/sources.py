@@ -95,13 +95,13 @@ class Source:
 
     def located(self) -> DataSettings:
         """The settings with their files named in full. Simulated data needs no path: it can be made again."""
-        simulated = not self.data.path and self.locator and not self.locating
+        synthetic = not self.data.path and self.locator and not self.locating
         if series := self.data.series:
             reader = resolve("data.series.source", series.options.get("source", "series"), READERS)
             series = series.model_copy(update={"path": absolute(series.path)} | path_options(reader, series.options))
         coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
         return self.data.model_copy(
-            update={"path": [] if simulated else self.paths, "series": series, "coarse": coarse} | self.side_files
+            update={"path": [] if synthetic else self.paths, "series": series, "coarse": coarse} | self.side_files
         )
 
     def fingerprint(self) -> str:

@@ -8,32 +8,32 @@ import numpy as np
 from hybridcast.core.errors import UserError, listing
 from hybridcast.data.splits import SHARES, Segment, rows_of
 from hybridcast.data.store import Index
-from hybridcast.data.windows import Frame, Windows, scoring_windows, sliding_windows, too_few_steps
+from hybridcast.data.windows import Windows, WindowSpec, scoring_windows, sliding_windows, too_few_steps
 
 log = logging.getLogger(__name__)
 
 
-def training_windows(index: Index, segments: tuple[Segment, ...], frame: Frame, reach: int) -> Windows:
+def training_windows(index: Index, segments: tuple[Segment, ...], window: WindowSpec, reach: int) -> Windows:
     """`reach` is the number of future steps that training needs, which for maps may be fewer than the horizon."""
     rows = {split: rows_of(index, segments, split) for split in SHARES}
     seen = index.present & ~rows["val"] & ~rows["test"]
-    windows = sliding_windows(index, replace(frame, future=reach), rows["train"], seen)
+    windows = sliding_windows(index, replace(window, future=reach), rows["train"], seen)
     if not len(windows):
-        raise too_few_steps(index, frame, rows["train"], "data.split.train")
+        raise too_few_steps(index, window, rows["train"], "data.split.train")
     return windows
 
 
 def held_out_windows(
-    index: Index, segments: tuple[Segment, ...], frame: Frame, split: str, start_hours: list[int] | None
+    index: Index, segments: tuple[Segment, ...], window: WindowSpec, split: str, start_hours: list[int] | None
 ) -> Windows:
     """The windows that `val` or `test` is scored on. Validation chooses the weights, so it sees no test value."""
     scored = rows_of(index, segments, split)
     seen = index.present if split == "test" else index.present & ~rows_of(index, segments, "test")
-    windows = scoring_windows(index, frame, scored, seen, start_hours)
+    windows = scoring_windows(index, window, scored, seen, start_hours)
     if not len(windows):
-        if len(scoring_windows(index, frame, scored, seen)):
+        if len(scoring_windows(index, window, scored, seen)):
             raise UserError(f"No {split} forecast starts at data.start_hours={start_hours}. Set it to null.")
-        raise too_few_steps(index, frame, scored, f"data.split.{split}")
+        raise too_few_steps(index, window, scored, f"data.split.{split}")
     return windows
 
 

@@ -25,7 +25,7 @@ class Segment:
 
 def divide(index: Index, settings: SplitSettings) -> tuple[Segment, ...]:
     periods = {
-        split: index.clock.period(f"data.split.{split}", *dates)
+        split: index.time_axis.period(f"data.split.{split}", *dates)
         for split in SHARES
         if (dates := getattr(settings, split)) is not None
     }
@@ -104,8 +104,8 @@ def _key(split: str, settings: SplitSettings) -> str:
 
 def _empty(index: Index, split: str, settings: SplitSettings) -> str:
     held = (
-        f"The data has {len(index.times):,} steps, from {index.clock.format(index.times.min())} "
-        f"to {index.clock.format(index.times.max())}."
+        f"The data has {len(index.times):,} steps, from {index.time_axis.format(index.times.min())} "
+        f"to {index.time_axis.format(index.times.max())}."
     )
     if getattr(settings, split):
         return f"{_key(split, settings)} holds no steps. {held} Choose dates that it covers."

@@ -14,7 +14,7 @@ from hybridcast.data.downscaling import counterparts
 from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
 from hybridcast.data.roles import by_level
 from hybridcast.data.scaling import Statistics, transformed
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
 # The logarithm bends at this share of the variable's mean, whatever its units.
@@ -40,8 +40,8 @@ class Moments:
         self.variance = float(squares / self.count) if self.high > self.low else 0.0
 
 
-def measure(archive: Archive, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
-    index, roles = archive.index, archive.index.roles
+def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
+    index, roles = store.index, store.index.roles
     subjects = {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}
     data = data.model_copy(update={key: by_level(getattr(data, key), names) for key, names in subjects.items()})
     transforms = data.transform
@@ -50,11 +50,11 @@ def measure(archive: Archive, training: np.ndarray, data: DataSettings) -> dict[
             if getattr(data, key)[name] is not None:
                 which = "the run doesn't use" if key == "transform" else "is not a target"
                 raise UserError(f"data.{key} names {name}, which {which}. {did_you_mean(name, names)}")
-    blocks = archive.blocks(np.flatnonzero(training))
-    pairs = archive.blocks(np.flatnonzero(training[1:] & training[:-1] & index.continues[1:]))
+    blocks = store.blocks(np.flatnonzero(training))
+    pairs = store.blocks(np.flatnonzero(training[1:] & training[:-1] & index.continues[1:]))
     coarse, statistics = counterparts(roles.targets, roles.inputs) if data.coarse else {}, {}
     for channel, name in enumerate(roles.varying):
-        values, attributes = archive.values[:, channel], index.attributes[name]
+        values, attributes = store.values[:, channel], index.attributes[name]
         found, raw = _measure(name, lambda values=values: (values[rows] for rows in blocks), transforms.get(name))  # type: ignore[misc]
         if name in roles.targets:
             usual = is_rain(name, attributes) or accumulates(name, attributes)
@@ -62,7 +62,7 @@ def measure(archive: Archive, training: np.ndarray, data: DataSettings) -> dict[
             change = Moments([])
             if name in coarse:
                 _check_units(name, attributes, index.attributes[coarse[name]])
-                other = archive.values[:, roles.varying.index(coarse[name])]
+                other = store.values[:, roles.varying.index(coarse[name])]
                 change = Moments(_scaled(values[rows], found) - _scaled(other[rows], found) for rows in blocks)
             elif not direct:
                 change = Moments(_scaled(values[rows + 1], found) - _scaled(values[rows], found) for rows in pairs)
@@ -113,13 +113,13 @@ def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:
     return (transformed(torch.from_numpy(values).double(), statistics).numpy() - statistics.mean) / statistics.std
 
 
-def site_spreads(archive: Archive, training: np.ndarray, statistics: dict[str, Statistics]) -> np.ndarray:
+def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, Statistics]) -> np.ndarray:
     """(site, target): each site's standard deviation of the scaled targets, or 1 where it has no training values."""
-    index = archive.index
+    index = store.index
     spreads = np.ones((len(index.sites), len(index.roles.targets)), np.float32)
     if index.grid is None:
         for site, rows in enumerate(index.site_rows()):
             for channel, name in enumerate(index.roles.targets):
-                moments = Moments([_scaled(archive.values[rows, channel][training[rows]], statistics[name])])
+                moments = Moments([_scaled(store.values[rows, channel][training[rows]], statistics[name])])
                 spreads[site, channel] = moments.variance**0.5 if moments.count else 1
     return spreads

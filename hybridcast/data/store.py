@@ -15,7 +15,7 @@ import numpy as np
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.roles import Roles
 
 VALUES = "values.f32"
@@ -30,10 +30,10 @@ FINGERPRINT_BYTES = 2**28
 class Index:
     roles: Roles
     attributes: dict[str, dict[str, str]]
-    clock: Clock
+    time_axis: TimeAxis
     grid: Grid | None
     sites: tuple[str, ...]
-    simulated: bool
+    synthetic: bool
     statics: np.ndarray  # (site, static, *space)
     times: np.ndarray  # (row,)
     site_of: np.ndarray  # (row,)
@@ -54,7 +54,7 @@ class Index:
     @cached_property
     def continues(self) -> np.ndarray:
         """Whether each row is the step after the row before it, at the same site."""
-        steps = np.diff(self.clock.ordinals(self.times)) == self.clock.stride
+        steps = np.diff(self.time_axis.ordinals(self.times)) == self.time_axis.stride
         return np.concatenate([[False], steps & (np.diff(self.site_of) == 0)])
 
     def site_rows(self) -> list[slice]:
@@ -67,10 +67,10 @@ class Index:
         return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
 
 
-class Archive:
+class ArrayStore:
     """Series may have the `maps` that they are predicted from beside them. A step without a map is then not present."""
 
-    def __init__(self, folder: Path, maps: "Archive | None" = None) -> None:
+    def __init__(self, folder: Path, maps: "ArrayStore | None" = None) -> None:
         # `inspect` uses this module's Index, and should not wait for torch.
         import torch
 
@@ -83,20 +83,23 @@ class Archive:
             index, theirs = self.index, maps.index
             self.map_rows = np.searchsorted(theirs.times, index.times).clip(max=len(theirs.times) - 1)
             present = (theirs.times[self.map_rows] == index.times) & theirs.present[self.map_rows]
-            if not present.any() or index.clock.calendar != theirs.clock.calendar:
+            if not present.any() or index.time_axis.calendar != theirs.time_axis.calendar:
+                starts = [
+                    f"{each.time_axis.format(each.times[0])} ({each.time_axis.calendar} calendar)"
+                    for each in (index, theirs)
+                ]
                 raise UserError(
-                    f"data.series and the maps share no time. The one starts at {index.clock.format(index.times[0])} "
-                    f"({index.clock.calendar} calendar), and the other at {theirs.clock.format(theirs.times[0])} "
-                    f"({theirs.clock.calendar}). Give them the same period, time of day and calendar."
+                    f"data.series and the maps share no time. The one starts at {starts[0]}, and the other at "
+                    f"{starts[1]}. Give them the same period, time of day and calendar."
                 )
-            self.index = replace(index, present=present, simulated=index.simulated or theirs.simulated)
+            self.index = replace(index, present=present, synthetic=index.synthetic or theirs.synthetic)
 
     @classmethod
-    def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "Archive":
+    def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "ArrayStore":
         """`folder` is where outputs may be put by."""
-        archive = cls.__new__(cls)
-        vars(archive).update(folder=folder, index=index, maps=None, values=values)
-        return archive
+        store = cls.__new__(cls)
+        vars(store).update(folder=folder, index=index, maps=None, values=values)
+        return store
 
     @property
     def step_size(self) -> int:

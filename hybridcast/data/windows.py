@@ -12,7 +12,7 @@ from hybridcast.data.store import Index
 
 
 @dataclass(frozen=True)
-class Frame:
+class WindowSpec:
     """A window's shape: `past` steps that are only seen, then `future` steps that the model gives values for.
 
     A forecast's are the history and the horizon. A simulation's are the warm-up and the rest of the history.
@@ -21,16 +21,16 @@ class Frame:
     past: int
     future: int
     simulates: bool = False
-    rim: int = 0  # The cells at a map's edge whose future is given, and not scored.
+    boundary: int = 0  # The cells at a map's edge whose future is given, and not scored.
 
     @classmethod
-    def of(cls, data: DataSettings, grid: Grid | None = None) -> "Frame":
-        if data.rim and (grid is None or grid.rim(data.rim).all()):
+    def of(cls, data: DataSettings, grid: Grid | None = None) -> "WindowSpec":
+        if data.rim and (grid is None or grid.boundary(data.rim).all()):
             raise UserError(
                 f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
             )
         if data.horizon:
-            return cls(data.history, data.horizon, rim=data.rim)
+            return cls(data.history, data.horizon, boundary=data.rim)
         usual = data.history - 1 if data.series else data.history // 2
         warmup = data.history - 1 if grid else usual if data.warmup is None else data.warmup
         if warmup >= data.history:
@@ -51,7 +51,7 @@ class Frame:
 class Windows:
     """Each starts at row `first`, and is scored from row `begin` to before `end`. It reads nothing from `end` on."""
 
-    frame: Frame
+    spec: WindowSpec
     first: np.ndarray
     begin: np.ndarray
     end: np.ndarray
@@ -60,12 +60,12 @@ class Windows:
         return len(self.first)
 
     def __getitem__(self, chosen: Any) -> "Windows":
-        return Windows(self.frame, self.first[chosen], self.begin[chosen], self.end[chosen])
+        return Windows(self.spec, self.first[chosen], self.begin[chosen], self.end[chosen])
 
     @property
     def last_seen(self) -> np.ndarray:
         """The row of a forecast's start."""
-        return self.first + self.frame.past - 1
+        return self.first + self.spec.past - 1
 
     def scored_rows(self, rows: int) -> np.ndarray:
         """Whether each of so many rows is scored in some window."""
@@ -81,37 +81,37 @@ def _reaches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> l
     return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]
 
 
-def _gather(frame: Frame, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
-    return Windows(frame, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))
+def _gather(window: WindowSpec, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
+    return Windows(window, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))
 
 
-def sliding_windows(index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray) -> Windows:
+def sliding_windows(index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray) -> Windows:
     """A window at every step whose future lies in the `scored` rows, and whose past in those or the `seen` ones.
 
     A simulation also gets one shortened window where a stretch is too short for a whole one.
     """
     pieces = []
-    for begin, end in _reaches(index, scored, seen, frame.past):
-        begins = np.arange(begin, max(end - frame.future + 1, begin + frame.simulates))
-        pieces.append((begins - frame.past, begins, np.minimum(begins + frame.future, end)))
-    return _gather(frame, pieces)
+    for begin, end in _reaches(index, scored, seen, window.past):
+        begins = np.arange(begin, max(end - window.future + 1, begin + window.simulates))
+        pieces.append((begins - window.past, begins, np.minimum(begins + window.future, end)))
+    return _gather(window, pieces)
 
 
-def tiling_windows(index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray) -> Windows:
+def tiling_windows(index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray) -> Windows:
     """Simulation windows that score each step once.
 
     They are laid out by the calendar, so a step's value doesn't depend on where its split or its file begins or ends.
     """
-    ticks = index.clock.ordinals(index.times) // index.clock.stride
+    ticks = index.time_axis.ordinals(index.times) // index.time_axis.stride
     starts, _ = index.stretches(seen | scored)
     pieces = []
-    for begin, end in _reaches(index, scored, seen, frame.past):
-        edges = np.arange(begin - ticks[begin] % frame.future, end, frame.future)
+    for begin, end in _reaches(index, scored, seen, window.past):
+        edges = np.arange(begin - ticks[begin] % window.future, end, window.future)
         start = starts[np.searchsorted(starts, begin, side="right") - 1]
         pieces.append(
-            ((edges - frame.past).clip(min=start), edges.clip(min=begin), (edges + frame.future).clip(max=end))
+            ((edges - window.past).clip(min=start), edges.clip(min=begin), (edges + window.future).clip(max=end))
         )
-    return _gather(frame, pieces)
+    return _gather(window, pieces)
 
 
 def unbroken_windows(index: Index, windows: Windows) -> Windows:
@@ -119,36 +119,37 @@ def unbroken_windows(index: Index, windows: Windows) -> Windows:
     apart = np.flatnonzero((windows.begin[1:] != windows.end[:-1]) | ~index.continues[windows.begin[1:]])
     begin, end = windows.begin[np.r_[0, apart + 1]], windows.end[np.r_[apart, -1]]
     starts, _ = index.stretches(index.present)
-    first, past = starts[np.searchsorted(starts, begin, side="right") - 1], windows.frame.past
-    return Windows(Frame(past, int((end - first).max()) - past, simulates=True), first, begin, end)
+    first, past = starts[np.searchsorted(starts, begin, side="right") - 1], windows.spec.past
+    return Windows(WindowSpec(past, int((end - first).max()) - past, simulates=True), first, begin, end)
 
 
 def scoring_windows(
-    index: Index, frame: Frame, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+    index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
 ) -> Windows:
-    if frame.simulates:
-        return tiling_windows(index, frame, scored, seen)
-    windows = sliding_windows(index, frame, scored, seen)
+    if window.simulates:
+        return tiling_windows(index, window, scored, seen)
+    windows = sliding_windows(index, window, scored, seen)
     if start_hours is None:
         return windows
     return windows[np.isin(index.times[windows.last_seen] % 86_400, 3600 * np.array(start_hours))]
 
 
-def open_windows(index: Index, frame: Frame) -> Windows:
+def open_windows(index: Index, window: WindowSpec) -> Windows:
     """A forecast from every step that has a whole history, however little of its future the files hold."""
     pieces = [
-        np.arange(start + frame.past, stop + 1) for start, stop in zip(*index.stretches(index.present), strict=True)
+        np.arange(start + window.past, stop + 1) for start, stop in zip(*index.stretches(index.present), strict=True)
     ]
     begins = np.concatenate([np.zeros(0, int), *pieces])
     _, stops = index.stretches(np.ones_like(index.present))
     limits = stops[np.searchsorted(stops, begins)]
-    return Windows(frame, begins - frame.past, begins, np.minimum(begins + frame.future, limits))
+    return Windows(window, begins - window.past, begins, np.minimum(begins + window.future, limits))
 
 
-def too_few_steps(index: Index, frame: Frame, scored: np.ndarray, what: str) -> UserError:
+def too_few_steps(index: Index, window: WindowSpec, scored: np.ndarray, what: str) -> UserError:
     starts, stops = index.stretches(scored)
+    needed = window.past + 1 if window.simulates else window.length
     return UserError(
-        f"{what} has too few steps for {frame}: a window needs {frame.past + 1 if frame.simulates else frame.length} "
-        f"steps of {index.clock.span()} without a gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
+        f"{what} has too few steps for {window}: a window needs {needed} steps of {index.time_axis.span()} without a "
+        f"gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
         "Give it more dates or data, or lower those keys."
     )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.grid import Grid
-from hybridcast.core.time_axis import DAY, STANDARD, Clock, to_seconds
+from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis, to_seconds
 from hybridcast.core.units import rescaling, size_in
 from hybridcast.data.roles import available
 from hybridcast.data.store import Index
@@ -33,23 +33,23 @@ DRAWS = (QUANTILE, MEMBER, "number", "realization")
 Notify = Callable[[str], None]
 
 
-def _opened(key: str, path: str, clock: Clock) -> list[xr.Dataset]:
+def _opened(key: str, path: str, time_axis: TimeAxis) -> list[xr.Dataset]:
     datasets = []
     try:
         for file in find_files([path], SUFFIXES):
-            datasets += [_table(file, clock)] if file.endswith(".csv") else open_container(file)
+            datasets += [_table(file, time_axis)] if file.endswith(".csv") else open_container(file)
     except UserError as error:
         raise UserError(f"{key}: {str(error).removeprefix('data.path: ')}") from error
     return datasets
 
 
-def _table(file: str, clock: Clock) -> xr.Dataset:
+def _table(file: str, time_axis: TimeAxis) -> xr.Dataset:
     """Read a table like those of `predict`. It names no calendar, so its valid times count, and not its starts."""
     try:
         table = pd.read_csv(file, converters={"site": str} | dict.fromkeys((*TIMES, *LEADS), str))
         if "valid_time" in table:
             table = table.drop(columns=list(TIMES[:-1]), errors="ignore")
-        table = table.assign(**{name: _dates(table[name], clock) for name in TIMES if name in table})
+        table = table.assign(**{name: _dates(table[name], time_axis) for name in TIMES if name in table})
         table = table.assign(**{name: pd.to_timedelta(table[name]) for name in LEADS if name in table})
         keys = ("site", *TIMES, *LEADS, *DRAWS, "dayofyear", "month", "hour")
         return table.set_index([name for name in keys if name in table]).to_xarray()
@@ -57,12 +57,12 @@ def _table(file: str, clock: Clock) -> xr.Dataset:
         raise UserError(f"{file} is not a table like those that predict writes ({error}).") from error
 
 
-def _dates(column: pd.Series, clock: Clock) -> Any:
+def _dates(column: pd.Series, time_axis: TimeAxis) -> Any:
     """Read a column of text as dates of the clock's calendar."""
-    if clock.calendar == STANDARD:
+    if time_axis.calendar == STANDARD:
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
     rows, texts = pd.factorize(column)
-    return clock.dates(np.array([clock.period(str(column.name), text, text)[0] for text in texts]))[rows]
+    return time_axis.dates(np.array([time_axis.period(str(column.name), text, text)[0] for text in texts]))[rows]
 
 
 def _first(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
@@ -152,8 +152,8 @@ class Dated:
     """
 
     def __init__(self, record: Record, steps: int) -> None:
-        self.record, self.clock = record, record.index.clock
-        own = Clock(record.calendar, self.clock.seconds, self.clock.months)
+        self.record, self.time_axis = record, record.index.time_axis
+        own = TimeAxis(record.calendar, self.time_axis.seconds, self.time_axis.months)
         valid = own.advance(record.times, steps)
         self.dates = pd.Index(self._numbered(valid, own.calendar))
         self.span = [own.format(time) for time in (valid.min(), valid.max())]
@@ -163,16 +163,16 @@ class Dated:
 
     def _numbered(self, times: np.ndarray, calendar: str) -> np.ndarray:
         """Give each date a number that is the same in the record's calendar and the data's."""
-        if self.record.calendar == self.clock.calendar:
-            return self.clock.ordinals(times)
-        monthly = Clock(calendar, months=1)
+        if self.record.calendar == self.time_axis.calendar:
+            return self.time_axis.ordinals(times)
+        monthly = TimeAxis(calendar, months=1)
         months = monthly.ordinals(times)
-        return months if self.clock.months else months * 31 * DAY + times - monthly.from_ordinals(months)
+        return months if self.time_axis.months else months * 31 * DAY + times - monthly.from_ordinals(months)
 
     def rows(self, times: np.ndarray) -> np.ndarray:
         """Return the record's position for each of the data's times, or −1."""
         distinct, order = np.unique(times, return_inverse=True)
-        return self.dates.get_indexer(self._numbered(distinct, self.clock.calendar))[order].reshape(times.shape)
+        return self.dates.get_indexer(self._numbered(distinct, self.time_axis.calendar))[order].reshape(times.shape)
 
 
 class Part(NamedTuple):
@@ -187,10 +187,10 @@ class ForecastFile:
     """Another forecast, which may be an ensemble or quantiles."""
 
     def __init__(self, name: str, path: str, index: Index, windows: Windows) -> None:
-        self.key, self.index, self.frame = f"baselines.{name}", index, windows.frame
+        self.key, self.index, self.window = f"baselines.{name}", index, windows.spec
         self.notify = cache(log.warning)
         parts, kinds = defaultdict(list), set()
-        for dataset in _opened(self.key, path, index.clock):
+        for dataset in _opened(self.key, path, index.time_axis):
             # Files that are split by member carry it as a scalar.
             along = next((name for name in DRAWS if name in dataset.dims), None) or _first(dataset, DRAWS)
             kinds.add(along)
@@ -199,7 +199,7 @@ class ForecastFile:
                     for lead, steps, part in self._by_lead(one):
                         parts[Part(draw, lead, steps)].append(part)
         if not parts:
-            horizon = index.clock.span(self.frame.future)
+            horizon = index.time_axis.span(self.window.future)
             raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
         self.labels = sorted({part.draw for part in parts} - {None})
         self.draws = self._draws(QUANTILE if QUANTILE in kinds else MEMBER)
@@ -224,16 +224,16 @@ class ForecastFile:
 
     def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
         """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""
-        along, clock = _first(dataset, LEADS), self.index.clock
-        leads = self._seconds(dataset[along]) / clock.duration if along else [0]
-        slack = 0.06 if clock.months else 1e-6  # Months differ in length.
+        along, time_axis = _first(dataset, LEADS), self.index.time_axis
+        leads = self._seconds(dataset[along]) / time_axis.duration if along else [0]
+        slack = 0.06 if time_axis.months else 1e-6  # Months differ in length.
         for lead, part in zip(leads, _slices(dataset, along), strict=True):
             time = _first(part, TIMES)
-            if time is None or (along is None) != self.frame.simulates:
+            if time is None or (along is None) != self.window.simulates:
                 needs = f"a start or a valid time ({listing(TIMES)}) and a lead ({listing(LEADS)})"
-                needs = "a time, and no lead" if self.frame.simulates else needs
+                needs = "a time, and no lead" if self.window.simulates else needs
                 raise UserError(f"{self.key} must have {needs}. It has {listing(dataset.coords)}.")
-            if along and not (abs(lead - np.rint(lead)) < slack and 1 <= round(lead) <= self.frame.future):
+            if along and not (abs(lead - np.rint(lead)) < slack and 1 <= round(lead) <= self.window.future):
                 continue
             seems_valid = part[time].attrs.get("standard_name") == "time" and "valid_time" not in part
             if along and time == "time" and seems_valid:
@@ -253,11 +253,11 @@ class ForecastFile:
         """Keep the windows that it has a forecast for."""
         index, kept = self.index, np.zeros(len(windows), bool)
         for part, dated in self.records.items():
-            if dated.record.calendar != index.clock.calendar:
-                calendars = f"the {dated.record.calendar} calendar, and the data the {index.clock.calendar} one"
+            if dated.record.calendar != index.time_axis.calendar:
+                calendars = f"the {dated.record.calendar} calendar, and the data the {index.time_axis.calendar} one"
                 self.notify(f"{self.key} has {calendars}. Values are matched by the dates at which they are valid.")
             if part.lead:
-                kept |= dated.rows(index.clock.advance(index.times[windows.last_seen], part.lead)) >= 0
+                kept |= dated.rows(index.time_axis.advance(index.times[windows.last_seen], part.lead)) >= 0
             else:
                 so_far = np.concatenate([[0], (dated.rows(index.times) >= 0).cumsum()])
                 kept |= so_far[windows.end] > so_far[windows.begin]
@@ -287,7 +287,7 @@ class ClimatologyFile:
     """Values by `dayofyear` or by `month`, and perhaps by `hour`. Nothing is interpolated."""
 
     def __init__(self, path: str, index: Index) -> None:
-        self.index, datasets = index, _opened("climatology", path, index.clock)
+        self.index, datasets = index, _opened("climatology", path, index.time_axis)
         if not (seasons := [name for name in ("dayofyear", "month") if all(name in each.indexes for each in datasets)]):
             raise UserError(
                 f"climatology={path} needs the dimension dayofyear or month. It has {listing(datasets[0].dims)}."
@@ -308,7 +308,7 @@ class ClimatologyFile:
         self.by_hour: Callable[[int], Record] = cache(by_hour)
 
     def __call__(self, windows: Windows, times: np.ndarray) -> Tensor:
-        dates = xr.DataArray(self.index.clock.dates(times.ravel())).dt
+        dates = xr.DataArray(self.index.time_axis.dates(times.ravel())).dt
         seasons, hours = getattr(dates, self.season).to_numpy(), dates.hour.to_numpy() * (self.hours is not None)
         sites = self.index.site_of[windows.first].repeat(times.shape[1])
         values = np.empty((times.size, len(self.index.roles.targets), *self.index.space), np.float32)

@@ -17,14 +17,14 @@ PARTS = 100
 PERFECT = {"accuracy": 1.0, "chrf": 100.0}
 
 
-class Marks:
+class SampleMetrics:
     """A sentence with several translations is scored once, against them all."""
 
     def __init__(self, task: SampleTask, samples: Collection, split: str) -> None:
-        self.catalogue, self.split = task.description, split
-        self.metric = "accuracy" if self.catalogue.classes else "chrf"
+        self.info, self.split = task.info, split
+        self.metric = "accuracy" if self.info.classes else "chrf"
         self.truths = [[label] for label in samples.labels]
-        if not self.catalogue.classes:
+        if not self.info.classes:
             self.truths = samples.table.groupby("key", sort=False)["label"].agg(list).tolist()
             samples = samples[~samples.table.duplicated("key")]
         self.samples, self.answers = samples, {"model": task.answers(samples), **task.baselines(samples)}
@@ -33,7 +33,7 @@ class Marks:
     def score(self, forecast: str, rows: np.ndarray | None = None, metric: str | None = None) -> float:
         chosen = range(len(self.truths)) if rows is None else rows
         answers, truths = [self.answers[forecast][row] for row in chosen], [self.truths[row] for row in chosen]
-        if self.catalogue.classes:
+        if self.info.classes:
             return float(np.mean([answer in truth for answer, truth in zip(answers, truths, strict=True)]))
         import sacrebleu
 
@@ -43,14 +43,14 @@ class Marks:
 
     def confusion(self, forecast: str = "model") -> pd.DataFrame:
         """Counts, with a row for each true class and a column for each predicted one."""
-        classes = list(self.catalogue.classes)
+        classes = list(self.info.classes)
         counts = pd.crosstab(np.array(self.samples.labels), np.array(self.answers[forecast]))
         return counts.reindex(index=classes, columns=classes, fill_value=0)
 
     def _values(self, forecast: str) -> Iterator[tuple[str, str, float]]:
-        target = self.catalogue.target
+        target = self.info.target
         yield target, self.metric, self.score(forecast)
-        if not self.catalogue.classes:
+        if not self.info.classes:
             yield target, "bleu", self.score(forecast, metric="bleu")
             return
         counts = self.confusion(forecast)

@@ -11,16 +11,16 @@ from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.data.batches import batch_first
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.config import Terms
+from hybridcast.evaluation.config import EvaluationConfig
 from hybridcast.evaluation.gaussian import gaussian
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.table import ScoreTable
 from hybridcast.inference.batches import infer, inference_batches, on_device
 from hybridcast.scores.distributions import Distribution
 from hybridcast.tasks.baselines.persistence import SeasonalRepeat, persistence, season_length
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 REASONS = {
@@ -43,17 +43,17 @@ class Comparison(NamedTuple):
     @property
     def rows(self) -> np.ndarray:
         """(batch, time): the rows of the valid times. They mean nothing where the truth is NaN."""
-        return self.windows.first[:, None] + np.arange(self.windows.frame.past, self.windows.frame.length)
+        return self.windows.first[:, None] + np.arange(self.windows.spec.past, self.windows.spec.length)
 
 
 class Conditions:
     """The terms of scoring, with their files open. The `windows` are those that every baseline has."""
 
-    def __init__(self, terms: Terms, index: Index, windows: Windows) -> None:
+    def __init__(self, terms: EvaluationConfig, index: Index, windows: Windows) -> None:
         outside, self.terms = terms.outside, terms
-        if outside.margin and (index.grid is None or index.grid.rim(outside.margin).all()):
+        if outside.margin and (index.grid is None or index.grid.boundary(outside.margin).all()):
             raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
-        self.left_out = torch.from_numpy(index.grid.rim(outside.margin)) if index.grid else torch.tensor(False)
+        self.left_out = torch.from_numpy(index.grid.boundary(outside.margin)) if index.grid else torch.tensor(False)
         if terms.region is not None:
             self.left_out |= ~torch.from_numpy(terms.region)
             if self.left_out.all():
@@ -65,14 +65,16 @@ class Conditions:
         self.windows = windows
 
 
-def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str) -> Iterator[Comparison]:
-    description, index, windows = task.description, archive.index, conditions.windows
+def comparisons(task: WindowTask, store: ArrayStore, conditions: Conditions, split: str) -> Iterator[Comparison]:
+    info, index, windows = task.info, store.index, conditions.windows
     season = season_length(index)
-    seasonal = SeasonalRepeat(archive, season) if season else None
+    seasonal = SeasonalRepeat(store, season) if season else None
     stood_in, observed, scored = False, 0, 0
-    for chosen, batch in inference_batches(task, archive, windows, f"Scoring {split}"):
-        times = index.clock.advance(index.times[chosen.first, None], np.arange(chosen.frame.past, chosen.frame.length))
-        usual, unseen = description.climatology.at(batch.site.numpy(), index.clock.phases(times))
+    for chosen, batch in inference_batches(task, store, windows, f"Scoring {split}"):
+        times = index.time_axis.advance(
+            index.times[chosen.first, None], np.arange(chosen.spec.past, chosen.spec.length)
+        )
+        usual, unseen = info.climatology.at(batch.site.numpy(), index.time_axis.phases(times))
         stood_in |= unseen and not conditions.climatology
         climatology = torch.from_numpy(usual)
         truth = batch_first(batch.truth).masked_fill(climatology.isnan() | conditions.left_out, torch.nan)
@@ -102,7 +104,7 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
         with torch.no_grad():
             own = {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
         forecasts |= {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
-        if not windows.frame.simulates:
+        if not windows.spec.simulates:
             forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
                 forecasts["seasonal"] = seasonal(chosen, climatology)
@@ -117,23 +119,23 @@ def comparisons(task: Task, archive: Archive, conditions: Conditions, split: str
 
 
 def score(
-    task: Task,
-    archive: Archive,
+    task: WindowTask,
+    store: ArrayStore,
     windows: Windows,
     split: str,
     conditions: Conditions | None = None,
     watch: Callable[[Comparison], None] | None = None,
 ) -> pd.DataFrame:
     """`watch` is shown each batch, so that nothing else needs to forecast it again."""
-    conditions = conditions or Conditions(Terms.of(task.settings.data), archive.index, windows)
-    table = ScoreTable(task.description, archive.index, windows.frame.future, conditions.terms)
-    for each in comparisons(task, archive, conditions, split):
-        table.add(each.forecasts, each.truth, archive.index.site_of[each.windows.first], each.distributions)
+    conditions = conditions or Conditions(EvaluationConfig.of(task.settings.data), store.index, windows)
+    table = ScoreTable(task.info, store.index, windows.spec.future, conditions.terms)
+    for each in comparisons(task, store, conditions, split):
+        table.add(each.forecasts, each.truth, store.index.site_of[each.windows.first], each.distributions)
         if watch:
             watch(each)
     rows = table.rows(split)
-    if archive.index.grid is None:
-        _name_unscored(rows, archive.index, conditions.windows, split)
+    if store.index.grid is None:
+        _name_unscored(rows, store.index, conditions.windows, split)
     return rows
 
 

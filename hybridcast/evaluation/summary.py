@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hybridcast.core.terminal import console
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
 from hybridcast.evaluation.verdict import Verdict, in_words
 from hybridcast.scores.bootstrap import CONFIDENCE
@@ -21,11 +21,11 @@ MOST_LEADS = 6
 TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
-def shown_leads(description: Description) -> list[int]:
-    horizon = 0 if description.frame.simulates else description.frame.future
+def shown_leads(info: DatasetInfo) -> list[int]:
+    horizon = 0 if info.window.simulates else info.window.future
     if horizon <= MOST_LEADS + 1:
         return list(range(1, horizon + 1))
-    usual = [hours * 3600 / description.clock.duration for hours in (6, 12, 24, 72, 120)]
+    usual = [hours * 3600 / info.time_axis.duration for hours in (6, 12, 24, 72, 120)]
     leads = {1, horizon} | {int(lead) for lead in usual if lead.is_integer() and lead < horizon}
     return sorted(leads if len(leads) > 3 else leads | {horizon // 4, horizon // 2})
 
@@ -53,16 +53,16 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
     return [column for column in columns if column in held]
 
 
-def score_tables(scores: pd.DataFrame, description: Description, split: str) -> Iterator[Table]:
+def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterator[Table]:
     """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
-    site, skill = ("", "acc") if description.grid else (MEDIAN, "nse")
+    site, skill = ("", "acc") if info.grid else (MEDIAN, "nse")
     chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
     values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
     columns = _columns(chosen, skill)
     own = chosen[chosen["forecast"] == "model"]
     nominal = own.loc[own["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
     headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal[0]:.0%}"}
-    labels = {name: f"{name} [{description.units(name)}]".removesuffix(" []") for name in description.roles.targets}
+    labels = {name: f"{name} [{info.units(name)}]".removesuffix(" []") for name in info.roles.targets}
 
     def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
         made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
@@ -74,39 +74,39 @@ def score_tables(scores: pd.DataFrame, description: Description, split: str) -> 
             made.add_row(Text(label), *(f" {cell}" for cell in cells))
         return made
 
-    leads = shown_leads(description)
+    leads = shown_leads(info)
     if leads and len(labels) <= MOST_BY_LEAD:
         for name, label in labels.items():
-            yield table(label, [(description.clock.span(lead), name, lead) for lead in leads])
+            yield table(label, [(info.time_axis.span(lead), name, lead) for lead in leads])
     else:
         yield table("over all leads" * bool(leads), [(labels[name], name, 0) for name in list(labels)[:MOST_VARIABLES]])
 
 
-def event_scores(scores: pd.DataFrame, description: Description) -> pd.DataFrame:
+def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
     """One split's scores at thresholds, over all leads and sites, with a column for each forecast."""
     rows = scores[scores["metric"].str.startswith(EVENT_METRICS) & scores["lead"].isna() & (scores["site"] == "")]
     table: dict[str, dict[str, float]] = {}
     for row in rows.itertuples():
         metric, threshold, *side = row.metric.split("_")
-        label = f"{metric.upper()} of {row.variable} ≥ {threshold} {description.units(row.variable)}".strip()
+        label = f"{metric.upper()} of {row.variable} ≥ {threshold} {info.units(row.variable)}".strip()
         table.setdefault(label + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
     return pd.DataFrame.from_dict(table, orient="index")
 
 
-def print_scores(scores: pd.DataFrame, description: Description, split: str) -> None:
+def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
     screen = console()
-    how = "area-weighted" if description.grid else "median over sites"
-    screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * description.simulated}", style="bold")
-    for table in score_tables(scores, description, split):
+    how = "area-weighted" if info.grid else "median over sites"
+    screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * info.synthetic}", style="bold")
+    for table in score_tables(scores, info, split):
         screen.print("", table, soft_wrap=False)
-    if len(events := event_scores(scores[scores["split"] == split], description)):
+    if len(events := event_scores(scores[scores["split"] == split], info)):
         table = Table("events, pooled", *map(Column, map(Text, events.columns)), box=box.SIMPLE_HEAD, show_edge=False)
         for label, *values in events.itertuples():
             table.add_row(Text(label), *(number(value, "csi") for value in values))
         screen.print("", table, soft_wrap=False)
-    if len(description.roles.targets) > MOST_VARIABLES:
-        screen.print(f"The other {len(description.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
-    if len(description.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
+    if len(info.roles.targets) > MOST_VARIABLES:
+        screen.print(f"The other {len(info.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
+    if len(info.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
 
 

@@ -10,9 +10,9 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, Index
-from hybridcast.evaluation.config import Terms
+from hybridcast.evaluation.config import EvaluationConfig
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.events import EventSums
 from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
@@ -28,10 +28,10 @@ def _sum_along(sums: Tensor, dim: int) -> Tensor:
 
 
 class ScoreTable:
-    def __init__(self, description: Description, index: Index, leads: int, terms: Terms) -> None:
+    def __init__(self, info: DatasetInfo, index: Index, leads: int, terms: EvaluationConfig) -> None:
         self.events = EventSums(index, terms.thresholds, terms.neighbourhoods)
-        self.description, self.index, self.by_lead = description, index, not description.frame.simulates
-        self.targets = description.roles.targets
+        self.info, self.index, self.by_lead = info, index, not info.window.simulates
+        self.targets = info.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
         fields = len(Sums._fields) + len(SpreadSums._fields)
         shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
@@ -75,7 +75,7 @@ class ScoreTable:
 
     def rows(self, split: str) -> pd.DataFrame:
         """A score that is undefined, such as the correlation of a constant forecast, has no row."""
-        frames = [frame.assign(split=split, forecast=name) for name in self.sums for frame in self._frames(name)]
+        frames = [window.assign(split=split, forecast=name) for name in self.sums for window in self._frames(name)]
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
 
@@ -90,8 +90,8 @@ class ScoreTable:
         metrics = self._metrics(forecast, self._pooled(self.sums[forecast]))
         with np.errstate(invalid="ignore"):
             metrics |= {name: np.divide(*self._pooled(sums)) for name, sums in self.events.sums[forecast].items()}
-        if forecast == "model" and self.description.frame.rim:
-            metrics["prescribed_rim"] = np.full_like(metrics["rmse"][:, :1], self.description.frame.rim)
+        if forecast == "model" and self.info.window.boundary:
+            metrics["prescribed_rim"] = np.full_like(metrics["rmse"][:, :1], self.info.window.boundary)
         for metric, values in metrics.items():
             sites = [""]
             if self.index.grid is None:
@@ -104,7 +104,7 @@ class ScoreTable:
 
     def _metrics(self, forecast: str, fields: np.ndarray) -> dict[str, np.ndarray]:
         sums, spreads = Sums(*fields[: len(Sums._fields)]), SpreadSums(*fields[len(Sums._fields) :])
-        variances = np.array([self.description.statistics[name].variance for name in self.targets])
+        variances = np.array([self.info.statistics[name].variance for name in self.targets])
         with np.errstate(all="ignore"):
             if self.index.grid:
                 metrics = map_metrics(sums)

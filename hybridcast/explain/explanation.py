@@ -12,7 +12,7 @@ from torch import nn
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.explain.importance import REPEATS, importance, runs_per_window
 from hybridcast.explain.map_attention import map_attention
 from hybridcast.explain.parameters import parameters
@@ -22,11 +22,11 @@ from hybridcast.explain.shuffling import inputs_of
 from hybridcast.explain.tokens import Patches, tokens_of
 from hybridcast.inference.assembly import file_attributes
 from hybridcast.inference.attention_hooks import attention_layers
-from hybridcast.inference.multi_model import Committee
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.tasks.hybrid.parameters import Group
 from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 TITLE = "Explanation"
 # Mean weights settle long before mean errors do, so attention takes every so-many-th window.
@@ -50,15 +50,15 @@ class Request:
     start_hours: list[int] | None
 
     @classmethod
-    def of(cls, task: Task, at: Sequence[float] | None, windows: int | None, data: DataSettings) -> "Request":
-        refuse_several(len(task.parts) if isinstance(task, Committee) else 1)
-        grid = (task.description.maps or task.description).grid
+    def of(cls, task: WindowTask, at: Sequence[float] | None, windows: int | None, data: DataSettings) -> "Request":
+        refuse_several(len(task.parts) if isinstance(task, MultiModelEnsemble) else 1)
+        grid = (task.info.maps or task.info).grid
         if grid is None and at is not None:
             raise UserError("at chooses a point on a map, and this model takes site series. Leave it out.")
         if windows is not None and not (isinstance(windows, Integral) and windows > 0):
             raise UserError(f"windows={windows} must be a whole number, 1 or more.")
         # A series that comes from maps lies at no point of them.
-        cell = find_cell(grid, at) if grid and (task.description.grid or at is not None) else None
+        cell = find_cell(grid, at) if grid and (task.info.grid or at is not None) else None
         return cls(cell, windows, data.start_hours)
 
 
@@ -82,17 +82,17 @@ class Explanation:
 
 
 def explain(
-    task: Task, archive: Archive, tidy: xr.Dataset, rows: np.ndarray, what: str, request: Request
+    task: WindowTask, store: ArrayStore, tidy: xr.Dataset, rows: np.ndarray, what: str, request: Request
 ) -> Explanation:
     """`rows` are the steps whose outputs are explained, and `what` is the key that chose them."""
-    index, inputs = archive.index, inputs_of(task.eval())
-    among = candidates(task, archive, rows, request.start_hours, what)
-    count = request.windows or affordable(task, archive, among, runs_per_window(inputs, index.grid is not None))
-    sample = Sample.of(task, archive, among, count)
+    index, inputs = store.index, inputs_of(task.eval())
+    among = candidates(task, store, rows, request.start_hours, what)
+    count = request.windows or affordable(task, store, among, runs_per_window(inputs, index.grid is not None))
+    sample = Sample.of(task, store, among, count)
     times = index.times[among.begin].min(), index.times[among.end - 1].max()
     attributes = {
-        "period": " to ".join(map(index.clock.format, times)),
-        "leads": "" if among.frame.simulates else " to ".join(map(index.clock.span, sorted({1, among.frame.future}))),
+        "period": " to ".join(map(index.time_axis.format, times)),
+        "leads": "" if among.spec.simulates else " to ".join(map(index.time_axis.span, sorted({1, among.spec.future}))),
         "windows": count,
         "available_windows": len(among),
         "repeats": REPEATS,
@@ -100,9 +100,9 @@ def explain(
     return Explanation(
         importance(sample, inputs),
         _attention(sample, request.cell),
-        parameters(task, archive, rows) if isinstance(task, HybridTask) else xr.Dataset(),
-        file_attributes(task, index.simulated, TITLE) | attributes,  # type: ignore[arg-type]
-        (task.description.maps or task.description).grid,
+        parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset(),
+        file_attributes(task, index.synthetic, TITLE) | attributes,  # type: ignore[arg-type]
+        (task.info.maps or task.info).grid,
         request.cell,
         tidy,
     )
@@ -118,7 +118,7 @@ def _attention(sample: Sample, cell: tuple[int, int] | None) -> xr.Dataset:
         networks = {tuple(group.members): group.network for group in groups if not group.per_site}
     datasets = []
     for names, network in networks.items():
-        tokens, layers = tokens_of(network, windows.frame), attention_layers(network)
+        tokens, layers = tokens_of(network, windows.spec), attention_layers(network)
         on_maps = {part: layers.pop(part) for part in list(layers) if isinstance(tokens.get(part.source), Patches)}
         if on_maps:
             datasets.append(map_attention(sample, windows, on_maps, tokens, cell))

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.batches import batch_first
-from hybridcast.data.windows import Frame
+from hybridcast.data.windows import WindowSpec
 from hybridcast.explain.sample import Sample
 from hybridcast.explain.shuffling import Input, shuffled
 from hybridcast.explain.time_axis import durations
@@ -55,11 +55,11 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
 
     That one step lies a different time before each of the window's outputs, so it measures many lags at once.
     """
-    index, frame, targets = sample.archive.index, sample.windows.frame, sample.task.description.roles.targets
+    index, window, targets = sample.store.index, sample.windows.spec, sample.task.info.roles.targets
     random = np.random.default_rng(sample.task.settings.seed)
-    lagged = {each.name: _chosen_steps(each, frame, len(sample.windows), random) for each in inputs if each.has_lags}
+    lagged = {each.name: _chosen_steps(each, window, len(sample.windows), random) for each in inputs if each.has_lags}
     lagged = {} if index.grid else lagged
-    lags = np.arange(1 - frame.future, frame.length)
+    lags = np.arange(1 - window.future, window.length)
     shape = len(targets), len(Sums._fields)
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
@@ -72,11 +72,11 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
             windows, donors = sample.windows[group], sample.donors[group]
             batch, donor = sample.read(windows), sample.read(donors)
             repeat = np.arange(len(sample.windows))[group] % REPEATS
-            steps = np.arange(frame.length)
+            steps = np.arange(window.length)
             held = steps < (windows.end - windows.first)[:, None]
             lent = held & (steps < (donors.end - donors.first)[:, None])
             usual, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
-            usual[torch.from_numpy(~held[:, frame.past :])] = torch.nan
+            usual[torch.from_numpy(~held[:, window.past :])] = torch.nan
             for position, each in enumerate(inputs):
                 design = lagged.get(each.name)
                 trials = [lent, lent & (steps == design.steps[group, None])] if design else [lent]
@@ -86,7 +86,7 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
                 varies[position] |= changed[0] is not None
                 np.add.at(whole[position, :, 0], repeat, terms[0].sum(1))
                 if design:
-                    places = repeat[:, None], steps[frame.past :] - design.steps[group, None] - lags[0]
+                    places = repeat[:, None], steps[window.past :] - design.steps[group, None] - lags[0]
                     np.add.at(by_lag[each.name], places, terms[1] * design.weights[group, None, None, None])
                 bar.advance(progress)
 
@@ -100,7 +100,7 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
         | _variables(measured, ("target", "variable"), ""),
         {
             "target": list(targets),
-            "units": ("target", [sample.task.description.units(name) for name in targets]),
+            "units": ("target", [sample.task.info.units(name) for name in targets]),
             "variable": [each.name for each in inputs],
             "role": ("variable", [each.role for each in inputs]),
         },
@@ -113,19 +113,19 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
         # A network that can't see ahead, as in any simulation, has no negative lags.
         if not (profiles[1, 0, lags < 0] > 0).any():
             profiles[:, :, lags < 0] = np.nan
-        lag = durations("lag", lags, index.clock, long_name="time from the input to the output")
+        lag = durations("lag", lags, index.time_axis, long_name="time from the input to the output")
         variables = _variables(np.moveaxis(profiles, 2, -1), ("target", "variable", "lag"), "lag_")
         dataset = dataset.assign(variables).assign_coords(lag=lag).dropna("lag", how="all", subset=["lag_change"])
     # The calendar is listed for any hybrid, and only the shuffle tells whether this one uses it.
     return dataset.isel(variable=((dataset["role"] != "calendar") | (dataset["change"] > 0).any("target")).to_numpy())
 
 
-def _chosen_steps(given: Input, frame: Frame, count: int, random: np.random.Generator) -> ChosenSteps:
+def _chosen_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> ChosenSteps:
     """Steps near the outputs mostly matter more, so they come more often."""
-    ahead = "future" in given.channels or frame.simulates
-    distances = (frame.past - np.arange(frame.length if ahead else frame.past)).clip(min=0)
-    chance = 1 / (distances + frame.future * ahead)
-    chance[: frame.past] *= set(given.channels) != {"future"}
+    ahead = "future" in given.channels or window.simulates
+    distances = (window.past - np.arange(window.length if ahead else window.past)).clip(min=0)
+    chance = 1 / (distances + window.future * ahead)
+    chance[: window.past] *= set(given.channels) != {"future"}
     chance /= chance.sum()
     steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
     expected = count * chance[steps]

@@ -26,8 +26,8 @@ def map_attention(
 
     With tiles, those that hold the `cell` are blended as their outputs are, and a cell in none of them is NaN.
     """
-    description = sample.task.description
-    grid = (description.maps or description).grid
+    info = sample.task.info
+    grid = (info.maps or info).grid
     assert grid is not None
     tiling = Tiling.of(grid, sample.task.settings.data.tile) or Tiling(grid.shape, grid.shape, wraps=False)
     keys = {part: each for part in layers if isinstance(each := tokens[part.source], Patches)}
@@ -44,7 +44,7 @@ def map_attention(
             blend[..., *tiling.cells(corner)] += share * weights
         seen[tiling.cells(corner)] = True
 
-    dataset, timeline = xr.Dataset(), Timeline(windows.frame, description.clock, windows.frame.length)
+    dataset, timeline = xr.Dataset(), Timeline(windows.spec, info.time_axis, windows.spec.length)
     for part, blend in maps.items():
         in_time = {f"{part.stack}_query": tokens[part.stack], f"{part.source}_key": keys[part].frames}
         attributes = {"long_name": part.title, "units": "1", "query": queries[part][1]}
@@ -88,7 +88,7 @@ def _run_tile(sample: Sample, windows: Windows, tiling: Tiling, corner: np.ndarr
         if tiling.shape != tiling.grid:
             cut = {
                 field: getattr(batch, field)[..., *tiling.cells(corner)]
-                for field in ("past", "future", "statics", *["rim"] * bool(windows.frame.rim))
+                for field in ("past", "future", "statics", *["boundary"] * bool(windows.spec.boundary))
             }
             batch = batch._replace(corner=torch.from_numpy(corner).expand(len(batch.site), 2), **cut)
         sample.forecast(windows[group], batch)

@@ -3,17 +3,17 @@
 import numpy as np
 import xarray as xr
 
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import tiling_windows
 from hybridcast.inference.assembly import time_coordinate
 from hybridcast.inference.batches import infer, inference_batches
 from hybridcast.tasks.hybrid.task import HybridTask
 
 
-def parameters(task: HybridTask, archive: Archive, rows: np.ndarray) -> xr.Dataset:
+def parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dataset:
     """The values that `predict` gives over the `rows`, or for an ensemble their mean."""
-    index, frame, chosen = archive.index, task.description.frame, task.settings.physics.parameters
-    windows = tiling_windows(index, frame, rows, index.present)
+    index, window, chosen = store.index, task.info.window, task.settings.physics.parameters
+    windows = tiling_windows(index, window, rows, index.present)
     sites, firsts = np.unique(index.site_of[windows.first], return_index=True)
     names = [name for name in task.process.parameters if chosen[name].kind in ("neural", "site")]
     varying = any(chosen[name].kind == "neural" for name in names)
@@ -22,8 +22,8 @@ def parameters(task: HybridTask, archive: Archive, rows: np.ndarray) -> xr.Datas
     times = np.unique(index.times[scored])
     channels = [len(index.roles.targets) + list(task.diagnostics).index(name) for name in names]
     series = {name: np.full((len(times) if chosen[name].kind == "neural" else 1, len(sites)), np.nan) for name in names}
-    for some, batch in inference_batches(task, archive, windows, "Parameters") if names else ():
-        own = some.first[:, None] + np.arange(some.frame.past, some.frame.length)
+    for some, batch in inference_batches(task, store, windows, "Parameters") if names else ():
+        own = some.first[:, None] + np.arange(some.spec.past, some.spec.length)
         wanted = (own >= some.begin[:, None]) & (own < some.end[:, None])
         values = infer(task, index, some, batch, detailed=True)[..., channels].mean(0).numpy()[wanted]
         time, site = (
@@ -50,5 +50,5 @@ def parameters(task: HybridTask, archive: Archive, rows: np.ndarray) -> xr.Datas
         else {}
     )
     return xr.Dataset(
-        variables, coords | ({"time": time_coordinate("time", times, index.clock, "time")} if varying else {})
+        variables, coords | ({"time": time_coordinate("time", times, index.time_axis, "time")} if varying else {})
     )

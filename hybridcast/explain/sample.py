@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
 from hybridcast.inference.batches import BATCH_VALUES, noise_keys, on_device
 from hybridcast.layers.attention import Attention
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 # By default as many windows as take about this many multiplications in all, within these limits.
 WORK = 7 * 10**10
@@ -34,27 +34,27 @@ MEMBERS = 4
 class Sample:
     """Each of the `windows` has one of the `donors`: another time or site, which lends its values in a shuffle."""
 
-    task: Task
-    archive: Archive
+    task: WindowTask
+    store: ArrayStore
     windows: Windows
     donors: Windows
 
     @classmethod
-    def of(cls, task: Task, archive: Archive, among: Windows, count: int) -> "Sample":
+    def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "Sample":
         """One window from each of `count` equal parts, at a random place, lest all fall on the same time of day."""
         random = np.random.default_rng(task.settings.seed)
         own, lent = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
         lent = random.permutation(lent)
         lent = np.where(lent == own, own + random.integers(1, max(2, len(among)), count), lent) % len(among)
-        return cls(task, archive, among[own], among[lent])
+        return cls(task, store, among[own], among[lent])
 
     def read(self, windows: Windows) -> Batch:
-        batch = Batches(self.archive, windows, self.task.description.sites)[np.arange(len(windows))]
+        batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]
         return on_device(batch, self.task)
 
     def groups(self, count: int, most: int) -> Iterator[slice]:
         """Cut `count` windows into even batches: to a process model, a small last one would cost as much as any."""
-        size = min(most, max(1, BATCH_VALUES // (self.archive.step_size * self.windows.frame.length)))
+        size = min(most, max(1, BATCH_VALUES // (self.store.step_size * self.windows.spec.length)))
         size = math.ceil(count / max(1, round(count / size)))
         return (slice(start, start + size) for start in range(0, count, size))
 
@@ -65,34 +65,36 @@ class Sample:
         task = self.task
         if task.ensemble is None:
             return batch_first(task(batch))
-        noise = task.ensemble.seeded_noise(task.noise_steps(batch), noise_keys(self.archive.index, windows))
+        noise = task.ensemble.seeded_noise(task.noise_steps(batch), noise_keys(self.store.index, windows))
         return torch.stack(task.ensemble.each(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
 
 
-def candidates(task: Task, archive: Archive, rows: np.ndarray, start_hours: list[int] | None, what: str) -> Windows:
+def candidates(
+    task: WindowTask, store: ArrayStore, rows: np.ndarray, start_hours: list[int] | None, what: str
+) -> Windows:
     """The windows whose outputs lie in the `rows`: if any of them has observations, those that do.
 
     A rollout is explained for its first step, the only one that reads the files alone and not the model's own output.
     """
-    index, frame = archive.index, task.description.frame
-    frame = replace(frame, future=1) if task.rolls_out else frame
-    if frame.simulates:
-        windows = sliding_windows(index, frame, rows, index.present)
+    index, window = store.index, task.info.window
+    window = replace(window, future=1) if task.rolls_out else window
+    if window.simulates:
+        windows = sliding_windows(index, window, rows, index.present)
     else:
-        windows = scoring_windows(index, frame, rows, index.present, start_hours)
+        windows = scoring_windows(index, window, rows, index.present, start_hours)
     if not len(windows):
-        raise too_few_steps(index, frame, rows, what)
+        raise too_few_steps(index, window, rows, what)
     try:
-        return observed(archive, windows, what)
+        return observed(store, windows, what)
     except UserError:
         return windows
 
 
-def affordable(task: Task, archive: Archive, among: Windows, runs: int) -> int:
+def affordable(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -> int:
     """The default number of windows, each of which is run so many times. It doesn't depend on the machine."""
-    one = Sample.of(task, archive, among, 1)
+    one = Sample.of(task, store, among, 1)
     stepping = isinstance(task, HybridTask) and bool(task.process.states)
-    work = (VALUE_WORK * archive.step_size + STATES_WORK * stepping) * among.frame.length
+    work = (VALUE_WORK * store.step_size + STATES_WORK * stepping) * among.spec.length
 
     def count(module: nn.Module, arguments: tuple[Any, ...]) -> None:
         nonlocal work
@@ -105,4 +107,4 @@ def affordable(task: Task, archive: Archive, among: Windows, runs: int) -> int:
         for module in task.network.modules():
             hooks.enter_context(module.register_forward_pre_hook(count))
         one.forecast(one.windows, one.read(one.windows))
-    return int(np.clip(WORK // (work * runs), *USUAL_WINDOWS["maps" if archive.index.grid else "sites"]))
+    return int(np.clip(WORK // (work * runs), *USUAL_WINDOWS["maps" if store.index.grid else "sites"]))

@@ -14,12 +14,12 @@ BATCH_WEIGHTS = 2**21
 
 def sequence_attention(sample: Sample, windows: Windows, layers: Layers, tokens: dict[str, Tokens]) -> xr.Dataset:
     """For each stack its weights by query and key and, where its tokens give the outputs, by lag."""
-    lengths, description = windows.end - windows.first, sample.task.description
-    windows, timeline = windows[lengths == lengths.max()], Timeline(windows.frame, description.clock, lengths.max())
-    targets = description.roles.targets if getattr(sample.task.network, "independent", False) else None
+    lengths, info = windows.end - windows.first, sample.task.info
+    windows, timeline = windows[lengths == lengths.max()], Timeline(windows.spec, info.time_axis, lengths.max())
+    targets = info.roles.targets if getattr(sample.task.network, "independent", False) else None
 
     def run() -> None:
-        for group in sample.groups(len(windows), max(1, BATCH_WEIGHTS // windows.frame.length**2)):
+        for group in sample.groups(len(windows), max(1, BATCH_WEIGHTS // windows.spec.length**2)):
             sample.forecast(windows[group], sample.read(windows[group]))
 
     datasets = []
@@ -60,7 +60,7 @@ def _in_time(part: Part, weights: np.ndarray, queries: Steps, keys: Steps, timel
         {part.name: _variable(part, weights, query, key)},
         timeline.coordinates(query, asking, queries.patch) | timeline.coordinates(key, seen, keys.patch),
     )
-    if (outputs := asking >= timeline.frame.past).any():
+    if (outputs := asking >= timeline.window.past).any():
         lags = asking[outputs, None] - seen
         distinct = np.unique(lags)
         profile = np.zeros((*weights.shape[:3], len(distinct)), weights.dtype)
@@ -71,6 +71,6 @@ def _in_time(part: Part, weights: np.ndarray, queries: Steps, keys: Steps, timel
         used = (distinct >= 0) | profile.any(axis=(0, 1, 2))
         dataset[f"{part.name}_by_lag"] = _variable(part, profile[..., used], "lag")
         dataset["lag"] = durations(
-            "lag", distinct[used], timeline.clock, long_name="time from the key to the output's token"
+            "lag", distinct[used], timeline.time_axis, long_name="time from the key to the output's token"
         )
     return dataset

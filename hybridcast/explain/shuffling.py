@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 CYCLES = ("time of day", "time of year")
 
@@ -25,14 +25,14 @@ class Input(NamedTuple):
         return not self.channels.keys().isdisjoint(("past", "future", "maps"))
 
 
-def inputs_of(task: Task) -> list[Input]:
-    description = task.description
-    roles = description.roles
+def inputs_of(task: WindowTask) -> list[Input]:
+    info = task.info
+    roles = info.roles
     drivers = roles.inputs + roles.forcings
-    past, future = (drivers, drivers) if description.frame.simulates else (roles.varying, roles.forcings)
+    past, future = (drivers, drivers) if info.window.simulates else (roles.varying, roles.forcings)
     fields = {"past": past, "future": future, "statics": roles.statics}
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
-    if description.maps:  # Such a model sees the past in the maps alone.
+    if info.maps:  # Such a model sees the past in the maps alone.
         del fields["past"]
     found = [
         Input(name, role, channels)
@@ -40,12 +40,12 @@ def inputs_of(task: Task) -> list[Input]:
         for name in names
         if (channels := {field: held.index(name) for field, held in fields.items() if name in held})
     ]
-    if description.maps:
-        maps = description.maps.roles.targets
+    if info.maps:
+        maps = info.maps.roles.targets
         taken = {each.name for each in found}
         found += [Input(name + " (map)" * (name in taken), "map", {"maps": k}) for k, name in enumerate(maps)]
     # A process model may ask for the calendar itself.
-    told = (True, True) if isinstance(task, HybridTask) else description.cycles
+    told = (True, True) if isinstance(task, HybridTask) else info.cycles
     found += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if told[k]]
     identifies = hasattr(task, "identity") and task.get_submodule("identity").count
     return [*found, Input("site id", "site", {"site": 0})] if identifies else found

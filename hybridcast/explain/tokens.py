@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from hybridcast.data.windows import Frame
+from hybridcast.data.windows import WindowSpec
 from hybridcast.layers.patches import patch_grid
 from hybridcast.models.encoder import Encoder
 from hybridcast.models.seq2seq import Seq2Seq
@@ -39,16 +39,16 @@ class Patches(NamedTuple):
 
     def of_cells(self, shape: tuple[int, int]) -> np.ndarray:
         """The (frame, y, x) number of the token that each cell lies in."""
-        frame, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
+        window, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
         rows, columns = patch_grid(shape, self.patch)
-        return self.extras + (frame * rows + row // self.patch[0]) * columns + column // self.patch[1]
+        return self.extras + (window * rows + row // self.patch[0]) * columns + column // self.patch[1]
 
 
 Tokens = Steps | Patches
 
 
 @singledispatch
-def tokens_of(network: nn.Module, frame: Frame) -> dict[str, Tokens]:
+def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
     """By the name of the stack that they go through."""
     return {}
 
@@ -59,39 +59,39 @@ def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
     return Steps(last[chosen], network.framing.patch)
 
 
-def _past_frames(network: SceneEncoder, frame: Frame) -> Patches:
-    last = (frame.length if frame.simulates else frame.past) - 1 - network.span * np.arange(network.frames)[::-1]
+def _past_frames(network: SceneEncoder, window: WindowSpec) -> Patches:
+    last = (window.length if window.simulates else window.past) - 1 - network.span * np.arange(network.frames)[::-1]
     return Patches(network.embedding.patch, Steps(last, network.span), asking=-1)
 
 
 @tokens_of.register
-def _(network: Encoder, frame: Frame) -> dict[str, Tokens]:
+def _(network: Encoder, window: WindowSpec) -> dict[str, Tokens]:
     return {"encoder": _steps(network, slice(None if network.reads_future else network.embedding.past_tokens))}
 
 
 @tokens_of.register
-def _(network: Seq2Seq, frame: Frame) -> dict[str, Tokens]:
+def _(network: Seq2Seq, window: WindowSpec) -> dict[str, Tokens]:
     past = network.embedding.past_tokens
     return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
 
 
 @tokens_of.register
-def _(network: VisionToVision, frame: Frame) -> dict[str, Tokens]:
+def _(network: VisionToVision, window: WindowSpec) -> dict[str, Tokens]:
     return {"encoder": Patches(network.embedding.patch)}
 
 
 @tokens_of.register
-def _(network: VisionTransformer, frame: Frame) -> dict[str, Tokens]:
+def _(network: VisionTransformer, window: WindowSpec) -> dict[str, Tokens]:
     return {"encoder": Patches(network.embedding.patch, extras=network.extra_tokens, cls=network.readout == "cls")}
 
 
 @tokens_of.register
-def _(network: MapsToSeries, frame: Frame) -> dict[str, Tokens]:
-    return {"encoder": _past_frames(network, frame), "decoder": Steps(np.arange(frame.past, frame.length), 1)}
+def _(network: MapsToSeries, window: WindowSpec) -> dict[str, Tokens]:
+    return {"encoder": _past_frames(network, window), "decoder": Steps(np.arange(window.past, window.length), 1)}
 
 
 @tokens_of.register
-def _(network: MapsToMaps, frame: Frame) -> dict[str, Tokens]:
+def _(network: MapsToMaps, window: WindowSpec) -> dict[str, Tokens]:
     span = network.later_span
-    later = Steps(np.arange(frame.past, frame.length, span) + span - 1, span)
-    return {"encoder": _past_frames(network, frame), "decoder": Patches(network.embedding.patch, later)}
+    later = Steps(np.arange(window.past, window.length, span) + span - 1, span)
+    return {"encoder": _past_frames(network, window), "decoder": Patches(network.embedding.patch, later)}

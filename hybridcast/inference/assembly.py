@@ -13,8 +13,8 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
-from hybridcast.core.time_axis import STANDARD, Clock
-from hybridcast.data.store import Archive
+from hybridcast.core.time_axis import STANDARD, TimeAxis
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.batches import infer, inference_batches
 from hybridcast.inference.features import DIMENSIONS, FEATURES, Features, FeatureStore
@@ -22,7 +22,7 @@ from hybridcast.inference.naming import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.scores.distributions import MEMBER, Draws
 from hybridcast.tasks.maps import MapTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 CHUNK_BYTES = "16 MiB"
 
@@ -44,8 +44,8 @@ def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
 
 
 def assemble(
-    task: Task,
-    archive: Archive,
+    task: WindowTask,
+    store: ArrayStore,
     windows: Windows,
     horizon: int,
     tidy: xr.Dataset,
@@ -56,39 +56,39 @@ def assemble(
 
     A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
     """
-    index, frame, names = archive.index, windows.frame, task.description.roles.targets
-    attributes = {name: {"long_name": name} | task.description.attributes[name] for name in names}
+    index, window, names = store.index, windows.spec, task.info.roles.targets
+    attributes = {name: {"long_name": name} | task.info.attributes[name] for name in names}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
-    clock, maps = index.clock, index.grid is not None
-    if frame.simulates:
+    time_axis, maps = index.time_axis, index.grid is not None
+    if window.simulates:
         ends = zip(windows.begin, windows.end, strict=True)
         times = np.unique(np.concatenate([index.times[begin:end] for begin, end in ends]))
-        dims, coords = ["time"], {"time": time_coordinate("time", times, clock, "time")}
+        dims, coords = ["time"], {"time": time_coordinate("time", times, time_axis, "time")}
     else:
         times, leads = np.unique(index.times[windows.last_seen]), np.arange(1, horizon + 1)
         dims = ["init_time", "lead_time"]
         coords = {
-            "init_time": time_coordinate("init_time", times, clock, "forecast_reference_time"),
-            "lead_time": _leads(leads, clock),
-            "valid_time": time_coordinate(dims, clock.advance(times[:, None], leads), clock, "time"),
+            "init_time": time_coordinate("init_time", times, time_axis, "forecast_reference_time"),
+            "lead_time": _leads(leads, time_axis),
+            "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
         }
     if task.draws:
         dims, coords[task.draws.dimension] = [*dims, task.draws.dimension], _draws(task.draws)
     shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
     current_cache().require(4 * math.prod(shape), "The forecast")
-    values = np.memmap(Path(archive.folder, "forecast.f32"), np.float32, "w+", shape=shape)
+    values = np.memmap(Path(store.folder, "forecast.f32"), np.float32, "w+", shape=shape)
     if not maps:
         values[:] = np.nan
     by_draw = np.moveaxis(values, len(dims), 0) if task.draws else values[None]
     with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
-        kept = FeatureStore(archive, times) if features else None
-        for chosen, batch in inference_batches(task, archive, windows, "Forecasting"):
+        kept = FeatureStore(store, times) if features else None
+        for chosen, batch in inference_batches(task, store, windows, "Forecasting"):
             if features and isinstance(task, MapTask) and task.tiling:
                 features.tiles_to_come = len(chosen) * len(task.tiling.cover())
             draws = infer(task, index, chosen, batch, detailed=True)
             draws[:, task.unforced(batch)] = np.nan
             for place, forecast in zip(by_draw, draws.numpy(), strict=True):
-                _place(place, times, archive, chosen, forecast, horizon)
+                _place(place, times, store, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))
     unread = lazy(values, 1, "auto")
@@ -100,8 +100,8 @@ def assemble(
             variables[renamed[name]] = dims, unread[channel], with_true_name(described, name)
         else:
             variables[name] = dims, unread[channel], {} if maps else described
-    kind = "Simulation" if frame.simulates else "Forecast"
-    dataset = xr.Dataset(variables, coords, file_attributes(task, index.simulated, kind))
+    kind = "Simulation" if window.simulates else "Forecast"
+    dataset = xr.Dataset(variables, coords, file_attributes(task, index.synthetic, kind))
     for name, each in task.diagnostics.items():
         if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
             written = renamed.get(name, name)
@@ -123,12 +123,12 @@ def assemble(
 
 
 def _place(
-    values: np.ndarray, times: np.ndarray, archive: Archive, windows: Windows, batch: np.ndarray, horizon: int
+    values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, batch: np.ndarray, horizon: int
 ) -> None:
-    index, frame = archive.index, windows.frame
+    index, window = store.index, windows.spec
     sites = index.site_of[windows.first]
-    if frame.simulates:
-        rows = windows.first[:, None] + np.arange(frame.past, frame.length)
+    if window.simulates:
+        rows = windows.first[:, None] + np.arange(window.past, window.length)
         wanted = (rows >= windows.begin[:, None]) & (rows < windows.end[:, None])
         sites_too = () if index.grid else (index.site_of[rows[wanted]],)
         values[:, np.searchsorted(times, index.times[rows[wanted]]), *sites_too] = batch[wanted].swapaxes(0, 1)
@@ -141,11 +141,11 @@ def _place(
         by_start[starts, :, :, sites] = batch[:, :horizon]
 
 
-def time_coordinate(dims: Any, times: np.ndarray, clock: Clock, standard_name: str) -> xr.Variable:
-    calendar = "proleptic_gregorian" if clock.calendar == STANDARD else clock.calendar
+def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_name: str) -> xr.Variable:
+    calendar = "proleptic_gregorian" if time_axis.calendar == STANDARD else time_axis.calendar
     encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
     attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
-    return xr.Variable(dims, clock.dates(times), attributes, encoding)
+    return xr.Variable(dims, time_axis.dates(times), attributes, encoding)
 
 
 def _draws(draws: Draws) -> xr.Variable:
@@ -156,16 +156,16 @@ def _draws(draws: Draws) -> xr.Variable:
     return xr.Variable(draws.dimension, np.array(draws.labels), attributes, {"_FillValue": None})
 
 
-def _leads(leads: np.ndarray, clock: Clock) -> xr.Variable:
+def _leads(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
     attributes = {"standard_name": "forecast_period", "long_name": "lead time"}
-    if clock.months:
+    if time_axis.months:
         attributes["comment"] = "A month counts as a twelfth of a year here; valid_time is exact."
-    unit = "seconds" if clock.duration % 3600 else "hours"
+    unit = "seconds" if time_axis.duration % 3600 else "hours"
     encoding = {"units": unit, "dtype": "float64", "_FillValue": None}
-    return xr.Variable("lead_time", (leads * clock.duration).astype("timedelta64[s]"), attributes, encoding)
+    return xr.Variable("lead_time", (leads * time_axis.duration).astype("timedelta64[s]"), attributes, encoding)
 
 
-def file_attributes(task: Task, simulated: bool, kind: str) -> dict[str, str]:
+def file_attributes(task: WindowTask, synthetic: bool, kind: str) -> dict[str, str]:
     source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
     attributes = {
         "Conventions": "CF-1.8",
@@ -173,8 +173,10 @@ def file_attributes(task: Task, simulated: bool, kind: str) -> dict[str, str]:
         "source": source,
         "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
     }
-    if rim := task.description.frame.rim:
-        attributes["prescribed_rim"] = f"The outer {rim} cells come from the data at every lead: this uses the future."
-    if simulated or task.description.simulated:
+    if boundary := task.info.window.boundary:
+        attributes["prescribed_rim"] = (
+            f"The outer {boundary} cells come from the data at every lead: this uses the future."
+        )
+    if synthetic or task.info.synthetic:
         attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
     return attributes

@@ -10,19 +10,21 @@ from torch import Tensor
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.order import in_order
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.tasks.float32 import without_tf32
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 BATCH_VALUES = 2**19
 MOST_SAMPLES = 64
 
 
-def inference_batches(task: Task, archive: Archive, windows: Windows, title: str) -> Iterator[tuple[Windows, Batch]]:
-    windows = task.arrange(archive.index, windows)
-    batches = Batches(archive, windows, task.description.sites)
-    size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (archive.step_size * windows.frame.length)))
+def inference_batches(
+    task: WindowTask, store: ArrayStore, windows: Windows, title: str
+) -> Iterator[tuple[Windows, Batch]]:
+    windows = task.arrange(store.index, windows)
+    batches = Batches(store, windows, task.info.sites)
+    size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
     task.eval()
     with progress_bar() as bar:
         for chosen in bar.track(in_order(len(windows), size), description=title):
@@ -31,7 +33,7 @@ def inference_batches(task: Task, archive: Archive, windows: Windows, title: str
 
 @torch.no_grad()
 @without_tf32()
-def infer(task: Task, index: Index, windows: Windows, batch: Batch, detailed: bool = False) -> Tensor:
+def infer(task: WindowTask, index: Index, windows: Windows, batch: Batch, detailed: bool = False) -> Tensor:
     """The (draw, batch, time, target, *space) forecast. A plain model has one draw.
 
     It runs uncompiled in float32, whatever training used, so that a checkpoint scores the same on any machine.
@@ -45,7 +47,7 @@ def noise_keys(index: Index, windows: Windows) -> np.ndarray:
     return np.column_stack([index.times[windows.first] % 2**62, sites])
 
 
-def on_device(batch: Batch, task: Task) -> Batch:
+def on_device(batch: Batch, task: WindowTask) -> Batch:
     return Batch._make(part.to(task.device) for part in batch)
 
 

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 import xarray as xr
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.time_axis import Clock, to_seconds
+from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.core.units import Conversion, conversion, rescaling
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.quantities import SOURCE_NAME, accumulates, is_rain
 from hybridcast.data.resampling import check_totals
 
 log = logging.getLogger(__name__)
 
 
-def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: Clock, step: Clock) -> Conversion | None:
+def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: TimeAxis, step: TimeAxis) -> Conversion | None:
     """From totals of the files' steps to a rate, or from a rate of rain to totals of a `step`."""
     name, given = variable.attrs.get(SOURCE_NAME, str(variable.name)), variable.attrs["units"]
     rain, totals = is_rain(name, variable.attrs), accumulates(name, variable.attrs)
@@ -30,21 +30,21 @@ def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: Clock, st
 
 def in_trained_units(
     tidy: xr.Dataset,
-    description: Description,
+    info: DatasetInfo,
     names: tuple[str, ...],
-    native: Clock | None = None,
+    native: TimeAxis | None = None,
     coarsen: Mapping[str, str] | None = None,
 ) -> xr.Dataset:
     """Convert the named variables, with a notice. Given the files' `native` clock, totals and rates convert too."""
     for name in names:
-        variable, trained = tidy[name], description.units(name)
+        variable, trained = tidy[name], info.units(name)
         given = str(variable.attrs.get("units", ""))
         if not trained or not given:
             continue
         change = rescaling(given, trained)
         if change is None and native:
             summed = (coarsen or {}).get(name) == "sum"
-            change = _of_totals_and_rates(variable, trained, native, native if summed else description.clock)
+            change = _of_totals_and_rates(variable, trained, native, native if summed else info.time_axis)
         if change is None:
             raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
         attributes = variable.attrs | {"units": trained}

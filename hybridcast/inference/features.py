@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.layers.stack import Stack
 
@@ -59,22 +59,22 @@ class FeatureStore:
 
     values: np.ndarray
 
-    def __init__(self, archive: Archive, times: np.ndarray) -> None:
-        self.archive, self.times = archive, times
+    def __init__(self, store: ArrayStore, times: np.ndarray) -> None:
+        self.store, self.times = store, times
 
     def add(self, windows: Windows, features: Tensor) -> None:
-        index, frame, rows = self.archive.index, windows.frame, windows.last_seen
-        if frame.simulates:
-            steps = windows.first[:, None] + np.arange(frame.past, frame.length)
+        index, window, rows = self.store.index, windows.spec, windows.last_seen
+        if window.simulates:
+            steps = windows.first[:, None] + np.arange(window.past, window.length)
             wanted = (steps >= windows.begin[:, None]) & (steps < windows.end[:, None])
             rows = steps[wanted]
-            if self.archive.maps is None:  # Each step has a token of its own.
-                if features.shape[2] != frame.length:
+            if self.store.maps is None:  # Each step has a token of its own.
+                if features.shape[2] != window.length:
                     raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
-                features = features[:, :, frame.past :, None].movedim(2, 1)[torch.from_numpy(wanted)]
+                features = features[:, :, window.past :, None].movedim(2, 1)[torch.from_numpy(wanted)]
         if not hasattr(self, "values"):
             shape = len(self.times), len(index.sites), *features.shape[1:]
             current_cache().require(4 * math.prod(shape), "The features")
-            self.values = np.memmap(self.archive.folder / "features.f32", np.float32, "w+", shape=shape)
+            self.values = np.memmap(self.store.folder / "features.f32", np.float32, "w+", shape=shape)
             self.values[:] = np.nan
         self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = features.numpy()

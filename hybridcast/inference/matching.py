@@ -8,21 +8,21 @@ import xarray as xr
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.units import same_units
-from hybridcast.data.decoding import holds_maps, native_clock
-from hybridcast.data.info import Description
-from hybridcast.data.resampling import target_clock
+from hybridcast.data.decoding import holds_maps, native_time_axis
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import assign_roles, available
 from hybridcast.data.sources import GRID, READERS, SERIES
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.inference.converting import in_trained_units
 
 
-def with_trained_names(data: DataSettings, description: Description) -> DataSettings:
+def with_trained_names(data: DataSettings, info: DatasetInfo) -> DataSettings:
     """Defaults such as "every map" must mean the variables of training, not those of the new files."""
-    names = description.roles.as_keys()
-    return data.model_copy(update=names | ({"inputs": list(description.maps.roles.names)} if description.maps else {}))
+    names = info.roles.as_keys()
+    return data.model_copy(update=names | ({"inputs": list(info.maps.roles.names)} if info.maps else {}))
 
 
 def inherited(data: DataSettings, trained: DataSettings) -> str:
@@ -36,73 +36,69 @@ def inherited(data: DataSettings, trained: DataSettings) -> str:
     return advice and f"\n{advice.strip()}"
 
 
-def match(
-    tidy: xr.Dataset, description: Description, data: DataSettings, needs_targets: bool
-) -> tuple[xr.Dataset, Clock]:
+def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
     """Return the data in the model's units, with blanks for the targets that it can do without, and its own clock."""
-    roles, maps = description.roles, holds_maps(tidy)
-    optional = () if needs_targets else roles.diagnostics if maps and not description.frame.simulates else roles.targets
+    roles, maps = info.roles, holds_maps(tidy)
+    optional = () if needs_targets else roles.diagnostics if maps and not info.window.simulates else roles.targets
     for name in roles.names:
         if name not in tidy and name not in optional:
             raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
     for name in roles.names:
         if name not in tidy and maps:
-            tidy = _with_blank_map(tidy, name, description)
+            tidy = _with_blank_map(tidy, name, info)
         elif name not in tidy:
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
-    tidy = in_trained_units(tidy, description, roles.names)
+    tidy = in_trained_units(tidy, info, roles.names)
     assign_roles(tidy, data)
-    if description.grid and not description.grid.matches(grid := Grid.of(tidy)):
+    if info.grid and not info.grid.matches(grid := Grid.of(tidy)):
         remedy = "Regrid it."
-        if grid.find(description.grid):
+        if grid.find(info.grid):
             remedy = "Cut it out with data.region."
-        elif description.grid.find(grid):
+        elif info.grid.find(grid):
             remedy = "It forecasts from its whole grid only, though evaluate can score a data.region of that."
-        raise UserError(f"The grid differs. The model knows {description.grid}; the data has {grid}. {remedy}")
-    return tidy, matching_clock(tidy, description, data)
+        raise UserError(f"The grid differs. The model knows {info.grid}; the data has {grid}. {remedy}")
+    return tidy, matching_time_axis(tidy, info, data)
 
 
-def _with_blank_map(tidy: xr.Dataset, name: str, description: Description) -> xr.Dataset:
+def _with_blank_map(tidy: xr.Dataset, name: str, info: DatasetInfo) -> xr.Dataset:
     """With its attributes and its place in the files, as in training."""
     layout, dims = json.loads(tidy.attrs["layout"]), ("time", "y", "x")
-    layout["variables"][name] = json.loads(description.layout)["variables"][name]
+    layout["variables"][name] = json.loads(info.layout)["variables"][name]
     blank = np.broadcast_to(np.float32(np.nan), [tidy.sizes.get(dim, 0) for dim in dims])
-    return tidy.assign({name: (dims, blank, description.attributes[name])}).assign_attrs(layout=json.dumps(layout))
+    return tidy.assign({name: (dims, blank, info.attributes[name])}).assign_attrs(layout=json.dumps(layout))
 
 
-def matching_clock(tidy: xr.Dataset, description: Description, data: DataSettings) -> Clock:
+def matching_time_axis(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings) -> TimeAxis:
     """The data's own clock, which the settings must turn into the model's."""
-    native = native_clock(tidy, fallback=description.clock)
-    clock = native if native.duration > description.clock.duration else target_clock(native, data)
-    if (clock.seconds, clock.months) != (description.clock.seconds, description.clock.months):
-        step = description.clock.span().replace(" ", "")
-        remedy = f"Add data.step={step}." if native.duration < description.clock.duration else "Give data at its step."
+    native = native_time_axis(tidy, fallback=info.time_axis)
+    time_axis = native if native.duration > info.time_axis.duration else target_time_axis(native, data)
+    if (time_axis.seconds, time_axis.months) != (info.time_axis.seconds, info.time_axis.months):
+        step = info.time_axis.span().replace(" ", "")
+        remedy = f"Add data.step={step}." if native.duration < info.time_axis.duration else "Give data at its step."
         raise UserError(
-            f"The time step differs: the model's is {description.clock.span()}, the data's {clock.span()}. {remedy}"
+            f"The time step differs: the model's is {info.time_axis.span()}, the data's {time_axis.span()}. {remedy}"
         )
     return native
 
 
-def refuse_other_units(archive: Archive, description: Description) -> None:
+def refuse_other_units(store: ArrayStore, info: DatasetInfo) -> None:
     """Refuse training's own files if their units have changed, since the cache holds them unconverted."""
-    for name in description.roles.names:
-        trained, given = description.units(name), archive.index.attributes[name].get("units")
+    for name in info.roles.names:
+        trained, given = info.units(name), store.index.attributes[name].get("units")
         if trained and given and not same_units(trained, given):
             raise UserError(
                 f"The files of training have changed: {name} is in {given}, and was in {trained}. Restore them, or "
                 "give them as data.path to have them converted."
             )
-    if archive.maps and description.maps:
-        refuse_other_units(archive.maps, description.maps)
+    if store.maps and info.maps:
+        refuse_other_units(store.maps, info.maps)
 
 
-def refuse_blanks(archive: Archive, description: Description) -> None:
+def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
     """A model that never had to do without a variable can't. A site may still lack its targets."""
-    roles, blocks = description.roles, archive.blocks(np.arange(len(archive.values)))
+    roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
-        optional = description.statistics[name].gappy or name in roles.targets
-        needed = not optional or (
-            description.grid is not None and name in roles.state and not description.frame.simulates
-        )
-        if needed and all(np.isnan(archive.values[rows, channel]).all() for rows in blocks):
+        optional = info.statistics[name].gappy or name in roles.targets
+        needed = not optional or (info.grid is not None and name in roles.state and not info.window.simulates)
+        if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

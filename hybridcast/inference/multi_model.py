@@ -12,31 +12,31 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.core.units import same_units
 from hybridcast.data.batches import Batch
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 
-def _traits(task: Task) -> dict[str, Any]:
+def _traits(task: WindowTask) -> dict[str, Any]:
     """What checkpoints must share to take the same windows and give the same kind of forecast."""
-    description = task.description
-    return {f"data.{role}": names for role, names in description.roles.as_keys().items()} | {
-        "data.rim": description.frame.rim,
-        "window": str(description.frame),
-        "time step": description.clock.span(),
-        "grid": str((description.maps or description).grid),
-        "maps": description.maps and list(description.maps.roles.names),
+    info = task.info
+    return {f"data.{role}": names for role, names in info.roles.as_keys().items()} | {
+        "data.rim": info.window.boundary,
+        "window": str(info.window),
+        "time step": info.time_axis.span(),
+        "grid": str((info.maps or info).grid),
+        "maps": info.maps and list(info.maps.roles.names),
         "use of rollouts": task.rolls_out,
         "quantiles": list(task.draws.labels) if task.draws and task.draws.dimension == QUANTILE else None,
         "use of states": bool(getattr(getattr(task, "process", None), "states", None)),
     }
 
 
-class Committee(Task):
+class MultiModelEnsemble(WindowTask):
     """Members are pooled, and quantiles averaged. The first checkpoint gives the climatology and the baselines."""
 
-    def __init__(self, tasks: Mapping[str, Task]) -> None:
+    def __init__(self, tasks: Mapping[str, WindowTask]) -> None:
         (first_name, first), *others = tasks.items()
         for name, task in others:
             for trait, value in _traits(task).items():
@@ -45,28 +45,28 @@ class Committee(Task):
                         f"{first_name} and {name} can't forecast together: they differ in their {trait}, {usual} "
                         f"against {value}. Give checkpoints that were trained with the same data settings."
                     )
-            for variable in first.description.roles.names:
-                if not same_units(usual := first.description.units(variable), own := task.description.units(variable)):
+            for variable in first.info.roles.names:
+                if not same_units(usual := first.info.units(variable), own := task.info.units(variable)):
                     raise UserError(
                         f"{first_name} and {name} can't forecast together: they differ in their units of {variable}, "
                         f"{usual or 'none'} against {own or 'none'}. Give checkpoints that were trained in one unit."
                     )
-        seen = [segment for _, task in others for segment in task.description.segments if segment.split == "train"]
-        super().__init__(replace(first.description, segments=(*first.description.segments, *seen)), first.settings)
+        seen = [segment for _, task in others for segment in task.info.segments if segment.split == "train"]
+        super().__init__(replace(first.info, segments=(*first.info.segments, *seen)), first.settings)
         self.network, self.rolls_out = nn.ModuleList(tasks.values()), first.rolls_out
         self.diagnostics = first.diagnostics if all(t.diagnostics == first.diagnostics for _, t in others) else {}
         members = sum(len(task.draws.labels) if task.draws else 1 for task in tasks.values())
         self.draws = first.draws if _traits(first)["quantiles"] else Draws(MEMBER, tuple(range(members)))
 
     @property
-    def parts(self) -> list[Task]:
-        return cast(list[Task], list(self.network.children()))
+    def parts(self) -> list[WindowTask]:
+        return cast(list[WindowTask], list(self.network.children()))
 
     def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
         forecasts = []
         for task in self.parts:
-            known = {site: position for position, site in enumerate(task.description.sites)}
-            positions = batch.site.new_tensor([*(known.get(site, -1) for site in self.description.sites), -1])
+            known = {site: position for position, site in enumerate(task.info.sites)}
+            positions = batch.site.new_tensor([*(known.get(site, -1) for site in self.info.sites), -1])
             forecasts.append(
                 task.draw(batch._replace(site=positions[batch.site]), keys, detailed and bool(self.diagnostics))
             )
@@ -78,9 +78,9 @@ class Committee(Task):
     def unforced(self, batch: Batch) -> Tensor:
         return reduce(torch.logical_or, (task.unforced(batch) for task in self.parts))
 
-    def check(self, archive: Archive, training: bool) -> None:
+    def check(self, store: ArrayStore, training: bool) -> None:
         for task in self.parts:
-            task.check(archive, training)
+            task.check(store, training)
 
     def arrange(self, index: Index, windows: Windows) -> Windows:
         return self.parts[0].arrange(index, windows)

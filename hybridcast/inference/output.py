@@ -90,9 +90,9 @@ def contents(forecast: xr.Dataset) -> str:
         if forecast.sizes[name] > 1
         else f"from {times[0]}"
     )
-    simulated = " (simulated data)" * ("simulated" in forecast.attrs)
+    synthetic = " (simulated data)" * ("simulated" in forecast.attrs)
     plurals = {"lead_time": "leads", "member": "members", "quantile": "quantiles"}
     leads = "".join(f", {forecast.sizes[dim]} {plural}" for dim, plural in plurals.items() if dim in forecast.dims)
-    return f"{listing(forecast.data_vars)}; {when}{leads}{simulated}. {forecast.attrs.get('prescribed_rim', '')}".strip(
+    return f"{listing(forecast.data_vars)}; {when}{leads}{synthetic}. {forecast.attrs.get('prescribed_rim', '')}".strip(
         " ."
     )

@@ -9,7 +9,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.downscaling import check_spacing, coarse_maps, joined, with_coarse
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.renaming import Reader, of_coarse_maps, renaming
 from hybridcast.data.roles import names_to_read
 from hybridcast.data.sources import Source, looks_like_maps, tidy
@@ -34,23 +34,23 @@ def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
     return Source(settings).read_own
 
 
-def read(data: Any, settings: DataSettings, description: Description, needs_targets: bool) -> xr.Dataset:
+def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
     """A downscaling model takes coarse maps alone, and then brings the fine grid and its statics itself."""
-    own, names = reader(data, settings, description.grid is not None), names_to_read(settings)
-    if settings.coarse is None or description.grid is None:
+    own, names = reader(data, settings, info.grid is not None), names_to_read(settings)
+    if settings.coarse is None or info.grid is None:
         return own(names)
     fine = xr.Dataset()
     with suppress(*() if needs_targets else (UserError,)):  # The region may hold no coarse cell.
-        fine = own([*description.roles.targets, *description.roles.statics])
-    if "area" in fine.coords and description.grid.matches(Grid.of(fine)):
+        fine = own([*info.roles.targets, *info.roles.statics])
+    if "area" in fine.coords and info.grid.matches(Grid.of(fine)):
         made = with_coarse(own, Source(settings).read_coarse, names, settings.coarse)
     elif needs_targets:
         raise UserError(
-            f"Scoring needs the fine maps, of {description.grid}, in data.path, and coarse files in data.coarse.path."
+            f"Scoring needs the fine maps, of {info.grid}, in data.path, and coarse files in data.coarse.path."
         )
     else:  # Interpolation needs the cells just beyond the region.
         whole = {"region": None} if "region" in settings.options else {}
         alone = settings.model_copy(update=whole | {"names": settings.names | of_coarse_maps(settings.names)})
-        made = joined(description.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
-    check_spacing(made.attrs["layout"], description.layout)
+        made = joined(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
+    check_spacing(made.attrs["layout"], info.layout)
     return made

@@ -8,18 +8,18 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.inference.reading import reader
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 
-def scored_region(task: Task, data: Any, settings: DataSettings) -> tuple[DataSettings, np.ndarray | None]:
+def scored_region(task: WindowTask, data: Any, settings: DataSettings) -> tuple[DataSettings, np.ndarray | None]:
     """Return how to read the model's whole grid, and which of its (y, x) cells `data.region` holds.
 
     The cells are None where the region is that of training, or cuts the model's own grid out of a larger one.
     """
-    grid, trained = task.description.grid, task.settings.data.options.get("region")
+    grid, trained = task.info.grid, task.settings.data.options.get("region")
     if grid is None or settings.options.get("region") == trained:
         return settings, None
-    maps = reader(data, settings, maps=True)(task.description.roles.targets)
+    maps = reader(data, settings, maps=True)(task.info.roles.targets)
     if "area" not in maps.coords or grid.matches(part := Grid.of(maps)):
         return settings, None
     if (block := grid.find(part)) is None:

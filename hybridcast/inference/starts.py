@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.time_axis import Clock, to_seconds
-from hybridcast.data.info import Description
-from hybridcast.data.store import Archive, Index
-from hybridcast.data.windows import Frame, Windows, open_windows, tiling_windows, too_few_steps
+from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import ArrayStore, Index
+from hybridcast.data.windows import Windows, WindowSpec, open_windows, tiling_windows, too_few_steps
 from hybridcast.inference.staleness import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)
@@ -31,95 +31,97 @@ def parse_starts(starts: Any) -> Starts:
     return dates[0], dates[-1]
 
 
-def needed_maps(tidy: xr.Dataset, description: Description, native: Clock, frame: Frame, starts: Starts) -> xr.Dataset:
+def needed_maps(
+    tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window: WindowSpec, starts: Starts
+) -> xr.Dataset:
     """Only the times that the forecasts use, so that one forecast from a large store reads little of it."""
     times, _ = to_seconds(tidy["time"].to_numpy())
     if starts == "all":
         return tidy
     if starts == "last":
-        state = tidy[list(description.roles.state)]
-        if frame.rim:  # Later maps may hold the rim alone.
-            assert description.grid is not None
-            state = state.where(xr.DataArray(~description.grid.rim(frame.rim), dims=("y", "x")))
+        state = tidy[list(info.roles.state)]
+        if window.boundary:  # Later maps may hold the rim alone.
+            assert info.grid is not None
+            state = state.where(xr.DataArray(~info.grid.boundary(window.boundary), dims=("y", "x")))
         held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
         last = times[next(held, -1)]
-        first = last - bool(frame.rim) * frame.future * description.clock.duration
+        first = last - bool(window.boundary) * window.future * info.time_axis.duration
     else:
         first, last = native.period("starts", *starts)
-    step = description.clock.duration
-    kept = np.flatnonzero((times >= first - (frame.past + 2) * step) & (times <= last + (frame.future + 1) * step))
+    step = info.time_axis.duration
+    kept = np.flatnonzero((times >= first - (window.past + 2) * step) & (times <= last + (window.future + 1) * step))
     return tidy.isel(time=slice(kept[0], kept[-1] + 1)) if len(kept) else tidy.isel(time=[0, -1][: len(times)])
 
 
-def choose_windows(archive: Archive, frame: Frame, starts: Starts, horizon: int) -> Windows:
+def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizon: int) -> Windows:
     """`horizon` is the number of the frame's future steps that are wanted."""
-    index = archive.index
+    index = store.index
     within = np.ones_like(index.present)
     if starts not in KEYWORDS:
-        first, last = index.clock.period("starts", *starts)
+        first, last = index.time_axis.period("starts", *starts)
         within = (index.times >= first) & (index.times <= last)
         if not within.any():
             raise UserError(
                 f"starts=[{starts[0]},{starts[1]}] lies outside the data, which runs from "
-                f"{index.clock.format(index.times.min())} to {index.clock.format(index.times.max())}."
+                f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}."
             )
-    if frame.simulates:
-        windows = tiling_windows(index, frame, within, index.present)
+    if window.simulates:
+        windows = tiling_windows(index, window, within, index.present)
         if not len(windows):
-            raise too_few_steps(index, frame, index.present, "data.path")
+            raise too_few_steps(index, window, index.present, "data.path")
     else:
-        windows = open_windows(_with_interior(archive, frame.rim) if frame.rim else index, frame)
+        windows = open_windows(_with_interior(store, window.boundary) if window.boundary else index, window)
         chosen = within[windows.last_seen]
-        if starts == "last" and frame.rim:  # The last start whose rim is known to the end, or else the very last.
+        if starts == "last" and window.boundary:  # The last start whose rim is known to the end, or else the very last.
             known = windows.last_seen[windows.end - windows.begin >= horizon]
             chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
         elif starts == "last":
-            chosen = np.isin(windows.last_seen, _last_rows(archive, horizon))
+            chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
         windows = windows[chosen]
         if not len(windows):
             raise UserError(
-                f"A forecast needs the {frame.past} steps of {index.clock.span()} up to its start, without a gap, and "
-                "the data doesn't hold them. Give more of the record, or choose other starts."
+                f"A forecast needs the {window.past} steps of {index.time_axis.span()} up to its start, "
+                "without a gap, and the data doesn't hold them. Give more of the record, or choose other starts."
             )
-        windows = _with_forcings(archive, windows, horizon, strict=starts == "last")
-        if starts == "last" and not frame.rim:
-            note_early_starts(archive, windows, horizon)
-    note_stale_inputs(archive, windows, horizon)
+        windows = _with_forcings(store, windows, horizon, strict=starts == "last")
+        if starts == "last" and not window.boundary:
+            note_early_starts(store, windows, horizon)
+    note_stale_inputs(store, windows, horizon)
     if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
         log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows
 
 
-def _with_interior(archive: Archive, rim: int) -> Index:
+def _with_interior(store: ArrayStore, boundary: int) -> Index:
     """A map that holds the rim alone is no state to start from."""
-    index = archive.index
+    index = store.index
     assert index.grid is not None
-    inner = ~index.grid.rim(rim)
-    held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in archive.values]
+    inner = ~index.grid.boundary(boundary)
+    held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in store.values]
     return replace(index, present=np.array(held))
 
 
-def _last_rows(archive: Archive, horizon: int) -> list[int]:
+def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     """Each site's last step. With forcings, later rows that hold nothing else are the forecast period."""
-    index = archive.index
+    index = store.index
     forcings, last = index.roles.known_ahead, []
     for rows in index.site_rows():
         held = index.present[rows]
-        if index.roles.forcings and index.grid is None and archive.maps is None:
-            held = ~np.isnan(archive.values[rows, : forcings.start]).all(axis=1)
+        if index.roles.forcings and index.grid is None and store.maps is None:
+            held = ~np.isnan(store.values[rows, : forcings.start]).all(axis=1)
         last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
     return last
 
 
-def _with_forcings(archive: Archive, windows: Windows, horizon: int, strict: bool) -> Windows:
+def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bool) -> Windows:
     """The windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
-    index = archive.index
-    if not index.roles.forcings and not windows.frame.rim:
+    index = store.index
+    if not index.roles.forcings and not windows.spec.boundary:
         return windows
     whole = windows.end - windows.begin >= horizon
     if strict or not whole.any():
         for window in range(len(windows)):
-            if lacking := _lacking(archive, windows[window], horizon):
+            if lacking := _lacking(store, windows[window], horizon):
                 raise UserError(
                     f"The forecast from {_start(index, windows[window])} needs future forcings that the data lacks: "
                     f"{lacking}. Add them as rows after the last observation, or choose earlier starts=[first,last]."
@@ -128,28 +130,28 @@ def _with_forcings(archive: Archive, windows: Windows, horizon: int, strict: boo
         first = windows[np.flatnonzero(~whole)[0]]
         log.warning(
             f"{(~whole).sum():,} starts are left out, as the data lacks their future forcings. The one from "
-            f"{_start(index, first)} needs {_lacking(archive, first, horizon)}."
+            f"{_start(index, first)} needs {_lacking(store, first, horizon)}."
         )
     return windows[whole]
 
 
 def _start(index: Index, window: Windows) -> str:
     site = index.sites[index.site_of[window.last_seen]]
-    return index.clock.format(index.times[window.last_seen]) + f" at {site}" * bool(site)
+    return index.time_axis.format(index.times[window.last_seen]) + f" at {site}" * bool(site)
 
 
-def _lacking(archive: Archive, window: Windows, horizon: int) -> str:
-    index = archive.index
+def _lacking(store: ArrayStore, window: Windows, horizon: int) -> str:
+    index = store.index
     names = {name: name for name in index.roles.forcings}
-    names |= {name: f"the rim of {name}" for name in index.roles.state if window.frame.rim}
+    names |= {name: f"the rim of {name}" for name in index.roles.state if window.spec.boundary}
     channels = [index.roles.varying.index(name) for name in names]
-    held = archive.values[window.begin : min(window.end, window.begin + horizon), channels]
+    held = store.values[window.begin : min(window.end, window.begin + horizon), channels]
     missing = np.ones((horizon, len(names)), bool)
     missing[: len(held)] = np.isnan(held).all(axis=tuple(range(2, held.ndim)))
-    times = index.clock.advance(index.times[window.last_seen, None], np.arange(1, horizon + 1))
+    times = index.time_axis.advance(index.times[window.last_seen, None], np.arange(1, horizon + 1))
     by_dates: dict[str, list[str]] = {}
     for name, absent in zip(names.values(), missing.T, strict=True):
         if absent.any():
-            dates = dict.fromkeys(index.clock.format(time) for time in times[absent][[0, -1]])
+            dates = dict.fromkeys(index.time_axis.format(time) for time in times[absent][[0, -1]])
             by_dates.setdefault(" to ".join(dates), []).append(name)
     return "; ".join(f"{listing(names)} for {dates}" for dates, names in by_dates.items())

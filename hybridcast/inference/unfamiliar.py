@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from hybridcast.core.errors import listing
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics, untransformed
-from hybridcast.data.store import Archive
-from hybridcast.inference.multi_model import Committee
+from hybridcast.data.store import ArrayStore
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 # Distances from the training mean, in widths of the training range. A flood may break the record several times over,
@@ -24,26 +24,26 @@ LATEST_STEPS = 8
 CHANGED = "The data has changed since training, so these results are not those of the run's own test split."
 
 
-def identifies_sites(task: Task) -> bool:
+def identifies_sites(task: WindowTask) -> bool:
     """Tell whether the forecast depends on a site's id."""
-    if isinstance(task, Committee):
+    if isinstance(task, MultiModelEnsemble):
         return any(map(identifies_sites, task.parts))
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
-    return task.description.grid is None and task.settings.data.identify_sites
+    return task.info.grid is None and task.settings.data.identify_sites
 
 
-def recognise_sites(task: Task, archive: Archive) -> None:
+def recognise_sites(task: WindowTask, store: ArrayStore) -> None:
     """Take a lone site for a model's only one, whatever its name. Otherwise name the sites that the model misses."""
-    given, trained = archive.index.sites, task.description.sites
+    given, trained = store.index.sites, task.info.sites
     if len(given) == len(trained) == 1:
         if given != trained:
             log.info(f"The site {given[0]} is taken for {trained[0]}, the one site that the model was trained on.")
-            archive.index = replace(archive.index, aliases=trained)
+            store.index = replace(store.index, aliases=trained)
         return
     known = set(trained)
-    for part in filter(identifies_sites, task.parts if isinstance(task, Committee) else [task]):
-        known &= {segment.site for segment in part.description.segments if segment.split == "train"}
+    for part in filter(identifies_sites, task.parts if isinstance(task, MultiModelEnsemble) else [task]):
+        known &= {segment.site for segment in part.info.segments if segment.split == "train"}
     if identifies_sites(task) and (unknown := [site for site in given if site not in known]):
         log.warning(
             f"The model tells sites apart by their ids, and was not trained on {listing(unknown)}. They get the "
@@ -51,20 +51,20 @@ def recognise_sites(task: Task, archive: Archive) -> None:
         )
 
 
-def note_far_values(archive: Archive, description: Description, names: Collection[str]) -> None:
+def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]) -> None:
     """Name those of the variables that lie far outside their range in training, as they do in other units."""
-    if archive.maps and description.maps:
-        note_far_values(archive.maps, description.maps, description.maps.roles.names)
+    if store.maps and info.maps:
+        note_far_values(store.maps, info.maps, info.maps.roles.names)
     found = []
     for name in names:
-        statistics = description.statistics[name]
+        statistics = info.statistics[name]
         if statistics.span is None:  # It was constant in training.
             continue
         centre, width = _training_range(statistics)
-        if far := dict(_far_sites(archive, name, centre, width)):
+        if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
-            where = "" if archive.index.grid else f" at {listing(far)}"
-            usual = f"{centre:.4g} {description.units(name)}".strip()
+            where = "" if store.index.grid else f" at {listing(far)}"
+            usual = f"{centre:.4g} {info.units(name)}".strip()
             found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {usual}")
     if found:
         log.warning(f"Values lie far outside the training range: {'; '.join(found)}. Check their units.")
@@ -77,15 +77,15 @@ def _training_range(statistics: Statistics) -> tuple[float, float]:
     return centre, top - centre
 
 
-def _far_sites(archive: Archive, name: str, centre: float, width: float) -> Iterator[tuple[str, float]]:
+def _far_sites(store: ArrayStore, name: str, centre: float, width: float) -> Iterator[tuple[str, float]]:
     """Yield each site at which the variable is far out, with its furthest value."""
-    index, roles = archive.index, archive.index.roles
+    index, roles = store.index, store.index.roles
     for site, rows in enumerate(index.site_rows()):
         if name in roles.statics:
             blocks = iter([index.statics[site, None, roles.statics.index(name)]])
         else:
-            values = archive.values[:, roles.varying.index(name)]
-            blocks = (values[each] for each in archive.blocks(np.arange(rows.start, rows.stop)))
+            values = store.values[:, roles.varying.index(name)]
+            blocks = (values[each] for each in store.blocks(np.arange(rows.start, rows.stop)))
         mostly_far, furthest = [], centre  # For each step that has values, whether most of them are far out.
         for block in blocks:
             block = block.reshape(len(block), -1)

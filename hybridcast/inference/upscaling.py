@@ -14,35 +14,35 @@ from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.terminal import progress_bar
-from hybridcast.data.decoding import write_archive
+from hybridcast.data.decoding import write_store
 from hybridcast.data.resampling import as_step_totals
 from hybridcast.data.roles import Roles, available
-from hybridcast.data.store import BLOCK_VALUES, Archive
+from hybridcast.data.store import BLOCK_VALUES, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import assemble, lazy
 from hybridcast.inference.converting import in_trained_units
-from hybridcast.inference.matching import matching_clock
+from hybridcast.inference.matching import matching_time_axis
 from hybridcast.inference.starts import Starts, choose_windows
 from hybridcast.inference.unfamiliar import identifies_sites, note_far_values
 from hybridcast.io.maps.restore import restore_layout
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 MOST_CELLS = 20_000
 
 
-def needed(task: Task) -> Roles:
+def needed(task: WindowTask) -> Roles:
     """The variables that the model reads, as the roles of an archive of maps."""
-    roles, simulates = task.description.roles, task.description.frame.simulates
+    roles, simulates = task.info.roles, task.info.window.simulates
     return Roles((() if simulates else roles.state) + roles.inputs + roles.forcings, statics=roles.statics)
 
 
 class Cells:
     """An archive of maps, as archives of some of its cells."""
 
-    def __init__(self, maps: Archive, task: Task) -> None:
-        self.maps, self.description, index = maps, task.description, maps.index
-        self.channels = [self.description.roles.varying.index(name) for name in index.roles.varying]
+    def __init__(self, maps: ArrayStore, task: WindowTask) -> None:
+        self.maps, self.info, index = maps, task.info, maps.index
+        self.channels = [self.info.roles.varying.index(name) for name in index.roles.varying]
         self.values = maps.values.reshape(*maps.values.shape[:2], -1)
         self.statics = index.statics.reshape(len(index.roles.statics), self.values.shape[2])
         self.at_times, at_cells = np.zeros(self.values.shape[:2], bool), np.zeros(self.values.shape[1:], bool)
@@ -50,21 +50,21 @@ class Cells:
             held = ~np.isnan(self.values[rows])
             self.at_times[rows], at_cells = held.any(axis=2), at_cells | held.any(axis=0)
         by_name = dict(zip(index.roles.names, [*at_cells, *~np.isnan(self.statics)], strict=True))
-        optional = [name for name in index.roles.statics if self.description.statistics[name].gappy]
+        optional = [name for name in index.roles.statics if self.info.statistics[name].gappy]
         self.kept = np.flatnonzero(np.all([held for name, held in by_name.items() if name not in optional], axis=0))
         if not len(self.kept):
             raise UserError(f"No cell has values of all of {listing(by_name)}.")
         log.info(f"Predicting at {len(self.kept):,} of the {self.values.shape[2]:,} cells.")
 
-    def archive(self, values: np.ndarray, cells: np.ndarray) -> Archive:
+    def store(self, values: np.ndarray, cells: np.ndarray) -> ArrayStore:
         """From the (time, channel, cell) values."""
         own, steps = self.maps.index, len(values)
-        rows = np.full((len(cells), steps, len(self.description.roles.varying)), np.nan, np.float32)
+        rows = np.full((len(cells), steps, len(self.info.roles.varying)), np.nan, np.float32)
         rows[:, :, self.channels] = values.transpose(2, 0, 1)
         index = replace(
             own,
-            roles=self.description.roles,
-            attributes=self.description.attributes,
+            roles=self.info.roles,
+            attributes=self.info.attributes,
             grid=None,
             sites=tuple(f"cell {cell}" for cell in cells),
             statics=self.statics[:, cells].T,
@@ -72,22 +72,22 @@ class Cells:
             site_of=np.arange(len(cells)).repeat(steps),
             present=np.ones(len(cells) * steps, bool),
         )
-        return Archive.in_memory(index, rows.reshape(-1, rows.shape[2]), self.maps.folder)
+        return ArrayStore.in_memory(index, rows.reshape(-1, rows.shape[2]), self.maps.folder)
 
     def windows(self, starts: Starts, horizon: int) -> Windows:
         """Those of a cell that has a value wherever any cell does."""
-        anywhere = self.archive(np.where(self.at_times, 0, np.nan)[..., None], self.kept[:1])
+        anywhere = self.store(np.where(self.at_times, 0, np.nan)[..., None], self.kept[:1])
         anywhere.index = replace(anywhere.index, sites=("",))
-        return choose_windows(anywhere, self.description.frame, starts, horizon)
+        return choose_windows(anywhere, self.info.window, starts, horizon)
 
-    def blocks(self, windows: Windows, values_a_cell: int) -> Iterator[tuple[np.ndarray, Archive, Windows]]:
+    def blocks(self, windows: Windows, values_a_cell: int) -> Iterator[tuple[np.ndarray, ArrayStore, Windows]]:
         size = min(MOST_CELLS, max(1, BLOCK_VALUES // max(values_a_cell, self.values[..., 0].size)))
         with progress_bar() as bar:
             for start in bar.track(range(0, len(self.kept), size), description="Cells"):
                 cells = self.kept[start : start + size]
                 offsets = len(self.values) * np.arange(len(cells))[:, None]
                 rows = ((offsets + each).ravel() for each in (windows.first, windows.begin, windows.end))
-                yield cells, self.archive(self.values[:, :, cells], cells), Windows(windows.frame, *rows)
+                yield cells, self.store(self.values[:, :, cells], cells), Windows(windows.spec, *rows)
 
 
 def _names_of_grid(tidy: xr.Dataset) -> set[str]:
@@ -97,7 +97,9 @@ def _names_of_grid(tidy: xr.Dataset) -> set[str]:
     return {"y", "x"} | {each[key] for each in described for key in ("name", "dim") if each.get(key)}
 
 
-def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path) -> xr.Dataset:
+def upscale(
+    task: WindowTask, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path
+) -> xr.Dataset:
     """The maps, whose values lie in the `folder` until they are read."""
     roles = needed(task)
     for name in roles.names:
@@ -108,40 +110,38 @@ def upscale(task: Task, tidy: xr.Dataset, data: DataSettings, starts: Starts, ho
             )
         if name in roles.varying and "time" not in tidy[name].dims:
             raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
-    native = matching_clock(tidy, task.description, data)
-    unread = set(task.description.roles.names) - set(roles.names)
+    native = matching_time_axis(tidy, task.info, data)
+    unread = set(task.info.roles.names) - set(roles.names)
     accumulation = {name: period for name, period in data.accumulation.items() if name not in unread}
     tidy = as_step_totals(tidy, roles.varying, accumulation, native)
-    tidy = in_trained_units(tidy, task.description, roles.names, native, data.coarsen)
+    tidy = in_trained_units(tidy, task.info, roles.names, native, data.coarsen)
     coarsen = {name: method for name, method in data.coarsen.items() if name in roles.varying}
     data = data.model_copy(update={"coarsen": coarsen, "accumulation": {}, "quality": {}})
-    write_archive(tidy, roles, data, native, folder, as_sites=True)
-    cells = Cells(Archive(folder), task)
-    note_far_values(cells.maps, task.description, roles.names)
+    write_store(tidy, roles, data, native, folder, as_sites=True)
+    cells = Cells(ArrayStore(folder), task)
+    note_far_values(cells.maps, task.info, roles.names)
     if identifies_sites(task):
         log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
     windows, shape = cells.windows(starts, horizon), cells.maps.index.space
-    outputs = (len(task.description.roles.targets) + len(task.diagnostics)) * len(
-        task.draws.labels if task.draws else "1"
-    )
-    stores: dict[str, np.ndarray] = {}
-    for chosen, archive, each in cells.blocks(windows, len(windows) * horizon * outputs):
-        task.check(archive, training=False)
-        part = assemble(task, archive, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
-        if not stores:
+    outputs = (len(task.info.roles.targets) + len(task.diagnostics)) * len(task.draws.labels if task.draws else "1")
+    arrays: dict[str, np.ndarray] = {}
+    for chosen, store, each in cells.blocks(windows, len(windows) * horizon * outputs):
+        task.check(store, training=False)
+        part = assemble(task, store, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
+        if not arrays:
             sizes = {
                 str(name): (*array.shape[:-1], math.prod(shape)) for name, array in part.items() if "site" in array.dims
             }
             current_cache().require(4 * sum(map(math.prod, sizes.values())), "The maps")
             for number, (name, size) in enumerate(sizes.items()):
-                stores[name] = np.memmap(folder / f"map{number}.f32", np.float32, "w+", shape=size)
-                stores[name][:] = np.nan
-        for name, store in stores.items():
-            store[..., chosen] = part[name].to_numpy()
+                arrays[name] = np.memmap(folder / f"map{number}.f32", np.float32, "w+", shape=size)
+                arrays[name][:] = np.nan
+        for name, array in arrays.items():
+            array[..., chosen] = part[name].to_numpy()
     maps = {}
-    for name, store in stores.items():
-        values = lazy(store.reshape(*store.shape[:-1], *shape), *["auto"] * (store.ndim - 1))
+    for name, array in arrays.items():
+        values = lazy(array.reshape(*array.shape[:-1], *shape), *["auto"] * (array.ndim - 1))
         maps[name] = (*part[name].dims[:-1], "y", "x"), values, part[name].attrs
     made = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
-    made.encoding["unlimited_dims"] = {"time" if windows.frame.simulates else "init_time"}
+    made.encoding["unlimited_dims"] = {"time" if windows.spec.simulates else "init_time"}
     return made

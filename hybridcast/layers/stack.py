@@ -15,7 +15,7 @@ NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
-class Design:
+class TransformerConfig:
     """The size and make of a transformer. Checkpoints rely on these defaults for keys that they lack."""
 
     width: int = 128
@@ -63,14 +63,14 @@ class Design:
 class Branch(nn.Module):
     """One residual branch: norm, layer, dropout and, on request, LayerScale."""
 
-    def __init__(self, layer: nn.Module, design: Design) -> None:
+    def __init__(self, layer: nn.Module, config: TransformerConfig) -> None:
         super().__init__()
-        self.norm = design.new_norm()
-        self.modulation = Modulation(design.width)
+        self.norm = config.new_norm()
+        self.modulation = Modulation(config.width)
         self.layer = layer
-        self.dropout = nn.Dropout(design.dropout)
-        start = design.layer_scale
-        self.scale = None if start is None else nn.Parameter(torch.full((design.width,), start))
+        self.dropout = nn.Dropout(config.dropout)
+        start = config.layer_scale
+        self.scale = None if start is None else nn.Parameter(torch.full((config.width,), start))
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         change = self.dropout(self.layer(self.modulation(self.norm(x)), *args, **kwargs))
@@ -87,11 +87,11 @@ class Memory:
 
 
 class Block(nn.Module):
-    def __init__(self, design: Design, decoder: bool = False) -> None:
+    def __init__(self, config: TransformerConfig, decoder: bool = False) -> None:
         super().__init__()
-        self.attention = Branch(SelfAttention(design.width, design.heads, design.kv_heads, design.bias), design)
-        self.cross = Branch(CrossAttention(design.width, design.heads, design.kv_heads), design) if decoder else None
-        self.feed_forward = Branch(design.new_feed_forward(), design)
+        self.attention = Branch(SelfAttention(config.width, config.heads, config.kv_heads, config.bias), config)
+        self.cross = Branch(CrossAttention(config.width, config.heads, config.kv_heads), config) if decoder else None
+        self.feed_forward = Branch(config.new_feed_forward(), config)
 
     def forward(
         self,
@@ -110,11 +110,11 @@ class Block(nn.Module):
 class Stack(nn.Module):
     """Blocks and a final norm: an encoder or, with cross-attention to a memory, a decoder."""
 
-    def __init__(self, design: Design, decoder: bool = False) -> None:
+    def __init__(self, config: TransformerConfig, decoder: bool = False) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(design, decoder) for _ in range(design.depth))
-        self.norm = design.new_norm()
-        self.modulation = Modulation(design.width)
+        self.blocks = nn.ModuleList(Block(config, decoder) for _ in range(config.depth))
+        self.norm = config.new_norm()
+        self.modulation = Modulation(config.width)
 
     def forward(self, x: Tensor, *, normed: bool = True, **context: Any) -> Tensor:
         """`context` holds the arguments of `Block.forward`."""

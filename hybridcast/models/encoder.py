@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.series import SeriesHead
-from hybridcast.layers.stack import Design, Stack
+from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import Framing, SeriesNetwork
 
@@ -24,7 +24,7 @@ class Encoder(SeriesNetwork):
     def __init__(
         self,
         layout: SeriesLayout,
-        design: Design,
+        config: TransformerConfig,
         framing: Framing,
         *,
         readout: Literal["steps", "flat", "mean", "last"] = "steps",
@@ -38,14 +38,14 @@ class Encoder(SeriesNetwork):
             )
         self.causal = layout.causal and per_step
         self.reads_future = per_step or layout.future_features > 0
-        self.embedding = self.new_embedding(design.width)
+        self.embedding = self.new_embedding(config.width)
         tokens = math.ceil(layout.history / self.stride) + self.future_tokens * self.reads_future
-        self.position = PositionTable(design.sequence_table, sequence_angles(tokens, design.width))
-        angles = sequence_angles(tokens, design.head_width) if design.rope else None
+        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
+        angles = sequence_angles(tokens, config.head_width) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.dropout = nn.Dropout(design.dropout)
-        self.encoder = Stack(design)
-        summary = design.width * (tokens if readout == "flat" else 1)
+        self.dropout = nn.Dropout(config.dropout)
+        self.encoder = Stack(config)
+        summary = config.width * (tokens if readout == "flat" else 1)
         self.head = SeriesHead(summary, self.outputs, self.stride if per_step else layout.horizon)
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:

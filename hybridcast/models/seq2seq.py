@@ -4,7 +4,7 @@ from torch import Tensor
 
 from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.series import SeriesHead
-from hybridcast.layers.stack import Design, Memory, Stack
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import Framing, SeriesNetwork
 
@@ -14,16 +14,16 @@ class Seq2Seq(SeriesNetwork):
 
     angles: Tensor | None
 
-    def __init__(self, layout: SeriesLayout, design: Design, framing: Framing) -> None:
+    def __init__(self, layout: SeriesLayout, config: TransformerConfig, framing: Framing) -> None:
         super().__init__(layout, framing)
-        self.embedding = self.new_embedding(design.width)
+        self.embedding = self.new_embedding(config.width)
         tokens = self.embedding.past_tokens + self.future_tokens
-        self.position = PositionTable(design.sequence_table, sequence_angles(tokens, design.width))
-        angles = sequence_angles(tokens, design.head_width) if design.rope else None
+        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
+        angles = sequence_angles(tokens, config.head_width) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.encoder = Stack(design)
-        self.decoder = Stack(design, decoder=True)
-        self.head = SeriesHead(design.width, self.outputs, self.stride)
+        self.encoder = Stack(config)
+        self.decoder = Stack(config, decoder=True)
+        self.head = SeriesHead(config.width, self.outputs, self.stride)
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
         tokens = self.position(self.embedding(series, statics))

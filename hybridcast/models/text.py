@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.layers.positions import PositionTable, sequence_angles
-from hybridcast.layers.stack import Design, Memory, Stack
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import DocumentLayout, TranslationLayout
 
 PAD, UNKNOWN, START, END = range(4)
@@ -19,16 +19,16 @@ def mean_of_real(tokens: Tensor, ids: Tensor) -> Tensor:
 class TokenNetwork(nn.Module):
     angles: Tensor | None
 
-    def __init__(self, layout: DocumentLayout | TranslationLayout, design: Design) -> None:
+    def __init__(self, layout: DocumentLayout | TranslationLayout, config: TransformerConfig) -> None:
         super().__init__()
-        self.length, self.scale = layout.length, design.width**0.5
-        self.embedding = nn.Embedding(layout.vocabulary, design.width)
+        self.length, self.scale = layout.length, config.width**0.5
+        self.embedding = nn.Embedding(layout.vocabulary, config.width)
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)
-        self.position = PositionTable(design.sequence_table, sequence_angles(layout.length, design.width))
-        angles = sequence_angles(layout.length, design.head_width) if design.rope else None
+        self.position = PositionTable(config.sequence_table, sequence_angles(layout.length, config.width))
+        angles = sequence_angles(layout.length, config.head_width) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.dropout = nn.Dropout(design.dropout)
-        self.encoder = Stack(design)
+        self.dropout = nn.Dropout(config.dropout)
+        self.encoder = Stack(config)
 
     def embed(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         """The tokens, and their rotary angles."""
@@ -41,9 +41,9 @@ class TokenNetwork(nn.Module):
 
 
 class DocumentClassifier(TokenNetwork):
-    def __init__(self, layout: DocumentLayout, design: Design) -> None:
-        super().__init__(layout, design)
-        width = design.width
+    def __init__(self, layout: DocumentLayout, config: TransformerConfig) -> None:
+        super().__init__(layout, config)
+        width = config.width
         self.head = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, layout.classes)
         )
@@ -57,9 +57,9 @@ class DocumentClassifier(TokenNetwork):
 class Translator(TokenNetwork):
     """Both languages and the output share one table of tokens (Press and Wolf 2017)."""
 
-    def __init__(self, layout: TranslationLayout, design: Design) -> None:
-        super().__init__(layout, design)
-        self.decoder = Stack(design, decoder=True)
+    def __init__(self, layout: TranslationLayout, config: TransformerConfig) -> None:
+        super().__init__(layout, config)
+        self.decoder = Stack(config, decoder=True)
 
     def continued(self, so_far: Tensor, memory: Memory) -> Tensor:
         tokens, angles = self.embed(so_far)

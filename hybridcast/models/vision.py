@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from hybridcast.layers.patches import PatchEmbedding, patch_grid
 from hybridcast.layers.positions import PositionTable, map_angles
-from hybridcast.layers.stack import Design, Stack
+from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.models.layouts import Extent, MapsToSeriesLayout
 
 USUAL_PATCH = 4
@@ -54,7 +54,9 @@ class VisionNetwork(nn.Module):
 
     angles: Tensor | None
 
-    def __init__(self, extent: Extent, channels: int, design: Design, patching: Patching, frames: int = 1) -> None:
+    def __init__(
+        self, extent: Extent, channels: int, config: TransformerConfig, patching: Patching, frames: int = 1
+    ) -> None:
         super().__init__()
         patch = patching.cells(extent.shape)
         if max(patch) > max(2 * max(extent.shape), HARMLESS_PATCH):
@@ -67,11 +69,11 @@ class VisionNetwork(nn.Module):
                 "or raise model.max_tokens"
             )
         period = extent.shape[1] / patch[1] if extent.periodic else None
-        self.embedding = PatchEmbedding(channels, design.width, patch, extent.periodic, patching.stem)
+        self.embedding = PatchEmbedding(channels, config.width, patch, extent.periodic, patching.stem)
         # A map's output lies where its token does. A series' must first find its place, which a faint table hides.
         deviation = 0.5 if isinstance(extent, MapsToSeriesLayout) else 0.02
-        waves = map_angles(rows, columns, design.width, period)
-        self.position = PositionTable(design.position or "learned", waves, deviation)
-        angles = map_angles(rows, columns, design.head_width, period) if design.rope else None
+        waves = map_angles(rows, columns, config.width, period)
+        self.position = PositionTable(config.position or "learned", waves, deviation)
+        angles = map_angles(rows, columns, config.head_width, period) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.encoder = Stack(design)
+        self.encoder = Stack(config)

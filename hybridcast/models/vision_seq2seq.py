@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding
 from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.series import SeriesHead
-from hybridcast.layers.stack import Design, Memory, Stack
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import MapsToMapsLayout, MapsToSeriesLayout, SceneLayout
 from hybridcast.models.vision import Patching, VisionNetwork
 
@@ -21,12 +21,12 @@ from hybridcast.models.vision import Patching, VisionNetwork
 class SceneEncoder(VisionNetwork):
     """RoPE tells where a patch is and no more, so a sinusoidal table always tells when."""
 
-    def __init__(self, layout: SceneLayout, design: Design, patching: Patching, later_frames: int) -> None:
+    def __init__(self, layout: SceneLayout, config: TransformerConfig, patching: Patching, later_frames: int) -> None:
         self.span = min(patching.steps, layout.history)
         self.frames = math.ceil(layout.history / self.span)
-        super().__init__(layout, self.span * layout.past_features, design, patching, max(self.frames, later_frames))
-        self.timing = PositionTable("sinusoidal", sequence_angles(self.frames + layout.horizon, design.width))
-        self.decoder = Stack(design, decoder=True)
+        super().__init__(layout, self.span * layout.past_features, config, patching, max(self.frames, later_frames))
+        self.timing = PositionTable("sinusoidal", sequence_angles(self.frames + layout.horizon, config.width))
+        self.decoder = Stack(config, decoder=True)
 
     def frame_tokens(self, embedding: PatchEmbedding, frames: Tensor, first: int) -> tuple[Tensor, Tensor | None]:
         """The tokens of (batch, frame, channel, y, x) maps that start at the frame `first`, and their angles."""
@@ -44,11 +44,11 @@ class SceneEncoder(VisionNetwork):
 
 
 class MapsToSeries(SceneEncoder):
-    def __init__(self, layout: MapsToSeriesLayout, design: Design, patching: Patching) -> None:
-        super().__init__(layout, design, patching, later_frames=0)
+    def __init__(self, layout: MapsToSeriesLayout, config: TransformerConfig, patching: Patching) -> None:
+        super().__init__(layout, config, patching, later_frames=0)
         # One more feature, always 0, so that a future of which nothing is known still has tokens.
-        self.future = nn.Linear(layout.future_features + 1, design.width)
-        self.head = SeriesHead(design.width, layout.outputs, 1)
+        self.future = nn.Linear(layout.future_features + 1, config.width)
+        self.head = SeriesHead(config.width, layout.outputs, 1)
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
         tokens = self.future(F.pad(future.permute(2, 1, 0), (0, 1))) + self.timing.table[self.frames :]
@@ -58,12 +58,12 @@ class MapsToSeries(SceneEncoder):
 class MapsToMaps(SceneEncoder):
     """In the decoder a patch sees the whole of its own frame and the earlier ones, and no later one."""
 
-    def __init__(self, layout: MapsToMapsLayout, design: Design, patching: Patching) -> None:
+    def __init__(self, layout: MapsToMapsLayout, config: TransformerConfig, patching: Patching) -> None:
         self.later_span = span = min(patching.steps, layout.horizon)
-        super().__init__(layout, design, patching, later_frames=math.ceil(layout.horizon / span))
+        super().__init__(layout, config, patching, later_frames=math.ceil(layout.horizon / span))
         patch = self.embedding.patch
-        self.future = PatchEmbedding(span * layout.future_features, design.width, patch, layout.periodic, patching.stem)
-        self.head = PatchUnembedding(design.width, span * layout.outputs, patch)
+        self.future = PatchEmbedding(span * layout.future_features, config.width, patch, layout.periodic, patching.stem)
+        self.head = PatchUnembedding(config.width, span * layout.outputs, patch)
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
         steps, span = future.shape[1], self.later_span

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.layers.series import SeriesHead
-from hybridcast.layers.stack import Design
+from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import MapsToSeriesLayout
 from hybridcast.models.vision import Patching, VisionNetwork
 
@@ -21,25 +21,25 @@ class VisionTransformer(VisionNetwork):
     def __init__(
         self,
         layout: MapsToSeriesLayout,
-        design: Design,
+        config: TransformerConfig,
         patching: Patching,
         *,
         readout: Literal["mean", "cls"] = "mean",
         registers: int = 0,
     ) -> None:
-        super().__init__(layout, layout.history * layout.past_features, design, patching)
+        super().__init__(layout, layout.history * layout.past_features, config, patching)
         if patching.steps not in (1, layout.history):
             raise ValueError("its patches span the whole history already. Give patch=[rows,columns]")
         if registers < 0:
             raise ValueError(f"registers={registers} must be 0 or more")
         self.readout, self.extra_tokens = readout, registers + (readout == "cls")
         self.extras = (
-            nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, design.width)) if self.extra_tokens else None
+            nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, config.width)) if self.extra_tokens else None
         )
         self.angles = None if self.angles is None else F.pad(self.angles, (0, 0, self.extra_tokens, 0))
         known = layout.horizon * layout.future_features
-        self.future = nn.Linear(known, design.width, bias=False) if known else None
-        self.head = SeriesHead(design.width, layout.outputs, layout.horizon)
+        self.future = nn.Linear(known, config.width, bias=False) if known else None
+        self.head = SeriesHead(config.width, layout.outputs, layout.horizon)
 
     def forward(self, past: Tensor, future: Tensor | None = None) -> Tensor:
         tokens = self.position(self.embedding(past.flatten(1, 2)))

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator, MultipleLocator
 
-from hybridcast.core.time_axis import DAY, Clock
+from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.report.style import FULL, MUTED, colour, new_figure
 
 HEIGHT = 3.2
@@ -41,9 +41,9 @@ def line(forecast: str) -> dict[str, Any]:
     return {"color": colour(forecast), "label": forecast, "linewidth": 2.2 if own else 1.3, "zorder": 3 if own else 2}
 
 
-def lead_axis(axis: Axis, clock: Clock, horizon: int) -> np.ndarray:
+def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:
     """Labels the axis, and returns the place on it of each lead from 0."""
-    step, unit = clock.span().split()
+    step, unit = time_axis.span().split()
     places = int(step) * np.arange(horizon + 1)
     if horizon <= MOST_TICKS:
         axis.set_major_locator(FixedLocator(places[1:].tolist()))
@@ -55,9 +55,9 @@ def lead_axis(axis: Axis, clock: Clock, horizon: int) -> np.ndarray:
     return places
 
 
-def by_lead(axes: Axes, table: pd.DataFrame, clock: Clock, horizon: int) -> None:
+def by_lead(axes: Axes, table: pd.DataFrame, time_axis: TimeAxis, horizon: int) -> None:
     """A line for each forecast of a table by lead."""
-    places, table = lead_axis(axes.xaxis, clock, horizon), table[table.index > 0]
+    places, table = lead_axis(axes.xaxis, time_axis, horizon), table[table.index > 0]
     for name in table:
         axes.plot(places[table.index], table[name], marker="o" if horizon <= 16 else "", markersize=3.5, **line(name))
 
@@ -66,10 +66,12 @@ def guide(axes: Axes, level: float, label: str | None = None) -> None:
     axes.axhline(level, color=MUTED, linewidth=1, linestyle="--", label=label)
 
 
-def time_axis(axes: Axes, clock: Clock, first: int, last: int, width: float) -> None:
+def label_time_axis(axes: Axes, time_axis: TimeAxis, first: int, last: int, width: float) -> None:
     """Dates on an axis of seconds, in any calendar."""
-    last, most = max(last, first + clock.duration), MOST_TICKS if width == FULL else 4
-    choices = [Clock(clock.calendar, seconds=n) for n in SECONDS] + [Clock(clock.calendar, months=n) for n in MONTHS]
+    last, most = max(last, first + time_axis.duration), MOST_TICKS if width == FULL else 4
+    choices = [TimeAxis(time_axis.calendar, seconds=n) for n in SECONDS] + [
+        TimeAxis(time_axis.calendar, months=n) for n in MONTHS
+    ]
     # Days have longer labels than months.
     every = next((each for each in choices if last - first <= each.duration * (most - (not each.months))), choices[-1])
     start, end = every.ordinals(np.array([first, last]))

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from hybridcast.core.terminal import console
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.config import Terms
+from hybridcast.evaluation.config import EvaluationConfig
 from hybridcast.evaluation.scoring import Comparison, Conditions, score
 from hybridcast.evaluation.summary import print_scores, print_verdict
 from hybridcast.evaluation.verdict import Tally, Verdict
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 if TYPE_CHECKING:
     from hybridcast.report.page import Page
@@ -34,7 +34,7 @@ def survived(what: str, failures: list[str]) -> Iterator[None]:
         log.warning(f"{failures[-1]} The checkpoint and the scores are not affected.")
 
 
-class Review:
+class Evaluation:
     """Call `score` once, store what it returns, and then call `show` and `write`."""
 
     scores: pd.DataFrame
@@ -45,28 +45,28 @@ class Review:
         self.page: Page | None = None
 
     def score(
-        self, task: Task, archive: Archive, windows: Windows, split: str, conditions: Conditions | None = None
+        self, task: WindowTask, store: ArrayStore, windows: Windows, split: str, conditions: Conditions | None = None
     ) -> pd.DataFrame:
-        terms = conditions.terms if conditions else Terms.of(task.settings.data)
-        self.caveats = terms.caveats(task.description.frame.rim)
-        self.task, self.split, tally = task, split, Tally(archive.index, windows)
+        terms = conditions.terms if conditions else EvaluationConfig.of(task.settings.data)
+        self.caveats = terms.caveats(task.info.window.boundary)
+        self.task, self.split, tally = task, split, Tally(store.index, windows)
         if self.report:
             with survived(REPORT, []):
                 from hybridcast.report import page, subject
 
-                self.page = page.Page(subject.Subject(task, archive, windows, split, self.caveats))
+                self.page = page.Page(subject.Subject(task, store, windows, split, self.caveats))
 
         def watch(comparison: Comparison) -> None:
             tally.add(comparison)
             if self.page:
                 self.page.watch(comparison)
 
-        self.scores = score(task, archive, windows, split, conditions, watch)
+        self.scores = score(task, store, windows, split, conditions, watch)
         self.verdict = tally.verdict()
         return self.scores
 
     def show(self) -> None:
-        print_scores(self.scores, self.task.description, self.split)
+        print_scores(self.scores, self.task.info, self.split)
         print_verdict(self.verdict)
         for caveat in self.caveats:
             console().print(caveat, style="yellow")

@@ -17,9 +17,9 @@ class Excerpts:
     """Of each site, the stretch in which most is observed: up to two years of days, or two weeks of shorter steps."""
 
     def __init__(self, subject: Subject, channels: int) -> None:
-        index, clock = subject.index, subject.index.clock
-        self.index, self.ticks = index, clock.ordinals(index.times) // clock.stride
-        self.steps = MOST_STEPS if clock.duration >= DAY else min(MOST_STEPS, 14 * DAY // clock.duration)
+        index, time_axis = subject.index, subject.index.time_axis
+        self.index, self.ticks = index, time_axis.ordinals(index.times) // time_axis.stride
+        self.steps = MOST_STEPS if time_axis.duration >= DAY else min(MOST_STEPS, 14 * DAY // time_axis.duration)
         scored = np.unique(index.site_of[subject.windows.first])
         count = min(len(scored), max(3, MOST_VALUES // (self.steps * channels)))
         kept = scored[np.linspace(0, len(scored) - 1, count).round().astype(int)]
@@ -30,7 +30,7 @@ class Excerpts:
         site_rows = index.site_rows()
         for site in kept:
             rows = site_rows[site].start + np.flatnonzero(subject.scored[site_rows[site]])
-            seen = np.r_[0, np.isfinite(subject.archive.values[rows, : len(subject.drawn)]).sum(1).cumsum()]
+            seen = np.r_[0, np.isfinite(subject.store.values[rows, : len(subject.drawn)]).sum(1).cumsum()]
             ends = np.searchsorted(self.ticks[rows], self.ticks[rows] + self.steps)
             self.first_rows[site] = rows[(seen[ends] - seen[:-1]).argmax()]
         self.values = np.full((count, self.steps, channels), np.nan, np.float32)
@@ -57,4 +57,4 @@ class Excerpts:
         known = np.flatnonzero(np.isfinite(values).any(1))
         steps = np.arange(known[0], known[-1] + 1) if len(known) else np.arange(1)
         first = self.index.times[self.first_rows[position], None]
-        return self.index.clock.advance(first, steps), values[steps]
+        return self.index.time_axis.advance(first, steps), values[steps]

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hybridcast.core.terminal import console
-from hybridcast.evaluation.sample_metrics import Marks
+from hybridcast.evaluation.sample_metrics import SampleMetrics
 from hybridcast.evaluation.summary import TITLES
 from hybridcast.evaluation.verdict import in_words
 from hybridcast.io.collection import Collection
@@ -19,24 +19,24 @@ from hybridcast.tasks.samples import SampleTask
 HEADINGS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF", "bleu": "BLEU"}
 
 
-class SampleReview:
+class SampleEvaluation:
     """Call `score` once, store what it returns, and then call `show` and `write`."""
 
     def __init__(self, report: bool) -> None:
         self.report = report
 
     def score(self, task: SampleTask, samples: Collection, split: str) -> pd.DataFrame:
-        self.task, self.marks = task, Marks(task, samples, split)
+        self.task, self.marks = task, SampleMetrics(task, samples, split)
         self.scores = self.marks.rows()
         self.gains = self.marks.gains(self.scores)
-        self.error = "error rate" if task.description.classes else "shortfall from a chrF of 100"
+        self.error = "error rate" if task.info.classes else "shortfall from a chrF of 100"
         return self.scores
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The headings and the rows of the overall scores."""
         values = self.scores.set_index(["forecast", "metric"])["value"].to_dict()
         metrics = [metric for metric in HEADINGS if ("model", metric) in values]
-        form = ".3f" if self.task.description.classes else ".1f"
+        form = ".3f" if self.task.info.classes else ".1f"
         rows = [[name, *(format(values[name, metric], form) for metric in metrics)] for name in self.marks.answers]
         return ["", *(HEADINGS[metric] for metric in metrics)], rows
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from hybridcast.data.sample_sources import USED
 from hybridcast.report.page import Chapter, write_page
 from hybridcast.report.parts import Card, Part, Plate, Table, Text, fixed
-from hybridcast.report.sample_evaluation import HEADINGS, SampleReview
+from hybridcast.report.sample_evaluation import HEADINGS, SampleEvaluation
 from hybridcast.report.sections.losses import loss_plates
 from hybridcast.report.sections.opening import claims, difference
 from hybridcast.report.sections.provenance import setting_keys
@@ -27,14 +27,14 @@ BASELINES = {
 }
 
 
-def verdict(review: SampleReview) -> Iterator[Part]:
-    yield Text(claims(HEADINGS[review.marks.metric], review.gains), "headline")
-    for name, gain in review.gains.items():
+def verdict(evaluation: SampleEvaluation) -> Iterator[Part]:
+    yield Text(claims(HEADINGS[evaluation.marks.metric], evaluation.gains), "headline")
+    for name, gain in evaluation.gains.items():
         remark = f"{CONFIDENCE:.0%} interval: {gain.bounds}" if gain.bounds else "too few samples for an interval"
-        yield Card(f"The {review.error}, against {name}", difference(gain), remark)
-    yield from (Text(defeat, "warning") for defeat in review.defeats())
-    yield Table("Scores", *review.table())
-    meanings = [f"“{name}” {BASELINES[name]}" for name in review.marks.baselines]
+        yield Card(f"The {evaluation.error}, against {name}", difference(gain), remark)
+    yield from (Text(defeat, "warning") for defeat in evaluation.defeats())
+    yield Table("Scores", *evaluation.table())
+    meanings = [f"“{name}” {BASELINES[name]}" for name in evaluation.marks.baselines]
     yield Text(
         f"Of the baselines, {'; '.join(meanings)}. Intervals come from {RESAMPLES:,} bootstrap resamples of whole "
         "groups of samples, and don't show what another seed would change.",
@@ -60,31 +60,33 @@ def confusion_figure(counts: pd.DataFrame, width: float) -> Figure:
     return figure
 
 
-def classes(review: SampleReview) -> Iterator[Part]:
-    counts, catalogue = review.marks.confusion(), review.task.description
+def classes(evaluation: SampleEvaluation) -> Iterator[Part]:
+    counts, info = evaluation.marks.confusion(), evaluation.task.info
     totals = counts.sum(axis=1)
     drawn = counts.index.isin(totals.nlargest(MOST_DRAWN).index)
     caption = "Each row shows what the samples of one class were taken for."
     caption += f" These are the {MOST_DRAWN} commonest classes." * (len(counts) > MOST_DRAWN)
     yield Plate("confusion", caption, partial(confusion_figure, counts.loc[drawn, drawn]), wide=True)
-    values = review.scores[review.scores["forecast"] == "model"].set_index(["variable", "metric"])["value"].to_dict()
+    values = (
+        evaluation.scores[evaluation.scores["forecast"] == "model"].set_index(["variable", "metric"])["value"].to_dict()
+    )
     rows = [
         [name, f"{trained:,}", f"{totals[name]:,}"]
         + [fixed(values.get((name, metric), np.nan)) for metric in ("recall", "precision")]
-        for name, trained in zip(catalogue.classes, catalogue.counts, strict=True)
+        for name, trained in zip(info.classes, info.counts, strict=True)
     ]
     yield Table("By class", ["class", "in training", "scored", "recall", "precision"], rows)
 
 
-def examples(review: SampleReview) -> Iterator[Part]:
-    marks = review.marks
+def examples(evaluation: SampleEvaluation) -> Iterator[Part]:
+    marks = evaluation.marks
     drawn = np.random.default_rng(0).permutation(len(marks.samples))[:EXAMPLES]
     rows = [[marks.samples.names[row], marks.answers["model"][row], " / ".join(marks.truths[row][:3])] for row in drawn]
     yield Table("Drawn at random", ["source", "the model's translation", "references"], rows, words=(0, 1, 2))
 
 
-def settings(review: SampleReview) -> Iterator[Part]:
-    task = review.task
+def settings(evaluation: SampleEvaluation) -> Iterator[Part]:
+    task = evaluation.task
     values = task.settings.model_dump(mode="json", exclude={"physics", "ensemble", "rollout", "loss"})
     used = {*USED, "inputs", "targets", *task.settings.data.options}
     values["data"] = {key: value for key, value in values["data"].items() if key in used}
@@ -93,32 +95,32 @@ def settings(review: SampleReview) -> Iterator[Part]:
     yield from setting_keys(values)
 
 
-def data(review: SampleReview) -> Iterator[Part]:
-    catalogue = review.task.description
-    if catalogue.bands:
-        yield Text("Images have {} band(s) of {} × {} pixels.".format(*catalogue.bands.shape))
+def data(evaluation: SampleEvaluation) -> Iterator[Part]:
+    info = evaluation.task.info
+    if info.bands:
+        yield Text("Images have {} band(s) of {} × {} pixels.".format(*info.bands.shape))
     else:
-        yield Text(f"The tokenizer has {len(review.task.tokenizer):,} tokens, learnt from the training split.")
-    yield Table("Splits", ["split", "samples"], [[name, f"{size:,}"] for name, size in catalogue.sizes.items()])
+        yield Text(f"The tokenizer has {len(evaluation.task.tokenizer):,} tokens, learnt from the training split.")
+    yield Table("Splits", ["split", "samples"], [[name, f"{size:,}"] for name, size in info.sizes.items()])
 
 
-def write_report(review: SampleReview, folder: Path, curves: Path | None) -> None:
-    catalogue, marks = review.task.description, review.marks
-    overlaps = marks.samples.table["key"].isin(catalogue.trained).any()
-    what = "images" if catalogue.bands else "documents" if catalogue.classes else "sentences"
+def write_report(evaluation: SampleEvaluation, folder: Path, curves: Path | None) -> None:
+    info, marks = evaluation.task.info, evaluation.marks
+    overlaps = marks.samples.table["key"].isin(info.trained).any()
+    what = "images" if info.bands else "documents" if info.classes else "sentences"
     how = "tested" if marks.split == "test" else "scored"
     heading = {
-        "title": f"Classes of {what}" if catalogue.classes else "Translations",
-        "subtitle": f"Model {review.task.settings.model.kind} · {how} on {len(marks.samples):,} {what}",
+        "title": f"Classes of {what}" if info.classes else "Translations",
+        "subtitle": f"Model {evaluation.task.settings.model.kind} · {how} on {len(marks.samples):,} {what}",
         "caveats": ["The model was trained on some of these samples, so the scores flatter it."] * bool(overlaps),
     }
     chapters = [
-        Chapter("Verdict", partial(verdict, review)),
+        Chapter("Verdict", partial(verdict, evaluation)),
         Chapter("Training", partial(loss_plates, curves, "cross-entropy", "The cross-entropy, with smoothed labels.")),
-        Chapter("Classes", partial(classes, review))
-        if catalogue.classes
-        else Chapter("Examples", partial(examples, review)),
-        Chapter("Settings", partial(settings, review)),
-        Chapter("Data", partial(data, review)),
+        Chapter("Classes", partial(classes, evaluation))
+        if info.classes
+        else Chapter("Examples", partial(examples, evaluation)),
+        Chapter("Settings", partial(settings, evaluation)),
+        Chapter("Data", partial(data, evaluation)),
     ]
     write_page(folder, heading, chapters)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.time_axis import DAY
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.table import MEDIAN
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.report.style import labelled, short
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 MOST_DRAWN = 4
 
@@ -23,15 +23,15 @@ MOST_DRAWN = 4
 class Subject:
     """The archive's values can be read only until the scoring ends."""
 
-    task: Task
-    archive: Archive
+    task: WindowTask
+    store: ArrayStore
     windows: Windows
     split: str
     caveats: Sequence[str] = ()
 
     @property
     def index(self) -> Index:
-        return self.archive.index
+        return self.store.index
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -48,29 +48,29 @@ class Subject:
 
     @property
     def horizon(self) -> int:
-        return 0 if self.windows.frame.simulates else self.windows.frame.future
+        return 0 if self.windows.spec.simulates else self.windows.spec.future
 
     @property
     def leads(self) -> list[int]:
         """The leads that examples are drawn at: a day, or the nearest to it, and the last. A simulation's is 0."""
-        return sorted({min(max(1, round(DAY / self.index.clock.duration)), self.horizon), self.horizon})
+        return sorted({min(max(1, round(DAY / self.index.time_axis.duration)), self.horizon), self.horizon})
 
     @property
     def truth(self) -> str:
-        return "simulated truth" if self.index.simulated else "truth" if self.index.grid else "observed"
+        return "simulated truth" if self.index.synthetic else "truth" if self.index.grid else "observed"
 
     def units(self, name: str) -> str:
-        return self.task.description.units(name)
+        return self.task.info.units(name)
 
     def label(self, quantity: str, name: str, letters: int = 34) -> str:
         return labelled(quantity, self.units(name), letters)
 
     def title(self, name: str, *details: str) -> str:
         """A figure may be passed on without its page, so it says for itself that its data is simulated."""
-        return ", ".join(filter(None, [short(name, 22) + " (simulated)" * self.index.simulated, *details]))
+        return ", ".join(filter(None, [short(name, 22) + " (simulated)" * self.index.synthetic, *details]))
 
     def ahead(self, lead: int) -> str:
-        return f"{self.index.clock.span(lead)} ahead" if lead else ""
+        return f"{self.index.time_axis.span(lead)} ahead" if lead else ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ MONITOR = "val/loss"
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
-class Learner(lightning.LightningModule):
+class Task(lightning.LightningModule):
     """A checkpoint stores its `settings` and the `description` of its data, a dataclass, from which it is rebuilt."""
 
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
@@ -28,9 +28,9 @@ class Learner(lightning.LightningModule):
     decays_kernels = True
     network: nn.Module
 
-    def __init__(self, description: Any, settings: Settings) -> None:
+    def __init__(self, info: Any, settings: Settings) -> None:
         super().__init__()
-        self.description, self.settings = description, settings
+        self.info, self.settings = info, settings
         # How much of the run's present stage is done, from 0 to 1.
         self.progress = 0.0
         self.ensemble: Ensemble | None = None

@@ -21,13 +21,13 @@ from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import SAMPLES, Settings, parse
 from hybridcast.core.trust import Untrusted
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task
-from hybridcast.tasks.sample_info import Catalogue
+from hybridcast.tasks.sample_info import SampleInfo
 from hybridcast.tasks.samples import TASKS
 from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
 
-L = TypeVar("L", bound=Learner)
+L = TypeVar("L", bound=Task)
 FORMAT = 1
 BEST, LAST = "model.ckpt", "last.ckpt"
 # From a format's number to the function that turns a checkpoint of it into one of the next format.
@@ -49,13 +49,13 @@ class Damaged(UserError):
     """The file is not a whole checkpoint."""
 
 
-def header(task: Learner) -> dict[str, Any]:
-    dump = dump_sample_info if isinstance(task.description, Catalogue) else dump_dataset_info
+def header(task: Task) -> dict[str, Any]:
+    dump = dump_sample_info if isinstance(task.info, SampleInfo) else dump_dataset_info
     return {
         "format": FORMAT,
         "version": version("hybridcast"),
         "settings": task.settings.model_dump(mode="json"),
-        "description": dump(task.description),
+        "description": dump(task.info),
     }
 
 
@@ -69,7 +69,7 @@ def write(contents: dict[str, Any], path: Path) -> None:
         os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
 
 
-def save(task: Learner, path: Path) -> None:
+def save(task: Task, path: Path) -> None:
     """Write the task's weights, in float32 whatever the precision of training."""
     state = task.state_dict()
     weights = {name: each.cpu().float() if each.is_floating_point() else each.cpu() for name, each in state.items()}
@@ -88,8 +88,8 @@ def locate(path: str | Path, key: str = "checkpoint") -> Path:
 def read(path: Path) -> dict[str, Any]:
     """The contents, in the present format. Nothing in the file is run."""
     try:
-        with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the sums that torch.save writes.
-            if damaged := archive.testzip():
+        with zipfile.ZipFile(path) as store:  # torch.load doesn't check the sums that torch.save writes.
+            if damaged := store.testzip():
                 raise UserError(f"{path} is damaged: its part {damaged} fails its checksum. Use another copy of it.")
         contents = torch.load(path, map_location="cpu", weights_only=True)
         number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
@@ -109,14 +109,14 @@ def load(path: Path, kind: type[L]) -> L:
     """The task, which must be of this `kind`."""
     contents = read(path)
     with _understood(contents, path):
-        settings, description = (
+        settings, info = (
             parse(Settings, contents["hybridcast"]["settings"]),
             contents["hybridcast"]["description"],
         )
         if settings.data.source in SAMPLES:
-            task: Learner = TASKS[settings.data.source](load_sample_info(description), settings)
+            task: Task = TASKS[settings.data.source](load_sample_info(info), settings)
         else:
-            task = build_task(load_dataset_info(description), settings)
+            task = build_task(load_dataset_info(info), settings)
         task.load_state_dict(contents["state_dict"])
     if not isinstance(task, kind):
         raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")

@@ -6,22 +6,22 @@ import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.scores.events import check_thresholds
 from hybridcast.tasks.horizon import HorizonTask
-from hybridcast.tasks.hybrid.parameters import network_blueprint
+from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.same_time import SameTimeTask
 from hybridcast.tasks.series import SeriesTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
 
@@ -29,7 +29,7 @@ NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members
 def check_uncertainty(settings: Settings) -> None:
     members = settings.model.members
     if settings.loss.kind == "quantile":
-        if settings.model.kind == HYBRID or Blueprint(settings.model).takes(MapLayout):
+        if settings.model.kind == HYBRID or NetworkFactory(settings.model).takes(MapLayout):
             raise UserError(NO_QUANTILES)
         if members > 1:
             raise UserError(f"model.members={members} and loss.kind=quantile both give uncertainty. Choose one.")
@@ -52,11 +52,11 @@ def checked_model(settings: Settings) -> Settings:
     if settings.model.kind != HYBRID:
         if settings.physics.kind:
             raise UserError(f"physics={settings.physics.kind} is for hybrid models. Add model=hybrid.")
-        Blueprint(settings.model)
+        NetworkFactory(settings.model)
         return settings
     if READERS.get(settings.data.source) == GRID:
         raise UserError(MAPS_REFUSED)
-    network_blueprint(settings.model)
+    network_factory(settings.model)
     return completed(settings, cache(lambda: available(Source(settings.data).read(settings.data.targets or None))))
 
 
@@ -67,28 +67,28 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
     """
     if is_own_code(settings.model.kind):
         return
-    data, blueprint = settings.data, Blueprint(settings.model)
+    data, factory = settings.data, NetworkFactory(settings.model)
     shape, scene = fitted(data.tile, shape), (1, 1, 1, data.history, max(data.horizon, 1))
     with torch.device("meta"):
         if data.series:
-            blueprint.build(MapsToSeriesLayout(*scene, shape))
+            factory.build(MapsToSeriesLayout(*scene, shape))
         else:
-            blueprint.build(MapsToMapsLayout(*scene, shape) if in_one_pass(blueprint) else MapLayout(1, 1, shape))
+            factory.build(MapsToMapsLayout(*scene, shape) if in_one_pass(factory) else MapLayout(1, 1, shape))
 
 
-def in_one_pass(blueprint: Blueprint) -> bool:
-    return blueprint.takes(MapsToMapsLayout) and not blueprint.takes(MapLayout)
+def in_one_pass(factory: NetworkFactory) -> bool:
+    return factory.takes(MapsToMapsLayout) and not factory.takes(MapLayout)
 
 
-def build_task(description: Description, settings: Settings) -> Task:
-    kind: type[Task] = MapsToSeriesTask if description.maps else SeriesTask
+def build_task(info: DatasetInfo, settings: Settings) -> WindowTask:
+    kind: type[WindowTask] = MapsToSeriesTask if info.maps else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask
-    elif description.grid and description.frame.simulates:
+    elif info.grid and info.window.simulates:
         kind = SameTimeTask
-    elif description.grid:
-        kind = HorizonTask if in_one_pass(Blueprint(settings.model)) else MapTask
-    if description.grid and settings.loss.kind == "quantile":
+    elif info.grid:
+        kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask
+    if info.grid and settings.loss.kind == "quantile":
         raise UserError(NO_QUANTILES)
-    check_thresholds(settings.data.thresholds, description.roles.targets)
-    return kind(description, settings)
+    check_thresholds(settings.data.thresholds, info.roles.targets)
+    return kind(info, settings)

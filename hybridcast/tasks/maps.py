@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.tiles import Tiling, fitted
 from hybridcast.models.layouts import MapLayout
-from hybridcast.tasks.networks import Blueprint
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.window import WindowTask
 
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17
@@ -30,7 +30,7 @@ def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
         )
 
 
-class MapTask(Task):
+class MapTask(WindowTask):
     heavy = True
     rolls_out = True
     change: Tensor
@@ -42,17 +42,17 @@ class MapTask(Task):
     edge: Tensor
     span: Tensor
 
-    def __init__(self, description: Description, settings: Settings) -> None:
-        super().__init__(description, settings)
-        roles, frame, grid = description.roles, description.frame, description.grid
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        roles, window, grid = info.roles, info.window, info.grid
         assert grid is not None
-        if frame.simulates and not roles.inputs + roles.forcings:
+        if window.simulates and not roles.inputs + roles.forcings:
             raise UserError(
                 "With data.horizon=0, maps are predicted from others. Name those to predict in data.diagnostics, or "
                 "give data.horizon=1 or more."
             )
-        self.state = description.scaler(roles.state)
-        self.inputs, self.forcings = description.scaler(roles.inputs), description.scaler(roles.forcings)
+        self.state = info.scaler(roles.state)
+        self.inputs, self.forcings = info.scaler(roles.inputs), info.scaler(roles.forcings)
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.criterion = self.new_loss(changes)
@@ -60,34 +60,34 @@ class MapTask(Task):
             "change": torch.tensor(changes)[:, None, None],
             "carried": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
             "span": torch.tensor([each.span or torch.inf for each in self.state.statistics]).reshape(-1, 1, 1),
-            "edge": torch.from_numpy(grid.rim(frame.rim)),
+            "edge": torch.from_numpy(grid.boundary(window.boundary)),
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
-            "unobserved": torch.from_numpy(description.climatology.mean[0]).isnan(),
+            "unobserved": torch.from_numpy(info.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(grid.east / 360 * grid.geographic).float().nan_to_num(),
             "place": self.whereabouts() if self.tiling else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
         shape = fitted(settings.data.tile, grid.shape)
-        self.adopt(self.new_network(Blueprint(settings.model), shape, grid.periodic and shape[1] == grid.shape[1]))
+        self.adopt(self.new_network(NetworkFactory(settings.model), shape, grid.periodic and shape[1] == grid.shape[1]))
 
-    def new_network(self, blueprint: Blueprint, shape: tuple[int, int], periodic: bool) -> nn.Module:
-        roles, frame = self.description.roles, self.description.frame
-        blueprint.require(MapLayout)
-        check_rollout(roles.inputs, frame.future, "data.horizon")
+    def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        roles, window = self.info.roles, self.info.window
+        factory.require(MapLayout)
+        check_rollout(roles.inputs, window.future, "data.horizon")
         features = (
-            (self.state.feature_count + self.inputs.feature_count) * frame.past
-            + (len(roles.state) + 1) * bool(frame.rim)
-            + self.forcings.feature_count * (frame.past + 1)
+            (self.state.feature_count + self.inputs.feature_count) * window.past
+            + (len(roles.state) + 1) * bool(window.boundary)
+            + self.forcings.feature_count * (window.past + 1)
             + self.statics.feature_count
-            + 2 * sum(self.description.cycles)
+            + 2 * sum(self.info.cycles)
             + len(self.place)
         )
-        return blueprint.build(MapLayout(features, len(roles.targets), shape, periodic))
+        return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
 
     @property
     def reach(self) -> int:
-        horizon = self.description.frame.future
+        horizon = self.info.window.future
         return min(self.settings.rollout.most, horizon) if self.rolls_out else horizon
 
     @property
@@ -108,11 +108,11 @@ class MapTask(Task):
 
     def whereabouts(self) -> Tensor:
         """Maps that tell a tile where it lies, as the position table tells a whole map: its angles and mean state."""
-        grid = self.description.grid
+        grid = self.info.grid
         assert grid is not None
         row, column = np.indices(grid.shape) / np.reshape(grid.shape, (2, 1, 1))
         angles = torch.from_numpy(np.pi * np.stack([row, column * (2 if grid.periodic else 1)])).float()
-        mean = self.targets(torch.from_numpy(self.description.climatology.mean[None, :1]))[0, 0]
+        mean = self.targets(torch.from_numpy(self.info.climatology.mean[None, :1]))[0, 0]
         return torch.cat([angles.sin(), angles.cos(), mean.nan_to_num(0.0)])
 
     def under(self, batch: Batch, maps: Tensor) -> Tensor:
@@ -142,7 +142,7 @@ class MapTask(Task):
 
     def known(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The history's scaled states, their flags and its inputs; and the forcings up to `steps` after it."""
-        roles = self.description.roles
+        roles = self.info.roles
         sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
         state, _, inputs, forcings = batch.past.split(sizes, dim=2)
         filled = self.state(state)
@@ -163,19 +163,22 @@ class MapTask(Task):
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
         fixed.append(self.under(batch, self.place))
         unobserved, change, outputs = self.under(batch, self.unobserved), self.change[:size], []
-        rim = self.state(batch.rim[:, :steps]) if self.description.frame.rim else None
+        boundary = self.state(batch.boundary[:, :steps]) if self.info.window.boundary else None
         for step in range(steps):
             # Changes, not earlier states: the network would otherwise have to find them as small differences.
             changes = [(states[-k] - states[-k - 1]) / change for k in range(1, history)]
             features = [states[-1], *changes, *missing[-history:], *fixed]
-            features += [forcings[:, step : step + history + 1].flatten(1, 2), self.clock(batch, history + step)]
-            if rim is not None:  # The network is shown what the rim is about to do.
-                given, coming = ~rim[:, step].isnan(), rim[:, step].nan_to_num(0.0)
+            features += [
+                forcings[:, step : step + history + 1].flatten(1, 2),
+                self.calendar_features(batch, history + step),
+            ]
+            if boundary is not None:  # The network is shown what the rim is about to do.
+                given, coming = ~boundary[:, step].isnan(), boundary[:, step].nan_to_num(0.0)
                 features += [given * (coming - states[-1]) / change, self.under(batch, self.edge[None])]
             output = self.added(states[-1], self.blended(torch.cat(features, dim=1)) * self.change)
             if step >= self.reach:  # Beyond the rollouts of training, a cell could drift without end.
                 output[:, :size] = output[:, :size].clamp(state[:, -1] - self.span, state[:, -1] + self.span)
-            if rim is not None:
+            if boundary is not None:
                 output = torch.cat([torch.where(given, coming, output[:, :size]), output[:, size:]], dim=1)
             outputs.append(output.masked_fill(unobserved, 0.0))
             states.append(outputs[-1][:, :size])
@@ -184,20 +187,20 @@ class MapTask(Task):
                 self.ensemble.noise.advance()
         return torch.stack(outputs, dim=1)
 
-    def clock(self, batch: Batch, step: int) -> Tensor:
+    def calendar_features(self, batch: Batch, step: int) -> Tensor:
         """Maps of the local time of day, and of the time of year."""
         day, year = batch.phases[:, step, :, None, None].unbind(1)
         phases = torch.stack(torch.broadcast_tensors(day + self.under(batch, self.local_time), year), dim=1)
-        return cycle_features(phases, self.description.cycles, dim=1)
+        return cycle_features(phases, self.info.cycles, dim=1)
 
     def forward(self, batch: Batch) -> Tensor:
         """Cells that training never saw a value at, such as the land in an ocean field, stay missing."""
         values = super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
-        if not self.description.frame.rim:
+        if not self.info.window.boundary:
             return values
         # Nothing is learnt on the rim, so it holds the data's own values or none.
-        rim = F.pad(batch.rim, (0, 0, 0, 0, 0, len(self.description.roles.diagnostics)), value=torch.nan)
-        return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(rim), values)
+        boundary = F.pad(batch.boundary, (0, 0, 0, 0, 0, len(self.info.roles.diagnostics)), value=torch.nan)
+        return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(boundary), values)
 
     def loss(self, batch: Batch) -> Tensor:
         steps = batch.truth.shape[1]

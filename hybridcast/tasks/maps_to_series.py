@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.models.layouts import MapsToSeriesLayout
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.series import SeriesTask
 
 
@@ -15,16 +15,16 @@ class MapsToSeriesTask(SeriesTask):
 
     heavy = True
 
-    def new_network(self, blueprint: Blueprint, known: int, statics: int, outputs: int) -> nn.Module:
-        maps, frame = self.description.maps, self.description.frame
+    def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
+        maps, window = self.info.maps, self.info.window
         assert maps is not None
         assert maps.grid is not None
-        if frame.simulates and frame.future > 1:
-            raise UserError(f"Maps give one value a window. Set data.warmup={frame.length - 1}.")
+        if window.simulates and window.future > 1:
+            raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
         self.maps = maps.scaler(maps.roles.targets)
-        history = frame.length if frame.simulates else frame.past
-        sizes = self.maps.feature_count, known + statics, outputs, history, frame.future
-        return blueprint.build(MapsToSeriesLayout(*sizes, maps.grid.shape, maps.grid.periodic))
+        history = window.length if window.simulates else window.past
+        sizes = self.maps.feature_count, known + statics, outputs, history, window.future
+        return factory.build(MapsToSeriesLayout(*sizes, maps.grid.shape, maps.grid.periodic))
 
     def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
         future = torch.cat([ahead, statics.expand(-1, ahead.shape[1], -1)], dim=2)

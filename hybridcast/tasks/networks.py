@@ -66,7 +66,7 @@ class Signature:
         self.keys = {name: each for group in self.groups.values() for name, each in keywords(group).items()} | self.own
 
 
-class Blueprint:
+class NetworkFactory:
     """A kind of network and its keys. One that is null takes the default of the class that suits the data."""
 
     def __init__(self, settings: ModelSettings, key: str = "model") -> None:

@@ -8,7 +8,7 @@ from hybridcast.data.batches import Batch
 from hybridcast.data.downscaling import counterparts
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.maps import MapTask
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.networks import NetworkFactory
 
 
 class SameTimeTask(MapTask):
@@ -16,16 +16,16 @@ class SameTimeTask(MapTask):
 
     rolls_out = False
 
-    def new_network(self, blueprint: Blueprint, shape: tuple[int, int], periodic: bool) -> nn.Module:
-        description, roles = self.description, self.description.roles
-        if not blueprint.takes(MapLayout):
+    def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        info, roles = self.info, self.info.roles
+        if not factory.takes(MapLayout):
             raise UserError("With data.horizon=0, maps are predicted by model=vit.")
-        self.drivers = description.scaler(roles.inputs + roles.forcings)
+        self.drivers = info.scaler(roles.inputs + roles.forcings)
         paired = counterparts(roles.targets, roles.inputs) if self.settings.data.coarse else {}
         self.sources = [roles.inputs.index(paired[name]) if name in paired else None for name in roles.targets]
-        features = self.drivers.feature_count * description.frame.length + self.statics.feature_count
-        features += 2 * sum(description.cycles) + len(self.place)
-        return blueprint.build(MapLayout(features, len(roles.targets), shape, periodic))
+        features = self.drivers.feature_count * info.window.length + self.statics.feature_count
+        features += 2 * sum(info.cycles) + len(self.place)
+        return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
 
     def interpolation(self, batch: Batch) -> Tensor:
         """In the files' units, and NaN for a target that is no coarse input."""
@@ -37,7 +37,7 @@ class SameTimeTask(MapTask):
             self.drivers.features(torch.cat([batch.past, batch.future], dim=1)).flatten(1, 2),
             self.statics.features(batch.statics)[:, 0],
             self.under(batch, self.place),
-            self.clock(batch, batch.past.shape[1]),
+            self.calendar_features(batch, batch.past.shape[1]),
         ]
         output = self.blended(torch.cat(features, dim=1))[:, None] * self.change
         return self.targets.bounded(self.targets(self.interpolation(batch)).nan_to_num(0.0) + output)

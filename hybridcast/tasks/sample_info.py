@@ -19,7 +19,7 @@ class Bands:
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class SampleInfo:
     target: str
     sizes: dict[str, int]  # By split.
     trained: np.ndarray  # The keys of the training samples.
@@ -31,7 +31,7 @@ class Catalogue:
     tokenizer: np.ndarray | None = None
 
     @classmethod
-    def of(cls, splits: dict[str, Collection], source: SampleSource) -> "Catalogue":
+    def of(cls, splits: dict[str, Collection], source: SampleSource) -> "SampleInfo":
         """All that is fitted is fitted on the training split."""
         train, sizes = splits["train"], {name: len(part) for name, part in splits.items()}
         made = cls(train.target, sizes, np.unique(train.table["key"]), np.unique(splits["test"].table["key"]))

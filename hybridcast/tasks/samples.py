@@ -19,27 +19,27 @@ from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
 from hybridcast.models.text import PAD
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.float32 import without_tf32
-from hybridcast.tasks.networks import Blueprint
-from hybridcast.tasks.sample_info import Catalogue
+from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.sample_info import SampleInfo
 
 # Without it the validation loss, which chooses the weights, rises while the accuracy still does.
 LABEL_SMOOTHING = 0.1
 INFERENCE_BATCH = 128
 
 
-class SampleTask(Learner):
-    description: Catalogue
+class SampleTask(Task):
+    info: SampleInfo
     layout_type: type
     network: Any
 
-    def __init__(self, description: Catalogue, settings: Settings) -> None:
-        super().__init__(description, settings)
+    def __init__(self, info: SampleInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
         self.options = SampleSource(settings.data).options
-        if description.tokenizer is not None:
-            self.tokenizer = Tokenizer(description.tokenizer, self.options.max_tokens)
-        self.network = Blueprint(settings.model).build(self.layout())
+        if info.tokenizer is not None:
+            self.tokenizer = Tokenizer(info.tokenizer, self.options.max_tokens)
+        self.network = NetworkFactory(settings.model).build(self.layout())
 
     def layout(self) -> Any:
         raise NotImplementedError
@@ -89,7 +89,7 @@ class Classification(SampleTask):
         return self.network(inputs)
 
     def examples(self, samples: Collection) -> Examples:
-        classes = pd.Index(self.description.classes).get_indexer(samples.labels)
+        classes = pd.Index(self.info.classes).get_indexer(samples.labels)
         return Examples(self.inputs(samples), torch.tensor(classes))
 
     def loss(self, batch: Examples) -> Tensor:
@@ -102,13 +102,13 @@ class Classification(SampleTask):
         return np.stack(self.each(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
 
     def answers(self, samples: Collection) -> list[str]:
-        return [self.description.classes[place] for place in self.probabilities(samples).argmax(axis=1)]
+        return [self.info.classes[place] for place in self.probabilities(samples).argmax(axis=1)]
 
     def baselines(self, samples: Collection) -> dict[str, list[str]]:
-        classes, linear = self.description.classes, self.description.baseline
+        classes, linear = self.info.classes, self.info.baseline
         assert linear is not None
         return {
-            "commonest": [classes[np.argmax(self.description.counts)]] * len(samples),
+            "commonest": [classes[np.argmax(self.info.counts)]] * len(samples),
             linear.name: [classes[place] for place in linear.classify(samples)],
         }
 
@@ -117,7 +117,7 @@ class DocumentClassification(Classification):
     layout_type = DocumentLayout
 
     def layout(self) -> Any:
-        return DocumentLayout(len(self.tokenizer), self.options.max_tokens, len(self.description.classes))
+        return DocumentLayout(len(self.tokenizer), self.options.max_tokens, len(self.info.classes))
 
 
 class ImageClassification(Classification):
@@ -125,12 +125,12 @@ class ImageClassification(Classification):
     layout_type = MapsToSeriesLayout
 
     def layout(self) -> Any:
-        assert self.description.bands is not None
-        bands, rows, columns = self.description.bands.shape
-        return MapsToSeriesLayout(bands, 0, len(self.description.classes), 1, 1, (rows, columns))
+        assert self.info.bands is not None
+        bands, rows, columns = self.info.bands.shape
+        return MapsToSeriesLayout(bands, 0, len(self.info.classes), 1, 1, (rows, columns))
 
     def inputs(self, samples: Collection) -> Tensor:
-        bands = self.description.bands
+        bands = self.info.bands
         assert bands is not None
         mean, std = (each.astype(np.float32)[:, None, None] for each in (bands.mean, bands.std))
         return torch.from_numpy((samples.images() - mean) / std).nan_to_num(0.0, 0.0, 0.0)

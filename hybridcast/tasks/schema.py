@@ -8,14 +8,14 @@ from typing import Any
 
 from hybridcast.core.grid import Grid
 from hybridcast.core.serialization import from_plain, to_plain
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.climatology import Climatology
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
-from hybridcast.data.windows import Frame
-from hybridcast.tasks.sample_info import Catalogue
+from hybridcast.data.windows import WindowSpec
+from hybridcast.tasks.sample_info import SampleInfo
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
 GRID = ("north", "east", "area", "geographic", "periodic")
@@ -24,40 +24,40 @@ STATISTICS = ("mean", "std", "change", "variance", "gappy", "transform", "knee",
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 
-def dump_dataset_info(description: Description) -> dict[str, Any]:
+def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
     """Return the stored form of what a model knows about its maps or sites."""
-    frame = description.frame
+    window = info.window
     stored = {
-        "roles": _fields(description.roles, ROLES),
-        "attributes": description.attributes,
-        "clock": _fields(description.clock, ("calendar", "seconds", "months")),
-        "frame": {"past": frame.past, "future": frame.future, "simulates": frame.simulates, "rim": frame.rim},
-        "grid": _fields(description.grid, GRID),
-        "sites": description.sites,
-        "simulated": description.simulated,
-        "segments": [_fields(segment, SEGMENT) for segment in description.segments],
-        "statistics": {name: _fields(each, STATISTICS) for name, each in description.statistics.items()},
-        "site_spreads": description.site_spreads,
-        "climatology": _fields(description.climatology, ("table", "mean")),
-        "cycles": description.cycles,
-        "maps": dump_dataset_info(description.maps) if description.maps else None,
-        "layout": description.layout,
-        "statics": description.statics,
+        "roles": _fields(info.roles, ROLES),
+        "attributes": info.attributes,
+        "clock": _fields(info.time_axis, ("calendar", "seconds", "months")),
+        "frame": {"past": window.past, "future": window.future, "simulates": window.simulates, "rim": window.boundary},
+        "grid": _fields(info.grid, GRID),
+        "sites": info.sites,
+        "simulated": info.synthetic,
+        "segments": [_fields(segment, SEGMENT) for segment in info.segments],
+        "statistics": {name: _fields(each, STATISTICS) for name, each in info.statistics.items()},
+        "site_spreads": info.site_spreads,
+        "climatology": _fields(info.climatology, ("table", "mean")),
+        "cycles": info.cycles,
+        "maps": dump_dataset_info(info.maps) if info.maps else None,
+        "layout": info.layout,
+        "statics": info.statics,
     }
     return to_plain(stored)
 
 
-def load_dataset_info(stored: dict[str, Any]) -> Description:
+def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
     """Rebuild what a model knows about its maps or sites from its stored form."""
-    frame = stored["frame"]
-    return Description(
+    window = stored["frame"]
+    return DatasetInfo(
         roles=from_plain(Roles, stored["roles"]),
         attributes=stored["attributes"],
-        clock=from_plain(Clock, stored["clock"]),
-        frame=Frame(frame["past"], frame["future"], frame["simulates"], frame.get("rim", 0)),
+        time_axis=from_plain(TimeAxis, stored["clock"]),
+        window=WindowSpec(window["past"], window["future"], window["simulates"], window.get("rim", 0)),
         grid=from_plain(Grid, stored["grid"]) if stored["grid"] else None,
         sites=tuple(stored["sites"]),
-        simulated=stored["simulated"],
+        synthetic=stored["simulated"],
         segments=tuple(from_plain(list[Segment], stored["segments"])),
         statistics=from_plain(dict[str, Statistics], stored["statistics"]),
         site_spreads=stored["site_spreads"].numpy(),
@@ -69,18 +69,18 @@ def load_dataset_info(stored: dict[str, Any]) -> Description:
     )
 
 
-def dump_sample_info(catalogue: Catalogue) -> dict[str, Any]:
+def dump_sample_info(info: SampleInfo) -> dict[str, Any]:
     """Return the stored form of what a model knows about its images or texts."""
     records = {
-        "baseline": _fields(catalogue.baseline, ("weight", "bias", "words", "idf")),
-        "bands": _fields(catalogue.bands, ("shape", "dtype", "mean", "std")),
+        "baseline": _fields(info.baseline, ("weight", "bias", "words", "idf")),
+        "bands": _fields(info.bands, ("shape", "dtype", "mean", "std")),
     }
-    return to_plain({key: getattr(catalogue, key) for key in SAMPLES} | records)
+    return to_plain({key: getattr(info, key) for key in SAMPLES} | records)
 
 
-def load_sample_info(stored: dict[str, Any]) -> Catalogue:
+def load_sample_info(stored: dict[str, Any]) -> SampleInfo:
     """Rebuild what a model knows about its images or texts from its stored form."""
-    return from_plain(Catalogue, stored)
+    return from_plain(SampleInfo, stored)
 
 
 def _fields(record: Any, keys: tuple[str, ...]) -> dict[str, Any] | None:

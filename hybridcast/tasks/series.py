@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.tasks.networks import Blueprint
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.window import WindowTask
 
 # The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
 ANONYMOUS = 0.1
@@ -23,11 +23,11 @@ class SiteIdentity(nn.Module):
 
     trained: Tensor
 
-    def __init__(self, description: Description, wanted: bool) -> None:
+    def __init__(self, info: DatasetInfo, wanted: bool) -> None:
         super().__init__()
-        seen = {segment.site for segment in description.segments if segment.split == "train"}
-        self.count = len(description.sites) * wanted
-        self.register_buffer("trained", torch.tensor([site in seen for site in description.sites]), persistent=False)
+        seen = {segment.site for segment in info.segments if segment.split == "train"}
+        self.count = len(info.sites) * wanted
+        self.register_buffer("trained", torch.tensor([site in seen for site in info.sites]), persistent=False)
 
     def forward(self, site: Tensor) -> Tensor:
         if not self.count:
@@ -37,40 +37,40 @@ class SiteIdentity(nn.Module):
         return F.one_hot(site + 1, self.count + 1)[:, None, 1:] * self.trained
 
 
-class SeriesTask(Task):
-    def __init__(self, description: Description, settings: Settings) -> None:
-        super().__init__(description, settings)
-        roles, frame = description.roles, description.frame
-        self.inputs = description.scaler(() if frame.simulates else roles.inputs)
-        self.known = description.scaler(roles.inputs * frame.simulates + roles.forcings)
-        self.seen_targets = 0 if frame.simulates else len(roles.targets)
+class SeriesTask(WindowTask):
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        roles, window = info.roles, info.window
+        self.inputs = info.scaler(() if window.simulates else roles.inputs)
+        self.known = info.scaler(roles.inputs * window.simulates + roles.forcings)
+        self.seen_targets = 0 if window.simulates else len(roles.targets)
         self.flagged = len(self.targets.gappy) > 0
-        self.identity = SiteIdentity(description, settings.data.identify_sites)
-        known = self.known.feature_count + 2 * sum(description.cycles)
+        self.identity = SiteIdentity(info, settings.data.identify_sites)
+        known = self.known.feature_count + 2 * sum(info.cycles)
         statics = self.statics.feature_count + self.identity.count
         outputs = len(roles.targets) * max(1, len(self.quantiles))
-        self.adopt(self.new_network(Blueprint(settings.model), known, statics, outputs))
+        self.adopt(self.new_network(NetworkFactory(settings.model), known, statics, outputs))
         self.criterion = self.new_loss([1.0] * len(roles.targets))
 
-    def new_network(self, blueprint: Blueprint, known: int, statics: int, outputs: int) -> nn.Module:
+    def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
         """`known` counts the features that go on into the future."""
-        roles, frame = self.description.roles, self.description.frame
-        blueprint.require(SeriesLayout)
-        if frame.simulates and not roles.inputs + roles.forcings:
+        roles, window = self.info.roles, self.info.window
+        factory.require(SeriesLayout)
+        if window.simulates and not roles.inputs + roles.forcings:
             raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
         layout = SeriesLayout(
             past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
             future_features=known,
             static_features=statics,
             outputs=outputs,
-            history=frame.past,
-            horizon=frame.future,
+            history=window.past,
+            horizon=window.future,
             targets=self.seen_targets,
             flagged=self.flagged,
-            causal=frame.simulates,
+            causal=window.simulates,
             direct=tuple(k for k in range(self.seen_targets) if self.targets.statistics[k].direct),
         )
-        return blueprint.build(layout)
+        return factory.build(layout)
 
     def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
         """From (batch, time, features) to the network's (batch, time, outputs)."""
@@ -81,16 +81,16 @@ class SeriesTask(Task):
         past, future = batch_first(batch.past), batch_first(batch.future)
         own, inputs, known = past.split([self.seen_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
         known = self.known.features(torch.cat([known, future], dim=1))
-        known = torch.cat([known, cycle_features(batch.phases, self.description.cycles)], dim=2)
+        known = torch.cat([known, cycle_features(batch.phases, self.info.cycles)], dim=2)
         known, ahead = known.split([past.shape[1], future.shape[1]], dim=1)
         features = [self.inputs.features(inputs), known]
         if self.seen_targets:
             own = own.clone()
-            own[..., len(self.description.roles.state) :] = torch.nan  # Diagnostics are never seen.
+            own[..., len(self.info.roles.state) :] = torch.nan  # Diagnostics are never seen.
             features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
         outputs = self.run(batch, torch.cat(features, dim=2), ahead, statics)
-        levels = outputs.unflatten(2, (-1, len(self.description.roles.targets))).movedim(2, 0)
+        levels = outputs.unflatten(2, (-1, len(self.info.roles.targets))).movedim(2, 0)
         return self.targets.bounded(levels.sort(dim=0).values if self.quantiles else levels)
 
     def scaled(self, batch: Batch) -> Tensor:

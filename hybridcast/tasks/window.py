@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.data.info import Description
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.losses import Loss
@@ -28,27 +28,27 @@ class Diagnostic(NamedTuple):
     attributes: dict[str, str]
 
 
-class Task(Learner):
+class WindowTask(Task):
     """A network with its data's scaling. A subclass calls `adopt`, and implements `scaled` and `loss`."""
 
-    description: Description
+    info: DatasetInfo
     # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
     fitted_spread: Tensor | None
 
-    def __init__(self, description: Description, settings: Settings) -> None:
-        super().__init__(description, settings)
-        self.targets = description.scaler(description.roles.targets)
-        self.statics = description.scaler(description.roles.statics)
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        self.targets = info.scaler(info.roles.targets)
+        self.statics = info.scaler(info.roles.statics)
         self.diagnostics: dict[str, Diagnostic] = {}
         self.draws = Draws(QUANTILE, tuple(settings.loss.quantiles)) if settings.loss.kind == "quantile" else None
         self.register_buffer("fitted_spread", None)
 
     def adopt(self, network: nn.Module) -> None:
-        self.network, frame = network, self.description.frame
+        self.network, window = network, self.info.window
         if (members := self.settings.model.members) > 1:
             self.ensemble, self.draws = Ensemble(network, self.settings), Draws(MEMBER, tuple(range(members)))
         if self.draws:
-            shape = len(self.description.sites) + 1, 1 if frame.simulates else frame.future, len(self.targets.mean)
+            shape = len(self.info.sites) + 1, 1 if window.simulates else window.future, len(self.targets.mean)
             self.fitted_spread = torch.full(shape, torch.nan)
 
     @property
@@ -90,13 +90,13 @@ class Task(Learner):
     @property
     def reach(self) -> int:
         """The future steps of a training window."""
-        return self.description.frame.future
+        return self.info.window.future
 
     def new_loss(self, units: list[float]) -> Loss:
         """For scaled targets that are then divided by `units`."""
         zeros = [-each.mean / each.std / unit for each, unit in zip(self.targets.statistics, units, strict=True)]
-        spreads = torch.from_numpy(self.description.site_spreads)
-        return Loss(self.settings.loss, self.description.roles.targets, zeros, spreads)
+        spreads = torch.from_numpy(self.info.site_spreads)
+        return Loss(self.settings.loss, self.info.roles.targets, zeros, spreads)
 
     def scaled(self, batch: Batch) -> Tensor:
         """The scaled targets over the batch's future, as (batch, time, target, *space)."""
@@ -121,7 +121,7 @@ class Task(Learner):
         """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""
         return torch.tensor(False)
 
-    def check(self, archive: Archive, training: bool) -> None:
+    def check(self, store: ArrayStore, training: bool) -> None:
         """Refuse data that this task can tell is wrong."""
 
     def arrange(self, index: Index, windows: Windows) -> Windows:

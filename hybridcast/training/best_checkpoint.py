@@ -9,7 +9,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from hybridcast.core.errors import UserError
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import MONITOR, Learner
+from hybridcast.tasks.base import MONITOR, Task
 
 # Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
 DIVERGED_FACTOR = 1000
@@ -24,7 +24,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return checkpoint.read(Path(path))
 
 
-class BestWeights(lightning.Callback):
+class BestCheckpoint(lightning.Callback):
     """After each validation, writes model.ckpt if the weights are the best so far."""
 
     state_key = "BestWeights"  # Part of the checkpoint format.
@@ -51,7 +51,7 @@ class BestWeights(lightning.Callback):
     def on_validation_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        task, loss = cast(Learner, module), float(trainer.callback_metrics[MONITOR])
+        task, loss = cast(Task, module), float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.diverged(trainer, task, loss)
         if loss < self.best or task.noisy != self.noisy:
@@ -62,9 +62,9 @@ class BestWeights(lightning.Callback):
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         # Where validation is switched off, the last weights are the best known.
         if self.best == math.inf and trainer.is_global_zero:
-            checkpoint.save(cast(Learner, module), self.folder / checkpoint.BEST)
+            checkpoint.save(cast(Task, module), self.folder / checkpoint.BEST)
 
-    def diverged(self, trainer: lightning.Trainer, task: Learner, loss: float) -> UserError:
+    def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr
         kept = f" The last good weights are in {self.folder / checkpoint.BEST}." if self.best < math.inf else ""
         return UserError(

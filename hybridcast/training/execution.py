@@ -6,7 +6,7 @@ from typing import Any, cast
 import lightning
 
 from hybridcast.layers.stack import Block, Stack
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.training.compilation import CompiledStacks, compiler_fault, has_compiler
 from hybridcast.training.hardware import recompute_blocks
 from hybridcast.training.last_checkpoint import agreed
@@ -22,7 +22,7 @@ class Execution(lightning.Callback):
         self.compiled: CompiledStacks | None = None
 
     def on_fit_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
-        task = cast(Learner, module)
+        task = cast(Task, module)
         manner = [trainer.precision, self.compile(trainer, task)]
         if self.recompute(task):
             manner.append("recomputing")
@@ -35,7 +35,7 @@ class Execution(lightning.Callback):
         device = trainer.strategy.root_device.type.upper()
         log.info(f"Training {task.settings.model.kind} ({weights:,} weights) on the {device} in {', '.join(manner)}")
 
-    def compile(self, trainer: lightning.Trainer, task: Learner) -> str:
+    def compile(self, trainer: lightning.Trainer, task: Task) -> str:
         """Compile the network if that is wanted and every rank can, and return the outcome in words."""
         device, wanted = trainer.strategy.root_device, task.settings.compile
         if wanted == "auto":  # On Apple's GPUs, torch's compiler is a prototype.
@@ -51,7 +51,7 @@ class Execution(lightning.Callback):
         self.compiled = CompiledStacks(task.network, task.settings.recompute)
         return "compiled"
 
-    def recompute(self, task: Learner) -> bool:
+    def recompute(self, task: Task) -> bool:
         """Have the network's blocks recomputed if that is wanted, and return whether any are."""
         if not task.settings.recompute:
             return False

@@ -11,14 +11,14 @@ from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.core.units import same_units
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import BODY, Learner
+from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.hybrid.plan import SITE
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
-L = TypeVar("L", bound=Learner)
+L = TypeVar("L", bound=Task)
 # Settings that change what the weights mean, though perhaps none of their shapes.
 UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
 
@@ -79,62 +79,62 @@ class Parent(Generic[L]):
         return fresh
 
 
-class ForecastParent(Parent[Task]):
+class ForecastParent(Parent[WindowTask]):
     def reordered(self, data: DataSettings) -> DataSettings:
         """The same variables in another order are put back in the order that the weights know."""
-        known = self.task.description.roles.as_keys()
+        known = self.task.info.roles.as_keys()
         return data.model_copy(update={k: names for k, names in known.items() if set(names) == set(getattr(data, k))})
 
-    def same_features(self, description: Description, data: DataSettings) -> bool:
-        parent, identified = self.task.description, self.task.settings.data.identify_sites
+    def same_features(self, info: DatasetInfo, data: DataSettings) -> bool:
+        parent, identified = self.task.info, self.task.settings.data.identify_sites
         return (
-            parent.roles == description.roles
-            and parent.frame.simulates == description.frame.simulates
-            and bool(parent.frame.rim) == bool(description.frame.rim)
-            and (parent.maps and parent.maps.roles) == (description.maps and description.maps.roles)
+            parent.roles == info.roles
+            and parent.window.simulates == info.window.simulates
+            and bool(parent.window.boundary) == bool(info.window.boundary)
+            and (parent.maps and parent.maps.roles) == (info.maps and info.maps.roles)
             and identified == data.identify_sites
-            and (not identified or parent.sites == description.sites)
+            and (not identified or parent.sites == info.sites)
             and all(
-                same_units(parent.units(name), description.units(name))
-                and parent.statistics[name].transform == description.statistics[name].transform
-                and parent.statistics[name].direct == description.statistics[name].direct
+                same_units(parent.units(name), info.units(name))
+                and parent.statistics[name].transform == info.statistics[name].transform
+                and parent.statistics[name].direct == info.statistics[name].direct
                 for name in parent.roles.names
             )
         )
 
-    def adapted(self, description: Description, data: DataSettings) -> Description:
+    def adapted(self, info: DatasetInfo, data: DataSettings) -> DatasetInfo:
         """Weights mean something only with the scaling that they were trained with, so that is kept."""
-        self.warn_of_overlap(description)
-        if not self.same_features(description, data):
-            return description
-        parent = self.task.description
+        self.warn_of_overlap(info)
+        if not self.same_features(info, data):
+            return info
+        parent = self.task.info
         statistics = {
             name: replace(parent.statistics[name], variance=own.variance, lower=own.lower, upper=own.upper)
-            for name, own in description.statistics.items()
+            for name, own in info.statistics.items()
         }
-        ratios = [description.statistics[name].std / statistics[name].std for name in description.roles.targets]
-        spreads = (description.site_spreads * ratios).astype("float32")
-        if description.maps and parent.maps:
-            description = replace(description, maps=replace(description.maps, statistics=parent.maps.statistics))
-        return replace(description, statistics=statistics, cycles=parent.cycles, site_spreads=spreads)
+        ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]
+        spreads = (info.site_spreads * ratios).astype("float32")
+        if info.maps and parent.maps:
+            info = replace(info, maps=replace(info.maps, statistics=parent.maps.statistics))
+        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads)
 
-    def warn_of_overlap(self, description: Description) -> None:
-        parent = self.task.description
-        held_out = [segment for segment in description.segments if segment.split == "test"]
-        if parent.simulated == description.simulated and any(
+    def warn_of_overlap(self, info: DatasetInfo) -> None:
+        parent = self.task.info
+        held_out = [segment for segment in info.segments if segment.split == "test"]
+        if parent.synthetic == info.synthetic and any(
             parent.trained_on(segment.site, segment.first, segment.last) for segment in held_out
         ):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
 
-    def initialise(self, task: Task) -> set[str]:
-        same = self.same_features(task.description, task.settings.data)
+    def initialise(self, task: WindowTask) -> set[str]:
+        same = self.same_features(task.info, task.settings.data)
         fresh = self.copy_into(task, lambda name: same or in_body(name))
         self.warn_of_other_places(task, fresh)
         return fresh
 
-    def warn_of_other_places(self, task: Task, fresh: set[str]) -> None:
+    def warn_of_other_places(self, task: WindowTask, fresh: set[str]) -> None:
         """Give notice of copied weights that were learned for each place, if this run has other places."""
-        old, new = self.task.description, task.description
+        old, new = self.task.info, task.info
         grids = [each.maps.grid if each.maps else each.grid for each in (old, new)]
         has_table = "position.table" in task.network.state_dict().keys() - fresh
         if has_table and grids[0] and grids[1] and not grids[0].matches(grids[1]):
@@ -151,7 +151,7 @@ class ForecastParent(Parent[Task]):
             )
 
 
-def freeze(task: Learner, parts: list[str], untrained: set[str]) -> None:
+def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
     """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping.
 
     A network of the user's own may load weights as it is built, so any of its parts may be frozen.

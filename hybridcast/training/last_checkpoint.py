@@ -18,10 +18,10 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.spreadsheet import SCORES
 from hybridcast.core.terminal import pasteable, shown
-from hybridcast.data.base import Feed
+from hybridcast.data.base import DataModule
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import Learner
-from hybridcast.training.best_checkpoint import BestWeights
+from hybridcast.tasks.base import Task
+from hybridcast.training.best_checkpoint import BestCheckpoint
 
 log = logging.getLogger(__name__)
 # Lies in the folder from the first step to the first last.ckpt, which model.ckpt may precede by a moment.
@@ -53,12 +53,12 @@ def resume_point(folder: Path) -> Path | None:
     return last
 
 
-class Latest(lightning.Callback):
+class LastCheckpoint(lightning.Callback):
     """Saves after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
 
     state_key = "Latest"  # Part of the checkpoint format.
 
-    def __init__(self, folder: Path, datamodule: Feed, best: BestWeights) -> None:
+    def __init__(self, folder: Path, datamodule: DataModule, best: BestCheckpoint) -> None:
         self.path, self.datamodule, self.best = folder / checkpoint.LAST, datamodule, best
         self.batches = self.per_epoch = 0
         self.due, self.saved_at = False, time.monotonic()
@@ -94,7 +94,7 @@ class Latest(lightning.Callback):
             self.path.with_name(SCORES).unlink(missing_ok=True)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, _batch: Any, index: int) -> None:
-        task = cast(Learner, module)
+        task = cast(Task, module)
         if index % trainer.accumulate_grad_batches == 0:
             late = time.monotonic() - self.saved_at > 60 * task.settings.checkpoint_minutes
             stop, due = agreed(trainer, signals.requested(), self.due or late)
@@ -115,7 +115,7 @@ class Latest(lightning.Callback):
         self.batches -= self.batches % self.per_epoch % trainer.accumulate_grad_batches
         self.save(trainer, task)
 
-    def save(self, trainer: lightning.Trainer, task: Learner) -> None:
+    def save(self, trainer: lightning.Trainer, task: Task) -> None:
         if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
             trainer.save_checkpoint(self.path)
             if trainer.is_global_zero:

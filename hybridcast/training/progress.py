@@ -9,7 +9,7 @@ import lightning
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from hybridcast.core.terminal import console
-from hybridcast.tasks.base import MONITOR, Learner
+from hybridcast.tasks.base import MONITOR, Task
 from hybridcast.training.schedule import share_done
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,6 @@ class TimeLeft(lightning.Callback):
             self.bar.stop()
 
 
-def work_done(task: Learner, share: float) -> float:
+def work_done(task: Task, share: float) -> float:
     """The share of the run's time that `share` of its steps take: a step on a rollout costs as many as it is long."""
     return share if task.settings.trainer.get("max_time") else task.passes(share) / task.passes()

@@ -11,24 +11,24 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
 from hybridcast.core.settings import SAMPLES, Settings
 from hybridcast.core.spreadsheet import SCORES, write_csv
-from hybridcast.data.cache import cached_archive
-from hybridcast.data.datamodule import DataModule
-from hybridcast.data.info import Description
+from hybridcast.data.cache import cached_store
+from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.notices import announce
-from hybridcast.data.sample_datamodule import SampleFeed
+from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.data.sources import Source
 from hybridcast.evaluation import sample_metrics
 from hybridcast.evaluation.gaussian import fit_spread
 from hybridcast.evaluation.scoring import score
 from hybridcast.evaluation.table import validation_score
-from hybridcast.report.evaluation import Review
-from hybridcast.report.sample_evaluation import SampleReview
+from hybridcast.report.evaluation import Evaluation
+from hybridcast.report.sample_evaluation import SampleEvaluation
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.tasks.hybrid.findings import write_parameters
 from hybridcast.tasks.samples import SampleTask
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 from hybridcast.training import sample_preparation
 from hybridcast.training.curves import METRICS
 from hybridcast.training.fine_tuning import ForecastParent, freeze
@@ -41,27 +41,27 @@ from hybridcast.training.trainer import build_trainer, check_keys, fit
 
 @dataclass(frozen=True)
 class Result:
-    task: Learner
+    task: Task
     scores: pd.DataFrame
     validation_score: float
-    review: Review | SampleReview
+    evaluation: Evaluation | SampleEvaluation
     report: Path | None
 
 
-def prepare(settings: Settings) -> tuple[Task, DataModule]:
+def prepare(settings: Settings) -> tuple[WindowTask, WindowDataModule]:
     # What can be refused without the data is refused before it is read.
     settings = checked_model(settings)
-    parent = ForecastParent(settings, Task) if settings.init_from else None
+    parent = ForecastParent(settings, WindowTask) if settings.init_from else None
     source = Source(parent.reordered(settings.data) if parent else settings.data)
     settings = settings.model_copy(update={"data": source.located()})
-    archive = cached_archive(source, settings.data, lambda shape: check_network(settings, shape))
-    announce(archive, archive.index.roles.names)
-    description = Description.of(archive, settings.data)
+    store = cached_store(source, settings.data, lambda shape: check_network(settings, shape))
+    announce(store, store.index.roles.names)
+    info = DatasetInfo.of(store, settings.data)
     lightning.seed_everything(settings.seed, verbose=False)
-    task = build_task(parent.adapted(description, settings.data) if parent else description, settings)
-    task.check(archive, training=True)
+    task = build_task(parent.adapted(info, settings.data) if parent else info, settings)
+    task.check(store, training=True)
     freeze(task, settings.freeze, parent.initialise(task) if parent else set(task.network.state_dict()))
-    return task, DataModule(archive, task.description, settings.data, task.reach, settings.seed)
+    return task, WindowDataModule(store, task.info, settings.data, task.reach, settings.seed)
 
 
 @without_subnormals()
@@ -89,7 +89,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         fit(trainer, task, datamodule, last)
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
-        best = checkpoint.load(folder / checkpoint.BEST, Learner).to(trainer.strategy.root_device)
+        best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
         result: Result = finish(best, datamodule, folder)
         record.validation_score = result.validation_score
         record.write(folder)
@@ -97,26 +97,31 @@ def train(settings: Settings, folder: Path) -> Result | None:
     return result
 
 
-def scored(best: Task, datamodule: DataModule, folder: Path) -> Result:
+def scored(best: WindowTask, datamodule: WindowDataModule, folder: Path) -> Result:
     if best.draws:
-        fit_spread(best, datamodule.archive, datamodule.windows["val"])
+        fit_spread(best, datamodule.store, datamodule.windows["val"])
         checkpoint.save(best, folder / checkpoint.BEST)
-    review, archive, windows = Review(best.settings.report), datamodule.archive, datamodule.windows
+    evaluation, store, windows = Evaluation(best.settings.report), datamodule.store, datamodule.windows
     scores = pd.concat(
-        [score(best, archive, windows["val"], "val"), review.score(best, archive, windows["test"], "test")]
+        [score(best, store, windows["val"], "val"), evaluation.score(best, store, windows["test"], "test")]
     )
     write_csv([scores], folder / SCORES)
     write_parameters(best, folder)
-    return Result(best, scores, validation_score(scores), review, review.write(folder, folder / METRICS))
+    return Result(best, scores, validation_score(scores), evaluation, evaluation.write(folder, folder / METRICS))
 
 
-def scored_samples(best: SampleTask, feed: SampleFeed, folder: Path) -> Result:
-    review = SampleReview(best.settings.report)
+def scored_samples(best: SampleTask, datamodule: SampleDataModule, folder: Path) -> Result:
+    evaluation = SampleEvaluation(best.settings.report)
     scores = pd.concat(
-        [sample_metrics.Marks(best, feed.splits["val"], "val").rows(), review.score(best, feed.splits["test"], "test")]
+        [
+            sample_metrics.SampleMetrics(best, datamodule.splits["val"], "val").rows(),
+            evaluation.score(best, datamodule.splits["test"], "test"),
+        ]
     )
     write_csv([scores], folder / SCORES)
-    return Result(best, scores, sample_metrics.validation_score(scores), review, review.write(folder, folder / METRICS))
+    return Result(
+        best, scores, sample_metrics.validation_score(scores), evaluation, evaluation.write(folder, folder / METRICS)
+    )
 
 
 # What comes before and after the fit, by whether the data is samples.

@@ -5,10 +5,10 @@ import sys
 from typing import Any, cast
 
 import lightning
-from lightning.pytorch.callbacks import EarlyStopping, Timer
+from lightning.pytorch.callbacks import Timer
 
 from hybridcast.core.settings import OptimizerSettings
-from hybridcast.tasks.base import Learner
+from hybridcast.tasks.base import Task
 
 
 def lr_factor(done: float, done_after: float, options: OptimizerSettings) -> float:
@@ -33,7 +33,7 @@ class Schedule(lightning.Callback):
     lr = 0.0  # Of the present step.
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule, *_: Any) -> None:
-        task = cast(Learner, module)
+        task = cast(Task, module)
         shares = share_done(trainer), share_done(trainer, steps_ahead=1)
         if task.settings.trainer.get("max_time"):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)
@@ -65,7 +65,7 @@ class ValidationByClock(lightning.Callback):
         self.done = int(self.count * share_done(trainer)) if due else self.done
 
 
-class Patience(EarlyStopping):
+class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
     """Lightning's own would let a run that had stopped early train on when it is resumed."""
 
     state_key = "Patience{'monitor': 'val/loss', 'mode': 'min'}"  # Part of the checkpoint format.

@@ -20,18 +20,18 @@ from lightning.pytorch.strategies import DDPStrategy
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.signals import stoppable
 from hybridcast.core.terminal import shown
-from hybridcast.data.base import Feed
-from hybridcast.tasks.base import MONITOR, Learner
-from hybridcast.training.best_checkpoint import AtomicCheckpointIO, BestWeights
+from hybridcast.data.base import DataModule
+from hybridcast.tasks.base import MONITOR, Task
+from hybridcast.training.best_checkpoint import AtomicCheckpointIO, BestCheckpoint
 from hybridcast.training.compilation import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS
 from hybridcast.training.curves import Curves
 from hybridcast.training.execution import Execution
 from hybridcast.training.hardware import uses_cuda
-from hybridcast.training.last_checkpoint import Latest
+from hybridcast.training.last_checkpoint import LastCheckpoint
 from hybridcast.training.precision import BFloat16Weights, choose_precision
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
-from hybridcast.training.schedule import Patience, Schedule, ValidationByClock
+from hybridcast.training.schedule import EarlyStopping, Schedule, ValidationByClock
 from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -66,14 +66,16 @@ def check_keys(arguments: dict[str, Any]) -> None:
         raise UserError("trainer.barebones=true hides the validation loss, which chooses the weights. Leave it out.")
 
 
-def planned_steps(arguments: dict[str, Any], datamodule: Feed) -> float:
+def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
     """About how many optimiser steps the limits allow; infinite where only the clock ends the run."""
     per_epoch = math.ceil(len(datamodule.sampler()) / arguments.get("accumulate_grad_batches", 1))
     limits = [arguments["max_steps"], arguments["max_epochs"] * per_epoch]
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
-def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, tracker: Tracker) -> lightning.Trainer:
+def build_trainer(
+    task: Task, datamodule: DataModule, folder: Path, ranks: Ranks, tracker: Tracker
+) -> lightning.Trainer:
     settings = task.settings
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
@@ -86,14 +88,16 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
     if batches := arguments.pop("overfit_batches", 0):
         arguments |= {"limit_train_batches": batches, "limit_val_batches": batches}
         datamodule.repeats = True
-    best, schedule = BestWeights(folder), Schedule()
+    best, schedule = BestCheckpoint(folder), Schedule()
     curves = Curves(folder, arguments.get("log_every_n_steps", 10), schedule, tracker.curves)
     # In this order: Latest saves before Schedule enters the next step.
-    callbacks: list[lightning.Callback] = [best, curves, Latest(folder, datamodule, best), schedule]
+    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, datamodule, best), schedule]
     if arguments.pop("enable_progress_bar", True):
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:
-        callbacks.append(Patience(MONITOR, settings.early_stopping.min_delta, patience, check_on_train_epoch_end=False))
+        callbacks.append(
+            EarlyStopping(MONITOR, settings.early_stopping.min_delta, patience, check_on_train_epoch_end=False)
+        )
     quieten_lightning()
     try:
         if isinstance(arguments.get("max_time"), int | float):
@@ -122,7 +126,7 @@ def build_trainer(task: Learner, datamodule: Feed, folder: Path, ranks: Ranks, t
     return trainer
 
 
-def fit(trainer: lightning.Trainer, task: Learner, datamodule: Feed, last: Path | None) -> None:
+def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Path | None) -> None:
     """Train, going on from the checkpoint `last` if there is one."""
     try:
         with stoppable(deferring=True):

@@ -17,12 +17,12 @@ from torch import nn
 from hybridcast.commands.composition import resolved
 from hybridcast.core.settings import Settings, parse
 from hybridcast.data.batches import Batches
-from hybridcast.data.datamodule import DataModule
+from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sources import Source
 from hybridcast.io.paths import find_files
 from hybridcast.layers.positions import map_angles
-from hybridcast.layers.stack import Design, Stack
-from hybridcast.tasks.window import Task
+from hybridcast.layers.stack import Stack, TransformerConfig
+from hybridcast.tasks.window import WindowTask
 from hybridcast.training.compilation import CompiledStacks, has_compiler
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.precision import choose_precision
@@ -34,7 +34,7 @@ from scripts.bench.commands import MAPS, row
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BFLOAT16 = choose_precision("auto", heavy=True) == "bf16-mixed"
-BATCH, PATCHES, DESIGN = 32, (6, 8), Design(multiple_of=32)
+BATCH, PATCHES, CONFIG = 32, (6, 8), TransformerConfig(multiple_of=32)
 TURN = 10
 
 
@@ -70,10 +70,10 @@ def best_matmul() -> float:
 
 @without_subnormals()
 def blocks(folder: Path) -> None:
-    tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], DESIGN.width, device=DEVICE, requires_grad=True)
+    tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], CONFIG.width, device=DEVICE, requires_grad=True)
 
     def step(network: nn.Module, ours: bool) -> Callable[[], None]:
-        context = {"angles": map_angles(*PATCHES, DESIGN.head_width).to(DEVICE)} if ours else {}
+        context = {"angles": map_angles(*PATCHES, CONFIG.head_width).to(DEVICE)} if ours else {}
         network.to(DEVICE)
 
         def run() -> None:
@@ -85,10 +85,10 @@ def blocks(folder: Path) -> None:
         return run
 
     def torchs(**options: Any) -> nn.Module:
-        layer = nn.TransformerEncoderLayer(DESIGN.width, DESIGN.heads, 4 * DESIGN.width, batch_first=True, **options)
-        return nn.TransformerEncoder(layer, DESIGN.depth, enable_nested_tensor=False)
+        layer = nn.TransformerEncoderLayer(CONFIG.width, CONFIG.heads, 4 * CONFIG.width, batch_first=True, **options)
+        return nn.TransformerEncoder(layer, CONFIG.depth, enable_nested_tensor=False)
 
-    stack = Stack(DESIGN)
+    stack = Stack(CONFIG)
     if has_compiler():
         CompiledStacks(stack)
     steps = {"ours": step(stack, True), "its": step(torchs(), False), "none": step(torchs(dropout=0.0), False)}
@@ -102,7 +102,7 @@ def blocks(folder: Path) -> None:
     row("  against it without dropout, as ours is", f"{found['ours'] / found['none']:.2f}×")
 
 
-def prepared(*words: str) -> tuple[Task, DataModule]:
+def prepared(*words: str) -> tuple[WindowTask, WindowDataModule]:
     with initialize_config_module("hybridcast.conf", version_base="1.3"):
         return prepare(parse(Settings, resolved(compose("train", [*MAPS, *words]))))
 
@@ -177,9 +177,9 @@ def path(folder: Path) -> None:
     trainer.fit(task, datamodule=datamodule)
     timed = {length: count - TURN for length, count in race.steps.items()}
     whole, passes = race.total("whole"), sum(length * count for length, count in timed.items())
-    position, design = network.get_submodule("position").table, task.settings.model.options
+    position, config = network.get_submodule("position").table, task.settings.model.options
     weights = sum(weight.numel() for weight in network.parameters()) - position.numel()
-    work = datamodule.batch_size * len(position) * (6 * weights + 12 * design["depth"] * position.numel())
+    work = datamodule.batch_size * len(position) * (6 * weights + 12 * config["depth"] * position.numel())
     peak = best_matmul()
     row(f"{MAPS[0]}: the whole training path", f"{sum(timed.values()) * datamodule.batch_size / whole:,.0f} samples/s")
     row("  against a bare loop over the same network", f"{race.total('bare') / whole:.2f}×", "at least 0.9×")
@@ -194,7 +194,7 @@ def path(folder: Path) -> None:
 def loader(folder: Path) -> None:
     task, datamodule = prepared()
     batches: Batches = datamodule.batches("train")
-    random, size, length = np.random.default_rng(0), datamodule.batch_size, batches.windows.frame.length
+    random, size, length = np.random.default_rng(0), datamodule.batch_size, batches.windows.spec.length
     files = [xr.open_dataset(file) for file in find_files(Source(task.settings.data).paths, [".nc"])]
 
     def sliced() -> None:

@@ -16,7 +16,7 @@ def era5(freq, steps=120):
 
 
 def rain(data, **keys):
-    return prepared(data, targets=["t2m"], forcings=["tp"], **keys)[1].archive.values[:, 1, 0, 0]
+    return prepared(data, targets=["t2m"], forcings=["tp"], **keys)[1].store.values[:, 1, 0, 0]
 
 
 @pytest.mark.parametrize(("freq", "period", "key"), [("1D", "one hour", "1h"), ("MS", "a mean day", "1D")])

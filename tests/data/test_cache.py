@@ -10,7 +10,7 @@ from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
 from hybridcast.data import decoding
-from hybridcast.data.cache import cached_archive
+from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from hybridcast.data.store import VALUES
 from tests import running, synthetic
@@ -25,38 +25,38 @@ def file(tmp_path):
     return running.saved(synthetic.maps(steps=20), tmp_path / "maps.nc")
 
 
-def archive(file, **keys):
+def store(file, **keys):
     keys = {"history": 1, "horizon": 1, "cache": str(file.parent / "cache")} | keys
     data = DataSettings(source="grid", path=str(file), **keys)
-    return cached_archive(Source(data), data)
+    return cached_store(Source(data), data)
 
 
 def entries(file):
     return sorted(path.name for path in (file.parent / "cache" / "archives").iterdir() if path.is_dir())
 
 
-def assert_holds(archive, dataset):
-    np.testing.assert_array_equal(archive.values, dataset.sortby("latitude").to_dataarray().transpose("time", ...))
+def assert_holds(store, dataset):
+    np.testing.assert_array_equal(store.values, dataset.sortby("latitude").to_dataarray().transpose("time", ...))
 
 
 def test_a_second_run_reads_no_file_even_with_another_window(file, monkeypatch):
-    first = archive(file)
+    first = store(file)
     monkeypatch.delattr(Source, "read")
-    assert archive(file, history=3, horizon=2, split={"test": 2001}).folder == first.folder
+    assert store(file, history=3, horizon=2, split={"test": 2001}).folder == first.folder
 
 
 @pytest.mark.parametrize("keys", [{"targets": ["msl"]}, {"step": "12h"}, {"region": {"latitude": [0, 90]}}])
 def test_another_selection_is_another_entry(file, keys):
-    assert archive(file, **keys).values.size < archive(file).values.size
+    assert store(file, **keys).values.size < store(file).values.size
 
 
 def test_a_changed_file_is_read_again_though_its_size_and_date_are_the_same(file):
     before, other = file.stat(), synthetic.maps(steps=20, seed=1)
-    archive(file)
+    store(file)
     running.saved(other, file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert file.stat().st_size == before.st_size
-    assert_holds(archive(file), other)
+    assert_holds(store(file), other)
 
 
 def test_of_two_jobs_one_builds_while_the_other_waits(file, monkeypatch):
@@ -70,7 +70,7 @@ def test_of_two_jobs_one_builds_while_the_other_waits(file, monkeypatch):
 
     monkeypatch.setattr(decoding.Decoder, "blocks", slow)
     monkeypatch.setattr("hybridcast.core.cache.log.info", lambda message: waiting.set())
-    racers = [jobs.Process(target=lambda: assert_holds(archive(file), synthetic.maps(steps=20))) for _ in range(2)]
+    racers = [jobs.Process(target=lambda: assert_holds(store(file), synthetic.maps(steps=20))) for _ in range(2)]
     for racer in racers:
         racer.start()
     for racer in racers:
@@ -86,35 +86,35 @@ def test_a_killed_build_passes_for_nothing_and_is_cleared_away(file, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(decoding.Decoder, "blocks", dying)
-        job = jobs.Process(target=archive, args=[file])
+        job = jobs.Process(target=store, args=[file])
         job.start()
         job.join(PATIENCE)
     assert job.exitcode == -signal.SIGKILL
     assert [name.rpartition(".")[2] for name in entries(file)] == ["partial"]
-    rebuilt = archive(file)
+    rebuilt = store(file)
     assert_holds(rebuilt, synthetic.maps(steps=20))
     assert entries(file) == [rebuilt.folder.name]
 
 
 def test_an_entry_that_was_cut_short_is_named(file):
-    folder = archive(file).folder
+    folder = store(file).folder
     os.truncate(folder / VALUES, 100)
     with pytest.raises(UserError, match=f"{folder.name} is no longer whole"):
-        archive(file)
+        store(file)
     shutil.rmtree(folder.parent.parent)
-    assert_holds(archive(file), synthetic.maps(steps=20))
+    assert_holds(store(file), synthetic.maps(steps=20))
 
 
 def test_the_key_chooses_the_folder_before_the_environment(file, monkeypatch):
     monkeypatch.setenv("HYBRIDCAST_CACHE", str(file.parent / "usual"))
-    assert archive(file).folder.is_relative_to(file.parent / "cache")
+    assert store(file).folder.is_relative_to(file.parent / "cache")
     assert not (file.parent / "usual").exists()
-    assert archive(file, cache=None).folder.is_relative_to(file.parent / "usual")
+    assert store(file, cache=None).folder.is_relative_to(file.parent / "usual")
 
 
 def test_a_folder_that_cannot_be_made_is_refused(file):
     with pytest.raises(UserError, match=r"can't be written.*data.cache=FOLDER"):
-        archive(file, cache=str(file / "cache"))
+        store(file, cache=str(file / "cache"))
 
 
 def test_a_draft_with_a_dot_in_its_key_outlives_the_making_of_another_entry(tmp_path):

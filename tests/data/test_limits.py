@@ -27,8 +27,8 @@ def file(here):
 
 
 def test_a_zips_unpacked_size(file, here, monkeypatch):
-    with zipfile.ZipFile(here / "maps.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.write(file, file.name)
+    with zipfile.ZipFile(here / "maps.zip", "w", zipfile.ZIP_DEFLATED) as store:
+        store.write(file, file.name)
     message = refused_then_allowed(here, monkeypatch, "maps.zip", "data.max_unpacked_gb=1e-5", "data.max_unpacked_gb=1")
     assert re.search(r"maps.zip unpacks to [\d.]+ kB.*data.max_unpacked_gb=1 ", message)
 

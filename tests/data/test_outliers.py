@@ -10,7 +10,7 @@ from tests.running import prepared, saved, succeed, train
 
 @pytest.mark.parametrize("value", [1e20, 1e9, -1e9])
 def test_one_wild_value_in_any_block_of_maps_is_named(value, monkeypatch, caplog):
-    for module in (archive, decoding):
+    for module in (store, decoding):
         monkeypatch.setattr(module, "BLOCK_VALUES", 800)
     maps = synthetic.maps()
     maps["t2m"][41, 1, 2] = value

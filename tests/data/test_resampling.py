@@ -11,8 +11,8 @@ from tests.running import prepared, read_scores, train
 
 def decoded(data, **keys):
     """The times and the (row, channel, ...) values."""
-    archive = prepared(data, **{"history": 1, "horizon": 1} | keys)[1].archive
-    return archive.index.clock.dates(archive.index.times), archive.values
+    store = prepared(data, **{"history": 1, "horizon": 1} | keys)[1].store
+    return store.index.time_axis.dates(store.index.times), store.values
 
 
 @pytest.mark.parametrize(("freq", "step", "rule"), [("1h", "1D", "1D"), ("1D", "1month", "MS")])

@@ -18,10 +18,10 @@ def test_50_million_float32_values_near_280():
 
 def test_they_are_those_of_the_training_steps_and_sites():
     data = synthetic.sites()
-    description = prepared(data, statics=["rate"], split={"by": "site", "train": "2001-02"})[0].description
-    seen = data.sel(site=[each.site for each in description.segments if each.split == "train"], time="2001-02")
+    info = prepared(data, statics=["rate"], split={"by": "site", "train": "2001-02"})[0].info
+    seen = data.sel(site=[each.site for each in info.segments if each.split == "train"], time="2001-02")
     for name in ("flow", "rate"):
-        found, values = description.statistics[name], seen[name].astype(float)
+        found, values = info.statistics[name], seen[name].astype(float)
         assert (found.mean, found.std) == pytest.approx((values.mean().item(), values.std().item()), rel=1e-6)
 
 
@@ -57,15 +57,15 @@ def test_the_climatology_follows_the_year_and_the_day():
     year, day = np.cos(2 * np.pi * data.time.dt.dayofyear / 365.25), data.time.dt.hour / 6
     data["flow"] = 10 * data.rate + year + day
     task, datamodule = prepared(data)
-    index = datamodule.archive.index
-    usual, stood_in = task.description.climatology.at(np.arange(2), index.clock.phases(index.times.reshape(2, -1)))
+    index = datamodule.store.index
+    usual, stood_in = task.info.climatology.at(np.arange(2), index.time_axis.phases(index.times.reshape(2, -1)))
     assert not stood_in
     np.testing.assert_allclose(usual[..., 0], data.flow, atol=0.06)
 
 
 def test_the_training_mean_stands_in_for_an_unseen_season_or_site():
     data = synthetic.sites(ids=["a", "b"])
-    climatology = prepared(data)[0].description.climatology
+    climatology = prepared(data)[0].info.climatology
     usual, stood_in = climatology.at(np.array([1, -1]), np.array([[[0, 0.8]], [[0, 0.1]]]))
     assert stood_in
     np.testing.assert_allclose(usual.ravel(), [data.flow[1, :140].mean(), data.flow[:, :140].mean()], rtol=1e-5)

@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 
 from hybridcast.core.settings import Settings, parse
-from hybridcast.data.datamodule import DataModule
+from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.io.maps.sources import grid
 from hybridcast.training.run import prepare
 from tests import running, synthetic
@@ -75,7 +75,7 @@ def test_two_workers_give_the_batches_of_none_from_chunked_netcdf(tile):
     for variable in dataset.values():
         variable.encoding = {"zlib": True, "chunksizes": (16, 3, 4)}
     task, alone = running.prepared(dataset, tile=tile, batch_size=8)
-    helped = DataModule(alone.archive, alone.description, alone.data.model_copy(update={"workers": 2}), task.reach, 0)
+    helped = WindowDataModule(alone.store, alone.info, alone.data.model_copy(update={"workers": 2}), task.reach, 0)
     expected, loader = list(alone.train_dataloader()), helped.train_dataloader()
     assert loader.num_workers == 2
     assert len(expected) > 2

@@ -7,7 +7,7 @@ import xarray as xr
 
 from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import batch_first
-from hybridcast.data.windows import Frame, sliding_windows
+from hybridcast.data.windows import WindowSpec, sliding_windows
 from tests import synthetic
 from tests.running import prepared, whole_batch
 
@@ -34,8 +34,10 @@ both_kinds = pytest.mark.parametrize("make", [synthetic.maps, synthetic.sites])
 
 @both_kinds
 def test_there_is_a_window_at_every_step(make):
-    index = prepared(counting(make(steps=60)))[1].archive.index
-    assert len(sliding_windows(index, Frame(5, 3), index.present, index.present)) == (60 - 5 - 3 + 1) * len(index.sites)
+    index = prepared(counting(make(steps=60)))[1].store.index
+    assert len(sliding_windows(index, WindowSpec(5, 3), index.present, index.present)) == (60 - 5 - 3 + 1) * len(
+        index.sites
+    )
 
 
 @both_kinds
@@ -74,7 +76,7 @@ def test_sites_of_unequal_length_are_each_split_in_their_own_time():
     data = counting(synthetic.sites(ids=["007", "07"]))
     data = data.drop_vars("rate").where((data.site == "007") | (data.time >= data.time[100]))
     task, datamodule = prepared(data)
-    assert task.description.sites == ("007", "07")
+    assert task.info.sites == ("007", "07")
     assert np.unique(cut(datamodule, "test")[1]).tolist() == [*range(170, 200), *range(1185, 1200)]
 
 

@@ -133,11 +133,11 @@ def test_the_sample_covers_the_sites_and_hours_evenly_and_shrinks_for_a_larger_n
     dataset, counts = synthetic.sites(24 * 20 + 10, "1h"), []
     for width in (16, 512):
         task, data = prepared(dataset, {"width": width})
-        index = data.archive.index
-        among = candidates(task, data.archive, index.present, None, "data.path")
-        counts.append(affordable(task, data.archive, among, 10))
+        index = data.store.index
+        among = candidates(task, data.store, index.present, None, "data.path")
+        counts.append(affordable(task, data.store, among, 10))
     assert counts[0] == 1000 > counts[1] > 40
-    sample = Sample.of(task, data.archive, among, 100)
+    sample = Sample.of(task, data.store, among, 100)
     assert np.bincount(index.site_of[sample.windows.first]).tolist() == [20] * 5
     assert len(np.unique(index.times[sample.windows.first] % 86_400)) > 20
     assert (sample.windows.first != sample.donors.first).all()

@@ -4,7 +4,7 @@ from einops import rearrange
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
 from hybridcast.layers.positions import sequence_angles
-from hybridcast.layers.stack import Design, Memory, Stack
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 
 
 @pytest.fixture
@@ -43,8 +43,8 @@ def test_bfloat16_layers_run_without_autocast(tokens):
 
 
 def test_padding_changes_nothing_in_an_encoder_or_a_memory(tokens):
-    design = Design(width=24, depth=2, heads=6, multiple_of=8)
-    encoder, decoder, real = Stack(design), Stack(design, decoder=True), torch.arange(5)[None] < 3
+    config = TransformerConfig(width=24, depth=2, heads=6, multiple_of=8)
+    encoder, decoder, real = Stack(config), Stack(config, decoder=True), torch.arange(5)[None] < 3
     padded, short = encoder(tokens, mask=real), encoder(tokens[:, :3])
     torch.testing.assert_close(padded[:, :3], short)
     torch.testing.assert_close(decoder(tokens, memory=Memory(padded, mask=real)), decoder(tokens, memory=Memory(short)))
@@ -73,7 +73,7 @@ def test_heads_must_divide(sizes, message):
 
 
 def test_the_classic_design_is_torchs_own_encoder_layer(tokens):
-    block = Stack(Design(width=24, depth=1, heads=6, norm="layer", feed_forward="relu", bias=True)).blocks[0]
+    block = Stack(TransformerConfig(width=24, depth=1, heads=6, norm="layer", feed_forward="relu", bias=True)).blocks[0]
     oracle = torch.nn.TransformerEncoderLayer(24, 6, 96, dropout=0, batch_first=True, norm_first=True)
     attention, mlp = block.attention.layer, block.feed_forward.layer
     oracle.self_attn.in_proj_weight, oracle.self_attn.in_proj_bias = attention.query_key_value.parameters()
@@ -82,6 +82,6 @@ def test_the_classic_design_is_torchs_own_encoder_layer(tokens):
 
 
 def test_a_layer_scale_of_zero_leaves_the_tokens_alone(tokens):
-    stack = Stack(Design(width=24, depth=3, heads=6, multiple_of=8, layer_scale=0.0))
+    stack = Stack(TransformerConfig(width=24, depth=3, heads=6, multiple_of=8, layer_scale=0.0))
     torch.testing.assert_close(stack(tokens, normed=False), tokens)
     torch.testing.assert_close(stack(tokens), stack.norm(tokens))

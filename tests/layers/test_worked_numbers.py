@@ -9,11 +9,11 @@ from hybridcast.layers.attention import CrossAttention, SelfAttention
 from hybridcast.layers.feed_forward import SwiGLU, swiglu_width
 from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding
 from hybridcast.layers.positions import PositionTable, rotate, sequence_angles
-from hybridcast.layers.stack import Block, Design
+from hybridcast.layers.stack import Block, TransformerConfig
 
 X = torch.tensor([[[1.0, 0, 1, 0], [0, 1, 1, 0]]])
 EYE = torch.eye(4)
-DESIGN = Design(width=4, heads=2)
+CONFIG = TransformerConfig(width=4, heads=2)
 
 
 def check(actual, expected):
@@ -60,12 +60,12 @@ def test_the_softmax_runs_over_keys():
 
 def test_norm_and_feed_forward():
     hidden = X + attention()(X)
-    check(DESIGN.new_norm()(hidden)[0, 0], [1.2716, 0.2515, 1.5231, 0])
+    check(CONFIG.new_norm()(hidden)[0, 0], [1.2716, 0.2515, 1.5231, 0])
     check(swiglu()(hidden)[0, 0], [5.3853, 0.1438, 7.8561, 0])
 
 
 def test_a_whole_block():
-    block = Block(DESIGN)
+    block = Block(CONFIG)
     block.attention.layer, block.feed_forward.layer = attention(), swiglu()
     check(block(X)[0, 0], [5.3956, 0.3107, 6.6513, 0])
 

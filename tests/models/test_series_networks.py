@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hybridcast.layers.series import trailing_means
-from hybridcast.layers.stack import Design
+from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.encoder import Encoder
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.lstm import LSTM
@@ -15,11 +15,11 @@ LAYOUT = SeriesLayout(3, 1, 2, outputs=2, history=7, horizon=5, targets=2)
 every_network = pytest.mark.parametrize("kind", [Encoder, Seq2Seq, LSTM])
 
 
-def build(kind, design=None, **framing):
+def build(kind, config=None, **framing):
     torch.manual_seed(0)
-    design = Design(width=16, depth=1, heads=2, multiple_of=8, **design or {})
+    config = TransformerConfig(width=16, depth=1, heads=2, multiple_of=8, **config or {})
     framing = Framing(**framing)
-    return LSTM(LAYOUT, framing, width=16) if kind is LSTM else kind(LAYOUT, design, framing)
+    return LSTM(LAYOUT, framing, width=16) if kind is LSTM else kind(LAYOUT, config, framing)
 
 
 @pytest.fixture
@@ -43,8 +43,8 @@ def test_the_whole_horizon_comes_from_every_input_of_its_own_sample(kind, framin
 @pytest.mark.parametrize(
     "design", [{}, {"rope": False, "position": "sinusoidal"}, {"rope": False, "position": "learned"}]
 )
-def test_transformers_know_the_order_of_the_history_and_the_lead(kind, design, inputs):
-    network, (past, future, statics) = stirred(build(kind, design)), inputs
+def test_transformers_know_the_order_of_the_history_and_the_lead(kind, config, inputs):
+    network, (past, future, statics) = stirred(build(kind, config)), inputs
     assert not torch.allclose(network(past.flip(1), future, statics), network(*inputs), atol=1e-3)
     assert network(past, torch.ones_like(future), statics).diff(dim=1).abs().amax(dim=(0, 2)).min() > 1e-3
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from hybridcast.layers.stack import Design
+from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import DocumentLayout, TranslationLayout
 from hybridcast.models.text import END, PAD, DocumentClassifier, Translator
 from tests.running import stirred
@@ -13,34 +13,34 @@ BOTH = torch.cat([F.pad(SHORT, (0, 3)), LONG])
 
 
 @pytest.fixture(params=[{"kv_heads": 1}, CLASSIC], ids=["modern", "classic"])
-def design(request):
+def config(request):
     torch.manual_seed(0)
-    return Design(width=16, depth=2, heads=2, multiple_of=8, **request.param)
+    return TransformerConfig(width=16, depth=2, heads=2, multiple_of=8, **request.param)
 
 
-def test_padding_changes_no_class(design):
-    network = stirred(DocumentClassifier(DocumentLayout(12, 20, 3), design))
+def test_padding_changes_no_class(config):
+    network = stirred(DocumentClassifier(DocumentLayout(12, 20, 3), config))
     torch.testing.assert_close(network(BOTH), torch.cat([network(SHORT), network(LONG)]))
     assert not torch.allclose(network(SHORT), network(SHORT[:, [1, 0, 2, 3]]), atol=1e-3)
     assert network(torch.full((1, 3), PAD)).isfinite().all()
 
 
-def test_padding_changes_no_translation(design):
-    network = stirred(Translator(TranslationLayout(12, 30), design))
+def test_padding_changes_no_translation(config):
+    network = stirred(Translator(TranslationLayout(12, 30), config))
     torch.testing.assert_close(network(BOTH, BOTH)[:1, :4], network(SHORT, SHORT))
     alone, together = network.greedy(SHORT)[0], network.greedy(BOTH)[0]
     assert together.tolist() == alone.tolist() + [PAD] * (len(together) - len(alone))
 
 
-def test_teacher_forcing_never_shows_a_token_its_own_answer(design):
-    network, other = stirred(Translator(TranslationLayout(12, 30), design)), LONG.clone()
+def test_teacher_forcing_never_shows_a_token_its_own_answer(config):
+    network, other = stirred(Translator(TranslationLayout(12, 30), config)), LONG.clone()
     other[0, 3] = 7
     first, second = network(SHORT, LONG), network(SHORT, other)
     torch.testing.assert_close(first[:, :4], second[:, :4])
     assert not torch.allclose(first[:, 4], second[:, 4], atol=1e-3)
 
 
-def test_greedy_decoding_takes_teacher_forcings_best_token_each_time(design):
-    network = stirred(Translator(TranslationLayout(12, 30), design))
+def test_greedy_decoding_takes_teacher_forcings_best_token_each_time(config):
+    network = stirred(Translator(TranslationLayout(12, 30), config))
     written = network.greedy(LONG)
     assert torch.equal(END + network(LONG, written)[..., END:].argmax(dim=2), written)

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from hybridcast.layers.patches import PatchEmbedding
-from hybridcast.layers.stack import Design
+from hybridcast.layers.stack import TransformerConfig
 from hybridcast.layers.stems import MapStem
 from hybridcast.models.layouts import MapLayout
 from hybridcast.models.vision import Patching
@@ -11,10 +11,10 @@ from hybridcast.models.vit import VisionToVision
 from tests.running import stirred
 
 
-def vit(shape, periodic=False, patch=2, **design):
+def vit(shape, periodic=False, patch=2, **config):
     torch.manual_seed(0)
-    design = Design(width=16, depth=1, heads=2, multiple_of=8, **{"position": "none"} | design)
-    network = VisionToVision(MapLayout(3, 2, shape, periodic), design, Patching(patch))
+    config = TransformerConfig(width=16, depth=1, heads=2, multiple_of=8, **{"position": "none"} | config)
+    network = VisionToVision(MapLayout(3, 2, shape, periodic), config, Patching(patch))
     return network, torch.randn(1, 3, *shape)
 
 

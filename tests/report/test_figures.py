@@ -6,13 +6,13 @@ import torch
 
 from hybridcast.api.forecaster import Forecaster
 from hybridcast.core.grid import Grid
-from hybridcast.core.time_axis import Clock
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
 from hybridcast.evaluation.config import Outside
 from hybridcast.report import excerpts
 from hybridcast.report.cartography import draw_map, height_to_width
-from hybridcast.report.charts import chart, time_axis
-from hybridcast.report.evaluation import Review
+from hybridcast.report.charts import chart, label_time_axis
+from hybridcast.report.evaluation import Evaluation
 from hybridcast.report.parts import Plate
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.hydrographs import Hydrographs
@@ -22,7 +22,7 @@ from hybridcast.report.sections.uncertainty import rank_weights
 from hybridcast.report.style import FULL, HALF, styled
 from hybridcast.report.subject import Results
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 from tests import running, synthetic
 
 
@@ -34,15 +34,15 @@ def style():
 
 def figures(task, data, kind):
     """A section's figures by name, and the scores."""
-    review = Review(report=True)
+    evaluation = Evaluation(report=True)
     forecaster = Forecaster(task)
-    scores = forecaster._scores(data, forecaster._settings(data, {}), Outside(), review.score)
-    parts = review.page.sections[kind].parts(Results(scores, review.verdict, None))
+    scores = forecaster._scores(data, forecaster._settings(data, {}), Outside(), evaluation.score)
+    parts = evaluation.page.sections[kind].parts(Results(scores, evaluation.verdict, None))
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
 
 
 def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_run):
-    task, data = checkpoint.load(map_run / "model.ckpt", Task), synthetic.maps(steps=25).sortby("latitude")
+    task, data = checkpoint.load(map_run / "model.ckpt", WindowTask), synthetic.maps(steps=25).sortby("latitude")
     drawn, scores = figures(task, data, Maps)
     figure = drawn["map_t2m"]
     assert figure.get_suptitle() == "t2m (simulated), 18 h forecast from 2001-01-03 18:00"
@@ -55,7 +55,7 @@ def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_r
     assert sum(error.get_clim()) == 0
     assert [axes.get_xlabel() for axes in figure.axes[3:]] == ["t2m [K]", "error [K]"]
     rmse = drawn["skill_map_t2m"].axes[0].collections[0].get_array()
-    pooled = np.sqrt(np.average(rmse**2, weights=task.description.grid.area))
+    pooled = np.sqrt(np.average(rmse**2, weights=task.info.grid.area))
     assert pooled == pytest.approx(scores["all", "model", "t2m", "", 3, "rmse"])
 
 
@@ -69,7 +69,7 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
     for axes, site in zip(drawn["series_flow"].axes[::2], (nse.idxmax(), nse.idxmin()), strict=True):
         assert axes.get_title("left").startswith(site)
         truth, first, last = axes.lines
-        assert Clock(calendar, 86_400).format(truth.get_xdata()[0]) == "2001-01-09"
+        assert TimeAxis(calendar, 86_400).format(truth.get_xdata()[0]) == "2001-01-09"
         np.testing.assert_array_equal(truth.get_ydata()[:30], data["flow"].sel(site=site)[8:38])
         np.testing.assert_allclose(first.get_ydata()[:30], forecast.sel(site=site)[:30, 0], atol=1e-4)
         np.testing.assert_allclose(last.get_ydata()[2:32], forecast.sel(site=site)[:30, 2], atol=1e-4)
@@ -78,9 +78,9 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
 def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
     monkeypatch.setattr(excerpts, "MOST_VALUES", 4 * 730 * 5)
     task, datamodule = running.prepared(synthetic.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
-    review = Review(report=True)
-    review.score(task, datamodule.archive, datamodule.windows["test"], "test")
-    kept = review.page.sections[Hydrographs].excerpts
+    evaluation = Evaluation(report=True)
+    evaluation.score(task, datamodule.store, datamodule.windows["test"], "test")
+    kept = evaluation.page.sections[Hydrographs].excerpts
     assert kept.values.size <= excerpts.MOST_VALUES
     assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
 
@@ -88,7 +88,7 @@ def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
 def test_a_hybrid_shows_the_states_that_it_predicts(tmp_path):
     line = "model=hybrid physics=hbv data=demo_sites data.history=40 data.warmup=20 trainer=cpu trainer.max_steps=0"
     running.succeed(f"train {line} report=false", f"hydra.run.dir={tmp_path}")
-    task = checkpoint.load(tmp_path / "model.ckpt", Task)
+    task = checkpoint.load(tmp_path / "model.ckpt", WindowTask)
     data = Source(task.settings.data).read(None).isel(site=[1]).dropna("time").isel(time=slice(100))
     drawn, _ = figures(task, data, Process)
     assert {"states", "parameters_by_site"} <= set(drawn)
@@ -127,6 +127,6 @@ def test_maps_have_the_shape_of_the_ground_and_say_where_they_are():
 
 def test_a_time_axis_follows_the_calendar():
     _, axes = chart(FULL, "")
-    time_axis(axes, Clock("360_day", 86_400), 0, 200 * 86_400, FULL)
+    label_time_axis(axes, TimeAxis("360_day", 86_400), 0, 200 * 86_400, FULL)
     assert axes.get_xticks()[2] == 60 * 86_400
     assert axes.get_xticklabels()[2].get_text() == "1970-03"

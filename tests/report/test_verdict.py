@@ -5,7 +5,7 @@ import pytest
 
 from hybridcast.evaluation import verdict
 from hybridcast.evaluation.verdict import Contest, Gain, Verdict
-from hybridcast.report.evaluation import Review
+from hybridcast.report.evaluation import Evaluation
 from hybridcast.report.sections.opening import headline
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
 from tests import running, synthetic
@@ -13,9 +13,9 @@ from tests import running, synthetic
 
 def reviewed(dataset, model=None, stir=True, **data):
     task, datamodule = running.prepared(dataset, model, **data)
-    review = Review(report=False)
-    review.score(running.stirred(task) if stir else task, datamodule.archive, datamodule.windows["test"], "test")
-    return review
+    evaluation = Evaluation(report=False)
+    evaluation.score(running.stirred(task) if stir else task, datamodule.store, datamodule.windows["test"], "test")
+    return evaluation
 
 
 def test_intervals_cover_the_truth_of_correlated_series_and_single_steps_would_not():
@@ -46,10 +46,10 @@ def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
         dataset = synthetic.sites()
         dataset["flow"][2, 180:190] = np.nan
         data = {"targets": ["flow", "level"], "forcings": ["rain"], "horizon": 3 * (kind == "forecast")}
-    review = reviewed(dataset, {"members": 3}, **data)
-    scores = running.indexed(review.scores)
-    assert review.verdict.metrics == ["rmse", "crps"]
-    for contest in review.verdict.contests:
+    evaluation = reviewed(dataset, {"members": 3}, **data)
+    scores = running.indexed(evaluation.scores)
+    assert evaluation.verdict.metrics == ["rmse", "crps"]
+    for contest in evaluation.verdict.contests:
         ratios = []
         for name, errors in contest.errors.items():
             own, other = (scores["test", each, name, "", 0, contest.metric] for each in ("model", contest.baseline))

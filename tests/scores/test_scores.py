@@ -17,7 +17,7 @@ from tests.running import indexed, prepared, read_scores
 def scored(data, **keys):
     """The test scores of an untrained model."""
     task, datamodule = prepared(data, **keys)
-    return indexed(scoring.score(task, datamodule.archive, datamodule.windows["test"], "test"))["test"]
+    return indexed(scoring.score(task, datamodule.store, datamodule.windows["test"], "test"))["test"]
 
 
 def oracle(forecast, truth):
@@ -138,7 +138,7 @@ def test_a_site_called_median_is_refused_before_training():
 
 def test_the_validation_score_is_the_rmse_as_a_share_of_the_climatologys():
     task, datamodule = prepared(synthetic.maps())
-    table = scoring.score(task, datamodule.archive, datamodule.windows["val"], "val")
+    table = scoring.score(task, datamodule.store, datamodule.windows["val"], "val")
     rmse = indexed(table)["val", :, :, "", 0, "rmse"]
     assert validation_score(table) == pytest.approx((rmse["model"] / rmse["climatology"]).mean())
 
@@ -148,4 +148,4 @@ def test_a_forecast_that_is_not_finite_is_never_scored_as_if_it_were_missing():
     for weight in task.parameters():
         torch.nn.init.constant_(weight, torch.nan)
     with pytest.raises(hybridcast.UserError, match="not finite"):
-        scoring.score(task, datamodule.archive, datamodule.windows["val"], "val")
+        scoring.score(task, datamodule.store, datamodule.windows["val"], "val")

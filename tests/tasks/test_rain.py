@@ -21,7 +21,7 @@ def showers():
 @pytest.mark.parametrize("name", ["tp", "total_precipitation"])
 def test_hourly_rain_is_summed_and_the_rest_sampled(showers, name):
     task, datamodule = prepared(showers.rename(tp=name), step="6h")
-    rain, _, vapour = datamodule.archive.values.swapaxes(0, 1)
+    rain, _, vapour = datamodule.store.values.swapaxes(0, 1)
     np.testing.assert_allclose(rain.sum(0), showers["tp"].sum("valid_time"), rtol=1e-5)
     np.testing.assert_allclose(rain[1], showers["tp"][6:12].sum("valid_time"), rtol=1e-5)
     np.testing.assert_array_equal(vapour[1], showers["tcwv"][11])
@@ -37,7 +37,7 @@ def test_totals_that_a_sum_would_get_wrong_are_noticed(showers, caplog):
     with pytest.raises(hybridcast.UserError, match="ERA5-Land"):
         prepared(land, step="6h")
     _, datamodule = prepared(land, step="1D", coarsen={"tp": "instant"}, history=1, horizon=1)
-    np.testing.assert_allclose(datamodule.archive.values[:, 0].sum(0), showers["tp"].sum("valid_time"), rtol=1e-5)
+    np.testing.assert_allclose(datamodule.store.values[:, 0].sum(0), showers["tp"].sum("valid_time"), rtol=1e-5)
 
 
 @pytest.mark.parametrize("model", [{}, {"members": 3}, {"kind": "seq2seq", "patch": 4}], ids=str)
@@ -76,7 +76,7 @@ def test_beyond_a_bound_only_the_gradient_that_leads_back_passes():
 def test_untrained_a_direct_target_is_its_mean_and_another_persists(data, targets):
     task, datamodule = prepared(data, targets=targets, direct={targets[0]: True})
     forecast = Forecaster(task).predict(data).isel(init_time=0, lead_time=-1)
-    np.testing.assert_allclose(forecast[targets[0]], datamodule.description.statistics[targets[0]].mean, rtol=1e-6)
+    np.testing.assert_allclose(forecast[targets[0]], datamodule.info.statistics[targets[0]].mean, rtol=1e-6)
     np.testing.assert_allclose(forecast[targets[1]], data[targets[1]].isel(time=-1), rtol=1e-6)
     assert torch.isfinite(task.loss(whole_batch(datamodule)))
 

@@ -83,7 +83,7 @@ def test_a_site_held_out_of_training_is_told_apart_no_more_than_a_new_one():
     forecaster = Forecaster(stirred(task))
     named, renamed = (forecaster.predict(each) for each in (data, data.assign_coords(site=list("abcde"))))
     known = data.site.values[(named.flow.values != renamed.flow.values).any(axis=0)]
-    assert set(known) == {segment.site for segment in task.description.segments if segment.split == "train"}
+    assert set(known) == {segment.site for segment in task.info.segments if segment.split == "train"}
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from hybridcast.commands.composition import resolved
 from hybridcast.core.settings import Settings, parse
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
-from hybridcast.layers.stack import Design, Stack
+from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.models.layouts import MapLayout
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.training.compilation import CompiledStacks, has_compiler
 from hybridcast.training.hardware import recompute_blocks
 from tests.running import MAPS, train, weights
@@ -50,7 +50,7 @@ def test_the_attention_that_is_compiled_is_the_fused_one(monkeypatch, options):
 @pytest.mark.parametrize(("recomputing", "bfloat16"), [(False, True), (True, False)])
 def test_a_compiled_stack_is_one_graph_with_the_same_gradients(recomputing, bfloat16):
     torch.manual_seed(0)
-    stack = Stack(Design(width=32, depth=2, heads=2, multiple_of=16))
+    stack = Stack(TransformerConfig(width=32, depth=2, heads=2, multiple_of=16))
     tokens, angles = torch.randn(4, 6, 32, requires_grad=True), sequence_angles(6, 16)
     eager = output_and_gradients(stack, tokens, angles=angles)
     stacks = CompiledStacks(stack, recomputing)
@@ -69,6 +69,6 @@ def test_the_large_preset_takes_global_maps_of_one_and_a_half_degrees():
     with initialize_config_module("hybridcast.conf", version_base="1.3"):
         settings = parse(Settings, resolved(compose("train", ["model=vit_large", "data=weatherbench"])))
     with torch.device("meta"):
-        network = Blueprint(settings.model).build(MapLayout(10, 2, (121, 240), periodic=True))
+        network = NetworkFactory(settings.model).build(MapLayout(10, 2, (121, 240), periodic=True))
         assert network(torch.zeros(1, 10, 121, 240)).shape == (1, 2, 121, 240)
     assert network.position.table.shape == (1860, 768)

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from hybridcast.commands import job
-from hybridcast.tasks.window import Task
+from hybridcast.tasks.window import WindowTask
 from tests import synthetic
 from tests.jobs import CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
 from tests.running import MAPS, attempt, contents, refusal, succeed
@@ -24,7 +24,7 @@ HYBRID = f"train experiment=q10_recovery {CPU} data.batch_size=8 report=false"
 
 def during(line, batch, action):
     """The outcome of a command in whose `batch`th batch `action` happens."""
-    step, calls = Task.training_step, []
+    step, calls = WindowTask.training_step, []
 
     def training_step(*arguments):
         calls.append(None)
@@ -33,7 +33,7 @@ def during(line, batch, action):
         return step(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Task, "training_step", training_step)
+        patch.setattr(WindowTask, "training_step", training_step)
         return attempt(line)
 
 

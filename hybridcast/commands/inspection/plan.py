@@ -12,13 +12,13 @@ import xarray as xr
 from hybridcast.commands.inspection.survey import Survey, changed
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings, Settings
-from hybridcast.data.decoding import Decoder, holds_maps, native_clock
+from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
 from hybridcast.data.splits import SHARES, divide, rows_of
 from hybridcast.data.store import Index
-from hybridcast.data.windows import Frame
+from hybridcast.data.windows import WindowSpec
 
 # Fewer can hardly be split three ways.
 FEWEST_STEPS = 5
@@ -43,7 +43,7 @@ class Plan:
     choices: dict[str, Any]
     notes: list[str] = field(default_factory=list)
     index: Index | None = None
-    frame: Frame | None = None
+    window: WindowSpec | None = None
     splits: dict[str, tuple[np.ndarray, int]] = field(default_factory=dict)  # Each one's rows, and its windows.
     cache_bytes: int = 0
     obstacle: str | None = None
@@ -148,7 +148,7 @@ def _without_values(tidy: xr.Dataset, found: Survey) -> xr.Dataset:
 
 def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
     roles = assign_roles(light, data)
-    decoder = Decoder(light, roles, data, native_clock(light))
+    decoder = Decoder(light, roles, data, native_time_axis(light))
     held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
     present = np.asarray(held[:, roles.given(not data.horizon)].any(axis=1) | (not holds_maps(light)))
     return Rows(replace(decoder.index, present=present), held)
@@ -159,9 +159,9 @@ def _choose_step(made: Plan, light: xr.Dataset, data: DataSettings) -> Rows:
     rows = _rows(light, data)
     if data.step or not rows.gaps:
         return rows
-    clock = rows.index.clock
-    coarser = [step for step in COARSER_STEPS if clock.with_step("", step).duration > clock.duration]
-    for step in [clock.span().replace(" ", "").replace("d", "D"), *coarser * (rows.gaps > MOST_GAPS)]:
+    time_axis = rows.index.time_axis
+    coarser = [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
+    for step in [time_axis.span().replace(" ", "").replace("d", "D"), *coarser * (rows.gaps > MOST_GAPS)]:
         try:
             even = _rows(light, changed(data, {"step": step}))
         except UserError:
@@ -184,11 +184,11 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     observed = np.asarray(rows.held[:, : len(index.roles.targets)].any(axis=1))
     best: dict[str, int] = {}
     for shorter in _shorter_frames(data):
-        frame = Frame.of(changed(data, shorter), index.grid)
-        reach = min(rollout_steps, frame.future) if index.grid else frame.future
+        window = WindowSpec.of(changed(data, shorter), index.grid)
+        reach = min(rollout_steps, window.future) if index.grid else window.future
         try:
-            windows = {"train": training_windows(index, segments, frame, reach)} | {
-                split: held_out_windows(index, segments, frame, split, data.start_hours) for split in ("val", "test")
+            windows = {"train": training_windows(index, segments, window, reach)} | {
+                split: held_out_windows(index, segments, window, split, data.start_hours) for split in ("val", "test")
             }
             counts = {
                 split: len(with_observations(index, each, observed, f"data.split.{split}"))
@@ -197,16 +197,16 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
         except UserError as error:
             last_error = error
             continue
-        made.frame, best = frame, shorter
+        made.window, best = window, shorter
         made.splits = {split: (split_rows[split], counts[split]) for split in SHARES}
-        if not shorter or counts["train"] >= frame.length:
+        if not shorter or counts["train"] >= window.length:
             break
-    if made.frame is None:
+    if made.window is None:
         raise last_error
     if best:
         made.choices |= best
         made.notes.append(
-            f"The record is too short or too broken for {Frame.of(data, index.grid)}, so the command shortens it."
+            f"The record is too short or too broken for {WindowSpec.of(data, index.grid)}, so the command shortens it."
         )
 
 

@@ -10,8 +10,8 @@ from hybridcast.commands.inspection.survey import Survey, changed
 from hybridcast.core.cache import Cache, in_bytes
 from hybridcast.core.errors import listing
 from hybridcast.core.grid import Grid
-from hybridcast.core.time_axis import DAY, Clock, to_seconds
-from hybridcast.data.decoding import Decoder, holds_maps, native_clock
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.notices import gaps
 from hybridcast.data.ranges import Range
 from hybridcast.data.roles import Roles, available
@@ -55,7 +55,7 @@ def _period(found: Survey) -> Iterator[str]:
     if not tidy.sizes.get("time"):
         yield "Period: none; nothing varies in time"
         return
-    native = native_clock(tidy, fallback=Clock("standard", DAY))
+    native = native_time_axis(tidy, fallback=TimeAxis("standard", DAY))
     calendar = f", in the {native.calendar} calendar" * (native.calendar != "standard")
     if tidy.sizes["time"] == 1:
         yield f"Period: the single time {native.format(to_seconds(tidy['time'].to_numpy())[0][0])}{calendar}"
@@ -152,10 +152,10 @@ def _training(found: Survey, plan: Plan) -> Iterator[str]:
     index, rows = plan.index, []
     for split, (chosen, windows) in plan.splits.items():
         times, sites = index.times[chosen], len(np.unique(index.site_of[chosen]))
-        period = f"{index.clock.format(times.min())} to {index.clock.format(times.max())}"
+        period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}"
         where = f"at {sites} of the sites" * (sites < len(index.sites))
         rows.append([f"  {split}", period, _count(windows, "window"), where])
-    yield f"Windows of {plan.frame}, at steps of {index.clock.span()}:"
+    yield f"Windows of {plan.window}, at steps of {index.time_axis.span()}:"
     yield from _aligned(rows, numbers=range(2, 3))
     cache = Cache.at(found.data.cache, found.data.keep_free_gb)
     yield f"Cache:  {in_bytes(plan.cache_bytes)} in {cache.folder}, whose disk has {in_bytes(cache.free)} free"

@@ -12,8 +12,8 @@ from hybridcast.core.errors import Undecided, listing
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.terminal import progress_bar
-from hybridcast.core.time_axis import DAY, Clock, to_seconds
-from hybridcast.data.decoding import holds_maps, native_clock
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.outliers import Locator, Screen, locator
 from hybridcast.data.ranges import Range
 from hybridcast.data.roles import assign_roles, names_to_read
@@ -107,8 +107,8 @@ def _read(data: DataSettings, check_roles: bool) -> Survey:
     return Survey(data, tidy, _scan_series(tidy), tidy.sizes["time"])
 
 
-def _time_axis(tidy: xr.Dataset) -> tuple[Clock, np.ndarray]:
-    return native_clock(tidy, fallback=Clock("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
+def _time_axis(tidy: xr.Dataset) -> tuple[TimeAxis, np.ndarray]:
+    return native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
 
 
 def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
@@ -120,7 +120,7 @@ def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
 
 def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
     sites, recorded = tidy["site"].to_numpy(), tidy["recorded"].to_numpy()
-    clock, times = _time_axis(tidy)
+    time_axis, times = _time_axis(tidy)
     variables = {}
     for name in map(str, tidy):
         values = tidy[name].to_numpy()
@@ -129,7 +129,7 @@ def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
             continue
         screen = Screen(name)
         for site, series, steps in zip(sites, values, recorded, strict=True):
-            screen.add(series[steps], locator(site, None, clock, times[steps]))
+            screen.add(series[steps], locator(site, None, time_axis, times[steps]))
             screen.end_site()
         changes = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
         variables[name] = Variable(screen, ~np.isnan(values), bool(changes.any()))
@@ -149,13 +149,13 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     if not timed or not steps:
         return variables, 0
     blocks = _blocks(steps, tidy["area"].size * len(timed))
-    clock, times = _time_axis(tidy)
+    time_axis, times = _time_axis(tidy)
     first: dict[str, np.ndarray] = {}
     with progress_bar() as bar:
         for block, name in bar.track([(block, name) for block in blocks for name in timed], description="Reading"):
             variable, maps = variables[name], tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
             assert variable.held is not None
-            variable.screen.add(maps, locator("", grid, clock, times[block]))
+            variable.screen.add(maps, locator("", grid, time_axis, times[block]))
             variable.held[0, block] = held = ~np.isnan(maps).all(axis=(1, 2))
             if held.any() and not variable.changes:
                 reference = first.setdefault(name, maps[held.argmax()].copy())

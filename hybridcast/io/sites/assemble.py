@@ -190,6 +190,6 @@ def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Datas
         {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)},
         {
             "available": list(dict.fromkeys(name for record in records for name in record.available)),
-            "simulated": any(record.simulated for record in records),
+            "simulated": any(record.synthetic for record in records),
         },
     )

@@ -34,7 +34,7 @@ class Record:
     recorded: np.ndarray | None = None
     # A text table gives each time's line number, for messages.
     lines: np.ndarray | None = None
-    simulated: bool = False
+    synthetic: bool = False
 
     def select(self, names: Collection[str] | None) -> "Record":
         """Keep only the variables in `names`, spelled as they are there."""

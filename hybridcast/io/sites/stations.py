@@ -164,7 +164,7 @@ def dataset_records(
                 available=tuple(available),
                 calendar=calendar,
                 recorded=in_record if recorded is None else recorded[row][steps],
-                simulated=str(ds.attrs.get("simulated", False)).lower() not in ("false", "0"),
+                synthetic=str(ds.attrs.get("simulated", False)).lower() not in ("false", "0"),
             )
         )
     return records

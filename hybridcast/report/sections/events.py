@@ -11,7 +11,7 @@ class Events(Section):
     title = "Events"
 
     def parts(self, results: Results) -> Iterator[Part]:
-        if len(table := event_scores(results.scores, self.subject.task.description)):
+        if len(table := event_scores(results.scores, self.subject.task.info)):
             yield Text(
                 "An event is a value at or above a threshold. The CSI is the share of forecast or observed events that "
                 "were both. On maps, the FSS compares how often they occur within a square of cells, so it forgives "

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hybridcast.evaluation.scoring import Comparison
-from hybridcast.inference.multi_model import Committee
-from hybridcast.report.charts import chart, series, time_axis
+from hybridcast.inference.multi_model import MultiModelEnsemble
+from hybridcast.report.charts import chart, label_time_axis, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, Toned, number
 from hybridcast.report.style import COLOURS, FAINT, FULL, labelled, new_figure, short
@@ -123,10 +123,10 @@ class Process(Section):
         for position, name in enumerate(names, start=1):
             axes = figure.add_subplot(rows, columns, position)
             series(axes, times, values[:, self.channels[name]], color=COLOURS["model"], linewidth=1)
-            time_axis(axes, self.subject.index.clock, times[0], times[-1], width / columns)
+            label_time_axis(axes, self.subject.index.time_axis, times[0], times[-1], width / columns)
             axes.set_title(self.label(name, 60))
         return figure
 
 
 def _first(subject: Subject) -> object:
-    return subject.task.parts[0] if isinstance(subject.task, Committee) else subject.task
+    return subject.task.parts[0] if isinstance(subject.task, MultiModelEnsemble) else subject.task

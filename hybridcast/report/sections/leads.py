@@ -48,13 +48,13 @@ class Leads(Section):
         rows = [
             [
                 name,
-                subject.index.clock.span(lead),
+                subject.index.time_axis.span(lead),
                 *map(number, rmse.loc[name, lead]),
                 fixed(own.get((name, lead), np.nan)),
             ]
             for own in [skill.get("model", {})]
             for name in subject.targets
-            for lead in shown_leads(subject.task.description)
+            for lead in shown_leads(subject.task.info)
             if (name, lead) in rmse.index
         ]
         columns = ["variable", "lead", *(f"RMSE, {name}" for name in rmse), f"{label}, model"]
@@ -62,7 +62,7 @@ class Leads(Section):
 
     def curves(self, table: pd.DataFrame, name: str, label: str, width: float) -> Figure:
         figure, axes = chart(width, self.subject.title(name))
-        by_lead(axes, table, self.subject.index.clock, self.subject.horizon)
+        by_lead(axes, table, self.subject.index.time_axis, self.subject.horizon)
         axes.set_ylabel(label)
         if label.startswith("RMSE"):
             axes.set_ylim(0, 1.06 * table.max(axis=None) or 1)
@@ -79,7 +79,7 @@ class Leads(Section):
         values = gains.unstack().reindex(index=names, columns=range(1, subject.horizon + 1)).to_numpy()
         limit = np.clip(np.abs(values[np.isfinite(values)]).max(initial=0), 1, 100)
         figure, axes = chart(width, subject.title("Scorecard"), 1.6 + 0.16 * max(len(names), 9))
-        places = lead_axis(axes.xaxis, subject.index.clock, subject.horizon)
+        places = lead_axis(axes.xaxis, subject.index.time_axis, subject.horizon)
         axes.grid(False)
         mesh = axes.pcolormesh(places[1:], range(len(names)), values, cmap=SKILL, vmin=-limit, vmax=limit)
         axes.set_yticks(range(len(names)), [short(name, 22) for name in names])

@@ -27,10 +27,10 @@ class Losses(Section):
         caption = f"The loss ({loss}) of the scaled targets."
         if self.subject.index.grid and min(settings.rollout.steps, self.subject.horizon) > 1:
             caption += " Validation is on rollouts. Training starts on single steps, so its loss rises later."
-        return loss_plates(results.curves, loss, caption, self.subject.task.description.simulated)
+        return loss_plates(results.curves, loss, caption, self.subject.task.info.synthetic)
 
 
-def loss_plates(path: Path | None, loss: str, caption: str, simulated: bool = False) -> Iterator[Part]:
+def loss_plates(path: Path | None, loss: str, caption: str, synthetic: bool = False) -> Iterator[Part]:
     """`loss` and `caption` are those of the first stage."""
     if path is None or not path.is_file():
         return
@@ -42,7 +42,7 @@ def loss_plates(path: Path | None, loss: str, caption: str, simulated: bool = Fa
         if last := stage == curves["stage"].max():
             caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
         title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else "Loss"
-        title += " (simulated data)" * simulated
+        title += " (simulated data)" * synthetic
         yield Plate("loss" if last else "loss_first_stage", caption, partial(draw, rows, title, loss, last))
 
 

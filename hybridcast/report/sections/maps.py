@@ -111,14 +111,14 @@ class Maps(Section):
                 self.fields[name] = np.where(unscored, np.nan, values[self.cells][sample % len(values)].numpy())
 
     def parts(self, results: Results) -> Iterator[Part]:
-        subject, clock = self.subject, self.subject.index.clock
+        subject, time_axis = self.subject, self.subject.index.time_axis
         row = self.example.last_seen[0] if self.lead else self.example.begin[0]
-        start = clock.format(subject.index.times[row]).replace("T", " ")
+        start = time_axis.format(subject.index.times[row]).replace("T", " ")
         ahead = subject.ahead(self.lead)
         grey = " Grey cells are not scored." * bool(np.isnan(self.fields["truth"]).any())
         yield Text(f"The example is from the middle of the period, {start}, whatever its skill.{grey}")
         for channel, name in enumerate(subject.drawn):
-            title = subject.title(name, f"{clock.span(self.lead)} forecast from {start}" if self.lead else start)
+            title = subject.title(name, f"{time_axis.span(self.lead)} forecast from {start}" if self.lead else start)
             for stem, caption, heading, panels in (
                 ("map", f"{name}: the {subject.truth}, the forecast and its error.", title, self.case(channel)),
                 ("member", f"{name}: one member, and the ensemble's spread.", title, self.spread(channel)),

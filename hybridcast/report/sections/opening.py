@@ -10,7 +10,7 @@ import pandas as pd
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
 from hybridcast.evaluation.verdict import Contest, Gain, in_words, percent
-from hybridcast.inference.multi_model import Committee
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
@@ -29,7 +29,7 @@ BASELINES = {
 def heading(subject: Subject) -> dict[str, Any]:
     task, index, targets = subject.task, subject.index, subject.targets
     what = in_words(list(targets)) if len(targets) <= 3 else f"{len(targets)} variables"
-    models = task.parts if isinstance(task, Committee) else [task]
+    models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
     kinds = in_words(list(dict.fromkeys(model.settings.model.kind for model in models)))
     facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
     if task.draws:
@@ -40,15 +40,15 @@ def heading(subject: Subject) -> dict[str, Any]:
         sites = len(np.unique(index.site_of[subject.scored]))
         facts.append(f"{sites:,} site{'s' * (sites > 1)}")
     times = index.times[subject.scored]
-    period = f"{index.clock.format(times.min())} to {index.clock.format(times.max())}".replace("T", " ")
+    period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}".replace("T", " ")
     facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
     facts.append(f"{'tested' if subject.split == 'test' else 'scored'} on {period}")
     caveats = list(subject.caveats)
-    if index.simulated:
+    if index.synthetic:
         caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
-    elif task.description.simulated:
+    elif task.info.synthetic:
         caveats.append("This model was trained on simulated data.")
-    if (rows_of(index, task.description.segments, "train") & subject.scored).any():
+    if (rows_of(index, task.info.segments, "train") & subject.scored).any():
         caveats.append("This data overlaps the model's training period, so these scores flatter it.")
     title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.grid else 'Simulations'} of {what}"
     return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
-from hybridcast.inference.multi_model import Committee
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
 from hybridcast.report.subject import Results
 
@@ -44,10 +44,10 @@ class Settings(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         task = self.subject.task
-        models = task.parts if isinstance(task, Committee) else [task]
+        models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
         settings = models[0].settings
         unused = {"physics": settings.model.kind != HYBRID, "ensemble": settings.model.members == 1}
-        unused["rollout"] = task.description.grid is None
+        unused["rollout"] = task.info.grid is None
         values = settings.model_dump(mode="json", exclude={key for key, idle in unused.items() if idle})
         if settings.loss.kind != "quantile":
             del values["loss"]["quantiles"]
@@ -74,19 +74,19 @@ class Data(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         subject = self.subject
-        description, index, clock = subject.task.description, subject.index, subject.index.clock
-        frame = description.frame
-        if frame.simulates:
-            window = f"{frame.length} steps, of which the first {frame.past} warm up"
+        info, index, time_axis = subject.task.info, subject.index, subject.index.time_axis
+        window = info.window
+        if window.simulates:
+            window_text = f"{window.length} steps, of which the first {window.past} warm up"
         else:
-            window = f"{clock.span(frame.past)} of history, and {subject.ahead(frame.future)}"
-        facts = [f"Steps of {clock.span()} in the {clock.calendar} calendar.", f"A window is {window}."]
-        grid = (description.maps or description).grid
+            window_text = f"{time_axis.span(window.past)} of history, and {subject.ahead(window.future)}"
+        facts = [f"Steps of {time_axis.span()} in the {time_axis.calendar} calendar.", f"A window is {window_text}."]
+        grid = (info.maps or info).grid
         facts += [f"The grid has {grid}."] * bool(grid)
         facts += [f"{len(subject.windows):,} forecasts were scored."] * bool(subject.horizon)
-        yield Text("Simulated data. " * index.simulated + " ".join(facts))
+        yield Text("Simulated data. " * index.synthetic + " ".join(facts))
         spans = {
-            split: [(each.site, each.first, each.last) for each in description.segments if each.split == split]
+            split: [(each.site, each.first, each.last) for each in info.segments if each.split == split]
             for split in SHARES
         }
         if subject.split not in SHARES:
@@ -97,13 +97,13 @@ class Data(Section):
         rows = []
         for split, each in spans.items():
             sites, firsts, lasts = map(np.array, zip(*each, strict=True))
-            dates = [clock.format(time).replace("T", " ") for time in (firsts.min(), lasts.max())]
+            dates = [time_axis.format(time).replace("T", " ") for time in (firsts.min(), lasts.max())]
             rows.append([split, *dates, *[f"{len(set(sites)):,}"] * (index.grid is None)])
         yield Table("Periods", ["split", "earliest", "latest", *["sites"] * (index.grid is None)], rows)
         rows = []
-        groups = [(role[:-1], tuple(names), description) for role, names in description.roles.as_keys().items()]
-        if description.maps:
-            groups.append(("map", description.maps.roles.names, description.maps))
+        groups = [(role[:-1], tuple(names), info) for role, names in info.roles.as_keys().items()]
+        if info.maps:
+            groups.append(("map", info.maps.roles.names, info.maps))
         for role, names, source in groups:
             for name in names:
                 attributes, statistics = source.attributes[name], source.statistics[name]

@@ -94,7 +94,7 @@ class Uncertainty(Section):
             yield Plate(f"ranks_{name}", caption.replace("truth ", "truth of "), partial(self.histogram, channel))
             if subject.horizon < 2:
                 continue
-            start = subject.index.clock.format(subject.index.times[self.example.last_seen[0]]).replace("T", " ")
+            start = subject.index.time_axis.format(subject.index.times[self.example.last_seen[0]]).replace("T", " ")
             caption = f"One forecast of {name}, from {start}, at {self.plumes[channel][0]}."
             yield Plate(f"bands_{name}", caption, partial(self.plume, channel))
             draw = partial(self.curves, of_variable(crps, name), name, subject.label("CRPS", name), None)
@@ -126,7 +126,7 @@ class Uncertainty(Section):
     def plume(self, channel: int, width: float) -> Figure:
         subject, name, (where, values) = self.subject, self.subject.drawn[channel], self.plumes[channel]
         figure, axes = chart(width, subject.title(name, short(where, 16)))
-        leads, blue = lead_axis(axes.xaxis, subject.index.clock, subject.horizon)[1:], COLOURS["model"]
+        leads, blue = lead_axis(axes.xaxis, subject.index.time_axis, subject.horizon)[1:], COLOURS["model"]
         distribution = self.draws.distribution(values[1:])
         label = f"{distribution.nominal:.0%} interval"
         axes.fill_between(leads, *distribution.interval, color=blue, alpha=0.2, linewidth=0, label=label)
@@ -140,7 +140,7 @@ class Uncertainty(Section):
 
     def curves(self, table: pd.DataFrame, name: str, label: str, ideal: float | None, width: float) -> Figure:
         figure, axes = chart(width, self.subject.title(name))
-        by_lead(axes, table, self.subject.index.clock, self.subject.horizon)
+        by_lead(axes, table, self.subject.index.time_axis, self.subject.horizon)
         if ideal:
             guide(axes, ideal, "calibrated")
         axes.set(ylabel=label, ylim=(0, 1.1 * max(table.max(axis=None), ideal or 0) or 1))

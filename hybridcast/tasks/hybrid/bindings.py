@@ -7,9 +7,9 @@ from torch import Tensor
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.core.units import Conversion, conversion
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward, untransformed
-from hybridcast.data.store import Archive
+from hybridcast.data.store import ArrayStore
 from hybridcast.physics.process import Forcing, Process, Quantity, Values
 
 # °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
@@ -17,13 +17,13 @@ CELSIUS = (-100.0, 120.0)
 
 
 class Bindings:
-    def __init__(self, process: Process, description: Description, settings: Settings) -> None:
-        self.process, self.description, self.settings = process, description, settings
+    def __init__(self, process: Process, info: DatasetInfo, settings: Settings) -> None:
+        self.process, self.info, self.settings = process, info, settings
         self.variables = settings.physics.variables
-        if process.step_seconds not in (None, description.clock.seconds):
+        if process.step_seconds not in (None, info.time_axis.seconds):
             raise UserError(
                 f"physics={settings.physics.kind} needs steps of {process.step_seconds} s, and the data's are "
-                f"{description.clock.span()}. Coarsen finer data with data.step={process.step_seconds}s."
+                f"{info.time_axis.span()}. Coarsen finer data with data.step={process.step_seconds}s."
             )
         declared: dict[str, Quantity] = {**process.forcings, **process.outputs}
         self.conversions = {
@@ -32,16 +32,16 @@ class Bindings:
             for variable in variables
         }
         outputs = {self.variables[name][0]: name for name in process.outputs if name in self.variables}
-        self.scored = [outputs[target] for target in description.roles.targets]
+        self.scored = [outputs[target] for target in info.roles.targets]
 
     def _unit(self, name: str, variable: str) -> str:
-        return self.settings.physics.units.get(name) or self.description.units(variable)
+        return self.settings.physics.units.get(name) or self.info.units(variable)
 
     def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
         unit, data = self._unit(name, variable), self.settings.data
         if not unit:
             return Conversion()
-        found = conversion(unit, wanted.unit or "1", self.description.clock.duration, wanted.substance)
+        found = conversion(unit, wanted.unit or "1", self.info.time_axis.duration, wanted.substance)
         if found is None:
             raise UserError(
                 f"{variable} is in {unit}, which can't be converted to the {wanted.unit} of the process model's "
@@ -77,18 +77,18 @@ class Bindings:
 
     def _usual(self, name: str) -> float:
         variable = self.variables[name][0]
-        statistics = self.description.statistics[variable]
+        statistics = self.info.statistics[variable]
         return float(self._converted(name, variable, untransformed(torch.tensor(statistics.mean), statistics)))
 
-    def check(self, archive: Archive, training: bool) -> None:
+    def check(self, store: ArrayStore, training: bool) -> None:
         """Refuse forcings whose values can't be right."""
-        roles = archive.index.roles
+        roles = store.index.roles
         for name, forcing in self.process.forcings.items():
             for variable in self.variables[name]:
                 if variable in roles.statics:
-                    values = archive.index.statics[:, roles.statics.index(variable)]
+                    values = store.index.statics[:, roles.statics.index(variable)]
                 else:
-                    values = archive.values[:, roles.varying.index(variable)]
+                    values = store.values[:, roles.varying.index(variable)]
                 if not np.isnan(values).all():
                     self._check_range(name, variable, forcing, np.nanmin(values), np.nanmax(values), training)
 

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import ModelSettings, ParameterSettings, Section, Settings, parse
 from hybridcast.data.batches import batch_first
-from hybridcast.data.info import Description
+from hybridcast.data.info import DatasetInfo
 from hybridcast.layers.series import trailing_means
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.physics.process import CALENDAR, Values
 from hybridcast.tasks.hybrid.plan import SITE, split_predictor
-from hybridcast.tasks.networks import Blueprint
+from hybridcast.tasks.networks import NetworkFactory
 
 SITE_NETWORK = ModelSettings(kind="mlp")
 
@@ -29,13 +29,13 @@ class HybridSettings(Section):
     network: ModelSettings
 
 
-def network_blueprint(model: ModelSettings) -> Blueprint:
+def network_factory(model: ModelSettings) -> NetworkFactory:
     network = parse(HybridSettings, model.model_dump(), "model.").network
     if network.members > 1:
         raise UserError(f"An ensemble is of the whole hybrid model. Write model.members={network.members} instead.")
-    blueprint = Blueprint(network, "model.network")
-    blueprint.require(SeriesLayout)
-    return blueprint
+    factory = NetworkFactory(network, "model.network")
+    factory.require(SeriesLayout)
+    return factory
 
 
 def logit_of_default(parameter: Any) -> float:
@@ -49,14 +49,14 @@ def bounded(logit: Tensor, parameter: Any) -> Tensor:
 class Group(nn.Module):
     """One network, for the parameters that share their kind, predictors and learning rate."""
 
-    def __init__(self, members: dict[str, ParameterSettings], description: Description, settings: Settings) -> None:
+    def __init__(self, members: dict[str, ParameterSettings], info: DatasetInfo, settings: Settings) -> None:
         super().__init__()
-        self.members, self.frame, roles = members, description.frame, description.roles
+        self.members, self.window, roles = members, info.window, info.roles
         first = next(iter(members.values()))
         self.per_site, self.lr = first.kind == "site", first.lr
         predictors = [split_predictor(each, roles.names) for each in first.predictors or ()]
         for name, steps in predictors:
-            if not 1 <= steps <= self.frame.past + 1:
+            if not 1 <= steps <= self.window.past + 1:
                 raise UserError(
                     f"The predictor {name}:{steps} needs data.warmup={steps - 1} or more, and a step or more."
                 )
@@ -64,15 +64,17 @@ class Group(nn.Module):
         self.static = tuple(name for name in names if name in roles.statics)
         self.varying = [(name, steps) for name, steps in predictors if name in roles.varying]
         # From part of a year, a network would learn a seasonal trend that is wrong for the rest of it.
-        self.cycles = [name for name in CALENDAR if name in names and (name != "time_of_year" or description.cycles[1])]
+        self.cycles = [name for name in CALENDAR if name in names and (name != "time_of_year" or info.cycles[1])]
         self.identifies = SITE in names
-        self.static_scaler = description.scaler(self.static)
-        self.varying_scaler = description.scaler(tuple(name for name, _ in self.varying))
-        statics = self.static_scaler.feature_count + self.identifies * len(description.sites)
+        self.static_scaler = info.scaler(self.static)
+        self.varying_scaler = info.scaler(tuple(name for name, _ in self.varying))
+        statics = self.static_scaler.feature_count + self.identifies * len(info.sites)
         features = max(1, len(self.varying) + 2 * len(self.cycles))
-        length = 1 if self.per_site else self.frame.length
+        length = 1 if self.per_site else self.window.length
         layout = SeriesLayout(features, features, statics, len(members), history=0, horizon=length, causal=True)
-        self.network = (Blueprint(SITE_NETWORK) if self.per_site else network_blueprint(settings.model)).build(layout)
+        self.network = (NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(settings.model)).build(
+            layout
+        )
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
         """From the variables' (batch, time) values: each member's, as (batch, time) or, for a site's, (batch, 1)."""
@@ -102,25 +104,25 @@ class Group(nn.Module):
 
     def tiled(self, series: Tensor, statics: Tensor) -> Tensor:
         """A series longer than a training window is cut into such windows, which overlap by the warm-up."""
-        frame, steps = self.frame, series.shape[1]
-        padding = max(frame.length - steps, -(steps - frame.past) % frame.future)
-        tiles = F.pad(series, (0, 0, 0, padding)).unfold(1, frame.length, frame.future)
+        window, steps = self.window, series.shape[1]
+        padding = max(window.length - steps, -(steps - window.past) % window.future)
+        tiles = F.pad(series, (0, 0, 0, padding)).unfold(1, window.length, window.future)
         logits = self.run(rearrange(tiles, "b n f t -> (b n) t f"), statics.repeat_interleave(tiles.shape[1], dim=0))
         logits = logits.unflatten(0, tiles.shape[:2])
-        return torch.cat([logits[:, 0, : frame.past], logits[:, :, frame.past :].flatten(1, 2)], dim=1)[:, :steps]
+        return torch.cat([logits[:, 0, : window.past], logits[:, :, window.past :].flatten(1, 2)], dim=1)[:, :steps]
 
 
 class Parameters(nn.Module):
     """`baseline` is a second, independent set, in which every learned parameter is global."""
 
-    def __init__(self, description: Description, settings: Settings) -> None:
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__()
         self.chosen: dict[str, Any] = settings.physics.parameters
         grouped: dict[Any, dict[str, ParameterSettings]] = defaultdict(dict)
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        groups = nn.ModuleList(Group(members, description, settings) for members in grouped.values())
+        groups = nn.ModuleList(Group(members, info, settings) for members in grouped.values())
         self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]

@@ -8,8 +8,8 @@ from torch import Tensor
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.data.info import Description
-from hybridcast.data.store import Archive, Index
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, unbroken_windows
 from hybridcast.physics.process import CALENDAR, Values
 from hybridcast.tasks.hybrid.bindings import Bindings
@@ -18,27 +18,27 @@ from hybridcast.tasks.hybrid.penalties import build_penalty
 from hybridcast.tasks.hybrid.plan import SITE, new_process
 from hybridcast.tasks.hybrid.singularities import watch_gradients
 from hybridcast.tasks.series import SiteIdentity
-from hybridcast.tasks.window import Diagnostic, Task
+from hybridcast.tasks.window import Diagnostic, WindowTask
 
 MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
 DIMENSIONS = {"neural": ("time", "site"), "site": ("site",), "global": (), "fixed": ()}
 
 
-class HybridTask(Task):
+class HybridTask(WindowTask):
     """The baseline `process` is fitted alongside, on the same batches: the time loop's cost is mostly its length."""
 
     network: Parameters
 
-    def __init__(self, description: Description, settings: Settings) -> None:
-        super().__init__(description, settings)
-        if description.grid:
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        if info.grid:
             raise UserError(MAPS_REFUSED)
         self.process = process = new_process(settings.physics)
         chosen = settings.physics.parameters.values()
-        self.bindings = Bindings(process, description, settings)
-        self.identity = SiteIdentity(description, any(SITE in (each.predictors or ()) for each in chosen))
-        self.adopt(Parameters(description, settings))
-        self.criterion = self.new_loss([1.0] * len(description.roles.targets))
+        self.bindings = Bindings(process, info, settings)
+        self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
+        self.adopt(Parameters(info, settings))
+        self.criterion = self.new_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
         self.diagnostics = {
@@ -50,11 +50,11 @@ class HybridTask(Task):
             for name, each in group.items()
             if name not in self.bindings.scored
         }
-        for name in self.diagnostics.keys() & set(description.roles.targets):
+        for name in self.diagnostics.keys() & set(info.roles.targets):
             raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
 
-    def check(self, archive: Archive, training: bool) -> None:
-        self.bindings.check(archive, training)
+    def check(self, store: ArrayStore, training: bool) -> None:
+        self.bindings.check(store, training)
 
     def arrange(self, index: Index, windows: Windows) -> Windows:
         """States run on through the whole record, so that they, and their balances, have no seams."""
@@ -66,7 +66,7 @@ class HybridTask(Task):
 
     def variables(self, batch: Batch) -> Values:
         """Return each variable but the targets by its name, as (batch, time) over the whole window."""
-        roles = self.description.roles
+        roles = self.info.roles
         series = torch.cat([batch_first(batch.past), batch_first(batch.future)], dim=1)
         statics = batch_first(batch.statics).expand(-1, series.shape[1], -1)
         return dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))

@@ -9,7 +9,7 @@ import xarray as xr
 import yaml
 
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.cache import cached_archive
+from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from tests import running
 from tests.commands.inspection.reading import figures, train_as_printed
@@ -122,7 +122,7 @@ def test_inspect_then_train(real_data, here, pattern, name, read, trains):
         return
     train_as_printed(report, here / "run")
     data = DataSettings(**yaml.safe_load((here / "run" / "config.yaml").read_text())["data"])
-    archive = cached_archive(Source(data), data)
+    archive = cached_store(Source(data), data)
     cached = archive.values[:, archive.index.roles.varying.index(name)].ravel()
     seen = as_the_model_sees(plain, data).astype(np.float32)
     np.testing.assert_array_equal(cached[~np.isnan(cached)], seen[~np.isnan(seen)])
