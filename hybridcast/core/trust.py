@@ -1,4 +1,4 @@
-"""Which code from outside hybridcast may be imported. `kinds.resolve`, the one place that imports it, asks here.
+"""Which code from outside hybridcast may be imported. `registry.resolve`, the one place that imports it, asks here.
 
 Code that the present command or call names may run. Code that only a checkpoint or a run's folder names needs
 `trust_checkpoint`. Outside a `Trust.granted` block nothing may run, so a route that forgets to grant is refused.
@@ -73,6 +73,8 @@ def present_trust() -> Trust:
 
 def _holds(config: Any, key: str, kind: str) -> bool:
     """Tell whether a nested config has the value `kind` at the dotted `key`, whose parts may hold dots too."""
+    if isinstance(config, list | tuple):
+        config = {str(position): each for position, each in enumerate(config)}
     if not isinstance(config, Mapping):
         return False
     sections = [name for name in config if key.startswith(f"{name}.")]
