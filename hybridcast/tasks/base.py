@@ -4,12 +4,14 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hybridcast.core.settings import Settings
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.muon import Muon
+from hybridcast.tasks.schedule import check_end, lr_factor, share_done, timers
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
@@ -18,7 +20,11 @@ CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTran
 
 
 class Task(lightning.LightningModule):
-    """A checkpoint stores its `settings` and the `description` of its data, a dataclass, from which it is rebuilt."""
+    """A network and all that decides how it is trained, so that any Lightning Trainer trains it alike.
+
+    It is rebuilt from the `settings` and the data's `info` that a checkpoint stores. The schedule needs no state,
+    because a resumed run's step and timer put it back where it was.
+    """
 
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
@@ -33,6 +39,8 @@ class Task(lightning.LightningModule):
         self.info, self.settings = info, settings
         # How much of the run's present stage is done, from 0 to 1.
         self.progress = 0.0
+        self.lr = 0.0  # The learning rate of the present step.
+        self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
 
     @property
@@ -52,12 +60,6 @@ class Task(lightning.LightningModule):
         """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
         return self.ensemble is not None and bool(self.ensemble.started)
 
-    def stage(self, done: float, done_after: float) -> tuple[float, float]:
-        """Enter the step that takes the run between these shares, and return those of its stage."""
-        shares = self.ensemble.stage(self.network, done, done_after) if self.ensemble else (done, done_after)
-        self.progress = shares[0]
-        return shares
-
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
@@ -65,11 +67,43 @@ class Task(lightning.LightningModule):
         """The samples in a batch."""
         raise NotImplementedError
 
+    @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: lightning.Trainer | None) -> None:
+        # Before it calls any hook, Lightning puts 1000 epochs in the place of a missing limit.
+        if trainer is not None and trainer.state.fn == "fit":
+            check_end(trainer)
+        lightning.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Seed the batch's random numbers, enter its stage of the run, and set its learning rate."""
+        trainer = self.trainer
+        reseed(self.device, self.settings.seed, trainer.fit_loop.total_batch_idx, trainer.global_rank)
+        shares = share_done(trainer), share_done(trainer, steps_ahead=1)
+        if timers(trainer):  # Each rank's clock differs, and all must take the same step.
+            shares = trainer.strategy.broadcast(shares)
+        self.progress, done_after = self.ensemble.stage(self.network, *shares) if self.ensemble else shares
+        factor = lr_factor(self.progress, done_after, self.settings.optimizer)
+        if self.noisy:
+            factor *= self.settings.ensemble.lr_factor
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        self.lr = self.settings.optimizer.lr * factor
+
     def training_step(self, batch: Any, index: int) -> Tensor:
         loss = self.loss(batch)
         if self.ensemble and not self.noisy:  # DDP waits for every weight's gradient.
             loss = loss + 0 * self.ensemble.noise.weight.sum()
+        per_step = self.trainer.accumulate_grad_batches
+        earlier = self.step_loss if index % per_step else 0.0
+        self.step_loss = earlier + loss.detach() / per_step
+        self.log("train/loss", self.step_loss, sync_dist=True, batch_size=self.count(batch))
+        self.log("train/lr", self.lr, batch_size=self.count(batch))
         return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        # Lightning validates when asked to stop, but not on reaching a limit; the last weights are usually the best.
+        if 0 < self.trainer.estimated_stepping_batches <= self.trainer.global_step:
+            self.trainer.should_stop = True
 
     def validation_step(self, batch: Any, index: int) -> None:
         self.log(MONITOR, self.loss(batch), batch_size=self.count(batch))
@@ -101,3 +135,27 @@ class Task(lightning.LightningModule):
         groups = [{"lr": options.lr, **group} for group in (*self.parameter_groups(), *noise)]
         groups = [{"peak_lr": group["lr"], **group} for group in groups]
         return Muon(groups, dtype, weight_decay=options.weight_decay, betas=(0.9, 0.95), foreach=True)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Clip the gradients as the Trainer says or, where it doesn't say, as the settings do."""
+        if gradient_clip_val is None:
+            gradient_clip_val = self.settings.trainer.get("gradient_clip_val")
+        algorithm = gradient_clip_algorithm or self.settings.trainer.get("gradient_clip_algorithm")
+        self.clip_gradients(optimizer, gradient_clip_val, algorithm)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.
+        for state in checkpoint.get("optimizer_states", []):
+            stored = [len(group["params"]) for group in state["param_groups"]]
+            sizes = [len(group["params"]) for group in self.parameter_groups()]
+            self.decays_kernels &= stored[: len(sizes)] == sizes
+
+
+def reseed(device: torch.device, *keys: int) -> None:
+    """Seed the CPU's and the device's generators. torch.manual_seed would also queue a call for each absent device."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from hybridcast.core.spreadsheet import write_csv
 from hybridcast.tasks.base import MONITOR
-from hybridcast.training.schedule import Schedule
 
 METRICS = "metrics.csv"
 COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
@@ -20,12 +19,10 @@ class Curves(lightning.Callback):
 
     state_key = "Curves"  # Part of the checkpoint format.
 
-    def __init__(
-        self, folder: Path, every: int, schedule: Schedule, report: Callable[[dict[str, float]], None]
-    ) -> None:
-        self.path, self.every, self.schedule, self.report = folder / METRICS, every, schedule, report
+    def __init__(self, folder: Path, every: int, report: Callable[[dict[str, float]], None]) -> None:
+        self.path, self.every, self.report = folder / METRICS, every, report
         self.rows: list[dict[str, float]] = []
-        self.step, self.loss = 0, 0.0
+        self.step = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}
@@ -36,12 +33,9 @@ class Curves(lightning.Callback):
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         self.step = trainer.global_step
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
-        if self.every and (self.step + 1) % self.every == 0:
-            self.loss += float(trainer.strategy.reduce(outputs["loss"].detach().clone()))
-            if trainer.global_step > self.step:
-                self.add(trainer, {"train/loss": self.loss, "train/lr": self.schedule.lr})
-                self.loss = 0.0
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
+        if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:
+            self.add(trainer, {"train/loss": float(trainer.callback_metrics["train/loss"]), "train/lr": task.lr})
         self.step = trainer.global_step
 
     def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:

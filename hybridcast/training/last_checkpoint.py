@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import lightning
-import numpy as np
 import torch
 
 from hybridcast.core import signals
@@ -72,10 +71,6 @@ class LastCheckpoint(lightning.Callback):
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
         log.info(f"Resuming at step {contents['global_step']} from {shown(self.path)}")
-        # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.
-        stored = [len(group["params"]) for group in contents["optimizer_states"][0]["param_groups"]]
-        sizes = [len(group["params"]) for group in task.parameter_groups()]
-        task.decays_kernels = stored[: len(sizes)] == sizes
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         # Lightning has just put in its own SIGTERM handler, which saves nothing.
@@ -102,7 +97,6 @@ class LastCheckpoint(lightning.Callback):
                 self.save(trainer, task)
             if stop:
                 raise signals.Stopped(stop)
-        reseed(task.device, task.settings.seed, self.batches, trainer.global_rank)
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.batches += 1
@@ -141,11 +135,3 @@ def agreed(trainer: lightning.Trainer, *numbers: int) -> list[int]:
     if trainer.world_size == 1:
         return list(numbers)
     return trainer.strategy.reduce(torch.tensor(numbers, device=trainer.strategy.root_device), reduce_op="max").tolist()
-
-
-def reseed(device: torch.device, *keys: int) -> None:
-    """torch.manual_seed would also queue a call for each kind of device that isn't there, at every step."""
-    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from hybridcast.core.terminal import console
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.training.schedule import share_done
+from hybridcast.tasks.schedule import share_done
 
 log = logging.getLogger(__name__)
 # The first steps are slow, the more so when they compile, and would mislead the estimate.

@@ -31,7 +31,7 @@ from hybridcast.training.last_checkpoint import LastCheckpoint
 from hybridcast.training.precision import BFloat16Weights, choose_precision
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
-from hybridcast.training.schedule import EarlyStopping, Schedule, ValidationByClock
+from hybridcast.training.schedule import EarlyStopping, ValidationByClock
 from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -88,10 +88,9 @@ def build_trainer(
     if batches := arguments.pop("overfit_batches", 0):
         arguments |= {"limit_train_batches": batches, "limit_val_batches": batches}
         datamodule.repeats = True
-    best, schedule = BestCheckpoint(folder), Schedule()
-    curves = Curves(folder, arguments.get("log_every_n_steps", 10), schedule, tracker.curves)
-    # In this order: Latest saves before Schedule enters the next step.
-    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, datamodule, best), schedule]
+    best = BestCheckpoint(folder)
+    curves = Curves(folder, arguments.get("log_every_n_steps", 10), tracker.curves)
+    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, datamodule, best)]
     if arguments.pop("enable_progress_bar", True):
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:

@@ -1,0 +1,47 @@
+"""A task carries all that decides its weights, so that Lightning's own Trainer trains it as the command does."""
+
+import lightning
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.loggers import CSVLogger
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings, parse
+from hybridcast.training.run import prepare
+from tests import synthetic
+from tests.running import FORECAST, MAPS, prepared, saved, train, weights
+
+pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
+PLAIN = {"accelerator": "cpu", "enable_checkpointing": False, "enable_progress_bar": False}
+
+
+@pytest.mark.parametrize(
+    ("line", "per_step"),
+    [
+        (f"{MAPS} model.members=2 ensemble.samples=2 rollout.steps=2 rollout.start=0.5", 1),
+        (f"model=lstm {FORECAST} model.dropout=0.3 trainer.accumulate_grad_batches=2", 2),
+    ],
+)
+def test_a_plain_trainer_gives_the_weights_and_curves_of_the_command(line, per_step, tmp_path):
+    path = saved(synthetic.maps() if line.startswith(MAPS) else synthetic.sites(), tmp_path / "data.nc")
+    train(tmp_path / "run", path, f"{line} trainer.gradient_clip_val=0.01 trainer.log_every_n_steps=1", steps=4)
+    stored = torch.load(tmp_path / "run/last.ckpt", weights_only=True)["hybridcast"]["settings"]
+    task, datamodule = prepare(parse(Settings, stored))
+    torch.rand(3)  # The weights don't depend on what else has drawn random numbers.
+    logger = CSVLogger(tmp_path)
+    trainer = lightning.Trainer(
+        max_steps=4, accumulate_grad_batches=per_step, logger=logger, log_every_n_steps=1, **PLAIN
+    )
+    trainer.fit(task, datamodule)
+    torch.testing.assert_close(task.state_dict(), weights(tmp_path / "run/last.ckpt"), rtol=0, atol=0, equal_nan=True)
+    logged, curves = pd.read_csv(f"{logger.log_dir}/metrics.csv"), pd.read_csv(tmp_path / "run/metrics.csv")
+    for name, count in {"train/loss": 4, "train/lr": 4, "val/loss": 1}.items():
+        assert list(logged[name].dropna())[-count:] == pytest.approx(list(curves[name].dropna()), rel=1e-5)
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_epochs": -1}])
+def test_a_trainer_without_an_end_is_refused(limits):
+    task, datamodule = prepared(synthetic.sites())
+    with pytest.raises(UserError, match="Give the Trainer max_steps, max_epochs or max_time"):
+        lightning.Trainer(logger=False, **limits, **PLAIN).fit(task, datamodule)
