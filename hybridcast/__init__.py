@@ -12,14 +12,21 @@ if TYPE_CHECKING:
     from hybridcast.api.forecaster import Forecaster
     from hybridcast.api.loading import load
     from hybridcast.api.predictor import Predictor
+    from hybridcast.commands.composition import compose
     from hybridcast.commands.notebook import train
 
-__all__ = ["Forecaster", "Predictor", "UserError", "load", "train"]
+__all__ = ["Forecaster", "Predictor", "UserError", "compose", "load", "train"]
+_MODULES = {
+    "Forecaster": "api.forecaster",
+    "Predictor": "api.predictor",
+    "compose": "commands.composition",
+    "load": "api.loading",
+    "train": "commands.notebook",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Importing torch takes seconds, which `hybridcast --help` should not wait for."""
-    if name in __all__:
-        module = "commands.notebook" if name == "train" else "api.loading"
-        return pkgutil.resolve_name(f"hybridcast.{module}:{name}")
-    raise AttributeError(f"module 'hybridcast' has no attribute {name!r}")
+    """Import a public name on first use. Importing torch takes seconds, which `--help` should not wait for."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hybridcast' has no attribute {name!r}")
+    return pkgutil.resolve_name(f"hybridcast.{_MODULES[name]}:{name}")

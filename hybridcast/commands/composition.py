@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -12,15 +12,16 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable
+from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.memory import FORECASTING_ADVICE, explaining_memory
-from hybridcast.core.settings import HYBRID
+from hybridcast.core.settings import HYBRID, Settings, parse
 from hybridcast.core.terminal import show_notices
 from hybridcast.core.trust import Trust
 
@@ -77,6 +78,25 @@ def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
         is_value = before in VALUE_FLAGS and ("=" not in word or before not in ("--info", "-i"))
         (flags if word.startswith("-") or is_value else overrides).append(word)
     return flags, overrides
+
+
+def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config that `hybridcast train` would run with, as a nested dict.
+
+    Each setting is a `key=value` word of the command line, or a dict with nested or dotted keys. Later ones win.
+    """
+    overrides = [in_hydra_grammar(word, sweeping=False) for word in as_words(settings)]
+    # The caller may be a Hydra application itself, and Hydra allows only one at a time.
+    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with hydra_arguments(sys.argv), hydra.initialize_config_module("hybridcast.conf", version_base="1.3"):
+            config = resolved(hydra.compose("train", overrides))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(explained(error, "train")) from error
+    finally:
+        GlobalHydra.instance().hydra = callers
+    parse(Settings, config)
+    return config
 
 
 def launch(

@@ -1,8 +1,12 @@
-"""From the words that a shell hands over to overrides in Hydra's grammar."""
+"""From the words that a shell hands over, or from a dict, to overrides in Hydra's grammar."""
 
+import datetime
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Number
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -39,6 +43,8 @@ NAMES = (
 )
 TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
+# Hydra reads these words as something other than text.
+KEYWORDS = ("null", "true", "false", "inf", "nan")
 CLOSERS = {"[": "]", "(": ")", "{": "}"}
 
 
@@ -121,3 +127,48 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
 
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
+
+
+def as_words(settings: Iterable[str | Mapping[str, Any]]) -> list[str]:
+    """Return `key=value` words for a mix of such words and of dicts, whose keys may be nested or dotted."""
+    words: list[str] = []
+    for each in settings:
+        if isinstance(each, str):
+            words.append(each)
+        elif isinstance(each, Mapping):
+            words.extend(_flattened(each))
+        else:
+            raise UserError(f"The setting {each!r} is neither a word, such as 'model=lstm', nor a dict.")
+    return words
+
+
+def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in section.items():
+        # The sign that adds or removes a key stands before the whole key.
+        sign, rest = re.split(r"(?=[^+~])|$", str(name), maxsplit=1)
+        key = f"{sign}{prefix}{rest}"
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{key}.")
+        else:
+            yield f"{key}={_spelled(key, value)}"
+
+
+def _spelled(key: str, value: Any) -> str:
+    """Write a Python value in Hydra's grammar. Text stays text, even when it looks like a number."""
+    if hasattr(value, "tolist"):  # NumPy's and pandas' arrays and numbers.
+        value = value.astype(str).tolist() if value.dtype.kind == "M" else value.tolist()
+    if value is None:
+        return "null"
+    if isinstance(value, Number):
+        return str(value).lower()
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{name}:{_spelled(key, each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list | tuple | range):
+        return "[" + ",".join(_spelled(key, each) for each in value) + "]"
+    if not isinstance(value, str | os.PathLike | datetime.date):
+        raise UserError(
+            f"{key} is given a {type(value).__name__}, which a config can't hold. Give text, numbers, lists or dicts."
+        )
+    text = value.isoformat() if isinstance(value, datetime.date) else str(value)
+    is_plain = re.fullmatch(r"[A-Za-z_][\w.-]*", text, re.ASCII) and text.lower() not in KEYWORDS
+    return text if is_plain else quoted(text)
