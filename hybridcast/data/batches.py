@@ -1,5 +1,6 @@
 """Windows as tensors, each batch gathered from the archive in one indexed read."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,15 @@ from torch import Tensor
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
+
+
+class Coordinates:
+    """Where and when a batch's samples lie. As a plain object, Lightning and the DataLoader leave it on the CPU."""
+
+    def __init__(self, windows: Windows, valid_times: np.ndarray, noise_keys: np.ndarray) -> None:
+        self.windows = windows
+        self.valid_times = valid_times  # (batch, future)
+        self.noise_keys = noise_keys  # (batch, 2): the time and site, as numbers that are the same in any file.
 
 
 class Batch(NamedTuple):
@@ -24,6 +34,7 @@ class Batch(NamedTuple):
     truth: Tensor  # Targets over the future steps; NaN where the window isn't scored.
     phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
     site: Tensor  # (batch,): the position among the training sites, or −1.
+    coordinates: Coordinates
     corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
     maps: Tensor = torch.zeros(0)  # Those that series are predicted from: over the past or, in a simulation, all steps.
     boundary: Tensor = torch.zeros(0)  # With data.rim, the state over the future steps there, and NaN within.
@@ -52,6 +63,7 @@ class Batches(torch.utils.data.Dataset):
         self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
         self.site_positions = np.array([positions.get(site, -1) for site in store.index.known_as])
+        self.site_keys = np.array([zlib.crc32(site.encode()) for site in store.index.known_as])
 
     def __len__(self) -> int:
         return len(self.windows) * self.per_window
@@ -91,11 +103,13 @@ class Batches(torch.utils.data.Dataset):
         if self.store.maps:
             seen = rows if window.simulates else rows[:, : window.past]
             maps = self.store.maps.values[self.store.map_rows[seen]]
+        noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
         return Batch._make(
             [
                 *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
                 torch.from_numpy(index.time_axis.phases(times)).float(),
                 torch.from_numpy(self.site_positions[sites]),
+                Coordinates(windows, times[:, window.past :], noise_keys),
                 torch.from_numpy(corners),
                 torch.from_numpy(maps),
                 torch.from_numpy(boundary),

@@ -10,7 +10,7 @@ from torch import Tensor
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.inference.batches import infer, inference_batches, on_device
+from hybridcast.inference.batches import inference_batches
 from hybridcast.scores.distributions import Gaussian
 from hybridcast.tasks.window import WindowTask
 
@@ -18,15 +18,14 @@ from hybridcast.tasks.window import WindowTask
 @torch.no_grad()
 def fit_spread(task: WindowTask, store: ArrayStore, windows: Windows) -> None:
     """Set the task's `fitted_spread` to the RMSE on these windows. A site that they lack gets that of all sites."""
-    assert task.draws is not None
     assert task.fitted_spread is not None
     grid = store.index.grid
     area = torch.tensor(grid.area.ravel() if grid else [1.0], dtype=torch.float64)
     sums = torch.zeros(*task.fitted_spread.shape, 2, dtype=torch.float64)
-    for chosen, batch in inference_batches(task, store, windows, "Fitting the baseline's spread"):
-        centre = task.deterministic(on_device(batch, task))
+    for _, batch in inference_batches(task, store, windows, "Fitting the baseline's spread"):
+        centre = task.deterministic(task.on_device(batch))
         if centre is None:
-            centre = task.draws.distribution(infer(task, store.index, chosen, batch)).centre
+            centre = task.predict(batch).values
         errors = (centre.cpu() - batch_first(batch.truth)).double().reshape(*centre.shape[:3], -1)
         terms = torch.stack([errors.nan_to_num(0.0).square() @ area, (~errors.isnan()).double() @ area], dim=-1)
         sums.index_add_(0, batch.site, terms.sum(1, keepdim=True) if windows.spec.simulates else terms)
@@ -39,7 +38,7 @@ def gaussian(task: WindowTask, batch: Batch, own_centre: Tensor) -> Gaussian | N
     """None for a checkpoint that has no fitted spread, such as last.ckpt."""
     if task.fitted_spread is None or task.fitted_spread.isnan().all():
         return None
-    centre = task.deterministic(on_device(batch, task))
+    centre = task.deterministic(task.on_device(batch))
     deviation = task.fitted_spread.cpu()[batch.site]
     deviation = deviation.reshape(*deviation.shape, *[1] * (own_centre.ndim - 3))
     return Gaussian(own_centre if centre is None else centre.cpu(), deviation)

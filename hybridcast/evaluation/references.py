@@ -22,7 +22,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.io.containers import SUFFIXES, open_container
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import find_files
-from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
+from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 
 log = logging.getLogger(__name__)
 # In order of precedence. All but `valid_time` are the times at which forecasts start.
@@ -202,7 +202,7 @@ class ForecastFile:
             horizon = index.time_axis.span(self.window.future)
             raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
         self.labels = sorted({part.draw for part in parts} - {None})
-        self.draws = self._draws(QUANTILE if QUANTILE in kinds else MEMBER)
+        self.distribution_axis = self._draws(QUANTILE if QUANTILE in kinds else MEMBER)
         self.records = {
             part: Dated(Record(self.key, slices, index, self.notify), part.steps) for part, slices in parts.items()
         }
@@ -213,14 +213,14 @@ class ForecastFile:
         labels = _texts(dataset[along])
         return [round(float(label), 6) for label in labels] if along == QUANTILE else labels
 
-    def _draws(self, dimension: str) -> Draws | None:
+    def _draws(self, dimension: str) -> DistributionAxis | None:
         labels = self.labels
         if dimension == QUANTILE and not (labels and 0 < labels[0] <= 0.5 <= labels[-1] < 1):
             raise UserError(
                 f"{self.key} has the quantiles {listing(labels)}. They must lie between 0 and 1, and reach the median "
                 "from both sides."
             )
-        return Draws(dimension, tuple(labels)) if len(labels) > 1 else None
+        return DistributionAxis(dimension, tuple(labels)) if len(labels) > 1 else None
 
     def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
         """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""

@@ -17,7 +17,7 @@ from hybridcast.evaluation.config import EvaluationConfig
 from hybridcast.evaluation.gaussian import gaussian
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.table import ScoreTable
-from hybridcast.inference.batches import infer, inference_batches, on_device
+from hybridcast.inference.batches import inference_batches
 from hybridcast.scores.distributions import Distribution
 from hybridcast.tasks.baselines.persistence import SeasonalRepeat, persistence, season_length
 from hybridcast.tasks.window import WindowTask
@@ -71,9 +71,7 @@ def comparisons(task: WindowTask, store: ArrayStore, conditions: Conditions, spl
     seasonal = SeasonalRepeat(store, season) if season else None
     stood_in, observed, scored = False, 0, 0
     for chosen, batch in inference_batches(task, store, windows, f"Scoring {split}"):
-        times = index.time_axis.advance(
-            index.times[chosen.first, None], np.arange(chosen.spec.past, chosen.spec.length)
-        )
+        times = batch.coordinates.valid_times
         usual, unseen = info.climatology.at(batch.site.numpy(), index.time_axis.phases(times))
         stood_in |= unseen and not conditions.climatology
         climatology = torch.from_numpy(usual)
@@ -85,24 +83,26 @@ def comparisons(task: WindowTask, store: ArrayStore, conditions: Conditions, spl
         for values in [*rivals.values(), climatology[None]]:
             truth = truth.masked_fill(values.isnan().any(0), torch.nan)
         scored += int(truth.isfinite().sum())
-        draws, details = infer(task, index, chosen, batch, detailed=True).tensor_split([truth.shape[2]], dim=3)
+        prediction = task.predict(batch)
+        draws = prediction.realizations
+        details = torch.cat([draws[:, :, :, :0], *(each.unsqueeze(3) for each in prediction.diagnostics.values())], 3)
         if not (draws.isfinite() | truth.isnan()).all():
             raise UserError(
                 "The model's forecast is not finite. Check the data for fill values or other units; if it is sound, "
                 "train again with a lower optimizer.lr."
             )
         distributions: dict[str, Distribution] = {}
-        if task.draws:
-            distributions["model"] = task.draws.distribution(draws)
+        if prediction.distribution:
+            distributions["model"] = prediction.distribution
             if normal := gaussian(task, batch, distributions["model"].centre):
                 distributions["gaussian"] = normal
         forecasts = {"model": draws[0]} | {name: each.centre for name, each in distributions.items()}
         for name, values in rivals.items():
-            if labelled := conditions.rivals[name].draws:
+            if labelled := conditions.rivals[name].distribution_axis:
                 distributions[name] = labelled.distribution(values)
             forecasts[name] = distributions[name].centre if labelled else values[0]
         with torch.no_grad():
-            own = {name: values.cpu() for name, values in task.baselines(on_device(batch, task)).items()}
+            own = {name: values.cpu() for name, values in task.baselines(task.on_device(batch)).items()}
         forecasts |= {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
         if not windows.spec.simulates:
             forecasts["persistence"] = persistence(batch, climatology)

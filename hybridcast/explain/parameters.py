@@ -6,7 +6,7 @@ import xarray as xr
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import tiling_windows
 from hybridcast.inference.assembly import time_coordinate
-from hybridcast.inference.batches import infer, inference_batches
+from hybridcast.inference.batches import inference_batches
 from hybridcast.tasks.hybrid.task import HybridTask
 
 
@@ -20,18 +20,17 @@ def parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Data
     windows = windows if varying else windows[firsts]
     scored = np.concatenate([np.arange(begin, end) for begin, end in zip(windows.begin, windows.end, strict=True)])
     times = np.unique(index.times[scored])
-    channels = [len(index.roles.targets) + list(task.diagnostics).index(name) for name in names]
     series = {name: np.full((len(times) if chosen[name].kind == "neural" else 1, len(sites)), np.nan) for name in names}
     for some, batch in inference_batches(task, store, windows, "Parameters") if names else ():
         own = some.first[:, None] + np.arange(some.spec.past, some.spec.length)
         wanted = (own >= some.begin[:, None]) & (own < some.end[:, None])
-        values = infer(task, index, some, batch, detailed=True)[..., channels].mean(0).numpy()[wanted]
+        diagnostics = task.predict(batch).diagnostics
         time, site = (
             np.searchsorted(times, index.times[own[wanted]]),
             np.searchsorted(sites, index.site_of[own[wanted]]),
         )
-        for name, column in zip(names, values.T, strict=True):
-            series[name][time * (chosen[name].kind == "neural"), site] = column
+        for name in names:
+            series[name][time * (chosen[name].kind == "neural"), site] = diagnostics[name].mean(0).numpy()[wanted]
 
     constants, variables = task.network.constants(), {}
     for name, declared in task.process.parameters.items():

@@ -15,7 +15,7 @@ from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
-from hybridcast.inference.batches import BATCH_VALUES, noise_keys, on_device
+from hybridcast.inference.batches import BATCH_VALUES
 from hybridcast.layers.attention import Attention
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.hybrid.task import HybridTask
@@ -50,7 +50,7 @@ class Sample:
 
     def read(self, windows: Windows) -> Batch:
         batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]
-        return on_device(batch, self.task)
+        return self.task.on_device(batch)
 
     def groups(self, count: int, most: int) -> Iterator[slice]:
         """Cut `count` windows into even batches: to a process model, a small last one would cost as much as any."""
@@ -65,7 +65,7 @@ class Sample:
         task = self.task
         if task.ensemble is None:
             return batch_first(task(batch))
-        noise = task.ensemble.seeded_noise(task.noise_steps(batch), noise_keys(self.store.index, windows))
+        noise = task.ensemble.seeded_noise(task.noise_steps(batch), batch.coordinates.noise_keys)
         return torch.stack(task.ensemble.each(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
 
 

@@ -10,17 +10,18 @@ from typing import Any
 
 import dask.array
 import numpy as np
+import torch
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.inference.batches import infer, inference_batches
+from hybridcast.inference.batches import inference_batches
 from hybridcast.inference.features import DIMENSIONS, FEATURES, Features, FeatureStore
 from hybridcast.inference.naming import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
-from hybridcast.scores.distributions import MEMBER, Draws
+from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.window import WindowTask
 
@@ -72,22 +73,27 @@ def assemble(
             "lead_time": _leads(leads, time_axis),
             "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
         }
-    if task.draws:
-        dims, coords[task.draws.dimension] = [*dims, task.draws.dimension], _draws(task.draws)
+    if task.distribution_axis:
+        dims, coords[task.distribution_axis.dimension] = (
+            [*dims, task.distribution_axis.dimension],
+            _members_or_quantiles(task.distribution_axis),
+        )
     shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
     current_cache().require(4 * math.prod(shape), "The forecast")
     values = np.memmap(Path(store.folder, "forecast.f32"), np.float32, "w+", shape=shape)
     if not maps:
         values[:] = np.nan
-    by_draw = np.moveaxis(values, len(dims), 0) if task.draws else values[None]
+    by_realization = np.moveaxis(values, len(dims), 0) if task.distribution_axis else values[None]
     with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
         kept = FeatureStore(store, times) if features else None
         for chosen, batch in inference_batches(task, store, windows, "Forecasting"):
             if features and isinstance(task, MapTask) and task.tiling:
                 features.tiles_to_come = len(chosen) * len(task.tiling.cover())
-            draws = infer(task, index, chosen, batch, detailed=True)
-            draws[:, task.unforced(batch)] = np.nan
-            for place, forecast in zip(by_draw, draws.numpy(), strict=True):
+            prediction = task.predict(batch)
+            diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
+            channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
+            channels[:, task.unforced(batch)] = np.nan
+            for place, forecast in zip(by_realization, channels.numpy(), strict=True):
                 _place(place, times, store, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))
@@ -148,12 +154,12 @@ def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_
     return xr.Variable(dims, time_axis.dates(times), attributes, encoding)
 
 
-def _draws(draws: Draws) -> xr.Variable:
-    if draws.dimension == MEMBER:
+def _members_or_quantiles(axis: DistributionAxis) -> xr.Variable:
+    if axis.dimension == MEMBER:
         attributes = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
-        return xr.Variable(MEMBER, np.array(draws.labels, np.int32), attributes)
+        return xr.Variable(MEMBER, np.array(axis.labels, np.int32), attributes)
     attributes = {"long_name": "probability of a lower value", "units": "1"}
-    return xr.Variable(draws.dimension, np.array(draws.labels), attributes, {"_FillValue": None})
+    return xr.Variable(axis.dimension, np.array(axis.labels), attributes, {"_FillValue": None})
 
 
 def _leads(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +13,7 @@ from hybridcast.core.units import same_units
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
-from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
+from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.window import WindowTask
 
 
@@ -28,7 +27,9 @@ def _traits(task: WindowTask) -> dict[str, Any]:
         "grid": str((info.maps or info).grid),
         "maps": info.maps and list(info.maps.roles.names),
         "use of rollouts": task.rolls_out,
-        "quantiles": list(task.draws.labels) if task.draws and task.draws.dimension == QUANTILE else None,
+        "quantiles": list(task.distribution_axis.labels)
+        if task.distribution_axis and task.distribution_axis.dimension == QUANTILE
+        else None,
         "use of states": bool(getattr(getattr(task, "process", None), "states", None)),
     }
 
@@ -55,21 +56,22 @@ class MultiModelEnsemble(WindowTask):
         super().__init__(replace(first.info, segments=(*first.info.segments, *seen)), first.settings)
         self.network, self.rolls_out = nn.ModuleList(tasks.values()), first.rolls_out
         self.diagnostics = first.diagnostics if all(t.diagnostics == first.diagnostics for _, t in others) else {}
-        members = sum(len(task.draws.labels) if task.draws else 1 for task in tasks.values())
-        self.draws = first.draws if _traits(first)["quantiles"] else Draws(MEMBER, tuple(range(members)))
+        members = sum(len(task.distribution_axis.labels) if task.distribution_axis else 1 for task in tasks.values())
+        self.distribution_axis = (
+            first.distribution_axis if _traits(first)["quantiles"] else DistributionAxis(MEMBER, tuple(range(members)))
+        )
 
     @property
     def parts(self) -> list[WindowTask]:
         return cast(list[WindowTask], list(self.network.children()))
 
-    def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
+    def realizations(self, batch: Batch) -> Tensor:
         forecasts = []
         for task in self.parts:
             known = {site: position for position, site in enumerate(task.info.sites)}
             positions = batch.site.new_tensor([*(known.get(site, -1) for site in self.info.sites), -1])
-            forecasts.append(
-                task.draw(batch._replace(site=positions[batch.site]), keys, detailed and bool(self.diagnostics))
-            )
+            channels = len(self.info.roles.targets) + len(self.diagnostics)
+            forecasts.append(task.realizations(batch._replace(site=positions[batch.site]))[:, :, :, :channels])
         return torch.stack(forecasts).mean(0) if self.quantiles else torch.cat(forecasts)
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:

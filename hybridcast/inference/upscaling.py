@@ -123,7 +123,9 @@ def upscale(
     if identifies_sites(task):
         log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
     windows, shape = cells.windows(starts, horizon), cells.maps.index.space
-    outputs = (len(task.info.roles.targets) + len(task.diagnostics)) * len(task.draws.labels if task.draws else "1")
+    outputs = len(task.info.roles.targets) + len(task.diagnostics)
+    if task.distribution_axis:
+        outputs *= len(task.distribution_axis.labels)
     arrays: dict[str, np.ndarray] = {}
     for chosen, store, each in cells.blocks(windows, len(windows) * horizon * outputs):
         task.check(store, training=False)

@@ -1,8 +1,8 @@
-"""Forecasts that state their uncertainty. Values are (batch, time, target, *space); draws stand before those."""
+"""Forecasts that state their uncertainty. Values are (batch, time, target, *space); members come first."""
 
 import math
 from bisect import bisect_left
-from functools import reduce
+from functools import cached_property, reduce
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
@@ -17,16 +17,20 @@ class Distribution(Protocol):
     """`interval` should hold the share `nominal` of the observations: 90%, where the forecast can tell so much."""
 
     centre: Tensor
-    variance: Tensor
-    interval: tuple[Tensor, Tensor]
     nominal: float
     # The mean squared error of a calibrated forecast's centre, in units of its variance.
     inflation: float
 
+    @property
+    def variance(self) -> Tensor: ...
+
+    @property
+    def interval(self) -> tuple[Tensor, Tensor]: ...
+
     def crps(self, truth: Tensor) -> Tensor: ...
 
 
-def _along_draws(values: list[float] | tuple[float, ...], like: Tensor) -> Tensor:
+def _along_first_dimension(values: list[float] | tuple[float, ...], like: Tensor) -> Tensor:
     return like.new_tensor(values).reshape(-1, *[1] * (like.ndim - 1))
 
 
@@ -36,13 +40,13 @@ def fair_crps(errors: Tensor) -> Tensor:
     `errors` are the members less the truth, in rising order, which makes the second sum one of n terms.
     """
     n = len(errors)
-    weights = _along_draws([(2 * rank + 1 - n) / (n * (n - 1)) for rank in range(n)], errors)
+    weights = _along_first_dimension([(2 * rank + 1 - n) / (n * (n - 1)) for rank in range(n)], errors)
     return errors.abs().mean(0) - (weights * errors).sum(0)
 
 
 def pinball(errors: Tensor, levels: tuple[float, ...]) -> Tensor:
     """Twice the quantile loss of each level, whose integral over the levels is the CRPS."""
-    return 2 * ((errors > 0).to(errors.dtype) - _along_draws(levels, errors)) * errors
+    return 2 * ((errors > 0).to(errors.dtype) - _along_first_dimension(levels, errors)) * errors
 
 
 class Members:
@@ -50,20 +54,27 @@ class Members:
 
     def __init__(self, values: Tensor) -> None:
         n = len(values)
-        self.values = values.sort(dim=0).values
-        self.centre = values.mean(0)
-        self.variance = reduce(Tensor.add_, ((each - self.centre).double().square() for each in values)) / (n - 1)
+        self.values, self.centre = values, values.mean(0)
         self.inflation = (n + 1) / n  # Fortin et al. 2014
-        place = max(LOWER * (n + 1), 1.0)
-        self.nominal = 1 - 2 * place / (n + 1)
-        whole, part = math.floor(place), place % 1
-        self.interval = (
-            self.values[whole - 1].lerp(self.values[whole], part),
-            self.values[-whole].lerp(self.values[-whole - 1], part),
-        )
+        self.lower_rank = max(LOWER * (n + 1), 1.0)
+        self.nominal = 1 - 2 * self.lower_rank / (n + 1)
+
+    @cached_property
+    def ranked(self) -> Tensor:
+        return self.values.sort(dim=0).values
+
+    @cached_property
+    def variance(self) -> Tensor:
+        squares = ((each - self.centre).double().square() for each in self.values)
+        return reduce(Tensor.add_, squares) / (len(self.values) - 1)
+
+    @cached_property
+    def interval(self) -> tuple[Tensor, Tensor]:
+        ranked, whole, part = self.ranked, math.floor(self.lower_rank), self.lower_rank % 1
+        return ranked[whole - 1].lerp(ranked[whole], part), ranked[-whole].lerp(ranked[-whole - 1], part)
 
     def crps(self, truth: Tensor) -> Tensor:
-        return fair_crps(self.values - truth)
+        return fair_crps(self.ranked - truth)
 
 
 class Quantiles:
@@ -90,7 +101,7 @@ class Quantiles:
         """By the trapezoid rule over the levels, with a loss of 0 at the levels 0 and 1."""
         edges = (0.0, *self.levels, 1.0)
         widths = [(above - below) / 2 for below, above in zip(edges, edges[2:], strict=False)]
-        return (_along_draws(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)
+        return (_along_first_dimension(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)
 
 
 class Gaussian:
@@ -109,8 +120,8 @@ class Gaussian:
         return error * (z / math.sqrt(2)).erf() + self.deviation * (2 * density - 1 / math.sqrt(math.pi))
 
 
-class Draws(NamedTuple):
-    """The dimension along which a model gives several values for each, and its labels."""
+class DistributionAxis(NamedTuple):
+    """The dimension of a forecast's members or quantiles, and its labels."""
 
     dimension: str
     labels: tuple[float, ...]

@@ -69,7 +69,9 @@ class MapTask(WindowTask):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
         shape = fitted(settings.data.tile, grid.shape)
-        self.adopt(self.new_network(NetworkFactory(settings.model), shape, grid.periodic and shape[1] == grid.shape[1]))
+        self.set_network(
+            self.new_network(NetworkFactory(settings.model), shape, grid.periodic and shape[1] == grid.shape[1])
+        )
 
     def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         roles, window = self.info.roles, self.info.window
@@ -209,5 +211,5 @@ class MapTask(WindowTask):
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]
-        draws = torch.stack(self.tries(lambda: self.scaled(batch, steps), batch))
+        draws = torch.stack(self.sample_members(lambda: self.scaled(batch, steps), batch))
         return self.criterion(draws / self.change, truth / self.change, batch.site, weight)

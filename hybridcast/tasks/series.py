@@ -1,6 +1,5 @@
 """Forecasting and simulating site series."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -49,7 +48,7 @@ class SeriesTask(WindowTask):
         known = self.known.feature_count + 2 * sum(info.cycles)
         statics = self.statics.feature_count + self.identity.count
         outputs = len(roles.targets) * max(1, len(self.quantiles))
-        self.adopt(self.new_network(NetworkFactory(settings.model), known, statics, outputs))
+        self.set_network(self.new_network(NetworkFactory(settings.model), known, statics, outputs))
         self.criterion = self.new_loss([1.0] * len(roles.targets))
 
     def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
@@ -96,11 +95,11 @@ class SeriesTask(WindowTask):
     def scaled(self, batch: Batch) -> Tensor:
         return self.levels(batch)[self.quantiles.index(0.5) if self.quantiles else 0]
 
-    def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
+    def realizations(self, batch: Batch) -> Tensor:
         if self.quantiles:
             return torch.stack([self.targets.inverse(level) for level in self.levels(batch)])
-        return super().draw(batch, keys, detailed)
+        return super().realizations(batch)
 
     def loss(self, batch: Batch) -> Tensor:
-        draws = torch.cat(self.tries(lambda: self.levels(batch), batch))
+        draws = torch.cat(self.sample_members(lambda: self.levels(batch), batch))
         return self.criterion(draws, self.targets(batch_first(batch.truth)), batch.site)

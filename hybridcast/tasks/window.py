@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
 from hybridcast.core.settings import Settings
@@ -12,11 +12,12 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
-from hybridcast.scores.distributions import MEMBER, QUANTILE, Draws
+from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.losses import Loss
+from hybridcast.tasks.model import Prediction
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Diagnostic(NamedTuple):
 
 
 class WindowTask(Task):
-    """A network with its data's scaling. A subclass calls `adopt`, and implements `scaled` and `loss`."""
+    """A network with its data's scaling. A subclass calls `set_network`, and implements `scaled` and `loss`."""
 
     info: DatasetInfo
     # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
@@ -40,41 +41,54 @@ class WindowTask(Task):
         self.targets = info.scaler(info.roles.targets)
         self.statics = info.scaler(info.roles.statics)
         self.diagnostics: dict[str, Diagnostic] = {}
-        self.draws = Draws(QUANTILE, tuple(settings.loss.quantiles)) if settings.loss.kind == "quantile" else None
+        self.distribution_axis: DistributionAxis | None = None
+        if settings.loss.kind == "quantile":
+            self.distribution_axis = DistributionAxis(QUANTILE, tuple(settings.loss.quantiles))
         self.register_buffer("fitted_spread", None)
 
-    def adopt(self, network: nn.Module) -> None:
+    def set_network(self, network: nn.Module) -> None:
         self.network, window = network, self.info.window
         if (members := self.settings.model.members) > 1:
-            self.ensemble, self.draws = Ensemble(network, self.settings), Draws(MEMBER, tuple(range(members)))
-        if self.draws:
+            self.ensemble = Ensemble(network, self.settings)
+            self.distribution_axis = DistributionAxis(MEMBER, tuple(range(members)))
+        if self.distribution_axis:
             shape = len(self.info.sites) + 1, 1 if window.simulates else window.future, len(self.targets.mean)
             self.fitted_spread = torch.full(shape, torch.nan)
 
     @property
     def quantiles(self) -> tuple[float, ...]:
-        return self.draws.labels if self.draws and self.draws.dimension == QUANTILE else ()
+        axis = self.distribution_axis
+        return axis.labels if axis and axis.dimension == QUANTILE else ()
 
     def noise_steps(self, batch: Batch) -> int:
         """How many noise vectors a member's forecast takes."""
         return 1
 
-    def tries(self, run: Callable[[], T], batch: Batch) -> list[T]:
-        """What the loss is taken over: one result of `run`, or a few members'. Each validation gets the same noise."""
+    def sample_members(self, run: Callable[[], T], batch: Batch) -> list[T]:
+        """Return one result of `run` for the loss, or those of a few members. Each validation gets the same noise."""
         if self.ensemble is None or not self.noisy:
             return [run()]
         generator = None if self.training else torch.Generator().manual_seed(self.settings.seed)
         return self.ensemble.each(run, self.ensemble.random_noise(self.noise_steps(batch), len(batch.site), generator))
 
-    def draw(self, batch: Batch, keys: np.ndarray, detailed: bool = False) -> Tensor:
-        """(draw, batch, time, channel, *space) in the files' units. `keys` seed each sample's noise."""
+    @torch.no_grad()
+    @without_tf32()
+    def predict(self, batch: Batch) -> Prediction:
+        """Predict in float32, whatever training used, so that a checkpoint scores the same on any machine."""
+        channels = self.realizations(self.on_device(batch)).cpu()
+        targets, diagnostics = channels.tensor_split([len(self.info.roles.targets)], dim=3)
+        named = dict(zip(self.diagnostics, diagnostics.unbind(3), strict=True))
+        return Prediction.along(self.distribution_axis, targets, named)
 
-        def run() -> Tensor:
-            return batch_first(self.detailed(batch) if detailed else self(batch))
+    def on_device(self, batch: Batch) -> Batch:
+        return move_data_to_device(batch, self.device)
 
+    def realizations(self, batch: Batch) -> Tensor:
+        """Return the (realization, batch, time, channel, *space) targets and diagnostics, in the files' units."""
         if self.ensemble is None:
-            return run()[None]
-        return torch.stack(self.ensemble.each(run, self.ensemble.seeded_noise(self.noise_steps(batch), keys)))
+            return batch_first(self.with_diagnostics(batch))[None]
+        noise = self.ensemble.seeded_noise(self.noise_steps(batch), batch.coordinates.noise_keys)
+        return torch.stack(self.ensemble.each(lambda: batch_first(self.with_diagnostics(batch)), noise))
 
     @without_tf32()
     def deterministic(self, batch: Batch) -> Tensor | None:
@@ -109,8 +123,8 @@ class WindowTask(Task):
         """The targets in the files' units, laid out like the batch's `truth`."""
         return batch_first(self.targets.inverse(self.scaled(batch)))
 
-    def detailed(self, batch: Batch) -> Tensor:
-        """As `forward`, with the `diagnostics` as further channels."""
+    def with_diagnostics(self, batch: Batch) -> Tensor:
+        """Return the targets as `forward` does, with the `diagnostics` as further channels."""
         return self(batch)
 
     def baselines(self, batch: Batch) -> dict[str, Tensor]:

@@ -98,7 +98,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
 
 
 def scored(best: WindowTask, datamodule: WindowDataModule, folder: Path) -> Result:
-    if best.draws:
+    if best.distribution_axis:
         fit_spread(best, datamodule.store, datamodule.windows["val"])
         checkpoint.save(best, folder / checkpoint.BEST)
     evaluation, store, windows = Evaluation(best.settings.report), datamodule.store, datamodule.windows

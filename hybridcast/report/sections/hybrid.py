@@ -50,7 +50,7 @@ class Process(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         subject = self.subject
-        if subject.task.draws:
+        if subject.task.distribution_axis:
             yield Text("Parameters and states are means over the members.")
         yield self.table()
         if learned := [name for name, each in self.chosen.items() if each.kind == "site"]:

@@ -147,7 +147,7 @@ class Maps(Section):
         ]
 
     def spread(self, channel: int) -> list[Panel]:
-        draws = self.subject.task.draws
+        draws = self.subject.task.distribution_axis
         if not draws or draws.dimension != MEMBER:
             return []
         width = self.fields["width"][channel]

@@ -14,7 +14,6 @@ from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
-from hybridcast.scores.distributions import MEMBER
 
 BASELINES = {
     "persistence": "repeats the last value seen",
@@ -32,8 +31,8 @@ def heading(subject: Subject) -> dict[str, Any]:
     models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
     kinds = in_words(list(dict.fromkeys(model.settings.model.kind for model in models)))
     facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
-    if task.draws:
-        facts.append(f"{len(task.draws.labels)} {'members' if task.draws.dimension == MEMBER else 'quantiles'}")
+    if task.distribution_axis:
+        facts.append(f"{len(task.distribution_axis.labels)} {task.distribution_axis.dimension}s")
     if index.grid:
         facts.append("{} × {} cells".format(*index.grid.shape))
     else:

@@ -53,8 +53,8 @@ class Spectra(Section):
             cells = slice(None), lead - 1, slice(len(self.subject.drawn))
             truth, usual = comparison.truth[cells], comparison.forecasts["climatology"][cells]
             fields = {"truth": truth} if lead == self.subject.leads[0] else {}
-            fields["mean" if self.subject.task.draws else "forecast"] = comparison.forecasts["model"][cells]
-            if self.subject.task.draws:
+            fields["mean" if self.subject.task.distribution_axis else "forecast"] = comparison.forecasts["model"][cells]
+            if self.subject.task.distribution_axis:
                 fields["member"] = comparison.draws[0][cells]
             for name, values in fields.items():
                 anomalies = (values - usual).masked_fill_(truth.isnan(), 0.0).double()
@@ -66,7 +66,7 @@ class Spectra(Section):
             "over them by area. Where a forecast falls below the truth, it blurs features of that size; "
             "where it lies above, it adds noise."
             + " An ensemble's mean should blur, and its members should not."
-            * bool(self.subject.task.draws)
+            * bool(self.subject.task.distribution_axis)
         )
         for channel, name in enumerate(self.subject.drawn):
             if any(power[channel].max() > 0 for power in self.power.values()):

@@ -33,12 +33,12 @@ class Uncertainty(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.task.draws is not None
+        return subject.task.distribution_axis is not None
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
-        assert subject.task.draws is not None
-        self.draws, grid = subject.task.draws, subject.index.grid
+        assert subject.task.distribution_axis is not None
+        self.draws, grid = subject.task.distribution_axis, subject.index.grid
         self.members = self.draws.dimension == MEMBER
         self.cells = (..., *thinning(grid)) if grid else (..., None)
         self.area = torch.from_numpy(thinned(grid).area if grid else np.ones(1)).double()

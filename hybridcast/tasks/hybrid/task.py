@@ -37,7 +37,7 @@ class HybridTask(WindowTask):
         chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, info, settings)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
-        self.adopt(Parameters(info, settings))
+        self.set_network(Parameters(info, settings))
         self.criterion = self.new_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
@@ -100,7 +100,7 @@ class HybridTask(WindowTask):
         (values,), _ = self.simulate(batch, ("model",))
         return batch_first(self.targets.within_bounds(self.bindings.targets(values)))
 
-    def detailed(self, batch: Batch) -> Tensor:
+    def with_diagnostics(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))
         details = [values[name][..., None] for name in self.diagnostics]
         return batch_first(torch.cat([self.targets.within_bounds(self.bindings.targets(values)), *details], dim=2))
@@ -110,8 +110,10 @@ class HybridTask(WindowTask):
         return {"process": self.bindings.targets(values)}
 
     def loss(self, batch: Batch) -> Tensor:
-        tries = self.tries(lambda: self.simulate(batch, ("model", "process") if self.training else ("model",)), batch)
-        members, (results, gaps) = [results[0] for results, _ in tries], tries[0]
+        runs = self.sample_members(
+            lambda: self.simulate(batch, ("model", "process") if self.training else ("model",)), batch
+        )
+        members, (results, gaps) = [results[0] for results, _ in runs], runs[0]
         truth = self.targets(batch_first(batch.truth)).masked_fill(gaps[..., None], torch.nan)
 
         def misfit(draws: list[Values]) -> Tensor:
