@@ -11,7 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.grid import Grid
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.time_axis import TimeAxis
@@ -193,27 +195,26 @@ class Forecaster:
                 yield upscale(self._task, maps, settings, starts, horizon, folder)
             return
         dataset, native = self._read(data, settings, needs_targets=False)
-        if info.grid:
-            size = 4 * horizon * len(info.roles.targets) * info.grid.area.size
-            Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
+        size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
+        Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
         if self._task.rolls_out:
             window = replace(window, future=horizon)
-        if (info.maps or info).grid and not (window.simulates and starts == "last"):
-            dataset = needed_maps(dataset, info.maps or info, native, window, starts)
+        if not self._of_sites and not (window.simulates and starts == "last"):
+            dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, settings, needs_targets=False) as store:
             windows = choose_windows(store, window, starts, horizon)
             yield assemble(self._task, store, windows, horizon, dataset, features)
 
     @property
     def _of_sites(self) -> bool:
-        return not (self._info.grid or self._info.maps)
+        return isinstance(self._info.source.domain, Site)
 
     def _upscales(self, settings: DataSettings) -> bool:
         """Whether a model of sites is given maps."""
         return self._of_sites and READERS.get(settings.source) == GRID
 
     def _gives_maps(self, settings: DataSettings) -> bool:
-        return self._info.grid is not None or self._upscales(settings)
+        return isinstance(self._info.domain, Grid) or self._upscales(settings)
 
     def _inputs(self, settings: DataSettings) -> list[str]:
         """The files and folders that would be read."""
@@ -254,7 +255,7 @@ class Forecaster:
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
             stored[key] = stored[key] | value if merges else value
         settings = parse(DataSettings, stored, "data.")
-        trained_names = (self._info.maps or self._info).roles.names
+        trained_names = self._info.source.roles.names
         known = [*trained_names, *(name.removeprefix(COARSE) for name in trained_names)]
         for name in by_level(settings.names, known).keys() - set(known):
             raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
@@ -264,16 +265,15 @@ class Forecaster:
         """What `data.path` holds, which is the maps if series are predicted from them."""
         if self._upscales(settings):
             raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
-        info, settings = self._info.maps or self._info, map_settings(settings)
-        maps = info.grid is not None
+        info, settings = self._info.source, map_settings(settings)
         try:
             dataset = read(data, settings, info, needs_targets)
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise
             raise UserError(f"{error}{inherited(settings, self._task.settings.data)}") from error
-        if holds_maps(dataset) != maps:
-            raise UserError(f"This model takes {'maps' if maps else 'site series'}, which data.source doesn't read.")
+        if holds_maps(dataset) == self._of_sites:
+            raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
         return match(dataset, info, settings, needs_targets)
 
     @contextmanager
@@ -283,7 +283,7 @@ class Forecaster:
         """Data that is used once stays out of the cache."""
         info, roles = self._info, self._info.roles
         with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
-            write_store(dataset, (info.maps or info).roles, map_settings(settings), native, folder)
+            write_store(dataset, info.source.roles, map_settings(settings), native, folder)
             store = ArrayStore(folder)
             if info.maps:
                 refuse_blanks(store, info.maps)

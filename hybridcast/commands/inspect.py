@@ -11,6 +11,7 @@ from hybridcast.commands.composition import launch, resolved, sort_words
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
 from hybridcast.core.settings import SAMPLES, Settings, parse
 from hybridcast.core.terminal import console
 
@@ -60,7 +61,7 @@ def job(config: DictConfig, words: list[str]) -> None:
     made = plan(found, settings)
     console().print("\n".join(report(found, made)))
     if made.index is not None and not made.obstacle:
-        model = "vit" if made.index.grid else "encoder"
+        model = "vit" if isinstance(made.index.domain, Grid) else "encoder"
         console().print(f"\nTo train on it:\n  {train_command(words, model, made.choices)}")
 
 

@@ -25,6 +25,12 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(words[:LISTED]) + more
 
 
+def at_sites(sites: Iterable[str]) -> str:
+    """Return " at" and the sites' ids, or nothing for maps, whose one record has no id."""
+    named = [site for site in sites if site]
+    return f" at {listing(named)}" if named else ""
+
+
 def did_you_mean(word: str, choices: Iterable[object]) -> str:
     """A sentence that offers the nearest choice, if one is near, and lists the choices."""
     by_lower = {str(choice).lower(): str(choice) for choice in choices}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
 
 # Grids match within this fraction of a cell, which allows for float32 and for another program's rounding.
@@ -16,7 +17,7 @@ REACH = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class Grid(Domain):
     """The (y, x) centres and areas of cells. Centres are in degrees if `geographic`, else in the files' y and x."""
 
     north: np.ndarray
@@ -24,6 +25,9 @@ class Grid:
     area: np.ndarray
     geographic: bool
     periodic: bool
+
+    dims = ("y", "x")
+    noun = "maps"
 
     @classmethod
     def of(cls, tidy: xr.Dataset) -> "Grid":
@@ -35,13 +39,23 @@ class Grid:
     def shape(self) -> tuple[int, int]:
         return self.area.shape[0], self.area.shape[1]
 
+    @property
+    def weights(self) -> np.ndarray:
+        return self.area
+
+    @property
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """Return the (y, x) centres of the cells, under the names of their two axes."""
+        north, east = ("latitude", "longitude") if self.geographic else ("y", "x")
+        return {north: self.north, east: self.east}
+
     def boundary(self, cells: int) -> np.ndarray:
         """Mark the (y, x) cells within so many of an edge. A periodic grid has no eastern or western edge."""
         row, column = (np.minimum(np.arange(size), np.arange(size)[::-1]) < cells for size in self.shape)
         return row[:, None] | (column & (not self.periodic))
 
-    def matches(self, other: "Grid") -> bool:
-        if self.shape != other.shape:
+    def matches(self, other: Domain) -> bool:
+        if not isinstance(other, Grid) or self.shape != other.shape:
             return False
         cell = max((np.nanmax(self.north) - np.nanmin(self.north)) / self.shape[0], 1e-3)
         # Ocean models leave the coordinates of some land cells missing. The other cells decide.
@@ -68,12 +82,21 @@ class Grid:
         across = self.east[cells] - east
         return np.hypot(self.north[cells] - north, wrap_longitude(across, -180) if self.geographic else across)
 
+    def place(self, site: str, position: tuple[int, ...]) -> str:
+        return ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+
+    def extent(self, sites: int = 1) -> str:
+        return f"{self.shape[0]} × {self.shape[1]} cells"
+
+    def describe(self, sites: int) -> str:
+        return str(self)
+
     def __str__(self) -> str:
-        north, east = ("latitude", "longitude") if self.geographic else ("y", "x")
+        north, east = self.coordinates
         row = self.east[np.isfinite(self.east).any(axis=1).argmax()]
         first, last = row[np.isfinite(row)][[0, -1]]
         return (
-            f"{self.shape[0]} × {self.shape[1]} cells, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
+            f"{self.extent()}, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
             f"{east} {first:g} to {last:g}"
         )
 

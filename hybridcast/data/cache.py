@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings
@@ -63,8 +64,8 @@ def _cached(
         raise UserError(
             f"The cached data in {folder} is no longer whole. Delete that folder, and run again."
         ) from error
-    if store.index.grid:
-        check_grid(store.index.grid.shape)
+    if isinstance(store.index.domain, Grid):
+        check_grid(store.index.domain.shape)
     for notice in notices:
         if notice not in shown:
             log.warning(notice)

@@ -39,7 +39,7 @@ class Climatology:
     @classmethod
     def fit(cls, store: ArrayStore, training: np.ndarray) -> "Climatology":
         index, targets = store.index, len(store.index.roles.targets)
-        time_axis, sites, field = index.time_axis, len(index.sites), (targets, *index.space)
+        time_axis, sites, field = index.time_axis, len(index.sites), (targets, *index.domain.shape)
         seasons = max(1, 12 // time_axis.months) if time_axis.months else SEASONS
         hours = min(max(1, DAY // time_axis.duration), MOST_HOURS)
         finest = seasons, hours

@@ -21,9 +21,7 @@ CHECK_BATCHES = {"maps": 6, "sites": 32}
 
 def usual_batch_size(info: DatasetInfo, tiling: Tiling | None) -> int:
     """32, or down to 4 for large maps, each of which holds more to learn from."""
-    if info.grid is None:
-        return 32
-    return int(np.clip(round(820 / math.sqrt(math.prod((tiling or info.grid).shape))), 4, 32))
+    return int(np.clip(round(820 / math.sqrt(math.prod((tiling or info.domain).shape))), 4, 32))
 
 
 def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSettings) -> Windows:
@@ -32,7 +30,7 @@ def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSe
 
 def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
     """The windows that have a target value to be scored on."""
-    if store.index.grid is not None:
+    if store.index.domain.dims:  # Only a site keeps its rows without values.
         return windows
     targets = store.values[:, : len(store.index.roles.targets)]
     return with_observations(store.index, windows, ~np.isnan(targets).all(axis=1), what)
@@ -44,10 +42,10 @@ class WindowDataModule(DataModule):
     def __init__(self, store: ArrayStore, info: DatasetInfo, data: DataSettings, reach: int, seed: int) -> None:
         super().__init__(seed, data.workers)
         self.store, self.info, self.data = store, info, data
-        self.tiling = Tiling.of(info.grid, data.tile)
+        self.tiling = Tiling.of(info.domain, data.tile)
         self.new_tiles = self.tiling is not None
         self.batch_size = data.batch_size or usual_batch_size(info, self.tiling)
-        self.check = usual_batch_size(info, self.tiling), CHECK_BATCHES["maps" if info.grid else "sites"]
+        self.check = usual_batch_size(info, self.tiling), CHECK_BATCHES["maps" if info.domain.dims else "sites"]
         index = store.index
         rows = {split: rows_of(index, info.segments, split) for split in SHARES}
         training = training_windows(index, info.segments, info.window, reach)

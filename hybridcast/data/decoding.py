@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.domain import Domain, Site
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Coarsening, DataSettings
@@ -29,6 +30,10 @@ ATTRIBUTES = ("units", "long_name", "standard_name")
 
 def holds_maps(tidy: xr.Dataset) -> bool:
     return "site" not in tidy.dims
+
+
+def domain_of(tidy: xr.Dataset) -> Domain:
+    return Grid.of(tidy) if holds_maps(tidy) else Site()
 
 
 def recorded_steps(tidy: xr.Dataset) -> list[np.ndarray]:
@@ -77,8 +82,8 @@ class Decoder:
             if method == "sum" and name not in data.coarsen:
                 check_totals(tidy[name], fine, native)
         counts = [len(each.times) for each in self.intervals]
-        space = (tidy.sizes["y"], tidy.sizes["x"]) if maps else ()
-        self.size = 4 * sum(counts) * len(roles.varying) * math.prod(space)
+        domain = domain_of(tidy)
+        self.size = 4 * sum(counts) * len(roles.varying) * math.prod(domain.shape)
         # Until the values are read, every row counts as present and there are no statics.
         self.index = Index(
             roles=roles,
@@ -87,10 +92,10 @@ class Decoder:
                 for name in roles.names
             },
             time_axis=time_axis,
-            grid=Grid.of(tidy) if maps else None,
+            grid=domain if isinstance(domain, Grid) else None,
             sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
             synthetic=bool(tidy.attrs.get("simulated")),
-            statics=np.empty((len(counts), 0, *space), np.float32),
+            statics=np.empty((len(counts), 0, *domain.shape), np.float32),
             times=np.concatenate([each.times for each in self.intervals]),
             site_of=np.repeat(np.arange(len(counts)), counts),
             present=np.ones(sum(counts), bool),
@@ -104,10 +109,10 @@ class Decoder:
         """
         varying = self.tidy[list(self.index.roles.varying)].reset_coords(drop=True)
         for site, intervals in enumerate(self.intervals):
-            series = varying if self.index.grid else varying.isel(site=site, drop=True)
+            series = varying.isel(site=site, drop=True, missing_dims="ignore")
             for block, needed, fine in _blocks(series, self.steps[site], intervals, self.methods):
                 times = self.fine_times[self.steps[site][needed]]
-                locate = locator(self.index.sites[site], self.index.grid, self.native, times)
+                locate = locator(self.index.sites[site], self.index.domain, self.native, times)
                 for channel, screen in enumerate(self.screens):
                     screen.add(fine[:, channel], locate)
                 yield np.ascontiguousarray(intervals.reduce(block, needed, fine, self.methods))
@@ -127,7 +132,7 @@ def write_store(
     index, present, digest = decoder.index, [], hashlib.sha256()
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
-    statics = _statics(tidy, roles)
+    statics = _statics(tidy, index)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:
         task = bar.add_task("Reading the files", total=len(index.times))
@@ -135,7 +140,7 @@ def write_store(
             values.write(block.data)
             digest.update(block.data)
             state = np.isfinite(block[:, roles.given(not data.horizon)]).reshape(len(block), -1)
-            present.append(state.any(axis=1) | (index.grid is None))
+            present.append(state.any(axis=1) | (not index.domain.dims))
             bar.advance(task, len(block))
         index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])
         torch.save(to_plain(index), header)
@@ -149,9 +154,8 @@ def write_store(
 def _static_screens(index: Index, statics: np.ndarray) -> list[Screen]:
     """Check the (site, static, *space) values. A site has one of each, so it is compared with the other sites'."""
     screens = [Screen(name) for name in index.roles.statics]
-    locate = locator("", index.grid) if index.grid else lambda position: f"at {index.sites[position[0]]}"
     for channel, screen in enumerate(screens):
-        screen.add(statics[:, channel], locate)
+        screen.add(statics[:, channel], lambda position: f"at {index.domain.place(index.sites[position[0]], position)}")
         screen.end_site()
     return screens
 
@@ -182,10 +186,9 @@ def _blocks(
         yield block, needed, fine
 
 
-def _statics(tidy: xr.Dataset, roles: Roles) -> np.ndarray:
-    shape = (1, tidy.sizes["y"], tidy.sizes["x"]) if holds_maps(tidy) else (tidy.sizes["site"],)
-    statics = np.empty((shape[0], len(roles.statics), *shape[1:]), np.float32)
-    for channel, name in enumerate(roles.statics):
+def _statics(tidy: xr.Dataset, index: Index) -> np.ndarray:
+    statics = np.empty((len(index.sites), len(index.roles.statics), *index.domain.shape), np.float32)
+    for channel, name in enumerate(index.roles.statics):
         statics[:, channel] = static_values(tidy[name]).compute(scheduler="synchronous").to_numpy()
     return np.where(np.isfinite(statics), statics, np.nan)
 

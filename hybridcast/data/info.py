@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis
@@ -24,7 +25,7 @@ class DatasetInfo:
     attributes: dict[str, dict[str, str]]
     time_axis: TimeAxis
     window: WindowSpec
-    grid: Grid | None
+    domain: Domain
     sites: tuple[str, ...]
     synthetic: bool
     segments: tuple[Segment, ...]
@@ -51,8 +52,8 @@ class DatasetInfo:
             roles=index.roles,
             attributes=index.attributes,
             time_axis=index.time_axis,
-            window=WindowSpec.of(data, index.grid),
-            grid=index.grid,
+            window=WindowSpec.of(data, index.domain),
+            domain=index.domain,
             sites=index.sites,
             synthetic=index.synthetic,
             segments=segments,
@@ -68,14 +69,23 @@ class DatasetInfo:
         theirs, transforms = store.maps.index, {name: data.transform.get(name) for name in mapped}
         of_maps = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
         statistics = measure(store.maps, np.isin(theirs.times, index.times[training]), of_maps)
-        maps = replace(info, roles=theirs.roles, attributes=theirs.attributes, grid=theirs.grid)
+        maps = replace(info, roles=theirs.roles, attributes=theirs.attributes, domain=theirs.domain)
         return replace(info, maps=replace(maps, statistics=statistics))
+
+    @property
+    def source(self) -> "DatasetInfo":
+        """Return what is known of the files in `data.path`, which are the maps if series are predicted from them."""
+        return self.maps or self
+
+    @property
+    def grid(self) -> Grid | None:
+        return self.domain if isinstance(self.domain, Grid) else None
 
     def fine_grid(self) -> xr.Dataset:
         """A tidy Dataset of the statics alone."""
-        assert self.grid is not None
+        assert isinstance(self.domain, Grid)
         assert self.statics is not None
-        layout, grid, dims = json.loads(self.layout), self.grid, ("y", "x")
+        layout, grid, dims = json.loads(self.layout), self.domain, self.domain.dims
         coords = {"y": layout["y"], "x": layout["x"], "area": (dims, grid.area)}
         coords |= {"latitude": (dims, grid.north), "longitude": (dims, grid.east)} if grid.geographic else {}
         maps = {
@@ -85,7 +95,7 @@ class DatasetInfo:
         return xr.Dataset(maps, coords, {"periodic": grid.periodic, "layout": self.layout})
 
     def scaler(self, names: tuple[str, ...]) -> Scaler:
-        return Scaler([self.statistics[name] for name in names], space_dimensions=2 if self.grid else 0)
+        return Scaler([self.statistics[name] for name in names], space_dimensions=len(self.domain.dims))
 
     def units(self, name: str) -> str:
         return self.attributes[name].get("units", "")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.errors import listing
-from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.ranges import Range
 
@@ -23,16 +23,11 @@ BITS = 16
 Locator = Callable[[tuple[int, ...]], str]
 
 
-def locator(
-    site: str, grid: Grid | None, time_axis: TimeAxis | None = None, times: np.ndarray | None = None
-) -> Locator:
-    """Return the locator of one site's or grid's (time, *space) values. A static map has no `clock` or `times`."""
+def locator(site: str, domain: Domain, time_axis: TimeAxis | None = None, times: np.ndarray | None = None) -> Locator:
+    """Return the locator of one site's or grid's (time, *space) values. A static map has no times."""
 
     def locate(position: tuple[int, ...]) -> str:
-        place = site
-        if grid is not None:
-            north, east = ("latitude", "longitude") if grid.geographic else ("y", "x")
-            place = f"{north} {grid.north[position[-2:]]:g}, {east} {grid.east[position[-2:]]:g}"
+        place = domain.place(site, position)
         if time_axis is None or times is None:
             return f"at {place}"
         return f"at {place} on {time_axis.format(times[position[0]])}"

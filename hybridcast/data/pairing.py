@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import find_cell
+from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.sources import Source
@@ -71,8 +71,8 @@ class SeriesSource:
 
     def _at_points(self, names: Collection[str]) -> xr.Dataset:
         index, sites = self.maps.index, list(self.points or self.blank_at)
-        assert index.grid is not None
-        cells = [find_cell(index.grid, at, f"data.series.points.{site}") for site, at in self.points.items()]
+        assert isinstance(index.domain, Grid)
+        cells = [find_cell(index.domain, at, f"data.series.points.{site}") for site, at in self.points.items()]
         shape, mapped = (len(sites), len(index.times)), index.roles.varying
         variables = {"recorded": xr.Variable(("site", "time"), np.ones(shape, bool))}
         for name in names:

@@ -76,8 +76,8 @@ def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings
 
 
 def _by_site(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
-    if index.grid is not None:
-        raise UserError("data.split.by=site needs sites, and these are maps. Split them by dates.")
+    if index.domain.dims:
+        raise UserError(f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates.")
     order = np.random.RandomState(SITE_ORDER_SEED).permutation(len(index.sites))
     folds = settings.folds or min(len(order), round(1 / SHARES["test"]))
     test = order[settings.fold :: folds]

@@ -117,7 +117,7 @@ def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, 
     """(site, target): each site's standard deviation of the scaled targets, or 1 where it has no training values."""
     index = store.index
     spreads = np.ones((len(index.sites), len(index.roles.targets)), np.float32)
-    if index.grid is None:
+    if not index.domain.dims:
         for site, rows in enumerate(index.site_rows()):
             for channel, name in enumerate(index.roles.targets):
                 moments = Moments([_scaled(store.values[rows, channel][training[rows]], statistics[name])])

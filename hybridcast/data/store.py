@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridcast.core.domain import Domain, Site
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import TimeAxis
@@ -46,6 +47,10 @@ class Index:
     def known_as(self) -> tuple[str, ...]:
         """Return the ids under which a model looks the sites up."""
         return self.aliases or self.sites
+
+    @property
+    def domain(self) -> Domain:
+        return self.grid or Site()
 
     @property
     def space(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.grid import Grid
 
 # The least share of a tile that it has in common with its neighbour.
@@ -23,9 +24,9 @@ class Tiling:
     wraps: bool
 
     @classmethod
-    def of(cls, grid: Grid | None, tile: tuple[int, int] | None) -> "Tiling | None":
-        """None where maps are taken whole."""
-        if grid is None or tile is None or (shape := fitted(tile, grid.shape)) == grid.shape:
+    def of(cls, grid: Domain, tile: tuple[int, int] | None) -> "Tiling | None":
+        """Return the tiling of a grid, or None if the domain is taken whole."""
+        if not isinstance(grid, Grid) or tile is None or (shape := fitted(tile, grid.shape)) == grid.shape:
             return None
         return cls(grid.shape, shape, grid.periodic and shape[1] < grid.shape[1])
 

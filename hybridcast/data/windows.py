@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.store import Index
 
@@ -24,15 +24,15 @@ class WindowSpec:
     boundary: int = 0  # The cells at a map's edge whose future is given, and not scored.
 
     @classmethod
-    def of(cls, data: DataSettings, grid: Grid | None = None) -> "WindowSpec":
-        if data.rim and (grid is None or grid.boundary(data.rim).all()):
+    def of(cls, data: DataSettings, domain: Domain) -> "WindowSpec":
+        if data.rim and domain.boundary(data.rim).all():
             raise UserError(
                 f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
             )
         if data.horizon:
             return cls(data.history, data.horizon, boundary=data.rim)
         usual = data.history - 1 if data.series else data.history // 2
-        warmup = data.history - 1 if grid else usual if data.warmup is None else data.warmup
+        warmup = data.history - 1 if domain.dims else usual if data.warmup is None else data.warmup
         if warmup >= data.history:
             raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
         return cls(warmup, data.history - warmup, simulates=True)

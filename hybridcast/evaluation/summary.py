@@ -55,7 +55,7 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
 
 def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterator[Table]:
     """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
-    site, skill = ("", "acc") if info.grid else (MEDIAN, "nse")
+    site, skill = ("", "acc") if info.domain.dims else (MEDIAN, "nse")
     chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
     values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
     columns = _columns(chosen, skill)
@@ -95,7 +95,7 @@ def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
 
 def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
     screen = console()
-    how = "area-weighted" if info.grid else "median over sites"
+    how = "area-weighted" if info.domain.dims else "median over sites"
     screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * info.synthetic}", style="bold")
     for table in score_tables(scores, info, split):
         screen.print("", table, soft_wrap=False)

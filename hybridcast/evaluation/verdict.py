@@ -108,7 +108,7 @@ class Tally:
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
         self.per_bin = math.ceil(len(self.times) / MOST_BINS)
         self.memory = 1 if windows.spec.simulates else windows.spec.future
-        self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
+        self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         shape = math.ceil(len(self.times) / self.per_bin), len(self.targets)
         self.weights = torch.zeros(shape, dtype=torch.float64)
         self.sums: dict[str, dict[str, Tensor]] = defaultdict(lambda: defaultdict(self.weights.new_zeros(shape).clone))

@@ -12,6 +12,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.grid import Grid
 from hybridcast.explain.importance_figures import lag_axis, time_ticks
 from hybridcast.explain.map_attention import POINT
@@ -22,15 +23,15 @@ MOST_PANELS = 8  # A side.
 SCALE = "mean weight (√ scale)"
 
 
-def attention_figure(weights: xr.DataArray, grid: Grid | None, cell: tuple[int, int] | None) -> Figure:
+def attention_figure(weights: xr.DataArray, domain: Domain, cell: tuple[int, int] | None) -> Figure:
     title = weights.attrs["long_name"]
     if "target" in weights.dims:
         weights, title = weights.mean("target"), f"{title}, mean over the targets"
     if max(weights.sizes["layer"], weights.sizes["head"]) > MOST_PANELS:
         title += f", up to layer and head {MOST_PANELS}"
     weights, title = weights[:MOST_PANELS, :MOST_PANELS], title[0].upper() + title[1:]
-    if "y" in weights.dims and grid:
-        return _maps(weights, title, grid, cell if weights.attrs["query"] == POINT else None)
+    if "y" in weights.dims and isinstance(domain, Grid):
+        return _maps(weights, title, domain, cell if weights.attrs["query"] == POINT else None)
     return _by_lag(weights, title) if "lag" in weights.dims else _matrices(weights, title)
 
 

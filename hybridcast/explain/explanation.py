@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from torch import nn
 
+from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.settings import DataSettings
@@ -52,13 +53,13 @@ class Request:
     @classmethod
     def of(cls, task: WindowTask, at: Sequence[float] | None, windows: int | None, data: DataSettings) -> "Request":
         refuse_several(len(task.parts) if isinstance(task, MultiModelEnsemble) else 1)
-        grid = (task.info.maps or task.info).grid
-        if grid is None and at is not None:
-            raise UserError("at chooses a point on a map, and this model takes site series. Leave it out.")
+        domain = task.info.source.domain
+        if not isinstance(domain, Grid) and at is not None:
+            raise UserError(f"at chooses a point on a map, and this model takes {domain.noun}. Leave it out.")
         if windows is not None and not (isinstance(windows, Integral) and windows > 0):
             raise UserError(f"windows={windows} must be a whole number, 1 or more.")
         # A series that comes from maps lies at no point of them.
-        cell = find_cell(grid, at) if grid and (task.info.grid or at is not None) else None
+        cell = find_cell(domain, at) if isinstance(domain, Grid) and (task.info.domain.dims or at is not None) else None
         return cls(cell, windows, data.start_hours)
 
 
@@ -70,7 +71,7 @@ class Explanation:
     attention: xr.Dataset
     parameters: xr.Dataset
     attributes: dict[str, str | int]
-    grid: Grid | None
+    domain: Domain
     cell: tuple[int, int] | None
     tidy: xr.Dataset
 
@@ -87,7 +88,7 @@ def explain(
     """`rows` are the steps whose outputs are explained, and `what` is the key that chose them."""
     index, inputs = store.index, inputs_of(task.eval())
     among = candidates(task, store, rows, request.start_hours, what)
-    count = request.windows or affordable(task, store, among, runs_per_window(inputs, index.grid is not None))
+    count = request.windows or affordable(task, store, among, runs_per_window(inputs, bool(index.domain.dims)))
     sample = Sample.of(task, store, among, count)
     times = index.times[among.begin].min(), index.times[among.end - 1].max()
     attributes = {
@@ -102,7 +103,7 @@ def explain(
         _attention(sample, request.cell),
         parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset(),
         file_attributes(task, index.synthetic, TITLE) | attributes,  # type: ignore[arg-type]
-        (task.info.maps or task.info).grid,
+        task.info.source.domain,
         request.cell,
         tidy,
     )

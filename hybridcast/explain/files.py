@@ -74,7 +74,7 @@ def _figures(explanation: Explanation) -> dict[str, Callable[[], Figure]]:
     if importance.sizes.get("lag"):
         figures["importance_by_lag"] = partial(lag_figure, importance)
     for name, weights in explanation.attention.items():
-        draw = partial(attention_figure, weights, explanation.grid, explanation.cell)
+        draw = partial(attention_figure, weights, explanation.domain, explanation.cell)
         figures[f"attention_{file_stem(str(name))}"] = draw
     if parameters:
         figures["parameters"] = partial(bounds_figure, parameters)

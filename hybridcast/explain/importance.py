@@ -58,13 +58,13 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
     index, window, targets = sample.store.index, sample.windows.spec, sample.task.info.roles.targets
     random = np.random.default_rng(sample.task.settings.seed)
     lagged = {each.name: _chosen_steps(each, window, len(sample.windows), random) for each in inputs if each.has_lags}
-    lagged = {} if index.grid else lagged
+    lagged = {} if index.domain.dims else lagged
     lags = np.arange(1 - window.future, window.length)
     shape = len(targets), len(Sums._fields)
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
-    area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0])
+    area = torch.tensor(index.domain.weights.ravel())
     groups = list(sample.groups(len(sample.windows), MOST_SAMPLES))
     with progress_bar() as bar:
         progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import xarray as xr
 
+from hybridcast.core.grid import Grid
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 from hybridcast.explain.sample import Sample
@@ -27,8 +28,8 @@ def map_attention(
     With tiles, those that hold the `cell` are blended as their outputs are, and a cell in none of them is NaN.
     """
     info = sample.task.info
-    grid = (info.maps or info).grid
-    assert grid is not None
+    grid = info.source.domain
+    assert isinstance(grid, Grid)
     tiling = Tiling.of(grid, sample.task.settings.data.tile) or Tiling(grid.shape, grid.shape, wraps=False)
     keys = {part: each for part in layers if isinstance(each := tokens[part.source], Patches)}
     tiles, seen = list(_tiles_at(tiling, cell or (0, 0))), np.zeros(grid.shape, bool)
@@ -56,8 +57,7 @@ def map_attention(
                 variable = variable.squeeze(dimension)
         dataset[part.name] = variable
     if cell:
-        names = ("at_latitude", "at_longitude") if grid.geographic else ("at_y", "at_x")
-        dataset.attrs = dict(zip(names, (float(grid.north[cell]), float(grid.east[cell])), strict=True))
+        dataset.attrs = {f"at_{name}": float(centres[cell]) for name, centres in grid.coordinates.items()}
     return dataset
 
 

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hybridcast.core.errors import listing
+from hybridcast.core.grid import Grid
 from hybridcast.core.terminal import console
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.ranking import effective, measure_of, rounded
@@ -18,7 +19,7 @@ MOST_TARGETS, MOST_VARIABLES = 4, 5
 
 def print_explanation(explanation: Explanation) -> None:
     screen, importance, attributes = console(), explanation.importance, explanation.attributes
-    grid = explanation.grid
+    grid = explanation.domain
     screen.print(
         f"Explained {attributes['period']}"
         + " (simulated data)" * ("simulated" in attributes)
@@ -37,7 +38,7 @@ def print_explanation(explanation: Explanation) -> None:
     if not explanation.attention:
         screen.print("\nThis model has no attention.")
         return
-    if grid and explanation.cell and "y" in explanation.attention.dims:
+    if isinstance(grid, Grid) and explanation.cell and "y" in explanation.attention.dims:
         form = "LATITUDE,LONGITUDE" if grid.geographic else "Y,X"
         screen.print(f"\nThe attention maps are for {place(grid, *explanation.cell)}. 'at=[{form}]' chooses the point.")
     screen.print(

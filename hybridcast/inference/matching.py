@@ -50,14 +50,20 @@ def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
     tidy = in_trained_units(tidy, info, roles.names)
     assign_roles(tidy, data)
-    if info.grid and not info.grid.matches(grid := Grid.of(tidy)):
-        remedy = "Regrid it."
-        if grid.find(info.grid):
-            remedy = "Cut it out with data.region."
-        elif info.grid.find(grid):
-            remedy = "It forecasts from its whole grid only, though evaluate can score a data.region of that."
-        raise UserError(f"The grid differs. The model knows {info.grid}; the data has {grid}. {remedy}")
+    if isinstance(info.domain, Grid):
+        _refuse_other_grid(info.domain, Grid.of(tidy))
     return tidy, matching_time_axis(tidy, info, data)
+
+
+def _refuse_other_grid(trained: Grid, given: Grid) -> None:
+    if trained.matches(given):
+        return
+    remedy = "Regrid it."
+    if given.find(trained):
+        remedy = "Cut it out with data.region."
+    elif trained.find(given):
+        remedy = "It forecasts from its whole grid only, though evaluate can score a data.region of that."
+    raise UserError(f"The grid differs. The model knows {trained}; the data has {given}. {remedy}")
 
 
 def _with_blank_map(tidy: xr.Dataset, name: str, info: DatasetInfo) -> xr.Dataset:
@@ -99,6 +105,6 @@ def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
-        needed = not optional or (info.grid is not None and name in roles.state and not info.window.simulates)
+        needed = not optional or (info.domain.dims and name in roles.state and not info.window.simulates)
         if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

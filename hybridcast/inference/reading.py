@@ -36,17 +36,18 @@ def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
 
 def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
     """A downscaling model takes coarse maps alone, and then brings the fine grid and its statics itself."""
-    own, names = reader(data, settings, info.grid is not None), names_to_read(settings)
-    if settings.coarse is None or info.grid is None:
+    maps = isinstance(info.domain, Grid)
+    own, names = reader(data, settings, maps), names_to_read(settings)
+    if settings.coarse is None or not maps:
         return own(names)
     fine = xr.Dataset()
     with suppress(*() if needs_targets else (UserError,)):  # The region may hold no coarse cell.
         fine = own([*info.roles.targets, *info.roles.statics])
-    if "area" in fine.coords and info.grid.matches(Grid.of(fine)):
+    if "area" in fine.coords and info.domain.matches(Grid.of(fine)):
         made = with_coarse(own, Source(settings).read_coarse, names, settings.coarse)
     elif needs_targets:
         raise UserError(
-            f"Scoring needs the fine maps, of {info.grid}, in data.path, and coarse files in data.coarse.path."
+            f"Scoring needs the fine maps, of {info.domain}, in data.path, and coarse files in data.coarse.path."
         )
     else:  # Interpolation needs the cells just beyond the region.
         whole = {"region": None} if "region" in settings.options else {}

@@ -16,8 +16,8 @@ def scored_region(task: WindowTask, data: Any, settings: DataSettings) -> tuple[
 
     The cells are None where the region is that of training, or cuts the model's own grid out of a larger one.
     """
-    grid, trained = task.info.grid, task.settings.data.options.get("region")
-    if grid is None or settings.options.get("region") == trained:
+    grid, trained = task.info.domain, task.settings.data.options.get("region")
+    if not isinstance(grid, Grid) or settings.options.get("region") == trained:
         return settings, None
     maps = reader(data, settings, maps=True)(task.info.roles.targets)
     if "area" not in maps.coords or grid.matches(part := Grid.of(maps)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import UserError, listing
+from hybridcast.core.errors import UserError, at_sites, listing
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
@@ -41,8 +41,7 @@ def needed_maps(
     if starts == "last":
         state = tidy[list(info.roles.state)]
         if window.boundary:  # Later maps may hold the rim alone.
-            assert info.grid is not None
-            state = state.where(xr.DataArray(~info.grid.boundary(window.boundary), dims=("y", "x")))
+            state = state.where(xr.DataArray(~info.domain.boundary(window.boundary), dims=info.domain.dims))
         held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
         last = times[next(held, -1)]
         first = last - bool(window.boundary) * window.future * info.time_axis.duration
@@ -95,8 +94,7 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
 def _with_interior(store: ArrayStore, boundary: int) -> Index:
     """A map that holds the rim alone is no state to start from."""
     index = store.index
-    assert index.grid is not None
-    inner = ~index.grid.boundary(boundary)
+    inner = ~index.domain.boundary(boundary)
     held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in store.values]
     return replace(index, present=np.array(held))
 
@@ -107,7 +105,7 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     forcings, last = index.roles.known_ahead, []
     for rows in index.site_rows():
         held = index.present[rows]
-        if index.roles.forcings and index.grid is None and store.maps is None:
+        if index.roles.forcings and not index.domain.dims and store.maps is None:
             held = ~np.isnan(store.values[rows, : forcings.start]).all(axis=1)
         last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
     return last
@@ -137,7 +135,7 @@ def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bo
 
 def _start(index: Index, window: Windows) -> str:
     site = index.sites[index.site_of[window.last_seen]]
-    return index.time_axis.format(index.times[window.last_seen]) + f" at {site}" * bool(site)
+    return index.time_axis.format(index.times[window.last_seen]) + at_sites([site])
 
 
 def _lacking(store: ArrayStore, window: Windows, horizon: int) -> str:

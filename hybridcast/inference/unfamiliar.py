@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hybridcast.core.errors import listing
+from hybridcast.core.errors import at_sites, listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics, untransformed
 from hybridcast.data.store import ArrayStore
@@ -30,7 +30,7 @@ def identifies_sites(task: WindowTask) -> bool:
         return any(map(identifies_sites, task.parts))
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
-    return task.info.grid is None and task.settings.data.identify_sites
+    return not task.info.domain.dims and task.settings.data.identify_sites
 
 
 def recognise_sites(task: WindowTask, store: ArrayStore) -> None:
@@ -63,7 +63,7 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
         centre, width = _training_range(statistics)
         if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
-            where = "" if store.index.grid else f" at {listing(far)}"
+            where = at_sites(far)
             usual = f"{centre:.4g} {info.units(name)}".strip()
             found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {usual}")
     if found:

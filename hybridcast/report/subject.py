@@ -57,7 +57,7 @@ class Subject:
 
     @property
     def truth(self) -> str:
-        return "simulated truth" if self.index.synthetic else "truth" if self.index.grid else "observed"
+        return "simulated truth" if self.index.synthetic else "truth" if self.index.domain.dims else "observed"
 
     def units(self, name: str) -> str:
         return self.task.info.units(name)

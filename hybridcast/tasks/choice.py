@@ -5,6 +5,7 @@ from functools import cache
 import torch
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
@@ -84,11 +85,12 @@ def build_task(info: DatasetInfo, settings: Settings) -> WindowTask:
     kind: type[WindowTask] = MapsToSeriesTask if info.maps else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask
-    elif info.grid and info.window.simulates:
-        kind = SameTimeTask
-    elif info.grid:
-        kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask
-    if info.grid and settings.loss.kind == "quantile":
-        raise UserError(NO_QUANTILES)
+    elif isinstance(info.domain, Grid):
+        if settings.loss.kind == "quantile":
+            raise UserError(NO_QUANTILES)
+        if info.window.simulates:
+            kind = SameTimeTask
+        else:
+            kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask
     check_thresholds(settings.data.thresholds, info.roles.targets)
     return kind(info, settings)

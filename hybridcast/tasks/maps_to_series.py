@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.models.layouts import MapsToSeriesLayout
 from hybridcast.tasks.networks import NetworkFactory
@@ -18,13 +19,13 @@ class MapsToSeriesTask(SeriesTask):
     def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
         maps, window = self.info.maps, self.info.window
         assert maps is not None
-        assert maps.grid is not None
+        assert isinstance(maps.domain, Grid)
         if window.simulates and window.future > 1:
             raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
         self.maps = maps.scaler(maps.roles.targets)
         history = window.length if window.simulates else window.past
         sizes = self.maps.feature_count, known + statics, outputs, history, window.future
-        return factory.build(MapsToSeriesLayout(*sizes, maps.grid.shape, maps.grid.periodic))
+        return factory.build(MapsToSeriesLayout(*sizes, maps.domain.shape, maps.domain.periodic))
 
     def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
         future = torch.cat([ahead, statics.expand(-1, ahead.shape[1], -1)], dim=2)

@@ -6,6 +6,7 @@ them needs a new `checkpoint.FORMAT` and a migration.
 
 from typing import Any
 
+from hybridcast.core.domain import Site
 from hybridcast.core.grid import Grid
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
@@ -32,7 +33,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "attributes": info.attributes,
         "clock": _fields(info.time_axis, ("calendar", "seconds", "months")),
         "frame": {"past": window.past, "future": window.future, "simulates": window.simulates, "rim": window.boundary},
-        "grid": _fields(info.grid, GRID),
+        "grid": _fields(info.domain, GRID) if isinstance(info.domain, Grid) else None,
         "sites": info.sites,
         "simulated": info.synthetic,
         "segments": [_fields(segment, SEGMENT) for segment in info.segments],
@@ -55,7 +56,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         attributes=stored["attributes"],
         time_axis=from_plain(TimeAxis, stored["clock"]),
         window=WindowSpec(window["past"], window["future"], window["simulates"], window.get("rim", 0)),
-        grid=from_plain(Grid, stored["grid"]) if stored["grid"] else None,
+        domain=from_plain(Grid, stored["grid"]) if stored["grid"] else Site(),
         sites=tuple(stored["sites"]),
         synthetic=stored["simulated"],
         segments=tuple(from_plain(list[Segment], stored["segments"])),

@@ -135,11 +135,11 @@ class ForecastParent(Parent[WindowTask]):
     def warn_of_other_places(self, task: WindowTask, fresh: set[str]) -> None:
         """Give notice of copied weights that were learned for each place, if this run has other places."""
         old, new = self.task.info, task.info
-        grids = [each.maps.grid if each.maps else each.grid for each in (old, new)]
+        learned_on, domain = old.source.domain, new.source.domain
         has_table = "position.table" in task.network.state_dict().keys() - fresh
-        if has_table and grids[0] and grids[1] and not grids[0].matches(grids[1]):
+        if has_table and learned_on.dims == domain.dims and not learned_on.matches(domain):
             log.warning(
-                f"The position table of {self.path} was learned on another grid ({grids[0]}). It is kept as a start, "
+                f"The position table of {self.path} was learned on another grid ({learned_on}). It is kept as a start, "
                 "and must be trained to suit this one."
             )
         parameters = task.settings.physics.parameters.values()

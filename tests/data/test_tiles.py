@@ -36,7 +36,7 @@ def test_a_training_tile_is_that_part_of_the_whole_map(tiled):
     task, data = tiled
     tiles = Batches(data.store, data.windows["train"], task.info.sites, data.tiling)
     batch, whole = tiles[np.arange(60)], running.whole_batch(data)
-    assert (batch.corner[:, 1] + 16 > 50).any() == task.info.grid.periodic
+    assert (batch.corner[:, 1] + 16 > 50).any() == task.info.domain.periodic
     for sample, (y, x) in enumerate(batch.corner.tolist()):
         for part in ("past", "truth"):
             expected = getattr(whole, part)[sample // tiles.per_window].roll(-x, -1)[..., y : y + 12, :16]

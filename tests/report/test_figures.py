@@ -55,7 +55,7 @@ def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_r
     assert sum(error.get_clim()) == 0
     assert [axes.get_xlabel() for axes in figure.axes[3:]] == ["t2m [K]", "error [K]"]
     rmse = drawn["skill_map_t2m"].axes[0].collections[0].get_array()
-    pooled = np.sqrt(np.average(rmse**2, weights=task.info.grid.area))
+    pooled = np.sqrt(np.average(rmse**2, weights=task.info.domain.area))
     assert pooled == pytest.approx(scores["all", "model", "t2m", "", 3, "rmse"])
 
 

@@ -88,7 +88,7 @@ def _complete(made: Plan, found: Survey, settings: Settings) -> None:
         tidy = Source(data).read(names_to_read(data))
     light = _without_values(tidy, found)
     rows = _choose_step(made, light, data)
-    made.index, cells = rows.index, tidy["area"].size if holds_maps(tidy) else 1
+    made.index, cells = rows.index, rows.index.domain.weights.size
     made.cache_bytes = 4 * cells * (rows.held.size + len(rows.index.sites) * len(rows.index.roles.statics))
     if cells > MOST_CELLS and data.tile is None:
         made.choices["tile"] = TILE
@@ -184,8 +184,8 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
     observed = np.asarray(rows.held[:, : len(index.roles.targets)].any(axis=1))
     best: dict[str, int] = {}
     for shorter in _shorter_frames(data):
-        window = WindowSpec.of(changed(data, shorter), index.grid)
-        reach = min(rollout_steps, window.future) if index.grid else window.future
+        window = WindowSpec.of(changed(data, shorter), index.domain)
+        reach = min(rollout_steps, window.future) if index.domain.dims else window.future
         try:
             windows = {"train": training_windows(index, segments, window, reach)} | {
                 split: held_out_windows(index, segments, window, split, data.start_hours) for split in ("val", "test")
@@ -205,9 +205,8 @@ def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int
         raise last_error
     if best:
         made.choices |= best
-        made.notes.append(
-            f"The record is too short or too broken for {WindowSpec.of(data, index.grid)}, so the command shortens it."
-        )
+        asked = WindowSpec.of(data, index.domain)
+        made.notes.append(f"The record is too short or too broken for {asked}, so the command shortens it.")
 
 
 def _shorter_frames(data: DataSettings) -> Iterator[dict[str, Any]]:

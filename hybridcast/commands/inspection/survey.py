@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import Undecided, listing
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings, parse
@@ -129,7 +130,7 @@ def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
             continue
         screen = Screen(name)
         for site, series, steps in zip(sites, values, recorded, strict=True):
-            screen.add(series[steps], locator(site, None, time_axis, times[steps]))
+            screen.add(series[steps], locator(site, Site(), time_axis, times[steps]))
             screen.end_site()
         changes = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
         variables[name] = Variable(screen, ~np.isnan(values), bool(changes.any()))

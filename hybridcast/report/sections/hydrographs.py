@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from hybridcast.core.domain import Site
 from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.charts import label_time_axis, legend, series
 from hybridcast.report.excerpts import Excerpts
@@ -23,7 +24,7 @@ class Hydrographs(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.index.grid is None
+        return isinstance(subject.index.domain, Site)
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)

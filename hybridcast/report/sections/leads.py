@@ -26,7 +26,7 @@ class Leads(Section):
 
     def parts(self, results: Results) -> Iterator[Part]:
         subject = self.subject
-        if subject.index.grid:
+        if subject.index.domain.dims:
             metric, site, label = "acc", "", "anomaly correlation"
         else:
             metric, site, label = "nse", MEDIAN, "median NSE" if len(subject.index.sites) > 1 else "NSE"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridcast.core.grid import Grid
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
 from hybridcast.inference.multi_model import MultiModelEnsemble
@@ -47,7 +48,7 @@ class Settings(Section):
         models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
         settings = models[0].settings
         unused = {"physics": settings.model.kind != HYBRID, "ensemble": settings.model.members == 1}
-        unused["rollout"] = task.info.grid is None
+        unused["rollout"] = not task.rolls_out
         values = settings.model_dump(mode="json", exclude={key for key, idle in unused.items() if idle})
         if settings.loss.kind != "quantile":
             del values["loss"]["quantiles"]
@@ -81,8 +82,8 @@ class Data(Section):
         else:
             window_text = f"{time_axis.span(window.past)} of history, and {subject.ahead(window.future)}"
         facts = [f"Steps of {time_axis.span()} in the {time_axis.calendar} calendar.", f"A window is {window_text}."]
-        grid = (info.maps or info).grid
-        facts += [f"The grid has {grid}."] * bool(grid)
+        if isinstance(info.source.domain, Grid):
+            facts.append(f"The grid has {info.source.domain}.")
         facts += [f"{len(subject.windows):,} forecasts were scored."] * bool(subject.horizon)
         yield Text("Simulated data. " * index.synthetic + " ".join(facts))
         spans = {
@@ -98,8 +99,11 @@ class Data(Section):
         for split, each in spans.items():
             sites, firsts, lasts = map(np.array, zip(*each, strict=True))
             dates = [time_axis.format(time).replace("T", " ") for time in (firsts.min(), lasts.max())]
-            rows.append([split, *dates, *[f"{len(set(sites)):,}"] * (index.grid is None)])
-        yield Table("Periods", ["split", "earliest", "latest", *["sites"] * (index.grid is None)], rows)
+            rows.append([split, *dates, f"{len(set(sites)):,}"])
+        columns = ["split", "earliest", "latest"]
+        if any(index.sites):
+            columns.append("sites")
+        yield Table("Periods", columns, [row[: len(columns)] for row in rows])
         rows = []
         groups = [(role[:-1], tuple(names), info) for role, names in info.roles.as_keys().items()]
         if info.maps:

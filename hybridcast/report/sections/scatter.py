@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
+from hybridcast.core.domain import Site
 from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.charts import chart
 from hybridcast.report.parts import Part, Plate, Section
@@ -24,7 +25,7 @@ class Scatter(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.index.grid is None
+        return isinstance(subject.index.domain, Site)
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from hybridcast.core.domain import Site
 from hybridcast.report.charts import chart, legend, line
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
 from hybridcast.report.subject import Results, Subject, of_variable
@@ -21,7 +22,7 @@ class Sites(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.index.grid is None
+        return isinstance(subject.index.domain, Site)
 
     def parts(self, results: Results) -> Iterator[Part]:
         tables = {metric: results.by_site(metric).drop(columns="gaussian", errors="ignore") for metric in METRICS}

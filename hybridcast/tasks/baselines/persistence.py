@@ -22,7 +22,7 @@ def season_length(index: Index) -> int | None:
     """The steps of a day or, for daily and longer steps, of a year. None where the sites don't span one."""
     time_axis = index.time_axis
     steps = round((DAY if time_axis.duration < DAY else time_axis.year) / time_axis.duration)
-    return steps if index.grid is None and 1 < steps < len(index.times) / len(index.sites) else None
+    return steps if not index.domain.dims and 1 < steps < len(index.times) / len(index.sites) else None
 
 
 class SeasonalRepeat:
