@@ -13,7 +13,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
 from hybridcast.evaluation.verdict import Verdict, in_words
 from hybridcast.scores.bootstrap import CONFIDENCE
-from hybridcast.scores.events import EVENT_METRICS
+from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 
 MOST_VARIABLES = 20
 MOST_BY_LEAD = 4

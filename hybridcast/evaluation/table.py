@@ -14,13 +14,11 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, Index
 from hybridcast.evaluation.config import EvaluationConfig
 from hybridcast.scores.distributions import Distribution
-from hybridcast.scores.events import EventSums
-from hybridcast.scores.metrics import SpreadSums, Sums, map_metrics, site_metrics, spread_metrics, spread_terms, summed
+from hybridcast.scores.metrics import Case, Metric, Totals, metrics_for
 from hybridcast.scores.moments import Moments, merged, merged_along, single_moments
+from hybridcast.scores.sums import Fields, PointwiseSum, Sum, sum_batch, weight
 
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
-# The sums take a dozen float64 copies of what they are given, so a large map is given in pieces.
-PIECE_CELLS = 2**14
 
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:
@@ -28,45 +26,39 @@ def _sum_along(sums: Tensor, dim: int) -> Tensor:
 
 
 class ScoreTable:
-    def __init__(self, info: DatasetInfo, index: Index, leads: int, terms: EvaluationConfig) -> None:
-        self.events = EventSums(index, terms.thresholds, terms.neighbourhoods)
-        self.info, self.index, self.by_lead = info, index, not info.window.simulates
+    """The sums that the metrics need, kept for each forecast as (site, lead, target, ...) tensors."""
+
+    def __init__(self, info: DatasetInfo, index: Index, leads: int, config: EvaluationConfig) -> None:
+        self.info, self.index, self.config, self.by_lead = info, index, config, not info.window.simulates
         self.targets = info.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
-        fields = len(Sums._fields) + len(SpreadSums._fields)
-        shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
-        self.sums: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*shape, fields))
-        self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*shape, len(Moments._fields)))
-        # Of the forecasts that state their uncertainty: the nominal coverage, and the inflation of the variance.
-        self.uncertain: dict[str, tuple[float, float]] = {}
+        self.shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
+        self.metrics: dict[str, list[Metric]] = {}
+        self.sums: dict[str, dict[Sum | PointwiseSum, Tensor]] = defaultdict(dict)
+        self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*self.shape, len(Moments._fields)))
 
     def add(
-        self,
-        forecasts: dict[str, Tensor],
-        truth: Tensor,
-        sites: np.ndarray,
-        distributions: dict[str, Distribution] | None = None,
+        self, forecasts: dict[str, Tensor], truth: Tensor, sites: np.ndarray, distributions: dict[str, Distribution]
     ) -> None:
         """Values are (batch, time, target, *space). `forecasts` has the climatology and distributions' centres."""
-
-        def by_cell(values: Tensor) -> Tensor:
-            return values.reshape(*truth.shape[:3], -1)
-
+        config = self.config
         for name, forecast in forecasts.items():
-            self.events.add(name, forecast, truth, sites, self.by_lead)
-            whole = by_cell(forecast), by_cell(truth), by_cell(forecasts["climatology"]), self.area
-            pieces = zip(*(each.split(PIECE_CELLS, dim=-1) for each in whole), strict=True)
-            sums = torch.stack([summed(*piece) for piece in pieces]).sum(0)
-            spreads = sums.new_zeros(len(SpreadSums._fields), *truth.shape[:3])
-            if distribution := (distributions or {}).get(name):
-                self.uncertain[name] = distribution.nominal, distribution.inflation
-                spreads = torch.stack(
-                    [by_cell(term).double() @ self.area for term in spread_terms(distribution, truth)]
+            fields = Fields(forecast, truth, forecasts["climatology"], distributions.get(name), self.area)
+            if name not in self.metrics:
+                case = Case(
+                    self.index, config.thresholds, config.neighbourhoods, fields.distribution, bool(distributions)
                 )
-            sums = torch.cat([sums, spreads.movedim(0, -1)], dim=-1)
-            self.sums[name].index_add_(0, torch.from_numpy(sites), sums if self.by_lead else sums.sum(1, keepdim=True))
+                self.metrics[name] = metrics_for(case)
+            self._add_sums(name, fields, torch.from_numpy(sites))
             if self.index.grid is None:
                 self._add_moments(self.moments[name], single_moments(forecast, truth), torch.from_numpy(sites))
+
+    def _add_sums(self, name: str, fields: Fields, sites: Tensor) -> None:
+        needed = {weight, *(each for metric in self.metrics[name] for each in metric.sums)}
+        for each, sums in sum_batch(needed, fields).items():
+            if each not in self.sums[name]:
+                self.sums[name][each] = sums.new_zeros(*self.shape, *sums.shape[3:])
+            self.sums[name][each].index_add_(0, sites, sums if self.by_lead else _sum_along(sums, 1))
 
     def _add_moments(self, by_site: Tensor, new: Tensor, sites: Tensor) -> None:
         held, groups = sites.unique(return_inverse=True)
@@ -75,24 +67,32 @@ class ScoreTable:
 
     def rows(self, split: str) -> pd.DataFrame:
         """A score that is undefined, such as the correlation of a constant forecast, has no row."""
-        frames = [window.assign(split=split, forecast=name) for name in self.sums for window in self._frames(name)]
+        frames = [frame.assign(split=split, forecast=name) for name in self.sums for frame in self._frames(name)]
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
 
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
-        """Return (field, site, lead, target) values, with those over all sites and over all leads first."""
+        """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
         sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
         if self.index.grid is None:
             sums = torch.cat([pool(sums, 0), sums])
-        return sums.movedim(-1, 0).numpy()
+        return sums.numpy()
+
+    def _scores(self, forecast: str) -> dict[str, np.ndarray]:
+        """Return each metric's (site, lead, target) values, laid out as by `_pooled` and NaN where undefined."""
+        totals = Totals(
+            {each: self._pooled(sums) for each, sums in self.sums[forecast].items()},
+            Moments(*np.moveaxis(self._pooled(self.moments[forecast], merged_along), -1, 0)),
+            np.array([self.info.statistics[name].variance for name in self.targets]),
+        )
+        with np.errstate(all="ignore"):
+            scores = {metric.name: metric.formula(totals) for metric in self.metrics[forecast]}
+        if forecast == "model" and self.info.window.boundary:
+            scores["prescribed_rim"] = np.full_like(scores["rmse"][:, :1], self.info.window.boundary)
+        return {name: np.where(np.isfinite(values), values, np.nan) for name, values in scores.items()}
 
     def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
-        metrics = self._metrics(forecast, self._pooled(self.sums[forecast]))
-        with np.errstate(invalid="ignore"):
-            metrics |= {name: np.divide(*self._pooled(sums)) for name, sums in self.events.sums[forecast].items()}
-        if forecast == "model" and self.info.window.boundary:
-            metrics["prescribed_rim"] = np.full_like(metrics["rmse"][:, :1], self.info.window.boundary)
-        for metric, values in metrics.items():
+        for metric, values in self._scores(forecast).items():
             sites = [""]
             if self.index.grid is None:
                 with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -101,20 +101,6 @@ class ScoreTable:
             labels = [sites, range(values.shape[1]), self.targets]
             rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
             yield rows.assign(metric=metric, value=values.ravel())
-
-    def _metrics(self, forecast: str, fields: np.ndarray) -> dict[str, np.ndarray]:
-        sums, spreads = Sums(*fields[: len(Sums._fields)]), SpreadSums(*fields[len(Sums._fields) :])
-        variances = np.array([self.info.statistics[name].variance for name in self.targets])
-        with np.errstate(all="ignore"):
-            if self.index.grid:
-                metrics = map_metrics(sums)
-            else:
-                metrics = site_metrics(sums, Moments(*self._pooled(self.moments[forecast], merged_along)), variances)
-            if forecast in self.uncertain:
-                metrics |= spread_metrics(sums, spreads, *self.uncertain[forecast])
-            elif self.uncertain:  # A single value's CRPS is its absolute error.
-                metrics["crps"] = metrics["mae"]
-        return {metric: np.where(np.isfinite(values), values, np.nan) for metric, values in metrics.items()}
 
 
 def as_dataset(scores: pd.DataFrame) -> xr.Dataset:

@@ -12,7 +12,7 @@ from hybridcast.data.roles import available
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
-from hybridcast.scores.events import check_thresholds
+from hybridcast.scores.metrics.thresholds import check_thresholds
 from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed

@@ -1,0 +1,48 @@
+"""Metrics of forecasts that state their uncertainty."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from hybridcast.scores.metrics import Case, Metric, Totals, metric_family
+from hybridcast.scores.metrics.basic import absolute_error, mae, squared_error
+from hybridcast.scores.sums import Fields, weight
+
+
+def crps(fields: Fields) -> Tensor:
+    assert fields.distribution is not None
+    return fields.total(fields.distribution.crps(fields.truth))
+
+
+def variance(fields: Fields) -> Tensor:
+    assert fields.distribution is not None
+    return fields.total(fields.distribution.variance)
+
+
+def covered(fields: Fields) -> Tensor:
+    assert fields.distribution is not None
+    lower, upper = fields.distribution.interval
+    return fields.total((lower <= fields.truth) & (fields.truth <= upper))
+
+
+@metric_family
+def probabilistic(case: Case) -> Iterator[Metric]:
+    """Yield the CRPS and the measures of calibration.
+
+    A calibrated forecast has its nominal coverage, and a `spread_error_ratio` of 1 (Fortin et al. 2014).
+    """
+    if case.distribution is None:
+        if case.any_distribution:  # The CRPS of a single value is its absolute error.
+            yield Metric("crps", [absolute_error], mae)
+        return
+    nominal, inflation = case.distribution.nominal, case.distribution.inflation
+
+    def spread_error_ratio(totals: Totals) -> np.ndarray:
+        return np.sqrt(inflation * totals.sums[variance] / totals.sums[squared_error])
+
+    yield Metric("crps", [crps], lambda totals: totals.mean(crps))
+    yield Metric("spread", [variance], lambda totals: np.sqrt(totals.mean(variance)))
+    yield Metric("spread_error_ratio", [variance, squared_error], spread_error_ratio)
+    yield Metric("coverage", [covered], lambda totals: totals.mean(covered))
+    yield Metric("nominal_coverage", [], lambda totals: np.where(totals.sums[weight] > 0, nominal, np.nan))

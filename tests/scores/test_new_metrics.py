@@ -1,0 +1,53 @@
+"""A metric is added by putting one file into the package of metrics."""
+
+import sys
+
+import pytest
+
+import hybridcast
+from hybridcast.scores import metrics
+from tests import running, synthetic
+
+CUBED = """
+from hybridcast.scores.metrics import at_sites, metric
+from hybridcast.scores.sums import PointwiseSum
+
+@PointwiseSum
+def cubed_error(points):
+    return points.error**3
+
+@metric(sums=[cubed_error], suits=at_sites)
+def mce(totals):
+    return totals.mean(cubed_error)
+"""
+
+
+@pytest.fixture
+def add_file(tmp_path, monkeypatch):
+    folder = tmp_path / "metrics"
+    folder.mkdir()
+    monkeypatch.setattr(metrics, "__path__", [*metrics.__path__, str(folder)])
+    yield (folder / "cubed.py").write_text
+    del sys.modules[f"{metrics.__name__}.cubed"]
+    del metrics._families[f"{metrics.__name__}.cubed"]
+
+
+def test_a_new_file_adds_a_metric_to_the_data_that_it_suits(add_file, forecast_run, map_run, here):
+    add_file(CUBED)
+    data, model = synthetic.sites(60, seed=3), hybridcast.load(forecast_run)
+    data["flow"][1, 30:40] = float("nan")
+    forecast = model.predict(data, starts="all").flow.astype(float)
+    cubes = (forecast - data.flow.sel(time=forecast.valid_time).drop_vars("time")) ** 3
+    running.succeed(f"evaluate data.path={running.saved(data, 'new.nc')} output=.", f"checkpoint={forecast_run}")
+    listed = running.read_scores(here)["all"]
+    assert listed["model", "flow", "", 0, "mce"] == pytest.approx(float(cubes.mean()), rel=1e-4)
+    at_one_site = model.evaluate(data)["mce"].sel(forecast="model", variable="flow", site="007", lead=2)
+    assert at_one_site.item() == pytest.approx(float(cubes.sel(site="007").isel(lead_time=1).mean()), rel=1e-4)
+    assert ("persistence", "flow", "median", 1, "mce") in listed
+    assert "mce" not in hybridcast.load(map_run).evaluate()
+
+
+def test_a_second_metric_of_one_name_is_refused(add_file, forecast_run):
+    add_file(CUBED.replace("mce", "nse"))
+    with pytest.raises(ValueError, match="second metric called nse"):
+        hybridcast.load(forecast_run).evaluate()
