@@ -182,13 +182,13 @@ CASES: dict[str, tuple[Callable[[Path, int], None], str]] = {
 def preparation_seconds(files: Path, source: str) -> float:
     """All that `train` does before its first step, from an empty cache."""
     from hybridcast.core.settings import Settings, parse
-    from hybridcast.training.run import prepare
+    from hybridcast.training.preparation import make_task, read_data
 
     with tempfile.TemporaryDirectory(dir=files.parent) as cache:
         data = {"source": source, "path": str(files), "history": 3, "horizon": 1, "cache": cache}
         model = {"kind": "vit" if source == "grid" else "lstm", "width": 32, "depth": 1}
         started = time.perf_counter()
-        prepare(parse(Settings, {"data": data, "model": model, "trainer": {"max_steps": 1}}))
+        make_task(read_data(parse(Settings, {"data": data, "model": model, "trainer": {"max_steps": 1}})))
         return time.perf_counter() - started
 
 

@@ -16,7 +16,7 @@ from hybridcast.core.cache import cache_folder
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.trust import Trust
 from hybridcast.data.batches import Batches
-from hybridcast.training.run import prepare
+from hybridcast.training.preparation import make_task, read_data
 
 TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
@@ -101,7 +101,8 @@ def prepared(dataset, model=None, settings=None, **data):
     size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
     values = {"data": data | {"path": str(path)}, "model": size | model, "trainer": {"max_steps": 1}}
     values |= settings or {}
-    return Trust(values).call(prepare, parse(Settings, values))
+    datamodule = Trust(values).call(read_data, parse(Settings, values))
+    return make_task(datamodule), datamodule
 
 
 def whole_batch(datamodule, split="train"):

@@ -1,4 +1,4 @@
-"""What the trainer needs of any datamodule."""
+"""The base of the Lightning datamodules."""
 
 from typing import Any
 
@@ -7,39 +7,69 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.settings import Settings
 from hybridcast.core.signals import leave_to_parent
-from hybridcast.data.order import Shuffled, in_order
+from hybridcast.core.trust import present_trust
+from hybridcast.data.order import Fixed, Shuffled, in_order
 
 GPU_WORKERS = 4
 
 
 class DataModule(lightning.LightningDataModule):
-    """A subclass sets the batch size, and gives each split's `batches`: a dataset that takes an array of positions."""
+    """A run's data, read and split, in the batches that a task takes. `hybridcast.make_datamodule` makes one.
 
+    `settings` name the files in full, and `info` is all that a task and its checkpoint know of the data.
+    """
+
+    info: Any
     batch_size: int
-    # Checks during training use evenly spread samples: batches of this size, and at most so many. Scores use them all.
-    check: tuple[int, int]
+    # Validation uses evenly spread samples, in batches of this size and at most so many of them.
+    validation_size: int
+    validation_batches: int
 
-    def __init__(self, seed: int, workers: int | None) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.seed, self.workers = seed, workers
+        self.settings, self.trust = settings, present_trust()
+        self.task: Any = None
         self.start = (0, 0)  # The epoch and the batch at which training begins.
         self.new_tiles = False  # Whether each epoch's samples get new numbers, from which their tiles are drawn.
         self.repeats = False  # Whether every epoch has the batches of the first.
 
+    def serve(self, task: Any) -> None:
+        """Get ready to make the batches that this task takes."""
+        differing = self.differences(task.info) if type(task.info) is type(self.info) else ["kind"]
+        if differing:
+            raise UserError(
+                f"This task was made for data that differs from the datamodule's in its {listing(differing)}. To train "
+                "on this data, use make_task, with init_from for the weights. To score on it, use hybridcast.load."
+            )
+        self.task = task
+
+    def differences(self, info: Any) -> list[str]:
+        """Name what keeps a task that knows its data as `info` from taking these batches."""
+        raise NotImplementedError
+
     def batches(self, split: str) -> Any:
+        """Return the split as a dataset that takes an array of positions and gives a whole batch."""
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        """A hash of the decoded data, so a copy of the files has the same one."""
+        """Hash the decoded data, so that a copy of the files has the same fingerprint."""
         raise NotImplementedError
 
     def per_epoch(self) -> int:
         return len(self.batches("train"))
 
+    def setup(self, stage: str) -> None:
+        self.start = (0, 0)
+        if self.trainer and self.trainer.lightning_module is not self.task:
+            self.serve(self.trainer.lightning_module)
+
     def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
         sizes = len(self.batches("train")), self.per_epoch(), self.batch_size
-        return Shuffled(*sizes, self.seed, rank, ranks, per_step, self.start, self.new_tiles, self.repeats)
+        repeats = self.repeats or bool(getattr(self.trainer, "overfit_batches", 0))
+        return Shuffled(*sizes, self.settings.seed, rank, ranks, per_step, self.start, self.new_tiles, repeats)
 
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer
@@ -47,15 +77,24 @@ class DataModule(lightning.LightningDataModule):
         return self._loader("train", self.sampler(*share))
 
     def val_dataloader(self) -> DataLoader:
-        """Every rank checks the same samples, so the result doesn't depend on the number of ranks."""
-        size, most = self.check
-        samples = np.unique(np.linspace(0, len(self.batches("val")) - 1, size * most).round().astype(int))
-        return self._loader("val", [samples[batch] for batch in in_order(len(samples), size)])
+        """Load the same samples on every rank, so that the loss doesn't depend on the number of ranks."""
+        most = self.validation_size * self.validation_batches
+        samples = np.unique(np.linspace(0, len(self.batches("val")) - 1, most).round().astype(int))
+        return self._loader("val", Fixed([samples[batch] for batch in in_order(len(samples), self.validation_size)]))
+
+    def test_dataloader(self) -> DataLoader:
+        """Load the whole test split, in order, on every rank."""
+        return self._loader("test", Fixed(in_order(len(self.batches("test")), self.validation_size)))
+
+    def predict_dataloader(self) -> DataLoader:
+        return self.test_dataloader()
 
     def _loader(self, split: str, sampler: Any) -> DataLoader:
-        """A GPU's batches are made ahead by other processes, and pinned so that copying them doesn't hold it up."""
+        """For a GPU, other processes make the batches ahead, and pin them so that copying doesn't hold it up."""
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        workers = min(GPU_WORKERS, torch.get_num_threads()) * on_gpu if self.workers is None else self.workers
+        workers = self.settings.data.workers
+        if workers is None:
+            workers = min(GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
         return DataLoader(
             self.batches(split),
             None,

@@ -2,13 +2,19 @@
 
 import logging
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.settings import DataSettings, Settings
+from hybridcast.core.units import same_units
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
+from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.notices import announce
+from hybridcast.data.sources import Source
 from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
 from hybridcast.data.splits import SHARES, rows_of
 from hybridcast.data.store import ArrayStore
@@ -16,7 +22,7 @@ from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
-CHECK_BATCHES = {"maps": 6, "sites": 32}
+VALIDATION_BATCHES = {"maps": 6, "sites": 32}
 
 
 def usual_batch_size(info: DatasetInfo, tiling: Tiling | None) -> int:
@@ -36,19 +42,52 @@ def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
     return with_observations(store.index, windows, ~np.isnan(targets).all(axis=1), what)
 
 
-class WindowDataModule(DataModule):
-    """`reach` is the number of future steps that training needs, which for maps may be fewer than the horizon."""
+def in_known_order(data: DataSettings, known: DatasetInfo) -> DataSettings:
+    """Put the same variables back in the order that a trained model's weights know."""
+    roles = known.roles.as_keys()
+    return data.model_copy(update={key: names for key, names in roles.items() if set(names) == set(getattr(data, key))})
 
-    def __init__(self, store: ArrayStore, info: DatasetInfo, data: DataSettings, reach: int, seed: int) -> None:
-        super().__init__(seed, data.workers)
-        self.store, self.info, self.data = store, info, data
-        self.tiling = Tiling.of(info.domain, data.tile)
+
+class WindowDataModule(DataModule):
+    """Windows of maps or of site series, from the cached store.
+
+    `known` describes the data of the model that is fine-tuned. `check_grid` may refuse maps by their shape.
+    """
+
+    info: DatasetInfo
+
+    def __init__(self, settings: Settings, known: DatasetInfo | None, check_grid: Callable[[Any], None]) -> None:
+        source = Source(in_known_order(settings.data, known) if known else settings.data)
+        data = source.located()
+        super().__init__(settings.model_copy(update={"data": data}))
+        self.store = cached_store(source, data, check_grid)
+        announce(self.store, self.store.index.roles.names)
+        self.info = DatasetInfo.of(self.store, data)
+        self.tiling = Tiling.of(self.info.domain, data.tile)
         self.new_tiles = self.tiling is not None
-        self.batch_size = data.batch_size or usual_batch_size(info, self.tiling)
-        self.check = usual_batch_size(info, self.tiling), CHECK_BATCHES["maps" if info.domain.dims else "sites"]
+        self.validation_size = usual_batch_size(self.info, self.tiling)
+        self.validation_batches = VALIDATION_BATCHES["maps" if self.info.domain.dims else "sites"]
+        self.batch_size = data.batch_size or self.validation_size
+
+    def differences(self, info: DatasetInfo) -> list[str]:
+        differing = [name for name in ("window", "time_axis") if getattr(info, name) != getattr(self.info, name)]
+        for ours, theirs in ((self.info, info), (self.info.source, info.source)):
+            if ours.roles != theirs.roles:
+                differing.append("variables")
+            elif not all(same_units(ours.units(name), theirs.units(name)) for name in ours.roles.names):
+                differing.append("units")
+            if ours.domain.dims != theirs.domain.dims or not ours.domain.matches(theirs.domain):
+                differing.append("grid")
+        return sorted({name.replace("_", " ") for name in differing})
+
+    def serve(self, task: Any) -> None:
+        """Find each split's windows. Those of training have as many future steps as the task trains on."""
+        super().serve(task)
+        store, info, data = self.store, self.info, self.settings.data
+        task.check(store, training=True)
         index = store.index
         rows = {split: rows_of(index, info.segments, split) for split in SHARES}
-        training = training_windows(index, info.segments, info.window, reach)
+        training = training_windows(index, info.segments, info.window, task.reach)
         self.windows = {"train": training} | {
             split: split_windows(store, info, split, data) for split in ("val", "test")
         }
@@ -61,7 +100,7 @@ class WindowDataModule(DataModule):
             )
 
     def batches(self, split: str) -> Batches:
-        return Batches(self.store, self.windows[split], self.info.sites, self.tiling, self.seed)
+        return Batches(self.store, self.windows[split], self.task.info.sites, self.tiling, self.settings.seed)
 
     def fingerprint(self) -> str:
         return self.store.fingerprint()

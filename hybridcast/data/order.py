@@ -3,17 +3,38 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
+from torch.utils.data import DistributedSampler, SequentialSampler
 
 
 def in_order(count: int, size: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+class BatchOrder(DistributedSampler, SequentialSampler):
+    """A sampler of whole batches. It has these bases only because Lightning leaves such samplers as they are.
+
+    Lightning would divide any other among the ranks a second time, or replace it under `overfit_batches`.
+    """
+
+
 @dataclass
-class Shuffled(torch.utils.data.Sampler):
+class Fixed(BatchOrder):
+    """The same batches in every epoch and on every rank."""
+
+    batches: list[np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+
+@dataclass
+class Shuffled(BatchOrder):
     """An epoch's batches, which follow from the seed and the epoch alone. The ranks share each batch between them."""
 
     count: int
@@ -31,13 +52,10 @@ class Shuffled(torch.utils.data.Sampler):
         self.size = self.ranks * math.ceil(min(self.size, self.count) / self.ranks)
         self.epoch = self.start[0]
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
     def __len__(self) -> int:
         return self.per_step * math.ceil(self.per_epoch / (self.size * self.per_step))
 
-    def __iter__(self) -> Iterator[np.ndarray]:
+    def __iter__(self) -> Iterator[Any]:
         epoch = 0 if self.repeats else self.epoch
         order = np.random.default_rng([self.seed, epoch]).permutation(self.count)
         if self.numbers_on:

@@ -1,16 +1,22 @@
 """The datamodule of samples."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
-from hybridcast.io.collection import Collection
+from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.sample_sources import SampleSource
+from hybridcast.data.tokenizer import require_extra
+from hybridcast.io.collection import Collection, split
 
+log = logging.getLogger(__name__)
 BATCH_SIZE = 32
 
 
@@ -32,13 +38,34 @@ class Encoded:
 
 
 class SampleDataModule(DataModule):
-    check = (64, 16)
+    """Images or texts. `known` describes the data of the model that is fine-tuned, whose image size is kept."""
 
-    def __init__(
-        self, splits: dict[str, Collection], encode: Callable[[Collection], Examples], settings: Settings
-    ) -> None:
-        super().__init__(settings.seed, settings.data.workers)
-        self.splits, self.encode, self.batch_size = splits, encode, settings.data.batch_size or BATCH_SIZE
+    info: SampleInfo
+    validation_size, validation_batches = 64, 16
+
+    def __init__(self, settings: Settings, known: SampleInfo | None, check_grid: Callable[[Any], None]) -> None:
+        source = SampleSource(settings.data)
+        super().__init__(settings.model_copy(update={"data": source.data}))
+        if settings.data.source != "images":
+            require_extra()
+        splits = split(source.for_training(known.bands.shape if known and known.bands else None), source.classifies)
+        if source.classifies and len(classes := set(splits["train"].labels)) < 2:
+            raise UserError(f"Training has only the class {listing(classes)}. Its groups must hold two or more.")
+        self.info = SampleInfo.of(splits, source)
+        log.info(f"Samples: {listing(f'{size:,} {name}' for name, size in self.info.sizes.items())}")
+        self.splits = {name: self.info.known(part) for name, part in splits.items()}
+        self.batch_size = settings.data.batch_size or BATCH_SIZE
+
+    def differences(self, info: SampleInfo) -> list[str]:
+        differing = [] if info.classes == self.info.classes else ["classes"]
+        ours, theirs = ((each.bands.shape, each.bands.dtype) if each.bands else None for each in (self.info, info))
+        return differing if ours == theirs else [*differing, "images"]
+
+    def serve(self, task: Any) -> None:
+        super().serve(task)
+        self.encode = task.without_network().examples
+        if task.info.tokenizer is not None:
+            task.tokenizer.warn_of_cuts(self.splits["train"].names)
 
     def batches(self, split: str) -> Encoded:
         return Encoded(self.splits[split], self.encode)

@@ -19,11 +19,11 @@ import torch
 
 from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import SAMPLES, Settings, parse
+from hybridcast.core.settings import Settings, parse
 from hybridcast.core.trust import Untrusted
+from hybridcast.data.sample_info import SampleInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task
-from hybridcast.tasks.sample_info import SampleInfo
 from hybridcast.tasks.samples import TASKS
 from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
 
@@ -109,14 +109,9 @@ def load(path: Path, kind: type[L]) -> L:
     """The task, which must be of this `kind`."""
     contents = read(path)
     with _understood(contents, path):
-        settings, info = (
-            parse(Settings, contents["hybridcast"]["settings"]),
-            contents["hybridcast"]["description"],
-        )
-        if settings.data.source in SAMPLES:
-            task: Task = TASKS[settings.data.source](load_sample_info(info), settings)
-        else:
-            task = build_task(load_dataset_info(info), settings)
+        settings = parse(Settings, contents["hybridcast"]["settings"])
+        load_info = load_sample_info if settings.data.source in TASKS else load_dataset_info
+        task = build_task(load_info(contents["hybridcast"]["description"]), settings)
         task.load_state_dict(contents["state_dict"])
     if not isinstance(task, kind):
         raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")

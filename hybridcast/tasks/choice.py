@@ -9,10 +9,12 @@ from hybridcast.core.grid import Grid
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
+from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.scores.metrics.thresholds import check_thresholds
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
@@ -21,6 +23,7 @@ from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.same_time import SameTimeTask
+from hybridcast.tasks.samples import TASKS
 from hybridcast.tasks.series import SeriesTask
 from hybridcast.tasks.window import WindowTask
 
@@ -43,6 +46,9 @@ def check_uncertainty(settings: Settings) -> None:
 
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
+    if kind := TASKS.get(settings.data.source):
+        kind.check_settings(settings)
+        return settings
     check_uncertainty(settings)
     if settings.data.names:
         raise UserError("data.names is for reading new files with a trained model. In training, use the files' names.")
@@ -81,7 +87,9 @@ def in_one_pass(factory: NetworkFactory) -> bool:
     return factory.takes(MapsToMapsLayout) and not factory.takes(MapLayout)
 
 
-def build_task(info: DatasetInfo, settings: Settings) -> WindowTask:
+def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
+    if isinstance(info, SampleInfo):
+        return TASKS[settings.data.source](info, settings)
     kind: type[WindowTask] = MapsToSeriesTask if info.maps else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask

@@ -10,10 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcast.core.settings import Settings
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import HYBRID, LossSettings, Settings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.order import in_order
 from hybridcast.data.sample_datamodule import Examples
+from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sample_sources import SampleSource
 from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
@@ -21,8 +23,7 @@ from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, Transl
 from hybridcast.models.text import PAD
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.float32 import without_tf32
-from hybridcast.tasks.networks import NetworkFactory
-from hybridcast.tasks.sample_info import SampleInfo
+from hybridcast.tasks.networks import SUITS, NetworkFactory
 
 # Without it the validation loss, which chooses the weights, rises while the accuracy still does.
 LABEL_SMOOTHING = 0.1
@@ -40,6 +41,16 @@ class SampleTask(Task):
         if info.tokenizer is not None:
             self.tokenizer = Tokenizer(info.tokenizer, self.options.max_tokens)
         self.network = NetworkFactory(settings.model).build(self.layout())
+
+    @classmethod
+    def check_settings(cls, settings: Settings) -> None:
+        """Refuse a model or a loss that doesn't suit this task, before the data is read."""
+        source = settings.data.source
+        if settings.model.kind == HYBRID or settings.physics.kind:
+            raise UserError(f"A process model takes site series. With data={source}, use {SUITS[cls.layout_type][1]}.")
+        NetworkFactory(settings.model).require(cls.layout_type)
+        if settings.model.members > 1 or settings.loss != LossSettings():
+            raise UserError(f"data={source} trains one model on the cross-entropy. Leave model.members and loss.* out.")
 
     def layout(self) -> Any:
         raise NotImplementedError

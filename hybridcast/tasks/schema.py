@@ -13,10 +13,10 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.climatology import Climatology
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import Roles
+from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
 from hybridcast.data.windows import WindowSpec
-from hybridcast.tasks.sample_info import SampleInfo
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
 GRID = ("north", "east", "area", "geographic", "periodic")

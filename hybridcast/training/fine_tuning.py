@@ -7,14 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.core.units import same_units
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.sample_info import SampleInfo
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.hybrid.plan import SITE
+from hybridcast.tasks.samples import TASKS, SampleTask
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -80,11 +84,6 @@ class Parent(Generic[L]):
 
 
 class ForecastParent(Parent[WindowTask]):
-    def reordered(self, data: DataSettings) -> DataSettings:
-        """The same variables in another order are put back in the order that the weights know."""
-        known = self.task.info.roles.as_keys()
-        return data.model_copy(update={k: names for k, names in known.items() if set(names) == set(getattr(data, k))})
-
     def same_features(self, info: DatasetInfo, data: DataSettings) -> bool:
         parent, identified = self.task.info, self.task.settings.data.identify_sites
         return (
@@ -149,6 +148,28 @@ class ForecastParent(Parent[WindowTask]):
                 f"The parameters of {self.path} were learned for other sites. This run's sites start from theirs, in "
                 "order, and must be trained."
             )
+
+
+class SampleParent(Parent[SampleTask]):
+    def adapted(self, info: SampleInfo, data: DataSettings) -> SampleInfo:
+        """Keep the scaling and the tokens that the weights were trained with."""
+        parent = self.task.info
+        if np.isin(info.held_out, parent.trained).any():
+            log.warning(f"{self.path} was trained on part of this run's test split, so the test scores will flatter.")
+        return replace(info, bands=parent.bands, tokenizer=parent.tokenizer)
+
+    def initialise(self, task: SampleTask) -> set[str]:
+        same_classes = self.task.info.classes == task.info.classes
+        return self.copy_into(task, lambda name: same_classes or not name.startswith("head."))
+
+
+def load_parent(settings: Settings) -> Any:
+    """Load the Parent that `init_from` names, or return None if it names none."""
+    if not settings.init_from:
+        return None
+    if kind := TASKS.get(settings.data.source):
+        return SampleParent(settings, kind)
+    return ForecastParent(settings, WindowTask)
 
 
 def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:

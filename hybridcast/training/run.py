@@ -1,22 +1,17 @@
 """One run, from settings to a folder with checkpoints and scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import lightning
 import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
-from hybridcast.core.settings import SAMPLES, Settings
+from hybridcast.core.settings import Settings
 from hybridcast.core.spreadsheet import SCORES, write_csv
-from hybridcast.data.cache import cached_store
 from hybridcast.data.datamodule import WindowDataModule
-from hybridcast.data.info import DatasetInfo
-from hybridcast.data.notices import announce
 from hybridcast.data.sample_datamodule import SampleDataModule
-from hybridcast.data.sources import Source
 from hybridcast.evaluation import sample_metrics
 from hybridcast.evaluation.gaussian import fit_spread
 from hybridcast.evaluation.scoring import score
@@ -25,15 +20,13 @@ from hybridcast.report.evaluation import Evaluation
 from hybridcast.report.sample_evaluation import SampleEvaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.tasks.hybrid.findings import write_parameters
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
-from hybridcast.training import sample_preparation
 from hybridcast.training.curves import METRICS
-from hybridcast.training.fine_tuning import ForecastParent, freeze
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.last_checkpoint import resume_point
+from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import build_trainer, check_keys, fit
@@ -48,30 +41,14 @@ class Result:
     report: Path | None
 
 
-def prepare(settings: Settings) -> tuple[WindowTask, WindowDataModule]:
-    # What can be refused without the data is refused before it is read.
-    settings = checked_model(settings)
-    parent = ForecastParent(settings, WindowTask) if settings.init_from else None
-    source = Source(parent.reordered(settings.data) if parent else settings.data)
-    settings = settings.model_copy(update={"data": source.located()})
-    store = cached_store(source, settings.data, lambda shape: check_network(settings, shape))
-    announce(store, store.index.roles.names)
-    info = DatasetInfo.of(store, settings.data)
-    lightning.seed_everything(settings.seed, verbose=False)
-    task = build_task(parent.adapted(info, settings.data) if parent else info, settings)
-    task.check(store, training=True)
-    freeze(task, settings.freeze, parent.initialise(task) if parent else set(task.network.state_dict()))
-    return task, WindowDataModule(store, task.info, settings.data, task.reach, settings.seed)
-
-
 @without_subnormals()
 def train(settings: Settings, folder: Path) -> Result | None:
     """Every rank calls this. The leader alone writes files, scores each window once, and has a result."""
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
     check_keys(settings.trainer)
-    start, finish = STEPS[settings.data.source in SAMPLES]
-    task, datamodule = start(settings.model_copy(update={"resume": None}))
+    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    task = make_task(datamodule)
     fingerprint = datamodule.fingerprint()
     if last and not same_data(fingerprint, record.data_fingerprint):
         raise UserError(
@@ -90,7 +67,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        result: Result = finish(best, datamodule, folder)
+        result = SCORING[type(datamodule)](best, datamodule, folder)
         record.validation_score = result.validation_score
         record.write(folder)
         tracker.results(result.scores, record.validation_score)
@@ -124,5 +101,4 @@ def scored_samples(best: SampleTask, datamodule: SampleDataModule, folder: Path)
     )
 
 
-# What comes before and after the fit, by whether the data is samples.
-STEPS: dict[bool, tuple[Any, Any]] = {False: (prepare, scored), True: (sample_preparation.prepare, scored_samples)}
+SCORING: dict[type, Callable[..., Result]] = {WindowDataModule: scored, SampleDataModule: scored_samples}

@@ -26,8 +26,8 @@ from hybridcast.tasks.window import WindowTask
 from hybridcast.training.compilation import CompiledStacks, has_compiler
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.precision import choose_precision
+from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.run import prepare
 from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import VALIDATIONS, build_trainer
 from scripts.bench.commands import MAPS, row
@@ -104,7 +104,8 @@ def blocks(folder: Path) -> None:
 
 def prepared(*words: str) -> tuple[WindowTask, WindowDataModule]:
     with initialize_config_module("hybridcast.conf", version_base="1.3"):
-        return prepare(parse(Settings, resolved(compose("train", [*MAPS, *words]))))
+        datamodule = read_data(parse(Settings, resolved(compose("train", [*MAPS, *words]))))
+    return make_task(datamodule), datamodule
 
 
 class Race(lightning.Callback):

@@ -9,9 +9,8 @@ import torch
 import xarray as xr
 
 from hybridcast.core.settings import Settings, parse
-from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.io.maps.sources import grid
-from hybridcast.training.run import prepare
+from hybridcast.training.preparation import make_task, read_data
 from tests import running, synthetic
 
 SHAPE, SHORT, LONG = (128, 192), 16, 64
@@ -33,7 +32,7 @@ def folder(tmp_path_factory):
 def preparing(path, run):
     data = {"source": "grid", "path": str(path), "history": 1, "horizon": 1, "cache": "cache"}
     model = {"kind": "vit", "width": 16, "depth": 1, "heads": 2}
-    prepare(parse(Settings, {"data": data, "model": model, "trainer": {"max_steps": 1}}))
+    make_task(read_data(parse(Settings, {"data": data, "model": model, "trainer": {"max_steps": 1}})))
 
 
 def scoring(path, run):
@@ -74,8 +73,8 @@ def test_two_workers_give_the_batches_of_none_from_chunked_netcdf(tile):
     dataset = synthetic.maps(steps=60)
     for variable in dataset.values():
         variable.encoding = {"zlib": True, "chunksizes": (16, 3, 4)}
-    task, alone = running.prepared(dataset, tile=tile, batch_size=8)
-    helped = WindowDataModule(alone.store, alone.info, alone.data.model_copy(update={"workers": 2}), task.reach, 0)
+    _, alone = running.prepared(dataset, tile=tile, batch_size=8)
+    _, helped = running.prepared(dataset, tile=tile, batch_size=8, workers=2)
     expected, loader = list(alone.train_dataloader()), helped.train_dataloader()
     assert loader.num_workers == 2
     assert len(expected) > 2

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hybridcast.core.settings import Settings, parse
-from hybridcast.training.run import prepare
+from hybridcast.training.preparation import make_task, read_data
 from tests import running, synthetic
 from tests.io.maps.test_layouts import scrambled, write
 from tests.io.sites.test_series import write as write_sites
@@ -14,7 +14,8 @@ from tests.io.sites.test_series import write as write_sites
 def tensors(folder, model, **data):
     data |= {"path": str(folder), "history": 2, "horizon": 1}
     settings = {"data": data, "model": model | {"width": 16, "depth": 1}, "trainer": {"max_steps": 1}}
-    task, datamodule = prepare(parse(Settings, settings))
+    datamodule = read_data(parse(Settings, settings))
+    task = make_task(datamodule)
     batches = [running.whole_batch(datamodule, split) for split in ("train", "val", "test")]
     return batches, dict(task.named_buffers())
 

@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hybridcast
-from hybridcast.tasks.baselines.classifiers import discriminant
+from hybridcast.data.classifiers import discriminant
 from hybridcast.tasks.samples import turned
 from tests import synthetic
 from tests.running import DOCUMENTS, IMAGES, read_scores, refusal, succeed, train, weights

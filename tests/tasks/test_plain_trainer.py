@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings, parse
-from hybridcast.training.run import prepare
+from hybridcast.training.preparation import make_task, read_data
 from tests import synthetic
 from tests.running import FORECAST, MAPS, prepared, saved, train, weights
 
@@ -27,7 +27,8 @@ def test_a_plain_trainer_gives_the_weights_and_curves_of_the_command(line, per_s
     path = saved(synthetic.maps() if line.startswith(MAPS) else synthetic.sites(), tmp_path / "data.nc")
     train(tmp_path / "run", path, f"{line} trainer.gradient_clip_val=0.01 trainer.log_every_n_steps=1", steps=4)
     stored = torch.load(tmp_path / "run/last.ckpt", weights_only=True)["hybridcast"]["settings"]
-    task, datamodule = prepare(parse(Settings, stored))
+    datamodule = read_data(parse(Settings, stored))
+    task = make_task(datamodule)
     torch.rand(3)  # The weights don't depend on what else has drawn random numbers.
     logger = CSVLogger(tmp_path)
     trainer = lightning.Trainer(

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hybridcast.data.classifiers import Linear, band_statistics, discriminant, tfidf_regression
 from hybridcast.data.sample_sources import SampleSource
 from hybridcast.data.tokenizer import train_tokenizer
 from hybridcast.io.collection import Collection
-from hybridcast.tasks.baselines.classifiers import Linear, band_statistics, discriminant, tfidf_regression
 
 
 @dataclass(frozen=True)
