@@ -24,7 +24,7 @@ def _traits(task: WindowTask) -> dict[str, Any]:
         "data.rim": info.window.boundary,
         "window": str(info.window),
         "time step": info.time_axis.span(),
-        "grid": str((info.maps or info).grid),
+        "grid": str(info.source.domain),
         "maps": info.maps and list(info.maps.roles.names),
         "use of rollouts": task.rolls_out,
         "quantiles": list(task.distribution_axis.labels)

@@ -81,13 +81,13 @@ class Maps(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.index.grid is not None
+        return isinstance(subject.index.domain, Grid)
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
-        assert subject.index.grid is not None
-        self.grid, self.lead = thinned(subject.index.grid), subject.leads[0]
-        self.cells = (..., self.lead - 1, slice(len(subject.drawn)), *thinning(subject.index.grid))
+        assert isinstance(subject.index.domain, Grid)
+        self.grid, self.lead = thinned(subject.index.domain), subject.leads[0]
+        self.cells = (..., self.lead - 1, slice(len(subject.drawn)), *thinning(subject.index.domain))
         self.example = subject.windows[[len(subject.windows) // 2]]
         self.fields: dict[str, np.ndarray] = {}
         shape = len(subject.drawn), *self.grid.shape

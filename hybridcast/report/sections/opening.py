@@ -33,11 +33,7 @@ def heading(subject: Subject) -> dict[str, Any]:
     facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
     if task.distribution_axis:
         facts.append(f"{len(task.distribution_axis.labels)} {task.distribution_axis.dimension}s")
-    if index.grid:
-        facts.append("{} × {} cells".format(*index.grid.shape))
-    else:
-        sites = len(np.unique(index.site_of[subject.scored]))
-        facts.append(f"{sites:,} site{'s' * (sites > 1)}")
+    facts.append(index.domain.extent(len(np.unique(index.site_of[subject.scored]))))
     times = index.times[subject.scored]
     period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}".replace("T", " ")
     facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
@@ -49,7 +45,7 @@ def heading(subject: Subject) -> dict[str, Any]:
         caveats.append("This model was trained on simulated data.")
     if (rows_of(index, task.info.segments, "train") & subject.scored).any():
         caveats.append("This data overlaps the model's training period, so these scores flatter it.")
-    title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.grid else 'Simulations'} of {what}"
+    title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.domain.dims else 'Simulations'} of {what}"
     return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}
 
 
@@ -99,7 +95,8 @@ class Opening(Section):
         for metric in verdict.metrics:
             yield self.table(results, metric)
         over = ["all times"] + ["leads"] * (subject.horizon > 1) + ["sites"] * (len(subject.index.sites) > 1)
-        over += ["cells, by area"] * bool(subject.index.grid)
+        if subject.index.domain.dims:
+            over.append("cells, by area")
         mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
         yield Text(
             f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "

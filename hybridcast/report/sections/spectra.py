@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hybridcast.core.grid import Grid
 from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import spacing_km
 from hybridcast.report.charts import chart, legend
@@ -38,12 +39,12 @@ class Spectra(Section):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.index.grid is not None and subject.index.grid.shape[1] >= LEAST_COLUMNS
+        return isinstance(subject.index.domain, Grid) and subject.index.domain.shape[1] >= LEAST_COLUMNS
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
-        assert subject.index.grid is not None
-        self.grid = subject.index.grid
+        assert isinstance(subject.index.domain, Grid)
+        self.grid = subject.index.domain
         self.weights = torch.from_numpy(self.grid.area.sum(1) / self.grid.area.sum() / len(subject.windows)).double()
         shape = len(subject.drawn), (self.grid.shape[1] - 1) // 2
         self.power: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))

@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hybridcast.core.grid import Grid
 from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.charts import by_lead, chart, guide, lead_axis, legend
@@ -38,10 +39,10 @@ class Uncertainty(Section):
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
         assert subject.task.distribution_axis is not None
-        self.draws, grid = subject.task.distribution_axis, subject.index.grid
+        self.draws, domain = subject.task.distribution_axis, subject.index.domain
         self.members = self.draws.dimension == MEMBER
-        self.cells = (..., *thinning(grid)) if grid else (..., None)
-        self.area = torch.from_numpy(thinned(grid).area if grid else np.ones(1)).double()
+        self.cells = (..., *thinning(domain)) if isinstance(domain, Grid) else (..., None)
+        self.area = torch.from_numpy(domain.weights[self.cells]).double()
         self.ranks = torch.zeros(len(subject.drawn), len(self.draws.labels) + 1, dtype=torch.float64)
         self.example = subject.windows[[len(subject.windows) // 2]]
         # For each drawn target: where the example is, and its (draw, time) values after the truth's.
@@ -59,13 +60,13 @@ class Uncertainty(Section):
     def point(self, values: Tensor) -> tuple[str, Tensor]:
         """Of a map, the cell with a truth that is nearest to its middle."""
         index = self.subject.index
-        if index.grid is None:
+        if not isinstance(index.domain, Grid):
             return index.sites[index.site_of[self.example.first[0]]], values[..., 0].clone()
         rows, columns = np.indices(values.shape[2:])
         distances = np.hypot(rows - rows.mean(), columns - columns.mean())
         cell = np.where(values[0, 0].isnan(), np.inf, distances).argmin()
         row, column = rows.flat[cell], columns.flat[cell]
-        return place(thinned(index.grid), row, column), values[:, :, row, column].clone()
+        return place(thinned(index.domain), row, column), values[:, :, row, column].clone()
 
     def parts(self, results: Results) -> Iterator[Part]:
         subject = self.subject

@@ -31,7 +31,7 @@ class HybridTask(WindowTask):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        if info.grid:
+        if info.domain.dims:
             raise UserError(MAPS_REFUSED)
         self.process = process = new_process(settings.physics)
         chosen = settings.physics.parameters.values()
