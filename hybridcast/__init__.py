@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hybridcast.core.errors import UserError
 
 if TYPE_CHECKING:
-    from hybridcast.api.forecaster import Forecaster
-    from hybridcast.api.loading import load
-    from hybridcast.api.predictor import Predictor
+    from hybridcast.api.forecaster import Forecaster, Predictor, load
     from hybridcast.commands.composition import compose
     from hybridcast.commands.notebook import train
 
@@ -20,7 +18,7 @@ _MODULES = {
     "Forecaster": "api.forecaster",
     "Predictor": "api.predictor",
     "compose": "commands.composition",
-    "load": "api.loading",
+    "load": "api.forecaster",
     "train": "commands.notebook",
 }
 

@@ -74,11 +74,10 @@ def test_maps_train_from_a_dataset_or_a_path_and_no_run_is_overwritten(here):
     first = hybridcast.train(data, *settings, folder="a, b")
     second = hybridcast.train(running.saved(data, here / "x (1).nc"), *settings, "data=grid", folder=here / "other")
     xr.testing.assert_identical(first.evaluate(), second.evaluate())
-    before = running.contents(here)
     for folder in ("a, b", "other"):
-        with pytest.raises(hybridcast.UserError, match="already holds a run"):
-            hybridcast.train(data * 2, *settings, folder=folder)
-    assert running.contents(here) == before
+        before = running.contents(folder)
+        assert hybridcast.train(data * 2, *settings, folder=folder).folder == here / f"{folder}_2"
+        assert running.contents(folder) == before
 
 
 def test_a_refused_run_can_be_mended_and_a_lone_site_keeps_its_id(here):

@@ -32,7 +32,7 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
-    from hybridcast.api.predictor import Predictor
+    from hybridcast.api.forecaster import Predictor
     from hybridcast.core.spreadsheet import SCORES, write_csv
     from hybridcast.evaluation.table import COLUMNS
     from hybridcast.inference.overwriting import protect_inputs
@@ -42,18 +42,18 @@ def job(config: DictConfig) -> None:
     from hybridcast.training.curves import METRICS
 
     outside = Outside(settings.climatology, settings.baselines, settings.margin)
-    model, reading = settings.load()
-    folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
-    if folder.is_file():
-        raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
-    if (folder / SCORES).exists() and (folder / "config.yaml").exists():
-        raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
-    protect_inputs(folder / SCORES, [*model._inputs(reading), *outside.files])
-    refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
-    if settings.report:
-        refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
-    evaluation: Any = (SampleEvaluation if isinstance(model, Predictor) else Evaluation)(settings.report)
-    scores = model._scores(settings.paths, reading, outside, evaluation.score)
+    with settings.open() as (model, inputs):
+        folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
+        if folder.is_file():
+            raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
+        if (folder / SCORES).exists() and (folder / "config.yaml").exists():
+            raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another folder.")
+        protect_inputs(folder / SCORES, [*inputs.paths, *outside.files])
+        refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
+        if settings.report:
+            refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
+        evaluation: Any = (SampleEvaluation if isinstance(model, Predictor) else Evaluation)(settings.report)
+        scores = model._scores(inputs, outside, evaluation.score)
     write_csv([scores], folder / SCORES)
     evaluation.show()
     first, *others = settings.checkpoint

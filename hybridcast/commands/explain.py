@@ -26,15 +26,16 @@ def main(words: list[str]) -> None:
 def job(config: DictConfig) -> None:
     settings = parse(ExplainSettings, resolved(config))
     from hybridcast.explain import sample_figures
+    from hybridcast.explain.explainers import explain
     from hybridcast.explain.explanation import Explanation, refuse_several
     from hybridcast.explain.files import check_folder, write_explanation
     from hybridcast.explain.summary import print_explanation
 
     refuse_several(len(settings.checkpoint))
-    model, reading = settings.load()
-    folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
-    check_folder(folder, model._inputs(reading))
-    explanation = model._explanation(settings.paths, reading, settings.at, settings.windows)
+    with settings.open() as (_, inputs):
+        folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
+        check_folder(folder, inputs.paths)
+        explanation = explain(inputs, settings.at, settings.windows)
     if isinstance(explanation, Explanation):
         names = write_explanation(explanation, folder)
         print_explanation(explanation)

@@ -1,58 +1,164 @@
-"""`hybridcast.train`: the train command, called from Python."""
+"""`hybridcast.train`: the train command, called from Python, where the same cell is often run again."""
 
+import hashlib
+import itertools
+import json
+import logging
 import os
 import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
-from hybridcast.api.forecaster import Data, Forecaster
-from hybridcast.api.loading import open_model
-from hybridcast.api.predictor import Predictor
+from hybridcast.api.forecaster import Forecaster, Predictor, open_model
 from hybridcast.commands import train as command
-from hybridcast.commands.job import holds_results
-from hybridcast.commands.overrides import quoted
+from hybridcast.commands.composition import compose, sort_words
+from hybridcast.commands.job import LOCK, holds_results
+from hybridcast.commands.overrides import as_words, key_of, quoted
 from hybridcast.core.atomic import atomically
+from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.record import RECORD, Record, write_text
+from hybridcast.core.settings import is_own_code
+from hybridcast.core.terminal import show_notices
 from hybridcast.data.sources import looks_like_maps
-from hybridcast.io.paths import as_paths
+from hybridcast.inference.inputs import TABLE, Data
+from hybridcast.io.containers import closing_files
+from hybridcast.io.paths import as_paths, fingerprint
 from hybridcast.io.sites.ids import file_id
 from hybridcast.io.sites.tidy import NAMELESS
+from hybridcast.io.tables.reader import write_parquet
+from hybridcast.tasks.checkpoint import BEST
+
+log = logging.getLogger(__name__)
+DEFAULT_FOLDER = "runs/python"
+# In a run's folder: the file with the digest of the call that began it, and the folder of a Dataset or DataFrame.
+CALL, DATA = ".call", "data"
+# The last parts of the keys whose values may name files, and of those that may name the user's own code.
+FILE_KEYS = ("path", "attributes", "sites", "series", "init_from")
+CODE_KEYS = ("kind", "source", "_target_")
 
 
-def train(data: Data, *settings: str, folder: str | os.PathLike[str]) -> Forecaster | Predictor:
-    """Train as `hybridcast train` does with the same `key=value` settings, and return the best model.
+def train(
+    data: Data, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None
+) -> Forecaster | Predictor:
+    """Train as `hybridcast train` does, and return the best model. The settings are `key=value` words or dicts.
 
-    A Dataset is stored in the run's folder, so that the run can be evaluated and resumed like any other.
+    A Dataset or DataFrame is stored in the run's folder, so that the run can be evaluated and resumed like any other.
+    Repeating a call returns its run, or finishes it. Any other call leaves a run alone, and trains in FOLDER_2.
     """
-    run = Path(folder).expanduser()
-    if not isinstance(data, xr.Dataset):
-        return _trained(as_paths(data), settings, run)
-    if holds_results(run) or (run / "data").exists():
-        raise UserError(f"{run} already holds a run, or a folder named data. Choose another folder.")
-    if not any(word.startswith(("data=", "experiment=")) for word in settings):
-        settings = ("data=grid" if looks_like_maps(data) else "data=series", *settings)
+    show_notices()
+    words, first = as_words(settings), Path(folder or DEFAULT_FOLDER).expanduser()
+    values = {key_of(word): word.partition("=")[2] for word in words}
+    resumes = values.get("resume", "null") != "null"
+    if not isinstance(data, xr.Dataset | pd.DataFrame):
+        words.append(_path_word(as_paths(data)))
+        return _run_command(words, first) if resumes else _train_once(words, first, None)
+    if resumes:
+        raise UserError("To go on with a run on a Dataset or DataFrame, repeat its call, without resume.")
+    if not values.keys() & {"data", "experiment"}:
+        words.insert(0, "data=grid" if isinstance(data, xr.Dataset) and looks_like_maps(data) else "data=series")
+    cache = compose(*[word for word in words if key_of(word) == "data.cache"])["data"]["cache"]
+    with Cache.at(cache).scratch() as scratch:
+        return _train_once(words, first, _save(data, scratch))
+
+
+def _path_word(paths: list[str]) -> str:
+    return f"data.path=[{','.join(map(quoted, paths))}]"
+
+
+def _save(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
+    """Write the data to a file. A lone site is called after that, and must get the id that `predict` gives it."""
+    if isinstance(data, pd.DataFrame):
+        return write_parquet(data, folder / TABLE)
+    path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
     try:
-        return _trained([str(_stored(data, run / "data"))], settings, run)
-    except BaseException:
-        if not holds_results(run):
-            shutil.rmtree(run / "data", ignore_errors=True)
-        raise
-
-
-def _stored(dataset: xr.Dataset, folder: Path) -> Path:
-    """A lone site is called after its file, and must keep the id that `predict` gives the same Dataset."""
-    path = folder / f"{file_id(dataset.encoding.get('source') or NAMELESS)}.nc"
-    with atomically(path) as draft:
-        try:
-            dataset.drop_encoding().to_netcdf(draft, engine="netcdf4")
-        except (TypeError, ValueError) as error:
-            raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
+        data.drop_encoding().to_netcdf(path, engine="netcdf4")
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
     return path
 
 
-def _trained(paths: list[str], settings: tuple[str, ...], run: Path) -> Forecaster | Predictor:
-    trust = command.main(
-        [*settings, f"data.path=[{','.join(map(quoted, paths))}]", f"hydra.run.dir={quoted(str(run))}"]
-    )
+def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster | Predictor:
+    """Return the run of this call from `first` or a numbered folder beside it, or train in the first that is free."""
+    digest = _call_digest(words, saved)
+    for number in itertools.count(1):
+        run = first if number == 1 else Path(f"{os.path.normpath(first.absolute())}_{number}")
+        if digest and (run / CALL).is_file() and (run / CALL).read_text() == digest and (run / RECORD).is_file():
+            return _reuse(run)
+        taken = (CALL, LOCK, DATA) if saved else (CALL, LOCK)
+        if not holds_results(run) and not any((run / name).exists() for name in taken):
+            break
+    if number > 1:
+        log.warning(f"{first} holds an earlier run or other data, which is kept as it is. This run goes in {run}.")
+    try:
+        write_text(digest or "", run / CALL)
+        if saved:
+            words = [*words, _path_word([str(_move(saved, run / DATA))])]
+        return _run_command(words, run)
+    except BaseException:
+        if not holds_results(run):  # The folder is free again for the mended call.
+            if saved:
+                shutil.rmtree(run / DATA, ignore_errors=True)
+            with suppress(OSError):
+                (run / CALL).unlink()
+                run.rmdir()
+        raise
+
+
+def _move(file: Path, folder: Path) -> Path:
+    with atomically(folder / file.name) as draft:
+        shutil.move(file, draft)
+    return folder / file.name
+
+
+def _reuse(run: Path) -> Forecaster | Predictor:
+    if Record.read(run).validation_score is None or not (run / BEST).is_file():
+        log.info(f"The same call began the run in {run}, which goes on.")
+        return _run_command([f"resume={quoted(str(run))}"], run)
+    log.info(f"The same call made the run in {run}, whose model is returned. To train anew, give another folder.")
+    return open_model(run)
+
+
+def _run_command(words: list[str], run: Path) -> Forecaster | Predictor:
+    with closing_files():
+        trust = command.main([*words, f"hydra.run.dir={quoted(str(run))}"])
     return trust.call(open_model, run)
+
+
+def _call_digest(words: list[str], saved: Path | None) -> str | None:
+    """Hash the settings, the `saved` data and the state of the files that the settings name.
+
+    Return None where the user's own code or presets take part, since those may have been edited.
+    """
+    flags, overrides = sort_words(words)
+    if flags:
+        return None
+    config = compose(*overrides)
+    digest = hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode())
+    for key, text in _texts(config):
+        if key in CODE_KEYS and is_own_code(text):
+            return None
+        if key in FILE_KEYS:
+            with suppress(UserError):  # It may be a site's id. Of a missing file, training will tell.
+                digest.update(fingerprint([text]).encode())
+    if saved:
+        with saved.open("rb") as stream:
+            digest.update(os.fsencode(saved.name) + hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each text in a nested config, with the last part of its key."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            yield from _texts(each, name)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _texts(each, key)

@@ -26,11 +26,11 @@ def job(config: DictConfig) -> None:
     from hybridcast.inference.output import check_output, contents, write_forecast
     from hybridcast.inference.overwriting import protect_inputs, protect_others
 
-    model, reading = settings.load()
-    output = Path(settings.output).expanduser()
-    check_output(output, maps=model._gives_maps(reading) or settings.features is not None)
-    protect_inputs(output, [*settings.checkpoint, *model._inputs(reading)])
-    protect_others(output, model._task.settings.data)
-    with model._predicting(settings.paths, reading, settings.starts, settings.horizon, settings.features) as forecast:
-        write_forecast(forecast, output)
-        console().print(f"Wrote {output}: {contents(forecast)}")
+    with settings.open() as (_, inputs):
+        output = Path(settings.output).expanduser()
+        check_output(output, maps=inputs.gives_maps or settings.features is not None)
+        protect_inputs(output, [*settings.checkpoint, *inputs.paths])
+        protect_others(output, inputs.task.settings.data)
+        with inputs.prediction(settings.starts, settings.horizon, settings.features) as forecast:
+            write_forecast(forecast, output)
+            console().print(f"Wrote {output}: {contents(forecast)}")

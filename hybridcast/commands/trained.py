@@ -1,14 +1,15 @@
 """What the commands that start from a checkpoint share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from hybridcast.core.settings import DataSettings, Names, Section
+from hybridcast.core.settings import Names, Section
 
 if TYPE_CHECKING:
-    from hybridcast.api.forecaster import Forecaster
-    from hybridcast.api.predictor import Predictor
+    from hybridcast.api.forecaster import Forecaster, Predictor
 
 
 class CheckpointSettings(Section):
@@ -16,14 +17,14 @@ class CheckpointSettings(Section):
     data: dict[str, Any] = Field(default_factory=dict)
     trust_checkpoint: bool = False
 
-    @property
-    def paths(self) -> list[str] | None:
-        path = self.data.get("path")
-        return None if path is None else [str(each) for each in (path if isinstance(path, list) else [path])]
+    @contextmanager
+    def open(self) -> Iterator[tuple["Forecaster | Predictor", Any]]:
+        """Load the model, and yield it with the inputs that the `data` keys name."""
+        from hybridcast.api.forecaster import load, open_inputs
 
-    def load(self) -> tuple["Forecaster | Predictor", DataSettings]:
-        """The model, and how it is to read the data."""
-        from hybridcast.api.loading import load
-
+        options = dict(self.data)
+        path = options.pop("path", None)
+        paths = None if path is None else [str(each) for each in (path if isinstance(path, list) else [path])]
         model = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
-        return model, model._settings(self.paths, {key: value for key, value in self.data.items() if key != "path"})
+        with open_inputs(model, paths, options) as inputs:
+            yield model, inputs

@@ -16,6 +16,7 @@ from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
+from hybridcast.io.containers import closing_files
 
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
@@ -44,7 +45,7 @@ def _cached(
     shown: list[str] = []
 
     def write(draft: Path) -> None:
-        with _noting_warnings(shown), source.read(names_to_read(data)) as tidy:
+        with closing_files(), _noting_warnings(shown), source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))

@@ -16,6 +16,7 @@ from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import DataSettings, is_own_code
 from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.renaming import of_coarse_maps, renaming
+from hybridcast.io.containers import close_later
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.path_options import absolute, path_options
 from hybridcast.io.paths import fingerprint, is_url
@@ -135,4 +136,5 @@ class Source:
             dataset = self.reader(self.paths, names, **self.reading)
         if not is_own_code(self.data.source):
             return dataset
+        close_later(dataset.close)
         return tidy(dataset, names, looks_like_maps(dataset), {})

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
 # Units may also change within a record, which shows in its latest steps.
 LATEST_STEPS = 8
-CHANGED = "The data has changed since training, so these results are not those of the run's own test split."
 
 
 def identifies_sites(task: WindowTask) -> bool:

@@ -6,8 +6,9 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,6 +31,21 @@ RELEASE = "release"
 # The `title` attribute of hybridcast's own forecast files.
 FORECAST_TITLE = re.compile(r"(Forecast|Simulation) by hybridcast")
 DOWNLOAD_AGAIN = "Download or copy it again."
+_open_files: ContextVar[ExitStack | None] = ContextVar("open_files", default=None)
+
+
+@contextmanager
+def closing_files() -> Iterator[None]:
+    """Close the files that are opened within the block when it ends. Lazy Datasets keep theirs open until then."""
+    with ExitStack() as files:
+        files.callback(_open_files.reset, _open_files.set(files))
+        yield
+
+
+def close_later(close: Callable[[], None]) -> None:
+    """Have the innermost `closing_files` block call `close` at its end."""
+    if (files := _open_files.get()) is not None:
+        files.callback(close)
 
 
 def open_container(file: str, *, max_unpacked_gb: float = 20) -> list[xr.Dataset]:
@@ -197,6 +213,7 @@ def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
 def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
     if engine == "netcdf4":
         store = _netcdf_store(path)
+        close_later(store.close)
         root = xr.open_dataset(store, **LAZY)
         # Dataset.close works only once, and the store's own every time.
         root.encoding[RELEASE] = store.close
@@ -205,6 +222,7 @@ def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
     if root.data_vars:
         return [root]
     tree = xr.open_datatree(path, engine=engine, **LAZY)
+    close_later(tree.close)
     return [node.to_dataset() for node in tree.subtree if node.data_vars] or [root]
 
 

@@ -28,8 +28,8 @@ def as_paths(data: Any) -> list[str]:
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UserError(
-            f"The data is a {type(data).__name__}. Give an xarray Dataset of maps or sites, a path or a list "
-            "of paths. A DataArray has to_dataset(), and a DataFrame to_xarray()."
+            f"The data is a {type(data).__name__}. Give an xarray Dataset, a DataFrame, a path or a list "
+            "of paths. A DataArray has to_dataset(), and a Series to_frame()."
         )
     return [str(path) for path in paths]
 

@@ -10,7 +10,8 @@ import pandas as pd
 from hybridcast.core.errors import UserError
 from hybridcast.io.collection import Collection, text_keys
 from hybridcast.io.tables.names import named_column
-from hybridcast.io.tables.reader import open_lines
+from hybridcast.io.tables.reader import PARQUET_SUFFIXES, open_lines, read_table
+from hybridcast.io.tables.table import Dialect
 
 
 def tidied(text: str) -> str:
@@ -30,6 +31,10 @@ def of_texts(
 
 def _columns(file: str, names: dict[str, str], encoding: str) -> dict[str, list[str]]:
     """The cells of the columns that these keys name. A cell in quotes may go over several lines."""
+    if file.lower().endswith(PARQUET_SUFFIXES):
+        table = read_table(file, Dialect())
+        columns = {key: named_column(key, name, table.header, file) for key, name in names.items()}
+        return {key: table.text(column).map(tidied).tolist() for key, column in columns.items()}
     with open_lines(file, encoding) as lines:
         body = dropwhile(lambda line: not line.strip(" \t\n,;") or line.startswith("#"), lines)
         first = next(body, "")
@@ -62,6 +67,8 @@ def read_pairs(files: list[str], encoding: str) -> Collection:
     """
     tables = []
     for file in files:
+        if file.lower().endswith(PARQUET_SUFFIXES):
+            raise UserError(f"Sentence pairs are read from a text file, with a tab between them, not from {file}.")
         with open_lines(file, encoding) as lines:
             tables.append([[*map(tidied, line.split("\t")[:2]), ""] for line in lines if line.strip()])
     paired = [table for table in tables if any(row[1] for row in table)]

@@ -33,7 +33,7 @@ def test_a_folder_of_attributes_is_watched_and_stored_in_full(here):
     for factor in (1, 10):
         (data["rate"] * factor).to_dataframe().to_csv("statics/rates.csv")
         train(f"run{factor}", path, f"model=lstm {SIMULATION} data.attributes=statics", steps=0)
-        means.append(hybridcast.load(f"run{factor}")._info.statistics["rate"].mean)
+        means.append(hybridcast.load(f"run{factor}")._task.info.statistics["rate"].mean)
     assert means == pytest.approx([0.5, 5])
     assert read_config(here / "run1")["data"]["attributes"] == str(here / "statics")
 

@@ -127,7 +127,7 @@ def test_a_grid_without_latitudes_takes_y_and_x():
 
 
 def test_a_point_is_found_in_either_convention_across_the_date_line_and_at_a_pole():
-    grid = untrained(synthetic.maps())._info.domain
+    grid = untrained(synthetic.maps())._task.info.domain
     north, east = np.meshgrid([70.0, 75, 80, 85, 90], 165.0 + 5 * np.arange(8), indexing="ij")
     pacific = replace(grid, north=north, east=east, periodic=False)
     assert find_cell(pacific, [74, -171]) == find_cell(pacific, [74, 189]) == (1, 5)

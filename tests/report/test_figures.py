@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast.api.forecaster import Forecaster
+from hybridcast.api.forecaster import Forecaster, open_inputs
 from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
@@ -36,7 +36,8 @@ def figures(task, data, kind):
     """A section's figures by name, and the scores."""
     evaluation = Evaluation(report=True)
     forecaster = Forecaster(task)
-    scores = forecaster._scores(data, forecaster._settings(data, {}), Outside(), evaluation.score)
+    with open_inputs(forecaster, data, {}) as inputs:
+        scores = forecaster._scores(inputs, Outside(), evaluation.score)
     parts = evaluation.page.sections[kind].parts(Results(scores, evaluation.verdict, None))
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import IO, Any
 
 import fsspec
@@ -90,6 +91,22 @@ def _find_head(file: str, lines: Iterator[str], dialect: Dialect) -> tuple[list[
         pass
     head += islice(lines, many - few)
     return head, find_layout(file, head, dialect)
+
+
+def write_parquet(frame: pd.DataFrame, path: Path) -> Path:
+    """Save a user's DataFrame with its index, as a file that `read_table` reads."""
+    if frame.columns.nlevels > 1:
+        raise UserError("The DataFrame's columns have several levels. Move the sites into its rows with stack().")
+    if frame.columns.has_duplicates:
+        raise UserError(f"The DataFrame has several columns named {frame.columns[frame.columns.duplicated()][0]}.")
+    # Parquet refuses a column that mixes numbers and text, where the reader can name the faulty cell.
+    table = frame.astype({name: "string" for name in frame if frame[name].dtype == object}).rename(columns=str)
+    table.attrs = {}
+    try:
+        table.to_parquet(path)
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise UserError(f"The DataFrame can't be stored as Parquet: {error}") from error
+    return path
 
 
 def _read_parquet(file: str, dialect: Dialect) -> Table:

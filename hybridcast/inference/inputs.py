@@ -1,0 +1,77 @@
+"""The data that a trained model is given, and the settings for reading it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import pandas as pd
+import xarray as xr
+
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import DataSettings
+from hybridcast.inference.starts import Starts
+from hybridcast.io.containers import closing_files
+from hybridcast.io.paths import Paths
+from hybridcast.io.tables.reader import write_parquet
+
+Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
+CHANGED = "The data has changed since training, so these results are not those of the run's own test split."
+FILES_OF_TRAINING = "These are the files of training. To use others, give data.path."
+# A table of one site is called after its file, and this gives it the id of a Dataset that names no site.
+TABLE = "site.parquet"
+
+
+class Inputs(ABC):
+    """A Dataset or some files, as a trained task reads them. Without `data`, they are the files of training.
+
+    `options` are `data.*` keys without the prefix. `fingerprint` is that of the data at the time of training.
+    """
+
+    def __init__(self, task: Any, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
+        self.task, self.data, self.fingerprint = task, data, fingerprint
+        self.settings = self.settings_for(data, dict(options))
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, task: Any, data: Data | None, options: Mapping[str, Any], fingerprint: str | None = None
+    ) -> Iterator[Self]:
+        """Yield the inputs, and close their files afterwards. A DataFrame is read as the file that it would make."""
+        with closing_files():
+            if not isinstance(data, pd.DataFrame):
+                yield cls(task, data, options, fingerprint)
+                return
+            options = {**cls.table_options(task), **options}
+            with Cache.at(options.get("cache")).scratch() as folder:
+                path = write_parquet(data, Path(folder, TABLE))
+                try:
+                    yield cls(task, path, options, fingerprint)
+                except UserError as error:
+                    raise UserError(str(error).replace(str(path), "the DataFrame")) from error
+
+    @classmethod
+    def table_options(cls, task: Any) -> dict[str, Any]:
+        """Return the options under which the task reads a plain table."""
+        return {}
+
+    @abstractmethod
+    def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
+        """Return the settings for reading `data`, which are those of training but for the `options`."""
+
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that are read."""
+        return self.settings.path
+
+    @property
+    def gives_maps(self) -> bool:
+        return False
+
+    @abstractmethod
+    def prediction(
+        self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
+    ) -> AbstractContextManager[xr.Dataset]:
+        """Run the task on the inputs. The prediction can be read piece by piece until the block ends."""

@@ -1,0 +1,118 @@
+"""Images or texts, read for a trained classifier or translator."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch import Tensor
+
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.settings import DataSettings, parse
+from hybridcast.data.sample_sources import SampleSource
+from hybridcast.inference.features import FEATURES, Features
+from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
+from hybridcast.inference.starts import Starts
+from hybridcast.io.collection import Collection
+from hybridcast.io.paths import as_paths
+from hybridcast.io.texts import of_texts, tidied
+from hybridcast.models.text import mean_of_real
+from hybridcast.tasks.samples import Classification, SampleTask, Translation
+
+log = logging.getLogger(__name__)
+TRAINED = ("source", "size", "augment", "classes", "vocabulary", "max_tokens")
+
+
+class SampleInputs(Inputs):
+    """The inputs of a task whose samples have no time."""
+
+    task: SampleTask
+
+    def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
+        if fixed := [f"data.{key}" for key in options if key in TRAINED]:
+            raise UserError(f"{listing(fixed)} can't change after training.")
+        stored = self.task.settings.data.model_dump(exclude={"cache", "keep_free_gb"})
+        paths = {} if data is None else {"path": as_paths(data)}
+        return parse(DataSettings, stored | paths | options, "data.")
+
+    @contextmanager
+    def prediction(
+        self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
+    ) -> Iterator[xr.Dataset]:
+        if starts != "last" or horizon is not None:
+            raise UserError("This model's data has no time. Leave starts and horizon out.")
+        task, samples = self.task, self._read(labelled=False)
+        if samples.pixels is None:
+            task.tokenizer.warn_of_cuts(samples.names)
+        dataset = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
+        blank = np.array(samples.names) == ""  # Such a row keeps its place, so that the output lines up with the table.
+        if isinstance(task, Classification):
+            chances, classes = task.probabilities(samples), np.array(self.task.info.classes, dtype=object)
+            answers, chances[blank] = classes[chances.argmax(axis=1)], np.nan
+            dataset = dataset.assign(probability=(("sample", "class"), chances)).assign_coords({"class": classes})
+        else:
+            answers = np.array(task.answers(samples), dtype=object)
+        dataset["prediction"] = "sample", np.where(blank, "", answers)
+        yield dataset if features is None else dataset.merge(self._features(samples, features))
+
+    def scored_samples(self) -> tuple[Collection, str]:
+        """Return the samples that have labels, and the name of the split that they make up."""
+        if self.data is None:
+            return self._test_split(), "test"
+        samples = self.task.info.known(SampleSource(self.settings).usable(self._read(labelled=True)))
+        if seen := samples.table["key"].isin(self.task.info.trained).sum():
+            log.warning(f"The model was trained on {seen:,} of these samples, so these scores will flatter it.")
+        return samples, "all"
+
+    def explained_samples(self, at: Any) -> tuple[Collection, int]:
+        """Return the samples, and the position of the one to explain. `at` is that position, or a text of its own."""
+        if isinstance(at, str) and at.strip() and self.task.info.bands is None:
+            return of_texts([tidied(at)]), 0
+        samples = self._test_split() if self.data is None else self._read(labelled=False)
+        position = 0 if at is None else at
+        if not isinstance(position, int) or not 0 <= position < len(samples) or not samples.names[position]:
+            raise UserError(f"at={at}: give the position of a sample that isn't empty, from 0 to {len(samples) - 1}.")
+        return samples, position
+
+    def _read(self, labelled: bool) -> Collection:
+        bands = self.task.info.bands
+        samples = SampleSource(self.settings).read(bands.shape if bands else None, labelled)
+        if bands and samples.pixels is not None and samples.pixels.dtype.name != bands.dtype:
+            depth = "8 bits" if bands.dtype == "uint8" else "more than 8 bits"
+            raise UserError(f"The model was trained on images of {depth} a value, and these are on another scale.")
+        return samples
+
+    def _test_split(self) -> Collection:
+        try:
+            samples = SampleSource(self.settings).usable(self._read(labelled=True))
+        except UserError as error:
+            raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
+        given = samples.table["split"]
+        test = samples[samples.table["key"].isin(self.task.info.held_out) & (given.eq("test") | given.ne("test").all())]
+        if not np.isin(self.task.info.held_out, test.table["key"]).all():
+            raise UserError("The files of training no longer hold all of the test split. Give data.path.")
+        test = self.task.info.known(test)
+        # A run's fingerprint has a part for each split.
+        if self.fingerprint and test.fingerprint()[:10] not in self.fingerprint:
+            log.warning(CHANGED)
+        return test
+
+    def _features(self, samples: Collection, blocks: Sequence[int]) -> xr.Dataset:
+        """Return the blocks' outputs for each patch of an image, or their mean over the tokens of a text."""
+        task = self.task
+        with Features(task.network, blocks) as hooks:
+
+            def block_outputs(inputs: Tensor) -> np.ndarray:
+                (task.network.read if isinstance(task, Translation) else task)(inputs)
+                outputs = hooks.take(len(inputs))
+                if samples.pixels is None:
+                    outputs = mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])
+                return outputs.numpy()
+
+            values = np.stack(task.each(block_outputs, samples))
+        dimensions = (
+            ("sample", "block", "channel") if samples.pixels is None else ("sample", "block", "token", "channel")
+        )
+        return xr.Dataset({FEATURES: (dimensions, values)}, {"block": hooks.blocks})

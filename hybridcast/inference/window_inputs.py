@@ -1,0 +1,228 @@
+"""Maps or sites, read and matched for a trained model of them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hybridcast.core.cache import Cache
+from hybridcast.core.domain import Site
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.grid import Grid
+from hybridcast.core.record import same_data
+from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.time_axis import TimeAxis
+from hybridcast.data.cache import cached_store
+from hybridcast.data.datamodule import observed, split_windows
+from hybridcast.data.decoding import holds_maps, write_store
+from hybridcast.data.notices import announce
+from hybridcast.data.pairing import SeriesSource, map_settings
+from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
+from hybridcast.data.sources import GRID, READERS, SERIES, Source
+from hybridcast.data.splits import rows_of
+from hybridcast.data.store import ArrayStore
+from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
+from hybridcast.inference.assembly import assemble
+from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
+from hybridcast.inference.matching import inherited, match, refuse_blanks, refuse_other_units, with_trained_names
+from hybridcast.inference.reading import are_maps, read, reader
+from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
+from hybridcast.inference.unfamiliar import note_far_values, recognise_sites
+from hybridcast.inference.upscaling import needed, upscale
+from hybridcast.io.paths import as_paths
+from hybridcast.tasks.maps import check_rollout
+from hybridcast.tasks.window import WindowTask
+
+log = logging.getLogger(__name__)
+# These settings are part of the model. The others say how to read files, and may change with the files.
+TRAINED = (
+    *KEYS,
+    *("history", "horizon", "warmup", "transform", "bounds", "direct"),
+    *("rim", "calendar", "identify_sites", "split", "tile"),
+)
+# These leave the decoded data as it is.
+INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
+
+
+class WindowInputs(Inputs):
+    """The inputs of a task that cuts its data into windows of time."""
+
+    task: WindowTask
+
+    @classmethod
+    def table_options(cls, task: WindowTask) -> dict[str, Any]:
+        if not _is_of_sites(task):
+            raise UserError("This model takes maps, and a DataFrame is read as sites. Give an xarray Dataset.")
+        return {} if READERS.get(task.settings.data.source) == SERIES else {"source": "series"}
+
+    def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
+        if _is_of_sites(self.task) and data is not None and "source" not in options and are_maps(data):
+            options["source"] = "grid"
+        if fixed := [f"data.{key}" for key in options if key in TRAINED]:
+            raise UserError(
+                f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
+            )
+        trained = self.task.settings.data
+        stored = with_trained_names(trained, self.task.info).model_dump(exclude={"cache", "keep_free_gb"})
+        if options.get("source", trained.source) != trained.source:
+            stored = {key: value for key, value in stored.items() if key not in trained.options}
+        if data is not None:
+            stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
+            stored["path"] = [] if isinstance(data, xr.Dataset) else as_paths(data)
+        for key, value in options.items():
+            merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
+            stored[key] = stored[key] | value if merges else value
+        settings = parse(DataSettings, stored, "data.")
+        trained_names = self.task.info.source.roles.names
+        known = [*trained_names, *(name.removeprefix(COARSE) for name in trained_names)]
+        for name in by_level(settings.names, known).keys() - set(known):
+            raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
+        return settings
+
+    @property
+    def paths(self) -> list[str]:
+        source = Source(self.settings)
+        series = source.data.series.path if source.data.series else []
+        return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
+
+    @property
+    def gives_maps(self) -> bool:
+        return isinstance(self.task.info.domain, Grid) or self._upscales
+
+    @property
+    def _upscales(self) -> bool:
+        """Whether a model of sites is given maps."""
+        return _is_of_sites(self.task) and READERS.get(self.settings.source) == GRID
+
+    @contextmanager
+    def prediction(
+        self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
+    ) -> Iterator[xr.Dataset]:
+        info, data, settings = self.task.info, self.data, self.settings
+        window, horizon = info.window, self._horizon(horizon)
+        starts = parse_starts(starts)
+        if self._upscales:
+            if features is not None:
+                raise UserError("features are written for sites, and not for the cells of a map.")
+            maps = reader(data, settings, maps=True)(needed(self.task).names)
+            with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+                yield upscale(self.task, maps, settings, starts, horizon, folder)
+            return
+        dataset, native = self._read(needs_targets=False)
+        size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
+        Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
+        if self.task.rolls_out:
+            window = replace(window, future=horizon)
+        if not _is_of_sites(self.task) and not (window.simulates and starts == "last"):
+            dataset = needed_maps(dataset, info.source, native, window, starts)
+        with self._store(dataset, native, needs_targets=False) as store:
+            windows = choose_windows(store, window, starts, horizon)
+            yield assemble(self.task, store, windows, horizon, dataset, features)
+
+    @contextmanager
+    def scored_windows(self) -> Iterator[tuple[ArrayStore, Windows, str]]:
+        """Yield the store, its windows that have observations, and the name of the split that they make up."""
+        info = self.task.info
+        if self.data is None:
+            _, store = self._training_files()
+            windows = observed(store, split_windows(store, info, "test", self.settings), "data.split.test")
+            held_out = [segment for segment in info.segments if segment.split == "test"]
+            if any(info.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
+                log.warning(
+                    "Some of these checkpoints trained on the first one's test data, so the scores will flatter."
+                )
+            yield store, windows, "test"
+            return
+        with self._store(*self._read(needs_targets=True), needs_targets=True) as store:
+            index = store.index
+            windows = scoring_windows(index, info.window, index.present, index.present, self.settings.start_hours)
+            if not len(windows):
+                raise too_few_steps(index, info.window, index.present, "data.path")
+            spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
+            if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
+                log.warning("This data overlaps the model's training period, so these scores will flatter it.")
+            yield store, observed(store, windows, "data.path"), "all"
+
+    @contextmanager
+    def explained_rows(self) -> Iterator[tuple[ArrayStore, xr.Dataset, np.ndarray, str]]:
+        """Yield the store, the tidy Dataset, a mask of the rows to explain, and the key that chose those."""
+        if self.data is None:
+            dataset, store = self._training_files()
+            yield store, dataset, rows_of(store.index, self.task.info.segments, "test"), "data.split.test"
+            return
+        dataset, native = self._read(needs_targets=False)
+        with self._store(dataset, native, needs_targets=False) as store:
+            yield store, dataset, store.index.present, "data.path"
+
+    def _training_files(self) -> tuple[xr.Dataset, ArrayStore]:
+        try:
+            source = Source(self.settings)
+            dataset, _ = self._read(needs_targets=True)
+        except UserError as error:
+            raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
+        store = cached_store(source, self.settings)
+        refuse_other_units(store, self.task.info)
+        announce(store, store.index.roles.names)
+        trained = self.settings_for(None, {})
+        as_trained = self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL)
+        if as_trained and self.fingerprint and not same_data(self.fingerprint, store.fingerprint()):
+            log.warning(CHANGED)
+        return dataset, store
+
+    def _horizon(self, asked: int | None) -> int:
+        window = self.task.info.window
+        if asked is None:
+            return window.future
+        if window.simulates:
+            raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
+        if asked < 1 or (asked > window.future and not self.task.rolls_out):
+            limit = "or more" if self.task.rolls_out else f"to {window.future}, the data.horizon of its training"
+            raise UserError(f"horizon={asked}: this model takes a horizon of 1 {limit}.")
+        if self.task.rolls_out:
+            check_rollout(self.task.info.roles.inputs, asked, "horizon")
+        return asked
+
+    def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
+        """Return what `data.path` holds, in the model's units, and its time axis."""
+        if self._upscales:
+            raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
+        data, info, settings = self.data, self.task.info.source, map_settings(self.settings)
+        try:
+            dataset = read(data, settings, info, needs_targets)
+        except UserError as error:
+            if isinstance(data, xr.Dataset) or not data:
+                raise
+            raise UserError(f"{error}{inherited(settings, self.task.settings.data)}") from error
+        if holds_maps(dataset) == _is_of_sites(self.task):
+            raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
+        return match(dataset, info, settings, needs_targets)
+
+    @contextmanager
+    def _store(self, dataset: xr.Dataset, native: TimeAxis, needs_targets: bool) -> Iterator[ArrayStore]:
+        """Decode the Dataset into a store that lasts for the block, since data that is used once is not cached."""
+        info, roles, settings = self.task.info, self.task.info.roles, self.settings
+        with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+            write_store(dataset, info.source.roles, map_settings(settings), native, folder)
+            store = ArrayStore(folder)
+            if info.maps:
+                refuse_blanks(store, info.maps)
+                unread = not needs_targets and roles.names == roles.targets
+                series = SeriesSource(settings, store, info.sites if unread else ())
+                dataset, native = match(series.read(names_to_read(series.data)), info, series.data, needs_targets)
+                write_store(dataset, roles, series.data, native, folder / "series")
+                store = ArrayStore(folder / "series", store)
+            refuse_blanks(store, info)
+            unseen = roles.targets if info.window.simulates or info.maps else roles.diagnostics
+            announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
+            recognise_sites(self.task, store)
+            note_far_values(store, info, roles.names)
+            self.task.check(store, training=False)
+            yield store
+
+
+def _is_of_sites(task: WindowTask) -> bool:
+    return isinstance(task.info.source.domain, Site)
