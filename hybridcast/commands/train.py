@@ -89,7 +89,7 @@ def next_command(task: "Task", folder: Path) -> str:
     if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
     samples = task.settings.data.source in SAMPLES
-    if not samples and (info.roles.forcings or info.window.boundary) and not info.window.simulates:
+    if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:
         # Beyond the end of these files there are no forcings to forecast from.
         test = [segment for segment in info.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)

@@ -96,13 +96,10 @@ class Batches(torch.utils.data.Dataset):
             edge = edge[self.tiling.cells(corners)][:, None, None] if self.tiling else edge
             boundary = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
             np.copyto(truth, np.nan, where=edge)
-        known = slice(targets, None) if window.simulates else index.roles.known_ahead
-        past = values[:, : window.past, known if window.simulates else slice(None)]
-        parts = past, values[:, window.past :, known], statics, truth
+        parts = *window.hide(values, index.roles), statics, truth
         maps = np.zeros(0, np.float32)
         if self.store.maps:
-            seen = rows if window.simulates else rows[:, : window.past]
-            maps = self.store.maps.values[self.store.map_rows[seen]]
+            maps = self.store.maps.values[self.store.map_rows[rows[:, : window.history]]]
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
         return Batch._make(
             [

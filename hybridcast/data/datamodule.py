@@ -107,5 +107,4 @@ class WindowDataModule(DataModule):
 
     def per_epoch(self) -> int:
         """In an epoch a forecast starts once from each step, and a simulation covers each step about once."""
-        count, window = super().per_epoch(), self.windows["train"].spec
-        return math.ceil(count / window.future) if window.simulates else count
+        return math.ceil(super().per_epoch() / self.windows["train"].spec.stride)

@@ -22,6 +22,7 @@ from hybridcast.data.outliers import Screen, findings, locator
 from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
 from hybridcast.data.roles import Roles, available, by_level, static_values
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
+from hybridcast.data.windows import window_type
 from hybridcast.io.maps.restore import stored_layout
 
 log = logging.getLogger(__name__)
@@ -139,7 +140,7 @@ def write_store(
         for block in decoder.blocks():
             values.write(block.data)
             digest.update(block.data)
-            state = np.isfinite(block[:, roles.given(not data.horizon)]).reshape(len(block), -1)
+            state = np.isfinite(block[:, window_type(data).required_channels(roles)]).reshape(len(block), -1)
             present.append(state.any(axis=1) | (not index.domain.dims))
             bar.advance(task, len(block))
         index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])

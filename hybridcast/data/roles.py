@@ -34,10 +34,10 @@ class Roles:
         """The `data.*` keys that give these roles."""
         return {role: list(self.state if role == "targets" else getattr(self, role)) for role in KEYS}
 
-    def given(self, simulates: bool) -> slice:
-        """The channels of which a map must have some value, for its time to count as present."""
-        drivers = simulates and len(self.varying) > len(self.targets)
-        return slice(len(self.targets), None) if drivers else slice(len(self.state))
+    @property
+    def drivers(self) -> tuple[str, ...]:
+        """Return the time-varying variables that are not predicted."""
+        return self.inputs + self.forcings
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -48,10 +48,11 @@ class Roles:
     def names(self) -> tuple[str, ...]:
         return self.varying + self.statics
 
-    @property
-    def known_ahead(self) -> slice:
-        """The forcings' channels."""
-        return slice(len(self.targets) + len(self.inputs), len(self.varying))
+    def channels(self, names: tuple[str, ...]) -> slice:
+        """Return the channels of `names`, which must follow each other in `varying`."""
+        first = self.varying.index(names[0]) if names else 0
+        assert self.varying[first : first + len(names)] == names
+        return slice(first, first + len(names))
 
 
 def _asked(data: DataSettings) -> dict[str, list[str]]:

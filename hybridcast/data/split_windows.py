@@ -8,7 +8,7 @@ import numpy as np
 from hybridcast.core.errors import UserError, listing
 from hybridcast.data.splits import SHARES, Segment, rows_of
 from hybridcast.data.store import Index
-from hybridcast.data.windows import Windows, WindowSpec, scoring_windows, sliding_windows, too_few_steps
+from hybridcast.data.windows import Windows, WindowSpec
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +17,9 @@ def training_windows(index: Index, segments: tuple[Segment, ...], window: Window
     """`reach` is the number of future steps that training needs, which for maps may be fewer than the horizon."""
     rows = {split: rows_of(index, segments, split) for split in SHARES}
     seen = index.present & ~rows["val"] & ~rows["test"]
-    windows = sliding_windows(index, replace(window, future=reach), rows["train"], seen)
+    windows = replace(window, future=reach).sliding_windows(index, rows["train"], seen)
     if not len(windows):
-        raise too_few_steps(index, window, rows["train"], "data.split.train")
+        raise window.too_few_steps(index, rows["train"], "data.split.train")
     return windows
 
 
@@ -29,11 +29,11 @@ def held_out_windows(
     """The windows that `val` or `test` is scored on. Validation chooses the weights, so it sees no test value."""
     scored = rows_of(index, segments, split)
     seen = index.present if split == "test" else index.present & ~rows_of(index, segments, "test")
-    windows = scoring_windows(index, window, scored, seen, start_hours)
+    windows = window.scoring_windows(index, scored, seen, start_hours)
     if not len(windows):
-        if len(scoring_windows(index, window, scored, seen)):
+        if len(window.scoring_windows(index, scored, seen)):
             raise UserError(f"No {split} forecast starts at data.start_hours={start_hours}. Set it to null.")
-        raise too_few_steps(index, window, scored, f"data.split.{split}")
+        raise window.too_few_steps(index, scored, f"data.split.{split}")
     return windows
 
 

@@ -1,57 +1,24 @@
-"""The stretches of rows that a model sees and is scored on. None crosses a gap or a site."""
+"""The stretches of rows that a model sees and is scored on. No window crosses a gap or a site."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
+from hybridcast.core.time_axis import TimeAxis
+from hybridcast.data.roles import Roles
 from hybridcast.data.store import Index
-
-
-@dataclass(frozen=True)
-class WindowSpec:
-    """A window's shape: `past` steps that are only seen, then `future` steps that the model gives values for.
-
-    A forecast's are the history and the horizon. A simulation's are the warm-up and the rest of the history.
-    """
-
-    past: int
-    future: int
-    simulates: bool = False
-    boundary: int = 0  # The cells at a map's edge whose future is given, and not scored.
-
-    @classmethod
-    def of(cls, data: DataSettings, domain: Domain) -> "WindowSpec":
-        if data.rim and domain.boundary(data.rim).all():
-            raise UserError(
-                f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
-            )
-        if data.horizon:
-            return cls(data.history, data.horizon, boundary=data.rim)
-        usual = data.history - 1 if data.series else data.history // 2
-        warmup = data.history - 1 if domain.dims else usual if data.warmup is None else data.warmup
-        if warmup >= data.history:
-            raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
-        return cls(warmup, data.history - warmup, simulates=True)
-
-    @property
-    def length(self) -> int:
-        return self.past + self.future
-
-    def __str__(self) -> str:
-        if self.simulates:
-            return f"data.history={self.length} with data.warmup={self.past}"
-        return f"data.history={self.past} and data.horizon={self.future}"
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Each starts at row `first`, and is scored from row `begin` to before `end`. It reads nothing from `end` on."""
+    """Windows that each start at row `first`, are scored from row `begin`, and stop before row `end`."""
 
-    spec: WindowSpec
+    spec: "WindowSpec"
     first: np.ndarray
     begin: np.ndarray
     end: np.ndarray
@@ -64,92 +31,290 @@ class Windows:
 
     @property
     def last_seen(self) -> np.ndarray:
-        """The row of a forecast's start."""
+        """Return the row of each window's last past step, which is a forecast's start."""
         return self.first + self.spec.past - 1
 
     def scored_rows(self, rows: int) -> np.ndarray:
-        """Whether each of so many rows is scored in some window."""
+        """Return whether each of so many rows is scored in some window."""
         opened, closed = (np.bincount(edges, minlength=rows + 1)[:rows] for edges in (self.begin, self.end))
         return (opened - closed).cumsum() > 0
 
 
-def _reaches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> list[tuple[int, int]]:
-    """The stretches of scored rows, less those at their start that lack `past` rows before them which may be seen."""
-    begins, ends = index.stretches(scored)
-    starts, _ = index.stretches(seen | scored)
-    earliest = starts[np.searchsorted(starts, begins, side="right") - 1] + past
-    return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]
+@dataclass(frozen=True)
+class WindowSpec(ABC):
+    """A kind and shape of window: `past` steps that are only seen, then `future` steps that the model predicts."""
 
+    past: int
+    future: int
+    boundary: int = 0  # The cells at a map's edge whose future is given, and not scored.
 
-def _gather(window: WindowSpec, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
-    return Windows(window, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))
+    output_dims: ClassVar[tuple[str, ...]]  # The predictions' dimensions of time.
+    causal: ClassVar[bool]  # Whether an output must not depend on the window's later steps.
+    origin: ClassVar[str]  # What the end of the history is called.
 
+    @staticmethod
+    def of(data: DataSettings, domain: Domain) -> "WindowSpec":
+        """Return the window that the `data.*` keys ask for."""
+        if data.rim and domain.boundary(data.rim).all():
+            raise UserError(
+                f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
+            )
+        return window_type(data).from_settings(data, domain)
 
-def sliding_windows(index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray) -> Windows:
-    """A window at every step whose future lies in the `scored` rows, and whose past in those or the `seen` ones.
+    @classmethod
+    @abstractmethod
+    def from_settings(cls, data: DataSettings, domain: Domain) -> "WindowSpec":
+        """Read the window's shape from the `data.*` keys."""
 
-    A simulation also gets one shortened window where a stretch is too short for a whole one.
-    """
-    pieces = []
-    for begin, end in _reaches(index, scored, seen, window.past):
-        begins = np.arange(begin, max(end - window.future + 1, begin + window.simulates))
-        pieces.append((begins - window.past, begins, np.minimum(begins + window.future, end)))
-    return _gather(window, pieces)
+    @property
+    def simulates(self) -> bool:
+        return not self.horizon
 
+    @property
+    def length(self) -> int:
+        return self.past + self.future
 
-def tiling_windows(index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray) -> Windows:
-    """Simulation windows that score each step once.
+    @property
+    @abstractmethod
+    def history(self) -> int:
+        """Return the number of steps, from the window's start, at which inputs are observed."""
 
-    They are laid out by the calendar, so a step's value doesn't depend on where its split or its file begins or ends.
-    """
-    ticks = index.time_axis.ordinals(index.times) // index.time_axis.stride
-    starts, _ = index.stretches(seen | scored)
-    pieces = []
-    for begin, end in _reaches(index, scored, seen, window.past):
-        edges = np.arange(begin - ticks[begin] % window.future, end, window.future)
-        start = starts[np.searchsorted(starts, begin, side="right") - 1]
-        pieces.append(
-            ((edges - window.past).clip(min=start), edges.clip(min=begin), (edges + window.future).clip(max=end))
+    @property
+    def horizon(self) -> int:
+        """Return the number of steps that are predicted beyond the history."""
+        return self.length - self.history
+
+    @property
+    def lead_count(self) -> int:
+        """Return the number of leads that are scored apart. Steps within the history all share the lead 0."""
+        return max(1, self.horizon)
+
+    @property
+    def stride(self) -> int:
+        """Return the steps from one scored window to the next, so that each step is scored once at each lead."""
+        return self.future // self.lead_count
+
+    @abstractmethod
+    def describe(self, time_axis: TimeAxis) -> str:
+        """Describe the window's shape in words."""
+
+    @abstractmethod
+    def known_past(self, roles: Roles) -> tuple[str, ...]:
+        """Return the variables that a batch holds over the past steps, in the order of its channels."""
+
+    @abstractmethod
+    def known_ahead(self, roles: Roles) -> tuple[str, ...]:
+        """Return the variables that a batch holds over the future steps, in the order of its channels."""
+
+    def initial_state(self, roles: Roles) -> tuple[str, ...]:
+        """Return the targets whose past a model starts from."""
+        return tuple(name for name in roles.state if name in self.known_past(roles))
+
+    def hide(self, values: np.ndarray, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
+        """Cut (window, step, channel, *space) values of all variables down to the past and future that may be seen."""
+        past = values[:, : self.past, roles.channels(self.known_past(roles))]
+        future = values[:, self.past :, roles.channels(self.known_ahead(roles))]
+        return past, future
+
+    @staticmethod
+    def required_channels(roles: Roles) -> slice:
+        """Return the channels of which a map must have some value, for its time to count as present."""
+        return roles.channels(roles.state)
+
+    @property
+    def min_length(self) -> int:
+        """Return the fewest steps without a gap that hold a window."""
+        return self.length
+
+    def sliding_windows(
+        self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+    ) -> Windows:
+        """Return a window at every step whose future lies in the `scored` rows, and its past in those or the `seen`.
+
+        A stretch that is too short for a whole window gets a shortened one, if it has `min_length` steps. Where
+        outputs have an `init_time`, `start_hours` selects it.
+        """
+        pieces = []
+        for begin, end in _scorable_stretches(index, scored, seen, self.past):
+            if self.past + end - begin >= self.min_length:
+                begins = np.arange(begin, max(end - self.future, begin) + 1)
+                pieces.append((begins - self.past, begins, np.minimum(begins + self.future, end)))
+        windows = _concatenate(self, pieces)
+        if start_hours is None or "init_time" not in self.output_dims:
+            return windows
+        return windows[np.isin(index.times[windows.last_seen] % 86_400, 3600 * np.array(start_hours))]
+
+    def scoring_windows(
+        self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+    ) -> Windows:
+        """Return the windows that predict the `scored` rows once at each lead, from those and the `seen` rows."""
+        return self.sliding_windows(index, scored, seen, start_hours)
+
+    @abstractmethod
+    def output_rows(self, windows: Windows) -> np.ndarray:
+        """Return the rows whose times label the windows' outputs along the first of `output_dims`."""
+
+    @abstractmethod
+    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
+        """Arrange (window, future step, ...) values as (*output_dims, ...), in the order of `output_rows`."""
+
+    def too_few_steps(self, index: Index, scored: np.ndarray, what: str) -> UserError:
+        """Return the error for `scored` rows that hold no window. `what` is the key that chose them."""
+        starts, stops = index.stretches(scored)
+        return UserError(
+            f"{what} has too few steps for {self}: a window needs {self.min_length} steps of {index.time_axis.span()} "
+            f"without a gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
+            "Give it more dates or data, or lower those keys."
         )
-    return _gather(window, pieces)
 
 
-def unbroken_windows(index: Index, windows: Windows) -> Windows:
-    """Neighbouring simulation windows as one, which starts where its stretch of the record does."""
-    apart = np.flatnonzero((windows.begin[1:] != windows.end[:-1]) | ~index.continues[windows.begin[1:]])
-    begin, end = windows.begin[np.r_[0, apart + 1]], windows.end[np.r_[apart, -1]]
-    starts, _ = index.stretches(index.present)
-    first, past = starts[np.searchsorted(starts, begin, side="right") - 1], windows.spec.past
-    return Windows(WindowSpec(past, int((end - first).max()) - past, simulates=True), first, begin, end)
+class Forecast(WindowSpec):
+    """A window that predicts the horizon from the history of all variables, and from the forcings ahead."""
+
+    output_dims = ("init_time", "lead_time")
+    causal = False
+    origin = "the forecast's start"
+
+    @classmethod
+    def from_settings(cls, data: DataSettings, domain: Domain) -> "Forecast":
+        return cls(data.history, data.horizon, data.rim)
+
+    @property
+    def history(self) -> int:
+        return self.past
+
+    def __str__(self) -> str:
+        return f"data.history={self.history} and data.horizon={self.horizon}"
+
+    def describe(self, time_axis: TimeAxis) -> str:
+        return f"{time_axis.span(self.history)} of history, and {time_axis.span(self.horizon)} ahead"
+
+    def known_past(self, roles: Roles) -> tuple[str, ...]:
+        return roles.varying
+
+    def known_ahead(self, roles: Roles) -> tuple[str, ...]:
+        return roles.forcings
+
+    def output_rows(self, windows: Windows) -> np.ndarray:
+        return windows.last_seen
+
+    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
+        return values
+
+
+class Simulation(WindowSpec):
+    """A window that predicts each step after a warm-up from the inputs and forcings up to it, and sees no target."""
+
+    output_dims = ("time",)
+    causal = True
+    origin = "the window's end"
+
+    @classmethod
+    def from_settings(cls, data: DataSettings, domain: Domain) -> "Simulation":
+        if domain.dims:
+            warmup = data.history - 1
+        elif data.warmup is not None:
+            warmup = data.warmup
+        else:
+            warmup = data.history - 1 if data.series else data.history // 2
+        if warmup >= data.history:
+            raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
+        return cls(warmup, data.history - warmup)
+
+    @property
+    def history(self) -> int:
+        return self.length
+
+    def __str__(self) -> str:
+        return f"data.history={self.history} with data.warmup={self.past}"
+
+    def describe(self, time_axis: TimeAxis) -> str:
+        return f"{self.length} steps, of which the first {self.past} warm up"
+
+    def known_past(self, roles: Roles) -> tuple[str, ...]:
+        return roles.drivers
+
+    def known_ahead(self, roles: Roles) -> tuple[str, ...]:
+        return roles.drivers
+
+    @staticmethod
+    def required_channels(roles: Roles) -> slice:
+        return roles.channels(roles.drivers or roles.state)
+
+    @property
+    def min_length(self) -> int:
+        return self.past + 1
+
+    def scoring_windows(
+        self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+    ) -> Windows:
+        """Lay the windows out by the calendar, so that no value depends on where its split or file begins or ends."""
+        ticks = index.time_axis.ordinals(index.times) // index.time_axis.stride
+        starts, _ = index.stretches(seen | scored)
+        pieces = []
+        for begin, end in _scorable_stretches(index, scored, seen, self.past):
+            edges = np.arange(begin - ticks[begin] % self.future, end, self.future)
+            first = (edges - self.past).clip(min=_stretch_start(starts, begin))
+            pieces.append((first, edges.clip(min=begin), (edges + self.future).clip(max=end)))
+        return _concatenate(self, pieces)
+
+    def output_rows(self, windows: Windows) -> np.ndarray:
+        return self.outputs(windows, self._future_rows(windows))
+
+    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
+        rows = self._future_rows(windows)
+        return values[(rows >= windows.begin[:, None]) & (rows < windows.end[:, None])]
+
+    def _future_rows(self, windows: Windows) -> np.ndarray:
+        return windows.first[:, None] + np.arange(self.past, self.length)
 
 
 def scoring_windows(
     index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
 ) -> Windows:
-    if window.simulates:
-        return tiling_windows(index, window, scored, seen)
-    windows = sliding_windows(index, window, scored, seen)
-    if start_hours is None:
-        return windows
-    return windows[np.isin(index.times[windows.last_seen] % 86_400, 3600 * np.array(start_hours))]
+    return window.scoring_windows(index, scored, seen, start_hours)
+
+
+def too_few_steps(index: Index, window: WindowSpec, scored: np.ndarray, what: str) -> UserError:
+    return window.too_few_steps(index, scored, what)
+
+
+def window_type(data: DataSettings) -> type[WindowSpec]:
+    """Return the kind of window that the `data.*` keys ask for."""
+    return Forecast if data.horizon else Simulation
+
+
+def unbroken_windows(index: Index, windows: Windows) -> Windows:
+    """Join neighbouring simulation windows into one, which starts where its stretch of the record does."""
+    apart = np.flatnonzero((windows.begin[1:] != windows.end[:-1]) | ~index.continues[windows.begin[1:]])
+    begin, end = windows.begin[np.r_[0, apart + 1]], windows.end[np.r_[apart, -1]]
+    starts, _ = index.stretches(index.present)
+    first = _stretch_start(starts, begin)
+    past = windows.spec.past
+    return Windows(Simulation(past, int((end - first).max()) - past), first, begin, end)
 
 
 def open_windows(index: Index, window: WindowSpec) -> Windows:
-    """A forecast from every step that has a whole history, however little of its future the files hold."""
-    pieces = [
-        np.arange(start + window.past, stop + 1) for start, stop in zip(*index.stretches(index.present), strict=True)
-    ]
+    """Return a forecast from every step that has a whole history, however little of its future the files hold."""
+    stretches = zip(*index.stretches(index.present), strict=True)
+    pieces = [np.arange(start + window.past, stop + 1) for start, stop in stretches]
     begins = np.concatenate([np.zeros(0, int), *pieces])
     _, stops = index.stretches(np.ones_like(index.present))
     limits = stops[np.searchsorted(stops, begins)]
     return Windows(window, begins - window.past, begins, np.minimum(begins + window.future, limits))
 
 
-def too_few_steps(index: Index, window: WindowSpec, scored: np.ndarray, what: str) -> UserError:
-    starts, stops = index.stretches(scored)
-    needed = window.past + 1 if window.simulates else window.length
-    return UserError(
-        f"{what} has too few steps for {window}: a window needs {needed} steps of {index.time_axis.span()} without a "
-        f"gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
-        "Give it more dates or data, or lower those keys."
-    )
+def _stretch_start(starts: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    return starts[np.searchsorted(starts, rows, side="right") - 1]
+
+
+def _scorable_stretches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> list[tuple[int, int]]:
+    """Return the stretches of scored rows, less the first ones that lack `past` rows before them which may be seen."""
+    begins, ends = index.stretches(scored)
+    starts, _ = index.stretches(seen | scored)
+    earliest = _stretch_start(starts, begins) + past
+    return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]
+
+
+def _concatenate(window: WindowSpec, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
+    return Windows(window, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))

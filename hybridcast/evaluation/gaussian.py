@@ -28,7 +28,7 @@ def fit_spread(task: WindowTask, store: ArrayStore, windows: Windows) -> None:
             centre = task.predict(batch).values
         errors = (centre.cpu() - batch_first(batch.truth)).double().reshape(*centre.shape[:3], -1)
         terms = torch.stack([errors.nan_to_num(0.0).square() @ area, (~errors.isnan()).double() @ area], dim=-1)
-        sums.index_add_(0, batch.site, terms.sum(1, keepdim=True) if windows.spec.simulates else terms)
+        sums.index_add_(0, batch.site, terms.sum_to_size(len(terms), *sums.shape[1:]))
     sums = torch.where(sums[..., 1:] > 0, sums, sums.sum(0))
     task.fitted_spread.copy_((sums[..., 0] / sums[..., 1]).sqrt())
 

@@ -229,9 +229,10 @@ class ForecastFile:
         slack = 0.06 if time_axis.months else 1e-6  # Months differ in length.
         for lead, part in zip(leads, _slices(dataset, along), strict=True):
             time = _first(part, TIMES)
-            if time is None or (along is None) != self.window.simulates:
+            has_leads = "lead_time" in self.window.output_dims
+            if time is None or bool(along) != has_leads:
                 needs = f"a start or a valid time ({listing(TIMES)}) and a lead ({listing(LEADS)})"
-                needs = "a time, and no lead" if self.window.simulates else needs
+                needs = needs if has_leads else "a time, and no lead"
                 raise UserError(f"{self.key} must have {needs}. It has {listing(dataset.coords)}.")
             if along and not (abs(lead - np.rint(lead)) < slack and 1 <= round(lead) <= self.window.future):
                 continue

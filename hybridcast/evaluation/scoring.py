@@ -104,7 +104,7 @@ def comparisons(task: WindowTask, store: ArrayStore, conditions: Conditions, spl
         with torch.no_grad():
             own = {name: values.cpu() for name, values in task.baselines(task.on_device(batch)).items()}
         forecasts |= {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
-        if not windows.spec.simulates:
+        if windows.spec.horizon:
             forecasts["persistence"] = persistence(batch, climatology)
             if seasonal:
                 forecasts["seasonal"] = seasonal(chosen, climatology)

@@ -22,7 +22,7 @@ TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
 def shown_leads(info: DatasetInfo) -> list[int]:
-    horizon = 0 if info.window.simulates else info.window.future
+    horizon = info.window.horizon
     if horizon <= MOST_LEADS + 1:
         return list(range(1, horizon + 1))
     usual = [hours * 3600 / info.time_axis.duration for hours in (6, 12, 24, 72, 120)]

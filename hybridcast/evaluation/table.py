@@ -29,7 +29,7 @@ class ScoreTable:
     """The sums that the metrics need, kept for each forecast as (site, lead, target, ...) tensors."""
 
     def __init__(self, info: DatasetInfo, index: Index, leads: int, config: EvaluationConfig) -> None:
-        self.info, self.index, self.config, self.by_lead = info, index, config, not info.window.simulates
+        self.info, self.index, self.config, self.by_lead = info, index, config, "lead_time" in info.window.output_dims
         self.targets = info.roles.targets
         self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
         self.shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))

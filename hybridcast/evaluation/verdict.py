@@ -107,7 +107,7 @@ class Tally:
         self.index, self.targets = index, index.roles.targets
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
         self.per_bin = math.ceil(len(self.times) / MOST_BINS)
-        self.memory = 1 if windows.spec.simulates else windows.spec.future
+        self.memory = windows.spec.lead_count
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         shape = math.ceil(len(self.times) / self.per_bin), len(self.targets)
         self.weights = torch.zeros(shape, dtype=torch.float64)

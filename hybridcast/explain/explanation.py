@@ -91,9 +91,10 @@ def explain(
     count = request.windows or affordable(task, store, among, runs_per_window(inputs, bool(index.domain.dims)))
     sample = Sample.of(task, store, among, count)
     times = index.times[among.begin].min(), index.times[among.end - 1].max()
+    leads = range(1, among.spec.horizon + 1)
     attributes = {
         "period": " to ".join(map(index.time_axis.format, times)),
-        "leads": "" if among.spec.simulates else " to ".join(map(index.time_axis.span, sorted({1, among.spec.future}))),
+        "leads": " to ".join(map(index.time_axis.span, sorted({*leads[:1], *leads[-1:]}))),
         "windows": count,
         "available_windows": len(among),
         "repeats": REPEATS,

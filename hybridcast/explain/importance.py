@@ -122,9 +122,9 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
 
 def _chosen_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> ChosenSteps:
     """Steps near the outputs mostly matter more, so they come more often."""
-    ahead = "future" in given.channels or window.simulates
-    distances = (window.past - np.arange(window.length if ahead else window.past)).clip(min=0)
-    chance = 1 / (distances + window.future * ahead)
+    known_steps = window.length if "future" in given.channels else window.history
+    distances = (window.past - np.arange(known_steps)).clip(min=0)
+    chance = 1 / (distances + known_steps - window.past)
     chance[: window.past] *= set(given.channels) != {"future"}
     chance /= chance.sum()
     steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)

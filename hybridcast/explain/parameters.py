@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.data.store import ArrayStore
-from hybridcast.data.windows import tiling_windows
 from hybridcast.inference.assembly import time_coordinate
 from hybridcast.inference.batches import inference_batches
 from hybridcast.tasks.hybrid.task import HybridTask
@@ -13,7 +12,7 @@ from hybridcast.tasks.hybrid.task import HybridTask
 def parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dataset:
     """The values that `predict` gives over the `rows`, or for an ensemble their mean."""
     index, window, chosen = store.index, task.info.window, task.settings.physics.parameters
-    windows = tiling_windows(index, window, rows, index.present)
+    windows = window.scoring_windows(index, rows, index.present)
     sites, firsts = np.unique(index.site_of[windows.first], return_index=True)
     names = [name for name in task.process.parameters if chosen[name].kind in ("neural", "site")]
     varying = any(chosen[name].kind == "neural" for name in names)

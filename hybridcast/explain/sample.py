@@ -14,7 +14,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed
 from hybridcast.data.store import ArrayStore
-from hybridcast.data.windows import Windows, scoring_windows, sliding_windows, too_few_steps
+from hybridcast.data.windows import Windows
 from hybridcast.inference.batches import BATCH_VALUES
 from hybridcast.layers.attention import Attention
 from hybridcast.tasks.float32 import without_tf32
@@ -78,12 +78,9 @@ def candidates(
     """
     index, window = store.index, task.info.window
     window = replace(window, future=1) if task.rolls_out else window
-    if window.simulates:
-        windows = sliding_windows(index, window, rows, index.present)
-    else:
-        windows = scoring_windows(index, window, rows, index.present, start_hours)
+    windows = window.sliding_windows(index, rows, index.present, start_hours)
     if not len(windows):
-        raise too_few_steps(index, window, rows, what)
+        raise window.too_few_steps(index, rows, what)
     try:
         return observed(store, windows, what)
     except UserError:

@@ -28,9 +28,7 @@ class Input(NamedTuple):
 def inputs_of(task: WindowTask) -> list[Input]:
     info = task.info
     roles = info.roles
-    drivers = roles.inputs + roles.forcings
-    past, future = (drivers, drivers) if info.window.simulates else (roles.varying, roles.forcings)
-    fields = {"past": past, "future": future, "statics": roles.statics}
+    fields = {"past": info.window.known_past(roles), "future": info.window.known_ahead(roles), "statics": roles.statics}
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
     if info.maps:  # Such a model sees the past in the maps alone.
         del fields["past"]

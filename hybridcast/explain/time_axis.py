@@ -39,11 +39,10 @@ class Timeline:
 
     def kept(self, last: np.ndarray) -> np.ndarray:
         """A forecast's last token may reach beyond the horizon. A simulation's that do are padding."""
-        return (last < self.length) | (not self.window.simulates)
+        return (last < self.length) | (self.window.horizon > 0)
 
     def coordinates(self, dimension: str, last: np.ndarray, patch: int) -> dict[str, xr.Variable]:
-        window = self.window
-        origin, since = (self.length, "the window's end") if window.simulates else (window.past, "the forecast's start")
+        origin = min(self.length, self.window.history)
         ends = {dimension: (last, "last"), f"{dimension}_first": (last - patch + 1, "first")}
         return {
             name: durations(
@@ -51,7 +50,7 @@ class Timeline:
                 steps.clip(0, self.length - 1) + 1 - origin,
                 self.time_axis,
                 long_name=f"token's {end} step",
-                origin=since,
+                origin=self.window.origin,
             )
             for name, (steps, end) in ends.items()
         }

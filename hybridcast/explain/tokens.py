@@ -60,7 +60,7 @@ def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
 
 
 def _past_frames(network: SceneEncoder, window: WindowSpec) -> Patches:
-    last = (window.length if window.simulates else window.past) - 1 - network.span * np.arange(network.frames)[::-1]
+    last = window.history - 1 - network.span * np.arange(network.frames)[::-1]
     return Patches(network.embedding.patch, Steps(last, network.span), asking=-1)
 
 

@@ -61,18 +61,9 @@ def assemble(
     attributes = {name: {"long_name": name} | task.info.attributes[name] for name in names}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
     time_axis, maps = index.time_axis, index.grid is not None
-    if window.simulates:
-        ends = zip(windows.begin, windows.end, strict=True)
-        times = np.unique(np.concatenate([index.times[begin:end] for begin, end in ends]))
-        dims, coords = ["time"], {"time": time_coordinate("time", times, time_axis, "time")}
-    else:
-        times, leads = np.unique(index.times[windows.last_seen]), np.arange(1, horizon + 1)
-        dims = ["init_time", "lead_time"]
-        coords = {
-            "init_time": time_coordinate("init_time", times, time_axis, "forecast_reference_time"),
-            "lead_time": _leads(leads, time_axis),
-            "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
-        }
+    dims = list(window.output_dims)
+    times = np.unique(index.times[window.output_rows(windows)])
+    coords = _time_coordinates(window.output_dims, times, horizon, time_axis)
     if task.distribution_axis:
         dims, coords[task.distribution_axis.dimension] = (
             [*dims, task.distribution_axis.dimension],
@@ -106,8 +97,7 @@ def assemble(
             variables[renamed[name]] = dims, unread[channel], with_true_name(described, name)
         else:
             variables[name] = dims, unread[channel], {} if maps else described
-    kind = "Simulation" if window.simulates else "Forecast"
-    dataset = xr.Dataset(variables, coords, file_attributes(task, index.synthetic, kind))
+    dataset = xr.Dataset(variables, coords, file_attributes(task, index.synthetic, type(window).__name__))
     for name, each in task.diagnostics.items():
         if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
             written = renamed.get(name, name)
@@ -131,20 +121,31 @@ def assemble(
 def _place(
     values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, batch: np.ndarray, horizon: int
 ) -> None:
+    """Write a (window, step, channel, *space) batch into the (channel, *output_dims, *space or site) values."""
     index, window = store.index, windows.spec
-    sites = index.site_of[windows.first]
-    if window.simulates:
-        rows = windows.first[:, None] + np.arange(window.past, window.length)
-        wanted = (rows >= windows.begin[:, None]) & (rows < windows.end[:, None])
-        sites_too = () if index.grid else (index.site_of[rows[wanted]],)
-        values[:, np.searchsorted(times, index.times[rows[wanted]]), *sites_too] = batch[wanted].swapaxes(0, 1)
-        return
-    starts = np.searchsorted(times, index.times[windows.last_seen])
-    by_start = np.moveaxis(values, 0, 2)
+    rows = window.output_rows(windows)
+    outputs = window.outputs(windows, batch)
+    if "lead_time" in window.output_dims:
+        outputs = outputs[:, :horizon]
+    by_time = np.moveaxis(values, 0, len(window.output_dims))
+    positions = np.searchsorted(times, index.times[rows])
     if index.grid:
-        by_start[starts] = batch[:, :horizon]
+        by_time[positions] = outputs
     else:
-        by_start[starts, :, :, sites] = batch[:, :horizon]
+        by_time[positions, ..., index.site_of[rows]] = outputs
+
+
+def _time_coordinates(
+    dims: tuple[str, ...], times: np.ndarray, horizon: int, time_axis: TimeAxis
+) -> dict[str, xr.Variable]:
+    if dims == ("time",):
+        return {"time": time_coordinate("time", times, time_axis, "time")}
+    leads = np.arange(1, horizon + 1)
+    return {
+        "init_time": time_coordinate("init_time", times, time_axis, "forecast_reference_time"),
+        "lead_time": _leads(leads, time_axis),
+        "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
+    }
 
 
 def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_name: str) -> xr.Variable:

@@ -63,18 +63,15 @@ class FeatureStore:
         self.store, self.times = store, times
 
     def add(self, windows: Windows, features: Tensor) -> None:
-        index, window, rows = self.store.index, windows.spec, windows.last_seen
-        if window.simulates:
-            steps = windows.first[:, None] + np.arange(window.past, window.length)
-            wanted = (steps >= windows.begin[:, None]) & (steps < windows.end[:, None])
-            rows = steps[wanted]
-            if self.store.maps is None:  # Each step has a token of its own.
-                if features.shape[2] != window.length:
-                    raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
-                features = features[:, :, window.past :, None].movedim(2, 1)[torch.from_numpy(wanted)]
+        index, window = self.store.index, windows.spec
+        rows, values = window.output_rows(windows), features.numpy()
+        if window.output_dims == ("time",) and self.store.maps is None:  # Each step has a token of its own.
+            if values.shape[2] != window.length:
+                raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
+            values = window.outputs(windows, np.moveaxis(values[:, :, window.past :, None], 2, 1))
         if not hasattr(self, "values"):
-            shape = len(self.times), len(index.sites), *features.shape[1:]
+            shape = len(self.times), len(index.sites), *values.shape[1:]
             current_cache().require(4 * math.prod(shape), "The features")
             self.values = np.memmap(self.store.folder / "features.f32", np.float32, "w+", shape=shape)
             self.values[:] = np.nan
-        self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = features.numpy()
+        self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = values

@@ -39,7 +39,8 @@ def inherited(data: DataSettings, trained: DataSettings) -> str:
 def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
     """Return the data in the model's units, with blanks for the targets that it can do without, and its own clock."""
     roles, maps = info.roles, holds_maps(tidy)
-    optional = () if needs_targets else roles.diagnostics if maps and not info.window.simulates else roles.targets
+    state = info.window.initial_state(roles) if maps else ()
+    optional = set() if needs_targets else set(roles.targets) - set(state)
     for name in roles.names:
         if name not in tidy and name not in optional:
             raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
@@ -105,6 +106,6 @@ def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
-        needed = not optional or (info.domain.dims and name in roles.state and not info.window.simulates)
+        needed = not optional or (info.domain.dims and name in info.window.initial_state(roles))
         if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

@@ -14,12 +14,12 @@ log = logging.getLogger(__name__)
 def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None:
     """Name the variables that have been missing at a site's latest start for a whole history, or a whole horizon."""
     index, window, roles = store.index, windows.spec, store.index.roles
-    state = () if window.simulates or store.maps else roles.state
+    state = () if store.maps else window.initial_state(roles)
     limit = max(1, min(window.past, horizon))
     stale = []
     site_rows = index.site_rows()
     for site, row in _latest_rows(store, windows).items():
-        for name in state + roles.inputs + roles.forcings:
+        for name in state + roles.drivers:
             seen = _last_value(store, name, site_rows[site].start, row)
             if seen is not None and (age := _steps_between(store, seen, row)) >= limit:
                 stale.append(f"{name}{_at(store, site)} is {_age(store, age, seen)}")
@@ -48,8 +48,10 @@ def note_early_starts(store: ArrayStore, windows: Windows, horizon: int) -> None
 
 def _latest_rows(store: ArrayStore, windows: Windows) -> dict[int, int]:
     """Return, by site, the row of its latest start, or of its last simulated step."""
-    rows = np.sort(windows.end - 1 if windows.spec.simulates else windows.last_seen)
-    return dict(zip(store.index.site_of[rows].tolist(), rows.tolist(), strict=True))
+    rows = np.sort(windows.spec.output_rows(windows))
+    sites = store.index.site_of[rows]
+    is_last = np.diff(sites, append=-1) != 0
+    return dict(zip(sites[is_last].tolist(), rows[is_last].tolist(), strict=True))
 
 
 def _last_value(store: ArrayStore, name: str, first: int, last: int) -> int | None:

@@ -13,7 +13,7 @@ from hybridcast.core.errors import UserError, at_sites, listing
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows, WindowSpec, open_windows, tiling_windows, too_few_steps
+from hybridcast.data.windows import Windows, WindowSpec, open_windows
 from hybridcast.inference.staleness import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def needed_maps(
 ) -> xr.Dataset:
     """Only the times that the forecasts use, so that one forecast from a large store reads little of it."""
     times, _ = to_seconds(tidy["time"].to_numpy())
-    if starts == "all":
+    if starts == "all" or (starts == "last" and "init_time" not in window.output_dims):
         return tidy
     if starts == "last":
         state = tidy[list(info.roles.state)]
@@ -64,30 +64,37 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
                 f"starts=[{starts[0]},{starts[1]}] lies outside the data, which runs from "
                 f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}."
             )
-    if window.simulates:
-        windows = tiling_windows(index, window, within, index.present)
-        if not len(windows):
-            raise too_few_steps(index, window, index.present, "data.path")
+    if "init_time" in window.output_dims:
+        windows = _forecast_windows(store, window, within, horizon, latest=starts == "last")
     else:
-        windows = open_windows(_with_interior(store, window.boundary) if window.boundary else index, window)
-        chosen = within[windows.last_seen]
-        if starts == "last" and window.boundary:  # The last start whose rim is known to the end, or else the very last.
-            known = windows.last_seen[windows.end - windows.begin >= horizon]
-            chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
-        elif starts == "last":
-            chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
-        windows = windows[chosen]
-        if not len(windows):
-            raise UserError(
-                f"A forecast needs the {window.past} steps of {index.time_axis.span()} up to its start, "
-                "without a gap, and the data doesn't hold them. Give more of the record, or choose other starts."
-            )
-        windows = _with_forcings(store, windows, horizon, strict=starts == "last")
-        if starts == "last" and not window.boundary:
-            note_early_starts(store, windows, horizon)
+        windows = window.scoring_windows(index, within, index.present)
+    if not len(windows):
+        raise window.too_few_steps(index, index.present, "data.path")
     note_stale_inputs(store, windows, horizon)
     if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
         log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
+    return windows
+
+
+def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray, horizon: int, latest: bool) -> Windows:
+    """Return the forecasts that start in the rows `within`, or else each site's `latest` one."""
+    index = store.index
+    windows = open_windows(_with_interior(store, window.boundary) if window.boundary else index, window)
+    chosen = within[windows.last_seen]
+    if latest and window.boundary:  # The last start whose boundary is known to the end, or else the very last.
+        known = windows.last_seen[windows.end - windows.begin >= horizon]
+        chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
+    elif latest:
+        chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
+    windows = windows[chosen]
+    if not len(windows):
+        raise UserError(
+            f"A forecast needs the {window.past} steps of {index.time_axis.span()} up to its start, "
+            "without a gap, and the data doesn't hold them. Give more of the record, or choose other starts."
+        )
+    windows = _with_forcings(store, windows, horizon, strict=latest)
+    if latest and not window.boundary:
+        note_early_starts(store, windows, horizon)
     return windows
 
 
@@ -102,7 +109,7 @@ def _with_interior(store: ArrayStore, boundary: int) -> Index:
 def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     """Each site's last step. With forcings, later rows that hold nothing else are the forecast period."""
     index = store.index
-    forcings, last = index.roles.known_ahead, []
+    forcings, last = index.roles.channels(index.roles.forcings), []
     for rows in index.site_rows():
         held = index.present[rows]
         if index.roles.forcings and not index.domain.dims and store.maps is None:

@@ -33,8 +33,8 @@ MOST_CELLS = 20_000
 
 def needed(task: WindowTask) -> Roles:
     """The variables that the model reads, as the roles of an archive of maps."""
-    roles, simulates = task.info.roles, task.info.window.simulates
-    return Roles((() if simulates else roles.state) + roles.inputs + roles.forcings, statics=roles.statics)
+    roles = task.info.roles
+    return Roles(task.info.window.initial_state(roles) + roles.drivers, statics=roles.statics)
 
 
 class Cells:
@@ -145,5 +145,5 @@ def upscale(
         values = lazy(array.reshape(*array.shape[:-1], *shape), *["auto"] * (array.ndim - 1))
         maps[name] = (*part[name].dims[:-1], "y", "x"), values, part[name].attrs
     made = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
-    made.encoding["unlimited_dims"] = {"time" if windows.spec.simulates else "init_time"}
+    made.encoding["unlimited_dims"] = {windows.spec.output_dims[0]}
     return made

@@ -48,7 +48,7 @@ class Subject:
 
     @property
     def horizon(self) -> int:
-        return 0 if self.windows.spec.simulates else self.windows.spec.future
+        return self.windows.spec.horizon
 
     @property
     def leads(self) -> list[int]:

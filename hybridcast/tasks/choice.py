@@ -96,7 +96,7 @@ def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
     elif isinstance(info.domain, Grid):
         if settings.loss.kind == "quantile":
             raise UserError(NO_QUANTILES)
-        if info.window.simulates:
+        if not info.window.horizon:
             kind = SameTimeTask
         else:
             kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask

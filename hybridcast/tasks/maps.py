@@ -46,7 +46,7 @@ class MapTask(WindowTask):
         super().__init__(info, settings)
         roles, window, grid = info.roles, info.window, info.grid
         assert grid is not None
-        if window.simulates and not roles.inputs + roles.forcings:
+        if not window.known_past(roles):
             raise UserError(
                 "With data.horizon=0, maps are predicted from others. Name those to predict in data.diagnostics, or "
                 "give data.horizon=1 or more."

@@ -20,11 +20,10 @@ class MapsToSeriesTask(SeriesTask):
         maps, window = self.info.maps, self.info.window
         assert maps is not None
         assert isinstance(maps.domain, Grid)
-        if window.simulates and window.future > 1:
+        if window.future > window.lead_count:
             raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
         self.maps = maps.scaler(maps.roles.targets)
-        history = window.length if window.simulates else window.past
-        sizes = self.maps.feature_count, known + statics, outputs, history, window.future
+        sizes = self.maps.feature_count, known + statics, outputs, window.history, window.future
         return factory.build(MapsToSeriesLayout(*sizes, maps.domain.shape, maps.domain.periodic))
 
     def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from hybridcast.data.roles import Roles
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
-from hybridcast.data.windows import WindowSpec
+from hybridcast.data.windows import Forecast, Simulation
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
 GRID = ("north", "east", "area", "geographic", "periodic")
@@ -28,11 +28,12 @@ SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "token
 def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
     """Return the stored form of what a model knows about its maps or sites."""
     window = info.window
+    simulates = isinstance(window, Simulation)
     stored = {
         "roles": _fields(info.roles, ROLES),
         "attributes": info.attributes,
         "clock": _fields(info.time_axis, ("calendar", "seconds", "months")),
-        "frame": {"past": window.past, "future": window.future, "simulates": window.simulates, "rim": window.boundary},
+        "frame": {"past": window.past, "future": window.future, "simulates": simulates, "rim": window.boundary},
         "grid": _fields(info.domain, GRID) if isinstance(info.domain, Grid) else None,
         "sites": info.sites,
         "simulated": info.synthetic,
@@ -51,11 +52,12 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
 def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
     """Rebuild what a model knows about its maps or sites from its stored form."""
     window = stored["frame"]
+    window_type = Simulation if window["simulates"] else Forecast
     return DatasetInfo(
         roles=from_plain(Roles, stored["roles"]),
         attributes=stored["attributes"],
         time_axis=from_plain(TimeAxis, stored["clock"]),
-        window=WindowSpec(window["past"], window["future"], window["simulates"], window.get("rim", 0)),
+        window=window_type(window["past"], window["future"], window.get("rim", 0)),
         domain=from_plain(Grid, stored["grid"]) if stored["grid"] else Site(),
         sites=tuple(stored["sites"]),
         synthetic=stored["simulated"],

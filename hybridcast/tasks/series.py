@@ -40,9 +40,10 @@ class SeriesTask(WindowTask):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         roles, window = info.roles, info.window
-        self.inputs = info.scaler(() if window.simulates else roles.inputs)
-        self.known = info.scaler(roles.inputs * window.simulates + roles.forcings)
-        self.seen_targets = 0 if window.simulates else len(roles.targets)
+        known_ahead = window.known_ahead(roles)
+        self.inputs = info.scaler(tuple(name for name in roles.inputs if name not in known_ahead))
+        self.known = info.scaler(known_ahead)
+        self.seen_targets = len(set(roles.targets) & set(window.known_past(roles)))
         self.flagged = len(self.targets.gappy) > 0
         self.identity = SiteIdentity(info, settings.data.identify_sites)
         known = self.known.feature_count + 2 * sum(info.cycles)
@@ -55,7 +56,7 @@ class SeriesTask(WindowTask):
         """`known` counts the features that go on into the future."""
         roles, window = self.info.roles, self.info.window
         factory.require(SeriesLayout)
-        if window.simulates and not roles.inputs + roles.forcings:
+        if not window.known_past(roles):
             raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
         layout = SeriesLayout(
             past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
@@ -66,7 +67,7 @@ class SeriesTask(WindowTask):
             horizon=window.future,
             targets=self.seen_targets,
             flagged=self.flagged,
-            causal=window.simulates,
+            causal=window.causal,
             direct=tuple(k for k in range(self.seen_targets) if self.targets.statistics[k].direct),
         )
         return factory.build(layout)

@@ -52,7 +52,7 @@ class WindowTask(Task):
             self.ensemble = Ensemble(network, self.settings)
             self.distribution_axis = DistributionAxis(MEMBER, tuple(range(members)))
         if self.distribution_axis:
-            shape = len(self.info.sites) + 1, 1 if window.simulates else window.future, len(self.targets.mean)
+            shape = len(self.info.sites) + 1, window.lead_count, len(self.targets.mean)
             self.fitted_spread = torch.full(shape, torch.nan)
 
     @property

@@ -88,7 +88,7 @@ class ForecastParent(Parent[WindowTask]):
         parent, identified = self.task.info, self.task.settings.data.identify_sites
         return (
             parent.roles == info.roles
-            and parent.window.simulates == info.window.simulates
+            and type(parent.window) is type(info.window)
             and bool(parent.window.boundary) == bool(info.window.boundary)
             and (parent.maps and parent.maps.roles) == (info.maps and info.maps.roles)
             and identified == data.identify_sites

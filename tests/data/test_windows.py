@@ -7,7 +7,7 @@ import xarray as xr
 
 from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import batch_first
-from hybridcast.data.windows import WindowSpec, sliding_windows
+from hybridcast.data.windows import Forecast
 from tests import synthetic
 from tests.running import prepared, whole_batch
 
@@ -35,9 +35,8 @@ both_kinds = pytest.mark.parametrize("make", [synthetic.maps, synthetic.sites])
 @both_kinds
 def test_there_is_a_window_at_every_step(make):
     index = prepared(counting(make(steps=60)))[1].store.index
-    assert len(sliding_windows(index, WindowSpec(5, 3), index.present, index.present)) == (60 - 5 - 3 + 1) * len(
-        index.sites
-    )
+    windows = Forecast(5, 3).sliding_windows(index, index.present, index.present)
+    assert len(windows) == (60 - 5 - 3 + 1) * len(index.sites)
 
 
 @both_kinds

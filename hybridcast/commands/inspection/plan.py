@@ -18,7 +18,7 @@ from hybridcast.data.sources import Source
 from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
 from hybridcast.data.splits import SHARES, divide, rows_of
 from hybridcast.data.store import Index
-from hybridcast.data.windows import WindowSpec
+from hybridcast.data.windows import WindowSpec, window_type
 
 # Fewer can hardly be split three ways.
 FEWEST_STEPS = 5
@@ -150,7 +150,8 @@ def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
     roles = assign_roles(light, data)
     decoder = Decoder(light, roles, data, native_time_axis(light))
     held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
-    present = np.asarray(held[:, roles.given(not data.horizon)].any(axis=1) | (not holds_maps(light)))
+    required = window_type(data).required_channels(roles)
+    present = np.asarray(held[:, required].any(axis=1) | (not holds_maps(light)))
     return Rows(replace(decoder.index, present=present), held)
 
 

@@ -76,11 +76,7 @@ class Data(Section):
     def parts(self, results: Results) -> Iterator[Part]:
         subject = self.subject
         info, index, time_axis = subject.task.info, subject.index, subject.index.time_axis
-        window = info.window
-        if window.simulates:
-            window_text = f"{window.length} steps, of which the first {window.past} warm up"
-        else:
-            window_text = f"{time_axis.span(window.past)} of history, and {subject.ahead(window.future)}"
+        window_text = info.window.describe(time_axis)
         facts = [f"Steps of {time_axis.span()} in the {time_axis.calendar} calendar.", f"A window is {window_text}."]
         if isinstance(info.source.domain, Grid):
             facts.append(f"The grid has {info.source.domain}.")
