@@ -132,7 +132,7 @@ class Forecaster(TrainedModel):
             inputs.scored_windows() as (store, windows, split),
             Cache.at(settings.cache, settings.keep_free_gb).in_use(),
         ):
-            conditions = Conditions(EvaluationConfig.of(settings, outside, region), store.index, windows)
+            conditions = Conditions(self._task, store, windows, EvaluationConfig.of(settings, outside, region))
             return scorer(self._task, store, conditions.windows, split, conditions)
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
-
-BUILT_IN = ("model", "persistence", "climatology", "seasonal", "process", "gaussian", "interpolation")
+from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,9 @@ class Outside:
     margin: int = 0
 
     def __post_init__(self) -> None:
-        for name in self.baselines.keys() & set(BUILT_IN):
-            raise UserError(f"baselines.{name}: scores.csv has a forecast of that name already. Choose another.")
+        for name in self.baselines:
+            if name == "model" or name in baseline_classes(WindowBaseline):
+                raise UserError(f"baselines.{name}: scores.csv has a forecast of that name already. Choose another.")
         if self.margin < 0:
             raise UserError(f"margin={self.margin} must be 0 or more.")
 

@@ -10,19 +10,22 @@ import numpy as np
 import pandas as pd
 import torch
 import xarray as xr
-from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis, to_seconds
 from hybridcast.core.units import rescaling, size_in
+from hybridcast.data.batches import Batch
 from hybridcast.data.roles import available
-from hybridcast.data.store import Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.io.containers import SUFFIXES, open_container
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import find_files
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+from hybridcast.tasks.baselines.base import WindowBaseline
+from hybridcast.tasks.baselines.climatology import Climatology
+from hybridcast.tasks.model import Model, Prediction
 
 log = logging.getLogger(__name__)
 # In order of precedence. All but `valid_time` are the times at which forecasts start.
@@ -183,11 +186,16 @@ class Part(NamedTuple):
     steps: int  # From the slice's times to those at which it is valid.
 
 
-class ForecastFile:
+class ForecastFile(WindowBaseline):
     """Another forecast, which may be an ensemble or quantiles."""
 
-    def __init__(self, name: str, path: str, index: Index, windows: Windows) -> None:
-        self.key, self.index, self.window = f"baselines.{name}", index, windows.spec
+    order = 20
+
+    def __init__(self, model: Model, store: ArrayStore, name: str, path: str) -> None:
+        super().__init__(model, store)
+        index = store.index
+        self.name, self.key = name, f"baselines.{name}"
+        self.index, self.window = index, model.info.window
         self.notify = cache(log.warning)
         parts, kinds = defaultdict(list), set()
         for dataset in _opened(self.key, path, index.time_axis):
@@ -271,8 +279,12 @@ class ForecastFile:
             log.warning(f"{self.key} has {kept.sum():,} of the {len(kept):,} windows. Only those are scored.")
         return windows[kept]
 
-    def __call__(self, windows: Windows, times: np.ndarray) -> Tensor:
-        """Return (draw, batch, time, target, *space) values for the (batch, time) valid `times`."""
+    def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
+        """Leave the file's gaps open, so that no forecast is scored there."""
+        return self.predict(batch)
+
+    def predict(self, batch: Batch) -> Prediction:
+        windows, times = batch.coordinates.windows, batch.coordinates.valid_times
         sites = np.broadcast_to(self.index.site_of[windows.first, None], times.shape)
         shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.space
         values = np.full(shape, np.nan, np.float32)
@@ -281,13 +293,15 @@ class ForecastFile:
             place = values[slice(None) if part.draw is None else self.labels.index(part.draw), :, steps]
             found = dated.record.at(dated.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
             np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
-        return torch.from_numpy(values)
+        return Prediction.along(self.distribution_axis, torch.from_numpy(values))
 
 
-class ClimatologyFile:
+class ClimatologyFile(Climatology):
     """Values by `dayofyear` or by `month`, and perhaps by `hour`. Nothing is interpolated."""
 
-    def __init__(self, path: str, index: Index) -> None:
+    def __init__(self, model: Model, store: ArrayStore, path: str) -> None:
+        super().__init__(model, store)
+        index = store.index
         self.index, datasets = index, _opened("climatology", path, index.time_axis)
         if not (seasons := [name for name in ("dayofyear", "month") if all(name in each.indexes for each in datasets)]):
             raise UserError(
@@ -308,7 +322,8 @@ class ClimatologyFile:
 
         self.by_hour: Callable[[int], Record] = cache(by_hour)
 
-    def __call__(self, windows: Windows, times: np.ndarray) -> Tensor:
+    def predict(self, batch: Batch) -> Prediction:
+        windows, times = batch.coordinates.windows, batch.coordinates.valid_times
         dates = xr.DataArray(self.index.time_axis.dates(times.ravel())).dt
         seasons, hours = getattr(dates, self.season).to_numpy(), dates.hour.to_numpy() * (self.hours is not None)
         sites = self.index.site_of[windows.first].repeat(times.shape[1])
@@ -319,4 +334,4 @@ class ClimatologyFile:
             days = pd.Index(record.times // DAY)
             wanted = np.where(seasons == 366, min(366, days.max()), seasons)
             values[chosen] = record.at(days.get_indexer(wanted[chosen]), sites[chosen])
-        return torch.from_numpy(values).unflatten(0, times.shape)
+        return Prediction(torch.from_numpy(values).unflatten(0, times.shape))

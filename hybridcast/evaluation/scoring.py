@@ -1,7 +1,7 @@
 """Scoring a model and its baselines on some windows."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.data.batches import batch_first
+from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.config import EvaluationConfig
-from hybridcast.evaluation.gaussian import gaussian
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.table import ScoreTable
 from hybridcast.inference.batches import inference_batches
 from hybridcast.scores.distributions import Distribution
-from hybridcast.tasks.baselines.persistence import SeasonalRepeat, persistence, season_length
+from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
+from hybridcast.tasks.baselines.climatology import Climatology
+from hybridcast.tasks.model import Model
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -47,10 +48,11 @@ class Comparison(NamedTuple):
 
 
 class Conditions:
-    """The terms of scoring, with their files open. The `windows` are those that every baseline has."""
+    """The cells, baselines and windows of one evaluation. The `windows` are those that every outside file has."""
 
-    def __init__(self, terms: EvaluationConfig, index: Index, windows: Windows) -> None:
-        outside, self.terms = terms.outside, terms
+    def __init__(self, model: Model, store: ArrayStore, windows: Windows, terms: EvaluationConfig) -> None:
+        self.terms = terms
+        outside, index = terms.outside, store.index
         if outside.margin and (index.grid is None or index.grid.boundary(outside.margin).all()):
             raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
         self.left_out = torch.from_numpy(index.grid.boundary(outside.margin)) if index.grid else torch.tensor(False)
@@ -58,68 +60,62 @@ class Conditions:
             self.left_out |= ~torch.from_numpy(terms.region)
             if self.left_out.all():
                 raise UserError(f"margin={outside.margin} leaves no cell of data.region to score.")
-        self.climatology = ClimatologyFile(outside.climatology, index) if outside.climatology else None
-        self.rivals = {name: ForecastFile(name, path, index, windows) for name, path in outside.baselines.items()}
-        for rival in self.rivals.values():
-            windows = rival.shared(windows)
+        classes = baseline_classes(WindowBaseline).values()
+        baselines = {each.name: each(model, store) for each in classes if each.suits(model, store)}
+        if outside.climatology:
+            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, outside.climatology)
+        for name, path in outside.baselines.items():
+            baselines[name] = file = ForecastFile(model, store, name, path)
+            windows = file.shared(windows)
+        self.baselines = sorted(baselines.values(), key=lambda each: each.order)
+        self.climatology = baselines[Climatology.name]
         self.windows = windows
 
 
-def comparisons(task: WindowTask, store: ArrayStore, conditions: Conditions, split: str) -> Iterator[Comparison]:
-    info, index, windows = task.info, store.index, conditions.windows
-    season = season_length(index)
-    seasonal = SeasonalRepeat(store, season) if season else None
-    stood_in, observed, scored = False, 0, 0
-    for chosen, batch in inference_batches(task, store, windows, f"Scoring {split}"):
-        times = batch.coordinates.valid_times
-        usual, unseen = info.climatology.at(batch.site.numpy(), index.time_axis.phases(times))
-        stood_in |= unseen and not conditions.climatology
-        climatology = torch.from_numpy(usual)
-        truth = batch_first(batch.truth).masked_fill(climatology.isnan() | conditions.left_out, torch.nan)
-        rivals = {name: rival(chosen, times) for name, rival in conditions.rivals.items()}
-        if conditions.climatology:
-            climatology = conditions.climatology(chosen, times)
-        observed += int(truth.isfinite().sum())
-        for values in [*rivals.values(), climatology[None]]:
-            truth = truth.masked_fill(values.isnan().any(0), torch.nan)
-        scored += int(truth.isfinite().sum())
-        prediction = task.predict(batch)
-        draws = prediction.realizations
-        details = torch.cat([draws[:, :, :, :0], *(each.unsqueeze(3) for each in prediction.diagnostics.values())], 3)
-        if not (draws.isfinite() | truth.isnan()).all():
+def comparisons(model: Model, store: ArrayStore, conditions: Conditions, split: str) -> Iterator[Comparison]:
+    """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
+    never_trained = torch.from_numpy(model.info.climatology.mean[-1]).isnan()
+    observed = scored = 0
+    for batch in inference_batches(model, store, conditions.windows, f"Scoring {split}"):
+        truth = batch_first(batch.truth).masked_fill(never_trained | conditions.left_out, torch.nan)
+        prediction = model.predict(batch)
+        if not (prediction.realizations.isfinite() | truth.isnan()).all():
             raise UserError(
                 "The model's forecast is not finite. Check the data for fill values or other units; if it is sound, "
                 "train again with a lower optimizer.lr."
             )
-        distributions: dict[str, Distribution] = {}
-        if prediction.distribution:
-            distributions["model"] = prediction.distribution
-            if normal := gaussian(task, batch, distributions["model"].centre):
-                distributions["gaussian"] = normal
-        forecasts = {"model": draws[0]} | {name: each.centre for name, each in distributions.items()}
-        for name, values in rivals.items():
-            if labelled := conditions.rivals[name].distribution_axis:
-                distributions[name] = labelled.distribution(values)
-            forecasts[name] = distributions[name].centre if labelled else values[0]
-        with torch.no_grad():
-            own = {name: values.cpu() for name, values in task.baselines(task.on_device(batch)).items()}
-        forecasts |= {name: torch.where(values.isnan(), climatology, values) for name, values in own.items()}
-        if windows.spec.horizon:
-            forecasts["persistence"] = persistence(batch, climatology)
-            if seasonal:
-                forecasts["seasonal"] = seasonal(chosen, climatology)
-        forecasts["climatology"] = climatology
-        yield Comparison(chosen, times, truth, forecasts, distributions, draws, details.mean(0))
+        observed += int(truth.isfinite().sum())
+        climatology = conditions.climatology.predict(batch)
+        predictions = {"model": prediction}
+        for baseline in conditions.baselines:
+            predictions[baseline.name] = baseline.predict_beside(batch, prediction, climatology)
+            truth = truth.masked_fill(predictions[baseline.name].realizations.isnan().any(0), torch.nan)
+        scored += int(truth.isfinite().sum())
+        forecasts = {name: each.values for name, each in predictions.items()}
+        distributions = {name: each.distribution for name, each in predictions.items() if each.distribution}
+        draws, place = prediction.realizations, batch.coordinates
+        details = torch.cat([draws[:, :, :, :0], *(each.unsqueeze(3) for each in prediction.diagnostics.values())], 3)
+        yield Comparison(place.windows, place.valid_times, truth, forecasts, distributions, draws, details.mean(0))
     if not scored:
         raise UserError(f"Nothing in `{split}` can be scored: no value is both observed and given by every baseline.")
     if scored < observed:
         log.warning(f"The outside files lack {1 - scored / observed:.1%} of the values, which are not scored.")
-    if stood_in:
-        log.warning(f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology.")
+    for baseline in conditions.baselines:
+        baseline.warn(split)
+
+
+def fit_baselines(task: WindowTask, store: ArrayStore, windows: Mapping[str, Windows]) -> bool:
+    """Fit the baselines to the splits' `windows`. Return whether the task has more to store as a result."""
+
+    def batches(split: str) -> Iterator[Batch]:
+        return inference_batches(task, store, windows[split], f"Fitting baselines on {split}")
+
+    fitted = [each.fit(task, store, batches) for each in baseline_classes(WindowBaseline).values()]
+    return any(fitted)
 
 
 def score(
-    task: WindowTask,
+    task: Model,
     store: ArrayStore,
     windows: Windows,
     split: str,
@@ -127,7 +123,7 @@ def score(
     watch: Callable[[Comparison], None] | None = None,
 ) -> pd.DataFrame:
     """`watch` is shown each batch, so that nothing else needs to forecast it again."""
-    conditions = conditions or Conditions(EvaluationConfig.of(task.settings.data), store.index, windows)
+    conditions = conditions or Conditions(task, store, windows, EvaluationConfig.of(task.settings.data))
     table = ScoreTable(task.info, store.index, windows.spec.future, conditions.terms)
     for each in comparisons(task, store, conditions, split):
         table.add(each.forecasts, each.truth, store.index.site_of[each.windows.first], each.distributions)

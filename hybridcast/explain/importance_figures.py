@@ -10,10 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from hybridcast.explain.ranking import effective, measure_of, ranked, rounded
-from hybridcast.report.style import COLOURS, FULL, HALF, INK, MUTED, labelled, new_figure, short
+from hybridcast.report.style import (
+    BLUE,
+    COLOURS,
+    FULL,
+    GREEN,
+    HALF,
+    INK,
+    MUTED,
+    ORANGE,
+    PURPLE,
+    VERMILION,
+    labelled,
+    new_figure,
+    short,
+)
 
 MOST_TARGETS, MOST_BARS, MOST_LINES = 8, 15, 5
-LINE_COLOURS = [colour for name, colour in COLOURS.items() if name not in ("observed", "climatology")] + [MUTED, INK]
+LINE_COLOURS = [BLUE, VERMILION, GREEN, PURPLE, ORANGE, MUTED, INK]
 QUANTITIES = {"rmse_increase": "increase of the RMSE", "change": "RMS change of the output"}
 # Steps. A longer axis of lags is logarithmic beyond the first few.
 LINEAR_LAGS = 60

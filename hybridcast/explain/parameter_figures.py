@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 
 from hybridcast.explain.importance_figures import LINE_COLOURS
 from hybridcast.explain.ranking import rounded
-from hybridcast.report.style import COLOURS, FAINT, FULL, INK, MUTED, labelled, new_figure, short
+from hybridcast.report.style import COLOURS, FAINT, FULL, GREEN, INK, MUTED, VERMILION, labelled, new_figure, short
 
 MOST_SITES, MOST_PANELS = 6, 8
 KINDS = {
-    "global": ("global", "D", COLOURS["persistence"]),
+    "global": ("global", "D", VERMILION),
     "fixed": ("fixed", "s", MUTED),
     "site": ("one for each site", "o", COLOURS["model"]),
-    "neural": ("each site's mean over time", "o", COLOURS["seasonal"]),
+    "neural": ("each site's mean over time", "o", GREEN),
 }
 
 

@@ -20,7 +20,8 @@ def parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Data
     scored = np.concatenate([np.arange(begin, end) for begin, end in zip(windows.begin, windows.end, strict=True)])
     times = np.unique(index.times[scored])
     series = {name: np.full((len(times) if chosen[name].kind == "neural" else 1, len(sites)), np.nan) for name in names}
-    for some, batch in inference_batches(task, store, windows, "Parameters") if names else ():
+    for batch in inference_batches(task, store, windows, "Parameters") if names else ():
+        some = batch.coordinates.windows
         own = some.first[:, None] + np.arange(some.spec.past, some.spec.length)
         wanted = (own >= some.begin[:, None]) & (own < some.end[:, None])
         diagnostics = task.predict(batch).diagnostics

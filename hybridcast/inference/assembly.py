@@ -14,6 +14,7 @@ import torch
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
+from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
@@ -23,7 +24,7 @@ from hybridcast.inference.naming import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
-from hybridcast.tasks.window import WindowTask
+from hybridcast.tasks.model import Model
 
 CHUNK_BYTES = "16 MiB"
 
@@ -45,7 +46,7 @@ def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
 
 
 def assemble(
-    task: WindowTask,
+    task: Model,
     store: ArrayStore,
     windows: Windows,
     horizon: int,
@@ -75,9 +76,12 @@ def assemble(
     if not maps:
         values[:] = np.nan
     by_realization = np.moveaxis(values, len(dims), 0) if task.distribution_axis else values[None]
-    with Features(task.network, blocks) if blocks is not None else nullcontext() as features:
+    if blocks is not None and len(task.tasks) > 1:
+        raise UserError("features are the outputs of one transformer's encoder. Give one checkpoint.")
+    with Features(task.tasks[0].network, blocks) if blocks is not None else nullcontext() as features:
         kept = FeatureStore(store, times) if features else None
-        for chosen, batch in inference_batches(task, store, windows, "Forecasting"):
+        for batch in inference_batches(task, store, windows, "Forecasting"):
+            chosen = batch.coordinates.windows
             if features and isinstance(task, MapTask) and task.tiling:
                 features.tiles_to_come = len(chosen) * len(task.tiling.cover())
             prediction = task.predict(batch)
@@ -172,7 +176,7 @@ def _leads(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
     return xr.Variable("lead_time", (leads * time_axis.duration).astype("timedelta64[s]"), attributes, encoding)
 
 
-def file_attributes(task: WindowTask, synthetic: bool, kind: str) -> dict[str, str]:
+def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
     source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
     attributes = {
         "Conventions": "CF-1.8",

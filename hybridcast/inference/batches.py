@@ -1,4 +1,4 @@
-"""Running a trained task over windows, for scores and for forecast files alike."""
+"""Running a model over windows, for scores and for forecast files alike."""
 
 from collections.abc import Iterator
 
@@ -9,22 +9,22 @@ from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.order import in_order
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.tasks.window import WindowTask
+from hybridcast.tasks.model import Model
 
 BATCH_VALUES = 2**19
 MOST_SAMPLES = 64
 
 
-def inference_batches(
-    task: WindowTask, store: ArrayStore, windows: Windows, title: str
-) -> Iterator[tuple[Windows, Batch]]:
-    windows = task.arrange(store.index, windows)
-    batches = Batches(store, windows, task.info.sites)
+def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: str) -> Iterator[Batch]:
+    """Yield the windows in batches that fit in memory, with the model's networks in evaluation mode."""
+    windows = model.arrange(store.index, windows)
+    batches = Batches(store, windows, model.info.sites)
     size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
-    task.eval()
+    for task in model.tasks:
+        task.eval()
     with progress_bar() as bar:
         for chosen in bar.track(in_order(len(windows), size), description=title):
-            yield windows[chosen], batches[chosen]
+            yield batches[chosen]
 
 
 def best_device() -> torch.device:

@@ -65,6 +65,10 @@ class MultiModelEnsemble(WindowTask):
     def parts(self) -> list[WindowTask]:
         return cast(list[WindowTask], list(self.network.children()))
 
+    @property
+    def tasks(self) -> list[WindowTask]:
+        return self.parts
+
     def realizations(self, batch: Batch) -> Tensor:
         forecasts = []
         for task in self.parts:
@@ -73,9 +77,6 @@ class MultiModelEnsemble(WindowTask):
             channels = len(self.info.roles.targets) + len(self.diagnostics)
             forecasts.append(task.realizations(batch._replace(site=positions[batch.site]))[:, :, :, :channels])
         return torch.stack(forecasts).mean(0) if self.quantiles else torch.cat(forecasts)
-
-    def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        return self.parts[0].baselines(batch)
 
     def unforced(self, batch: Batch) -> Tensor:
         return reduce(torch.logical_or, (task.unforced(batch) for task in self.parts))

@@ -22,21 +22,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from hybridcast.core.atomic import atomically
+from hybridcast.tasks.baselines.base import Baseline, baseline_classes
 
 # Widths in inches: of the page, and of half of it, which is also a telephone's screen.
 FULL, HALF = 9.4, 4.6
 DPI = 160
 INK, MUTED, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = {
-    "observed": INK,
-    "model": "#0072b2",
-    "persistence": "#d55e00",
-    "climatology": "#8a939e",
-    "seasonal": "#009e73",
-    "process": "#cc79a7",
-    "gaussian": "#e69f00",
-}
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a939e"
+COLOURS = {"observed": INK, "model": BLUE}
 SEQUENTIAL, ERROR, SKILL = (colormaps[name].with_extremes(bad="#c9ced4") for name in ("viridis", "RdBu_r", "PuOr"))
 SETTINGS = {
     "text.parse_math": False,  # A variable may have dollar signs in its name.
@@ -95,7 +89,8 @@ def file_stem(name: str) -> str:
 
 
 def colour(forecast: str) -> str:
-    return COLOURS.get(forecast, "#56b4e9")
+    """Return the colour of the observations, the model or a baseline. Outside files share one."""
+    return COLOURS.get(forecast) or baseline_classes(Baseline).get(forecast, Baseline).colour
 
 
 def short(name: str, most: int = 28) -> str:

@@ -28,8 +28,6 @@ class Task(lightning.LightningModule):
 
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
-    # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
-    rolls_out = False
     # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
     decays_kernels = True
     network: nn.Module

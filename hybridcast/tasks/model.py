@@ -2,12 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
+import torch
 from torch import Tensor
 
+from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import ArrayStore, Index
+from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import Distribution, DistributionAxis, Members, Quantiles
+
+if TYPE_CHECKING:
+    from hybridcast.tasks.window import WindowTask
+
+
+class Diagnostic(NamedTuple):
+    """A quantity that `predict` writes beside the targets. It is constant along the dimensions that it lacks."""
+
+    dimensions: tuple[str, ...]
+    attributes: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +52,32 @@ class Prediction:
         return self.values[None]
 
 
-class Model(Protocol):
-    """Anything that predicts the targets over a batch's future steps. It never reads the batch's `truth`."""
+class Model:
+    """Anything that predicts the targets over a batch's future steps. A subclass implements `predict`."""
 
-    def predict(self, batch: Batch) -> Prediction: ...
+    info: DatasetInfo
+    settings: Settings
+    distribution_axis: DistributionAxis | None = None
+    diagnostics: Mapping[str, Diagnostic] = MappingProxyType({})
+    # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
+    rolls_out = False
+
+    @property
+    def tasks(self) -> list["WindowTask"]:
+        """The trained tasks behind this model, one for each checkpoint."""
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Prediction:
+        """Predict from a batch on any device, without reading its `truth`."""
+        raise NotImplementedError
+
+    def unforced(self, batch: Batch) -> Tensor:
+        """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""
+        return torch.tensor(False)
+
+    def check(self, store: ArrayStore, training: bool) -> None:
+        """Refuse data that this model can tell is wrong."""
+
+    def arrange(self, index: Index, windows: Windows) -> Windows:
+        """Return the windows in which the same steps are best predicted."""
+        return windows

@@ -41,6 +41,3 @@ class SameTimeTask(MapTask):
         ]
         output = self.blended(torch.cat(features, dim=1))[:, None] * self.change
         return self.targets.bounded(self.targets(self.interpolation(batch)).nan_to_num(0.0) + output)
-
-    def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        return {"interpolation": self.interpolation(batch)} if set(self.sources) != {None} else {}

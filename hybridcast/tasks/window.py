@@ -1,7 +1,7 @@
 """What every task on maps or sites shares."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
@@ -10,26 +10,17 @@ from torch import Tensor, nn
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.losses import Loss
-from hybridcast.tasks.model import Prediction
+from hybridcast.tasks.model import Model, Prediction
 
 T = TypeVar("T")
 
 
-class Diagnostic(NamedTuple):
-    """A quantity that `predict` writes beside the targets. It is constant along the dimensions that it lacks."""
-
-    dimensions: tuple[str, ...]
-    attributes: dict[str, str]
-
-
-class WindowTask(Task):
+class WindowTask(Task, Model):
     """A network with its data's scaling. A subclass calls `set_network`, and implements `scaled` and `loss`."""
 
     info: DatasetInfo
@@ -40,8 +31,6 @@ class WindowTask(Task):
         super().__init__(info, settings)
         self.targets = info.scaler(info.roles.targets)
         self.statics = info.scaler(info.roles.statics)
-        self.diagnostics: dict[str, Diagnostic] = {}
-        self.distribution_axis: DistributionAxis | None = None
         if settings.loss.kind == "quantile":
             self.distribution_axis = DistributionAxis(QUANTILE, tuple(settings.loss.quantiles))
         self.register_buffer("fitted_spread", None)
@@ -54,6 +43,10 @@ class WindowTask(Task):
         if self.distribution_axis:
             shape = len(self.info.sites) + 1, window.lead_count, len(self.targets.mean)
             self.fitted_spread = torch.full(shape, torch.nan)
+
+    @property
+    def tasks(self) -> list["WindowTask"]:
+        return [self]
 
     @property
     def quantiles(self) -> tuple[float, ...]:
@@ -90,16 +83,17 @@ class WindowTask(Task):
         noise = self.ensemble.seeded_noise(self.noise_steps(batch), batch.coordinates.noise_keys)
         return torch.stack(self.ensemble.each(lambda: batch_first(self.with_diagnostics(batch)), noise))
 
+    @torch.no_grad()
     @without_tf32()
-    def deterministic(self, batch: Batch) -> Tensor | None:
-        """The (batch, time, target, *space) forecast of an ensemble's first stage, if it had one."""
+    def first_stage_forecast(self, batch: Batch) -> Tensor | None:
+        """Return the (batch, time, target, *space) forecast of an ensemble's first stage, if it had one."""
         if self.ensemble is None or self.ensemble.deterministic is None or not self.noisy:
             return None
-        own, self.network = self.network, self.ensemble.deterministic
+        trained, self.network = self.network, self.ensemble.deterministic
         try:
-            return batch_first(self(batch))
+            return batch_first(self(self.on_device(batch))).cpu()
         finally:
-            self.network = own
+            self.network = trained
 
     @property
     def reach(self) -> int:
@@ -126,18 +120,3 @@ class WindowTask(Task):
     def with_diagnostics(self, batch: Batch) -> Tensor:
         """Return the targets as `forward` does, with the `diagnostics` as further channels."""
         return self(batch)
-
-    def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        """The task's own baselines by name, as (batch, time, target, *space) in the files' units."""
-        return {}
-
-    def unforced(self, batch: Batch) -> Tensor:
-        """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""
-        return torch.tensor(False)
-
-    def check(self, store: ArrayStore, training: bool) -> None:
-        """Refuse data that this task can tell is wrong."""
-
-    def arrange(self, index: Index, windows: Windows) -> Windows:
-        """The windows that the same steps are best inferred in."""
-        return windows

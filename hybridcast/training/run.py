@@ -13,8 +13,7 @@ from hybridcast.core.spreadsheet import SCORES, write_csv
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.evaluation import sample_metrics
-from hybridcast.evaluation.gaussian import fit_spread
-from hybridcast.evaluation.scoring import score
+from hybridcast.evaluation.scoring import fit_baselines, score
 from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import Evaluation
 from hybridcast.report.sample_evaluation import SampleEvaluation
@@ -75,8 +74,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
 
 
 def scored(best: WindowTask, datamodule: WindowDataModule, folder: Path) -> Result:
-    if best.distribution_axis:
-        fit_spread(best, datamodule.store, datamodule.windows["val"])
+    if fit_baselines(best, datamodule.store, datamodule.windows):
         checkpoint.save(best, folder / checkpoint.BEST)
     evaluation, store, windows = Evaluation(best.settings.report), datamodule.store, datamodule.windows
     scores = pd.concat(

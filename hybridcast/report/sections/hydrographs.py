@@ -12,7 +12,7 @@ from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.charts import label_time_axis, legend, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, fixed
-from hybridcast.report.style import COLOURS, new_figure, short
+from hybridcast.report.style import COLOURS, ORANGE, new_figure, short
 from hybridcast.report.subject import Results, Subject, of_variable
 
 # What is kept of each target: at the first example lead, and then the forecast at the last.
@@ -86,7 +86,7 @@ class Hydrographs(Section):
                 }
                 axes.fill_between(times[known], lower[known], upper[known], **band)
             if len(labels) > 1:
-                series(axes, times, later, color=COLOURS["gaussian"], linewidth=0.9, label=labels[1], zorder=1.9)
+                series(axes, times, later, color=ORANGE, linewidth=0.9, label=labels[1], zorder=1.9)
             label_time_axis(axes, subject.index.time_axis, times[0], times[-1], width)
             axes.set(title=title, ylabel=subject.label(short(name, 16), name, 17))
         legend(figure, column[0])

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section
-from hybridcast.report.style import COLOURS, logarithmic
+from hybridcast.report.style import COLOURS, GREY, logarithmic
 from hybridcast.report.subject import Results
 from hybridcast.tasks.base import MONITOR
 
@@ -51,7 +51,7 @@ def draw(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: flo
     training, validation = (rows[["step", name]].dropna() for name in (TRAINING, MONITOR))
     training = training.groupby(pd.RangeIndex(len(training)) // (1 + len(training) // MOST_POINTS)).mean()
     dots = "." if len(training) < 20 else ""
-    axes.plot(*training.to_numpy().T, marker=dots, color=COLOURS["climatology"], linewidth=1, label="training")
+    axes.plot(*training.to_numpy().T, marker=dots, color=GREY, linewidth=1, label="training")
     axes.plot(*validation.to_numpy().T, marker="o", markersize=3.5, color=COLOURS["model"], label="validation")
     if marks_best and len(validation):
         best = validation.loc[validation[MONITOR].idxmin()]

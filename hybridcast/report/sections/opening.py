@@ -14,15 +14,7 @@ from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
 from hybridcast.report.subject import Results, Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
-
-BASELINES = {
-    "persistence": "repeats the last value seen",
-    "seasonal": "repeats the value of a day, or a year, before",
-    "climatology": "is the mean for the time of year and day, by default of the training period",
-    "interpolation": "is the coarse input, interpolated bilinearly",
-    "process": "is the process model alone, with one fitted value for each parameter",
-    "gaussian": "is the deterministic forecast with a fixed spread, fitted on validation",
-}
+from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
 
 def heading(subject: Subject) -> dict[str, Any]:
@@ -104,9 +96,8 @@ class Opening(Section):
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
-        rivals = dict.fromkeys(contest.baseline for contest in verdict.contests)
-        meanings = [f"“{name}” {BASELINES[name]}" for name in rivals if name in BASELINES]
-        yield Text(f"Of the baselines, {'; '.join(meanings)}.", "aside")
+        baselines = dict.fromkeys(contest.baseline for contest in verdict.contests)
+        yield Text(describe_baselines(WindowBaseline, baselines), "aside")
         if subject.horizon and (forcings := subject.index.roles.forcings):
             yield Text(
                 f"The model is given its forcings ({listing(forcings)}) for the forecast period too. "

@@ -14,7 +14,7 @@ from hybridcast.evaluation.scoring import Comparison
 from hybridcast.report.cartography import spacing_km
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section, Text
-from hybridcast.report.style import COLOURS, logarithmic
+from hybridcast.report.style import BLUE, COLOURS, ORANGE, logarithmic
 from hybridcast.report.subject import Results, Subject
 
 LEAST_COLUMNS = 7
@@ -82,7 +82,7 @@ class Spectra(Section):
             if field == "truth":
                 axes.plot(wavelengths, power[channel], color=COLOURS["observed"], linewidth=2.2, label=subject.truth)
             else:
-                shade = COLOURS["model" if lead == subject.leads[0] else "gaussian"]
+                shade = BLUE if lead == subject.leads[0] else ORANGE
                 dashes = "--" if field == "mean" else "-"
                 axes.plot(wavelengths, power[channel], dashes, color=shade, label=f"{field}, {subject.ahead(lead)}")
         units = subject.units(name)

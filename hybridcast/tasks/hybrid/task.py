@@ -17,8 +17,9 @@ from hybridcast.tasks.hybrid.parameters import Parameters
 from hybridcast.tasks.hybrid.penalties import build_penalty
 from hybridcast.tasks.hybrid.plan import SITE, new_process
 from hybridcast.tasks.hybrid.singularities import watch_gradients
+from hybridcast.tasks.model import Diagnostic
 from hybridcast.tasks.series import SiteIdentity
-from hybridcast.tasks.window import Diagnostic, WindowTask
+from hybridcast.tasks.window import WindowTask
 
 MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
 DIMENSIONS = {"neural": ("time", "site"), "site": ("site",), "global": (), "fixed": ()}
@@ -104,10 +105,6 @@ class HybridTask(WindowTask):
         (values,), _ = self.simulate(batch, ("model",))
         details = [values[name][..., None] for name in self.diagnostics]
         return batch_first(torch.cat([self.targets.within_bounds(self.bindings.targets(values)), *details], dim=2))
-
-    def baselines(self, batch: Batch) -> dict[str, Tensor]:
-        (values,), _ = self.simulate(batch, ("process",))
-        return {"process": self.bindings.targets(values)}
 
     def loss(self, batch: Batch) -> Tensor:
         runs = self.sample_members(

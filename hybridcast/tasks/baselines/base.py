@@ -1,0 +1,103 @@
+"""What a baseline declares, and how the baselines of this package are found."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+import torch
+
+from hybridcast.data.batches import Batch
+from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.store import ArrayStore
+from hybridcast.io.collection import Collection
+from hybridcast.tasks import baselines
+from hybridcast.tasks.model import Model, Prediction
+
+if TYPE_CHECKING:
+    from hybridcast.tasks.window import WindowTask
+
+
+class Baseline:
+    """Something simple that a model is scored beside, as scores.csv and the report present it."""
+
+    name: str
+    description: ClassVar[str]  # The report's words after its name, such as "repeats the last value seen".
+    order: ClassVar[int]  # Baselines are listed from the lowest to the highest.
+    colour: ClassVar[str] = "#56b4e9"
+
+
+class WindowBaseline(Baseline, Model):
+    """A baseline for maps or sites. Its `predict` gives NaN where it has nothing to go on."""
+
+    # Whether it only adds a spread to the model's own forecast, and so is compared by its distribution alone.
+    spread_only: ClassVar[bool] = False
+
+    def __init__(self, model: Model, store: ArrayStore) -> None:
+        self.model, self.store = model, store
+        self.info, self.settings = model.info, model.settings
+
+    @property
+    def tasks(self) -> list["WindowTask"]:
+        return self.model.tasks
+
+    @classmethod
+    def suits(cls, model: Model, store: ArrayStore) -> bool:
+        """Tell whether this baseline can be scored beside the model on this data."""
+        return True
+
+    @classmethod
+    def fit(cls, task: "WindowTask", store: ArrayStore, batches: Callable[[str], Iterable[Batch]]) -> bool:
+        """Fit on the `batches` of a split after training. Return whether the task has more to store as a result."""
+        return False
+
+    def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
+        """Return the prediction that is scored, in which the climatology stands in for missing values."""
+        prediction = self.predict(batch)
+        values = torch.where(prediction.values.isnan(), climatology.values, prediction.values)
+        return replace(prediction, values=values)
+
+    def warn(self, split: str) -> None:
+        """Log what a reader should know about this baseline's scores, once a split has been scored."""
+
+
+class SampleBaseline(Baseline):
+    """A baseline for classifying or translating."""
+
+    def __init__(self, info: SampleInfo) -> None:
+        self.info = info
+
+    @classmethod
+    def suits(cls, info: SampleInfo) -> bool:
+        raise NotImplementedError
+
+    def answers(self, samples: Collection) -> list[str]:
+        """Return a class, or a translation, for each sample."""
+        raise NotImplementedError
+
+
+B = TypeVar("B", bound=Baseline)
+
+
+def baseline_classes(base: type[B]) -> dict[str, type[B]]:
+    """Return the named subclasses of `base` that this package's modules define, by name and in their order."""
+    found: list[type[B]] = []
+    for listed in pkgutil.iter_modules(baselines.__path__, f"{baselines.__name__}."):
+        for _, each in inspect.getmembers(importlib.import_module(listed.name), inspect.isclass):
+            if each.__module__ == listed.name and issubclass(each, base) and "name" in vars(each):
+                found.append(each)
+    return {each.name: each for each in sorted(found, key=lambda each: each.order)}
+
+
+def is_spread_only(name: str) -> bool:
+    """Tell whether the forecast of this name is a baseline that is compared by its distribution alone."""
+    return baseline_classes(WindowBaseline).get(name, WindowBaseline).spread_only
+
+
+def describe_baselines(base: type[Baseline], names: Iterable[str]) -> str:
+    """Say in one sentence what these baselines are. Outside files need no explanation."""
+    classes = baseline_classes(base)
+    meanings = [f"“{name}” {classes[name].description}" for name in names if name in classes]
+    return f"Of the baselines, {'; '.join(meanings)}."

@@ -1,0 +1,36 @@
+"""The baseline `climatology`, which also gives the anomalies of the ACC and fills the other baselines' gaps."""
+
+import logging
+
+import torch
+
+from hybridcast.data.batches import Batch
+from hybridcast.tasks.baselines.base import WindowBaseline
+from hybridcast.tasks.model import Prediction
+
+log = logging.getLogger(__name__)
+
+
+class Climatology(WindowBaseline):
+    """The training split's mean for the time of year and of day."""
+
+    name = "climatology"
+    description = "is the mean for the time of year and day, by default of the training period"
+    order = 90
+    colour = "#8a939e"
+    used_training_mean = False
+
+    def predict(self, batch: Batch) -> Prediction:
+        phases = self.store.index.time_axis.phases(batch.coordinates.valid_times)
+        values, unseen = self.info.climatology.at(batch.site.cpu().numpy(), phases)
+        self.used_training_mean |= unseen
+        return Prediction(torch.from_numpy(values))
+
+    def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
+        return climatology
+
+    def warn(self, split: str) -> None:
+        if self.used_training_mean:
+            log.warning(
+                f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology."
+            )
