@@ -16,9 +16,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from hybridcast.commands.composition import COMMAND, resolved
+from hybridcast.commands.composition import COMMAND, fresh, resolved
+from hybridcast.commands.inheritance import DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import key_of, pasteable
-from hybridcast.commands.resume import before_requeue, resumed, run_folder
+from hybridcast.commands.resume import before_requeue, resumed, run_folder, value_at
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config, write_text
 from hybridcast.core.settings import Settings, parse
@@ -61,7 +62,13 @@ class Job:
         elif found := before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides):
             earlier = found
         else:
-            return cls(parse(Settings, composed), folder, overrides, sweep, number, trust)
+            values = with_parents_architecture(composed, overrides) if composed.get("init_from") else composed
+            settings = parse(Settings, values)
+            if not named and value_at(composed, "model.kind") != settings.model.kind:
+                # Hydra has named the folder after the default model. A kind of one's own may have a colon.
+                name = folder.name.replace(DEFAULT_MODEL, settings.model.kind.replace(":", "."), 1)
+                folder = Path(fresh(str(folder.with_name(name))))
+            return cls(settings, folder, overrides, sweep, number, trust)
         return cls(resumed(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
 
     def attempt(self, work: Callable[[Settings, Path], float], apart: bool) -> float:
@@ -83,6 +90,9 @@ class Job:
                     raise SystemExit(0) from None
                 self.after(stop)
                 raise
+            finally:
+                with suppress(OSError):  # A run that was refused leaves no empty folder.
+                    self.folder.rmdir()
 
     def refuse_to_overwrite(self, leads: bool) -> None:
         if self.settings.resume:

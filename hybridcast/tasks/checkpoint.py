@@ -105,6 +105,13 @@ def read(path: Path) -> dict[str, Any]:
     return contents
 
 
+def stored_settings(path: Path) -> Settings:
+    """Return the settings that a checkpoint was trained with, without building its task."""
+    contents = read(path)
+    with _understood(contents, path):
+        return parse(Settings, contents["hybridcast"]["settings"])
+
+
 def load(path: Path, kind: type[L]) -> L:
     """The task, which must be of this `kind`."""
     contents = read(path)

@@ -1,12 +1,17 @@
 import shlex
+from pathlib import Path
 
 import pytest
 import torch
 import xarray as xr
+import yaml
 
 import hybridcast
 from tests import synthetic
+from tests.jobs import TROUBLED
 from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
+
+UNTRAINED = "train trainer=cpu trainer.precision=32-true trainer.max_steps=0 report=false"
 
 
 def changed_parts(before, after):
@@ -89,5 +94,49 @@ def test_a_hybrid_keeps_its_parameters_and_refuses_another_set(here):
     line += " trainer.max_steps=0 init_from=parent"
     succeed(f"{line} hydra.run.dir=child")
     assert (here / "child" / "parameters.csv").read_text() == (here / "parent" / "parameters.csv").read_text()
+    succeed(f"{UNTRAINED} init_from=parent data=series data.path=data.nc hydra.run.dir=untyped")
+    assert (here / "untyped" / "parameters.csv").read_text() == (here / "parent" / "parameters.csv").read_text()
     assert "model.network.width=16" in refusal(f"{line} model.network.width=32")
     assert "physics.parameters.q10.kind=global" in refusal(f"{line} physics.parameters.q10.kind=fixed")
+
+
+def architecture(run):
+    config = yaml.safe_load(Path(run, "config.yaml").read_text())
+    return config["model"], config["physics"], [config["data"][key] for key in ("history", "horizon", "forcings")]
+
+
+@pytest.mark.parametrize(
+    ("run", "data"), [("map_run", "grid"), ("forecast_run", "series"), ("simulation_run", "series")]
+)
+def test_the_architecture_comes_from_the_checkpoint(run, data, request, here):
+    parent = request.getfixturevalue(run)
+    succeed(f"{UNTRAINED} init_from={parent} data={data} data.path={parent.parent / 'data.nc'} hydra.run.dir=run")
+    assert architecture("run") == architecture(parent)
+    assert not changed_parts(parent, here / "run")
+
+
+def test_words_and_the_experiment_win_over_the_checkpoint(simulation_run, here):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/long.yaml").write_text("# @package _global_\ndata: {history: 96}\nmodel: {dropout: 0.3}\n")
+    line = f"{UNTRAINED} init_from={simulation_run} data=series data.path={simulation_run.parent / 'data.nc'}"
+    succeed(f"{line} --config-dir mine experiment=long model.dropout=0.4 data.warmup=90")
+    (run,) = Path("runs").iterdir()
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    assert run.name.endswith("_lstm_series")
+    assert (config["model"]["width"], config["model"]["dropout"], config["data"]["history"]) == (16, 0.4, 96)
+    assert config["optimizer"]["kind"] == "adamw"
+
+
+def test_a_command_whose_network_fits_takes_nothing_from_the_checkpoint(map_run, here):
+    line = f"init_from={map_run} data=grid model.heads=2 model.patch=1"
+    outcome = train("run", map_run.parent / "data.nc", line, steps=0)
+    assert architecture("run")[2] == [3, 4, []]
+    assert "To match that run: data.history=2 data.horizon=3\n" in outcome.err
+
+
+def test_a_network_of_ones_own_is_inherited_only_with_trust(project):
+    succeed(f"{TROUBLED} trainer.max_steps=1 hydra.run.dir=parent")
+    line = f"{UNTRAINED} init_from=parent data=series data.path=sites.nc hydra.run.dir=run"
+    assert "trust_checkpoint=true" in refusal(line)
+    succeed(f"{line} trust_checkpoint=true")
+    assert architecture("run") == architecture("parent")
