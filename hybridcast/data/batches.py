@@ -91,8 +91,8 @@ class Batches(torch.utils.data.Dataset):
         truth = values[:, window.past :, :targets].copy()
         truth[rows[:, window.past :] < windows.begin[:, None]] = np.nan
         boundary = np.zeros(0, np.float32)
-        if window.boundary and index.grid:
-            edge = index.grid.boundary(window.boundary)
+        if window.boundary:
+            edge = index.domain.boundary(window.boundary)
             edge = edge[self.tiling.cells(corners)][:, None, None] if self.tiling else edge
             boundary = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
             np.copyto(truth, np.nan, where=edge)

@@ -31,7 +31,7 @@ class ScoreTable:
     def __init__(self, info: DatasetInfo, index: Index, leads: int, config: EvaluationConfig) -> None:
         self.info, self.index, self.config, self.by_lead = info, index, config, "lead_time" in info.window.output_dims
         self.targets = info.roles.targets
-        self.area = torch.tensor(index.grid.area.ravel() if index.grid else [1.0], dtype=torch.float64)
+        self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
         self.metrics: dict[str, list[Metric]] = {}
         self.sums: dict[str, dict[Sum | PointwiseSum, Tensor]] = defaultdict(dict)
@@ -50,7 +50,7 @@ class ScoreTable:
                 )
                 self.metrics[name] = metrics_for(case)
             self._add_sums(name, fields, torch.from_numpy(sites))
-            if self.index.grid is None:
+            if not self.index.domain.dims:
                 self._add_moments(self.moments[name], single_moments(forecast, truth), torch.from_numpy(sites))
 
     def _add_sums(self, name: str, fields: Fields, sites: Tensor) -> None:
@@ -74,7 +74,7 @@ class ScoreTable:
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
         """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
         sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
-        if self.index.grid is None:
+        if not self.index.domain.dims:
             sums = torch.cat([pool(sums, 0), sums])
         return sums.numpy()
 
@@ -94,7 +94,7 @@ class ScoreTable:
     def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
         for metric, values in self._scores(forecast).items():
             sites = [""]
-            if self.index.grid is None:
+            if not self.index.domain.dims:
                 with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                     values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
                 sites += [MEDIAN, *self.index.sites]

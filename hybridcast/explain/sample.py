@@ -104,4 +104,4 @@ def affordable(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -
         for module in task.network.modules():
             hooks.enter_context(module.register_forward_pre_hook(count))
         one.forecast(one.windows, one.read(one.windows))
-    return int(np.clip(WORK // (work * runs), *USUAL_WINDOWS["maps" if store.index.grid else "sites"]))
+    return int(np.clip(WORK // (work * runs), *USUAL_WINDOWS["maps" if store.index.domain.dims else "sites"]))

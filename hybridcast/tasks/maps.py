@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
 from hybridcast.data.info import DatasetInfo
@@ -44,8 +45,9 @@ class MapTask(WindowTask):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        roles, window, grid = info.roles, info.window, info.grid
-        assert grid is not None
+        assert isinstance(info.domain, Grid)
+        self.grid = grid = info.domain
+        roles, window = info.roles, info.window
         if not window.known_past(roles):
             raise UserError(
                 "With data.horizon=0, maps are predicted from others. Name those to predict in data.diagnostics, or "
@@ -110,8 +112,7 @@ class MapTask(WindowTask):
 
     def whereabouts(self) -> Tensor:
         """Maps that tell a tile where it lies, as the position table tells a whole map: its angles and mean state."""
-        grid = self.info.grid
-        assert grid is not None
+        grid = self.grid
         row, column = np.indices(grid.shape) / np.reshape(grid.shape, (2, 1, 1))
         angles = torch.from_numpy(np.pi * np.stack([row, column * (2 if grid.periodic else 1)])).float()
         mean = self.targets(torch.from_numpy(self.info.climatology.mean[None, :1]))[0, 0]
