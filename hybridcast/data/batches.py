@@ -1,13 +1,14 @@
-"""Windows as tensors, each batch gathered from the archive in one indexed read."""
+"""Windows as tensors, each batch gathered from the store's streams."""
 
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hybridcast.data.store import ArrayStore
+from hybridcast.data.streams import BOUNDARY, Boundary, Observed, Static, named_streams
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
@@ -35,9 +36,17 @@ class Batch(NamedTuple):
     phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
     site: Tensor  # (batch,): the position among the training sites, or −1.
     coordinates: Coordinates
-    corner: Tensor = torch.zeros(0, 2, dtype=torch.long)  # (batch, 2): a tile's first row and column; none if whole.
-    maps: Tensor = torch.zeros(0)  # Those that series are predicted from: over the past or, in a simulation, all steps.
-    boundary: Tensor = torch.zeros(0)  # With data.rim, the state over the future steps there, and NaN within.
+    corner: Tensor  # (batch, 2): a tile's first row and column. It is empty for the whole domain.
+    streams: dict[str, Tensor]  # What each of the `named_streams` read.
+
+    def by_name(self) -> dict[str, Any]:
+        """Return the fields and the streams' values by name."""
+        return self._asdict() | self.streams
+
+    def replace(self, **tensors: Tensor) -> "Batch":
+        """Return the batch with other values in some of its fields or streams."""
+        streams = {name: tensors.pop(name, values) for name, values in self.streams.items()}
+        return self._replace(streams=streams, **tensors)  # type: ignore[arg-type]
 
 
 def batch_first(values: Tensor) -> Tensor:
@@ -60,6 +69,8 @@ class Batches(torch.utils.data.Dataset):
         seed: int = 0,
     ) -> None:
         self.store, self.windows, self.tiling, self.seed = store, windows, tiling, seed
+        self.observed, self.statics = Observed(store), Static(store)
+        self.streams = named_streams(store, windows.spec)
         self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
         self.site_positions = np.array([positions.get(site, -1) for site in store.index.known_as])
@@ -68,47 +79,39 @@ class Batches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.windows) * self.per_window
 
-    def rows_and_times(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-        """(window, step). The times go on beyond a window's end, where its rows mean nothing."""
-        index = self.store.index
-        rows = windows.first[:, None] + np.arange(windows.spec.length)
+    def _times(self, windows: Windows) -> np.ndarray:
+        """Return the (window, step) times, which go on beyond a window's end."""
+        index, rows = self.store.index, windows.rows
         held = np.minimum(rows, windows.end[:, None] - 1)
-        return rows, np.where(rows == held, index.times[held], index.time_axis.advance(index.times[held], rows - held))
+        return np.where(rows == held, index.times[held], index.time_axis.advance(index.times[held], rows - held))
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
         index, windows = self.store.index, self.windows[chosen % len(self) // self.per_window]
-        window, targets = windows.spec, len(index.roles.targets)
-        rows, times = self.rows_and_times(windows)
-        sites = index.site_of[windows.first]
+        window, times, sites = windows.spec, self._times(windows), index.site_of[windows.first]
+        corners, cells = np.zeros((0, 2), int), None
         if self.tiling:
             corners = self.tiling.random_corners(self.seed, chosen)
-            values = self.tiling.read(self.store.values, rows.clip(max=len(index.times) - 1), corners)
-            statics = self.tiling.read(index.statics, sites[:, None], corners)
-        else:
-            corners = np.zeros((0, 2), int)
-            values, statics = self.store.values.take(rows, axis=0, mode="clip"), index.statics[sites, None]
-        values[rows >= windows.end[:, None]] = np.nan
-        truth = values[:, window.past :, :targets].copy()
-        truth[rows[:, window.past :] < windows.begin[:, None]] = np.nan
-        boundary = np.zeros(0, np.float32)
-        if window.boundary:
-            edge = index.domain.boundary(window.boundary)
-            edge = edge[self.tiling.cells(corners)][:, None, None] if self.tiling else edge
-            boundary = np.where(edge, truth[:, :, : len(index.roles.state)], np.nan)
-            np.copyto(truth, np.nan, where=edge)
-        parts = *window.hide(values, index.roles), statics, truth
-        maps = np.zeros(0, np.float32)
-        if self.store.maps:
-            maps = self.store.maps.values[self.store.map_rows[rows[:, : window.history]]]
+            cells = self.tiling.cells(corners)
+        values = self.observed.read(windows, cells)
+        past, future = window.hide(values, index.roles)
+        truth = values[:, window.past :, : len(index.roles.targets)].copy()
+        truth[windows.rows[:, window.past :] < windows.begin[:, None]] = np.nan
+        if isinstance(boundary := self.streams.get(BOUNDARY), Boundary):  # What is prescribed is not scored.
+            np.copyto(truth, np.nan, where=boundary.edge(window, cells))
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
-        return Batch._make(
-            [
-                *(batch_first(torch.from_numpy(np.ascontiguousarray(part))) for part in parts),
-                torch.from_numpy(index.time_axis.phases(times)).float(),
-                torch.from_numpy(self.site_positions[sites]),
-                Coordinates(windows, times[:, window.past :], noise_keys),
-                torch.from_numpy(corners),
-                torch.from_numpy(maps),
-                torch.from_numpy(boundary),
-            ]
+        return Batch(
+            past=_as_tensor(past),
+            future=_as_tensor(future),
+            statics=_as_tensor(self.statics.read(windows, cells)),
+            truth=_as_tensor(truth),
+            phases=torch.from_numpy(index.time_axis.phases(times)).float(),
+            site=torch.from_numpy(self.site_positions[sites]),
+            coordinates=Coordinates(windows, times[:, window.past :], noise_keys),
+            corner=torch.from_numpy(corners),
+            streams={name: _as_tensor(stream.read(windows, cells)) for name, stream in self.streams.items()},
         )
+
+
+def _as_tensor(values: np.ndarray) -> Tensor:
+    """Convert (window, step, variable, *space) values to a batch's layout."""
+    return batch_first(torch.from_numpy(np.ascontiguousarray(values)))

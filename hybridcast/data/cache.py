@@ -12,7 +12,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
-from hybridcast.data.pairing import SeriesSource, map_settings
+from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
@@ -21,7 +21,7 @@ from hybridcast.io.containers import closing_files
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 5
+CACHE_VERSION = 6
 SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumulation", "quality"}
 
 
@@ -33,7 +33,7 @@ def cached_store(
     if data.series is None:
         return maps
     series = SeriesSource(data, maps)
-    return ArrayStore(_cached(series, series.data, check_grid).folder, maps)
+    return paired_with_maps(_cached(series, series.data, check_grid), maps)
 
 
 def _cached(

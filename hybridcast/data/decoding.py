@@ -93,7 +93,7 @@ class Decoder:
                 for name in roles.names
             },
             time_axis=time_axis,
-            grid=domain if isinstance(domain, Grid) else None,
+            domain=domain,
             sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
             synthetic=bool(tidy.attrs.get("simulated")),
             statics=np.empty((len(counts), 0, *domain.shape), np.float32),

@@ -1,7 +1,7 @@
 """All that a model and its checkpoint know of their data."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import xarray as xr
@@ -15,7 +15,7 @@ from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, divide, rows_of
 from hybridcast.data.statistics import measure, site_spreads
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import WindowSpec
 
 
@@ -33,7 +33,7 @@ class DatasetInfo:
     site_spreads: np.ndarray
     climatology: Climatology
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
-    maps: "DatasetInfo | None" = None  # Of those that series are predicted from, which are its targets.
+    paired: dict[str, "DatasetInfo"] = field(default_factory=dict)  # Of each paired store, by its stream's name.
     layout: str = ""  # Of the maps' files.
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
 
@@ -42,8 +42,8 @@ class DatasetInfo:
         index = store.index
         segments = divide(index, data.split)
         training = rows_of(index, segments, "train")
-        mapped = set(store.maps.index.roles.names if store.maps else ())
-        own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in mapped}
+        others = {name for each in store.paired.values() for name in each.index.roles.names}
+        own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in others}
         statistics = measure(store, training, data.model_copy(update={"transform": own}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
@@ -64,18 +64,25 @@ class DatasetInfo:
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
         )
-        if store.maps is None:
-            return info
-        theirs, transforms = store.maps.index, {name: data.transform.get(name) for name in mapped}
-        of_maps = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
-        statistics = measure(store.maps, np.isin(theirs.times, index.times[training]), of_maps)
-        maps = replace(info, roles=theirs.roles, attributes=theirs.attributes, domain=theirs.domain)
-        return replace(info, maps=replace(maps, statistics=statistics))
+        times = index.times[training]
+        return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
+
+    def _of_paired(self, store: ArrayStore, training_times: np.ndarray, data: DataSettings) -> "DatasetInfo":
+        """Return this info with a paired store's variables, domain and statistics."""
+        index = store.index
+        transforms = {name: data.transform.get(name) for name in index.roles.names}
+        data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
+        statistics = measure(store, np.isin(index.times, training_times), data)
+        return replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain, statistics=statistics)
 
     @property
     def source(self) -> "DatasetInfo":
         """Return what is known of the files in `data.path`, which are the maps if series are predicted from them."""
-        return self.maps or self
+        return self.paired.get(MAPS, self)
+
+    @property
+    def maps(self) -> "DatasetInfo | None":
+        return self.paired.get(MAPS)
 
     @property
     def grid(self) -> Grid | None:

@@ -52,8 +52,8 @@ def missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
 
 
 def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
-    if store.maps:
-        announce(store.maps, store.maps.index.roles.names)
+    for each in store.paired.values():
+        announce(each, each.index.roles.names)
     log.info(summary(store.index))
     for notice in filter(None, [gaps(store.index), missing_values(store, names)]):
         log.warning(notice)

@@ -1,9 +1,10 @@
 """`data.series`: targets that are site series, predicted from the maps in `data.path`.
 
-The run is one on sites, with its splits, windows, baselines and scores. Its archive has that of the maps beside it.
+The run is one on sites, with its splits, windows, baselines and scores. Its store is paired with that of the maps.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -14,7 +15,7 @@ from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.sources import Source
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 
 
 def map_settings(data: DataSettings) -> DataSettings:
@@ -28,6 +29,24 @@ def map_settings(data: DataSettings) -> DataSettings:
     return data.model_copy(
         update={"series": None, "coarsen": coarsen, "accumulation": accumulation, "quality": {}, **roles}
     )
+
+
+def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
+    """Give a store of series the maps that they are predicted from. A step without a map is then not present."""
+    index, map_index = series.index, maps.index
+    present = np.isin(index.times, map_index.times[map_index.present])
+    if not present.any() or index.time_axis.calendar != map_index.time_axis.calendar:
+        starts = [
+            f"{each.time_axis.format(each.times[0])} ({each.time_axis.calendar} calendar)"
+            for each in (index, map_index)
+        ]
+        raise UserError(
+            f"data.series and the maps share no time. The one starts at {starts[0]}, and the other at "
+            f"{starts[1]}. Give them the same period, time of day and calendar."
+        )
+    series.index = replace(index, present=present, synthetic=index.synthetic or map_index.synthetic)
+    series.paired[MAPS] = maps
+    return series
 
 
 class SeriesSource:

@@ -6,7 +6,7 @@ that the files lack has no row. Training reads nothing else, so it touches no xa
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from hybridcast.core.domain import Domain, Site
-from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.roles import Roles
@@ -22,6 +21,7 @@ from hybridcast.data.roles import Roles
 VALUES = "values.f32"
 INDEX = "index.pt"
 MEDIAN = "median"  # No site's id: it labels the median of their scores.
+MAPS = "maps"  # The name of the stream of maps that series are predicted from.
 BLOCK_VALUES = 2**22
 # Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.
 FINGERPRINT_BYTES = 2**28
@@ -32,7 +32,7 @@ class Index:
     roles: Roles
     attributes: dict[str, dict[str, str]]
     time_axis: TimeAxis
-    grid: Grid | None
+    domain: Domain
     sites: tuple[str, ...]
     synthetic: bool
     statics: np.ndarray  # (site, static, *space)
@@ -49,12 +49,12 @@ class Index:
         return self.aliases or self.sites
 
     @property
-    def domain(self) -> Domain:
-        return self.grid or Site()
+    def space(self) -> tuple[int, ...]:
+        return self.domain.shape
 
     @property
-    def space(self) -> tuple[int, ...]:
-        return self.grid.shape if self.grid else ()
+    def grid(self) -> Grid | None:
+        return self.domain if isinstance(self.domain, Grid) else None
 
     @cached_property
     def continues(self) -> np.ndarray:
@@ -73,48 +73,36 @@ class Index:
 
 
 class ArrayStore:
-    """Series may have the `maps` that they are predicted from beside them. A step without a map is then not present."""
+    """The decoded values in a folder, with the `paired` stores that further streams read, by the streams' names."""
 
-    def __init__(self, folder: Path, maps: "ArrayStore | None" = None) -> None:
+    def __init__(self, folder: Path) -> None:
         # `inspect` uses this module's Index, and should not wait for torch.
         import torch
 
         from hybridcast.core.serialization import from_plain
 
         self.folder = folder
-        self.index = from_plain(Index, torch.load(folder / INDEX, weights_only=True))
-        self.maps = maps
-        if maps:
-            index, theirs = self.index, maps.index
-            self.map_rows = np.searchsorted(theirs.times, index.times).clip(max=len(theirs.times) - 1)
-            present = (theirs.times[self.map_rows] == index.times) & theirs.present[self.map_rows]
-            if not present.any() or index.time_axis.calendar != theirs.time_axis.calendar:
-                starts = [
-                    f"{each.time_axis.format(each.times[0])} ({each.time_axis.calendar} calendar)"
-                    for each in (index, theirs)
-                ]
-                raise UserError(
-                    f"data.series and the maps share no time. The one starts at {starts[0]}, and the other at "
-                    f"{starts[1]}. Give them the same period, time of day and calendar."
-                )
-            self.index = replace(index, present=present, synthetic=index.synthetic or theirs.synthetic)
+        stored = torch.load(folder / INDEX, weights_only=True)
+        domain = from_plain(Grid, stored["domain"]) if stored["domain"] else Site()
+        self.index = from_plain(Index, stored | {"domain": domain})
+        self.paired: dict[str, ArrayStore] = {}
 
     @classmethod
     def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "ArrayStore":
         """`folder` is where outputs may be put by."""
         store = cls.__new__(cls)
-        vars(store).update(folder=folder, index=index, maps=None, values=values)
+        vars(store).update(folder=folder, index=index, paired={}, values=values)
         return store
 
     @property
     def step_size(self) -> int:
         """The values that a model is given for one time step."""
-        return self.values[0].size + (self.maps.step_size if self.maps else 0)
+        return self.values[0].size + sum(each.step_size for each in self.paired.values())
 
     @cached_property
     def values(self) -> np.ndarray:
         """(row, channel, *space) in the files' own units, with NaN where a value is missing."""
-        shape = (len(self.index.times), len(self.index.roles.varying), *self.index.space)
+        shape = (len(self.index.times), len(self.index.roles.varying), *self.index.domain.shape)
         return np.asarray(np.memmap(self.folder / VALUES, np.float32, "r", shape=shape))
 
     def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -124,7 +112,7 @@ class ArrayStore:
 
     def fingerprint(self) -> str:
         """Return a hash of all the decoded data, so a copy of the files has the same one."""
-        large = [each for each in (self, self.maps) if each and each.values.nbytes > FINGERPRINT_BYTES]
+        large = [each for each in (self, *self.paired.values()) if each.values.nbytes > FINGERPRINT_BYTES]
         return "-".join([self._sample_hash(), *(each.index.checksum for each in large)])
 
     def _sample_hash(self) -> str:
@@ -132,8 +120,8 @@ class ArrayStore:
         digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
         for part in (index.times, index.site_of, index.statics):
             digest.update(part.tobytes())
-        if self.maps:
-            digest.update(self.maps._sample_hash().encode())
+        for each in self.paired.values():
+            digest.update(each._sample_hash().encode())
         for rows in self.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
             digest.update(values[rows].tobytes())
         return digest.hexdigest()[:32]

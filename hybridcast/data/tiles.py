@@ -40,11 +40,6 @@ class Tiling:
         rows, columns = (corners[..., axis, None] + np.arange(self.shape[axis]) for axis in (0, 1))
         return rows[..., :, None], columns[..., None, :] % self.grid[1]
 
-    def read(self, maps: np.ndarray, rows: np.ndarray, corners: np.ndarray) -> np.ndarray:
-        """The (tile, step, channel, y, x) tiles of (row, channel, y, x) maps, for (tile, step) rows."""
-        y, x = (cells[:, None, None] for cells in self.cells(corners))
-        return maps[rows[:, :, None, None, None], np.arange(maps.shape[1])[:, None, None], y, x]
-
     def random_corners(self, seed: int, samples: np.ndarray) -> np.ndarray:
         """A function of the seed and each sample's number alone, so that a resumed run cuts the same tiles."""
         centres = np.array([np.random.default_rng([seed, sample]).integers(self.grid) for sample in samples.tolist()])

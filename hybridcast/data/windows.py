@@ -30,6 +30,11 @@ class Windows:
         return Windows(self.spec, self.first[chosen], self.begin[chosen], self.end[chosen])
 
     @property
+    def rows(self) -> np.ndarray:
+        """Return the (window, step) rows of all steps. Those from a window's `end` on mean nothing."""
+        return self.first[:, None] + np.arange(self.spec.length)
+
+    @property
     def last_seen(self) -> np.ndarray:
         """Return the row of each window's last past step, which is a forecast's start."""
         return self.first + self.spec.past - 1
@@ -266,7 +271,7 @@ class Simulation(WindowSpec):
         return values[(rows >= windows.begin[:, None]) & (rows < windows.end[:, None])]
 
     def _future_rows(self, windows: Windows) -> np.ndarray:
-        return windows.first[:, None] + np.arange(self.past, self.length)
+        return windows.rows[:, self.past :]
 
 
 def scoring_windows(

@@ -86,9 +86,7 @@ def _run_tile(sample: Sample, windows: Windows, tiling: Tiling, corner: np.ndarr
     for group in sample.groups(len(windows), MOST_SAMPLES):
         batch = sample.read(windows[group])
         if tiling.shape != tiling.grid:
-            cut = {
-                field: getattr(batch, field)[..., *tiling.cells(corner)]
-                for field in ("past", "future", "statics", *["boundary"] * bool(windows.spec.boundary))
-            }
-            batch = batch._replace(corner=torch.from_numpy(corner).expand(len(batch.site), 2), **cut)
+            names = "past", "future", "statics", *batch.streams
+            cut = {name: batch.by_name()[name][..., *tiling.cells(corner)] for name in names}
+            batch = batch.replace(corner=torch.from_numpy(corner).expand(len(batch.site), 2), **cut)
         sample.forecast(windows[group], batch)

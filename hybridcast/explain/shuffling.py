@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.store import MAPS
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.window import WindowTask
 
@@ -14,7 +15,7 @@ CYCLES = ("time of day", "time of year")
 
 
 class Input(NamedTuple):
-    """`channels` says where it lies in each field of a batch that has it."""
+    """`channels` says where it lies in each field or stream of a batch that has it."""
 
     name: str
     role: str
@@ -22,7 +23,7 @@ class Input(NamedTuple):
 
     @property
     def has_lags(self) -> bool:
-        return not self.channels.keys().isdisjoint(("past", "future", "maps"))
+        return not self.channels.keys().isdisjoint(("past", "future", MAPS))
 
 
 def inputs_of(task: WindowTask) -> list[Input]:
@@ -30,7 +31,7 @@ def inputs_of(task: WindowTask) -> list[Input]:
     roles = info.roles
     fields = {"past": info.window.known_past(roles), "future": info.window.known_ahead(roles), "statics": roles.statics}
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
-    if info.maps:  # Such a model sees the past in the maps alone.
+    if MAPS in info.paired:  # Such a model sees the past in the maps alone.
         del fields["past"]
     found = [
         Input(name, role, channels)
@@ -38,10 +39,10 @@ def inputs_of(task: WindowTask) -> list[Input]:
         for name in names
         if (channels := {field: held.index(name) for field, held in fields.items() if name in held})
     ]
-    if info.maps:
-        maps = info.maps.roles.targets
-        taken = {each.name for each in found}
-        found += [Input(name + " (map)" * (name in taken), "map", {"maps": k}) for k, name in enumerate(maps)]
+    taken = {each.name for each in found}
+    for stream, paired in info.paired.items():
+        for channel, name in enumerate(paired.roles.varying):
+            found.append(Input(f"{name} (map)" if name in taken else name, "map", {stream: channel}))
     # A process model may ask for the calendar itself.
     told = (True, True) if isinstance(task, HybridTask) else info.cycles
     found += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if told[k]]
@@ -56,7 +57,7 @@ def shuffled(batch: Batch, donor: Batch, given: Input, steps: Tensor, random: np
     """
     past, changes = batch_first(batch.past).shape[1], {}
     for field, channel in given.channels.items():
-        own, lent = getattr(batch, field), getattr(donor, field)
+        own, lent = batch.by_name()[field], donor.by_name()[field]
         if field == "site":
             values = lent
         elif field == "phases":
@@ -69,9 +70,9 @@ def shuffled(batch: Batch, donor: Batch, given: Input, steps: Tensor, random: np
                 cells[held] = cells[held][random.permutation(int(held.sum()))]
         else:
             values = own.clone()
-            when = {"past": steps[:, :past], "future": steps[:, past:], "maps": steps[:, : own.shape[1]]}
+            when = {"past": steps[:, :past], "future": steps[:, past:], MAPS: steps[:, : own.shape[1]]}
             where = when.get(field, slice(None))
             batch_first(values)[:, :, channel][where] = batch_first(lent)[:, :, channel][where]
         if not torch.allclose(values, own, rtol=0, atol=0, equal_nan=True):
             changes[field] = values
-    return batch._replace(**changes) if changes else None
+    return batch.replace(**changes) if changes else None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.layers.stack import Stack
 
@@ -65,7 +65,7 @@ class FeatureStore:
     def add(self, windows: Windows, features: Tensor) -> None:
         index, window = self.store.index, windows.spec
         rows, values = window.output_rows(windows), features.numpy()
-        if window.output_dims == ("time",) and self.store.maps is None:  # Each step has a token of its own.
+        if window.output_dims == ("time",) and MAPS not in self.store.paired:  # Each step has a token of its own.
             if values.shape[2] != window.length:
                 raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
             values = window.outputs(windows, np.moveaxis(values[:, :, window.past :, None], 2, 1))

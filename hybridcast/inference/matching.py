@@ -15,14 +15,16 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import assign_roles, available
 from hybridcast.data.sources import GRID, READERS, SERIES
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.inference.converting import in_trained_units
 
 
 def with_trained_names(data: DataSettings, info: DatasetInfo) -> DataSettings:
     """Defaults such as "every map" must mean the variables of training, not those of the new files."""
     names = info.roles.as_keys()
-    return data.model_copy(update=names | ({"inputs": list(info.maps.roles.names)} if info.maps else {}))
+    if MAPS in info.paired:
+        names["inputs"] = list(info.paired[MAPS].roles.names)
+    return data.model_copy(update=names)
 
 
 def inherited(data: DataSettings, trained: DataSettings) -> str:
@@ -97,8 +99,8 @@ def refuse_other_units(store: ArrayStore, info: DatasetInfo) -> None:
                 f"The files of training have changed: {name} is in {given}, and was in {trained}. Restore them, or "
                 "give them as data.path to have them converted."
             )
-    if store.maps and info.maps:
-        refuse_other_units(store.maps, info.maps)
+    for stream, paired in info.paired.items():
+        refuse_other_units(store.paired[stream], paired)
 
 
 def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from hybridcast.core.errors import listing
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None:
     """Name the variables that have been missing at a site's latest start for a whole history, or a whole horizon."""
     index, window, roles = store.index, windows.spec, store.index.roles
-    state = () if store.maps else window.initial_state(roles)
+    state = () if MAPS in store.paired else window.initial_state(roles)
     limit = max(1, min(window.past, horizon))
     stale = []
     site_rows = index.site_rows()
@@ -36,7 +36,7 @@ def note_early_starts(store: ArrayStore, windows: Windows, horizon: int) -> None
     # Future forcings may well go on somewhat beyond the horizon.
     if _steps_between(store, newest, end) > horizon + max(horizon, windows.spec.past):
         newest = end
-    names = "the maps" if store.maps else listing(roles.state + roles.inputs)
+    names = "the maps" if MAPS in store.paired else listing(roles.state + roles.inputs)
     early = [
         f"the last value of {names}{_at(store, site)} is {_age(store, age, row)}"
         for site, row in starts.items()

@@ -12,7 +12,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, at_sites, listing
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import ArrayStore, Index
+from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, open_windows
 from hybridcast.inference.staleness import note_early_starts, note_stale_inputs
 
@@ -112,7 +112,7 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     forcings, last = index.roles.channels(index.roles.forcings), []
     for rows in index.site_rows():
         held = index.present[rows]
-        if index.roles.forcings and not index.domain.dims and store.maps is None:
+        if index.roles.forcings and not index.domain.dims and MAPS not in store.paired:
             held = ~np.isnan(store.values[rows, : forcings.start]).all(axis=1)
         last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
     return last

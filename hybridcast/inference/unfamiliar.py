@@ -52,8 +52,8 @@ def recognise_sites(task: WindowTask, store: ArrayStore) -> None:
 
 def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]) -> None:
     """Name those of the variables that lie far outside their range in training, as they do in other units."""
-    if store.maps and info.maps:
-        note_far_values(store.maps, info.maps, info.maps.roles.names)
+    for stream, paired in info.paired.items():
+        note_far_values(store.paired[stream], paired, paired.roles.names)
     found = []
     for name in names:
         statistics = info.statistics[name]

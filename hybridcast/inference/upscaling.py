@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.terminal import progress_bar
@@ -65,7 +66,7 @@ class Cells:
             own,
             roles=self.info.roles,
             attributes=self.info.attributes,
-            grid=None,
+            domain=Site(),
             sites=tuple(f"cell {cell}" for cell in cells),
             statics=self.statics[:, cells].T,
             times=np.tile(own.times, len(cells)),
@@ -122,7 +123,7 @@ def upscale(
     note_far_values(cells.maps, task.info, roles.names)
     if identifies_sites(task):
         log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
-    windows, shape = cells.windows(starts, horizon), cells.maps.index.space
+    windows, shape = cells.windows(starts, horizon), cells.maps.index.domain.shape
     outputs = len(task.info.roles.targets) + len(task.diagnostics)
     if task.distribution_axis:
         outputs *= len(task.distribution_axis.labels)

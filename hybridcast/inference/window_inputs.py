@@ -20,11 +20,11 @@ from hybridcast.data.cache import cached_store
 from hybridcast.data.datamodule import observed, split_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.notices import announce
-from hybridcast.data.pairing import SeriesSource, map_settings
+from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import rows_of
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
@@ -208,15 +208,15 @@ class WindowInputs(Inputs):
         with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
             store = ArrayStore(folder)
-            if info.maps:
-                refuse_blanks(store, info.maps)
+            if MAPS in info.paired:
+                refuse_blanks(store, info.source)
                 unread = not needs_targets and roles.names == roles.targets
                 series = SeriesSource(settings, store, info.sites if unread else ())
                 dataset, native = match(series.read(names_to_read(series.data)), info, series.data, needs_targets)
                 write_store(dataset, roles, series.data, native, folder / "series")
-                store = ArrayStore(folder / "series", store)
+                store = paired_with_maps(ArrayStore(folder / "series"), store)
             refuse_blanks(store, info)
-            unseen = roles.targets if info.window.simulates or info.maps else roles.diagnostics
+            unseen = roles.targets if info.window.simulates or MAPS in info.paired else roles.diagnostics
             announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)

@@ -11,6 +11,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
+from hybridcast.data.store import MAPS
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.scores.metrics.thresholds import check_thresholds
@@ -90,7 +91,7 @@ def in_one_pass(factory: NetworkFactory) -> bool:
 def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
     if isinstance(info, SampleInfo):
         return TASKS[settings.data.source](info, settings)
-    kind: type[WindowTask] = MapsToSeriesTask if info.maps else SeriesTask
+    kind: type[WindowTask] = MapsToSeriesTask if MAPS in info.paired else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask
     elif isinstance(info.domain, Grid):

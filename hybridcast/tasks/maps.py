@@ -11,6 +11,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
+from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.tiles import Tiling, fitted
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.networks import NetworkFactory
@@ -166,7 +167,7 @@ class MapTask(WindowTask):
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
         fixed.append(self.under(batch, self.place))
         unobserved, change, outputs = self.under(batch, self.unobserved), self.change[:size], []
-        boundary = self.state(batch.boundary[:, :steps]) if self.info.window.boundary else None
+        boundary = self.state(batch.streams[BOUNDARY][:, :steps]) if self.info.window.boundary else None
         for step in range(steps):
             # Changes, not earlier states: the network would otherwise have to find them as small differences.
             changes = [(states[-k] - states[-k - 1]) / change for k in range(1, history)]
@@ -202,7 +203,7 @@ class MapTask(WindowTask):
         if not self.info.window.boundary:
             return values
         # Nothing is learnt on the rim, so it holds the data's own values or none.
-        boundary = F.pad(batch.boundary, (0, 0, 0, 0, 0, len(self.info.roles.diagnostics)), value=torch.nan)
+        boundary = F.pad(batch.streams[BOUNDARY], (0, 0, 0, 0, 0, len(self.info.roles.diagnostics)), value=torch.nan)
         return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(boundary), values)
 
     def loss(self, batch: Batch) -> Tensor:

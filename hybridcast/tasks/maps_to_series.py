@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.store import MAPS
 from hybridcast.models.layouts import MapsToSeriesLayout
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.series import SeriesTask
@@ -17,8 +18,7 @@ class MapsToSeriesTask(SeriesTask):
     heavy = True
 
     def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
-        maps, window = self.info.maps, self.info.window
-        assert maps is not None
+        maps, window = self.info.paired[MAPS], self.info.window
         assert isinstance(maps.domain, Grid)
         if window.future > window.lead_count:
             raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
@@ -28,4 +28,4 @@ class MapsToSeriesTask(SeriesTask):
 
     def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
         future = torch.cat([ahead, statics.expand(-1, ahead.shape[1], -1)], dim=2)
-        return batch_first(self.network(self.maps.features(batch.maps), batch_first(future)))
+        return batch_first(self.network(self.maps.features(batch.streams[MAPS]), batch_first(future)))

@@ -16,6 +16,7 @@ from hybridcast.data.roles import Roles
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
+from hybridcast.data.store import MAPS
 from hybridcast.data.windows import Forecast, Simulation
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
@@ -42,7 +43,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "site_spreads": info.site_spreads,
         "climatology": _fields(info.climatology, ("table", "mean")),
         "cycles": info.cycles,
-        "maps": dump_dataset_info(info.maps) if info.maps else None,
+        "maps": dump_dataset_info(info.paired[MAPS]) if MAPS in info.paired else None,
         "layout": info.layout,
         "statics": info.statics,
     }
@@ -66,7 +67,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         site_spreads=stored["site_spreads"].numpy(),
         climatology=from_plain(Climatology, stored["climatology"]),
         cycles=tuple(stored["cycles"]),
-        maps=load_dataset_info(stored["maps"]) if stored.get("maps") else None,
+        paired={MAPS: load_dataset_info(stored["maps"])} if stored.get("maps") else {},
         layout=stored.get("layout", ""),
         statics=None if stored.get("statics") is None else stored["statics"].numpy(),
     )

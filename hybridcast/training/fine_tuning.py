@@ -90,7 +90,7 @@ class ForecastParent(Parent[WindowTask]):
             parent.roles == info.roles
             and type(parent.window) is type(info.window)
             and bool(parent.window.boundary) == bool(info.window.boundary)
-            and (parent.maps and parent.maps.roles) == (info.maps and info.maps.roles)
+            and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
             and identified == data.identify_sites
             and (not identified or parent.sites == info.sites)
             and all(
@@ -113,9 +113,8 @@ class ForecastParent(Parent[WindowTask]):
         }
         ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]
         spreads = (info.site_spreads * ratios).astype("float32")
-        if info.maps and parent.maps:
-            info = replace(info, maps=replace(info.maps, statistics=parent.maps.statistics))
-        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads)
+        paired = {name: replace(each, statistics=parent.paired[name].statistics) for name, each in info.paired.items()}
+        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads, paired=paired)
 
     def warn_of_overlap(self, info: DatasetInfo) -> None:
         parent = self.task.info

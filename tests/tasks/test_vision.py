@@ -56,7 +56,7 @@ def test_a_series_forecast_ignores_later_maps_and_statistics_ignore_test_maps(ki
     data, keys = synthetic.maps(), {"series": {"points": {"a": [0, 0]}}, "targets": ["t2m"]}
     changed = data.where(data.time <= data.time[110], data + 1000)
     (task, _), (other, _) = (prepared(each, {"kind": kind}, **keys) for each in (data, changed))
-    assert task.info.maps.statistics == other.info.maps.statistics
+    assert task.info.source.statistics == other.info.source.statistics
     model = hybridcast.Forecaster(stirred(task))
     before, after = (model.predict(each, starts=data.time.values[110:112]).t2m for each in (data, changed))
     np.testing.assert_allclose(after[0], before[0], rtol=1e-6)

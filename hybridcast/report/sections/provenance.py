@@ -102,8 +102,7 @@ class Data(Section):
         yield Table("Periods", columns, [row[: len(columns)] for row in rows])
         rows = []
         groups = [(role[:-1], tuple(names), info) for role, names in info.roles.as_keys().items()]
-        if info.maps:
-            groups.append(("map", info.maps.roles.names, info.maps))
+        groups += [("map", each.roles.names, each) for each in info.paired.values()]
         for role, names, source in groups:
             for name in names:
                 attributes, statistics = source.attributes[name], source.statistics[name]
