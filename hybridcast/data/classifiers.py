@@ -23,10 +23,6 @@ class Linear:
     words: tuple[str, ...] = ()
     idf: np.ndarray | None = None
 
-    @property
-    def name(self) -> str:
-        return "tfidf" if self.words else "band_statistics"
-
     def classify(self, samples: Collection) -> np.ndarray:
         if self.words:
             vectorizer = _vectorizer(vocabulary=self.words)

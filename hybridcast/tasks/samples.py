@@ -22,6 +22,7 @@ from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
 from hybridcast.models.text import PAD
 from hybridcast.tasks.base import Task
+from hybridcast.tasks.baselines.base import SampleBaseline, baseline_classes
 from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.networks import SUITS, NetworkFactory
 
@@ -75,8 +76,9 @@ class SampleTask(Task):
         raise NotImplementedError
 
     def baselines(self, samples: Collection) -> dict[str, list[str]]:
-        """Their answers by name. The first is the plainest."""
-        raise NotImplementedError
+        """Return each baseline's answers by its name. The first is the plainest."""
+        classes = baseline_classes(SampleBaseline).values()
+        return {each.name: each(self.info).answers(samples) for each in classes if each.suits(self.info)}
 
     def log_probability(self, batch: Examples) -> Tensor:
         """Of each sample's answer."""
@@ -114,14 +116,6 @@ class Classification(SampleTask):
 
     def answers(self, samples: Collection) -> list[str]:
         return [self.info.classes[place] for place in self.probabilities(samples).argmax(axis=1)]
-
-    def baselines(self, samples: Collection) -> dict[str, list[str]]:
-        classes, linear = self.info.classes, self.info.baseline
-        assert linear is not None
-        return {
-            "commonest": [classes[np.argmax(self.info.counts)]] * len(samples),
-            linear.name: [classes[place] for place in linear.classify(samples)],
-        }
 
 
 class DocumentClassification(Classification):
@@ -178,9 +172,6 @@ class Translation(SampleTask):
 
     def answers(self, samples: Collection) -> list[str]:
         return self.each(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)
-
-    def baselines(self, samples: Collection) -> dict[str, list[str]]:
-        return {"copy": samples.names}
 
 
 TASKS: dict[str, type[SampleTask]] = {
