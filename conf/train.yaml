@@ -53,17 +53,23 @@ ensemble:
   lr_factor: 0.3  # of the learning rate, once there is noise
 
 loss:
-  kind: mse  # mse, mae, huber, nse, kge or quantile
+  kind: mse  # mse, mae, huber, nse, kge, quantile, or module.function
   kinds: {}  # another for some targets
   weights: {}
   quantiles: [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
 
 optimizer:
-  kind: muon  # or adamw
+  kind: muon  # adamw, or a class such as torch.optim.SGD
   lr: 4.0e-3
   weight_decay: 0.1
   warmup: 0.03  # shares of the run
   decay: 0.7
+
+scheduler:
+  kind: null  # a class of torch.optim.lr_scheduler, in the place of optimizer.warmup and optimizer.decay
+
+task:
+  kind: null  # your own LightningModule, as module.Class
 
 early_stopping:
   patience: null  # validations without a gain

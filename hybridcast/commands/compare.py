@@ -21,6 +21,8 @@ from hybridcast.commands.overrides import key_of
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
 from hybridcast.core.replacing import has_line, refuse_to_replace
+from hybridcast.core.sections import Section
+from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import console, show_notices, shown
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,10 @@ class Run:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        return dict(flattened(read_config(self.folder)))
+        # A run of an earlier release lacks the sections that have been added since, and had their defaults.
+        defaults = {name: field.default for name, field in Settings.model_fields.items()}
+        sections = {name: each.model_dump(mode="json") for name, each in defaults.items() if isinstance(each, Section)}
+        return dict(flattened(sections | read_config(self.folder)))
 
     @cached_property
     def overrides(self) -> dict[str, str]:

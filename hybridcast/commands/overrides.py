@@ -120,7 +120,7 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
             )
         choices = [value]
     # Entries of a mapping, such as loss.weights.t2m, can't be in a preset. They are checked after composition.
-    if not prefix and key.count(".") > 1 and not key.startswith("hydra"):
+    if not prefix and (key.count(".") > 1 or key.endswith("._target_")) and not key.startswith("hydra"):
         prefix = "++"
     return f"{prefix}{key}={','.join(single_value(key, choice) for choice in choices)}"
 

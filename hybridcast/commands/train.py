@@ -94,6 +94,6 @@ def next_command(task: "Task", folder: Path) -> str:
         test = [segment for segment in info.segments if segment.split == "test"]
         first, last = min(each.first for each in test), max(each.last for each in test)
         words.append(f"starts=[{info.time_axis.format(first)},{info.time_axis.format(last)}]")
-    if present_trust().used:
+    if present_trust().needed_for_loading:
         words.append("trust_checkpoint=true")
     return pasteable(*words, f"output={folder / ('predictions.csv' if samples else 'forecast.nc')}")

@@ -11,10 +11,9 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, create_model
 
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import is_own_code, parse
+from hybridcast.core.sections import TARGET, is_own_code
+from hybridcast.core.settings import parse
 from hybridcast.core.trust import present_trust
-
-TARGET = "_target_"
 
 
 def resolve(key: str, kind: str, table: Mapping[str, str]) -> Any:

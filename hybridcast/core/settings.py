@@ -4,13 +4,13 @@ The presets in conf/ hold the values that users get. The defaults here are what 
 it lacks, so a new key's default must keep the earlier behaviour.
 """
 
+# ruff: noqa: RUF012 (pydantic copies the default of a field)
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -21,17 +21,13 @@ from pydantic import (
 )
 
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_code
 
 HYBRID = "hybrid"
 # Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
 MOST_STEPS, MOST_MEMBERS = 1_000_000, 10_000
 # The sources whose data has no time axis, and the model that suits each.
 SAMPLES = {"images": "vit_scalar", "documents": "encoder", "translation": "seq2seq"}
-
-
-def is_own_code(kind: str) -> bool:
-    """Built-in kinds are plain words. `module.name` is the user's own code."""
-    return "." in kind or ":" in kind
 
 
 def _as_list(value: Any) -> Any:
@@ -62,17 +58,23 @@ def _odd(side: int) -> int:
     return side
 
 
+def _own_code_or(*built_in: str) -> AfterValidator:
+    def check(kind: str) -> str:
+        if kind not in built_in and not is_own_code(kind):
+            others = f"{', '.join(built_in)}, or " if built_in else ""
+            raise ValueError(f"it should be {others}code that is written as module.name")
+        return kind
+
+    return AfterValidator(check)
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Coarsening = Literal["instant", "mean", "sum"]
 Transform = Literal["log", "sqrt"]
-LossKind = Literal["mse", "mae", "huber", "nse", "kge"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+LOSSES = ("mse", "mae", "huber", "nse", "kge")
 
 
 class SplitSettings(Section):
@@ -100,10 +102,8 @@ class QualityRule(Section):
     max: float | None = None
 
 
-class SeriesSettings(Section):
+class SeriesSettings(OpenSection):
     """Where the targets of a run on maps come from, if they are series. Further keys say how to read the `path`."""
-
-    model_config = ConfigDict(extra="allow")
 
     path: Names = []
     points: dict[str, tuple[float, float]] = {}
@@ -119,10 +119,6 @@ class SeriesSettings(Section):
             raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
         return self
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
-
 
 class CoarseSettings(Section):
     """Where the inputs of downscaling come from: other files, or the run's own maps in blocks of `factor` cells."""
@@ -137,10 +133,8 @@ class CoarseSettings(Section):
         return self
 
 
-class DataSettings(Section):
+class DataSettings(OpenSection):
     """Keys beyond these are the source's own, and are checked against its arguments."""
-
-    model_config = ConfigDict(extra="allow")
 
     source: str
     path: Names = []
@@ -184,27 +178,17 @@ class DataSettings(Section):
             raise ValueError("data.rim is for a rollout of maps. Leave it out")
         return self
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
 
-
-class ModelSettings(Section):
+class ModelSettings(OpenSection):
     """Keys beyond these are the network's own arguments."""
-
-    model_config = ConfigDict(extra="allow")
 
     kind: str
     members: Annotated[PositiveInt, Field(le=MOST_MEMBERS)] = 1
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
 
-
-class LossSettings(Section):
-    kind: Literal[LossKind, "quantile"] = "mse"
-    kinds: dict[str, LossKind] = {}
+class LossSettings(CodeSection):
+    kind: Annotated[str, _own_code_or(*LOSSES, "quantile")] = "mse"
+    kinds: dict[str, Annotated[str, _own_code_or(*LOSSES)]] = {}
     weights: dict[str, NonNegativeFloat] = {}
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
 
@@ -223,12 +207,18 @@ class EnsembleSettings(Section):
     lr_factor: PositiveFloat = 0.3
 
 
-class OptimizerSettings(Section):
-    kind: Literal["muon", "adamw"] = "muon"
+class OptimizerSettings(CodeSection):
+    kind: Annotated[str, _own_code_or("muon", "adamw")] = "muon"
     lr: PositiveFloat = 4e-3
     weight_decay: NonNegativeFloat = 0.1
     warmup: Share = 0.03
     decay: Share = 0.7
+
+
+class ReplacementSettings(CodeSection):
+    """Code that takes the place of a built-in part. Without a kind, the built-in part stays."""
+
+    kind: Annotated[str, _own_code_or()] | None = None
 
 
 class RolloutSettings(Section):
@@ -292,6 +282,8 @@ class Settings(Section):
     physics: PhysicsSettings = PhysicsSettings()
     loss: LossSettings = LossSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
+    scheduler: ReplacementSettings = ReplacementSettings()
+    task: ReplacementSettings = ReplacementSettings()
     rollout: RolloutSettings = RolloutSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()

@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.sections import TARGET
 
 T = TypeVar("T")
+# Loading a checkpoint imports nothing that these sections name.
+FOR_TRAINING = ("optimizer", "scheduler", "loss", "trainer", "logger")
 
 
 class Untrusted(UserError):
@@ -27,8 +30,13 @@ class Trust:
 
     given: Mapping[str, Any] = field(default_factory=dict)
     stored: bool = False
-    # Whether any code has been let in, so that a command which follows will need `trust_checkpoint`.
-    used: bool = False
+    # The sections whose code has been let in, for which a command that follows will need `trust_checkpoint`.
+    used: set[str] = field(default_factory=set)
+
+    @property
+    def needed_for_loading(self) -> bool:
+        """Whether a checkpoint that was trained under this trust names code that loading it imports."""
+        return bool(self.used.difference(FOR_TRAINING))
 
     @classmethod
     def of_command(cls, config: Mapping[str, Any]) -> "Trust":
@@ -41,12 +49,13 @@ class Trust:
 
     def require(self, key: str, kind: str) -> None:
         """Refuse the code that `key=kind` names, unless the user gave that very setting or trusts stored ones."""
-        if not self.stored and not _holds(self.given, key, kind):
+        spellings = key, f"{key.removesuffix('.kind')}.{TARGET}"
+        if not self.stored and not any(_holds(self.given, each, kind) for each in spellings):
             raise Untrusted(
                 f"The stored settings have {key}={kind}, which would import and run code from outside hybridcast. "
                 "If you know where the checkpoint or run comes from, add trust_checkpoint=true."
             )
-        self.used = True
+        self.used.add(key.partition(".")[0])
 
     @contextmanager
     def granted(self) -> Iterator[None]:

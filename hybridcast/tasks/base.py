@@ -1,5 +1,6 @@
 """What every LightningModule here shares: the training step, the stages of a run, and the optimiser."""
 
+import sys
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -7,10 +8,13 @@ import lightning
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
+from hybridcast.core.trust import present_trust
 from hybridcast.tasks.ensemble import Ensemble
-from hybridcast.tasks.muon import Muon
+from hybridcast.tasks.optimizers import build_optimizer, build_scheduler
 from hybridcast.tasks.schedule import check_end, lr_factor, share_done, timers
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
@@ -35,6 +39,8 @@ class Task(lightning.LightningModule):
     def __init__(self, info: Any, settings: Settings) -> None:
         super().__init__()
         self.info, self.settings = info, settings
+        # The code that only training needs is imported late, under the trust with which the task was built.
+        self.trust = present_trust()
         # How much of the run's present stage is done, from 0 to 1.
         self.progress = 0.0
         self.lr = 0.0  # The learning rate of the present step.
@@ -80,10 +86,14 @@ class Task(lightning.LightningModule):
         if timers(trainer):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)
         self.progress, done_after = self.ensemble.stage(self.network, *shares) if self.ensemble else shares
+        groups = trainer.optimizers[0].param_groups
+        if self.settings.scheduler.kind:
+            self.lr = float(groups[0]["lr"])
+            return
         factor = lr_factor(self.progress, done_after, self.settings.optimizer)
         if self.noisy:
             factor *= self.settings.ensemble.lr_factor
-        for group in trainer.optimizers[0].param_groups:
+        for group in groups:
             group["lr"] = group["peak_lr"] * factor
         self.lr = self.settings.optimizer.lr * factor
 
@@ -126,13 +136,36 @@ class Task(lightning.LightningModule):
         ]
         return [{"params": [named[name] for name in sorted(names)], **extra} for names, extra in groups if names]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        options = self.settings.optimizer
+    def configure_optimizers(self) -> Any:
         dtype = torch.bfloat16 if self.trainer.precision.startswith("bf16") else torch.float32
         noise = [{"params": [self.ensemble.noise.weight], "weight_decay": 0.0}] if self.ensemble else []
-        groups = [{"lr": options.lr, **group} for group in (*self.parameter_groups(), *noise)]
-        groups = [{"peak_lr": group["lr"], **group} for group in groups]
-        return Muon(groups, dtype, weight_decay=options.weight_decay, betas=(0.9, 0.95), foreach=True)
+        with self.trust.granted():
+            optimizer = build_optimizer(self.settings.optimizer, [*self.parameter_groups(), *noise], dtype)
+            if not self.settings.scheduler.kind:
+                return optimizer
+            scheduler = build_scheduler(self.settings.scheduler, optimizer)
+        stepping = {"scheduler": scheduler, "interval": "step"}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            if self.ensemble and self.settings.ensemble.start:
+                raise UserError(
+                    "ReduceLROnPlateau can't compare the losses of an ensemble's two stages. Choose another "
+                    "scheduler.kind, or train the stages in two runs, the second with init_from and ensemble.start=0."
+                )
+            # Lightning would step it by batches or epochs. It only saves it, and `on_validation_end` steps it.
+            stepping |= {"monitor": MONITOR, "frequency": sys.maxsize}
+        return {"optimizer": optimizer, "lr_scheduler": stepping}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        try:
+            scheduler.step()
+        except ValueError as error:  # OneCycleLR refuses to go beyond its total_steps.
+            raise UserError(f"scheduler.kind={self.settings.scheduler.kind} can't go on: {error}.") from error
+
+    def on_validation_end(self) -> None:
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, ReduceLROnPlateau):
+                    config.scheduler.step(self.trainer.callback_metrics[MONITOR])
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

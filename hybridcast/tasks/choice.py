@@ -6,6 +6,7 @@ import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
+from hybridcast.core.registry import instantiate, resolve
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
@@ -20,9 +21,11 @@ from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED, HybridTask
+from hybridcast.tasks.losses import target_loss
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.optimizers import check_optimizer
 from hybridcast.tasks.same_time import SameTimeTask
 from hybridcast.tasks.samples import TASKS
 from hybridcast.tasks.series import SeriesTask
@@ -47,10 +50,13 @@ def check_uncertainty(settings: Settings) -> None:
 
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
+    check_optimizer(settings.optimizer, settings.scheduler)
     if kind := TASKS.get(settings.data.source):
         kind.check_settings(settings)
         return settings
     check_uncertainty(settings)
+    for target in (None, *settings.loss.kinds):
+        target_loss(settings.loss, target)
     if settings.data.names:
         raise UserError("data.names is for reading new files with a trained model. In training, use the files' names.")
     if settings.data.series and not settings.data.targets:
@@ -90,7 +96,7 @@ def in_one_pass(factory: NetworkFactory) -> bool:
 
 def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
     if isinstance(info, SampleInfo):
-        return TASKS[settings.data.source](info, settings)
+        return construct(TASKS[settings.data.source], info, settings)
     kind: type[WindowTask] = MapsToSeriesTask if MAPS in info.paired else SeriesTask
     if settings.model.kind == HYBRID:
         kind = HybridTask
@@ -102,4 +108,17 @@ def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
         else:
             kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask
     check_thresholds(settings.data.thresholds, info.roles.targets)
-    return kind(info, settings)
+    return construct(kind, info, settings)
+
+
+def construct(kind: type[Task], info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
+    """Build a task of this kind, or of the user's subclass of it if `task.kind` names one."""
+    if settings.task.kind is None:
+        return kind(info, settings)
+    subclass = resolve("task.kind", settings.task.kind, {})
+    if not (isinstance(subclass, type) and issubclass(subclass, kind)):
+        raise UserError(
+            f"task.kind={settings.task.kind} must be a subclass of the task that suits this model and data, which is "
+            f"{kind.__module__}.{kind.__name__}."
+        )
+    return instantiate("task", settings.task.call, None, info, settings)

@@ -1,12 +1,18 @@
 """Losses over (batch, time, target, *space) values, whose truth is NaN where it is missing."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.registry import resolve
 from hybridcast.core.settings import LossSettings
+from hybridcast.core.trust import present_trust
 from hybridcast.scores.distributions import fair_crps, pinball
 
 # Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).
@@ -14,14 +20,119 @@ NSE_FLOOR = 0.1
 TINY = 1e-8
 
 
-def kge_loss(forecast: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-    """1 − KGE (Gupta et al. 2009) of all the batch's values together. `weight` sums to 1, or to 0."""
-    means = [(weight * values).sum() for values in (forecast, truth)]
-    forecast, truth = forecast - means[0], truth - means[1]
-    spreads = [((weight * values**2).sum() + TINY).sqrt() for values in (forecast, truth)]
-    r = (weight * forecast * truth).sum() / (spreads[0] * spreads[1])
-    variability, bias = spreads[0] / spreads[1] - 1, (means[0] - means[1]) / means[1].abs().clamp_min(1e-2)
-    return ((r - 1) ** 2 + variability**2 + bias**2 + TINY).sqrt() * (spreads[1] > 10 * TINY**0.5)
+class Target(NamedTuple):
+    """One target's part of a batch."""
+
+    values: Tensor  # (batch, time, *space), scaled, and 0 where missing.
+    weight: Tensor  # Shaped like the values, and 0 where they are missing. It sums to 1, or to 0.
+    zero: float  # Where the physical zero lies once scaled.
+    spread: Tensor  # (batch,): the deviation at each sample's site.
+
+
+class PointLoss:
+    """A loss of a single forecast. An ensemble's members are scored by the fair CRPS instead."""
+
+    def __call__(self, draws: Tensor, target: Target) -> Tensor:
+        """Return the loss of (draw, batch, time, *space) forecasts."""
+        if len(draws) > 1:
+            return (target.weight * fair_crps((draws - target.values).sort(dim=0).values)).sum()
+        return self.of_forecast(draws[0], target)
+
+    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+        """Return the loss of a single (batch, time, *space) forecast."""
+        raise NotImplementedError
+
+
+class MeanLoss(PointLoss):
+    """The weighted mean of a function's loss for each value."""
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self.function = function
+
+    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+        return (target.weight * self.function(forecast, target.values)).sum()
+
+
+class NSELoss(MeanLoss):
+    """Errors are divided by their site's deviation, so that every site counts alike."""
+
+    def __call__(self, draws: Tensor, target: Target) -> Tensor:
+        spread = (target.spread + NSE_FLOOR).reshape(-1, *[1] * (target.values.ndim - 1))
+        errors = (draws - target.values) / spread
+        return super().__call__(errors, target._replace(values=torch.zeros_like(target.values)))
+
+
+class KGELoss(PointLoss):
+    """1 − KGE (Gupta et al. 2009) of all the batch's values together."""
+
+    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+        forecast, truth, weight = forecast - target.zero, target.values - target.zero, target.weight
+        means = [(weight * values).sum() for values in (forecast, truth)]
+        forecast, truth = forecast - means[0], truth - means[1]
+        spreads = [((weight * values**2).sum() + TINY).sqrt() for values in (forecast, truth)]
+        r = (weight * forecast * truth).sum() / (spreads[0] * spreads[1])
+        variability, bias = spreads[0] / spreads[1] - 1, (means[0] - means[1]) / means[1].abs().clamp_min(1e-2)
+        return ((r - 1) ** 2 + variability**2 + bias**2 + TINY).sqrt() * (spreads[1] > 10 * TINY**0.5)
+
+
+class OwnLoss(MeanLoss):
+    """The user's function, or an instance of the user's class, which `key=kind` names."""
+
+    def __init__(self, key: str, kind: str, options: dict[str, Any]) -> None:
+        self.name, function = f"{key}={kind}", resolve(key, kind, {})
+        try:
+            if "reduction" in inspect.signature(function).parameters:  # torch's losses would average the values.
+                options = {"reduction": "none"} | options
+            if inspect.isclass(function):
+                function, options = function(**options), {}
+            inspect.signature(function).bind("forecast", "target", **options)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{self.name} can't be called with (forecast, target) and its keys: {error}.") from error
+        super().__init__(partial(function, **options))
+
+    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+        # What the function makes of a missing value may be NaN, which must reach neither the sum nor the gradient.
+        observed = target.weight > 0
+        losses = self.function(torch.where(observed, forecast, forecast.detach()), target.values)
+        if not isinstance(losses, Tensor) or losses.shape != forecast.shape:
+            found = f"the shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else f"a {type(losses).__name__}"
+            raise UserError(
+                f"{self.name} must return a tensor with a loss for each value, here of shape {tuple(forecast.shape)}, "
+                f"and it returns {found}. Leave the mean to hybridcast, which masks and weights the values."
+            )
+        return (target.weight * torch.where(observed, losses, 0.0)).sum()
+
+
+def quantile_loss(levels: Sequence[float], draws: Tensor, target: Target) -> Tensor:
+    """Return the mean pinball loss of (level, batch, time, *space) quantiles."""
+    return (target.weight * pinball(draws - target.values, tuple(levels)).mean(0)).sum()
+
+
+def squared_error(forecast: Tensor, target: Tensor) -> Tensor:
+    return (forecast - target).square()
+
+
+def absolute_error(forecast: Tensor, target: Tensor) -> Tensor:
+    return (forecast - target).abs()
+
+
+TargetLoss = Callable[[Tensor, Target], Tensor]
+BUILT_IN: dict[str, TargetLoss] = {
+    "mse": MeanLoss(squared_error),
+    "mae": MeanLoss(absolute_error),
+    "huber": MeanLoss(partial(F.huber_loss, reduction="none")),
+    "nse": NSELoss(squared_error),
+    "kge": KGELoss(),
+}
+
+
+def target_loss(settings: LossSettings, target: str | None = None) -> TargetLoss:
+    """Build a target's loss, which is `loss.kind` unless `loss.kinds` names the target."""
+    key, kind, options = "loss.kind", settings.kind, settings.options
+    if target is not None and target in settings.kinds:
+        key, kind, options = f"loss.kinds.{target}", settings.kinds[target], {}
+    built_in = BUILT_IN | {"quantile": partial(quantile_loss, settings.quantiles)}
+    return built_in.get(kind) or OwnLoss(key, kind, options)
 
 
 class Loss(nn.Module):
@@ -33,38 +144,31 @@ class Loss(nn.Module):
         """`zeros` are where each target's physical zero lies once scaled, and `spreads` the sites' deviations."""
         super().__init__()
         for key in ("kinds", "weights"):
-            for name in getattr(settings, key).keys() - set(targets):
+            if unknown := sorted(getattr(settings, key).keys() - set(targets)):
+                name = unknown[0]
                 raise UserError(f"loss.{key} names {name}, which is not a target. {did_you_mean(name, targets)}")
-        self.kinds = [settings.kinds.get(name, settings.kind) for name in targets]
-        self.levels = tuple(settings.quantiles)
+        self.settings, self.targets, self.trust = settings, targets, present_trust()
         weights = [settings.weights.get(name, 1.0) for name in targets]
         if not any(weights):
             raise UserError("loss.weights are all 0, so nothing would be learnt. Give a target some weight.")
         self.shares, self.zeros = [weight / sum(weights) for weight in weights], list(zeros)
         self.register_buffer("spreads", spreads, persistent=False)
 
-    def forward(self, forecast: Tensor, truth: Tensor, site: Tensor, weight: Tensor | float = 1.0) -> Tensor:
-        """`forecast` may have members or quantiles first. `weight` broadcasts to one target's (batch, time, *space)."""
-        draws, total = forecast.reshape(-1, *truth.shape), forecast.new_zeros(())
-        for channel, (f, o) in enumerate(zip(draws.unbind(3), truth.unbind(2), strict=True)):
-            w = ~o.isnan() * weight
-            loss = self.of_target(channel, f, o.nan_to_num(0.0), w / w.sum().clamp_min(TINY), site)
-            total = total + self.shares[channel] * loss
-        return total
+    @cached_property
+    def losses(self) -> list[TargetLoss]:
+        """Each target's loss. They are built on first use, so that loading a checkpoint imports none."""
+        with self.trust.granted():
+            return [target_loss(self.settings, name) for name in self.targets]
 
-    def of_target(self, channel: int, draws: Tensor, truth: Tensor, weight: Tensor, site: Tensor) -> Tensor:
-        """Members are scored by the CRPS, whatever the kind; `nse` still evens out their sites."""
-        kind, errors = self.kinds[channel], draws - truth
-        if kind == "nse":
-            errors = errors / (self.spreads[site, channel] + NSE_FLOOR).reshape(-1, *[1] * (truth.ndim - 1))
-        if kind == "quantile":
-            terms = pinball(errors, self.levels).mean(0)
-        elif len(draws) > 1:
-            terms = fair_crps(errors.sort(dim=0).values)
-        elif kind == "kge":
-            return kge_loss(draws[0] - self.zeros[channel], truth - self.zeros[channel], weight)
-        elif kind == "huber":
-            terms = F.huber_loss(draws[0], truth, reduction="none")
-        else:
-            terms = errors[0].abs() if kind == "mae" else errors[0].square()
-        return (weight * terms).sum()
+    def forward(self, forecast: Tensor, truth: Tensor, site: Tensor, weight: Tensor | float = 1.0) -> Tensor:
+        """Return the loss of a forecast, which may have members or quantiles as a further first dimension.
+
+        `weight` broadcasts to one target's (batch, time, *space).
+        """
+        draws, total = forecast.reshape(-1, *truth.shape), forecast.new_zeros(())
+        for channel, (forecasts, values) in enumerate(zip(draws.unbind(3), truth.unbind(2), strict=True)):
+            weights = ~values.isnan() * weight
+            weights = weights / weights.sum().clamp_min(TINY)
+            target = Target(values.nan_to_num(0.0), weights, self.zeros[channel], self.spreads[site, channel])
+            total = total + self.shares[channel] * self.losses[channel](forecasts, target)
+        return total
