@@ -76,7 +76,7 @@ class WindowDataModule(DataModule):
                 differing.append("variables")
             elif not all(same_units(ours.units(name), theirs.units(name)) for name in ours.roles.names):
                 differing.append("units")
-            if ours.domain.dims != theirs.domain.dims or not ours.domain.matches(theirs.domain):
+            if not ours.domain.matches(theirs.domain):
                 differing.append("grid")
         return sorted({name.replace("_", " ") for name in differing})
 

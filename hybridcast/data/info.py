@@ -80,14 +80,6 @@ class DatasetInfo:
         """Return what is known of the files in `data.path`, which are the maps if series are predicted from them."""
         return self.paired.get(MAPS, self)
 
-    @property
-    def maps(self) -> "DatasetInfo | None":
-        return self.paired.get(MAPS)
-
-    @property
-    def grid(self) -> Grid | None:
-        return self.domain if isinstance(self.domain, Grid) else None
-
     def fine_grid(self) -> xr.Dataset:
         """A tidy Dataset of the statics alone."""
         assert isinstance(self.domain, Grid)

@@ -48,14 +48,6 @@ class Index:
         """Return the ids under which a model looks the sites up."""
         return self.aliases or self.sites
 
-    @property
-    def space(self) -> tuple[int, ...]:
-        return self.domain.shape
-
-    @property
-    def grid(self) -> Grid | None:
-        return self.domain if isinstance(self.domain, Grid) else None
-
     @cached_property
     def continues(self) -> np.ndarray:
         """Whether each row is the step after the row before it, at the same site."""

@@ -100,7 +100,7 @@ class Record:
     def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Notify) -> None:
         self.key, self.index, targets = key, index, list(index.roles.targets)
         try:
-            data = self._maps(datasets) if index.grid else self._sites(datasets)
+            data = self._maps(datasets, index.domain) if isinstance(index.domain, Grid) else self._sites(datasets)
         except UserError as error:
             raise UserError(f"{key}: {error}") from error
         if lacking := [name for name in targets if name not in data]:
@@ -119,10 +119,9 @@ class Record:
         self.data = data[targets]
         self.times, self.calendar = to_seconds(data["time"].to_numpy())
 
-    def _maps(self, datasets: list[xr.Dataset]) -> xr.Dataset:
+    def _maps(self, datasets: list[xr.Dataset], own: Grid) -> xr.Dataset:
         """Join the maps, and cut a larger grid to the model's cells."""
-        tidy, own = tidy_maps(datasets, self.index.roles.targets), self.index.grid
-        assert own is not None
+        tidy = tidy_maps(datasets, self.index.roles.targets)
         if "area" in tidy.coords and not own.matches(grid := Grid.of(tidy)):
             if (block := grid.find(own)) is None:
                 raise UserError(f"its grid, {grid}, doesn't hold the cells of the data, {own}. Regrid it.")
@@ -143,7 +142,7 @@ class Record:
         needed, order = np.unique(rows.clip(0), return_inverse=True)
         part = self.data.isel(time=needed).compute(scheduler="synchronous")
         values = np.stack([each.to_numpy() for each in part.values()], axis=1, dtype=np.float32)
-        values = values[order] if self.index.grid else values[order, :, sites]
+        values = values[order, :, sites] if "site" in part.dims else values[order]
         values[rows < 0] = np.nan
         return values
 
@@ -286,7 +285,7 @@ class ForecastFile(WindowBaseline):
     def predict(self, batch: Batch) -> Prediction:
         windows, times = batch.coordinates.windows, batch.coordinates.valid_times
         sites = np.broadcast_to(self.index.site_of[windows.first, None], times.shape)
-        shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.space
+        shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.domain.shape
         values = np.full(shape, np.nan, np.float32)
         for part, dated in self.records.items():
             steps = slice(part.lead - 1, part.lead) if part.lead else slice(None)
@@ -327,7 +326,7 @@ class ClimatologyFile(Climatology):
         dates = xr.DataArray(self.index.time_axis.dates(times.ravel())).dt
         seasons, hours = getattr(dates, self.season).to_numpy(), dates.hour.to_numpy() * (self.hours is not None)
         sites = self.index.site_of[windows.first].repeat(times.shape[1])
-        values = np.empty((times.size, len(self.index.roles.targets), *self.index.space), np.float32)
+        values = np.empty((times.size, len(self.index.roles.targets), *self.index.domain.shape), np.float32)
         for hour in np.unique(hours):
             record, chosen = self.by_hour(int(hour)), hours == hour
             # A climatology of 365 days lends its last to a leap year's.

@@ -53,9 +53,9 @@ class Conditions:
     def __init__(self, model: Model, store: ArrayStore, windows: Windows, terms: EvaluationConfig) -> None:
         self.terms = terms
         outside, index = terms.outside, store.index
-        if outside.margin and (index.grid is None or index.grid.boundary(outside.margin).all()):
+        self.left_out = torch.from_numpy(index.domain.boundary(outside.margin))
+        if self.left_out.all():
             raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
-        self.left_out = torch.from_numpy(index.grid.boundary(outside.margin)) if index.grid else torch.tensor(False)
         if terms.region is not None:
             self.left_out |= ~torch.from_numpy(terms.region)
             if self.left_out.all():
@@ -130,7 +130,7 @@ def score(
         if watch:
             watch(each)
     rows = table.rows(split)
-    if store.index.grid is None:
+    if not store.index.domain.dims:
         _name_unscored(rows, store.index, conditions.windows, split)
     return rows
 

@@ -15,6 +15,7 @@ import xarray as xr
 
 from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
@@ -61,7 +62,7 @@ def assemble(
     index, window, names = store.index, windows.spec, task.info.roles.targets
     attributes = {name: {"long_name": name} | task.info.attributes[name] for name in names}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
-    time_axis, maps = index.time_axis, index.grid is not None
+    time_axis, maps = index.time_axis, isinstance(index.domain, Grid)
     dims = list(window.output_dims)
     times = np.unique(index.times[window.output_rows(windows)])
     coords = _time_coordinates(window.output_dims, times, horizon, time_axis)
@@ -70,7 +71,7 @@ def assemble(
             [*dims, task.distribution_axis.dimension],
             _members_or_quantiles(task.distribution_axis),
         )
-    shape = (len(attributes), *(coords[dim].size for dim in dims), *(index.space or [len(index.sites)]))
+    shape = (len(attributes), *(coords[dim].size for dim in dims), len(index.sites), *index.domain.shape)
     current_cache().require(4 * math.prod(shape), "The forecast")
     values = np.memmap(Path(store.folder, "forecast.f32"), np.float32, "w+", shape=shape)
     if not maps:
@@ -92,8 +93,9 @@ def assemble(
                 _place(place, times, store, chosen, forecast, horizon)
             if features and kept:
                 kept.add(chosen, features.take(len(chosen)))
-    unread = lazy(values, 1, "auto")
-    dims += ["y", "x"] if maps else ["site"]
+    # Maps are a single record, so their dimensions take the place of the sites'.
+    unread = lazy(values.squeeze(len(dims) + 1) if maps else values, 1, "auto")
+    dims += index.domain.dims or ["site"]
     renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *DIMENSIONS) if features else ())})
     variables = {}
     for channel, (name, described) in enumerate(attributes.items()):
@@ -113,7 +115,7 @@ def assemble(
         ids = xr.Variable("site", np.array(index.sites, object), {"long_name": "site id"}, {"dtype": "S1"})
         dataset = dataset.assign_coords(site=ids)
     if features and kept:
-        named = (dims[0], *["site"] * (not maps), *DIMENSIONS)
+        named = (dims[0], *DIMENSIONS) if maps else (dims[0], "site", *DIMENSIONS)
         stored = lazy(kept.values[:, 0] if maps else kept.values, "auto")
         dataset[FEATURES] = named, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
         dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
@@ -125,18 +127,15 @@ def assemble(
 def _place(
     values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, batch: np.ndarray, horizon: int
 ) -> None:
-    """Write a (window, step, channel, *space) batch into the (channel, *output_dims, *space or site) values."""
+    """Write a (window, step, channel, *space) batch into the (channel, *output_dims, site, *space) values."""
     index, window = store.index, windows.spec
     rows = window.output_rows(windows)
     outputs = window.outputs(windows, batch)
     if "lead_time" in window.output_dims:
         outputs = outputs[:, :horizon]
-    by_time = np.moveaxis(values, 0, len(window.output_dims))
-    positions = np.searchsorted(times, index.times[rows])
-    if index.grid:
-        by_time[positions] = outputs
-    else:
-        by_time[positions, ..., index.site_of[rows]] = outputs
+    site_axis = 1 + len(window.output_dims)
+    by_time_and_site = np.moveaxis(values, (0, site_axis), (site_axis, 1))
+    by_time_and_site[np.searchsorted(times, index.times[rows]), index.site_of[rows]] = outputs
 
 
 def _time_coordinates(

@@ -25,7 +25,7 @@ def _traits(task: WindowTask) -> dict[str, Any]:
         "window": str(info.window),
         "time step": info.time_axis.span(),
         "grid": str(info.source.domain),
-        "maps": info.maps and list(info.maps.roles.names),
+        "maps": [name for each in info.paired.values() for name in each.roles.names] or None,
         "use of rollouts": task.rolls_out,
         "quantiles": list(task.distribution_axis.labels)
         if task.distribution_axis and task.distribution_axis.dimension == QUANTILE

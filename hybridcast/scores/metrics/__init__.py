@@ -38,7 +38,7 @@ class Case(NamedTuple):
 
 
 def on_maps(case: Case) -> bool:
-    return case.data.grid is not None
+    return bool(case.data.domain.dims)
 
 
 def at_sites(case: Case) -> bool:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.grid import Grid
 from hybridcast.data.roles import by_level
 from hybridcast.scores.metrics import Case, Metric, metric_family
 from hybridcast.scores.sums import Fields
@@ -63,7 +64,7 @@ def ratio(name: str, terms: Callable[..., tuple[Tensor, Tensor]], thresholds: Ma
 @metric_family
 def events(case: Case) -> Iterator[Metric]:
     """Yield the CSI at each threshold and, on maps, the FSS for each size of neighbourhood."""
-    targets, grid = case.data.roles.targets, case.data.grid
+    targets, domain = case.data.roles.targets, case.data.domain
     check_thresholds(case.thresholds, targets)
     by_label: dict[str, dict[int, float]] = defaultdict(dict)
     for name, values in by_level(case.thresholds, targets).items():
@@ -71,6 +72,6 @@ def events(case: Case) -> Iterator[Metric]:
             by_label[f"{threshold:g}"][targets.index(name)] = threshold
     for label, thresholds in by_label.items():
         yield ratio(f"csi_{label}", csi_terms, thresholds)
-        if grid:
+        if isinstance(domain, Grid):
             for side in dict.fromkeys(case.neighbourhoods):
-                yield ratio(f"fss_{label}_{side}", partial(fss_terms, side=side, periodic=grid.periodic), thresholds)
+                yield ratio(f"fss_{label}_{side}", partial(fss_terms, side=side, periodic=domain.periodic), thresholds)
