@@ -19,7 +19,9 @@ from hybridcast.evaluation.config import EvaluationConfig, Outside
 from hybridcast.evaluation.sample_metrics import SampleMetrics
 from hybridcast.evaluation.scoring import Conditions, score
 from hybridcast.evaluation.table import as_dataset
-from hybridcast.explain.explainers import explain
+from hybridcast.explain.explanation import Explanation
+from hybridcast.explain.samples import explain_sample
+from hybridcast.explain.windows import explain_windows
 from hybridcast.inference.batches import best_device
 from hybridcast.inference.inputs import Data, Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
@@ -60,6 +62,12 @@ def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Ite
         model._inputs.open(model._task, data, options or {}, model._data_fingerprint) as inputs,
     ):
         yield inputs
+
+
+def explain_inputs(inputs: WindowInputs | SampleInputs, at: Any, windows: int | None) -> Explanation:
+    if isinstance(inputs, SampleInputs):
+        return explain_sample(inputs, at, windows)
+    return explain_windows(inputs, at, windows)
 
 
 class Forecaster(TrainedModel):
@@ -122,7 +130,7 @@ class Forecaster(TrainedModel):
         the size of the sample.
         """
         with open_inputs(self, data, options) as inputs:
-            return xr.DataTree.from_dict(explain(inputs, at, windows).datasets()).load()
+            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets()).load()
 
     def _scores(self, inputs: WindowInputs, outside: Outside, scorer: Scorer = score) -> pd.DataFrame:
         """Return the rows of scores.csv."""
@@ -164,7 +172,7 @@ class Predictor(TrainedModel):
     ) -> xr.DataTree:
         """Return `attention` and `importance` for the sample or the text `at`. `windows` images are shuffled."""
         with open_inputs(self, data, options) as inputs:
-            return xr.DataTree.from_dict(explain(inputs, at, windows).datasets())
+            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets())
 
     def _scores(
         self, inputs: SampleInputs, outside: Outside, scorer: Callable[[SampleTask, Collection, str], pd.DataFrame]

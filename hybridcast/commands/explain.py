@@ -25,21 +25,15 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(ExplainSettings, resolved(config))
-    from hybridcast.explain import sample_figures
-    from hybridcast.explain.explainers import explain
-    from hybridcast.explain.explanation import Explanation, refuse_several
-    from hybridcast.explain.files import check_folder, write_explanation
-    from hybridcast.explain.summary import print_explanation
+    from hybridcast.api.forecaster import explain_inputs
+    from hybridcast.explain.explanation import check_folder, write_explanation
+    from hybridcast.explain.windows import refuse_several
 
     refuse_several(len(settings.checkpoint))
     with settings.open() as (_, inputs):
         folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
         check_folder(folder, inputs.paths)
-        explanation = explain(inputs, settings.at, settings.windows)
-    if isinstance(explanation, Explanation):
-        names = write_explanation(explanation, folder)
-        print_explanation(explanation)
-    else:
-        names = sample_figures.write_explanation(explanation, folder)
-        sample_figures.print_explanation(explanation)
+        explanation = explain_inputs(inputs, settings.at, settings.windows)
+    names = write_explanation(explanation, folder)
+    explanation.show()
     console().print(f"\nWrote, in {folder}: {', '.join(names)}")

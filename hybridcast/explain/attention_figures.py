@@ -14,12 +14,13 @@ from matplotlib.ticker import MaxNLocator
 
 from hybridcast.core.domain import Domain
 from hybridcast.core.grid import Grid
-from hybridcast.explain.importance_figures import lag_axis, time_ticks
-from hybridcast.explain.map_attention import POINT
+from hybridcast.explain.attention import POINT
+from hybridcast.explain.figures import lag_axis, time_ticks
 from hybridcast.report.cartography import draw_map, height_to_width, place, rectilinear, thinned, thinning
-from hybridcast.report.style import FULL, SEQUENTIAL, new_figure
+from hybridcast.report.style import FULL, SEQUENTIAL, new_figure, short
 
-MOST_PANELS = 8  # A side.
+MOST_PANELS = 8  # This many layers, and this many heads.
+MOST_WORDS = 24
 SCALE = "mean weight (√ scale)"
 
 
@@ -36,7 +37,7 @@ def attention_figure(weights: xr.DataArray, domain: Domain, cell: tuple[int, int
 
 
 def panel_grid(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, np.ndarray]]]:
-    """`shape` is a panel's height over its width."""
+    """Return a figure, and a panel with its weights for each layer and head. `shape` is height over width."""
     layers, heads = weights.shape[:2]
     side = min((FULL - 1.8) / heads, 3.2 / max(shape, 0.6))
     figure = new_figure(max(side * heads + 1.8, 6.0), layers * (side * shape + 0.25) + 1.0)
@@ -49,7 +50,7 @@ def panel_grid(weights: xr.DataArray, shape: float, title: str) -> tuple[Figure,
 
 
 def colours(weights: xr.DataArray) -> dict[str, Any]:
-    """One scale for all panels. A causal first token gives all its weight to itself, which would drown the rest."""
+    """Return one colour scale for all panels, without the top weights: a causal first token attends to itself only."""
     values = weights.to_numpy()
     least, most = np.quantile(values[values > 0], [0, 0.999], method="higher")
     return {"cmap": SEQUENTIAL, "norm": PowerNorm(0.5, least if least < 0.99 * most else 0, most)}
@@ -61,7 +62,7 @@ def colour_scale(figure: Figure, mesh: QuadMesh, weights: xr.DataArray) -> None:
 
 
 def _edges(weights: xr.DataArray, dimension: str) -> np.ndarray:
-    """A token is drawn over the time that it adds to the one before it."""
+    """Return the edges of the tokens in time. Each is drawn over the time that it adds to the one before it."""
     last = weights[dimension].to_numpy()
     first = weights.coords.get(f"{dimension}_first", weights[dimension]).to_numpy()
     half = weights[dimension].attrs.get("step", 1) / 2
@@ -70,7 +71,8 @@ def _edges(weights: xr.DataArray, dimension: str) -> np.ndarray:
 
 def _matrices(weights: xr.DataArray, title: str) -> Figure:
     query, key = map(str, weights.dims[2:])
-    title += " (grey: masked)" * bool((weights == 0).any())
+    if (weights == 0).any():
+        title += " (grey: masked)"
     figure, panels = panel_grid(weights, 1.0 if weights.sizes[query] > weights.sizes[key] / 2 else 0.55, title)
     scale = colours(weights)
     for axes, values in panels:
@@ -81,7 +83,7 @@ def _matrices(weights: xr.DataArray, title: str) -> Figure:
         coordinate = weights[dimension]
         if "units" in coordinate.attrs:
             axis.set_major_locator(time_ticks(coordinate, 5 if weights.sizes["head"] < 3 else 3))
-            kind = "lag" if coordinate.max() <= 0 else "lead" if coordinate.min() > 0 else "lag or lead"
+            kind = " or ".join(np.unique(np.where(coordinate > 0, "lead", "lag")))
             labels.append(f"{role}'s {kind} [{coordinate.attrs['units']} from {coordinate.attrs['origin']}]")
         else:
             labels.append(f"{role} token")
@@ -116,7 +118,8 @@ def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] |
             weights, title = weights.sum(dimension, skipna=False), f"{title}, summed over time"
         else:
             weights = weights.mean(dimension, skipna=False)
-    title += "; grey is outside its tiles" * bool(weights.isnull().any())
+    if weights.isnull().any():
+        title += "; grey is outside its tiles"
     cells, marks = thinning(grid), []
     if cell:
         row, column = cell
@@ -134,5 +137,38 @@ def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] |
             axes.plot(*mark, "X", color="white", markeredgecolor="black", markeredgewidth=0.7, markersize=7)
         axes.tick_params(labelsize=7.5 if weights.sizes["head"] < 6 else 5.5)
         axes.label_outer()
+    colour_scale(figure, mesh, weights)
+    return figure
+
+
+def words_figure(weights: xr.DataArray) -> Figure:
+    title = weights.attrs["long_name"].capitalize()
+    if max(weights.shape[2:]) > MOST_WORDS:
+        title += f", of the first {MOST_WORDS} words"
+    weights = weights[:MOST_PANELS, :MOST_PANELS, :MOST_WORDS, :MOST_WORDS]
+    figure, panels = panel_grid(weights, 1.15, title)
+    query, key = ([short(word, 14) for word in weights[f"{name}_word"].to_numpy()] for name in weights.dims[2:])
+    scale, size = colours(weights), min(8.5, 440 / weights.sizes["head"] / max(len(key), len(query)))
+    for axes, values in panels:
+        mesh = axes.pcolormesh(range(len(key)), range(len(query)), np.ma.masked_equal(values, 0), **scale)
+        axes.set_xticks(range(len(key)), key, rotation=90, size=size)
+        axes.set_yticks(range(len(query)), query, size=size)
+        axes.label_outer()
+    axes.invert_yaxis()
+    figure.supxlabel("the word that is looked at\n", size=9.5)
+    figure.supylabel("the word that is written" if "output_query" in weights.dims else "the word that looks", size=9.5)
+    colour_scale(figure, mesh, weights)
+    return figure
+
+
+def patches_figure(weights: xr.DataArray, image: np.ndarray) -> Figure:
+    weights = weights[:MOST_PANELS, :MOST_PANELS]
+    title = f"{weights.attrs['long_name'].capitalize()}, over the image"
+    figure, panels = panel_grid(weights, image.shape[1] / image.shape[2], title)
+    scale, (rows, columns) = colours(weights), weights.shape[2:]
+    for axes, values in panels:
+        mesh = axes.pcolormesh(values, **scale)
+        axes.imshow(image.mean(axis=0), cmap="gray", alpha=0.4, extent=(0, columns, rows, 0), zorder=2)
+        axes.set(xticks=[], yticks=[])
     colour_scale(figure, mesh, weights)
     return figure

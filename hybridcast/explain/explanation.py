@@ -1,134 +1,122 @@
-"""Explaining a trained model on some of its data."""
+"""An explanation, and writing it into a folder, where it may replace an earlier one's files and nothing else."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral
-from typing import cast
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 
-import numpy as np
+import netCDF4
+import pandas as pd
 import xarray as xr
-from torch import nn
+from matplotlib.figure import Figure
 
-from hybridcast.core.domain import Domain
-from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid, find_cell
-from hybridcast.core.settings import DataSettings
-from hybridcast.data.store import ArrayStore
-from hybridcast.explain.importance import REPEATS, importance, runs_per_window
-from hybridcast.explain.map_attention import map_attention
-from hybridcast.explain.parameters import parameters
-from hybridcast.explain.sample import Sample, affordable, candidates
-from hybridcast.explain.sequence_attention import sequence_attention
-from hybridcast.explain.shuffling import inputs_of
-from hybridcast.explain.tokens import Patches, tokens_of
-from hybridcast.inference.assembly import file_attributes
-from hybridcast.inference.attention_hooks import attention_layers
-from hybridcast.inference.multi_model import MultiModelEnsemble
-from hybridcast.io.maps.restore import restore_layout
-from hybridcast.tasks.hybrid.parameters import Group
-from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import WindowTask
+from hybridcast.core.atomic import atomically
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.spreadsheet import write_csv
+from hybridcast.core.terminal import pasteable
+from hybridcast.explain.tables import COLUMNS, IMPORTANCE
+from hybridcast.inference.overwriting import protect_inputs
+from hybridcast.io.paths import RUN_FILES, is_explanation
+from hybridcast.report.style import MUTED, png, save, styled
 
+log = logging.getLogger(__name__)
+SOFTWARE = "hybridcast explain"
 TITLE = "Explanation"
-# Mean weights settle long before mean errors do, so attention takes every so-many-th window.
-ATTENTION_SHARE, LEAST_FOR_ATTENTION = 8, 32
+HEAD_BYTES = 512
+Figures = dict[str, Callable[[], Figure]]
 
 
-def refuse_several(checkpoints: int) -> None:
-    if checkpoints > 1:
-        raise UserError(
-            f"explain takes one checkpoint, and checkpoint= names {checkpoints}. Each has its own layers, heads and "
-            "parameters, which can't be averaged. Explain them one at a time."
-        )
+class Explanation(ABC):
+    """What a model's output rests on, as Datasets, as files, and in a few lines."""
 
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for, checked before any data is read."""
-
-    cell: tuple[int, int] | None
-    windows: int | None
-    start_hours: list[int] | None
-
-    @classmethod
-    def of(cls, task: WindowTask, at: Sequence[float] | None, windows: int | None, data: DataSettings) -> "Request":
-        refuse_several(len(task.parts) if isinstance(task, MultiModelEnsemble) else 1)
-        domain = task.info.source.domain
-        if not isinstance(domain, Grid) and at is not None:
-            raise UserError(f"at chooses a point on a map, and this model takes {domain.noun}. Leave it out.")
-        if windows is not None and not (isinstance(windows, Integral) and windows > 0):
-            raise UserError(f"windows={windows} must be a whole number, 1 or more.")
-        # A series that comes from maps lies at no point of them.
-        cell = find_cell(domain, at) if isinstance(domain, Grid) and (task.info.domain.dims or at is not None) else None
-        return cls(cell, windows, data.start_hours)
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """Attention on maps is still on the model's own (y, x), which `tidy` knows the files' layout of."""
-
-    importance: xr.Dataset
-    attention: xr.Dataset
-    parameters: xr.Dataset
-    attributes: dict[str, str | int]
-    domain: Domain
-    cell: tuple[int, int] | None
-    tidy: xr.Dataset
-
+    @abstractmethod
     def datasets(self) -> dict[str, xr.Dataset]:
-        """Those that this model has."""
-        attention = restore_layout(self.attention, self.tidy) if "y" in self.attention.dims else self.attention
-        named = {"importance": self.importance, "attention": attention, "parameters": self.parameters}
-        return {name: dataset.assign_attrs(self.attributes) for name, dataset in named.items() if dataset}
+        """Return the groups `importance` and, where the model has them, `attention` and `parameters`."""
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return the CSV files by name. They stand in for importance.nc."""
+        return {}
+
+    @abstractmethod
+    def figures(self) -> Figures:
+        """Return a function that draws each figure, by the stem of its file."""
+
+    @property
+    @abstractmethod
+    def footnote(self) -> str:
+        """What was explained, for the corner of each figure."""
+
+    @abstractmethod
+    def show(self) -> None:
+        """Print the main findings."""
 
 
-def explain(
-    task: WindowTask, store: ArrayStore, tidy: xr.Dataset, rows: np.ndarray, what: str, request: Request
-) -> Explanation:
-    """`rows` are the steps whose outputs are explained, and `what` is the key that chose them."""
-    index, inputs = store.index, inputs_of(task.eval())
-    among = candidates(task, store, rows, request.start_hours, what)
-    count = request.windows or affordable(task, store, among, runs_per_window(inputs, bool(index.domain.dims)))
-    sample = Sample.of(task, store, among, count)
-    times = index.times[among.begin].min(), index.times[among.end - 1].max()
-    leads = range(1, among.spec.horizon + 1)
-    attributes = {
-        "period": " to ".join(map(index.time_axis.format, times)),
-        "leads": " to ".join(map(index.time_axis.span, sorted({*leads[:1], *leads[-1:]}))),
-        "windows": count,
-        "available_windows": len(among),
-        "repeats": REPEATS,
-    }
-    return Explanation(
-        importance(sample, inputs),
-        _attention(sample, request.cell),
-        parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset(),
-        file_attributes(task, index.synthetic, TITLE) | attributes,  # type: ignore[arg-type]
-        task.info.source.domain,
-        request.cell,
-        tidy,
-    )
+def check_folder(folder: Path, inputs: list[str]) -> None:
+    """Refuse a folder in which an explanation would harm a run, the inputs or other files."""
+    if folder.is_file():
+        raise UserError(f"output={folder} is a file. Give a folder, in which the explanation will be written.")
+    if any((folder / name).exists() for name in RUN_FILES):
+        inside = pasteable(f"output={folder / 'explanation'}")
+        raise UserError(f"output={folder} is a run's folder, whose files could be lost. Give another, such as {inside}")
+    _refuse_foreign([IMPORTANCE, "importance.png"], folder)  # Which other files there will be shows only later.
+    if not is_explanation(folder):
+        # The readers pass over a folder that holds an explanation alone. Among other files, its tables look like data.
+        protect_inputs(folder / (IMPORTANCE if any(folder.glob("*")) else "importance.png"), inputs)
 
 
-def _attention(sample: Sample, cell: tuple[int, int] | None) -> xr.Dataset:
-    task, count = sample.task, len(sample.windows)
-    taken = max(count // ATTENTION_SHARE, min(count, LEAST_FOR_ATTENTION))
-    windows = sample.windows[np.linspace(0, count - 1, taken).round().astype(int)]
-    networks: dict[tuple[str, ...], nn.Module] = {(): task.network}
-    if isinstance(task, HybridTask):
-        groups = cast(list[Group], list(task.network.groups))
-        networks = {tuple(group.members): group.network for group in groups if not group.per_site}
-    datasets = []
-    for names, network in networks.items():
-        tokens, layers = tokens_of(network, windows.spec), attention_layers(network)
-        on_maps = {part: layers.pop(part) for part in list(layers) if isinstance(tokens.get(part.source), Patches)}
-        if on_maps:
-            datasets.append(map_attention(sample, windows, on_maps, tokens, cell))
-        if layers:
-            dataset = sequence_attention(sample, windows, layers, tokens)
-            for variable in dataset.values() if names else ():
-                variable.attrs["long_name"] += f" for {', '.join(names)}"
-            datasets.append(dataset.rename({name: f"{names[0]}_{name}" for name in dataset if names}))
-    merged = xr.merge(datasets, compat="override", join="outer")
-    counted = {name: np.arange(1, merged.sizes[name] + 1, dtype=np.int32) for name in ("layer", "head") if merged}
-    return merged.assign_coords({name: (name, values, {"long_name": name}) for name, values in counted.items()})
+def _refuse_foreign(names: Iterable[str], folder: Path) -> None:
+    if foreign := [name for name in names if (folder / name).exists() and not _is_ours(folder / name)]:
+        raise UserError(f"output={folder} holds {listing(foreign)}, which explain did not write. Give another folder.")
+
+
+def write_explanation(explanation: Explanation, folder: Path) -> list[str]:
+    """Write the files, and return their names. The numbers come first, so that no figure's failure can cost them."""
+    writers: dict[str, Callable[[Path], None]] = {}
+    for name, table in explanation.tables().items():
+        writers[name] = partial(write_csv, [table])
+    for name, dataset in explanation.datasets().items():
+        if name != "importance" or IMPORTANCE not in writers:
+            writers[f"{name}.nc"] = partial(write_netcdf, dataset)
+    for name, draw in explanation.figures().items():
+        writers[f"{name}.png"] = partial(write_figure, draw, explanation.footnote)
+    _refuse_foreign(writers, folder)
+    for name, write in writers.items():
+        write(folder / name)
+    patterns = "importance*", "attention*", "parameters*"
+    others = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.name not in writers)
+    if stale := [file.name for file in others if _is_ours(file)]:
+        log.warning(f"These files in {folder} are left from an earlier explanation: {listing(stale)}.")
+    return list(writers)
+
+
+def write_figure(draw: Callable[[], Figure], note: str, path: Path) -> None:
+    with styled():
+        figure = draw()
+        line = 0.18 / figure.get_figheight()
+        figure.set_layout_engine("constrained", rect=(0, line, 1, 1 - line))
+        figure.text(0.99, line / 2, note, ha="right", va="center", size=7.5, color=MUTED)
+        save(png(figure, SOFTWARE), path)
+
+
+def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
+    with atomically(path) as draft:
+        try:
+            dataset.to_netcdf(draft, engine="netcdf4", encoding={name: {"zlib": True} for name in dataset})
+        except RuntimeError as error:  # The library reports a full disk as an HDF error.
+            raise OSError(str(error)) from error
+
+
+def _is_ours(path: Path) -> bool:
+    """Tell whether `explain` wrote the file, by its title, its columns or the software that it names."""
+    try:
+        if path.suffix == ".nc":
+            with netCDF4.Dataset(path) as file:
+                return str(getattr(file, "title", "")).startswith(f"{TITLE} by hybridcast")
+        with path.open("rb") as stream:
+            head = stream.read(HEAD_BYTES)
+    except OSError:
+        return False
+    if path.name in COLUMNS:
+        return head.splitlines()[:1] == [",".join(COLUMNS[path.name]).encode()]
+    return path.suffix == ".png" and SOFTWARE.encode() in head

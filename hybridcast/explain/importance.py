@@ -15,12 +15,15 @@ import xarray as xr
 from torch import Tensor
 
 from hybridcast.core.terminal import progress_bar
-from hybridcast.data.batches import batch_first
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.store import MAPS
 from hybridcast.data.windows import WindowSpec
-from hybridcast.explain.sample import Sample
-from hybridcast.explain.shuffling import Input, shuffled
-from hybridcast.explain.time_axis import durations
+from hybridcast.explain.tokens import durations
+from hybridcast.explain.window_sample import Sample
+from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.window import WindowTask
 
+CYCLES = ("time of day", "time of year")
 REPEATS = 5
 MOST_SAMPLES = 128
 MEASURES = {
@@ -29,8 +32,73 @@ MEASURES = {
 }
 
 
+class Input(NamedTuple):
+    """One thing that a model is given. `channels` says where it lies in each field of a batch that has it."""
+
+    name: str
+    role: str
+    channels: dict[str, int]
+
+    @property
+    def has_lags(self) -> bool:
+        return not self.channels.keys().isdisjoint(("past", "future", MAPS))
+
+
+def inputs_of(task: WindowTask) -> list[Input]:
+    """List the variables, calendar cycles and site id that the task's model is given."""
+    info = task.info
+    roles = info.roles
+    fields = {"past": info.window.known_past(roles), "future": info.window.known_ahead(roles), "statics": roles.statics}
+    named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
+    if MAPS in info.paired:  # Such a model sees the past in the maps alone.
+        del fields["past"]
+    found = [
+        Input(name, role, channels)
+        for role, names in named.items()
+        for name in names
+        if (channels := {field: held.index(name) for field, held in fields.items() if name in held})
+    ]
+    taken = {each.name for each in found}
+    for stream, paired in info.paired.items():
+        for channel, name in enumerate(paired.roles.varying):
+            found.append(Input(f"{name} (map)" if name in taken else name, "map", {stream: channel}))
+    # A process model may ask for the calendar itself.
+    uses_cycle = (True, True) if isinstance(task, HybridTask) else info.cycles
+    found += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if uses_cycle[k]]
+    identifies = hasattr(task, "identity") and task.get_submodule("identity").count
+    return [*found, Input("site id", "site", {"site": 0})] if identifies else found
+
+
+def shuffled(batch: Batch, donor: Batch, given: Input, steps: Tensor, random: np.random.Generator) -> Batch | None:
+    """Return the batch with the donor's values where the (batch, time) `steps` are true, or None if it is the same.
+
+    A static map is the same in every window, so its cells change places instead.
+    """
+    past, changes = batch_first(batch.past).shape[1], {}
+    for field, channel in given.channels.items():
+        own, lent = batch.by_name()[field], donor.by_name()[field]
+        if field == "site":
+            values = lent
+        elif field == "phases":
+            values = own.clone()
+            values[..., channel] = lent[..., channel]
+        elif field == "statics" and own.ndim > 3:
+            values = own.clone()
+            for cells in values[:, 0, channel]:
+                held = cells.isfinite()
+                cells[held] = cells[held][random.permutation(int(held.sum()))]
+        else:
+            values = own.clone()
+            when = {"past": steps[:, :past], "future": steps[:, past:], MAPS: steps[:, : own.shape[1]]}
+            where = when.get(field, slice(None))
+            batch_first(values)[:, :, channel][where] = batch_first(lent)[:, :, channel][where]
+        if not torch.allclose(values, own, rtol=0, atol=0, equal_nan=True):
+            changes[field] = values
+    return batch.replace(**changes) if changes else None
+
+
 class Sums(NamedTuple):
-    """Weighted by area. `observed` and `given` are the weights of the values that have an error and an output."""
+    """Sums over outputs, weighted by area. `observed` and `given` weigh the values that have an error and an output."""
 
     observed: np.ndarray
     squared_error: np.ndarray
@@ -51,7 +119,7 @@ def runs_per_window(inputs: list[Input], maps: bool) -> int:
 
 
 def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
-    """Each input is shuffled whole and then, in a series, at one step of each window.
+    """Shuffle each input whole and then, in a series, at one step of each window, and measure the effects.
 
     That one step lies a different time before each of the window's outputs, so it measures many lags at once.
     """
@@ -75,14 +143,14 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
             steps = np.arange(window.length)
             held = steps < (windows.end - windows.first)[:, None]
             lent = held & (steps < (donors.end - donors.first)[:, None])
-            usual, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
-            usual[torch.from_numpy(~held[:, window.past :])] = torch.nan
+            baseline, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
+            baseline[torch.from_numpy(~held[:, window.past :])] = torch.nan
             for position, each in enumerate(inputs):
                 design = lagged.get(each.name)
                 trials = [lent, lent & (steps == design.steps[group, None])] if design else [lent]
                 changed = [shuffled(batch, donor, each, torch.from_numpy(trial), random) for trial in trials]
-                outputs = (usual if one is None else sample.forecast(windows, one).cpu() for one in changed)
-                terms = [_terms(usual, output, truth, area) for output in outputs]
+                outputs = (baseline if one is None else sample.forecast(windows, one).cpu() for one in changed)
+                terms = [_terms(baseline, output, truth, area) for output in outputs]
                 varies[position] |= changed[0] is not None
                 np.add.at(whole[position, :, 0], repeat, terms[0].sum(1))
                 if design:
@@ -121,21 +189,22 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
 
 
 def _chosen_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> ChosenSteps:
-    """Steps near the outputs mostly matter more, so they come more often."""
+    """Choose each window's step to shuffle. Steps near the outputs mostly matter more, so they come more often."""
     known_steps = window.length if "future" in given.channels else window.history
     distances = (window.past - np.arange(known_steps)).clip(min=0)
     chance = 1 / (distances + known_steps - window.past)
-    chance[: window.past] *= set(given.channels) != {"future"}
+    if set(given.channels) == {"future"}:
+        chance[: window.past] = 0
     chance /= chance.sum()
     steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
     expected = count * chance[steps]
     return ChosenSteps(steps, 1 / np.where(expected < 1, expected, np.bincount(steps)[steps]))
 
 
-def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
-    """(b, t, c, sums)."""
-    usual, output, truth = (each.reshape(*truth.shape[:3], -1).double() for each in (usual, output, truth))
-    error, change = usual - truth, output - usual
+def _terms(baseline: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
+    """Return the (b, t, c, sums) terms of `Sums`."""
+    baseline, output, truth = (each.reshape(*truth.shape[:3], -1).double() for each in (baseline, output, truth))
+    error, change = baseline - truth, output - baseline
     observed, given = (error + change).isfinite(), change.isfinite()
     error, excess = error.where(observed, 0.0), (change * (2 * error + change)).where(observed, 0.0)
     terms = observed.double(), error**2, excess, given.double(), change.where(given, 0.0) ** 2
@@ -143,7 +212,7 @@ def _terms(usual: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.nda
 
 
 def _measures(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """From (r, l, c, sums), and the (r, 1, c, sums) of all outputs: (measure, value and standard error, l, c)."""
+    """Turn (r, l, c, sums), and the (r, 1, c, sums) of all outputs, into (measure, value and its error, l, c)."""
 
     def all_and_all_but_one(values: np.ndarray) -> Sums:
         kept = np.concatenate([np.ones((1, REPEATS)), 1 - np.eye(REPEATS)])
@@ -160,6 +229,29 @@ def _measures(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def _variables(measured: np.ndarray, dimensions: tuple[str, ...], prefix: str) -> dict[str, xr.Variable]:
     variables = {}
     for (name, meaning), (value, error) in zip(MEASURES.items(), measured, strict=True):
-        variables[prefix + name] = xr.Variable(dimensions, value, {"long_name": meaning + " at one lag" * bool(prefix)})
+        long_name = f"{meaning} at one lag" if prefix else meaning
+        variables[prefix + name] = xr.Variable(dimensions, value, {"long_name": long_name})
         variables[f"{prefix}{name}_error"] = xr.Variable(dimensions, error, {"long_name": f"standard error of {name}"})
     return variables
+
+
+def measure_of(importance: xr.Dataset) -> str:
+    """Name the measure to rank by. Without observations there is no error to increase."""
+    return "rmse_increase" if importance["rmse"].notnull() else "change"
+
+
+def effective(importance: xr.Dataset) -> xr.Dataset:
+    """Rank the variables, without those that the output doesn't depend on at all."""
+    every = ranked(importance)
+    return every.isel(variable=(every["change"] > 0).to_numpy())
+
+
+def ranked(importance: xr.Dataset) -> xr.Dataset:
+    """Return one target's variables that could be measured, the most important first."""
+    values = importance[measure_of(importance)].to_numpy()
+    return importance.isel(variable=np.argsort(-values, kind="stable")[: np.isfinite(values).sum()])
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """Round to significant digits, and write 1400 where Python's own format gives 1.4e+03."""
+    return f"{float(f'{value:.{digits}g}'):g}"

@@ -1,36 +1,44 @@
-"""An explanation as the rows of CSV files. A file's columns also tell it from someone else's of the same name."""
+"""Importance and parameters as tables, for CSV files and for the terminal."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from rich import box
+from rich.table import Table
+from rich.text import Text
 
-from hybridcast.explain.ranking import ranked
+from hybridcast.core.terminal import console
+from hybridcast.explain.importance import effective, measure_of, ranked, rounded
+from hybridcast.explain.tokens import in_words
 
 IMPORTANCE, BY_LAG, PARAMETERS = "importance.csv", "importance_by_lag.csv", "parameters.csv"
 MEASURES = ["rmse_increase", "rmse_increase_error", "change", "change_error"]
+# A file's columns also tell it from someone else's of the same name.
 COLUMNS = {
     IMPORTANCE: ["target", "variable", "role", *MEASURES, "rmse", "units"],
     BY_LAG: ["target", "variable", "lag", "lag_units", *MEASURES, "units"],
     PARAMETERS: ["name", "kind", "site", "value", "least", "most", "unit", "lower", "upper"],
 }
+MOST_VARIABLES = 5
 
 
-def tables(importance: xr.Dataset, parameters: xr.Dataset) -> dict[str, pd.DataFrame]:
-    """Within each target, the most important variable comes first."""
+def csv_tables(importance: xr.Dataset, parameters: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """Return the CSV files by name. Within each target, the most important variable comes first."""
     by_target = [ranked(importance.isel(target=k)) for k in range(importance.sizes["target"])]
-    made = {IMPORTANCE: [one.drop_dims("lag", errors="ignore").to_dataframe().reset_index() for one in by_target]}
+    tables = {IMPORTANCE: [one.drop_dims("lag", errors="ignore").to_dataframe().reset_index() for one in by_target]}
     if "lag" in importance.dims:
         names = {f"lag_{measure}": measure for measure in MEASURES}
         rows = [one[list(names)].rename(names).to_dataframe(["variable", "lag"]).reset_index() for one in by_target]
-        made[BY_LAG] = [
+        tables[BY_LAG] = [
             each.dropna(subset="change").assign(lag_units=importance["lag"].attrs["units"]) for each in rows
         ]
     if parameters:
-        made[PARAMETERS] = [_parameter_rows(parameter) for parameter in parameters.values()]
-    return {name: pd.concat(parts).reindex(columns=COLUMNS[name]) for name, parts in made.items()}
+        tables[PARAMETERS] = [_parameter_rows(parameter) for parameter in parameters.values()]
+    return {name: pd.concat(parts).reindex(columns=COLUMNS[name]) for name, parts in tables.items()}
 
 
 def _parameter_rows(parameter: xr.DataArray) -> pd.DataFrame:
-    """One that varies in time has each site's mean, with its least and its greatest value."""
+    """Return a row for each site. A parameter that varies in time has its mean, least and greatest value."""
     attributes = parameter.attrs
     values = {"value": parameter}
     if "time" in parameter.dims:
@@ -40,3 +48,38 @@ def _parameter_rows(parameter: xr.DataArray) -> pd.DataFrame:
     return rows.assign(
         name=parameter.name, unit=attributes["units"], **{key: attributes[key] for key in ("kind", "lower", "upper")}
     )
+
+
+def print_ranking(importance: xr.Dataset) -> None:
+    measure, units, rmse = measure_of(importance), importance["units"].item(), float(importance["rmse"])
+    top = effective(importance).isel(variable=slice(MOST_VARIABLES))
+    units = "" if units in ("", "1") else f" {units}"
+    state = f"RMSE {rounded(rmse)}{units}" if measure != "change" else "no observations"
+    console().print(f"\nWhat matters most for {importance['target'].item()} ({state})", style="bold")
+    heading = "RMSE increase" if measure != "change" else f"change of the output{units and f' [{units[1:]}]'}"
+    table = Table("shuffled", box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_column(Text(heading))
+    if top.sizes.get("lag"):
+        table.add_column("strongest lag")
+    for position in range(top.sizes["variable"]):
+        one = top.isel(variable=position)
+        value, error = float(one[measure]), float(one[f"{measure}_error"])
+        amount = f"{rounded(value)} ± {rounded(error, 2)}" if np.isfinite(error) else rounded(value)
+        cells = [one["variable"].item(), amount + (f" ({value / rmse:+z.0%})" if rmse > 0 else "")]
+        if top.sizes.get("lag") and value > 2 * error and (one["lag_change"] > 0).any():
+            peak = one.isel(lag=int(one["lag_change"].argmax("lag")))
+            is_clear = peak["lag_change"] > 2 * peak["lag_change_error"]
+            cells.append(in_words(peak["lag"]) + ("" if is_clear else " (unsure)"))
+        table.add_row(*map(Text, cells))
+    console().print(table if table.rows else "None of the shuffles changes the output.", soft_wrap=False)
+
+
+def print_parameters(parameters: xr.Dataset) -> None:
+    kinds = {"site": "by site", "neural": "in time"}
+    table = Table("", "kind", "value", "unit", "bounds", box=box.SIMPLE_HEAD, show_edge=False)
+    for name, parameter in parameters.items():
+        kind, unit, lower, upper = (parameter.attrs[key] for key in ("kind", "units", "lower", "upper"))
+        values = " to ".join(dict.fromkeys(f"{float(each):.4g}" for each in (parameter.min(), parameter.max())))
+        table.add_row(*map(Text, (str(name), kinds.get(kind, kind), values, unit, f"{lower:g} to {upper:g}")))
+    console().print("\nParameters", style="bold")
+    console().print(table, soft_wrap=False)

@@ -1,14 +1,17 @@
-"""What a token stands for, in each kind of network. A network that is not known here has its tokens numbered.
+"""The place and time that a token stands for, in each kind of network.
 
-Steps count from a window's first.
+A network that is not known here has its tokens numbered. Steps count from a window's first.
 """
 
+from dataclasses import dataclass
 from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from torch import nn
 
+from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.windows import WindowSpec
 from hybridcast.layers.patches import patch_grid
 from hybridcast.models.encoder import Encoder
@@ -19,14 +22,14 @@ from hybridcast.models.vit_scalar import VisionTransformer
 
 
 class Steps(NamedTuple):
-    """Each token is made of the `patch` steps up to its `last`."""
+    """Tokens of a series, each of which is made of the `patch` steps up to its `last`."""
 
     last: np.ndarray
     patch: int
 
 
 class Patches(NamedTuple):
-    """After some `extras`, tokens go frame by frame, and row by row over a map that is padded to whole patches.
+    """Tokens of maps. After some `extras` they go frame by frame, and row by row over whole patches.
 
     Without `frames`, a token holds the whole history. The queries that are shown lie in the frame `asking`.
     """
@@ -38,7 +41,7 @@ class Patches(NamedTuple):
     cls: bool = False
 
     def of_cells(self, shape: tuple[int, int]) -> np.ndarray:
-        """The (frame, y, x) number of the token that each cell lies in."""
+        """Return the (frame, y, x) number of the token that each cell lies in."""
         window, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
         rows, columns = patch_grid(shape, self.patch)
         return self.extras + (window * rows + row // self.patch[0]) * columns + column // self.patch[1]
@@ -49,7 +52,7 @@ Tokens = Steps | Patches
 
 @singledispatch
 def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
-    """By the name of the stack that they go through."""
+    """Describe the network's tokens, by the name of the stack that they go through."""
     return {}
 
 
@@ -95,3 +98,50 @@ def _(network: MapsToMaps, window: WindowSpec) -> dict[str, Tokens]:
     span = network.later_span
     later = Steps(np.arange(window.past, window.length, span) + span - 1, span)
     return {"encoder": _past_frames(network, window), "decoder": Patches(network.embedding.patch, later)}
+
+
+def durations(dimension: str, steps: np.ndarray, time_axis: TimeAxis, **attributes: str) -> xr.Variable:
+    """Turn steps into plain numbers in the unit that suits the step, since a timedelta can't hold months."""
+    if time_axis.months:
+        unit, step = ("months", time_axis.months / 1) if time_axis.months % 12 else ("years", time_axis.months / 12)
+    elif not time_axis.seconds % DAY:
+        unit, step = "days", time_axis.seconds / DAY
+    elif not time_axis.seconds % 900:
+        unit, step = "hours", time_axis.seconds / 3600
+    elif not time_axis.seconds % 60:
+        unit, step = "minutes", time_axis.seconds / 60
+    else:
+        unit, step = "seconds", float(time_axis.seconds)
+    return xr.Variable(dimension, steps * step, {**attributes, "units": unit, "step": step}, {"_FillValue": None})
+
+
+def in_words(duration: xr.DataArray) -> str:
+    value, unit = float(duration), duration.attrs["units"]
+    return f"{value:g} {unit.removesuffix('s') if abs(value) == 1 else unit}"
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The steps of windows that hold `length` of them, which only in a short simulation is fewer than their frame's."""
+
+    window: WindowSpec
+    time_axis: TimeAxis
+    length: int
+
+    def kept(self, last: np.ndarray) -> np.ndarray:
+        """Mask the tokens to show. A forecast's last may overshoot the window; a simulation's that do are padding."""
+        return (last < self.length) | (self.window.horizon > 0)
+
+    def coordinates(self, dimension: str, last: np.ndarray, patch: int) -> dict[str, xr.Variable]:
+        origin = min(self.length, self.window.history)
+        ends = {dimension: (last, "last"), f"{dimension}_first": (last - patch + 1, "first")}
+        return {
+            name: durations(
+                dimension,
+                steps.clip(0, self.length - 1) + 1 - origin,
+                self.time_axis,
+                long_name=f"token's {end} step",
+                origin=self.window.origin,
+            )
+            for name, (steps, end) in ends.items()
+        }

@@ -7,7 +7,6 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import find_cell
-from hybridcast.explain import explanation
 from hybridcast.explain.tokens import tokens_of
 from hybridcast.inference import attention_hooks
 from hybridcast.inference.attention_hooks import attention_layers
@@ -80,7 +79,7 @@ def test_a_long_sequence_keeps_some_queries_and_an_unknown_network_numbers_its_t
     monkeypatch.setattr(attention_hooks, "MOST_QUERIES", 4)
     some = forecaster.explain(windows=3)["attention"]["encoder_self"]
     xr.testing.assert_allclose(some, whole.sel(encoder_query=[-6, -3, 0, 3]))
-    monkeypatch.setattr(explanation, "tokens_of", tokens_of.dispatch(object))
+    monkeypatch.setattr("hybridcast.explain.attention.tokens_of", tokens_of.dispatch(object))
     numbered = forecaster.explain(windows=3)["attention"]["encoder_self"]
     assert numbered["encoder_self_query"].values.tolist() == [1, 4, 7, 10]
     np.testing.assert_allclose(numbered, some)

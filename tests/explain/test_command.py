@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.explain import files
+from hybridcast.explain.explanation import SOFTWARE
 from hybridcast.io.paths import find_files
 from tests import synthetic
 from tests.conventions import cf_complaints
@@ -24,7 +24,9 @@ HYBRID = (
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Figures take most of the time, and other tests draw them."""
-    monkeypatch.setattr(files, "write_figure", lambda draw, note, path: path.write_text(files.SOFTWARE))
+    monkeypatch.setattr(
+        "hybridcast.explain.explanation.write_figure", lambda draw, note, path: path.write_text(SOFTWARE)
+    )
 
 
 def test_the_command_names_the_input_and_the_lag_and_each_file_that_it_wrote(delayed_run, here):

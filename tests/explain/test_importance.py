@@ -6,7 +6,7 @@ from torch import nn
 import hybridcast
 from hybridcast.api.forecaster import Forecaster
 from hybridcast.data.batches import batch_first
-from hybridcast.explain.sample import Sample, affordable, candidates
+from hybridcast.explain.window_sample import Sample, affordable, candidates
 from tests import synthetic
 from tests.explain.conftest import DELAY, delayed
 from tests.explain.explained import untrained

@@ -32,7 +32,7 @@ MEMBERS = 4
 
 @dataclass(frozen=True)
 class Sample:
-    """Each of the `windows` has one of the `donors`: another time or site, which lends its values in a shuffle."""
+    """Windows to explain. Each has one of the `donors`: another time or site, which lends its values in a shuffle."""
 
     task: WindowTask
     store: ArrayStore
@@ -41,7 +41,7 @@ class Sample:
 
     @classmethod
     def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "Sample":
-        """One window from each of `count` equal parts, at a random place, lest all fall on the same time of day."""
+        """Draw a window from each of `count` equal parts, at a random place, lest all fall on the same time of day."""
         random = np.random.default_rng(task.settings.seed)
         own, lent = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
         lent = random.permutation(lent)
@@ -61,7 +61,7 @@ class Sample:
     @torch.no_grad()
     @without_tf32()
     def forecast(self, windows: Windows, batch: Batch) -> Tensor:
-        """(batch, time, target, *space): the model's output, its median, or the mean of a few of its members."""
+        """Return the (batch, time, target, *space) output, its median, or the mean of a few of its members."""
         task = self.task
         if task.ensemble is None:
             return batch_first(task(batch))
@@ -72,7 +72,7 @@ class Sample:
 def candidates(
     task: WindowTask, store: ArrayStore, rows: np.ndarray, start_hours: list[int] | None, what: str
 ) -> Windows:
-    """The windows whose outputs lie in the `rows`: if any of them has observations, those that do.
+    """Return the windows whose outputs lie in the `rows`. If some have observations, the others are left out.
 
     A rollout is explained for its first step, the only one that reads the files alone and not the model's own output.
     """
@@ -88,7 +88,7 @@ def candidates(
 
 
 def affordable(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -> int:
-    """The default number of windows, each of which is run so many times. It doesn't depend on the machine."""
+    """Estimate how many windows can each be run so many times in seconds. The result is the same on any machine."""
     one = Sample.of(task, store, among, 1)
     stepping = isinstance(task, HybridTask) and bool(task.process.states)
     work = (VALUE_WORK * store.step_size + STATES_WORK * stepping) * among.spec.length
