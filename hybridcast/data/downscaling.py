@@ -57,7 +57,7 @@ def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
         variable.attrs = {key: COARSE * (key == "family") + value for key, value in variable.attrs.items()}
     layout = json.dumps(json.loads(fine.attrs["layout"]) | {"coarse": spacing(coarse)})
     synthetic = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
-    return fine.assign(made).assign_attrs(layout=layout, synthetic=synthetic)
+    return fine.assign(made).assign_attrs(layout=layout, simulated=synthetic)
 
 
 def with_coarse(
