@@ -72,10 +72,6 @@ class WindowSpec(ABC):
         """Read the window's shape from the `data.*` keys."""
 
     @property
-    def simulates(self) -> bool:
-        return not self.horizon
-
-    @property
     def length(self) -> int:
         return self.past + self.future
 
@@ -272,16 +268,6 @@ class Simulation(WindowSpec):
 
     def _future_rows(self, windows: Windows) -> np.ndarray:
         return windows.rows[:, self.past :]
-
-
-def scoring_windows(
-    index: Index, window: WindowSpec, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
-) -> Windows:
-    return window.scoring_windows(index, scored, seen, start_hours)
-
-
-def too_few_steps(index: Index, window: WindowSpec, scored: np.ndarray, what: str) -> UserError:
-    return window.too_few_steps(index, scored, what)
 
 
 def window_type(data: DataSettings) -> type[WindowSpec]:

@@ -25,7 +25,7 @@ from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import MAPS, ArrayStore
-from hybridcast.data.windows import Windows, scoring_windows, too_few_steps
+from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
 from hybridcast.inference.matching import inherited, match, refuse_blanks, refuse_other_units, with_trained_names
@@ -117,7 +117,7 @@ class WindowInputs(Inputs):
         Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
         if self.task.rolls_out:
             window = replace(window, future=horizon)
-        if not _is_of_sites(self.task) and not (window.simulates and starts == "last"):
+        if not _is_of_sites(self.task):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
             windows = choose_windows(store, window, starts, horizon)
@@ -139,9 +139,9 @@ class WindowInputs(Inputs):
             return
         with self._store(*self._read(needs_targets=True), needs_targets=True) as store:
             index = store.index
-            windows = scoring_windows(index, info.window, index.present, index.present, self.settings.start_hours)
+            windows = info.window.scoring_windows(index, index.present, index.present, self.settings.start_hours)
             if not len(windows):
-                raise too_few_steps(index, info.window, index.present, "data.path")
+                raise info.window.too_few_steps(index, index.present, "data.path")
             spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
             if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
@@ -177,7 +177,7 @@ class WindowInputs(Inputs):
         window = self.task.info.window
         if asked is None:
             return window.future
-        if window.simulates:
+        if "lead_time" not in window.output_dims:
             raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
         if asked < 1 or (asked > window.future and not self.task.rolls_out):
             limit = "or more" if self.task.rolls_out else f"to {window.future}, the data.horizon of its training"
@@ -216,7 +216,8 @@ class WindowInputs(Inputs):
                 write_store(dataset, roles, series.data, native, folder / "series")
                 store = paired_with_maps(ArrayStore(folder / "series"), store)
             refuse_blanks(store, info)
-            unseen = roles.targets if info.window.simulates or MAPS in info.paired else roles.diagnostics
+            state = () if MAPS in info.paired else info.window.initial_state(roles)
+            unseen = set(roles.targets) - set(state)
             announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)
