@@ -73,7 +73,7 @@ Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Coarsening = Literal["instant", "mean", "sum"]
-Transform = Literal["log", "sqrt"]
+TransformName = Literal["log", "sqrt"]
 LOSSES = ("mse", "mae", "huber", "nse", "kge")
 
 
@@ -154,7 +154,7 @@ class DataSettings(OpenSection):
     coarsen: dict[str, Coarsening] = {}
     accumulation: dict[str, str | None] = {}
     quality: dict[str, QualityRule | None] = {}
-    transform: dict[str, Transform | None] = {}
+    transform: dict[str, TransformName | None] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
     direct: dict[str, bool] = {}
     thresholds: dict[str, Annotated[list[float], BeforeValidator(_as_list)]] = {}

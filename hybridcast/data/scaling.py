@@ -1,4 +1,4 @@
-"""Between the files' units and the numbers that a network works with."""
+"""Scaling between the files' units and the numbers that a network works with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,43 +7,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hybridcast.core.settings import Transform
+from hybridcast.core.settings import TransformName
+from hybridcast.data.transforms import TRANSFORMS, Transform
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of one variable over the training split. `mean`, `std` and `change` are taken after the transform."""
+    """One variable's statistics in the training split. `mean`, `std` and `change` are taken after the transform."""
 
     mean: float = 0.0
     std: float = 1.0
     change: float = 1.0  # The root-mean-square of what a map network gives, such as a step's change, in `std`s.
     variance: float = 1.0  # In the files' units.
     gappy: bool = False
-    transform: Transform | None = None
-    knee: float = 1.0  # The logarithm is log(1 + x / knee), which is finite at 0.
+    transform: TransformName | None = None
+    knee: float = 1.0  # Where the transform bends, in the files' units.
     lower: float | None = None  # The bounds of its forecasts, in the files' units.
     upper: float | None = None
     span: float | None = None  # From the least value to the greatest, in `std`s.
     direct: bool = False  # Whether it is predicted as it is, and not as a change.
 
-
-def transformed(values: Tensor, statistics: Statistics) -> Tensor:
-    if statistics.transform == "log":
-        return (values.clamp_min(0) / statistics.knee).log1p()
-    if statistics.transform == "sqrt":
-        # The root's slope is infinite at 0.
-        return values.clamp_min(torch.finfo(torch.float32).tiny).sqrt()
-    return values
-
-
-def untransformed(values: Tensor, statistics: Statistics) -> Tensor:
-    if statistics.transform == "log":
-        return values.clamp(0, 60).expm1() * statistics.knee
-    return values.clamp_min(0).square() if statistics.transform == "sqrt" else values
+    def build_transform(self) -> Transform:
+        return TRANSFORMS[self.transform](self.knee)
 
 
 class Clamp(torch.autograd.Function):
-    """Beyond a bound, the gradient passes only where it leads back. A plain clamp's would never bring rain back."""
+    """A clamp whose gradient passes beyond a bound where it leads back. A plain one would never bring rain back."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
@@ -67,7 +56,8 @@ class Scaler(nn.Module):
     def __init__(self, statistics: Sequence[Statistics], space_dimensions: int) -> None:
         super().__init__()
         self.statistics = list(statistics)
-        self.transforms = any(each.transform for each in statistics)
+        self.transforms = [each.build_transform() for each in statistics]
+        self.is_transformed = any(each.transform for each in statistics)
         for name in ("mean", "std"):
             values = torch.tensor([getattr(each, name) for each in statistics])
             self.register_buffer(name, values.reshape(len(values), *[1] * space_dimensions), persistent=False)
@@ -83,8 +73,8 @@ class Scaler(nn.Module):
         return len(self.statistics) + len(self.gappy)
 
     def forward(self, values: Tensor) -> Tensor:
-        if self.transforms:
-            values = torch.stack([transformed(values[:, :, k], each) for k, each in enumerate(self.statistics)], dim=2)
+        if self.is_transformed:
+            values = torch.stack([each.forward(values[:, :, k]) for k, each in enumerate(self.transforms)], dim=2)
         return (values - self.mean) / self.std
 
     def scaled_bounds(self) -> Tensor:
@@ -94,22 +84,20 @@ class Scaler(nn.Module):
         return Clamp.apply(scaled, *self.scaled_bounds()) if self.is_bounded else scaled
 
     def within_bounds(self, values: Tensor) -> Tensor:
-        """Of values in the files' units."""
+        """Clamp values in the files' units to their bounds."""
         return values.clamp(self.bounds[0], self.bounds[1]) if self.is_bounded else values
 
     def inverse(self, scaled: Tensor) -> Tensor:
         values = scaled * self.std + self.mean
-        if self.transforms:
-            values = torch.stack(
-                [untransformed(values[:, :, k], each) for k, each in enumerate(self.statistics)], dim=2
-            )
+        if self.is_transformed:
+            values = torch.stack([each.inverse(values[:, :, k]) for k, each in enumerate(self.transforms)], dim=2)
         if self.is_bounded:  # What stood at a bound comes back as just that, and not a rounding error beside it.
             lower, upper = self.scaled_bounds()
             values = torch.where(scaled <= lower, self.bounds[0], torch.where(scaled >= upper, self.bounds[1], values))
         return self.within_bounds(values)
 
     def features(self, values: Tensor) -> Tensor:
-        """Scaled values with the mean for missing ones, and a flag for each variable that had gaps in training."""
+        """Scale the values, fill missing ones with the mean, and add a flag for each variable that had gaps."""
         return torch.cat([self(values).nan_to_num(0.0), values[:, :, self.gappy].isnan().to(values.dtype)], dim=2)
 
 
@@ -123,6 +111,6 @@ def fill_forward(values: Tensor) -> Tensor:
 
 
 def cycle_features(phases: Tensor, cycles: tuple[bool, bool], dim: int = -1) -> Tensor:
-    """Sines and cosines of those of the two phases along `dim`, day and year, that are in use."""
+    """Return the sines and cosines of the phases of day and year along `dim`, for the `cycles` that are in use."""
     angles = 2 * torch.pi * phases.narrow(dim, int(not cycles[0]), sum(cycles))
     return torch.cat([angles.sin(), angles.cos()], dim=dim)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import DataSettings, Transform
+from hybridcast.core.settings import DataSettings, TransformName
 from hybridcast.core.units import same_units
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
 from hybridcast.data.roles import by_level
-from hybridcast.data.scaling import Statistics, transformed
+from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
@@ -94,23 +94,27 @@ def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSetti
 
 
 def _measure(
-    name: str, blocks: Callable[[], Iterator[np.ndarray]], transform: Transform | None
+    name: str, blocks: Callable[[], Iterator[np.ndarray]], transform: TransformName | None
 ) -> tuple[Statistics, Moments]:
     raw = moments = Moments(blocks())
     if not raw.count:
         raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
     found = Statistics(variance=raw.variance, gappy=raw.missing > 0)
     if transform:
-        if raw.low < -PACKING_ERROR * (raw.high - raw.low):
-            raise UserError(f"data.transform.{name}={transform} needs values of 0 or more, and {name} has {raw.low:g}.")
         found = replace(found, transform=transform, knee=KNEE * raw.mean or 1.0)
+        minimum = found.build_transform().minimum
+        if raw.low < minimum - PACKING_ERROR * (raw.high - raw.low):
+            raise UserError(
+                f"data.transform.{name}={transform} needs values of {minimum:g} or more, and {name} has {raw.low:g}."
+            )
         moments = Moments(_scaled(block, found) for block in blocks())
     std = moments.variance**0.5 or abs(moments.mean) or 1.0
     return replace(found, mean=moments.mean, std=std, span=float(moments.high - moments.low) / std or None), raw
 
 
 def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:
-    return (transformed(torch.from_numpy(values).double(), statistics).numpy() - statistics.mean) / statistics.std
+    transformed = statistics.build_transform().forward(torch.from_numpy(values).double())
+    return (transformed.numpy() - statistics.mean) / statistics.std
 
 
 def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, Statistics]) -> np.ndarray:

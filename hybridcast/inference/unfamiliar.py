@@ -9,7 +9,7 @@ import torch
 
 from hybridcast.core.errors import at_sites, listing
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.scaling import Statistics, untransformed
+from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.tasks.hybrid.task import HybridTask
@@ -72,7 +72,8 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
 def _training_range(statistics: Statistics) -> tuple[float, float]:
     """Return a centre, and a distance from it that no training value exceeded, both in the files' units."""
     top = statistics.mean + (statistics.span or 0) * statistics.std
-    centre, top = untransformed(torch.tensor([statistics.mean, top], dtype=torch.float64), statistics).tolist()
+    transformed = torch.tensor([statistics.mean, top], dtype=torch.float64)
+    centre, top = statistics.build_transform().inverse(transformed).tolist()
     return centre, top - centre
 
 

@@ -8,7 +8,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.core.units import Conversion, conversion
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.scaling import fill_forward, untransformed
+from hybridcast.data.scaling import fill_forward
 from hybridcast.data.store import ArrayStore
 from hybridcast.physics.process import Forcing, Process, Quantity, Values
 
@@ -78,7 +78,8 @@ class Bindings:
     def _usual(self, name: str) -> float:
         variable = self.variables[name][0]
         statistics = self.info.statistics[variable]
-        return float(self._converted(name, variable, untransformed(torch.tensor(statistics.mean), statistics)))
+        typical = statistics.build_transform().inverse(torch.tensor(statistics.mean))
+        return float(self._converted(name, variable, typical))
 
     def check(self, store: ArrayStore, training: bool) -> None:
         """Refuse forcings whose values can't be right."""
