@@ -52,6 +52,48 @@ def test_hidden_imports_are_found():
     assert imports_of(source) == {"hybridcast.api", "hybridcast.io.paths.find"}
 
 
+def window_kinds():
+    """Return the names of the classes that derive from WindowSpec."""
+    kinds = {"WindowSpec"}
+    for node in ast.parse((SOURCE / "data/windows.py").read_text(encoding="utf-8")).body:
+        if isinstance(node, ast.ClassDef) and kinds & {ast.unparse(base) for base in node.bases}:
+            kinds.add(node.name)
+    return kinds - {"WindowSpec"}
+
+
+def window_tests_in(source, kinds):
+    """Return the expressions in the source that branch on the kind of a window."""
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        is_call = isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass")
+        if is_call or isinstance(node, ast.Compare | ast.MatchClass):
+            names = {getattr(part, "id", None) or getattr(part, "attr", None) for part in ast.walk(node)}
+            if names & kinds:
+                found.append(ast.unparse(node))
+        elif isinstance(node, ast.Attribute) and node.attr == "simulates":
+            found.append(ast.unparse(node))
+    return found
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "info.window.simulates",
+        "isinstance(window, windows.Simulation | int)",
+        "type(window) is Forecast",
+        "match window:\n    case Forecast(): pass",
+    ],
+)
+def test_a_branch_on_the_kind_of_window_is_found(source):
+    assert window_tests_in(source, window_kinds())
+
+
+def test_only_the_windows_and_the_schema_tell_the_kinds_of_window_apart():
+    kinds = window_kinds()
+    for file in set(SOURCE.rglob("*.py")) - {SOURCE / "data/windows.py", SOURCE / "tasks/schema.py"}:
+        assert not window_tests_in(file.read_text(encoding="utf-8"), kinds), file
+
+
 def test_every_package_has_a_place_in_the_order():
     assert {file.parent.name for file in SOURCE.glob("*/__init__.py")} == set(ORDER)
     assert {file.name for file in SOURCE.glob("*.py")} == {"__init__.py", "__main__.py", "cli.py"}

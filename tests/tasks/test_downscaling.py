@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
+from hybridcast.data.downscaling import joined
 from hybridcast.data.interpolation import block_means, interpolated
 from hybridcast.io.maps.tidy import tidy_maps
 from tests import synthetic
@@ -35,6 +36,13 @@ def test_block_means_keep_the_area_mean_and_pass_over_missing_cells():
     corner = tidy.isel(y=slice(3), x=slice(1, 3))
     np.testing.assert_allclose(blocks["t2m"][:, 0, 0], corner["t2m"].weighted(corner["area"]).mean(["y", "x"]), 1e-6)
     assert blocks["y"].to_numpy().tolist() == [-20, 10, 35]
+
+
+def test_synthetic_coarse_maps_mark_the_pair_as_simulated():
+    coarse, _, fine = pair()
+    coarse, fine = (tidy_maps([maps]).assign_attrs(simulated=False) for maps in (coarse, fine))
+    assert not joined(fine, coarse).attrs["simulated"]
+    assert joined(fine, coarse.assign_attrs(simulated=True)).attrs["simulated"]
 
 
 def test_coarse_files_are_downscaled_and_later_suffice_alone(here):

@@ -1,10 +1,16 @@
 """No output depends on what could not have been known. The data goes in by the public door, as a Dataset."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 from hybridcast import Forecaster
+from hybridcast.data.batches import Batches, batch_first
+from hybridcast.data.windows import WindowSpec
+from hybridcast.tasks.choice import build_task
 from tests import synthetic
 from tests.running import prepared, stirred
 
@@ -41,6 +47,65 @@ def changed_after(data, step, names):
     later = data.time > data.time[step]
     shift = xr.DataArray([np.nan, 50], dims="site") if "site" in data.dims else 50
     return data.assign({name: data[name].where(~later, data[name] + shift) for name in names})
+
+
+def implementations(base):
+    return [kind for child in base.__subclasses__() for kind in (child, *implementations(child))]
+
+
+every_window = pytest.mark.parametrize("kind", implementations(WindowSpec))
+
+
+@pytest.fixture(scope="module")
+def numbered():
+    """A task and a store in which no two values are equal, so that each shows where it was read."""
+    data = synthetic.sites(steps=70, ids=("a", "b"))
+    for position, variable in enumerate(["flow", "level", "wind", "rain"], 1):
+        numbers = 1000 * position + np.arange(data[variable].size, dtype="f4")
+        data[variable] = data[variable].copy(data=numbers.reshape(data[variable].shape))
+    task, datamodule = prepared(data, **ROLES)
+    return task, datamodule.store
+
+
+def test_the_kinds_of_window_are_found():
+    assert {kind.__name__ for kind in implementations(WindowSpec)} >= {"Forecast", "Simulation"}
+
+
+@every_window
+@pytest.mark.parametrize("layout", ["sliding_windows", "scoring_windows"])
+def test_a_batch_hides_what_is_scored_and_the_inputs_after_the_history(numbered, kind, layout):
+    _, store = numbered
+    index, window = store.index, kind(past=5, future=4)
+    windows = getattr(window, layout)(index, index.present, index.present)
+    batches = Batches(store, windows, index.sites)
+    assert len(windows) > 20
+    for position, first in enumerate(windows.first):
+        tensors = {
+            field: values.flatten()
+            for field, values in batches[np.array([position])].by_name().items()
+            if isinstance(values, torch.Tensor)
+        }
+        truth = tensors.pop("truth")
+        assert truth.isfinite().any()
+        unknown = store.values[first + window.history :, index.roles.varying.index("wind")]
+        assert not np.isin(torch.cat(list(tensors.values())), [*truth, *unknown]).any()
+
+
+@every_window
+@pytest.mark.parametrize("network", ["encoder", "seq2seq", "lstm"])
+def test_a_model_ignores_the_truth_and_in_a_causal_window_the_later_steps(data, kind, network):
+    task, datamodule = prepared(data, {"kind": network}, **ROLES)
+    index, window = datamodule.store.index, kind(past=5, future=4)
+    task = stirred(build_task(replace(task.info, window=window), task.settings))
+    windows = window.sliding_windows(index, index.present, index.present)
+    batch = Batches(datamodule.store, windows, index.sites)[np.arange(6)]
+    before = task.predict(batch).values
+    assert torch.equal(task.predict(batch.replace(truth=batch.truth + 50)).values, before)
+    future = batch.future.clone()
+    batch_first(future)[:, -1] += 50
+    changed = (task.predict(batch.replace(future=future)).values != before).any(dim=2)
+    assert changed[:, -1].all()
+    assert not (window.causal and changed[:, :-1].any())
 
 
 @pytest.mark.parametrize("model", MODELS + READOUTS, ids=name)
