@@ -1,6 +1,7 @@
 """Transformers and hybrid models for geoscience forecasting.
 
-The public Python interface is `train` and `load`, the `Forecaster` or `Predictor` that they return, and `UserError`.
+`train` and `load` return a `Forecaster` or a `Predictor`. `compose`, `make_datamodule` and `make_task` give the
+`DataModule` and the `Task` for a Lightning Trainer of one's own. Mistakes raise `UserError`.
 """
 
 import pkgutil
@@ -12,13 +13,31 @@ if TYPE_CHECKING:
     from hybridcast.api.forecaster import Forecaster, Predictor, load
     from hybridcast.commands.composition import compose
     from hybridcast.commands.notebook import train
+    from hybridcast.data.base import DataModule
+    from hybridcast.tasks.base import Task
+    from hybridcast.training.preparation import make_datamodule, make_task
 
-__all__ = ["Forecaster", "Predictor", "UserError", "compose", "load", "train"]
+__all__ = [
+    "DataModule",
+    "Forecaster",
+    "Predictor",
+    "Task",
+    "UserError",
+    "compose",
+    "load",
+    "make_datamodule",
+    "make_task",
+    "train",
+]
 _MODULES = {
+    "DataModule": "data.base",
     "Forecaster": "api.forecaster",
     "Predictor": "api.predictor",
+    "Task": "tasks.base",
     "compose": "commands.composition",
     "load": "api.forecaster",
+    "make_datamodule": "training.preparation",
+    "make_task": "training.preparation",
     "train": "commands.notebook",
 }
 

@@ -3,7 +3,6 @@
 import io
 import re
 import shlex
-import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,8 @@ import pandas as pd
 import torch
 
 from hybridcast import cli
-from hybridcast.core.cache import cache_folder
-from hybridcast.core.settings import Settings, parse
-from hybridcast.core.trust import Trust
 from hybridcast.data.batches import Batches
-from hybridcast.training.preparation import make_task, read_data
+from hybridcast.training.preparation import make_datamodule, make_task
 
 TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
@@ -91,7 +87,6 @@ def weights(path):
 
 def prepared(dataset, model=None, settings=None, **data):
     """The untrained task and the datamodule of a run on `dataset`, whose `data.*` keys are `data`."""
-    path = saved(dataset, Path(tempfile.mkdtemp(dir=cache_folder()), "data.nc"))
     if "site" in dataset.dims:
         data = {"source": "series", "targets": ["flow"], "history": 8, "horizon": 3} | data
         model = {"kind": "lstm"} | (model or {})
@@ -99,9 +94,8 @@ def prepared(dataset, model=None, settings=None, **data):
         data = {"source": "grid", "history": 2, "horizon": 3} | data
         model = {"kind": "vit", "patch": 1} | (model or {})
     size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
-    values = {"data": data | {"path": str(path)}, "model": size | model, "trainer": {"max_steps": 1}}
-    values |= settings or {}
-    datamodule = Trust(values).call(read_data, parse(Settings, values))
+    config = {"data": data, "model": size | model, "trainer": {"max_steps": 1}} | (settings or {})
+    datamodule = make_datamodule(config, dataset)
     return make_task(datamodule), datamodule
 
 

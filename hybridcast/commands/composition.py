@@ -15,7 +15,7 @@ import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
@@ -85,12 +85,19 @@ def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
 
     Each setting is a `key=value` word of the command line, or a dict with nested or dotted keys. Later ones win.
     """
+    from hybridcast.commands.inheritance import with_trusted_architecture
+
     overrides = [in_hydra_grammar(word, sweeping=False) for word in as_words(settings)]
     # The caller may be a Hydra application itself, and Hydra allows only one at a time.
     callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:
         with hydra_arguments(sys.argv), hydra.initialize_config_module("hybridcast.conf", version_base="1.3"):
-            config = resolved(hydra.compose("train", overrides))
+            composed = hydra.compose("train", overrides, return_hydra_config=True)
+            with open_dict(composed):  # Resolving Hydra's own section would make a run's folder.
+                job = composed.pop("hydra")
+            config = resolved(composed)
+            if config["init_from"]:
+                config = with_trusted_architecture(config, overrides, job)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(explained(error, "train")) from error
     finally:

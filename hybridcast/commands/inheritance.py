@@ -11,13 +11,13 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
-from hydra.core.hydra_config import HydraConfig
 
 from hybridcast.commands.composition import resolved
 from hybridcast.commands.overrides import as_words, key_of, pasteable
 from hybridcast.commands.resume import value_at
 from hybridcast.core.registry import checked, keywords
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
+from hybridcast.core.trust import Trust
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL = "vit"
@@ -28,8 +28,8 @@ VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "tra
 BODY_KEYS = ("width", "depth", "heads", "rope", "norm", "feed_forward", "bias")
 
 
-def with_parents_architecture(composed: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
-    """Return the running job's config, with the architecture of `init_from` unless its own already fits the weights.
+def with_parents_architecture(composed: dict[str, Any], overrides: list[str], job: Any) -> dict[str, Any]:
+    """Return the config of Hydra's `job`, with the architecture of `init_from` unless its own already fits the weights.
 
     A command that asks for another kind of model is returned as it is, and is refused when the weights are copied.
     """
@@ -40,7 +40,7 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str]) ->
     if fits(composed, parent):
         note_differences(composed, parent, overrides)
         return composed
-    kind, job = parent.model.kind, HydraConfig.get()
+    kind = parent.model.kind
     chose_preset = job.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
     if chose_preset or job.job.config_name != "train":
         return composed
@@ -51,6 +51,19 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str]) ->
         return composed
     log.info(f"The architecture is that of {path}, except where this command or its experiment sets it.")
     return compose_over(architecture(parent, plain["data"]), kind, overrides)
+
+
+def with_trusted_architecture(composed: dict[str, Any], overrides: list[str], job: Any) -> dict[str, Any]:
+    """Inherit the architecture into a config for the user, refusing code that only the checkpoint names.
+
+    Whatever such a config names will later count as the user's own word.
+    """
+    config, trust = with_parents_architecture(composed, overrides, job), Trust.of_command(composed)
+    for word in as_words([{section: config.get(section) for section in ("model", "physics")}]):
+        key, _, value = word.partition("=")
+        if key.endswith((".kind", "._target_")) and is_own_code(kind := value.strip("'")):
+            trust.require(key, kind)
+    return config
 
 
 def note_differences(config: dict[str, Any], parent: Settings, overrides: list[str]) -> None:

@@ -62,7 +62,7 @@ class Job:
         elif found := before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides):
             earlier = found
         else:
-            values = with_parents_architecture(composed, overrides) if composed.get("init_from") else composed
+            values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
             settings = parse(Settings, values)
             if not named and value_at(composed, "model.kind") != settings.model.kind:
                 # Hydra has named the folder after the default model. A kind of one's own may have a colon.

@@ -26,12 +26,9 @@ from hybridcast.core.record import RECORD, Record, write_text
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.terminal import show_notices
 from hybridcast.data.sources import looks_like_maps
-from hybridcast.inference.inputs import TABLE, Data
+from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.containers import closing_files
 from hybridcast.io.paths import as_paths, fingerprint
-from hybridcast.io.sites.ids import file_id
-from hybridcast.io.sites.tidy import NAMELESS
-from hybridcast.io.tables.reader import write_parquet
 from hybridcast.tasks.checkpoint import BEST
 
 log = logging.getLogger(__name__)
@@ -64,23 +61,11 @@ def train(
         words.insert(0, "data=grid" if isinstance(data, xr.Dataset) and looks_like_maps(data) else "data=series")
     cache = compose(*[word for word in words if key_of(word) == "data.cache"])["data"]["cache"]
     with Cache.at(cache).scratch() as scratch:
-        return _train_once(words, first, _save(data, scratch))
+        return _train_once(words, first, save_data(data, scratch))
 
 
 def _path_word(paths: list[str]) -> str:
     return f"data.path=[{','.join(map(quoted, paths))}]"
-
-
-def _save(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
-    """Write the data to a file. A lone site is called after that, and must get the id that `predict` gives it."""
-    if isinstance(data, pd.DataFrame):
-        return write_parquet(data, folder / TABLE)
-    path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
-    try:
-        data.drop_encoding().to_netcdf(path, engine="netcdf4")
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
-    return path
 
 
 def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster | Predictor:

@@ -34,7 +34,6 @@ class DataModule(lightning.LightningDataModule):
         self.task: Any = None
         self.start = (0, 0)  # The epoch and the batch at which training begins.
         self.new_tiles = False  # Whether each epoch's samples get new numbers, from which their tiles are drawn.
-        self.repeats = False  # Whether every epoch has the batches of the first.
 
     def serve(self, task: Any) -> None:
         """Get ready to make the batches that this task takes."""
@@ -68,7 +67,7 @@ class DataModule(lightning.LightningDataModule):
 
     def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
         sizes = len(self.batches("train")), self.per_epoch(), self.batch_size
-        repeats = self.repeats or bool(getattr(self.trainer, "overfit_batches", 0))
+        repeats = bool(getattr(self.trainer, "overfit_batches", 0))
         return Shuffled(*sizes, self.settings.seed, rank, ranks, per_step, self.start, self.new_tiles, repeats)
 
     def train_dataloader(self) -> DataLoader:

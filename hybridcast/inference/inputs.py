@@ -11,10 +11,13 @@ import xarray as xr
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.settings import DataSettings, is_own_code
+from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.starts import Starts
 from hybridcast.io.containers import closing_files
 from hybridcast.io.paths import Paths
+from hybridcast.io.sites.ids import file_id
+from hybridcast.io.sites.tidy import NAMELESS
 from hybridcast.io.tables.reader import write_parquet
 
 Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
@@ -22,6 +25,18 @@ CHANGED = "The data has changed since training, so these results are not those o
 FILES_OF_TRAINING = "These are the files of training. To use others, give data.path."
 # A table of one site is called after its file, and this gives it the id of a Dataset that names no site.
 TABLE = "site.parquet"
+
+
+def save_data(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
+    """Write the data to a file. A lone site is called after that, and must get the id that `predict` gives it."""
+    if isinstance(data, pd.DataFrame):
+        return write_parquet(data, folder / TABLE)
+    path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
+    try:
+        data.drop_encoding().to_netcdf(path, engine="netcdf4")
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
+    return path
 
 
 class Inputs(ABC):
@@ -33,6 +48,12 @@ class Inputs(ABC):
     def __init__(self, task: Any, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         self.task, self.data, self.fingerprint = task, data, fingerprint
         self.settings = self.settings_for(data, dict(options))
+        source = self.settings.source
+        if data is None and not (self.settings.path or source in LOCATORS or is_own_code(source)):
+            raise UserError(
+                "This model was trained on a Dataset or DataFrame, so its checkpoint names no files. Pass the data to "
+                "use, or give the command data.path."
+            )
 
     @classmethod
     @contextmanager

@@ -2,7 +2,8 @@
 
 import sys
 from itertools import pairwise
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import lightning
 import numpy as np
@@ -12,9 +13,11 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
-from hybridcast.core.trust import present_trust
+from hybridcast.core.trust import Trust, present_trust
+from hybridcast.data.base import DataModule
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.optimizers import build_optimizer, build_scheduler
+from hybridcast.tasks.resuming import next_batch, settle_counters
 from hybridcast.tasks.schedule import check_end, lr_factor, share_done, timers
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
@@ -116,6 +119,9 @@ class Task(lightning.LightningModule):
     def validation_step(self, batch: Any, index: int) -> None:
         self.log(MONITOR, self.loss(batch), batch_size=self.count(batch))
 
+    def test_step(self, batch: Any, index: int) -> None:
+        self.log("test/loss", self.loss(batch), batch_size=self.count(batch))
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.weight_groups(self.network)
 
@@ -176,7 +182,35 @@ class Task(lightning.LightningModule):
         algorithm = gradient_clip_algorithm or self.settings.trainer.get("gradient_clip_algorithm")
         self.clip_gradients(optimizer, gradient_clip_val, algorithm)
 
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = None,
+        *,
+        weights_only: bool | None = True,
+        trust_checkpoint: bool = False,
+    ) -> Self:
+        """Rebuild the task of a checkpoint, or of a run's folder, in training mode and by default on the CPU.
+
+        The file is read as plain data, whatever `weights_only` says. Only `trust_checkpoint` lets it import code.
+        """
+        from hybridcast.tasks.checkpoint import load, locate
+
+        task = Trust(stored=trust_checkpoint).call(load, locate(checkpoint_path), cls)
+        for part in task.settings.freeze:
+            task.network.get_submodule(part).requires_grad_(False)
+        return task.train().to(map_location or "cpu")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        from hybridcast.tasks.checkpoint import header
+
+        checkpoint["hybridcast"] = header(self)
+        settle_counters(self.trainer, checkpoint)
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "loops" in checkpoint and isinstance(datamodule := self.trainer.datamodule, DataModule):
+            datamodule.start = next_batch(checkpoint)
         # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.
         for state in checkpoint.get("optimizer_states", []):
             stored = [len(group["params"]) for group in state["param_groups"]]

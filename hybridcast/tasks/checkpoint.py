@@ -121,7 +121,10 @@ def load(path: Path, kind: type[L]) -> L:
         task = build_task(load_info(contents["hybridcast"]["description"]), settings)
         task.load_state_dict(contents["state_dict"])
     if not isinstance(task, kind):
-        raise UserError(f"{path} holds a model of data={settings.data.source}, which is of no use here.")
+        raise UserError(
+            f"{path} holds a model of data={settings.data.source}, which is of no use here: its class is "
+            f"{type(task).__name__}, and not {kind.__name__}."
+        )
     return task.eval()
 
 

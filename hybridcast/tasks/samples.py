@@ -111,6 +111,10 @@ class Classification(SampleTask):
     def log_probability(self, batch: Examples) -> Tensor:
         return -F.cross_entropy(self(batch.inputs), batch.answers, reduction="none")
 
+    def predict_step(self, batch: Examples, index: int) -> Tensor:
+        """Return the (batch, class) probabilities, in the order of `info.classes`."""
+        return self(batch.inputs).softmax(dim=1)
+
     def probabilities(self, samples: Collection) -> np.ndarray:
         return np.stack(self.each(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
 
@@ -169,6 +173,9 @@ class Translation(SampleTask):
 
     def log_probability(self, batch: Examples) -> Tensor:
         return -F.cross_entropy(self.network(*batch).mT, batch.answers, ignore_index=PAD, reduction="none").sum(1)
+
+    def predict_step(self, batch: Examples, index: int) -> list[str]:
+        return self.tokenizer.decode(self.network.greedy(batch.inputs))
 
     def answers(self, samples: Collection) -> list[str]:
         return self.each(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)

@@ -1,12 +1,14 @@
 """What every task on maps or sites shares."""
 
+import logging
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
+from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
@@ -17,6 +19,7 @@ from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.model import Model, Prediction
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -72,6 +75,26 @@ class WindowTask(Task, Model):
         targets, diagnostics = channels.tensor_split([len(self.info.roles.targets)], dim=3)
         named = dict(zip(self.diagnostics, diagnostics.unbind(3), strict=True))
         return Prediction.along(self.distribution_axis, targets, named)
+
+    def predict_step(self, batch: Batch, index: int) -> Tensor:
+        """Return the (batch, time, target, *space) forecast in the files' units, or a distribution's centre."""
+        return self.predict(batch).values
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Give notice if a Trainer's `ckpt_path` brings weights that were trained with another scaling."""
+        super().on_load_checkpoint(checkpoint)
+        stored = checkpoint.get("hybridcast", {}).get("description", {}).get("statistics", {})
+        rescaled = [
+            name
+            for name, ours in self.info.statistics.items()
+            if name in stored
+            and abs(stored[name]["mean"] - ours.mean) + abs(stored[name]["std"] - ours.std) > 1e-4 * ours.std
+        ]
+        if rescaled:
+            log.warning(
+                f"These weights were trained with another scaling of {listing(rescaled)}, and ckpt_path doesn't bring "
+                "it along. Task.load_from_checkpoint and init_from do."
+            )
 
     def on_device(self, batch: Batch) -> Batch:
         return move_data_to_device(batch, self.device)

@@ -17,7 +17,6 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.spreadsheet import SCORES
 from hybridcast.core.terminal import pasteable, shown
-from hybridcast.data.base import DataModule
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.training.best_checkpoint import BestCheckpoint
@@ -57,8 +56,8 @@ class LastCheckpoint(lightning.Callback):
 
     state_key = "Latest"  # Part of the checkpoint format.
 
-    def __init__(self, folder: Path, datamodule: DataModule, best: BestCheckpoint) -> None:
-        self.path, self.datamodule, self.best = folder / checkpoint.LAST, datamodule, best
+    def __init__(self, folder: Path, best: BestCheckpoint) -> None:
+        self.path, self.best = folder / checkpoint.LAST, best
         self.batches = self.per_epoch = 0
         self.due, self.saved_at = False, time.monotonic()
 
@@ -67,7 +66,6 @@ class LastCheckpoint(lightning.Callback):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.batches, self.per_epoch = state["batches"], state["per_epoch"]
-        self.datamodule.start = divmod(self.batches, self.per_epoch)
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
         log.info(f"Resuming at step {contents['global_step']} from {shown(self.path)}")
@@ -115,19 +113,6 @@ class LastCheckpoint(lightning.Callback):
             if trainer.is_global_zero:
                 self.path.with_name(UNSAVED).unlink(missing_ok=True)
             self.due, self.saved_at = False, time.monotonic()
-
-    def on_save_checkpoint(self, trainer: lightning.Trainer, task: Any, contents: dict[str, Any]) -> None:
-        """Lightning's counters are in mid-stride, and it resumes rightly only from some such states. Give it one."""
-        contents["hybridcast"] = checkpoint.header(task)
-        epoch, batch = divmod(self.batches, self.per_epoch)
-        epochs = {"ready": epoch + 1, "started": epoch + 1, "processed": epoch, "completed": epoch}
-        loop = contents["loops"]["fit_loop"]
-        loop["epoch_progress"] = {"total": epochs, "current": epochs}
-        loop["epoch_loop.batch_progress"] = {
-            "total": dict.fromkeys(epochs, self.batches),
-            "current": dict.fromkeys(epochs, batch),
-            "is_last_batch": False,
-        }
 
 
 def agreed(trainer: lightning.Trainer, *numbers: int) -> list[int]:

@@ -1,20 +1,79 @@
 """From a run's config to its datamodule and its task, for the command and for a user's own Trainer alike."""
 
+import hashlib
+import os
+import shutil
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import lightning
+import pandas as pd
+import xarray as xr
 
-from hybridcast.core.settings import Settings
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import DataSettings, Settings, parse
+from hybridcast.core.trust import Trust
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.data.sample_sources import OPTIONS
+from hybridcast.data.sources import LOCATORS
+from hybridcast.inference.inputs import Data, save_data
+from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.training.fine_tuning import freeze, load_parent
 
 # Any other source, the user's own included, gives windows of maps or sites.
 DATAMODULES = dict.fromkeys(OPTIONS, SampleDataModule)
+
+
+def make_datamodule(config: dict[str, Any], data: Data | None = None) -> DataModule:
+    """Read and split the data under a config from `hybridcast.compose`.
+
+    `data` is a Dataset, a DataFrame, a path or a list of paths. Without it, the config's `data.path` is read.
+    """
+    if not isinstance(config, dict):
+        raise UserError(
+            f"The config is a {type(config).__name__}. Give the dict of hybridcast.compose, and then the data."
+        )
+    settings = parse(Settings, config)
+    with Trust.of_command(config).granted():
+        if not isinstance(data, xr.Dataset | pd.DataFrame):
+            return read_data(settings if data is None else _with_paths(settings, as_paths(data)))
+        path = str(_cached_copy(data, settings.data))
+        try:
+            datamodule = read_data(_with_paths(settings, [path]))
+        except UserError as error:
+            raise UserError(str(error).replace(path, f"the {type(data).__name__}")) from error
+    # The cache may be deleted at any time, so a checkpoint must not name the copy.
+    datamodule.settings = _with_paths(datamodule.settings, [])
+    return datamodule
+
+
+def _with_paths(settings: Settings, paths: list[str]) -> Settings:
+    return settings.model_copy(update={"data": settings.data.model_copy(update={"path": paths})})
+
+
+def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Path:
+    """Return a file that holds the data, and is the same file for the same data, so that its store is found again."""
+    if settings.source in LOCATORS:
+        raise UserError(
+            f"data={settings.source} brings data of its own. For your {type(data).__name__}, compose the config with "
+            "data=grid, for maps, or with data=series, for sites."
+        )
+    cache = Cache.at(settings.cache, settings.keep_free_gb)
+    cache.require(data.nbytes if isinstance(data, xr.Dataset) else data.memory_usage().sum(), "A copy of the data")
+    with cache.scratch() as scratch:
+        file = save_data(data, scratch)
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, lambda: hashlib.sha256(os.fsencode(file.name)))
+        return (
+            cache.entry("copies", digest.hexdigest()[:24], partial(shutil.copytree, scratch, copy_function=shutil.move))
+            / file.name
+        )
 
 
 def read_data(settings: Settings) -> DataModule:

@@ -84,13 +84,9 @@ def build_trainer(
     if arguments["precision"] == BFloat16Weights.precision:
         del arguments["precision"]
         plugins.append(BFloat16Weights())
-    # Lightning's own would replace the sampler, and with it the batches, by single samples in order.
-    if batches := arguments.pop("overfit_batches", 0):
-        arguments |= {"limit_train_batches": batches, "limit_val_batches": batches}
-        datamodule.repeats = True
     best = BestCheckpoint(folder)
     curves = Curves(folder, arguments.get("log_every_n_steps", 10), tracker.curves)
-    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, datamodule, best)]
+    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, best)]
     if arguments.pop("enable_progress_bar", True):
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:
