@@ -1,7 +1,7 @@
 """A trained model, ready for new data: `load`, and the Forecaster or Predictor that it returns."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -9,27 +9,22 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.trust import Trust, present_trust
-from hybridcast.data.store import ArrayStore
-from hybridcast.data.windows import Windows
-from hybridcast.evaluation.config import EvaluationConfig, Outside
-from hybridcast.evaluation.sample_metrics import SampleMetrics
-from hybridcast.evaluation.scoring import Conditions, score
+from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
+from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
 from hybridcast.inference.batches import best_device
 from hybridcast.inference.inputs import Data, Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
-from hybridcast.inference.region import scored_region
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
 from hybridcast.inference.window_inputs import WindowInputs
-from hybridcast.io.collection import Collection
 from hybridcast.io.paths import Paths
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
@@ -39,7 +34,6 @@ from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
 Options = Mapping[str, Any] | None
-Scorer = Callable[[WindowTask, ArrayStore, Windows, str, Conditions], pd.DataFrame]
 
 
 class TrainedModel:
@@ -113,8 +107,8 @@ class Forecaster(TrainedModel):
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         outside = Outside(str(climatology) if climatology else None, files, margin)
-        with open_inputs(self, data, options) as inputs:
-            return as_dataset(self._scores(inputs, outside))
+        with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, outside) as evaluation:
+            return as_dataset(evaluation.score())
 
     def explain(
         self,
@@ -131,17 +125,6 @@ class Forecaster(TrainedModel):
         """
         with open_inputs(self, data, options) as inputs:
             return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets()).load()
-
-    def _scores(self, inputs: WindowInputs, outside: Outside, scorer: Scorer = score) -> pd.DataFrame:
-        """Return the rows of scores.csv."""
-        settings, region = scored_region(self._task, inputs.data, inputs.settings)
-        inputs.settings = settings
-        with (
-            inputs.scored_windows() as (store, windows, split),
-            Cache.at(settings.cache, settings.keep_free_gb).in_use(),
-        ):
-            conditions = Conditions(self._task, store, windows, EvaluationConfig.of(settings, outside, region))
-            return scorer(self._task, store, conditions.windows, split, conditions)
 
 
 class Predictor(TrainedModel):
@@ -160,7 +143,7 @@ class Predictor(TrainedModel):
     def evaluate(self, data: Data | None = None, *, options: Options = None) -> xr.Dataset:
         """Score all of the data or, with none given, the test split of training's files."""
         with open_inputs(self, data, options) as inputs:
-            return as_dataset(self._scores(inputs, Outside(), lambda *arguments: SampleMetrics(*arguments).rows()))
+            return as_dataset(SampleEvaluation(inputs.task, *inputs.scored_samples()).score())
 
     def explain(
         self,
@@ -173,13 +156,6 @@ class Predictor(TrainedModel):
         """Return `attention` and `importance` for the sample or the text `at`. `windows` images are shuffled."""
         with open_inputs(self, data, options) as inputs:
             return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets())
-
-    def _scores(
-        self, inputs: SampleInputs, outside: Outside, scorer: Callable[[SampleTask, Collection, str], pd.DataFrame]
-    ) -> pd.DataFrame:
-        if outside != Outside():
-            raise UserError("climatology, baselines and margin are for models of maps and sites. Leave them out.")
-        return scorer(self._task, *inputs.scored_samples())
 
 
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from omegaconf import DictConfig
 from pydantic import Field
@@ -32,17 +31,15 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
-    from hybridcast.api.forecaster import Predictor
-    from hybridcast.core.spreadsheet import SCORES, write_csv
+    from hybridcast.core.spreadsheet import SCORES
     from hybridcast.evaluation.table import COLUMNS
     from hybridcast.inference.overwriting import protect_inputs
-    from hybridcast.report.evaluation import REPORT, Evaluation
-    from hybridcast.report.sample_evaluation import SampleEvaluation
+    from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
     from hybridcast.tasks.checkpoint import locate
     from hybridcast.training.curves import METRICS
 
     outside = Outside(settings.climatology, settings.baselines, settings.margin)
-    with settings.open() as (model, inputs):
+    with settings.open() as (_, inputs):
         folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
         if folder.is_file():
             raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
@@ -52,10 +49,9 @@ def job(config: DictConfig) -> None:
         refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
         if settings.report:
             refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
-        evaluation: Any = (SampleEvaluation if isinstance(model, Predictor) else Evaluation)(settings.report)
-        scores = model._scores(inputs, outside, evaluation.score)
-    write_csv([scores], folder / SCORES)
+        first, *others = settings.checkpoint
+        curves = None if others else locate(Path(first)).with_name(METRICS)
+        with evaluation_class(inputs.task).of_inputs(inputs, outside) as evaluation:
+            report = write_evaluation(evaluation, folder, settings.report, curves)
     evaluation.show()
-    first, *others = settings.checkpoint
-    report = evaluation.write(folder, None if others else locate(Path(first)).with_name(METRICS))
     console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

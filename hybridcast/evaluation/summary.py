@@ -11,7 +11,7 @@ from rich.text import Text
 from hybridcast.core.terminal import console
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
-from hybridcast.evaluation.verdict import Verdict, in_words
+from hybridcast.evaluation.verdict import Verdict, error_label, in_words
 from hybridcast.scores.bootstrap import CONFIDENCE
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 
@@ -115,13 +115,13 @@ def print_verdict(verdict: Verdict) -> None:
     screen.print()
     for metric in verdict.metrics:
         gains = {contest.baseline: contest.overall for contest in verdict.by(metric) if contest.overall}
-        claims = [f"{gain.size} {name}" + f" ({gain.bounds})" * bool(gain.bounds) for name, gain in gains.items()]
-        sure = (
-            f"{CONFIDENCE:.0%} intervals"
-            if any(gain.bounds for gain in gains.values())
-            else "too few steps for intervals"
-        )
+        claims = [
+            f"{gain.size} {name} ({gain.bounds})" if gain.bounds else f"{gain.size} {name}"
+            for name, gain in gains.items()
+        ]
+        has_intervals = any(gain.bounds for gain in gains.values())
+        intervals = f"{CONFIDENCE:.0%} intervals" if has_intervals else f"too few {verdict.unit} for intervals"
         if claims:
-            screen.print(f"Overall {metric.upper()} ({sure}): {in_words(claims)}.", style="bold")
+            screen.print(f"Overall {error_label(metric)} ({intervals}): {in_words(claims)}.", style="bold")
     for defeat in verdict.defeats():
         screen.print(defeat, style="yellow")

@@ -1,5 +1,6 @@
 """Accumulating scores, as the rows of scores.csv."""
 
+import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,15 +11,25 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from hybridcast.core.errors import listing
+from hybridcast.core.settings import DataSettings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, Index
-from hybridcast.evaluation.config import EvaluationConfig
-from hybridcast.scores.distributions import Distribution
+from hybridcast.data.windows import Windows
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.scores.metrics import Case, Metric, Totals, metrics_for
 from hybridcast.scores.moments import Moments, merged, merged_along, single_moments
 from hybridcast.scores.sums import Fields, PointwiseSum, Sum, sum_batch, weight
 
+log = logging.getLogger(__name__)
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
+# The leading metric of maps and sites, of classes and of translations, each with its value for a perfect model.
+PERFECT = {"rmse": 0.0, "accuracy": 1.0, "chrf": 100.0}
+PLAINEST_BASELINES = ("climatology", "commonest", "copy")
+REASONS = {
+    "nse": "there is no NSE or KGE where the observations are missing or never vary",
+    "kge": "there is no KGE where the forecast never varies, or the observations' mean is 0",
+}
 
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:
@@ -26,32 +37,31 @@ def _sum_along(sums: Tensor, dim: int) -> Tensor:
 
 
 class ScoreTable:
-    """The sums that the metrics need, kept for each forecast as (site, lead, target, ...) tensors."""
+    """An aggregator of the sums that the metrics need, kept for each forecast as (site, lead, target, ...) tensors."""
 
-    def __init__(self, info: DatasetInfo, index: Index, leads: int, config: EvaluationConfig) -> None:
-        self.info, self.index, self.config, self.by_lead = info, index, config, "lead_time" in info.window.output_dims
+    def __init__(self, info: DatasetInfo, index: Index, windows: Windows, split: str, data: DataSettings) -> None:
+        self.info, self.index, self.windows, self.split, self.data = info, index, windows, split, data
+        self.by_lead = "lead_time" in info.window.output_dims
+        self.at_sites = not index.domain.dims
         self.targets = info.roles.targets
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
-        self.shape = (len(index.sites), leads if self.by_lead else 1, len(self.targets))
+        self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
         self.metrics: dict[str, list[Metric]] = {}
         self.sums: dict[str, dict[Sum | PointwiseSum, Tensor]] = defaultdict(dict)
         self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*self.shape, len(Moments._fields)))
 
-    def add(
-        self, forecasts: dict[str, Tensor], truth: Tensor, sites: np.ndarray, distributions: dict[str, Distribution]
-    ) -> None:
-        """Values are (batch, time, target, *space). `forecasts` has the climatology and distributions' centres."""
-        config = self.config
-        for name, forecast in forecasts.items():
-            fields = Fields(forecast, truth, forecasts["climatology"], distributions.get(name), self.area)
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        sites = torch.from_numpy(self.index.site_of[batch.windows.first])
+        any_distribution = any(each.distribution for each in predictions.values())
+        for name, prediction in predictions.items():
+            forecast, distribution = prediction.values, prediction.distribution
             if name not in self.metrics:
-                case = Case(
-                    self.index, config.thresholds, config.neighbourhoods, fields.distribution, bool(distributions)
-                )
+                case = Case(self.index, self.data.thresholds, self.data.neighbourhoods, distribution, any_distribution)
                 self.metrics[name] = metrics_for(case)
-            self._add_sums(name, fields, torch.from_numpy(sites))
-            if not self.index.domain.dims:
-                self._add_moments(self.moments[name], single_moments(forecast, truth), torch.from_numpy(sites))
+            fields = Fields(forecast, batch.truth, predictions["climatology"].values, distribution, self.area)
+            self._add_sums(name, fields, sites)
+            if self.at_sites:
+                self._add_moments(self.moments[name], single_moments(forecast, batch.truth), sites)
 
     def _add_sums(self, name: str, fields: Fields, sites: Tensor) -> None:
         needed = {weight, *(each for metric in self.metrics[name] for each in metric.sums)}
@@ -65,16 +75,19 @@ class ScoreTable:
         parts = torch.cat([by_site[held], new if self.by_lead else merged_along(new, 1)])
         by_site[held] = merged(parts, torch.cat([torch.arange(len(held)), groups]))
 
-    def rows(self, split: str) -> pd.DataFrame:
-        """A score that is undefined, such as the correlation of a constant forecast, has no row."""
-        frames = [frame.assign(split=split, forecast=name) for name in self.sums for frame in self._frames(name)]
+    def compute(self) -> pd.DataFrame:
+        """Return the rows of scores.csv. An undefined score, such as a constant forecast's correlation, has no row."""
+        frames = [frame.assign(split=self.split, forecast=name) for name in self.sums for frame in self._frames(name)]
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
-        return table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
+        table = table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
+        if self.at_sites:
+            _name_unscored(table, self.index, self.windows, self.split)
+        return table
 
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
         """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
         sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
-        if not self.index.domain.dims:
+        if self.at_sites:
             sums = torch.cat([pool(sums, 0), sums])
         return sums.numpy()
 
@@ -94,7 +107,7 @@ class ScoreTable:
     def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
         for metric, values in self._scores(forecast).items():
             sites = [""]
-            if not self.index.domain.dims:
+            if self.at_sites:
                 with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                     values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
                 sites += [MEDIAN, *self.index.sites]
@@ -103,25 +116,45 @@ class ScoreTable:
             yield rows.assign(metric=metric, value=values.ravel())
 
 
+def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: str) -> None:
+    """Name the sites for which the model has no NSE or no KGE, since the medians leave them out."""
+    sites = [index.sites[site] for site in np.unique(index.site_of[windows.first])]
+    own = rows[(rows["forecast"] == "model") & rows["lead"].isna() & rows["metric"].isin(REASONS)]
+    held = set(zip(own["metric"], own["variable"], own["site"], strict=True))
+    pairs = [(name, site) for name in index.roles.targets for site in sites]
+    named: set[tuple[str, str]] = set()
+    for metric, reason in REASONS.items():
+        lacking = [pair for pair in pairs if (metric, *pair) not in held and pair not in named]
+        named.update(lacking)
+        if lacking:
+            places = listing(f"{name} at {site}" for name, site in lacking)
+            log.warning(f"In `{split}`, the medians leave out {places}: {reason}.")
+
+
 def as_dataset(scores: pd.DataFrame) -> xr.Dataset:
-    """One split's rows, with a variable for each metric. Lead 0 stands for all leads, and maps have no `site`."""
-    keys = ["forecast", "variable", *["site"] * bool((scores["site"] != "").any()), "lead"]
+    """Return one split's rows with a variable for each metric. Lead 0 stands for all leads. Maps have no `site`."""
+    keys = ["forecast", "variable", "site", "lead"]
+    if (scores["site"] == "").all():
+        keys.remove("site")
     table = scores.assign(lead=scores["lead"].fillna(0).astype(int)).pivot(index=keys, columns="metric", values="value")
     return table.to_xarray().assign_attrs(split=scores["split"].iloc[0])
 
 
 def overall(scores: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:
-    """A metric over all leads and sites, as a table of variables by forecasts."""
+    """Return a metric over all leads and sites, as a table of variables by forecasts."""
     chosen = scores[(scores["split"] == split) & (scores["metric"] == metric) & scores["lead"].isna()]
     return chosen[chosen["site"] == ""].pivot(index="variable", columns="forecast", values="value")
 
 
 def validation_score(scores: pd.DataFrame) -> float:
-    """Return the model's validation RMSE as a share of the climatology's, averaged over the targets.
+    """Return the model's validation error as a share of the plainest baseline's, averaged over the targets.
 
-    Unlike the loss, it means the same whatever a run's loss, transforms and weights are. Where the climatology has no
-    error at all, as of a constant target, it is the RMSE itself.
+    The error is the RMSE, the error rate or the shortfall from a perfect chrF. Unlike the loss, it means the same
+    whatever a run's loss, transforms and weights are. Where that baseline has no error at all, as of a constant
+    target, the result is the error itself.
     """
-    rmse = overall(scores, "val", "rmse")
-    shares = (rmse["model"] / rmse["climatology"])[rmse["climatology"] > 0]
-    return float((shares if len(shares) else rmse["model"]).mean())
+    metric = next(name for name in PERFECT if (scores["metric"] == name).any())
+    errors = (overall(scores, "val", metric) - PERFECT[metric]).abs()
+    plainest = next(errors[name] for name in PLAINEST_BASELINES if name in errors)
+    shares = (errors["model"] / plainest)[plainest > 0]
+    return float((shares if len(shares) else errors["model"]).mean())

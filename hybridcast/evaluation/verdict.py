@@ -12,13 +12,24 @@ from torch import Tensor
 from hybridcast.core.errors import listing
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
 
 # A longer record is summed into so many runs of steps, which are still far shorter than a block.
 MOST_BINS = 2048
 # Errors that agree to so many digits differ by rounding, as an untrained model's and persistence's do.
 DIGITS = 5
+METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
+ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
+
+
+def metric_label(metric: str) -> str:
+    return METRIC_LABELS.get(metric, metric.upper())
+
+
+def error_label(metric: str) -> str:
+    """Name the error that a verdict by this metric compares."""
+    return ERROR_LABELS.get(metric, metric.upper())
 
 
 def percent(share: float) -> str:
@@ -69,8 +80,9 @@ class Contest:
 @dataclass(frozen=True)
 class Verdict:
     contests: tuple[Contest, ...]
-    steps: int
+    size: int
     block: int
+    unit: str = "steps"  # What `size` and the bootstrap's `block` count.
 
     @property
     def metrics(self) -> list[str]:
@@ -92,7 +104,7 @@ class Verdict:
                     rivals[names + ", though that may be chance" * chance].append(contest.baseline)
             if rivals:
                 parts = [f"than {in_words(baselines)} for {lost}" for lost, baselines in rivals.items()]
-                sentences.append(f"By {metric.upper()} the model is worse {'; and '.join(parts)}.")
+                sentences.append(f"By {metric_label(metric)} the model is worse {'; and '.join(parts)}.")
         return sentences
 
 
@@ -101,7 +113,7 @@ def in_words(items: list[str]) -> str:
 
 
 class Tally:
-    """Each forecast's weighted errors, summed by valid time."""
+    """An aggregator that sums each forecast's weighted errors by valid time, and reaches the verdict."""
 
     def __init__(self, index: Index, windows: Windows) -> None:
         self.index, self.targets = index, index.roles.targets
@@ -113,9 +125,10 @@ class Tally:
         self.weights = torch.zeros(shape, dtype=torch.float64)
         self.sums: dict[str, dict[str, Tensor]] = defaultdict(lambda: defaultdict(self.weights.new_zeros(shape).clone))
 
-    def add(self, comparison: Comparison) -> None:
-        truth, distributions = comparison.truth, comparison.distributions
-        times = self.index.times.take(comparison.rows.ravel(), mode="clip")
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        truth = batch.truth
+        any_distribution = any(each.distribution for each in predictions.values())
+        times = self.index.times.take(batch.rows.ravel(), mode="clip")
         bins = torch.from_numpy(np.searchsorted(self.times[:-1], times) // self.per_bin)
 
         def add(sums: Tensor, values: Tensor, power: int = 1) -> None:
@@ -126,14 +139,15 @@ class Tally:
             )
 
         add(self.weights, ~truth.isnan())
-        for name, forecast in comparison.forecasts.items():
-            errors = (forecast - truth).abs_()
+        for name, prediction in predictions.items():
+            errors = (prediction.values - truth).abs_()
             if name != "gaussian":  # Its centre is the model's own, or that of its first stage.
                 add(self.sums["rmse"][name], errors, power=2)
-            if distributions:
-                add(self.sums["crps"][name], distributions[name].crps(truth) if name in distributions else errors)
+            if any_distribution:
+                distribution = prediction.distribution
+                add(self.sums["crps"][name], distribution.crps(truth) if distribution else errors)
 
-    def verdict(self) -> Verdict:
+    def compute(self) -> Verdict:
         observed = self.weights.sum(1).numpy() > 0
         weights, bins = self.weights.sum(0).numpy(), int(observed.sum())
         block = block_length(bins, math.ceil(self.memory / self.per_bin))

@@ -5,7 +5,7 @@ import pandas as pd
 from torch import Tensor
 
 from hybridcast.core.time_axis import DAY
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import ScoredBatch
 from hybridcast.report.subject import Subject
 
 MOST_STEPS = 730
@@ -35,10 +35,10 @@ class Excerpts:
             self.first_rows[site] = rows[(seen[ends] - seen[:-1]).argmax()]
         self.values = np.full((count, self.steps, channels), np.nan, np.float32)
 
-    def add(self, comparison: Comparison, values: Tensor, lead: int, channels: slice) -> None:
+    def add(self, batch: ScoredBatch, values: Tensor, lead: int, channels: slice) -> None:
         """Keep (batch, time, channel) values at one lead or, for lead 0, at every step."""
-        windows, steps = comparison.windows, slice(lead - 1, lead) if lead else slice(None)
-        rows, sites = comparison.rows[:, steps], self.index.site_of[windows.first, None]
+        windows, steps = batch.windows, slice(lead - 1, lead) if lead else slice(None)
+        rows, sites = batch.rows[:, steps], self.index.site_of[windows.first, None]
         places = self.ticks.take(rows, mode="clip") - self.ticks[self.first_rows[sites]]
         slots = np.broadcast_to(self.slots[sites], rows.shape)
         scored = (windows.begin[:, None] <= rows) & (rows < windows.end[:, None])

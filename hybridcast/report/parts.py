@@ -1,14 +1,19 @@
 """A section of the page, and the parts that it is made of."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from matplotlib.figure import Figure
 
-from hybridcast.evaluation.scoring import Comparison
-from hybridcast.report.subject import Results, Subject
+S = TypeVar("S")
+
+
+class Heading(NamedTuple):
+    title: str
+    subtitle: str
+    caveats: Sequence[str]
 
 
 class Toned(NamedTuple):
@@ -65,22 +70,23 @@ class Plate:
 Part = Text | Card | Table | Keys | Plate
 
 
-class Section:
-    """It is made before the scoring, is shown every batch, and then gives its parts. Its memory must stay bounded."""
+class Section(Generic[S]):
+    """An aggregator that gives the parts of one section about its subject. Its memory must stay bounded."""
 
     title: ClassVar[str]
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: S) -> None:
         self.subject = subject
 
     @classmethod
-    def suits(cls, subject: Subject) -> bool:
+    def suits(cls, subject: S) -> bool:
         return True
 
-    def watch(self, comparison: Comparison) -> None:
+    def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
         pass
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
+        """Yield the parts. The evaluation has its scores and its verdict by then."""
         raise NotImplementedError
 
 

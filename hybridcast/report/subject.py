@@ -1,7 +1,5 @@
-"""What a report is about: the model and the windows that it is scored on, and afterwards the results."""
+"""What a report is about: an evaluation, and the curves of the training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,29 +7,26 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.time_axis import DAY
-from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows
+from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import MEDIAN
-from hybridcast.evaluation.verdict import Verdict
+from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.style import labelled, short
-from hybridcast.tasks.window import WindowTask
 
 MOST_DRAWN = 4
 
 
-@dataclass(frozen=True, eq=False)
+class SampleSubject:
+    def __init__(self, evaluation: SampleEvaluation, curves: Path | None) -> None:
+        self.evaluation, self.curves, self.task = evaluation, curves, evaluation.task
+
+
 class Subject:
-    """The archive's values can be read only until the scoring ends."""
+    """An evaluation on maps or sites. The store's values can be read only until the scoring ends."""
 
-    task: WindowTask
-    store: ArrayStore
-    windows: Windows
-    split: str
-    caveats: Sequence[str] = ()
-
-    @property
-    def index(self) -> Index:
-        return self.store.index
+    def __init__(self, evaluation: WindowEvaluation, curves: Path | None) -> None:
+        self.evaluation, self.curves, self.task = evaluation, curves, evaluation.task
+        self.store, self.windows, self.split = evaluation.store, evaluation.windows, evaluation.split
+        self.index = self.store.index
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -72,29 +67,22 @@ class Subject:
     def ahead(self, lead: int) -> str:
         return f"{self.index.time_axis.span(lead)} ahead" if lead else ""
 
-
-@dataclass(frozen=True, eq=False)
-class Results:
-    scores: pd.DataFrame  # Of the subject's split.
-    verdict: Verdict
-    curves: Path | None
-
     @cached_property
     def _whole(self) -> pd.DataFrame:
-        return self.scores[self.scores["site"].isin(["", MEDIAN])]
+        return self.evaluation.scores[self.evaluation.scores["site"].isin(["", MEDIAN])]
 
     @cached_property
     def _sites(self) -> pd.DataFrame:
-        rows = self.scores[self.scores["lead"].isna()]
+        rows = self.evaluation.scores[self.evaluation.scores["lead"].isna()]
         return rows[~rows["site"].isin(["", MEDIAN])]
 
     def by_lead(self, metric: str, site: str = "") -> pd.DataFrame:
-        """(variable, lead) by forecast. Lead 0 is over all leads."""
+        """Return a metric with (variable, lead) rows and a column for each forecast. Lead 0 is over all leads."""
         rows = self._whole[(self._whole["metric"] == metric) & (self._whole["site"] == site)]
         return _by_forecast(rows.fillna({"lead": 0}).astype({"lead": int}), "lead")
 
     def by_site(self, metric: str) -> pd.DataFrame:
-        """(variable, site) by forecast, over all leads."""
+        """Return a metric over all leads, with (variable, site) rows and a column for each forecast."""
         return _by_forecast(self._sites[self._sites["metric"] == metric], "site")
 
 

@@ -1,6 +1,5 @@
 """One run, from settings to a folder with checkpoints and scores."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,19 +8,13 @@ import pandas as pd
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
 from hybridcast.core.settings import Settings
-from hybridcast.core.spreadsheet import SCORES, write_csv
-from hybridcast.data.datamodule import WindowDataModule
-from hybridcast.data.sample_datamodule import SampleDataModule
-from hybridcast.evaluation import sample_metrics
-from hybridcast.evaluation.scoring import fit_baselines, score
+from hybridcast.data.base import DataModule
+from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.table import validation_score
-from hybridcast.report.evaluation import Evaluation
-from hybridcast.report.sample_evaluation import SampleEvaluation
+from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.findings import write_parameters
-from hybridcast.tasks.samples import SampleTask
-from hybridcast.tasks.window import WindowTask
 from hybridcast.training.curves import METRICS
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.last_checkpoint import resume_point
@@ -36,7 +29,7 @@ class Result:
     task: Task
     scores: pd.DataFrame
     validation_score: float
-    evaluation: Evaluation | SampleEvaluation
+    evaluation: Evaluation
     report: Path | None
 
 
@@ -66,37 +59,19 @@ def train(settings: Settings, folder: Path) -> Result | None:
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        result = SCORING[type(datamodule)](best, datamodule, folder)
+        result = evaluate(best, datamodule, folder)
         record.validation_score = result.validation_score
         record.write(folder)
         tracker.results(result.scores, record.validation_score)
     return result
 
 
-def scored(best: WindowTask, datamodule: WindowDataModule, folder: Path) -> Result:
-    if fit_baselines(best, datamodule.store, datamodule.windows):
+def evaluate(best: Task, datamodule: DataModule, folder: Path) -> Result:
+    """Score the validation and the test split, and write the scores and the report into the run's folder."""
+    kind = evaluation_class(best)
+    if kind.fit_baselines(best, datamodule):
         checkpoint.save(best, folder / checkpoint.BEST)
-    evaluation, store, windows = Evaluation(best.settings.report), datamodule.store, datamodule.windows
-    scores = pd.concat(
-        [score(best, store, windows["val"], "val"), evaluation.score(best, store, windows["test"], "test")]
-    )
-    write_csv([scores], folder / SCORES)
     write_parameters(best, folder)
-    return Result(best, scores, validation_score(scores), evaluation, evaluation.write(folder, folder / METRICS))
-
-
-def scored_samples(best: SampleTask, datamodule: SampleDataModule, folder: Path) -> Result:
-    evaluation = SampleEvaluation(best.settings.report)
-    scores = pd.concat(
-        [
-            sample_metrics.SampleMetrics(best, datamodule.splits["val"], "val").rows(),
-            evaluation.score(best, datamodule.splits["test"], "test"),
-        ]
-    )
-    write_csv([scores], folder / SCORES)
-    return Result(
-        best, scores, sample_metrics.validation_score(scores), evaluation, evaluation.write(folder, folder / METRICS)
-    )
-
-
-SCORING: dict[type, Callable[..., Result]] = {WindowDataModule: scored, SampleDataModule: scored_samples}
+    validation, test = kind.of_split(best, datamodule, "val").score(), kind.of_split(best, datamodule, "test")
+    report = write_evaluation(test, folder, best.settings.report, folder / METRICS, validation)
+    return Result(best, pd.concat([validation, test.scores]), validation_score(validation), test, report)

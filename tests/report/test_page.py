@@ -64,7 +64,7 @@ def test_evaluating_again_replaces_its_own_figures_and_no_others(map_page, simul
 
 
 def test_a_failing_section_or_figure_costs_only_itself(tmp_path, monkeypatch, undrawn):
-    for section, method in ((Scatter, "__init__"), (Hydrographs, "watch"), (Losses, "parts"), (Leads, "curves")):
+    for section, method in ((Scatter, "__init__"), (Hydrographs, "update"), (Losses, "compute"), (Leads, "curves")):
         monkeypatch.setattr(section, method, fail)
     path, run = running.saved(synthetic.sites(), tmp_path / "data.nc"), tmp_path / "run"
     outcome = running.train(run, path, f"model=lstm {running.FORECAST} report=true")

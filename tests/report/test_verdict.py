@@ -5,7 +5,7 @@ import pytest
 
 from hybridcast.evaluation import verdict
 from hybridcast.evaluation.verdict import Contest, Gain, Verdict
-from hybridcast.report.evaluation import Evaluation
+from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.sections.opening import headline
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
 from tests import running, synthetic
@@ -13,8 +13,8 @@ from tests import running, synthetic
 
 def reviewed(dataset, model=None, stir=True, **data):
     task, datamodule = running.prepared(dataset, model, **data)
-    evaluation = Evaluation(report=False)
-    evaluation.score(running.stirred(task) if stir else task, datamodule.store, datamodule.windows["test"], "test")
+    evaluation = WindowEvaluation.of_split(running.stirred(task) if stir else task, datamodule, "test")
+    evaluation.run()
     return evaluation
 
 

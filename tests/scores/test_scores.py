@@ -7,8 +7,8 @@ import torch
 import xarray as xr
 
 import hybridcast
-from hybridcast.evaluation import scoring
 from hybridcast.evaluation.table import validation_score
+from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference import batches
 from tests import running, synthetic
 from tests.running import indexed, prepared, read_scores
@@ -17,7 +17,7 @@ from tests.running import indexed, prepared, read_scores
 def scored(data, **keys):
     """The test scores of an untrained model."""
     task, datamodule = prepared(data, **keys)
-    return indexed(scoring.score(task, datamodule.store, datamodule.windows["test"], "test"))["test"]
+    return indexed(WindowEvaluation.of_split(task, datamodule, "test").score())["test"]
 
 
 def oracle(forecast, truth):
@@ -138,7 +138,7 @@ def test_a_site_called_median_is_refused_before_training():
 
 def test_the_validation_score_is_the_rmse_as_a_share_of_the_climatologys():
     task, datamodule = prepared(synthetic.maps())
-    table = scoring.score(task, datamodule.store, datamodule.windows["val"], "val")
+    table = WindowEvaluation.of_split(task, datamodule, "val").score()
     rmse = indexed(table)["val", :, :, "", 0, "rmse"]
     assert validation_score(table) == pytest.approx((rmse["model"] / rmse["climatology"]).mean())
 
@@ -148,4 +148,4 @@ def test_a_forecast_that_is_not_finite_is_never_scored_as_if_it_were_missing():
     for weight in task.parameters():
         torch.nn.init.constant_(weight, torch.nan)
     with pytest.raises(hybridcast.UserError, match="not finite"):
-        scoring.score(task, datamodule.store, datamodule.windows["val"], "val")
+        WindowEvaluation.of_split(task, datamodule, "val").score()

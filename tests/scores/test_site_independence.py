@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hybridcast.evaluation import scoring
+from hybridcast.evaluation.windows import WindowEvaluation
 from tests import synthetic
 from tests.running import indexed, prepared
 
@@ -14,7 +14,7 @@ UNITLESS = ["r", "nse", "kge", "kge_alpha", "kge_beta"]
 def scored(data):
     """Return the test scores of an untrained model and its baselines, by forecast, site, lead and metric."""
     task, datamodule = prepared(data)
-    return indexed(scoring.score(task, datamodule.store, datamodule.windows["test"], "test"))["test"].droplevel(1)
+    return indexed(WindowEvaluation.of_split(task, datamodule, "test").score())["test"].droplevel(1)
 
 
 def persistence(data):

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from hybridcast.evaluation.summary import event_scores
 from hybridcast.report.parts import Part, Section, Table, Text, fixed
-from hybridcast.report.subject import Results
+from hybridcast.report.subject import Subject
 
 
-class Events(Section):
+class Events(Section[Subject]):
     title = "Events"
 
-    def parts(self, results: Results) -> Iterator[Part]:
-        if len(table := event_scores(results.scores, self.subject.task.info)):
+    def compute(self) -> Iterator[Part]:
+        if len(table := event_scores(self.subject.evaluation.scores, self.subject.task.info)):
             yield Text(
                 "An event is a value at or above a threshold. The CSI is the share of forecast or observed events that "
                 "were both. On maps, the FSS compares how often they occur within a square of cells, so it forgives "

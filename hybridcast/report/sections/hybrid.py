@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.charts import chart, label_time_axis, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, Toned, number
 from hybridcast.report.style import COLOURS, FAINT, FULL, labelled, new_figure, short
-from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.report.subject import Subject, of_variable
 from hybridcast.tasks.hybrid.findings import AT_BOUND
 from hybridcast.tasks.hybrid.task import HybridTask
 
@@ -20,7 +21,7 @@ KINDS = {"neural": "each step", "site": "each site", "global": "one value", "fix
 MOST_PANELS = 12
 
 
-class Process(Section):
+class Process(Section[Subject]):
     title = "Parameters and states"
 
     @classmethod
@@ -39,16 +40,17 @@ class Process(Section):
         self.counts = np.zeros(len(subject.index.sites))
         self.least, self.most = np.full(len(self.channels), np.inf), np.full(len(self.channels), -np.inf)
 
-    def watch(self, comparison: Comparison) -> None:
-        self.excerpts.add(comparison, comparison.diagnostics, 0, slice(None))
-        windows, rows = comparison.windows, comparison.rows
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        diagnostics = torch.stack(list(predictions["model"].diagnostics.values()), dim=3).mean(0)
+        self.excerpts.add(batch, diagnostics, 0, slice(None))
+        windows, rows = batch.windows, batch.rows
         scored = (windows.begin[:, None] <= rows) & (rows < windows.end[:, None])
-        values, sites = comparison.diagnostics.numpy()[scored], self.subject.index.site_of[rows[scored]]
+        values, sites = diagnostics.numpy()[scored], self.subject.index.site_of[rows[scored]]
         np.add.at(self.sums, sites, values)
         np.add.at(self.counts, sites, 1)
         self.least, self.most = np.minimum(self.least, values.min(0)), np.maximum(self.most, values.max(0))
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         subject = self.subject
         if subject.task.distribution_axis:
             yield Text("Parameters and states are means over the members.")
@@ -56,7 +58,7 @@ class Process(Section):
         if learned := [name for name, each in self.chosen.items() if each.kind == "site"]:
             caption = "The parameters that differ by site. Each dot is a site, placed between the parameter's bounds."
             yield Plate("parameters_by_site", caption, partial(self.by_site, learned), wide=True)
-        errors = of_variable(results.by_site("rmse"), subject.targets[0])
+        errors = of_variable(self.subject.by_site("rmse"), subject.targets[0])
         if not len(errors) or not (ranked := self.excerpts.ranked(errors["model"])):
             return
         site = ranked[len(ranked) // 2]

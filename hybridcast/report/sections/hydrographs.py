@@ -8,18 +8,18 @@ import torch
 from matplotlib.figure import Figure
 
 from hybridcast.core.domain import Site
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.report.charts import label_time_axis, legend, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, fixed
 from hybridcast.report.style import COLOURS, ORANGE, new_figure, short
-from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.report.subject import Subject, of_variable
 
 # What is kept of each target: at the first example lead, and then the forecast at the last.
 FIELDS = ("truth", "forecast", "lower", "upper", "later")
 
 
-class Hydrographs(Section):
+class Hydrographs(Section[Subject]):
     title = "Time series"
 
     @classmethod
@@ -31,18 +31,18 @@ class Hydrographs(Section):
         self.excerpts = Excerpts(subject, len(FIELDS) * len(subject.drawn))
         self.nominal = 0.0
 
-    def watch(self, comparison: Comparison) -> None:
-        count, leads, forecast = len(self.subject.drawn), self.subject.leads, comparison.forecasts["model"]
-        fields = [comparison.truth, forecast]
-        if distribution := comparison.distributions.get("model"):
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        count, leads, forecast = len(self.subject.drawn), self.subject.leads, predictions["model"].values
+        fields = [batch.truth, forecast]
+        if distribution := predictions["model"].distribution:
             fields, self.nominal = [*fields, *distribution.interval], distribution.nominal
         values = torch.cat([each[..., :count] for each in fields], dim=2)
-        self.excerpts.add(comparison, values, leads[0], slice(values.shape[2]))
+        self.excerpts.add(batch, values, leads[0], slice(values.shape[2]))
         if len(leads) > 1:
-            self.excerpts.add(comparison, forecast[..., :count], leads[1], slice(-count, None))
+            self.excerpts.add(batch, forecast[..., :count], leads[1], slice(-count, None))
 
-    def parts(self, results: Results) -> Iterator[Part]:
-        nse, rmse = results.by_site("nse"), results.by_site("rmse")
+    def compute(self) -> Iterator[Part]:
+        nse, rmse = self.subject.by_site("nse"), self.subject.by_site("rmse")
         for channel, name in enumerate(self.subject.drawn):
             # Where no site's values vary, there is no NSE.
             metric, scores = ("NSE", own) if len(own := of_variable(nse, name)) else ("RMSE", of_variable(rmse, name))

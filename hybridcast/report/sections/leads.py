@@ -12,19 +12,19 @@ from hybridcast.evaluation.table import MEDIAN
 from hybridcast.report.charts import by_lead, chart, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
 from hybridcast.report.style import SKILL, short
-from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.report.subject import Subject, of_variable
 
 MOST_ROWS = 80
 
 
-class Leads(Section):
+class Leads(Section[Subject]):
     title = "Skill by lead"
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
         return subject.horizon > 1
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         subject = self.subject
         if subject.index.domain.dims:
             metric, site, label = "acc", "", "anomaly correlation"
@@ -32,7 +32,7 @@ class Leads(Section):
             metric, site, label = "nse", MEDIAN, "median NSE" if len(subject.index.sites) > 1 else "NSE"
         rmse, skill = (
             table.drop(columns="gaussian", errors="ignore")
-            for table in (results.by_lead("rmse"), results.by_lead(metric, site))
+            for table in (self.subject.by_lead("rmse"), self.subject.by_lead(metric, site))
         )
         if subject.drawn != subject.targets:
             rest = f" These are the first {MOST_ROWS} variables." * (len(subject.targets) > MOST_ROWS)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.style import COLOURS, GREY, logarithmic
-from hybridcast.report.subject import Results
+from hybridcast.report.subject import Subject
 from hybridcast.tasks.base import MONITOR
 
 TRAINING = "train/loss"
@@ -18,16 +18,16 @@ TRAINING = "train/loss"
 MOST_POINTS = 60
 
 
-class Losses(Section):
+class Losses(Section[Subject]):
     title = "Training"
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         settings = self.subject.task.settings
         loss = "mixed" if settings.loss.kinds else settings.loss.kind
         caption = f"The loss ({loss}) of the scaled targets."
         if self.subject.task.rolls_out and min(settings.rollout.steps, self.subject.horizon) > 1:
             caption += " Validation is on rollouts. Training starts on single steps, so its loss rises later."
-        return loss_plates(results.curves, loss, caption, self.subject.task.info.synthetic)
+        return loss_plates(self.subject.curves, loss, caption, self.subject.task.info.synthetic)
 
 
 def loss_plates(path: Path | None, loss: str, caption: str, synthetic: bool = False) -> Iterator[Part]:

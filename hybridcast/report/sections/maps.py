@@ -10,11 +10,11 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.report.cartography import draw_map, height_to_width, thinned, thinning
 from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import ERROR, FULL, SEQUENTIAL, SKILL, new_figure, short
-from hybridcast.report.subject import Results, Subject
+from hybridcast.report.subject import Subject
 from hybridcast.scores.distributions import MEMBER
 
 
@@ -76,7 +76,7 @@ def atlas(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
     return figure
 
 
-class Maps(Section):
+class Maps(Section[Subject]):
     title = "Maps"
 
     @classmethod
@@ -94,23 +94,26 @@ class Maps(Section):
         self.squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))
         self.counts = np.zeros(shape)
 
-    def watch(self, comparison: Comparison) -> None:
-        truth = comparison.truth[self.cells].double()
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        truth = batch.truth[self.cells].double()
         self.counts += (~truth.isnan()).sum(0).numpy()
-        for name, forecast in comparison.forecasts.items():
+        for name, prediction in predictions.items():
             if name != "gaussian":
-                self.squares[name] += (forecast[self.cells] - truth).square().nansum(0).numpy()
-        for sample in np.flatnonzero(comparison.windows.first == self.example.first[0]):
-            fields = {"truth": comparison.truth, "forecast": comparison.forecasts["model"]}
-            if distribution := comparison.distributions.get("model"):
+                self.squares[name] += (prediction.values[self.cells] - truth).square().nansum(0).numpy()
+        for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
+            fields = {"truth": batch.truth, "forecast": predictions["model"].values}
+            if distribution := predictions["model"].distribution:
                 lower, upper = distribution.interval
-                fields |= {"member": comparison.draws[0], "width": upper[sample, None] - lower[sample, None]}
+                fields |= {
+                    "member": predictions["model"].realizations[0],
+                    "width": upper[sample, None] - lower[sample, None],
+                }
                 self.nominal = distribution.nominal
             unscored = truth[sample].isnan().numpy()
             for name, values in fields.items():
                 self.fields[name] = np.where(unscored, np.nan, values[self.cells][sample % len(values)].numpy())
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         subject, time_axis = self.subject, self.subject.index.time_axis
         row = self.example.last_seen[0] if self.lead else self.example.begin[0]
         start = time_axis.format(subject.index.times[row]).replace("T", " ")

@@ -2,25 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
-from hybridcast.evaluation.verdict import Contest, Gain, in_words, percent
-from hybridcast.inference.multi_model import MultiModelEnsemble
-from hybridcast.report.parts import Card, Part, Section, Table, Text, Toned, number
-from hybridcast.report.subject import Results, Subject
+from hybridcast.evaluation.verdict import Contest, Gain, Verdict, error_label, in_words, metric_label, percent
+from hybridcast.report.parts import Card, Heading, Part, Section, Table, Text, Toned, number
+from hybridcast.report.subject import Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
 from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
+CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
 
-def heading(subject: Subject) -> dict[str, Any]:
+
+def heading(subject: Subject) -> Heading:
     task, index, targets = subject.task, subject.index, subject.targets
     what = in_words(list(targets)) if len(targets) <= 3 else f"{len(targets)} variables"
-    models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
+    models = task.tasks
     kinds = in_words(list(dict.fromkeys(model.settings.model.kind for model in models)))
     facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
     if task.distribution_axis:
@@ -30,7 +30,7 @@ def heading(subject: Subject) -> dict[str, Any]:
     period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}".replace("T", " ")
     facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
     facts.append(f"{'tested' if subject.split == 'test' else 'scored'} on {period}")
-    caveats = list(subject.caveats)
+    caveats = list(subject.evaluation.caveats)
     if index.synthetic:
         caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
     elif task.info.synthetic:
@@ -38,24 +38,35 @@ def heading(subject: Subject) -> dict[str, Any]:
     if (rows_of(index, task.info.segments, "train") & subject.scored).any():
         caveats.append("This data overlaps the model's training period, so these scores flatter it.")
     title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.domain.dims else 'Simulations'} of {what}"
-    return {"title": title, "subtitle": " · ".join(facts), "caveats": caveats}
-
-
-def claims(metric: str, gains: dict[str, Gain]) -> str:
-    """The headline, from the gain over each baseline."""
-    rivals = defaultdict(list)
-    for baseline, gain in gains.items():
-        sure = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}[gain.outcome]
-        rivals[sure if gain.bounds else "seems to beat" if gain.value > 0 else "seems to lose to"].append(baseline)
-    clauses = [f"{claim} {in_words(names)}" for claim, names in rivals.items()]
-    if not clauses:
-        return f"By {metric} there is no verdict, since a forecast has no error at all."
-    clauses[-1] = "and " * (len(clauses) > 1) + clauses[-1]
-    return f"By {metric} the model {', '.join(clauses)}."
+    return Heading(title, " · ".join(facts), caveats)
 
 
 def headline(contests: list[Contest]) -> str:
-    return claims(contests[0].metric.upper(), {each.baseline: each.overall for each in contests if each.overall})
+    """Say in one sentence how the model fared in the contests of one metric."""
+    metric, by_claim = metric_label(contests[0].metric), defaultdict(list)
+    for contest in contests:
+        if gain := contest.overall:
+            without_interval = "seems to beat" if gain.value > 0 else "seems to lose to"
+            by_claim[CLAIMS[gain.outcome] if gain.bounds else without_interval].append(contest.baseline)
+    clauses = [f"{claim} {in_words(names)}" for claim, names in by_claim.items()]
+    if not clauses:
+        return f"By {metric} there is no verdict, since a forecast has no error at all."
+    if len(clauses) > 1:
+        clauses[-1] = f"and {clauses[-1]}"
+    return f"By {metric} the model {', '.join(clauses)}."
+
+
+def verdict_parts(verdict: Verdict) -> Iterator[Part]:
+    for metric in verdict.metrics:
+        yield Text(headline(verdict.by(metric)), "headline")
+        error = error_label(metric)
+        for contest in verdict.by(metric):
+            if gain := contest.overall:
+                bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
+                remark = f"{CONFIDENCE:.0%} interval: {bounds}" if bounds else f"too few {verdict.unit} for an interval"
+                yield Card(f"{error[0].upper()}{error[1:]} against {contest.baseline}", difference(gain), remark)
+    for defeat in verdict.defeats():
+        yield Text(defeat, "warning")
 
 
 def difference(gain: Gain) -> Toned:
@@ -70,29 +81,21 @@ def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:
     return {name: f"{won} of {total}" for name, won, total in counts.itertuples()}
 
 
-class Opening(Section):
+class Opening(Section[Subject]):
     title = "Verdict"
 
-    def parts(self, results: Results) -> Iterator[Part]:
-        subject, verdict = self.subject, results.verdict
+    def compute(self) -> Iterator[Part]:
+        subject, verdict = self.subject, self.subject.evaluation.verdict
+        yield from verdict_parts(verdict)
         for metric in verdict.metrics:
-            yield Text(headline(verdict.by(metric)), "headline")
-            for contest in verdict.by(metric):
-                if gain := contest.overall:
-                    bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
-                    remark = f"{CONFIDENCE:.0%} interval: {bounds}" if bounds else "too few steps for an interval"
-                    yield Card(f"{metric.upper()} against {contest.baseline}", difference(gain), remark)
-        for defeat in verdict.defeats():
-            yield Text(defeat, "warning")
-        for metric in verdict.metrics:
-            yield self.table(results, metric)
+            yield self.table(metric)
         over = ["all times"] + ["leads"] * (subject.horizon > 1) + ["sites"] * (len(subject.index.sites) > 1)
         if subject.index.domain.dims:
             over.append("cells, by area")
         mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
         yield Text(
             f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
-            f"resamples of the {verdict.steps:,} time steps, in blocks of {verdict.block:,}. "
+            f"resamples of the {verdict.size:,} time steps, in blocks of {verdict.block:,}. "
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
@@ -110,13 +113,13 @@ class Opening(Section):
                 "aside",
             )
 
-    def table(self, results: Results, metric: str) -> Table:
-        subject, contests = self.subject, results.verdict.by(metric)
+    def table(self, metric: str) -> Table:
+        subject, contests = self.subject, self.subject.evaluation.verdict.by(metric)
         parts = {}
         if subject.horizon > 1:
-            parts["leads won"] = results.by_lead(metric).drop(index=0, level="lead")
+            parts["leads won"] = self.subject.by_lead(metric).drop(index=0, level="lead")
         if len(subject.index.sites) > 1:
-            parts["sites won"] = results.by_site(metric)
+            parts["sites won"] = self.subject.by_site(metric)
         won = {each.baseline: [wins(table, each.baseline) for table in parts.values()] for each in contests}
         rows = []
         for name in subject.targets:

@@ -10,9 +10,8 @@ import numpy as np
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
-from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
-from hybridcast.report.subject import Results
+from hybridcast.report.subject import Subject
 
 MOST_ITEMS = 60
 REPEATED_LETTERS = 60
@@ -40,12 +39,12 @@ def _written(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-class Settings(Section):
+class Settings(Section[Subject]):
     title = "Settings"
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         task = self.subject.task
-        models = task.parts if isinstance(task, MultiModelEnsemble) else [task]
+        models = task.tasks
         settings = models[0].settings
         unused = {"physics": settings.model.kind != HYBRID, "ensemble": settings.model.members == 1}
         unused["rollout"] = not task.rolls_out
@@ -70,10 +69,10 @@ def setting_keys(values: dict[str, Any]) -> Iterator[Keys]:
     yield from (Keys(*group) for group in groups.items())
 
 
-class Data(Section):
+class Data(Section[Subject]):
     title = "Data"
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         subject = self.subject
         info, index, time_axis = subject.task.info, subject.index, subject.index.time_axis
         window_text = info.window.describe(time_axis)

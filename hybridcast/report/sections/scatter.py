@@ -9,18 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from hybridcast.core.domain import Site
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.report.charts import chart
 from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.style import COLOURS, INK
-from hybridcast.report.subject import Results, Subject
+from hybridcast.report.subject import Subject
 
 MOST_POINTS = 20_000
 # Values whose largest is so many times their mean, as floods make it, get axes that compress the large ones.
 SKEWED = 8
 
 
-class Scatter(Section):
+class Scatter(Section[Subject]):
     title = "Observed and predicted"
 
     @classmethod
@@ -33,15 +33,15 @@ class Scatter(Section):
         self.share, self.random = min(1.0, MOST_POINTS / cases), np.random.default_rng(0)
         self.pairs: dict[int, list[np.ndarray]] = defaultdict(list)
 
-    def watch(self, comparison: Comparison) -> None:
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         channels = len(self.subject.drawn)
-        pairs = np.stack([each[..., :channels] for each in (comparison.truth, comparison.forecasts["model"])], axis=-1)
+        pairs = np.stack([each[..., :channels] for each in (batch.truth, predictions["model"].values)], axis=-1)
         for lead in self.subject.leads:
             cases = pairs[:, lead - 1] if lead else pairs.reshape(-1, channels, 2)
             kept = np.isfinite(cases[..., 0]).any(1) & (self.random.random(len(cases)) < self.share)
             self.pairs[lead].append(cases[kept])
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         for channel, name in enumerate(self.subject.drawn):
             samples = {lead: np.concatenate(batches)[:, channel] for lead, batches in self.pairs.items()}
             samples = {lead: pairs[np.isfinite(pairs).all(1)] for lead, pairs in samples.items()}

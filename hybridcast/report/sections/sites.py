@@ -10,22 +10,22 @@ from matplotlib.figure import Figure
 from hybridcast.core.domain import Site
 from hybridcast.report.charts import chart, legend, line
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
-from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.report.subject import Subject, of_variable
 
 METRICS = {"nse": "NSE", "kge": "KGE", "r": "r", "rmse": "RMSE", "bias": "bias"}
 LOWEST = -1.0
 MOST_ROWS = 1000
 
 
-class Sites(Section):
+class Sites(Section[Subject]):
     title = "Scores by site"
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
         return isinstance(subject.index.domain, Site)
 
-    def parts(self, results: Results) -> Iterator[Part]:
-        tables = {metric: results.by_site(metric).drop(columns="gaussian", errors="ignore") for metric in METRICS}
+    def compute(self) -> Iterator[Part]:
+        tables = {metric: self.subject.by_site(metric).drop(columns="gaussian", errors="ignore") for metric in METRICS}
         for name in self.subject.drawn:
             for metric in ("nse", "kge"):
                 if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:

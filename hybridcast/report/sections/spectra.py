@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.report.cartography import spacing_km
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import BLUE, COLOURS, ORANGE, logarithmic
-from hybridcast.report.subject import Results, Subject
+from hybridcast.report.subject import Subject
 
 LEAST_COLUMNS = 7
 
@@ -34,7 +34,7 @@ def row_power(fields: Tensor, periodic: bool) -> Tensor:
     return 2 * torch.fft.rfft(fields, norm="forward")[..., 1 : (columns + 1) // 2].abs().square()
 
 
-class Spectra(Section):
+class Spectra(Section[Subject]):
     title = "Spectra"
 
     @classmethod
@@ -49,19 +49,19 @@ class Spectra(Section):
         shape = len(subject.drawn), (self.grid.shape[1] - 1) // 2
         self.power: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))
 
-    def watch(self, comparison: Comparison) -> None:
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         for lead in self.subject.leads:
             cells = slice(None), lead - 1, slice(len(self.subject.drawn))
-            truth, usual = comparison.truth[cells], comparison.forecasts["climatology"][cells]
+            truth, usual = batch.truth[cells], predictions["climatology"].values[cells]
             fields = {"truth": truth} if lead == self.subject.leads[0] else {}
-            fields["mean" if self.subject.task.distribution_axis else "forecast"] = comparison.forecasts["model"][cells]
+            fields["mean" if self.subject.task.distribution_axis else "forecast"] = predictions["model"].values[cells]
             if self.subject.task.distribution_axis:
-                fields["member"] = comparison.draws[0][cells]
+                fields["member"] = predictions["model"].realizations[0][cells]
             for name, values in fields.items():
                 anomalies = (values - usual).masked_fill_(truth.isnan(), 0.0).double()
                 self.power[name, lead] += (self.weights @ row_power(anomalies, self.grid.periodic).sum(0)).numpy()
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         yield Text(
             "The variance of the departures from climatology at each wavelength, along the grid's rows and averaged "
             "over them by area. Where a forecast falls below the truth, it blurs features of that size; "

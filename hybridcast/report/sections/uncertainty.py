@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.scoring import Comparison
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.charts import by_lead, chart, guide, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, fixed, number
 from hybridcast.report.style import COLOURS, short
-from hybridcast.report.subject import Results, Subject, of_variable
+from hybridcast.report.subject import Subject, of_variable
 from hybridcast.scores.distributions import MEMBER
 
 MOST_MEMBERS_DRAWN = 20
@@ -29,7 +29,7 @@ def rank_weights(draws: Tensor, truth: Tensor, area: Tensor) -> Tensor:
     return (lowest.bincount(shares, size) - (highest + 1).bincount(shares, size)).cumsum(0)[:-1]
 
 
-class Uncertainty(Section):
+class Uncertainty(Section[Subject]):
     title = "Uncertainty"
 
     @classmethod
@@ -48,12 +48,12 @@ class Uncertainty(Section):
         # For each drawn target: where the example is, and its (draw, time) values after the truth's.
         self.plumes: dict[int, tuple[str, Tensor]] = {}
 
-    def watch(self, comparison: Comparison) -> None:
-        draws, truth = comparison.draws[self.cells], comparison.truth[self.cells]
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        draws, truth = predictions["model"].realizations[self.cells], batch.truth[self.cells]
         for channel in range(len(self.ranks)):
             self.ranks[channel] += rank_weights(draws[:, :, :, channel], truth[:, :, channel], self.area)
         if self.subject.horizon > 1:
-            for sample in np.flatnonzero(comparison.windows.first == self.example.first[0]):
+            for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
                 values = torch.cat([truth[None, sample], draws[:, sample]])
                 self.plumes = {channel: self.point(values[:, :, channel]) for channel in range(len(self.ranks))}
 
@@ -68,10 +68,10 @@ class Uncertainty(Section):
         row, column = rows.flat[cell], columns.flat[cell]
         return place(thinned(index.domain), row, column), values[:, :, row, column].clone()
 
-    def parts(self, results: Results) -> Iterator[Part]:
+    def compute(self) -> Iterator[Part]:
         subject = self.subject
         names = ("crps", "spread_error_ratio", "coverage", "nominal_coverage")
-        crps, ratio, *_ = tables = [results.by_lead(metric) for metric in names]
+        crps, ratio, *_ = tables = [self.subject.by_lead(metric) for metric in names]
         yield Text(
             "A calibrated forecast has a spread-to-error ratio of 1, an interval that holds as many values as it "
             "claims, and a flat rank histogram. A U shape means too little spread, a hump too much, and a slope a bias."

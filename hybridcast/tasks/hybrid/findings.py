@@ -10,8 +10,8 @@ from rich.text import Text
 
 from hybridcast.core.spreadsheet import write_csv
 from hybridcast.core.terminal import console
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.task import HybridTask
-from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 PARAMETERS = "parameters.csv"
@@ -28,12 +28,12 @@ def global_parameters(task: HybridTask) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "value", "unit", "lower", "upper"])
 
 
-def write_parameters(task: WindowTask, folder: Path) -> None:
+def write_parameters(task: Task, folder: Path) -> None:
     if isinstance(task, HybridTask):
         write_csv([global_parameters(task)], folder / PARAMETERS)
 
 
-def print_parameters(task: WindowTask) -> None:
+def print_parameters(task: Task) -> None:
     if not isinstance(task, HybridTask):
         return
     rows = global_parameters(task).to_numpy().tolist()

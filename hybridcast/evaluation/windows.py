@@ -1,0 +1,141 @@
+"""The evaluation of models of maps and sites."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+import torch
+
+from hybridcast.core.cache import Cache
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import DataSettings
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.store import ArrayStore
+from hybridcast.data.windows import Windows
+from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.base import Evaluation
+from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
+from hybridcast.evaluation.summary import print_scores
+from hybridcast.evaluation.table import ScoreTable
+from hybridcast.evaluation.verdict import Tally
+from hybridcast.inference.batches import inference_batches
+from hybridcast.inference.region import scored_region
+from hybridcast.inference.window_inputs import WindowInputs
+from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
+from hybridcast.tasks.baselines.climatology import Climatology
+from hybridcast.tasks.model import Model
+from hybridcast.tasks.window import WindowTask
+
+log = logging.getLogger(__name__)
+
+
+class WindowEvaluation(Evaluation):
+    """Its `windows` are those that every outside file has. `region` marks the (y, x) cells to score, if not all."""
+
+    task: Model
+
+    def __init__(
+        self,
+        model: Model,
+        store: ArrayStore,
+        windows: Windows,
+        split: str,
+        data: DataSettings,
+        outside: Outside,
+        region: np.ndarray | None = None,
+    ) -> None:
+        self.task, self.store, self.split, index = model, store, split, store.index
+        self.left_out = torch.from_numpy(index.domain.boundary(outside.margin))
+        if self.left_out.all():
+            raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
+        if region is not None:
+            self.left_out |= ~torch.from_numpy(region)
+            if self.left_out.all():
+                raise UserError(f"margin={outside.margin} leaves no cell of data.region to score.")
+        classes = baseline_classes(WindowBaseline).values()
+        baselines = {each.name: each(model, store) for each in classes if each.suits(model, store)}
+        if outside.climatology:
+            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, outside.climatology)
+        for name, path in outside.baselines.items():
+            baselines[name] = file = ForecastFile(model, store, name, path)
+            windows = file.shared(windows)
+        self.baselines = sorted(baselines.values(), key=lambda each: each.order)
+        self.climatology = baselines[Climatology.name]
+        self.windows = windows
+        self.table = ScoreTable(model.info, index, windows, split, data)
+        self.caveats = list(_caveats(model.info.window.boundary, outside, region))
+
+    @classmethod
+    def fit_baselines(cls, task: WindowTask, datamodule: WindowDataModule) -> bool:
+        def batches(split: str) -> Iterator[Batch]:
+            return inference_batches(task, datamodule.store, datamodule.windows[split], f"Fitting baselines on {split}")
+
+        fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
+        return any(fitted)
+
+    @classmethod
+    def of_split(cls, task: Model, datamodule: WindowDataModule, split: str) -> Self:
+        return cls(task, datamodule.store, datamodule.windows[split], split, task.settings.data, Outside())
+
+    @classmethod
+    @contextmanager
+    def of_inputs(cls, inputs: WindowInputs, outside: Outside) -> Iterator[Self]:
+        inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
+        cache = Cache.at(inputs.settings.cache, inputs.settings.keep_free_gb)
+        with inputs.scored_windows() as (store, windows, split), cache.in_use():
+            yield cls(inputs.task, store, windows, split, inputs.settings, outside, region)
+
+    def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
+        """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
+        never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
+        observed = scored = 0
+        for batch in inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}"):
+            truth = batch_first(batch.truth).masked_fill(never_trained | self.left_out, torch.nan)
+            prediction = self.task.predict(batch)
+            if not (prediction.realizations.isfinite() | truth.isnan()).all():
+                raise UserError(
+                    "The model's forecast is not finite. Check the data for fill values or other units; if it is "
+                    "sound, train again with a lower optimizer.lr."
+                )
+            observed += int(truth.isfinite().sum())
+            climatology = self.climatology.predict(batch)
+            predictions = {"model": prediction}
+            for baseline in self.baselines:
+                predictions[baseline.name] = baseline.predict_beside(batch, prediction, climatology)
+                truth = truth.masked_fill(predictions[baseline.name].realizations.isnan().any(0), torch.nan)
+            scored += int(truth.isfinite().sum())
+            yield ScoredBatch(batch.coordinates.windows, truth), predictions
+        if not scored:
+            raise UserError(
+                f"Nothing in `{self.split}` can be scored: no value is both observed and given by every baseline."
+            )
+        if scored < observed:
+            log.warning(f"The outside files lack {1 - scored / observed:.1%} of the values, which are not scored.")
+        for baseline in self.baselines:
+            baseline.warn(self.split)
+
+    def tally(self) -> Tally:
+        return Tally(self.store.index, self.windows)
+
+    def print_scores(self) -> None:
+        print_scores(self.scores, self.task.info, self.split)
+
+
+def _caveats(boundary: int, outside: Outside, region: np.ndarray | None) -> Iterator[str]:
+    if boundary:
+        yield (
+            f"A rim of {boundary} cells was prescribed from the data at every lead, so these forecasts use the future. "
+            "The rim is left out of the scores."
+        )
+    if outside.margin > boundary:
+        yield f"The outer {outside.margin} cells are left out of the scores."
+    if region is not None:
+        yield "The model forecast its whole grid, and only the cells of data.region are scored."
+    if outside.climatology:
+        yield f"The climatology, as a baseline and for the ACC, is {outside.climatology}."
+    if outside.baselines:
+        yield "All forecasts are scored on the values that every file of baselines has."

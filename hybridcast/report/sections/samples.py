@@ -1,0 +1,143 @@
+"""The sections on classes and translations."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hybridcast.data.sample_sources import USED
+from hybridcast.evaluation.samples import ClassificationMetrics
+from hybridcast.report.parts import Heading, Part, Plate, Section, Table, Text, fixed
+from hybridcast.report.sections.losses import loss_plates
+from hybridcast.report.sections.opening import verdict_parts
+from hybridcast.report.sections.provenance import setting_keys
+from hybridcast.report.style import new_figure, short
+from hybridcast.report.subject import SampleSubject
+from hybridcast.scores.bootstrap import RESAMPLES
+from hybridcast.tasks.baselines.base import SampleBaseline, describe_baselines
+
+MOST_DRAWN = 40
+MOST_NUMBERED = 14
+EXAMPLES = 12
+
+
+def sample_heading(subject: SampleSubject) -> Heading:
+    evaluation, info = subject.evaluation, subject.task.info
+    if info.classes:
+        noun = "images" if info.bands else "documents"
+        title = f"Classes of {noun}"
+    else:
+        noun, title = "sentences", "Translations"
+    verb = "tested" if evaluation.split == "test" else "scored"
+    caveats = []
+    if evaluation.samples.table["key"].isin(info.trained).any():
+        caveats.append("The model was trained on some of these samples, so the scores flatter it.")
+    return Heading(
+        title, f"Model {subject.task.settings.model.kind} · {verb} on {len(evaluation.samples):,} {noun}", caveats
+    )
+
+
+class SampleOpening(Section[SampleSubject]):
+    title = "Verdict"
+
+    def compute(self) -> Iterator[Part]:
+        evaluation = self.subject.evaluation
+        yield from verdict_parts(evaluation.verdict)
+        yield Table("Scores", *evaluation.overall_scores())
+        yield Text(
+            f"{describe_baselines(SampleBaseline, evaluation.table.answers)} Intervals come from {RESAMPLES:,} "
+            "bootstrap resamples of whole groups of samples, and don't show what another seed would change.",
+            "aside",
+        )
+
+
+class SampleLosses(Section[SampleSubject]):
+    title = "Training"
+
+    def compute(self) -> Iterator[Part]:
+        return loss_plates(self.subject.curves, "cross-entropy", "The cross-entropy, with smoothed labels.")
+
+
+class Classes(Section[SampleSubject]):
+    title = "Classes"
+
+    @classmethod
+    def suits(cls, subject: SampleSubject) -> bool:
+        return bool(subject.task.info.classes)
+
+    def compute(self) -> Iterator[Part]:
+        metrics, scores, info = self.subject.evaluation.table, self.subject.evaluation.scores, self.subject.task.info
+        assert isinstance(metrics, ClassificationMetrics)
+        counts = metrics.confusion(metrics.answers["model"])
+        totals = counts.sum(axis=1)
+        drawn = counts.index.isin(totals.nlargest(MOST_DRAWN).index)
+        caption = "Each row shows what the samples of one class were taken for."
+        if len(counts) > MOST_DRAWN:
+            caption += f" These are the {MOST_DRAWN} commonest classes."
+        yield Plate("confusion", caption, partial(confusion_figure, counts.loc[drawn, drawn]), wide=True)
+        values = scores[scores["forecast"] == "model"].set_index(["variable", "metric"])["value"].to_dict()
+        rows = [
+            [name, f"{trained:,}", f"{totals[name]:,}"]
+            + [fixed(values.get((name, metric), np.nan)) for metric in ("recall", "precision")]
+            for name, trained in zip(info.classes, info.counts, strict=True)
+        ]
+        yield Table("By class", ["class", "in training", "scored", "recall", "precision"], rows)
+
+
+def confusion_figure(counts: pd.DataFrame, width: float) -> Figure:
+    side = min(width, 3.0 + 0.32 * len(counts))
+    figure = new_figure(width, 0.82 * side)
+    axes, shares = figure.subplots(), counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy()
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    names, size = [short(name, 20) for name in counts.index], min(8.5, 26 * side / len(counts))
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", size=size)
+    axes.set_yticks(range(len(names)), names, size=size)
+    axes.set(xlabel="predicted class", ylabel="true class", title="Confusion matrix")
+    axes.grid(False)
+    for (row, column), count in np.ndenumerate(counts.to_numpy()):
+        if count and len(names) <= MOST_NUMBERED:
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour, size=min(8.5, 1.35 * side))
+    figure.colorbar(image, label="share of the true class", shrink=0.8)
+    return figure
+
+
+class Examples(Section[SampleSubject]):
+    title = "Examples"
+
+    @classmethod
+    def suits(cls, subject: SampleSubject) -> bool:
+        return not subject.task.info.classes
+
+    def compute(self) -> Iterator[Part]:
+        metrics, sources = self.subject.evaluation.table, self.subject.evaluation.samples.names
+        drawn = np.random.default_rng(0).permutation(len(sources))[:EXAMPLES]
+        rows = [[sources[row], metrics.answers["model"][row], " / ".join(metrics.references[row][:3])] for row in drawn]
+        yield Table("Drawn at random", ["source", "the model's translation", "references"], rows, words=(0, 1, 2))
+
+
+class SampleSettings(Section[SampleSubject]):
+    title = "Settings"
+
+    def compute(self) -> Iterator[Part]:
+        task = self.subject.task
+        values = task.settings.model_dump(mode="json", exclude={"physics", "ensemble", "rollout", "loss"})
+        used = {*USED, "inputs", "targets", *task.settings.data.options}
+        values["data"] = {key: value for key, value in values["data"].items() if key in used}
+        weights = sum(weight.numel() for weight in task.parameters())
+        yield Text(f"The model has {weights:,} weights, and was trained with these settings.")
+        yield from setting_keys(values)
+
+
+class SampleData(Section[SampleSubject]):
+    title = "Data"
+
+    def compute(self) -> Iterator[Part]:
+        task = self.subject.task
+        if task.info.bands:
+            yield Text("Images have {} band(s) of {} × {} pixels.".format(*task.info.bands.shape))
+        else:
+            yield Text(f"The tokenizer has {len(task.tokenizer):,} tokens, learnt from the training split.")
+        yield Table("Splits", ["split", "samples"], [[name, f"{size:,}"] for name, size in task.info.sizes.items()])
