@@ -12,7 +12,7 @@ from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, q
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
-from hybridcast.core.settings import SAMPLES, Settings, parse
+from hybridcast.core.settings import Settings, parse
 from hybridcast.core.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
@@ -46,12 +46,13 @@ def preset_for(given: dict[str, str]) -> str:
 
 
 def job(config: DictConfig, words: list[str]) -> None:
-    settings = parse(Settings, resolved(config))
-    if settings.data.source in SAMPLES:
-        from hybridcast.commands.inspection import samples as samples
+    from hybridcast.commands.inspection import samples
+    from hybridcast.data.sample_sources import SAMPLE_SOURCES
 
+    settings = parse(Settings, resolved(config))
+    if source := SAMPLE_SOURCES.get(settings.data.source):
         console().print("\n".join(samples.survey(settings.data)))
-        console().print(f"\nTo train on it:\n  {train_command(words, SAMPLES[settings.data.source], {})}")
+        console().print(f"\nTo train on it:\n  {train_command(words, source.model, {})}")
         return
     from hybridcast.commands.inspection.plan import plan
     from hybridcast.commands.inspection.report import report

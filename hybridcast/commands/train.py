@@ -17,7 +17,7 @@ from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
 from hybridcast.core.memory import TRAINING_ADVICE, explaining_memory
-from hybridcast.core.settings import SAMPLES, Settings
+from hybridcast.core.settings import Settings
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import console, show_notices, shown
 from hybridcast.core.trust import Trust, present_trust
@@ -84,11 +84,13 @@ def run(settings: Settings, folder: Path) -> float:
 
 
 def next_command(task: "Task", folder: Path) -> str:
+    from hybridcast.data.sample_info import SampleInfo
+
     info, paths = task.info, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
     if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
-    samples = task.settings.data.source in SAMPLES
+    samples = isinstance(info, SampleInfo)
     if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:
         # Beyond the end of these files there are no forcings to forecast from.
         test = [segment for segment in info.segments if segment.split == "test"]

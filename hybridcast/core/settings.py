@@ -26,8 +26,6 @@ from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_c
 HYBRID = "hybrid"
 # Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
 MOST_STEPS, MOST_MEMBERS = 1_000_000, 10_000
-# The sources whose data has no time axis, and the model that suits each.
-SAMPLES = {"images": "vit_scalar", "documents": "encoder", "translation": "seq2seq"}
 
 
 def _as_list(value: Any) -> Any:

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from hybridcast.core.errors import UserError, listing
+from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.sample_info import SampleInfo
-from hybridcast.data.sample_sources import SampleSource
-from hybridcast.data.tokenizer import require_extra
-from hybridcast.io.collection import Collection, split
+from hybridcast.data.sample_sources import sample_source
+from hybridcast.io.collection import Collection
 
 log = logging.getLogger(__name__)
 BATCH_SIZE = 32
@@ -44,13 +43,9 @@ class SampleDataModule(DataModule):
     validation_size, validation_batches = 64, 16
 
     def __init__(self, settings: Settings, known: SampleInfo | None, check_grid: Callable[[Any], None]) -> None:
-        source = SampleSource(settings.data)
+        source = sample_source(settings.data)
         super().__init__(settings.model_copy(update={"data": source.data}))
-        if settings.data.source != "images":
-            require_extra()
-        splits = split(source.for_training(known.bands.shape if known and known.bands else None), source.classifies)
-        if source.classifies and len(classes := set(splits["train"].labels)) < 2:
-            raise UserError(f"Training has only the class {listing(classes)}. Its groups must hold two or more.")
+        splits = source.splits(source.for_training(known.bands.shape if known and known.bands else None))
         self.info = SampleInfo.of(splits, source)
         log.info(f"Samples: {listing(f'{size:,} {name}' for name, size in self.info.sizes.items())}")
         self.splits = {name: self.info.known(part) for name, part in splits.items()}

@@ -1,22 +1,22 @@
-"""The keys of the three sources of samples, and reading their files."""
+"""The sources of images, documents and translations: their keys, and reading their files."""
 
-import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import DataSettings, Names, Pair, Section, parse
 from hybridcast.io import images, texts
-from hybridcast.io.collection import Collection
+from hybridcast.io.collection import Collection, split
 from hybridcast.io.containers import unpacked
 from hybridcast.io.path_options import absolute
 from hybridcast.io.paths import find_files
 from hybridcast.io.tables.reader import TEXT_SUFFIXES
 
-log = logging.getLogger(__name__)
+Shape = tuple[int, int, int]  # An image's bands, rows and columns.
 USED = {"source", "path", "batch_size", "workers", "cache", "keep_free_gb"}
 MOST_CLASSES = 1000
 
@@ -46,19 +46,22 @@ class Pairs(Texts):
     max_words: PositiveInt | None = None
 
 
-OPTIONS: dict[str, type[Files]] = {"images": Images, "documents": Documents, "translation": Pairs}
-
-
 class SampleSource:
+    """The files of samples that have no time. A subclass names its `keys` and the `model` that suits it."""
+
+    keys: ClassVar[type[Files]]
+    model: ClassVar[str]
+    label: ClassVar[str]  # What a sample's answer is called.
+    roles: ClassVar[tuple[str, ...]] = ()  # The keys that name its columns.
+
     def __init__(self, data: DataSettings) -> None:
         self.data = data.model_copy(update={"path": absolute(data.path)})
-        self.options: Any = parse(OPTIONS[data.source], data.options, "data.")
-        self.classifies = not isinstance(self.options, Pairs)
-        plain, columns = DataSettings(source=data.source, history=1, horizon=0), ("inputs", "targets")
-        unused = DataSettings.model_fields.keys() - USED - set(columns if isinstance(self.options, Documents) else ())
+        self.options: Any = parse(self.keys, data.options, "data.")
+        plain = DataSettings(source=data.source, history=1, horizon=0)
+        unused = DataSettings.model_fields.keys() - USED - set(self.roles)
         if given := sorted(f"data.{key}" for key in unused if getattr(data, key) != getattr(plain, key)):
             raise UserError(f"{listing(given)} means nothing for data={data.source}. Leave it out.")
-        if isinstance(self.options, Documents) and not len(data.inputs) == len(data.targets) == 1:
+        if any(len(getattr(data, role)) != 1 for role in self.roles):
             raise UserError(
                 "data=documents needs data.inputs=COLUMN, of the texts, and data.targets=COLUMN, of classes."
             )
@@ -72,46 +75,98 @@ class SampleSource:
         folders = [] if loose else [unpacked(Path(file), file, self.options.max_unpacked_gb) for file in found]
         return loose or find_files(list(map(str, folders)), suffixes)
 
-    def read(self, shape: tuple[int, int, int] | None = None, labelled: bool = True) -> Collection:
-        """Every sample, in the order of the files. `shape` is that of a trained model's images."""
-        data, options = self.data, self.options
-        with Cache.at(data.cache, data.keep_free_gb).in_use():
-            if isinstance(options, Images):
-                bands, size = (shape[0], shape[1:]) if shape else (None, options.size)
-                return images.read_images(self.files(images.SUFFIXES), bands, size)
-            if isinstance(options, Pairs):
-                found = texts.read_pairs(self.files(TEXT_SUFFIXES), options.encoding)
-            else:
-                label, group = (data.targets[0], options.group) if labelled else (None, None)
-                found = texts.read_documents(self.files(TEXT_SUFFIXES), data.inputs[0], label, group, options.encoding)
+    def read(self, shape: Shape | None = None, labelled: bool = True) -> Collection:
+        """Read every sample, in the order of the files. `shape` is that of a trained model's images."""
+        with Cache.at(self.data.cache, self.data.keep_free_gb).in_use():
+            found = self._read(shape, labelled)
         if not len(found):
-            raise UserError(f"data.path: there is no text in {listing(data.path)}.")
+            raise UserError(f"data.path: there is no text in {listing(self.data.path)}.")
         return found
+
+    def _read(self, shape: Shape | None, labelled: bool) -> Collection:
+        raise NotImplementedError
 
     def usable(self, found: Collection) -> Collection:
-        """The samples that a model can learn from, or be scored on."""
+        """Keep the samples that a model can learn from, or be scored on."""
         found = found.only(found.table["name"] != "", "have no text")
-        found = found.only(found.table["label"] != "", f"have no {'class' if self.classifies else 'translation'}")
-        if isinstance(self.options, Documents):
-            repeats = found.table.sort_values(["group", "label"]).duplicated("key").sort_index()
-            found = found.only(~repeats, "repeat another's text")
-        if isinstance(self.options, Pairs) and (most := self.options.max_words):
-            found = found.only(found.table["name"].str.count(" ") < most, f"have more than data.max_words={most}")
+        return found.only(found.table["label"] != "", f"have no {self.label}")
+
+    def for_training(self, shape: Shape | None = None) -> Collection:
+        return self.usable(self.read(shape))
+
+    def splits(self, samples: Collection) -> dict[str, Collection]:
+        return split(samples, by_class=False)
+
+    def class_counts(self, samples: Collection) -> pd.Series:
+        """Count the samples of each class, in the order of the classes' names. Translations have no classes."""
+        return pd.Series(dtype=int)
+
+
+class TranslationSource(SampleSource):
+    keys, model, label = Pairs, "seq2seq", "translation"
+
+    def _read(self, shape: Shape | None, labelled: bool) -> Collection:
+        return texts.read_pairs(self.files(TEXT_SUFFIXES), self.options.encoding)
+
+    def usable(self, found: Collection) -> Collection:
+        found = super().usable(found)
+        if most := self.options.max_words:
+            return found.only(found.table["name"].str.count(" ") < most, f"have more than data.max_words={most}")
         return found
 
-    def for_training(self, shape: tuple[int, int, int] | None = None) -> Collection:
-        found = self.usable(self.read(shape))
-        if not self.classifies:
-            return found
-        counts, wanted = found.table["label"].value_counts().sort_index(), self.options.classes
+
+class ClassSource(SampleSource):
+    """Samples that each belong to a class."""
+
+    label = "class"
+    class_place: ClassVar[str]  # Where the files say a sample's class.
+
+    def for_training(self, shape: Shape | None = None) -> Collection:
+        found, wanted = super().for_training(shape), self.options.classes
+        counts = self.class_counts(found)
         if isinstance(wanted, int):
             wanted = counts.nlargest(wanted).index.tolist()
-        for name in set(wanted or []) - set(counts.index):
-            raise UserError(f"data.classes names {name}, which no sample has. {did_you_mean(name, counts.index)}")
+        if absent := [name for name in wanted or [] if name not in counts.index]:
+            hint = did_you_mean(absent[0], counts.index)
+            raise UserError(f"data.classes names {absent[0]}, which no sample has. {hint}")
         classes = wanted or counts.index.tolist()
         if len(classes) < 2:
-            where = "in a folder of its own" if isinstance(self.options, Images) else "in the column data.targets"
-            raise UserError(f"There is only the class {classes[0]}. It takes two or more, each {where}.")
+            raise UserError(f"There is only the class {classes[0]}. It takes two or more, each {self.class_place}.")
         if not wanted and len(classes) > MOST_CLASSES:
             raise UserError(f"There are {len(classes):,} classes. Keep the commonest N of them with data.classes=N.")
         return found.only(found.table["label"].isin(classes), "are of none of data.classes")
+
+    def splits(self, samples: Collection) -> dict[str, Collection]:
+        return split(samples, by_class=True)
+
+    def class_counts(self, samples: Collection) -> pd.Series:
+        return samples.table["label"].value_counts().sort_index()
+
+
+class ImageSource(ClassSource):
+    keys, model, class_place = Images, "vit_scalar", "in a folder of its own"
+
+    def _read(self, shape: Shape | None, labelled: bool) -> Collection:
+        bands, size = (shape[0], shape[1:]) if shape else (None, self.options.size)
+        return images.read_images(self.files(images.SUFFIXES), bands, size)
+
+
+class DocumentSource(ClassSource):
+    keys, model, class_place = Documents, "encoder", "in the column data.targets"
+    roles = ("inputs", "targets")
+
+    def _read(self, shape: Shape | None, labelled: bool) -> Collection:
+        label, group = (self.data.targets[0], self.options.group) if labelled else (None, None)
+        return texts.read_documents(self.files(TEXT_SUFFIXES), self.data.inputs[0], label, group, self.options.encoding)
+
+    def usable(self, found: Collection) -> Collection:
+        found = super().usable(found)
+        repeats = found.table.sort_values(["group", "label"]).duplicated("key").sort_index()
+        return found.only(~repeats, "repeat another's text")
+
+
+SAMPLE_SOURCES = {"images": ImageSource, "documents": DocumentSource, "translation": TranslationSource}
+
+
+def sample_source(data: DataSettings) -> SampleSource:
+    return SAMPLE_SOURCES[data.source](data)

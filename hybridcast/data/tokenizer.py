@@ -23,6 +23,7 @@ def require_extra() -> None:
 
 def train_tokenizer(texts: Sequence[str], size: int, fold_case: bool = False) -> np.ndarray:
     """The tokenizer's bytes. A letter that these texts lack is spelt in bytes."""
+    require_extra()
     import sentencepiece
 
     model = io.BytesIO()

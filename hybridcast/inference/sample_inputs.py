@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import DataSettings, parse
-from hybridcast.data.sample_sources import SampleSource
+from hybridcast.data.sample_sources import sample_source
 from hybridcast.inference.features import FEATURES, Features
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
@@ -61,7 +61,7 @@ class SampleInputs(Inputs):
         """Return the samples that have labels, and the name of the split that they make up."""
         if self.data is None:
             return self._test_split(), "test"
-        samples = self.task.info.known(SampleSource(self.settings).usable(self._read(labelled=True)))
+        samples = self.task.info.known(sample_source(self.settings).usable(self._read(labelled=True)))
         if seen := samples.table["key"].isin(self.task.info.trained).sum():
             log.warning(f"The model was trained on {seen:,} of these samples, so these scores will flatter it.")
         return samples, "all"
@@ -78,7 +78,7 @@ class SampleInputs(Inputs):
 
     def _read(self, labelled: bool) -> Collection:
         bands = self.task.info.bands
-        samples = SampleSource(self.settings).read(bands.shape if bands else None, labelled)
+        samples = sample_source(self.settings).read(bands.shape if bands else None, labelled)
         if bands and samples.pixels is not None and samples.pixels.dtype.name != bands.dtype:
             depth = "8 bits" if bands.dtype == "uint8" else "more than 8 bits"
             raise UserError(f"The model was trained on images of {depth} a value, and these are on another scale.")
@@ -86,7 +86,7 @@ class SampleInputs(Inputs):
 
     def _test_split(self) -> Collection:
         try:
-            samples = SampleSource(self.settings).usable(self._read(labelled=True))
+            samples = sample_source(self.settings).usable(self._read(labelled=True))
         except UserError as error:
             raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
         given = samples.table["split"]

@@ -16,7 +16,7 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.data.order import in_order
 from hybridcast.data.sample_datamodule import Examples
 from hybridcast.data.sample_info import SampleInfo
-from hybridcast.data.sample_sources import SampleSource
+from hybridcast.data.sample_sources import sample_source
 from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
@@ -38,7 +38,7 @@ class SampleTask(Task):
 
     def __init__(self, info: SampleInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        self.options = SampleSource(settings.data).options
+        self.options = sample_source(settings.data).options
         if info.tokenizer is not None:
             self.tokenizer = Tokenizer(info.tokenizer, self.options.max_tokens)
         self.network = NetworkFactory(settings.model).build(self.layout())

@@ -18,7 +18,7 @@ from hybridcast.core.trust import Trust
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_datamodule import SampleDataModule
-from hybridcast.data.sample_sources import OPTIONS
+from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.paths import as_paths
@@ -27,7 +27,7 @@ from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.training.fine_tuning import freeze, load_parent
 
 # Any other source, the user's own included, gives windows of maps or sites.
-DATAMODULES = dict.fromkeys(OPTIONS, SampleDataModule)
+DATAMODULES = dict.fromkeys(SAMPLE_SOURCES, SampleDataModule)
 
 
 def make_datamodule(config: dict[str, Any], data: Data | None = None) -> DataModule:

@@ -7,14 +7,14 @@ import pytest
 from PIL import Image
 
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.sample_sources import SampleSource
+from hybridcast.data.sample_sources import sample_source
 from hybridcast.io.collection import split
 from tests import synthetic
 from tests.running import DOCUMENTS, IMAGES, PAIRS, TINY, refusal, succeed
 
 
 def source(kind, path, **keys):
-    return SampleSource(DataSettings(source=kind, path=str(path), history=1, horizon=0, **keys))
+    return sample_source(DataSettings(source=kind, path=str(path), history=1, horizon=0, **keys))
 
 
 def documents(path, **keys):

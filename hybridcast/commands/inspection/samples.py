@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.sample_sources import SampleSource
-from hybridcast.io.collection import split
+from hybridcast.data.sample_sources import sample_source
 
 MOST_CLASSES = 40
 
 
 def survey(data: DataSettings) -> Iterator[str]:
-    source = SampleSource(data)
+    source = sample_source(data)
     samples = source.for_training()
     yield f"{len(samples):,} samples, in {samples.table['group'].nunique():,} groups that a split keeps whole."
     if samples.pixels is not None:
@@ -20,10 +19,10 @@ def survey(data: DataSettings) -> Iterator[str]:
     else:
         words = samples.table["name"].str.count(" ") + 1
         yield f"Texts have {words.min()} to {words.max()} words, and half of them at most {words.median():.0f}."
-    splits = split(samples, source.classifies)
+    splits = source.splits(samples)
     counts = pd.DataFrame({name: {"(all)": len(part)} for name, part in splits.items()})
-    if source.classifies:
-        by_class = pd.DataFrame({name: part.table["label"].value_counts() for name, part in splits.items()})
+    by_class = pd.DataFrame({name: source.class_counts(part) for name, part in splits.items()})
+    if len(by_class):
         yield f"There are {len(by_class):,} classes."
         counts = pd.concat([by_class.fillna(0).astype(int).nlargest(MOST_CLASSES, "train"), counts])
     yield f"\n{counts.to_string()}"
