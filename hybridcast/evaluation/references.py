@@ -22,6 +22,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.io.containers import SUFFIXES, open_container
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import find_files
+from hybridcast.io.sites.axes import as_text
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.baselines.base import WindowBaseline
 from hybridcast.tasks.baselines.climatology import Climatology
@@ -31,54 +32,49 @@ log = logging.getLogger(__name__)
 # In order of precedence. All but `valid_time` are the times at which forecasts start.
 TIMES = ("init_time", "forecast_reference_time", "time", "valid_time")
 LEADS = ("lead_time", "prediction_timedelta", "forecast_period", "step")
-DRAWS = (QUANTILE, MEMBER, "number", "realization")
+REALIZATIONS = (QUANTILE, MEMBER, "number", "realization")
 # A file is read in many slices, and says each thing once.
 Notify = Callable[[str], None]
 
 
-def _opened(key: str, path: str, time_axis: TimeAxis) -> list[xr.Dataset]:
+def _open(key: str, path: str, time_axis: TimeAxis) -> list[xr.Dataset]:
     datasets = []
     try:
         for file in find_files([path], SUFFIXES):
-            datasets += [_table(file, time_axis)] if file.endswith(".csv") else open_container(file)
+            datasets += [_read_table(file, time_axis)] if file.endswith(".csv") else open_container(file)
     except UserError as error:
         raise UserError(f"{key}: {str(error).removeprefix('data.path: ')}") from error
     return datasets
 
 
-def _table(file: str, time_axis: TimeAxis) -> xr.Dataset:
+def _read_table(file: str, time_axis: TimeAxis) -> xr.Dataset:
     """Read a table like those of `predict`. It names no calendar, so its valid times count, and not its starts."""
     try:
         table = pd.read_csv(file, converters={"site": str} | dict.fromkeys((*TIMES, *LEADS), str))
         if "valid_time" in table:
             table = table.drop(columns=list(TIMES[:-1]), errors="ignore")
-        table = table.assign(**{name: _dates(table[name], time_axis) for name in TIMES if name in table})
+        table = table.assign(**{name: _parse_dates(table[name], time_axis) for name in TIMES if name in table})
         table = table.assign(**{name: pd.to_timedelta(table[name]) for name in LEADS if name in table})
-        keys = ("site", *TIMES, *LEADS, *DRAWS, "dayofyear", "month", "hour")
+        keys = ("site", *TIMES, *LEADS, *REALIZATIONS, "dayofyear", "month", "hour")
         return table.set_index([name for name in keys if name in table]).to_xarray()
     except ValueError as error:
         raise UserError(f"{file} is not a table like those that predict writes ({error}).") from error
 
 
-def _dates(column: pd.Series, time_axis: TimeAxis) -> Any:
-    """Read a column of text as dates of the clock's calendar."""
+def _parse_dates(column: pd.Series, time_axis: TimeAxis) -> Any:
+    """Read a column of text as dates of the data's calendar."""
     if time_axis.calendar == STANDARD:
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
     rows, texts = pd.factorize(column)
     return time_axis.dates(np.array([time_axis.period(str(column.name), text, text)[0] for text in texts]))[rows]
 
 
-def _first(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
+def _find_coordinate(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
     return next((name for name in names if name in dataset.coords and dataset[name].ndim < 2), None)
 
 
-def _texts(coordinate: xr.DataArray) -> list[str]:
-    """Return a coordinate's labels as text, however the file stores them."""
-    return [label.decode() if isinstance(label, bytes) else str(label) for label in np.atleast_1d(coordinate).tolist()]
-
-
-def _along(dataset: xr.Dataset, name: str) -> xr.Dataset:
-    """With that coordinate as a dimension, and no other coordinate along it."""
+def _as_dimension(dataset: xr.Dataset, name: str) -> xr.Dataset:
+    """Make a coordinate a dimension, and drop the other coordinates along it."""
     dataset = dataset.swap_dims({dataset[name].dims[0]: name}) if dataset[name].ndim else dataset.expand_dims(name)
     return dataset.drop_vars([other for other in dataset.coords if other != name and name in dataset[other].dims])
 
@@ -94,11 +90,12 @@ def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
             yield dataset.isel({dataset[name].dims[0]: position}).drop_vars(name, errors="ignore")
 
 
-class Record:
+class TargetSeries:
     """The targets at the model's cells or sites, from Datasets whose one other dimension is `time`."""
 
     def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Notify) -> None:
-        self.key, self.index, targets = key, index, list(index.roles.targets)
+        self.key, self.index = key, index
+        targets = list(index.roles.targets)
         try:
             data = self._maps(datasets, index.domain) if isinstance(index.domain, Grid) else self._sites(datasets)
         except UserError as error:
@@ -106,25 +103,25 @@ class Record:
         if lacking := [name for name in targets if name not in data]:
             raise UserError(f"{key} lacks {listing(lacking)}. It has {listing(available(data))}.")
         for name in targets:
-            given, own = data[name].attrs.get("units"), index.attributes[name].get("units")
-            if not (given and own):
+            given, expected = data[name].attrs.get("units"), index.attributes[name].get("units")
+            if not (given and expected):
                 continue
-            if (change := rescaling(given, own)) is None:
-                raise UserError(f"{key} has {name} in {given}, and the data in {own}. Convert it first.")
+            if (change := rescaling(given, expected)) is None:
+                raise UserError(f"{key} has {name} in {given}, and the data in {expected}. Convert it first.")
             if change.changes_values:
-                notify(f"{key}: {name} is converted from {given} to {own}.")
+                notify(f"{key}: {name} is converted from {given} to {expected}.")
                 data[name] = data[name] * change.scale + change.offset
         if "time" not in data.dims or data["time"].dtype.kind in "iufSU":
             raise UserError(f"{key}: its times are no dates. Give them CF units such as 'hours since 2000-01-01'.")
         self.data = data[targets]
         self.times, self.calendar = to_seconds(data["time"].to_numpy())
 
-    def _maps(self, datasets: list[xr.Dataset], own: Grid) -> xr.Dataset:
+    def _maps(self, datasets: list[xr.Dataset], domain: Grid) -> xr.Dataset:
         """Join the maps, and cut a larger grid to the model's cells."""
         tidy = tidy_maps(datasets, self.index.roles.targets)
-        if "area" in tidy.coords and not own.matches(grid := Grid.of(tidy)):
-            if (block := grid.find(own)) is None:
-                raise UserError(f"its grid, {grid}, doesn't hold the cells of the data, {own}. Regrid it.")
+        if "area" in tidy.coords and not domain.matches(grid := Grid.of(tidy)):
+            if (block := grid.find(domain)) is None:
+                raise UserError(f"its grid, {grid}, doesn't hold the cells of the data, {domain}. Regrid it.")
             tidy = tidy.isel(y=block[0], x=block[1])
         return tidy
 
@@ -134,7 +131,7 @@ class Record:
             raise UserError(
                 f"it needs the dimension site, and has {listing(extra if 'site' in data.dims else data.dims)}."
             )
-        data = data.assign_coords(site=_texts(data["site"])).reindex(site=list(self.index.sites))
+        data = data.assign_coords(site=as_text(data["site"].to_numpy())).reindex(site=list(self.index.sites))
         return data.transpose("time", "site").compute(scheduler="synchronous")
 
     def at(self, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
@@ -147,23 +144,23 @@ class Record:
         return values
 
 
-class Dated:
+class ValidTimeLookup:
     """A record whose values are found by the date at which they are valid, `steps` after their own times.
 
     Dates are compared as they are written, whatever the two calendars. With monthly steps, only the month counts.
     """
 
-    def __init__(self, record: Record, steps: int) -> None:
+    def __init__(self, record: TargetSeries, steps: int) -> None:
         self.record, self.time_axis = record, record.index.time_axis
-        own = TimeAxis(record.calendar, self.time_axis.seconds, self.time_axis.months)
-        valid = own.advance(record.times, steps)
-        self.dates = pd.Index(self._numbered(valid, own.calendar))
-        self.span = [own.format(time) for time in (valid.min(), valid.max())]
+        file_axis = TimeAxis(record.calendar, self.time_axis.seconds, self.time_axis.months)
+        valid = file_axis.advance(record.times, steps)
+        self.dates = pd.Index(self._date_numbers(valid, file_axis.calendar))
+        self.span = [file_axis.format(time) for time in (valid.min(), valid.max())]
         if not self.dates.is_unique:
-            twice = own.format(valid[self.dates.duplicated()][0])
+            twice = file_axis.format(valid[self.dates.duplicated()][0])
             raise UserError(f"{record.key} has several forecasts of one lead for the step of {twice}. Keep one.")
 
-    def _numbered(self, times: np.ndarray, calendar: str) -> np.ndarray:
+    def _date_numbers(self, times: np.ndarray, calendar: str) -> np.ndarray:
         """Give each date a number that is the same in the record's calendar and the data's."""
         if self.record.calendar == self.time_axis.calendar:
             return self.time_axis.ordinals(times)
@@ -174,53 +171,56 @@ class Dated:
     def rows(self, times: np.ndarray) -> np.ndarray:
         """Return the record's position for each of the data's times, or −1."""
         distinct, order = np.unique(times, return_inverse=True)
-        return self.dates.get_indexer(self._numbered(distinct, self.time_axis.calendar))[order].reshape(times.shape)
+        return self.dates.get_indexer(self._date_numbers(distinct, self.time_axis.calendar))[order].reshape(times.shape)
 
 
 class Part(NamedTuple):
-    """Where a slice of a file belongs. A simulation's `lead` is 0, and a single forecast's `draw` is None."""
+    """Where a slice of a file belongs. A simulation's `lead` is 0, and a single forecast's `label` is None."""
 
-    draw: Any
+    label: Any
     lead: int
     steps: int  # From the slice's times to those at which it is valid.
 
 
 class ForecastFile(WindowBaseline):
-    """Another forecast, which may be an ensemble or quantiles."""
+    """A forecast from another system, which may be an ensemble or quantiles."""
 
     order = 20
 
     def __init__(self, model: Model, store: ArrayStore, name: str, path: str) -> None:
         super().__init__(model, store)
-        index = store.index
         self.name, self.key = name, f"baselines.{name}"
-        self.index, self.window = index, model.info.window
+        self.index = index = store.index
+        self.window = model.info.window
         self.notify = cache(log.warning)
         parts, kinds = defaultdict(list), set()
-        for dataset in _opened(self.key, path, index.time_axis):
+        for dataset in _open(self.key, path, index.time_axis):
             # Files that are split by member carry it as a scalar.
-            along = next((name for name in DRAWS if name in dataset.dims), None) or _first(dataset, DRAWS)
+            along = next((name for name in REALIZATIONS if name in dataset.dims), None) or _find_coordinate(
+                dataset, REALIZATIONS
+            )
             kinds.add(along)
-            for draw, one in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
-                if along != QUANTILE or draw not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
+            for label, one in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
+                if along != QUANTILE or label not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
                     for lead, steps, part in self._by_lead(one):
-                        parts[Part(draw, lead, steps)].append(part)
+                        parts[Part(label, lead, steps)].append(part)
         if not parts:
             horizon = index.time_axis.span(self.window.future)
             raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
-        self.labels = sorted({part.draw for part in parts} - {None})
-        self.distribution_axis = self._draws(QUANTILE if QUANTILE in kinds else MEMBER)
+        self.labels = sorted({part.label for part in parts} - {None})
+        self.distribution_axis = self._distribution_axis(QUANTILE if QUANTILE in kinds else MEMBER)
         self.records = {
-            part: Dated(Record(self.key, slices, index, self.notify), part.steps) for part, slices in parts.items()
+            part: ValidTimeLookup(TargetSeries(self.key, slices, index, self.notify), part.steps)
+            for part, slices in parts.items()
         }
 
     def _labels(self, dataset: xr.Dataset, along: str | None) -> list[Any]:
         if along is None:
             return [None]
-        labels = _texts(dataset[along])
+        labels = as_text(dataset[along].to_numpy())
         return [round(float(label), 6) for label in labels] if along == QUANTILE else labels
 
-    def _draws(self, dimension: str) -> DistributionAxis | None:
+    def _distribution_axis(self, dimension: str) -> DistributionAxis | None:
         labels = self.labels
         if dimension == QUANTILE and not (labels and 0 < labels[0] <= 0.5 <= labels[-1] < 1):
             raise UserError(
@@ -231,11 +231,11 @@ class ForecastFile(WindowBaseline):
 
     def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
         """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""
-        along, time_axis = _first(dataset, LEADS), self.index.time_axis
+        along, time_axis = _find_coordinate(dataset, LEADS), self.index.time_axis
         leads = self._seconds(dataset[along]) / time_axis.duration if along else [0]
         slack = 0.06 if time_axis.months else 1e-6  # Months differ in length.
         for lead, part in zip(leads, _slices(dataset, along), strict=True):
-            time = _first(part, TIMES)
+            time = _find_coordinate(part, TIMES)
             has_leads = "lead_time" in self.window.output_dims
             if time is None or bool(along) != has_leads:
                 needs = f"a start or a valid time ({listing(TIMES)}) and a lead ({listing(LEADS)})"
@@ -246,7 +246,7 @@ class ForecastFile(WindowBaseline):
             seems_valid = part[time].attrs.get("standard_name") == "time" and "valid_time" not in part
             if along and time == "time" and seems_valid:
                 self.notify(f"{self.key}: time is taken as the forecasts' start. If it isn't, name it valid_time.")
-            part = _along(part.drop_vars(set(TIMES) - {time}, errors="ignore"), time).rename({time: "time"})
+            part = _as_dimension(part.drop_vars(set(TIMES) - {time}, errors="ignore"), time).rename({time: "time"})
             part["time"].attrs = {}
             yield round(lead), 0 if time == "valid_time" else round(lead), part
 
@@ -258,7 +258,7 @@ class ForecastFile(WindowBaseline):
         return np.atleast_1d(leads).astype(float) * seconds
 
     def shared(self, windows: Windows) -> Windows:
-        """Keep the windows that it has a forecast for."""
+        """Return the windows for which the file holds a forecast."""
         index, kept = self.index, np.zeros(len(windows), bool)
         for part, dated in self.records.items():
             if dated.record.calendar != index.time_axis.calendar:
@@ -289,19 +289,19 @@ class ForecastFile(WindowBaseline):
         values = np.full(shape, np.nan, np.float32)
         for part, dated in self.records.items():
             steps = slice(part.lead - 1, part.lead) if part.lead else slice(None)
-            place = values[slice(None) if part.draw is None else self.labels.index(part.draw), :, steps]
+            place = values[slice(None) if part.label is None else self.labels.index(part.label), :, steps]
             found = dated.record.at(dated.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
             np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
         return Prediction.along(self.distribution_axis, torch.from_numpy(values))
 
 
 class ClimatologyFile(Climatology):
-    """Values by `dayofyear` or by `month`, and perhaps by `hour`. Nothing is interpolated."""
+    """A climatology by `dayofyear` or `month`, and perhaps by `hour`. Nothing is interpolated."""
 
     def __init__(self, model: Model, store: ArrayStore, path: str) -> None:
         super().__init__(model, store)
-        index = store.index
-        self.index, datasets = index, _opened("climatology", path, index.time_axis)
+        self.index = index = store.index
+        datasets = _open("climatology", path, index.time_axis)
         if not (seasons := [name for name in ("dayofyear", "month") if all(name in each.indexes for each in datasets)]):
             raise UserError(
                 f"climatology={path} needs the dimension dayofyear or month. It has {listing(datasets[0].dims)}."
@@ -309,22 +309,23 @@ class ClimatologyFile(Climatology):
         self.season, self.hours = seasons[0], datasets[0].indexes.get("hour")
         notify = cache(log.warning)
 
-        def by_hour(hour: int) -> Record:
+        def by_hour(hour: int) -> TargetSeries:
             if self.hours is not None and hour not in self.hours:
                 raise UserError(f"climatology={path} has the hours {listing(self.hours)}, and the data has {hour} too.")
             parts = [each if self.hours is None else each.sel(hour=hour, drop=True) for each in datasets]
             # Each season stands as so many days after the epoch, so that the usual readers take it for a time.
             days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
-            parts = [_along(each, self.season).rename({self.season: "time"}) for each in parts]
+            parts = [_as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
             dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]
-            return Record("climatology", dated, index, notify)
+            return TargetSeries("climatology", dated, index, notify)
 
-        self.by_hour: Callable[[int], Record] = cache(by_hour)
+        self.by_hour: Callable[[int], TargetSeries] = cache(by_hour)
 
     def predict(self, batch: Batch) -> Prediction:
         windows, times = batch.coordinates.windows, batch.coordinates.valid_times
         dates = xr.DataArray(self.index.time_axis.dates(times.ravel())).dt
-        seasons, hours = getattr(dates, self.season).to_numpy(), dates.hour.to_numpy() * (self.hours is not None)
+        seasons = getattr(dates, self.season).to_numpy()
+        hours = np.zeros_like(seasons) if self.hours is None else dates.hour.to_numpy()
         sites = self.index.site_of[windows.first].repeat(times.shape[1])
         values = np.empty((times.size, len(self.index.roles.targets), *self.index.domain.shape), np.float32)
         for hour in np.unique(hours):
