@@ -12,6 +12,8 @@ class Domain(ABC):
 
     dims: ClassVar[tuple[str, ...]]
     noun: ClassVar[str]  # What messages call data on such a domain.
+    # Whether a step without any value counts as observed, so that windows pass over it. Otherwise it is a gap.
+    keeps_empty_steps: ClassVar[bool]
 
     @property
     @abstractmethod
@@ -49,6 +51,7 @@ class Site(Domain):
 
     dims = ()
     noun = "site series"
+    keeps_empty_steps = True
 
     @property
     def weights(self) -> np.ndarray:

@@ -25,7 +25,7 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(words[:LISTED]) + more
 
 
-def at_sites(sites: Iterable[str]) -> str:
+def at_named_sites(sites: Iterable[str]) -> str:
     """Return " at" and the sites' ids, or nothing for maps, whose one record has no id."""
     named = [site for site in sites if site]
     return f" at {listing(named)}" if named else ""

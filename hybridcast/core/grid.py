@@ -28,6 +28,7 @@ class Grid(Domain):
 
     dims = ("y", "x")
     noun = "maps"
+    keeps_empty_steps = False
 
     @classmethod
     def of(cls, tidy: xr.Dataset) -> "Grid":

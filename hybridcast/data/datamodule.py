@@ -36,7 +36,7 @@ def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSe
 
 def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
     """The windows that have a target value to be scored on."""
-    if store.index.domain.dims:  # Only a site keeps its rows without values.
+    if not store.index.domain.keeps_empty_steps:
         return windows
     targets = store.values[:, : len(store.index.roles.targets)]
     return with_observations(store.index, windows, ~np.isnan(targets).all(axis=1), what)

@@ -141,7 +141,7 @@ def write_store(
             values.write(block.data)
             digest.update(block.data)
             state = np.isfinite(block[:, window_type(data).required_channels(roles)]).reshape(len(block), -1)
-            present.append(state.any(axis=1) | (not index.domain.dims))
+            present.append(state.any(axis=1) | index.domain.keeps_empty_steps)
             bar.advance(task, len(block))
         index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])
         torch.save(to_plain(index), header)

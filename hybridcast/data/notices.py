@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from hybridcast.core.errors import at_sites, listing
+from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.store import ArrayStore, Index
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def gaps(index: Index) -> str | None:
         return None
     before, after = before[within], after[within]
     longest = (index.times[after] - index.times[before]).argmax()
-    site = at_sites([index.sites[index.site_of[after[longest]]]])
+    site = at_named_sites([index.sites[index.site_of[after[longest]]]])
     count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
     return (
         f"{count} between {index.time_axis.format(index.times[before[longest]])} and "
@@ -46,7 +46,7 @@ def missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
     found = []
     for name, by_site in zip(index.roles.names, shares.T, strict=True):
         if name in names and by_site.any():
-            sites = at_sites(np.array(index.sites)[by_site > 0])
+            sites = at_named_sites(np.array(index.sites)[by_site > 0])
             found.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
     return f"Missing values are masked: {'; '.join(found)}." if found else None
 

@@ -108,6 +108,6 @@ def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
-        needed = not optional or (info.domain.dims and name in info.window.initial_state(roles))
+        needed = not optional or (not info.domain.keeps_empty_steps and name in info.window.initial_state(roles))
         if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from hybridcast.core.errors import listing
+from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 
@@ -22,7 +22,7 @@ def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None
         for name in state + roles.drivers:
             seen = _last_value(store, name, site_rows[site].start, row)
             if seen is not None and (age := _steps_between(store, seen, row)) >= limit:
-                stale.append(f"{name}{_at(store, site)} is {_age(store, age, seen)}")
+                stale.append(f"{name}{at_named_sites([index.sites[site]])} is {_age(store, age, seen)}")
     if stale:
         log.warning(f"The latest inputs are stale: {listing(stale)}.")
 
@@ -38,7 +38,7 @@ def note_early_starts(store: ArrayStore, windows: Windows, horizon: int) -> None
         newest = end
     names = "the maps" if MAPS in store.paired else listing(roles.state + roles.inputs)
     early = [
-        f"the last value of {names}{_at(store, site)} is {_age(store, age, row)}"
+        f"the last value of {names}{at_named_sites([index.sites[site]])} is {_age(store, age, row)}"
         for site, row in starts.items()
         if (age := _steps_between(store, row, newest)) >= horizon
     ]
@@ -68,11 +68,6 @@ def _steps_between(store: ArrayStore, earlier: int, later: int) -> int:
     time_axis = store.index.time_axis
     first, last = time_axis.ordinals(store.index.times[[earlier, later]])
     return int((last - first) // time_axis.stride)
-
-
-def _at(store: ArrayStore, site: int) -> str:
-    name = store.index.sites[site]
-    return f" at {name}" if name else ""
 
 
 def _age(store: ArrayStore, steps: int, row: int) -> str:

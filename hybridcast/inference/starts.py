@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import UserError, at_sites, listing
+from hybridcast.core.errors import UserError, at_named_sites, listing
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
@@ -112,7 +112,7 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     forcings, last = index.roles.channels(index.roles.forcings), []
     for rows in index.site_rows():
         held = index.present[rows]
-        if index.roles.forcings and not index.domain.dims and MAPS not in store.paired:
+        if index.roles.forcings and index.domain.keeps_empty_steps and MAPS not in store.paired:
             held = ~np.isnan(store.values[rows, : forcings.start]).all(axis=1)
         last.append(rows.start + np.flatnonzero(held)[-1] if held.any() else max(rows.stop - 1 - horizon, rows.start))
     return last
@@ -142,7 +142,7 @@ def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bo
 
 def _start(index: Index, window: Windows) -> str:
     site = index.sites[index.site_of[window.last_seen]]
-    return index.time_axis.format(index.times[window.last_seen]) + at_sites([site])
+    return index.time_axis.format(index.times[window.last_seen]) + at_named_sites([site])
 
 
 def _lacking(store: ArrayStore, window: Windows, horizon: int) -> str:

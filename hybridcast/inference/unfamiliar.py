@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hybridcast.core.errors import at_sites, listing
+from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
@@ -62,7 +62,7 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
         centre, width = _training_range(statistics)
         if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
-            where = at_sites(far)
+            where = at_named_sites(far)
             usual = f"{centre:.4g} {info.units(name)}".strip()
             found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {usual}")
     if found:

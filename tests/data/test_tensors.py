@@ -17,6 +17,7 @@ def tensors(folder, model, **data):
     datamodule = read_data(parse(Settings, settings))
     task = make_task(datamodule)
     batches = [running.whole_batch(datamodule, split) for split in ("train", "val", "test")]
+    batches = [batch._replace(coordinates=batch.coordinates.valid_times) for batch in batches]
     return batches, dict(task.named_buffers())
 
 
