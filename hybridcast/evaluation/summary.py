@@ -14,6 +14,7 @@ from hybridcast.evaluation.table import MEDIAN, overall
 from hybridcast.evaluation.verdict import Verdict, error_label, in_words
 from hybridcast.scores.bootstrap import CONFIDENCE
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
+from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MOST_VARIABLES = 20
 MOST_BY_LEAD = 4
@@ -39,8 +40,9 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
     forecasts = list(scores["forecast"].unique())
     uncertain = list(scores.loc[scores["metric"] == "spread", "forecast"].unique())
     if "model" in uncertain:
-        plain = next(name for name in forecasts[1:] if name != "gaussian")
-        rivals = [name for name in uncertain[1:] if name != "gaussian"] or uncertain[1:] or [plain]
+        spread_only = spread_only_baselines()
+        plain = next(name for name in forecasts[1:] if name not in spread_only)
+        rivals = [name for name in uncertain[1:] if name not in spread_only] or uncertain[1:] or [plain]
         columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in rivals)]
         columns += [("spread_error_ratio", "model"), ("coverage", "model")]
     elif uncertain:

@@ -14,6 +14,7 @@ from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
+from hybridcast.tasks.baselines.base import spread_only_baselines
 
 # A longer record is summed into so many runs of steps, which are still far shorter than a block.
 MOST_BINS = 2048
@@ -122,6 +123,7 @@ class Tally:
         self.memory = windows.spec.lead_count
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         shape = math.ceil(len(self.times) / self.per_bin), len(self.targets)
+        self.spread_only = spread_only_baselines()
         self.weights = torch.zeros(shape, dtype=torch.float64)
         self.sums: dict[str, dict[str, Tensor]] = defaultdict(lambda: defaultdict(self.weights.new_zeros(shape).clone))
 
@@ -141,7 +143,7 @@ class Tally:
         add(self.weights, ~truth.isnan())
         for name, prediction in predictions.items():
             errors = (prediction.values - truth).abs_()
-            if name != "gaussian":  # Its centre is the model's own, or that of its first stage.
+            if name not in self.spread_only:
                 add(self.sums["rmse"][name], errors, power=2)
             if any_distribution:
                 distribution = prediction.distribution

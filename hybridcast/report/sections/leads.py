@@ -13,6 +13,7 @@ from hybridcast.report.charts import by_lead, chart, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
 from hybridcast.report.style import SKILL, short
 from hybridcast.report.subject import Subject, of_variable
+from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MOST_ROWS = 80
 
@@ -31,7 +32,7 @@ class Leads(Section[Subject]):
         else:
             metric, site, label = "nse", MEDIAN, "median NSE" if len(subject.index.sites) > 1 else "NSE"
         rmse, skill = (
-            table.drop(columns="gaussian", errors="ignore")
+            table.drop(columns=spread_only_baselines(), errors="ignore")
             for table in (self.subject.by_lead("rmse"), self.subject.by_lead(metric, site))
         )
         if subject.drawn != subject.targets:

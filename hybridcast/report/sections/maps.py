@@ -16,6 +16,7 @@ from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import ERROR, FULL, SEQUENTIAL, SKILL, new_figure, short
 from hybridcast.report.subject import Subject
 from hybridcast.scores.distributions import MEMBER
+from hybridcast.tasks.baselines.base import spread_only_baselines
 
 
 class Scale(NamedTuple):
@@ -92,13 +93,14 @@ class Maps(Section[Subject]):
         self.fields: dict[str, np.ndarray] = {}
         shape = len(subject.drawn), *self.grid.shape
         self.squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))
+        self.spread_only = spread_only_baselines()
         self.counts = np.zeros(shape)
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         truth = batch.truth[self.cells].double()
         self.counts += (~truth.isnan()).sum(0).numpy()
         for name, prediction in predictions.items():
-            if name != "gaussian":
+            if name not in self.spread_only:
                 self.squares[name] += (prediction.values[self.cells] - truth).square().nansum(0).numpy()
         for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
             fields = {"truth": batch.truth, "forecast": predictions["model"].values}

@@ -11,6 +11,7 @@ from hybridcast.core.domain import Site
 from hybridcast.report.charts import chart, legend, line
 from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
 from hybridcast.report.subject import Subject, of_variable
+from hybridcast.tasks.baselines.base import spread_only_baselines
 
 METRICS = {"nse": "NSE", "kge": "KGE", "r": "r", "rmse": "RMSE", "bias": "bias"}
 LOWEST = -1.0
@@ -25,7 +26,8 @@ class Sites(Section[Subject]):
         return isinstance(subject.index.domain, Site)
 
     def compute(self) -> Iterator[Part]:
-        tables = {metric: self.subject.by_site(metric).drop(columns="gaussian", errors="ignore") for metric in METRICS}
+        spread_only = spread_only_baselines()
+        tables = {metric: self.subject.by_site(metric).drop(columns=spread_only, errors="ignore") for metric in METRICS}
         for name in self.subject.drawn:
             for metric in ("nse", "kge"):
                 if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:

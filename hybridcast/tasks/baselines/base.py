@@ -91,9 +91,9 @@ def baseline_classes(base: type[B]) -> dict[str, type[B]]:
     return {each.name: each for each in sorted(found, key=lambda each: each.order)}
 
 
-def is_spread_only(name: str) -> bool:
-    """Tell whether the forecast of this name is a baseline that is compared by its distribution alone."""
-    return baseline_classes(WindowBaseline).get(name, WindowBaseline).spread_only
+def spread_only_baselines() -> list[str]:
+    """Name the baselines that are compared by their distributions alone."""
+    return [name for name, each in baseline_classes(WindowBaseline).items() if each.spread_only]
 
 
 def describe_baselines(base: type[Baseline], names: Iterable[str]) -> str:
