@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -76,8 +76,7 @@ def candidates(
 
     A rollout is explained for its first step, the only one that reads the files alone and not the model's own output.
     """
-    index, window = store.index, task.info.window
-    window = replace(window, future=1) if task.rolls_out else window
+    index, window = store.index, task.window_for(1)
     windows = window.sliding_windows(index, rows, index.present, start_hours)
     if not len(windows):
         raise window.too_few_steps(index, rows, what)

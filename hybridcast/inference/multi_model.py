@@ -12,8 +12,9 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.units import same_units
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows
+from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+from hybridcast.tasks.rollout import RolloutTask
 from hybridcast.tasks.window import WindowTask
 
 
@@ -26,7 +27,7 @@ def _traits(task: WindowTask) -> dict[str, Any]:
         "time step": info.time_axis.span(),
         "grid": str(info.source.domain),
         "maps": [name for each in info.paired.values() for name in each.roles.names] or None,
-        "use of rollouts": task.rolls_out,
+        "use of rollouts": isinstance(task, RolloutTask),
         "quantiles": list(task.distribution_axis.labels)
         if task.distribution_axis and task.distribution_axis.dimension == QUANTILE
         else None,
@@ -54,7 +55,7 @@ class MultiModelEnsemble(WindowTask):
                     )
         seen = [segment for _, task in others for segment in task.info.segments if segment.split == "train"]
         super().__init__(replace(first.info, segments=(*first.info.segments, *seen)), first.settings)
-        self.network, self.rolls_out = nn.ModuleList(tasks.values()), first.rolls_out
+        self.network = nn.ModuleList(tasks.values())
         self.diagnostics = first.diagnostics if all(t.diagnostics == first.diagnostics for _, t in others) else {}
         members = sum(len(task.distribution_axis.labels) if task.distribution_axis else 1 for task in tasks.values())
         self.distribution_axis = (
@@ -77,6 +78,9 @@ class MultiModelEnsemble(WindowTask):
             channels = len(self.info.roles.targets) + len(self.diagnostics)
             forecasts.append(task.realizations(batch._replace(site=positions[batch.site]))[:, :, :, :channels])
         return torch.stack(forecasts).mean(0) if self.quantiles else torch.cat(forecasts)
+
+    def window_for(self, horizon: int) -> WindowSpec:
+        return self.tasks[0].window_for(horizon)
 
     def unforced(self, batch: Batch) -> Tensor:
         return reduce(torch.logical_or, (task.unforced(batch) for task in self.parts))

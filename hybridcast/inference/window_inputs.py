@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,6 @@ from hybridcast.inference.starts import Starts, choose_windows, needed_maps, par
 from hybridcast.inference.unfamiliar import note_far_values, recognise_sites
 from hybridcast.inference.upscaling import needed, upscale
 from hybridcast.io.paths import as_paths
-from hybridcast.tasks.maps import check_rollout
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -103,7 +101,8 @@ class WindowInputs(Inputs):
         self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
     ) -> Iterator[xr.Dataset]:
         info, data, settings = self.task.info, self.data, self.settings
-        window, horizon = info.window, self._horizon(horizon)
+        horizon = self._horizon(horizon)
+        window = self.task.window_for(horizon)
         starts = parse_starts(starts)
         if self._upscales:
             if features is not None:
@@ -115,8 +114,6 @@ class WindowInputs(Inputs):
         dataset, native = self._read(needs_targets=False)
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
         Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
-        if self.task.rolls_out:
-            window = replace(window, future=horizon)
         if not _is_of_sites(self.task):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
@@ -179,11 +176,6 @@ class WindowInputs(Inputs):
             return window.future
         if "lead_time" not in window.output_dims:
             raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
-        if asked < 1 or (asked > window.future and not self.task.rolls_out):
-            limit = "or more" if self.task.rolls_out else f"to {window.future}, the data.horizon of its training"
-            raise UserError(f"horizon={asked}: this model takes a horizon of 1 {limit}.")
-        if self.task.rolls_out:
-            check_rollout(self.task.info.roles.inputs, asked, "horizon")
         return asked
 
     def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:

@@ -33,6 +33,8 @@ class Task(lightning.LightningModule):
     because a resumed run's step and timer put it back where it was.
     """
 
+    # What it tells its network of the data. A hybrid model has several networks, and so none.
+    layout_type: ClassVar[Any] = None
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
     # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
@@ -49,6 +51,11 @@ class Task(lightning.LightningModule):
         self.lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
+
+    @classmethod
+    def suits(cls, info: Any, settings: Settings) -> bool:
+        """Tell whether this task can be trained on the data that `info` describes."""
+        raise NotImplementedError
 
     @property
     def curriculum(self) -> list[tuple[float, int]]:

@@ -23,8 +23,7 @@ from hybridcast.core.settings import Settings, parse
 from hybridcast.core.trust import Untrusted
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.choice import build_task
-from hybridcast.tasks.samples import TASKS
+from hybridcast.tasks.choice import build_task, sample_task
 from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
 
 L = TypeVar("L", bound=Task)
@@ -117,7 +116,7 @@ def load(path: Path, kind: type[L]) -> L:
     contents = read(path)
     with _understood(contents, path):
         settings = parse(Settings, contents["hybridcast"]["settings"])
-        load_info = load_sample_info if settings.data.source in TASKS else load_dataset_info
+        load_info = load_sample_info if sample_task(settings) else load_dataset_info
         task = build_task(load_info(contents["hybridcast"]["description"]), settings)
         task.load_state_dict(contents["state_dict"])
     if not isinstance(task, kind):

@@ -1,40 +1,77 @@
-"""The task that suits the model and the data."""
+"""The table of tasks, choosing among them, and refusing settings that suit none."""
 
 from functools import cache
 
 import torch
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.registry import instantiate, resolve
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
-from hybridcast.data.store import MAPS
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
-from hybridcast.scores.metrics.thresholds import check_thresholds
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED, HybridTask
 from hybridcast.tasks.losses import target_loss
-from hybridcast.tasks.maps import MapTask
+from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
+from hybridcast.tasks.rollout import RolloutTask
 from hybridcast.tasks.same_time import SameTimeTask
-from hybridcast.tasks.samples import TASKS
+from hybridcast.tasks.samples import DocumentClassification, ImageClassification, SampleTask, Translation
 from hybridcast.tasks.series import SeriesTask
-from hybridcast.tasks.window import WindowTask
 
-NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
+# A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
+TASKS: tuple[type[Task], ...] = (
+    ImageClassification,
+    DocumentClassification,
+    Translation,
+    HybridTask,
+    RolloutTask,
+    HorizonTask,
+    SameTimeTask,
+    MapsToSeriesTask,
+    SeriesTask,
+)
+
+
+def task_class(info: DatasetInfo | SampleInfo, settings: Settings) -> type[Task]:
+    """Choose the task for the data and the network. If the network fits none, the first task will say why."""
+    suitable = [kind for kind in TASKS if kind.suits(info, settings)]
+    for kind in suitable:
+        if kind.layout_type is None or NetworkFactory(settings.model).takes(kind.layout_type):
+            return kind
+    return suitable[0]
+
+
+def sample_task(settings: Settings) -> type[SampleTask] | None:
+    """Return the task for images or texts, which is known before the data is read, or None for other data."""
+    return next((kind for kind in TASKS if issubclass(kind, SampleTask) and kind.suits(None, settings)), None)
+
+
+def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
+    """Build the task that suits the data, or the user's subclass of it if `task.kind` names one."""
+    kind = task_class(info, settings)
+    if settings.task.kind is None:
+        return kind(info, settings)
+    subclass = resolve("task.kind", settings.task.kind, {})
+    if not (isinstance(subclass, type) and issubclass(subclass, kind)):
+        raise UserError(
+            f"task.kind={settings.task.kind} must be a subclass of the task that suits this model and data, which is "
+            f"{kind.__module__}.{kind.__name__}."
+        )
+    return instantiate("task", settings.task.call, None, info, settings)
 
 
 def check_uncertainty(settings: Settings) -> None:
+    """Refuse quantiles and members where they can't be trained."""
     members = settings.model.members
     if settings.loss.kind == "quantile":
         if settings.model.kind == HYBRID or NetworkFactory(settings.model).takes(MapLayout):
@@ -51,7 +88,7 @@ def check_uncertainty(settings: Settings) -> None:
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
     check_optimizer(settings.optimizer, settings.scheduler)
-    if kind := TASKS.get(settings.data.source):
+    if kind := sample_task(settings):
         kind.check_settings(settings)
         return settings
     check_uncertainty(settings)
@@ -86,39 +123,7 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
     with torch.device("meta"):
         if data.series:
             factory.build(MapsToSeriesLayout(*scene, shape))
+        elif factory.takes(MapsToMapsLayout):
+            factory.build(MapsToMapsLayout(*scene, shape))
         else:
-            factory.build(MapsToMapsLayout(*scene, shape) if in_one_pass(factory) else MapLayout(1, 1, shape))
-
-
-def in_one_pass(factory: NetworkFactory) -> bool:
-    return factory.takes(MapsToMapsLayout) and not factory.takes(MapLayout)
-
-
-def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
-    if isinstance(info, SampleInfo):
-        return construct(TASKS[settings.data.source], info, settings)
-    kind: type[WindowTask] = MapsToSeriesTask if MAPS in info.paired else SeriesTask
-    if settings.model.kind == HYBRID:
-        kind = HybridTask
-    elif isinstance(info.domain, Grid):
-        if settings.loss.kind == "quantile":
-            raise UserError(NO_QUANTILES)
-        if not info.window.horizon:
-            kind = SameTimeTask
-        else:
-            kind = HorizonTask if in_one_pass(NetworkFactory(settings.model)) else MapTask
-    check_thresholds(settings.data.thresholds, info.roles.targets)
-    return construct(kind, info, settings)
-
-
-def construct(kind: type[Task], info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
-    """Build a task of this kind, or of the user's subclass of it if `task.kind` names one."""
-    if settings.task.kind is None:
-        return kind(info, settings)
-    subclass = resolve("task.kind", settings.task.kind, {})
-    if not (isinstance(subclass, type) and issubclass(subclass, kind)):
-        raise UserError(
-            f"task.kind={settings.task.kind} must be a subclass of the task that suits this model and data, which is "
-            f"{kind.__module__}.{kind.__name__}."
-        )
-    return instantiate("task", settings.task.call, None, info, settings)
+            factory.build(MapLayout(1, 1, shape))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings
+from hybridcast.core.settings import EnsembleSettings
 from hybridcast.layers.noise import SIZE, Noise
 
 T = TypeVar("T")
@@ -20,9 +20,9 @@ class Ensemble(nn.Module):
 
     started: Tensor
 
-    def __init__(self, network: nn.Module, settings: Settings) -> None:
+    def __init__(self, network: nn.Module, members: int, settings: EnsembleSettings, seed: int) -> None:
         super().__init__()
-        self.members, self.seed, self.settings = settings.model.members, settings.seed, settings.ensemble
+        self.members, self.seed, self.settings = members, seed, settings
         self.noise = Noise(network)
         if not self.noise.places:
             raise UserError(

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
+from hybridcast.data.windows import Forecast
 from hybridcast.models.layouts import MapsToMapsLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import NetworkFactory
@@ -13,7 +14,7 @@ from hybridcast.tasks.networks import NetworkFactory
 class HorizonTask(MapTask):
     """The network gives each lead's change from the last state, which its decoder is shown beside the forcings."""
 
-    rolls_out = False
+    window_type, layout_type = Forecast, MapsToMapsLayout
 
     def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         window, targets = self.info.window, len(self.info.roles.targets)

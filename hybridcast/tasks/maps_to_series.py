@@ -15,6 +15,7 @@ from hybridcast.tasks.series import SeriesTask
 class MapsToSeriesTask(SeriesTask):
     """The network never sees the targets' own past, so it forecasts from maps alone."""
 
+    input_domain, layout_type = Grid, MapsToSeriesLayout
     heavy = True
 
     def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows
+from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.scores.distributions import Distribution, DistributionAxis, Members, Quantiles
 
 if TYPE_CHECKING:
@@ -59,8 +60,6 @@ class Model:
     settings: Settings
     distribution_axis: DistributionAxis | None = None
     diagnostics: Mapping[str, Diagnostic] = MappingProxyType({})
-    # Whether it feeds its forecasts back, and so can go beyond the horizon of its training.
-    rolls_out = False
 
     @property
     def tasks(self) -> list["WindowTask"]:
@@ -70,6 +69,16 @@ class Model:
     def predict(self, batch: Batch) -> Prediction:
         """Predict from a batch on any device, without reading its `truth`."""
         raise NotImplementedError
+
+    def window_for(self, horizon: int) -> WindowSpec:
+        """Return the window in which `horizon` steps are predicted, or refuse a horizon that is out of reach."""
+        window = self.info.window
+        if not 1 <= horizon <= window.future:
+            raise UserError(
+                f"horizon={horizon}: this model takes a horizon of 1 to {window.future}, the data.horizon of its "
+                "training."
+            )
+        return window
 
     def unforced(self, batch: Batch) -> Tensor:
         """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""

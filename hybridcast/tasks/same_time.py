@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
 from hybridcast.data.downscaling import counterparts
+from hybridcast.data.windows import Simulation
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import NetworkFactory
@@ -14,7 +15,7 @@ from hybridcast.tasks.networks import NetworkFactory
 class SameTimeTask(MapTask):
     """Where a target is also a coarse input, the network gives its difference from that input's interpolation."""
 
-    rolls_out = False
+    window_type, layout_type = Simulation, MapLayout
 
     def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         info, roles = self.info, self.info.roles

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,8 @@ INFERENCE_BATCH = 128
 
 
 class SampleTask(Task):
+    source: ClassVar[str]  # The `data.source` that it suits.
     info: SampleInfo
-    layout_type: type
     network: Any
 
     def __init__(self, info: SampleInfo, settings: Settings) -> None:
@@ -42,6 +42,10 @@ class SampleTask(Task):
         if info.tokenizer is not None:
             self.tokenizer = Tokenizer(info.tokenizer, self.options.max_tokens)
         self.network = NetworkFactory(settings.model).build(self.layout())
+
+    @classmethod
+    def suits(cls, info: Any, settings: Settings) -> bool:
+        return settings.data.source == cls.source
 
     @classmethod
     def check_settings(cls, settings: Settings) -> None:
@@ -123,7 +127,7 @@ class Classification(SampleTask):
 
 
 class DocumentClassification(Classification):
-    layout_type = DocumentLayout
+    source, layout_type = "documents", DocumentLayout
 
     def layout(self) -> Any:
         return DocumentLayout(len(self.tokenizer), self.options.max_tokens, len(self.info.classes))
@@ -131,7 +135,7 @@ class DocumentClassification(Classification):
 
 class ImageClassification(Classification):
     heavy = True
-    layout_type = MapsToSeriesLayout
+    source, layout_type = "images", MapsToSeriesLayout
 
     def layout(self) -> Any:
         assert self.info.bands is not None
@@ -159,7 +163,7 @@ def turned(images: Tensor) -> Tensor:
 
 
 class Translation(SampleTask):
-    layout_type = TranslationLayout
+    source, layout_type = "translation", TranslationLayout
 
     def layout(self) -> Any:
         return TranslationLayout(len(self.tokenizer), self.options.max_tokens)
@@ -179,10 +183,3 @@ class Translation(SampleTask):
 
     def answers(self, samples: Collection) -> list[str]:
         return self.each(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)
-
-
-TASKS: dict[str, type[SampleTask]] = {
-    "images": ImageClassification,
-    "documents": DocumentClassification,
-    "translation": Translation,
-}

@@ -1,5 +1,7 @@
 """Forecasting and simulating site series."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -37,6 +39,10 @@ class SiteIdentity(nn.Module):
 
 
 class SeriesTask(WindowTask):
+    """It forecasts or simulates the series of sites, as single values, members or quantiles."""
+
+    layout_type: ClassVar[type] = SeriesLayout
+
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         roles, window = info.roles, info.window

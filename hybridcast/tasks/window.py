@@ -2,17 +2,20 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
+from hybridcast.core.domain import Domain, Site
 from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+from hybridcast.scores.metrics.thresholds import check_thresholds
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.float32 import without_tf32
@@ -26,22 +29,36 @@ T = TypeVar("T")
 class WindowTask(Task, Model):
     """A network with its data's scaling. A subclass calls `set_network`, and implements `scaled` and `loss`."""
 
+    # The data that it suits: where its inputs and its targets lie, and the kind of window.
+    input_domain: ClassVar[type[Domain]] = Site
+    output_domain: ClassVar[type[Domain]] = Site
+    window_type: ClassVar[type] = WindowSpec
     info: DatasetInfo
     # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
     fitted_spread: Tensor | None
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
+        check_thresholds(settings.data.thresholds, info.roles.targets)
         self.targets = info.scaler(info.roles.targets)
         self.statics = info.scaler(info.roles.statics)
         if settings.loss.kind == "quantile":
             self.distribution_axis = DistributionAxis(QUANTILE, tuple(settings.loss.quantiles))
         self.register_buffer("fitted_spread", None)
 
+    @classmethod
+    def suits(cls, info: Any, settings: Settings) -> bool:
+        return (
+            isinstance(info, DatasetInfo)
+            and isinstance(info.source.domain, cls.input_domain)
+            and isinstance(info.domain, cls.output_domain)
+            and isinstance(info.window, cls.window_type)
+        )
+
     def set_network(self, network: nn.Module) -> None:
         self.network, window = network, self.info.window
         if (members := self.settings.model.members) > 1:
-            self.ensemble = Ensemble(network, self.settings)
+            self.ensemble = Ensemble(network, members, self.settings.ensemble, self.settings.seed)
             self.distribution_axis = DistributionAxis(MEMBER, tuple(range(members)))
         if self.distribution_axis:
             shape = len(self.info.sites) + 1, window.lead_count, len(self.targets.mean)

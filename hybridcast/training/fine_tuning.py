@@ -17,8 +17,9 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
+from hybridcast.tasks.choice import sample_task
 from hybridcast.tasks.hybrid.plan import SITE
-from hybridcast.tasks.samples import TASKS, SampleTask
+from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -166,7 +167,7 @@ def load_parent(settings: Settings) -> Any:
     """Load the Parent that `init_from` names, or return None if it names none."""
     if not settings.init_from:
         return None
-    if kind := TASKS.get(settings.data.source):
+    if kind := sample_task(settings):
         return SampleParent(settings, kind)
     return ForecastParent(settings, WindowTask)
 

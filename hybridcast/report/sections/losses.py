@@ -25,7 +25,7 @@ class Losses(Section[Subject]):
         settings = self.subject.task.settings
         loss = "mixed" if settings.loss.kinds else settings.loss.kind
         caption = f"The loss ({loss}) of the scaled targets."
-        if self.subject.task.rolls_out and min(settings.rollout.steps, self.subject.horizon) > 1:
+        if any(length > 1 for _, length in self.subject.task.tasks[0].curriculum):
             caption += " Validation is on rollouts. Training starts on single steps, so its loss rises later."
         return loss_plates(self.subject.curves, loss, caption, self.subject.task.info.synthetic)
 

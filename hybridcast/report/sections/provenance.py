@@ -12,6 +12,7 @@ from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
 from hybridcast.report.subject import Subject
+from hybridcast.tasks.rollout import RolloutTask
 
 MOST_ITEMS = 60
 REPEATED_LETTERS = 60
@@ -47,7 +48,7 @@ class Settings(Section[Subject]):
         models = task.tasks
         settings = models[0].settings
         unused = {"physics": settings.model.kind != HYBRID, "ensemble": settings.model.members == 1}
-        unused["rollout"] = not task.rolls_out
+        unused["rollout"] = not isinstance(models[0], RolloutTask)
         values = settings.model_dump(mode="json", exclude={key for key, idle in unused.items() if idle})
         if settings.loss.kind != "quantile":
             del values["loss"]["quantiles"]

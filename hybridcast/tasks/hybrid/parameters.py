@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import ModelSettings, ParameterSettings, Section, Settings, parse
+from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Section, parse
 from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.layers.series import trailing_means
@@ -49,7 +49,7 @@ def bounded(logit: Tensor, parameter: Any) -> Tensor:
 class Group(nn.Module):
     """One network, for the parameters that share their kind, predictors and learning rate."""
 
-    def __init__(self, members: dict[str, ParameterSettings], info: DatasetInfo, settings: Settings) -> None:
+    def __init__(self, members: dict[str, ParameterSettings], info: DatasetInfo, model: ModelSettings) -> None:
         super().__init__()
         self.members, self.window, roles = members, info.window, info.roles
         first = next(iter(members.values()))
@@ -72,9 +72,8 @@ class Group(nn.Module):
         features = max(1, len(self.varying) + 2 * len(self.cycles))
         length = 1 if self.per_site else self.window.length
         layout = SeriesLayout(features, features, statics, len(members), history=0, horizon=length, causal=True)
-        self.network = (NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(settings.model)).build(
-            layout
-        )
+        factory = NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(model)
+        self.network = factory.build(layout)
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
         """From the variables' (batch, time) values: each member's, as (batch, time) or, for a site's, (batch, 1)."""
@@ -115,14 +114,14 @@ class Group(nn.Module):
 class Parameters(nn.Module):
     """`baseline` is a second, independent set, in which every learned parameter is global."""
 
-    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+    def __init__(self, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings) -> None:
         super().__init__()
-        self.chosen: dict[str, Any] = settings.physics.parameters
+        self.chosen: dict[str, Any] = physics.parameters
         grouped: dict[Any, dict[str, ParameterSettings]] = defaultdict(dict)
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        groups = nn.ModuleList(Group(members, info, settings) for members in grouped.values())
+        groups = nn.ModuleList(Group(members, info, model) for members in grouped.values())
         self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings
+from hybridcast.core.settings import HYBRID, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
@@ -38,7 +38,7 @@ class HybridTask(WindowTask):
         chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, info, settings)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
-        self.set_network(Parameters(info, settings))
+        self.set_network(Parameters(info, settings.physics, settings.model))
         self.criterion = self.new_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
@@ -53,6 +53,10 @@ class HybridTask(WindowTask):
         }
         for name in self.diagnostics.keys() & set(info.roles.targets):
             raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
+
+    @classmethod
+    def suits(cls, info: Any, settings: Settings) -> bool:
+        return settings.model.kind == HYBRID
 
     def check(self, store: ArrayStore, training: bool) -> None:
         self.bindings.check(store, training)
