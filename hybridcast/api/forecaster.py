@@ -171,16 +171,14 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    loaded = {str(file): checkpoint.load(file, Task) for file in files}
+    loaded = {str(file): checkpoint.load(file, Task).to(best_device()) for file in files}
     first, *others = loaded.values()
     fingerprint, folder = None, files[0].parent.absolute()
     with suppress(UserError):  # A checkpoint needs no record beside it.
         fingerprint = Record.read(folder).data_fingerprint
     if isinstance(first, SampleTask) and not others:
-        return Predictor(first.to(best_device()), fingerprint, folder)
+        return Predictor(first, fingerprint, folder)
     tasks = {name: task for name, task in loaded.items() if isinstance(task, WindowTask)}
     if len(tasks) < len(loaded):
         raise UserError("Several checkpoints make an ensemble of forecasts. Give a model of images or text alone.")
-    return Forecaster(
-        (MultiModelEnsemble(tasks) if others else tasks[str(files[0])]).to(best_device()), fingerprint, folder
-    )
+    return Forecaster(MultiModelEnsemble(tasks) if others else first, fingerprint, folder)

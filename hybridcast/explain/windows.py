@@ -21,7 +21,6 @@ from hybridcast.explain.parameters import parameters
 from hybridcast.explain.tables import csv_tables, print_parameters, print_ranking
 from hybridcast.explain.window_sample import Sample, affordable, candidates
 from hybridcast.inference.assembly import file_attributes
-from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.report.cartography import place
@@ -110,8 +109,8 @@ class WindowExplanation(Explanation):
 
 def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> WindowExplanation:
     """Explain a task on so many `windows`, with attention mapped for the point `at`. Both are checked first."""
-    task = inputs.task
-    refuse_several(len(task.parts) if isinstance(task, MultiModelEnsemble) else 1)
+    refuse_several(len(inputs.task.tasks))
+    (task,) = inputs.task.tasks
     domain = task.info.source.domain
     if not isinstance(domain, Grid) and at is not None:
         raise UserError(f"at chooses a point on a map, and this model takes {domain.noun}. Leave it out.")

@@ -8,10 +8,10 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.inference.reading import reader
-from hybridcast.tasks.window import WindowTask
+from hybridcast.tasks.model import Model
 
 
-def scored_region(task: WindowTask, data: Any, settings: DataSettings) -> tuple[DataSettings, np.ndarray | None]:
+def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataSettings, np.ndarray | None]:
     """Return how to read the model's whole grid, and which of its (y, x) cells `data.region` holds.
 
     The cells are None where the region is that of training, or cuts the model's own grid out of a larger one.

@@ -11,8 +11,8 @@ from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
-from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.model import Model
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -24,15 +24,13 @@ LATEST_STEPS = 8
 
 
 def identifies_sites(task: WindowTask) -> bool:
-    """Tell whether the forecast depends on a site's id."""
-    if isinstance(task, MultiModelEnsemble):
-        return any(map(identifies_sites, task.parts))
+    """Tell whether a task's forecast depends on a site's id."""
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
     return not task.info.domain.dims and task.settings.data.identify_sites
 
 
-def recognise_sites(task: WindowTask, store: ArrayStore) -> None:
+def recognise_sites(task: Model, store: ArrayStore) -> None:
     """Take a lone site for a model's only one, whatever its name. Otherwise name the sites that the model misses."""
     given, trained = store.index.sites, task.info.sites
     if len(given) == len(trained) == 1:
@@ -41,9 +39,10 @@ def recognise_sites(task: WindowTask, store: ArrayStore) -> None:
             store.index = replace(store.index, aliases=trained)
         return
     known = set(trained)
-    for part in filter(identifies_sites, task.parts if isinstance(task, MultiModelEnsemble) else [task]):
+    identifying = list(filter(identifies_sites, task.tasks))
+    for part in identifying:
         known &= {segment.site for segment in part.info.segments if segment.split == "train"}
-    if identifies_sites(task) and (unknown := [site for site in given if site not in known]):
+    if identifying and (unknown := [site for site in given if site not in known]):
         log.warning(
             f"The model tells sites apart by their ids, and was not trained on {listing(unknown)}. They get the "
             f"forecast for an unknown site. The ids that it knows are: {listing(sorted(known)) or 'none'}."

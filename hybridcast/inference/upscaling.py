@@ -26,13 +26,13 @@ from hybridcast.inference.matching import matching_time_axis
 from hybridcast.inference.starts import Starts, choose_windows
 from hybridcast.inference.unfamiliar import identifies_sites, note_far_values
 from hybridcast.io.maps.restore import restore_layout
-from hybridcast.tasks.window import WindowTask
+from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
 MOST_CELLS = 20_000
 
 
-def needed(task: WindowTask) -> Roles:
+def needed(task: Model) -> Roles:
     """The variables that the model reads, as the roles of an archive of maps."""
     roles = task.info.roles
     return Roles(task.info.window.initial_state(roles) + roles.drivers, statics=roles.statics)
@@ -41,7 +41,7 @@ def needed(task: WindowTask) -> Roles:
 class Cells:
     """An archive of maps, as archives of some of its cells."""
 
-    def __init__(self, maps: ArrayStore, task: WindowTask) -> None:
+    def __init__(self, maps: ArrayStore, task: Model) -> None:
         self.maps, self.info, index = maps, task.info, maps.index
         self.channels = [self.info.roles.varying.index(name) for name in index.roles.varying]
         self.values = maps.values.reshape(*maps.values.shape[:2], -1)
@@ -99,7 +99,7 @@ def _names_of_grid(tidy: xr.Dataset) -> set[str]:
 
 
 def upscale(
-    task: WindowTask, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path
+    task: Model, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path
 ) -> xr.Dataset:
     """The maps, whose values lie in the `folder` until they are read."""
     roles = needed(task)
@@ -121,7 +121,7 @@ def upscale(
     write_store(tidy, roles, data, native, folder, as_sites=True)
     cells = Cells(ArrayStore(folder), task)
     note_far_values(cells.maps, task.info, roles.names)
-    if identifies_sites(task):
+    if any(map(identifies_sites, task.tasks)):
         log.warning("The model tells sites apart by their ids. Every cell gets the forecast for an unknown site.")
     windows, shape = cells.windows(starts, horizon), cells.maps.index.domain.shape
     outputs = len(task.info.roles.targets) + len(task.diagnostics)

@@ -33,7 +33,7 @@ from hybridcast.inference.starts import Starts, choose_windows, needed_maps, par
 from hybridcast.inference.unfamiliar import note_far_values, recognise_sites
 from hybridcast.inference.upscaling import needed, upscale
 from hybridcast.io.paths import as_paths
-from hybridcast.tasks.window import WindowTask
+from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
 # These settings are part of the model. The others say how to read files, and may change with the files.
@@ -49,10 +49,10 @@ INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
 class WindowInputs(Inputs):
     """The inputs of a task that cuts its data into windows of time."""
 
-    task: WindowTask
+    task: Model
 
     @classmethod
-    def table_options(cls, task: WindowTask) -> dict[str, Any]:
+    def table_options(cls, task: Model) -> dict[str, Any]:
         if not _is_of_sites(task):
             raise UserError("This model takes maps, and a DataFrame is read as sites. Give an xarray Dataset.")
         return {} if READERS.get(task.settings.data.source) == SERIES else {"source": "series"}
@@ -217,5 +217,5 @@ class WindowInputs(Inputs):
             yield store
 
 
-def _is_of_sites(task: WindowTask) -> bool:
+def _is_of_sites(task: Model) -> bool:
     return isinstance(task.info.source.domain, Site)

@@ -1,14 +1,21 @@
-"""A baseline is one file in tasks/baselines."""
+"""A baseline is a model, and one file in tasks/baselines."""
 
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+from hybridcast import Forecaster
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.style import colour
 from hybridcast.tasks import baselines
-from tests.running import read_scores, refusal, succeed
+from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
+from hybridcast.tasks.baselines.persistence import Persistence
+from hybridcast.tasks.baselines.seasonal import Seasonal
+from tests import synthetic
+from tests.running import prepared, read_scores, refusal, succeed, whole_batch
 
 ZERO = """
 import torch
@@ -62,3 +69,40 @@ def test_a_new_baseline_is_left_out_where_it_does_not_suit(new_file, map_run, he
 
 def test_a_new_baselines_name_is_reserved(new_file, forecast_run, here):
     assert "of that name already" in refusal(f"evaluate checkpoint={forecast_run} baselines.zero=other.nc")
+
+
+@pytest.fixture(scope="module")
+def two_years():
+    data = synthetic.sites(steps=730, ids=("a", "b"))
+    return data, *prepared(data)
+
+
+def test_no_baseline_reads_the_truth(two_years):
+    _, task, datamodule = two_years
+    batch = whole_batch(datamodule, "test")
+    suited = [each for each in baseline_classes(WindowBaseline).values() if each.suits(task, datamodule.store)]
+    assert [each.name for each in suited] == ["persistence", "seasonal", "climatology"]
+    for each in suited:
+        baseline = each(task, datamodule.store)
+        changed = baseline.predict(batch.replace(truth=batch.truth + 50))
+        torch.testing.assert_close(changed.values, baseline.predict(batch).values, equal_nan=True)
+
+
+def test_a_baseline_forecasts_and_is_scored_like_a_trained_model(two_years):
+    data, task, datamodule = two_years
+    forecaster = Forecaster(Persistence(task, datamodule.store))
+    forecast = forecaster.predict(data)["flow"]
+    assert forecast.sizes["lead_time"] == 3
+    assert (forecast == data["flow"].isel(time=-1, drop=True).astype("float32")).all()
+    rmse = forecaster.evaluate(data)["rmse"]
+    np.testing.assert_allclose(rmse.sel(forecast="model"), rmse.sel(forecast="persistence"))
+
+
+def test_any_models_make_an_ensemble(two_years):
+    _, task, datamodule = two_years
+    batch = whole_batch(datamodule, "test")
+    models = {each.name: each(task, datamodule.store) for each in (Persistence, Seasonal)}
+    members = torch.stack([model.predict(batch).values for model in models.values()])
+    prediction = MultiModelEnsemble(models).predict(batch)
+    torch.testing.assert_close(prediction.realizations, members)
+    torch.testing.assert_close(prediction.values, members.mean(0))

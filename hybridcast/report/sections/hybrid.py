@@ -8,7 +8,6 @@ import torch
 from matplotlib.figure import Figure
 
 from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
-from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.charts import chart, label_time_axis, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, Toned, number
@@ -131,4 +130,4 @@ class Process(Section[Subject]):
 
 
 def _first(subject: Subject) -> object:
-    return subject.task.parts[0] if isinstance(subject.task, MultiModelEnsemble) else subject.task
+    return subject.task.tasks[0]
