@@ -27,6 +27,15 @@ def value_at(config: Any, key: str) -> Any:
     return config
 
 
+def set_value(config: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(config.get(section), dict):
+            config[section] = {}
+        config = config[section]
+    config[name] = value
+
+
 def run_folder(resume: object) -> Path:
     path = Path(str(resume)).expanduser().absolute()
     folder = path.parent if path.is_file() else path
@@ -49,8 +58,7 @@ def resumed(folder: Path, composed: dict[str, Any], overrides: list[str]) -> Set
             continue
         if key not in FIXED and any(f"{key}.".startswith(f"{each}.") for each in CHANGEABLE):
             for changed in HARDWARE if key == "trainer" else BUDGET if key in BUDGET else [key]:
-                section, _, name = changed.rpartition(".")
-                (value_at(config, section) if section else config)[name] = value_at(composed, changed)
+                set_value(config, changed, value_at(composed, changed))
         elif value_at(composed, key) != value_at(stored, key):
             raise UserError(
                 f"{word} would make another run of the one in {folder}. Leave it out, or start a new run from that "

@@ -234,17 +234,6 @@ class EarlyStoppingSettings(Section):
     min_delta: NonNegativeFloat = 0.0
 
 
-class LoggerSettings(Section):
-    kind: Literal["csv", "wandb"] = "csv"
-    project: str = "hybridcast"
-    entity: str | None = None
-    name: str | None = None
-    group: str | None = None
-    tags: Names = []
-    offline: bool = False
-    artifacts: bool = False
-
-
 class ParameterSettings(Section):
     """`neural` is a value at each time step, and `site` one at each site. None is what the process model declares."""
 
@@ -286,7 +275,7 @@ class Settings(Section):
     ensemble: EnsembleSettings = EnsembleSettings()
     early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
     trainer: dict[str, Any] = {}
-    logger: LoggerSettings = LoggerSettings()
+    logger: dict[str, Any] = {"kind": "csv"}
     compile: bool | Literal["auto"] = "auto"
     recompute: bool = False
     report: bool = True

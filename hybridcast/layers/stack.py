@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
 from hybridcast.layers.feed_forward import ReluMLP, SwiGLU, swiglu_width
@@ -107,6 +108,25 @@ class Block(nn.Module):
         return x + self.feed_forward(x)
 
 
+def recomputed(block: nn.Module, x: Tensor, **context: Any) -> Tensor:
+    """Run a block under activation checkpointing: it keeps only its input, and runs again in the backward pass."""
+    places = [module for module in block.modules() if isinstance(module, Modulation)]
+    noise = [place.value for place in places]
+
+    def with_this_noise(x: Tensor, **context: Any) -> Tensor:
+        # By the backward pass, an ensemble has gone on to other members.
+        present = [place.value for place in places]
+        try:
+            for place, value in zip(places, noise, strict=True):
+                place.value = value
+            return block(x, **context)
+        finally:
+            for place, value in zip(places, present, strict=True):
+                place.value = value
+
+    return checkpoint(with_this_noise, x, use_reentrant=False, **context)
+
+
 class Stack(nn.Module):
     """Blocks and a final norm: an encoder or, with cross-attention to a memory, a decoder."""
 
@@ -115,12 +135,13 @@ class Stack(nn.Module):
         self.blocks = nn.ModuleList(Block(config, decoder) for _ in range(config.depth))
         self.norm = config.new_norm()
         self.modulation = Modulation(config.width)
+        self.recompute = False  # Whether training runs each block again in the backward pass, to save memory.
 
     def forward(self, x: Tensor, *, normed: bool = True, **context: Any) -> Tensor:
         """`context` holds the arguments of `Block.forward`."""
         x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
         for block in self.blocks:
-            x = block(x, **context)
+            x = recomputed(block, x, **context) if self.recompute and torch.is_grad_enabled() else block(x, **context)
         return self.normed(x) if normed else x
 
     def normed(self, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ those states. So every checkpoint is given the state at the start of the next ba
 """
 
 import math
+import sys
 from typing import Any
 
 import lightning
@@ -33,3 +34,8 @@ def next_batch(checkpoint: dict[str, Any]) -> tuple[int, int]:
     """Return the epoch, and the batch within it, at which training goes on from the checkpoint."""
     loop = checkpoint["loops"]["fit_loop"]
     return loop[EPOCHS]["current"]["processed"], loop[BATCHES]["current"]["processed"]
+
+
+def validate_after_batch(trainer: lightning.Trainer, due: bool) -> None:
+    """Have the trainer validate after the present batch, or not."""
+    trainer.val_check_batch = 1 if due else sys.maxsize

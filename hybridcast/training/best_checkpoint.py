@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import lightning
-from lightning.pytorch.plugins import TorchCheckpointIO
 
 from hybridcast.core.errors import UserError
 from hybridcast.tasks import checkpoint
@@ -14,14 +13,6 @@ from hybridcast.tasks.base import MONITOR, Task
 # Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
 DIVERGED_FACTOR = 1000
 DIVERGED_STEPS = 3
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    def save_checkpoint(self, contents: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        checkpoint.write(contents, Path(path))
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return checkpoint.read(Path(path))
 
 
 class BestCheckpoint(lightning.Callback):
@@ -67,6 +58,11 @@ class BestCheckpoint(lightning.Callback):
     def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr
         kept = f" The last good weights are in {self.folder / checkpoint.BEST}." if self.best < math.inf else ""
+        if trainer.precision == "16-true":
+            return UserError(
+                f"The loss diverged at step {trainer.global_step}. With trainer.precision=16-true, the optimiser's "
+                f"squared gradients round to 0. Use 16-mixed or bf16-true.{kept}"
+            )
         return UserError(
             f"The loss diverged, to {loss:.3g} at step {trainer.global_step}. Lower the learning rate from "
             f"optimizer.lr={lr:g} to {min(lr / 10, 1e-3):g}, say, and look for fill values in the data.{kept}"

@@ -1,11 +1,12 @@
 """The training curves, in metrics.csv."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import lightning
 import pandas as pd
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from hybridcast.core.spreadsheet import write_csv
 from hybridcast.tasks.base import MONITOR
@@ -15,12 +16,12 @@ COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
 
 
 class Curves(lightning.Callback):
-    """The rows travel in last.ckpt, so a resumed run has each once. Lightning's CSVLogger would start anew."""
+    """Writes metrics.csv. Its rows travel in last.ckpt, so a resumed run has each once; a CSVLogger starts anew."""
 
     state_key = "Curves"  # Part of the checkpoint format.
 
-    def __init__(self, folder: Path, every: int, report: Callable[[dict[str, float]], None]) -> None:
-        self.path, self.every, self.report = folder / METRICS, every, report
+    def __init__(self, folder: Path, every: int) -> None:
+        self.path, self.every = folder / METRICS, every
         self.rows: list[dict[str, float]] = []
         self.step = 0
 
@@ -37,6 +38,10 @@ class Curves(lightning.Callback):
         if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:
             self.add(trainer, {"train/loss": float(trainer.callback_metrics["train/loss"]), "train/lr": task.lr})
         self.step = trainer.global_step
+        self.log_position(trainer, task)
+
+    def on_validation_epoch_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        self.log_position(trainer, task)
 
     def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
@@ -48,7 +53,28 @@ class Curves(lightning.Callback):
             write_csv([table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))], self.path)
 
     def add(self, trainer: lightning.Trainer, values: dict[str, float]) -> None:
-        task: Any = trainer.lightning_module
-        stage = {"stage": 1 + task.noisy} if task.ensemble else {}  # An ensemble's two stages have different losses.
-        self.rows.append({"step": trainer.global_step, "epoch": trainer.current_epoch} | stage | values)
-        self.report(self.rows[-1])
+        self.rows.append(position(trainer) | values)
+
+    def log_position(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
+        """Have another logger, if there is one, count steps as metrics.csv does. Lightning would count from 0."""
+        if len(trainer.loggers) > 1:
+            task.log_dict({name: float(value) for name, value in position(trainer).items()})
+
+
+class ExtraColumns(DummyLogger):
+    """The logger that every run has. It adds to metrics.csv what the user's callbacks or task log."""
+
+    def __init__(self, curves: Curves, trainer: lightning.Trainer) -> None:
+        super().__init__()
+        self.curves, self.trainer = curves, trainer
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if extra := {name: float(value) for name, value in metrics.items() if name not in (*COLUMNS, "stage")}:
+            self.curves.add(self.trainer, extra)
+
+
+def position(trainer: lightning.Trainer) -> dict[str, float]:
+    """Return the step, the epoch and, since an ensemble's two stages have different losses, its stage."""
+    task: Any = trainer.lightning_module
+    stage = {"stage": 2 if task.noisy else 1} if task.ensemble else {}
+    return {"step": trainer.global_step, "epoch": trainer.current_epoch, **stage}

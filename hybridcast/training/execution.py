@@ -5,10 +5,9 @@ from typing import Any, cast
 
 import lightning
 
-from hybridcast.layers.stack import Block, Stack
+from hybridcast.layers.stack import Stack
 from hybridcast.tasks.base import Task
 from hybridcast.training.compilation import CompiledStacks, compiler_fault, has_compiler
-from hybridcast.training.hardware import recompute_blocks
 from hybridcast.training.last_checkpoint import agreed
 
 log = logging.getLogger(__name__)
@@ -55,11 +54,12 @@ class Execution(lightning.Callback):
         """Have the network's blocks recomputed if that is wanted, and return whether any are."""
         if not task.settings.recompute:
             return False
-        if not any(isinstance(module, Block) for module in task.network.modules()):
+        stacks = [module for module in task.network.modules() if isinstance(module, Stack)]
+        if not stacks:
             log.warning("recompute=true saves no memory here, because this network has no transformer blocks.")
-            return False
-        recompute_blocks(task.network)
-        return True
+        for stack in stacks:
+            stack.recompute = True
+        return bool(stacks)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if self.compiled and self.compiled.enabled and fails_anywhere(trainer, self.compiled.fault):

@@ -1,16 +1,12 @@
-"""Suiting training to the machine: its accelerator, its subnormal numbers and its memory."""
+"""Suiting training to the machine: its accelerator, its precision and its subnormal numbers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
-
-from hybridcast.layers.noise import Modulation
-from hybridcast.layers.stack import Block
+from lightning.pytorch.plugins import Precision
+from torch import nn
 
 
 def uses_cuda(accelerator: str) -> bool:
@@ -19,7 +15,7 @@ def uses_cuda(accelerator: str) -> bool:
 
 @contextmanager
 def without_subnormals() -> Iterator[None]:
-    """Gradients that fade along a sequence reach numbers below 1e-38, which some CPUs take many times longer over.
+    """Flush numbers below 1e-38 to 0. Gradients that fade along a sequence reach them, and slow some CPUs greatly.
 
     Threads inherit the setting, so it must come before torch's first parallel operation.
     """
@@ -30,28 +26,29 @@ def without_subnormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def recompute_blocks(network: nn.Module) -> None:
-    """Activation checkpointing: a block keeps only its input, and runs again in the backward pass."""
-    for block in network.modules():
-        if isinstance(block, Block):
-            places = [module for module in block.modules() if isinstance(module, Modulation)]
-            block.forward = partial(_recomputed, block.forward, places)  # type: ignore[method-assign]
+def choose_precision(accelerator: str, heavy: bool) -> str:
+    """Pick bfloat16 only where the hardware computes in it: emulated, it is many times slower than float32."""
+    if uses_cuda(accelerator):
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = heavy and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return "bf16-mixed" if native else "32-true"
 
 
-def _recomputed(forward: Callable[..., Tensor], places: list[Modulation], *args: Any, **kwargs: Any) -> Tensor:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    noise = [place.value for place in places]
+class BFloat16Weights(Precision):
+    """`bf16-true`: the weights of linear, convolution and embedding layers, and their optimiser state, are bfloat16.
 
-    def with_its_noise(*args: Any, **kwargs: Any) -> Tensor:
-        """By the backward pass, an ensemble has gone on to other members."""
-        present = [place.value for place in places]
-        try:
-            for place, value in zip(places, noise, strict=True):
-                place.value = value
-            return forward(*args, **kwargs)
-        finally:
-            for place, value in zip(places, present, strict=True):
-                place.value = value
+    Lightning's own would also round the data and its statistics, which leaves a pressure in steps of 512 Pa.
+    """
 
-    return checkpoint(with_its_noise, *args, use_reentrant=False, **kwargs)
+    precision = "bf16-true"
+
+    def convert_module(self, module: Any) -> nn.Module:
+        self.task = module
+        for layer in module.network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Embedding):
+                layer.to(torch.bfloat16)
+        return module
+
+    def forward_context(self) -> AbstractContextManager:
+        return torch.autocast(self.task.device.type, torch.bfloat16)

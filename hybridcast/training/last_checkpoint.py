@@ -4,13 +4,17 @@ It is only ever written between two optimiser steps, after any validation, so th
 numbers follow from the seed and the batch's number, so they need no saving.
 """
 
+import io
 import logging
 import time
 from pathlib import Path
 from typing import Any, cast
 
 import lightning
+import numpy as np
 import torch
+from lightning.fabric.utilities.apply_func import apply_to_collection
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from hybridcast.core import signals
 from hybridcast.core.errors import UserError
@@ -24,6 +28,8 @@ from hybridcast.training.best_checkpoint import BestCheckpoint
 log = logging.getLogger(__name__)
 # Lies in the folder from the first step to the first last.ckpt, which model.ckpt may precede by a moment.
 UNSAVED = ".unsaved"
+# The entries of a checkpoint that training can't go on without.
+ESSENTIAL = ("state_dict", "optimizer_states", "lr_schedulers", "loops", "hybridcast", "callbacks")
 
 
 def resume_point(folder: Path) -> Path | None:
@@ -49,6 +55,39 @@ def resume_point(folder: Path) -> Path | None:
     if "optimizer_states" not in contents:
         raise UserError(f"{last} holds weights but no training state, so the run can't go on. {remedy}")
     return last
+
+
+class PlainCheckpointIO(TorchCheckpointIO):
+    """Writes whole files or none, and leaves out any state of a callback that could be read only by running code."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.left_out: set[str] = set()
+
+    def save_checkpoint(self, contents: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        states = contents.get("callbacks", {})
+        for holder, names in ((states, list(states)), (contents, [key for key in contents if key not in ESSENTIAL])):
+            for name in names:
+                self.make_plain(holder, name)
+        checkpoint.write(contents, Path(path))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return checkpoint.read(Path(path))
+
+    def make_plain(self, holder: dict[str, Any], name: str) -> None:
+        """Turn the entry's NumPy numbers into Python's, and remove it with a notice if it still can't be read back."""
+        try:
+            holder[name] = apply_to_collection(holder[name], np.generic, np.generic.item)
+            torch.save(holder[name], buffer := io.BytesIO())
+            torch.load(io.BytesIO(buffer.getvalue()), map_location="cpu", weights_only=True)
+        except Exception:
+            del holder[name]
+            if name not in self.left_out:
+                log.warning(
+                    f"The state of {name} is left out of checkpoints, so a resumed run starts it afresh. A checkpoint "
+                    "holds only numbers, text, tensors, lists and dicts."
+                )
+            self.left_out.add(name)
 
 
 class LastCheckpoint(lightning.Callback):
@@ -116,7 +155,7 @@ class LastCheckpoint(lightning.Callback):
 
 
 def agreed(trainer: lightning.Trainer, *numbers: int) -> list[int]:
-    """The largest of each over the ranks, whose clocks and signals differ."""
+    """Return the largest of each number over the ranks, whose clocks and signals differ."""
     if trainer.world_size == 1:
         return list(numbers)
     return trainer.strategy.reduce(torch.tensor(numbers, device=trainer.strategy.root_device), reduce_op="max").tolist()

@@ -95,7 +95,7 @@ def usable_devices(trainer: dict[str, Any]) -> int:
 
     if uses_cuda(trainer.get("accelerator") or "auto"):
         return torch.cuda.device_count()
-    return 2 if str(trainer.get("strategy")).startswith("ddp") else 1
+    return 2 if "ddp" in str(trainer.get("strategy")).lower() else 1
 
 
 def note_idle_tasks(ranks: Ranks) -> None:

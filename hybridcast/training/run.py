@@ -20,7 +20,7 @@ from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.last_checkpoint import resume_point
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.tracking import Tracker
+from hybridcast.training.tracking import tracker_type, tracking
 from hybridcast.training.trainer import build_trainer, check_keys, fit
 
 
@@ -39,6 +39,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
     check_keys(settings.trainer)
+    make_tracker = tracker_type(settings.logger)
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)
     fingerprint = datamodule.fingerprint()
@@ -47,14 +48,15 @@ def train(settings: Settings, folder: Path) -> Result | None:
             f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
             f"start a new run from its weights with init_from={folder}."
         )
-    record.data_fingerprint, tracker = fingerprint, Tracker()
-    trainer = build_trainer(task, datamodule, folder, ranks, tracker)
+    record.data_fingerprint = fingerprint
+    trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
         fit(trainer, task, datamodule, last)
         return None
     write_config(task.settings, folder)
     record.write(folder)
-    with tracker.open(task.settings, folder, record):
+    tracker = make_tracker(task.settings, folder, record)
+    with tracking(tracker, trainer):
         fit(trainer, task, datamodule, last)
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
@@ -62,7 +64,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         result = evaluate(best, datamodule, folder)
         record.validation_score = result.validation_score
         record.write(folder)
-        tracker.results(result.scores, record.validation_score)
+        tracker.log_scores(result.scores, trainer.global_step)
     return result
 
 

@@ -1,22 +1,25 @@
-"""A run's config, curves, scores and figures in Weights & Biases."""
+"""Choosing a run's tracker, and the one for Weights & Biases, which also gets figures and never waits for a login."""
 
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import lightning
 import pandas as pd
+from lightning.pytorch.loggers import WandbLogger
+from pydantic import Field
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import Record
-from hybridcast.core.settings import Settings
+from hybridcast.core.registry import TARGET, resolve
+from hybridcast.core.settings import Names, Section, parse
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import pasteable, shown
-from hybridcast.evaluation.table import MEDIAN
 from hybridcast.tasks import checkpoint
+from hybridcast.training.loggers import LOGGERS, TRACKERS, Tracker, pooled
 
 log = logging.getLogger(__name__)
 # Compute nodes often have no way out, which shows only as silence.
@@ -25,57 +28,96 @@ CONNECT_SECONDS = 30
 FINISH_SECONDS, STOP_SECONDS = 600, 20
 
 
-class Tracker:
-    """Does nothing unless it is open with logger=wandb. The run's folder has everything in any case."""
+class WandbSettings(Section):
+    """The `logger.*` keys of logger=wandb. Runs of version 0.1.0 store them with logger=csv too."""
+
+    kind: str = "csv"
+    project: str = "hybridcast"
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: Names = Field(default_factory=list)
+    offline: bool = False
+    artifacts: bool = False
+
+
+class NoTracker(Tracker):
+    """`logger=csv`. The run's folder has everything in any case."""
+
+    @classmethod
+    def check(cls, options: dict[str, Any]) -> None:
+        parse(WandbSettings, options, "logger.")
+
+    def start(self) -> None:
+        pass
+
+    def log_scores(self, scores: pd.DataFrame, step: int) -> None:
+        pass
+
+
+class StepLogger(WandbLogger):
+    """Logs the step as a value, because wandb's own step may never go back, as a resumed run's does."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.experiment.log({**metrics, "step": step})
+
+
+class WandbTracker(NoTracker):
+    """Every attempt at a run has the same id."""
 
     run: Any = None
 
-    @contextmanager
-    def open(self, settings: Settings, folder: Path, record: Record) -> Iterator[None]:
-        """One wandb run, closed however the block ends. Every attempt at a run has the same id."""
-        if settings.logger.kind != "wandb":
-            yield
-            return
+    def start(self) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        self.folder, self.artifacts, status = folder, settings.logger.artifacts, 1
-        seconds = FINISH_SECONDS
-        try:
-            self.run = started(settings, folder, record)
-            # wandb's own step may never go back, as a resumed run's does.
-            for curve in ("train/*", "val/*"):
-                self.run.define_metric(curve, step_metric="step")
-            yield
-            status = 0
-        except Stopped as stop:
-            status, seconds = 128 + stop.signal, STOP_SECONDS
-            raise
-        finally:
-            if not close(self.run, status, seconds) and self.run:
-                sync = pasteable("wandb", "sync", str(shown(Path(self.run.settings.sync_dir))))
-                log.warning(f"wandb has not finished uploading after {seconds} seconds. To upload the rest: {sync}")
-            if parts := sorted(str(shown(path)) for path in folder.glob("wandb/offline-run-*")):
-                sync = pasteable("wandb", "sync", *parts)
-                log.info(f"To upload the offline log, from a machine that is logged in:\n  {sync}")
+        self.run = start_run(parse(WandbSettings, self.options, "logger."), self)
+        self.run.define_metric("train/*", step_metric="step")
+        self.run.define_metric("val/*", step_metric="step")
+        self.logger = StepLogger(experiment=self.run)
 
-    def curves(self, row: dict[str, float]) -> None:
-        if self.run:
-            self.run.log(row)
-
-    def results(self, scores: pd.DataFrame, validation_score: float) -> None:
-        if not self.run:
-            return
+    def log_scores(self, scores: pd.DataFrame, step: int) -> None:
         import wandb
 
-        pooled = scores[scores["site"].isin(["", MEDIAN])]
-        summary = {
-            "/".join(filter(None, ["scores", row.split, row.forecast, row.variable, row.site, row.metric])): row.value
-            for row in pooled[pooled["lead"].isna()].itertuples()
-        }
-        self.run.summary.update(summary | {"validation_score": validation_score})
+        self.run.summary.update(self.summary(scores))
         figures = {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(self.folder.glob("figures/*.png"))}
-        self.run.log({"scores": wandb.Table(dataframe=pooled.astype({"lead": float})), **figures})
-        if self.artifacts:
+        self.run.log({"scores": wandb.Table(dataframe=pooled(scores).astype({"lead": float})), **figures})
+        if parse(WandbSettings, self.options).artifacts:
             self.run.log_artifact(self.folder / checkpoint.BEST, name=f"model-{self.run.id}", type="model")
+
+    def finish(self, error: BaseException | None) -> None:
+        status, seconds = (1 if error else 0), FINISH_SECONDS
+        if isinstance(error, Stopped):
+            status, seconds = 128 + error.signal, STOP_SECONDS
+        if not close(self.run, status, seconds) and self.run:
+            sync = pasteable("wandb", "sync", str(shown(Path(self.run.settings.sync_dir))))
+            log.warning(f"wandb has not finished uploading after {seconds} seconds. To upload the rest: {sync}")
+        if parts := sorted(str(shown(path)) for path in self.folder.glob("wandb/offline-run-*")):
+            sync = pasteable("wandb", "sync", *parts)
+            log.info(f"To upload the offline log, from a machine that is logged in:\n  {sync}")
+
+
+def tracker_type(options: dict[str, Any]) -> type[Tracker]:
+    """Return the tracker for a `logger` section, once it has checked the section."""
+    naming = TARGET if options.get(TARGET) else "kind"
+    table = LOGGERS | {"csv": f"{__name__}:NoTracker", "wandb": f"{__name__}:WandbTracker"}
+    named = resolve(f"logger.{naming}", str(options.get(naming, "csv")), table)
+    parents = getattr(named, "__mro__", ())
+    tracker = named if Tracker in parents else next((TRACKERS[each] for each in parents if each in TRACKERS), Tracker)
+    tracker.check(options)
+    return tracker
+
+
+@contextmanager
+def tracking(tracker: Tracker, trainer: lightning.Trainer) -> Iterator[None]:
+    """Make the tracker's logger the trainer's first, and close it however the block ends."""
+    try:
+        tracker.start()
+        if tracker.logger is not None:
+            trainer.loggers = [tracker.logger, *trainer.loggers]
+        yield
+    except BaseException as error:
+        tracker.finish(error)
+        raise
+    tracker.finish(None)
 
 
 def close(run: Any, status: int, seconds: float) -> bool:
@@ -95,17 +137,16 @@ def close(run: Any, status: int, seconds: float) -> bool:
     return not thread.is_alive()
 
 
-def started(settings: Settings, folder: Path, record: Record) -> Any:
-    """Online where that works without asking anyone, and else offline."""
+def start_run(options: WandbSettings, tracker: Tracker) -> Any:
+    """Start the wandb run: online where that works without asking anyone, and else offline."""
     import wandb
 
-    options = settings.logger
     given: dict[str, Any] = options.model_dump(include={"project", "entity", "tags"}) | {
-        "id": record.id,
-        "name": options.name or "/".join(filter(None, [record.sweep, folder.name])),
-        "group": options.group or record.sweep,
-        "dir": folder,
-        "config": settings.model_dump(mode="json") | {"data_fingerprint": record.data_fingerprint},
+        "id": tracker.record.id,
+        "name": options.name or tracker.run_name,
+        "group": options.group or tracker.record.sweep,
+        "dir": tracker.folder,
+        "config": tracker.config,
         "allow_val_change": True,
         "resume": "allow",  # Offline it is noted in the log, so that `wandb sync` appends each attempt to the last.
         # By `finish_timeout` the service gives up too, which Python waits for as it exits.

@@ -13,38 +13,40 @@ from typing import Any
 import lightning
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy, Strategy
 
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.registry import instantiate
 from hybridcast.core.signals import stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.data.base import DataModule
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.training.best_checkpoint import AtomicCheckpointIO, BestCheckpoint
+from hybridcast.training.best_checkpoint import BestCheckpoint
+from hybridcast.training.callbacks import EarlyStopping, ValidationByClock, configured_callbacks
 from hybridcast.training.compilation import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS
-from hybridcast.training.curves import Curves
+from hybridcast.training.curves import Curves, ExtraColumns
 from hybridcast.training.execution import Execution
-from hybridcast.training.hardware import uses_cuda
-from hybridcast.training.last_checkpoint import LastCheckpoint
-from hybridcast.training.precision import BFloat16Weights, choose_precision
+from hybridcast.training.hardware import BFloat16Weights, choose_precision, uses_cuda
+from hybridcast.training.last_checkpoint import LastCheckpoint, PlainCheckpointIO
 from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
-from hybridcast.training.schedule import EarlyStopping, ValidationByClock
-from hybridcast.training.tracking import Tracker
 
 log = logging.getLogger(__name__)
 VALIDATIONS = 10
 LEAST_STEPS_BETWEEN = 20
-STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true")
-OURS = ("logger", "callbacks", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
+STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
+LATE_CHECKS = ("val_check_interval", "Early stopping conditioned on")
+OURS = ("logger", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
 
 
 def check_keys(arguments: dict[str, Any]) -> None:
     accepted = inspect.signature(lightning.Trainer).parameters.keys() - set(OURS)
-    for key in arguments.keys() - accepted:
-        raise UserError(f"There is no key trainer.{key}. {did_you_mean(key, sorted(accepted))}")
+    if "logger" in arguments:
+        raise UserError("There is no key trainer.logger. Give logger=tensorboard or +logger._target_=module.name.")
+    if unknown := [key for key in arguments if key not in accepted]:
+        raise UserError(f"There is no key trainer.{unknown[0]}. {did_you_mean(unknown[0], sorted(accepted))}")
     if all(arguments.get(key) in (None, -1) for key in ("max_steps", "max_epochs", "max_time")):
         raise UserError("Training needs an end. Set trainer.max_steps, trainer.max_epochs or trainer.max_time.")
     for key in ("max_steps", "max_epochs"):
@@ -52,42 +54,38 @@ def check_keys(arguments: dict[str, Any]) -> None:
             raise UserError(f"trainer.{key}={limit}: it should be a whole number.")
     if type(per_step := arguments.get("accumulate_grad_batches", 1)) is not int or per_step < 1:
         raise UserError(f"trainer.accumulate_grad_batches={per_step}: it should be a whole number, 1 or more.")
+    validates = arguments.get("limit_val_batches") != 0
     for key in ("val_check_interval", "check_val_every_n_epoch"):
-        if isinstance(every := arguments.get(key), int) and every == 0:
+        if validates and isinstance(every := arguments.get(key), int) and every == 0:
             raise UserError(f"trainer.{key}=0: it should be more than 0, or null.")
-    if (strategy := arguments.get("strategy") or "auto") not in STRATEGIES:
+    if not isinstance(strategy := arguments.get("strategy") or "auto", dict) and strategy not in STRATEGIES:
         raise UserError(f"trainer.strategy={strategy} is not supported. {did_you_mean(str(strategy), STRATEGIES)}")
-    if arguments.get("precision") == "16-true":
-        raise UserError(
-            "trainer.precision=16-true can't train, because the optimiser's squared gradients round to 0 in float16. "
-            "Use 16-mixed or bf16-true."
-        )
-    if arguments.get("barebones"):
+    if validates and arguments.get("barebones"):
         raise UserError("trainer.barebones=true hides the validation loss, which chooses the weights. Leave it out.")
 
 
 def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
-    """About how many optimiser steps the limits allow; infinite where only the clock ends the run."""
+    """Estimate how many optimiser steps the limits allow: infinitely many where only the clock ends the run."""
     per_epoch = math.ceil(len(datamodule.sampler()) / arguments.get("accumulate_grad_batches", 1))
     limits = [arguments["max_steps"], arguments["max_epochs"] * per_epoch]
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
-def build_trainer(
-    task: Task, datamodule: DataModule, folder: Path, ranks: Ranks, tracker: Tracker
-) -> lightning.Trainer:
+def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks) -> lightning.Trainer:
     settings = task.settings
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
     arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.heavy))
-    plugins: list[Any] = [AtomicCheckpointIO(), environment(ranks)]
+    plugins: list[Any] = [PlainCheckpointIO(), environment(ranks)]
     if arguments["precision"] == BFloat16Weights.precision:
         del arguments["precision"]
         plugins.append(BFloat16Weights())
     best = BestCheckpoint(folder)
-    curves = Curves(folder, arguments.get("log_every_n_steps", 10), tracker.curves)
+    curves = Curves(folder, arguments.get("log_every_n_steps", 10))
     callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, best)]
-    if arguments.pop("enable_progress_bar", True):
+    configured = configured_callbacks(arguments.pop("callbacks", None), folder)
+    has_own_bar = any(isinstance(callback, ProgressBar) for callback in configured)
+    if arguments.pop("enable_progress_bar", True) and not has_own_bar:
         callbacks.append(TimeLeft())
     if patience := settings.early_stopping.patience:
         callbacks.append(
@@ -106,18 +104,19 @@ def build_trainer(
         callbacks.append(Execution(task.heavy and long, datamodule.batch_size))
         trainer = lightning.Trainer(
             **interval | arguments | distribution(arguments, ranks),
-            callbacks=callbacks,
+            callbacks=[*callbacks, *configured],
             logger=False,
             plugins=plugins,
             default_root_dir=folder,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in configured),
+            enable_progress_bar=has_own_bar,
             use_distributed_sampler=False,
         )
     except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
     # Without a file, the profile would go to Lightning's log, which is quietened.
-    trainer.profiler.filename = "profile"  # type: ignore[attr-defined]
+    trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
+    trainer.loggers = [ExtraColumns(curves, trainer)]
     return trainer
 
 
@@ -126,9 +125,9 @@ def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Pa
     try:
         with stoppable(deferring=True):
             trainer.fit(task, datamodule=datamodule, ckpt_path=last)
-    except (MisconfigurationException, ValueError) as error:
-        # Lightning checks some of its arguments only once it knows the length of an epoch.
-        if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        # Lightning checks some of its arguments only once it knows the length of an epoch, or what is logged.
+        if not isinstance(error, MisconfigurationException) and not any(text in str(error) for text in LATE_CHECKS):
             raise
         raise UserError(f"Lightning refuses the trainer.* settings: {str(error).strip()}") from error
     if task.settings.trainer.get("profiler"):
@@ -139,10 +138,11 @@ def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Pa
 
 
 def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
-    """The processes have been started by now, so Lightning starts none."""
+    """Return the Trainer's arguments on devices. The processes have been started by now, so Lightning starts none."""
     devices = arguments["devices"] if isinstance(arguments.get("devices"), list) else ranks.per_node
+    named = configured_strategy(arguments["strategy"], ranks) if isinstance(arguments.get("strategy"), dict) else None
     if ranks.total == 1:
-        return {"devices": devices, "num_nodes": 1, "strategy": "auto"}
+        return {"devices": devices, "num_nodes": 1, "strategy": named or "auto"}
     if isinstance(arguments.get("val_check_interval"), str | dict):
         raise UserError("Ranks can't agree on a trainer.val_check_interval by the clock. Give a number of batches.")
     accelerator = arguments.get("accelerator", "auto")
@@ -156,16 +156,34 @@ def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
             f"{torch.cuda.device_count()}. Ask SLURM for --gpus-per-node={ranks.per_node}, with no --gpus-per-task or "
             "--gpu-bind."
         )
-    strategy = DDPStrategy(
-        process_group_backend=None if torch.distributed.is_nccl_available() else "gloo",  # Windows has no NCCL.
+    strategy = named or DDPStrategy(
+        process_group_backend=backend(),
         broadcast_buffers=False,  # Buffers hold statistics, which every rank has already.
         find_unused_parameters=arguments.get("strategy") == STRATEGIES[-1],
     )
     return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
 
 
+def configured_strategy(section: dict[str, Any], ranks: Ranks) -> Strategy:
+    """Build `trainer.strategy`, which must keep the whole model on each rank and start no processes."""
+    strategy = instantiate("trainer.strategy", section, process_group_backend=backend())
+    if ranks.total == 1 and isinstance(strategy, SingleDeviceStrategy):
+        return strategy
+    if not isinstance(strategy, DDPStrategy) or isinstance(strategy, DeepSpeedStrategy) or section.get("start_method"):
+        raise UserError(
+            f"trainer.strategy names a {type(strategy).__name__}, which is not supported here. Give a DDPStrategy "
+            "without a start_method or, for one device, a SingleDeviceStrategy."
+        )
+    return strategy
+
+
+def backend() -> str | None:
+    """Return the backend of torch.distributed, or None for Lightning's choice. Windows has no NCCL."""
+    return None if torch.distributed.is_nccl_available() else "gloo"
+
+
 def environment(ranks: Ranks) -> LightningEnvironment | SLURMEnvironment:
-    """Left to itself, Lightning would take a lone process in an allocation for one of its tasks, and requeue too."""
+    """Name the cluster. Lightning would take a lone process in an allocation for one of its tasks, and requeue too."""
     if ranks.started_by != "slurm" or ranks.total == 1:
         return LightningEnvironment()
     os.environ |= {"SLURM_NTASKS_PER_NODE": str(ranks.per_node), "SLURM_NNODES": str(ranks.nodes)}
@@ -173,7 +191,7 @@ def environment(ranks: Ranks) -> LightningEnvironment | SLURMEnvironment:
 
 
 def validation_interval(arguments: dict[str, Any], steps: float) -> dict[str, Any]:
-    """About ten validations a run, however long its epochs are, unless the user has said when."""
+    """Ask for about ten validations a run, however long its epochs are, unless the user has said when."""
     if "check_val_every_n_epoch" in arguments or isinstance(arguments.get("val_check_interval"), float):
         return {}
     if steps == math.inf:
@@ -186,7 +204,7 @@ def validation_interval(arguments: dict[str, Any], steps: float) -> dict[str, An
 
 
 def quieten_lightning() -> None:
-    """Its notes on hardware, workers and logging describe choices that are made here on purpose."""
+    """Hide Lightning's notes on hardware, workers and logging, which describe choices that are made here on purpose."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
@@ -196,5 +214,6 @@ def quieten_lightning() -> None:
         "`broadcast_buffers` is deprecated",
         "dataloader is not resumable",
         "LeafSpec",
+        "smaller than the logging interval",
     ):
         warnings.filterwarnings("ignore", f".*{message}")

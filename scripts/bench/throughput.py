@@ -24,11 +24,9 @@ from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.tasks.window import WindowTask
 from hybridcast.training.compilation import CompiledStacks, has_compiler
-from hybridcast.training.hardware import without_subnormals
-from hybridcast.training.precision import choose_precision
+from hybridcast.training.hardware import choose_precision, without_subnormals
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.tracking import Tracker
 from hybridcast.training.trainer import VALIDATIONS, build_trainer
 from scripts.bench.commands import MAPS, row
 
@@ -152,7 +150,7 @@ def path(folder: Path) -> None:
     words = [f"trainer.max_steps={steps}", f"trainer.val_check_interval={math.ceil(steps / 3)}", "compile=true"]
     words.append(f"rollout.start={(single - 0.5) / steps}")
     (task, datamodule), (twin, _) = prepared(*words), prepared(*words)
-    trainer = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer), Tracker())
+    trainer = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer))
     twin.trainer, network, seen = trainer, twin.network.to(DEVICE), list[torch.Tensor]()
     with network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].to(DEVICE))), torch.no_grad():
         batch = datamodule.batches("train")[np.arange(datamodule.batch_size)]

@@ -11,7 +11,6 @@ from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.training.compilation import CompiledStacks, has_compiler
-from hybridcast.training.hardware import recompute_blocks
 from tests.running import MAPS, train, weights
 
 
@@ -54,8 +53,7 @@ def test_a_compiled_stack_is_one_graph_with_the_same_gradients(recomputing, bflo
     tokens, angles = torch.randn(4, 6, 32, requires_grad=True), sequence_angles(6, 16)
     eager = output_and_gradients(stack, tokens, angles=angles)
     stacks = CompiledStacks(stack, recomputing)
-    if recomputing:
-        recompute_blocks(stack)
+    stack.recompute = recomputing
     graphs = counters["stats"]["unique_graphs"]
     with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
         compiled = output_and_gradients(stack, tokens, angles=angles)
