@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -73,6 +74,9 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
 def test_a_pages_commands_run(page, stand_ins, here, monkeypatch):
     shutil.copytree(stand_ins, here, dirs_exist_ok=True)
     monkeypatch.setenv("HOME", str(here))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, code in re.findall(r"Save this as `(.*?)`:\n\n```python\n(.*?)```", page.read_text("utf-8"), re.S):
+        (here / name).write_text(code, encoding="utf-8")
     for command in commands_of(page):
         if re.search("slurm|optuna|camels|-m ", command):  # Other tests run these.
             assert "kind:" in succeed(f"{command.partition(' -m ')[0]} --cfg job").out

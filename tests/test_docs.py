@@ -42,7 +42,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_manuals_own_network_trains_from_the_users_folder(here, monkeypatch):
-    manual = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
     (here / "model").mkdir()
     (here / "mine.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
     (here / "model" / "convolution.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings
+from hybridcast.core.settings import DataSettings, PhysicsSettings
 from hybridcast.core.units import Conversion, conversion
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward
@@ -17,12 +17,12 @@ CELSIUS = (-100.0, 120.0)
 
 
 class Bindings:
-    def __init__(self, process: Process, info: DatasetInfo, settings: Settings) -> None:
-        self.process, self.info, self.settings = process, info, settings
-        self.variables = settings.physics.variables
+    def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, data: DataSettings) -> None:
+        self.process, self.info, self.physics, self.data = process, info, physics, data
+        self.variables = physics.variables
         if process.step_seconds not in (None, info.time_axis.seconds):
             raise UserError(
-                f"physics={settings.physics.kind} needs steps of {process.step_seconds} s, and the data's are "
+                f"physics={physics.kind} needs steps of {process.step_seconds} s, and the data's are "
                 f"{info.time_axis.span()}. Coarsen finer data with data.step={process.step_seconds}s."
             )
         declared: dict[str, Quantity] = {**process.forcings, **process.outputs}
@@ -35,10 +35,10 @@ class Bindings:
         self.scored = [outputs[target] for target in info.roles.targets]
 
     def _unit(self, name: str, variable: str) -> str:
-        return self.settings.physics.units.get(name) or self.info.units(variable)
+        return self.physics.units.get(name) or self.info.units(variable)
 
     def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
-        unit, data = self._unit(name, variable), self.settings.data
+        unit, data = self._unit(name, variable), self.data
         if not unit:
             return Conversion()
         found = conversion(unit, wanted.unit or "1", self.info.time_axis.duration, wanted.substance)

@@ -36,7 +36,7 @@ class HybridTask(WindowTask):
             raise UserError(MAPS_REFUSED)
         self.process = process = new_process(settings.physics)
         chosen = settings.physics.parameters.values()
-        self.bindings = Bindings(process, info, settings)
+        self.bindings = Bindings(process, info, settings.physics, settings.data)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
         self.set_network(Parameters(info, settings.physics, settings.model))
         self.criterion = self.new_loss([1.0] * len(info.roles.targets))
