@@ -39,7 +39,7 @@ def job(config: DictConfig) -> None:
     from hybridcast.training.curves import METRICS
 
     outside = Outside(settings.climatology, settings.baselines, settings.margin)
-    with settings.open() as (_, inputs):
+    with settings.inputs() as inputs:
         folder = Path(settings.output or f"evaluations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
         if folder.is_file():
             raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")

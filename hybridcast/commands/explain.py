@@ -30,7 +30,7 @@ def job(config: DictConfig) -> None:
     from hybridcast.explain.windows import refuse_several
 
     refuse_several(len(settings.checkpoint))
-    with settings.open() as (_, inputs):
+    with settings.inputs() as inputs:
         folder = Path(settings.output or f"explanations/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
         check_folder(folder, inputs.paths)
         explanation = explain_inputs(inputs, settings.at, settings.windows)

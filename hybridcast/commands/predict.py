@@ -26,7 +26,7 @@ def job(config: DictConfig) -> None:
     from hybridcast.inference.output import check_output, contents, write_forecast
     from hybridcast.inference.overwriting import protect_inputs, protect_others
 
-    with settings.open() as (_, inputs):
+    with settings.inputs() as inputs:
         output = Path(settings.output).expanduser()
         check_output(output, maps=inputs.gives_maps or settings.features is not None)
         protect_inputs(output, [*settings.checkpoint, *inputs.paths])

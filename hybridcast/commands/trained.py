@@ -1,15 +1,11 @@
 """What the commands that start from a checkpoint share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import AbstractContextManager
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from hybridcast.core.settings import Names, Section
-
-if TYPE_CHECKING:
-    from hybridcast.api.forecaster import Forecaster, Predictor
 
 
 class CheckpointSettings(Section):
@@ -17,14 +13,12 @@ class CheckpointSettings(Section):
     data: dict[str, Any] = Field(default_factory=dict)
     trust_checkpoint: bool = False
 
-    @contextmanager
-    def open(self) -> Iterator[tuple["Forecaster | Predictor", Any]]:
-        """Load the model, and yield it with the inputs that the `data` keys name."""
+    def inputs(self) -> AbstractContextManager[Any]:
+        """Load the model, and open the `Inputs` that the `data` keys name."""
         from hybridcast.api.forecaster import load, open_inputs
 
         options = dict(self.data)
         path = options.pop("path", None)
         paths = None if path is None else [str(each) for each in (path if isinstance(path, list) else [path])]
         model = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
-        with open_inputs(model, paths, options) as inputs:
-            yield model, inputs
+        return open_inputs(model, paths, options)

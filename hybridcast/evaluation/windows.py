@@ -23,7 +23,7 @@ from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import ScoreTable
 from hybridcast.evaluation.verdict import Tally
 from hybridcast.inference.batches import inference_batches
-from hybridcast.inference.region import scored_region
+from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.baselines.climatology import Climatology

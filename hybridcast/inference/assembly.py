@@ -21,7 +21,7 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.batches import inference_batches
 from hybridcast.inference.features import DIMENSIONS, FEATURES, Features, FeatureStore
-from hybridcast.inference.naming import free_names, with_true_name
+from hybridcast.inference.output import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
@@ -31,7 +31,7 @@ CHUNK_BYTES = "16 MiB"
 
 
 class _Uncopied:
-    """dask copies a NumPy array that it is given, which would bring the whole file into memory."""
+    """A wrapper that keeps dask from copying a NumPy array, which would bring the whole file into memory."""
 
     def __init__(self, values: np.ndarray) -> None:
         self.values, self.shape, self.ndim, self.dtype = values, values.shape, values.ndim, values.dtype
@@ -55,7 +55,7 @@ def assemble(
     blocks: Sequence[int] | None = None,
     taken: Collection[str] = (),
 ) -> xr.Dataset:
-    """`blocks` are those of the encoder whose outputs go into the variable `features`.
+    """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
     A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
     """

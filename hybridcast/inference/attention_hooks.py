@@ -41,6 +41,7 @@ Layers = dict[Part, list[Attention]]
 
 
 def thinned(count: int) -> slice:
+    """Choose at most MOST_QUERIES of so many tokens, evenly spaced and with the last among them."""
     every = math.ceil(count / MOST_QUERIES)
     return slice((count - 1) % every, None, every)
 
@@ -49,23 +50,22 @@ def attention_layers(network: nn.Module) -> Layers:
     parts = defaultdict(list)
     for name, module in network.named_modules():
         if isinstance(module, Attention):
-            parts[Part(name.partition(".blocks.")[0].replace(".", "_"), isinstance(module, CrossAttention))].append(
-                module
-            )
+            stack = name.partition(".blocks.")[0].replace(".", "_")
+            parts[Part(stack, isinstance(module, CrossAttention))].append(module)
     return dict(parts)
 
 
 def mean_weights(
     parts: Layers, run: Callable[[], object], queries: Mapping[Part, slice], copies: int = 1
 ) -> dict[Part, np.ndarray]:
-    """The (copy, layer, head, query, key) weights, averaged over all the samples that `run` puts through the layers.
+    """Return the (copy, layer, head, query, key) weights, averaged over the samples that `run` puts through.
 
     `queries` are by default `thinned`. `copies` is the number of rows that the network makes of each sample.
     """
     totals: dict[Attention, Tensor] = {}
     counts: dict[Attention, int] = defaultdict(int)
 
-    def listen(part: Part, layer: Attention, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def add_weights(part: Part, layer: Attention, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         weights = layer.weights(*arguments, **keywords, queries=queries.get(part, thinned(arguments[0].shape[1])))
         totals[layer] = totals.get(layer, 0) + weights.unflatten(0, (-1, copies)).sum(0)
         counts[layer] += len(weights) // copies
@@ -73,7 +73,7 @@ def mean_weights(
     with ExitStack() as hooks:
         for part, layers in parts.items():
             for layer in layers:
-                hooks.enter_context(layer.register_forward_pre_hook(partial(listen, part), with_kwargs=True))
+                hooks.enter_context(layer.register_forward_pre_hook(partial(add_weights, part), with_kwargs=True))
         run()
     return {
         part: torch.stack([totals[layer] / counts[layer] for layer in layers], dim=1).cpu().numpy()

@@ -21,7 +21,7 @@ DIMENSIONS = ("block", "token", "channel")
 
 
 class Features(ExitStack):
-    """While it is entered, it keeps the blocks' outputs from the first pass of each batch: a rollout's first step."""
+    """Hooks that keep the blocks' outputs from the first pass of each batch, which is a rollout's first step."""
 
     def __init__(self, network: nn.Module, blocks: Sequence[int]) -> None:
         super().__init__()
@@ -31,31 +31,31 @@ class Features(ExitStack):
         if not blocks or not set(blocks) <= set(range(len(encoder.blocks))):
             raise UserError(f"features={list(blocks)}: the encoder's blocks are 0 to {len(encoder.blocks) - 1}.")
         self.blocks = sorted(set(blocks))
-        self.heard: dict[int, list[Tensor]] = {block: [] for block in self.blocks}
+        self.outputs: dict[int, list[Tensor]] = {block: [] for block in self.blocks}
         # Tiles go through the network in groups. Set this before a batch, to the number of all its samples' tiles.
         self.tiles_to_come = 0
         self.enter_context(network.register_forward_hook(self._count_tiles))
         for block in self.blocks:
-            self.enter_context(encoder.blocks[block].register_forward_hook(partial(self._hear, block)))
+            self.enter_context(encoder.blocks[block].register_forward_hook(partial(self._keep, block)))
 
-    def _hear(self, block: int, module: nn.Module, arguments: Any, output: Tensor) -> None:
-        if self.tiles_to_come > 0 or not self.heard[block]:
-            self.heard[block].append(output.float().cpu())
+    def _keep(self, block: int, module: nn.Module, arguments: Any, output: Tensor) -> None:
+        if self.tiles_to_come > 0 or not self.outputs[block]:
+            self.outputs[block].append(output.float().cpu())
 
     def _count_tiles(self, module: nn.Module, arguments: Any, output: Tensor) -> None:
         self.tiles_to_come -= len(output)
 
     def take(self, samples: int) -> Tensor:
-        """(sample, block, token, channel). Where a sample is several rows or tiles, their tokens follow one another."""
+        """Hand over the (sample, block, token, channel) outputs. A sample's rows or tiles follow one another."""
         outputs = []
-        for groups in self.heard.values():
+        for groups in self.outputs.values():
             outputs.append(torch.cat([each.reshape(samples, -1, each.shape[-1]) for each in groups], dim=1))
             groups.clear()
         return torch.stack(outputs, dim=1)
 
 
 class FeatureStore:
-    """(time, site, block, token, channel) in a file: by a forecast's start, or by each step of a simulation."""
+    """A file of (time, site, block, token, channel) features, by a forecast's start or a simulation's step."""
 
     values: np.ndarray
 

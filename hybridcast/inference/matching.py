@@ -1,6 +1,9 @@
-"""Making new data look as the training data did, or naming the difference that prevents it."""
+"""Reading new data so that it looks as the training data did, or naming the difference that prevents it."""
 
 import json
+import logging
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,27 +11,95 @@ import xarray as xr
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import TimeAxis
-from hybridcast.core.units import same_units
+from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data.decoding import holds_maps, native_time_axis
+from hybridcast.data.downscaling import check_spacing, coarse_maps, joined, with_coarse
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.resampling import target_time_axis
-from hybridcast.data.roles import assign_roles, available
-from hybridcast.data.sources import GRID, READERS, SERIES
+from hybridcast.data.quantities import SOURCE_NAME, accumulates, is_rain
+from hybridcast.data.renaming import Reader, of_coarse_maps, renaming
+from hybridcast.data.resampling import check_totals, target_time_axis
+from hybridcast.data.roles import assign_roles, available, names_to_read
+from hybridcast.data.sources import GRID, READERS, SERIES, Source, looks_like_maps, tidy
 from hybridcast.data.store import MAPS, ArrayStore
-from hybridcast.inference.converting import in_trained_units
+from hybridcast.io.paths import Paths, as_paths, is_url
+from hybridcast.io.recognition import recognise
+from hybridcast.tasks.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def are_maps(data: xr.Dataset | Paths) -> bool:
+    if isinstance(data, xr.Dataset):
+        return looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
+    paths = as_paths(data)
+    try:
+        return not any(map(is_url, paths)) and recognise(paths) == "grid"
+    except UserError:  # The reader will say what is wrong.
+        return False
+
+
+def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
+    """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
+    if isinstance(data, xr.Dataset):
+        return renaming(lambda names: tidy(data, names, maps, settings.options), settings.names)
+    return Source(settings).read_own
+
+
+def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
+    """Read the model's variables. Given coarse maps alone, a downscaling model brings its fine grid and statics."""
+    maps = isinstance(info.domain, Grid)
+    read_variables, names = reader(data, settings, maps), names_to_read(settings)
+    if settings.coarse is None or not maps:
+        return read_variables(names)
+    fine = xr.Dataset()
+    try:
+        fine = read_variables([*info.roles.targets, *info.roles.statics])
+    except UserError:  # The region may hold no coarse cell.
+        if needs_targets:
+            raise
+    if "area" in fine.coords and info.domain.matches(Grid.of(fine)):
+        downscaled = with_coarse(read_variables, Source(settings).read_coarse, names, settings.coarse)
+    elif needs_targets:
+        raise UserError(
+            f"Scoring needs the fine maps, of {info.domain}, in data.path, and coarse files in data.coarse.path."
+        )
+    else:  # Interpolation needs the cells just beyond the region.
+        whole = {"region": None} if "region" in settings.options else {}
+        alone = settings.model_copy(update=whole | {"names": settings.names | of_coarse_maps(settings.names)})
+        downscaled = joined(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
+    check_spacing(downscaled.attrs["layout"], info.layout)
+    return downscaled
+
+
+def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataSettings, np.ndarray | None]:
+    """Return how to read the model's whole grid, and which of its (y, x) cells `data.region` holds.
+
+    The cells are None where the region is that of training, or cuts the model's own grid out of a larger one.
+    """
+    grid, trained = task.info.domain, task.settings.data.options.get("region")
+    if not isinstance(grid, Grid) or settings.options.get("region") == trained:
+        return settings, None
+    maps = reader(data, settings, maps=True)(task.info.roles.targets)
+    if "area" not in maps.coords or grid.matches(part := Grid.of(maps)):
+        return settings, None
+    if (block := grid.find(part)) is None:
+        raise UserError(f"data.region gives {part}, which is no part of the model's grid of {grid}.")
+    cells = np.zeros(grid.shape, bool)
+    cells[np.ix_(*block)] = True
+    return settings.model_copy(update={"region": trained}), cells
 
 
 def with_trained_names(data: DataSettings, info: DatasetInfo) -> DataSettings:
-    """Defaults such as "every map" must mean the variables of training, not those of the new files."""
+    """Spell out the roles, so that a default such as every map means those of training and not of new files."""
     names = info.roles.as_keys()
     if MAPS in info.paired:
         names["inputs"] = list(info.paired[MAPS].roles.names)
     return data.model_copy(update=names)
 
 
-def inherited(data: DataSettings, trained: DataSettings) -> str:
-    """Advice for new files that could not be read in the ways of training's."""
+def inherited_settings_advice(data: DataSettings, trained: DataSettings) -> str:
+    """Return advice for new files that could not be read with the settings of training."""
     advice = ""
     if data.source == trained.source and READERS.get(data.source) not in (GRID, SERIES):
         advice += f" The files were read as in training, with data.source={data.source}. A plain table or NetCDF file"
@@ -39,7 +110,7 @@ def inherited(data: DataSettings, trained: DataSettings) -> str:
 
 
 def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
-    """Return the data in the model's units, with blanks for the targets that it can do without, and its own clock."""
+    """Return the data in the model's units, with blanks for the targets that it can spare, and its time axis."""
     roles, maps = info.roles, holds_maps(tidy)
     state = info.window.initial_state(roles) if maps else ()
     optional = set() if needs_targets else set(roles.targets) - set(state)
@@ -70,7 +141,7 @@ def _refuse_other_grid(trained: Grid, given: Grid) -> None:
 
 
 def _with_blank_map(tidy: xr.Dataset, name: str, info: DatasetInfo) -> xr.Dataset:
-    """With its attributes and its place in the files, as in training."""
+    """Add an empty map, with the attributes and the place in the files that it had in training."""
     layout, dims = json.loads(tidy.attrs["layout"]), ("time", "y", "x")
     layout["variables"][name] = json.loads(info.layout)["variables"][name]
     blank = np.broadcast_to(np.float32(np.nan), [tidy.sizes.get(dim, 0) for dim in dims])
@@ -78,7 +149,7 @@ def _with_blank_map(tidy: xr.Dataset, name: str, info: DatasetInfo) -> xr.Datase
 
 
 def matching_time_axis(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings) -> TimeAxis:
-    """The data's own clock, which the settings must turn into the model's."""
+    """Return the data's own time axis, or refuse it if the settings don't turn it into the model's."""
     native = native_time_axis(tidy, fallback=info.time_axis)
     time_axis = native if native.duration > info.time_axis.duration else target_time_axis(native, data)
     if (time_axis.seconds, time_axis.months) != (info.time_axis.seconds, info.time_axis.months):
@@ -104,10 +175,53 @@ def refuse_other_units(store: ArrayStore, info: DatasetInfo) -> None:
 
 
 def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
-    """A model that never had to do without a variable can't. A site may still lack its targets."""
+    """Refuse data without any value of a variable that training always had. A site may lack its targets."""
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
         needed = not optional or (not info.domain.keeps_empty_steps and name in info.window.initial_state(roles))
         if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")
+
+
+def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: TimeAxis, step: TimeAxis) -> Conversion | None:
+    """Find the conversion from totals of the files' steps to a rate, or from a rate of rain to totals of a `step`."""
+    name, given = variable.attrs.get(SOURCE_NAME, str(variable.name)), variable.attrs["units"]
+    rain, totals = is_rain(name, variable.attrs), accumulates(name, variable.attrs)
+    substance = "water" if rain else None
+    if not (rain or totals) or native.months:  # ERA5's monthly "totals" are those of a mean day.
+        return None
+    if change := conversion(given, trained, native.duration, substance):
+        return change if totals or not change.per_step else None
+    back = conversion(trained, given, step.duration, substance)
+    return Conversion(1 / back.scale) if back and not totals else None
+
+
+def in_trained_units(
+    tidy: xr.Dataset,
+    info: DatasetInfo,
+    names: tuple[str, ...],
+    native: TimeAxis | None = None,
+    coarsen: Mapping[str, str] | None = None,
+) -> xr.Dataset:
+    """Convert the named variables, with a notice. Given the files' `native` steps, totals and rates convert too."""
+    for name in names:
+        variable, trained = tidy[name], info.units(name)
+        given = str(variable.attrs.get("units", ""))
+        if not trained or not given:
+            continue
+        change = rescaling(given, trained)
+        if change is None and native:
+            summed = (coarsen or {}).get(name) == "sum"
+            change = _of_totals_and_rates(variable, trained, native, native if summed else info.time_axis)
+        if change is None:
+            raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
+        attributes = variable.attrs | {"units": trained}
+        if change.per_step and native:
+            check_totals(variable, to_seconds(tidy["time"].to_numpy())[0], native)
+            given, attributes = f"{given} in {native.span()}", {"units": trained}  # As a rate, it is not to be summed.
+        elif not change.changes_values:
+            continue
+        log.info(f"{name} is converted from {given} to {trained}.")
+        tidy = tidy.assign({name: (variable.dims, variable.data * change.scale + change.offset, attributes)})
+    return tidy

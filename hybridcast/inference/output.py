@@ -1,8 +1,11 @@
-"""Writing a forecast to NetCDF, zarr or CSV."""
+"""Writing a forecast to NetCDF, zarr or CSV, under names that the format allows."""
 
+import re
+import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import dask.config
 import pandas as pd
@@ -11,18 +14,20 @@ import xarray as xr
 from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.spreadsheet import write_csv
-from hybridcast.inference.naming import free_names, netcdf_name, with_true_name, zarr_name
 from hybridcast.io.paths import is_zarr
 
 CSV_ROWS = 500_000
 LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
 CHUNK_VALUES = 2**16
+# Of a NetCDF variable's name, and of a folder's in a zarr store. A name that is cut leaves room to tell it from others.
+MOST_BYTES, CUT_BYTES = 255, 240
 
 
 def check_output(output: Path, maps: bool) -> None:
     suffixes = (".nc", ".zarr") if maps else (".nc", ".zarr", ".csv")
     if output.suffix not in suffixes:
-        raise UserError(f"output={output} must end in {' or '.join(suffixes)}" + " for maps and features" * maps + ".")
+        reason = " for maps and features" if maps else ""
+        raise UserError(f"output={output} must end in {' or '.join(suffixes)}{reason}.")
     if output.is_dir() and not is_zarr(output):
         raise UserError(f"output={output} is a folder, and no zarr store. Choose another name.")
 
@@ -54,7 +59,7 @@ def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.D
 
 
 def _chunked(forecast: xr.Dataset) -> xr.Dataset:
-    """NetCDF would store each record as a chunk of its own, which is slow where records are small and many."""
+    """Group small records into chunks, as NetCDF would store each alone, which is slow where they are many."""
     chunked = forecast.copy()
     for variable in chunked.variables.values():
         if variable.ndim > 1 and variable.dims[0] in forecast.encoding.get("unlimited_dims", ()):
@@ -65,7 +70,7 @@ def _chunked(forecast: xr.Dataset) -> xr.Dataset:
 
 
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
-    """A row for each sample, or for each site and time, in order of site."""
+    """Yield the forecast in pieces, with a row for each sample, or for each site and time in order of site."""
     if "sample" in forecast.dims:
         chances = forecast["probability"].to_pandas().add_prefix("probability_") if "class" in forecast.dims else None
         yield pd.concat([forecast["prediction"].to_dataframe()[["input", "prediction"]], chances], axis=1)
@@ -80,19 +85,51 @@ def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
 
 
 def contents(forecast: xr.Dataset) -> str:
-    """What a forecast holds, in a line."""
+    """Say in a line what a forecast holds."""
     if "sample" in forecast.dims:
         return f"{listing(forecast.data_vars)}; {forecast.sizes['sample']:,} samples"
     name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
     times = [str(time).replace("T", " ")[:16] for time in forecast[name].to_numpy()[[0, -1]]]
-    when = (
-        f"{forecast.sizes[name]:,} {counted}, {times[0]} to {times[1]}"
-        if forecast.sizes[name] > 1
-        else f"from {times[0]}"
-    )
-    synthetic = " (simulated data)" * ("simulated" in forecast.attrs)
-    plurals = {"lead_time": "leads", "member": "members", "quantile": "quantiles"}
-    leads = "".join(f", {forecast.sizes[dim]} {plural}" for dim, plural in plurals.items() if dim in forecast.dims)
-    return f"{listing(forecast.data_vars)}; {when}{leads}{synthetic}. {forecast.attrs.get('prescribed_rim', '')}".strip(
-        " ."
-    )
+    count = forecast.sizes[name]
+    line = f"{listing(forecast.data_vars)}; "
+    line += f"{count:,} {counted}, {times[0]} to {times[1]}" if count > 1 else f"from {times[0]}"
+    for dim, plural in {"lead_time": "leads", "member": "members", "quantile": "quantiles"}.items():
+        if dim in forecast.dims:
+            line += f", {forecast.sizes[dim]} {plural}"
+    if "simulated" in forecast.attrs:
+        line += " (simulated data)"
+    return f"{line}. {forecast.attrs.get('prescribed_rim', '')}".strip(" .")
+
+
+def free_names(names: Iterable[str], taken: Collection[str], legal: Callable[[str], str] = str) -> dict[str, str]:
+    """Return a new name for each that is `taken` or not `legal`. Underscores are added until it is unlike any other."""
+    names = list(names)
+    changing = [name for name in names if name in taken or legal(name) != name]
+    used = {*taken, *names}
+    renamed = {}
+    for name in changing:
+        new = legal(name)
+        while new in used:
+            new += "_"
+        used.add(new)
+        renamed[name] = new
+    return renamed
+
+
+def netcdf_name(name: str) -> str:
+    """Return a name that NetCDF takes: a slash would mean a group, and it must start with a letter or a digit."""
+    name = re.sub(r"^\W|[/\x00-\x1f\x7f]|\s$", "_", unicodedata.normalize("NFC", name))
+    if len(name.encode()) > MOST_BYTES:
+        return name.encode()[:CUT_BYTES].decode(errors="ignore").rstrip()
+    return name
+
+
+def zarr_name(name: str) -> str:
+    """Return a name that zarr takes, to which a backslash means a group too."""
+    return netcdf_name(name.replace("\\", "_"))
+
+
+def with_true_name(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Return the attributes of a renamed variable, whose `long_name` starts with its true name."""
+    described = str(attributes.get("long_name", name))
+    return {**attributes, "long_name": name if described == name else f"{name}: {described}"}

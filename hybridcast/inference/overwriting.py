@@ -27,7 +27,7 @@ COMPUTED_DIGITS = 7
 
 
 def protect_inputs(output: Path, inputs: list[str]) -> None:
-    """An output may not replace anything that the inputs name, nor be put inside one of their stores."""
+    """Refuse an output that would replace anything that the inputs name, or lie inside one of their stores."""
     target = output.resolve()
     for entry in inputs:
         for source in _named_by(entry):
@@ -48,7 +48,7 @@ def _named_by(entry: str) -> set[Path]:
 
 
 def _is_earlier_output(target: Path, source: Path, inputs: list[str]) -> bool:
-    """The readers pass over these, so they are no input."""
+    """Tell whether the target is an earlier output, which the readers pass over and so is no input."""
     if target.name == SCORES:
         return source not in (target, target.parent) and list(target.parent.iterdir()) == [target]
     return _holds_only(target, partial(is_stray_forecast, paths=inputs))
@@ -70,7 +70,7 @@ def _is_forecast(dataset: xr.Dataset) -> bool:
 
 
 def _is_forecast_table(path: Path, trained: DataSettings) -> bool:
-    """Tell by the columns. Observations may have a simulation's, so that is told by its place and its digits too."""
+    """Tell our tables by their columns, and a simulation from observations by its place and its digits too."""
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, nrows=ROWS_COMPARED)
     except ValueError:

@@ -14,7 +14,7 @@ from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, open_windows
-from hybridcast.inference.staleness import note_early_starts, note_stale_inputs
+from hybridcast.inference.notices import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)
 Starts = str | Sequence[Any]
@@ -22,7 +22,7 @@ KEYWORDS = ("last", "all")
 
 
 def parse_starts(starts: Any) -> Starts:
-    """A keyword, or the first and last date as text. A date may also be a year, or NumPy's, pandas' or cftime's."""
+    """Return a keyword, or the first and last date as text. A date may be a year, or NumPy's, pandas' or cftime's."""
     if isinstance(starts, str) and starts in KEYWORDS:
         return starts
     dates = [re.sub(r"(?<=:\d\d)\.0+$", "", str(date)) for date in np.ravel(starts)]
@@ -34,7 +34,7 @@ def parse_starts(starts: Any) -> Starts:
 def needed_maps(
     tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window: WindowSpec, starts: Starts
 ) -> xr.Dataset:
-    """Only the times that the forecasts use, so that one forecast from a large store reads little of it."""
+    """Keep the times that the forecasts use, so that one forecast from a large store reads little of it."""
     times, _ = to_seconds(tidy["time"].to_numpy())
     if starts == "all" or (starts == "last" and "init_time" not in window.output_dims):
         return tidy
@@ -44,7 +44,7 @@ def needed_maps(
             state = state.where(xr.DataArray(~info.domain.boundary(window.boundary), dims=info.domain.dims))
         held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
         last = times[next(held, -1)]
-        first = last - bool(window.boundary) * window.future * info.time_axis.duration
+        first = last - window.future * info.time_axis.duration if window.boundary else last
     else:
         first, last = native.period("starts", *starts)
     step = info.time_axis.duration
@@ -53,7 +53,7 @@ def needed_maps(
 
 
 def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizon: int) -> Windows:
-    """`horizon` is the number of the frame's future steps that are wanted."""
+    """Return the windows that `starts` asks for. `horizon` is the number of their future steps that are wanted."""
     index = store.index
     within = np.ones_like(index.present)
     if starts not in KEYWORDS:
@@ -99,7 +99,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
 
 
 def _with_interior(store: ArrayStore, boundary: int) -> Index:
-    """A map that holds the rim alone is no state to start from."""
+    """Return the index without the maps that hold the boundary alone, which are no state to start from."""
     index = store.index
     inner = ~index.domain.boundary(boundary)
     held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in store.values]
@@ -107,7 +107,7 @@ def _with_interior(store: ArrayStore, boundary: int) -> Index:
 
 
 def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
-    """Each site's last step. With forcings, later rows that hold nothing else are the forecast period."""
+    """Return each site's last row. With forcings, later rows that hold nothing else are the forecast period."""
     index = store.index
     forcings, last = index.roles.channels(index.roles.forcings), []
     for rows in index.site_rows():
@@ -119,7 +119,7 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
 
 
 def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bool) -> Windows:
-    """The windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
+    """Keep the windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
     index = store.index
     if not index.roles.forcings and not windows.spec.boundary:
         return windows
@@ -146,6 +146,7 @@ def _start(index: Index, window: Windows) -> str:
 
 
 def _lacking(store: ArrayStore, window: Windows, horizon: int) -> str:
+    """Name the forcings that one window lacks, with their dates."""
     index = store.index
     names = {name: name for name in index.roles.forcings}
     names |= {name: f"the rim of {name}" for name in index.roles.state if window.spec.boundary}

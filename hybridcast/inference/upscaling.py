@@ -21,10 +21,9 @@ from hybridcast.data.roles import Roles, available
 from hybridcast.data.store import BLOCK_VALUES, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import assemble, lazy
-from hybridcast.inference.converting import in_trained_units
-from hybridcast.inference.matching import matching_time_axis
+from hybridcast.inference.matching import in_trained_units, matching_time_axis
+from hybridcast.inference.notices import identifies_sites, note_far_values
 from hybridcast.inference.starts import Starts, choose_windows
-from hybridcast.inference.unfamiliar import identifies_sites, note_far_values
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.tasks.model import Model
 
@@ -32,14 +31,14 @@ log = logging.getLogger(__name__)
 MOST_CELLS = 20_000
 
 
-def needed(task: Model) -> Roles:
-    """The variables that the model reads, as the roles of an archive of maps."""
+def required_roles(task: Model) -> Roles:
+    """Return the variables that the model reads, as the roles of a store of maps."""
     roles = task.info.roles
     return Roles(task.info.window.initial_state(roles) + roles.drivers, statics=roles.statics)
 
 
 class Cells:
-    """An archive of maps, as archives of some of its cells."""
+    """A store of maps, seen as stores whose sites are some of its cells."""
 
     def __init__(self, maps: ArrayStore, task: Model) -> None:
         self.maps, self.info, index = maps, task.info, maps.index
@@ -58,25 +57,25 @@ class Cells:
         log.info(f"Predicting at {len(self.kept):,} of the {self.values.shape[2]:,} cells.")
 
     def store(self, values: np.ndarray, cells: np.ndarray) -> ArrayStore:
-        """From the (time, channel, cell) values."""
-        own, steps = self.maps.index, len(values)
+        """Make a store of the cells from their (time, channel, cell) values."""
+        of_maps, steps = self.maps.index, len(values)
         rows = np.full((len(cells), steps, len(self.info.roles.varying)), np.nan, np.float32)
         rows[:, :, self.channels] = values.transpose(2, 0, 1)
         index = replace(
-            own,
+            of_maps,
             roles=self.info.roles,
             attributes=self.info.attributes,
             domain=Site(),
             sites=tuple(f"cell {cell}" for cell in cells),
             statics=self.statics[:, cells].T,
-            times=np.tile(own.times, len(cells)),
+            times=np.tile(of_maps.times, len(cells)),
             site_of=np.arange(len(cells)).repeat(steps),
             present=np.ones(len(cells) * steps, bool),
         )
         return ArrayStore.in_memory(index, rows.reshape(-1, rows.shape[2]), self.maps.folder)
 
     def windows(self, starts: Starts, horizon: int) -> Windows:
-        """Those of a cell that has a value wherever any cell does."""
+        """Return the windows of a cell that has a value whenever any cell does."""
         anywhere = self.store(np.where(self.at_times, 0, np.nan)[..., None], self.kept[:1])
         anywhere.index = replace(anywhere.index, sites=("",))
         return choose_windows(anywhere, self.info.window, starts, horizon)
@@ -101,8 +100,8 @@ def _names_of_grid(tidy: xr.Dataset) -> set[str]:
 def upscale(
     task: Model, tidy: xr.Dataset, data: DataSettings, starts: Starts, horizon: int, folder: Path
 ) -> xr.Dataset:
-    """The maps, whose values lie in the `folder` until they are read."""
-    roles = needed(task)
+    """Forecast at every cell, and return maps whose values lie in the `folder` until they are read."""
+    roles = required_roles(task)
     for name in roles.names:
         if name not in tidy:
             raise UserError(
@@ -145,6 +144,6 @@ def upscale(
     for name, array in arrays.items():
         values = lazy(array.reshape(*array.shape[:-1], *shape), *["auto"] * (array.ndim - 1))
         maps[name] = (*part[name].dims[:-1], "y", "x"), values, part[name].attrs
-    made = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
-    made.encoding["unlimited_dims"] = {windows.spec.output_dims[0]}
-    return made
+    forecast = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
+    forecast.encoding["unlimited_dims"] = {windows.spec.output_dims[0]}
+    return forecast

@@ -27,11 +27,19 @@ from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
-from hybridcast.inference.matching import inherited, match, refuse_blanks, refuse_other_units, with_trained_names
-from hybridcast.inference.reading import are_maps, read, reader
+from hybridcast.inference.matching import (
+    are_maps,
+    inherited_settings_advice,
+    match,
+    read,
+    reader,
+    refuse_blanks,
+    refuse_other_units,
+    with_trained_names,
+)
+from hybridcast.inference.notices import note_far_values, recognise_sites
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
-from hybridcast.inference.unfamiliar import note_far_values, recognise_sites
-from hybridcast.inference.upscaling import needed, upscale
+from hybridcast.inference.upscaling import required_roles, upscale
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.model import Model
 
@@ -107,7 +115,7 @@ class WindowInputs(Inputs):
         if self._upscales:
             if features is not None:
                 raise UserError("features are written for sites, and not for the cells of a map.")
-            maps = reader(data, settings, maps=True)(needed(self.task).names)
+            maps = reader(data, settings, maps=True)(required_roles(self.task).names)
             with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
                 yield upscale(self.task, maps, settings, starts, horizon, folder)
             return
@@ -188,7 +196,7 @@ class WindowInputs(Inputs):
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise
-            raise UserError(f"{error}{inherited(settings, self.task.settings.data)}") from error
+            raise UserError(f"{error}{inherited_settings_advice(settings, self.task.settings.data)}") from error
         if holds_maps(dataset) == _is_of_sites(self.task):
             raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
         return match(dataset, info, settings, needs_targets)
