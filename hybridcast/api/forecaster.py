@@ -12,7 +12,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.trust import Trust, present_trust
-from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.base import Outside
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
 from hybridcast.evaluation.windows import WindowEvaluation

@@ -12,7 +12,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.replacing import has_line, refuse_to_replace
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import console
-from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.base import Outside
 
 REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 

@@ -65,7 +65,6 @@ def job(config: DictConfig) -> float:
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
     from hybridcast.tasks.hybrid.findings import print_parameters
-    from hybridcast.tasks.window import WindowTask
     from hybridcast.training.run import train
 
     show_notices()
@@ -74,8 +73,7 @@ def run(settings: Settings, folder: Path) -> float:
     if (result := train(settings, folder)) is None:
         return math.nan
     result.evaluation.show()
-    if isinstance(result.task, WindowTask):
-        print_parameters(result.task)
+    print_parameters(result.task)
     if result.report:
         console().print(f"\nOpen {shown(result.report)} in a browser for the figures.")
     folder = shown(folder)

@@ -3,15 +3,48 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
 
 import pandas as pd
 
+from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import console
-from hybridcast.evaluation.aggregator import Aggregator
-from hybridcast.evaluation.config import Outside
 from hybridcast.evaluation.summary import print_verdict
 from hybridcast.evaluation.verdict import Verdict
+from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
+
+
+@dataclass(frozen=True)
+class Outside:
+    """The user's files of a climatology and of named baselines, and the `margin` of cells that isn't scored."""
+
+    climatology: str | None = None
+    baselines: Mapping[str, str] = field(default_factory=dict)
+    margin: int = 0
+
+    def __post_init__(self) -> None:
+        for name in self.baselines:
+            if name == "model" or name in baseline_classes(WindowBaseline):
+                raise UserError(f"baselines.{name}: scores.csv has a forecast of that name already. Choose another.")
+        if self.margin < 0:
+            raise UserError(f"margin={self.margin} must be 0 or more.")
+
+    @property
+    def files(self) -> list[str]:
+        return [*filter(None, [self.climatology]), *self.baselines.values()]
+
+
+class Aggregator(Protocol):
+    """Something that sees every batch once and then gives a result, such as the scores or a section of the report."""
+
+    def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
+        """Take in a batch, and the predictions of `model` and then of its baselines.
+
+        Maps and sites come as a `ScoredBatch` with `Predictions`, and samples as a `Collection` with lists of answers.
+        """
+
+    def compute(self) -> Any: ...
 
 
 class Evaluation(ABC):
@@ -19,7 +52,7 @@ class Evaluation(ABC):
 
     task: Any
     split: str
-    table: Aggregator[pd.DataFrame]  # It gives the rows of scores.csv.
+    table: Aggregator  # It gives the rows of scores.csv.
     caveats: Sequence[str] = ()  # What a reader of the scores must know.
     scores: pd.DataFrame
     verdict: Verdict
@@ -44,25 +77,19 @@ class Evaluation(ABC):
         """Yield each batch with the predictions of the model and its baselines."""
 
     @abstractmethod
-    def tally(self) -> Aggregator[Verdict]:
-        """Return an aggregator that reaches the verdict."""
+    def run(self, *others: Aggregator) -> None:
+        """Set the `scores` as `score` does, and reach the `verdict`."""
 
     @abstractmethod
     def print_scores(self) -> None: ...
 
-    def score(self, *others: Aggregator[Any]) -> pd.DataFrame:
+    def score(self, *others: Aggregator) -> pd.DataFrame:
         """Return the rows of scores.csv. The `others` see each batch too, so that nothing is predicted twice."""
         for batch, predictions in self.batches():
             for aggregator in (self.table, *others):
                 aggregator.update(batch, predictions)
         self.scores = self.table.compute()
         return self.scores
-
-    def run(self, *others: Aggregator[Any]) -> None:
-        """Set the `scores` and the `verdict`."""
-        tally = self.tally()
-        self.score(tally, *others)
-        self.verdict = tally.compute()
 
     def show(self) -> None:
         self.print_scores()

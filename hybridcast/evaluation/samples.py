@@ -18,8 +18,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import console
 from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.data.sample_info import SampleInfo
-from hybridcast.evaluation.base import Evaluation
-from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.base import Aggregator, Evaluation, Outside
 from hybridcast.evaluation.summary import TITLES
 from hybridcast.evaluation.table import COLUMNS, PERFECT
 from hybridcast.evaluation.verdict import Contest, Gain, Verdict, metric_label
@@ -41,6 +40,7 @@ class SampleMetrics(ABC):
 
     def __init__(self, info: SampleInfo, split: str) -> None:
         self.info, self.split = info, split
+        self.groups: list[int] = []
         self.references: list[list[str]] = []
         self.answers: dict[str, list[str]] = defaultdict(list)
 
@@ -58,6 +58,7 @@ class SampleMetrics(ABC):
         """Yield the variable, name and value of each further metric."""
 
     def update(self, batch: Collection, predictions: Answers) -> None:
+        self.groups += batch.table["group"].tolist()
         self.references += batch.table["references"].tolist()
         for name, answers in predictions.items():
             self.answers[name] += answers
@@ -74,6 +75,24 @@ class SampleMetrics(ABC):
         """Return by how much the leading metric of some samples falls short of a perfect one."""
         answers = [self.answers[forecast][row] for row in rows]
         return PERFECT[self.overall[0]] - self.leading(answers, [self.references[row] for row in rows])
+
+    def verdict(self) -> Verdict:
+        """Compare the model's shortfall from a perfect score with each baseline's."""
+        names, target = list(self.answers), self.info.target
+        part_of = np.unique(self.groups, return_inverse=True)[1] % PARTS
+        parts = [np.flatnonzero(part_of == part).tolist() for part in range(part_of.max() + 1)]
+        by_part = [[len(rows) * self.shortfall(name, rows) for name in names] for rows in parts]
+        resampled = resampled_sums(np.array(by_part), 1)
+        model, *baselines = (self.shortfall(name, range(len(part_of))) for name in names)
+        contests = []
+        for column, baseline in enumerate(baselines, 1):
+            contest = Contest(self.overall[0], names[column], {target: (model, baseline)}, {})
+            if baseline > 0:
+                with np.errstate(all="ignore"):
+                    gain = Gain(1 - model / baseline, *interval(1 - resampled[:, 0] / resampled[:, column], len(parts)))
+                contest = replace(contest, gains={target: gain}, overall=gain)
+            contests.append(contest)
+        return Verdict(tuple(contests), len(part_of), 1, "samples")
 
 
 class ClassificationMetrics(SampleMetrics):
@@ -124,34 +143,6 @@ class TranslationMetrics(SampleMetrics):
         yield self.info.target, "bleu", bleu.score
 
 
-class SampleTally:
-    """An aggregator that compares the model's shortfall from a perfect score with each baseline's."""
-
-    def __init__(self, metrics: SampleMetrics) -> None:
-        self.metrics = metrics
-        self.groups: list[int] = []
-
-    def update(self, batch: Collection, predictions: Answers) -> None:
-        self.groups += batch.table["group"].tolist()
-
-    def compute(self) -> Verdict:
-        metrics, names, target = self.metrics, list(self.metrics.answers), self.metrics.info.target
-        part_of = np.unique(self.groups, return_inverse=True)[1] % PARTS
-        parts = [np.flatnonzero(part_of == part).tolist() for part in range(part_of.max() + 1)]
-        by_part = [[len(rows) * metrics.shortfall(name, rows) for name in names] for rows in parts]
-        resampled = resampled_sums(np.array(by_part), 1)
-        model, *baselines = (metrics.shortfall(name, range(len(part_of))) for name in names)
-        contests = []
-        for column, baseline in enumerate(baselines, 1):
-            contest = Contest(metrics.overall[0], names[column], {target: (model, baseline)}, {})
-            if baseline > 0:
-                with np.errstate(all="ignore"):
-                    gain = Gain(1 - model / baseline, *interval(1 - resampled[:, 0] / resampled[:, column], len(parts)))
-                contest = replace(contest, gains={target: gain}, overall=gain)
-            contests.append(contest)
-        return Verdict(tuple(contests), len(part_of), 1, "samples")
-
-
 class SampleEvaluation(Evaluation):
     task: SampleTask
     table: SampleMetrics
@@ -176,8 +167,9 @@ class SampleEvaluation(Evaluation):
         """Yield all samples at once, since the task batches texts by their length itself."""
         yield self.samples, {"model": self.task.answers(self.samples), **self.task.baselines(self.samples)}
 
-    def tally(self) -> SampleTally:
-        return SampleTally(self.table)
+    def run(self, *others: Aggregator) -> None:
+        self.score(*others)
+        self.verdict = self.table.verdict()
 
     def overall_scores(self) -> tuple[list[str], list[list[str]]]:
         """Return the headings and the rows of a table of the overall scores."""

@@ -3,7 +3,8 @@
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,10 @@ from hybridcast.core.settings import DataSettings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
 from hybridcast.scores.metrics import Case, Metric, Totals, metrics_for
 from hybridcast.scores.moments import Moments, merged, merged_along, single_moments
 from hybridcast.scores.sums import Fields, PointwiseSum, Sum, sum_batch, weight
+from hybridcast.tasks.model import Prediction
 
 log = logging.getLogger(__name__)
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
@@ -30,6 +31,17 @@ REASONS = {
     "nse": "there is no NSE or KGE where the observations are missing or never vary",
     "kge": "there is no KGE where the forecast never varies, or the observations' mean is 0",
 }
+Predictions = Mapping[str, Prediction]
+
+
+class ScoredBatch(NamedTuple):
+    windows: Windows
+    truth: Tensor  # (batch, time, target, *space), in the files' units, and NaN where nothing is scored.
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The (batch, time) rows of the valid times. They mean nothing where the truth is NaN."""
+        return self.windows.first[:, None] + np.arange(self.windows.spec.past, self.windows.spec.length)
 
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from hybridcast.core.errors import listing
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
 from hybridcast.tasks.baselines.base import spread_only_baselines
 

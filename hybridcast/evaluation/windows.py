@@ -15,12 +15,10 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
-from hybridcast.evaluation.base import Evaluation
-from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.base import Aggregator, Evaluation, Outside
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
-from hybridcast.evaluation.table import ScoreTable
+from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.verdict import Tally
 from hybridcast.inference.batches import inference_batches
 from hybridcast.inference.matching import scored_region
@@ -118,8 +116,10 @@ class WindowEvaluation(Evaluation):
         for baseline in self.baselines:
             baseline.warn(self.split)
 
-    def tally(self) -> Tally:
-        return Tally(self.store.index, self.windows)
+    def run(self, *others: Aggregator) -> None:
+        tally = Tally(self.store.index, self.windows)
+        self.score(tally, *others)
+        self.verdict = tally.compute()
 
     def print_scores(self) -> None:
         print_scores(self.scores, self.task.info, self.split)

@@ -5,7 +5,7 @@ import pandas as pd
 from torch import Tensor
 
 from hybridcast.core.time_axis import DAY
-from hybridcast.evaluation.aggregator import ScoredBatch
+from hybridcast.evaluation.table import ScoredBatch
 from hybridcast.report.subject import Subject
 
 MOST_STEPS = 730

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hybridcast
 from hybridcast.data.classifiers import discriminant
+from hybridcast.evaluation.samples import ClassificationMetrics
+from hybridcast.evaluation.table import validation_score
+from hybridcast.io.collection import Collection
 from hybridcast.tasks.samples import turned
 from tests import synthetic
 from tests.running import DOCUMENTS, IMAGES, read_scores, refusal, succeed, train, weights
@@ -37,6 +42,23 @@ def test_scores_follow_from_the_predictions_of_new_images(image_run, here):
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
     assert scores["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(*pair))
     assert scores["accuracy"] < 1
+
+
+def test_the_verdict_and_the_validation_score_compare_error_rates_over_all_batches():
+    labels = ["hail", "wind"] * 20
+    samples = ClassificationMetrics.with_references(
+        Collection(pd.DataFrame({"label": labels, "group": range(40)}), "kind")
+    )
+    answers = {"model": ["wind"] * 20 + labels[20:], "commonest": ["hail"] * 40, "oracle": labels}
+    aggregator = ClassificationMetrics(SimpleNamespace(target="kind", classes=("hail", "wind")), "val")
+    for start, end in [(0, 7), (7, 40)]:
+        aggregator.update(samples[range(start, end)], {name: each[start:end] for name, each in answers.items()})
+    assert validation_score(aggregator.compute()) == 0.25 / 0.5
+    verdict = aggregator.verdict()
+    commonest, oracle = (contest.overall for contest in verdict.contests)
+    assert commonest.lower < commonest.value == 0.5 < commonest.upper
+    assert oracle is None
+    assert verdict.defeats() == ["By accuracy the model is worse than oracle for kind."]
 
 
 def test_chrf_is_sacrebleus_with_all_of_a_sentences_translations(translation_run, here):

@@ -8,7 +8,7 @@ from hybridcast.api.forecaster import Forecaster, open_inputs
 from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
-from hybridcast.evaluation.config import Outside
+from hybridcast.evaluation.base import Outside
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report import excerpts
 from hybridcast.report.cartography import draw_map, height_to_width

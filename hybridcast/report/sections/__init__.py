@@ -1,12 +1,11 @@
 """The page's sections, in order. A new one is a subclass of `Section` and a line here."""
 
-from hybridcast.report.sections.events import Events
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.hydrographs import Hydrographs
 from hybridcast.report.sections.leads import Leads
 from hybridcast.report.sections.losses import Losses
 from hybridcast.report.sections.maps import Maps
-from hybridcast.report.sections.opening import Opening
+from hybridcast.report.sections.opening import Events, Opening
 from hybridcast.report.sections.provenance import Data, Settings
 from hybridcast.report.sections.samples import (
     Classes,

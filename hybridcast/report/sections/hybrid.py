@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.charts import chart, label_time_axis, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, Toned, number

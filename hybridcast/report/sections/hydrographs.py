@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from hybridcast.core.domain import Site
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.charts import label_time_axis, legend, series
 from hybridcast.report.excerpts import Excerpts
 from hybridcast.report.parts import Part, Plate, Section, fixed

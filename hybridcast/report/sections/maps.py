@@ -10,7 +10,7 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import draw_map, height_to_width, thinned, thinning
 from hybridcast.report.parts import Part, Plate, Section, Text
 from hybridcast.report.style import ERROR, FULL, SEQUENTIAL, SKILL, new_figure, short

@@ -1,4 +1,4 @@
-"""The page's heading, and the verdict."""
+"""The page's heading, the verdict, and the scores at thresholds."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,8 +8,9 @@ import pandas as pd
 
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
+from hybridcast.evaluation.summary import event_scores
 from hybridcast.evaluation.verdict import Contest, Gain, Verdict, error_label, in_words, metric_label, percent
-from hybridcast.report.parts import Card, Heading, Part, Section, Table, Text, Toned, number
+from hybridcast.report.parts import Card, Heading, Part, Section, Table, Text, Toned, fixed, number
 from hybridcast.report.subject import Subject
 from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
 from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
@@ -132,3 +133,17 @@ class Opening(Section[Subject]):
                 rows.append(row + [counts.get(name, "–") for counts in won[contest.baseline]])
         columns = ["variable", "against", "the error is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
         return Table(f"{metric.upper()} by variable", columns, rows, words=(0, 1))
+
+
+class Events(Section[Subject]):
+    title = "Events"
+
+    def compute(self) -> Iterator[Part]:
+        if len(table := event_scores(self.subject.evaluation.scores, self.subject.task.info)):
+            yield Text(
+                "An event is a value at or above a threshold. The CSI is the share of forecast or observed events that "
+                "were both. On maps, the FSS compares how often they occur within a square of cells, so it forgives "
+                "a near miss. Both go from 0 to 1, which is best."
+            )
+            rows = [[name, *map(fixed, values)] for name, *values in table.itertuples()]
+            yield Table("Over all leads", ["", *table.columns], rows)

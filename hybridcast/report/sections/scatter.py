@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from hybridcast.core.domain import Site
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.charts import chart
 from hybridcast.report.parts import Part, Plate, Section
 from hybridcast.report.style import COLOURS, INK

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import spacing_km
 from hybridcast.report.charts import chart, legend
 from hybridcast.report.parts import Part, Plate, Section, Text

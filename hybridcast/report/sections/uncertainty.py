@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from hybridcast.core.grid import Grid
-from hybridcast.evaluation.aggregator import Predictions, ScoredBatch
+from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.charts import by_lead, chart, guide, lead_axis, legend
 from hybridcast.report.parts import Part, Plate, Section, Table, Text, fixed, number
