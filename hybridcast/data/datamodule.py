@@ -15,8 +15,7 @@ from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.notices import announce
 from hybridcast.data.sources import Source
-from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
-from hybridcast.data.splits import SHARES, rows_of
+from hybridcast.data.splits import SHARES, held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows

@@ -15,8 +15,7 @@ from hybridcast.core.settings import DataSettings, Settings
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read
 from hybridcast.data.sources import Source
-from hybridcast.data.split_windows import held_out_windows, training_windows, with_observations
-from hybridcast.data.splits import SHARES, divide, rows_of
+from hybridcast.data.splits import SHARES, divide, held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec, window_type
 
