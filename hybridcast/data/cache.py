@@ -1,11 +1,13 @@
-"""One archive for each set of files and selection, shared by ranks and by the jobs of a sweep."""
+"""The cache of decoded stores: one for each set of files and selection, shared by ranks and by a sweep's jobs."""
 
 import hashlib
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from hybridcast.core.errors import UserError
@@ -28,7 +30,7 @@ SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumu
 def cached_store(
     source: Source, data: DataSettings, check_grid: Callable[[tuple[int, int]], None] = lambda shape: None
 ) -> ArrayStore:
-    """`check_grid` may refuse maps by their shape, before the time that it takes to read them is spent."""
+    """Return the source's store, decoding it if need be. `check_grid` may refuse maps before they are read."""
     maps = _cached(source, map_settings(data), check_grid)
     if data.series is None:
         return maps
@@ -45,11 +47,12 @@ def _cached(
     shown: list[str] = []
 
     def write(draft: Path) -> None:
-        with closing_files(), _noting_warnings(shown), source.read(names_to_read(data)) as tidy:
+        with closing_files(), _recorded_warnings() as warnings, source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
+        shown.extend(record.getMessage() for record in warnings)
         with (draft / NOTICES).open("w") as file:
             json.dump(shown, file)
             file.flush()
@@ -73,25 +76,18 @@ def _cached(
     return store
 
 
-class _Notebook(logging.Handler):
-    def __init__(self, messages: list[str]) -> None:
-        super().__init__(logging.WARNING)
-        self.messages = messages
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
 @contextmanager
-def _noting_warnings(messages: list[str]) -> Iterator[None]:
-    """Add the block's warnings to the `messages`, so that every later run on the same archive can be told them too."""
-    package, notebook = logging.getLogger("hybridcast"), _Notebook(messages)
+def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
+    """Record the block's warnings, so that every later run on the same store can be told them too."""
+    package = logging.getLogger("hybridcast")
+    handler = BufferingHandler(capacity=sys.maxsize)
+    handler.setLevel(logging.WARNING)
     level = package.level
     # The rank that reads the files may be one that is kept quiet.
     package.setLevel(min(package.getEffectiveLevel(), logging.WARNING))
-    package.addHandler(notebook)
+    package.addHandler(handler)
     try:
-        yield
+        yield handler.buffer
     finally:
-        package.removeHandler(notebook)
+        package.removeHandler(handler)
         package.setLevel(level)

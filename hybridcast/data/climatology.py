@@ -19,7 +19,7 @@ MOST_VALUES = 2**24
 
 
 def _seasons(year_phase: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The season centres before and after each phase, and their weights."""
+    """Return the season centres before and after each phase, and their weights."""
     position = np.round(year_phase * count, 6)
     before = np.floor(position).astype(int)
     return [(before % count, 1 - (position - before)), ((before + 1) % count, position - before)]
@@ -31,7 +31,7 @@ def _hours(day_phase: np.ndarray, count: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Climatology:
-    """NaN marks what training never saw. The last site stands for all unknown ones."""
+    """Mean values by season and hour. NaN marks what training never saw, and the last `mean` is for unknown sites."""
 
     table: np.ndarray  # (site, season, hour, target, *space)
     mean: np.ndarray  # (site + 1, target, *space)
@@ -44,7 +44,10 @@ class Climatology:
         hours = min(max(1, DAY // time_axis.duration), MOST_HOURS)
         finest = seasons, hours
         while sites * seasons * hours * math.prod(field) > MOST_VALUES and seasons * hours > 1:
-            seasons, hours = (seasons, hours // 2) if 3 * hours > seasons and hours > 1 else (seasons // 2, hours)
+            if 3 * hours > seasons and hours > 1:
+                hours //= 2
+            else:
+                seasons //= 2
         if (seasons, hours) != finest:
             log.warning(f"To fit in the checkpoint, the climatology has {seasons} seasons and {hours} times of day.")
         sums = torch.zeros(sites * seasons * hours, math.prod(field), dtype=torch.float64)
@@ -63,7 +66,7 @@ class Climatology:
         return cls(sums.div_(weights).float().reshape(sites, seasons, hours, *field).numpy(), mean.float().numpy())
 
     def at(self, sites: np.ndarray, phases: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The (batch, time, target, *space) climatology, and whether the training mean stands in for any of it.
+        """Return the (batch, time, target, *space) values, and whether the training mean stands in for any of it.
 
         `sites` (batch,) are positions among the training sites, or −1, and `phases` are (batch, time, 2).
         """
@@ -71,9 +74,8 @@ class Climatology:
         site, hour = sites[:, None], _hours(phases[..., 0], hours)
         (before, _), (after, weight) = _seasons(phases[..., 1].astype(np.float64), seasons)
         earlier, later = self.table[site, before, hour], self.table[site, after, hour]
-        values = earlier + (later - earlier) * weight.astype(np.float32).reshape(
-            weight.shape + (1,) * (earlier.ndim - 2)
-        )
+        weight = np.expand_dims(weight.astype(np.float32), tuple(range(2, earlier.ndim)))
+        values = earlier + (later - earlier) * weight
         values[sites < 0] = earlier[sites < 0] = later[sites < 0] = np.nan
         if not np.isnan(values).any():
             return values, False

@@ -1,4 +1,4 @@
-"""Writing an archive from a tidy Dataset, a block at a time."""
+"""Decoding a tidy Dataset into a store, a block at a time."""
 
 import hashlib
 import logging
@@ -38,14 +38,14 @@ def domain_of(tidy: xr.Dataset) -> Domain:
 
 
 def recorded_steps(tidy: xr.Dataset) -> list[np.ndarray]:
-    """For each site, the positions on the time axis at which its files have a row."""
+    """Return, for each site, the positions on the time axis at which its files have a row."""
     if holds_maps(tidy):
         return [np.arange(tidy.sizes["time"])]
     return [np.flatnonzero(row) for row in tidy["recorded"].transpose("site", "time").to_numpy()]
 
 
 def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> TimeAxis:
-    """The files' own step. A single time has none, and takes the `fallback`'s."""
+    """Infer the files' own step. A single time has none, and takes the `fallback`'s."""
     if not tidy.sizes.get("time"):
         raise UserError("data.path holds no time steps. Give files whose variables have a time axis.")
     times, calendar = to_seconds(tidy["time"].to_numpy())
@@ -66,7 +66,8 @@ class Decoder:
         self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
     ) -> None:
         data = data.model_copy(update={"coarsen": by_level(data.coarsen, roles.varying)})
-        time_axis, maps = target_time_axis(native, data), holds_maps(tidy)
+        time_axis = target_time_axis(native, data)
+        maps = holds_maps(tidy)
         tidy = _apply_quality(tidy, roles, data)
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         fine, _ = to_seconds(tidy["time"].to_numpy())
@@ -74,11 +75,11 @@ class Decoder:
         self.screens = [Screen(name) for name in roles.varying]
         self.steps = recorded_steps(tidy)
         if data.step and time_axis == native and not time_axis.months:
-            self.steps = [_on_the_beat(each, fine[each] % time_axis.seconds) for each in self.steps]
+            self.steps = [_regular_steps(each, fine[each] % time_axis.seconds) for each in self.steps]
         self.intervals = [Intervals.of(fine[each], native, time_axis, maps and not as_sites) for each in self.steps]
         self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
         if time_axis != native:
-            self.methods = _methods(tidy, roles, data, native, time_axis, maps and not as_sites)
+            self.methods = _coarsening_methods(tidy, roles, data, native, time_axis, maps and not as_sites)
         for name, method in zip(roles.varying, self.methods, strict=True):
             if method == "sum" and name not in data.coarsen:
                 check_totals(tidy[name], fine, native)
@@ -104,7 +105,7 @@ class Decoder:
         )
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """Yield the archive's (row, channel, *space) values, in order.
+        """Yield the store's (row, channel, *space) values, in order.
 
         Each channel's screen is shown the files' own values, since a mean over time would hide a wrong one.
         """
@@ -130,17 +131,19 @@ def write_store(
 
     decoder = Decoder(tidy, roles, data, native, as_sites)
     Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
-    index, present, digest = decoder.index, [], hashlib.sha256()
+    index = decoder.index
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
     statics = _statics(tidy, index)
+    required = window_type(data).required_channels(roles)
+    present, digest = [], hashlib.sha256()
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:
         task = bar.add_task("Reading the files", total=len(index.times))
         for block in decoder.blocks():
             values.write(block.data)
             digest.update(block.data)
-            state = np.isfinite(block[:, window_type(data).required_channels(roles)]).reshape(len(block), -1)
+            state = np.isfinite(block[:, required]).reshape(len(block), -1)
             present.append(state.any(axis=1) | index.domain.keeps_empty_steps)
             bar.advance(task, len(block))
         index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])
@@ -161,8 +164,8 @@ def _static_screens(index: Index, statics: np.ndarray) -> list[Screen]:
     return screens
 
 
-def _on_the_beat(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Without the odd times between the regular ones, each of which would otherwise count as a gap."""
+def _regular_steps(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Drop the odd times between the regular ones, each of which would otherwise count as a gap."""
     values, counts = np.unique(offsets, return_counts=True)
     return steps[offsets == values[counts.argmax()]] if len(steps) else steps
 
@@ -194,10 +197,11 @@ def _statics(tidy: xr.Dataset, index: Index) -> np.ndarray:
     return np.where(np.isfinite(statics), statics, np.nan)
 
 
-def _methods(
+def _coarsening_methods(
     tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, time_axis: TimeAxis, maps: bool
 ) -> list[Coarsening]:
-    for name in data.coarsen.keys() - set(roles.varying):
+    if unknown := data.coarsen.keys() - set(roles.varying):
+        name = min(unknown)
         raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, roles.varying)}")
     if time_axis.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
         return [data.coarsen.get(name, "mean") for name in roles.varying]
@@ -205,6 +209,7 @@ def _methods(
 
 
 def _apply_quality(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Dataset:
+    """Mask the values whose flags lie outside the limits in `data.quality`."""
     masked = {}
     for name, rule in data.quality.items():
         if rule is None:

@@ -1,4 +1,4 @@
-"""Telling the user what was read: its extent, its gaps and what is missing."""
+"""The notices about what was read: its extent, its gaps and its missing values."""
 
 import logging
 
@@ -10,7 +10,7 @@ from hybridcast.data.store import ArrayStore, Index
 log = logging.getLogger(__name__)
 
 
-def summary(index: Index) -> str:
+def _summary(index: Index) -> str:
     where = index.domain.describe(len(index.sites))
     return (
         f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; {where}; "
@@ -20,6 +20,7 @@ def summary(index: Index) -> str:
 
 
 def gaps(index: Index) -> str | None:
+    """Describe the gaps in time, if there are any."""
     starts, stops = index.stretches(index.present)
     before, after = stops[:-1] - 1, starts[1:]
     within = index.site_of[before] == index.site_of[after]
@@ -35,8 +36,8 @@ def gaps(index: Index) -> str | None:
     )
 
 
-def missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
-    """The variables among `names` that have NaNs, with their share and their sites."""
+def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
+    """Describe the variables among `names` that have NaNs, with their share and their sites."""
     index, varying = store.index, len(store.index.roles.varying)
     counts = np.zeros((len(index.sites), varying))
     for rows in store.blocks(np.flatnonzero(index.present)):
@@ -52,8 +53,9 @@ def missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
 
 
 def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
+    """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
     for each in store.paired.values():
         announce(each, each.index.roles.names)
-    log.info(summary(store.index))
-    for notice in filter(None, [gaps(store.index), missing_values(store, names)]):
+    log.info(_summary(store.index))
+    for notice in filter(None, [gaps(store.index), _missing_values(store, names)]):
         log.warning(notice)

@@ -21,6 +21,7 @@ RAIN = re.compile(r"pr|prcp|precip|rain(fall)?|(total_)?precipitation(_\d+hr|_am
 
 
 def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
+    """Return whether each value is a total over its time step."""
     name = attributes.get(SOURCE_NAME, name)
     if STEP_TOTAL in attributes:
         return True
@@ -41,12 +42,11 @@ def is_rain(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def usual_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:
-    """A guess, which holds only if the training data keeps to it."""
+    """Guess the quantity's physical bounds. They apply only if the training data keeps to them."""
     short = re.sub(r"_\d+$", "", short_name(name))
-    if (
-        short in FRACTIONS
-        or attributes.get("units") == "(0 - 1)"
-        or "area_fraction" in attributes.get("standard_name", "")
-    ):
-        return 0.0, 100.0 if same_units(attributes.get("units", ""), "%") else 1.0
-    return 0.0 if short in (*NEVER_NEGATIVE, *FLOWS) or is_rain(name, attributes) else None, None
+    units = attributes.get("units", "")
+    if short in FRACTIONS or units == "(0 - 1)" or "area_fraction" in attributes.get("standard_name", ""):
+        return 0.0, (100.0 if same_units(units, "%") else 1.0)
+    if short in (*NEVER_NEGATIVE, *FLOWS) or is_rain(name, attributes):
+        return 0.0, None
+    return None, None

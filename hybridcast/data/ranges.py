@@ -14,7 +14,18 @@ def _could_be_fill(value: np.floating) -> bool:
     return bool(abs(value) >= HUGE or value == 0 or FILL.fullmatch(f"{abs(value):g}"))
 
 
+def _fill_distance(value: np.floating, count: int) -> float:
+    """Return how far beyond the other values, in multiples of their range, a value must lie to count as a fill."""
+    if abs(value) >= HUGE:
+        return 100
+    if value == 0:
+        return 5
+    return 0.5 if count > 1 else 1
+
+
 class Range:
+    """The extremes, sum and count of a variable's values, which are added a block at a time."""
+
     def __init__(self) -> None:
         self.size, self.count, self.total = 0, 0, 0.0
         # The range of all but the `ends`, which are the values that could be fills, with their counts.
@@ -49,13 +60,13 @@ class Range:
         return 1 - self.count / self.size if self.size else 1.0
 
     def suspects(self) -> dict[float, int]:
-        """The likely fill values and their counts. They lie far from all the other values."""
+        """Return the likely fill values, which lie far from all the others, with their counts."""
         low, high = self.inner
         if not low < high:  # A mask, or a map of nothing but fills.
             return {float(str(value)): count for value, count in self.ends.items() if abs(value) >= 999}
         found = {}
         for value, count in self.ends.items():
-            spans = 100 if abs(value) >= HUGE else 5 if value == 0 else 0.5 if count > 1 else 1
-            if max(low - float(value), float(value) - high) > spans * (high - low) and (value or count > 1):
+            distance = max(low - float(value), float(value) - high)
+            if distance > _fill_distance(value, count) * (high - low) and (value or count > 1):
                 found[float(str(value))] = count
         return found

@@ -1,7 +1,6 @@
 """`data.names`: files that call the variables something other than the model does."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 import xarray as xr
 
@@ -14,30 +13,30 @@ COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 
 def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:
+    """Return the entries of `data.names` that concern the coarse maps, without their prefix."""
     return {name.removeprefix(COARSE): other for name, other in given.items() if name.startswith(COARSE)}
 
 
 def renaming(read: Reader, given: Mapping[str, str]) -> Reader:
-    """`given` goes from the model's names to those in the files. On maps, the coordinates count as variables."""
+    """Wrap a reader so that it takes and returns the model's names, which `given` maps to those in the files.
+
+    On maps, the coordinates count as variables.
+    """
 
     def renamed(names: Collection[str] | None) -> xr.Dataset:
         if names is None or not given:
             return read(names)
-        theirs = {
-            name: given[key] + name.removeprefix(key) for name, key in by_level({k: k for k in given}, names).items()
-        }
-        dataset = read(list(dict.fromkeys(theirs.get(name, name) for name in names)))
-        found: dict[str, Any] = {}
-        for name, other in theirs.items():
-            if other in dataset.variables and name in names:
-                units = {"units": COORDINATES[other]} if other in COORDINATES else {}
-                found[name] = xr.Variable(
-                    dataset[other].dims, dataset[other].data, dataset[other].attrs | units | {SOURCE_NAME: other}
-                )
-            elif name in names:
-                raise UserError(
-                    f"data.names.{name}={other}: the data lacks it. {did_you_mean(other, available(dataset))}"
-                )
+        keys = by_level({key: key for key in given}, names)
+        in_files = {name: given[key] + name.removeprefix(key) for name, key in keys.items() if name in names}
+        dataset = read(list(dict.fromkeys(in_files.get(name, name) for name in names)))
+        found = {}
+        for name, other in in_files.items():
+            if other not in dataset.variables:
+                hint = did_you_mean(other, available(dataset))
+                raise UserError(f"data.names.{name}={other}: the data lacks it. {hint}")
+            units = {"units": COORDINATES[other]} if other in COORDINATES else {}
+            source = dataset[other]
+            found[name] = xr.Variable(source.dims, source.data, source.attrs | units | {SOURCE_NAME: other})
         # A variable of the model's that is called `latitude` is that coordinate already.
         return dataset.assign({name: each for name, each in found.items() if name not in dataset.coords})
 

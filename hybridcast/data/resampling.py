@@ -1,4 +1,4 @@
-"""From the files' time step to a coarser one."""
+"""Resampling from the files' time step to a coarser one."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,7 @@ MEAN_COVERAGE = 0.8
 
 
 def target_time_axis(native: TimeAxis, data: DataSettings) -> TimeAxis:
+    """Return the time axis that `data.step` or `data.finest_step` asks for, given the files' own."""
     key, text = ("data.step", data.step) if data.step else ("data.finest_step", data.finest_step)
     if text is None:
         return native
@@ -51,7 +52,8 @@ def as_step_totals(
     """Scale each variable of `data.accumulation` to totals of the files' steps, and name those that may need it."""
     periods = {key: period for key, period in accumulation.items() if period}
     known = {*available(tidy), *map(str, tidy), *(each.attrs.get(SOURCE_NAME) for each in tidy.values())}
-    for key in periods.keys() - known:
+    if unknown := periods.keys() - known:
+        key = min(unknown)
         raise UserError(f"data.accumulation names {key}, which the files lack. {did_you_mean(key, available(tidy))}")
     for name in names:
         variable = tidy[name]
@@ -124,7 +126,10 @@ class Intervals:
 
     @classmethod
     def of(cls, fine: np.ndarray, native: TimeAxis, time_axis: TimeAxis, maps: bool) -> "Intervals":
-        """On maps a step ends at its time, as reanalyses' accumulations do. For sites and months it starts there."""
+        """Group the `fine` times into coarse steps.
+
+        On maps a step ends at its time, as reanalyses' accumulations do. For sites and months it starts there.
+        """
         if time_axis == native:
             each = np.arange(len(fine))
             return cls(fine, each, each + 1, np.ones_like(each), each)
@@ -141,7 +146,7 @@ class Intervals:
         return cls(times, first, stop, expected, np.where(fine[nearest] == times, nearest, -1))
 
     def needed(self, block: slice, methods: Sequence[Coarsening]) -> np.ndarray:
-        """The fine steps that a block of coarse steps is made from."""
+        """Return the fine steps that a block of coarse steps is made from."""
         if set(methods) == {"instant"} and (self.at_label[block] >= 0).all():
             return self.at_label[block]
         return np.arange(self.first[block][0], self.stop[block][-1])

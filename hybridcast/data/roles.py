@@ -1,8 +1,9 @@
-"""Which variables a run uses, and as what. Here, and only here, names become channels."""
+"""The variables that a run uses, and their roles. Only this module turns names into channels."""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TypeVar
 
 import xarray as xr
@@ -13,12 +14,14 @@ from hybridcast.core.settings import DataSettings
 T = TypeVar("T")
 ROLES = ("targets", "inputs", "forcings", "statics")
 KEYS = (*ROLES, "diagnostics")
-# Before the name of an input that comes from a coarser grid.
+# The prefix of an input that comes from a coarser grid.
 COARSE = "coarse_"
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The names of a run's variables, by what a model does with them."""
+
     targets: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     forcings: tuple[str, ...] = ()
@@ -27,11 +30,11 @@ class Roles:
 
     @property
     def state(self) -> tuple[str, ...]:
-        """The targets whose past a forecast sees."""
+        """Return the targets whose past a forecast sees."""
         return self.targets[: len(self.targets) - len(self.diagnostics)]
 
     def as_keys(self) -> dict[str, list[str]]:
-        """The `data.*` keys that give these roles."""
+        """Return the `data.*` keys that give these roles."""
         return {role: list(self.state if role == "targets" else getattr(self, role)) for role in KEYS}
 
     @property
@@ -41,8 +44,8 @@ class Roles:
 
     @property
     def varying(self) -> tuple[str, ...]:
-        """The time-varying channels, in order."""
-        return self.targets + self.inputs + self.forcings
+        """Return the time-varying variables, in the order of their channels."""
+        return self.targets + self.drivers
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -55,29 +58,29 @@ class Roles:
         return slice(first, first + len(names))
 
 
-def _asked(data: DataSettings) -> dict[str, list[str]]:
-    asked = {role: list(getattr(data, role)) for role in KEYS}
+def _requested_names(data: DataSettings) -> dict[str, list[str]]:
+    requested = {role: list(getattr(data, role)) for role in KEYS}
     if data.diagnostics and not data.horizon:  # With nothing to forecast, the state is simply known.
         state = [name for name in data.targets if name not in data.diagnostics]
-        asked |= {"targets": [], "inputs": list(dict.fromkeys([*state, *data.inputs]))}
+        requested |= {"targets": [], "inputs": list(dict.fromkeys([*state, *data.inputs]))}
     if data.coarse:
-        asked["inputs"] = [COARSE + name.removeprefix(COARSE) for name in asked["inputs"]]
-    return asked
+        requested["inputs"] = [COARSE + name.removeprefix(COARSE) for name in requested["inputs"]]
+    return requested
 
 
 def names_to_read(data: DataSettings) -> list[str] | None:
-    """None stands for all of them."""
-    asked = _asked(data)
-    driven = data.diagnostics and (data.coarse or data.series or (not data.horizon and asked["inputs"] + data.forcings))
-    if not asked["targets"] and not driven:
+    """Return the variables to read from the files, or None if the roles call for all of them."""
+    requested = _requested_names(data)
+    has_drivers = data.coarse or data.series or (not data.horizon and (requested["inputs"] or data.forcings))
+    if not requested["targets"] and not (data.diagnostics and has_drivers):
         return None
-    named = [name for names in asked.values() for name in names]
+    named = [name for names in requested.values() for name in names]
     flags = [rule.flag for name, rule in data.quality.items() if rule and name in named]
     return list(dict.fromkeys(named + flags))
 
 
 def by_level(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
-    """What is set for a variable on levels, such as `t`, holds for each level that has no setting of its own."""
+    """Apply the setting of a variable on levels, such as `t`, to each of its levels that has none of its own."""
     levels = {
         key: [name for name in names if key not in names and re.fullmatch(rf"{re.escape(key)}_-?[\d.]+", name)]
         for key in settings
@@ -87,46 +90,52 @@ def by_level(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
 
 
 def available(tidy: xr.Dataset) -> list[str]:
+    """Return the names of all variables in the files, including those that were not read."""
     return [str(name) for name in tidy.attrs.get("available", tidy.data_vars)]
 
 
 def assign_roles(tidy: xr.Dataset, data: DataSettings) -> Roles:
-    chosen = {role: _expand(tidy, role, names) for role, names in _asked(data).items()}
-    if data.coarse and not chosen["inputs"]:
-        chosen["inputs"] = tuple(str(name) for name in tidy.data_vars if str(name).startswith(COARSE))
+    """Resolve the `data.*` keys against the files. Variables that no key names fill an empty role."""
+    chosen = {role: _expand(tidy, role, names) for role, names in _requested_names(data).items()}
+    variables = [str(name) for name in tidy.data_vars]
+    coarse = tuple(name for name in variables if data.coarse and name.startswith(COARSE))
+    chosen["inputs"] = chosen["inputs"] or coarse
     chosen["targets"] = tuple(name for name in chosen["targets"] if name not in chosen["diagnostics"])
-    taken = {name for names in chosen.values() for name in names} | {q.flag for q in data.quality.values() if q}
-    taken |= {str(name) for name in tidy.data_vars if data.coarse and str(name).startswith(COARSE)}
-    free = tuple(str(name) for name in tidy.data_vars if "time" in tidy[name].dims and name not in taken)
+    flags = [rule.flag for rule in data.quality.values() if rule]
+    taken = set().union(*chosen.values(), flags, coarse)
+    unassigned = tuple(name for name in variables if "time" in tidy[name].dims and name not in taken)
     if chosen["diagnostics"] and not data.horizon:
-        chosen["inputs"] = chosen["inputs"] or (() if chosen["forcings"] or data.series else free)
+        if not (chosen["inputs"] or chosen["forcings"] or data.series):
+            chosen["inputs"] = unassigned
     elif not chosen["targets"]:
-        if not free:
+        if not unassigned:
             raise UserError(f"Nothing in data.path is left to predict: no other of {listing(tidy)} varies in time.")
-        chosen["targets"] = free
+        chosen["targets"] = unassigned
     if data.horizon:  # A forecast sees the targets' past in any case.
         chosen["inputs"] = tuple(name for name in chosen["inputs"] if name not in chosen["targets"])
-    seen: dict[str, str] = {}
-    for role, names in chosen.items():
-        for name in names:
-            if seen.setdefault(name, role) != role:
-                leak = (
-                    " The model would be shown its answer." if seen[name] == "targets" or role == "diagnostics" else ""
-                )
-                raise UserError(f"{name} is in both data.{seen[name]} and data.{role}.{leak} Keep it in one of them.")
-    return Roles(**chosen | {"targets": chosen["targets"] + chosen["diagnostics"]})
+    _check_one_role_each(chosen)
+    chosen["targets"] += chosen["diagnostics"]
+    return Roles(**chosen)
 
 
-def _expand(tidy: xr.Dataset, role: str, asked: list[str]) -> tuple[str, ...]:
-    """The asked names, with a variable that has levels standing for each of them."""
+def _check_one_role_each(chosen: Mapping[str, tuple[str, ...]]) -> None:
+    for (role, names), (other_role, other_names) in combinations(chosen.items(), 2):
+        if shared := [name for name in other_names if name in names]:
+            is_predicted = role == "targets" or other_role == "diagnostics"
+            leak = " The model would be shown its answer." if is_predicted else ""
+            raise UserError(f"{shared[0]} is in both data.{role} and data.{other_role}.{leak} Keep it in one of them.")
+
+
+def _expand(tidy: xr.Dataset, role: str, requested: list[str]) -> tuple[str, ...]:
+    """Return the requested names, with each variable on levels replaced by its levels."""
     names: list[str] = []
-    for name in asked:
+    for name in requested:
         levels = [str(level) for level in tidy.data_vars if tidy[level].attrs.get("family") == name]
         if name not in tidy.data_vars and not levels:
             raise UserError(f"data.{role} names {name}, which the files lack. {did_you_mean(name, available(tidy))}")
         names += [name] if name in tidy.data_vars else levels
     for name in names:
-        if role == "statics" and tidy[name].sizes.get("time", 1) > 1 and not _constant_in_time(tidy[name]):
+        if role == "statics" and tidy[name].sizes.get("time", 1) > 1 and not _is_constant_in_time(tidy[name]):
             raise UserError(f"data.statics names {name}, which varies in time. List it in data.forcings.")
         if role != "statics" and "time" not in tidy[name].dims:
             raise UserError(f"data.{role} names {name}, which has no time axis. List it in data.statics.")
@@ -134,9 +143,9 @@ def _expand(tidy: xr.Dataset, role: str, asked: list[str]) -> tuple[str, ...]:
 
 
 def static_values(variable: xr.DataArray) -> xr.DataArray:
-    """A static may come with a time axis: the CDS repeats it at every time, and a long table in every row."""
+    """Drop a static's time axis. The CDS repeats a static at every time, and a long table in every row."""
     return variable.max("time") if "time" in variable.dims else variable
 
 
-def _constant_in_time(variable: xr.DataArray) -> bool:
+def _is_constant_in_time(variable: xr.DataArray) -> bool:
     return not (variable.max("time") > variable.min("time")).any()

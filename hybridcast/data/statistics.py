@@ -1,7 +1,7 @@
-"""Measuring the training split, in float64 and a block at a time."""
+"""The statistics of the training split, computed in float64 and a block at a time."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,23 +12,24 @@ from hybridcast.core.settings import DataSettings, TransformName
 from hybridcast.core.units import same_units
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.quantities import Bounds, accumulates, is_rain, usual_bounds
-from hybridcast.data.roles import by_level
+from hybridcast.data.roles import Roles, by_level
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
 # The logarithm bends at this share of the variable's mean, whatever its units.
 KNEE = 0.1
-# Of a variable's range: packed in 16 bits, no rain may come out as a little less than none.
+# Packing in 16 bits may shift a value by this share of its range, so that a dry day's rain is slightly negative.
 PACKING_ERROR = 1e-4
 
 
 class Moments:
-    """Count, mean and variance by the pairwise update of Chan, Golub and LeVeque, which loses no digits to the mean."""
+    """The count, mean and variance, by the numerically stable pairwise update of Chan, Golub and LeVeque."""
 
     def __init__(self, blocks: Iterable[np.ndarray]) -> None:
-        self.count, self.missing, self.mean, self.low, self.high = 0, 0, 0.0, np.inf, -np.inf
-        squares = 0.0
+        self.count = self.missing = 0
+        self.mean = squares = 0.0
+        self.low, self.high = np.inf, -np.inf
         for block in blocks:
             values = block[~np.isnan(block)].astype(np.float64)
             self.missing += block.size - values.size
@@ -41,24 +42,19 @@ class Moments:
 
 
 def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
+    """Compute each variable's statistics over the `training` rows."""
     index, roles = store.index, store.index.roles
-    subjects = {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}
-    data = data.model_copy(update={key: by_level(getattr(data, key), names) for key, names in subjects.items()})
-    transforms = data.transform
-    for key, names in subjects.items():
-        for name in getattr(data, key).keys() - set(names):
-            if getattr(data, key)[name] is not None:
-                which = "the run doesn't use" if key == "transform" else "is not a target"
-                raise UserError(f"data.{key} names {name}, which {which}. {did_you_mean(name, names)}")
+    data = _per_variable(data, roles)
     blocks = store.blocks(np.flatnonzero(training))
     pairs = store.blocks(np.flatnonzero(training[1:] & training[:-1] & index.continues[1:]))
-    coarse, statistics = counterparts(roles.targets, roles.inputs) if data.coarse else {}, {}
+    coarse = counterparts(roles.targets, roles.inputs) if data.coarse else {}
+    statistics = {}
     for channel, name in enumerate(roles.varying):
         values, attributes = store.values[:, channel], index.attributes[name]
-        found, raw = _measure(name, lambda values=values: (values[rows] for rows in blocks), transforms.get(name))  # type: ignore[misc]
+        found, raw = _measure(name, values, blocks, data.transform.get(name))
         if name in roles.targets:
-            usual = is_rain(name, attributes) or accumulates(name, attributes)
-            direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, usual)
+            direct_by_default = is_rain(name, attributes) or accumulates(name, attributes)
+            direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, direct_by_default)
             change = Moments([])
             if name in coarse:
                 _check_units(name, attributes, index.attributes[coarse[name]])
@@ -67,15 +63,27 @@ def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict
             elif not direct:
                 change = Moments(_scaled(values[rows + 1], found) - _scaled(values[rows], found) for rows in pairs)
             lower, upper = _bounds(name, attributes, raw, data)
-            size = (change.variance + change.mean**2) ** 0.5 or 1.0
-            found = replace(found, change=size, direct=direct, lower=lower, upper=upper)
+            rms_change = (change.variance + change.mean**2) ** 0.5 or 1.0
+            found = replace(found, change=rms_change, direct=direct, lower=lower, upper=upper)
         statistics[name] = found
-    statics = index.statics[np.unique(index.site_of[training])]
-    for channel, name in enumerate(index.roles.statics):
-        statistics[name], _ = _measure(name, [statics[:, channel]].__iter__, transforms.get(name))
+    sites = np.unique(index.site_of[training])
+    for channel, name in enumerate(roles.statics):
+        statistics[name], _ = _measure(name, index.statics[:, channel], [sites], data.transform.get(name))
     if constant := [name for name, found in statistics.items() if not found.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
     return statistics
+
+
+def _per_variable(data: DataSettings, roles: Roles) -> DataSettings:
+    """Return the settings with `transform`, `bounds` and `direct` given by level, and refuse unknown names in them."""
+    allowed = {"transform": roles.names, "bounds": roles.targets, "direct": roles.targets}
+    expanded = {key: by_level(getattr(data, key), names) for key, names in allowed.items()}
+    for key, names in allowed.items():
+        for name, value in expanded[key].items():
+            if name not in names and value is not None:
+                which = "the run doesn't use" if key == "transform" else "is not a target"
+                raise UserError(f"data.{key} names {name}, which {which}. {did_you_mean(name, names)}")
+    return data.model_copy(update=expanded)
 
 
 def _check_units(name: str, fine: dict[str, str], coarse: dict[str, str]) -> None:
@@ -84,6 +92,7 @@ def _check_units(name: str, fine: dict[str, str], coarse: dict[str, str]) -> Non
 
 
 def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSettings) -> Bounds:
+    """Return the bounds in `data.bounds`, or else the quantity's usual ones if the training data keeps to them."""
     lower, upper = (data.bounds[name] or (None, None)) if name in data.bounds else usual_bounds(name, attributes)
     slack = PACKING_ERROR * (raw.high - raw.low)
     if (lower is not None and raw.low < lower - slack) or (upper is not None and raw.high > upper + slack):
@@ -94,9 +103,10 @@ def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSetti
 
 
 def _measure(
-    name: str, blocks: Callable[[], Iterator[np.ndarray]], transform: TransformName | None
+    name: str, values: np.ndarray, blocks: list[np.ndarray], transform: TransformName | None
 ) -> tuple[Statistics, Moments]:
-    raw = moments = Moments(blocks())
+    """Return the statistics of the `values` in these blocks of rows, and their moments before the transform."""
+    raw = moments = Moments(values[rows] for rows in blocks)
     if not raw.count:
         raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
     found = Statistics(variance=raw.variance, gappy=raw.missing > 0)
@@ -107,7 +117,7 @@ def _measure(
             raise UserError(
                 f"data.transform.{name}={transform} needs values of {minimum:g} or more, and {name} has {raw.low:g}."
             )
-        moments = Moments(_scaled(block, found) for block in blocks())
+        moments = Moments(_scaled(values[rows], found) for rows in blocks)
     std = moments.variance**0.5 or abs(moments.mean) or 1.0
     return replace(found, mean=moments.mean, std=std, span=float(moments.high - moments.low) / std or None), raw
 
@@ -118,7 +128,7 @@ def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:
 
 
 def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, Statistics]) -> np.ndarray:
-    """(site, target): each site's standard deviation of the scaled targets, or 1 where it has no training values."""
+    """Return the (site, target) standard deviations of the scaled targets, or 1 where there is no training value."""
     index = store.index
     spreads = np.ones((len(index.sites), len(index.roles.targets)), np.float32)
     if not index.domain.dims:
