@@ -54,7 +54,7 @@ def test_a_stored_checkpoint_still_gives_its_forecast(folder):
     xr.testing.assert_allclose(forecast, xr.load_dataset(folder / "forecast.nc"), rtol=1e-5, atol=1e-4)
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/*")), ids=lambda path: "/".join(path.parts[-2:]))
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("release-*/runs/*/finished")), ids=lambda path: path.parts[-2])
 def test_a_stored_checkpoint_is_saved_again_with_the_same_keys_and_values(folder, here):
     checkpoint.save(checkpoint.load(folder / "model.ckpt", Task), here / "again.ckpt")
     stored, again = (checkpoint.read(path) for path in (folder / "model.ckpt", here / "again.ckpt"))

@@ -78,7 +78,7 @@ def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataS
     The cells are None where the region is that of training, or cuts the model's own grid out of a larger one.
     """
     grid, trained = task.info.domain, task.settings.data.options.get("region")
-    if not isinstance(grid, Grid) or settings.options.get("region") == trained:
+    if not isinstance(grid, Grid) or settings.options.get("region") in (None, trained):
         return settings, None
     maps = reader(data, settings, maps=True)(task.info.roles.targets)
     if "area" not in maps.coords or grid.matches(part := Grid.of(maps)):

@@ -13,7 +13,7 @@ import hybridcast
 from tests import synthetic
 from tests.running import SIMULATION, TINY, refusal, saved, succeed, train
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 MINE = """
 from pathlib import Path
 

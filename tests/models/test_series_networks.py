@@ -41,7 +41,7 @@ def test_the_whole_horizon_comes_from_every_input_of_its_own_sample(kind, framin
 
 @pytest.mark.parametrize("kind", [Encoder, Seq2Seq])
 @pytest.mark.parametrize(
-    "design", [{}, {"rope": False, "position": "sinusoidal"}, {"rope": False, "position": "learned"}]
+    "config", [{}, {"rope": False, "position": "sinusoidal"}, {"rope": False, "position": "learned"}]
 )
 def test_transformers_know_the_order_of_the_history_and_the_lead(kind, config, inputs):
     network, (past, future, statics) = stirred(build(kind, config)), inputs

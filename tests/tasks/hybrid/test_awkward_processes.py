@@ -13,7 +13,7 @@ from hybridcast.physics import Forcing, Output, Process, State
 from tests import synthetic
 from tests.running import refusal, saved
 
-HYBRID = Path(__file__).parents[1] / "fixtures" / "format-1" / "hybrid"
+HYBRID = Path(__file__).parents[2] / "fixtures" / "format-1" / "hybrid"
 
 
 def test_outputs_are_missing_where_a_forcing_is_and_unchanged_elsewhere():

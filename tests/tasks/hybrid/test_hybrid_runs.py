@@ -11,7 +11,7 @@ import hybridcast
 from hybridcast.io.synthetic.catchments import demo_file
 from tests.running import read_scores, refusal, saved, succeed
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 QUICK = "trainer=cpu trainer.max_steps=3 hydra.run.dir=run"
 Q10 = "train model=hybrid physics=q10 data=series data.path=data.nc data.history=4 model.network.kind=mlp"
 HBV = "train model=hybrid physics=hbv data=demo_sites data.history=60 data.warmup=30 data.batch_size=4"
