@@ -1,4 +1,4 @@
-"""The counters of Lightning's training loop in a checkpoint, from which training goes on as if it had never stopped.
+"""Every write to the private counters of Lightning's training loop, by which a run goes on as if it had never stopped.
 
 A checkpoint may be saved in any hook, with the counters in mid-stride, and Lightning resumes rightly only from some of
 those states. So every checkpoint is given the state at the start of the next batch.
@@ -34,6 +34,11 @@ def next_batch(checkpoint: dict[str, Any]) -> tuple[int, int]:
     """Return the epoch, and the batch within it, at which training goes on from the checkpoint."""
     loop = checkpoint["loops"]["fit_loop"]
     return loop[EPOCHS]["current"]["processed"], loop[BATCHES]["current"]["processed"]
+
+
+def align_logging(trainer: lightning.Trainer) -> None:
+    """Set the step by which Lightning logs. It counts one too many when it resumes just after a validation."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
 
 
 def validate_after_batch(trainer: lightning.Trainer, due: bool) -> None:

@@ -58,11 +58,6 @@ class BestCheckpoint(lightning.Callback):
     def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr
         kept = f" The last good weights are in {self.folder / checkpoint.BEST}." if self.best < math.inf else ""
-        if trainer.precision == "16-true":
-            return UserError(
-                f"The loss diverged at step {trainer.global_step}. With trainer.precision=16-true, the optimiser's "
-                f"squared gradients round to 0. Use 16-mixed or bf16-true.{kept}"
-            )
         return UserError(
             f"The loss diverged, to {loss:.3g} at step {trainer.global_step}. Lower the learning rate from "
             f"optimizer.lr={lr:g} to {min(lr / 10, 1e-3):g}, say, and look for fill values in the data.{kept}"

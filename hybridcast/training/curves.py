@@ -10,6 +10,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from hybridcast.core.spreadsheet import write_csv
 from hybridcast.tasks.base import MONITOR
+from hybridcast.tasks.resuming import align_logging
 
 METRICS = "metrics.csv"
 COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
@@ -33,6 +34,9 @@ class Curves(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         self.step = trainer.global_step
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        align_logging(trainer)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
         if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:

@@ -58,5 +58,5 @@ class TimeLeft(lightning.Callback):
 
 
 def work_done(task: Task, share: float) -> float:
-    """The share of the run's time that `share` of its steps take: a step on a rollout costs as many as it is long."""
+    """Return the share of the run's time that `share` of its steps take. A rollout costs as much as it is long."""
     return share if task.settings.trainer.get("max_time") else task.passes(share) / task.passes()

@@ -24,14 +24,16 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The leader alone writes files and prints."""
+        """Whether this is the rank that alone writes files and prints."""
         return self.rank == 0
 
 
 def stated(trainer: dict[str, Any]) -> tuple[int | None, int | None]:
-    """The nodes, and the devices on each, that the `trainer.*` keys ask for. None takes what there is."""
+    """Return the nodes, and the devices on each, that the `trainer.*` keys ask for. None takes what there is."""
     nodes, devices = trainer.get("num_nodes"), trainer.get("devices", 1)
-    count = len(devices) if isinstance(devices, list) else None if devices in ("auto", -1, None) else devices
+    count = len(devices) if isinstance(devices, list) else devices
+    if count in ("auto", -1):
+        count = None
     for key, number in (("num_nodes", nodes), ("devices", count)):
         if number is not None and (type(number) is not int or number < 1):
             raise UserError(f"trainer.{key}={trainer[key]}: it should be a whole number, 1 or more.")
@@ -39,7 +41,7 @@ def stated(trainer: dict[str, Any]) -> tuple[int | None, int | None]:
 
 
 def slurm_job() -> str | None:
-    """The id that scontrol and squeue know this job by. A requeued job keeps it."""
+    """Return the id that scontrol and squeue know this job by. A requeued job keeps it."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")
@@ -50,7 +52,7 @@ def restarts() -> int:
 
 
 def started_ranks() -> Ranks | None:
-    """What torchrun, srun or hybridcast started. A shell or a batch script in an allocation is just one process."""
+    """Return the ranks that torchrun, srun or hybridcast started. A shell or batch script is just one process."""
     env = os.environ
     if "LOCAL_RANK" in env and "WORLD_SIZE" in env:
         per_node = int(env.get("LOCAL_WORLD_SIZE", env["WORLD_SIZE"]))
@@ -65,7 +67,7 @@ def started_ranks() -> Ranks | None:
 
 
 def disagreement(trainer: dict[str, Any], nodes: int, per_node: int, who: str) -> None:
-    """Ranks that wait for others that don't exist would hang for half an hour."""
+    """Refuse `trainer.*` keys that ask for other ranks than exist. Waiting for those would hang for half an hour."""
     wanted_nodes, devices = stated(trainer)
     if (wanted_nodes or nodes, devices or per_node) != (nodes, per_node):
         raise UserError(

@@ -60,6 +60,11 @@ def check_keys(arguments: dict[str, Any]) -> None:
             raise UserError(f"trainer.{key}=0: it should be more than 0, or null.")
     if not isinstance(strategy := arguments.get("strategy") or "auto", dict) and strategy not in STRATEGIES:
         raise UserError(f"trainer.strategy={strategy} is not supported. {did_you_mean(str(strategy), STRATEGIES)}")
+    if arguments.get("precision") == "16-true" and arguments.get("max_steps") != 0:
+        raise UserError(
+            "trainer.precision=16-true can't train, because the optimiser's squared gradients round to 0 in float16. "
+            "Use 16-mixed or bf16-true."
+        )
     if validates and arguments.get("barebones"):
         raise UserError("trainer.barebones=true hides the validation loss, which chooses the weights. Leave it out.")
 

@@ -69,6 +69,8 @@ def test_every_kind_of_model_trains_and_resumes_in_other_precisions_and_is_store
         ("trainer.limit_val_batches=0 +trainer.min_epochs=2 +trainer.inference_mode=false", 3),
         ("+trainer.detect_anomaly=true +trainer.gradient_clip_algorithm=value +trainer.sync_batchnorm=true", 3),
         ("+trainer.reload_dataloaders_every_n_epochs=1 trainer.limit_train_batches=1 +trainer.min_steps=2", 3),
+        ("trainer.limit_val_batches=0 trainer.val_check_interval=0", 3),
+        ("trainer.limit_val_batches=0 trainer.log_every_n_steps=0 +trainer.barebones=true", 3),
         ("trainer.precision=16-mixed +trainer.enable_model_summary=true trainer.log_every_n_steps=0", 3),
     ],
 )
