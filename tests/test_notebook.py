@@ -39,6 +39,7 @@ def test_a_dataframe_is_forecast_as_its_file_is(make, index, simulation_run, her
     before = frame.copy()
     xr.testing.assert_allclose(model.predict(frame), model.predict("site.csv"))
     pd.testing.assert_frame_equal(frame, before)
+    xr.testing.assert_allclose(model.predict(table.set_index("time", drop=False)), model.predict("site.csv"))
 
 
 def test_a_dataframe_is_trained_on_scored_and_explained_as_its_file_is(here):
@@ -65,6 +66,8 @@ def test_a_faulty_dataframe_is_refused_in_its_own_terms(simulation_run):
         model.predict(table.pivot(index="time", columns="site"))
     with pytest.raises(hybridcast.UserError, match="several columns named rain"):
         model.predict(table.rename(columns={"flow": "rain"}))
+    with pytest.raises(hybridcast.UserError, match=r"set data\.time_column"):
+        model.predict(table.assign(date=table["time"]))
     table.loc[4, "rain"] = "heavy"
     with pytest.raises(hybridcast.UserError, match="the DataFrame, row 5: 'heavy'"):
         model.predict(table)
@@ -121,7 +124,7 @@ def test_the_same_call_finishes_an_interrupted_run(here, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "write_csv", interrupt)
+        patch.setattr(training, "write_evaluation", interrupt)
         hybridcast.train(long_table(), *FLOW, folder="run")
     record = Record.read(hybridcast.train(long_table(), *FLOW, folder="run").folder)
     assert len(record.attempts) == 2

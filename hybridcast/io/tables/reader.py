@@ -99,6 +99,7 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> Path:
         raise UserError("The DataFrame's columns have several levels. Move the sites into its rows with stack().")
     if frame.columns.has_duplicates:
         raise UserError(f"The DataFrame has several columns named {frame.columns[frame.columns.duplicated()][0]}.")
+    frame = frame.drop(columns=[name for name in frame.index.names if name in frame])  # The index holds these too.
     # Parquet refuses a column that mixes numbers and text, where the reader can name the faulty cell.
     table = frame.astype({name: "string" for name in frame if frame[name].dtype == object}).rename(columns=str)
     table.attrs = {}

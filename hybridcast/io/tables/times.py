@@ -122,7 +122,7 @@ def _numbers_between(table: Table, column: str, lowest: int, highest: int) -> pd
     cells = table.cells[column]
     try:
         numbers = cells.astype("float64[pyarrow]").astype(float)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, NotImplementedError):  # Arrow has no cast from a column of timestamps.
         numbers = pd.to_numeric(cells.astype("string").str.replace(",", "."), errors="coerce").astype(float)
     if (faulty := ~numbers.between(lowest, highest)).any():
         table.refuse(cells, faulty, f"is not from {lowest} to {highest}. Mend it, or set data.time_column.")
