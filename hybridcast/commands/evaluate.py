@@ -12,7 +12,6 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.replacing import has_line, refuse_to_replace
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import console
-from hybridcast.evaluation.base import Outside
 
 REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
@@ -32,6 +31,7 @@ def main(words: list[str]) -> None:
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
     from hybridcast.core.spreadsheet import SCORES
+    from hybridcast.evaluation.base import Outside
     from hybridcast.evaluation.table import COLUMNS
     from hybridcast.inference.overwriting import protect_inputs
     from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
