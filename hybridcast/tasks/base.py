@@ -33,7 +33,7 @@ class Task(lightning.LightningModule):
     because a resumed run's step and timer put it back where it was.
     """
 
-    # What it tells its network of the data. A hybrid model has several networks, and so none.
+    # The class of layout that its network is built with. A hybrid model, which has several networks, has none.
     layout_type: ClassVar[Any] = None
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
     heavy: ClassVar[bool] = False
@@ -59,12 +59,12 @@ class Task(lightning.LightningModule):
 
     @property
     def curriculum(self) -> list[tuple[float, int]]:
-        """The parts of a run: the share at which each ends, and how often its steps run the network."""
+        """List the parts of a run, as the share at which each ends and the forward passes of each of its steps."""
         return [(1.0, 1)]
 
-    def passes(self, share: float = 1.0) -> float:
-        """Through the network in the first `share` of the run, for each of the run's steps."""
-        ends = [0.0, *(min(end, share) for end, _ in self.curriculum)]
+    def forward_passes_per_step(self, until: float = 1.0) -> float:
+        """Count forward passes up to the fraction `until` of training, divided by its total steps."""
+        ends = [0.0, *(min(end, until) for end, _ in self.curriculum)]
         return sum(
             (end - start) * count for (start, end), (_, count) in zip(pairwise(ends), self.curriculum, strict=True)
         )
@@ -75,10 +75,11 @@ class Task(lightning.LightningModule):
         return self.ensemble is not None and bool(self.ensemble.started)
 
     def loss(self, batch: Any) -> Tensor:
+        """Return the scalar loss of a batch, in training and in validation."""
         raise NotImplementedError
 
     def count(self, batch: Any) -> int:
-        """The samples in a batch."""
+        """Count the samples in a batch."""
         raise NotImplementedError
 
     @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
@@ -130,6 +131,7 @@ class Task(lightning.LightningModule):
         self.log("test/loss", self.loss(batch), batch_size=self.count(batch))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        """Return the groups of weights for the optimiser. Each may have its own `lr` and `weight_decay`."""
         return self.weight_groups(self.network)
 
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:

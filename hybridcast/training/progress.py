@@ -59,4 +59,6 @@ class TimeLeft(lightning.Callback):
 
 def work_done(task: Task, share: float) -> float:
     """Return the share of the run's time that `share` of its steps take. A rollout costs as much as it is long."""
-    return share if task.settings.trainer.get("max_time") else task.passes(share) / task.passes()
+    if task.settings.trainer.get("max_time"):
+        return share
+    return task.forward_passes_per_step(share) / task.forward_passes_per_step()

@@ -105,7 +105,7 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
-        long = steps * task.passes() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
+        long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
         callbacks.append(Execution(task.heavy and long, datamodule.batch_size))
         trainer = lightning.Trainer(
             **interval | arguments | distribution(arguments, ranks),

@@ -129,4 +129,4 @@ def test_rollouts_lengthen_towards_the_end_of_training(steps, expected):
         task.loss(whole_batch(datamodule))
         counts.append(len(calls) - sum(counts))
     assert counts == expected
-    assert task.passes() == pytest.approx(np.dot([0.5, 0.2, 0.2, 0.1], expected))
+    assert task.forward_passes_per_step() == pytest.approx(np.dot([0.5, 0.2, 0.2, 0.1], expected))
