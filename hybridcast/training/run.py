@@ -15,9 +15,9 @@ from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.findings import write_parameters
+from hybridcast.training.checkpoints import resume_point
 from hybridcast.training.curves import METRICS
 from hybridcast.training.hardware import without_subnormals
-from hybridcast.training.last_checkpoint import resume_point
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.tracking import tracker_type, tracking

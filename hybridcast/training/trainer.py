@@ -23,14 +23,11 @@ from hybridcast.core.signals import stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.data.base import DataModule
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.training.best_checkpoint import BestCheckpoint
-from hybridcast.training.callbacks import EarlyStopping, ValidationByClock, configured_callbacks
-from hybridcast.training.compilation import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS
+from hybridcast.training.callbacks import EarlyStopping, TimeLeft, ValidationByClock, configured_callbacks
+from hybridcast.training.checkpoints import BestCheckpoint, LastCheckpoint, PlainCheckpointIO
 from hybridcast.training.curves import Curves, ExtraColumns
-from hybridcast.training.execution import Execution
+from hybridcast.training.execution import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS, Execution
 from hybridcast.training.hardware import BFloat16Weights, choose_precision, uses_cuda
-from hybridcast.training.last_checkpoint import LastCheckpoint, PlainCheckpointIO
-from hybridcast.training.progress import TimeLeft
 from hybridcast.training.ranks import Ranks
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from hybridcast.io.paths import find_files
 from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.tasks.window import WindowTask
-from hybridcast.training.compilation import CompiledStacks, has_compiler
+from hybridcast.training.execution import CompiledStacks, has_compiler
 from hybridcast.training.hardware import choose_precision, without_subnormals
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
