@@ -32,7 +32,7 @@ __all__ = [
 _MODULES = {
     "DataModule": "data.base",
     "Forecaster": "api.forecaster",
-    "Predictor": "api.predictor",
+    "Predictor": "api.forecaster",
     "Task": "tasks.base",
     "compose": "commands.composition",
     "load": "api.forecaster",

@@ -3,6 +3,7 @@
 import io
 import re
 import shlex
+import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 
 from hybridcast import cli
+from hybridcast.core.cache import cache_folder
 from hybridcast.data.batches import Batches
 from hybridcast.training.preparation import make_datamodule, make_task
 
@@ -95,7 +97,8 @@ def prepared(dataset, model=None, settings=None, **data):
         model = {"kind": "vit", "patch": 1} | (model or {})
     size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
     config = {"data": data, "model": size | model, "trainer": {"max_steps": 1}} | (settings or {})
-    datamodule = make_datamodule(config, dataset)
+    # From a file, so that the task can be scored and explained on the files of training.
+    datamodule = make_datamodule(config, saved(dataset, Path(tempfile.mkdtemp(dir=cache_folder()), "data.nc")))
     return make_task(datamodule), datamodule
 
 
