@@ -106,4 +106,5 @@ class WindowDataModule(DataModule):
 
     def per_epoch(self) -> int:
         """In an epoch a forecast starts once from each step, and a simulation covers each step about once."""
-        return math.ceil(super().per_epoch() / self.windows["train"].spec.stride)
+        window = self.windows["train"].spec
+        return math.ceil(super().per_epoch() * window.lead_count / window.future)

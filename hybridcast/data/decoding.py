@@ -20,9 +20,8 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.outliers import Screen, findings, locator
 from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
-from hybridcast.data.roles import Roles, available, by_level, static_values
+from hybridcast.data.roles import Roles, available, by_level, required_channels, static_values
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
-from hybridcast.data.windows import window_type
 from hybridcast.io.maps.restore import stored_layout
 
 log = logging.getLogger(__name__)
@@ -135,7 +134,7 @@ def write_store(
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
     statics = _statics(tidy, index)
-    required = window_type(data).required_channels(roles)
+    required = required_channels(roles, data)
     present, digest = [], hashlib.sha256()
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / VALUES).open("wb") as values, (folder / INDEX).open("wb") as header, progress_bar() as bar:

@@ -79,6 +79,11 @@ def names_to_read(data: DataSettings) -> list[str] | None:
     return list(dict.fromkeys(named + flags))
 
 
+def required_channels(roles: Roles, data: DataSettings) -> slice:
+    """Return the channels of which a map must have some value, for its time to count as present."""
+    return roles.channels(roles.state if data.horizon or not roles.drivers else roles.drivers)
+
+
 def by_level(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
     """Apply the setting of a variable on levels, such as `t`, to each of its levels that has none of its own."""
     levels = {

@@ -64,12 +64,14 @@ class WindowSpec(ABC):
             raise UserError(
                 f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."
             )
-        return window_type(data).from_settings(data, domain)
-
-    @classmethod
-    @abstractmethod
-    def from_settings(cls, data: DataSettings, domain: Domain) -> "WindowSpec":
-        """Read the window's shape from the `data.*` keys."""
+        if data.horizon:
+            return Forecast(data.history, data.horizon, data.rim)
+        warmup = data.history - 1 if domain.dims or data.series else data.history // 2
+        if data.warmup is not None and not domain.dims:
+            warmup = data.warmup
+        if warmup >= data.history:
+            raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
+        return Simulation(warmup, data.history - warmup)
 
     @property
     def length(self) -> int:
@@ -89,11 +91,6 @@ class WindowSpec(ABC):
     def lead_count(self) -> int:
         """Return the number of leads that are scored apart. Steps within the history all share the lead 0."""
         return max(1, self.horizon)
-
-    @property
-    def stride(self) -> int:
-        """Return the steps from one scored window to the next, so that each step is scored once at each lead."""
-        return self.future // self.lead_count
 
     @abstractmethod
     def describe(self, time_axis: TimeAxis) -> str:
@@ -116,11 +113,6 @@ class WindowSpec(ABC):
         past = values[:, : self.past, roles.channels(self.known_past(roles))]
         future = values[:, self.past :, roles.channels(self.known_ahead(roles))]
         return past, future
-
-    @staticmethod
-    def required_channels(roles: Roles) -> slice:
-        """Return the channels of which a map must have some value, for its time to count as present."""
-        return roles.channels(roles.state)
 
     @property
     def min_length(self) -> int:
@@ -176,10 +168,6 @@ class Forecast(WindowSpec):
     causal = False
     origin = "the forecast's start"
 
-    @classmethod
-    def from_settings(cls, data: DataSettings, domain: Domain) -> "Forecast":
-        return cls(data.history, data.horizon, data.rim)
-
     @property
     def history(self) -> int:
         return self.past
@@ -210,18 +198,6 @@ class Simulation(WindowSpec):
     causal = True
     origin = "the window's end"
 
-    @classmethod
-    def from_settings(cls, data: DataSettings, domain: Domain) -> "Simulation":
-        if domain.dims:
-            warmup = data.history - 1
-        elif data.warmup is not None:
-            warmup = data.warmup
-        else:
-            warmup = data.history - 1 if data.series else data.history // 2
-        if warmup >= data.history:
-            raise UserError(f"data.warmup={warmup} leaves none of data.history={data.history} to score. Lower it.")
-        return cls(warmup, data.history - warmup)
-
     @property
     def history(self) -> int:
         return self.length
@@ -237,10 +213,6 @@ class Simulation(WindowSpec):
 
     def known_ahead(self, roles: Roles) -> tuple[str, ...]:
         return roles.drivers
-
-    @staticmethod
-    def required_channels(roles: Roles) -> slice:
-        return roles.channels(roles.drivers or roles.state)
 
     @property
     def min_length(self) -> int:
@@ -268,11 +240,6 @@ class Simulation(WindowSpec):
 
     def _future_rows(self, windows: Windows) -> np.ndarray:
         return windows.rows[:, self.past :]
-
-
-def window_type(data: DataSettings) -> type[WindowSpec]:
-    """Return the kind of window that the `data.*` keys ask for."""
-    return Forecast if data.horizon else Simulation
 
 
 def unbroken_windows(index: Index, windows: Windows) -> Windows:

@@ -13,11 +13,11 @@ from hybridcast.commands.inspection.survey import Survey, changed
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings, Settings
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
-from hybridcast.data.roles import ROLES, assign_roles, names_to_read
+from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import SHARES, divide, held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import Index
-from hybridcast.data.windows import WindowSpec, window_type
+from hybridcast.data.windows import WindowSpec
 
 # Fewer can hardly be split three ways.
 FEWEST_STEPS = 5
@@ -149,7 +149,7 @@ def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
     roles = assign_roles(light, data)
     decoder = Decoder(light, roles, data, native_time_axis(light))
     held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
-    required = window_type(data).required_channels(roles)
+    required = required_channels(roles, data)
     present = np.asarray(held[:, required].any(axis=1) | (not holds_maps(light)))
     return Rows(replace(decoder.index, present=present), held)
 

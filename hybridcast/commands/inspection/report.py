@@ -13,7 +13,7 @@ from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.notices import gaps
-from hybridcast.data.ranges import Range
+from hybridcast.data.outliers import Range
 from hybridcast.data.roles import Roles, available
 
 # With more variables than this, one on levels takes a single row.
