@@ -6,8 +6,7 @@ import time
 from pathlib import Path
 
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.models.lstm import LSTM
-from hybridcast.models.series import Framing
+from hybridcast.models.series import LSTM, Framing
 
 
 class Troubled(LSTM):

@@ -20,10 +20,10 @@ from rich.text import Text
 from hybridcast.commands.overrides import key_of
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
-from hybridcast.core.replacing import has_line, refuse_to_replace
 from hybridcast.core.sections import Section
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import console, show_notices, shown
+from hybridcast.core.writing import has_line, refuse_to_replace, write_csv
 
 log = logging.getLogger(__name__)
 HELP = """hybridcast compare DIR... [output=FILE.csv]
@@ -127,8 +127,6 @@ def main(words: list[str]) -> None:
     rows = print_ranking(folders)
     if output:
         import pandas as pd
-
-        from hybridcast.core.spreadsheet import write_csv
 
         write_csv([pd.DataFrame(rows)], output)
         console().print(f"Wrote {output}")

@@ -19,8 +19,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
-from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.memory import FORECASTING_ADVICE, explaining_memory
+from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.settings import HYBRID, Settings, parse
 from hybridcast.core.terminal import show_notices
 from hybridcast.core.trust import Trust

@@ -9,9 +9,9 @@ from pydantic import Field
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.trained import CheckpointSettings
 from hybridcast.core.errors import UserError
-from hybridcast.core.replacing import has_line, refuse_to_replace
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import console
+from hybridcast.core.writing import SCORES, has_line, refuse_to_replace
 
 REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
@@ -30,7 +30,6 @@ def main(words: list[str]) -> None:
 
 def job(config: DictConfig) -> None:
     settings = parse(EvaluateSettings, resolved(config))
-    from hybridcast.core.spreadsheet import SCORES
     from hybridcast.evaluation.base import Outside
     from hybridcast.evaluation.table import COLUMNS
     from hybridcast.inference.overwriting import protect_inputs

@@ -121,8 +121,7 @@ def fits(config: dict[str, Any], parent: Settings) -> bool:
 
 def body(config: dict[str, Any]) -> list[Any]:
     """Return what decides the shapes and the meaning of the weights that fine-tuning always keeps."""
-    from hybridcast.layers.feed_forward import swiglu_width
-    from hybridcast.layers.stack import TransformerConfig
+    from hybridcast.layers.stack import TransformerConfig, swiglu_width
 
     model = config["model"]
     network = model["network"] if isinstance(model.get("network"), dict) else model

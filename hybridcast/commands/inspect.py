@@ -10,8 +10,8 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import launch, resolved, sort_words
 from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
 from hybridcast.core.cache import Cache
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.terminal import console
 

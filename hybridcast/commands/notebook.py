@@ -19,12 +19,12 @@ from hybridcast.commands import train as command
 from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.job import LOCK, holds_results
 from hybridcast.commands.overrides import as_words, key_of, quoted
-from hybridcast.core.atomic import atomically
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import RECORD, Record, write_text
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.terminal import show_notices
+from hybridcast.core.writing import atomically
 from hybridcast.data.sources import looks_like_maps
 from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.containers import closing_files

@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
-from hybridcast.core.memory import TRAINING_ADVICE, explaining_memory
+from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
 from hybridcast.core.settings import Settings
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import console, show_notices, shown

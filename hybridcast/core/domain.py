@@ -1,10 +1,19 @@
-"""The domain: the places that one time step of a record covers."""
+"""The domain: the places that one time step of a record covers, which are a site or the cells of a grid."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+import xarray as xr
+
+from hybridcast.core.errors import UserError
+
+# Grids match within this fraction of a cell, which allows for float32 and for another program's rounding.
+TOLERANCE = 0.01
+# A point is in a cell within this fraction of the way to its farthest neighbour: a little beyond its own corner.
+REACH = 0.6
 
 
 class Domain(ABC):
@@ -72,3 +81,124 @@ class Site(Domain):
 
     def __str__(self) -> str:
         return self.noun
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Domain):
+    """The (y, x) centres and areas of cells. Centres are in degrees if `geographic`, else in the files' y and x."""
+
+    north: np.ndarray
+    east: np.ndarray
+    area: np.ndarray
+    geographic: bool
+    periodic: bool
+
+    dims = ("y", "x")
+    noun = "maps"
+    keeps_empty_steps = False
+
+    @classmethod
+    def of(cls, tidy: xr.Dataset) -> "Grid":
+        geographic = "latitude" in tidy.coords
+        north, east = (tidy["latitude"], tidy["longitude"]) if geographic else xr.broadcast(tidy["y"], tidy["x"])
+        return cls(north.to_numpy(), east.to_numpy(), tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.area.shape[0], self.area.shape[1]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.area
+
+    @property
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """Return the (y, x) centres of the cells, under the names of their two axes."""
+        north, east = ("latitude", "longitude") if self.geographic else ("y", "x")
+        return {north: self.north, east: self.east}
+
+    def boundary(self, cells: int) -> np.ndarray:
+        """Mark the (y, x) cells within so many of an edge. A periodic grid has no eastern or western edge."""
+        row, column = (np.minimum(np.arange(size), np.arange(size)[::-1]) < cells for size in self.shape)
+        return row[:, None] | (column & (not self.periodic))
+
+    def matches(self, other: Domain) -> bool:
+        if not isinstance(other, Grid) or self.shape != other.shape:
+            return False
+        cell = max((np.nanmax(self.north) - np.nanmin(self.north)) / self.shape[0], 1e-3)
+        # Ocean models leave the coordinates of some land cells missing. The other cells decide.
+        return bool(np.nanmax(self._distances(..., other.north, other.east)) <= TOLERANCE * cell)
+
+    def find(self, part: "Grid") -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the rows and the columns at which another grid's cells lie in this one, or None if some don't."""
+
+        def nearest(among: Any, cell: tuple[int, int]) -> int:
+            distances = self._distances(among, part.north[cell], part.east[cell])
+            return int(np.nan_to_num(distances, nan=np.inf).argmin())
+
+        # One cell is sought in the whole grid, and the others in its row and its column.
+        y, x = divmod(int(np.isfinite(part.north + part.east).argmax()), part.shape[1])
+        row, column = divmod(nearest(..., (y, x)), self.shape[1])
+        rows = np.array([nearest(np.s_[:, column], (each, x)) for each in range(part.shape[0])])
+        columns = np.array([nearest(row, (y, each)) for each in range(part.shape[1])])
+        block = np.ix_(rows, columns)
+        found = replace(self, north=self.north[block], east=self.east[block], area=self.area[block])
+        return (rows, columns) if part.matches(found) else None
+
+    def _distances(self, cells: Any, north: np.ndarray, east: np.ndarray) -> np.ndarray:
+        """Measure from the indexed cells to other positions in the grid's units, the short way round the globe."""
+        across = self.east[cells] - east
+        return np.hypot(self.north[cells] - north, wrap_longitude(across, -180) if self.geographic else across)
+
+    def place(self, site: str, position: tuple[int, ...]) -> str:
+        return ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+
+    def extent(self, sites: int = 1) -> str:
+        return f"{self.shape[0]} × {self.shape[1]} cells"
+
+    def describe(self, sites: int) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        north, east = self.coordinates
+        row = self.east[np.isfinite(self.east).any(axis=1).argmax()]
+        first, last = row[np.isfinite(row)][[0, -1]]
+        return (
+            f"{self.extent()}, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
+            f"{east} {first:g} to {last:g}"
+        )
+
+
+def wrap_longitude(longitude: np.ndarray, west: float) -> np.ndarray:
+    """Express longitudes in the range [west, west + 360)."""
+    return longitude - 360 * np.floor((longitude - west) / 360)
+
+
+def unit_vectors(latitude: np.ndarray | float, longitude: np.ndarray | float) -> np.ndarray:
+    """Convert degrees to (..., 3) points on the unit sphere, where the poles and the date line are nothing special."""
+    north, east = np.radians(latitude, dtype=float), np.radians(longitude, dtype=float)
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+
+
+def find_cell(grid: Grid, at: Sequence[float] | None, key: str = "at") -> tuple[int, int]:
+    """Find the row and column nearest to [latitude, longitude], or else [y, x]. None gives the middle cell."""
+    if at is None:
+        return grid.shape[0] // 2, grid.shape[1] // 2
+    form = "[latitude,longitude]" if grid.geographic else "[y,x]"
+    try:
+        north, east = (float(value) for value in np.ravel(at))
+    except (TypeError, ValueError):
+        raise UserError(f"{key}={at} must be two numbers: {form}.") from None
+    if grid.geographic:
+        cells, point = unit_vectors(grid.north, grid.east), unit_vectors(north, east)
+    else:
+        cells, point = np.stack([grid.north, grid.east], axis=-1), np.array([north, east])
+    distances = np.nan_to_num(np.linalg.norm(cells - point, axis=-1), nan=np.inf)
+    # The cells of a pole lie in one place, and the longitude chooses among them.
+    nearest = np.where(distances <= distances.min() + 1e-9, abs(wrap_longitude(grid.east - east, -180)), np.inf)
+    row, column = (int(each) for each in np.unravel_index(nearest.argmin(), grid.shape))
+    around = cells[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] - cells[row, column]
+    inside = distances[row, column] <= REACH * np.nanmax(np.linalg.norm(around, axis=-1), initial=1e-6)
+    if not inside or (grid.geographic and abs(north) > 90):
+        raise UserError(f"{key}=[{north:g},{east:g}] lies outside the grid ({grid}). Give a {form} within it.")
+    return row, column

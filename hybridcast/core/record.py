@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, Field
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
+from hybridcast.core.writing import atomically
 
 CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps

@@ -12,9 +12,8 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.domain import Domain, Site
+from hybridcast.core.domain import Domain, Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Coarsening, DataSettings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Domain
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.climatology import Climatology

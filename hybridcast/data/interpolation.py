@@ -8,8 +8,8 @@ import dask.array
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.data.store import BLOCK_VALUES
 
 

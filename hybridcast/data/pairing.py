@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.domain import Grid, find_cell
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.sources import Source

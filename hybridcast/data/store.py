@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.domain import Domain, Site
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Domain, Grid, Site
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.roles import Roles
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridcast.core.domain import Domain
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Domain, Grid
 
 # The least share of a tile that it has in common with its neighbour.
 OVERLAP = 0.25

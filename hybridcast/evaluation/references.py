@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis, to_seconds
 from hybridcast.core.units import rescaling, size_in
 from hybridcast.data.batches import Batch

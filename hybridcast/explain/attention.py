@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 from torch import nn
 
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 from hybridcast.explain.tokens import Patches, Steps, Timeline, Tokens, durations, tokens_of

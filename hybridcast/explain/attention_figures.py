@@ -12,8 +12,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hybridcast.core.domain import Domain
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Domain, Grid
 from hybridcast.explain.attention import POINT
 from hybridcast.explain.figures import lag_axis, time_ticks
 from hybridcast.report.cartography import draw_map, height_to_width, place, rectilinear, thinned, thinning

@@ -11,10 +11,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.spreadsheet import write_csv
 from hybridcast.core.terminal import pasteable
+from hybridcast.core.writing import atomically, write_csv
 from hybridcast.explain.tables import COLUMNS, IMPORTANCE
 from hybridcast.inference.overwriting import protect_inputs
 from hybridcast.io.paths import RUN_FILES, is_explanation

@@ -14,11 +14,8 @@ from torch import nn
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.windows import WindowSpec
 from hybridcast.layers.patches import patch_grid
-from hybridcast.models.encoder import Encoder
-from hybridcast.models.seq2seq import Seq2Seq
-from hybridcast.models.vision_seq2seq import MapsToMaps, MapsToSeries, SceneEncoder
-from hybridcast.models.vit import VisionToVision
-from hybridcast.models.vit_scalar import VisionTransformer
+from hybridcast.models.series import Encoder, Seq2Seq
+from hybridcast.models.vision import MapsToMaps, MapsToSeries, SceneEncoder, VisionToVision, VisionTransformer
 
 
 class Steps(NamedTuple):

@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.domain import Domain
+from hybridcast.core.domain import Domain, Grid, find_cell
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.grid import Grid, find_cell
 from hybridcast.core.terminal import console
 from hybridcast.explain.attention import mean_attention
 from hybridcast.explain.attention_figures import attention_figure

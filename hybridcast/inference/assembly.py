@@ -14,8 +14,8 @@ import torch
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units

@@ -11,9 +11,8 @@ import dask.config
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.spreadsheet import write_csv
+from hybridcast.core.writing import atomically, write_csv
 from hybridcast.io.paths import is_zarr
 
 CSV_ROWS = 500_000

@@ -11,9 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.replacing import refuse_to_replace
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.spreadsheet import SCORES
+from hybridcast.core.writing import SCORES, refuse_to_replace
 from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_container
 from hybridcast.io.paths import is_zarr
 

@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.domain import Site
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.grid import Grid
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.time_axis import TimeAxis

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hybridcast.layers.stems import SeriesStem
+SERIES_KERNEL = 5
 
 
 def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -20,6 +21,20 @@ def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
     so_far = torch.arange(1, steps + 1, device=series.device)[:, None]
     means = [(totals[:, -steps:] - totals[:, -steps - n : -n]) / so_far.clamp_max(n) for n in lengths]
     return torch.cat([series, *means], dim=-1)
+
+
+class SeriesStem(nn.Module):
+    """Causal convolutions on (batch, time, features): a step's output depends on no later step."""
+
+    def __init__(self, features: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.features = [features, *widths][-1]
+        self.layers = nn.ModuleList(nn.Conv1d(*pair, SERIES_KERNEL) for pair in pairwise([features, *widths]))
+
+    def forward(self, series: Tensor) -> Tensor:
+        for layer in self.layers:
+            series = F.gelu(layer(F.pad(series.mT, (SERIES_KERNEL - 1, 0)))).mT
+        return series
 
 
 class SeriesEmbedding(nn.Module):

@@ -1,20 +1,27 @@
 """What every series network shares: the public layout, and the ways of presenting a window to the layers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
+from hybridcast.layers.noise import Modulation
+from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.series import SeriesEmbedding, SeriesHead, trailing_means
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 
 # In units of the training split's standard deviation. It keeps a flat window from blowing up its noise.
 LEAST_SPREAD = 1e-3
 # Any window may be padded to a patch or an average of this many steps.
 HARMLESS_STEPS = 10_000
+# A forget gate that starts open lets the state carry a season's snow and soil water from the first step of training.
+FORGET_BIAS = 3.0
 
 
 @dataclass(frozen=True)
@@ -110,3 +117,155 @@ class SeriesNetwork(nn.Module):
             ahead = F.pad(past.new_ones(len(past), future.shape[1], 1), (0, 0, past.shape[1], 0))
             series = torch.cat([series, ahead], dim=-1)
         return self.run(series, statics)[:, : future.shape[1]].float()
+
+
+class Encoder(SeriesNetwork):
+    """`readout` says where outputs come from.
+
+    With `steps`, each step's own token gives its output. The others sum up the whole sequence, as its tokens side by
+    side (`flat`), their `mean`, or the `last`, and give the horizon from that: in a simulation, one value a sequence.
+    """
+
+    angles: Tensor | None
+
+    def __init__(
+        self,
+        layout: SeriesLayout,
+        config: TransformerConfig,
+        framing: Framing,
+        *,
+        readout: Literal["steps", "flat", "mean", "last"] = "steps",
+    ) -> None:
+        super().__init__(layout, framing)
+        self.readout, per_step = readout, readout == "steps"
+        if layout.causal and not per_step and layout.horizon > 1:
+            raise ValueError(
+                f"readout={readout} gives one value a sequence, for its last step. "
+                f"Set data.warmup={layout.history + layout.horizon - 1}, or model.readout=steps"
+            )
+        self.causal = layout.causal and per_step
+        self.reads_future = per_step or layout.future_features > 0
+        self.embedding = self.new_embedding(config.width)
+        tokens = math.ceil(layout.history / self.stride) + self.future_tokens * self.reads_future
+        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
+        angles = sequence_angles(tokens, config.head_width) if config.rope else None
+        self.register_buffer("angles", angles, persistent=False)
+        self.dropout = nn.Dropout(config.dropout)
+        self.encoder = Stack(config)
+        summary = config.width * (tokens if readout == "flat" else 1)
+        self.head = SeriesHead(summary, self.outputs, self.stride if per_step else layout.horizon)
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        tokens = self.embedding(series if self.reads_future else series[:, : self.layout.history], statics)
+        tokens = self.encoder(self.dropout(self.position(tokens)), angles=self.angles, causal=self.causal)
+        match self.readout:
+            case "steps":
+                return self.head(tokens[:, self.embedding.past_tokens :])
+            case "flat":
+                return self.head(tokens.flatten(1)[:, None])
+            case "mean":
+                return self.head(tokens.mean(dim=1, keepdim=True))
+            case "last":
+                return self.head(tokens[:, -1:])
+
+
+class Seq2Seq(SeriesNetwork):
+    """The encoder reads the past. A causal decoder reads the future's forcings, and gives the horizon in one pass."""
+
+    angles: Tensor | None
+
+    def __init__(self, layout: SeriesLayout, config: TransformerConfig, framing: Framing) -> None:
+        super().__init__(layout, framing)
+        self.embedding = self.new_embedding(config.width)
+        tokens = self.embedding.past_tokens + self.future_tokens
+        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
+        angles = sequence_angles(tokens, config.head_width) if config.rope else None
+        self.register_buffer("angles", angles, persistent=False)
+        self.encoder = Stack(config)
+        self.decoder = Stack(config, decoder=True)
+        self.head = SeriesHead(config.width, self.outputs, self.stride)
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        tokens = self.position(self.embedding(series, statics))
+        # A simulation with no warm-up has no past; its first step is all that every later one may know.
+        past, future = slice(max(self.embedding.past_tokens, 1)), slice(self.embedding.past_tokens, None)
+        past_angles, future_angles = (None, None) if self.angles is None else (self.angles[past], self.angles[future])
+        memory = Memory(self.encoder(tokens[:, past], angles=past_angles), past_angles)
+        return self.head(self.decoder(tokens[:, future], angles=future_angles, causal=True, memory=memory))
+
+
+class FullPrecisionLSTM(nn.LSTM):
+    """Runs outside autocast, under which cuDNN takes float16 even for bfloat16, and most gradients underflow."""
+
+    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
+        with torch.autocast(tokens.device.type, enabled=False):
+            states, _ = super().forward(tokens.to(next(self.parameters()).dtype))
+        return states
+
+
+class LSTM(SeriesNetwork):
+    """`copies` are separate networks whose outputs are averaged. In training, each takes its own part of the batch."""
+
+    def __init__(
+        self,
+        layout: SeriesLayout,
+        framing: Framing,
+        *,
+        width: int = 64,
+        depth: int = 1,
+        dropout: float = 0.0,
+        copies: int = 1,
+    ) -> None:
+        super().__init__(layout, framing)
+        if min(width, depth, copies) < 1:
+            raise ValueError(f"width={width}, depth={depth} and copies={copies} must be positive")
+        between = dropout * (depth > 1)
+        self.embedding = nn.ModuleList(self.new_embedding(width) for _ in range(copies))
+        self.encoder = nn.ModuleList(
+            FullPrecisionLSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.before, self.after = Modulation(width), Modulation(width)
+        self.head = nn.ModuleList(SeriesHead(width, self.outputs, self.stride) for _ in range(copies))
+        with torch.no_grad():
+            for name, bias in self.encoder.named_parameters():
+                if "bias_hh" in name:
+                    bias[width : 2 * width] = FORGET_BIAS
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        copies = range(len(self.head))
+        if self.training and len(series) >= len(copies):
+            return self.dealt(copies, series, statics)
+        return torch.stack([self.dealt([copy], series, statics) for copy in copies]).mean(0)
+
+    def dealt(self, copies: Sequence[int], series: Tensor, statics: Tensor) -> Tensor:
+        """Each of the `copies` takes a part of the batch. The parts join between layers, where noise enters."""
+
+        def each(layers: nn.ModuleList, *inputs: Tensor) -> Tensor:
+            parts = zip(copies, *(x.tensor_split(len(copies)) for x in inputs), strict=True)
+            return torch.cat([layers[copy](*part) for copy, *part in parts])
+
+        states = each(self.encoder, self.before(each(self.embedding, series, statics)))
+        past = math.ceil(self.layout.history / self.stride)
+        return each(self.head, self.after(self.dropout(states[:, past:])))
+
+
+class MLP(SeriesNetwork):
+    """`depth` counts the hidden layers."""
+
+    def __init__(
+        self, layout: SeriesLayout, framing: Framing, *, width: int = 32, depth: int = 2, dropout: float = 0.0
+    ) -> None:
+        super().__init__(layout, framing)
+        if min(width, depth) < 1:
+            raise ValueError(f"width={width} and depth={depth} must be positive")
+        self.embedding = self.new_embedding(width)
+        hidden = [layer for _ in range(depth - 1) for layer in (nn.SiLU(), nn.Linear(width, width))]
+        self.encoder = nn.Sequential(*hidden, nn.SiLU(), nn.Dropout(dropout))
+        self.before, self.after = Modulation(width), Modulation(width)
+        self.head = SeriesHead(width, self.outputs, self.stride)
+
+    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+        tokens = self.embedding(series, statics)[:, self.embedding.past_tokens :]
+        return self.head(self.after(self.encoder(self.before(tokens))))

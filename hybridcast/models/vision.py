@@ -2,13 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
+import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
-from hybridcast.layers.patches import PatchEmbedding, patch_grid
-from hybridcast.layers.positions import PositionTable, map_angles
-from hybridcast.layers.stack import Stack, TransformerConfig
-from hybridcast.models.layouts import Extent, MapsToSeriesLayout
+from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding, patch_grid
+from hybridcast.layers.positions import PositionTable, map_angles, sequence_angles
+from hybridcast.layers.series import SeriesHead
+from hybridcast.layers.stack import Memory, Stack, TransformerConfig
+from hybridcast.models.layouts import Extent, MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SceneLayout
 
 USUAL_PATCH = 4
 USUAL_TOKENS = 200
@@ -77,3 +82,115 @@ class VisionNetwork(nn.Module):
         angles = map_angles(rows, columns, config.head_width, period) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
         self.encoder = Stack(config)
+
+
+class VisionToVision(VisionNetwork):
+    """Patches, positions, blocks, norm and un-embedding. The steps of the history are channels of one map."""
+
+    def __init__(self, layout: MapLayout, config: TransformerConfig, patching: Patching) -> None:
+        super().__init__(layout, layout.inputs, config, patching)
+        if patching.steps > 1:
+            raise ValueError("its patches span the whole history already. Give patch=[rows,columns]")
+        self.head = PatchUnembedding(config.width, layout.outputs, self.embedding.patch)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        tokens = self.encoder(self.position(self.embedding(maps)), angles=self.angles)
+        return self.head(tokens, maps.shape[-2:])
+
+
+class VisionTransformer(VisionNetwork):
+    """The CLS token and the `registers` (Darcet et al. 2024) stand before the patches, and RoPE doesn't turn them.
+
+    The steps of the history are channels of one map. What is known of the future is added to every patch.
+    """
+
+    def __init__(
+        self,
+        layout: MapsToSeriesLayout,
+        config: TransformerConfig,
+        patching: Patching,
+        *,
+        readout: Literal["mean", "cls"] = "mean",
+        registers: int = 0,
+    ) -> None:
+        super().__init__(layout, layout.history * layout.past_features, config, patching)
+        if patching.steps not in (1, layout.history):
+            raise ValueError("its patches span the whole history already. Give patch=[rows,columns]")
+        if registers < 0:
+            raise ValueError(f"registers={registers} must be 0 or more")
+        self.readout, self.extra_tokens = readout, registers + (readout == "cls")
+        self.extras = (
+            nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, config.width)) if self.extra_tokens else None
+        )
+        self.angles = None if self.angles is None else F.pad(self.angles, (0, 0, self.extra_tokens, 0))
+        known = layout.horizon * layout.future_features
+        self.future = nn.Linear(known, config.width, bias=False) if known else None
+        self.head = SeriesHead(config.width, layout.outputs, layout.horizon)
+
+    def forward(self, past: Tensor, future: Tensor | None = None) -> Tensor:
+        tokens = self.position(self.embedding(past.flatten(1, 2)))
+        if self.future is not None and future is not None:
+            tokens = tokens + self.future(future.permute(2, 1, 0).flatten(1))[:, None]
+        if self.extras is not None:
+            tokens = torch.cat([self.extras.expand(len(tokens), -1, -1), tokens], dim=1)
+        tokens = self.encoder(tokens, normed=False, angles=self.angles)
+        summary = tokens[:, :1] if self.readout == "cls" else tokens[:, self.extra_tokens :].mean(1, keepdim=True)
+        return self.head(self.encoder.normed(summary)).float().permute(2, 1, 0)
+
+
+class SceneEncoder(VisionNetwork):
+    """RoPE tells where a patch is and no more, so a sinusoidal table always tells when."""
+
+    def __init__(self, layout: SceneLayout, config: TransformerConfig, patching: Patching, later_frames: int) -> None:
+        self.span = min(patching.steps, layout.history)
+        self.frames = math.ceil(layout.history / self.span)
+        super().__init__(layout, self.span * layout.past_features, config, patching, max(self.frames, later_frames))
+        self.timing = PositionTable("sinusoidal", sequence_angles(self.frames + layout.horizon, config.width))
+        self.decoder = Stack(config, decoder=True)
+
+    def frame_tokens(self, embedding: PatchEmbedding, frames: Tensor, first: int) -> tuple[Tensor, Tensor | None]:
+        """The tokens of (batch, frame, channel, y, x) maps that start at the frame `first`, and their angles."""
+        count = frames.shape[1]
+        tokens = self.position(embedding(frames.flatten(0, 1))).unflatten(0, (-1, count))
+        tokens = tokens + self.timing.table[first : first + count, None]
+        return tokens.flatten(1, 2), None if self.angles is None else self.angles.repeat(count, 1)
+
+    def remember(self, past: Tensor) -> Memory:
+        """The last frame ends where the past does; the first is filled up with its oldest map."""
+        past = torch.cat([past[:, :1].expand(-1, -past.shape[1] % self.span, -1, -1, -1), past], dim=1)
+        frames = rearrange(past, "b (f s) c y x -> b f (s c) y x", s=self.span)
+        tokens, angles = self.frame_tokens(self.embedding, frames, first=0)
+        return Memory(self.encoder(tokens, angles=angles), angles)
+
+
+class MapsToSeries(SceneEncoder):
+    def __init__(self, layout: MapsToSeriesLayout, config: TransformerConfig, patching: Patching) -> None:
+        super().__init__(layout, config, patching, later_frames=0)
+        # One more feature, always 0, so that a future of which nothing is known still has tokens.
+        self.future = nn.Linear(layout.future_features + 1, config.width)
+        self.head = SeriesHead(config.width, layout.outputs, 1)
+
+    def forward(self, past: Tensor, future: Tensor) -> Tensor:
+        tokens = self.future(F.pad(future.permute(2, 1, 0), (0, 1))) + self.timing.table[self.frames :]
+        return self.head(self.decoder(tokens, causal=True, memory=self.remember(past))).float().permute(2, 1, 0)
+
+
+class MapsToMaps(SceneEncoder):
+    """In the decoder a patch sees the whole of its own frame and the earlier ones, and no later one."""
+
+    def __init__(self, layout: MapsToMapsLayout, config: TransformerConfig, patching: Patching) -> None:
+        self.later_span = span = min(patching.steps, layout.horizon)
+        super().__init__(layout, config, patching, later_frames=math.ceil(layout.horizon / span))
+        patch = self.embedding.patch
+        self.future = PatchEmbedding(span * layout.future_features, config.width, patch, layout.periodic, patching.stem)
+        self.head = PatchUnembedding(config.width, span * layout.outputs, patch)
+
+    def forward(self, past: Tensor, future: Tensor) -> Tensor:
+        steps, span = future.shape[1], self.later_span
+        future = torch.cat([future, future[:, -1:].expand(-1, -steps % span, -1, -1, -1)], dim=1)
+        frames = rearrange(future, "b (f s) c y x -> b f (s c) y x", s=span)
+        tokens, angles = self.frame_tokens(self.future, frames, first=self.frames)
+        frame_of = torch.arange(frames.shape[1], device=past.device).repeat_interleave(len(self.position.table))
+        tokens = self.decoder(tokens, angles=angles, mask=frame_of[:, None] >= frame_of, memory=self.remember(past))
+        maps = self.head(rearrange(tokens, "b (f n) d -> (b f) n d", f=frames.shape[1]), past.shape[-2:])
+        return rearrange(maps, "(b f) (s c) y x -> b (f s) c y x", b=len(past), s=span)[:, :steps]

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from hybridcast.physics.process import Output, Parameter, Process, Values
-from hybridcast.physics.weather import RADIATION, TEMPERATURE
+from hybridcast.physics.process import RADIATION, TEMPERATURE, Output, Parameter, Process, Values
 
 REFERENCE = 15.0  # °C
 MEGAJOULES_A_DAY = 0.0864  # in a watt

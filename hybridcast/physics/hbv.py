@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcast.physics.process import Output, Parameter, Process, State, Values
-from hybridcast.physics.weather import LATITUDE, PRECIPITATION, TEMPERATURE
+from hybridcast.physics.process import LATITUDE, PRECIPITATION, TEMPERATURE, Output, Parameter, Process, State, Values
 
 FLUX = "mm day-1"
 SLEET_DEGREES = 2.0  # Snow turns to rain over this range, as in HBV-96 (Lindström et al. 1997).

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.report.style import INK
 
 EARTH_RADIUS_KM = 6371.0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from hybridcast.core.spreadsheet import SCORES, write_csv
+from hybridcast.core.writing import SCORES, write_csv
 from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation

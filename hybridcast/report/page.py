@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 
-from hybridcast.core.atomic import atomically
+from hybridcast.core.writing import atomically
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.report.evaluation import REPORT, catching
 from hybridcast.report.parts import Part, Plate, Section

@@ -21,7 +21,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from hybridcast.core.atomic import atomically
+from hybridcast.core.writing import atomically
 from hybridcast.tasks.baselines.base import Baseline, baseline_classes
 
 # Widths in inches: of the page, and of half of it, which is also a telephone's screen.

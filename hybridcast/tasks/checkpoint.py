@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.trust import Untrusted
+from hybridcast.core.writing import atomically
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, sample_task

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
 from hybridcast.data.info import DatasetInfo

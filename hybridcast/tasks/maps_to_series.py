@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import Grid
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.store import MAPS
 from hybridcast.models.layouts import MapsToSeriesLayout

@@ -8,8 +8,7 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.memory import is_out_of_memory, total_memory
+from hybridcast.core.errors import UserError, did_you_mean, is_out_of_memory, listing, total_memory
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import ModelSettings, is_own_code
 from hybridcast.models.layouts import (
@@ -23,17 +22,17 @@ from hybridcast.models.layouts import (
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
-    "vit": ["hybridcast.models.vit:VisionToVision"],
-    "vit_scalar": ["hybridcast.models.vit_scalar:VisionTransformer"],
-    "encoder": ["hybridcast.models.encoder:Encoder", "hybridcast.models.text:DocumentClassifier"],
+    "vit": ["hybridcast.models.vision:VisionToVision"],
+    "vit_scalar": ["hybridcast.models.vision:VisionTransformer"],
+    "encoder": ["hybridcast.models.series:Encoder", "hybridcast.models.text:DocumentClassifier"],
     "seq2seq": [
-        "hybridcast.models.seq2seq:Seq2Seq",
-        "hybridcast.models.vision_seq2seq:MapsToSeries",
-        "hybridcast.models.vision_seq2seq:MapsToMaps",
+        "hybridcast.models.series:Seq2Seq",
+        "hybridcast.models.vision:MapsToSeries",
+        "hybridcast.models.vision:MapsToMaps",
         "hybridcast.models.text:Translator",
     ],
-    "lstm": ["hybridcast.models.lstm:LSTM"],
-    "mlp": ["hybridcast.models.mlp:MLP"],
+    "lstm": ["hybridcast.models.series:LSTM"],
+    "mlp": ["hybridcast.models.series:MLP"],
 }
 # Training holds each weight four times over: itself, its gradient and the optimiser's two moments.
 COPIES_IN_TRAINING = 4

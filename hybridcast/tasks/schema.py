@@ -6,8 +6,7 @@ them needs a new `checkpoint.FORMAT` and a migration.
 
 from typing import Any
 
-from hybridcast.core.domain import Site
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.climatology import Climatology

@@ -20,8 +20,8 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from hybridcast.core import signals
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
-from hybridcast.core.spreadsheet import SCORES
 from hybridcast.core.terminal import pasteable, shown
+from hybridcast.core.writing import SCORES
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
 

@@ -8,7 +8,7 @@ import lightning
 import pandas as pd
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from hybridcast.core.spreadsheet import write_csv
+from hybridcast.core.writing import write_csv
 from hybridcast.tasks.base import MONITOR
 from hybridcast.tasks.resuming import align_logging
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from hybridcast.core.domain import Site
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid, Site
 
 
 def grid(shift=0.0, periodic=False):

@@ -5,8 +5,8 @@ import pytest
 import torch
 import xarray as xr
 
+from hybridcast.core.domain import find_cell
 from hybridcast.core.errors import UserError
-from hybridcast.core.grid import find_cell
 from hybridcast.explain.tokens import tokens_of
 from hybridcast.inference import attention_hooks
 from hybridcast.inference.attention_hooks import attention_layers

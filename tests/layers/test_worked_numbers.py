@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
-from hybridcast.layers.feed_forward import SwiGLU, swiglu_width
 from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding
 from hybridcast.layers.positions import PositionTable, rotate, sequence_angles
-from hybridcast.layers.stack import Block, TransformerConfig
+from hybridcast.layers.stack import Block, SwiGLU, TransformerConfig, swiglu_width
 
 X = torch.tensor([[[1.0, 0, 1, 0], [0, 1, 1, 0]]])
 EYE = torch.eye(4)

@@ -3,11 +3,8 @@ import torch
 
 from hybridcast.layers.series import trailing_means
 from hybridcast.layers.stack import TransformerConfig
-from hybridcast.models.encoder import Encoder
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.models.lstm import LSTM
-from hybridcast.models.seq2seq import Seq2Seq
-from hybridcast.models.series import Framing
+from hybridcast.models.series import LSTM, Encoder, Framing, Seq2Seq
 from tests.running import stirred
 
 # Two targets and a forcing; 7 steps seen and 5 forecast.

@@ -2,12 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from hybridcast.layers.patches import PatchEmbedding
+from hybridcast.layers.patches import MapStem, PatchEmbedding
 from hybridcast.layers.stack import TransformerConfig
-from hybridcast.layers.stems import MapStem
 from hybridcast.models.layouts import MapLayout
-from hybridcast.models.vision import Patching
-from hybridcast.models.vit import VisionToVision
+from hybridcast.models.vision import Patching, VisionToVision
 from tests.running import stirred
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hybridcast.api.forecaster import Forecaster, open_inputs
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
 from hybridcast.evaluation.base import Outside

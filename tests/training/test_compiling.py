@@ -23,7 +23,7 @@ from pathlib import Path
 
 import torch
 
-from hybridcast.models.vit import VisionToVision as Network
+from hybridcast.models.vision import VisionToVision as Network
 
 
 def compile(function, **options):

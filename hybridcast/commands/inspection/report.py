@@ -8,8 +8,8 @@ import numpy as np
 from hybridcast.commands.inspection.plan import Plan
 from hybridcast.commands.inspection.survey import Survey, changed
 from hybridcast.core.cache import Cache, in_bytes
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import listing
-from hybridcast.core.grid import Grid
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.notices import gaps

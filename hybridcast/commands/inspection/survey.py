@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Site
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import Undecided, listing
-from hybridcast.core.grid import Grid
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds

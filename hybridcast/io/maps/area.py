@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hybridcast.core.grid import unit_vectors
+from hybridcast.core.domain import unit_vectors
 
 
 def edges(centres: np.ndarray) -> np.ndarray:

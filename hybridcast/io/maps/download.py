@@ -17,9 +17,9 @@ from rich.console import Console
 from rich.progress import track
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.cache import in_bytes
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.writing import atomically
 from hybridcast.io import paths
 from hybridcast.io.containers import SUFFIXES
 from hybridcast.io.maps.joining import split_at_multiples

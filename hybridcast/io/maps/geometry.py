@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid, wrap_longitude
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import Grid, wrap_longitude
 from hybridcast.core.units import size_in
 from hybridcast.io.maps import area
 from hybridcast.io.maps.axes import Plane, axis_role, read_2d

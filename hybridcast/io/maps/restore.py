@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.grid import wrap_longitude
+from hybridcast.core.domain import wrap_longitude
 from hybridcast.core.units import CF_SPELLINGS
 from hybridcast.io.maps.axes import axis_role, hectopascals
 from hybridcast.io.maps.geometry import TOLERANCE

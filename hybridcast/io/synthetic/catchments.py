@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.cache import cache_folder
+from hybridcast.core.writing import atomically
 
 # Raise it whenever the simulation changes, so that no cache keeps the old one.
 VERSION = 1

@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 from pydantic import PositiveFloat
 
-from hybridcast.core.atomic import atomically
 from hybridcast.core.cache import cache_folder
+from hybridcast.core.writing import atomically
 from hybridcast.io.synthetic.catchments import red_noise
 
 # Raise it whenever the simulation changes, so that no cache keeps the old one.

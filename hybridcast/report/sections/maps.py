@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import draw_map, height_to_width, thinned, thinning
 from hybridcast.report.parts import Part, Plate, Section, Text

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
 from hybridcast.report.parts import Keys, Part, Section, Table, Text, number

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from hybridcast.core.grid import Grid
+from hybridcast.core.domain import Grid
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.charts import by_lead, chart, guide, lead_axis, legend

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.grid import Grid
 from hybridcast.data.roles import by_level
 from hybridcast.scores.metrics import Case, Metric, metric_family
 from hybridcast.scores.sums import Fields

@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from hybridcast.core.spreadsheet import write_csv
 from hybridcast.core.terminal import console
+from hybridcast.core.writing import write_csv
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.task import HybridTask
 

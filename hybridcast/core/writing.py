@@ -1,16 +1,20 @@
-"""Writing a file or folder so that it is either whole or absent."""
+"""Writing outputs safely: whole or not at all, never over a stranger's file, and with no formula in a CSV file."""
 
 import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
 from hybridcast.core.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A draft lies in a hidden folder beside its target, with a lock that its writer holds.
 STAGE = re.compile(r"\..+\.[a-z0-9_]{8}\.partial")
@@ -20,6 +24,9 @@ NAME_LETTERS = 56
 ABANDONED_SECONDS = 86_400
 # Some clusters' file systems have no locks.
 LOCK_ERRORS = (OSError, NotImplementedError)
+SCORES = "scores.csv"
+# A spreadsheet runs a cell that starts like this as a formula. A plain signed number is harmless.
+FORMULA = re.compile(r"(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@\t\r]")
 
 
 @contextmanager
@@ -59,3 +66,39 @@ def _remove_abandoned(target: Path) -> None:
                 with FileLock(stage / LOCK, blocking=False):
                     pass
                 shutil.rmtree(stage)
+
+
+def refuse_to_replace(path: Path, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
+    """Raise a UserError unless the path is free, is an empty file, or holds an earlier output of this `kind`."""
+    try:
+        if not path.exists() or (path.is_file() and not path.stat().st_size) or is_of_kind(path):
+            return
+    except OSError as error:
+        raise UserError(f"Could not write {path}: {error.strerror or error}. Choose another output.") from error
+    raise UserError(
+        f"{path} exists, and is no {kind} by hybridcast, so this would overwrite another file. Choose another output, "
+        "or move that file."
+    )
+
+
+def has_line(start: str) -> Callable[[Path], bool]:
+    """Return the test of whether a file has a line that starts with this text."""
+
+    def test(path: Path) -> bool:
+        with path.open("rb") as file:
+            return any(line.startswith(start.encode()) for line in file)
+
+    return test
+
+
+def as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
+def write_csv(tables: Iterable["pd.DataFrame"], path: Path) -> None:
+    """Write tables with the same columns one below the other. An apostrophe keeps a would-be formula as text."""
+    with atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        for position, table in enumerate(tables):
+            text = table.select_dtypes(exclude=["number", "datetime", "timedelta", "bool"])
+            safe = table.assign(**{str(name): column.map(as_text) for name, column in text.items()})
+            safe.rename(columns=as_text).to_csv(file, index=False, header=position == 0)

@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from hybridcast.core.spreadsheet import write_csv
+from hybridcast.core.writing import write_csv
 from tests import running, synthetic
 
 
