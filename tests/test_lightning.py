@@ -165,6 +165,23 @@ def test_validate_test_and_predict(fitted):
     assert forecasts[-1].ravel().tolist() == pytest.approx(last.values.ravel().tolist(), rel=1e-5)
 
 
+def test_a_model_of_tiles_is_tested_and_predicts_on_whole_maps():
+    task, datamodule = made(f"{running.MAPS} model.heads=2 data.tile=[3,4]", synthetic.maps(60))
+    runner = trainer(enable_checkpointing=False)
+    assert runner.test(task, datamodule, verbose=False)[0]["test/loss"] > 0
+    assert torch.cat(runner.predict(task, datamodule)).shape == (
+        len(datamodule.windows["test"]),
+        3,
+        2,
+        *task.info.domain.shape,
+    )
+
+
+def test_a_precision_that_would_round_the_data_is_refused():
+    with pytest.raises(hybridcast.UserError, match="precision=bf16-mixed"):
+        trainer(max_steps=1, precision="bf16-true").fit(*made())
+
+
 def test_images_and_a_dataframe_of_texts_take_the_same_path(here):
     for line, data in {running.IMAGES: synthetic.pictures(here / "x"), running.DOCUMENTS: synthetic.reports()}.items():
         task, datamodule = made(line, data)

@@ -27,6 +27,7 @@ class DataModule(lightning.LightningDataModule):
     # Validation uses evenly spread samples, in batches of this size and at most so many of them.
     validation_size: int
     validation_batches: int
+    test_size: int
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -83,7 +84,7 @@ class DataModule(lightning.LightningDataModule):
 
     def test_dataloader(self) -> DataLoader:
         """Load the whole test split, in order, on every rank."""
-        return self._loader("test", Fixed(in_order(len(self.batches("test")), self.validation_size)))
+        return self._loader("test", Fixed(in_order(len(self.batches("test")), self.test_size)))
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()

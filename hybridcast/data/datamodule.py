@@ -25,7 +25,7 @@ VALIDATION_BATCHES = {"maps": 6, "sites": 32}
 
 
 def usual_batch_size(info: DatasetInfo, tiling: Tiling | None) -> int:
-    """32, or down to 4 for large maps, each of which holds more to learn from."""
+    """Return 32, or down to 4 for large maps, each of which holds more to learn from."""
     return int(np.clip(round(820 / math.sqrt(math.prod((tiling or info.domain).shape))), 4, 32))
 
 
@@ -34,7 +34,7 @@ def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSe
 
 
 def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
-    """The windows that have a target value to be scored on."""
+    """Keep the windows that have a target value to be scored on."""
     if not store.index.domain.keeps_empty_steps:
         return windows
     targets = store.values[:, : len(store.index.roles.targets)]
@@ -66,6 +66,7 @@ class WindowDataModule(DataModule):
         self.new_tiles = self.tiling is not None
         self.validation_size = usual_batch_size(self.info, self.tiling)
         self.validation_batches = VALIDATION_BATCHES["maps" if self.info.domain.dims else "sites"]
+        self.test_size = 1 if self.tiling else self.validation_size
         self.batch_size = data.batch_size or self.validation_size
 
     def differences(self, info: DatasetInfo) -> list[str]:
@@ -93,13 +94,13 @@ class WindowDataModule(DataModule):
         for split, windows in self.windows.items():
             self.windows[split] = observed(store, windows, f"data.split.{split}")
             times, sites = index.times[rows[split]], len(np.unique(index.site_of[rows[split]]))
-            log.info(
-                f"  {split + ':':6} {index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}, "
-                f"{len(self.windows[split]):,} windows" + f" at {sites} of the sites" * (sites < len(index.sites))
-            )
+            period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}"
+            where = f" at {sites} of the sites" if sites < len(index.sites) else ""
+            log.info(f"  {split + ':':6} {period}, {len(self.windows[split]):,} windows{where}")
 
     def batches(self, split: str) -> Batches:
-        return Batches(self.store, self.windows[split], self.task.info.sites, self.tiling, self.settings.seed)
+        tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.
+        return Batches(self.store, self.windows[split], self.task.info.sites, tiling, self.settings.seed)
 
     def fingerprint(self) -> str:
         return self.store.fingerprint()

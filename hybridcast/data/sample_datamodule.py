@@ -40,7 +40,8 @@ class SampleDataModule(DataModule):
     """Images or texts. `known` describes the data of the model that is fine-tuned, whose image size is kept."""
 
     info: SampleInfo
-    validation_size, validation_batches = 64, 16
+    validation_size = test_size = 64
+    validation_batches = 16
 
     def __init__(self, settings: Settings, known: SampleInfo | None, check_grid: Callable[[Any], None]) -> None:
         source = sample_source(settings.data)

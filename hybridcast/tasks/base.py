@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import lightning
 import numpy as np
 import torch
+from lightning.pytorch.plugins import HalfPrecision
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -84,6 +85,11 @@ class Task(lightning.LightningModule):
 
     @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: lightning.Trainer | None) -> None:
+        if trainer is not None and isinstance(trainer.precision_plugin, HalfPrecision):
+            raise UserError(
+                f"Lightning's precision={trainer.precision} would round the data and its statistics too, which leaves "
+                "a pressure in steps of up to 512 Pa. Give the Trainer precision=bf16-mixed."
+            )
         # Before it calls any hook, Lightning puts 1000 epochs in the place of a missing limit.
         if trainer is not None and trainer.state.fn == "fit":
             check_end(trainer)

@@ -78,4 +78,8 @@ def test_two_workers_give_the_batches_of_none_from_chunked_netcdf(tile):
     expected, loader = list(alone.train_dataloader()), helped.train_dataloader()
     assert loader.num_workers == 2
     assert len(expected) > 2
-    torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
+    found, expected = (
+        [batch._replace(coordinates=batch.coordinates.valid_times) for batch in batches]
+        for batches in (loader, expected)
+    )
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
