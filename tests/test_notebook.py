@@ -108,7 +108,7 @@ def test_changed_files_train_anew(here):
     for steps in (60, None, 61):
         if steps:
             long_table(steps).to_csv("rivers.csv", index=False)
-        folders.append(hybridcast.train("rivers.csv", "data=series", *FLOW, folder=None).folder)
+        folders.append(hybridcast.train("rivers.csv", "data=series", *FLOW).folder)
     assert folders == [here / "runs/python", here / "runs/python", here / "runs/python_2"]
 
 

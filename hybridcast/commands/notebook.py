@@ -41,7 +41,7 @@ CODE_KEYS = ("kind", "source", "_target_")
 
 
 def train(
-    data: Data, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None
+    data: Data, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None = None
 ) -> Forecaster | Predictor:
     """Train as `hybridcast train` does, and return the best model. The settings are `key=value` words or dicts.
 

@@ -73,7 +73,9 @@ def test_a_python_name_takes_the_same_calls(name):
     found, released = pkgutil.resolve_name(name), RELEASED["python"][name]
     if released is None:  # An attribute, or a class that users don't construct.
         return
-    ours = parameters(found)
+    # An argument that was required may gain a default.
+    required = {each["name"] for each in released if each["default"] is None}
+    ours = [each | {"default": None} if each["name"] in required else each for each in parameters(found)]
     assert [each for each in released if each not in ours] == []
     by_position = [each for each in released if not each["keyword_only"]]
     assert ours[: len(by_position)] == by_position
