@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.data.order import in_order
+from hybridcast.data.base import in_order
 from hybridcast.io.collection import Collection
 
 MOST_WORDS = 20_000

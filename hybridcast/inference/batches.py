@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 
 from hybridcast.core.terminal import progress_bar
+from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
-from hybridcast.data.order import in_order
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.tasks.model import Model

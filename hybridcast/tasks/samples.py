@@ -13,7 +13,7 @@ from torch import Tensor
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import HYBRID, LossSettings, Settings
 from hybridcast.core.terminal import progress_bar
-from hybridcast.data.order import in_order
+from hybridcast.data.base import in_order
 from hybridcast.data.sample_datamodule import Examples
 from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sample_sources import sample_source

@@ -70,10 +70,8 @@ def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Pat
         file = save_data(data, scratch)
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, lambda: hashlib.sha256(os.fsencode(file.name)))
-        return (
-            cache.entry("copies", digest.hexdigest()[:24], partial(shutil.copytree, scratch, copy_function=shutil.move))
-            / file.name
-        )
+        move = partial(shutil.copytree, scratch, copy_function=shutil.move)
+        return cache.entry("copies", digest.hexdigest()[:24], move) / file.name
 
 
 def read_data(settings: Settings) -> DataModule:
