@@ -54,7 +54,7 @@ def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
 
 
 def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
-    past = network.embedding.past_tokens
+    past = network.past_tokens
     last = network.layout.history - 1 + network.stride * np.arange(1 - past, network.future_tokens + 1)
     return Steps(last[chosen], network.framing.patch)
 
@@ -66,12 +66,12 @@ def _past_frames(network: SceneEncoder, window: WindowSpec) -> Patches:
 
 @tokens_of.register
 def _(network: Encoder, window: WindowSpec) -> dict[str, Tokens]:
-    return {"encoder": _steps(network, slice(None if network.reads_future else network.embedding.past_tokens))}
+    return {"encoder": _steps(network, slice(None if network.reads_future else network.past_tokens))}
 
 
 @tokens_of.register
 def _(network: Seq2Seq, window: WindowSpec) -> dict[str, Tokens]:
-    past = network.embedding.past_tokens
+    past = network.past_tokens
     return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
 
 

@@ -16,7 +16,7 @@ FEW_KEYS = 96
 
 
 class Attention(nn.Module):
-    """What both kinds share. A subclass says where queries, keys and values come from."""
+    """Attention from (b, n, width) tokens to themselves, or to a (b, m, width) `memory`."""
 
     def __init__(self, width: int, heads: int, kv_heads: int | None, output_bias: bool) -> None:
         super().__init__()
@@ -30,6 +30,7 @@ class Attention(nn.Module):
         self.output = nn.Linear(width, width, bias=output_bias)
 
     def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and values, each with its heads side by side in the last dimension."""
         raise NotImplementedError
 
     def by_head(self, x: Tensor) -> Tensor:
@@ -38,6 +39,7 @@ class Attention(nn.Module):
     def heads(
         self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the rotated (b, h, n, d) queries and (b, g, m, d) keys, and the (b, g, m, d) values."""
         q, k, v = map(self.by_head, self.project(x, memory))
         key_angles = angles if memory is None else memory_angles
         if angles is not None and key_angles is not None:
@@ -55,12 +57,13 @@ class Attention(nn.Module):
         causal: bool = False,
     ) -> Tensor:
         q, k, v = self.heads(x, memory, angles, memory_angles)
-        if mask is not None:
-            mask, causal = mask & earlier(q, k) if causal else torch.atleast_2d(mask), False
+        if mask is not None:  # The fused kernel takes a mask or `is_causal`, but not both.
+            mask = mask & causal_mask(q, k) if causal else torch.atleast_2d(mask)
+            causal = False
         on_cpu, grouped = x.device.type == "cpu", k.shape[1] < q.shape[1]
         plain = mask is None and not causal and not grouped and k.shape[2] <= FEW_KEYS
         if plain and on_cpu and torch.compiler.is_compiling():
-            # Written as a softmax, the compiler would put the fused kernel back.
+            # If this called softmax, the compiler would put the fused kernel back.
             logits = ((q * self.head_width**-0.5).type_as(v) @ k.type_as(v).mT).float()
             powers = (logits - logits.detach().amax(dim=-1, keepdim=True)).exp()
             mixed = (powers / powers.sum(dim=-1, keepdim=True)).type_as(v) @ v
@@ -84,7 +87,7 @@ class Attention(nn.Module):
         causal: bool = False,
         queries: slice = slice(None),
     ) -> Tensor:
-        """The (b, h, n, m) weights that `forward` applies for the same arguments. A fully masked row is zero.
+        """Return the (b, h, n, m) weights that `forward` applies for the same arguments. A fully masked row is zero.
 
         `queries` chooses some of the n rows, where all of them would not fit in memory.
         """
@@ -92,13 +95,13 @@ class Attention(nn.Module):
         k = k.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
         logits = q[:, :, queries] @ k.mT / self.head_width**0.5
         if causal:
-            logits = logits.masked_fill(~earlier(q, k)[queries], -torch.inf)
+            logits = logits.masked_fill(~causal_mask(q, k)[queries], -torch.inf)
         if mask is not None:
             logits = logits.masked_fill(~mask.expand(*q.shape[:3], k.shape[2])[:, :, queries], -torch.inf)
         return logits.softmax(dim=-1).nan_to_num(0.0)
 
 
-def earlier(q: Tensor, k: Tensor) -> Tensor:
+def causal_mask(q: Tensor, k: Tensor) -> Tensor:
     return torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device).tril()
 
 
@@ -114,9 +117,9 @@ class SelfAttention(Attention):
     def heads(
         self, x: Tensor, memory: Tensor | None, angles: Tensor | None, memory_angles: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Compiled code is slow over every other channel. Reordering queries and keys alike keeps their products."""
         if angles is None or not torch.compiler.is_compiling():
             return super().heads(x, memory, angles, memory_angles)
+        # Compiled code is slow over every other channel. Reordering queries and keys alike keeps their products.
         weights = (
             torch.cat([evens_first(each[: -self.kv_width], self.head_width), each[-self.kv_width :]])
             for each in self.query_key_value.parameters()

@@ -31,29 +31,29 @@ class Modulation(nn.Module):
 
 
 class Noise(nn.Module):
-    """Feeds every `Modulation` of a network, which keeps the weights and the names that it has without noise."""
+    """The source of noise for every `Modulation` of a network. The network's own weights and names stay as they are."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.places = [module for module in network.modules() if isinstance(module, Modulation)]
         self.widths = [2 * place.width for place in self.places]
         self.weight = nn.Parameter(torch.randn(sum(self.widths), SIZE) * STRENGTH)
-        self.coming: Iterator[Tensor] = iter(())
+        self.pending: Iterator[Tensor] = iter(())
 
     @contextmanager
     def playing(self, vectors: Tensor) -> Iterator[None]:
-        """Of the (steps, batch, SIZE) vectors the first acts at once, and each of the others after an `advance`."""
-        self.coming = iter(vectors)
+        """Apply (steps, batch, SIZE) vectors within the block: the first at once, and the next at each `advance`."""
+        self.pending = iter(vectors)
         self.advance()
         try:
             yield
         finally:
-            self.coming = iter(())
+            self.pending = iter(())
             for place in self.places:
                 place.value = None
 
     def advance(self) -> None:
-        if (vector := next(self.coming, None)) is not None:
+        if (vector := next(self.pending, None)) is not None:
             # Scaled so that a step of the optimiser changes the noise's strength by about the learning rate.
             values = (vector @ self.weight.T).float() / SIZE**0.5
             for place, value in zip(self.places, values.split(self.widths, dim=1), strict=True):

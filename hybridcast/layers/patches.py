@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 
 class MapStem(nn.Module):
-    """3 × 3 convolutions on (batch, channel, y, x). Each halves the map and the `patch`, where that is even."""
+    """A 3 × 3 convolution for each of the `widths`. Each halves the map and the `patch` along sides that are even."""
 
     def __init__(self, channels: int, widths: Sequence[int], patch: tuple[int, int], periodic: bool) -> None:
         super().__init__()
-        self.channels, self.periodic, self.layers = [channels, *widths][-1], periodic, nn.ModuleList()
+        self.channels = widths[-1] if widths else channels
+        self.periodic = periodic
+        self.layers = nn.ModuleList()
         for inputs, outputs in pairwise([channels, *widths]):
             stride = 2 - patch[0] % 2, 2 - patch[1] % 2
             patch = patch[0] // stride[0], patch[1] // stride[1]
@@ -33,14 +35,14 @@ class MapStem(nn.Module):
 
 
 def patch_grid(shape: tuple[int, int], patch: tuple[int, int]) -> tuple[int, int]:
-    """The rows and columns of patches that cover a map."""
+    """Count the rows and columns of patches that cover a map."""
     return math.ceil(shape[0] / patch[0]), math.ceil(shape[1] / patch[1])
 
 
 class PatchEmbedding(nn.Module):
-    """A convolution with kernel = stride = patch, as one matmul. Pads the map to whole patches.
+    """A convolution with kernel = stride = patch, as one matmul.
 
-    The padding repeats the edge, or goes on round the globe where x is periodic.
+    The map is padded to whole patches by repeating its edge or, where x is periodic, by going on round the globe.
     """
 
     def __init__(
@@ -54,7 +56,8 @@ class PatchEmbedding(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         below, right = -maps.shape[-2] % self.patch[0], -maps.shape[-1] % self.patch[1]
         if self.periodic and right:
-            maps, right = torch.cat([maps, maps[..., torch.arange(right) % maps.shape[-1]]], dim=-1), 0
+            maps = torch.cat([maps, maps[..., torch.arange(right) % maps.shape[-1]]], dim=-1)
+            right = 0
         if below or right:
             maps = F.pad(maps, (0, right, 0, below), mode="replicate")
         p, q = self.stem.patch

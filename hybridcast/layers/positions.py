@@ -11,17 +11,17 @@ Table = Literal["learned", "sinusoidal", "none"]
 
 
 def frequencies(pairs: int) -> Tensor:
-    """Radians per position of each channel pair: 10000^(−2k/d), with d = 2·pairs."""
+    """Return the radians per position of each channel pair: 10000^(−2k/d), with d = 2·pairs."""
     return BASE ** (-torch.arange(pairs) / max(pairs, 1))
 
 
 def sequence_angles(length: int, channels: int, start: int = 0) -> Tensor:
-    """(length, channels / 2) angles of the positions from `start` on."""
+    """Return the (length, channels / 2) angles of the positions from `start` on."""
     return torch.outer(torch.arange(start, start + length), frequencies(channels // 2))
 
 
 def map_angles(rows: int, columns: int, channels: int, period: float | None = None) -> Tensor:
-    """(rows · columns, channels / 2) angles: half the pairs turn by row, and half by column.
+    """Return (rows · columns, channels / 2) angles, of which half turn by row and half by column.
 
     Where the map wraps after `period` columns, each pair makes a whole number of turns on the way round, so that the
     last column is as near to the first as to any other neighbour.
@@ -37,7 +37,7 @@ def map_angles(rows: int, columns: int, channels: int, period: float | None = No
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
-    """RoPE: turn the channel pairs (2k, 2k+1) of (..., tokens, d) by the (tokens, d / 2) angles."""
+    """Apply RoPE, which turns the channel pairs (2k, 2k+1) of (..., tokens, d) by the (tokens, d / 2) angles."""
     if not torch.compiler.is_compiling():  # One pass over the tokens, in complex numbers, which the compiler lacks.
         pairs = torch.view_as_complex(x.to(angles.dtype).unflatten(-1, (-1, 2)))
         return torch.view_as_real(pairs * torch.polar(torch.ones_like(angles), angles)).flatten(-2)
@@ -47,19 +47,19 @@ def rotate(x: Tensor, angles: Tensor) -> Tensor:
 
 
 def evens_first(weight: Tensor, head_width: int) -> Tensor:
-    """A projection's rows, ordered so that each head gives its even channels and then its odd ones."""
+    """Reorder a projection's rows so that each head gives its even channels and then its odd ones."""
     return weight.unflatten(0, (-1, head_width // 2, 2)).transpose(1, 2).flatten(0, 2)
 
 
 def rotate_halves(x: Tensor, angles: Tensor) -> Tensor:
-    """`rotate`, for channels in the order of `evens_first`."""
+    """Apply RoPE to channels that are in the order of `evens_first`."""
     even, odd = x.chunk(2, dim=-1)
     cos, sin = torch.stack([angles.cos(), angles.sin()])  # Stacked, they aren't worked out again for each sample.
     return torch.cat([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
 
 
 class PositionTable(nn.Module):
-    """Adds a vector to each token: learned, or the sines (even channels) and cosines (odd) of its angles."""
+    """A vector that is added to each token: learned, or the sines (even channels) and cosines (odd) of its angles."""
 
     table: Tensor
 
@@ -69,7 +69,7 @@ class PositionTable(nn.Module):
         if kind == "learned":
             self.table = nn.Parameter(deviation * torch.randn_like(waves))
         else:
-            self.register_buffer("table", waves * (kind == "sinusoidal"), persistent=False)
+            self.register_buffer("table", waves if kind == "sinusoidal" else torch.zeros_like(waves), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens + self.table[: tokens.shape[1]]

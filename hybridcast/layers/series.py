@@ -1,6 +1,5 @@
 """Series to tokens and back. Series are (batch, time, features) and tokens (batch, n, width)."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,7 +12,7 @@ SERIES_KERNEL = 5
 
 
 def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
-    """The series, and beside it its means over the last so many steps, or over as many as there are."""
+    """Append the features' means over the last n steps, for each n in `lengths`. Early steps take what there is."""
     if not lengths:
         return series
     steps = series.shape[1]
@@ -24,11 +23,11 @@ def trailing_means(series: Tensor, lengths: Sequence[int]) -> Tensor:
 
 
 class SeriesStem(nn.Module):
-    """Causal convolutions on (batch, time, features): a step's output depends on no later step."""
+    """A causal convolution for each of the `widths`, so that a step's output depends on no later step."""
 
     def __init__(self, features: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.features = [features, *widths][-1]
+        self.features = widths[-1] if widths else features
         self.layers = nn.ModuleList(nn.Conv1d(*pair, SERIES_KERNEL) for pair in pairwise([features, *widths]))
 
     def forward(self, series: Tensor) -> Tensor:
@@ -45,7 +44,6 @@ class SeriesEmbedding(nn.Module):
     ) -> None:
         super().__init__()
         self.patch, self.stride, self.history = patch, stride, history
-        self.past_tokens = math.ceil(history / stride)
         self.stem = SeriesStem(features, stem)
         self.linear = nn.Linear(self.stem.features * patch, width)
         self.statics = nn.Linear(statics, width, bias=False) if statics else None
@@ -59,7 +57,7 @@ class SeriesEmbedding(nn.Module):
 
 
 class SeriesHead(nn.Module):
-    """Each token gives `steps` steps of the outputs, which start at zero."""
+    """A linear map from each token to `steps` steps of the outputs. It starts at zero."""
 
     def __init__(self, width: int, outputs: int, steps: int) -> None:
         super().__init__()

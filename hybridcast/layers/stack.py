@@ -11,13 +11,13 @@ from torch.utils.checkpoint import checkpoint
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
 from hybridcast.layers.noise import Modulation
-from hybridcast.layers.positions import Table
+from hybridcast.layers.positions import PositionTable, Table, sequence_angles
 
 NORM_EPSILON = 1e-5
 
 
 def swiglu_width(width: int, multiplier: float | None = None, multiple_of: int = 256) -> int:
-    """⌊8D/3⌋, which gives SwiGLU the weights of an MLP of width 4D, scaled and rounded up."""
+    """Scale and round up ⌊8D/3⌋, the hidden width at which SwiGLU has as many weights as an MLP of width 4D."""
     hidden = int(8 * width // 3 * (multiplier or 1))
     return multiple_of * math.ceil(hidden / multiple_of)
 
@@ -32,7 +32,7 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, up = self.gate_up(x).chunk(2, dim=-1)
-        # Compiled, silu's gradient would take the exponential twice.
+        # In compiled code, silu's gradient would take the exponential twice.
         return self.down((gate * gate.sigmoid() if torch.compiler.is_compiling() else F.silu(gate)) * up)
 
 
@@ -48,7 +48,7 @@ class ReluMLP(nn.Module):
 
 @dataclass(frozen=True)
 class TransformerConfig:
-    """The size and make of a transformer. Checkpoints rely on these defaults for keys that they lack."""
+    """The size and design of a transformer. Checkpoints rely on these defaults for keys that they lack."""
 
     width: int = 128
     depth: int = 4
@@ -78,10 +78,11 @@ class TransformerConfig:
     def head_width(self) -> int:
         return self.width // self.heads
 
-    @property
-    def sequence_table(self) -> Table:
-        """Unless one is named, a sequence gets a table only where RoPE doesn't tell its order."""
-        return self.position or ("none" if self.rope else "sinusoidal")
+    def new_positions(self, length: int) -> tuple[PositionTable, Tensor | None]:
+        """Build a sequence's table and rotary angles. By default the table adds nothing if RoPE tells the order."""
+        kind = self.position or ("none" if self.rope else "sinusoidal")
+        table = PositionTable(kind, sequence_angles(length, self.width))
+        return table, sequence_angles(length, self.head_width) if self.rope else None
 
     def new_norm(self) -> nn.Module:
         return (nn.RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=NORM_EPSILON)
@@ -111,7 +112,7 @@ class Branch(nn.Module):
 
 @dataclass(frozen=True)
 class Memory:
-    """What a decoder reads: the encoder's tokens, their rotary angles, and which of them are real."""
+    """What a decoder reads: the encoder's tokens, their rotary angles, and a mask that hides their padding."""
 
     tokens: Tensor
     angles: Tensor | None = None
@@ -146,13 +147,13 @@ def recomputed(block: nn.Module, x: Tensor, **context: Any) -> Tensor:
 
     def with_this_noise(x: Tensor, **context: Any) -> Tensor:
         # By the backward pass, an ensemble has gone on to other members.
-        present = [place.value for place in places]
+        current = [place.value for place in places]
         try:
             for place, value in zip(places, noise, strict=True):
                 place.value = value
             return block(x, **context)
         finally:
-            for place, value in zip(places, present, strict=True):
+            for place, value in zip(places, current, strict=True):
                 place.value = value
 
     return checkpoint(with_this_noise, x, use_reentrant=False, **context)
@@ -169,7 +170,7 @@ class Stack(nn.Module):
         self.recompute = False  # Whether training runs each block again in the backward pass, to save memory.
 
     def forward(self, x: Tensor, *, normed: bool = True, **context: Any) -> Tensor:
-        """`context` holds the arguments of `Block.forward`."""
+        """Pass the tokens through the blocks, each of which takes the `context`, and then through the norm."""
         x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
         for block in self.blocks:
             x = recomputed(block, x, **context) if self.recompute and torch.is_grad_enabled() else block(x, **context)

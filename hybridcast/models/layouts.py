@@ -36,18 +36,18 @@ class SceneLayout:
 
 
 class MapsToSeriesLayout(SceneLayout):
-    """`future` is (future_features, horizon, batch), and the result (outputs, horizon, batch)."""
+    """The network takes `future` as (future_features, horizon, batch), and returns (outputs, horizon, batch)."""
 
 
 class MapsToMapsLayout(SceneLayout):
-    """`future` is (batch, horizon, future_features, y, x), and the result (batch, horizon, outputs, y, x)."""
+    """The network takes `future` as (batch, horizon, future_features, y, x), and returns its outputs likewise."""
 
 
 @dataclass(frozen=True)
 class SeriesLayout:
     """A series network takes `past`, `future` and `statics`, and returns (outputs, horizon, batch).
 
-    `past` is (past_features, history, batch). It starts with the `targets` own histories, and then, if `flagged`, a
+    `past` is (past_features, history, batch). It starts with the histories of the `targets` and then, if `flagged`, a
     flag for each that marks its missing values. It ends with the features that go on in `future`, which is
     (future_features, horizon, batch). `statics` is (static_features, 1, batch).
 

@@ -1,4 +1,4 @@
-"""What every series network shares: the public layout, and the ways of presenting a window to the layers."""
+"""The networks for series: two transformers, an LSTM and an MLP, and the framing of a window that they share."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,11 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from hybridcast.layers.noise import Modulation
-from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.series import SeriesEmbedding, SeriesHead, trailing_means
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 
-# In units of the training split's standard deviation. It keeps a flat window from blowing up its noise.
+# A window's least spread, in standard deviations of the training split. It keeps a flat window's noise from growing.
 LEAST_SPREAD = 1e-3
 # Any window may be padded to a patch or an average of this many steps.
 HARMLESS_STEPS = 10_000
@@ -26,8 +25,9 @@ FORGET_BIAS = 3.0
 
 @dataclass(frozen=True)
 class Framing:
-    """`normalize`, `relative`, `independent` and `shortcut` act on the targets' history, which only a forecast has.
+    """How a window is presented to a network's layers.
 
+    `normalize`, `relative`, `independent` and `shortcut` act on the targets' history, which only a forecast has.
     A simulation has a token at every step, whatever the stride: a longer one would show a step its successors.
     """
 
@@ -48,7 +48,7 @@ class Framing:
 
 
 class SeriesNetwork(nn.Module):
-    """A subclass implements `run` on one (batch, history + horizon, features) sequence."""
+    """A network that joins a window's past and future into one sequence, on which a subclass implements `run`."""
 
     def __init__(self, layout: SeriesLayout, framing: Framing) -> None:
         super().__init__()
@@ -62,55 +62,63 @@ class SeriesNetwork(nn.Module):
         self.independent = framing.independent and layout.targets > 1
         self.outputs = layout.outputs // layout.targets if self.independent else layout.outputs
         self.stride = 1 if layout.causal else framing.stride or framing.patch
+        self.past_tokens = math.ceil(layout.history / self.stride)
         self.future_tokens = math.ceil(layout.horizon / self.stride)
         # Norms take a token's amplitude away, which a linear path from the history to the horizon keeps.
         linear = framing.shortcut and layout.targets
         self.shortcut = SeriesHead(layout.history, 1, layout.horizon) if linear else None
 
     def new_embedding(self, width: int) -> SeriesEmbedding:
-        layout = self.layout
-        others = (layout.targets - 1) * (1 + layout.flagged) * self.independent
-        features = (layout.past_features - others) * (1 + len(self.framing.averages)) + (not layout.causal)
-        patch, stem = self.framing.patch, self.framing.stem
-        return SeriesEmbedding(features, layout.static_features, width, patch, self.stride, layout.history, stem)
+        layout, framing = self.layout, self.framing
+        features = layout.past_features
+        if self.independent:  # A target sees neither the other targets nor their flags.
+            features -= (layout.targets - 1) * (2 if layout.flagged else 1)
+        features = features * (1 + len(framing.averages)) + (0 if layout.causal else 1)
+        return SeriesEmbedding(
+            features, layout.static_features, width, framing.patch, self.stride, layout.history, framing.stem
+        )
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        """(batch, at least the horizon, outputs)."""
+        """Map (batch, history + horizon, features) and (batch, 1, statics) to (batch, horizon or more, outputs)."""
         raise NotImplementedError
 
     def forward(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         past, future, statics = (part.permute(2, 1, 0) for part in (past, future, statics))
         targets = self.layout.targets
         if not targets:
-            return self.on_sequence(past, future, statics).permute(2, 1, 0)
-        own = past[..., :targets]
-        level = own[:, -1:] if self.framing.relative else own.mean(1, keepdim=True) * self.framing.normalize
-        spread = torch.ones_like(level)
+            return self._jointly(past, future, statics).permute(2, 1, 0)
+        history = past[..., :targets]
+        level, spread = torch.zeros_like(history[:, -1:]), torch.ones_like(history[:, -1:])
+        if self.framing.relative:
+            level = history[:, -1:]
+        elif self.framing.normalize:
+            level = history.mean(1, keepdim=True)
         if self.framing.normalize:
-            spread = (own.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
-            past = torch.cat([(own - level) / spread, past[..., targets:]], dim=-1)
-        outputs = (self.each_alone if self.independent else self.on_sequence)(past, future, statics)
+            spread = (history.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
+            past = torch.cat([(history - level) / spread, past[..., targets:]], dim=-1)
+        outputs = (self._independently if self.independent else self._jointly)(past, future, statics)
         by_target = outputs.unflatten(2, (-1, targets))
         if self.shortcut is not None:
-            ahead = self.shortcut(((own - level) / spread).mT)
+            ahead = self.shortcut(((history - level) / spread).mT)
             by_target = by_target + rearrange(ahead, "b (c t) 1 -> b t 1 c", c=targets)
         if self.layout.direct:
             direct = torch.tensor(self.layout.direct, device=level.device)
             level, spread = level.index_fill(2, direct, 0.0), spread.index_fill(2, direct, 1.0)
         return (by_target * spread[:, :, None] + level[:, :, None]).flatten(2).permute(2, 1, 0)
 
-    def each_alone(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
-        """Channel independence: each target is a sample of its own, which sees none of the others."""
+    def _independently(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        """Forecast each target as a sample of its own, which sees none of the others (channel independence)."""
         targets = self.layout.targets
-        private = targets * (1 + self.layout.flagged)
-        own = rearrange(past[..., :private], "b t (k c) -> (b c) t k", c=targets)
+        private = 2 * targets if self.layout.flagged else targets
+        history = rearrange(past[..., :private], "b t (k c) -> (b c) t k", c=targets)
         shared, future, statics = (
             repeat(part, "b t f -> (b c) t f", c=targets) for part in (past[..., private:], future, statics)
         )
-        outputs = self.on_sequence(torch.cat([own, shared], dim=-1), future, statics)
+        outputs = self._jointly(torch.cat([history, shared], dim=-1), future, statics)
         return rearrange(outputs, "(b c) t k -> b t (k c)", c=targets)
 
-    def on_sequence(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+    def _jointly(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        """Return the (batch, horizon, outputs) for the (batch, time, features) past and future."""
         series = torch.cat([past, F.pad(future, (past.shape[-1] - future.shape[-1], 0))], dim=1)
         series = trailing_means(series, self.framing.averages)
         if not self.layout.causal:  # A flag tells the future's blanks from values that happen to be zero.
@@ -120,7 +128,7 @@ class SeriesNetwork(nn.Module):
 
 
 class Encoder(SeriesNetwork):
-    """`readout` says where outputs come from.
+    """The encoder-only transformer, whose `readout` says where outputs come from.
 
     With `steps`, each step's own token gives its output. The others sum up the whole sequence, as its tokens side by
     side (`flat`), their `mean`, or the `last`, and give the horizon from that: in a simulation, one value a sequence.
@@ -137,7 +145,8 @@ class Encoder(SeriesNetwork):
         readout: Literal["steps", "flat", "mean", "last"] = "steps",
     ) -> None:
         super().__init__(layout, framing)
-        self.readout, per_step = readout, readout == "steps"
+        self.readout = readout
+        per_step = readout == "steps"
         if layout.causal and not per_step and layout.horizon > 1:
             raise ValueError(
                 f"readout={readout} gives one value a sequence, for its last step. "
@@ -146,9 +155,8 @@ class Encoder(SeriesNetwork):
         self.causal = layout.causal and per_step
         self.reads_future = per_step or layout.future_features > 0
         self.embedding = self.new_embedding(config.width)
-        tokens = math.ceil(layout.history / self.stride) + self.future_tokens * self.reads_future
-        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
-        angles = sequence_angles(tokens, config.head_width) if config.rope else None
+        tokens = self.past_tokens + (self.future_tokens if self.reads_future else 0)
+        self.position, angles = config.new_positions(tokens)
         self.register_buffer("angles", angles, persistent=False)
         self.dropout = nn.Dropout(config.dropout)
         self.encoder = Stack(config)
@@ -160,7 +168,7 @@ class Encoder(SeriesNetwork):
         tokens = self.encoder(self.dropout(self.position(tokens)), angles=self.angles, causal=self.causal)
         match self.readout:
             case "steps":
-                return self.head(tokens[:, self.embedding.past_tokens :])
+                return self.head(tokens[:, self.past_tokens :])
             case "flat":
                 return self.head(tokens.flatten(1)[:, None])
             case "mean":
@@ -170,16 +178,14 @@ class Encoder(SeriesNetwork):
 
 
 class Seq2Seq(SeriesNetwork):
-    """The encoder reads the past. A causal decoder reads the future's forcings, and gives the horizon in one pass."""
+    """An encoder of the past, and a causal decoder that reads the forcings ahead and gives the horizon in one pass."""
 
     angles: Tensor | None
 
     def __init__(self, layout: SeriesLayout, config: TransformerConfig, framing: Framing) -> None:
         super().__init__(layout, framing)
         self.embedding = self.new_embedding(config.width)
-        tokens = self.embedding.past_tokens + self.future_tokens
-        self.position = PositionTable(config.sequence_table, sequence_angles(tokens, config.width))
-        angles = sequence_angles(tokens, config.head_width) if config.rope else None
+        self.position, angles = config.new_positions(self.past_tokens + self.future_tokens)
         self.register_buffer("angles", angles, persistent=False)
         self.encoder = Stack(config)
         self.decoder = Stack(config, decoder=True)
@@ -188,14 +194,14 @@ class Seq2Seq(SeriesNetwork):
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
         tokens = self.position(self.embedding(series, statics))
         # A simulation with no warm-up has no past; its first step is all that every later one may know.
-        past, future = slice(max(self.embedding.past_tokens, 1)), slice(self.embedding.past_tokens, None)
+        past, future = slice(max(self.past_tokens, 1)), slice(self.past_tokens, None)
         past_angles, future_angles = (None, None) if self.angles is None else (self.angles[past], self.angles[future])
         memory = Memory(self.encoder(tokens[:, past], angles=past_angles), past_angles)
         return self.head(self.decoder(tokens[:, future], angles=future_angles, causal=True, memory=memory))
 
 
 class FullPrecisionLSTM(nn.LSTM):
-    """Runs outside autocast, under which cuDNN takes float16 even for bfloat16, and most gradients underflow."""
+    """An LSTM outside autocast, under which cuDNN takes float16 even for bfloat16, and most gradients underflow."""
 
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
         """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
@@ -205,7 +211,7 @@ class FullPrecisionLSTM(nn.LSTM):
 
 
 class LSTM(SeriesNetwork):
-    """`copies` are separate networks whose outputs are averaged. In training, each takes its own part of the batch."""
+    """Hydrology's baseline (Kratzert et al. 2019), as the mean of `copies` that each train on a part of the batch."""
 
     def __init__(
         self,
@@ -220,7 +226,7 @@ class LSTM(SeriesNetwork):
         super().__init__(layout, framing)
         if min(width, depth, copies) < 1:
             raise ValueError(f"width={width}, depth={depth} and copies={copies} must be positive")
-        between = dropout * (depth > 1)
+        between = dropout if depth > 1 else 0.0
         self.embedding = nn.ModuleList(self.new_embedding(width) for _ in range(copies))
         self.encoder = nn.ModuleList(
             FullPrecisionLSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
@@ -236,23 +242,22 @@ class LSTM(SeriesNetwork):
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
         copies = range(len(self.head))
         if self.training and len(series) >= len(copies):
-            return self.dealt(copies, series, statics)
-        return torch.stack([self.dealt([copy], series, statics) for copy in copies]).mean(0)
+            return self._run_copies(copies, series, statics)
+        return torch.stack([self._run_copies([copy], series, statics) for copy in copies]).mean(0)
 
-    def dealt(self, copies: Sequence[int], series: Tensor, statics: Tensor) -> Tensor:
-        """Each of the `copies` takes a part of the batch. The parts join between layers, where noise enters."""
+    def _run_copies(self, copies: Sequence[int], series: Tensor, statics: Tensor) -> Tensor:
+        """Run each of the `copies` on a part of the batch. The parts join between layers, where noise enters."""
 
         def each(layers: nn.ModuleList, *inputs: Tensor) -> Tensor:
             parts = zip(copies, *(x.tensor_split(len(copies)) for x in inputs), strict=True)
             return torch.cat([layers[copy](*part) for copy, *part in parts])
 
         states = each(self.encoder, self.before(each(self.embedding, series, statics)))
-        past = math.ceil(self.layout.history / self.stride)
-        return each(self.head, self.after(self.dropout(states[:, past:])))
+        return each(self.head, self.after(self.dropout(states[:, self.past_tokens :])))
 
 
 class MLP(SeriesNetwork):
-    """`depth` counts the hidden layers."""
+    """A perceptron with `depth` hidden layers, which sees each token alone."""
 
     def __init__(
         self, layout: SeriesLayout, framing: Framing, *, width: int = 32, depth: int = 2, dropout: float = 0.0
@@ -267,5 +272,5 @@ class MLP(SeriesNetwork):
         self.head = SeriesHead(width, self.outputs, self.stride)
 
     def run(self, series: Tensor, statics: Tensor) -> Tensor:
-        tokens = self.embedding(series, statics)[:, self.embedding.past_tokens :]
+        tokens = self.embedding(series, statics)[:, self.past_tokens :]
         return self.head(self.after(self.encoder(self.before(tokens))))

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcast.layers.positions import PositionTable, sequence_angles
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import DocumentLayout, TranslationLayout
 
@@ -12,6 +11,7 @@ PAD, UNKNOWN, START, END = range(4)
 
 
 def mean_of_real(tokens: Tensor, ids: Tensor) -> Tensor:
+    """Average (batch, n, width) tokens over the positions that aren't padding."""
     real = (ids != PAD)[..., None]
     return (tokens * real).sum(1) / real.sum(1).clamp_min(1)
 
@@ -24,19 +24,19 @@ class TokenNetwork(nn.Module):
         self.length, self.scale = layout.length, config.width**0.5
         self.embedding = nn.Embedding(layout.vocabulary, config.width)
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)
-        self.position = PositionTable(config.sequence_table, sequence_angles(layout.length, config.width))
-        angles = sequence_angles(layout.length, config.head_width) if config.rope else None
+        self.position, angles = config.new_positions(layout.length)
         self.register_buffer("angles", angles, persistent=False)
         self.dropout = nn.Dropout(config.dropout)
         self.encoder = Stack(config)
 
     def embed(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The tokens, and their rotary angles."""
+        """Return the (batch, n, width) tokens and their rotary angles."""
         tokens = self.dropout(self.position(self.embedding(ids) * self.scale))
         return tokens, None if self.angles is None else self.angles[: ids.shape[1]]
 
     def read(self, ids: Tensor) -> Memory:
-        (tokens, angles), real = self.embed(ids), (ids != PAD)[:, None, None]
+        tokens, angles = self.embed(ids)
+        real = (ids != PAD)[:, None, None]
         return Memory(self.encoder(tokens, angles=angles, mask=real), angles, real)
 
 
@@ -55,31 +55,34 @@ class DocumentClassifier(TokenNetwork):
 
 
 class Translator(TokenNetwork):
-    """Both languages and the output share one table of tokens (Press and Wolf 2017)."""
+    """An encoder-decoder in which both languages and the output share one table of tokens (Press and Wolf 2017)."""
 
     def __init__(self, layout: TranslationLayout, config: TransformerConfig) -> None:
         super().__init__(layout, config)
         self.decoder = Stack(config, decoder=True)
 
-    def continued(self, so_far: Tensor, memory: Memory) -> Tensor:
-        tokens, angles = self.embed(so_far)
+    def decode(self, prefix: Tensor, memory: Memory) -> Tensor:
+        tokens, angles = self.embed(prefix)
         return self.decoder(tokens, angles=angles, causal=True, memory=memory)
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        """Teacher forcing: the (batch, n, vocabulary) scores for each token of `target`, from those before it."""
-        so_far = F.pad(target[:, :-1], (1, 0), value=START)
-        return F.linear(self.continued(so_far, self.read(source)), self.embedding.weight).float()
+        """Return (batch, n, vocabulary) scores for each token of `target`, from those before it (teacher forcing)."""
+        prefix = F.pad(target[:, :-1], (1, 0), value=START)
+        return F.linear(self.decode(prefix, self.read(source)), self.embedding.weight).float()
 
     def greedy(self, source: Tensor) -> Tensor:
-        """The likeliest token each time, up to END or to three times the source's length and five more."""
-        memory, limits = self.read(source), (3 * (source != PAD).sum(1) + 5).clamp_max(self.length)
+        """Write the likeliest token each time, up to END or to three times the source's length and five more."""
+        memory = self.read(source)
         assert memory.mask is not None
+        limits = (3 * (source != PAD).sum(1) + 5).clamp_max(self.length)
         written = source.new_full((len(source), 1 + int(limits.max())), PAD)
-        written[:, 0], rows = START, torch.arange(len(source), device=source.device)
+        written[:, 0] = START
+        rows = torch.arange(len(source), device=source.device)
         for step in range(1, written.shape[1]):
-            own = Memory(memory.tokens[rows], memory.angles, memory.mask[rows])
-            scores = F.linear(self.continued(written[rows, :step], own)[:, -1], self.embedding.weight)
+            unfinished = Memory(memory.tokens[rows], memory.angles, memory.mask[rows])
+            scores = F.linear(self.decode(written[rows, :step], unfinished)[:, -1], self.embedding.weight)
             written[rows, step] = END + scores[:, END:].argmax(dim=1)
-            if not len(rows := rows[(written[rows, step] != END) & (step < limits[rows])]):
+            rows = rows[(written[rows, step] != END) & (step < limits[rows])]
+            if not len(rows):
                 break
         return written[:, 1 : step + 1]

@@ -1,4 +1,4 @@
-"""What every network that reads maps shares: patches, their positions, and the encoder."""
+"""The transformers that read maps, and give maps, series, numbers or the scores of classes."""
 
 import math
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ from hybridcast.layers.series import SeriesHead
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import Extent, MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SceneLayout
 
-USUAL_PATCH = 4
-USUAL_TOKENS = 200
+DEFAULT_PATCH = 4
+DEFAULT_TOKENS = 200
 # Any map may be padded to a patch of this side.
 HARMLESS_PATCH = 64
 
 
 @dataclass(frozen=True)
 class Patching:
-    """`patch` is a side, (rows, columns), or (steps, rows, columns)."""
+    """How maps are cut into tokens. `patch` is a side, (rows, columns), or (steps, rows, columns)."""
 
     patch: int | tuple[int, int] | tuple[int, int, int] | None = None
     max_tokens: int = 16_384
@@ -35,27 +35,27 @@ class Patching:
 
     @property
     def sides(self) -> tuple[int, ...]:
-        return () if self.patch is None else (self.patch,) * 2 if isinstance(self.patch, int) else self.patch
+        return (self.patch, self.patch) if isinstance(self.patch, int) else self.patch or ()
 
     @property
     def steps(self) -> int:
         return self.sides[0] if len(self.sides) == 3 else 1
 
     def cells(self, shape: tuple[int, int]) -> tuple[int, int]:
-        """By default 4 a side, or the fewest that keep a large map to about 200 tokens.
+        """Return a patch's rows and columns: by default 4, or the fewest that keep a large map to about 200 tokens.
 
         A stem halves the map only while the patch is even, so with one the side is a power of two.
         """
         if self.sides:
             return self.sides[-2], self.sides[-1]
-        side = USUAL_PATCH
-        while math.prod(patch_grid(shape, (side, side))) > USUAL_TOKENS:
+        side = DEFAULT_PATCH
+        while math.prod(patch_grid(shape, (side, side))) > DEFAULT_TOKENS:
             side += side if self.stem else 1
         return side, side
 
 
 class VisionNetwork(nn.Module):
-    """A subclass adds a head. `frames` is the number of maps whose tokens attend to each other."""
+    """Patches, positions and an encoder, to which a subclass adds a head. The tokens of `frames` maps attend as one."""
 
     angles: Tensor | None
 
@@ -69,9 +69,9 @@ class VisionNetwork(nn.Module):
         rows, columns = patch_grid(extent.shape, patch)
         if frames * rows * columns > patching.max_tokens:
             raise ValueError(
-                f"patch={list(patch)} cuts the map{'s' * (frames > 1)} into {frames * rows * columns} tokens, more "
-                f"than max_tokens={patching.max_tokens}. Use a larger model.patch, cut maps with data.tile=[64,64], "
-                "or raise model.max_tokens"
+                f"patch={list(patch)} cuts the {'maps' if frames > 1 else 'map'} into {frames * rows * columns} "
+                f"tokens, more than max_tokens={patching.max_tokens}. Use a larger model.patch, cut maps with "
+                "data.tile=[64,64], or raise model.max_tokens"
             )
         period = extent.shape[1] / patch[1] if extent.periodic else None
         self.embedding = PatchEmbedding(channels, config.width, patch, extent.periodic, patching.stem)
@@ -85,7 +85,7 @@ class VisionNetwork(nn.Module):
 
 
 class VisionToVision(VisionNetwork):
-    """Patches, positions, blocks, norm and un-embedding. The steps of the history are channels of one map."""
+    """A vision transformer from a map to a map. The steps of the history are channels of its input."""
 
     def __init__(self, layout: MapLayout, config: TransformerConfig, patching: Patching) -> None:
         super().__init__(layout, layout.inputs, config, patching)
@@ -99,8 +99,9 @@ class VisionToVision(VisionNetwork):
 
 
 class VisionTransformer(VisionNetwork):
-    """The CLS token and the `registers` (Darcet et al. 2024) stand before the patches, and RoPE doesn't turn them.
+    """A vision transformer that gives numbers, or the scores of classes, for a map.
 
+    The CLS token and the `registers` (Darcet et al. 2024) stand before the patches, and RoPE doesn't turn them.
     The steps of the history are channels of one map. What is known of the future is added to every patch.
     """
 
@@ -118,7 +119,8 @@ class VisionTransformer(VisionNetwork):
             raise ValueError("its patches span the whole history already. Give patch=[rows,columns]")
         if registers < 0:
             raise ValueError(f"registers={registers} must be 0 or more")
-        self.readout, self.extra_tokens = readout, registers + (readout == "cls")
+        self.readout = readout
+        self.extra_tokens = registers + 1 if readout == "cls" else registers
         self.extras = (
             nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, config.width)) if self.extra_tokens else None
         )
@@ -139,7 +141,11 @@ class VisionTransformer(VisionNetwork):
 
 
 class SceneEncoder(VisionNetwork):
-    """RoPE tells where a patch is and no more, so a sinusoidal table always tells when."""
+    """The base of the encoder-decoders that read past maps, and give the whole horizon in one pass.
+
+    A frame is the maps of as many steps as a patch spans. Tokens go frame by frame, and within one row by row.
+    RoPE tells only where a patch is, so a sinusoidal table always tells when.
+    """
 
     def __init__(self, layout: SceneLayout, config: TransformerConfig, patching: Patching, later_frames: int) -> None:
         self.span = min(patching.steps, layout.history)
@@ -149,14 +155,14 @@ class SceneEncoder(VisionNetwork):
         self.decoder = Stack(config, decoder=True)
 
     def frame_tokens(self, embedding: PatchEmbedding, frames: Tensor, first: int) -> tuple[Tensor, Tensor | None]:
-        """The tokens of (batch, frame, channel, y, x) maps that start at the frame `first`, and their angles."""
+        """Return the tokens of (batch, frame, channel, y, x) maps that start at the frame `first`, and their angles."""
         count = frames.shape[1]
         tokens = self.position(embedding(frames.flatten(0, 1))).unflatten(0, (-1, count))
         tokens = tokens + self.timing.table[first : first + count, None]
         return tokens.flatten(1, 2), None if self.angles is None else self.angles.repeat(count, 1)
 
-    def remember(self, past: Tensor) -> Memory:
-        """The last frame ends where the past does; the first is filled up with its oldest map."""
+    def encode(self, past: Tensor) -> Memory:
+        """Encode (batch, history, channel, y, x) maps. The oldest one is repeated to fill the first frame."""
         past = torch.cat([past[:, :1].expand(-1, -past.shape[1] % self.span, -1, -1, -1), past], dim=1)
         frames = rearrange(past, "b (f s) c y x -> b f (s c) y x", s=self.span)
         tokens, angles = self.frame_tokens(self.embedding, frames, first=0)
@@ -172,11 +178,11 @@ class MapsToSeries(SceneEncoder):
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
         tokens = self.future(F.pad(future.permute(2, 1, 0), (0, 1))) + self.timing.table[self.frames :]
-        return self.head(self.decoder(tokens, causal=True, memory=self.remember(past))).float().permute(2, 1, 0)
+        return self.head(self.decoder(tokens, causal=True, memory=self.encode(past))).float().permute(2, 1, 0)
 
 
 class MapsToMaps(SceneEncoder):
-    """In the decoder a patch sees the whole of its own frame and the earlier ones, and no later one."""
+    """An encoder-decoder for maps, in whose decoder a patch sees its own frame and the earlier ones."""
 
     def __init__(self, layout: MapsToMapsLayout, config: TransformerConfig, patching: Patching) -> None:
         self.later_span = span = min(patching.steps, layout.horizon)
@@ -191,6 +197,6 @@ class MapsToMaps(SceneEncoder):
         frames = rearrange(future, "b (f s) c y x -> b f (s c) y x", s=span)
         tokens, angles = self.frame_tokens(self.future, frames, first=self.frames)
         frame_of = torch.arange(frames.shape[1], device=past.device).repeat_interleave(len(self.position.table))
-        tokens = self.decoder(tokens, angles=angles, mask=frame_of[:, None] >= frame_of, memory=self.remember(past))
+        tokens = self.decoder(tokens, angles=angles, mask=frame_of[:, None] >= frame_of, memory=self.encode(past))
         maps = self.head(rearrange(tokens, "b (f n) d -> (b f) n d", f=frames.shape[1]), past.shape[-2:])
         return rearrange(maps, "(b f) (s c) y x -> b (f s) c y x", b=len(past), s=span)[:, :steps]

@@ -1,7 +1,4 @@
-"""Process models: parameters, bounds, states and equations. They import torch only.
-
-The names below are the public interface for writing one's own.
-"""
+"""Process models, which import torch only. The names below are the public interface for writing one's own."""
 
 from hybridcast.physics.process import Forcing, Output, Parameter, Process, State
 

@@ -4,13 +4,13 @@ from torch import Tensor
 
 from hybridcast.physics.process import RADIATION, TEMPERATURE, Output, Parameter, Process, Values
 
-REFERENCE = 15.0  # °C
-MEGAJOULES_A_DAY = 0.0864  # in a watt
+REFERENCE_CELSIUS = 15.0
+MEGAJOULES_PER_WATT_DAY = 0.0864
 Q10_FACTOR = Parameter(2.0, 1.0, 4.0, "1", "rise of respiration over 10 degrees")
 
 
 def respiration(temperature: Tensor, rb: Tensor, q10: Tensor) -> Tensor:
-    return rb * q10 ** ((temperature - REFERENCE) / 10)
+    return rb * q10 ** ((temperature - REFERENCE_CELSIUS) / 10)
 
 
 class Q10(Process):
@@ -62,5 +62,6 @@ class FluxPartition(Process):
     ) -> Values:
         light = radiation.clamp_min(0)
         lue = lue_max / (1 + light / half_saturation)
-        gpp, respired = lue * light * MEGAJOULES_A_DAY, respiration(temperature, rb, q10)
+        gpp = lue * light * MEGAJOULES_PER_WATT_DAY
+        respired = respiration(temperature, rb, q10)
         return {"nee": respired - gpp, "gpp": gpp, "respiration": respired, "lue": lue}

@@ -13,26 +13,27 @@ SLEET_DEGREES = 2.0  # Snow turns to rain over this range, as in HBV-96 (Lindstr
 ROUTING_DAYS = 12
 LATENT_HEAT = 2.45  # MJ kg-1
 SOLAR_CONSTANT = 118.08  # MJ m-2 day-1
-# The slope of a power is infinite at 0.
-DRIEST = 1e-5
+DRIEST = 1e-5  # The soil's least wetness in the recharge curve, since the slope of a power is infinite at 0.
 
 
 def extraterrestrial_radiation(latitude: Tensor, time_of_year: Tensor) -> Tensor:
-    """MJ m-2 day-1, by equations 21 to 25 of FAO-56 (Allen et al. 1998)."""
-    angle, phi = 2 * math.pi * (time_of_year + 1 / 365), latitude.deg2rad().clamp(-1.57, 1.57)
-    nearness, declination = 1 + 0.033 * angle.cos(), 0.409 * (angle - 1.39).sin()
+    """Return the radiation in MJ m-2 day-1, by equations 21 to 25 of FAO-56 (Allen et al. 1998)."""
+    angle = 2 * math.pi * (time_of_year + 1 / 365)
+    phi = latitude.deg2rad().clamp(-1.57, 1.57)
+    inverse_distance = 1 + 0.033 * angle.cos()
+    declination = 0.409 * (angle - 1.39).sin()
     sunset = (-phi.tan() * declination.tan()).clamp(-1, 1).acos()
     height = sunset * phi.sin() * declination.sin() + phi.cos() * declination.cos() * sunset.sin()
-    return SOLAR_CONSTANT / math.pi * nearness * height
+    return SOLAR_CONSTANT / math.pi * inverse_distance * height
 
 
 def oudin_pet(temperature: Tensor, latitude: Tensor, time_of_year: Tensor) -> Tensor:
-    """Potential evapotranspiration in mm a day (Oudin et al. 2005)."""
+    """Return the potential evapotranspiration in mm a day (Oudin et al. 2005)."""
     return extraterrestrial_radiation(latitude, time_of_year) / LATENT_HEAT * (temperature + 5).clamp_min(0) / 100
 
 
 class HBV(Process):
-    """No water is made or lost: precipitation = evapotranspiration + discharge + the change of the six stores."""
+    """A daily water balance: precipitation = evapotranspiration + discharge + the change of the six stores."""
 
     step_seconds = 86_400
     forcings = {"precipitation": PRECIPITATION, "temperature": TEMPERATURE, "latitude": LATITUDE}
@@ -135,7 +136,7 @@ class HBV(Process):
         }
 
     def after(self, runoff: Tensor, routing_shape: Tensor, routing_time: Tensor) -> Values:
-        """Each day's runoff arrives over the days from then on, in the shares of a gamma density at their middles."""
+        """Route each day's runoff over the days from then on, in the shares of a gamma density at their middles."""
         days = torch.arange(ROUTING_DAYS, device=runoff.device)[:, None, None] + 0.5
         shares = ((routing_shape - 1) * days.log() - days * (routing_shape / routing_time)).softmax(dim=0)
         steps = runoff.shape[1]

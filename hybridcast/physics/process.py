@@ -1,10 +1,9 @@
-"""What a process model declares, and how its equations get their arguments by name."""
+"""What a process model declares, how its equations get their arguments, and the forcings that built-in ones share."""
 
 import inspect
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -20,7 +19,7 @@ CALENDAR = ("time_of_day", "time_of_year")
 
 @dataclass(frozen=True)
 class Quantity:
-    """A `substance` lets masses of it convert to depths of water, or to moles of carbon."""
+    """A quantity with a unit. Naming its `substance` lets masses convert to depths of water, or to moles of carbon."""
 
     unit: str
     _: KW_ONLY
@@ -30,8 +29,9 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Forcing(Quantity):
-    """Values beyond `lower` and `upper` can't be right, nor can a training record that never gets to `reaches`.
+    """An input of a process model, which comes from the data.
 
+    Values beyond `lower` and `upper` are refused, and so is a training record that never gets to `reaches`.
     `aliases` are other names that files give it; a tuple stands for the mean of its variables. A gap is filled with
     `missing`, or else with the last value before it. A `static` forcing is constant at each site.
     """
@@ -66,19 +66,19 @@ class Output(Quantity):
 
 
 def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Values:
-    """The values that a function's arguments name."""
+    """Pick the values that a function's arguments name."""
     names = inspect.signature(function).parameters
-    for name in names.keys() - values.keys():
-        raise ValueError(f"{function.__name__}() takes {name}, which is none of {', '.join(values)}")
+    if unknown := names.keys() - values.keys():
+        raise ValueError(f"{function.__name__}() takes {min(unknown)}, which is none of {', '.join(values)}")
     return {name: values[name] for name in names}
 
 
 class Process:
-    """Each method takes any of the declared names, and any that an earlier method returned, and returns new ones.
+    """The base class of process models.
 
-    `step` is fastest if it works value by value. Given the states at the start of a time step, it
-    returns them at its end. `before` and `after` are optional, and get whole (batch, time) series: for what needs no
-    state, and for such as routing.
+    Each method takes any of the declared names, and any that an earlier method returned, and returns new ones.
+    `step` takes the states at the start of a time step and returns them at its end; it is fastest if it works value by
+    value. The optional `before` and `after` get whole (batch, time) series, for what needs no state and for routing.
     """
 
     forcings: Mapping[str, Forcing] = {}
@@ -95,22 +95,22 @@ class Process:
     _elementwise: bool | None = None
 
     def __call__(self, given: Mapping[str, Tensor]) -> Values:
-        """The states and outputs, from the (batch, time) forcings and parameters."""
+        """Simulate the states and outputs from the forcings and parameters. All are (batch, time)."""
         values = dict(given)
         like = next(iter(values.values()))
         if hasattr(self, "before"):
             values |= self.before(**arguments(self.before, values))
         initial = {name: like.new_full((len(like),), state.initial) for name, state in self.states.items()}
         inputs = arguments(self.step, values | initial)
-        for name in initial.keys() - inputs.keys():
-            raise ValueError(f"step() must take the state {name}")
+        if unused := initial.keys() - inputs.keys():
+            raise ValueError(f"step() must take the state {min(unused)}")
         series = {name: value.expand_as(like) for name, value in inputs.items() if name not in initial}
-        step = partial(_returning, self.step, initial)
+        step = self._checked_step
         values |= self._integrate(step, series, initial) if initial else step(**series)
         if hasattr(self, "after"):
             values |= self.after(**arguments(self.after, values))
-        for name in self.outputs.keys() - values.keys():
-            raise ValueError(f"no method returns the output {name}")
+        if missing := self.outputs.keys() - values.keys():
+            raise ValueError(f"no method returns the output {min(missing)}")
         return {name: torch.broadcast_to(values[name], like.shape) for name in (*self.outputs, *self.states)}
 
     def _integrate(self, step: Step, series: Values, initial: Values) -> Values:
@@ -126,12 +126,11 @@ class Process:
                 self._elementwise = True
         return (integrate_plainly if self._elementwise is False else integrate)(step, series, initial)
 
-
-def _returning(step: Callable[..., Values], states: Values, /, **values: Tensor) -> Values:
-    results = step(**values)
-    if not isinstance(results, dict) or not states.keys() <= results.keys():
-        raise ValueError(f"step() must return a dict by name, with its outputs and the states {list(states)}")
-    return results
+    def _checked_step(self, /, **values: Tensor) -> Values:
+        results = self.step(**values)
+        if not isinstance(results, dict) or not self.states.keys() <= results.keys():
+            raise ValueError(f"step() must return a dict by name, with its outputs and the states {list(self.states)}")
+        return results
 
 
 TEMPERATURE = Forcing(

@@ -18,12 +18,12 @@ from torch import Tensor
 
 Step = Callable[..., dict[str, Tensor]]
 TRIAL_STEPS = 32
-# As a share of the largest value. Rounding alone stays far below it.
+# The two loops agree within this share of the largest value. Rounding alone stays far below it.
 TRIAL_TOLERANCE = 1e-3
 
 
 def trajectory(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> Tensor:
-    """The (s, b, t) states at the start of each step."""
+    """Return the (s, b, t) states at the start of each step, with no gradient."""
     history: list[Tensor] = []
     with torch.inference_mode():
         states = initial
@@ -35,11 +35,11 @@ def trajectory(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]
 
 
 class Adjoint(torch.autograd.Function):
-    """Gives the states at the steps' `starts` the gradient of being the `ends` of the steps before."""
+    """The identity on the states at the steps' `starts`, whose gradient flows to the `ends` of the steps before."""
 
     @staticmethod
     def forward(ctx: Any, ends: Tensor, starts: Tensor, jacobians: Tensor) -> Tensor:
-        """`jacobians` are (t, b, end, start)."""
+        """Return the (s, b, t) `starts`, and keep the (t, b, end, start) `jacobians` of the steps."""
         ctx.save_for_backward(jacobians)
         return starts.clone()
 
@@ -47,13 +47,13 @@ class Adjoint(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         direct = gradient.permute(2, 1, 0)[:, :, None].contiguous()
         adjoints = [torch.zeros_like(direct[0])]
-        for own, jacobian in zip(direct.unbind()[:0:-1], ctx.saved_tensors[0].unbind()[:0:-1], strict=True):
-            adjoints.append(torch.baddbmm(own, adjoints[-1], jacobian))
+        for source, jacobian in zip(direct.unbind()[:0:-1], ctx.saved_tensors[0].unbind()[:0:-1], strict=True):
+            adjoints.append(torch.baddbmm(source, adjoints[-1], jacobian))
         return torch.stack(adjoints[::-1])[:, :, 0].permute(2, 1, 0), None, None
 
 
 def integrate(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> dict[str, Tensor]:
-    """What `step` returns at each time, as (b, t), for (b, t) `series` and (b,) `initial` states."""
+    """Return the (b, t) results of `step` at each time, for (b, t) `series` and (b,) `initial` states."""
     starts = trajectory(step, series, initial)
     if torch.is_grad_enabled():
         free = [start.requires_grad_() for start in starts.clone()]
