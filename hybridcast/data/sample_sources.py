@@ -12,8 +12,7 @@ from hybridcast.core.settings import DataSettings, Names, Pair, Section, parse
 from hybridcast.io import images, texts
 from hybridcast.io.collection import Collection, split
 from hybridcast.io.containers import unpacked
-from hybridcast.io.path_options import absolute
-from hybridcast.io.paths import find_files
+from hybridcast.io.paths import absolute, find_files
 from hybridcast.io.tables.reader import TEXT_SUFFIXES
 
 Shape = tuple[int, int, int]  # An image's bands, rows and columns.

@@ -18,12 +18,11 @@ from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.renaming import of_coarse_maps, renaming
 from hybridcast.io.containers import close_later
 from hybridcast.io.maps.tidy import tidy_maps
-from hybridcast.io.path_options import absolute, path_options
-from hybridcast.io.paths import fingerprint, is_url
+from hybridcast.io.paths import absolute, fingerprint, is_url, path_options
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
-from hybridcast.io.sites.tidy import tidy_sites
+from hybridcast.io.sites.stations import tidy_sites
 
-GRID = "hybridcast.io.maps.sources:grid"
+GRID = "hybridcast.io.maps.tidy:grid"
 SERIES = "hybridcast.io.sites.series:read"
 READERS = {
     "grid": GRID,
@@ -45,8 +44,8 @@ LOCATORS = {
     "weatherbench": "hybridcast.io.maps.download:locate_weatherbench",
     "demo": "hybridcast.io.synthetic.atmosphere:demo_file",
     "demo_rain": "hybridcast.io.synthetic.showers:demo_file",
-    "demo_sites": "hybridcast.io.synthetic.catchments:demo_file",
-    "demo_respiration": "hybridcast.io.synthetic.respiration:demo_file",
+    "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
+    "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
 
 

@@ -22,7 +22,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.io.containers import SUFFIXES, open_container
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import find_files
-from hybridcast.io.sites.axes import as_text
+from hybridcast.io.sites.stations import as_text
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.baselines.base import WindowBaseline
 from hybridcast.tasks.baselines.climatology import Climatology

@@ -18,7 +18,7 @@ from hybridcast.explain.figures import answer_figure
 from hybridcast.inference.attention_hooks import Part, attention_layers, mean_weights
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.io.collection import Collection
-from hybridcast.io.texts import of_texts
+from hybridcast.io.texts import text_collection
 from hybridcast.layers.patches import patch_grid
 from hybridcast.models.text import START
 from hybridcast.report.style import short
@@ -123,7 +123,7 @@ def _word_importance(task: SampleTask, batch: Examples, answer: str) -> xr.DataA
     """Measure each word by leaving it out of the text."""
     words = task.tokenizer.words(batch.inputs[0].tolist())[0][:-1]
     texts = [" ".join(words[:place] + words[place + 1 :]) for place in range(len(words) + 1)]
-    chances = task.log_probability(_answered(task, of_texts(texts), [answer] * len(texts))).cpu().numpy()
+    chances = task.log_probability(_answered(task, text_collection(texts), [answer] * len(texts))).cpu().numpy()
     attributes = {"long_name": f"{FALL}, with the word left out"}
     return xr.DataArray(chances[-1] - chances[:-1], {"part": ("position", words)}, "position", attrs=attributes)
 

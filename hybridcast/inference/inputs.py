@@ -15,9 +15,8 @@ from hybridcast.core.settings import DataSettings, is_own_code
 from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.starts import Starts
 from hybridcast.io.containers import closing_files
-from hybridcast.io.paths import Paths
-from hybridcast.io.sites.ids import file_id
-from hybridcast.io.sites.tidy import NAMELESS
+from hybridcast.io.paths import Paths, file_id
+from hybridcast.io.sites.stations import NAMELESS
 from hybridcast.io.tables.reader import write_parquet
 
 Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths

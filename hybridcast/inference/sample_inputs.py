@@ -17,7 +17,7 @@ from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
 from hybridcast.io.collection import Collection
 from hybridcast.io.paths import as_paths
-from hybridcast.io.texts import of_texts, tidied
+from hybridcast.io.texts import clean_text, text_collection
 from hybridcast.models.text import mean_of_real
 from hybridcast.tasks.samples import Classification, SampleTask, Translation
 
@@ -69,7 +69,7 @@ class SampleInputs(Inputs):
     def explained_samples(self, at: Any) -> tuple[Collection, int]:
         """Return the samples, and the position of the one to explain. `at` is that position, or a text of its own."""
         if isinstance(at, str) and at.strip() and self.task.info.bands is None:
-            return of_texts([tidied(at)]), 0
+            return text_collection([clean_text(at)]), 0
         samples = self._test_split() if self.data is None else self._read(labelled=False)
         position = 0 if at is None else at
         if not isinstance(position, int) or not 0 <= position < len(samples) or not samples.names[position]:

@@ -1,4 +1,4 @@
-"""Samples as the rows of a table, and their split."""
+"""Collections of images or texts, and their split into training, validation and test samples."""
 
 import hashlib
 import logging
@@ -18,23 +18,23 @@ HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = 5000
 
 
-def hashed(items: Iterable[bytes]) -> np.ndarray:
+def hash_keys(items: Iterable[bytes]) -> np.ndarray:
     return np.array([int.from_bytes(hashlib.sha256(item).digest()[:7]) for item in items], dtype=np.int64)
 
 
 def text_keys(texts: Iterable[str]) -> np.ndarray:
-    return hashed(text.casefold().encode() for text in texts)
+    return hash_keys(text.casefold().encode() for text in texts)
 
 
 @dataclass(frozen=True)
 class Collection:
-    """The `table` has these columns, and its index gives the rows of the `pixels`, which are (image, band, y, x).
+    """Samples as the rows of a `table` of these columns, whose index points into the (image, band, y, x) `pixels`.
 
     name   an image's file, or the text itself
     label  its class or its translation; empty where that is unknown
     key    a hash of the content
     group  a hash that is shared by the samples which must stay in one split
-    split  where the files say so; else empty
+    split  the split that the files give it; empty if they give none
     """
 
     table: pd.DataFrame
@@ -60,7 +60,7 @@ class Collection:
         return self.pixels[self.table.index].astype(np.float32)
 
     def only(self, kept: Any, reason: str) -> "Collection":
-        """`reason` says what is wrong with the others, as in "have no class"."""
+        """Keep the samples that the mask marks. `reason` says what is wrong with the others, as in "have no class"."""
         if not np.any(kept):
             raise UserError(f"data.path: all {len(self):,} samples {reason}.")
         if dropped := len(self) - int(np.sum(kept)):
@@ -73,7 +73,7 @@ class Collection:
 
 
 def split(collection: Collection, by_class: bool) -> dict[str, Collection]:
-    """70/15/15 of the groups, or of each class's groups, in the order of their hashes.
+    """Split the groups, or each class's groups, 70/15/15 in the order of their hashes.
 
     So the split depends neither on the seed nor on the order of the files. Splits that the files give are kept.
     """
@@ -82,14 +82,15 @@ def split(collection: Collection, by_class: bool) -> dict[str, Collection]:
     free = table[given == "train"].sort_values(["group", "key"]).drop_duplicates("group")
     strata = free.groupby("stratum")
     rank, size = strata.cumcount(), strata["group"].transform("size")
-    count = (size * min(HELD_OUT_SHARE, MOST_HELD_OUT / max(len(free), 1))).round().clip(lower=1) * (size >= 3)
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / max(len(free), 1))
+    count = (size * share).round().clip(lower=1).where(size >= 3, 0)
     for position, name in enumerate(each for each in ("test", "val") if each not in set(given)):
         given = given.mask((given == "train") & table["group"].isin(free["group"][rank // count == position]), name)
     parts = {name: collection[given == name] for name in SPLITS}
     if empty := [name for name, part in parts.items() if not len(part)]:
         raise UserError(
             f"data.path holds {len(collection):,} samples in {table['group'].nunique():,} groups, which leaves nothing "
-            f"for {listing(empty)}. A split takes at least three groups{' of a class' * by_class}."
+            f"for {listing(empty)}. A split takes at least three groups{' of a class' if by_class else ''}."
         )
     if shared := parts["test"].table["key"].isin(parts["train"].table["key"]).sum():
         log.warning(f"{shared:,} test samples are also in the training folder, so the scores will flatter.")

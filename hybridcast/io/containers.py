@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import netCDF4
-import numpy as np
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from hybridcast.core.cache import current_cache, in_bytes
 from hybridcast.core.errors import UserError
 from hybridcast.io import paths
+from hybridcast.io.conventions import decode_times
 
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", ".zip", *GRIB_SUFFIXES)
@@ -290,38 +290,3 @@ def _with_times_and_source(dataset: xr.Dataset, label: str) -> xr.Dataset:
     decoded.encoding["source"] = label
     decoded.set_close(dataset.close)
     return decoded
-
-
-def decode_times(dataset: xr.Dataset) -> xr.Dataset:
-    """Decode every variable in units of "... since ...". One that can't be decoded stays as numbers."""
-    dataset = dataset.copy()
-    for name, variable in list(dataset.variables.items()):
-        units = str(variable.attrs.get("units", ""))
-        if " since " not in units or variable.dtype.kind not in "iuf" or variable.ndim > 2:
-            continue
-        try:
-            if units.lower().startswith(("month", "year")):
-                dataset[name] = _decode_months(variable, units)
-            else:
-                dataset[name] = xr.coders.CFDatetimeCoder().decode(variable.to_base_variable(), name).load()
-        except (ValueError, OverflowError, TypeError):
-            continue
-    return dataset
-
-
-def _decode_months(variable: xr.Variable, units: str) -> xr.Variable:
-    """Decode whole months or years since a date, which CF discourages and many monthly products use."""
-    unit, origin = units.split(" since ")
-    calendar = variable.attrs.get("calendar", "standard")
-    calendar = {"360": "360_day", "365": "noleap"}.get(calendar, calendar)
-    attrs = {"units": f"days since {origin}", "calendar": calendar}
-    start = xr.coders.CFDatetimeCoder(use_cftime=True).decode(xr.Variable((), 0, attrs)).values.item()
-    months = np.floor(variable.values * (12 if unit.lower().startswith("year") else 1) + 1e-3).astype(int)
-    dates = [
-        start.replace(year=start.year + years, month=month + 1, day=min(start.day, 28))
-        for years, month in (divmod(start.month - 1 + count, 12) for count in months.ravel().tolist())
-    ]
-    values = np.array(dates).reshape(variable.shape)
-    if calendar in ("standard", "gregorian", "proleptic_gregorian") and all(1678 < date.year < 2262 for date in dates):
-        values = np.array([date.isoformat() for date in dates], "datetime64[ns]").reshape(variable.shape)
-    return xr.Variable(variable.dims, values, {key: value for key, value in variable.attrs.items() if key not in attrs})

@@ -1,4 +1,4 @@
-"""Images in folders that are named for their classes."""
+"""The reader of images in folders that are named for their classes."""
 
 import hashlib
 import math
@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageOps
 from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import progress_bar
-from hybridcast.io.collection import Collection, hashed
+from hybridcast.io.collection import Collection, hash_keys
 from hybridcast.io.paths import fingerprint
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
@@ -33,23 +33,24 @@ def _opened(file: str) -> Iterator[Image.Image]:
         ) from error
 
 
-def _format(file: str) -> tuple[int, tuple[int, int], bool]:
-    """The bands, the rows and columns when upright, and whether values go beyond 8 bits."""
+def _read_format(file: str) -> tuple[int, tuple[int, int], bool]:
+    """Return an image's number of bands, its upright (rows, columns), and whether it has over 8 bits a value."""
     with _opened(file) as image:
         turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
         bands = 1 if Image.getmodebase(image.mode) == "L" else 3
         return bands, image.size if turned else (image.height, image.width), image.mode[0] in "IF"
 
 
-def _decoded(file: str, shape: tuple[int, ...], deep: bool) -> np.ndarray:
+def _decode(file: str, shape: tuple[int, ...], mode: str) -> np.ndarray:
+    """Decode an image upright and in one of Pillow's modes, resized to the (band, y, x) shape."""
     with _opened(file) as image:
-        upright = ImageOps.exif_transpose(image).convert("F" if deep else "L" if shape[0] == 1 else "RGB")
+        upright = ImageOps.exif_transpose(image).convert(mode)
         values = np.asarray(upright.resize((shape[2], shape[1]), Image.Resampling.BILINEAR))
     return np.atleast_3d(values).transpose(2, 0, 1)
 
 
-def _write(files: list[str], bands: int | None, size: tuple[int, int] | None, folder: Path) -> None:
-    counts, sizes, depths = zip(*map(_format, files), strict=True)
+def _write_pixels(files: list[str], bands: int | None, size: tuple[int, int] | None, folder: Path) -> None:
+    counts, sizes, depths = zip(*map(_read_format, files), strict=True)
     if len(set(depths)) > 1:
         raise UserError(
             f"{files[depths.index(False)]} has 8 bits a value and {files[depths.index(True)]} more, so they are on "
@@ -57,20 +58,21 @@ def _write(files: list[str], bands: int | None, size: tuple[int, int] | None, fo
         )
     shape = bands or max(counts), *(size or Counter(sizes).most_common(1)[0][0])
     dtype = np.dtype("float32" if depths[0] else "uint8")
+    mode = "F" if depths[0] else {1: "L", 3: "RGB"}[shape[0]]
     current_cache().require(len(files) * math.prod(shape) * dtype.itemsize, "The images")
     folder.mkdir()
     pixels = np.lib.format.open_memmap(folder / "pixels.npy", "w+", dtype, (len(files), *shape))
     with progress_bar() as bar:
         for row, file in enumerate(bar.track(files, description="Reading images")):
-            pixels[row] = _decoded(file, shape, depths[0])
+            pixels[row] = _decode(file, shape, mode)
     pixels.flush()
-    np.save(folder / "keys.npy", hashed(image.tobytes() for image in pixels))
+    np.save(folder / "keys.npy", hash_keys(image.tobytes() for image in pixels))
 
 
 def read_images(files: list[str], bands: int | None, size: tuple[int, int] | None) -> Collection:
-    """By default they are brought to the commonest size, and to three bands if any has them."""
+    """Decode images into the cache. By default all get the commonest size, and three bands if any has three."""
     key = hashlib.sha256(f"{fingerprint(files)} {files!r} {bands} {size}".encode()).hexdigest()[:24]
-    folder = current_cache().entry("images", key, lambda draft: _write(files, bands, size, draft))
+    folder = current_cache().entry("images", key, lambda draft: _write_pixels(files, bands, size, draft))
     paths, keys = [Path(file) for file in files], np.load(folder / "keys.npy")
     root = Path(os.path.commonpath({path.parent for path in paths}))
     # An image beside the classes' folders, such as a preview, belongs to none.

@@ -5,15 +5,17 @@ import hashlib
 import importlib.util
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, get_args
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import fsspec
 
 from hybridcast.core.cache import TAG
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.registry import keywords
 
 ZARR_MARKERS = (".zmetadata", "zarr.json", ".zgroup")
 RUN_FILES = ("model.ckpt", "last.ckpt", "metrics.csv")
@@ -21,6 +23,11 @@ CONNECT_SECONDS = 5
 READ_SECONDS = 60
 NETWORK_ERRORS = (OSError, aiohttp.ClientError, fsspec.FSTimeoutError)
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+# A reader marks its options that name files with these annotations, or with Path.
+# A Location is a file, folder, glob or URL. As a Path, a URL would lose a slash.
+Location = Annotated[str, "location"]
+# A FileOrText is a file's name if there is such a file, and otherwise the value itself.
+FileOrText = Annotated[str, "file or text"]
 
 
 def as_paths(data: Any) -> list[str]:
@@ -196,3 +203,41 @@ def _walk(path: Path, *, into_stores: bool, above: frozenset[Path] = frozenset()
         zarr_metadata = into_stores and child.name in (".zarray", ".zattrs", *ZARR_MARKERS)
         if zarr_metadata or (not hidden and (not into_stores or child.exists())):
             yield from _walk(child, into_stores=into_stores, above=above | {path.resolve()})
+
+
+def file_name(file: str) -> str:
+    return PurePosixPath(unquote(urlsplit(file).path)).name if "://" in file else Path(file).name
+
+
+def file_id(file: str) -> str:
+    """Return a file's name without its suffix, or its two suffixes if it is compressed."""
+    return PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", file_name(file))).stem
+
+
+def absolute(paths: Sequence[str | Path]) -> list[str]:
+    local = (str(path).removeprefix("file://") for path in paths)
+    return [path if is_url(path) else str(Path(path).expanduser().absolute()) for path in local]
+
+
+def path_options(reader: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, str]:
+    """Return the reader's options that are paths, made absolute.
+
+    If a user's reader marks none of its options as a path, any text that names a file counts as one.
+    """
+    declared = {key: list(_nested_types(annotation)) for key, (annotation, _) in keywords(reader, skip=2).items()}
+    marked = any(mark in parts for parts in declared.values() for mark in (Path, Location, FileOrText))
+    found = {}
+    for key, parts in declared.items():
+        if not (value := options.get(key)) or not isinstance(value, str | Path):
+            continue
+        # Path's own methods raise on a long text, or on an unknown ~name.
+        is_file = os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113
+        if Path in parts or Location in parts or (is_file and (FileOrText in parts or not marked)):
+            (found[key],) = absolute([value])
+    return found
+
+
+def _nested_types(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _nested_types(argument)

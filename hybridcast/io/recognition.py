@@ -1,4 +1,4 @@
-"""Which data preset suits some files."""
+"""Recognising which data preset reads a user's files."""
 
 import re
 from pathlib import Path
@@ -6,9 +6,8 @@ from pathlib import Path
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers, images
 from hybridcast.io.maps.axes import find_plane
-from hybridcast.io.paths import find_files
+from hybridcast.io.paths import file_name, find_files
 from hybridcast.io.sites.camels import FORCING_FILE
-from hybridcast.io.sites.ids import file_name
 from hybridcast.io.tables import reader
 
 BY_NAME = {
@@ -20,6 +19,7 @@ BY_NAME = {
 
 
 def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
+    """Name the preset that suits the files, from their names or else from the first one's contents."""
     files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES, *images.SUFFIXES))
     # Figures may lie among data, and a note among images.
     pictures = [file for file in files if file.lower().endswith(images.SUFFIXES)]
@@ -39,7 +39,7 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
 
 
 def _holds_maps(file: str, max_unpacked_gb: float) -> bool:
-    """A map of one cell is a site."""
+    """Tell whether a file holds maps. A map of one cell counts as a site."""
     if file.lower().endswith(containers.GRIB_SUFFIXES):  # Opening one means reading all of it.
         return True
     for dataset in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):

@@ -1,4 +1,4 @@
-"""Documents in a table's column, and sentence pairs on the lines of a text file."""
+"""The readers of documents in a table's column, and of sentence pairs on the lines of a text file."""
 
 import csv
 import unicodedata
@@ -9,19 +9,19 @@ import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.io.collection import Collection, text_keys
-from hybridcast.io.tables.names import named_column
+from hybridcast.io.tables.layout import choose_delimiter
 from hybridcast.io.tables.reader import PARQUET_SUFFIXES, open_lines, read_table
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import Dialect, named_column
 
 
-def tidied(text: str) -> str:
+def clean_text(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def of_texts(
+def text_collection(
     texts: Sequence[str], labels: Sequence[str] | None = None, groups: Sequence[str] | None = None, target: str = ""
 ) -> Collection:
-    """A text without a group is a group of its own."""
+    """Build a collection of texts. A text without a group is a group of its own."""
     keys = text_keys(texts)
     shared = keys if groups is None else text_keys(group or text for group, text in zip(groups, texts, strict=True))
     return Collection(
@@ -29,17 +29,18 @@ def of_texts(
     )
 
 
-def _columns(file: str, names: dict[str, str], encoding: str) -> dict[str, list[str]]:
-    """The cells of the columns that these keys name. A cell in quotes may go over several lines."""
+def _read_columns(file: str, names: dict[str, str], encoding: str) -> dict[str, list[str]]:
+    """Read the column that each config key in `names` gives. A cell in quotes may span several lines."""
     if file.lower().endswith(PARQUET_SUFFIXES):
         table = read_table(file, Dialect())
         columns = {key: named_column(key, name, table.header, file) for key, name in names.items()}
-        return {key: table.text(column).map(tidied).tolist() for key, column in columns.items()}
+        return {key: table.text(column).map(clean_text).tolist() for key, column in columns.items()}
     with open_lines(file, encoding) as lines:
         body = dropwhile(lambda line: not line.strip(" \t\n,;") or line.startswith("#"), lines)
         first = next(body, "")
-        delimiter = max(",;\t", key=lambda mark: len(next(csv.reader([first], delimiter=mark), [])))
-        header = [tidied(cell) for cell in next(csv.reader([first], delimiter=delimiter), [])]
+        layout = choose_delimiter([first], ",;\t", header_line=1)
+        delimiter = layout.delimiter if layout else ","
+        header = [clean_text(cell) for cell in next(csv.reader([first], delimiter=delimiter), [])]
         rows = [row for row in csv.reader(body, delimiter=delimiter, strict=delimiter != "\t") if any(row)]
     for number, row in enumerate(rows, 1):
         if any(row[len(header) :]):
@@ -48,29 +49,29 @@ def _columns(file: str, names: dict[str, str], encoding: str) -> dict[str, list[
                 f"A text that holds {delimiter!r} must stand in double quotes."
             )
     places = {key: header.index(named_column(key, name, header, file)) for key, name in names.items()}
-    return {key: [tidied("".join(row[place : place + 1])) for row in rows] for key, place in places.items()}
+    return {key: [clean_text(row[n]) if n < len(row) else "" for row in rows] for key, n in places.items()}
 
 
 def read_documents(files: list[str], text: str, label: str | None, group: str | None, encoding: str) -> Collection:
-    names = {
-        key: name for key, name in {"data.inputs": text, "data.targets": label, "data.group": group}.items() if name
-    }
-    tables = [_columns(file, names, encoding) for file in files]
+    """Read the texts in the column `text` of each table, with their classes and groups if those are named."""
+    keys = {"data.inputs": text, "data.targets": label, "data.group": group}
+    names = {key: name for key, name in keys.items() if name}
+    tables = [_read_columns(file, names, encoding) for file in files]
     cells = {key: [cell for table in tables for cell in table[key]] for key in names}
-    return of_texts(cells["data.inputs"], cells.get("data.targets"), cells.get("data.group"), label or "")
+    return text_collection(cells["data.inputs"], cells.get("data.targets"), cells.get("data.group"), label or "")
 
 
 def read_pairs(files: list[str], encoding: str) -> Collection:
-    """A line has a sentence, a tab and its translation. Further cells, such as Tatoeba's credits, are not read.
+    """Read lines of a sentence, a tab and its translation. Further cells, such as Tatoeba's credits, are ignored.
 
-    Beside files of pairs, one without any is a note on them.
+    A file without any pair is skipped as a note, provided that another file has pairs.
     """
     tables = []
     for file in files:
         if file.lower().endswith(PARQUET_SUFFIXES):
             raise UserError(f"Sentence pairs are read from a text file, with a tab between them, not from {file}.")
         with open_lines(file, encoding) as lines:
-            tables.append([[*map(tidied, line.split("\t")[:2]), ""] for line in lines if line.strip()])
+            tables.append([[*map(clean_text, line.split("\t")[:2]), ""] for line in lines if line.strip()])
     paired = [table for table in tables if any(row[1] for row in table)]
     rows = [row for table in paired or tables for row in table]
-    return of_texts([row[0] for row in rows], [row[1] for row in rows], target="translation")
+    return text_collection([row[0] for row in rows], [row[1] for row in rows], target="translation")

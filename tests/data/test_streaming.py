@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 
 from hybridcast.core.settings import Settings, parse
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 from hybridcast.training.preparation import make_task, read_data
 from tests import running, synthetic
 

@@ -64,6 +64,13 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, saved):
     pd.testing.assert_frame_equal(documents(tmp_path / "other.csv.gz").table, clean)
 
 
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_commas_in_the_header_and_the_texts_are_no_delimiter(tmp_path, delimiter):
+    table = "text|kind|damage, in euros\n3, 4 or 5 cm|Hail|12,5\n20, gusting|Wind|3,5\n"
+    (tmp_path / "data.csv").write_text(table.replace("|", delimiter))
+    assert documents(tmp_path / "data.csv").names == ["3, 4 or 5 cm", "20, gusting"]
+
+
 def test_splits_keep_groups_whole_drop_repeats_and_ignore_the_order_of_rows(tmp_path):
     table = synthetic.reports()
     table = pd.concat([table, table[:9].assign(text=table["text"].str.upper()[:9], episode=99)])

@@ -6,7 +6,7 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.io.maps.tidy import tidy_maps
-from hybridcast.io.sites.tidy import tidy_sites
+from hybridcast.io.sites.stations import tidy_sites
 from tests import synthetic
 from tests.running import MAPS, refusal, saved, succeed, train
 

@@ -2,7 +2,7 @@ import netCDF4
 import numpy as np
 import pytest
 
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 from hybridcast.io.sites import series
 from tests import synthetic
 

@@ -1,4 +1,4 @@
-"""The grid of a file, in the one orientation that models see: y ascending, x eastward and contiguous."""
+"""The grid of a file and its cell areas, as models see them: y ascending, x eastward and contiguous."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Grid, wrap_longitude
+from hybridcast.core.domain import Grid, unit_vectors, wrap_longitude
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.units import size_in
-from hybridcast.io.maps import area
 from hybridcast.io.maps.axes import Plane, axis_role, read_2d
 
 log = logging.getLogger(__name__)
@@ -98,11 +97,11 @@ def find_grid(dataset: xr.Dataset, plane: Plane, mapping: Mapping[str, Any], sou
     y = y[rows] if plane.y else y
     x = x[columns] if plane.x else x
     if kind != "flat":
-        areas = area.on_sphere(y, _unwrap(x, periodic), periodic)
+        areas = _spherical_areas(y, _unwrap(x, periodic), periodic)
     elif latitude is not None and longitude is not None:
-        areas, periodic = area.curvilinear(latitude, longitude), area.is_periodic(latitude, longitude)
+        areas, periodic = _curvilinear_areas(latitude, longitude), _is_periodic(latitude, longitude)
     else:
-        areas = np.outer(np.diff(area.edges(y)), np.diff(area.edges(x)))
+        areas = np.outer(np.diff(_edges(y)), np.diff(_edges(x)))
     north, east = np.meshgrid(y, x, indexing="ij") if latitude is None or longitude is None else (latitude, longitude)
     return FileGrid(north, east, areas, latitude is not None, periodic, rows, columns, y, x, regular=kind == "regular")
 
@@ -225,3 +224,47 @@ def _unproject(
         log.warning("%s: no latitudes could be had from the grid mapping (%s); y and x give the areas.", source, error)
         return None, None
     return latitude, wrap_longitude(longitude, -180)
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    """Compute the n + 1 edges of n cells along the first axis, halfway between the centres or extrapolated."""
+    if len(centres) == 1:
+        return np.concatenate([centres - 0.5, centres + 0.5])
+    padded = np.concatenate([2 * centres[:1] - centres[1:2], centres, 2 * centres[-1:] - centres[-2:-1]])
+    return (padded[:-1] + padded[1:]) / 2
+
+
+def _spherical_areas(latitude: np.ndarray, longitude: np.ndarray, periodic: bool) -> np.ndarray:
+    """Compute (y, x) areas from increasing 1-D angles in degrees, about the true pole or a rotated one."""
+    bounds = _edges(latitude).clip(-90, 90)
+    for end, pole in ((0, -90), (-1, 90)):
+        # The last row of a global Gaussian grid stops a little short of the pole, with no room for another.
+        if periodic and abs(pole - bounds[end]) < 0.99 * abs(bounds[end] - latitude[end]):
+            bounds[end] = pole
+    if periodic:
+        widths = np.diff(_edges(np.r_[longitude[-1] - 360, longitude, longitude[0] + 360]))[1:-1]
+    else:
+        widths = np.diff(_edges(longitude))
+    return np.outer(np.diff(np.sin(np.radians(bounds))), np.radians(widths))
+
+
+def _curvilinear_areas(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """Compute (y, x) areas from 2-D centres, in three dimensions so that poles and the date line need no care."""
+    if min(latitude.shape) < 2:
+        return np.ones(latitude.shape)
+    corners = _edges(_edges(unit_vectors(latitude, longitude)).swapaxes(0, 1)).swapaxes(0, 1)
+    corners /= np.linalg.norm(corners, axis=-1, keepdims=True)
+    diagonals = corners[1:, 1:] - corners[:-1, :-1], corners[1:, :-1] - corners[:-1, 1:]
+    areas = np.linalg.norm(np.cross(*diagonals), axis=-1) / 2
+    # Ocean models leave the coordinates of some land cells missing.
+    known = np.isfinite(areas)
+    return np.where(known, areas, np.median(areas[known]) if known.any() else 1.0)
+
+
+def _is_periodic(latitude: np.ndarray, longitude: np.ndarray) -> bool:
+    """Tell whether the last column of a curvilinear grid is the first one's neighbour."""
+    if latitude.shape[1] < 4:
+        return False
+    first, before_last, last = (unit_vectors(latitude[:, i], longitude[:, i]) for i in (0, -2, -1))
+    across, step = (np.nansum(np.linalg.norm(last - other, axis=-1)) for other in (first, before_last))
+    return bool(0.5 * step < across < 1.5 * step)

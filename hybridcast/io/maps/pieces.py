@@ -11,10 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, listing
-from hybridcast.io.fills import without_fills
-from hybridcast.io.maps.axes import Level, Plane
+from hybridcast.io.conventions import read_values
+from hybridcast.io.maps.axes import Level, Plane, format_label, labels, matching
 from hybridcast.io.maps.geometry import FileGrid
-from hybridcast.io.maps.selection import format_label, labels, matching
 from hybridcast.io.maps.valid_times import find_times, round_to_seconds
 
 log = logging.getLogger(__name__)
@@ -80,16 +79,8 @@ class Piece:
         index: dict[Any, Any] = {**self.fixed, plane.y_dim: rows, plane.x_dim: columns}
         if self.time_dim is not None:
             index[self.time_dim] = steps
-        try:
-            block = self.field.variable.isel(index).compute(scheduler="synchronous")
-        except UserError:
-            raise
-        except Exception as error:  # each of HDF5, zarr's codecs, ecCodes and aiohttp has errors of its own
-            raise UserError(
-                f"Could not read {self.field.name} from {self.field.source} ({error or type(error).__name__}). "
-                "If it is damaged, download or copy it again."
-            ) from error
-        values = without_fills(block.transpose(..., plane.y_dim, plane.x_dim).values, self.field.variable)
+        block = self.field.variable.isel(index)
+        values = read_values(block, (..., plane.y_dim, plane.x_dim), self.field.name, self.field.source)
         return values.reshape(-1, *values.shape[-2:])
 
 

@@ -1,4 +1,4 @@
-"""From datasets in any layout to one lazy Dataset of (time, y, x) maps."""
+"""The reader of maps: from datasets in any layout to one lazy Dataset of (time, y, x) maps."""
 
 import hashlib
 import json
@@ -12,22 +12,47 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, listing
-from hybridcast.core.units import same_units
-from hybridcast.io.containers import decode_times
+from hybridcast.io.containers import SUFFIXES, is_stray_forecast, open_container
+from hybridcast.io.conventions import decode_times, merge_attrs
 from hybridcast.io.maps import valid_times
-from hybridcast.io.maps.axes import Level, Plane, find_levels, find_plane
+from hybridcast.io.maps.axes import (
+    Level,
+    Plane,
+    check_selection,
+    find_levels,
+    find_plane,
+    format_label,
+    labels,
+    matching,
+)
 from hybridcast.io.maps.geometry import FileGrid, crop, find_grid
 from hybridcast.io.maps.joining import JoinedMaps
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.pieces import Field, Piece, split_field
 from hybridcast.io.maps.restore import describe_layout
-from hybridcast.io.maps.selection import check_selection, format_label, labels, matching
+from hybridcast.io.paths import find_files
 
 log = logging.getLogger(__name__)
 
 KEPT_ATTRS = ("units", "long_name", "standard_name", "GRIB_stepType", "cell_methods")
 PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 COORDINATES = ("time", "y", "x", "latitude", "longitude", "area")
+
+
+def grid(
+    paths: list[str],
+    names: Collection[str] | None,
+    *,
+    select: dict[str, Any] | None = None,
+    region: dict[str, list[float]] | None = None,
+    missing_values: list[float] | None = None,
+    max_unpacked_gb: float = 20,
+) -> xr.Dataset:
+    """Read and join the maps in NetCDF, zarr, GRIB or ZIP files. The keyword-only arguments are `data.*` keys."""
+    files = find_files(paths, SUFFIXES)
+    datasets = [dataset for file in files for dataset in open_container(file, max_unpacked_gb=max_unpacked_gb)]
+    datasets = [dataset for dataset in datasets if not is_stray_forecast(dataset, paths)] or datasets
+    return tidy_maps(datasets, names, select=select, region=region, missing_values=missing_values)
 
 
 def tidy_maps(
@@ -63,7 +88,7 @@ def tidy_maps(
     for name, parts in pieces.items():
         joined = JoinedMaps(name, parts, times if name in timed else None, len(pieces), missing_values or ())
         joined.check_first_overlap()
-        described = _merged_attrs(name, parts)
+        described = merge_attrs(name, [(_kept_attrs(piece.field), piece.field.source) for piece in parts])
         if family := requested[name][1]:
             described["family"] = family
         lazy = joined.lazy()
@@ -308,18 +333,6 @@ def _interleave(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(first[0] < second[-1] and second[0] < first[-1]) and not len(np.intersect1d(first, second))
 
 
-def _merged_attrs(name: str, pieces: list[Piece]) -> dict[str, str]:
-    """Merge the attributes of a map's files, which must agree on its units."""
-    attrs: dict[str, str] = {}
-    first_source = ""
-    for field in (piece.field for piece in pieces):
-        stated = {key: str(field.variable.attrs.get(key, "")).strip() for key in KEPT_ATTRS}
-        if stated["units"] and "units" not in attrs:
-            first_source = field.source
-        attrs = {key: value for key, value in stated.items() if value not in ("", "unknown")} | attrs
-        if stated["units"] and not same_units(stated["units"], attrs.get("units", stated["units"])):
-            raise UserError(
-                f"{name} is in {attrs['units']} in {first_source} and in {stated['units']} in {field.source}. "
-                "Convert one of them, or leave it out of data.path."
-            )
-    return attrs
+def _kept_attrs(field: Field) -> dict[str, str]:
+    stated = {key: str(field.variable.attrs.get(key, "")).strip() for key in KEPT_ATTRS}
+    return {key: value for key, value in stated.items() if value != "unknown"}

@@ -11,6 +11,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.units import size_in
+from hybridcast.io.conventions import check_calendars
 
 TIME = re.compile(r"(valid_|x)?times?(_?\d|_counter)?|t|date(time)?|day")
 LEAD = re.compile(r"step|lead(_?time)?|forecast_?(period|hour|time)|prediction_timedelta")
@@ -74,13 +75,7 @@ def round_to_seconds(times: np.ndarray) -> np.ndarray:
 
 def union(times: Sequence[tuple[str, np.ndarray]]) -> np.ndarray:
     """Return the sorted union of the times in (source, times) pairs, which must share a calendar."""
-    calendars = {"standard" if part.dtype.kind == "M" else part[0].calendar: source for source, part in times}
-    if len(calendars) > 1:
-        (first, first_source), (second, second_source) = list(calendars.items())[:2]
-        raise UserError(
-            f"{first_source} has the {first} calendar and {second_source} the {second} one. "
-            "Leave one of them out of data.path."
-        )
+    check_calendars({"standard" if part.dtype.kind == "M" else part[0].calendar: source for source, part in times})
     parts = [part for _, part in times]
     if len({part.dtype.kind for part in parts}) > 1:
         raise UserError("Files that start before 1583 can't be joined to later ones. Leave them out of data.path.")

@@ -10,15 +10,12 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
-from hybridcast.io.path_options import FileOrText
-from hybridcast.io.paths import find_files
-from hybridcast.io.sites.assemble import assemble
-from hybridcast.io.sites.ids import choose_files, file_name, files_by_site
-from hybridcast.io.sites.record import Record
+from hybridcast.io.paths import FileOrText, file_name, find_files
+from hybridcast.io.sites.ids import choose_files, group_files
+from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import attribute_records, table_records
-from hybridcast.io.tables.names import match_names
 from hybridcast.io.tables.reader import open_lines, read_headless_table
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import Dialect, match_names
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
@@ -61,7 +58,7 @@ def _forcing_files(paths: list[str], files: list[str], product: str | None) -> l
     found = [file for file in files if FORCING_FILE.fullmatch(file_name(file))]
     # The download also has forcings by elevation band and by response unit.
     found = [file for file in found if "basin_mean_forcing" in Path(file).parts] or found
-    products = files_by_site(found, _product)
+    products = group_files(found, _product)
     if not products:
         raise UserError(
             f"data.path is {listing(paths)}, which has no file such as 01013500_lump_nldas_forcing_leap.txt. "
@@ -117,8 +114,8 @@ def read(
 ) -> xr.Dataset:
     """Read CAMELS US. `product` is a folder of basin_mean_forcing, such as daymet, if there are several."""
     files = find_files(paths, (".txt",))
-    forcings = choose_files(files_by_site(_forcing_files(paths, files, product), _gauge), sites)
-    flows = files_by_site((file for file in files if STREAMFLOW_FILE.fullmatch(file_name(file))), _gauge)
+    forcings = choose_files(_forcing_files(paths, files, product), _gauge, sites)
+    flows = group_files((file for file in files if STREAMFLOW_FILE.fullmatch(file_name(file))), _gauge)
     records = [
         record
         for file in files

@@ -8,11 +8,9 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.io.containers import open_container
-from hybridcast.io.path_options import FileOrText
-from hybridcast.io.paths import find_files
-from hybridcast.io.sites.assemble import assemble
-from hybridcast.io.sites.ids import choose_files, file_id, file_name, files_by_site
-from hybridcast.io.sites.record import Record
+from hybridcast.io.paths import FileOrText, file_id, file_name, find_files
+from hybridcast.io.sites.ids import choose_files
+from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.stations import dataset_records
 from hybridcast.io.sites.tabular import attribute_records, read_records
 from hybridcast.io.tables.table import Dialect
@@ -53,7 +51,7 @@ def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | 
     series = [file for file in series if re.search(r"\btimeseries[/\\]", file)] or series
     if not series:
         raise UserError(f"data.path is {listing(paths)}, which has no basins. Point it at the folder above timeseries.")
-    basins = choose_files(files_by_site(series, file_id), sites)
+    basins = choose_files(series, file_id, sites)
     records = [record for site in basins for record in _read_basin(site, basins[site], names)]
     for file in sorted(tables):
         # attributes_other_hysets.csv describes the basins hysets_*.

@@ -8,11 +8,9 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
-from hybridcast.io.path_options import FileOrText, Location
-from hybridcast.io.paths import find_files
-from hybridcast.io.sites.assemble import assemble
-from hybridcast.io.sites.ids import choose_files, file_id, file_name, files_by_site
-from hybridcast.io.sites.record import Record
+from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.sites.ids import choose_files
+from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import attribute_records, read_records
 from hybridcast.io.tables import reader
 from hybridcast.io.tables.table import Dialect
@@ -127,10 +125,10 @@ def read(
     found = find_files(paths, (".csv", ".csv.gz"))
     towers = [file for file in found if SITE.search(file_name(file))] or found
     towers = [file for file in towers if not AUXILIARY.search(file_name(file))] or towers
-    chosen = choose_files(files_by_site(towers, _site_of), sites)
+    chosen = choose_files(towers, _site_of, sites)
     files = _of_one_resolution([file for files in chosen.values() for file in files], resolution)
     # Choosing the sites again names any that lacks this resolution.
-    chosen = choose_files(files_by_site(files, _site_of), sites)
+    chosen = choose_files(files, _site_of, sites)
     flags = _quality_flags(names)
     columns = names and list(dict.fromkeys([*names, *flags.values()]))
     records = [

@@ -10,14 +10,10 @@ import xarray as xr
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers
 from hybridcast.io.containers import is_stray_forecast
-from hybridcast.io.path_options import FileOrText, Location
-from hybridcast.io.paths import find_files
-from hybridcast.io.sites.assemble import assemble
-from hybridcast.io.sites.axes import check_selection
-from hybridcast.io.sites.ids import file_id, file_name, keep_wanted, wanted_sites
-from hybridcast.io.sites.parts import join_parts, undated_id
-from hybridcast.io.sites.record import Record
-from hybridcast.io.sites.stations import StationOptions, dataset_records
+from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.sites.ids import join_parts, keep_wanted, undated_id, wanted_sites
+from hybridcast.io.sites.records import Record, assemble
+from hybridcast.io.sites.stations import StationOptions, check_selection, dataset_records
 from hybridcast.io.sites.tabular import attribute_records, read_records
 from hybridcast.io.tables import reader
 from hybridcast.io.tables.table import Dialect

@@ -3,39 +3,36 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.io.sites.ids import file_id
-from hybridcast.io.sites.record import Record, report_faults, to_ticks
-from hybridcast.io.tables.names import bare, could_mean, keyword, match_names, named_column, plain_names, stated_units
+from hybridcast.io.paths import file_id
+from hybridcast.io.sites.records import Record, read_each, to_ticks
 from hybridcast.io.tables.numbers import holds_numbers, to_numbers
-from hybridcast.io.tables.preamble import POSITION_WORDS
 from hybridcast.io.tables.reader import read_table
-from hybridcast.io.tables.table import Dialect, Table
+from hybridcast.io.tables.table import (
+    POSITION_WORDS,
+    SITE_WORDS,
+    Dialect,
+    Table,
+    bare,
+    could_mean,
+    keyword,
+    match_names,
+    named_column,
+    plain_names,
+    position_names,
+    stated_units,
+)
 from hybridcast.io.tables.times import TIME_WORDS, find_time_columns, read_times
 
 log = logging.getLogger(__name__)
 
-# Earlier words are preferred.
-SITE_WORDS = (
-    *("siteid", "siteno", "sitecode", "stationid", "stationsid", "gaugeid", "gageid", "basinid", "catchmentid"),
-    *("locationid", "uniqueid", "site", "station", "stn", "staid", "gauge", "gage", "basin", "catchment", "location"),
-    *("stationcode", "stationnumber", "stationlocation", "climateid", "numposte", "sitename", "stationname", "id"),
-)
 ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
-
-
-def position_names(headers: Iterable[str]) -> dict[str, str]:
-    """Map `latitude` and `longitude` to the headers that give them."""
-    by_word = {keyword(header): header for header in headers}
-    return {
-        name: by_word[word] for name, words in POSITION_WORDS.items() for word in reversed(words) if word in by_word
-    }
 
 
 def _column_filter(names: Collection[str] | None, dialect: Dialect) -> Callable[[str], bool] | None:
@@ -94,17 +91,6 @@ def _without_footer(table: Table, column: str) -> Table:
     return replace(table, cells=table.cells.iloc[: dated[-1] + 1])
 
 
-def _parse_columns(table: Table, columns: Mapping[str, str], strict: bool) -> dict[str, np.ndarray]:
-    values, faults = {}, {}
-    for name, column in columns.items():
-        try:
-            values[name] = to_numbers(table, column)
-        except UserError as error:
-            faults[name] = error
-    report_faults(faults, fatal=strict or not values)
-    return values
-
-
 def _column_attrs(table: Table, columns: Mapping[str, str]) -> dict[str, dict[str, str]]:
     stated = {name: {"units": units} for name, column in columns.items() if (units := stated_units(column))}
     return stated | {name: table.attrs[column] for name, column in columns.items() if column in table.attrs}
@@ -160,7 +146,7 @@ def table_records(
     ticks = to_ticks(times[chosen].to_numpy())
     stamps = [column for column in table.header if keyword(column) in ("timestampstart", "timestampend")]
     columns, available = _select_columns(table, names, [*parts.values(), *stamps, site_column])
-    values = _parse_columns(table, columns, strict=names is not None)
+    values = read_each(columns, lambda name: to_numbers(table, columns[name]), columns, strict=names is not None)
     attrs = _column_attrs(table, columns)
     position = [name for name in values if columns[name] in position_names(table.header).values()]
     for name in [name for name in position if _wanders(values[name], ids)]:
@@ -215,7 +201,7 @@ def attribute_records(
     if columns and (absent := sorted(set(sites).difference(ids))):
         log.warning("%s has no row for %s in its column %s.", file, listing(absent), column)
     table = replace(table, cells=table.cells.loc[ids.index])
-    values = _parse_columns(table, columns, strict=names is not None)
+    values = read_each(columns, lambda name: to_numbers(table, columns[name]), columns, strict=names is not None)
     attrs = _column_attrs(table, columns)
     records = []
     for row, (line, site) in enumerate(ids.items()):

@@ -1,19 +1,18 @@
-"""The search for a text table's delimiter, header and first rows."""
+"""The first lines of a text table: its delimiter, its header, and the units and position stated around it."""
 
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 from statistics import mode
 from typing import NamedTuple
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.units import is_unit
+from hybridcast.core.units import is_unit, spell_units
 from hybridcast.io.tables.dates import DATE
-from hybridcast.io.tables.names import keyword
 from hybridcast.io.tables.numbers import MISSING_WORDS, NUMBER
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import POSITION_WORDS, Dialect, keyword
 from hybridcast.io.tables.times import STAMP_WORDS
 
 # Lines are split at every blank (" "), or keeping quotes and `flow (mm)` whole ("words"), or keeping
@@ -32,6 +31,9 @@ RDB_FORMAT = re.compile(r"\d+[sdn]")
 UNDER_HEADER = re.compile(r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE)
 CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
 SCORED_ROWS = 30
+# In its RDB files, the USGS writes these words in place of a value, and describes each column in a comment.
+RDB_MISSING = ("Ice", "Eqp", "Ssn", "Dis", "Bkw", "Rat", "Mnt", "Fld", "***")
+RDB_COLUMN = re.compile(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(.+, (.+?)(?: \(.*\))?)\s*")
 
 
 class Row(NamedTuple):
@@ -170,8 +172,10 @@ def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None)
     else:
         candidates = ((body, _find_header(body, rows, comments, delimiter)) for body in _candidate_bodies(rows))
         body, header = next(((body, header) for body, header in candidates if header), ([], None))
-    if header is None or not body:
+    if header is None:
         return None
+    if not body:
+        return Layout(delimiter, header, [], [], [])
     between = rows if any(row.line == header.line for row in rows) else sorted(rows + comments)
     under = [row for row in between if header.line < row.line < body[0].line and not _is_data(row)]
     return Layout(delimiter, header, [row for row in rows if row.line < header.line], under, body)
@@ -179,7 +183,7 @@ def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None)
 
 def _share_of_values(layout: Layout) -> float:
     cells = [cell for row in layout.body[:SCORED_ROWS] for cell in row.filled]
-    return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / len(cells)
+    return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / max(len(cells), 1)
 
 
 def _has_unsplit_values(layout: Layout) -> bool:
@@ -188,24 +192,33 @@ def _has_unsplit_values(layout: Layout) -> bool:
     return any(all(map(is_value, cell.split())) for cell in cells)
 
 
-def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
-    """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates."""
-    stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
+def choose_delimiter(head: Sequence[str], delimiters: Iterable[str], header_line: int | None) -> Layout | None:
+    """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates.
+
+    Where there are no values to judge by, the widest header wins.
+    """
     text = "".join(head)
     quoted = any('"' in line and not is_comment(line) for line in head)
-    best, best_share = None, 0.0
-    for delimiter in stated.get(dialect.delimiter, [dialect.delimiter or ""]):
-        if best_share == 1:
-            break
+    best, best_share, best_width = None, 0.0, 0
+    for delimiter in delimiters:
         # Blanks are a last resort, since they also occur within cells.
-        if best and delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best):
+        if best_share == 1 or (best and delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best)):
             break
         present = not quoted if delimiter == " " else delimiter in text or delimiter in BLANKS
-        layout = _try_delimiter(head, delimiter, dialect.header_line) if present else None
-        if layout and (share := _share_of_values(layout)) > best_share:
-            best, best_share = layout, share
-    if best:
-        return best
+        if present and (layout := _try_delimiter(head, delimiter, header_line)):
+            share, width = _share_of_values(layout), len(layout.header.cells)
+            if share > best_share or (best_share == 0 and width > best_width):
+                best, best_share, best_width = layout, share, width
+    return best
+
+
+def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
+    """Find the layout of a table of values from its first lines, or say why it has none."""
+    stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
+    layout = choose_delimiter(head, stated.get(dialect.delimiter, [dialect.delimiter or ""]), dialect.header_line)
+    if layout and layout.body:
+        return layout
+    text = "".join(head)
     if sum(bool(line.strip()) and not is_comment(line) for line in head) < 2 and "<" not in text:
         raise UserError(f"{file} has no rows. Download or export it again, or leave it out of data.path.")
     if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):
@@ -215,3 +228,37 @@ def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
         "If it is a table, set data.delimiter and data.header_line, or data.encoding if it is not "
         f"{dialect.encoding} text. Otherwise leave it out of data.path."
     )
+
+
+def is_rdb(layout: Layout) -> bool:
+    return any(all(RDB_FORMAT.fullmatch(cell) for cell in row.filled) for row in layout.under_header)
+
+
+def stated_attrs(layout: Layout, header: Sequence[str], head: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return each column's `units` and `long_name`, from RDB comments or from a row of units."""
+    if is_rdb(layout):
+        described = filter(None, map(RDB_COLUMN.fullmatch, head))
+        return {
+            "_".join(filter(None, found.group(1, 2, 3))): {"long_name": found[4], "units": spell_units(found[5])}
+            for found in described
+        }
+    rows = [row for row in layout.under_header if len(row.cells) > 1 and row.cells != layout.header.cells]
+    units = next(filter(is_units_row, rows), None)
+    # Split on blanks, a row with an empty cell would give its units to the wrong columns.
+    if units is None or (len(layout.delimiter.strip(" ")) != 1 and len(units.cells) != len(header)):
+        return {}
+    return {column: {"units": spell_units(cell)} for column, cell in zip(header, units.cells, strict=False) if cell}
+
+
+def stated_position(layout: Layout) -> dict[str, float]:
+    """Read latitude, longitude and elevation from `name,value` rows, or from a row of names over one of values."""
+    pairs = [(row.cells[0], row.cells[1]) for row in layout.preamble if len(row.cells) > 1 and row.width == 2]
+    for names, values in pairwise(layout.preamble):
+        if not any(re.fullmatch(r"[-+\d.,]+", cell) for cell in names.cells):
+            pairs += zip(names.cells, values.cells, strict=False)
+    return {
+        name: float(value.replace(",", "."))
+        for name, words in (POSITION_WORDS | {"elevation": ("elevation",)}).items()
+        for word, value in pairs
+        if keyword(word) in words and re.fullmatch(r"[-+]?\d+([.,]\d+)?", value)
+    }

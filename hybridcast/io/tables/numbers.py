@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from hybridcast.io.conventions import mask_missing
 from hybridcast.io.tables.table import Table
 
-FILL_VALUES = (-9999.0, -999.0, -99999.0, -9999.9, -999.9, -999.99)
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "none", "missing", "-", "--", "---", "–", "—", "."}
     | {"m", "mm", "***", "****", "*****", "#div/0!", "#value!", "#num!", "#ref!", "#nv"}
@@ -89,15 +89,6 @@ def _parse(table: Table, cells: pd.Series) -> np.ndarray:
             cells, faulty, "is not a number. Mend it or, if it means 'no value', add it to data.missing_values."
         )
     return _cast(text.str.replace("," if mark == "." else ".", "").str.replace(",", "."))
-
-
-def mask_missing(values: np.ndarray, missing_values: Iterable[str | float] = ()) -> np.ndarray:
-    """Return the values as float32, with NaN for fill values and infinities."""
-    stated = [float(value) for value in missing_values if re.fullmatch(r"[-+]?[\d.]*\d(e[-+]?\d+)?", str(value))]
-    with np.errstate(over="ignore"):
-        single = np.array(values, dtype=np.float32)
-        single[np.isin(single, np.array([*FILL_VALUES, *stated], np.float32)) | np.isinf(single)] = np.nan
-    return single
 
 
 def to_numbers(table: Table, column: str) -> np.ndarray:

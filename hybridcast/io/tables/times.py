@@ -18,8 +18,7 @@ from hybridcast.io.tables.dates import (
     parse_clock,
     parse_dates,
 )
-from hybridcast.io.tables.names import keyword, named_column
-from hybridcast.io.tables.table import Table
+from hybridcast.io.tables.table import Table, keyword, named_column
 
 log = logging.getLogger(__name__)
 

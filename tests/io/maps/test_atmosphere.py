@@ -1,6 +1,6 @@
 import numpy as np
 
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 from hybridcast.io.synthetic import atmosphere
 
 

@@ -14,7 +14,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError
 from hybridcast.io import paths
 from hybridcast.io.maps.download import locate_era5, locate_weatherbench
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 from tests.running import TINY, read_scores, refusal, succeed
 
 WAYS_ON = r"data\.path=.*data/README\.md.*data=demo"

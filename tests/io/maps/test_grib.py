@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 
 
 def test_analyses_accumulations_and_levels_in_one_file(tmp_path):

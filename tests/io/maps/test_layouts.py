@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from hybridcast.io.maps.restore import restore_layout
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 
 
 def scrambled(dataset, random):

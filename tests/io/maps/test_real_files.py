@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hybridcast.io.maps.sources import grid
+from hybridcast.io.maps.tidy import grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
 

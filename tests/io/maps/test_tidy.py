@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from hybridcast.core.errors import UserError
 from hybridcast.core.units import same_units
 from hybridcast.io.maps import joining, pieces
-from hybridcast.io.maps.sources import grid
-from hybridcast.io.maps.tidy import tidy_maps
+from hybridcast.io.maps.tidy import grid, tidy_maps
 
 HOUR = np.timedelta64(1, "h")
 

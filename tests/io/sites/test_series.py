@@ -5,8 +5,8 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.io.sites import series
-from hybridcast.io.sites.tidy import tidy_sites
-from hybridcast.io.synthetic.catchments import demo_file, simulate_catchments
+from hybridcast.io.sites.stations import tidy_sites
+from hybridcast.io.synthetic.sites import catchments_file, simulate_catchments
 
 DAYS = pd.date_range("2020-01-01", periods=4)
 NAMES = ["flow", "rain"]
@@ -218,7 +218,7 @@ def test_model_calendars_are_kept_and_not_mixed():
 
 
 def test_the_demo_is_seeded_and_says_that_it_is_simulated():
-    ds = series.read([str(demo_file())], None)
+    ds = series.read([str(catchments_file())], None)
     assert ds.attrs["simulated"] is True
     np.testing.assert_array_equal(ds.discharge, simulate_catchments().discharge)
     years = ds.recorded.sum("time") / 365.25

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hybridcast.io.sites.tidy import tidy_sites
+from hybridcast.io.sites.stations import tidy_sites
 from tests import synthetic
 
 LEADS = {

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from hybridcast.io.tables import body
+from hybridcast.io.tables import reader
 from hybridcast.io.tables.reader import read_table
 from hybridcast.io.tables.table import Dialect
 
@@ -18,7 +18,7 @@ NOTES = ["dry", "", "a, b; c", '5" of snow', "two\nlines", "gelée", "#1"]
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("delimiter", ",;\t|")
 def test_cells_and_line_numbers_are_those_written(tmp_path, monkeypatch, delimiter, quoting, batch_cells):
-    monkeypatch.setattr(body, "BATCH_CELLS", batch_cells)
+    monkeypatch.setattr(reader, "BATCH_CELLS", batch_cells)
     rng = np.random.default_rng(0)
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator="\n")

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.io.synthetic.catchments import demo_file
+from hybridcast.io.synthetic.sites import catchments_file
 from tests.running import read_scores, refusal, saved, succeed
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -140,7 +140,7 @@ def test_hbv_writes_stores_that_close_the_water_balance(here):
     result = xr.load_dataset("out.nc").isel(site=0).dropna("time", subset=["discharge"])
     assert all(variable.units for variable in result.values())
     assert (result.fc.dims, result.k1.dims, result.k1.units) == (("time",), (), "day-1")
-    rain = xr.load_dataset(demo_file()).prcp.sel(site=result.site, time=result.time)[1:].sum()
+    rain = xr.load_dataset(catchments_file()).prcp.sel(site=result.site, time=result.time)[1:].sum()
     stored = result[["snow", "snow_water", "soil", "upper_store", "lower_store", "channel_store"]].to_dataarray()
     gone = (result.discharge + result.evapotranspiration)[1:].sum()
     assert abs(rain - gone - (stored[:, -1] - stored[:, 0]).sum()) < 1e-5 * rain

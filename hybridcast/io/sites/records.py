@@ -1,10 +1,11 @@
-"""The joining of records into one tidy Dataset of sites."""
+"""Records, each what one file holds for one site, and their assembly into one tidy Dataset of sites."""
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import cftime
 import numpy as np
@@ -12,15 +13,69 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.units import same_units
-from hybridcast.io.sites.record import TICKS, Record, report_faults
-from hybridcast.io.tables.names import fold
+from hybridcast.io.conventions import check_calendars, merge_attrs
+from hybridcast.io.tables.table import fold, match_names
 
 log = logging.getLogger(__name__)
 
+# Times are kept as whole numbers, which sort and compare quickly in every calendar.
+TICKS = "microseconds since 1970-01-01"
+T = TypeVar("T")
 POSITION_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Sites that share few times would make a (site, time) array that is nearly all padding.
 SPARSE_CELLS, SPARSE_RATIO = 200_000_000, 50
+
+
+@dataclass(frozen=True)
+class Record:
+    """One site's series, each of shape (time,), and statics, from the file named in `origin`."""
+
+    site: str
+    origin: str
+    # Times are in TICKS, and may be unsorted or repeated. A record of statics alone has none.
+    time: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    series: dict[str, np.ndarray] = field(default_factory=dict)
+    statics: dict[str, float] = field(default_factory=dict)
+    attrs: dict[str, dict[str, str]] = field(default_factory=dict)
+    # These are the names of all variables in the file, requested or not.
+    available: tuple[str, ...] = ()
+    # The calendar is None if it is the standard one.
+    calendar: str | None = None
+    # The mask is False at times that only pad an array. It is None if there are no such times.
+    recorded: np.ndarray | None = None
+    # A text table gives each time's line number, for messages.
+    lines: np.ndarray | None = None
+    synthetic: bool = False
+
+    def select(self, names: Collection[str] | None) -> "Record":
+        """Keep only the variables in `names`, spelled as they are there."""
+        matched = match_names(names, [*self.series, *self.statics], self.origin)
+        return replace(
+            self,
+            series={name: self.series[old] for name, old in matched.items() if old in self.series},
+            statics={name: self.statics[old] for name, old in matched.items() if old in self.statics},
+            attrs={name: self.attrs[old] for name, old in matched.items() if old in self.attrs},
+            available=tuple(dict.fromkeys([*self.available, *self.series, *self.statics])),
+        )
+
+
+def to_ticks(times: np.ndarray) -> np.ndarray:
+    return times.astype("datetime64[us]").astype(np.int64)
+
+
+def read_each(names: Iterable[str], read: Callable[[str], T], series: Collection[str], strict: bool) -> dict[str, T]:
+    """Read each variable. A faulty one is left out with a warning, unless `strict` or none of the `series` is left."""
+    values, faults = {}, {}
+    for name in names:
+        try:
+            values[name] = read(name)
+        except UserError as error:
+            faults[name] = error
+    for name, fault in faults.items():
+        if strict or values.keys().isdisjoint(series):
+            raise fault
+        log.warning("%s is left out. %s", name, fault)
+    return values
 
 
 def _dates(ticks: np.ndarray, calendar: str | None) -> np.ndarray:
@@ -34,9 +89,7 @@ def _time_axis(records: Sequence[Record]) -> tuple[np.ndarray, str | None]:
     calendars = {record.calendar: record.origin for record in records if len(record.time)}
     if not calendars:
         raise UserError(f"{records[0].origin} has no rows. Point data.path at files that hold a time series.")
-    if len(calendars) > 1:
-        found = listing(f"{calendar or 'standard'} in {origin}" for calendar, origin in calendars.items())
-        raise UserError(f"The files have different calendars: {found}. Give data.path files of one calendar.")
+    check_calendars({calendar or "standard": origin for calendar, origin in calendars.items()})
     # The sites of one NetCDF file share one array of times.
     distinct = {id(record.time): record.time for record in records}
     return np.sort(pd.unique(np.concatenate(list(distinct.values())))), next(iter(calendars))
@@ -70,17 +123,6 @@ def _warn_of_lookalikes(sites: Iterable[str]) -> None:
             f"Some site ids differ only in letter case or a trailing point: {listing(alike)}. They are read as "
             "different sites. If they are one, spell them alike in the files."
         )
-
-
-def _common_attrs(name: str, records: Sequence[Record]) -> dict[str, str]:
-    if name in POSITION_UNITS:
-        return {"units": POSITION_UNITS[name], "long_name": name}
-    stated = [(record.attrs[name], record.origin) for record in records if name in record.attrs]
-    units = {attrs["units"]: origin for attrs, origin in stated if attrs.get("units")}
-    if not all(same_units(unit, next(iter(units))) for unit in units):
-        found = listing(f"{unit} in {origin}" for unit, origin in units.items())
-        raise UserError(f"{name} has different units: {found}. Convert the files to one unit.")
-    return {key: value for attrs, _ in reversed(stated) for key, value in attrs.items() if value}
 
 
 def _differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -142,7 +184,12 @@ def _gather_static(name: str, records: Sequence[Record], rows: dict[str, int]) -
 
 
 def _gather(name: str, records: Sequence[Record], rows: dict[str, int], ticks: np.ndarray) -> xr.Variable:
-    attrs = _common_attrs(name, records)
+    if name in ("site", "time", "recorded"):
+        raise UserError(f"{records[0].origin} has a variable {name}, a name that is taken. Rename it.")
+    if name in POSITION_UNITS:
+        attrs = {"units": POSITION_UNITS[name], "long_name": name}
+    else:
+        attrs = merge_attrs(name, [(record.attrs.get(name, {}), record.origin) for record in records])
     varying = [record for record in records if name in record.series]
     if not varying:
         return xr.Variable("site", _gather_static(name, records, rows), attrs)
@@ -152,9 +199,8 @@ def _gather(name: str, records: Sequence[Record], rows: dict[str, int], ticks: n
     return xr.Variable(("site", "time"), _gather_series(name, records, rows, ticks), attrs)
 
 
-def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Dataset:
+def assemble(records: Sequence[Record], names: Collection[str] | None) -> xr.Dataset:
     """Join records whose variables already have the requested names. docs/site-files.md describes the result."""
-    records = list(parts)
     if not records:
         raise UserError("The files hold no sites. Point data.path at files that hold a time series.")
     if names is None:
@@ -174,17 +220,9 @@ def assemble(parts: Iterable[Record], names: Collection[str] | None) -> xr.Datas
         recorded[rows[record.site], np.searchsorted(ticks, times)] = True
         for name in (*record.series, *record.statics):
             by_variable[name].append(record)
-    variables, faults = {}, {}
-    for name in by_variable if names is None else [name for name in names if name in by_variable]:
-        try:
-            if name in ("site", "time", "recorded"):
-                origin = by_variable[name][0].origin
-                raise UserError(f"{origin} has a variable {name}, a name that is taken. Rename it.")
-            variables[name] = _gather(name, by_variable[name], rows, ticks)
-        except UserError as error:
-            faults[name] = error
-    # A fault in a variable that nobody asked for by name only matters if no series is left.
-    report_faults(faults, fatal=names is not None or not any(variable.ndim == 2 for variable in variables.values()))
+    found = list(by_variable) if names is None else [name for name in names if name in by_variable]
+    series = {name for record in records for name in record.series}
+    variables = read_each(found, lambda name: _gather(name, by_variable[name], rows, ticks), series, names is not None)
     return xr.Dataset(
         variables,
         {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)},

@@ -1,13 +1,13 @@
-"""Synthetic catchments for `data=demo_sites`: random weather through snow, soil and two linear stores."""
+"""Synthetic sites: the catchments of `data=demo_sites`, and the meadow of `data=demo_respiration`."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import PositiveFloat
 
-from hybridcast.core.cache import cache_folder
-from hybridcast.core.writing import atomically
+from hybridcast.core.cache import current_cache
 
 # Raise it whenever the simulation changes, so that no cache keeps the old one.
 VERSION = 1
@@ -28,9 +28,24 @@ SERIES = {
 }
 MELT_RATE = 3.0  # mm a day and degree
 GROUNDWATER_DAYS = 45.0
+SOLAR_CONSTANT = 1361.0  # W m-2
+SMOOTHING_HOURS = 240
+FLUX_NOISE = 0.2
 
 
-def red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
+def _station_dataset(ids: list[str], time: pd.DatetimeIndex, variables: dict[str, tuple]) -> xr.Dataset:
+    """Build a CF station Dataset from each variable's (values, units, long name). Series are (time, site)."""
+    ds = xr.Dataset(
+        coords={"site": ("site", ids, {"cf_role": "timeseries_id"}), "time": ("time", time, {"standard_name": "time"})},
+        attrs={"Conventions": "CF-1.8", "featureType": "timeSeries", "simulated": "These are not observations."},
+    )
+    for name, (values, units, long_name) in variables.items():
+        array = ("site", values) if np.ndim(values) == 1 else (("site", "time"), values.T.astype(np.float32))
+        ds[name] = *array, {"units": units, "long_name": long_name}
+    return ds
+
+
+def _red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
     """Draw a first-order autoregressive process of unit variance, with shape (time, site)."""
     noise = rng.standard_normal(shape)
     for day in range(1, len(noise)):
@@ -41,8 +56,8 @@ def red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation:
 def _weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
     shape = (len(days), len(latitude))
     summer = -np.cos(2 * np.pi * (days.day_of_year.to_numpy()[:, None] - 15) / 365.25)
-    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * red_noise(rng, shape, 0.8)
-    wet = red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
+    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * _red_noise(rng, shape, 0.8)
+    wet = _red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
     prcp = wet * rng.gamma(0.9, 8.0, shape)
     # The form of Oudin et al. (2005), with a sinusoid for the radiation in MJ m-2 day-1.
     pet = (45 - 0.42 * latitude + 0.32 * latitude * summer) / 2.45 * np.maximum(tmean + 5, 0) / 100
@@ -69,7 +84,7 @@ def _discharge(weather: dict[str, np.ndarray], statics: dict[str, np.ndarray]) -
 
 
 def simulate_catchments(seed: int = 0) -> xr.Dataset:
-    """Simulate the catchments as a CF station Dataset. The gauges have 3% noise, and a few outages."""
+    """Route random weather through snow, soil and two linear stores. The gauges have 3% noise, and a few outages."""
     rng = np.random.default_rng(seed)
     # The first year fills the stores, and is dropped.
     days = pd.date_range(f"{min(FIRST_YEARS) - 1}-01-01", f"{LAST_YEAR}-12-31")
@@ -84,21 +99,41 @@ def simulate_catchments(seed: int = 0) -> xr.Dataset:
         for values in series.values():
             values[:first_day, site] = np.nan
     ids = ["alder", "birch", "cedar", "hazel", "larch", "rowan"]
-    ds = xr.Dataset(
-        coords={"site": ("site", ids, {"cf_role": "timeseries_id"}), "time": ("time", days, {"standard_name": "time"})},
-        attrs={"Conventions": "CF-1.8", "featureType": "timeSeries", "simulated": "These are not observations."},
-    )
-    for name, (units, long_name) in SERIES.items():
-        ds[name] = ("site", "time"), series[name].T.astype(np.float32), {"units": units, "long_name": long_name}
-    for name, (_, units, long_name) in STATICS.items():
-        ds[name] = "site", statics[name], {"units": units, "long_name": long_name}
+    ds = _station_dataset(ids, days, {name: (series[name], *SERIES[name]) for name in SERIES} | STATICS)
     return ds.set_coords(["latitude", "longitude"]).sel(time=slice(str(min(FIRST_YEARS)), None))
 
 
-def demo_file() -> Path:
-    """Return the path of the catchments' NetCDF file in the cache, and write it on first use."""
-    file = cache_folder() / "demo" / f"catchments-v{VERSION}.nc"
-    if not file.exists():
-        with atomically(file) as draft:
-            simulate_catchments().to_netcdf(draft)
-    return file
+def catchments_file() -> Path:
+    name = f"catchments-v{VERSION}.nc"
+    return current_cache().entry("demo", name, lambda draft: simulate_catchments().to_netcdf(draft))
+
+
+def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
+    """Simulate four years of R = rb · Q10^((T − 15) / 10), after the experiment of Reichstein et al. (2022)."""
+    rng = np.random.default_rng(seed)
+    hours = pd.date_range("2015-12-01", "2019-12-31 23:00", freq="h")
+    year = 2 * np.pi * (hours.day_of_year + hours.hour / 24).to_numpy() / 365.25
+    day = 2 * np.pi * (hours.hour.to_numpy() - 12) / 24
+    declination = 0.409 * np.sin(year - 1.39)
+    latitude = np.radians(47.0)
+    height = np.sin(latitude) * np.sin(declination) + np.cos(latitude) * np.cos(declination) * np.cos(day)
+    light = pd.Series(SOLAR_CONSTANT * height.clip(0)).rolling(SMOOTHING_HOURS).mean().to_numpy()
+    trend = (light - np.roll(light, SMOOTHING_HOURS)) * 24 / SMOOTHING_HOURS
+    weather = 3.5 * _red_noise(rng, (len(hours), 1), np.exp(-1 / 72))[:, 0]
+    temperature = 8 - 10 * np.cos(year - 0.35) + 4 * np.cos(day - 0.7) + weather
+    rb = 1.2 + 0.007 * light + 0.25 * trend
+    flux = rb * q10 ** ((temperature - 15) / 10) * (1 + FLUX_NOISE * rng.standard_normal(len(hours)))
+    series = {
+        "respiration": (flux, "umol m-2 s-1", "respiration"),
+        "temperature": (temperature, "degC", "air temperature"),
+        "light": (light, "W m-2", "potential radiation over the last ten days"),
+        "light_trend": (trend, "W m-2 day-1", "rate of change of the smoothed potential radiation"),
+        "true_rb": (rb, "umol m-2 s-1", "the simulation's respiration at 15 degrees"),
+    }
+    at_one_site = {name: (values[:, None], *attrs) for name, (values, *attrs) in series.items()}
+    return _station_dataset(["meadow"], hours, at_one_site).sel(time=slice("2016", None))
+
+
+def respiration_file(q10: PositiveFloat = 1.5) -> Path:
+    name = f"respiration-{q10}-v{VERSION}.nc"
+    return current_cache().entry("demo", name, lambda draft: simulate_respiration(q10).to_netcdf(draft))
