@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest test-slurm lint bench
+.PHONY: demo test test-fast test-lowest test-slurm lint hooks bench
 
 demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
@@ -9,7 +9,11 @@ demo: .venv/.core
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
 
-# The same tests, with the lowest versions that pyproject.toml allows.
+# All but the tests marked slow.
+test-fast: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm -m 'not slow'
+
+# All tests again, with the lowest versions that pyproject.toml allows.
 test-lowest: .venv-lowest/.dev
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses=2 --ignore=tests/slurm
 
@@ -25,6 +29,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+hooks: .venv/.dev
+	$(BIN)/pre-commit install
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
