@@ -106,6 +106,6 @@ def merge_attrs(name: str, stated: Sequence[tuple[Mapping[str, str], str]]) -> d
     """Merge a variable's (attributes, file) pairs, which must agree on its units. Earlier files take precedence."""
     units = {attrs["units"]: source for attrs, source in stated if attrs.get("units")}
     if not all(same_units(unit, next(iter(units))) for unit in units):
-        found = listing(f"in {unit} in {source}" for unit, source in units.items())
+        found = listing(f"{unit} in {source}" for unit, source in units.items())
         raise UserError(f"{name} has different units: {found}. Convert one file, or leave it out of data.path.")
     return {key: value for attrs, _ in reversed(stated) for key, value in attrs.items() if value}

@@ -101,7 +101,7 @@ def test_other_grids_units_and_calendars_are_refused(weather):
     first, second = weather().isel(time=[0, 1]), weather().isel(time=[2, 3])
     for other, message in (
         (second.assign_coords(lat=second.lat + 0.5), "grids differ"),
-        (second.assign(t2m=second.t2m.assign_attrs(units="degC")), "in K in .* in degC"),
+        (second.assign(t2m=second.t2m.assign_attrs(units="degC")), "t2m has different units: K in .*, degC in"),
         (second.convert_calendar("noleap"), "noleap"),
     ):
         with pytest.raises(UserError, match=message):
