@@ -87,7 +87,7 @@ class WindowDataModule(DataModule):
         task.check(store, training=True)
         index = store.index
         rows = {split: rows_of(index, info.segments, split) for split in SHARES}
-        training = training_windows(index, info.segments, info.window, task.reach)
+        training = training_windows(index, info.segments, info.window, task.training_horizon)
         self.windows = {"train": training} | {
             split: split_windows(store, info, split, data) for split in ("val", "test")
         }

@@ -292,7 +292,7 @@ class ForecastFile(WindowBaseline):
             place = values[slice(None) if part.label is None else self.labels.index(part.label), :, steps]
             found = dated.record.at(dated.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
             np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
-        return Prediction.along(self.distribution_axis, torch.from_numpy(values))
+        return Prediction.from_realizations(self.distribution_axis, torch.from_numpy(values))
 
 
 class ClimatologyFile(Climatology):

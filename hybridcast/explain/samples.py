@@ -22,7 +22,7 @@ from hybridcast.io.texts import text_collection
 from hybridcast.layers.patches import patch_grid
 from hybridcast.models.text import START
 from hybridcast.report.style import short
-from hybridcast.tasks.float32 import without_tf32
+from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.samples import SampleTask
 
 SHUFFLED_IMAGES = 256

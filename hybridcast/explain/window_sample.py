@@ -17,7 +17,7 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.batches import BATCH_VALUES
 from hybridcast.layers.attention import Attention
-from hybridcast.tasks.float32 import without_tf32
+from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.window import WindowTask
 
@@ -66,7 +66,7 @@ class Sample:
         if task.ensemble is None:
             return batch_first(task(batch))
         noise = task.ensemble.seeded_noise(task.noise_steps(batch), batch.coordinates.noise_keys)
-        return torch.stack(task.ensemble.each(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
+        return torch.stack(task.ensemble.run_members(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
 
 
 def candidates(

@@ -88,7 +88,7 @@ def assemble(
             prediction = task.predict(batch)
             diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
             channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
-            channels[:, task.unforced(batch)] = np.nan
+            channels[:, task.missing_forcing(batch)] = np.nan
             for place, forecast in zip(by_realization, channels.numpy(), strict=True):
                 _place(place, times, store, chosen, forecast, horizon)
             if features and kept:

@@ -17,7 +17,7 @@ MOST_SAMPLES = 64
 
 def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: str) -> Iterator[Batch]:
     """Yield the windows in batches that fit in memory, with the model's networks in evaluation mode."""
-    windows = model.arrange(store.index, windows)
+    windows = model.prediction_windows(store.index, windows)
     batches = Batches(store, windows, model.info.sites)
     size = min(MOST_SAMPLES, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
     for task in model.tasks:

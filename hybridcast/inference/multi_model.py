@@ -84,7 +84,7 @@ class MultiModelEnsemble(Model):
         diagnostics = {
             name: self._combine([each.diagnostics[name] for each in predictions]) for name in self.diagnostics
         }
-        return Prediction.along(self.distribution_axis, realizations, diagnostics)
+        return Prediction.from_realizations(self.distribution_axis, realizations, diagnostics)
 
     def _combine(self, realizations: list[Tensor]) -> Tensor:
         return torch.stack(realizations).mean(0) if self.averages else torch.cat(realizations)
@@ -98,12 +98,12 @@ class MultiModelEnsemble(Model):
     def window_for(self, horizon: int) -> WindowSpec:
         return self.models[0].window_for(horizon)
 
-    def unforced(self, batch: Batch) -> Tensor:
-        return reduce(torch.logical_or, (model.unforced(batch) for model in self.models))
+    def missing_forcing(self, batch: Batch) -> Tensor:
+        return reduce(torch.logical_or, (model.missing_forcing(batch) for model in self.models))
 
     def check(self, store: ArrayStore, training: bool) -> None:
         for model in self.models:
             model.check(store, training)
 
-    def arrange(self, index: Index, windows: Windows) -> Windows:
-        return self.models[0].arrange(index, windows)
+    def prediction_windows(self, index: Index, windows: Windows) -> Windows:
+        return self.models[0].prediction_windows(index, windows)

@@ -19,7 +19,7 @@ from hybridcast.io.collection import Collection
 from hybridcast.io.paths import as_paths
 from hybridcast.io.texts import clean_text, text_collection
 from hybridcast.models.text import mean_of_real
-from hybridcast.tasks.samples import Classification, SampleTask, Translation
+from hybridcast.tasks.samples import ClassificationTask, SampleTask, TranslationTask
 
 log = logging.getLogger(__name__)
 TRAINED = ("source", "size", "augment", "classes", "vocabulary", "max_tokens")
@@ -48,7 +48,7 @@ class SampleInputs(Inputs):
             task.tokenizer.warn_of_cuts(samples.names)
         dataset = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
         blank = np.array(samples.names) == ""  # Such a row keeps its place, so that the output lines up with the table.
-        if isinstance(task, Classification):
+        if isinstance(task, ClassificationTask):
             chances, classes = task.probabilities(samples), np.array(self.task.info.classes, dtype=object)
             answers, chances[blank] = classes[chances.argmax(axis=1)], np.nan
             dataset = dataset.assign(probability=(("sample", "class"), chances)).assign_coords({"class": classes})
@@ -105,13 +105,13 @@ class SampleInputs(Inputs):
         with Features(task.network, blocks) as hooks:
 
             def block_outputs(inputs: Tensor) -> np.ndarray:
-                (task.network.read if isinstance(task, Translation) else task)(inputs)
+                (task.network.read if isinstance(task, TranslationTask) else task)(inputs)
                 outputs = hooks.take(len(inputs))
                 if samples.pixels is None:
                     outputs = mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])
                 return outputs.numpy()
 
-            values = np.stack(task.each(block_outputs, samples))
+            values = np.stack(task.map_batches(block_outputs, samples))
         dimensions = (
             ("sample", "block", "channel") if samples.pixels is None else ("sample", "block", "token", "channel")
         )

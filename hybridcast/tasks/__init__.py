@@ -1,1 +1,21 @@
-"""LightningModules: scaling, rollout, loss and optimiser around a network."""
+"""LightningModules: scaling, rollout, loss and optimiser around a network. `task.kind` names a subclass of one."""
+
+from hybridcast.tasks.base import Task
+from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.maps import HorizonTask, SameTimeTask
+from hybridcast.tasks.rollout import RolloutTask
+from hybridcast.tasks.samples import DocumentClassificationTask, ImageClassificationTask, TranslationTask
+from hybridcast.tasks.series import MapsToSeriesTask, SeriesTask
+
+__all__ = [
+    "DocumentClassificationTask",
+    "HorizonTask",
+    "HybridTask",
+    "ImageClassificationTask",
+    "MapsToSeriesTask",
+    "RolloutTask",
+    "SameTimeTask",
+    "SeriesTask",
+    "Task",
+    "TranslationTask",
+]

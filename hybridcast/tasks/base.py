@@ -1,7 +1,8 @@
-"""What every LightningModule here shares: the training step, the stages of a run, and the optimiser."""
+"""What every task shares: the training step, the stages of a run, and the optimiser."""
 
 import sys
-from itertools import pairwise
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -17,9 +18,8 @@ from hybridcast.core.settings import Settings
 from hybridcast.core.trust import Trust, present_trust
 from hybridcast.data.base import DataModule
 from hybridcast.tasks.ensemble import Ensemble
-from hybridcast.tasks.optimizers import build_optimizer, build_scheduler
-from hybridcast.tasks.resuming import next_batch, settle_counters
-from hybridcast.tasks.schedule import check_end, lr_factor, share_done, timers
+from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters, share_done, timers
+from hybridcast.tasks.optimizers import build_optimizer, build_scheduler, lr_factor
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
@@ -37,7 +37,7 @@ class Task(lightning.LightningModule):
     # The class of layout that its network is built with. A hybrid model, which has several networks, has none.
     layout_type: ClassVar[Any] = None
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
-    heavy: ClassVar[bool] = False
+    compute_bound: ClassVar[bool] = False
     # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
     decays_kernels = True
     network: nn.Module
@@ -47,8 +47,7 @@ class Task(lightning.LightningModule):
         self.info, self.settings = info, settings
         # The code that only training needs is imported late, under the trust with which the task was built.
         self.trust = present_trust()
-        # How much of the run's present stage is done, from 0 to 1.
-        self.progress = 0.0
+        self.progress = 0.0  # How much of the run's present stage is done, from 0 to 1.
         self.lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
@@ -60,18 +59,19 @@ class Task(lightning.LightningModule):
 
     @property
     def curriculum(self) -> list[tuple[float, int]]:
-        """List the parts of a run, as the share at which each ends and the forward passes of each of its steps."""
+        """The phases of training, each as the share of the run at which it ends and the length of its rollouts."""
         return [(1.0, 1)]
 
     def forward_passes_per_step(self, until: float = 1.0) -> float:
         """Count forward passes up to the fraction `until` of training, divided by its total steps."""
-        ends = [0.0, *(min(end, until) for end, _ in self.curriculum)]
-        return sum(
-            (end - start) * count for (start, end), (_, count) in zip(pairwise(ends), self.curriculum, strict=True)
-        )
+        passes, start = 0.0, 0.0
+        for end, length in self.curriculum:
+            passes += (min(end, until) - min(start, until)) * length
+            start = end
+        return passes
 
     @property
-    def noisy(self) -> bool:
+    def uses_noise(self) -> bool:
         """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
         return self.ensemble is not None and bool(self.ensemble.started)
 
@@ -79,8 +79,7 @@ class Task(lightning.LightningModule):
         """Return the scalar loss of a batch, in training and in validation."""
         raise NotImplementedError
 
-    def count(self, batch: Any) -> int:
-        """Count the samples in a batch."""
+    def sample_count(self, batch: Any) -> int:
         raise NotImplementedError
 
     @lightning.LightningModule.trainer.setter  # type: ignore[attr-defined]
@@ -92,7 +91,7 @@ class Task(lightning.LightningModule):
             )
         # Before it calls any hook, Lightning puts 1000 epochs in the place of a missing limit.
         if trainer is not None and trainer.state.fn == "fit":
-            check_end(trainer)
+            ensure_limit(trainer, self.settings.trainer)
         lightning.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -102,13 +101,13 @@ class Task(lightning.LightningModule):
         shares = share_done(trainer), share_done(trainer, steps_ahead=1)
         if timers(trainer):  # Each rank's clock differs, and all must take the same step.
             shares = trainer.strategy.broadcast(shares)
-        self.progress, done_after = self.ensemble.stage(self.network, *shares) if self.ensemble else shares
+        self.progress, done_after = self.ensemble.enter_stage(self.network, *shares) if self.ensemble else shares
         groups = trainer.optimizers[0].param_groups
         if self.settings.scheduler.kind:
             self.lr = float(groups[0]["lr"])
             return
         factor = lr_factor(self.progress, done_after, self.settings.optimizer)
-        if self.noisy:
+        if self.uses_noise:
             factor *= self.settings.ensemble.lr_factor
         for group in groups:
             group["lr"] = group["peak_lr"] * factor
@@ -116,13 +115,13 @@ class Task(lightning.LightningModule):
 
     def training_step(self, batch: Any, index: int) -> Tensor:
         loss = self.loss(batch)
-        if self.ensemble and not self.noisy:  # DDP waits for every weight's gradient.
+        if self.ensemble and not self.uses_noise:  # DDP waits for every weight's gradient.
             loss = loss + 0 * self.ensemble.noise.weight.sum()
-        per_step = self.trainer.accumulate_grad_batches
-        earlier = self.step_loss if index % per_step else 0.0
-        self.step_loss = earlier + loss.detach() / per_step
-        self.log("train/loss", self.step_loss, sync_dist=True, batch_size=self.count(batch))
-        self.log("train/lr", self.lr, batch_size=self.count(batch))
+        batches_per_step = self.trainer.accumulate_grad_batches
+        earlier = self.step_loss if index % batches_per_step else 0.0
+        self.step_loss = earlier + loss.detach() / batches_per_step
+        self.log("train/loss", self.step_loss, sync_dist=True, batch_size=self.sample_count(batch))
+        self.log("train/lr", self.lr, batch_size=self.sample_count(batch))
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -131,10 +130,10 @@ class Task(lightning.LightningModule):
             self.trainer.should_stop = True
 
     def validation_step(self, batch: Any, index: int) -> None:
-        self.log(MONITOR, self.loss(batch), batch_size=self.count(batch))
+        self.log(MONITOR, self.loss(batch), batch_size=self.sample_count(batch))
 
     def test_step(self, batch: Any, index: int) -> None:
-        self.log("test/loss", self.loss(batch), batch_size=self.count(batch))
+        self.log("test/loss", self.loss(batch), batch_size=self.sample_count(batch))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Return the groups of weights for the optimiser. Each may have its own `lr` and `weight_decay`."""
@@ -142,20 +141,17 @@ class Task(lightning.LightningModule):
 
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
         """Group the weights. Matrices and convolution kernels decay; biases, norms and position tables don't."""
-        options = self.settings.optimizer
-        named = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        matrices = {name for name, weight in named.items() if weight.ndim == 2 and not name.startswith("position.")}
+        weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        matrices = {name for name, weight in weights.items() if weight.ndim == 2 and not name.startswith("position.")}
         body = {name for name in matrices if name.startswith(BODY)}
-        decaying = set(matrices)
-        if self.decays_kernels:
-            layers = {name for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
-            decaying |= {f"{name}.weight" for name in layers} & named.keys()
+        kernels = {f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
+        decaying = matrices | (kernels & weights.keys()) if self.decays_kernels else matrices
         groups: list[tuple[set[str], dict[str, Any]]] = [
-            (body, {"orthogonal": options.kind == "muon"}),
+            (body, {"orthogonal": self.settings.optimizer.kind == "muon"}),
             (decaying - body, {}),
-            (named.keys() - decaying, {"weight_decay": 0.0}),
+            (weights.keys() - decaying, {"weight_decay": 0.0}),
         ]
-        return [{"params": [named[name] for name in sorted(names)], **extra} for names, extra in groups if names]
+        return [{"params": [weights[name] for name in sorted(names)], **options} for names, options in groups if names]
 
     def configure_optimizers(self) -> Any:
         dtype = torch.bfloat16 if self.trainer.precision.startswith("bf16") else torch.float32
@@ -165,7 +161,7 @@ class Task(lightning.LightningModule):
             if not self.settings.scheduler.kind:
                 return optimizer
             scheduler = build_scheduler(self.settings.scheduler, optimizer)
-        stepping = {"scheduler": scheduler, "interval": "step"}
+        scheduling = {"scheduler": scheduler, "interval": "step"}
         if isinstance(scheduler, ReduceLROnPlateau):
             if self.ensemble and self.settings.ensemble.start:
                 raise UserError(
@@ -173,8 +169,8 @@ class Task(lightning.LightningModule):
                     "scheduler.kind, or train the stages in two runs, the second with init_from and ensemble.start=0."
                 )
             # Lightning would step it by batches or epochs. It only saves it, and `on_validation_end` steps it.
-            stepping |= {"monitor": MONITOR, "frequency": sys.maxsize}
-        return {"optimizer": optimizer, "lr_scheduler": stepping}
+            scheduling |= {"monitor": MONITOR, "frequency": sys.maxsize}
+        return {"optimizer": optimizer, "lr_scheduler": scheduling}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         try:
@@ -239,3 +235,18 @@ def reseed(device: torch.device, *keys: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Switch off TF32, which keeps 10 bits of a float32's 23, and is cuDNN's default for convolutions and LSTMs."""
+    backends: Any = torch.backends
+    operations = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for operation, precision in zip(operations, before, strict=True):
+            operation.fp32_precision = precision

@@ -1,6 +1,6 @@
 """The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
 
-`state_dict` holds the weights, and `hybridcast` the format version, the settings and the data's description.
+`state_dict` holds the weights, and `hybridcast` the format version, the settings and the task's `info`.
 last.ckpt has Lightning's training state beside them.
 """
 
@@ -49,6 +49,7 @@ class Damaged(UserError):
 
 
 def header(task: Task) -> dict[str, Any]:
+    """Return all that a checkpoint stores about a task besides its weights."""
     dump = dump_sample_info if isinstance(task.info, SampleInfo) else dump_dataset_info
     return {
         "format": FORMAT,
@@ -59,6 +60,7 @@ def header(task: Task) -> dict[str, Any]:
 
 
 def write(contents: dict[str, Any], path: Path) -> None:
+    """Write a checkpoint whole or not at all."""
     with atomically(path) as draft, draft.open("wb") as file:
         try:
             torch.save(contents, file)
@@ -76,7 +78,7 @@ def save(task: Task, path: Path) -> None:
 
 
 def locate(path: str | Path, key: str = "checkpoint") -> Path:
-    """A run's folder stands for its best checkpoint."""
+    """Return the checkpoint's file that `key=path` names. A run's folder stands for its best checkpoint."""
     file = Path(path).expanduser()
     file = file / BEST if file.is_dir() else file
     if not file.is_file():
@@ -85,10 +87,10 @@ def locate(path: str | Path, key: str = "checkpoint") -> Path:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The contents, in the present format. Nothing in the file is run."""
+    """Return a checkpoint's contents in the present format, without running anything in the file."""
     try:
-        with zipfile.ZipFile(path) as store:  # torch.load doesn't check the sums that torch.save writes.
-            if damaged := store.testzip():
+        with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the sums that torch.save writes.
+            if damaged := archive.testzip():
                 raise UserError(f"{path} is damaged: its part {damaged} fails its checksum. Use another copy of it.")
         contents = torch.load(path, map_location="cpu", weights_only=True)
         number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
@@ -107,14 +109,14 @@ def read(path: Path) -> dict[str, Any]:
 def stored_settings(path: Path) -> Settings:
     """Return the settings that a checkpoint was trained with, without building its task."""
     contents = read(path)
-    with _understood(contents, path):
+    with _explain_errors(contents, path):
         return parse(Settings, contents["hybridcast"]["settings"])
 
 
 def load(path: Path, kind: type[L]) -> L:
-    """The task, which must be of this `kind`."""
+    """Rebuild a checkpoint's task, which must be of this `kind`, in evaluation mode."""
     contents = read(path)
-    with _understood(contents, path):
+    with _explain_errors(contents, path):
         settings = parse(Settings, contents["hybridcast"]["settings"])
         load_info = load_sample_info if sample_task(settings) else load_dataset_info
         task = build_task(load_info(contents["hybridcast"]["description"]), settings)
@@ -128,13 +130,14 @@ def load(path: Path, kind: type[L]) -> L:
 
 
 @contextmanager
-def _understood(contents: dict[str, Any], path: Path) -> Iterator[None]:
-    """A later version may add settings within a format, and the user's own code may have changed since training."""
+def _explain_errors(contents: dict[str, Any], path: Path) -> Iterator[None]:
+    """Name the file in errors that come of a later version's settings, or of the user's code having changed."""
     try:
         yield
     except Untrusted:
         raise
     except (UserError, ValueError, LookupError, RuntimeError) as error:
-        writer, ours = contents["hybridcast"]["version"], version("hybridcast")
-        advice = f" It was written by hybridcast {writer}, and this is {ours}: try that version." * (writer != ours)
-        raise UserError(f"{path} can't be loaded. {textwrap.shorten(str(error), 350)}{advice}") from error
+        message = f"{path} can't be loaded. {textwrap.shorten(str(error), 350)}"
+        if (writer := contents["hybridcast"]["version"]) != version("hybridcast"):
+            message += f" It was written by hybridcast {writer}, and this is {version('hybridcast')}: try that version."
+        raise UserError(message) from error

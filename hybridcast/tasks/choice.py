@@ -4,6 +4,7 @@ from functools import cache
 
 import torch
 
+from hybridcast import tasks
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate, resolve
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
@@ -14,31 +15,26 @@ from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.horizon import HorizonTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
-from hybridcast.tasks.hybrid.task import MAPS_REFUSED, HybridTask
+from hybridcast.tasks.hybrid.task import MAPS_REFUSED
 from hybridcast.tasks.losses import target_loss
 from hybridcast.tasks.maps import NO_QUANTILES
-from hybridcast.tasks.maps_to_series import MapsToSeriesTask
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
-from hybridcast.tasks.rollout import RolloutTask
-from hybridcast.tasks.same_time import SameTimeTask
-from hybridcast.tasks.samples import DocumentClassification, ImageClassification, SampleTask, Translation
-from hybridcast.tasks.series import SeriesTask
+from hybridcast.tasks.samples import SampleTask
 
 # A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
 TASKS: tuple[type[Task], ...] = (
-    ImageClassification,
-    DocumentClassification,
-    Translation,
-    HybridTask,
-    RolloutTask,
-    HorizonTask,
-    SameTimeTask,
-    MapsToSeriesTask,
-    SeriesTask,
+    tasks.ImageClassificationTask,
+    tasks.DocumentClassificationTask,
+    tasks.TranslationTask,
+    tasks.HybridTask,
+    tasks.RolloutTask,
+    tasks.HorizonTask,
+    tasks.SameTimeTask,
+    tasks.MapsToSeriesTask,
+    tasks.SeriesTask,
 )
 
 
@@ -65,7 +61,7 @@ def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
     if not (isinstance(subclass, type) and issubclass(subclass, kind)):
         raise UserError(
             f"task.kind={settings.task.kind} must be a subclass of the task that suits this model and data, which is "
-            f"{kind.__module__}.{kind.__name__}."
+            f"{tasks.__name__}.{kind.__name__}."
         )
     return instantiate("task", settings.task.call, None, info, settings)
 
@@ -86,7 +82,7 @@ def check_uncertainty(settings: Settings) -> None:
 
 
 def checked_model(settings: Settings) -> Settings:
-    """Refuse what can be refused before the data is read, and spell out what a hybrid needs of it."""
+    """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
     if kind := sample_task(settings):
         kind.check_settings(settings)
@@ -119,11 +115,12 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
     if is_own_code(settings.model.kind):
         return
     data, factory = settings.data, NetworkFactory(settings.model)
-    shape, scene = fitted(data.tile, shape), (1, 1, 1, data.history, max(data.horizon, 1))
+    shape = fitted(data.tile, shape)
+    sizes = 1, 1, 1, data.history, max(data.horizon, 1)
     with torch.device("meta"):
         if data.series:
-            factory.build(MapsToSeriesLayout(*scene, shape))
+            factory.build(MapsToSeriesLayout(*sizes, shape))
         elif factory.takes(MapsToMapsLayout):
-            factory.build(MapsToMapsLayout(*scene, shape))
+            factory.build(MapsToMapsLayout(*sizes, shape))
         else:
             factory.build(MapLayout(1, 1, shape))

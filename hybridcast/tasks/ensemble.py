@@ -1,4 +1,4 @@
-"""`model.members`: a network that noise makes an ensemble of, after a first stage of training without it."""
+"""The ensemble of `model.members`: one network with noise, after a first stage of training without it."""
 
 import copy
 from collections.abc import Callable
@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 
 class Ensemble(nn.Module):
-    """`deterministic` is the network as the first stage left it, which the baseline `gaussian` forecasts with."""
+    """A network's noise, and a `deterministic` copy of it from the first stage's end for the baseline `gaussian`."""
 
-    started: Tensor
+    started: Tensor  # Whether training has come to the stage with noise.
 
     def __init__(self, network: nn.Module, members: int, settings: EnsembleSettings, seed: int) -> None:
         super().__init__()
@@ -32,8 +32,8 @@ class Ensemble(nn.Module):
         self.deterministic = copy.deepcopy(network).requires_grad_(False) if self.settings.start else None
         self.register_buffer("started", torch.tensor(not self.settings.start))
 
-    def stage(self, network: nn.Module, done: float, done_after: float) -> tuple[float, float]:
-        """From shares of the run to shares of its present stage, each of which has a whole schedule of its own."""
+    def enter_stage(self, network: nn.Module, done: float, done_after: float) -> tuple[float, float]:
+        """Convert the shares of the run before and after a step to those of its stage, which has its own schedule."""
         start = self.settings.start
         if done < start and not (done > 0 and done_after >= 1):  # However short the run, its last step has noise.
             return done / start, min(done_after / start, 1.0)
@@ -43,18 +43,19 @@ class Ensemble(nn.Module):
         return max(done - start, 0) / (1 - start), (done_after - start) / (1 - start)
 
     def random_noise(self, steps: int, samples: int, generator: torch.Generator | None) -> Tensor:
+        """Draw the (member, step, batch, SIZE) noise of the few members that the loss is taken over."""
         return torch.randn(self.settings.samples, steps, samples, SIZE, generator=generator)
 
     def seeded_noise(self, steps: int, keys: np.ndarray) -> Tensor:
-        """A sample's members depend on its row of `keys` alone: not on its batch, nor on how far it is forecast."""
+        """Draw all members' noise. A sample's depends on its row of `keys` alone, and not on its batch or horizon."""
         shape = steps, self.members, SIZE
-        each = [np.random.default_rng([self.seed, *key]).standard_normal(shape, np.float32) for key in keys]
-        return torch.from_numpy(np.stack(each)).permute(2, 1, 0, 3)
+        noise = [np.random.default_rng([self.seed, *key]).standard_normal(shape, np.float32) for key in keys]
+        return torch.from_numpy(np.stack(noise)).permute(2, 1, 0, 3)
 
-    def each(self, run: Callable[[], T], noise: Tensor) -> list[T]:
-        """`run` under each of the (member, steps, batch, SIZE) noises.
+    def run_members(self, run: Callable[[], T], noise: Tensor) -> list[T]:
+        """Call `run` once for each member of the (member, step, batch, SIZE) noise.
 
-        All get the same dropout, or the loss would credit them with a spread that forecasts don't have.
+        All members get the same dropout, or the loss would credit them with a spread that forecasts don't have.
         """
         device, results = self.started.device, []
         accelerators = [] if device.type == "cpu" else [device]

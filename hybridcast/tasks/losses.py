@@ -26,19 +26,19 @@ class Target(NamedTuple):
     values: Tensor  # (batch, time, *space), scaled, and 0 where missing.
     weight: Tensor  # Shaped like the values, and 0 where they are missing. It sums to 1, or to 0.
     zero: float  # Where the physical zero lies once scaled.
-    spread: Tensor  # (batch,): the deviation at each sample's site.
+    spread: Tensor  # (batch,): the standard deviation at each sample's site.
 
 
 class PointLoss:
     """A loss of a single forecast. An ensemble's members are scored by the fair CRPS instead."""
 
-    def __call__(self, draws: Tensor, target: Target) -> Tensor:
-        """Return the loss of (draw, batch, time, *space) forecasts."""
-        if len(draws) > 1:
-            return (target.weight * fair_crps((draws - target.values).sort(dim=0).values)).sum()
-        return self.of_forecast(draws[0], target)
+    def __call__(self, members: Tensor, target: Target) -> Tensor:
+        """Return the loss of (member, batch, time, *space) forecasts."""
+        if len(members) > 1:
+            return (target.weight * fair_crps((members - target.values).sort(dim=0).values)).sum()
+        return self.deterministic_loss(members[0], target)
 
-    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+    def deterministic_loss(self, forecast: Tensor, target: Target) -> Tensor:
         """Return the loss of a single (batch, time, *space) forecast."""
         raise NotImplementedError
 
@@ -49,37 +49,40 @@ class MeanLoss(PointLoss):
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.function = function
 
-    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+    def deterministic_loss(self, forecast: Tensor, target: Target) -> Tensor:
         return (target.weight * self.function(forecast, target.values)).sum()
 
 
 class NSELoss(MeanLoss):
-    """Errors are divided by their site's deviation, so that every site counts alike."""
+    """The mean loss of errors that are divided by their site's standard deviation, so that every site counts alike."""
 
-    def __call__(self, draws: Tensor, target: Target) -> Tensor:
+    def __call__(self, members: Tensor, target: Target) -> Tensor:
         spread = (target.spread + NSE_FLOOR).reshape(-1, *[1] * (target.values.ndim - 1))
-        errors = (draws - target.values) / spread
+        errors = (members - target.values) / spread
         return super().__call__(errors, target._replace(values=torch.zeros_like(target.values)))
 
 
 class KGELoss(PointLoss):
     """1 − KGE (Gupta et al. 2009) of all the batch's values together."""
 
-    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+    def deterministic_loss(self, forecast: Tensor, target: Target) -> Tensor:
         forecast, truth, weight = forecast - target.zero, target.values - target.zero, target.weight
-        means = [(weight * values).sum() for values in (forecast, truth)]
-        forecast, truth = forecast - means[0], truth - means[1]
-        spreads = [((weight * values**2).sum() + TINY).sqrt() for values in (forecast, truth)]
-        r = (weight * forecast * truth).sum() / (spreads[0] * spreads[1])
-        variability, bias = spreads[0] / spreads[1] - 1, (means[0] - means[1]) / means[1].abs().clamp_min(1e-2)
-        return ((r - 1) ** 2 + variability**2 + bias**2 + TINY).sqrt() * (spreads[1] > 10 * TINY**0.5)
+        forecast_mean, truth_mean = (weight * forecast).sum(), (weight * truth).sum()
+        forecast, truth = forecast - forecast_mean, truth - truth_mean
+        forecast_std, truth_std = (((weight * values**2).sum() + TINY).sqrt() for values in (forecast, truth))
+        correlation = (weight * forecast * truth).sum() / (forecast_std * truth_std)
+        variability = forecast_std / truth_std - 1
+        bias = (forecast_mean - truth_mean) / truth_mean.abs().clamp_min(1e-2)
+        truth_varies = truth_std > 10 * TINY**0.5  # The KGE of a constant is undefined, and counts as no loss.
+        return ((correlation - 1) ** 2 + variability**2 + bias**2 + TINY).sqrt() * truth_varies
 
 
-class OwnLoss(MeanLoss):
+class UserLoss(MeanLoss):
     """The user's function, or an instance of the user's class, which `key=kind` names."""
 
     def __init__(self, key: str, kind: str, options: dict[str, Any]) -> None:
-        self.name, function = f"{key}={kind}", resolve(key, kind, {})
+        self.name = f"{key}={kind}"
+        function = resolve(key, kind, {})
         try:
             if "reduction" in inspect.signature(function).parameters:  # torch's losses would average the values.
                 options = {"reduction": "none"} | options
@@ -90,7 +93,7 @@ class OwnLoss(MeanLoss):
             raise UserError(f"{self.name} can't be called with (forecast, target) and its keys: {error}.") from error
         super().__init__(partial(function, **options))
 
-    def of_forecast(self, forecast: Tensor, target: Target) -> Tensor:
+    def deterministic_loss(self, forecast: Tensor, target: Target) -> Tensor:
         # What the function makes of a missing value may be NaN, which must reach neither the sum nor the gradient.
         observed = target.weight > 0
         losses = self.function(torch.where(observed, forecast, forecast.detach()), target.values)
@@ -103,9 +106,9 @@ class OwnLoss(MeanLoss):
         return (target.weight * torch.where(observed, losses, 0.0)).sum()
 
 
-def quantile_loss(levels: Sequence[float], draws: Tensor, target: Target) -> Tensor:
+def quantile_loss(levels: Sequence[float], quantiles: Tensor, target: Target) -> Tensor:
     """Return the mean pinball loss of (level, batch, time, *space) quantiles."""
-    return (target.weight * pinball(draws - target.values, tuple(levels)).mean(0)).sum()
+    return (target.weight * pinball(quantiles - target.values, tuple(levels)).mean(0)).sum()
 
 
 def squared_error(forecast: Tensor, target: Tensor) -> Tensor:
@@ -132,7 +135,7 @@ def target_loss(settings: LossSettings, target: str | None = None) -> TargetLoss
     if target is not None and target in settings.kinds:
         key, kind, options = f"loss.kinds.{target}", settings.kinds[target], {}
     built_in = BUILT_IN | {"quantile": partial(quantile_loss, settings.quantiles)}
-    return built_in.get(kind) or OwnLoss(key, kind, options)
+    return built_in.get(kind) or UserLoss(key, kind, options)
 
 
 class Loss(nn.Module):
@@ -141,17 +144,18 @@ class Loss(nn.Module):
     spreads: Tensor
 
     def __init__(self, settings: LossSettings, targets: Sequence[str], zeros: Sequence[float], spreads: Tensor) -> None:
-        """`zeros` are where each target's physical zero lies once scaled, and `spreads` the sites' deviations."""
+        """Take each target's physical zero once scaled, and the (site, target) standard deviations."""
         super().__init__()
         for key in ("kinds", "weights"):
             if unknown := sorted(getattr(settings, key).keys() - set(targets)):
                 name = unknown[0]
                 raise UserError(f"loss.{key} names {name}, which is not a target. {did_you_mean(name, targets)}")
-        self.settings, self.targets, self.trust = settings, targets, present_trust()
+        self.settings, self.targets, self.zeros = settings, targets, zeros
+        self.trust = present_trust()
         weights = [settings.weights.get(name, 1.0) for name in targets]
         if not any(weights):
             raise UserError("loss.weights are all 0, so nothing would be learnt. Give a target some weight.")
-        self.shares, self.zeros = [weight / sum(weights) for weight in weights], list(zeros)
+        self.shares = [weight / sum(weights) for weight in weights]
         self.register_buffer("spreads", spreads, persistent=False)
 
     @cached_property
@@ -165,8 +169,9 @@ class Loss(nn.Module):
 
         `weight` broadcasts to one target's (batch, time, *space).
         """
-        draws, total = forecast.reshape(-1, *truth.shape), forecast.new_zeros(())
-        for channel, (forecasts, values) in enumerate(zip(draws.unbind(3), truth.unbind(2), strict=True)):
+        by_target = forecast.reshape(-1, *truth.shape).unbind(3)
+        total = forecast.new_zeros(())
+        for channel, (forecasts, values) in enumerate(zip(by_target, truth.unbind(2), strict=True)):
             weights = ~values.isnan() * weight
             weights = weights / weights.sum().clamp_min(TINY)
             target = Target(values.nan_to_num(0.0), weights, self.zeros[channel], self.spreads[site, channel])

@@ -1,4 +1,4 @@
-"""What the tasks that predict maps share: their features, their tiles and their loss."""
+"""The tasks that predict maps in one pass, and the features, tiles and loss that they share with the rollout."""
 
 import numpy as np
 import torch
@@ -9,9 +9,12 @@ from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch
+from hybridcast.data.downscaling import counterparts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.tiles import Tiling, fitted
+from hybridcast.data.windows import Forecast, Simulation
+from hybridcast.models.layouts import MapLayout, MapsToMapsLayout
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.window import WindowTask
 
@@ -21,16 +24,16 @@ NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members
 
 
 class MapTask(WindowTask):
-    """A task on maps. A subclass implements `new_network` and `scaled`."""
+    """A task that predicts maps from maps. A subclass implements `build_network` and `predict_scaled`."""
 
     input_domain = output_domain = Grid
-    heavy = True
-    change: Tensor
-    area: Tensor
-    unobserved: Tensor
-    local_time: Tensor
-    place: Tensor
-    carried: Tensor
+    compute_bound = True
+    change_scale: Tensor  # (target, 1, 1): the typical size of the network's output, such as a step's change.
+    is_residual: Tensor  # (target, 1, 1): 1 where the network predicts a change, and 0 where it predicts the value.
+    area: Tensor  # (y, x), with a mean of 1.
+    unobserved: Tensor  # (target, y, x): the cells without any value in training.
+    local_time: Tensor  # (y, x): how far local solar time is ahead of UTC, in days.
+    location: Tensor  # (feature, y, x): what tells a tile where it lies. Whole maps need none.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
@@ -48,30 +51,33 @@ class MapTask(WindowTask):
         self.inputs, self.forcings = info.scaler(roles.inputs), info.scaler(roles.forcings)
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
-        self.criterion = self.new_loss(changes)
+        self.loss_function = self.build_loss(changes)
         buffers = {
-            "change": torch.tensor(changes)[:, None, None],
-            "carried": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
+            "change_scale": torch.tensor(changes)[:, None, None],
+            "is_residual": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(info.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(grid.east / 360 * grid.geographic).float().nan_to_num(),
-            "place": self.whereabouts() if self.tiling else torch.zeros(0, *grid.shape),
+            "location": self.location_features() if self.tiling else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
         shape = fitted(settings.data.tile, grid.shape)
-        self.set_network(
-            self.new_network(NetworkFactory(settings.model), shape, grid.periodic and shape[1] == grid.shape[1])
-        )
+        periodic = grid.periodic and shape[1] == grid.shape[1]
+        self.set_network(self.build_network(NetworkFactory(settings.model), shape, periodic))
 
-    def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+    def build_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         """Build the network for maps or tiles of this shape."""
+        raise NotImplementedError
+
+    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        """Return the scaled (batch, time, target, y, x) targets. A rollout stops after `steps`."""
         raise NotImplementedError
 
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
 
-    def whereabouts(self) -> Tensor:
+    def location_features(self) -> Tensor:
         """Return (feature, y, x) maps of angles and of the mean state, which tell a tile where it lies."""
         grid = self.grid
         row, column = np.indices(grid.shape) / np.reshape(grid.shape, (2, 1, 1))
@@ -79,21 +85,21 @@ class MapTask(WindowTask):
         mean = self.targets(torch.from_numpy(self.info.climatology.mean[None, :1]))[0, 0]
         return torch.cat([angles.sin(), angles.cos(), mean.nan_to_num(0.0)])
 
-    def under(self, batch: Batch, maps: Tensor) -> Tensor:
+    def crop(self, batch: Batch, maps: Tensor) -> Tensor:
         """Return the (batch, ..., y, x) part of the grid's (..., y, x) `maps` that each sample covers."""
         if self.tiling is None or not len(batch.corner):
             return maps.expand(len(batch.site), *maps.shape)
         return maps[..., *self.tiling.cells(batch.corner.cpu().numpy())].movedim(-3, 0)
 
-    def blended(self, *features: Tensor) -> Tensor:
+    def run_tiled(self, *features: Tensor) -> Tensor:
         """Run the network. On a whole map, overlapping tiles are blended at every step, which leaves no seams."""
         if self.tiling is None or features[0].shape[-2:] == self.tiling.shape:
             return self.network(*features).float()
         samples, taper = len(features[0]), torch.from_numpy(self.tiling.taper()).to(self.device)
         total, weight, corners = None, taper.new_zeros(self.tiling.grid), self.tiling.cover()
-        size = max(1, GROUP_CELLS // (samples * taper.numel()))
-        for start in range(0, len(corners), size):
-            rows, columns = self.tiling.cells(corners[start : start + size])
+        group_size = max(1, GROUP_CELLS // (samples * taper.numel()))
+        for start in range(0, len(corners), group_size):
+            rows, columns = self.tiling.cells(corners[start : start + group_size])
             tiles = [each[..., rows, columns].movedim(-3, 1).flatten(0, 1) for each in features]
             outputs = self.network(*tiles).float().unflatten(0, (samples, -1)) * taper
             if total is None:
@@ -104,8 +110,8 @@ class MapTask(WindowTask):
         assert total is not None
         return total / weight
 
-    def known(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return the history's scaled states, their flags for gaps, its inputs, and the forcings to `steps` ahead."""
+    def scale_inputs(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the history's states, the masks of their gaps, its inputs, and the forcings up to `steps` ahead."""
         roles = self.info.roles
         sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
         state, _, inputs, forcings = batch.past.split(sizes, dim=2)
@@ -115,24 +121,20 @@ class MapTask(WindowTask):
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
         return filled, state[:, :, self.state.gappy].isnan(), self.inputs.features(inputs), forcings
 
-    def added(self, state: Tensor, increment: Tensor) -> Tensor:
+    def add_increment(self, state: Tensor, increment: Tensor) -> Tensor:
         """Add a scaled (..., target, y, x) increment to the state. Direct targets and diagnostics start from 0."""
-        start = F.pad(state, (0, 0, 0, 0, 0, len(self.change) - state.shape[-3]))
-        return self.targets.bounded(torch.addcmul(increment, start, self.carried))
-
-    def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
-        """Return the scaled (batch, time, target, y, x) targets. A rollout stops after `steps`."""
-        raise NotImplementedError
+        start = F.pad(state, (0, 0, 0, 0, 0, len(self.change_scale) - state.shape[-3]))
+        return self.targets.bounded(torch.addcmul(increment, start, self.is_residual))
 
     def calendar_features(self, batch: Batch, step: int) -> Tensor:
-        """Return maps of the local time of day and of the time of year."""
+        """Return (batch, feature, y, x) maps of the local time of day and of the time of year, at a window's step."""
         day, year = batch.phases[:, step, :, None, None].unbind(1)
-        phases = torch.stack(torch.broadcast_tensors(day + self.under(batch, self.local_time), year), dim=1)
+        phases = torch.stack(torch.broadcast_tensors(day + self.crop(batch, self.local_time), year), dim=1)
         return cycle_features(phases, self.info.cycles, dim=1)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Cells that training never saw a value at, such as the land in an ocean field, stay missing."""
-        return super().forward(batch).masked_fill(self.under(batch, self.unobserved)[:, None], torch.nan)
+        """Predict the targets, with NaN in cells where training saw no value, such as the land in an ocean field."""
+        return super().forward(batch).masked_fill(self.crop(batch, self.unobserved)[:, None], torch.nan)
 
     def loss_steps(self, batch: Batch) -> int:
         """Return the number of the batch's future steps that the loss is taken over."""
@@ -142,6 +144,76 @@ class MapTask(WindowTask):
         steps = self.loss_steps(batch)
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
-        weight = self.under(batch, self.area)[:, None] / torch.arange(1, steps + 1, device=self.device)[:, None, None]
-        draws = torch.stack(self.sample_members(lambda: self.scaled(batch, steps), batch))
-        return self.criterion(draws / self.change, truth / self.change, batch.site, weight)
+        leads = torch.arange(1, steps + 1, device=self.device)[:, None, None]
+        weight = self.crop(batch, self.area)[:, None] / leads
+        members = torch.stack(self.sample_members(lambda: self.predict_scaled(batch, steps), batch))
+        return self.loss_function(members / self.change_scale, truth / self.change_scale, batch.site, weight)
+
+
+class HorizonTask(MapTask):
+    """A forecast of maps over the whole horizon in one pass, with nothing fed back.
+
+    The network gives each lead's change from the last state, which its decoder is shown beside the forcings.
+    """
+
+    window_type, layout_type = Forecast, MapsToMapsLayout
+
+    def build_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        window, targets = self.info.window, len(self.info.roles.targets)
+        if window.boundary:
+            raise UserError("data.rim is prescribed at each step of a rollout, which takes model=vit.")
+        future = self.forcings.feature_count + 2 * sum(self.info.cycles) + 2 * len(self.info.roles.state)
+        past = future + len(self.state.gappy) + self.inputs.feature_count
+        past += self.statics.feature_count + len(self.location)
+        return factory.build(MapsToMapsLayout(past, future, targets, window.past, window.future, shape, periodic))
+
+    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        history, horizon = batch.past.shape[1], batch.future.shape[1]
+        states, missing, inputs, forcings = self.scale_inputs(batch, horizon)
+        state_count = states.shape[2]
+        changes = states.diff(dim=1, prepend=states[:, :1]) / self.change_scale[:state_count]
+        states = torch.cat([states, changes], dim=2)
+        states = torch.cat([states, states[:, -1:].expand(-1, horizon, -1, -1, -1)], dim=1)
+        calendar = torch.stack([self.calendar_features(batch, step) for step in range(history + horizon)], dim=1)
+        past, future = torch.cat([states, forcings, calendar], dim=2).split([history, horizon], dim=1)
+        statics = torch.cat([self.statics.features(batch.statics), self.crop(batch, self.location)[:, None]], dim=2)
+        past = torch.cat([past, missing, inputs, statics.expand(-1, history, -1, -1, -1)], dim=2)
+        # A change grows with the root of its lead, as in a random walk.
+        growth = torch.arange(1, horizon + 1, device=self.device).sqrt()[:, None, None, None] ** self.is_residual
+        return self.add_increment(future[:, :, :state_count], self.run_tiled(past, future) * self.change_scale * growth)
+
+
+class SameTimeTask(MapTask):
+    """A prediction of maps from others at the same time, which may come from a coarser grid.
+
+    Where a target is also a coarse input, the network gives its difference from that input's interpolation.
+    """
+
+    window_type, layout_type = Simulation, MapLayout
+
+    def build_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+        info, roles = self.info, self.info.roles
+        if not factory.takes(MapLayout):
+            raise UserError("With data.horizon=0, maps are predicted by model=vit.")
+        self.predictors = info.scaler(roles.inputs + roles.forcings)
+        coarse = counterparts(roles.targets, roles.inputs) if self.settings.data.coarse else {}
+        self.coarse_channels = [roles.inputs.index(coarse[name]) if name in coarse else None for name in roles.targets]
+        features = self.predictors.feature_count * info.window.length + self.statics.feature_count
+        features += 2 * sum(info.cycles) + len(self.location)
+        return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
+
+    def interpolation(self, batch: Batch) -> Tensor:
+        """Return each target's coarse input as (batch, time, target, y, x) in the files' units, or NaN without one."""
+        blank = torch.full_like(batch.future[:, :, 0], torch.nan)
+        maps = [blank if channel is None else batch.future[:, :, channel] for channel in self.coarse_channels]
+        return torch.stack(maps, dim=2)
+
+    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        features = [
+            self.predictors.features(torch.cat([batch.past, batch.future], dim=1)).flatten(1, 2),
+            self.statics.features(batch.statics)[:, 0],
+            self.crop(batch, self.location),
+            self.calendar_features(batch, batch.past.shape[1]),
+        ]
+        output = self.run_tiled(torch.cat(features, dim=1))[:, None] * self.change_scale
+        return self.targets.bounded(self.targets(self.interpolation(batch)).nan_to_num(0.0) + output)

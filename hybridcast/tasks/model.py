@@ -29,14 +29,14 @@ class Diagnostic(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A model's answer for one batch, on the CPU and in the files' units."""
+    """A model's prediction for one batch, on the CPU and in the files' units."""
 
-    values: Tensor  # (batch, time, target, *space). Of a distribution, the mean of its members or its median.
+    values: Tensor  # (batch, time, target, *space). For a distribution, it is the mean or the median.
     distribution: Distribution | None = None
     diagnostics: Mapping[str, Tensor] = field(default_factory=dict)  # Each is (realization, batch, time, *space).
 
     @classmethod
-    def along(
+    def from_realizations(
         cls, axis: DistributionAxis | None, realizations: Tensor, diagnostics: Mapping[str, Tensor] | None = None
     ) -> "Prediction":
         """Build a prediction from (realization, batch, time, target, *space) members or quantiles, or one forecast."""
@@ -80,13 +80,13 @@ class Model:
             )
         return window
 
-    def unforced(self, batch: Batch) -> Tensor:
-        """Mark the (batch, time) steps whose outputs rest on a forcing that was filled in. A scalar stands for all."""
+    def missing_forcing(self, batch: Batch) -> Tensor:
+        """Mark the (batch, time) steps that are predicted from a filled-in forcing. The mask may be broadcast."""
         return torch.tensor(False)
 
     def check(self, store: ArrayStore, training: bool) -> None:
-        """Refuse data that this model can tell is wrong."""
+        """Refuse data that is implausible for this model, such as a process model's forcing in the wrong unit."""
 
-    def arrange(self, index: Index, windows: Windows) -> Windows:
-        """Return the windows in which the same steps are best predicted."""
+    def prediction_windows(self, index: Index, windows: Windows) -> Windows:
+        """Return the windows in which to predict the steps of `windows`. A model with states joins them."""
         return windows

@@ -1,9 +1,10 @@
 """The table of networks, and building one from its settings."""
 
-import dataclasses
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
 
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
@@ -11,14 +12,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from hybridcast.core.errors import UserError, did_you_mean, is_out_of_memory, listing, total_memory
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import ModelSettings, is_own_code
-from hybridcast.models.layouts import (
-    DocumentLayout,
-    MapLayout,
-    MapsToMapsLayout,
-    MapsToSeriesLayout,
-    SeriesLayout,
-    TranslationLayout,
-)
+from hybridcast.models import layouts
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
@@ -36,46 +30,57 @@ NETWORKS = {
 }
 # Training holds each weight four times over: itself, its gradient and the optimiser's two moments.
 COPIES_IN_TRAINING = 4
-# It is that of about a thousand transformer blocks.
-MOST_WEIGHT_TENSORS = 10_000
+# About a thousand transformer blocks have this many.
+MAX_WEIGHT_TENSORS = 10_000
 SIZE_KEYS = ("width", "depth", "patch", "stem", "multiplier", "multiple_of", "registers", "copies")
-MAPS = "maps", "model=vit or seq2seq", "data=demo, era5 or grid"
-SUITS: dict[type, tuple[str, str, str]] = {
-    MapLayout: MAPS,
-    MapsToMapsLayout: MAPS,
-    MapsToSeriesLayout: (
-        "maps with a series or a class to predict",
-        "model=vit_scalar",
-        "data=images, or maps with data.series,",
+
+
+class Usage(NamedTuple):
+    """The words by which messages describe a layout: its data, the models that take it, and presets that give it."""
+
+    data: str
+    models: str
+    presets: str
+
+
+USAGES: dict[type, Usage] = {
+    layouts.MapLayout: Usage("maps", "model=vit or seq2seq", "data=demo, era5 or grid"),
+    layouts.MapsToMapsLayout: Usage("maps", "model=vit or seq2seq", "data=demo, era5 or grid"),
+    layouts.MapsToSeriesLayout: Usage(
+        "maps with a series or a class to predict", "model=vit_scalar", "data=images, or maps with data.series,"
     ),
-    SeriesLayout: ("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
-    DocumentLayout: ("documents", "model=encoder", "data=documents"),
-    TranslationLayout: ("sentence pairs", "model=seq2seq", "data=translation"),
+    layouts.SeriesLayout: Usage("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
+    layouts.DocumentLayout: Usage("documents", "model=encoder", "data=documents"),
+    layouts.TranslationLayout: Usage("sentence pairs", "model=seq2seq", "data=translation"),
 }
 
 
 class Signature:
-    """A network's class takes the layout first, and then the `model.*` keys. A dataclass stands for its fields."""
+    """The arguments of a network's class: a layout, and then the `model.*` keys. A dataclass stands for its fields."""
 
     def __init__(self, network: Any) -> None:
         self.network = network
-        (_, (self.layout_type, _)), *rest = keywords(network).items()
-        self.groups: dict[str, Any] = {name: hint for name, (hint, _) in rest if dataclasses.is_dataclass(hint)}
-        self.own = {name: keyword for name, keyword in rest if name not in self.groups}
-        self.keys = {name: each for group in self.groups.values() for name, each in keywords(group).items()} | self.own
+        self.layout_type, _ = next(iter(keywords(network).values()))
+        arguments = keywords(network, skip=1)
+        self.groups: dict[str, Any] = {name: hint for name, (hint, _) in arguments.items() if is_dataclass(hint)}
+        self.plain = {name: keyword for name, keyword in arguments.items() if name not in self.groups}
+        self.keys = {name: key for group in self.groups.values() for name, key in keywords(group).items()} | self.plain
 
 
 class NetworkFactory:
-    """A kind of network and its keys. One that is null takes the default of the class that suits the data."""
+    """A kind of network and its checked keys. A key that is null takes the default of the class that suits the data."""
 
     def __init__(self, settings: ModelSettings, key: str = "model") -> None:
         self.kind, self.key = settings.kind, key
         self.options = {name: value for name, value in settings.options.items() if value is not None}
-        tables = [{self.kind: name} for name in NETWORKS.get(self.kind, [])] or [dict.fromkeys(NETWORKS, "")]
-        self.signatures = [Signature(resolve(f"{key}.kind", self.kind, table)) for table in tables]
+        if self.kind in NETWORKS:
+            classes = [pkgutil.resolve_name(name) for name in NETWORKS[self.kind]]
+        else:  # The table serves only to suggest a kind for one that is misspelt.
+            classes = [resolve(f"{key}.kind", self.kind, dict.fromkeys(NETWORKS, ""))]
+        self.signatures = [Signature(network) for network in classes]
         accepted = ["members", *(name for signature in self.signatures for name in signature.keys)]
-        for name in settings.options.keys() - set(accepted):
-            raise UserError(f"There is no key {key}.{name}. {did_you_mean(name, accepted)}")
+        if unknown := [name for name in settings.options if name not in accepted]:
+            raise UserError(f"There is no key {key}.{unknown[0]}. {did_you_mean(unknown[0], accepted)}")
         faults = []
         for signature in self.signatures:
             try:
@@ -86,15 +91,16 @@ class NetworkFactory:
             raise faults[0]
 
     def takes(self, layout_type: type) -> bool:
-        """The user's own class, if its first argument has none of these types, is given any layout."""
-        return any(each.layout_type is layout_type or each.layout_type not in SUITS for each in self.signatures)
+        """Tell whether the network takes this layout. A user's class that declares no known layout takes any."""
+        return any(each.layout_type is layout_type or each.layout_type not in USAGES for each in self.signatures)
 
     def require(self, layout_type: type) -> None:
+        """Refuse a layout that the network doesn't take."""
         if not self.takes(layout_type):
-            (takes, _, its_data), (given, its_models, _) = SUITS[self.signatures[0].layout_type], SUITS[layout_type]
+            taken, given = USAGES[self.signatures[0].layout_type], USAGES[layout_type]
             raise UserError(
-                f"model={self.kind} takes {takes}, and this data is {given}. "
-                f"Use {its_models} with this data, or {its_data} with this model."
+                f"model={self.kind} takes {taken.data}, and this data is {given.data}. "
+                f"Use {given.models} with this data, or {taken.presets} with this model."
             )
 
     def build(self, layout: Any) -> nn.Module:
@@ -108,12 +114,12 @@ class NetworkFactory:
         """Stop building at the first weight that is too many, before its values are drawn."""
         sizes = listing(f"{self.key}.{name}={self.options[name]}" for name in SIZE_KEYS if self.options.get(name))
         refusal = UserError(f"{self.key}={self.kind} is too large to train on this machine. Lower one of {sizes}.")
-        room, tensors = total_memory() / COPIES_IN_TRAINING, 0
+        free_bytes, tensors = total_memory() / COPIES_IN_TRAINING, 0
 
         def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
-            nonlocal room, tensors
-            room, tensors = room - weight.nbytes, tensors + 1
-            if room < 0 or tensors > MOST_WEIGHT_TENSORS:
+            nonlocal free_bytes, tensors
+            free_bytes, tensors = free_bytes - weight.nbytes, tensors + 1
+            if free_bytes < 0 or tensors > MAX_WEIGHT_TENSORS:
                 raise refusal
 
         try:
@@ -125,15 +131,15 @@ class NetworkFactory:
             raise
 
     def _arguments(self, signature: Signature) -> dict[str, Any]:
-        """A key that only another class of the kind has may stand in the preset, so long as it has its default."""
+        """Return a class's checked arguments. Keys of the kind's other classes pass only with their defaults."""
         for name in self.options.keys() - signature.keys.keys():
             value = tuple(self.options[name]) if isinstance(self.options[name], list) else self.options[name]
             if all(value != other.keys[name][1] for other in self.signatures if name in other.keys):
-                data = SUITS[signature.layout_type][0]
+                data = USAGES[signature.layout_type].data
                 raise UserError(f"{self.key}.{name} means nothing for {data}. Set {self.key}.{name}=null.")
         given = {name: value for name, value in self.options.items() if name in signature.keys}
         values = checked(f"{self.key}.", given, signature.keys)
-        return {name: values[name] for name in signature.own} | {
+        return {name: values[name] for name in signature.plain} | {
             name: self._construct(group, **{field: values[field] for field in keywords(group)})
             for name, group in signature.groups.items()
         }

@@ -1,4 +1,4 @@
-"""Muon, and building the optimiser and the learning-rate scheduler that the settings name."""
+"""Muon, the built-in learning-rate schedule, and building the optimiser and the scheduler that the settings name."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from hybridcast.core.registry import instantiate
 from hybridcast.core.sections import is_own_code
 from hybridcast.core.settings import OptimizerSettings, ReplacementSettings
 
-QUINTIC = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 MOMENTUM = 0.95
 # Gives an orthogonal update the RMS of a typical AdamW update, so one learning rate serves both (Liu et al. 2025).
 UPDATE_RMS = 0.2
@@ -25,7 +25,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-12)
-    a, b, c = QUINTIC
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
@@ -88,6 +88,16 @@ def build_optimizer(
     if not isinstance(optimizer, Optimizer):
         raise UserError(f"optimizer.kind={settings.kind} gives no torch.optim.Optimizer. Name one from torch.optim.")
     return optimizer
+
+
+def lr_factor(done: float, done_after: float, settings: OptimizerSettings) -> float:
+    """Return the share of the peak learning rate for the step that takes the run from `done` to `done_after`.
+
+    It rises linearly, stays on a plateau, and falls linearly to 0.
+    """
+    rising = done_after / settings.warmup if settings.warmup else 1.0
+    falling = (1 - done) / settings.decay if settings.decay else 1.0
+    return max(0.0, min(1.0, rising, falling))
 
 
 def build_scheduler(settings: ReplacementSettings, optimizer: Optimizer) -> LRScheduler:

@@ -16,11 +16,12 @@ from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import NetworkFactory
 
-# Of the training on rollouts, the last part takes the longest ones.
+# The longest rollouts are kept for this last share of the training on rollouts.
 LONGEST_SHARE = 0.2
 
 
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
+    """Refuse a rollout of several steps with inputs whose future is unknown. `key` is what set the horizon."""
     if inputs and horizon > 1:
         raise UserError(
             f"data.inputs ({listing(inputs)}) are known only for the past, so a rollout over {key}={horizon} steps "
@@ -30,29 +31,30 @@ def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
 
 
 class RolloutTask(MapTask):
-    """It trains on single steps and then on ever longer rollouts, and forecasts to any horizon."""
+    """An autoregressive forecast of maps to any horizon, trained on single steps and then on ever longer rollouts."""
 
     window_type, layout_type = Forecast, MapLayout
-    edge: Tensor
-    span: Tensor
+    is_boundary: Tensor  # (y, x): the cells whose values are prescribed.
+    max_drift: Tensor  # (state, 1, 1): how far a cell may move from its initial value, which is the range in training.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         spans = [each.span or torch.inf for each in self.state.statistics]
-        self.register_buffer("span", torch.tensor(spans).reshape(-1, 1, 1), persistent=False)
-        self.register_buffer("edge", torch.from_numpy(self.grid.boundary(info.window.boundary)), persistent=False)
+        self.register_buffer("max_drift", torch.tensor(spans).reshape(-1, 1, 1), persistent=False)
+        boundary = torch.from_numpy(self.grid.boundary(info.window.boundary))
+        self.register_buffer("is_boundary", boundary, persistent=False)
 
-    def new_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
+    def build_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         roles, window = self.info.roles, self.info.window
         factory.require(MapLayout)
         check_rollout(roles.inputs, window.future, "data.horizon")
         features = (
             (self.state.feature_count + self.inputs.feature_count) * window.past
-            + (len(roles.state) + 1) * bool(window.boundary)
+            + (len(roles.state) + 1 if window.boundary else 0)
             + self.forcings.feature_count * (window.past + 1)
             + self.statics.feature_count
             + 2 * sum(self.info.cycles)
-            + len(self.place)
+            + len(self.location)
         )
         return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
 
@@ -63,49 +65,51 @@ class RolloutTask(MapTask):
         return replace(self.info.window, future=horizon)
 
     @property
-    def reach(self) -> int:
+    def training_horizon(self) -> int:
         return min(self.settings.rollout.most, self.info.window.future)
 
     @property
     def curriculum(self) -> list[tuple[float, int]]:
         rollout = self.settings.rollout
         longest_from = 1 - LONGEST_SHARE * (1 - rollout.start)
-        return [(rollout.start, 1), (longest_from, min(rollout.steps, self.reach)), (1.0, self.reach)]
+        longest = self.training_horizon
+        return [(rollout.start, 1), (longest_from, min(rollout.steps, longest)), (1.0, longest)]
 
     def loss_steps(self, batch: Batch) -> int:
-        steps = super().loss_steps(batch)
-        return self.rollout_length(steps) if self.training else steps
+        return self.rollout_length if self.training else super().loss_steps(batch)
 
-    def rollout_length(self, at_the_end: int) -> int:
-        """Return the length that the curriculum gives the present training step's rollouts."""
-        return next((length for end, length in self.curriculum if self.progress < end), at_the_end)
+    @property
+    def rollout_length(self) -> int:
+        """The length that the curriculum gives the present training step's rollouts."""
+        return next((length for end, length in self.curriculum if self.progress < end), self.training_horizon)
 
-    def scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         history, steps = batch.past.shape[1], steps or batch.future.shape[1]
-        state, flags, inputs, forcings = self.known(batch, steps)
-        states, missing, size = list(state.unbind(1)), list(flags.unbind(1)), state.shape[2]
-        fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0]]
-        fixed.append(self.under(batch, self.place))
-        unobserved, change, outputs = self.under(batch, self.unobserved), self.change[:size], []
+        past, past_missing, inputs, forcings = self.scale_inputs(batch, steps)
+        states, missing, outputs = list(past.unbind(1)), list(past_missing.unbind(1)), []
+        state_count = past.shape[2]
+        lowest, highest = past[:, -1] - self.max_drift, past[:, -1] + self.max_drift
+        fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0], self.crop(batch, self.location)]
+        unobserved, change_scale = self.crop(batch, self.unobserved), self.change_scale[:state_count]
         boundary = self.state(batch.streams[BOUNDARY][:, :steps]) if self.info.window.boundary else None
         for step in range(steps):
             # Changes, not earlier states: the network would otherwise have to find them as small differences.
-            changes = [(states[-k] - states[-k - 1]) / change for k in range(1, history)]
+            changes = [(states[-k] - states[-k - 1]) / change_scale for k in range(1, history)]
             features = [states[-1], *changes, *missing[-history:], *fixed]
-            features += [
-                forcings[:, step : step + history + 1].flatten(1, 2),
-                self.calendar_features(batch, history + step),
-            ]
-            if boundary is not None:  # The network is shown what the rim is about to do.
-                given, coming = ~boundary[:, step].isnan(), boundary[:, step].nan_to_num(0.0)
-                features += [given * (coming - states[-1]) / change, self.under(batch, self.edge[None])]
-            output = self.added(states[-1], self.blended(torch.cat(features, dim=1)) * self.change)
-            if step >= self.reach:  # Beyond the rollouts of training, a cell could drift without end.
-                output[:, :size] = output[:, :size].clamp(state[:, -1] - self.span, state[:, -1] + self.span)
+            features.append(forcings[:, step : step + history + 1].flatten(1, 2))
+            features.append(self.calendar_features(batch, history + step))
+            if boundary is not None:  # The network is shown what the boundary is about to do.
+                is_given, prescribed = ~boundary[:, step].isnan(), boundary[:, step].nan_to_num(0.0)
+                features.append(is_given * (prescribed - states[-1]) / change_scale)
+                features.append(self.crop(batch, self.is_boundary[None]))
+            output = self.add_increment(states[-1], self.run_tiled(torch.cat(features, dim=1)) * self.change_scale)
+            if step >= self.training_horizon:  # Beyond the rollouts of training, a cell could drift without end.
+                output[:, :state_count] = output[:, :state_count].clamp(lowest, highest)
             if boundary is not None:
-                output = torch.cat([torch.where(given, coming, output[:, :size]), output[:, size:]], dim=1)
+                state = torch.where(is_given, prescribed, output[:, :state_count])
+                output = torch.cat([state, output[:, state_count:]], dim=1)
             outputs.append(output.masked_fill(unobserved, 0.0))
-            states.append(outputs[-1][:, :size])
+            states.append(outputs[-1][:, :state_count])
             missing.append(unobserved[:, self.state.gappy])
             if self.ensemble:
                 self.ensemble.noise.advance()
@@ -115,6 +119,7 @@ class RolloutTask(MapTask):
         values = super().forward(batch)
         if not self.info.window.boundary:
             return values
-        # Nothing is learnt on the rim, so it holds the data's own values or none.
+        # Nothing is learnt on the boundary, so it holds the data's own values or none.
         boundary = F.pad(batch.streams[BOUNDARY], (0, 0, 0, 0, 0, len(self.info.roles.diagnostics)), value=torch.nan)
-        return torch.where(self.under(batch, self.edge)[:, None, None], self.targets.within_bounds(boundary), values)
+        is_boundary = self.crop(batch, self.is_boundary)[:, None, None]
+        return torch.where(is_boundary, self.targets.within_bounds(boundary), values)

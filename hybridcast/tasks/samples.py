@@ -1,4 +1,4 @@
-"""The LightningModules that classify and translate."""
+"""The tasks that classify images and documents, and translate sentences."""
 
 import copy
 from collections.abc import Callable
@@ -21,10 +21,9 @@ from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
 from hybridcast.models.text import PAD
-from hybridcast.tasks.base import Task
+from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.baselines.base import SampleBaseline, baseline_classes
-from hybridcast.tasks.float32 import without_tf32
-from hybridcast.tasks.networks import SUITS, NetworkFactory
+from hybridcast.tasks.networks import USAGES, NetworkFactory
 
 # Without it the validation loss, which chooses the weights, rises while the accuracy still does.
 LABEL_SMOOTHING = 0.1
@@ -32,6 +31,8 @@ INFERENCE_BATCH = 128
 
 
 class SampleTask(Task):
+    """A task on a collection of images or texts, each of which has a class or a translation as its answer."""
+
     source: ClassVar[str]  # The `data.source` that it suits.
     info: SampleInfo
     network: Any
@@ -52,31 +53,35 @@ class SampleTask(Task):
         """Refuse a model or a loss that doesn't suit this task, before the data is read."""
         source = settings.data.source
         if settings.model.kind == HYBRID or settings.physics.kind:
-            raise UserError(f"A process model takes site series. With data={source}, use {SUITS[cls.layout_type][1]}.")
+            models = USAGES[cls.layout_type].models
+            raise UserError(f"A process model takes site series. With data={source}, use {models}.")
         NetworkFactory(settings.model).require(cls.layout_type)
         if settings.model.members > 1 or settings.loss != LossSettings():
             raise UserError(f"data={source} trains one model on the cross-entropy. Leave model.members and loss.* out.")
 
     def layout(self) -> Any:
+        """Return the layout that the network is built with."""
         raise NotImplementedError
 
     def inputs(self, samples: Collection) -> Tensor:
+        """Return the network's inputs: (sample, token) ids of texts, or standardised (sample, band, y, x) images."""
         return self.tokenizer.encode(samples.names)
 
     def examples(self, samples: Collection) -> Examples:
+        """Return the samples' inputs and answers as tensors."""
         raise NotImplementedError
 
     def without_network(self) -> "SampleTask":
         """Return a copy that makes examples and no more. A loader's workers may be sent it by pickling."""
-        bare = copy.copy(self)
-        bare._modules = {}
-        return bare
+        encoder = copy.copy(self)
+        encoder._modules = {}
+        return encoder
 
-    def count(self, batch: Examples) -> int:
+    def sample_count(self, batch: Examples) -> int:
         return len(batch.inputs)
 
     def answers(self, samples: Collection) -> list[str]:
-        """The model's class, or its translation, for each sample."""
+        """Predict each sample's class or translation."""
         raise NotImplementedError
 
     def baselines(self, samples: Collection) -> dict[str, list[str]]:
@@ -85,24 +90,27 @@ class SampleTask(Task):
         return {each.name: each(self.info).answers(samples) for each in classes if each.suits(self.info)}
 
     def log_probability(self, batch: Examples) -> Tensor:
-        """Of each sample's answer."""
+        """Return the (batch,) log-probability that the model gives each example's answer."""
         raise NotImplementedError
 
     @torch.no_grad()
     @without_tf32()
-    def each(self, function: Callable[[Tensor], Any], samples: Collection) -> list[Any]:
-        """What `function` gives for each sample's inputs. Texts of like length share a batch."""
+    def map_batches(self, function: Callable[[Tensor], Any], samples: Collection) -> list[Any]:
+        """Call `function` on batches of inputs, and list each sample's result. Texts of like length share a batch."""
         self.eval()
-        order, results = np.argsort([len(name) for name in samples.names], kind="stable"), []
+        order = np.argsort([len(name) for name in samples.names], kind="stable")
+        results: list[Any] = []
         with progress_bar() as bar:
-            for some in bar.track(in_order(len(order), INFERENCE_BATCH), description="Predicting"):
-                results += list(function(self.inputs(samples[order[some]]).to(self.device)))
-        return [results[place] for place in np.argsort(order)]
+            for rows in bar.track(in_order(len(order), INFERENCE_BATCH), description="Predicting"):
+                results.extend(function(self.inputs(samples[order[rows]]).to(self.device)))
+        return [results[position] for position in np.argsort(order)]
 
 
-class Classification(SampleTask):
+class ClassificationTask(SampleTask):
+    """A task that gives each sample one of `info.classes`."""
+
     def forward(self, inputs: Tensor) -> Tensor:
-        """(batch, class) logits."""
+        """Return the (batch, class) logits."""
         return self.network(inputs)
 
     def examples(self, samples: Collection) -> Examples:
@@ -120,21 +128,25 @@ class Classification(SampleTask):
         return self(batch.inputs).softmax(dim=1)
 
     def probabilities(self, samples: Collection) -> np.ndarray:
-        return np.stack(self.each(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
+        return np.stack(self.map_batches(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
 
     def answers(self, samples: Collection) -> list[str]:
-        return [self.info.classes[place] for place in self.probabilities(samples).argmax(axis=1)]
+        return [self.info.classes[position] for position in self.probabilities(samples).argmax(axis=1)]
 
 
-class DocumentClassification(Classification):
+class DocumentClassificationTask(ClassificationTask):
+    """A classifier of texts."""
+
     source, layout_type = "documents", DocumentLayout
 
     def layout(self) -> Any:
         return DocumentLayout(len(self.tokenizer), self.options.max_tokens, len(self.info.classes))
 
 
-class ImageClassification(Classification):
-    heavy = True
+class ImageClassificationTask(ClassificationTask):
+    """A classifier of images with any number of bands."""
+
+    compute_bound = True
     source, layout_type = "images", MapsToSeriesLayout
 
     def layout(self) -> Any:
@@ -150,19 +162,23 @@ class ImageClassification(Classification):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and self.options.augment:
-            inputs = turned(inputs)
+            inputs = flip_randomly(inputs)
         return self.network(inputs[:, None], inputs.new_zeros(0, 1, len(inputs)))[:, 0].T
 
 
-def turned(images: Tensor) -> Tensor:
-    """Each image in a random one of its mirrorings and, if it is square, quarter turns."""
-    changes: list[Callable[[Tensor], Tensor]] = [lambda x: x.flip(-1), lambda x: x.flip(-2), lambda x: x.mT]
-    for change in changes[: 2 + (images.shape[-1] == images.shape[-2])]:
-        images = torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, change(images), images)
+def flip_randomly(images: Tensor) -> Tensor:
+    """Mirror each (band, y, x) image at random along both axes and, if it is square, along its diagonal."""
+    flips: list[Callable[[Tensor], Tensor]] = [lambda x: x.flip(-1), lambda x: x.flip(-2)]
+    if images.shape[-1] == images.shape[-2]:
+        flips.append(lambda x: x.mT)
+    for flip in flips:
+        images = torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, flip(images), images)
     return images
 
 
-class Translation(SampleTask):
+class TranslationTask(SampleTask):
+    """A translator of sentences, which decodes greedily."""
+
     source, layout_type = "translation", TranslationLayout
 
     def layout(self) -> Any:
@@ -182,4 +198,4 @@ class Translation(SampleTask):
         return self.tokenizer.decode(self.network.greedy(batch.inputs))
 
     def answers(self, samples: Collection) -> list[str]:
-        return self.each(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)
+        return self.map_batches(lambda inputs: self.tokenizer.decode(self.network.greedy(inputs)), samples)

@@ -1,4 +1,4 @@
-"""Forecasting and simulating site series."""
+"""The tasks that predict the series of sites, from other series or from maps."""
 
 from typing import ClassVar
 
@@ -6,40 +6,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
-from hybridcast.models.layouts import SeriesLayout
+from hybridcast.data.store import MAPS
+from hybridcast.models.layouts import MapsToSeriesLayout, SeriesLayout
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.window import WindowTask
 
 # The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
-ANONYMOUS = 0.1
+SITE_DROPOUT = 0.1
 
 
 class SiteIdentity(nn.Module):
-    """(batch, 1, count), one-hot; all zero for a site that training never saw, whose weights would be random."""
+    """A one-hot (batch, 1, count) code of the site. It is 0 for a site outside training, whose weights are random."""
 
     trained: Tensor
 
-    def __init__(self, info: DatasetInfo, wanted: bool) -> None:
+    def __init__(self, info: DatasetInfo, enabled: bool) -> None:
         super().__init__()
         seen = {segment.site for segment in info.segments if segment.split == "train"}
-        self.count = len(info.sites) * wanted
+        self.count = len(info.sites) if enabled else 0
         self.register_buffer("trained", torch.tensor([site in seen for site in info.sites]), persistent=False)
 
     def forward(self, site: Tensor) -> Tensor:
         if not self.count:
             return site.new_zeros(len(site), 1, 0)
         if self.training:
-            site = site.masked_fill(torch.rand(len(site), device=site.device) < ANONYMOUS, -1)
+            site = site.masked_fill(torch.rand(len(site), device=site.device) < SITE_DROPOUT, -1)
         return F.one_hot(site + 1, self.count + 1)[:, None, 1:] * self.trained
 
 
 class SeriesTask(WindowTask):
-    """It forecasts or simulates the series of sites, as single values, members or quantiles."""
+    """A forecast or a simulation of the series of sites, as single values, members or quantiles."""
 
     layout_type: ClassVar[type] = SeriesLayout
 
@@ -48,65 +50,87 @@ class SeriesTask(WindowTask):
         roles, window = info.roles, info.window
         known_ahead = window.known_ahead(roles)
         self.inputs = info.scaler(tuple(name for name in roles.inputs if name not in known_ahead))
-        self.known = info.scaler(known_ahead)
-        self.seen_targets = len(set(roles.targets) & set(window.known_past(roles)))
-        self.flagged = len(self.targets.gappy) > 0
+        self.forcings = info.scaler(known_ahead)
+        # The number of targets whose past the network sees, and whether it is told where they have gaps.
+        self.past_targets = len(set(roles.targets) & set(window.known_past(roles)))
+        self.masks_gaps = len(self.targets.gappy) > 0
         self.identity = SiteIdentity(info, settings.data.identify_sites)
-        known = self.known.feature_count + 2 * sum(info.cycles)
+        forcings = self.forcings.feature_count + 2 * sum(info.cycles)
         statics = self.statics.feature_count + self.identity.count
         outputs = len(roles.targets) * max(1, len(self.quantiles))
-        self.set_network(self.new_network(NetworkFactory(settings.model), known, statics, outputs))
-        self.criterion = self.new_loss([1.0] * len(roles.targets))
+        self.set_network(self.build_network(NetworkFactory(settings.model), forcings, statics, outputs))
+        self.loss_function = self.build_loss([1.0] * len(roles.targets))
 
-    def new_network(self, factory: NetworkFactory, known: int, statics: int, outputs: int) -> nn.Module:
-        """`known` counts the features that go on into the future."""
+    def build_network(self, factory: NetworkFactory, forcings: int, statics: int, outputs: int) -> nn.Module:
+        """Build the network for these numbers of features. `forcings` counts all that go on into the future."""
         roles, window = self.info.roles, self.info.window
         factory.require(SeriesLayout)
         if not window.known_past(roles):
             raise UserError("data.horizon=0 simulates the targets from data.forcings, and there are none. Name some.")
         layout = SeriesLayout(
-            past_features=self.seen_targets * (1 + self.flagged) + self.inputs.feature_count + known,
-            future_features=known,
+            past_features=self.past_targets * (2 if self.masks_gaps else 1) + self.inputs.feature_count + forcings,
+            future_features=forcings,
             static_features=statics,
             outputs=outputs,
             history=window.past,
             horizon=window.future,
-            targets=self.seen_targets,
-            flagged=self.flagged,
+            targets=self.past_targets,
+            flagged=self.masks_gaps,
             causal=window.causal,
-            direct=tuple(k for k in range(self.seen_targets) if self.targets.statistics[k].direct),
+            direct=tuple(k for k in range(self.past_targets) if self.targets.statistics[k].direct),
         )
         return factory.build(layout)
 
-    def run(self, batch: Batch, past: Tensor, ahead: Tensor, statics: Tensor) -> Tensor:
-        """From (batch, time, features) to the network's (batch, time, outputs)."""
-        return batch_first(self.network(*map(batch_first, (past, ahead, statics))))
+    def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        """Return the network's (batch, time, output) values for (batch, time, feature) tensors."""
+        return batch_first(self.network(*map(batch_first, (past, future, statics))))
 
-    def levels(self, batch: Batch) -> Tensor:
-        """The scaled (level, batch, time, target) quantiles, which never cross; or the forecast, as one level."""
+    def predict_quantiles(self, batch: Batch) -> Tensor:
+        """Return the scaled (quantile, batch, time, target) quantiles, which never cross. A single forecast is one."""
         past, future = batch_first(batch.past), batch_first(batch.future)
-        own, inputs, known = past.split([self.seen_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
-        known = self.known.features(torch.cat([known, future], dim=1))
-        known = torch.cat([known, cycle_features(batch.phases, self.info.cycles)], dim=2)
-        known, ahead = known.split([past.shape[1], future.shape[1]], dim=1)
-        features = [self.inputs.features(inputs), known]
-        if self.seen_targets:
-            own = own.clone()
-            own[..., len(self.info.roles.state) :] = torch.nan  # Diagnostics are never seen.
-            features = [fill_forward(self.targets(own)).nan_to_num(0.0), *[own.isnan()] * self.flagged, *features]
+        targets, inputs, forcings = past.split([self.past_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
+        forcings = self.forcings.features(torch.cat([forcings, future], dim=1))
+        forcings = torch.cat([forcings, cycle_features(batch.phases, self.info.cycles)], dim=2)
+        past_forcings, future_forcings = forcings.split([past.shape[1], future.shape[1]], dim=1)
+        features = [self.inputs.features(inputs), past_forcings]
+        if self.past_targets:
+            targets = targets.clone()
+            targets[..., len(self.info.roles.state) :] = torch.nan  # Diagnostics are never seen.
+            masks = [targets.isnan()] if self.masks_gaps else []
+            features = [fill_forward(self.targets(targets)).nan_to_num(0.0), *masks, *features]
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
-        outputs = self.run(batch, torch.cat(features, dim=2), ahead, statics)
-        levels = outputs.unflatten(2, (-1, len(self.info.roles.targets))).movedim(2, 0)
-        return self.targets.bounded(levels.sort(dim=0).values if self.quantiles else levels)
+        outputs = self.run_network(batch, torch.cat(features, dim=2), future_forcings, statics)
+        outputs = outputs.unflatten(2, (-1, len(self.info.roles.targets))).movedim(2, 0)
+        return self.targets.bounded(outputs.sort(dim=0).values if self.quantiles else outputs)
 
-    def scaled(self, batch: Batch) -> Tensor:
-        return self.levels(batch)[self.quantiles.index(0.5) if self.quantiles else 0]
+    def predict_scaled(self, batch: Batch) -> Tensor:
+        return self.predict_quantiles(batch)[self.quantiles.index(0.5) if self.quantiles else 0]
 
     def realizations(self, batch: Batch) -> Tensor:
         if self.quantiles:
-            return torch.stack([self.targets.inverse(level) for level in self.levels(batch)])
+            return torch.stack([self.targets.inverse(quantile) for quantile in self.predict_quantiles(batch)])
         return super().realizations(batch)
 
     def loss(self, batch: Batch) -> Tensor:
-        draws = torch.cat(self.sample_members(lambda: self.levels(batch), batch))
-        return self.criterion(draws, self.targets(batch_first(batch.truth)), batch.site)
+        realizations = torch.cat(self.sample_members(lambda: self.predict_quantiles(batch), batch))
+        return self.loss_function(realizations, self.targets(batch_first(batch.truth)), batch.site)
+
+
+class MapsToSeriesTask(SeriesTask):
+    """A prediction of series, such as an index or a station's record, from maps alone and not from their own past."""
+
+    input_domain, layout_type = Grid, MapsToSeriesLayout
+    compute_bound = True
+
+    def build_network(self, factory: NetworkFactory, forcings: int, statics: int, outputs: int) -> nn.Module:
+        maps, window = self.info.paired[MAPS], self.info.window
+        assert isinstance(maps.domain, Grid)
+        if window.future > window.lead_count:
+            raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
+        self.maps = maps.scaler(maps.roles.targets)
+        sizes = self.maps.feature_count, forcings + statics, outputs, window.history, window.future
+        return factory.build(MapsToSeriesLayout(*sizes, maps.domain.shape, maps.domain.periodic))
+
+    def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        future = torch.cat([future, statics.expand(-1, future.shape[1], -1)], dim=2)
+        return batch_first(self.network(self.maps.features(batch.streams[MAPS]), batch_first(future)))

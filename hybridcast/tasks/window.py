@@ -1,4 +1,4 @@
-"""What every task on maps or sites shares."""
+"""What the tasks on windows of maps or sites share: scaling, members, and predicting in the files' units."""
 
 import logging
 from collections.abc import Callable
@@ -16,9 +16,8 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.scores.metrics.thresholds import check_thresholds
-from hybridcast.tasks.base import Task
+from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.ensemble import Ensemble
-from hybridcast.tasks.float32 import without_tf32
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.model import Model, Prediction
 
@@ -27,7 +26,7 @@ T = TypeVar("T")
 
 
 class WindowTask(Task, Model):
-    """A network with its data's scaling. A subclass calls `set_network`, and implements `scaled` and `loss`."""
+    """A network with its data's scaling. A subclass calls `set_network`, and implements `predict_scaled` and `loss`."""
 
     # The data that it suits: where its inputs and its targets lie, and the kind of window.
     input_domain: ClassVar[type[Domain]] = Site
@@ -56,12 +55,13 @@ class WindowTask(Task, Model):
         )
 
     def set_network(self, network: nn.Module) -> None:
-        self.network, window = network, self.info.window
+        """Take the network, and make an ensemble of it if `model.members` asks for one."""
+        self.network = network
         if (members := self.settings.model.members) > 1:
             self.ensemble = Ensemble(network, members, self.settings.ensemble, self.settings.seed)
             self.distribution_axis = DistributionAxis(MEMBER, tuple(range(members)))
         if self.distribution_axis:
-            shape = len(self.info.sites) + 1, window.lead_count, len(self.targets.mean)
+            shape = len(self.info.sites) + 1, self.info.window.lead_count, len(self.targets.mean)
             self.fitted_spread = torch.full(shape, torch.nan)
 
     @property
@@ -70,19 +70,21 @@ class WindowTask(Task, Model):
 
     @property
     def quantiles(self) -> tuple[float, ...]:
+        """The levels of the quantiles that the task predicts, if it predicts any."""
         axis = self.distribution_axis
         return axis.labels if axis and axis.dimension == QUANTILE else ()
 
     def noise_steps(self, batch: Batch) -> int:
-        """How many noise vectors a member's forecast takes."""
+        """Count the noise vectors that a member's forecast takes."""
         return 1
 
     def sample_members(self, run: Callable[[], T], batch: Batch) -> list[T]:
         """Return one result of `run` for the loss, or those of a few members. Each validation gets the same noise."""
-        if self.ensemble is None or not self.noisy:
+        if self.ensemble is None or not self.uses_noise:
             return [run()]
         generator = None if self.training else torch.Generator().manual_seed(self.settings.seed)
-        return self.ensemble.each(run, self.ensemble.random_noise(self.noise_steps(batch), len(batch.site), generator))
+        noise = self.ensemble.random_noise(self.noise_steps(batch), len(batch.site), generator)
+        return self.ensemble.run_members(run, noise)
 
     @torch.no_grad()
     @without_tf32()
@@ -91,7 +93,7 @@ class WindowTask(Task, Model):
         channels = self.realizations(self.on_device(batch)).cpu()
         targets, diagnostics = channels.tensor_split([len(self.info.roles.targets)], dim=3)
         named = dict(zip(self.diagnostics, diagnostics.unbind(3), strict=True))
-        return Prediction.along(self.distribution_axis, targets, named)
+        return Prediction.from_realizations(self.distribution_axis, targets, named)
 
     def predict_step(self, batch: Batch, index: int) -> Tensor:
         """Return the (batch, time, target, *space) forecast in the files' units, or a distribution's centre."""
@@ -121,13 +123,13 @@ class WindowTask(Task, Model):
         if self.ensemble is None:
             return batch_first(self.with_diagnostics(batch))[None]
         noise = self.ensemble.seeded_noise(self.noise_steps(batch), batch.coordinates.noise_keys)
-        return torch.stack(self.ensemble.each(lambda: batch_first(self.with_diagnostics(batch)), noise))
+        return torch.stack(self.ensemble.run_members(lambda: batch_first(self.with_diagnostics(batch)), noise))
 
     @torch.no_grad()
     @without_tf32()
     def first_stage_forecast(self, batch: Batch) -> Tensor | None:
         """Return the (batch, time, target, *space) forecast of an ensemble's first stage, if it had one."""
-        if self.ensemble is None or self.ensemble.deterministic is None or not self.noisy:
+        if self.ensemble is None or self.ensemble.deterministic is None or not self.uses_noise:
             return None
         trained, self.network = self.network, self.ensemble.deterministic
         try:
@@ -136,26 +138,26 @@ class WindowTask(Task, Model):
             self.network = trained
 
     @property
-    def reach(self) -> int:
-        """The future steps of a training window."""
+    def training_horizon(self) -> int:
+        """The number of future steps in a training window."""
         return self.info.window.future
 
-    def new_loss(self, units: list[float]) -> Loss:
-        """For scaled targets that are then divided by `units`."""
+    def build_loss(self, units: list[float]) -> Loss:
+        """Build the loss for scaled targets that are then divided by `units`."""
         zeros = [-each.mean / each.std / unit for each, unit in zip(self.targets.statistics, units, strict=True)]
         spreads = torch.from_numpy(self.info.site_spreads)
         return Loss(self.settings.loss, self.info.roles.targets, zeros, spreads)
 
-    def scaled(self, batch: Batch) -> Tensor:
-        """The scaled targets over the batch's future, as (batch, time, target, *space)."""
+    def predict_scaled(self, batch: Batch) -> Tensor:
+        """Return the scaled (batch, time, target, *space) targets over the batch's future."""
         raise NotImplementedError
 
-    def count(self, batch: Batch) -> int:
+    def sample_count(self, batch: Batch) -> int:
         return len(batch.site)
 
     def forward(self, batch: Batch) -> Tensor:
-        """The targets in the files' units, laid out like the batch's `truth`."""
-        return batch_first(self.targets.inverse(self.scaled(batch)))
+        """Return the targets in the files' units, laid out like the batch's `truth`."""
+        return batch_first(self.targets.inverse(self.predict_scaled(batch)))
 
     def with_diagnostics(self, batch: Batch) -> Tensor:
         """Return the targets as `forward` does, with the `diagnostics` as further channels."""

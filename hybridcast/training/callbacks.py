@@ -15,8 +15,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.registry import TARGET, instantiate
 from hybridcast.core.terminal import console
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.tasks.resuming import validate_after_batch
-from hybridcast.tasks.schedule import share_done
+from hybridcast.tasks.fit_loop import share_done, validate_after_batch
 
 log = logging.getLogger(__name__)
 KEY = "trainer.callbacks"

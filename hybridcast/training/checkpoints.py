@@ -65,8 +65,8 @@ class BestCheckpoint(lightning.Callback):
         task, loss = cast(Task, module), float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.diverged(trainer, task, loss)
-        if loss < self.best or task.noisy != self.noisy:
-            self.best, self.noisy = loss, task.noisy
+        if loss < self.best or task.uses_noise != self.noisy:
+            self.best, self.noisy = loss, task.uses_noise
             if trainer.is_global_zero:
                 checkpoint.save(task, self.folder / checkpoint.BEST)
 

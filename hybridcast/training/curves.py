@@ -10,7 +10,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from hybridcast.core.writing import write_csv
 from hybridcast.tasks.base import MONITOR
-from hybridcast.tasks.resuming import align_logging
+from hybridcast.tasks.fit_loop import align_logging
 
 METRICS = "metrics.csv"
 COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
@@ -80,5 +80,5 @@ class ExtraColumns(DummyLogger):
 def position(trainer: lightning.Trainer) -> dict[str, float]:
     """Return the step, the epoch and, since an ensemble's two stages have different losses, its stage."""
     task: Any = trainer.lightning_module
-    stage = {"stage": 2 if task.noisy else 1} if task.ensemble else {}
+    stage = {"stage": 2 if task.uses_noise else 1} if task.ensemble else {}
     return {"step": trainer.global_step, "epoch": trainer.current_epoch, **stage}

@@ -77,7 +77,7 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
     settings = task.settings
     given = {key: value for key, value in settings.trainer.items() if value is not None}
     arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
-    arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.heavy))
+    arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.compute_bound))
     plugins: list[Any] = [PlainCheckpointIO(), environment(ranks)]
     if arguments["precision"] == BFloat16Weights.precision:
         del arguments["precision"]
@@ -103,7 +103,7 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
         long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
-        callbacks.append(Execution(task.heavy and long, datamodule.batch_size))
+        callbacks.append(Execution(task.compute_bound and long, datamodule.batch_size))
         trainer = lightning.Trainer(
             **interval | arguments | distribution(arguments, ranks),
             callbacks=[*callbacks, *configured],

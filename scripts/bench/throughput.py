@@ -122,7 +122,7 @@ class Race(lightning.Callback):
             self.seconds[clock][self.length] += (self.latest - before) * (self.steps[self.length] > TURN)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
-        self.length = task.rollout_length(task.reach)
+        self.length = task.rollout_length
         self.steps[self.length] += 1
         self.lap("whole", "waited")
 

@@ -47,7 +47,7 @@ def test_blending_tiles_that_agree_changes_nothing(tiled, monkeypatch):
     task, _ = tiled
     monkeypatch.setattr(task.network, "forward", lambda tiles: 3 * tiles[:, 1:])
     features = torch.randn(2, 2, 29, 50, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(task.blended(features), 3 * features[:, 1:])
+    torch.testing.assert_close(task.run_tiled(features), 3 * features[:, 1:])
 
 
 def test_tiles_that_disagree_leave_no_seam(tiled, monkeypatch):
@@ -57,7 +57,7 @@ def test_tiles_that_disagree_leave_no_seam(tiled, monkeypatch):
     wave = torch.sin(2 * torch.pi * torch.arange(50) / 50).expand(1, 1, 29, 50)
     columns = np.unique(task.tiling.cover()[:, 1])
     answers = torch.stack([wave[0, 0, 0].roll(-int(x))[:16].mean() for x in columns])
-    row = task.blended(wave)[0, 0, 14]
+    row = task.run_tiled(wave)[0, 0, 14]
     row = torch.cat([row, row[:1]]) if task.tiling.wraps else row
     assert row.diff().abs().max() < 0.4 * answers.diff().abs().max()
     assert row.max() - row.min() > 0.9 * (answers.max() - answers.min())

@@ -14,7 +14,7 @@ from hybridcast.data.classifiers import discriminant
 from hybridcast.evaluation.samples import ClassificationMetrics
 from hybridcast.evaluation.table import validation_score
 from hybridcast.io.collection import Collection
-from hybridcast.tasks.samples import turned
+from hybridcast.tasks.samples import flip_randomly
 from tests import synthetic
 from tests.running import DOCUMENTS, IMAGES, read_scores, refusal, succeed, train, weights
 
@@ -137,4 +137,4 @@ def test_the_discriminant_is_scikit_learns():
 def test_augmentation_reaches_every_symmetry(columns, count):
     torch.manual_seed(0)
     images = torch.arange(3.0 * columns).reshape(1, 1, 3, columns).expand(200, -1, -1, -1)
-    assert len(turned(images).unique(dim=0)) == count
+    assert len(flip_randomly(images).unique(dim=0)) == count

@@ -91,12 +91,12 @@ def test_members_differ_by_their_noise_and_not_by_dropout(kind):
     model, keys = {"kind": kind, "members": 3, "dropout": 0.5}, {"ensemble": {"start": 0, "samples": 2}}
     task, datamodule = prepared(synthetic.sites(steps=60), model, keys, targets=["flow", "level"], identify_sites=True)
     batch = whole_batch(datamodule)
-    first, second = stirred(task).train().sample_members(lambda: task.scaled(batch), batch)
+    first, second = stirred(task).train().sample_members(lambda: task.predict_scaled(batch), batch)
     assert (first != second).all()
     task.ensemble.noise.weight.data.zero_()
-    first, second = task.sample_members(lambda: task.scaled(batch), batch)
+    first, second = task.sample_members(lambda: task.predict_scaled(batch), batch)
     assert torch.equal(first, second)
-    assert not torch.equal(first, task.scaled(batch))
+    assert not torch.equal(first, task.predict_scaled(batch))
 
 
 @pytest.mark.parametrize(

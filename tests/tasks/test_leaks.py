@@ -130,7 +130,8 @@ def test_a_forecast_ignores_all_after_its_start_but_the_forcings(data, model):
 def test_a_simulation_ignores_later_forcing_and_all_observations(data, model, warmup):
     task, _ = prepared(data, model, **ROLES, history=11, horizon=0, warmup=warmup)
     # Windows are laid out by the calendar. NOW must not end one, or nothing later would be in it.
-    assert task.reach == 1 or (data.time.values[NOW + 1].astype("datetime64[D]").astype(int)) % task.reach
+    next_day = data.time.values[NOW + 1].astype("datetime64[D]").astype(int)
+    assert task.training_horizon == 1 or next_day % task.training_horizon
     forecaster, first_changed = Forecaster(stirred(task)), data.time[NOW + 1]
     before = forecaster.predict(data)
     after = forecaster.predict(changed_after(changed_after(data, NOW, ["rain", "wind"]), 0, ["flow", "level"]))

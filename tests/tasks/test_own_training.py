@@ -9,8 +9,11 @@ import pandas as pd
 import pytest
 import torch
 
+import hybridcast
+from hybridcast import tasks
 from hybridcast.core.settings import LossSettings
 from hybridcast.core.trust import Trust
+from hybridcast.tasks.choice import TASKS
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.window import WindowTask
 from tests import synthetic
@@ -18,7 +21,7 @@ from tests.running import FORECAST, TINY, attempt, refusal, saved, succeed, weig
 
 CODE = """
 import torch
-from hybridcast.tasks.series import SeriesTask
+from hybridcast.tasks import SeriesTask
 
 
 class Descent(torch.optim.SGD):
@@ -179,3 +182,7 @@ def test_wrong_arguments_are_refused_before_the_data_is_read(keys, message):
 )
 def test_code_that_does_not_fit_the_run_is_refused(keys, message):
     assert message in refusal(f"{TRAIN} {keys}")
+
+
+def test_the_package_exports_each_task_that_can_be_subclassed():
+    assert {getattr(tasks, name) for name in tasks.__all__} == {hybridcast.Task, *TASKS}

@@ -41,8 +41,28 @@ def test_a_plain_trainer_gives_the_weights_and_curves_of_the_command(line, per_s
         assert list(logged[name].dropna())[-count:] == pytest.approx(list(curves[name].dropna()), rel=1e-5)
 
 
-@pytest.mark.parametrize("limits", [{}, {"max_epochs": -1}])
-def test_a_trainer_without_an_end_is_refused(limits):
-    task, datamodule = prepared(synthetic.sites())
+@pytest.mark.parametrize(
+    "limits",
+    [
+        "trainer.max_steps=3",
+        "trainer.max_epochs=2",
+        "trainer.max_steps=3 trainer.max_epochs=9 trainer.accumulate_grad_batches=2",
+    ],
+)
+def test_a_bare_trainer_trains_to_the_limit_of_the_settings_as_the_command_does(limits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(tmp_path / "run", saved(synthetic.sites(), tmp_path / "data.nc"), f"model=lstm {FORECAST} {limits}", None)
+    last = torch.load(tmp_path / "run/last.ckpt", weights_only=True)
+    datamodule = read_data(parse(Settings, last["hybridcast"]["settings"]))
+    task = make_task(datamodule)
+    trainer = lightning.Trainer(accelerator="cpu")
+    trainer.fit(task, datamodule)
+    assert trainer.global_step == last["global_step"] > 1
+    torch.testing.assert_close(task.state_dict(), last["state_dict"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("limits", "settings"), [({}, {"max_time": 60}), ({"max_epochs": -1}, {"max_steps": 1})])
+def test_a_trainer_without_an_end_is_refused(limits, settings):
+    task, datamodule = prepared(synthetic.sites(), settings={"trainer": settings})
     with pytest.raises(UserError, match="Give the Trainer max_steps, max_epochs or max_time"):
         lightning.Trainer(logger=False, **limits, **PLAIN).fit(task, datamodule)

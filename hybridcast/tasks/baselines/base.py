@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Baseline:
-    """Something simple that a model is scored beside, as scores.csv and the report present it."""
+    """A simple method that a model is scored beside, with the name, words and colour by which it is presented."""
 
     name: str
     description: ClassVar[str]  # The report's words after its name, such as "repeats the last value seen".
@@ -97,7 +97,7 @@ def spread_only_baselines() -> list[str]:
 
 
 def describe_baselines(base: type[Baseline], names: Iterable[str]) -> str:
-    """Say in one sentence what these baselines are. Outside files need no explanation."""
+    """Say in one sentence what these baselines are. Names of the user's forecast files are left out."""
     classes = baseline_classes(base)
     meanings = [f"“{name}” {classes[name].description}" for name in names if name in classes]
     return f"Of the baselines, {'; '.join(meanings)}."

@@ -1,4 +1,4 @@
-"""The baselines of classifiers. The linear ones are fitted with the data's description, and stored in it."""
+"""The baselines of classifiers. The linear ones are fitted with the `SampleInfo`, and stored in it."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class LinearClassifier(SampleBaseline):
 
     def answers(self, samples: Collection) -> list[str]:
         assert self.info.baseline is not None
-        return [self.info.classes[place] for place in self.info.baseline.classify(samples)]
+        return [self.info.classes[position] for position in self.info.baseline.classify(samples)]
 
 
 class BandStatistics(LinearClassifier):

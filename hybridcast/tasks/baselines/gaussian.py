@@ -52,12 +52,12 @@ class FixedSpread(WindowBaseline):
         return True
 
     def predict(self, batch: Batch) -> Prediction:
-        return self.around(batch, self.model.predict(batch))
+        return self.add_spread(batch, self.model.predict(batch))
 
     def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
-        return self.around(batch, model)
+        return self.add_spread(batch, model)
 
-    def around(self, batch: Batch, model: Prediction) -> Prediction:
+    def add_spread(self, batch: Batch, model: Prediction) -> Prediction:
         """Put the spread around the first stage's forecast or, if there was none, around the model's centre."""
         task = self.tasks[0]
         assert task.fitted_spread is not None

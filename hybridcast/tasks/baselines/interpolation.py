@@ -3,12 +3,12 @@
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.baselines.base import WindowBaseline
+from hybridcast.tasks.maps import SameTimeTask
 from hybridcast.tasks.model import Model, Prediction
-from hybridcast.tasks.same_time import SameTimeTask
 
 
 class Interpolation(WindowBaseline):
-    """In downscaling, each target's coarse counterpart on the fine grid."""
+    """The baseline of downscaling, which is each target's coarse counterpart on the fine grid."""
 
     name = "interpolation"
     description = "is the coarse input, interpolated bilinearly"
@@ -17,7 +17,7 @@ class Interpolation(WindowBaseline):
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:
         task = model.tasks[0]
-        return isinstance(task, SameTimeTask) and any(source is not None for source in task.sources)
+        return isinstance(task, SameTimeTask) and any(channel is not None for channel in task.coarse_channels)
 
     def predict(self, batch: Batch) -> Prediction:
         task = self.tasks[0]

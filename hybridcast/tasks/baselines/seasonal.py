@@ -41,8 +41,8 @@ class Seasonal(WindowBaseline):
 
     def predict(self, batch: Batch) -> Prediction:
         windows = batch.coordinates.windows
-        back = -np.arange(1, windows.spec.future + 1) % self.season
-        wanted = self.keys[windows.last_seen, None] - back * self.store.index.time_axis.stride
+        steps_back = -np.arange(1, windows.spec.future + 1) % self.season
+        wanted = self.keys[windows.last_seen, None] - steps_back * self.store.index.time_axis.stride
         rows = np.searchsorted(self.keys, wanted)
         values = self.store.values[rows, : len(self.info.roles.targets)]
         values[self.keys[rows] != wanted] = np.nan

@@ -78,7 +78,7 @@ class HybridTask(WindowTask):
         self.bindings = Bindings(process, info, settings.physics, settings.data)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
         self.set_network(Parameters(info, settings.physics, settings.model))
-        self.criterion = self.new_loss([1.0] * len(info.roles.targets))
+        self.loss_function = self.build_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
         self.diagnostics = {
@@ -100,11 +100,11 @@ class HybridTask(WindowTask):
     def check(self, store: ArrayStore, training: bool) -> None:
         self.bindings.check(store, training)
 
-    def arrange(self, index: Index, windows: Windows) -> Windows:
+    def prediction_windows(self, index: Index, windows: Windows) -> Windows:
         """States run on through the whole record, so that they, and their balances, have no seams."""
         return unbroken_windows(index, windows) if self.process.states else windows
 
-    def unforced(self, batch: Batch) -> Tensor:
+    def missing_forcing(self, batch: Batch) -> Tensor:
         _, gaps = self.bindings.forcings(self.variables(batch))
         return gaps.expand(batch.phases.shape[:2])[:, batch.past.shape[1] :]
 
@@ -158,7 +158,7 @@ class HybridTask(WindowTask):
 
         def misfit(draws: list[Values]) -> Tensor:
             scaled = [self.targets(self.bindings.targets(each)) for each in draws]
-            return self.criterion(torch.stack(scaled), truth, batch.site)
+            return self.loss_function(torch.stack(scaled), truth, batch.site)
 
         if not self.training:
             return misfit(members)
