@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import pandas as pd
@@ -32,7 +33,7 @@ class Outside:
 
     @property
     def files(self) -> list[str]:
-        return [*filter(None, [self.climatology]), *self.baselines.values()]
+        return [path for path in (self.climatology, *self.baselines.values()) if path]
 
 
 class Aggregator(Protocol):
@@ -48,14 +49,13 @@ class Aggregator(Protocol):
 
 
 class Evaluation(ABC):
-    """A model and its baselines on one split. `score` or `run` may be called once."""
+    """A model and its baselines on one split. `score` may be called once."""
 
     task: Any
     split: str
-    table: Aggregator  # It gives the rows of scores.csv.
+    table: Any  # The aggregator that gives the rows of scores.csv, and has a method `verdict`.
     caveats: Sequence[str] = ()  # What a reader of the scores must know.
     scores: pd.DataFrame
-    verdict: Verdict
 
     @classmethod
     def fit_baselines(cls, task: Any, datamodule: Any) -> bool:
@@ -77,10 +77,6 @@ class Evaluation(ABC):
         """Yield each batch with the predictions of the model and its baselines."""
 
     @abstractmethod
-    def run(self, *others: Aggregator) -> None:
-        """Set the `scores` as `score` does, and reach the `verdict`."""
-
-    @abstractmethod
     def print_scores(self) -> None: ...
 
     def score(self, *others: Aggregator) -> pd.DataFrame:
@@ -90,6 +86,10 @@ class Evaluation(ABC):
                 aggregator.update(batch, predictions)
         self.scores = self.table.compute()
         return self.scores
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self.table.verdict()
 
     def show(self) -> None:
         self.print_scores()

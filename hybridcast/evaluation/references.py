@@ -33,8 +33,6 @@ log = logging.getLogger(__name__)
 TIMES = ("init_time", "forecast_reference_time", "time", "valid_time")
 LEADS = ("lead_time", "prediction_timedelta", "forecast_period", "step")
 REALIZATIONS = (QUANTILE, MEMBER, "number", "realization")
-# A file is read in many slices, and says each thing once.
-Notify = Callable[[str], None]
 
 
 def _open(key: str, path: str, time_axis: TimeAxis) -> list[xr.Dataset]:
@@ -93,7 +91,7 @@ def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
 class TargetSeries:
     """The targets at the model's cells or sites, from Datasets whose one other dimension is `time`."""
 
-    def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Notify) -> None:
+    def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Callable[[str], None]) -> None:
         self.key, self.index = key, index
         targets = list(index.roles.targets)
         try:
@@ -192,24 +190,22 @@ class ForecastFile(WindowBaseline):
         self.name, self.key = name, f"baselines.{name}"
         self.index = index = store.index
         self.window = model.info.window
-        self.notify = cache(log.warning)
+        self.notify = cache(log.warning)  # A file is read in many slices, and gives each notice once.
         parts, kinds = defaultdict(list), set()
         for dataset in _open(self.key, path, index.time_axis):
-            # Files that are split by member carry it as a scalar.
-            along = next((name for name in REALIZATIONS if name in dataset.dims), None) or _find_coordinate(
-                dataset, REALIZATIONS
-            )
+            along = next((name for name in REALIZATIONS if name in dataset.dims), None)
+            along = along or _find_coordinate(dataset, REALIZATIONS)  # Files split by member carry it as a scalar.
             kinds.add(along)
-            for label, one in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
+            for label, realization in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
                 if along != QUANTILE or label not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
-                    for lead, steps, part in self._by_lead(one):
+                    for lead, steps, part in self._by_lead(realization):
                         parts[Part(label, lead, steps)].append(part)
         if not parts:
             horizon = index.time_axis.span(self.window.future)
             raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
         self.labels = sorted({part.label for part in parts} - {None})
         self.distribution_axis = self._distribution_axis(QUANTILE if QUANTILE in kinds else MEMBER)
-        self.records = {
+        self.lookups = {
             part: ValidTimeLookup(TargetSeries(self.key, slices, index, self.notify), part.steps)
             for part, slices in parts.items()
         }
@@ -260,17 +256,17 @@ class ForecastFile(WindowBaseline):
     def shared(self, windows: Windows) -> Windows:
         """Return the windows for which the file holds a forecast."""
         index, kept = self.index, np.zeros(len(windows), bool)
-        for part, dated in self.records.items():
-            if dated.record.calendar != index.time_axis.calendar:
-                calendars = f"the {dated.record.calendar} calendar, and the data the {index.time_axis.calendar} one"
+        for part, lookup in self.lookups.items():
+            if lookup.record.calendar != index.time_axis.calendar:
+                calendars = f"the {lookup.record.calendar} calendar, and the data the {index.time_axis.calendar} one"
                 self.notify(f"{self.key} has {calendars}. Values are matched by the dates at which they are valid.")
             if part.lead:
-                kept |= dated.rows(index.time_axis.advance(index.times[windows.last_seen], part.lead)) >= 0
+                kept |= lookup.rows(index.time_axis.advance(index.times[windows.last_seen], part.lead)) >= 0
             else:
-                so_far = np.concatenate([[0], (dated.rows(index.times) >= 0).cumsum()])
-                kept |= so_far[windows.end] > so_far[windows.begin]
+                counts = np.concatenate([[0], (lookup.rows(index.times) >= 0).cumsum()])
+                kept |= counts[windows.end] > counts[windows.begin]
         if not kept.any():
-            firsts, lasts = zip(*(dated.span for dated in self.records.values()), strict=True)
+            firsts, lasts = zip(*(lookup.span for lookup in self.lookups.values()), strict=True)
             raise UserError(
                 f"{self.key} is valid from {min(firsts)} to {max(lasts)}, and shares no forecast with what is scored."
             )
@@ -287,10 +283,10 @@ class ForecastFile(WindowBaseline):
         sites = np.broadcast_to(self.index.site_of[windows.first, None], times.shape)
         shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.domain.shape
         values = np.full(shape, np.nan, np.float32)
-        for part, dated in self.records.items():
+        for part, lookup in self.lookups.items():
             steps = slice(part.lead - 1, part.lead) if part.lead else slice(None)
             place = values[slice(None) if part.label is None else self.labels.index(part.label), :, steps]
-            found = dated.record.at(dated.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
+            found = lookup.record.at(lookup.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
             np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
         return Prediction.from_realizations(self.distribution_axis, torch.from_numpy(values))
 
@@ -307,13 +303,13 @@ class ClimatologyFile(Climatology):
                 f"climatology={path} needs the dimension dayofyear or month. It has {listing(datasets[0].dims)}."
             )
         self.season, self.hours = seasons[0], datasets[0].indexes.get("hour")
-        notify = cache(log.warning)
+        notify = cache(log.warning)  # Each notice is given once for all hours.
 
         def by_hour(hour: int) -> TargetSeries:
             if self.hours is not None and hour not in self.hours:
                 raise UserError(f"climatology={path} has the hours {listing(self.hours)}, and the data has {hour} too.")
             parts = [each if self.hours is None else each.sel(hour=hour, drop=True) for each in datasets]
-            # Each season stands as so many days after the epoch, so that the usual readers take it for a time.
+            # Each season stands as that many days after the epoch, so that it is read as a time.
             days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
             parts = [_as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
             dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]

@@ -10,21 +10,17 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import console
 from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.data.sample_info import SampleInfo
-from hybridcast.evaluation.base import Aggregator, Evaluation, Outside
-from hybridcast.evaluation.summary import TITLES
+from hybridcast.evaluation.base import Evaluation, Outside
+from hybridcast.evaluation.summary import TITLES, print_table
 from hybridcast.evaluation.table import COLUMNS, PERFECT
-from hybridcast.evaluation.verdict import Contest, Gain, Verdict, metric_label
+from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, interval, metric_label, resampled_sums
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.io.collection import Collection
-from hybridcast.scores.bootstrap import interval, resampled_sums
 from hybridcast.tasks.samples import SampleTask
 
 # The bootstrap resamples this many parts, each of whole groups.
@@ -84,15 +80,15 @@ class SampleMetrics(ABC):
         by_part = [[len(rows) * self.shortfall(name, rows) for name in names] for rows in parts]
         resampled = resampled_sums(np.array(by_part), 1)
         model, *baselines = (self.shortfall(name, range(len(part_of))) for name in names)
-        contests = []
+        comparisons = []
         for column, baseline in enumerate(baselines, 1):
-            contest = Contest(self.overall[0], names[column], {target: (model, baseline)}, {})
+            gains, errors = {}, {target: (model, baseline)}
             if baseline > 0:
                 with np.errstate(all="ignore"):
-                    gain = Gain(1 - model / baseline, *interval(1 - resampled[:, 0] / resampled[:, column], len(parts)))
-                contest = replace(contest, gains={target: gain}, overall=gain)
-            contests.append(contest)
-        return Verdict(tuple(contests), len(part_of), 1, "samples")
+                    bounds = interval(1 - resampled[:, 0] / resampled[:, column], len(parts))
+                gains[target] = Gain(1 - model / baseline, *bounds)
+            comparisons.append(Comparison(self.overall[0], names[column], errors, gains, gains.get(target)))
+        return Verdict(tuple(comparisons), len(part_of), 1, "samples")
 
 
 class ClassificationMetrics(SampleMetrics):
@@ -167,10 +163,6 @@ class SampleEvaluation(Evaluation):
         """Yield all samples at once, since the task batches texts by their length itself."""
         yield self.samples, {"model": self.task.answers(self.samples), **self.task.baselines(self.samples)}
 
-    def run(self, *others: Aggregator) -> None:
-        self.score(*others)
-        self.verdict = self.table.verdict()
-
     def overall_scores(self) -> tuple[list[str], list[list[str]]]:
         """Return the headings and the rows of a table of the overall scores."""
         values, metrics = self.scores.set_index(["forecast", "metric"])["value"].to_dict(), self.table.overall
@@ -181,9 +173,5 @@ class SampleEvaluation(Evaluation):
         return ["", *map(metric_label, metrics)], rows
 
     def print_scores(self) -> None:
-        headings, rows = self.overall_scores()
-        table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False)
-        for row in rows:
-            table.add_row(*map(Text, row))
-        console().print(f"\n{TITLES[self.split]} scores, of {len(self.samples):,} samples\n", style="bold")
-        console().print(table, soft_wrap=False)
+        console().print(f"\n{TITLES[self.split]} scores, of {len(self.samples):,} samples", style="bold")
+        print_table(*self.overall_scores())

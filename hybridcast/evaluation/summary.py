@@ -1,6 +1,6 @@
-"""The scores as a small table for the terminal."""
+"""The scores and the verdict, in brief, for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,7 @@ from rich.text import Text
 from hybridcast.core.terminal import console
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
-from hybridcast.evaluation.verdict import Verdict, error_label, in_words
-from hybridcast.scores.bootstrap import CONFIDENCE
+from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, error_label, in_words
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
@@ -23,16 +22,19 @@ TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
 def shown_leads(info: DatasetInfo) -> list[int]:
+    """Choose the leads that tables show: the first, the last, and some that forecasters commonly quote."""
     horizon = info.window.horizon
     if horizon <= MOST_LEADS + 1:
         return list(range(1, horizon + 1))
-    usual = [hours * 3600 / info.time_axis.duration for hours in (6, 12, 24, 72, 120)]
-    leads = {1, horizon} | {int(lead) for lead in usual if lead.is_integer() and lead < horizon}
+    common = [hours * 3600 / info.time_axis.duration for hours in (6, 12, 24, 72, 120)]
+    leads = {1, horizon} | {int(lead) for lead in common if lead.is_integer() and lead < horizon}
     return sorted(leads if len(leads) > 3 else leads | {horizon // 4, horizon // 2})
 
 
 def number(value: float, metric: str) -> str:
-    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
+    if np.isnan(value):
+        return ""
+    return f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
 
 
 def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
@@ -42,8 +44,8 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
     if "model" in uncertain:
         spread_only = spread_only_baselines()
         plain = next(name for name in forecasts[1:] if name not in spread_only)
-        rivals = [name for name in uncertain[1:] if name not in spread_only] or uncertain[1:] or [plain]
-        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in rivals)]
+        baselines = [name for name in uncertain[1:] if name not in spread_only] or uncertain[1:] or [plain]
+        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in baselines)]
         columns += [("spread_error_ratio", "model"), ("coverage", "model")]
     elif uncertain:
         columns = [("rmse", name) for name in forecasts] + [("crps", name) for name in ("model", *uncertain)]
@@ -51,41 +53,41 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
         columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
         if len(columns) < 5:
             columns.append(("kge", "model"))
-    held = set(zip(scores["metric"], scores["forecast"], strict=True))
-    return [column for column in columns if column in held]
+    present = set(zip(scores["metric"], scores["forecast"], strict=True))
+    return [column for column in columns if column in present]
 
 
 def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterator[Table]:
-    """A table by lead for each target or, where they are many or there are no leads, one table of all targets."""
+    """Yield a table by lead for each target or, if they are many or there are no leads, one table of all targets."""
     site, skill = ("", "acc") if info.domain.dims else (MEDIAN, "nse")
     chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
     values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
     columns = _columns(chosen, skill)
-    own = chosen[chosen["forecast"] == "model"]
-    nominal = own.loc[own["metric"] == "nominal_coverage", "value"].tolist() or [np.nan]
-    headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal[0]:.0%}"}
+    nominal = chosen.loc[(chosen["forecast"] == "model") & (chosen["metric"] == "nominal_coverage"), "value"].max()
+    headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal:.0%}"}
     labels = {name: f"{name} [{info.units(name)}]".removesuffix(" []") for name in info.roles.targets}
 
     def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
-        made = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        result = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for metric, name in columns:
             heading = headings.get(metric, f"{metric.upper() if name == 'model' else ''}\n {name}")
-            made.add_column(Text(heading), justify="right", no_wrap=True)
+            result.add_column(Text(heading), justify="right", no_wrap=True)
         for label, name, lead in rows:
             cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
-            made.add_row(Text(label), *(f" {cell}" for cell in cells))
-        return made
+            result.add_row(Text(label), *(f" {cell}" for cell in cells))
+        return result
 
     leads = shown_leads(info)
     if leads and len(labels) <= MOST_BY_LEAD:
         for name, label in labels.items():
             yield table(label, [(info.time_axis.span(lead), name, lead) for lead in leads])
     else:
-        yield table("over all leads" * bool(leads), [(labels[name], name, 0) for name in list(labels)[:MOST_VARIABLES]])
+        rows = [(label, name, 0) for name, label in labels.items()]
+        yield table("over all leads" if leads else "", rows[:MOST_VARIABLES])
 
 
 def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
-    """One split's scores at thresholds, over all leads and sites, with a column for each forecast."""
+    """Return one split's scores at thresholds, over all leads and sites, with a column for each forecast."""
     rows = scores[scores["metric"].str.startswith(EVENT_METRICS) & scores["lead"].isna() & (scores["site"] == "")]
     table: dict[str, dict[str, float]] = {}
     for row in rows.itertuples():
@@ -95,17 +97,23 @@ def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
     return pd.DataFrame.from_dict(table, orient="index")
 
 
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*(Column(Text(heading)) for heading in headings), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console().print("", table, soft_wrap=False)
+
+
 def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
     screen = console()
     how = "area-weighted" if info.domain.dims else "median over sites"
-    screen.print(f"\n{TITLES[split]} scores ({how}){', on simulated data' * info.synthetic}", style="bold")
+    origin = ", on simulated data" if info.synthetic else ""
+    screen.print(f"\n{TITLES[split]} scores ({how}){origin}", style="bold")
     for table in score_tables(scores, info, split):
         screen.print("", table, soft_wrap=False)
     if len(events := event_scores(scores[scores["split"] == split], info)):
-        table = Table("events, pooled", *map(Column, map(Text, events.columns)), box=box.SIMPLE_HEAD, show_edge=False)
-        for label, *values in events.itertuples():
-            table.add_row(Text(label), *(number(value, "csi") for value in values))
-        screen.print("", table, soft_wrap=False)
+        rows = [[label, *(number(value, "csi") for value in values)] for label, *values in events.itertuples()]
+        print_table(["events, pooled", *events.columns], rows)
     if len(info.roles.targets) > MOST_VARIABLES:
         screen.print(f"The other {len(info.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
     if len(info.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
@@ -115,12 +123,9 @@ def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
 def print_verdict(verdict: Verdict) -> None:
     screen = console()
     screen.print()
-    for metric in verdict.metrics:
-        gains = {contest.baseline: contest.overall for contest in verdict.by(metric) if contest.overall}
-        claims = [
-            f"{gain.size} {name} ({gain.bounds})" if gain.bounds else f"{gain.size} {name}"
-            for name, gain in gains.items()
-        ]
+    for metric, comparisons in verdict.by_metric.items():
+        gains = {each.baseline: each.overall for each in comparisons if each.overall}
+        claims = [f"{gain.size} {name} ({gain.bounds})".removesuffix(" ()") for name, gain in gains.items()]
         has_intervals = any(gain.bounds for gain in gains.values())
         intervals = f"{CONFIDENCE:.0%} intervals" if has_intervals else f"too few {verdict.unit} for intervals"
         if claims:

@@ -1,9 +1,10 @@
-"""Accumulating scores, as the rows of scores.csv."""
+"""The scores of maps and sites, accumulated over the batches into the rows of scores.csv."""
 
 import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,9 @@ from hybridcast.core.settings import DataSettings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, Index
 from hybridcast.data.windows import Windows
-from hybridcast.scores.metrics import Case, Metric, Totals, metrics_for
-from hybridcast.scores.moments import Moments, merged, merged_along, single_moments
-from hybridcast.scores.sums import Fields, PointwiseSum, Sum, sum_batch, weight
+from hybridcast.evaluation.verdict import POWERS, ErrorSeries, Verdict
+from hybridcast.scores.metrics import Case, Metric, metrics_for
+from hybridcast.scores.sums import Fields, Moments, Sum, Totals, merged, merged_along, single_moments, sum_batch, weight
 from hybridcast.tasks.model import Prediction
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ Predictions = Mapping[str, Prediction]
 
 
 class ScoredBatch(NamedTuple):
+    """Some windows, and the truth against which all their forecasts are scored."""
+
     windows: Windows
     truth: Tensor  # (batch, time, target, *space), in the files' units, and NaN where nothing is scored.
 
@@ -42,6 +45,11 @@ class ScoredBatch(NamedTuple):
     def rows(self) -> np.ndarray:
         """The (batch, time) rows of the valid times. They mean nothing where the truth is NaN."""
         return self.windows.first[:, None] + np.arange(self.windows.spec.past, self.windows.spec.length)
+
+    @property
+    def scored(self) -> np.ndarray:
+        """Whether each of the `rows` lies in the part of its window that is scored."""
+        return (self.windows.begin[:, None] <= self.rows) & (self.rows < self.windows.end[:, None])
 
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:
@@ -58,34 +66,36 @@ class ScoreTable:
         self.targets = info.roles.targets
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
-        self.metrics: dict[str, list[Metric]] = {}
-        self.sums: dict[str, dict[Sum | PointwiseSum, Tensor]] = defaultdict(dict)
+        self.series = ErrorSeries(index, windows)
+        self.metrics: dict[str, dict[str, Metric]] = {}
+        self.sums: dict[str, dict[Sum, Tensor]] = defaultdict(dict)
         self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*self.shape, len(Moments._fields)))
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         sites = torch.from_numpy(self.index.site_of[batch.windows.first])
+        times = self.index.times.take(batch.rows, mode="clip")
         any_distribution = any(each.distribution for each in predictions.values())
         for name, prediction in predictions.items():
             forecast, distribution = prediction.values, prediction.distribution
             if name not in self.metrics:
-                case = Case(self.index, self.data.thresholds, self.data.neighbourhoods, distribution, any_distribution)
-                self.metrics[name] = metrics_for(case)
+                self.metrics[name] = metrics_for(Case(self.index, self.data, distribution, any_distribution))
+            metrics = self.metrics[name]
             fields = Fields(forecast, batch.truth, predictions["climatology"].values, distribution, self.area)
-            self._add_sums(name, fields, sites)
+            sums = sum_batch({weight, *(each for metric in metrics.values() for each in metric.sums)}, fields)
+            for each, values in sums.items():
+                if each not in self.sums[name]:
+                    self.sums[name][each] = values.new_zeros(*self.shape, *values.shape[3:])
+                self.sums[name][each].index_add_(0, sites, values if self.by_lead else _sum_along(values, 1))
             if self.at_sites:
                 self._add_moments(self.moments[name], single_moments(forecast, batch.truth), sites)
-
-    def _add_sums(self, name: str, fields: Fields, sites: Tensor) -> None:
-        needed = {weight, *(each for metric in self.metrics[name] for each in metric.sums)}
-        for each, sums in sum_batch(needed, fields).items():
-            if each not in self.sums[name]:
-                self.sums[name][each] = sums.new_zeros(*self.shape, *sums.shape[3:])
-            self.sums[name][each].index_add_(0, sites, sums if self.by_lead else _sum_along(sums, 1))
+            for metric in POWERS.keys() & metrics:
+                self.series.add(metric, name, times, sums[metrics[metric].sums[0]].numpy())
+        self.series.add("weight", "model", times, sums[weight].numpy())
 
     def _add_moments(self, by_site: Tensor, new: Tensor, sites: Tensor) -> None:
-        held, groups = sites.unique(return_inverse=True)
-        parts = torch.cat([by_site[held], new if self.by_lead else merged_along(new, 1)])
-        by_site[held] = merged(parts, torch.cat([torch.arange(len(held)), groups]))
+        present, groups = sites.unique(return_inverse=True)
+        parts = torch.cat([by_site[present], new if self.by_lead else merged_along(new, 1)])
+        by_site[present] = merged(parts, torch.cat([torch.arange(len(present)), groups]))
 
     def compute(self) -> pd.DataFrame:
         """Return the rows of scores.csv. An undefined score, such as a constant forecast's correlation, has no row."""
@@ -95,6 +105,9 @@ class ScoreTable:
         if self.at_sites:
             _name_unscored(table, self.index, self.windows, self.split)
         return table
+
+    def verdict(self) -> Verdict:
+        return self.series.verdict()
 
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
         """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
@@ -111,7 +124,7 @@ class ScoreTable:
             np.array([self.info.statistics[name].variance for name in self.targets]),
         )
         with np.errstate(all="ignore"):
-            scores = {metric.name: metric.formula(totals) for metric in self.metrics[forecast]}
+            scores = {name: metric.formula(totals) for name, metric in self.metrics[forecast].items()}
         if forecast == "model" and self.info.window.boundary:
             scores["prescribed_rim"] = np.full_like(scores["rmse"][:, :1], self.info.window.boundary)
         return {name: np.where(np.isfinite(values), values, np.nan) for name, values in scores.items()}
@@ -131,16 +144,13 @@ class ScoreTable:
 def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: str) -> None:
     """Name the sites for which the model has no NSE or no KGE, since the medians leave them out."""
     sites = [index.sites[site] for site in np.unique(index.site_of[windows.first])]
-    own = rows[(rows["forecast"] == "model") & rows["lead"].isna() & rows["metric"].isin(REASONS)]
-    held = set(zip(own["metric"], own["variable"], own["site"], strict=True))
-    pairs = [(name, site) for name in index.roles.targets for site in sites]
-    named: set[tuple[str, str]] = set()
+    model = rows[(rows["forecast"] == "model") & rows["lead"].isna() & rows["metric"].isin(REASONS)]
+    scored = set(zip(model["metric"], model["variable"], model["site"], strict=True))
+    pairs = list(product(index.roles.targets, sites))
     for metric, reason in REASONS.items():
-        lacking = [pair for pair in pairs if (metric, *pair) not in held and pair not in named]
-        named.update(lacking)
-        if lacking:
-            places = listing(f"{name} at {site}" for name, site in lacking)
-            log.warning(f"In `{split}`, the medians leave out {places}: {reason}.")
+        if lacking := [f"{name} at {site}" for name, site in pairs if (metric, name, site) not in scored]:
+            log.warning(f"In `{split}`, the medians leave out {listing(lacking)}: {reason}.")
+        pairs = [pair for pair in pairs if (metric, *pair) in scored]
 
 
 def as_dataset(scores: pd.DataFrame) -> xr.Dataset:

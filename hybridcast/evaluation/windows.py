@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 
 from hybridcast.core.cache import Cache
@@ -13,13 +15,12 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.datamodule import WindowDataModule
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import MEDIAN, ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.base import Aggregator, Evaluation, Outside
+from hybridcast.evaluation.base import Evaluation, Outside
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
-from hybridcast.evaluation.verdict import Tally
 from hybridcast.inference.batches import inference_batches
 from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
@@ -32,9 +33,10 @@ log = logging.getLogger(__name__)
 
 
 class WindowEvaluation(Evaluation):
-    """Its `windows` are those that every outside file has. `region` marks the (y, x) cells to score, if not all."""
+    """An evaluation on the windows that every file of baselines has. `region` marks the (y, x) cells to score."""
 
     task: Model
+    table: ScoreTable
 
     def __init__(
         self,
@@ -46,8 +48,8 @@ class WindowEvaluation(Evaluation):
         outside: Outside,
         region: np.ndarray | None = None,
     ) -> None:
-        self.task, self.store, self.split, index = model, store, split, store.index
-        self.left_out = torch.from_numpy(index.domain.boundary(outside.margin))
+        self.task, self.store, self.split = model, store, split
+        self.left_out = torch.from_numpy(store.index.domain.boundary(outside.margin))
         if self.left_out.all():
             raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
         if region is not None:
@@ -64,7 +66,7 @@ class WindowEvaluation(Evaluation):
         self.baselines = sorted(baselines.values(), key=lambda each: each.order)
         self.climatology = baselines[Climatology.name]
         self.windows = windows
-        self.table = ScoreTable(model.info, index, windows, split, data)
+        self.table = ScoreTable(model.info, store.index, windows, split, data)
         self.caveats = list(_caveats(model.info.window.boundary, outside, region))
 
     @classmethod
@@ -116,10 +118,10 @@ class WindowEvaluation(Evaluation):
         for baseline in self.baselines:
             baseline.warn(self.split)
 
-    def run(self, *others: Aggregator) -> None:
-        tally = Tally(self.store.index, self.windows)
-        self.score(tally, *others)
-        self.verdict = tally.compute()
+    @cached_property
+    def pooled_scores(self) -> pd.DataFrame:
+        """The few rows of the scores that are over all sites or over all leads."""
+        return self.scores[self.scores["site"].isin(["", MEDIAN]) | self.scores["lead"].isna()]
 
     def print_scores(self) -> None:
         print_scores(self.scores, self.task.info, self.split)

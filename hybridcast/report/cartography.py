@@ -1,4 +1,4 @@
-"""A field on its grid, with coordinates and the right aspect."""
+"""The drawing of a field on its grid, with coordinates and the right aspect."""
 
 import math
 from typing import Any
@@ -12,12 +12,12 @@ from hybridcast.core.domain import Grid
 from hybridcast.report.style import INK
 
 EARTH_RADIUS_KM = 6371.0
-# Rows or columns. A figure has no pixels for more.
+# A figure has no pixels for more rows or columns than this.
 MOST_CELLS = 480
 
 
 def thinning(grid: Grid) -> tuple[slice, slice]:
-    """The rows and columns that are drawn."""
+    """Return the rows and columns that are drawn."""
     every = slice(None, None, math.ceil(max(grid.shape) / MOST_CELLS))
     return every, every
 
@@ -28,12 +28,14 @@ def thinned(grid: Grid) -> Grid:
 
 
 def latitude(degrees: float) -> str:
-    return f"{abs(round(degrees, 4)):g}°{'N' * bool(degrees > 0)}{'S' * bool(degrees < 0)}"
+    side = "N" if degrees > 0 else "S"
+    return f"{abs(round(degrees, 4)):g}°{side}" if degrees else "0°"
 
 
 def longitude(degrees: float) -> str:
     east = round((degrees + 180) % 360 - 180, 4)
-    return f"{abs(east):g}°{'E' * bool(east > 0)}{'W' * bool(-180 < east < 0)}"
+    side = "E" if east > 0 else "W"
+    return f"{abs(east):g}°{side}" if east not in (0, -180) else f"{abs(east):g}°"
 
 
 def place(grid: Grid, row: int, column: int) -> str:
@@ -46,7 +48,7 @@ def rectilinear(grid: Grid) -> bool:
 
 
 def spacing_km(grid: Grid, axis: int) -> float:
-    """The area-weighted mean distance between neighbouring cells of a geographic grid; NaN if it has none."""
+    """Return the area-weighted mean distance between neighbouring cells of a geographic grid, or NaN without any."""
     north, east = np.radians(grid.north), np.radians(grid.east)
     points = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
     arcs = 2 * np.arcsin(np.linalg.norm(np.diff(points, axis=axis), axis=-1).clip(max=2) / 2)
@@ -62,7 +64,7 @@ def _edges(centres: np.ndarray) -> np.ndarray:
 
 
 def _plane(grid: Grid) -> tuple[np.ndarray, np.ndarray, float]:
-    """The edges of the columns and the rows, and how much longer a unit of y is than one of x."""
+    """Return the edges of the columns and the rows, and how much longer a unit of y is than one of x."""
     if not rectilinear(grid):
         aspect = spacing_km(grid, 0) / spacing_km(grid, 1)
         return np.arange(grid.shape[1] + 1) - 0.5, np.arange(grid.shape[0] + 1) - 0.5, aspect if aspect > 0 else 1.0
@@ -74,13 +76,13 @@ def _plane(grid: Grid) -> tuple[np.ndarray, np.ndarray, float]:
 
 
 def height_to_width(grid: Grid) -> float:
-    """Of the drawn map. A sliver is stretched, or it could not be seen."""
+    """Return the drawn map's height over its width. A sliver is stretched, so that it can be seen."""
     x, y, aspect = _plane(grid)
     return float(np.clip(aspect * np.ptp(y) / np.ptp(x), 1 / 8, 8))
 
 
 def draw_map(axes: Axes, grid: Grid, values: np.ndarray, **colours: Any) -> QuadMesh:
-    """`values` are (y, x), and `colours` are pcolormesh's arguments.
+    """Draw (y, x) values. The `colours` are pcolormesh's arguments.
 
     A projected or rotated grid is drawn in its own rows and columns, under parallels and meridians.
     """
@@ -112,9 +114,8 @@ def _graticule(axes: Axes, grid: Grid) -> None:
     east = np.ma.masked_where(~(np.abs(across) < 150), middle + across)
     for degrees, label in ((np.ma.masked_invalid(grid.north), latitude), (east, longitude)):
         low, high = degrees.min(), degrees.max()
-        levels = (
-            np.arange(-360, 361, 60) if high - low > 180 else MaxNLocator(4, steps=[1, 2, 3, 5]).tick_values(low, high)
-        )
+        locator = MaxNLocator(4, steps=[1, 2, 3, 5])
+        levels = np.arange(-360, 361, 60) if high - low > 180 else locator.tick_values(low, high)
         lines = axes.contour(degrees, levels, colors=INK, linewidths=0.4, linestyles="solid")
         for text in axes.clabel(lines, fmt=label, fontsize=7):
             text.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})

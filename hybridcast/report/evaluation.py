@@ -44,7 +44,7 @@ def write_evaluation(
             from hybridcast.report.page import Page
 
             page = Page(evaluation, curves)
-    evaluation.run(*page.chapters if page else ())
+    evaluation.score(*page.sections if page else ())
     write_csv([pd.concat([validation, evaluation.scores])], folder / SCORES)
     if page:
         with catching(REPORT, []):

@@ -2,114 +2,102 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from importlib.metadata import version
 from itertools import count, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from hybridcast.core.writing import atomically
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.report.evaluation import REPORT, catching
-from hybridcast.report.parts import Part, Plate, Section
+from hybridcast.report.parts import Part, Plate
 from hybridcast.report.sections import SAMPLE_SECTIONS, SECTIONS
-from hybridcast.report.sections.opening import heading
-from hybridcast.report.sections.samples import sample_heading
+from hybridcast.report.sections.base import Section
 from hybridcast.report.style import FULL, HALF, file_stem, png, save, styled
-from hybridcast.report.subject import SampleSubject, Subject
 
 FIGURES = "figures"
-# In each PNG's metadata, so that an earlier report's figures can be told from the user's own.
+# This is in each PNG's metadata, so that an earlier report's figures can be told from the user's own.
 MAKER = "hybridcast report"
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
+    """A drawn `Plate`, as PNG. A wide one has a second image for narrow screens."""
+
     name: str
     caption: str
     image: bytes
-    narrow: bytes | None
+    narrow: bytes | None = None
 
     @classmethod
     def of(cls, plate: Plate) -> "Picture":
-        images = [png(plate.draw(width), MAKER) for width in ((FULL, HALF) if plate.wide else (HALF,))]
-        return cls(plate.name, plate.caption, images[0], images[1] if plate.wide else None)
+        widths = (FULL, HALF) if plate.wide else (HALF,)
+        return cls(plate.name, plate.caption, *(png(plate.draw(width), MAKER) for width in widths))
 
 
-class Chapter:
-    """A section as the page has it. If it or a figure fails, that is left out, and the page says so in its place."""
+class GuardedSection:
+    """A section that can't end a run. If it or a figure fails, that is left out, and the page says so in its place."""
 
-    def __init__(self, kind: type[Section[Any]], subject: Any) -> None:
+    def __init__(self, kind: type[Section], evaluation: Any, training_log: Path | None) -> None:
         self.title = kind.title
+        self.parts: list[Part | Picture] = []
         self.failures: list[str] = []
         self.guard = partial(catching, f"The report's section “{kind.title}”", self.failures)
-        self.section: Section[Any] | None = None
+        self.section: Section | None = None
         with self.guard():
-            if kind.suits(subject):
-                self.section = kind(subject)
+            if kind.suits(evaluation):
+                self.section = kind(evaluation, training_log)
 
     def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
         if self.section and not self.failures:
             with self.guard():
                 self.section.update(batch, predictions)
 
-    def compute(self) -> list[Part | Picture]:
-        """Return the section's parts, with its figures drawn."""
-        parts: list[Part | Picture] = []
+    def compute(self) -> None:
+        """Gather the section's `parts`, with its figures drawn."""
         if self.section and not self.failures:
-            with self.guard():
+            with self.guard(), styled():
                 for part in self.section.compute():
                     with catching(f"The figure {getattr(part, 'name', '')}", self.failures):
-                        parts.append(Picture.of(part) if isinstance(part, Plate) else part)
-        return parts
+                        self.parts.append(Picture.of(part) if isinstance(part, Plate) else part)
+
+    @property
+    def groups(self) -> list[tuple[str, list[Part | Picture]]]:
+        """The runs of parts of one class, each with the name of that class."""
+        return [(name, list(run)) for name, run in groupby(self.parts, lambda part: type(part).__name__)]
 
 
 class Page:
-    """The report on an evaluation. Its `chapters` are aggregators, which must see the batches before it is written."""
+    """The report on an evaluation. Its `sections` are aggregators, which must see the batches before it is written."""
 
-    def __init__(self, evaluation: Any, curves: Path | None) -> None:
-        if isinstance(evaluation, SampleEvaluation):
-            samples = SampleSubject(evaluation, curves)
-            self.heading, self.chapters = sample_heading(samples), [Chapter(kind, samples) for kind in SAMPLE_SECTIONS]
-        else:
-            subject = Subject(evaluation, curves)
-            self.heading, self.chapters = heading(subject), [Chapter(kind, subject) for kind in SECTIONS]
+    def __init__(self, evaluation: Any, training_log: Path | None) -> None:
+        kinds: Any = SAMPLE_SECTIONS if isinstance(evaluation, SampleEvaluation) else SECTIONS
+        self.heading = kinds[0](evaluation, training_log).heading()
+        self.sections = [GuardedSection(kind, evaluation, training_log) for kind in kinds]
 
     def write(self, folder: Path) -> None:
-        with styled():
-            contents = [chapter.compute() for chapter in self.chapters]
-        sections = [
-            {
-                "title": chapter.title,
-                "groups": [(name, list(run)) for name, run in groupby(parts, lambda part: type(part).__name__)],
-                "failures": chapter.failures,
-            }
-            for chapter, parts in zip(self.chapters, contents, strict=True)
-            if parts or chapter.failures
-        ]
-        html = _template().render(
+        for section in self.sections:
+            section.compute()
+        sections = [section for section in self.sections if section.parts or section.failures]
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
+        html = environment.get_template("page.html").render(
             self.heading._asdict(), sections=sections, version=version("hybridcast"), today=date.today()
         )
         with atomically(folder / REPORT) as draft:
             draft.write_text(html, encoding="utf-8", errors="replace")
+        pictures = [part for section in sections for part in section.parts if isinstance(part, Picture)]
         with catching(f"{folder / FIGURES}", []):
-            save_figures([part for parts in contents for part in parts if isinstance(part, Picture)], folder / FIGURES)
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
-    return environment.get_template("page.html")
+            save_figures(pictures, folder / FIGURES)
 
 
 def save_figures(pictures: list[Picture], folder: Path) -> None:
@@ -120,5 +108,6 @@ def save_figures(pictures: list[Picture], folder: Path) -> None:
         if earlier:
             path.unlink()
     for picture in pictures:
-        paths = (folder / f"{file_stem(picture.name)}{f'_{n}' * (n > 1)}.png" for n in count(1))
+        stem = file_stem(picture.name)
+        paths = (folder / (f"{stem}_{copy}.png" if copy > 1 else f"{stem}.png") for copy in count(1))
         save(picture.image, next(path for path in paths if not path.exists()))

@@ -1,13 +1,10 @@
-"""A section of the page, and the parts that it is made of."""
+"""The parts that a section of the page is made of."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
-
-S = TypeVar("S")
 
 
 class Heading(NamedTuple):
@@ -23,14 +20,12 @@ class Toned(NamedTuple):
     tone: str
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     text: str
-    style: str = ""  # headline, warning or aside; else a paragraph.
+    style: str = ""  # A paragraph may be a headline, a warning or an aside.
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     """One large number."""
 
     label: str
@@ -38,9 +33,8 @@ class Card:
     remark: str
 
 
-@dataclass(frozen=True)
-class Table:
-    """The columns at the positions `words` hold words, and the others numbers. A `folded` one opens on a click."""
+class Table(NamedTuple):
+    """A table whose columns hold numbers, but for those at the positions `words`. A `folded` one opens on a click."""
 
     title: str
     columns: Sequence[str]
@@ -49,16 +43,14 @@ class Table:
     folded: bool = False
 
 
-@dataclass(frozen=True)
-class Keys:
+class Keys(NamedTuple):
     """A group of settings."""
 
     group: str
     values: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Plate:
+class Plate(NamedTuple):
     """A figure, which `draw` makes at the width that it is given. A `wide` one is drawn again for narrow screens."""
 
     name: str
@@ -70,31 +62,11 @@ class Plate:
 Part = Text | Card | Table | Keys | Plate
 
 
-class Section(Generic[S]):
-    """An aggregator that gives the parts of one section about its subject. Its memory must stay bounded."""
-
-    title: ClassVar[str]
-
-    def __init__(self, subject: S) -> None:
-        self.subject = subject
-
-    @classmethod
-    def suits(cls, subject: S) -> bool:
-        return True
-
-    def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
-        pass
-
-    def compute(self) -> Iterator[Part]:
-        """Yield the parts. The evaluation has its scores and its verdict by then."""
-        raise NotImplementedError
-
-
 def number(value: float, digits: int = 4) -> str:
-    if math.isnan(value):
-        return "–"
-    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:#.{digits}g}" if value else "0"
-    return text.replace("-", "−")
+    """Format a value with this many significant digits, or with all of its digits before the point."""
+    if value == 0:
+        return "0"
+    return fixed(value, ",.0f" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"#.{digits}g")
 
 
 def fixed(value: float, form: str = ".3f") -> str:

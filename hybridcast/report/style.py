@@ -1,10 +1,4 @@
-"""How every figure looks. Draw and save within `styled()`:
-
-with styled():
-    figure = new_figure(HALF, 3.0)
-    figure.subplots().imshow(weights, cmap=SEQUENTIAL)
-    save(png(figure), path)
-"""
+"""How every figure looks: its colours, labels, axes and legend. Draw and save figures within `styled()`."""
 
 import io
 import math
@@ -14,24 +8,32 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullFormatter
 
+from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.writing import atomically
 from hybridcast.tasks.baselines.base import Baseline, baseline_classes
 
 # Widths in inches: of the page, and of half of it, which is also a telephone's screen.
 FULL, HALF = 9.4, 4.6
-DPI = 160
 INK, MUTED, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a939e"
 COLOURS = {"observed": INK, "model": BLUE}
 SEQUENTIAL, ERROR, SKILL = (colormaps[name].with_extremes(bad="#c9ced4") for name in ("viridis", "RdBu_r", "PuOr"))
+MOST_TICKS = 8
+# The spacings of ticks: in hours on an axis of leads, and in seconds and then in months on an axis of dates.
+HOURS = (3, 6, 12, 24, 48, 120, 240)
+SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
+MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 2400, 6000)
 SETTINGS = {
     "text.parse_math": False,  # A variable may have dollar signs in its name.
     "font.size": 9.5,
@@ -62,14 +64,14 @@ SETTINGS = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """The same look whatever the user's matplotlibrc says, and no change to their own figures."""
+    """Give figures one look whatever the user's matplotlibrc says, and leave the user's own figures alone."""
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), dpi=DPI, layout="constrained")
+    return Figure(figsize=(width, height), dpi=160, layout="constrained")
 
 
 def png(figure: Figure, software: str = "hybridcast") -> bytes:
@@ -84,7 +86,7 @@ def save(image: bytes, path: Path) -> None:
 
 
 def file_stem(name: str) -> str:
-    """A name as part of a file's name, on any system. Two names may come out alike."""
+    """Turn a name into part of a file's name that suits any system. Two names may come out alike."""
     return re.sub(r"[^\w-]+", "_", name)[:60].strip("_") or "_"
 
 
@@ -94,20 +96,79 @@ def colour(forecast: str) -> str:
 
 
 def short(name: str, most: int = 28) -> str:
-    """Both ends of a long name, since names often differ in their last letters alone."""
+    """Keep both ends of a long name, since names often differ in their last letters alone."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
 def labelled(quantity: str, units: str, letters: int = 34) -> str:
-    """An axis label, on lines of at most so many letters. A pure number has no units."""
+    """Return an axis label on lines of at most this many letters. A pure number has no units."""
     text = quantity if units in ("", "1") else f"{quantity} [{short(units).replace(' ', chr(0xA0))}]"
     return textwrap.fill(text, letters)
 
 
 def logarithmic(axis: Axis) -> None:
-    """Plain ticks for an axis with a logarithmic scale, whose usual ones are mathtext. Call it after plotting."""
+    """Give a logarithmic axis plain ticks in place of mathtext. Call it after plotting."""
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
     axis.set_major_locator(MaxNLocator(5) if decades < 0.8 else LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def chart(width: float, title: str, height: float = 3.2) -> tuple[Figure, Axes]:
+    figure = new_figure(width, height)
+    axes = figure.subplots()
+    axes.set_title(title)
+    return figure, axes
+
+
+def with_legend(figure: Figure) -> Figure:
+    """Put the legend of the first axes under the figure, where it covers nothing."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    columns = 3 if all(len(label) < 14 for label in labels) else 2
+    if sum(len(label) + 7 for label in labels) < 14 * figure.get_figwidth():
+        columns = max(1, len(labels))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    return figure
+
+
+def line(forecast: str) -> dict[str, Any]:
+    """Return the style of a forecast's line, by which the model stands out from its baselines."""
+    width, layer = (2.2, 3) if forecast == "model" else (1.3, 2)
+    return {"color": colour(forecast), "label": forecast, "linewidth": width, "zorder": layer}
+
+
+def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:
+    """Label an axis of leads, and return the place on it of each lead from 0."""
+    step, unit = time_axis.span().split()
+    places = int(step) * np.arange(horizon + 1)
+    if horizon <= MOST_TICKS:
+        axis.set_major_locator(FixedLocator(places[1:].tolist()))
+    elif unit == "h" and places[-1] <= MOST_TICKS * HOURS[-1]:
+        axis.set_major_locator(MultipleLocator(next(hours for hours in HOURS if places[-1] <= MOST_TICKS * hours)))
+    else:
+        axis.set_major_locator(MaxNLocator(MOST_TICKS, steps=[1, 2, 5]))
+    axis.set_label_text("lead time [months]" if time_axis.months else f"lead time [{unit}]")
+    return places
+
+
+def label_time_axis(axes: Axes, time_axis: TimeAxis, first: int, last: int, width: float) -> None:
+    """Put dates of any calendar on an axis of seconds."""
+    last = max(last, first + time_axis.duration)
+    most = MOST_TICKS if width == FULL else 4
+    # Days have longer labels than months, so they get one tick fewer.
+    choices = [(TimeAxis(time_axis.calendar, seconds=seconds), most - 1) for seconds in SECONDS]
+    choices += [(TimeAxis(time_axis.calendar, months=months), most) for months in MONTHS]
+    every = next((step for step, count in choices if last - first <= step.duration * count), choices[-1][0])
+    start, end = every.ordinals(np.array([first, last]))
+    ticks = every.from_ordinals(np.arange(start - start % every.stride, end + 1, every.stride))
+    letters = len("2001" if every.months >= 12 else "2001-01") if every.months else None
+    axes.set_xticks(ticks, [every.format(tick)[:letters].replace("T", "\n") for tick in ticks])
+    axes.set_xlim(first, last)
+
+
+def series(axes: Axes, times: np.ndarray, values: np.ndarray, **style: Any) -> None:
+    """Draw a line with gaps, in which a value without neighbours is a dot."""
+    known = np.pad(np.isfinite(values), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    axes.plot(times, values, marker="." if alone.any() else "", markersize=3, markevery=alone.tolist(), **style)

@@ -14,7 +14,7 @@ LOWER, UPPER = 0.05, 0.95
 
 
 class Distribution(Protocol):
-    """`interval` should hold the share `nominal` of the observations: 90%, where the forecast can tell so much."""
+    """A forecast whose `interval` should hold the share `nominal` of the observations, which is 90% if possible."""
 
     centre: Tensor
     nominal: float
@@ -35,7 +35,7 @@ def _along_first_dimension(values: list[float] | tuple[float, ...], like: Tensor
 
 
 def fair_crps(errors: Tensor) -> Tensor:
-    """mean |xᵢ − y| − Σ |xᵢ − xⱼ| / 2n(n − 1) (Ferro 2014), which doesn't favour large ensembles.
+    """Return mean |xᵢ − y| − Σ |xᵢ − xⱼ| / 2n(n − 1) (Ferro 2014), which doesn't favour large ensembles.
 
     `errors` are the members less the truth, in rising order, which makes the second sum one of n terms.
     """
@@ -45,12 +45,12 @@ def fair_crps(errors: Tensor) -> Tensor:
 
 
 def pinball(errors: Tensor, levels: tuple[float, ...]) -> Tensor:
-    """Twice the quantile loss of each level, whose integral over the levels is the CRPS."""
+    """Return twice the quantile loss of each level, whose integral over the levels is the CRPS."""
     return 2 * ((errors > 0).to(errors.dtype) - _along_first_dimension(levels, errors)) * errors
 
 
 class Members:
-    """The k-th lowest of n members stands for the quantile k / (n + 1), so the 90% interval takes 19 or more."""
+    """An ensemble. The k-th lowest of n members stands for the quantile k / (n + 1), so a 90% interval takes 19."""
 
     def __init__(self, values: Tensor) -> None:
         n = len(values)
@@ -78,9 +78,9 @@ class Members:
 
 
 class Quantiles:
-    """The centre is the median, and the variance that of a normal distribution with the same interval.
+    """Quantiles at rising `levels`. The variance is that of a normal distribution with the same interval.
 
-    The `levels` rise. A median that is not among them is interpolated between its neighbours.
+    The centre is the median, which is interpolated between its neighbours if it is not among the levels.
     """
 
     inflation = 1.0
@@ -98,22 +98,25 @@ class Quantiles:
         self.variance = ((self.interval[1] - self.interval[0]) / deviations).double().square()
 
     def crps(self, truth: Tensor) -> Tensor:
-        """By the trapezoid rule over the levels, with a loss of 0 at the levels 0 and 1."""
+        """Integrate the quantile loss by the trapezoid rule, with a loss of 0 at the levels 0 and 1."""
         edges = (0.0, *self.levels, 1.0)
         widths = [(above - below) / 2 for below, above in zip(edges, edges[2:], strict=False)]
         return (_along_first_dimension(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)
 
 
 class Gaussian:
+    """A normal distribution with a standard `deviation` that broadcasts to its `centre`."""
+
     nominal, inflation = UPPER - LOWER, 1.0
 
     def __init__(self, centre: Tensor, deviation: Tensor) -> None:
-        self.centre, self.deviation, self.variance = centre, deviation, deviation.double().square().expand_as(centre)
+        self.centre, self.deviation = centre, deviation
+        self.variance = deviation.double().square().expand_as(centre)
         reach = NormalDist().inv_cdf(UPPER) * deviation
         self.interval = centre - reach, centre + reach
 
     def crps(self, truth: Tensor) -> Tensor:
-        """σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π) (Gneiting et al. 2005)."""
+        """Return σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π) (Gneiting et al. 2005)."""
         error = truth - self.centre
         z = error / self.deviation.clamp_min(torch.finfo(torch.float32).tiny)
         density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)

@@ -1,10 +1,11 @@
-"""Weighted sums over the cells of a batch. Metrics are functions of them, so no score depends on the batch size."""
+"""The sums and moments that are gathered over batches. Metrics are functions of them, whatever the batch size."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,23 +44,19 @@ class Points(NamedTuple):
     error: Tensor  # The forecast less the truth.
 
 
-# A sum gives (batch, time, target, ...) values, which are then added up over the batches.
-Sum = Callable[[Fields], Tensor]
-
-
 @dataclass(frozen=True)
 class PointwiseSum:
-    """A decorator that makes a sum of a function that gives a term for each point. Missing points are left out."""
+    """The weighted sum of a term of each point. Missing points are left out."""
 
     term: Callable[[Points], Tensor]
 
 
-@PointwiseSum
-def weight(points: Points) -> Tensor:
-    return torch.ones_like(points.error)
+# A sum that needs whole maps, or the distribution, is a function that gives (batch, time, target, ...) values.
+Sum = PointwiseSum | Callable[[Fields], Tensor]
+weight = PointwiseSum(lambda points: torch.ones_like(points.error))
 
 
-def sum_batch(sums: Collection[Sum | PointwiseSum], fields: Fields) -> dict[Sum | PointwiseSum, Tensor]:
+def sum_batch(sums: Collection[Sum], fields: Fields) -> dict[Sum, Tensor]:
     """Return each of the `sums` over the cells, as (batch, time, target, ...) values."""
     shape = fields.truth.shape[:3]
     pointwise = {each: fields.weights.new_zeros(shape) for each in sums if isinstance(each, PointwiseSum)}
@@ -74,3 +71,55 @@ def sum_batch(sums: Collection[Sum | PointwiseSum], fields: Fields) -> dict[Sum 
             terms = each.term(points).double()
             total += (terms.masked_fill(missing, 0.0) if has_gaps else terms) @ fields.weights[cells]
     return {each: pointwise[each] if isinstance(each, PointwiseSum) else each(fields) for each in sums}
+
+
+class Moments(NamedTuple):
+    """The means of forecasts f and observations o, and the summed products of departures from those means."""
+
+    size: np.ndarray
+    mean_f: np.ndarray
+    mean_o: np.ndarray
+    ff: np.ndarray
+    oo: np.ndarray
+    fo: np.ndarray
+
+
+def single_moments(forecast: Tensor, truth: Tensor) -> Tensor:
+    """Return the (..., moments) of each pair of values alone. A pair that lacks a value has a size of 0."""
+    known = ~(forecast.isnan() | truth.isnan())
+    f, o = forecast.double().where(known, 0.0), truth.double().where(known, 0.0)
+    zero = torch.zeros_like(f)
+    return torch.stack([known.double(), f, o, zero, zero, zero], dim=-1)
+
+
+def merged(parts: Tensor, groups: Tensor) -> Tensor:
+    """Merge (part, ..., moments) into (group, ..., moments). `groups` numbers each part's group from 0.
+
+    The update of Chan, Golub and LeVeque loses no digits to a large mean, and gives constant values no variance at all.
+    """
+
+    def total(values: Tensor) -> Tensor:
+        return values.new_zeros(int(groups.max()) + 1, *values.shape[1:]).index_add_(0, groups, values)
+
+    counts, f, o, ff, oo, fo = parts.unbind(-1)
+    count = total(counts)
+    mean_f, mean_o = total(counts * f) / count.clamp_min(1), total(counts * o) / count.clamp_min(1)
+    f, o = f - mean_f[groups], o - mean_o[groups]
+    products = total(ff + counts * f * f), total(oo + counts * o * o), total(fo + counts * f * o)
+    return torch.stack([count, mean_f, mean_o, *products], dim=-1)
+
+
+def merged_along(parts: Tensor, dim: int) -> Tensor:
+    """Merge all parts along one dimension, which is kept with a length of 1."""
+    return merged(parts.movedim(dim, 0), torch.zeros(parts.shape[dim], dtype=torch.long)).movedim(0, dim)
+
+
+class Totals(NamedTuple):
+    """One forecast's sums over all batches, as (site, lead, target) arrays."""
+
+    sums: Mapping[Sum, np.ndarray]
+    moments: Moments  # These are gathered at sites only.
+    training_variance: np.ndarray  # (target,)
+
+    def mean(self, of: Sum) -> np.ndarray:
+        return self.sums[of] / self.sums[weight]

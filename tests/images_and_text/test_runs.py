@@ -55,7 +55,7 @@ def test_the_verdict_and_the_validation_score_compare_error_rates_over_all_batch
         aggregator.update(samples[range(start, end)], {name: each[start:end] for name, each in answers.items()})
     assert validation_score(aggregator.compute()) == 0.25 / 0.5
     verdict = aggregator.verdict()
-    commonest, oracle = (contest.overall for contest in verdict.contests)
+    commonest, oracle = (each.overall for each in verdict.comparisons)
     assert commonest.lower < commonest.value == 0.5 < commonest.upper
     assert oracle is None
     assert verdict.defeats() == ["By accuracy the model is worse than oracle for kind."]

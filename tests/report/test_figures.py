@@ -10,17 +10,13 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
 from hybridcast.evaluation.base import Outside
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report import excerpts
 from hybridcast.report.cartography import draw_map, height_to_width
-from hybridcast.report.charts import chart, label_time_axis
 from hybridcast.report.parts import Plate
+from hybridcast.report.sections import Hydrographs, sites
 from hybridcast.report.sections.hybrid import Process
-from hybridcast.report.sections.hydrographs import Hydrographs
-from hybridcast.report.sections.maps import Maps
-from hybridcast.report.sections.spectra import row_power
+from hybridcast.report.sections.maps import Maps, row_power
 from hybridcast.report.sections.uncertainty import rank_weights
-from hybridcast.report.style import FULL, HALF, styled
-from hybridcast.report.subject import Subject
+from hybridcast.report.style import FULL, HALF, chart, label_time_axis, styled
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.window import WindowTask
 from tests import running, synthetic
@@ -35,7 +31,7 @@ def style():
 def figures(task, data, kind):
     """A section's figures by name, and the scores."""
     with open_inputs(Forecaster(task), data, {}) as inputs, WindowEvaluation.of_inputs(inputs, Outside()) as evaluation:
-        section = kind(Subject(evaluation, None))
+        section = kind(evaluation, None)
         scores = evaluation.score(section)
     parts = section.compute()
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
@@ -76,13 +72,13 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
 
 
 def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
-    monkeypatch.setattr(excerpts, "MOST_VALUES", 4 * 730 * 5)
+    monkeypatch.setattr(sites, "MOST_VALUES", 4 * 730 * 5)
     task, datamodule = running.prepared(synthetic.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
     evaluation = WindowEvaluation.of_split(task, datamodule, "test")
-    section = Hydrographs(Subject(evaluation, None))
+    section = Hydrographs(evaluation, None)
     evaluation.score(section)
     kept = section.excerpts
-    assert kept.values.size <= excerpts.MOST_VALUES
+    assert kept.values.size <= sites.MOST_VALUES
     assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
 
 

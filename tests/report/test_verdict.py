@@ -4,17 +4,16 @@ import numpy as np
 import pytest
 
 from hybridcast.evaluation import verdict
-from hybridcast.evaluation.verdict import Contest, Gain, Verdict
+from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, block_length, interval, resampled_sums
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.sections.opening import headline
-from hybridcast.scores.bootstrap import block_length, interval, resampled_sums
 from tests import running, synthetic
 
 
 def reviewed(dataset, model=None, stir=True, **data):
     task, datamodule = running.prepared(dataset, model, **data)
     evaluation = WindowEvaluation.of_split(running.stirred(task) if stir else task, datamodule, "test")
-    evaluation.run()
+    evaluation.score()
     return evaluation
 
 
@@ -48,40 +47,42 @@ def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
         data = {"targets": ["flow", "level"], "forcings": ["rain"], "horizon": 3 * (kind == "forecast")}
     evaluation = reviewed(dataset, {"members": 3}, **data)
     scores = running.indexed(evaluation.scores)
-    assert evaluation.verdict.metrics == ["rmse", "crps"]
-    for contest in evaluation.verdict.contests:
+    assert list(evaluation.verdict.by_metric) == ["rmse", "crps"]
+    for comparison in evaluation.verdict.comparisons:
         ratios = []
-        for name, errors in contest.errors.items():
-            own, other = (scores["test", each, name, "", 0, contest.metric] for each in ("model", contest.baseline))
+        for name, errors in comparison.errors.items():
+            own, other = (
+                scores["test", each, name, "", 0, comparison.metric] for each in ("model", comparison.baseline)
+            )
             assert errors == pytest.approx((own, other), rel=1e-5)
-            assert contest.gains[name].value == pytest.approx(1 - own / other, abs=1e-4)
+            assert comparison.gains[name].value == pytest.approx(1 - own / other, abs=1e-4)
             ratios.append(own / other)
-        assert contest.overall.value == pytest.approx(1 - math.sqrt(ratios[0] * ratios[1]), abs=1e-4)
+        assert comparison.overall.value == pytest.approx(1 - math.sqrt(ratios[0] * ratios[1]), abs=1e-4)
 
 
 def test_an_untrained_map_model_is_level_with_persistence_and_a_constant_field_has_no_gain():
     dataset = synthetic.maps(steps=200)
     dataset["t2m"][:] = 280.0
-    contest = reviewed(dataset, stir=False).verdict.contests[0]
-    assert (contest.baseline, contest.lost, list(contest.gains)) == ("persistence", [], ["msl"])
-    assert (contest.overall.size, contest.overall.outcome) == ("level with", "unclear")
+    comparison = reviewed(dataset, stir=False).verdict.comparisons[0]
+    assert (comparison.baseline, comparison.lost, list(comparison.gains)) == ("persistence", [], ["msl"])
+    assert (comparison.overall.size, comparison.overall.outcome) == ("level with", "unclear")
 
 
 def test_the_words_claim_no_more_than_the_intervals():
-    def contest(baseline, *gain):
-        return Contest("rmse", baseline, {"flow": (1 - gain[0], 1.0)}, {"flow": Gain(*gain)}, Gain(*gain))
+    def comparison(baseline, *gain):
+        return Comparison("rmse", baseline, {"flow": (1 - gain[0], 1.0)}, {"flow": Gain(*gain)}, Gain(*gain))
 
-    contests = [
-        contest("climatology", 0.3, 0.2, 0.4),
-        contest("persistence", -0.25, -0.5, -0.125),
-        contest("seasonal", -0.01, -0.1, 0.1),
-        contest("process", 0.2, math.nan, math.nan),
+    comparisons = [
+        comparison("climatology", 0.3, 0.2, 0.4),
+        comparison("persistence", -0.25, -0.5, -0.125),
+        comparison("seasonal", -0.01, -0.1, 0.1),
+        comparison("process", 0.2, math.nan, math.nan),
     ]
-    assert headline(contests) == (
+    assert headline(comparisons) == (
         "By RMSE the model beats climatology, loses to persistence, is not clearly different from seasonal, and seems "
         "to beat process."
     )
-    assert (contests[1].overall.size, contests[1].overall.bounds) == ("25.0% above", "12.5% to 50.0%")
-    assert Verdict(tuple(contests), 100, 10).defeats() == [
+    assert (comparisons[1].overall.size, comparisons[1].overall.bounds) == ("25.0% above", "12.5% to 50.0%")
+    assert Verdict(tuple(comparisons), 100, 10).defeats() == [
         "By RMSE the model is worse than persistence for flow; and than seasonal for flow, though that may be chance."
     ]

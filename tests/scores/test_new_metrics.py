@@ -9,16 +9,14 @@ from hybridcast.scores import metrics
 from tests import running, synthetic
 
 CUBED = """
-from hybridcast.scores.metrics import at_sites, metric
+from hybridcast.scores.metrics import Metric
 from hybridcast.scores.sums import PointwiseSum
 
-@PointwiseSum
-def cubed_error(points):
-    return points.error**3
+cubed_error = PointwiseSum(lambda points: points.error**3)
 
-@metric(sums=[cubed_error], suits=at_sites)
-def mce(totals):
-    return totals.mean(cubed_error)
+def metrics(case):
+    if case.at_sites:
+        yield Metric("mce", [cubed_error], lambda totals: totals.mean(cubed_error))
 """
 
 
@@ -29,7 +27,6 @@ def add_file(tmp_path, monkeypatch):
     monkeypatch.setattr(metrics, "__path__", [*metrics.__path__, str(folder)])
     yield (folder / "cubed.py").write_text
     del sys.modules[f"{metrics.__name__}.cubed"]
-    del metrics._families[f"{metrics.__name__}.cubed"]
 
 
 def test_a_new_file_adds_a_metric_to_the_data_that_it_suits(add_file, forecast_run, map_run, here):

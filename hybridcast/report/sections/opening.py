@@ -9,46 +9,31 @@ import pandas as pd
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
 from hybridcast.evaluation.summary import event_scores
-from hybridcast.evaluation.verdict import Contest, Gain, Verdict, error_label, in_words, metric_label, percent
-from hybridcast.report.parts import Card, Heading, Part, Section, Table, Text, Toned, fixed, number
-from hybridcast.report.subject import Subject
-from hybridcast.scores.bootstrap import CONFIDENCE, RESAMPLES
+from hybridcast.evaluation.verdict import (
+    CONFIDENCE,
+    RESAMPLES,
+    Comparison,
+    Gain,
+    Verdict,
+    error_label,
+    in_words,
+    metric_label,
+    percent,
+)
+from hybridcast.report.parts import Card, Heading, Part, Table, Text, Toned, fixed, number
+from hybridcast.report.sections.base import WindowSection
 from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
 CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
 
 
-def heading(subject: Subject) -> Heading:
-    task, index, targets = subject.task, subject.index, subject.targets
-    what = in_words(list(targets)) if len(targets) <= 3 else f"{len(targets)} variables"
-    models = task.tasks
-    kinds = in_words(list(dict.fromkeys(model.settings.model.kind for model in models)))
-    facts = [f"Model {kinds}" + f", {len(models)} checkpoints" * (len(models) > 1)]
-    if task.distribution_axis:
-        facts.append(f"{len(task.distribution_axis.labels)} {task.distribution_axis.dimension}s")
-    facts.append(index.domain.extent(len(np.unique(index.site_of[subject.scored]))))
-    times = index.times[subject.scored]
-    period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}".replace("T", " ")
-    facts += [f"up to {subject.ahead(subject.horizon)}"] * bool(subject.horizon)
-    facts.append(f"{'tested' if subject.split == 'test' else 'scored'} on {period}")
-    caveats = list(subject.evaluation.caveats)
-    if index.synthetic:
-        caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
-    elif task.info.synthetic:
-        caveats.append("This model was trained on simulated data.")
-    if (rows_of(index, task.info.segments, "train") & subject.scored).any():
-        caveats.append("This data overlaps the model's training period, so these scores flatter it.")
-    title = f"{'Forecasts' if subject.horizon else 'Predictions' if index.domain.dims else 'Simulations'} of {what}"
-    return Heading(title, " · ".join(facts), caveats)
-
-
-def headline(contests: list[Contest]) -> str:
-    """Say in one sentence how the model fared in the contests of one metric."""
-    metric, by_claim = metric_label(contests[0].metric), defaultdict(list)
-    for contest in contests:
-        if gain := contest.overall:
+def headline(comparisons: list[Comparison]) -> str:
+    """Say in one sentence how the model fared in the comparisons of one metric."""
+    metric, by_claim = metric_label(comparisons[0].metric), defaultdict(list)
+    for comparison in comparisons:
+        if gain := comparison.overall:
             without_interval = "seems to beat" if gain.value > 0 else "seems to lose to"
-            by_claim[CLAIMS[gain.outcome] if gain.bounds else without_interval].append(contest.baseline)
+            by_claim[CLAIMS[gain.outcome] if gain.bounds else without_interval].append(comparison.baseline)
     clauses = [f"{claim} {in_words(names)}" for claim, names in by_claim.items()]
     if not clauses:
         return f"By {metric} there is no verdict, since a forecast has no error at all."
@@ -58,14 +43,14 @@ def headline(contests: list[Contest]) -> str:
 
 
 def verdict_parts(verdict: Verdict) -> Iterator[Part]:
-    for metric in verdict.metrics:
-        yield Text(headline(verdict.by(metric)), "headline")
+    for metric, comparisons in verdict.by_metric.items():
+        yield Text(headline(comparisons), "headline")
         error = error_label(metric)
-        for contest in verdict.by(metric):
-            if gain := contest.overall:
+        for each in comparisons:
+            if gain := each.overall:
                 bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
                 remark = f"{CONFIDENCE:.0%} interval: {bounds}" if bounds else f"too few {verdict.unit} for an interval"
-                yield Card(f"{error[0].upper()}{error[1:]} against {contest.baseline}", difference(gain), remark)
+                yield Card(f"{error[0].upper()}{error[1:]} against {each.baseline}", difference(gain), remark)
     for defeat in verdict.defeats():
         yield Text(defeat, "warning")
 
@@ -76,70 +61,94 @@ def difference(gain: Gain) -> Toned:
 
 
 def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:
-    """For each variable, in how many of the table's rows the model's error is the lower."""
+    """Say for each variable in how many of the table's rows the model's error is below the baseline's."""
     pairs = table[["model", baseline]].dropna()
     counts = (pairs["model"] < pairs[baseline]).groupby(level=0).agg(["sum", "size"])
     return {name: f"{won} of {total}" for name, won, total in counts.itertuples()}
 
 
-class Opening(Section[Subject]):
+class Opening(WindowSection):
     title = "Verdict"
 
+    def heading(self) -> Heading:
+        task, index = self.task, self.index
+        model = f"Model {in_words(list(dict.fromkeys(each.settings.model.kind for each in task.tasks)))}"
+        facts = [f"{model}, {len(task.tasks)} checkpoints" if len(task.tasks) > 1 else model]
+        if task.distribution_axis:
+            facts.append(f"{len(task.distribution_axis.labels)} {task.distribution_axis.dimension}s")
+        facts.append(index.domain.extent(len(np.unique(index.site_of[self.scored_rows]))))
+        results = "Predictions" if index.domain.dims else "Simulations"
+        if self.horizon:
+            results = "Forecasts"
+            facts.append(f"up to {self.ahead(self.horizon)}")
+        times = index.times[self.scored_rows]
+        verb = "tested" if self.evaluation.split == "test" else "scored"
+        facts.append(f"{verb} on {self.date(times.min())} to {self.date(times.max())}")
+        caveats = list(self.evaluation.caveats)
+        if index.synthetic:
+            caveats.append("This data is simulated. The scores say nothing about skill on real observations.")
+        elif task.info.synthetic:
+            caveats.append("This model was trained on simulated data.")
+        if (rows_of(index, task.info.segments, "train") & self.scored_rows).any():
+            caveats.append("This data overlaps the model's training period, so these scores flatter it.")
+        targets = in_words(list(self.targets)) if len(self.targets) <= 3 else f"{len(self.targets)} variables"
+        return Heading(f"{results} of {targets}", " · ".join(facts), caveats)
+
     def compute(self) -> Iterator[Part]:
-        subject, verdict = self.subject, self.subject.evaluation.verdict
+        verdict = self.evaluation.verdict
         yield from verdict_parts(verdict)
-        for metric in verdict.metrics:
-            yield self.table(metric)
-        over = ["all times"] + ["leads"] * (subject.horizon > 1) + ["sites"] * (len(subject.index.sites) > 1)
-        if subject.index.domain.dims:
+        for metric, comparisons in verdict.by_metric.items():
+            yield self.table(metric, comparisons)
+        over = ["all times"]
+        if self.horizon > 1:
+            over.append("leads")
+        if len(self.index.sites) > 1:
+            over.append("sites")
+        if self.index.domain.dims:
             over.append("cells, by area")
-        mean = " The large numbers are geometric means over the variables." * (len(subject.targets) > 1)
+        mean = " The large numbers are geometric means over the variables." if len(self.targets) > 1 else ""
         yield Text(
             f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
             f"resamples of the {verdict.size:,} time steps, in blocks of {verdict.block:,}. "
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
-        baselines = dict.fromkeys(contest.baseline for contest in verdict.contests)
+        baselines = dict.fromkeys(comparison.baseline for comparison in verdict.comparisons)
         yield Text(describe_baselines(WindowBaseline, baselines), "aside")
-        if subject.horizon and (forcings := subject.index.roles.forcings):
+        if self.horizon and (forcings := self.index.roles.forcings):
             yield Text(
                 f"The model is given its forcings ({listing(forcings)}) for the forecast period too. "
                 "If those in the files are observed, expect less skill from forecast ones.",
                 "aside",
             )
-        if subject.drawn != subject.targets:
-            yield Text(
-                f"Figures of single variables show the first {len(subject.drawn)} of data.targets.",
-                "aside",
-            )
+        if self.drawn != self.targets:
+            yield Text(f"Figures of single variables show the first {len(self.drawn)} of data.targets.", "aside")
 
-    def table(self, metric: str) -> Table:
-        subject, contests = self.subject, self.subject.evaluation.verdict.by(metric)
+    def table(self, metric: str, comparisons: list[Comparison]) -> Table:
         parts = {}
-        if subject.horizon > 1:
-            parts["leads won"] = self.subject.by_lead(metric).drop(index=0, level="lead")
-        if len(subject.index.sites) > 1:
-            parts["sites won"] = self.subject.by_site(metric)
-        won = {each.baseline: [wins(table, each.baseline) for table in parts.values()] for each in contests}
+        if self.horizon > 1:
+            parts["leads won"] = self.by_lead(metric).drop(index=0, level="lead")
+        if len(self.index.sites) > 1:
+            parts["sites won"] = self.by_site(metric)
+        won = {each.baseline: [wins(table, each.baseline) for table in parts.values()] for each in comparisons}
         rows = []
-        for name in subject.targets:
-            for position, contest in enumerate(each for each in contests if name in each.errors):
-                gain = contest.gains.get(name)
-                row: list[str | Toned] = ["" if position else name, contest.baseline]
+        for name in self.targets:
+            for position, comparison in enumerate(each for each in comparisons if name in each.errors):
+                gain = comparison.gains.get(name)
+                row: list[str | Toned] = ["" if position else name, comparison.baseline]
                 row += [difference(gain), gain.bounds or "–"] if gain else ["–", "–"]
-                units = subject.units(name)
-                row += [f"{number(error)} {units * (units != '1')}".strip() for error in contest.errors[name]]
-                rows.append(row + [counts.get(name, "–") for counts in won[contest.baseline]])
+                units = "" if self.task.info.units(name) == "1" else self.task.info.units(name)
+                row += [f"{number(error)} {units}".strip() for error in comparison.errors[name]]
+                rows.append(row + [counts.get(name, "–") for counts in won[comparison.baseline]])
         columns = ["variable", "against", "the error is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
         return Table(f"{metric.upper()} by variable", columns, rows, words=(0, 1))
 
 
-class Events(Section[Subject]):
+class Events(WindowSection):
     title = "Events"
 
     def compute(self) -> Iterator[Part]:
-        if len(table := event_scores(self.subject.evaluation.scores, self.subject.task.info)):
+        if len(table := event_scores(self.evaluation.scores, self.task.info)):
             yield Text(
                 "An event is a value at or above a threshold. The CSI is the share of forecast or observed events that "
                 "were both. On maps, the FSS compares how often they occur within a square of cells, so it forgives "

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from hybridcast.core.domain import Grid
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
-from hybridcast.report.parts import Keys, Part, Section, Table, Text, number
-from hybridcast.report.subject import Subject
+from hybridcast.report.parts import Keys, Part, Table, Text, number
+from hybridcast.report.sections.base import WindowSection
 from hybridcast.tasks.rollout import RolloutTask
 
 MOST_ITEMS = 60
@@ -21,7 +19,7 @@ HIDDEN = "(hidden)"
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Keys and values as a command line has them, without the empty ones or what lets someone in to a store."""
+    """Yield keys and values as a command line has them. Empty ones are left out, and credentials are hidden."""
     for key, value in values.items():
         if SECRET.search(str(key)) and value:
             yield f"{prefix}{key}", HIDDEN
@@ -33,23 +31,26 @@ def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, s
 
 def _written(value: Any) -> str:
     if isinstance(value, list):
-        more = [f"and {len(value) - MOST_ITEMS} more"] * (len(value) > MOST_ITEMS)
+        more = [f"and {len(value) - MOST_ITEMS} more"] if len(value) > MOST_ITEMS else []
         return f"[{', '.join([*map(_written, value[:MOST_ITEMS]), *more])}]"
     if isinstance(value, str) and "://" in value:
         return re.sub(r"\?.*=.*", f"?{HIDDEN}", re.sub(r"://[^/]*@", f"://{HIDDEN}@", value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-class Settings(Section[Subject]):
+class Settings(WindowSection):
     title = "Settings"
 
     def compute(self) -> Iterator[Part]:
-        task = self.subject.task
-        models = task.tasks
+        models = self.task.tasks
         settings = models[0].settings
-        unused = {"physics": settings.model.kind != HYBRID, "ensemble": settings.model.members == 1}
-        unused["rollout"] = not isinstance(models[0], RolloutTask)
-        values = settings.model_dump(mode="json", exclude={key for key, idle in unused.items() if idle})
+        values = settings.model_dump(mode="json")
+        if settings.model.kind != HYBRID:
+            del values["physics"]
+        if settings.model.members == 1:
+            del values["ensemble"]
+        if not isinstance(models[0], RolloutTask):
+            del values["rollout"]
         if settings.loss.kind != "quantile":
             del values["loss"]["quantiles"]
         for parameter in values.get("physics", {}).get("parameters", {}).values():
@@ -61,6 +62,7 @@ class Settings(Section[Subject]):
 
 
 def setting_keys(values: dict[str, Any]) -> Iterator[Keys]:
+    """Yield the settings by group. A long value that is repeated points to its first key."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     first_keys: dict[str, str] = {}
     for key, text in flattened(values):
@@ -70,35 +72,30 @@ def setting_keys(values: dict[str, Any]) -> Iterator[Keys]:
     yield from (Keys(*group) for group in groups.items())
 
 
-class Data(Section[Subject]):
+class Data(WindowSection):
     title = "Data"
 
     def compute(self) -> Iterator[Part]:
-        subject = self.subject
-        info, index, time_axis = subject.task.info, subject.index, subject.index.time_axis
+        info, index, time_axis = self.task.info, self.index, self.time_axis
         window_text = info.window.describe(time_axis)
         facts = [f"Steps of {time_axis.span()} in the {time_axis.calendar} calendar.", f"A window is {window_text}."]
         if isinstance(info.source.domain, Grid):
             facts.append(f"The grid has {info.source.domain}.")
-        facts += [f"{len(subject.windows):,} forecasts were scored."] * bool(subject.horizon)
-        yield Text("Simulated data. " * index.synthetic + " ".join(facts))
+        if self.horizon:
+            facts.append(f"{len(self.windows):,} forecasts were scored.")
+        yield Text(" ".join(["Simulated data.", *facts] if index.synthetic else facts))
         spans = {
             split: [(each.site, each.first, each.last) for each in info.segments if each.split == split]
             for split in SHARES
         }
-        if subject.split not in SHARES:
-            firsts, ends = index.stretches(subject.scored)
-            spans["scored here"] = list(
-                zip(index.site_of[firsts], index.times[firsts], index.times[ends - 1], strict=True)
-            )
+        if self.evaluation.split not in SHARES:
+            stretches = zip(*index.stretches(self.scored_rows), strict=True)
+            spans["scored here"] = [(index.site_of[a], index.times[a], index.times[b - 1]) for a, b in stretches]
         rows = []
         for split, each in spans.items():
-            sites, firsts, lasts = map(np.array, zip(*each, strict=True))
-            dates = [time_axis.format(time).replace("T", " ") for time in (firsts.min(), lasts.max())]
-            rows.append([split, *dates, f"{len(set(sites)):,}"])
-        columns = ["split", "earliest", "latest"]
-        if any(index.sites):
-            columns.append("sites")
+            sites, firsts, lasts = zip(*each, strict=True)
+            rows.append([split, self.date(min(firsts)), self.date(max(lasts)), f"{len(set(sites)):,}"])
+        columns = ["split", "earliest", "latest", "sites"] if any(index.sites) else ["split", "earliest", "latest"]
         yield Table("Periods", columns, [row[: len(columns)] for row in rows])
         rows = []
         groups = [(role[:-1], tuple(names), info) for role, names in info.roles.as_keys().items()]

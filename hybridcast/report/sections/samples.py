@@ -8,14 +8,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hybridcast.data.sample_sources import USED
-from hybridcast.evaluation.samples import ClassificationMetrics
-from hybridcast.report.parts import Heading, Part, Plate, Section, Table, Text, fixed
-from hybridcast.report.sections.losses import loss_plates
+from hybridcast.evaluation.samples import ClassificationMetrics, SampleEvaluation
+from hybridcast.evaluation.verdict import (
+    RESAMPLES,
+)
+from hybridcast.report.parts import Heading, Part, Plate, Table, Text, fixed
+from hybridcast.report.sections.base import Section
 from hybridcast.report.sections.opening import verdict_parts
 from hybridcast.report.sections.provenance import setting_keys
 from hybridcast.report.style import new_figure, short
-from hybridcast.report.subject import SampleSubject
-from hybridcast.scores.bootstrap import RESAMPLES
 from hybridcast.tasks.baselines.base import SampleBaseline, describe_baselines
 
 MOST_DRAWN = 40
@@ -23,27 +24,27 @@ MOST_NUMBERED = 14
 EXAMPLES = 12
 
 
-def sample_heading(subject: SampleSubject) -> Heading:
-    evaluation, info = subject.evaluation, subject.task.info
-    if info.classes:
-        noun = "images" if info.bands else "documents"
-        title = f"Classes of {noun}"
-    else:
-        noun, title = "sentences", "Translations"
-    verb = "tested" if evaluation.split == "test" else "scored"
-    caveats = []
-    if evaluation.samples.table["key"].isin(info.trained).any():
-        caveats.append("The model was trained on some of these samples, so the scores flatter it.")
-    return Heading(
-        title, f"Model {subject.task.settings.model.kind} · {verb} on {len(evaluation.samples):,} {noun}", caveats
-    )
+class SampleSection(Section):
+    evaluation: SampleEvaluation
 
 
-class SampleOpening(Section[SampleSubject]):
+class SampleOpening(SampleSection):
     title = "Verdict"
 
+    def heading(self) -> Heading:
+        task, samples = self.evaluation.task, self.evaluation.samples
+        noun, title = "sentences", "Translations"
+        if task.info.classes:
+            noun = "images" if task.info.bands else "documents"
+            title = f"Classes of {noun}"
+        verb = "tested" if self.evaluation.split == "test" else "scored"
+        caveats = []
+        if samples.table["key"].isin(task.info.trained).any():
+            caveats.append("The model was trained on some of these samples, so the scores flatter it.")
+        return Heading(title, f"Model {task.settings.model.kind} · {verb} on {len(samples):,} {noun}", caveats)
+
     def compute(self) -> Iterator[Part]:
-        evaluation = self.subject.evaluation
+        evaluation = self.evaluation
         yield from verdict_parts(evaluation.verdict)
         yield Table("Scores", *evaluation.overall_scores())
         yield Text(
@@ -53,22 +54,15 @@ class SampleOpening(Section[SampleSubject]):
         )
 
 
-class SampleLosses(Section[SampleSubject]):
-    title = "Training"
-
-    def compute(self) -> Iterator[Part]:
-        return loss_plates(self.subject.curves, "cross-entropy", "The cross-entropy, with smoothed labels.")
-
-
-class Classes(Section[SampleSubject]):
+class Classes(SampleSection):
     title = "Classes"
 
     @classmethod
-    def suits(cls, subject: SampleSubject) -> bool:
-        return bool(subject.task.info.classes)
+    def suits(cls, evaluation: SampleEvaluation) -> bool:
+        return bool(evaluation.task.info.classes)
 
     def compute(self) -> Iterator[Part]:
-        metrics, scores, info = self.subject.evaluation.table, self.subject.evaluation.scores, self.subject.task.info
+        metrics, scores, info = self.evaluation.table, self.evaluation.scores, self.evaluation.task.info
         assert isinstance(metrics, ClassificationMetrics)
         counts = metrics.confusion(metrics.answers["model"])
         totals = counts.sum(axis=1)
@@ -104,25 +98,25 @@ def confusion_figure(counts: pd.DataFrame, width: float) -> Figure:
     return figure
 
 
-class Examples(Section[SampleSubject]):
+class Examples(SampleSection):
     title = "Examples"
 
     @classmethod
-    def suits(cls, subject: SampleSubject) -> bool:
-        return not subject.task.info.classes
+    def suits(cls, evaluation: SampleEvaluation) -> bool:
+        return not evaluation.task.info.classes
 
     def compute(self) -> Iterator[Part]:
-        metrics, sources = self.subject.evaluation.table, self.subject.evaluation.samples.names
+        metrics, sources = self.evaluation.table, self.evaluation.samples.names
         drawn = np.random.default_rng(0).permutation(len(sources))[:EXAMPLES]
         rows = [[sources[row], metrics.answers["model"][row], " / ".join(metrics.references[row][:3])] for row in drawn]
         yield Table("Drawn at random", ["source", "the model's translation", "references"], rows, words=(0, 1, 2))
 
 
-class SampleSettings(Section[SampleSubject]):
+class SampleSettings(SampleSection):
     title = "Settings"
 
     def compute(self) -> Iterator[Part]:
-        task = self.subject.task
+        task = self.evaluation.task
         values = task.settings.model_dump(mode="json", exclude={"physics", "ensemble", "rollout", "loss"})
         used = {*USED, "inputs", "targets", *task.settings.data.options}
         values["data"] = {key: value for key, value in values["data"].items() if key in used}
@@ -131,11 +125,11 @@ class SampleSettings(Section[SampleSubject]):
         yield from setting_keys(values)
 
 
-class SampleData(Section[SampleSubject]):
+class SampleData(SampleSection):
     title = "Data"
 
     def compute(self) -> Iterator[Part]:
-        task = self.subject.task
+        task = self.evaluation.task
         if task.info.bands:
             yield Text("Images have {} band(s) of {} × {} pixels.".format(*task.info.bands.shape))
         else:

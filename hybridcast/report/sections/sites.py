@@ -1,62 +1,254 @@
-"""How the scores are distributed over the sites."""
+"""The sections on site series: scatter plots, hydrographs, and the scores by site."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, NullLocator
+from torch import Tensor
 
 from hybridcast.core.domain import Site
-from hybridcast.report.charts import chart, legend, line
-from hybridcast.report.parts import Part, Plate, Section, Table, fixed, number
-from hybridcast.report.subject import Subject, of_variable
+from hybridcast.core.time_axis import DAY
+from hybridcast.evaluation.table import Predictions, ScoredBatch
+from hybridcast.evaluation.verdict import (
+    in_words,
+)
+from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.report.parts import Part, Plate, Table, fixed, number
+from hybridcast.report.sections.base import WindowSection, of_variable
+from hybridcast.report.style import (
+    BLUE,
+    INK,
+    ORANGE,
+    chart,
+    label_time_axis,
+    line,
+    new_figure,
+    series,
+    short,
+    with_legend,
+)
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
-METRICS = {"nse": "NSE", "kge": "KGE", "r": "r", "rmse": "RMSE", "bias": "bias"}
-LOWEST = -1.0
+MOST_POINTS = 20_000
+# Values whose largest is this many times their mean, as floods make it, get axes that compress the large ones.
+SKEWED = 8
+MOST_STEPS = 730
+# Beyond this many values, only the excerpts of evenly spread sites are kept.
+MOST_VALUES = 2**23
+LOWEST_EFFICIENCY = -1.0
 MOST_ROWS = 1000
 
 
-class Sites(Section[Subject]):
-    title = "Scores by site"
-
+class SiteSection(WindowSection):
     @classmethod
-    def suits(cls, subject: Subject) -> bool:
-        return isinstance(subject.index.domain, Site)
+    def suits(cls, evaluation: WindowEvaluation) -> bool:
+        return isinstance(evaluation.store.index.domain, Site)
+
+
+class Excerpts:
+    """The best observed stretch of each site's series: up to two years of days, or two weeks of shorter steps.
+
+    They are kept from the batches, so that the sites to draw can be chosen by their scores afterwards.
+    """
+
+    def __init__(self, section: WindowSection, channels: int) -> None:
+        index, time_axis = section.index, section.time_axis
+        self.index, self.ticks = index, time_axis.ordinals(index.times) // time_axis.stride
+        self.steps = MOST_STEPS if time_axis.duration >= DAY else min(MOST_STEPS, 14 * DAY // time_axis.duration)
+        scored = np.unique(index.site_of[section.windows.first])
+        count = min(len(scored), max(3, MOST_VALUES // (self.steps * channels)))
+        kept = scored[np.linspace(0, len(scored) - 1, count).round().astype(int)]
+        self.sampled = count < len(scored)
+        self.slots = np.full(len(index.sites), -1)
+        self.slots[kept] = np.arange(count)
+        self.first_rows = np.zeros(len(index.sites), int)
+        site_rows = index.site_rows()
+        for site in kept:
+            rows = site_rows[site].start + np.flatnonzero(section.scored_rows[site_rows[site]])
+            seen = np.r_[0, np.isfinite(section.evaluation.store.values[rows, : len(section.drawn)]).sum(1).cumsum()]
+            ends = np.searchsorted(self.ticks[rows], self.ticks[rows] + self.steps)
+            self.first_rows[site] = rows[(seen[ends] - seen[:-1]).argmax()]
+        self.values = np.full((count, self.steps, channels), np.nan, np.float32)
+
+    def add(self, batch: ScoredBatch, values: Tensor, lead: int, channels: slice) -> None:
+        """Keep (batch, time, channel) values at one lead or, for lead 0, at every step."""
+        steps = slice(lead - 1, lead) if lead else slice(None)
+        rows, sites = batch.rows[:, steps], self.index.site_of[batch.windows.first, None]
+        places = self.ticks.take(rows, mode="clip") - self.ticks[self.first_rows[sites]]
+        slots = np.broadcast_to(self.slots[sites], rows.shape)
+        kept = batch.scored[:, steps] & (slots >= 0) & (places >= 0) & (places < self.steps)
+        self.values[slots[kept], places[kept], channels] = values[:, steps].numpy()[kept]
+
+    def ranked(self, scores: pd.Series) -> list[str]:
+        """List the kept sites that have a score, from the lowest score to the highest."""
+        kept = {site for site, slot in zip(self.index.sites, self.slots, strict=True) if slot >= 0}
+        return [site for site in scores.dropna().sort_values(kind="stable").index if site in kept]
+
+    def of(self, site: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a site's times, and its (time, channel) values."""
+        position = self.index.sites.index(site)
+        values = self.values[self.slots[position]]
+        known = np.flatnonzero(np.isfinite(values).any(1))
+        steps = np.arange(known[0], known[-1] + 1) if len(known) else np.arange(1)
+        first = self.index.times[self.first_rows[position], None]
+        return self.index.time_axis.advance(first, steps), values[steps]
+
+
+class Scatter(SiteSection):
+    title = "Observed and predicted"
+
+    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
+        super().__init__(evaluation, training_log)
+        cases = len(self.windows) if self.horizon else self.scored_rows.sum()
+        self.share = min(1.0, MOST_POINTS / cases)
+        self.random = np.random.default_rng(0)
+        self.pairs: dict[int, list[np.ndarray]] = defaultdict(list)
+
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        channels = len(self.drawn)
+        pairs = np.stack([each[..., :channels] for each in (batch.truth, predictions["model"].values)], axis=-1)
+        for lead in self.leads:
+            cases = pairs[:, lead - 1] if lead else pairs.reshape(-1, channels, 2)
+            kept = np.isfinite(cases[..., 0]).any(1) & (self.random.random(len(cases)) < self.share)
+            self.pairs[lead].append(cases[kept])
 
     def compute(self) -> Iterator[Part]:
-        spread_only = spread_only_baselines()
-        tables = {metric: self.subject.by_site(metric).drop(columns=spread_only, errors="ignore") for metric in METRICS}
-        for name in self.subject.drawn:
-            for metric in ("nse", "kge"):
-                if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:
-                    own, label = scores["model"].dropna(), METRICS[metric]
-                    beyond = f", with {(own < LOWEST).sum()} beyond the left edge" * bool((own < LOWEST).any())
-                    caption = (
-                        f"The {label} of {name} at {len(own):,} sites. Further right is better. The model's median is "
-                        f"{fixed(own.median(), '.2f')}{beyond}."
-                    )
-                    yield Plate(f"sites_{metric}_{name}", caption, partial(self.draw, scores, name, label))
-        own = pd.DataFrame({metric: table["model"] for metric, table in tables.items() if "model" in table})
-        for name in self.subject.drawn:
-            scores = of_variable(own, name).reindex(columns=list(METRICS)).sort_values("nse")
+        for channel, name in enumerate(self.drawn):
+            samples = {lead: np.concatenate(batches)[:, channel] for lead, batches in self.pairs.items()}
+            samples = {lead: pairs[np.isfinite(pairs).all(1)] for lead, pairs in samples.items()}
+            if not len(every := np.concatenate(list(samples.values()))):
+                continue
+            truth, ends = every[:, 0], (float(every.min()), float(every.max()))
+            bend = float(truth.mean()) if truth.min() >= 0 and truth.max() > SKEWED * truth.mean() else None
+            sample = "A random sample of " if self.share < 1 else ""
+            scale = ", on axes that compress large values" if bend else ""
+            for lead, pairs in samples.items():
+                caption = f"{sample}{len(pairs):,} values of {name}{scale}. A perfect model lies on the line."
+                stem = f"scatter_{name}_lead{lead}" if lead else f"scatter_{name}"
+                yield Plate(stem, caption, partial(self.draw, pairs, name, lead, ends, bend))
+
+    def draw(
+        self, pairs: np.ndarray, name: str, lead: int, ends: tuple[float, float], bend: float | None, width: float
+    ) -> Figure:
+        figure, axes = chart(width, self.figure_title(name, self.ahead(lead)), 3.9)
+        if bend:
+            axes.set_xscale("asinh", linear_width=bend)
+            axes.set_yscale("asinh", linear_width=bend)
+            ticks = [float(f"{tick:.1g}") for tick in bend * np.sinh(np.linspace(0, np.arcsinh(ends[1] / bend), 5))]
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set(major_locator=FixedLocator(ticks), major_formatter="{x:g}", minor_locator=NullLocator())
+        else:
+            axes.locator_params(nbins=5)
+        opacity = float(np.clip(25 / np.sqrt(1 + len(pairs)), 0.15, 0.8))
+        axes.plot(*pairs.T, "o", markersize=2.6, markeredgewidth=0, color=BLUE, alpha=opacity)
+        axes.plot(ends, ends, color=INK, linewidth=0.8)
+        axes.set(xlabel=self.label(self.truth_name, name), ylabel=self.label("predicted", name), box_aspect=1)
+        return figure
+
+
+class Hydrographs(SiteSection):
+    title = "Time series"
+
+    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
+        super().__init__(evaluation, training_log)
+        self.excerpts = Excerpts(self, 5 * len(self.drawn))  # The five series that `draw` names, for each target.
+        self.nominal = 0.0
+
+    def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
+        count, leads, forecast = len(self.drawn), self.leads, predictions["model"].values
+        fields = [batch.truth, forecast]
+        if distribution := predictions["model"].distribution:
+            fields, self.nominal = [*fields, *distribution.interval], distribution.nominal
+        values = torch.cat([each[..., :count] for each in fields], dim=2)
+        self.excerpts.add(batch, values, leads[0], slice(values.shape[2]))
+        if len(leads) > 1:
+            self.excerpts.add(batch, forecast[..., :count], leads[1], slice(-count, None))
+
+    def compute(self) -> Iterator[Part]:
+        nse, rmse = self.by_site("nse"), self.by_site("rmse")
+        for channel, name in enumerate(self.drawn):
+            # Where no site's values vary, there is no NSE.
+            metric, table, sign = ("NSE", nse, 1) if len(of_variable(nse, name)) else ("RMSE", rmse, -1)
+            scores = of_variable(table, name).get("model", pd.Series())
+            if not (ranked := self.excerpts.ranked(sign * scores)):
+                continue
+            chosen = {"best": ranked[-1], "middle": ranked[len(ranked) // 2], "worst": ranked[0]}
+            if len(ranked) < 3:
+                del chosen["middle"]
+            where = in_words([f"the {rank}" for rank in chosen]) + " site" if len(ranked) > 1 else ranked[0]
+            if self.excerpts.sampled and len(ranked) > 1:
+                where += f" among {len(ranked):,} evenly spread sites"
+            titles = {}
+            for rank, site in chosen.items():
+                remark = f"{rank}, {metric}" if len(ranked) > 1 else metric
+                titles[site] = f"{short(site, 16)}: {remark} {fixed(scores[site], '.2f')}"
+            period = "the whole period and all leads" if self.horizon > 1 else "the whole period"
+            caption = (
+                f"{name} at {where}. The stretch that is drawn has the most observations; the {metric} is of {period}."
+            )
+            yield Plate(f"series_{name}", caption, partial(self.draw, channel, titles), wide=True)
+
+    def draw(self, channel: int, titles: dict[str, str], width: float) -> Figure:
+        name = self.drawn[channel]
+        figure = new_figure(width, 0.8 + 1.75 * len(titles))
+        figure.suptitle(self.figure_title(name), x=0.01, horizontalalignment="left")
+        column = figure.subplots(len(titles), squeeze=False)[:, 0]
+        labels = [f"model, {self.ahead(lead)}" if lead else "model" for lead in self.leads]
+        for axes, (site, title) in zip(column, titles.items(), strict=True):
+            times, values = self.excerpts.of(site)
+            truth, forecast, lower, upper, later = values[:, channel :: len(self.drawn)].T
+            series(axes, times, truth, color=INK, linewidth=1.1, label=self.truth_name)
+            series(axes, times, forecast, color=BLUE, linewidth=1, label=labels[0], zorder=3)
+            if self.nominal:
+                known = np.isfinite(lower) | (self.task.settings.data.start_hours is None)
+                band = times[known], lower[known], upper[known]
+                axes.fill_between(*band, color=BLUE, alpha=0.25, linewidth=0, label=f"{self.nominal:.0%} interval")
+            if len(labels) > 1:
+                series(axes, times, later, color=ORANGE, linewidth=0.9, label=labels[1], zorder=1.9)
+            label_time_axis(axes, self.time_axis, times[0], times[-1], width)
+            axes.set(title=title, ylabel=self.label(short(name, 16), name, 17))
+        return with_legend(figure)
+
+
+class Sites(SiteSection):
+    title = "Scores by site"
+
+    def compute(self) -> Iterator[Part]:
+        metrics, spread_only = ["nse", "kge", "r", "rmse", "bias"], spread_only_baselines()
+        tables = {metric: self.by_site(metric).drop(columns=spread_only, errors="ignore") for metric in metrics}
+        for name, metric in product(self.drawn, ("nse", "kge")):
+            if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:
+                model, label = scores["model"].dropna(), metric.upper()
+                caption = f"The {label} of {name} at {len(model):,} sites. Further right is better. "
+                caption += f"The model's median is {fixed(model.median(), '.2f')}"
+                if beyond := (model < LOWEST_EFFICIENCY).sum():
+                    caption += f", with {beyond} beyond the left edge"
+                yield Plate(f"sites_{metric}_{name}", f"{caption}.", partial(self.draw, scores, name, label))
+        by_metric = pd.DataFrame({metric: table["model"] for metric, table in tables.items() if "model" in table})
+        for name in self.drawn:
+            scores = of_variable(by_metric, name).reindex(columns=metrics).sort_values("nse")
             rows = [
                 [site, *map(fixed, values[:3]), *map(number, values[3:])]
                 for site, *values in scores.head(MOST_ROWS).itertuples()
             ]
-            columns = ["site", "NSE", "KGE", "r", *(self.subject.label(each, name) for each in ("RMSE", "bias"))]
+            columns = ["site", "NSE", "KGE", "r", *(self.label(each, name) for each in ("RMSE", "bias"))]
             which = f"the {MOST_ROWS:,} worst sites" if len(scores) > MOST_ROWS else "each site, from the worst"
             if rows:
                 yield Table(f"{name} at {which if len(rows) > 1 else 'its site'}", columns, rows, folded=len(rows) > 8)
 
     def draw(self, scores: pd.DataFrame, name: str, label: str, width: float) -> Figure:
-        figure, axes = chart(width, self.subject.title(name))
-        left = max(LOWEST, min(0.0, scores.min(axis=None))) - 0.03
+        figure, axes = chart(width, self.figure_title(name))
+        left = max(LOWEST_EFFICIENCY, min(0.0, scores.min(axis=None))) - 0.03
         for forecast in scores:
             values = np.sort(scores[forecast].dropna().clip(lower=left - 1))
             shares = np.linspace(0, 100, len(values) + 1)
             axes.step([left - 2, *values, 2], [*shares, 100], where="post", **line(forecast))
         axes.set(xlim=(left, 1.01), ylim=(-1, 101), xlabel=label, ylabel="sites that score lower [%]")
-        legend(figure, axes)
-        return figure
+        return with_legend(figure)

@@ -1,44 +1,22 @@
 """The size of the errors."""
 
+from collections.abc import Iterator
+
 import numpy as np
-from torch import Tensor
 
-from hybridcast.scores.metrics import Totals, at_sites, metric
-from hybridcast.scores.sums import Points, PointwiseSum
+from hybridcast.scores.metrics import Case, Metric
+from hybridcast.scores.sums import PointwiseSum
 
-
-@PointwiseSum
-def error(points: Points) -> Tensor:
-    return points.error
+error = PointwiseSum(lambda points: points.error)
+absolute_error = PointwiseSum(lambda points: points.error.abs())
+squared_error = PointwiseSum(lambda points: points.error.square())
 
 
-@PointwiseSum
-def absolute_error(points: Points) -> Tensor:
-    return points.error.abs()
-
-
-@PointwiseSum
-def squared_error(points: Points) -> Tensor:
-    return points.error.square()
-
-
-@metric(sums=[squared_error])
-def rmse(totals: Totals) -> np.ndarray:
-    """Return √mean((f − o)²). The root is taken last, as in WeatherBench 2 (Rasp et al. 2024)."""
-    return np.sqrt(totals.mean(squared_error))
-
-
-@metric(sums=[absolute_error])
-def mae(totals: Totals) -> np.ndarray:
-    return totals.mean(absolute_error)
-
-
-@metric(sums=[error])
-def bias(totals: Totals) -> np.ndarray:
-    return totals.mean(error)
-
-
-@metric(sums=[squared_error], suits=at_sites)
-def nmse(totals: Totals) -> np.ndarray:
-    """Return the MSE of the training split's z-scores, as forecasting benchmarks report it."""
-    return totals.mean(squared_error) / totals.training_variance
+def metrics(case: Case) -> Iterator[Metric]:
+    # The root is taken last, as in WeatherBench 2 (Rasp et al. 2024).
+    yield Metric("rmse", [squared_error], lambda totals: np.sqrt(totals.mean(squared_error)))
+    yield Metric("mae", [absolute_error], lambda totals: totals.mean(absolute_error))
+    yield Metric("bias", [error], lambda totals: totals.mean(error))
+    if case.at_sites:
+        # Forecasting benchmarks report the MSE of the training split's z-scores.
+        yield Metric("nmse", [squared_error], lambda totals: totals.mean(squared_error) / totals.training_variance)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from hybridcast.scores.metrics import Case, Metric, Totals, metric_family
-from hybridcast.scores.metrics.basic import absolute_error, mae, squared_error
-from hybridcast.scores.sums import Fields, weight
+from hybridcast.scores.metrics import Case, Metric
+from hybridcast.scores.metrics.basic import absolute_error, squared_error
+from hybridcast.scores.sums import Fields, Totals, weight
 
 
 def crps(fields: Fields) -> Tensor:
@@ -26,15 +26,11 @@ def covered(fields: Fields) -> Tensor:
     return fields.total((lower <= fields.truth) & (fields.truth <= upper))
 
 
-@metric_family
-def probabilistic(case: Case) -> Iterator[Metric]:
-    """Yield the CRPS and the measures of calibration.
-
-    A calibrated forecast has its nominal coverage, and a `spread_error_ratio` of 1 (Fortin et al. 2014).
-    """
+def metrics(case: Case) -> Iterator[Metric]:
+    """Yield the CRPS and the measures of calibration. A `spread_error_ratio` should be 1 (Fortin et al. 2014)."""
     if case.distribution is None:
         if case.any_distribution:  # The CRPS of a single value is its absolute error.
-            yield Metric("crps", [absolute_error], mae)
+            yield Metric("crps", [absolute_error], lambda totals: totals.mean(absolute_error))
         return
     nominal, inflation = case.distribution.nominal, case.distribution.inflation
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.data.roles import by_level
-from hybridcast.scores.metrics import Case, Metric, metric_family
+from hybridcast.scores.metrics import Case, Metric
 from hybridcast.scores.sums import Fields
 
 EVENT_METRICS = ("csi_", "fss_")
@@ -61,17 +61,16 @@ def ratio(name: str, terms: Callable[..., tuple[Tensor, Tensor]], thresholds: Ma
     return Metric(name, [both_sums], lambda totals: np.divide(*np.moveaxis(totals.sums[both_sums], -1, 0)))
 
 
-@metric_family
-def events(case: Case) -> Iterator[Metric]:
+def metrics(case: Case) -> Iterator[Metric]:
     """Yield the CSI at each threshold and, on maps, the FSS for each size of neighbourhood."""
     targets, domain = case.data.roles.targets, case.data.domain
-    check_thresholds(case.thresholds, targets)
+    check_thresholds(case.settings.thresholds, targets)
     by_label: dict[str, dict[int, float]] = defaultdict(dict)
-    for name, values in by_level(case.thresholds, targets).items():
+    for name, values in by_level(case.settings.thresholds, targets).items():
         for threshold in values:
             by_label[f"{threshold:g}"][targets.index(name)] = threshold
     for label, thresholds in by_label.items():
         yield ratio(f"csi_{label}", csi_terms, thresholds)
         if isinstance(domain, Grid):
-            for side in dict.fromkeys(case.neighbourhoods):
+            for side in dict.fromkeys(case.settings.neighbourhoods):
                 yield ratio(f"fss_{label}_{side}", partial(fss_terms, side=side, periodic=domain.periodic), thresholds)

@@ -1,0 +1,112 @@
+"""What a section of the report is, and what the sections on maps and sites share."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hybridcast.core.time_axis import DAY
+from hybridcast.data.store import MEDIAN
+from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.report.parts import Part
+from hybridcast.report.style import chart, labelled, lead_axis, line, short
+
+MOST_DRAWN = 4
+
+
+class Section:
+    """An aggregator that gives the parts of one section. Its memory must stay bounded."""
+
+    title: ClassVar[str]
+
+    def __init__(self, evaluation: Any, training_log: Path | None) -> None:
+        self.evaluation, self.training_log = evaluation, training_log
+
+    @classmethod
+    def suits(cls, evaluation: Any) -> bool:
+        return True
+
+    def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
+        pass
+
+    def compute(self) -> Iterator[Part]:
+        """Yield the parts. The evaluation has its scores by then, and the store's values can't be read."""
+        raise NotImplementedError
+
+
+class WindowSection(Section):
+    """A section on maps or sites."""
+
+    evaluation: WindowEvaluation
+
+    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
+        super().__init__(evaluation, training_log)
+        self.task, self.windows, self.index = evaluation.task, evaluation.windows, evaluation.store.index
+        self.time_axis, self.horizon = self.index.time_axis, self.windows.spec.horizon
+        self.targets = self.index.roles.targets
+        self.drawn = self.targets[:MOST_DRAWN]  # These targets get figures of their own.
+        # Examples come from the middle window, at the lead nearest to a day and at the last. A simulation's lead is 0.
+        self.example = self.windows[[len(self.windows) // 2]]
+        day = max(1, round(DAY / self.time_axis.duration))
+        self.leads = sorted({min(day, self.horizon), self.horizon})
+
+    @cached_property
+    def scored_rows(self) -> np.ndarray:
+        return self.windows.scored_rows(len(self.index.times))
+
+    @property
+    def truth_name(self) -> str:
+        if self.index.synthetic:
+            return "simulated truth"
+        return "truth" if self.index.domain.dims else "observed"
+
+    def label(self, quantity: str, name: str, letters: int = 34) -> str:
+        """Return the axis label of a quantity in the units of the variable `name`."""
+        return labelled(quantity, self.task.info.units(name), letters)
+
+    def figure_title(self, name: str, detail: str = "") -> str:
+        """Return a title that says if the data is simulated, since a figure may be passed on without its page."""
+        title = f"{short(name, 22)} (simulated)" if self.index.synthetic else short(name, 22)
+        return f"{title}, {detail}" if detail else title
+
+    def ahead(self, lead: int) -> str:
+        return f"{self.time_axis.span(lead)} ahead" if lead else ""
+
+    def date(self, time: int) -> str:
+        return self.time_axis.format(time).replace("T", " ")
+
+    def by_lead(self, metric: str, site: str = "") -> pd.DataFrame:
+        """Return a metric with (variable, lead) rows and a column for each forecast. Lead 0 is over all leads."""
+        rows = self.evaluation.pooled_scores
+        return _by_forecast(rows[rows["site"] == site].fillna({"lead": 0}).astype({"lead": int}), metric, "lead")
+
+    def by_site(self, metric: str) -> pd.DataFrame:
+        """Return a metric over all leads, with (variable, site) rows and a column for each forecast."""
+        rows = self.evaluation.pooled_scores
+        return _by_forecast(rows[~rows["site"].isin(["", MEDIAN])], metric, "site")
+
+    def lead_chart(self, table: pd.DataFrame, name: str, label: str, width: float) -> tuple[Figure, Axes]:
+        """Draw a line for each forecast in one variable's table by lead."""
+        figure, axes = chart(width, self.figure_title(name))
+        places, table = lead_axis(axes.xaxis, self.time_axis, self.horizon), table[table.index > 0]
+        marker = "o" if self.horizon <= 16 else ""
+        for forecast in table:
+            axes.plot(places[table.index], table[forecast], marker=marker, markersize=3.5, **line(forecast))
+        axes.set_ylabel(label)
+        return figure, axes
+
+
+def _by_forecast(rows: pd.DataFrame, metric: str, key: str) -> pd.DataFrame:
+    rows = rows[rows["metric"] == metric]
+    table = rows.pivot(index=["variable", key], columns="forecast", values="value")
+    return table[list(rows["forecast"].unique())]
+
+
+def of_variable(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Return one variable's rows of a table by lead or by site. It has none if its scores are undefined."""
+    return table[table.index.get_level_values(0) == name].droplevel(0).dropna(axis=1, how="all")
