@@ -82,7 +82,7 @@ def run(settings: Settings, folder: Path) -> float:
 
 
 def next_command(task: "Task", folder: Path) -> str:
-    from hybridcast.data.sample_info import SampleInfo
+    from hybridcast.data.samples import SampleInfo
 
     info, paths = task.info, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]

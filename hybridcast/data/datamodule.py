@@ -13,7 +13,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.notices import announce
+from hybridcast.data.screening import announce
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import SHARES, held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import ArrayStore

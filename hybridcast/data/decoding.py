@@ -17,9 +17,9 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import Coarsening, DataSettings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
-from hybridcast.data.outliers import Screen, findings, locator
 from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
 from hybridcast.data.roles import Roles, available, by_level, required_channels, static_values
+from hybridcast.data.screening import Screen, findings, locator
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.io.maps.restore import stored_layout
 

@@ -1,19 +1,24 @@
 """`data.coarse`: inputs on a coarser grid, which are interpolated to the targets' and called `coarse_NAME`."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
+import dask.array
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import CoarseSettings
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import native_time_axis
-from hybridcast.data.interpolation import block_means, interpolated, spacing
-from hybridcast.data.renaming import Reader
 from hybridcast.data.roles import COARSE, available
+from hybridcast.data.store import BLOCK_VALUES
 from hybridcast.io.maps.names import short_name
+
+# A function that reads the named variables, or all of them, into a tidy Dataset.
+Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:
@@ -83,3 +88,99 @@ def check_spacing(layout: str, trained: str) -> None:
             "The model was trained on coarse cells of {:g} × {:g}, and these are {:g} × {:g}. ".format(*known, *given)
             + "Regrid them, or train on inputs like these."
         )
+
+
+def spacing(tidy: xr.Dataset) -> list[float]:
+    """Return the distance between cells along y and along x."""
+    return tidy.attrs.get("spacing") or [float(np.median(np.diff(tidy[axis]))) for axis in ("y", "x")]
+
+
+def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
+    """Average blocks of cells by area, skipping missing cells. The last block of a row or column may be smaller."""
+    if factor >= min(tidy["area"].shape):
+        raise UserError(f"data.coarse.factor={factor} leaves too little of {Grid.of(tidy)}. Lower it.")
+    starts = {axis: np.arange(0, tidy.sizes[axis], factor) for axis in ("y", "x")}
+    area = tidy["area"].to_numpy()
+    shape = len(starts["y"]), len(starts["x"])
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(np.add.reduceat(values, starts["y"], axis=-2), starts["x"], axis=-1)
+
+    def means(maps: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return (sums(np.nan_to_num(maps) * area) / sums(~np.isnan(maps) * area)).astype(np.float32)
+
+    centres = {axis: [each.mean() for each in np.split(tidy[axis].to_numpy(), at[1:])] for axis, at in starts.items()}
+    maps = {name: (each.dims, _apply_to_maps(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
+    return xr.Dataset(
+        maps,
+        centres | {"time": tidy["time"]},
+        {"periodic": tidy.attrs["periodic"], "spacing": [factor * each for each in spacing(tidy)]},
+    )
+
+
+def _apply_to_maps(function: Callable, maps: xr.DataArray, shape: tuple[int, ...], cells: int) -> dask.array.Array:
+    """Lazily apply a function from (time, y, x) to (time, *shape), in blocks sized for `cells` values a map."""
+    longest_chunk = max(maps.chunks[0]) if maps.chunks else len(maps)
+    steps = min(max(1, BLOCK_VALUES // cells), longest_chunk)
+    whole = maps.variable.chunk({"time": steps, "y": -1, "x": -1}).data
+    return whole.map_blocks(function, chunks=(whole.chunks[0], *shape), meta=np.empty((0, 0, 0), np.float32))
+
+
+def _is_regular(tidy: xr.Dataset) -> bool:
+    """Tell whether y and x are themselves latitude and longitude."""
+    return "latitude" in tidy.coords and bool(np.allclose(tidy["latitude"], tidy["y"].to_numpy()[:, None], atol=1e-3))
+
+
+def _neighbours(axis: np.ndarray, wanted: np.ndarray, wraps: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Find the positions on either side of each value and the second's weight, or None if a value lies outside."""
+    count, step = len(axis), np.diff(axis).max()
+    if wraps:
+        axis, wanted = np.append(axis, axis[0] + 360), (wanted - axis[0]) % 360 + axis[0]
+    elif np.nanmin(wanted) < axis[0] - step or np.nanmax(wanted) > axis[-1] + step:
+        return None
+    place = np.interp(wanted, axis, np.arange(len(axis)))
+    before = np.nan_to_num(place).astype(int).clip(max=len(axis) - 2)
+    return before, (before + 1) % count, place - before
+
+
+def _bilinear(rows: tuple[np.ndarray, ...], columns: tuple[np.ndarray, ...], maps: np.ndarray) -> np.ndarray:
+    """Interpolate (time, y, x) maps. Edge values extend outwards, and a missing corner's weight goes to the others."""
+    total = weights = np.zeros((len(maps), *rows[0].shape))
+    for row, down in ((rows[0], 1 - rows[2]), (rows[1], rows[2])):
+        for column, across in ((columns[0], 1 - columns[2]), (columns[1], columns[2])):
+            corner = maps[:, row, column]
+            total = total + np.nan_to_num(corner) * down * across
+            weights = weights + ~np.isnan(corner) * down * across
+    with np.errstate(invalid="ignore"):
+        return (total / weights).astype(np.float32)
+
+
+def interpolated(coarse: xr.Dataset, fine: xr.Dataset) -> dict[str, xr.Variable]:
+    """Interpolate coarse maps to the fine cells. They must be on latitude and longitude, or on the fine axes."""
+    y, x = (coarse[axis].to_numpy().astype(float) for axis in ("y", "x"))
+    north, east = (each.to_numpy() for each in xr.broadcast(fine["y"], fine["x"]))
+    comparable = min(len(y), len(x)) > 1
+    if _is_regular(coarse) and "latitude" in fine.coords:
+        middle = (x[0] + x[-1]) / 2
+        north, east = fine["latitude"].to_numpy(), (fine["longitude"].to_numpy() - middle + 180) % 360 + middle - 180
+    elif "layout" in coarse.attrs:
+        mappings = [json.loads(each.attrs["layout"])["grid_mapping"]["attrs"] for each in (coarse, fine)]
+        named = all(axis["name"] for axis in json.loads(coarse.attrs["layout"])["axes"].values())
+        comparable &= named and mappings[0] == mappings[1] and _is_regular(coarse) == _is_regular(fine)
+    if not comparable:
+        raise UserError(
+            "The coarse maps need two or more rows and columns, either of latitude and longitude, or along the y and "
+            "x of the fine maps' own projection. Regrid them."
+        )
+    rows, columns = _neighbours(y, north, False), _neighbours(x, east, coarse.attrs["periodic"])
+    if rows is None or columns is None:
+        raise UserError(
+            f"The coarse maps, {Grid.of(coarse)}, don't cover the fine ones, {Grid.of(fine)}. Give larger coarse "
+            "maps, or train on a smaller data.region."
+        )
+    function = partial(_bilinear, rows, columns)
+    return {
+        str(name): xr.Variable(each.dims, _apply_to_maps(function, each, north.shape, 4 * north.size), each.attrs)
+        for name, each in coarse.items()
+    }

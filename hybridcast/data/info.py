@@ -9,11 +9,10 @@ import xarray as xr
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis
-from hybridcast.data.climatology import Climatology
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, divide, rows_of
-from hybridcast.data.statistics import measure, site_spreads
+from hybridcast.data.statistics import Climatology, measure, site_spreads
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import WindowSpec
 

@@ -11,8 +11,7 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import Coarsening, DataSettings
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.core.units import rescaling, same_units
-from hybridcast.data.quantities import ACCUMULATED, SOURCE_NAME, STEP_TOTAL, accumulates
-from hybridcast.data.roles import COARSE, available
+from hybridcast.data.roles import ACCUMULATED, COARSE, SOURCE_NAME, STEP_TOTAL, accumulates, available
 from hybridcast.data.store import BLOCK_VALUES
 from hybridcast.io.maps.names import short_name
 

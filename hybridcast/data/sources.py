@@ -1,8 +1,8 @@
-"""The table of data sources. A source maps its files onto one tidy Dataset, of maps or of sites."""
+"""The data sources, each of which reads its files into one tidy Dataset, of maps or of sites."""
 
 import inspect
 import pkgutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from glob import has_magic
 from pathlib import Path
@@ -11,11 +11,11 @@ from typing import Any, cast
 import xarray as xr
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import DataSettings, is_own_code
-from hybridcast.data.downscaling import with_coarse
-from hybridcast.data.renaming import of_coarse_maps, renaming
+from hybridcast.data.downscaling import Reader, with_coarse
+from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import absolute, fingerprint, is_url, path_options
@@ -47,6 +47,7 @@ LOCATORS = {
     "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
+COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 
 def looks_like_maps(dataset: xr.Dataset) -> bool:
@@ -137,3 +138,34 @@ class Source:
             return dataset
         close_later(dataset.close)
         return tidy(dataset, names, looks_like_maps(dataset), {})
+
+
+def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:
+    """Return the entries of `data.names` that concern the coarse maps, without their prefix."""
+    return {name.removeprefix(COARSE): other for name, other in given.items() if name.startswith(COARSE)}
+
+
+def renaming(read: Reader, given: Mapping[str, str]) -> Reader:
+    """Wrap a reader so that it takes and returns the model's names, which `given` maps to those in the files.
+
+    On maps, the coordinates count as variables.
+    """
+
+    def renamed(names: Collection[str] | None) -> xr.Dataset:
+        if names is None or not given:
+            return read(names)
+        keys = by_level({key: key for key in given}, names)
+        in_files = {name: given[key] + name.removeprefix(key) for name, key in keys.items() if name in names}
+        dataset = read(list(dict.fromkeys(in_files.get(name, name) for name in names)))
+        found = {}
+        for name, other in in_files.items():
+            if other not in dataset.variables:
+                hint = did_you_mean(other, available(dataset))
+                raise UserError(f"data.names.{name}={other}: the data lacks it. {hint}")
+            units = {"units": COORDINATES[other]} if other in COORDINATES else {}
+            source = dataset[other]
+            found[name] = xr.Variable(source.dims, source.data, source.attrs | units | {SOURCE_NAME: other})
+        # A variable of the model's that is called `latitude` is that coordinate already.
+        return dataset.assign({name: each for name, each in found.items() if name not in dataset.coords})
+
+    return renamed

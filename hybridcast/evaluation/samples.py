@@ -13,8 +13,7 @@ import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import console
-from hybridcast.data.sample_datamodule import SampleDataModule
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleDataModule, SampleInfo
 from hybridcast.evaluation.base import Evaluation, Outside
 from hybridcast.evaluation.summary import TITLES, print_table
 from hybridcast.evaluation.table import COLUMNS, PERFECT

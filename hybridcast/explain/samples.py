@@ -11,7 +11,7 @@ import xarray as xr
 from torch import Tensor
 
 from hybridcast.core.terminal import console
-from hybridcast.data.sample_datamodule import Examples
+from hybridcast.data.samples import Examples
 from hybridcast.explain.attention_figures import patches_figure, words_figure
 from hybridcast.explain.explanation import TITLE, Explanation, Figures
 from hybridcast.explain.figures import answer_figure

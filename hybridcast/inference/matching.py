@@ -16,11 +16,19 @@ from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, joined, with_coarse
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.quantities import SOURCE_NAME, accumulates, is_rain
-from hybridcast.data.renaming import Reader, of_coarse_maps, renaming
 from hybridcast.data.resampling import check_totals, target_time_axis
-from hybridcast.data.roles import assign_roles, available, names_to_read
-from hybridcast.data.sources import GRID, READERS, SERIES, Source, looks_like_maps, tidy
+from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
+from hybridcast.data.sources import (
+    GRID,
+    READERS,
+    SERIES,
+    Reader,
+    Source,
+    looks_like_maps,
+    of_coarse_maps,
+    renaming,
+    tidy,
+)
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.io.paths import Paths, as_paths, is_url
 from hybridcast.io.recognition import recognise

@@ -17,9 +17,9 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
 from hybridcast.data.datamodule import observed, split_windows
 from hybridcast.data.decoding import holds_maps, write_store
-from hybridcast.data.notices import announce
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
+from hybridcast.data.screening import announce
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import MAPS, ArrayStore

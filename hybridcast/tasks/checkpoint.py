@@ -21,7 +21,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.trust import Untrusted
 from hybridcast.core.writing import atomically
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, sample_task
 from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info

@@ -10,7 +10,7 @@ from hybridcast.core.registry import instantiate, resolve
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import fitted
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout

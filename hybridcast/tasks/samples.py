@@ -14,9 +14,8 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.settings import HYBRID, LossSettings, Settings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.base import in_order
-from hybridcast.data.sample_datamodule import Examples
-from hybridcast.data.sample_info import SampleInfo
 from hybridcast.data.sample_sources import sample_source
+from hybridcast.data.samples import Examples, SampleInfo
 from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout

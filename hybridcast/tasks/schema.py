@@ -9,12 +9,12 @@ from typing import Any
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
-from hybridcast.data.climatology import Climatology
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import Roles
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
+from hybridcast.data.statistics import Climatology
 from hybridcast.data.store import MAPS
 from hybridcast.data.windows import Forecast, Simulation
 

@@ -14,7 +14,7 @@ from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.core.units import same_units
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.choice import sample_task

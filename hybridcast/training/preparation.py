@@ -17,8 +17,8 @@ from hybridcast.core.settings import DataSettings, Settings, parse
 from hybridcast.core.trust import Trust
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
-from hybridcast.data.sample_datamodule import SampleDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
+from hybridcast.data.samples import SampleDataModule
 from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.paths import as_paths

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from hybridcast.data.batches import BOUNDARY, Boundary, Observed, Static
 from hybridcast.data.store import MAPS
-from hybridcast.data.streams import BOUNDARY, Boundary, Observed, Static
 from tests import running, synthetic
 
 

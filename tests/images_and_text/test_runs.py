@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import hybridcast
-from hybridcast.data.classifiers import discriminant
+from hybridcast.data.samples import discriminant
 from hybridcast.evaluation.samples import ClassificationMetrics
 from hybridcast.evaluation.table import validation_score
 from hybridcast.io.collection import Collection

@@ -3,8 +3,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.data.downscaling import joined
-from hybridcast.data.interpolation import block_means, interpolated
+from hybridcast.data.downscaling import block_means, interpolated, joined
 from hybridcast.io.maps.tidy import tidy_maps
 from tests import synthetic
 from tests.conventions import cf_complaints

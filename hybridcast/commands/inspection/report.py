@@ -12,9 +12,8 @@ from hybridcast.core.domain import Grid
 from hybridcast.core.errors import listing
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
-from hybridcast.data.notices import gaps
-from hybridcast.data.outliers import Range
 from hybridcast.data.roles import Roles, available
+from hybridcast.data.screening import Range, gaps
 
 # With more variables than this, one on levels takes a single row.
 MOST_ROWS = 24

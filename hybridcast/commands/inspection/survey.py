@@ -14,8 +14,8 @@ from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import holds_maps, native_time_axis
-from hybridcast.data.outliers import Locator, Range, Screen, locator
 from hybridcast.data.roles import assign_roles, names_to_read
+from hybridcast.data.screening import Locator, Range, Screen, locator
 from hybridcast.data.sources import Source
 from hybridcast.data.store import BLOCK_VALUES
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import torch
 
 from hybridcast.data.batches import Batch
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.data.store import ArrayStore
 from hybridcast.io.collection import Collection
 from hybridcast.tasks import baselines

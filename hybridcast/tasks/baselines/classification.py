@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.io.collection import Collection
 from hybridcast.tasks.baselines.base import SampleBaseline
 

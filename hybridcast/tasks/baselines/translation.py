@@ -1,6 +1,6 @@
 """The baseline of translators."""
 
-from hybridcast.data.sample_info import SampleInfo
+from hybridcast.data.samples import SampleInfo
 from hybridcast.io.collection import Collection
 from hybridcast.tasks.baselines.base import SampleBaseline
 

@@ -1,5 +1,6 @@
-"""Finding the decoded values that can't be true: fill values and outliers."""
+"""Screening the data for fill values, outliers, gaps and missing values, and the notices that report them."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybridcast.core.domain import Domain
-from hybridcast.core.errors import listing
+from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.core.time_axis import TimeAxis
+from hybridcast.data.store import ArrayStore, Index
 
+log = logging.getLogger(__name__)
 # Runs of nines, eights or sevens; the limits of integer types; the loggers' 6999 and 7999.
 FILL = re.compile(r"99+(\.9+)?|9\.99+|888+(\.8+)?|7777+|[67]999|255|3276[678]|6553[45]")
 HUGE = 1e15
@@ -22,7 +25,6 @@ LEAST_ORDINARY = 30
 RARE_SHARE, FEW_LEVELS = 0.01, 3
 # A histogram counts by a float32's leading half: its sign, its exponent and 7 bits. Bins are then under 1% wide.
 BITS = 16
-
 # From a position in a block of values to its place and time, in words.
 Locator = Callable[[tuple[int, ...]], str]
 
@@ -199,3 +201,54 @@ def findings(screens: list[Screen]) -> Iterator[str]:
 def _position(block: np.ndarray, value: np.floating) -> tuple[int, ...]:
     found = (block.astype(value.dtype, copy=False) == value).argmax()
     return tuple(int(each) for each in np.unravel_index(found, block.shape))
+
+
+def _summary(index: Index) -> str:
+    where = index.domain.describe(len(index.sites))
+    return (
+        f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; {where}; "
+        f"{index.present.sum():,} steps of {index.time_axis.span()}, "
+        f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}"
+    )
+
+
+def gaps(index: Index) -> str | None:
+    """Describe the gaps in time, if there are any."""
+    starts, stops = index.stretches(index.present)
+    before, after = stops[:-1] - 1, starts[1:]
+    within = index.site_of[before] == index.site_of[after]
+    if not within.any():
+        return None
+    before, after = before[within], after[within]
+    longest = (index.times[after] - index.times[before]).argmax()
+    site = at_named_sites([index.sites[index.site_of[after[longest]]]])
+    count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
+    return (
+        f"{count} between {index.time_axis.format(index.times[before[longest]])} and "
+        f"{index.time_axis.format(index.times[after[longest]])}{site}. No window crosses a gap."
+    )
+
+
+def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
+    """Describe the variables among `names` that have NaNs, with their share and their sites."""
+    index, varying = store.index, len(store.index.roles.varying)
+    counts = np.zeros((len(index.sites), varying))
+    for rows in store.blocks(np.flatnonzero(index.present)):
+        np.add.at(counts, index.site_of[rows], np.isnan(store.values[rows]).reshape(len(rows), varying, -1).mean(2))
+    statics = np.isnan(index.statics).mean(axis=tuple(range(2, index.statics.ndim)))
+    shares = np.concatenate([counts / max(1, index.present.sum()), statics / len(index.sites)], axis=1)
+    found = []
+    for name, by_site in zip(index.roles.names, shares.T, strict=True):
+        if name in names and by_site.any():
+            sites = at_named_sites(np.array(index.sites)[by_site > 0])
+            found.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
+    return f"Missing values are masked: {'; '.join(found)}." if found else None
+
+
+def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
+    """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
+    for each in store.paired.values():
+        announce(each, each.index.roles.names)
+    log.info(_summary(store.index))
+    for notice in filter(None, [gaps(store.index), _missing_values(store, names)]):
+        log.warning(notice)
