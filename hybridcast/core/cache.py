@@ -21,13 +21,15 @@ TAG, SIGNATURE = "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 
 def in_bytes(size: float) -> str:
-    unit, name = next(pair for pair in [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (0, "kB")] if size >= 0.9995 * pair[0])
-    return f"{size / (unit or 1e3):.3g} {name}"
+    for unit, name in (1e12, "TB"), (1e9, "GB"), (1e6, "MB"):
+        if size >= 0.9995 * unit:  # Anything more would be rounded to 1000 of the next unit.
+            return f"{size / unit:.3g} {name}"
+    return f"{size / 1e3:.3g} kB"
 
 
 @dataclass(frozen=True)
 class Cache:
-    """All of the folder can be deleted while nothing runs.
+    """A folder of entries that can be made again, so that all of it can be deleted while nothing runs.
 
     An entry `KEY` is made as `KEY.*.partial` under the lock `KEY.lock`, and then renamed. So a draft whose lock is free
     belongs to a job that was killed.
@@ -38,6 +40,7 @@ class Cache:
 
     @classmethod
     def at(cls, folder: str | None = None, keep_free_gb: float = 1.0) -> "Cache":
+        """Return the cache in `folder`, or else in $HYBRIDCAST_CACHE, or else in the user's cache folder."""
         chosen = folder or os.environ.get("HYBRIDCAST_CACHE") or platformdirs.user_cache_dir("hybridcast")
         return cls(Path(chosen).expanduser().absolute(), keep_free_gb)
 
@@ -52,7 +55,7 @@ class Cache:
         """Refuse to write `size` bytes unless they leave `keep_free_gb`."""
         if not self.fits(size):
             free = self.free
-            lower = "lower data.keep_free_gb, " * (size < free)
+            lower = "lower data.keep_free_gb, " if size < free else ""
             raise UserError(
                 f"{what} needs {in_bytes(size)} in {self.folder}, whose disk has {in_bytes(free)} free and must keep "
                 f"data.keep_free_gb={self.keep_free_gb:g}. Choose another disk with data.cache=FOLDER, {lower}use "
@@ -60,7 +63,7 @@ class Cache:
             )
 
     def entry(self, section: str, key: str, write: Callable[[Path], object]) -> Path:
-        """The file or folder of this key. If there is none, one job calls `write` to make it while others wait."""
+        """Return the file or folder of this key. If there is none, one job makes it with `write` while others wait."""
         target = self.folder / section / key
         if not target.exists():
             with self._draft(section, key) as draft:
@@ -71,7 +74,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder that lasts as long as the block. The system's temporary folder is often small, or in memory."""
+        """Yield a folder that lasts as long as the block. The system's temporary one is often small, or in memory."""
         key = uuid.uuid4().hex
         try:
             with self._draft("scratch", key) as draft:
@@ -108,7 +111,7 @@ class Cache:
 
     @contextmanager
     def in_use(self) -> Iterator["Cache"]:
-        """Within the block, this is the cache of all the readers."""
+        """Make this the cache of all the readers until the block ends."""
         token = _in_use.set(self)
         try:
             yield self
@@ -123,12 +126,8 @@ def current_cache() -> Cache:
     return _in_use.get() or Cache.at()
 
 
-def cache_folder() -> Path:
-    """`data.cache`, or else $HYBRIDCAST_CACHE, or else the user's cache folder."""
-    return current_cache().folder
-
-
 def _remove_abandoned(folder: Path, locked: str) -> None:
+    """Delete the drafts of killed jobs: those of the key that this job has `locked`, and those whose lock is free."""
     for stage in folder.glob("*.partial"):
         key = stage.name.rsplit(".", 2)[0]
         if key == locked:

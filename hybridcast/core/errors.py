@@ -6,18 +6,18 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-LISTED = 12
+MOST_LISTED = 12
 TRAINING_ADVICE = (
     "Lower data.batch_size (trainer.accumulate_grad_batches makes up for it), data.history or model.width, or set "
     "recompute=true. For maps, raise model.patch or cut them with data.tile=[64,64]."
 )
 FORECASTING_ADVICE = "Give a shorter period or fewer sites in data.path or, to predict, a shorter horizon."
 # What torch's allocators say, on Unix, on Windows and on an accelerator.
-COMPLAINTS = ("can't allocate memory", "not enough memory", "out of memory")
+OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
 
 
 class UserError(Exception):
-    """Names the key or file, the value and the remedy."""
+    """A mistake of the user's. Its message names the key or file, the value and the remedy."""
 
 
 class Undecided(UserError):
@@ -31,8 +31,8 @@ class Undecided(UserError):
 def listing(names: Iterable[object]) -> str:
     """Join names for a message, cutting a long list short."""
     words = [str(name) for name in names]
-    more = f" and {len(words) - LISTED} more" if len(words) > LISTED else ""
-    return ", ".join(words[:LISTED]) + more
+    more = f" and {len(words) - MOST_LISTED} more" if len(words) > MOST_LISTED else ""
+    return ", ".join(words[:MOST_LISTED]) + more
 
 
 def at_named_sites(sites: Iterable[str]) -> str:
@@ -42,7 +42,7 @@ def at_named_sites(sites: Iterable[str]) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[object]) -> str:
-    """A sentence that offers the nearest choice, if one is near, and lists the choices."""
+    """Write a sentence that offers the nearest choice, if one is near, and lists the choices."""
     by_lower = {str(choice).lower(): str(choice) for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
     offer = f"Did you mean {by_lower[nearest[0]]}? " if nearest else ""
@@ -56,7 +56,7 @@ def total_memory() -> float:
 
 def is_out_of_memory(error: Exception) -> bool:
     """Tell whether an error of Python, NumPy or torch is a failure to allocate."""
-    return isinstance(error, MemoryError) or any(complaint in str(error) for complaint in COMPLAINTS)
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
-from hybridcast.core.writing import atomically
+from hybridcast.core.writing import write_text
 
 CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
 
@@ -45,7 +45,7 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
-        """An empty record where the folder has none."""
+        """Read the folder's record, or return an empty one where it has none."""
         try:
             return cls.model_validate_json((folder / RECORD).read_bytes())
         except FileNotFoundError:
@@ -60,12 +60,7 @@ class Record(BaseModel):
 def same_data(one: str | None, other: str | None) -> bool:
     """Tell whether two fingerprints agree in the parts that both have. An older run's may have the first alone."""
     parts = zip((one or "").split("-"), (other or "").split("-"), strict=False)
-    return all(mine == theirs for mine, theirs in parts)
-
-
-def write_text(text: str, path: Path) -> None:
-    with atomically(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    return all(first == second for first, second in parts)
 
 
 def write_config(settings: Settings, folder: Path) -> None:
@@ -95,7 +90,7 @@ def this_attempt(command: str, ranks: int, slurm_job: str | None) -> Attempt:
 
 
 def printable(text: str) -> str:
-    """A file's name need not be valid Unicode, which JSON must be."""
+    """Replace the bytes of a file's name that aren't valid Unicode, which JSON can't hold."""
     return os.fsencode(text).decode(errors="replace")
 
 
@@ -106,10 +101,11 @@ def installed() -> dict[str, str]:
 
 
 def commit(folder: Path) -> str | None:
-    """The commit that the folder's repository is at, with `-dirty` if tracked files have changed since."""
+    """Return the commit that the folder's repository is at, with `-dirty` if tracked files have changed since."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     try:
         lines = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=30).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return None
-    return lines[0].split()[-1].decode() + "-dirty" * any(not line.startswith(b"#") for line in lines)
+    head = lines[0].split()[-1].decode()
+    return head if all(line.startswith(b"#") for line in lines) else f"{head}-dirty"

@@ -53,5 +53,5 @@ class CodeSection(OpenSection):
 
     @property
     def call(self) -> dict[str, Any]:
-        """The kind and its options, as `registry.instantiate` takes them."""
+        """Return the kind and its options, as `registry.instantiate` takes them."""
         return {"kind": self.kind} | self.options

@@ -23,6 +23,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(kind: type[T], plain: Any) -> T:
+    # Pydantic takes no config for a dataclass itself, but does for a list of them.
     adapter = TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
     return adapter.validate_python([_with_arrays(plain)])[0]
 

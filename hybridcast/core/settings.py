@@ -29,11 +29,13 @@ MOST_STEPS, MOST_MEMBERS = 1_000_000, 10_000
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _as_period(value: Any) -> Any:
-    """A single date, such as a year, stands for all of itself."""
+    """Read [first,last], or a single date, such as a year, that stands for all of itself."""
     dates = _as_list(value)
     if len(dates) not in (1, 2):
         raise ValueError("give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30]")
@@ -93,7 +95,7 @@ class SplitSettings(Section):
 
 
 class QualityRule(Section):
-    """Keeps a value only where the variable `flag` lies from `min` to `max`."""
+    """A rule that keeps a value only where the variable `flag` lies from `min` to `max`."""
 
     flag: str
     min: float | None = None
@@ -132,7 +134,7 @@ class CoarseSettings(Section):
 
 
 class DataSettings(OpenSection):
-    """Keys beyond these are the source's own, and are checked against its arguments."""
+    """What to read and how to cut it into windows. Further keys are the source's own arguments."""
 
     source: str
     path: Names = []
@@ -178,7 +180,7 @@ class DataSettings(OpenSection):
 
 
 class ModelSettings(OpenSection):
-    """Keys beyond these are the network's own arguments."""
+    """Which network to train. Further keys are the network's own arguments."""
 
     kind: str
     members: Annotated[PositiveInt, Field(le=MOST_MEMBERS)] = 1
@@ -226,6 +228,7 @@ class RolloutSettings(Section):
 
     @property
     def most(self) -> int:
+        """Return the number of steps in training's longest rollout."""
         return max(self.steps, self.longest) if self.steps > 1 else 1
 
 
@@ -235,9 +238,9 @@ class EarlyStoppingSettings(Section):
 
 
 class ParameterSettings(Section):
-    """`neural` is a value at each time step, and `site` one at each site. None is what the process model declares."""
+    """A parameter of the process model, whose own declaration fills in a default or a bound that is None."""
 
-    kind: Literal["neural", "site", "global", "fixed"] = "global"
+    kind: Literal["neural", "site", "global", "fixed"] = "global"  # `neural` has a value at each time step.
     default: float | None = None
     lower: float | None = None
     upper: float | None = None

@@ -17,7 +17,7 @@ STOPS = [*_named("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"), *TIME_LIMIT]
 
 
 class Stopped(BaseException):
-    """Like KeyboardInterrupt, which Lightning would turn into an exit, it passes through `except Exception`."""
+    """A request to stop. It passes through `except Exception`, and Lightning doesn't turn it into an exit."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number)
@@ -35,7 +35,7 @@ _requests = _Requests()
 
 
 def _handle(number: int, _frame: object) -> None:
-    """A signal often comes twice, from the terminal or SLURM and from a parent. Only a second Ctrl-C insists."""
+    """Record a signal. It often comes twice, from the terminal or SLURM and a parent, so only Ctrl-C can insist."""
     new = not _requests.first
     _requests.first = _requests.first or number
     _requests.interrupts += number == signal.SIGINT
@@ -52,14 +52,15 @@ def listen() -> None:
 
 
 def requested() -> int:
-    """The number of the first signal that came, or 0."""
+    """Return the number of the first signal that came, or 0."""
     return _requests.first
 
 
 @contextmanager
 def stoppable(deferring: bool = False) -> Iterator[None]:
-    """Within the block a signal raises Stopped: at once or, when `deferring`, at the block's end at the latest."""
-    handlers, before = {number: signal.getsignal(number) for number in STOPS}, _requests.deferring
+    """Make a signal raise Stopped within the block: at once or, when `deferring`, at the block's end at the latest."""
+    handlers = {number: signal.getsignal(number) for number in STOPS}
+    was_deferring = _requests.deferring
     _requests.deferring = deferring
     listen()
     try:
@@ -67,7 +68,7 @@ def stoppable(deferring: bool = False) -> Iterator[None]:
         if _requests.first:
             raise Stopped(_requests.first)
     finally:
-        _requests.deferring = before
+        _requests.deferring = was_deferring
         if _handle not in handlers.values():
             _requests.first = _requests.interrupts = 0
         for number, handler in handlers.items():
@@ -76,6 +77,6 @@ def stoppable(deferring: bool = False) -> Iterator[None]:
 
 
 def leave_to_parent(_worker: int) -> None:
-    """A loader's worker gets the job's signals too, and must keep serving until the checkpoint is written."""
+    """Ignore the job's signals in a loader's worker, which must keep serving until the checkpoint is written."""
     for number in STOPS:
         signal.signal(number, signal.SIG_IGN)

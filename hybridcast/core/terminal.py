@@ -11,12 +11,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' names stay text, and a long line is left whole so that it can be pasted."""
+    """Return a console that reads no markup in users' names, and leaves a long line whole so that it can be pasted."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def shown(path: Path) -> Path:
-    """From the working folder, if it lies there."""
+    """Shorten a path to start from the working folder, if it lies there."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
@@ -34,7 +34,7 @@ def _quoted_for_windows(word: str) -> str:
 
 
 def progress_bar() -> Progress:
-    """A bar that shows on a terminal only, and clears itself."""
+    """Return a bar that shows on a terminal only, and clears itself."""
     screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     return Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal, refresh_per_second=2)
@@ -42,8 +42,11 @@ def progress_bar() -> Progress:
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        console(stderr=True).print("Notice: " * warning + record.getMessage(), style="yellow" if warning else None)
+        if record.levelno >= logging.WARNING:
+            console(stderr=True).print(f"Notice: {record.getMessage()}", style="yellow")
+        else:
+            console(stderr=True).print(record.getMessage())
+
 
 
 def show_notices() -> None:

@@ -20,7 +20,7 @@ MONTHS = re.compile(r"(\d*) ?(MS|ME|M|mo|months?|YS|Y|y|years?)")
 
 
 def to_seconds(times: np.ndarray) -> tuple[np.ndarray, str]:
-    """The seconds and the calendar of datetime64 or cftime values."""
+    """Return the seconds and the calendar of datetime64 or cftime values."""
     if times.dtype.kind == "M":
         return (times + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(np.int64), STANDARD
     calendar = times[0].calendar
@@ -38,7 +38,7 @@ class TimeAxis:
 
     @classmethod
     def infer(cls, times: np.ndarray, differences: np.ndarray, calendar: str) -> "TimeAxis":
-        """The step is the commonest of the `differences` between a site's neighbouring `times`."""
+        """Take as the step the commonest of the `differences` between a site's neighbouring `times`."""
         lengths, counts = np.unique(differences, return_counts=True)
         step = int(lengths[counts.argmax()])
         time_axis = cls(calendar, months=1)
@@ -49,6 +49,7 @@ class TimeAxis:
         return cls(calendar, seconds=step)
 
     def with_step(self, key: str, text: str) -> "TimeAxis":
+        """Return the axis in this calendar whose step is written as `text`, such as `6h` or `1month`."""
         if months := MONTHS.fullmatch(text):
             return TimeAxis(self.calendar, months=int(months[1] or 1) * (12 if months[2][0] in "Yy" else 1))
         try:
@@ -66,16 +67,16 @@ class TimeAxis:
 
     @property
     def stride(self) -> int:
-        """The step, in the unit of `ordinals`."""
+        """Return the step in the unit of `ordinals`."""
         return self.months or self.seconds
 
     @property
     def duration(self) -> int:
-        """The step in seconds. A month counts as a twelfth of a year."""
+        """Return the step in seconds. A month counts as a twelfth of a year."""
         return self.seconds or round(self.months * self.year / 12)
 
     def ordinals(self, times: np.ndarray) -> np.ndarray:
-        """Whole numbers that grow by `stride` a step: seconds, or months since January 1970."""
+        """Convert times to whole numbers that grow by `stride` a step: seconds, or months since January 1970."""
         if not self.months:
             return times
         if self.calendar == STANDARD:
@@ -96,7 +97,7 @@ class TimeAxis:
         return int(cftime.date2num(date, UNITS, calendar))
 
     def advance(self, times: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
-        """The times so many steps later. Monthly stamps keep their day, and one on a month's last day stays on it."""
+        """Move times on by so many steps. Monthly stamps keep their day, and one on a month's last day stays on it."""
         if not self.months:
             return times + steps * self.seconds
         month = self.ordinals(times)
@@ -105,18 +106,19 @@ class TimeAxis:
         return np.where(into >= 27 * DAY, self._month_starts(later + 1) - left, self._month_starts(later) + into)
 
     def phases(self, times: np.ndarray) -> np.ndarray:
-        """(..., 2): how far each time is through its day and its year, from 0 to 1."""
+        """Return the (..., 2) shares of its day and its year that each time is through. Daily data has no time of day."""
         year = self.ordinals(times) % 12 / 12 if self.months else times % self.year / self.year
-        return np.stack([times % DAY / DAY * (self.duration < DAY), year], axis=-1)
+        day = times % DAY / DAY if self.duration < DAY else np.zeros_like(year)
+        return np.stack([day, year], axis=-1)
 
     def dates(self, times: np.ndarray) -> np.ndarray:
-        """datetime64 values or, in a model calendar, cftime's."""
+        """Convert times to datetime64 values or, in a model calendar, to cftime's."""
         if self.calendar == STANDARD:
             return times.astype("datetime64[s]")
         return np.asarray(cftime.num2date(times, UNITS, self.calendar))
 
     def period(self, key: str, first: str, last: str) -> tuple[int, int]:
-        """The first and last second of `[first,last]`. A date covers all of its year, month, day, hour or minute."""
+        """Return the first and last second of `[first,last]`. A date covers its whole year, month, day or hour."""
         bounds = self._extent(key, first)[0], self._extent(key, last)[1]
         if bounds[0] > bounds[1]:
             raise UserError(f"{key}=[{first},{last}] ends before it starts. Give [first,last].")
@@ -142,10 +144,10 @@ class TimeAxis:
         return text[:10] if self.duration >= DAY and time % DAY == 0 else text[:16]
 
     def span(self, steps: int = 1) -> str:
-        """So many steps in words, such as `24 h`."""
+        """Put the length of so many steps in words, such as `24 h`."""
         if self.months:
-            return f"{steps * self.months} month" + "s" * (steps * self.months != 1)
-        unit, name = next(
-            pair for pair in [(DAY, "d"), (3600, "h"), (60, "min"), (1, "s")] if not self.seconds % pair[0]
-        )
-        return f"{steps * self.seconds // unit} {name}"
+            return "1 month" if steps * self.months == 1 else f"{steps * self.months} months"
+        for unit, name in (DAY, "d"), (3600, "h"), (60, "min"):
+            if self.seconds % unit == 0:
+                return f"{steps * self.seconds // unit} {name}"
+        return f"{steps * self.seconds} s"

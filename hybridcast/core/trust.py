@@ -26,7 +26,7 @@ class Untrusted(UserError):
 
 @dataclass
 class Trust:
-    """`given` is the config that the user wrote, and `stored` says whether stored files may name other code."""
+    """The code that may run: what the user's own config, `given`, names and, if `stored`, what stored files name."""
 
     given: Mapping[str, Any] = field(default_factory=dict)
     stored: bool = False
@@ -35,7 +35,7 @@ class Trust:
 
     @property
     def needed_for_loading(self) -> bool:
-        """Whether a checkpoint that was trained under this trust names code that loading it imports."""
+        """Tell whether a checkpoint that was trained under this trust names code that loading it imports."""
         return bool(self.used.difference(FOR_TRAINING))
 
     @classmethod

@@ -92,7 +92,7 @@ TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Conversion:
-    """The wanted value is `scale` · the given one + `offset`. With `per_step`, the given one is a step's total."""
+    """A change of unit: wanted = `scale` · given + `offset`. With `per_step`, the given value is a step's total."""
 
     scale: float = 1.0
     offset: float = 0.0
@@ -105,7 +105,7 @@ class Conversion:
 
 @dataclass(frozen=True)
 class _Unit:
-    """A value is `size` · itself + `zero` in pint's root units. Mass fractions and the like are a `ratio_of` those."""
+    """A unit whose value v is `size` · v + `zero` in pint's root units. A mass fraction is a `ratio_of` masses."""
 
     size: float
     dimensions: Dimensions
@@ -140,9 +140,9 @@ def conversion(given: str, wanted: str, step_seconds: int, substance: str | None
     if source is None or target is None or measure is None or step is None:
         return None
     for power, per_step in itertools.product((0, 1, -1), (False, True)):
-        made = _product([(source, 1), (measure, power), (step, -1 if per_step else 0)])
-        if ((substance and power) or per_step) and made.dimensions == target.dimensions:
-            return Conversion(made.size / target.size, per_step=per_step)
+        candidate = _product([(source, 1), (measure, power), (step, -1 if per_step else 0)])
+        if ((substance and power) or per_step) and candidate.dimensions == target.dimensions:
+            return Conversion(candidate.size / target.size, per_step=per_step)
     return None
 
 
@@ -213,11 +213,11 @@ def _group(tokens: Iterator[re.Match[str]]) -> list[Term]:
     for token in tokens:
         base, power = token["base"], float(token["raised"] or token["attached"] or 1)
         if base == ")":
-            return [(inner, own * power) for inner, own in terms]
+            return [(inner, exponent * power) for inner, exponent in terms]
         if base == "/":
             sign = -1
         elif base == "(":
-            terms += [(inner, own * sign) for inner, own in _group(tokens)]
+            terms += [(inner, exponent * sign) for inner, exponent in _group(tokens)]
         else:
             terms.append((base, power * sign))
     return terms
@@ -245,8 +245,8 @@ def _unit(written: str) -> _Unit | None:
 def _product(factors: list[tuple[_Unit, float]]) -> _Unit:
     dimensions: Dimensions = defaultdict(float)
     for factor, power in factors:
-        for root, own in factor.dimensions.items():
-            dimensions[root] += own * power
+        for root, exponent in factor.dimensions.items():
+            dimensions[root] += exponent * power
     size = math.prod(factor.size**power for factor, power in factors)
     return _Unit(size, {root: power for root, power in dimensions.items() if power})
 

@@ -1,4 +1,4 @@
-"""Writing outputs safely: whole or not at all, never over a stranger's file, and with no formula in a CSV file."""
+"""Writing outputs safely: whole or not at all, never over another kind of file, and with no formula in a CSV file."""
 
 import re
 import shutil
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # A draft lies in a hidden folder beside its target, with a lock that its writer holds.
 STAGE = re.compile(r"\..+\.[a-z0-9_]{8}\.partial")
 LOCK = ".writing"
-# Of the target's name in that folder's, which must stay within 255 bytes.
+# That folder's name takes this many letters of the target's, since it must stay within 255 bytes.
 NAME_LETTERS = 56
 ABANDONED_SECONDS = 86_400
 # Some clusters' file systems have no locks.
@@ -89,6 +89,11 @@ def has_line(start: str) -> Callable[[Path], bool]:
             return any(line.startswith(start.encode()) for line in file)
 
     return test
+
+
+def write_text(text: str, path: Path) -> None:
+    with atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def as_text(cell: Any) -> Any:

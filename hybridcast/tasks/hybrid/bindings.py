@@ -1,4 +1,4 @@
-"""The data's variables as a process model's forcings, in its own units, and its outputs as the targets."""
+"""Running a process model on the data: converting its forcings and outputs, and checking its values and gradients."""
 
 from contextlib import suppress
 from functools import partial
@@ -20,6 +20,8 @@ CELSIUS = (-100.0, 120.0)
 
 
 class Bindings:
+    """The data's variables as a process model's forcings, in its own units, and its outputs as the targets."""
+
     def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, data: DataSettings) -> None:
         self.process, self.info, self.physics, self.data = process, info, physics, data
         self.variables = physics.variables
@@ -58,19 +60,19 @@ class Bindings:
         return found
 
     def forcings(self, raw: Values) -> tuple[Values, Tensor]:
-        """From the variables' (batch, time) values: the forcings with their gaps filled, and where any had a gap."""
+        """Convert the variables' (batch, time) values to forcings with no gaps, and mark where any had a gap."""
         forcings, gaps = {}, []
         for name, forcing in self.process.forcings.items():
             values = torch.stack([self._converted(name, each, raw[each]) for each in self.variables[name]]).mean(0)
             gaps.append(values.isnan())
             if forcing.missing is None:
-                forcings[name] = fill_forward(values).nan_to_num(self._usual(name))
+                forcings[name] = fill_forward(values).nan_to_num(self._training_mean(name))
             else:
                 forcings[name] = values.nan_to_num(forcing.missing)
         return forcings, torch.stack(gaps).any(0) if gaps else torch.tensor(False)
 
     def targets(self, results: Values) -> Tensor:
-        """(batch, time, target) in the files' units."""
+        """Convert the process model's outputs to (batch, time, target) values in the files' units."""
         pairs = [(results[name], self.conversions[name, self.variables[name][0]]) for name in self.scored]
         return torch.stack([(values - each.offset) / each.scale for values, each in pairs], dim=2)
 
@@ -78,7 +80,7 @@ class Bindings:
         each = self.conversions[name, variable]
         return values * each.scale + each.offset
 
-    def _usual(self, name: str) -> float:
+    def _training_mean(self, name: str) -> float:
         variable = self.variables[name][0]
         statistics = self.info.statistics[variable]
         typical = statistics.build_transform().inverse(torch.tensor(statistics.mean))
@@ -97,9 +99,9 @@ class Bindings:
                     self._check_range(name, variable, forcing, np.nanmin(values), np.nanmax(values), training)
 
     def _check_range(self, name: str, variable: str, forcing: Forcing, low: float, high: float, training: bool) -> None:
-        usual = CELSIUS if forcing.unit == "degC" else (-np.inf, np.inf)
-        lower = usual[0] if forcing.lower is None else forcing.lower
-        upper = usual[1] if forcing.upper is None else forcing.upper
+        possible = CELSIUS if forcing.unit == "degC" else (-np.inf, np.inf)
+        lower = possible[0] if forcing.lower is None else forcing.lower
+        upper = possible[1] if forcing.upper is None else forcing.upper
         least, most = self._converted(name, variable, torch.tensor([low, high])).tolist()
         if least < lower or most > upper:
             reason = f"lies from {lower:g} to {upper:g}"
@@ -155,9 +157,9 @@ def _faults(process: Process, values: Values, learned: list[str]) -> list[str]:
 def _result_faults(name: str, result: Tensor, inputs: Values) -> list[str]:
     if not result.isfinite().all():
         return [f"{name} is not finite"]
-    free = {each: value for each, value in inputs.items() if value.requires_grad}
     if not result.requires_grad:
         return []
+    free = {each: value for each, value in inputs.items() if value.requires_grad}
     gradients = torch.autograd.grad(result.sum(), list(free.values()), retain_graph=True, materialize_grads=True)
     singular = [each for each, gradient in zip(free, gradients, strict=True) if not gradient.isfinite().all()]
     return [f"{name} has no finite gradient by {each}" for each in singular]

@@ -1,12 +1,19 @@
 """A process model's parameters: from networks, learned as single numbers, or fixed; always within their bounds."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, cast
 
+from pathlib import Path
+
+import pandas as pd
 import torch
 import torch.nn.functional as F
+from rich import box
+from rich.table import Table
+from rich.text import Text
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -16,11 +23,17 @@ from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.layers.series import trailing_means
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.physics.process import CALENDAR, Values
+from hybridcast.core.terminal import console
+from hybridcast.core.writing import write_csv
+from hybridcast.physics.process import CALENDAR, Process, Values
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.plan import SITE, split_predictor
 from hybridcast.tasks.networks import NetworkFactory
 
+log = logging.getLogger(__name__)
 SITE_NETWORK = ModelSettings(kind="mlp")
+# A learned value never reaches a bound. It counts as sitting there within this share of the distance between the two.
+AT_BOUND = 0.01
 
 
 class HybridSettings(Section):
@@ -30,6 +43,7 @@ class HybridSettings(Section):
 
 
 def network_factory(model: ModelSettings) -> NetworkFactory:
+    """Check `model.network`, and return the factory of the networks that predict neural parameters."""
     network = parse(HybridSettings, model.model_dump(), "model.").network
     if network.members > 1:
         raise UserError(f"An ensemble is of the whole hybrid model. Write model.members={network.members} instead.")
@@ -51,8 +65,8 @@ class Group(nn.Module):
 
     def __init__(self, members: dict[str, ParameterSettings], info: DatasetInfo, model: ModelSettings) -> None:
         super().__init__()
-        self.members, self.window, roles = members, info.window, info.roles
-        first = next(iter(members.values()))
+        self.members, self.window = members, info.window
+        roles, first = info.roles, next(iter(members.values()))
         self.per_site, self.lr = first.kind == "site", first.lr
         predictors = [split_predictor(each, roles.names) for each in first.predictors or ()]
         for name, steps in predictors:
@@ -68,7 +82,7 @@ class Group(nn.Module):
         self.identifies = SITE in names
         self.static_scaler = info.scaler(self.static)
         self.varying_scaler = info.scaler(tuple(name for name, _ in self.varying))
-        statics = self.static_scaler.feature_count + self.identifies * len(info.sites)
+        statics = self.static_scaler.feature_count + (len(info.sites) if self.identifies else 0)
         features = max(1, len(self.varying) + 2 * len(self.cycles))
         length = 1 if self.per_site else self.window.length
         layout = SeriesLayout(features, features, statics, len(members), history=0, horizon=length, causal=True)
@@ -76,7 +90,7 @@ class Group(nn.Module):
         self.network = factory.build(layout)
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
-        """From the variables' (batch, time) values: each member's, as (batch, time) or, for a site's, (batch, 1)."""
+        """Predict the parameters from the variables' (batch, time) values, as (batch, time) or, per site, (batch, 1)."""
         statics = [identity[..., : None if self.identifies else 0].float()]
         if self.static:
             statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
@@ -84,38 +98,36 @@ class Group(nn.Module):
         if self.varying:
             scaled = self.varying_scaler(torch.stack([raw[name] for name, _ in self.varying], dim=2)).nan_to_num(0.0)
             for values, (_, steps) in zip(scaled.unbind(2), self.varying, strict=True):
-                features.append(trailing_means(values[..., None], [steps] * (steps > 1))[..., -1])
+                features.append(trailing_means(values[..., None], [steps])[..., -1] if steps > 1 else values)
         for name in self.cycles:
             features += [(2 * torch.pi * raw[name]).sin(), (2 * torch.pi * raw[name]).cos()]
         series = torch.stack(features or [torch.zeros_like(raw[CALENDAR[0]])], dim=2)
-        logits = (
-            self.run(series[:, :1], torch.cat(statics, 2))
-            if self.per_site
-            else self.tiled(series, torch.cat(statics, 2))
-        )
+        static = torch.cat(statics, dim=2)
+        logits = self._run(series[:, :1], static) if self.per_site else self._run_in_windows(series, static)
         return {
             name: bounded(logit + logit_of_default(member), member)
             for logit, (name, member) in zip(logits.float().unbind(2), self.members.items(), strict=True)
         }
 
-    def run(self, series: Tensor, statics: Tensor) -> Tensor:
+    def _run(self, series: Tensor, statics: Tensor) -> Tensor:
         return batch_first(self.network(*map(batch_first, (series[:, :0], series, statics))))
 
-    def tiled(self, series: Tensor, statics: Tensor) -> Tensor:
-        """A series longer than a training window is cut into such windows, which overlap by the warm-up."""
+    def _run_in_windows(self, series: Tensor, statics: Tensor) -> Tensor:
+        """Run the network on a (batch, time, features) series in training's windows, which overlap by the warm-up."""
         window, steps = self.window, series.shape[1]
         padding = max(window.length - steps, -(steps - window.past) % window.future)
         tiles = F.pad(series, (0, 0, 0, padding)).unfold(1, window.length, window.future)
-        logits = self.run(rearrange(tiles, "b n f t -> (b n) t f"), statics.repeat_interleave(tiles.shape[1], dim=0))
+        logits = self._run(rearrange(tiles, "b n f t -> (b n) t f"), statics.repeat_interleave(tiles.shape[1], dim=0))
         logits = logits.unflatten(0, tiles.shape[:2])
         return torch.cat([logits[:, 0, : window.past], logits[:, :, window.past :].flatten(1, 2)], dim=1)[:, :steps]
 
 
 class Parameters(nn.Module):
-    """`baseline` is a second, independent set, in which every learned parameter is global."""
+    """All of a process model's parameters, and a second set for the `baseline`, in which every learned one is global."""
 
-    def __init__(self, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings) -> None:
+    def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings) -> None:
         super().__init__()
+        self.declared = process.parameters
         self.chosen: dict[str, Any] = physics.parameters
         grouped: dict[Any, dict[str, ParameterSettings]] = defaultdict(dict)
         for name, each in self.chosen.items():
@@ -131,7 +143,7 @@ class Parameters(nn.Module):
         )
 
     def constants(self, baseline: bool = False) -> Values:
-        """The global and the fixed parameters, as scalars."""
+        """Return the global and the fixed parameters, as scalars."""
         names, logits = (self.learned_names, self.baseline) if baseline else (self.global_names, self.globals)
         learned = {name: bounded(logit, self.chosen[name]) for name, logit in zip(names, logits, strict=True)}
         fixed = {name: each.default for name, each in self.chosen.items() if each.kind == "fixed"}
@@ -139,3 +151,35 @@ class Parameters(nn.Module):
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
         return self.constants() | {name: value for group in self.groups for name, value in group(raw, identity).items()}
+
+    def global_table(self) -> pd.DataFrame:
+        values = self.constants()
+        rows = [
+            (name, values[name].item(), self.declared[name].unit, self.chosen[name].lower, self.chosen[name].upper)
+            for name in self.global_names
+        ]
+        return pd.DataFrame(rows, columns=["name", "value", "unit", "lower", "upper"])
+
+
+def write_parameters(task: Task, folder: Path) -> None:
+    if isinstance(task.network, Parameters):
+        write_csv([task.network.global_table()], folder / "parameters.csv")
+
+
+def print_parameters(task: Task) -> None:
+    """Show a hybrid model's global parameters, and warn of those that sit at a bound."""
+    if not isinstance(task.network, Parameters) or not task.network.global_names:
+        return
+    rows = task.network.global_table().to_numpy().tolist()
+    table = Table("", "value", "unit", "bounds", box=box.SIMPLE_HEAD, show_edge=False)
+    for name, value, unit, lower, upper in rows:
+        table.add_row(Text(name), f"{value:.4g}", Text(unit), f"{lower:g} to {upper:g}")
+    console().print("\nGlobal parameters", style="bold")
+    console().print(table, soft_wrap=False)
+    for name, value, _, lower, upper in rows:
+        if min(value - lower, upper - value) < AT_BOUND * (upper - lower):
+            side = "lower" if value - lower <= upper - value else "upper"
+            log.warning(
+                f"{name} = {value:.4g} sits at its {side} bound, so the bound set it, not the data. Widen "
+                f"physics.parameters.{name}.{side}, or look for what the process model lacks."
+            )

@@ -33,13 +33,13 @@ def new_process(physics: PhysicsSettings) -> Process:
 
 
 def split_predictor(predictor: str, variables: Collection[str] = ()) -> tuple[str, int]:
-    """`name:N` is a variable's mean over the last N steps."""
+    """Split `name:N`, which is a variable's mean over the last N steps, into the name and N."""
     name, _, steps = predictor.rpartition(":")
     return (name, int(steps)) if name and steps.isdecimal() and predictor not in variables else (predictor, 1)
 
 
 def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings:
-    """Every binding, bound and predictor written out, so that a checkpoint depends on no default.
+    """Write out every binding, bound and predictor, so that a checkpoint depends on no default.
 
     `in_files` gives the names of the data's variables. It is asked only for what the `data.*` keys don't name.
     """
@@ -52,7 +52,11 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
     _refuse_unknown("physics.parameters", physics.parameters, process.parameters)
     _refuse_unknown("physics.variables", physics.variables, [*process.forcings, *process.outputs])
     _refuse_unknown("physics.units", physics.units, [*process.forcings, *process.outputs])
-    variables, data = _bind(physics, process, settings.data, in_files)
+    variables = _bind_outputs(physics, process, settings.data.targets, in_files)
+    data = _including(settings.data, "targets", [name for (name,) in variables.values()])
+    for name, forcing in process.forcings.items():
+        variables[name] = _bind_forcing(physics, name, forcing, data, in_files)
+        data = _including(data, "statics" if forcing.static else "forcings", variables[name])
     driving = {name for forcing in process.forcings for name in variables[forcing]}
     parameters = {}
     for name, declared in process.parameters.items():
@@ -78,12 +82,13 @@ def _refuse_unknown(key: str, given: Iterable[str], choices: Collection[str]) ->
 
 
 def _including(data: DataSettings, role: str, names: Iterable[str]) -> DataSettings:
-    """With those of the names that have no role yet in this one."""
+    """Give this role to those of the names that have none yet."""
     new = set(names) - {*data.targets, *data.inputs, *data.forcings, *data.statics}
     return data.model_copy(update={role: [*getattr(data, role), *sorted(new)]})
 
 
 def _find(name: str, aliases: tuple[Any, ...], among: Iterable[str]) -> list[str]:
+    """Return the variables that go by the name or, failing that, by its first alias to be found, in any letter case."""
     by_lower = {each.lower(): each for each in among}
     for alias in (name, *aliases):
         wanted = [each.lower() for each in ([alias] if isinstance(alias, str) else alias)]
@@ -92,64 +97,66 @@ def _find(name: str, aliases: tuple[Any, ...], among: Iterable[str]) -> list[str
     return []
 
 
-def _usual_aliases(name: str) -> tuple[Any, ...]:
+def _built_in_aliases(name: str) -> tuple[Any, ...]:
     """Give the aliases that the built-in process models have for a forcing or an output of this name."""
     built_in = [resolve("physics.kind", kind, PROCESSES) for kind in PROCESSES]
     declared: list[Mapping[str, Forcing | Output]] = [{**each.forcings, **each.outputs} for each in built_in]
     return tuple(alias for each in declared if name in each for alias in each[name].aliases)
 
 
-def _bind(
-    physics: PhysicsSettings, process: Process, data: DataSettings, in_files: Callable[[], list[str]]
-) -> tuple[dict[str, list[str]], DataSettings]:
-    named = data.targets
-    among = named or ([] if physics.variables.keys() >= process.outputs.keys() else in_files())
+def _bind_outputs(
+    physics: PhysicsSettings, process: Process, targets: list[str], in_files: Callable[[], list[str]]
+) -> dict[str, list[str]]:
+    """Return the variable that each scored output stands for. With no `targets`, look for them in the files."""
+    among = targets or ([] if physics.variables.keys() >= process.outputs.keys() else in_files())
     variables = {
         name: found
         for name, output in process.outputs.items()
         if (found := physics.variables.get(name) or _find(name, output.aliases, among))
     }
-    # The usual aliases only bind what is still wanting, or a diagnostic could become a target unasked.
-    wanting = set(named).difference(*variables.values()) if variables else set(among)
+    # The built-in aliases only bind what is still wanting, or a diagnostic could become a target unasked.
+    wanting = set(targets).difference(*variables.values()) if variables else set(among)
     for name in process.outputs:
-        if name not in variables and (found := _find(name, _usual_aliases(name), wanting)):
+        if name not in variables and (found := _find(name, _built_in_aliases(name), wanting)):
             variables[name] = found
     for name, found in variables.items():
         if len(found) > 1:
             raise UserError(f"physics.variables.{name} names {listing(found)}. An output is one variable.")
-        if named and found[0] not in named:
+        if targets and found[0] not in targets:
             raise UserError(f"physics.variables.{name}={found[0]} is no target. Add it to data.targets.")
-    bound = [found[0] for found in variables.values()]
-    if not bound or set(named) - set(bound):
-        target = next((name for name in named if name not in bound), "VARIABLE")
-        unbound = next((name for name in process.outputs if name not in variables), "OUTPUT")
+    unbound = [name for name in targets if [name] not in variables.values()]
+    if unbound or not variables:
+        target, named = (unbound[0], f"the target {unbound[0]}") if unbound else ("VARIABLE", "the target")
+        output = next((name for name in process.outputs if name not in variables), "OUTPUT")
         raise UserError(
-            f"No output of physics={physics.kind} ({listing(process.outputs)}) is named like the target"
-            f"{f' {target}' * bool(named)}. Join them, as in physics.variables.{unbound}={target}, "
-            "or change data.targets."
+            f"No output of physics={physics.kind} ({listing(process.outputs)}) is named like {named}. "
+            f"Join them, as in physics.variables.{output}={target}, or change data.targets."
         )
-    data = _including(data, "targets", bound)
-    for name, forcing in process.forcings.items():
-        listed = [*data.forcings, *data.inputs, *data.statics]
-        found = physics.variables.get(name, [])
-        for aliases in (forcing.aliases, _usual_aliases(name)):
-            found = found or _find(name, aliases, listed) or _find(name, aliases, set(in_files()) - set(data.targets))
-        if not found:
-            raise UserError(
-                f"physics={physics.kind} needs the forcing {name} ({forcing.unit}), and the data has none of that "
-                f"name. Say which it is with physics.variables.{name}=VARIABLE. {did_you_mean(name, in_files())}"
-            )
-        if leaked := set(found) & set(data.targets):
-            raise UserError(f"physics.variables.{name} names the target {listing(leaked)}. Give a forcing.")
-        variables[name] = found
-        data = _including(data, "statics" if forcing.static else "forcings", found)
-    return variables, data
+    return variables
+
+
+def _bind_forcing(
+    physics: PhysicsSettings, name: str, forcing: Forcing, data: DataSettings, in_files: Callable[[], list[str]]
+) -> list[str]:
+    """Return the variables whose mean is this forcing. Those that the settings list come before the files' others."""
+    listed = [*data.forcings, *data.inputs, *data.statics]
+    found = physics.variables.get(name, [])
+    for aliases in (forcing.aliases, _built_in_aliases(name)):
+        found = found or _find(name, aliases, listed) or _find(name, aliases, set(in_files()) - set(data.targets))
+    if not found:
+        raise UserError(
+            f"physics={physics.kind} needs the forcing {name} ({forcing.unit}), and the data has none of that "
+            f"name. Say which it is with physics.variables.{name}=VARIABLE. {did_you_mean(name, in_files())}"
+        )
+    if leaked := set(found) & set(data.targets):
+        raise UserError(f"physics.variables.{name} names the target {listing(leaked)}. Give a forcing.")
+    return found
 
 
 def _with_bounds(name: str, chosen: ParameterSettings, declared: Parameter) -> ParameterSettings:
-    default, lower, upper = values = [
-        getattr(declared if getattr(chosen, key) is None else chosen, key) for key in ("default", "lower", "upper")
-    ]
+    default = declared.default if chosen.default is None else chosen.default
+    lower = declared.lower if chosen.lower is None else chosen.lower
+    upper = declared.upper if chosen.upper is None else chosen.upper
     key = f"physics.parameters.{name}"
     if not lower <= default <= upper:
         raise UserError(f"{key}.default={default:g} lies outside its bounds, {lower:g} to {upper:g}. Change either.")
@@ -158,16 +165,17 @@ def _with_bounds(name: str, chosen: ParameterSettings, declared: Parameter) -> P
             f"{key}.default={default:g} lies on a bound, from where it could never move. Start it between "
             f"{lower:g} and {upper:g}, or keep it there with {key}.kind=fixed."
         )
-    return chosen.model_copy(update=dict(zip(("default", "lower", "upper"), values, strict=True)))
+    return chosen.model_copy(update={"default": default, "lower": lower, "upper": upper})
 
 
 def _predictors(
     name: str, chosen: ParameterSettings, physics: PhysicsSettings, data: DataSettings, driving: set[str]
 ) -> list[str] | None:
-    """By default, all that the run reads and the process model doesn't. The time of day would mimic its forcings."""
+    """Return a parameter's predictors: by default, all that the run reads and the process model doesn't."""
     if chosen.kind in ("global", "fixed"):
         return None
     statics = [each for each in data.statics if each not in driving]
+    site = [SITE] if data.identify_sites else []
     if chosen.kind == "site":
         varying = {*data.inputs, *data.forcings, *CALENDAR}
         if moving := [each for each in chosen.predictors or () if split_predictor(each)[0] in varying]:
@@ -175,10 +183,10 @@ def _predictors(
                 f"physics.parameters.{name} is one value a site, and its predictor {listing(moving)} varies in time. "
                 f"Give it statics, or set physics.parameters.{name}.kind=neural."
             )
-        return chosen.predictors or statics + [SITE] * (data.identify_sites or not statics)
-    varying_names = [each for each in data.inputs + data.forcings if each not in driving]
-    usual = varying_names + statics + ["time_of_year"] * data.calendar + [SITE] * data.identify_sites
-    if not (predictors := chosen.predictors or physics.predictors or usual):
+        return chosen.predictors or statics + site or [SITE]
+    series = [each for each in data.inputs + data.forcings if each not in driving]
+    season = ["time_of_year"] if data.calendar else []  # The time of day would mimic the forcings.
+    if not (predictors := chosen.predictors or physics.predictors or series + statics + season + site):
         raise UserError(f"Nothing is left to predict {name} from. Name some variables in physics.predictors.")
     return predictors
 

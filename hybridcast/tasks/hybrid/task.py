@@ -22,31 +22,28 @@ from hybridcast.tasks.model import Diagnostic
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
 
-Penalty = Callable[[Values], Tensor]
+PENALTIES = {name: f"{__name__}:{name}" for name in ("change", "magnitude", "outside")}
 MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
 DIMENSIONS = {"neural": ("time", "site"), "site": ("site",), "global": (), "fixed": ()}
 
 
 def change(values: Tensor, settings: PenaltySettings) -> Tensor:
-    """Favours values that vary slowly."""
+    """Favour (batch, time) values that vary slowly."""
     return values.diff(dim=1, prepend=values[:, :1]).square()
 
 
 def outside(values: Tensor, settings: PenaltySettings) -> Tensor:
-    """Favours values from `lower` to `upper`. With the two equal, it is a Gaussian prior."""
+    """Favour values from `lower` to `upper`. With the two equal, this is a Gaussian prior."""
     return (values - values.clamp(settings.lower, settings.upper)).square()
 
 
 def magnitude(values: Tensor, settings: PenaltySettings) -> Tensor:
-    """Favours zero, and gets there where the data says nothing against it."""
+    """Favour zero, which values reach where the data says nothing against it."""
     return values.abs()
 
 
-PENALTIES = {name: f"{__name__}:{name}" for name in ("change", "magnitude", "outside")}
-
-
-def build_penalty(label: str, settings: PenaltySettings, names: Collection[str]) -> Penalty:
-    """A user's own function takes the quantities that it needs by name."""
+def build_penalty(label: str, settings: PenaltySettings, names: Collection[str]) -> Callable[[Values], Tensor]:
+    """Build a term of the loss on the quantities of these `names`. A user's own function takes them by name."""
     key = f"physics.penalties.{label}"
     function, built_in = resolve(f"{key}.kind", settings.kind, PENALTIES), settings.kind in PENALTIES
     if built_in and settings.of is None:
@@ -65,7 +62,10 @@ def build_penalty(label: str, settings: PenaltySettings, names: Collection[str])
 
 
 class HybridTask(WindowTask):
-    """The baseline `process` is fitted alongside, on the same batches: the time loop's cost is mostly its length."""
+    """A process model whose parameters are learned.
+
+    The baseline `process` is fitted alongside on the same batches, since the time loop's cost is mostly its length.
+    """
 
     network: Parameters
 
@@ -77,7 +77,7 @@ class HybridTask(WindowTask):
         chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, info, settings.physics, settings.data)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
-        self.set_network(Parameters(info, settings.physics, settings.model))
+        self.set_network(Parameters(process, info, settings.physics, settings.model))
         self.loss_function = self.build_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
@@ -90,7 +90,7 @@ class HybridTask(WindowTask):
             for name, each in group.items()
             if name not in self.bindings.scored
         }
-        for name in self.diagnostics.keys() & set(info.roles.targets):
+        if name := next((name for name in info.roles.targets if name in self.diagnostics), None):
             raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
 
     @classmethod
@@ -101,7 +101,7 @@ class HybridTask(WindowTask):
         self.bindings.check(store, training)
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
-        """States run on through the whole record, so that they, and their balances, have no seams."""
+        """Join windows so that the states run on through the whole record, and their balances have no seams."""
         return unbroken_windows(index, windows) if self.process.states else windows
 
     def missing_forcing(self, batch: Batch) -> Tensor:
@@ -116,7 +116,10 @@ class HybridTask(WindowTask):
         return dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
 
     def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
-        """Every quantity after the warm-up, for `model`, `process` or both; and the steps that lack a forcing."""
+        """Return every (batch, time) quantity after the warm-up for each variant, and the steps that lack a forcing.
+
+        The variants are `model` and the baseline `process`. They run as one batch.
+        """
         raw, past = self.variables(batch), batch.past.shape[1]
         calendar = dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
         forcings, gaps = self.bindings.forcings(raw)
@@ -125,7 +128,8 @@ class HybridTask(WindowTask):
             self.network(raw | calendar, identity) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants
         ]
-        start, shape = 0 if self.process.states or hasattr(self.process, "after") else past, batch.phases.shape[:2]
+        shape = batch.phases.shape[:2]
+        start = 0 if self.process.states or hasattr(self.process, "after") else past  # Only a memory needs the warm-up.
         given = {
             name: torch.cat([(forcings | calendar | each)[name].expand(shape)[:, start:] for each in parameters])
             for name in (*forcings, *calendar, *self.process.parameters)
