@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from hybridcast import cli
-from hybridcast.core.cache import cache_folder
+from hybridcast.core.cache import current_cache
 from hybridcast.data.batches import Batches
 from hybridcast.training.preparation import make_datamodule, make_task
 
@@ -98,7 +98,7 @@ def prepared(dataset, model=None, settings=None, **data):
     size = {"width": 16, "depth": 1} | ({} if model["kind"] == "lstm" else {"heads": 2, "multiple_of": 8})
     config = {"data": data, "model": size | model, "trainer": {"max_steps": 1}} | (settings or {})
     # From a file, so that the task can be scored and explained on the files of training.
-    datamodule = make_datamodule(config, saved(dataset, Path(tempfile.mkdtemp(dir=cache_folder()), "data.nc")))
+    datamodule = make_datamodule(config, saved(dataset, Path(tempfile.mkdtemp(dir=current_cache().folder), "data.nc")))
     return make_task(datamodule), datamodule
 
 

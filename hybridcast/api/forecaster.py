@@ -11,7 +11,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
-from hybridcast.core.trust import Trust, present_trust
+from hybridcast.core.registry import Trust, present_trust
 from hybridcast.evaluation.base import Outside
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
@@ -28,7 +28,6 @@ from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.paths import Paths
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.hybrid.findings import global_parameters
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
@@ -77,7 +76,7 @@ class Forecaster(TrainedModel):
         """The `value`, `unit` and bounds of a hybrid's global parameters, by name. `explain` gives the other kinds."""
         if not isinstance(self._task, HybridTask):
             raise AttributeError("Only a single hybrid model has physical parameters.")
-        return global_parameters(self._task).set_index("name")
+        return self._task.network.global_table().set_index("name")
 
     def predict(
         self,

@@ -20,9 +20,9 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
+from hybridcast.core.registry import Trust
 from hybridcast.core.settings import HYBRID, Settings, parse
 from hybridcast.core.terminal import show_notices
-from hybridcast.core.trust import Trust
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
 # Carries the command line to the run's record, on whichever node that is written.

@@ -15,9 +15,8 @@ from hydra.core.config_store import ConfigStore
 from hybridcast.commands.composition import resolved
 from hybridcast.commands.overrides import as_words, key_of, pasteable
 from hybridcast.commands.resume import value_at
-from hybridcast.core.registry import checked, keywords
+from hybridcast.core.registry import Trust, checked, keywords
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
-from hybridcast.core.trust import Trust
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL = "vit"

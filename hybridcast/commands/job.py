@@ -21,11 +21,12 @@ from hybridcast.commands.inheritance import DEFAULT_MODEL, with_parents_architec
 from hybridcast.commands.overrides import key_of, pasteable
 from hybridcast.commands.resume import before_requeue, resumed, run_folder, value_at
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config, write_text
+from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config
+from hybridcast.core.registry import Trust
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
 from hybridcast.core.terminal import shown
-from hybridcast.core.trust import Trust
+from hybridcast.core.writing import write_text
 from hybridcast.training.processes import Crash, in_processes
 from hybridcast.training.ranks import Ranks, find_ranks, note_idle_tasks, restarts, slurm_job
 

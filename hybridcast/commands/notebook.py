@@ -21,10 +21,10 @@ from hybridcast.commands.job import LOCK, holds_results
 from hybridcast.commands.overrides import as_words, key_of, quoted
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import RECORD, Record, write_text
+from hybridcast.core.record import RECORD, Record
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.terminal import show_notices
-from hybridcast.core.writing import atomically
+from hybridcast.core.writing import atomically, write_text
 from hybridcast.data.sources import looks_like_maps
 from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.containers import closing_files

@@ -17,10 +17,10 @@ from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
 from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
+from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import console, show_notices, shown
-from hybridcast.core.trust import Trust, present_trust
 from hybridcast.training.ranks import find_ranks
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def job(config: DictConfig) -> float:
 @explaining_memory(TRAINING_ADVICE)
 def run(settings: Settings, folder: Path) -> float:
     """What each rank does."""
-    from hybridcast.tasks.hybrid.findings import print_parameters
+    from hybridcast.tasks.hybrid.parameters import print_parameters
     from hybridcast.training.run import train
 
     show_notices()

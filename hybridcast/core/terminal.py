@@ -48,7 +48,6 @@ class Notices(logging.Handler):
             console(stderr=True).print(record.getMessage())
 
 
-
 def show_notices() -> None:
     """Send the package's log to the terminal."""
     log = logging.getLogger("hybridcast")

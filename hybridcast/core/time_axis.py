@@ -106,7 +106,7 @@ class TimeAxis:
         return np.where(into >= 27 * DAY, self._month_starts(later + 1) - left, self._month_starts(later) + into)
 
     def phases(self, times: np.ndarray) -> np.ndarray:
-        """Return the (..., 2) shares of its day and its year that each time is through. Daily data has no time of day."""
+        """Return (..., 2): how far each time is through its day and its year, from 0 to 1."""
         year = self.ordinals(times) % 12 / 12 if self.months else times % self.year / self.year
         day = times % DAY / DAY if self.duration < DAY else np.zeros_like(year)
         return np.stack([day, year], axis=-1)

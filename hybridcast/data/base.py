@@ -11,9 +11,9 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.registry import present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.core.signals import leave_to_parent
-from hybridcast.core.trust import present_trust
 
 GPU_WORKERS = 4
 

@@ -19,7 +19,7 @@ from hybridcast.inference.attention_hooks import Part, attention_layers, mean_we
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.io.collection import Collection
 from hybridcast.io.texts import text_collection
-from hybridcast.layers.patches import patch_grid
+from hybridcast.layers.embeddings import patch_grid
 from hybridcast.models.text import START
 from hybridcast.report.style import short
 from hybridcast.tasks.base import without_tf32

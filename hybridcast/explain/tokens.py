@@ -13,7 +13,7 @@ from torch import nn
 
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.windows import WindowSpec
-from hybridcast.layers.patches import patch_grid
+from hybridcast.layers.embeddings import patch_grid
 from hybridcast.models.series import Encoder, Seq2Seq
 from hybridcast.models.vision import MapsToMaps, MapsToSeries, SceneEncoder, VisionToVision, VisionTransformer
 

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
+from hybridcast.layers.embeddings import SeriesEmbedding, SeriesHead, trailing_means
 from hybridcast.layers.noise import Modulation
-from hybridcast.layers.series import SeriesEmbedding, SeriesHead, trailing_means
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 

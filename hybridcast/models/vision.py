@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding, patch_grid
+from hybridcast.layers.embeddings import PatchEmbedding, PatchUnembedding, SeriesHead, patch_grid
 from hybridcast.layers.positions import PositionTable, map_angles, sequence_angles
-from hybridcast.layers.series import SeriesHead
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import Extent, MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SceneLayout
 

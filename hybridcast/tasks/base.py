@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
-from hybridcast.core.trust import Trust, present_trust
 from hybridcast.data.base import DataModule
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters, share_done, timers

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import torch
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.registry import Untrusted
 from hybridcast.core.settings import Settings, parse
-from hybridcast.core.trust import Untrusted
 from hybridcast.core.writing import atomically
 from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks.base import Task

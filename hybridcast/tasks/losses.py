@@ -10,9 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.registry import resolve
+from hybridcast.core.registry import present_trust, resolve
 from hybridcast.core.settings import LossSettings
-from hybridcast.core.trust import present_trust
 from hybridcast.scores.distributions import fair_crps, pinball
 
 # Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).

@@ -13,8 +13,8 @@ import xarray as xr
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.registry import Trust
 from hybridcast.core.settings import DataSettings, Settings, parse
-from hybridcast.core.trust import Trust
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES

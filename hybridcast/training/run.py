@@ -14,7 +14,7 @@ from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.hybrid.findings import write_parameters
+from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.training.checkpoints import resume_point
 from hybridcast.training.curves import METRICS
 from hybridcast.training.hardware import without_subnormals

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from hybridcast.layers.series import SeriesHead
+from hybridcast.layers.embeddings import SeriesHead
 from tests import synthetic
 from tests.running import FORECAST, MAPS, TINY, refusal, saved
 

@@ -6,8 +6,7 @@ from fractions import Fraction
 import pytest
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.registry import instantiate
-from hybridcast.core.trust import Trust, Untrusted
+from hybridcast.core.registry import Trust, Untrusted, instantiate
 
 NESTED = {
     "_target_": "types.SimpleNamespace",

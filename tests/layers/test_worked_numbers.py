@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hybridcast.layers.attention import CrossAttention, SelfAttention
-from hybridcast.layers.patches import PatchEmbedding, PatchUnembedding
+from hybridcast.layers.embeddings import PatchEmbedding, PatchUnembedding
 from hybridcast.layers.positions import PositionTable, rotate, sequence_angles
 from hybridcast.layers.stack import Block, SwiGLU, TransformerConfig, swiglu_width
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hybridcast.layers.series import trailing_means
+from hybridcast.layers.embeddings import trailing_means
 from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import LSTM, Encoder, Framing, Seq2Seq

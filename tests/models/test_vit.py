@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from hybridcast.layers.patches import MapStem, PatchEmbedding
+from hybridcast.layers.embeddings import MapStem, PatchEmbedding
 from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import MapLayout
 from hybridcast.models.vision import Patching, VisionToVision

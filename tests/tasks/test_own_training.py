@@ -11,8 +11,8 @@ import torch
 
 import hybridcast
 from hybridcast import tasks
+from hybridcast.core.registry import Trust
 from hybridcast.core.settings import LossSettings
-from hybridcast.core.trust import Trust
 from hybridcast.tasks.choice import TASKS
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.window import WindowTask

@@ -8,8 +8,8 @@ import yaml
 
 from hybridcast.commands.job import Job
 from hybridcast.commands.slurm import resources
+from hybridcast.core.registry import Trust
 from hybridcast.core.settings import Settings, parse
-from hybridcast.core.trust import Trust
 from tests.jobs import RUN, TROUBLED, assert_same_run, furnish, record, saved_step, started, status_of, wait_until
 from tests.running import attempt, contents, refusal, succeed
 

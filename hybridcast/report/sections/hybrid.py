@@ -25,7 +25,7 @@ from hybridcast.report.style import (
     series,
     short,
 )
-from hybridcast.tasks.hybrid.findings import AT_BOUND
+from hybridcast.tasks.hybrid.parameters import AT_BOUND
 from hybridcast.tasks.hybrid.task import HybridTask
 
 KINDS = {"neural": "each step", "site": "each site", "global": "one value", "fixed": "fixed"}

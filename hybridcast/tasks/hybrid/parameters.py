@@ -4,27 +4,26 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, cast
-
 from pathlib import Path
+from typing import Any, cast
 
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from rich import box
 from rich.table import Table
 from rich.text import Text
-from einops import rearrange
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Section, parse
-from hybridcast.data.batches import batch_first
-from hybridcast.data.info import DatasetInfo
-from hybridcast.layers.series import trailing_means
-from hybridcast.models.layouts import SeriesLayout
 from hybridcast.core.terminal import console
 from hybridcast.core.writing import write_csv
+from hybridcast.data.batches import batch_first
+from hybridcast.data.info import DatasetInfo
+from hybridcast.layers.embeddings import trailing_means
+from hybridcast.models.layouts import SeriesLayout
 from hybridcast.physics.process import CALENDAR, Process, Values
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.plan import SITE, split_predictor
@@ -90,7 +89,7 @@ class Group(nn.Module):
         self.network = factory.build(layout)
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
-        """Predict the parameters from the variables' (batch, time) values, as (batch, time) or, per site, (batch, 1)."""
+        """Predict each parameter as (batch, time) or, per site, (batch, 1), from (batch, time) variables."""
         statics = [identity[..., : None if self.identifies else 0].float()]
         if self.static:
             statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
@@ -123,7 +122,7 @@ class Group(nn.Module):
 
 
 class Parameters(nn.Module):
-    """All of a process model's parameters, and a second set for the `baseline`, in which every learned one is global."""
+    """A process model's parameters, and a second set for the `baseline`, in which every learned one is global."""
 
     def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings) -> None:
         super().__init__()
