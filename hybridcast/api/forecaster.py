@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 import xarray as xr
 
 from hybridcast.core.errors import UserError
@@ -19,7 +20,6 @@ from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
-from hybridcast.inference.batches import best_device
 from hybridcast.inference.inputs import Data, Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
@@ -48,7 +48,7 @@ class TrainedModel:
 
 @contextmanager
 def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Iterator[Any]:
-    """Yield the model's `Inputs`. They may use the code that the model may, and the source that `options` name."""
+    """Yield the model's `Inputs`, which may import the code that the model is trusted with or that `options` name."""
     given = {**model._trust.given.get("data", {}), **(options or {})}
     with (
         Trust({"data": given}, model._trust.stored).granted(),
@@ -58,6 +58,7 @@ def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Ite
 
 
 def explain_inputs(inputs: WindowInputs | SampleInputs, at: Any, windows: int | None) -> Explanation:
+    """Explain the model on its inputs, with the `at` and `windows` of `Forecaster.explain` or `Predictor.explain`."""
     if isinstance(inputs, SampleInputs):
         return explain_sample(inputs, at, windows)
     return explain_windows(inputs, at, windows)
@@ -102,7 +103,7 @@ class Forecaster(TrainedModel):
     ) -> xr.Dataset:
         """Score all of the data or, with none given, the test period of training's files.
 
-        `climatology` and the `baselines` are files to score it beside. A `margin` of cells is left out.
+        `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         outside = Outside(str(climatology) if climatology else None, files, margin)
@@ -123,7 +124,7 @@ class Forecaster(TrainedModel):
         the size of the sample.
         """
         with open_inputs(self, data, options) as inputs:
-            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets()).load()
+            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets).load()
 
 
 class Predictor(TrainedModel):
@@ -135,7 +136,7 @@ class Predictor(TrainedModel):
     _inputs = SampleInputs
 
     def predict(self, data: Data, *, features: Sequence[int] | None = None, options: Options = None) -> xr.Dataset:
-        """Return each sample's `prediction` and, of classes, each one's `probability`, in the files' order."""
+        """Return each sample's `prediction` and, from a classifier, each class's `probability`, in the files' order."""
         with open_inputs(self, data, options) as inputs, inputs.prediction(features=features) as prediction:
             return prediction
 
@@ -154,7 +155,7 @@ class Predictor(TrainedModel):
     ) -> xr.DataTree:
         """Return `attention` and `importance` for the sample or the text `at`. `windows` images are shuffled."""
         with open_inputs(self, data, options) as inputs:
-            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets())
+            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets)
 
 
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:
@@ -170,7 +171,8 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     files = [checkpoint.locate(Path(each)) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if len({file.resolve() for file in files}) < max(1, len(files)):
         raise UserError(f"checkpoint=[{','.join(map(str, files))}] must name one or more checkpoints, each once.")
-    loaded = {str(file): checkpoint.load(file, Task).to(best_device()) for file in files}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    loaded = {str(file): checkpoint.load(file, Task).to(device) for file in files}
     first, *others = loaded.values()
     fingerprint, folder = None, files[0].parent.absolute()
     with suppress(UserError):  # A checkpoint needs no record beside it.

@@ -21,7 +21,7 @@ from hybridcast.evaluation.base import Evaluation, Outside
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
-from hybridcast.inference.batches import inference_batches
+from hybridcast.inference.assembly import inference_batches
 from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes

@@ -1,10 +1,10 @@
-"""An explanation, and writing it into a folder, where it may replace an earlier one's files and nothing else."""
+"""An explanation, and writing it into a folder, where it replaces only an earlier explanation's files."""
 
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import netCDF4
 import pandas as pd
@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.terminal import pasteable
-from hybridcast.core.writing import atomically, write_csv
+from hybridcast.core.writing import write_csv
 from hybridcast.explain.tables import COLUMNS, IMPORTANCE
+from hybridcast.inference.output import write_netcdf
 from hybridcast.inference.overwriting import protect_inputs
 from hybridcast.io.paths import RUN_FILES, is_explanation
 from hybridcast.report.style import MUTED, png, save, styled
@@ -26,29 +27,14 @@ HEAD_BYTES = 512
 Figures = dict[str, Callable[[], Figure]]
 
 
-class Explanation(ABC):
-    """What a model's output rests on, as Datasets, as files, and in a few lines."""
+class Explanation(NamedTuple):
+    """What a model's output rests on, as Datasets, tables, figures and a printed summary."""
 
-    @abstractmethod
-    def datasets(self) -> dict[str, xr.Dataset]:
-        """Return the groups `importance` and, where the model has them, `attention` and `parameters`."""
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Return the CSV files by name. They stand in for importance.nc."""
-        return {}
-
-    @abstractmethod
-    def figures(self) -> Figures:
-        """Return a function that draws each figure, by the stem of its file."""
-
-    @property
-    @abstractmethod
-    def footnote(self) -> str:
-        """What was explained, for the corner of each figure."""
-
-    @abstractmethod
-    def show(self) -> None:
-        """Print the main findings."""
+    datasets: dict[str, xr.Dataset]  # `importance` and, where the model has them, `attention` and `parameters`.
+    tables: dict[str, pd.DataFrame]  # By file name. A table of importance takes the place of importance.nc.
+    figures: Figures  # A function that draws each figure, by the stem of its file.
+    footnote: str  # What was explained, for the corner of each figure.
+    show: Callable[[], None]
 
 
 def check_folder(folder: Path, inputs: list[str]) -> None:
@@ -58,33 +44,33 @@ def check_folder(folder: Path, inputs: list[str]) -> None:
     if any((folder / name).exists() for name in RUN_FILES):
         inside = pasteable(f"output={folder / 'explanation'}")
         raise UserError(f"output={folder} is a run's folder, whose files could be lost. Give another, such as {inside}")
-    _refuse_foreign([IMPORTANCE, "importance.png"], folder)  # Which other files there will be shows only later.
+    _refuse_foreign([IMPORTANCE, "importance.png"], folder)  # The names of the other files are not known yet.
     if not is_explanation(folder):
         # The readers pass over a folder that holds an explanation alone. Among other files, its tables look like data.
         protect_inputs(folder / (IMPORTANCE if any(folder.glob("*")) else "importance.png"), inputs)
 
 
 def _refuse_foreign(names: Iterable[str], folder: Path) -> None:
-    if foreign := [name for name in names if (folder / name).exists() and not _is_ours(folder / name)]:
+    if foreign := [name for name in names if (folder / name).exists() and not _written_by_explain(folder / name)]:
         raise UserError(f"output={folder} holds {listing(foreign)}, which explain did not write. Give another folder.")
 
 
 def write_explanation(explanation: Explanation, folder: Path) -> list[str]:
-    """Write the files, and return their names. The numbers come first, so that no figure's failure can cost them."""
+    """Write the files, and return their names. The numbers come first, so that they survive a figure's failure."""
     writers: dict[str, Callable[[Path], None]] = {}
-    for name, table in explanation.tables().items():
+    for name, table in explanation.tables.items():
         writers[name] = partial(write_csv, [table])
-    for name, dataset in explanation.datasets().items():
+    for name, dataset in explanation.datasets.items():
         if name != "importance" or IMPORTANCE not in writers:
-            writers[f"{name}.nc"] = partial(write_netcdf, dataset)
-    for name, draw in explanation.figures().items():
+            writers[f"{name}.nc"] = partial(write_netcdf, dataset, encoding={key: {"zlib": True} for key in dataset})
+    for name, draw in explanation.figures.items():
         writers[f"{name}.png"] = partial(write_figure, draw, explanation.footnote)
     _refuse_foreign(writers, folder)
     for name, write in writers.items():
         write(folder / name)
     patterns = "importance*", "attention*", "parameters*"
     others = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.name not in writers)
-    if stale := [file.name for file in others if _is_ours(file)]:
+    if stale := [file.name for file in others if _written_by_explain(file)]:
         log.warning(f"These files in {folder} are left from an earlier explanation: {listing(stale)}.")
     return list(writers)
 
@@ -98,15 +84,7 @@ def write_figure(draw: Callable[[], Figure], note: str, path: Path) -> None:
         save(png(figure, SOFTWARE), path)
 
 
-def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
-    with atomically(path) as draft:
-        try:
-            dataset.to_netcdf(draft, engine="netcdf4", encoding={name: {"zlib": True} for name in dataset})
-        except RuntimeError as error:  # The library reports a full disk as an HDF error.
-            raise OSError(str(error)) from error
-
-
-def _is_ours(path: Path) -> bool:
+def _written_by_explain(path: Path) -> bool:
     """Tell whether `explain` wrote the file, by its title, its columns or the software that it names."""
     try:
         if path.suffix == ".nc":

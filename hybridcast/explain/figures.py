@@ -11,36 +11,29 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.explain.importance import effective, measure_of, ranked, rounded
-from hybridcast.report.style import (
-    BLUE,
-    COLOURS,
-    FAINT,
-    FULL,
-    GREEN,
-    HALF,
-    INK,
-    MUTED,
-    ORANGE,
-    PURPLE,
-    VERMILION,
-    labelled,
-    new_figure,
-    short,
-)
+from hybridcast.explain.tables import effective, measure_of, ranked, rounded
+from hybridcast.report import style
+from hybridcast.report.style import FULL, HALF, INK, MUTED, labelled, new_figure, short
 
 MOST_TARGETS, MOST_BARS, MOST_LINES = 8, 15, 5
-LINE_COLOURS = [BLUE, VERMILION, GREEN, PURPLE, ORANGE, MUTED, INK]
+LINE_COLOURS = [style.BLUE, style.VERMILION, style.GREEN, style.PURPLE, style.ORANGE, MUTED, INK]
 QUANTITIES = {"rmse_increase": "increase of the RMSE", "change": "RMS change of the output"}
 # An axis with more lags than this is logarithmic beyond the first few.
 LINEAR_LAGS = 60
 MOST_SITES, MOST_PANELS = 6, 8
+# Each kind of parameter has a label, a marker and a colour.
 KINDS = {
-    "global": ("global", "D", VERMILION),
+    "global": ("global", "D", style.VERMILION),
     "fixed": ("fixed", "s", MUTED),
-    "site": ("one for each site", "o", COLOURS["model"]),
-    "neural": ("each site's mean over time", "o", GREEN),
+    "site": ("one for each site", "o", style.BLUE),
+    "neural": ("each site's mean over time", "o", style.GREEN),
 }
+
+
+def titled_figure(width: float, height: float, title: str) -> Figure:
+    figure = new_figure(width, height)
+    figure.suptitle(title, x=0.01, ha="left")
+    return figure
 
 
 def _panels(importance: xr.Dataset, height: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, xr.Dataset]]]:
@@ -48,16 +41,15 @@ def _panels(importance: xr.Dataset, height: float, title: str) -> tuple[Figure, 
     count = min(importance.sizes["target"], MOST_TARGETS)
     columns = min(count, 2)
     rows = math.ceil(count / columns)
-    figure = new_figure(FULL if columns > 1 else 1.45 * HALF, rows * height + 0.4)
     if count < importance.sizes["target"]:
         title += f", for the first {count} of {importance.sizes['target']} targets"
-    figure.suptitle(title, x=0.01, ha="left")
+    figure = titled_figure(FULL if columns > 1 else 1.45 * HALF, rows * height + 0.4, title)
     return figure, ((figure.add_subplot(rows, columns, k + 1), importance.isel(target=k)) for k in range(count))
 
 
 def _draw_bars(axes: Axes, names: np.ndarray, values: np.ndarray, errors: np.ndarray) -> None:
     places = np.arange(len(values))
-    axes.barh(places, values, 0.7, xerr=errors, color=COLOURS["model"], ecolor=INK, error_kw={"linewidth": 0.9})
+    axes.barh(places, values, 0.7, xerr=errors, color=style.BLUE, ecolor=INK, error_kw={"linewidth": 0.9})
     for place, value, error in zip(places, values, errors, strict=True):
         end = max(value + error, 0), place
         axes.annotate(rounded(value), end, (4, 0), textcoords="offset points", va="center", size=8, color=MUTED)
@@ -80,6 +72,7 @@ def answer_figure(importance: xr.DataArray) -> Figure:
 
 
 def importance_figure(importance: xr.Dataset) -> Figure:
+    """Draw a bar for each variable's importance, in a panel for each target."""
     bars = min(int(importance["change"].notnull().any("target").sum()), MOST_BARS)
     figure, panels = _panels(importance, 1.2 + 0.24 * bars, "Importance by permutation, ± one standard error")
     for axes, one in panels:
@@ -96,6 +89,7 @@ def importance_figure(importance: xr.Dataset) -> Figure:
 
 
 def lag_figure(importance: xr.Dataset) -> Figure:
+    """Draw the most important variables' effect against the lag, in a panel for each target."""
     figure, panels = _panels(importance, 2.9, "Effect of shuffling one time step, ± one standard error")
     names = importance["variable"][importance["lag_change"].notnull().any(["target", "lag"])].to_numpy().tolist()
     few = len(names) <= len(LINE_COLOURS)
@@ -104,8 +98,8 @@ def lag_figure(importance: xr.Dataset) -> Figure:
         lags = lagged["lag"].to_numpy()
         for rank, name in enumerate(lagged["variable"].to_numpy()):
             # A variable keeps its colour from panel to panel, while there are enough colours.
-            own, colour = lagged.sel(variable=name), LINE_COLOURS[names.index(name) if few else rank]
-            value, error = own["lag_change"].to_numpy(), own["lag_change_error"].to_numpy()
+            curve, colour = lagged.sel(variable=name), LINE_COLOURS[names.index(name) if few else rank]
+            value, error = curve["lag_change"].to_numpy(), curve["lag_change_error"].to_numpy()
             axes.fill_between(lags, value - error, value + error, color=colour, alpha=0.2, linewidth=0)
             axes.plot(lags, value, ".-", color=colour, markersize=3, linewidth=1.1, label=f" {short(name)}")
         lag_axis(axes, lagged["lag"])
@@ -135,21 +129,22 @@ def lag_axis(axes: Axes, lag: xr.DataArray) -> None:
 
 
 def time_ticks(durations: xr.DataArray, most: int = 8) -> MaxNLocator:
+    """Return a locator whose ticks divide a day or a year evenly, if the durations are hours or months."""
     steps = [1, 1.2, 2, 2.4, 3, 4.8, 6, 9.6, 10] if durations.attrs["units"] in ("hours", "months") else [1, 2, 5, 10]
     return MaxNLocator(most, steps=steps, integer=bool((durations % 1 == 0).all()), min_n_ticks=1)
 
 
 def bounds_figure(parameters: xr.Dataset) -> Figure:
     """Draw each of a hybrid's parameters between its bounds."""
-    figure = new_figure(FULL, 1.2 + 0.32 * len(parameters))
-    figure.suptitle("Parameters, each between its bounds", x=0.01, ha="left")
-    axes, legend, names, ranges = figure.subplots(), {}, [], []
+    figure = titled_figure(FULL, 1.2 + 0.32 * len(parameters), "Parameters, each between its bounds")
+    axes = figure.subplots()
+    legend, names, ranges = {}, [], []
     for row, (name, parameter) in enumerate(parameters.items()):
         lower, upper = parameter.attrs["lower"], parameter.attrs["upper"]
         values = np.atleast_1d(parameter.mean("time") if "time" in parameter.dims else parameter)
         label, marker, colour = KINDS[parameter.attrs["kind"]]
         heights = row + (np.linspace(-0.2, 0.2, len(values)) if len(values) > 1 else 0)
-        axes.hlines(row, 0, 1, color=FAINT, linewidth=12, zorder=1)
+        axes.hlines(row, 0, 1, color=style.FAINT, linewidth=12, zorder=1)
         shares = (values - lower) / (upper - lower or 1)
         size = 5 if len(values) < 50 else 2
         (legend[label],) = axes.plot(shares, heights, marker, color=colour, markersize=size, alpha=0.8, mew=0)
@@ -159,9 +154,9 @@ def bounds_figure(parameters: xr.Dataset) -> Figure:
         ranges.append(" to ".join(dict.fromkeys(rounded(value) for value in (values.min(), values.max()))))
     axes.set_yticks(range(len(names)), names)
     axes.set(xlim=(-0.09, 1.09), ylim=(len(names) - 0.5, -0.5), xticks=[])
-    found = axes.secondary_yaxis("right")
-    found.set_yticks(range(len(names)), ranges)
-    for each in (axes, found):
+    right_axis = axes.secondary_yaxis("right")
+    right_axis.set_yticks(range(len(names)), ranges)
+    for each in (axes, right_axis):
         each.spines[:].set_visible(False)
         each.tick_params(length=0, labelcolor=INK)
     axes.grid(False)
@@ -174,9 +169,8 @@ def time_figure(parameters: xr.Dataset) -> Figure:
     varying = [parameter for parameter in parameters.values() if "time" in parameter.dims][:MOST_PANELS]
     sites = parameters["site"].to_numpy()
     shown = sites[np.unique(np.linspace(0, len(sites) - 1, MOST_SITES).round().astype(int))]
-    figure = new_figure(FULL, 1.0 + 2.0 * len(varying))
     cut = f", at {len(shown)} of {len(sites)} sites" if len(shown) < len(sites) else ""
-    figure.suptitle(f"Parameters that vary in time{cut}", x=0.01, ha="left")
+    figure = titled_figure(FULL, 1.0 + 2.0 * len(varying), f"Parameters that vary in time{cut}")
     panels = figure.subplots(len(varying), sharex=True, squeeze=False)[:, 0]
     time = parameters["time"]
     standard = time.dtype.kind == "M"
@@ -194,9 +188,7 @@ def time_figure(parameters: xr.Dataset) -> Figure:
     else:
         axes.set_xlabel("year")
     if len(shown) > 1:
-        legend = figure.legend(
-            axes.lines, [f" {short(site, 16)}" for site in shown], loc="outside lower center", ncols=6
-        )
-        for line in legend.get_lines():
+        labels = [f" {short(site, 16)}" for site in shown]
+        for line in figure.legend(axes.lines, labels, loc="outside lower center", ncols=6).get_lines():
             line.set_linewidth(2)
     return figure

@@ -19,7 +19,7 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.store import MAPS
 from hybridcast.data.windows import WindowSpec
 from hybridcast.explain.tokens import durations
-from hybridcast.explain.window_sample import Sample
+from hybridcast.explain.window_sample import WindowSample
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.window import WindowTask
 
@@ -33,7 +33,7 @@ MEASURES = {
 
 
 class Input(NamedTuple):
-    """One thing that a model is given. `channels` says where it lies in each field of a batch that has it."""
+    """A variable that a model is given. `channels` holds its position in each field of a batch that has it."""
 
     name: str
     role: str
@@ -69,93 +69,80 @@ def inputs_of(task: WindowTask) -> list[Input]:
     return [*found, Input("site id", "site", {"site": 0})] if identifies else found
 
 
-def shuffled(batch: Batch, donor: Batch, given: Input, steps: Tensor, random: np.random.Generator) -> Batch | None:
-    """Return the batch with the donor's values where the (batch, time) `steps` are true, or None if it is the same.
+def shuffled(batch: Batch, donor: Batch, given: Input, mask: np.ndarray, random: np.random.Generator) -> Batch | None:
+    """Return the batch with the donor's values where the (b, time) `mask` is true, or None if it is the same.
 
     A static map is the same in every window, so its cells change places instead.
     """
-    past, changes = batch_first(batch.past).shape[1], {}
+    steps, past = torch.from_numpy(mask), batch_first(batch.past).shape[1]
+    changes = {}
     for field, channel in given.channels.items():
-        own, lent = batch.by_name()[field], donor.by_name()[field]
+        original, donated = batch.by_name()[field], donor.by_name()[field]
+        values = original.clone()
         if field == "site":
-            values = lent
+            values = donated
         elif field == "phases":
-            values = own.clone()
-            values[..., channel] = lent[..., channel]
-        elif field == "statics" and own.ndim > 3:
-            values = own.clone()
+            values[..., channel] = donated[..., channel]
+        elif field == "statics" and original.ndim > 3:
             for cells in values[:, 0, channel]:
                 held = cells.isfinite()
                 cells[held] = cells[held][random.permutation(int(held.sum()))]
         else:
-            values = own.clone()
-            when = {"past": steps[:, :past], "future": steps[:, past:], MAPS: steps[:, : own.shape[1]]}
+            when = {"past": steps[:, :past], "future": steps[:, past:], MAPS: steps[:, : original.shape[1]]}
             where = when.get(field, slice(None))
-            batch_first(values)[:, :, channel][where] = batch_first(lent)[:, :, channel][where]
-        if not torch.allclose(values, own, rtol=0, atol=0, equal_nan=True):
+            batch_first(values)[:, :, channel][where] = batch_first(donated)[:, :, channel][where]
+        if not torch.allclose(values, original, rtol=0, atol=0, equal_nan=True):
             changes[field] = values
     return batch.replace(**changes) if changes else None
 
 
 class Sums(NamedTuple):
-    """Sums over outputs, weighted by area. `observed` and `given` weigh the values that have an error and an output."""
+    """Sums over outputs, weighted by area."""
 
-    observed: np.ndarray
+    observed: np.ndarray  # The weight of the outputs that have an observation.
     squared_error: np.ndarray
-    excess: np.ndarray
-    given: np.ndarray
+    excess: np.ndarray  # The increase of the squared error that the shuffle causes.
+    predicted: np.ndarray  # The weight of the outputs that have a value.
     squared_change: np.ndarray
 
 
-class ChosenSteps(NamedTuple):
-    """The step of each window that is shuffled, and the weight with which every step counts alike."""
-
-    steps: np.ndarray
-    weights: np.ndarray
-
-
-def runs_per_window(inputs: list[Input], maps: bool) -> int:
-    return 1 + len(inputs) + sum(each.has_lags and not maps for each in inputs)
-
-
-def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
+def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Dataset:
     """Shuffle each input whole and then, in a series, at one step of each window, and measure the effects.
 
     That one step lies a different time before each of the window's outputs, so it measures many lags at once.
     """
     index, window, targets = sample.store.index, sample.windows.spec, sample.task.info.roles.targets
     random = np.random.default_rng(sample.task.settings.seed)
-    lagged = {each.name: _chosen_steps(each, window, len(sample.windows), random) for each in inputs if each.has_lags}
-    lagged = {} if index.domain.dims else lagged
+    count = len(sample.windows)
+    lagged = {each.name: _lag_steps(each, window, count, random) for each in inputs if each.has_lags}
+    if index.domain.dims:  # Lags are measured for series only.
+        lagged = {}
     lags = np.arange(1 - window.future, window.length)
     shape = len(targets), len(Sums._fields)
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
-    area = torch.tensor(index.domain.weights.ravel())
-    groups = list(sample.groups(len(sample.windows), MOST_SAMPLES))
+    groups = sample.groups(MOST_SAMPLES)
     with progress_bar() as bar:
         progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))
         for group in groups:
             windows, donors = sample.windows[group], sample.donors[group]
             batch, donor = sample.read(windows), sample.read(donors)
-            repeat = np.arange(len(sample.windows))[group] % REPEATS
+            repeat = np.arange(count)[group] % REPEATS
             steps = np.arange(window.length)
             held = steps < (windows.end - windows.first)[:, None]
-            lent = held & (steps < (donors.end - donors.first)[:, None])
-            baseline, truth = sample.forecast(windows, batch).cpu(), batch_first(batch.truth).cpu()
+            donated = held & (steps < (donors.end - donors.first)[:, None])
+            baseline, truth = sample.forecast(batch).cpu(), batch_first(batch.truth).cpu()
             baseline[torch.from_numpy(~held[:, window.past :])] = torch.nan
             for position, each in enumerate(inputs):
-                design = lagged.get(each.name)
-                trials = [lent, lent & (steps == design.steps[group, None])] if design else [lent]
-                changed = [shuffled(batch, donor, each, torch.from_numpy(trial), random) for trial in trials]
-                outputs = (baseline if one is None else sample.forecast(windows, one).cpu() for one in changed)
-                terms = [_terms(baseline, output, truth, area) for output in outputs]
-                varies[position] |= changed[0] is not None
-                np.add.at(whole[position, :, 0], repeat, terms[0].sum(1))
-                if design:
-                    places = repeat[:, None], steps[window.past :] - design.steps[group, None] - lags[0]
-                    np.add.at(by_lag[each.name], places, terms[1] * design.weights[group, None, None, None])
+                changed = shuffled(batch, donor, each, donated, random)
+                varies[position] |= changed is not None
+                np.add.at(whole[position, :, 0], repeat, _terms(sample, changed, baseline, truth).sum(1))
+                if each.name in lagged:
+                    step, weight = (values[group, None] for values in lagged[each.name])
+                    changed = shuffled(batch, donor, each, donated & (steps == step), random)
+                    terms = _terms(sample, changed, baseline, truth) * weight[..., None, None]
+                    np.add.at(by_lag[each.name], (repeat[:, None], steps[window.past :] - step - lags[0]), terms)
                 bar.advance(progress)
 
     measured = np.stack([_measures(sums, sums)[:, :, 0] for sums in whole], axis=-1)
@@ -188,8 +175,8 @@ def importance(sample: Sample, inputs: list[Input]) -> xr.Dataset:
     return dataset.isel(variable=((dataset["role"] != "calendar") | (dataset["change"] > 0).any("target")).to_numpy())
 
 
-def _chosen_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> ChosenSteps:
-    """Choose each window's step to shuffle. Steps near the outputs mostly matter more, so they come more often."""
+def _lag_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Return each window's step to shuffle, and its weight. Steps near the outputs come more often, and weigh less."""
     known_steps = window.length if "future" in given.channels else window.history
     distances = (window.past - np.arange(known_steps)).clip(min=0)
     chance = 1 / (distances + known_steps - window.past)
@@ -198,60 +185,41 @@ def _chosen_steps(given: Input, window: WindowSpec, count: int, random: np.rando
     chance /= chance.sum()
     steps = np.searchsorted(chance.cumsum()[:-1], (random.permutation(count) + random.random()) / count)
     expected = count * chance[steps]
-    return ChosenSteps(steps, 1 / np.where(expected < 1, expected, np.bincount(steps)[steps]))
+    return steps, 1 / np.where(expected < 1, expected, np.bincount(steps)[steps])
 
 
-def _terms(baseline: Tensor, output: Tensor, truth: Tensor, area: Tensor) -> np.ndarray:
-    """Return the (b, t, c, sums) terms of `Sums`."""
+def _terms(sample: WindowSample, changed: Batch | None, baseline: Tensor, truth: Tensor) -> np.ndarray:
+    """Run the shuffled batch, and return the (b, t, c, sums) terms of `Sums`. `baseline` is the unshuffled output."""
+    output = baseline if changed is None else sample.forecast(changed).cpu()
+    area = torch.tensor(sample.store.index.domain.weights.ravel())
     baseline, output, truth = (each.reshape(*truth.shape[:3], -1).double() for each in (baseline, output, truth))
     error, change = baseline - truth, output - baseline
-    observed, given = (error + change).isfinite(), change.isfinite()
+    observed, predicted = (error + change).isfinite(), change.isfinite()
     error, excess = error.where(observed, 0.0), (change * (2 * error + change)).where(observed, 0.0)
-    terms = observed.double(), error**2, excess, given.double(), change.where(given, 0.0) ** 2
+    terms = observed.double(), error**2, excess, predicted.double(), change.where(predicted, 0.0) ** 2
     return torch.stack([term @ area.double() for term in terms], dim=-1).numpy()
 
 
 def _measures(sums: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """Turn (r, l, c, sums), and the (r, 1, c, sums) of all outputs, into (measure, value and its error, l, c)."""
 
-    def all_and_all_but_one(values: np.ndarray) -> Sums:
+    def jackknife(values: np.ndarray) -> Sums:
+        """Sum over all repeats, and then over all but each one in turn."""
         kept = np.concatenate([np.ones((1, REPEATS)), 1 - np.eye(REPEATS)])
         return Sums(*np.einsum("kr,rlcs->sklc", kept, values))
 
-    own, everything = all_and_all_but_one(sums), all_and_all_but_one(whole)
+    part, everything = jackknife(sums), jackknife(whole)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         mse = everything.squared_error / everything.observed
-        increase = np.sqrt((mse + own.excess / own.observed).clip(min=0)) - np.sqrt(mse)
-        values = np.stack([increase, np.sqrt(own.squared_change / own.given)])
+        increase = np.sqrt((mse + part.excess / part.observed).clip(min=0)) - np.sqrt(mse)
+        values = np.stack([increase, np.sqrt(part.squared_change / part.predicted)])
         return np.stack([values[:, 0], np.sqrt((REPEATS - 1) * values[:, 1:].var(axis=1))], axis=1)
 
 
-def _variables(measured: np.ndarray, dimensions: tuple[str, ...], prefix: str) -> dict[str, xr.Variable]:
+def _variables(measured: np.ndarray, dims: tuple[str, ...], prefix: str) -> dict[str, xr.Variable]:
+    """Name the (measure, value and its error, *dims) results."""
     variables = {}
     for (name, meaning), (value, error) in zip(MEASURES.items(), measured, strict=True):
-        long_name = f"{meaning} at one lag" if prefix else meaning
-        variables[prefix + name] = xr.Variable(dimensions, value, {"long_name": long_name})
-        variables[f"{prefix}{name}_error"] = xr.Variable(dimensions, error, {"long_name": f"standard error of {name}"})
+        variables[prefix + name] = xr.Variable(dims, value, {"long_name": meaning + (" at one lag" if prefix else "")})
+        variables[f"{prefix}{name}_error"] = xr.Variable(dims, error, {"long_name": f"standard error of {name}"})
     return variables
-
-
-def measure_of(importance: xr.Dataset) -> str:
-    """Name the measure to rank by. Without observations there is no error to increase."""
-    return "rmse_increase" if importance["rmse"].notnull() else "change"
-
-
-def effective(importance: xr.Dataset) -> xr.Dataset:
-    """Rank the variables, without those that the output doesn't depend on at all."""
-    every = ranked(importance)
-    return every.isel(variable=(every["change"] > 0).to_numpy())
-
-
-def ranked(importance: xr.Dataset) -> xr.Dataset:
-    """Return one target's variables that could be measured, the most important first."""
-    values = importance[measure_of(importance)].to_numpy()
-    return importance.isel(variable=np.argsort(-values, kind="stable")[: np.isfinite(values).sum()])
-
-
-def rounded(value: float, digits: int = 3) -> str:
-    """Round to significant digits, and write 1400 where Python's own format gives 1.4e+03."""
-    return f"{float(f'{value:.{digits}g}'):g}"

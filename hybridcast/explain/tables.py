@@ -1,4 +1,4 @@
-"""Importance and parameters as tables, for CSV files and for the terminal."""
+"""Ranking the variables by importance, and tables of importance and parameters for CSV files and the terminal."""
 
 import numpy as np
 import pandas as pd
@@ -8,18 +8,37 @@ from rich.table import Table
 from rich.text import Text
 
 from hybridcast.core.terminal import console
-from hybridcast.explain.importance import effective, measure_of, ranked, rounded
-from hybridcast.explain.tokens import in_words
 
 IMPORTANCE, BY_LAG, PARAMETERS = "importance.csv", "importance_by_lag.csv", "parameters.csv"
 MEASURES = ["rmse_increase", "rmse_increase_error", "change", "change_error"]
-# A file's columns also tell it from someone else's of the same name.
+# The columns also distinguish these files from a user's of the same name.
 COLUMNS = {
     IMPORTANCE: ["target", "variable", "role", *MEASURES, "rmse", "units"],
     BY_LAG: ["target", "variable", "lag", "lag_units", *MEASURES, "units"],
     PARAMETERS: ["name", "kind", "site", "value", "least", "most", "unit", "lower", "upper"],
 }
 MOST_VARIABLES = 5
+
+
+def measure_of(importance: xr.Dataset) -> str:
+    """Name the measure to rank one target's variables by. Without observations there is no error to increase."""
+    return "rmse_increase" if importance["rmse"].notnull() else "change"
+
+
+def ranked(importance: xr.Dataset) -> xr.Dataset:
+    """Return one target's variables that could be measured, the most important first."""
+    values = importance[measure_of(importance)].to_numpy()
+    return importance.isel(variable=np.argsort(-values, kind="stable")[: np.isfinite(values).sum()])
+
+
+def effective(importance: xr.Dataset) -> xr.Dataset:
+    """Rank one target's variables, without those that the output doesn't depend on at all."""
+    return ranked(importance.isel(variable=(importance["change"] > 0).to_numpy()))
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """Round to significant digits, and write 1400 where Python's own format gives 1.4e+03."""
+    return f"{float(f'{value:.{digits}g}'):g}"
 
 
 def csv_tables(importance: xr.Dataset, parameters: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -29,9 +48,7 @@ def csv_tables(importance: xr.Dataset, parameters: xr.Dataset) -> dict[str, pd.D
     if "lag" in importance.dims:
         names = {f"lag_{measure}": measure for measure in MEASURES}
         rows = [one[list(names)].rename(names).to_dataframe(["variable", "lag"]).reset_index() for one in by_target]
-        tables[BY_LAG] = [
-            each.dropna(subset="change").assign(lag_units=importance["lag"].attrs["units"]) for each in rows
-        ]
+        tables[BY_LAG] = [pd.concat(rows).dropna(subset="change").assign(lag_units=importance["lag"].attrs["units"])]
     if parameters:
         tables[PARAMETERS] = [_parameter_rows(parameter) for parameter in parameters.values()]
     return {name: pd.concat(parts).reindex(columns=COLUMNS[name]) for name, parts in tables.items()}
@@ -39,24 +56,23 @@ def csv_tables(importance: xr.Dataset, parameters: xr.Dataset) -> dict[str, pd.D
 
 def _parameter_rows(parameter: xr.DataArray) -> pd.DataFrame:
     """Return a row for each site. A parameter that varies in time has its mean, least and greatest value."""
-    attributes = parameter.attrs
     values = {"value": parameter}
     if "time" in parameter.dims:
         values = {"value": parameter.mean("time"), "least": parameter.min("time"), "most": parameter.max("time")}
     dataset = xr.Dataset(values)
     rows = (dataset if dataset.dims else dataset.expand_dims(site=[""])).to_dataframe().reset_index()
-    return rows.assign(
-        name=parameter.name, unit=attributes["units"], **{key: attributes[key] for key in ("kind", "lower", "upper")}
-    )
+    return rows.assign(name=parameter.name, unit=parameter.attrs["units"], **parameter.attrs)
 
 
 def print_ranking(importance: xr.Dataset) -> None:
+    """Print the variables that matter most for one target."""
     measure, units, rmse = measure_of(importance), importance["units"].item(), float(importance["rmse"])
-    top = effective(importance).isel(variable=slice(MOST_VARIABLES))
-    units = "" if units in ("", "1") else f" {units}"
-    state = f"RMSE {rounded(rmse)}{units}" if measure != "change" else "no observations"
+    if measure == "change":
+        state, heading = "no observations", "change of the output" + ("" if units in ("", "1") else f" [{units}]")
+    else:
+        state, heading = f"RMSE {rounded(rmse)}" + ("" if units in ("", "1") else f" {units}"), "RMSE increase"
     console().print(f"\nWhat matters most for {importance['target'].item()} ({state})", style="bold")
-    heading = "RMSE increase" if measure != "change" else f"change of the output{units and f' [{units[1:]}]'}"
+    top = effective(importance).isel(variable=slice(MOST_VARIABLES))
     table = Table("shuffled", box=box.SIMPLE_HEAD, show_edge=False)
     table.add_column(Text(heading))
     if top.sizes.get("lag"):
@@ -68,8 +84,9 @@ def print_ranking(importance: xr.Dataset) -> None:
         cells = [one["variable"].item(), amount + (f" ({value / rmse:+z.0%})" if rmse > 0 else "")]
         if top.sizes.get("lag") and value > 2 * error and (one["lag_change"] > 0).any():
             peak = one.isel(lag=int(one["lag_change"].argmax("lag")))
-            is_clear = peak["lag_change"] > 2 * peak["lag_change_error"]
-            cells.append(in_words(peak["lag"]) + ("" if is_clear else " (unsure)"))
+            lag, unit = float(peak["lag"]), peak["lag"].attrs["units"]
+            doubt = "" if peak["lag_change"] > 2 * peak["lag_change_error"] else " (unsure)"
+            cells.append(f"{lag:g} {unit.removesuffix('s') if abs(lag) == 1 else unit}{doubt}")
         table.add_row(*map(Text, cells))
     console().print(table if table.rows else "None of the shuffles changes the output.", soft_wrap=False)
 

@@ -4,7 +4,6 @@ A network that is not known here has its tokens numbered. Steps count from a win
 """
 
 from dataclasses import dataclass
-from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -28,28 +27,45 @@ class Steps(NamedTuple):
 class Patches(NamedTuple):
     """Tokens of maps. After some `extras` they go frame by frame, and row by row over whole patches.
 
-    Without `frames`, a token holds the whole history. The queries that are shown lie in the frame `asking`.
+    Without `frames`, a token holds the whole history. The queries that are shown lie in the `query_frame`.
     """
 
     patch: tuple[int, int]
     frames: Steps | None = None
-    asking: int = 0
+    query_frame: int = 0
     extras: int = 0
     cls: bool = False
 
     def of_cells(self, shape: tuple[int, int]) -> np.ndarray:
         """Return the (frame, y, x) number of the token that each cell lies in."""
-        window, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
+        frame, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
         rows, columns = patch_grid(shape, self.patch)
-        return self.extras + (window * rows + row // self.patch[0]) * columns + column // self.patch[1]
+        return self.extras + (frame * rows + row // self.patch[0]) * columns + column // self.patch[1]
 
 
 Tokens = Steps | Patches
 
 
-@singledispatch
 def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
     """Describe the network's tokens, by the name of the stack that they go through."""
+    match network:
+        case Encoder():
+            return {"encoder": _steps(network, slice(None if network.reads_future else network.past_tokens))}
+        case Seq2Seq():
+            past = network.past_tokens
+            return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
+        case VisionToVision():
+            return {"encoder": Patches(network.embedding.patch)}
+        case VisionTransformer():
+            reads_cls = network.readout == "cls"
+            return {"encoder": Patches(network.embedding.patch, extras=network.extra_tokens, cls=reads_cls)}
+        case MapsToSeries():
+            outputs = Steps(np.arange(window.past, window.length), 1)
+            return {"encoder": _past_frames(network, window), "decoder": outputs}
+        case MapsToMaps():
+            span = network.later_span
+            later = Steps(np.arange(window.past, window.length, span) + span - 1, span)
+            return {"encoder": _past_frames(network, window), "decoder": Patches(network.embedding.patch, later)}
     return {}
 
 
@@ -61,40 +77,7 @@ def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
 
 def _past_frames(network: SceneEncoder, window: WindowSpec) -> Patches:
     last = window.history - 1 - network.span * np.arange(network.frames)[::-1]
-    return Patches(network.embedding.patch, Steps(last, network.span), asking=-1)
-
-
-@tokens_of.register
-def _(network: Encoder, window: WindowSpec) -> dict[str, Tokens]:
-    return {"encoder": _steps(network, slice(None if network.reads_future else network.past_tokens))}
-
-
-@tokens_of.register
-def _(network: Seq2Seq, window: WindowSpec) -> dict[str, Tokens]:
-    past = network.past_tokens
-    return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
-
-
-@tokens_of.register
-def _(network: VisionToVision, window: WindowSpec) -> dict[str, Tokens]:
-    return {"encoder": Patches(network.embedding.patch)}
-
-
-@tokens_of.register
-def _(network: VisionTransformer, window: WindowSpec) -> dict[str, Tokens]:
-    return {"encoder": Patches(network.embedding.patch, extras=network.extra_tokens, cls=network.readout == "cls")}
-
-
-@tokens_of.register
-def _(network: MapsToSeries, window: WindowSpec) -> dict[str, Tokens]:
-    return {"encoder": _past_frames(network, window), "decoder": Steps(np.arange(window.past, window.length), 1)}
-
-
-@tokens_of.register
-def _(network: MapsToMaps, window: WindowSpec) -> dict[str, Tokens]:
-    span = network.later_span
-    later = Steps(np.arange(window.past, window.length, span) + span - 1, span)
-    return {"encoder": _past_frames(network, window), "decoder": Patches(network.embedding.patch, later)}
+    return Patches(network.embedding.patch, Steps(last, network.span), query_frame=-1)
 
 
 def durations(dimension: str, steps: np.ndarray, time_axis: TimeAxis, **attributes: str) -> xr.Variable:
@@ -112,14 +95,9 @@ def durations(dimension: str, steps: np.ndarray, time_axis: TimeAxis, **attribut
     return xr.Variable(dimension, steps * step, {**attributes, "units": unit, "step": step}, {"_FillValue": None})
 
 
-def in_words(duration: xr.DataArray) -> str:
-    value, unit = float(duration), duration.attrs["units"]
-    return f"{value:g} {unit.removesuffix('s') if abs(value) == 1 else unit}"
-
-
 @dataclass(frozen=True)
 class Timeline:
-    """The steps of windows that hold `length` of them, which only in a short simulation is fewer than their frame's."""
+    """The time axis of windows of `length` steps, which is the whole window except in a short simulation."""
 
     window: WindowSpec
     time_axis: TimeAxis
@@ -130,6 +108,7 @@ class Timeline:
         return (last < self.length) | (self.window.horizon > 0)
 
     def coordinates(self, dimension: str, last: np.ndarray, patch: int) -> dict[str, xr.Variable]:
+        """Return the times of the tokens' last and first steps, counted from the end of the history."""
         origin = min(self.length, self.window.history)
         ends = {dimension: (last, "last"), f"{dimension}_first": (last - patch + 1, "first")}
         return {

@@ -1,9 +1,8 @@
-"""The windows that an explanation rests on: evenly spread, and few enough to take seconds."""
+"""The sample of windows that an explanation rests on, which is evenly spread and small enough to take seconds."""
 
 import math
-from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,24 +14,24 @@ from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.inference.batches import BATCH_VALUES
+from hybridcast.inference.assembly import batch_size
 from hybridcast.layers.attention import Attention
 from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.window import WindowTask
 
-# By default as many windows as take about this many multiplications in all, within these limits.
+# By default, a sample has as many windows as take about this many multiplications in all, within these limits.
 WORK = 7 * 10**10
-USUAL_WINDOWS = {"maps": (5, 200), "sites": (40, 1000)}
-# In multiplications' worth: a value of a window outside the network's layers, and a step of a process model's states.
+WINDOW_LIMITS = {"maps": (5, 200), "sites": (40, 1000)}
+# Handling one value outside the network, and one step of a process model's states, cost as much as so many of them.
 VALUE_WORK, STATES_WORK = 500, 15_000
-# Of an ensemble. Its members share their noise between the runs that are compared, so a few are enough.
+# An ensemble's members keep their noise between the runs that are compared, so a few are enough.
 MEMBERS = 4
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Windows to explain. Each has one of the `donors`: another time or site, which lends its values in a shuffle."""
+class WindowSample:
+    """Windows to explain. Each has a donor: a window of another time or site, which lends its values in a shuffle."""
 
     task: WindowTask
     store: ArrayStore
@@ -40,27 +39,30 @@ class Sample:
     donors: Windows
 
     @classmethod
-    def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "Sample":
+    def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "WindowSample":
         """Draw a window from each of `count` equal parts, at a random place, lest all fall on the same time of day."""
         random = np.random.default_rng(task.settings.seed)
-        own, lent = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
-        lent = random.permutation(lent)
-        lent = np.where(lent == own, own + random.integers(1, max(2, len(among)), count), lent) % len(among)
-        return cls(task, store, among[own], among[lent])
+        drawn, donors = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
+        donors = random.permutation(donors)
+        donors = np.where(donors == drawn, drawn + random.integers(1, max(2, len(among)), count), donors) % len(among)
+        return cls(task, store, among[drawn], among[donors])
+
+    def __getitem__(self, chosen: np.ndarray) -> "WindowSample":
+        return replace(self, windows=self.windows[chosen], donors=self.donors[chosen])
 
     def read(self, windows: Windows) -> Batch:
         batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]
         return self.task.on_device(batch)
 
-    def groups(self, count: int, most: int) -> Iterator[slice]:
-        """Cut `count` windows into even batches: to a process model, a small last one would cost as much as any."""
-        size = min(most, max(1, BATCH_VALUES // (self.store.step_size * self.windows.spec.length)))
-        size = math.ceil(count / max(1, round(count / size)))
-        return (slice(start, start + size) for start in range(0, count, size))
+    def groups(self, most: int) -> list[slice]:
+        """Cut the windows into even batches, since a small last one would cost a process model as much as any."""
+        count = len(self.windows)
+        size = math.ceil(count / max(1, round(count / batch_size(self.store, self.windows, most))))
+        return [slice(start, start + size) for start in range(0, count, size)]
 
     @torch.no_grad()
     @without_tf32()
-    def forecast(self, windows: Windows, batch: Batch) -> Tensor:
+    def forecast(self, batch: Batch) -> Tensor:
         """Return the (batch, time, target, *space) output, its median, or the mean of a few of its members."""
         task = self.task
         if task.ensemble is None:
@@ -69,7 +71,7 @@ class Sample:
         return torch.stack(task.ensemble.run_members(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
 
 
-def candidates(
+def candidate_windows(
     task: WindowTask, store: ArrayStore, rows: np.ndarray, start_hours: list[int] | None, what: str
 ) -> Windows:
     """Return the windows whose outputs lie in the `rows`. If some have observations, the others are left out.
@@ -86,11 +88,11 @@ def candidates(
         return windows
 
 
-def affordable(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -> int:
+def affordable_count(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -> int:
     """Estimate how many windows can each be run so many times in seconds. The result is the same on any machine."""
-    one = Sample.of(task, store, among, 1)
-    stepping = isinstance(task, HybridTask) and bool(task.process.states)
-    work = (VALUE_WORK * store.step_size + STATES_WORK * stepping) * among.spec.length
+    one = WindowSample.of(task, store, among, 1)
+    states_work = STATES_WORK if isinstance(task, HybridTask) and task.process.states else 0
+    work = (VALUE_WORK * store.step_size + states_work) * among.spec.length
 
     def count(module: nn.Module, arguments: tuple[Any, ...]) -> None:
         nonlocal work
@@ -102,5 +104,5 @@ def affordable(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -
     with ExitStack() as hooks:
         for module in task.network.modules():
             hooks.enter_context(module.register_forward_pre_hook(count))
-        one.forecast(one.windows, one.read(one.windows))
-    return int(np.clip(WORK // (work * runs), *USUAL_WINDOWS["maps" if store.index.domain.dims else "sites"]))
+        one.forecast(one.read(one.windows))
+    return int(np.clip(WORK // (work * runs), *WINDOW_LIMITS["maps" if store.index.domain.dims else "sites"]))

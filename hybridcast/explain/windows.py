@@ -1,25 +1,24 @@
 """The explanation of a model of maps or sites, on a sample of its windows."""
 
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import xarray as xr
 
 from hybridcast.core.domain import Domain, Grid, find_cell
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.terminal import console
+from hybridcast.data.store import ArrayStore
 from hybridcast.explain.attention import mean_attention
 from hybridcast.explain.attention_figures import attention_figure
 from hybridcast.explain.explanation import TITLE, Explanation, Figures
 from hybridcast.explain.figures import bounds_figure, importance_figure, lag_figure, time_figure
-from hybridcast.explain.importance import REPEATS, importance, inputs_of, runs_per_window
-from hybridcast.explain.parameters import parameters
+from hybridcast.explain.importance import REPEATS, inputs_of, permutation_importance
 from hybridcast.explain.tables import csv_tables, print_parameters, print_ranking
-from hybridcast.explain.window_sample import Sample, affordable, candidates
-from hybridcast.inference.assembly import file_attributes
+from hybridcast.explain.window_sample import WindowSample, affordable_count, candidate_windows
+from hybridcast.inference.assembly import file_attributes, inference_batches, site_coordinate, time_coordinate
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.report.cartography import place
@@ -37,76 +36,7 @@ def refuse_several(checkpoints: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class WindowExplanation(Explanation):
-    """The explanation of a forecast or simulation. Attention is on the model's (y, x); `tidy` has the files' layout."""
-
-    importance: xr.Dataset
-    attention: xr.Dataset
-    parameters: xr.Dataset
-    attributes: dict[str, str | int]
-    domain: Domain
-    cell: tuple[int, int] | None
-    tidy: xr.Dataset
-
-    def datasets(self) -> dict[str, xr.Dataset]:
-        attention = restore_layout(self.attention, self.tidy) if "y" in self.attention.dims else self.attention
-        named = {"importance": self.importance, "attention": attention, "parameters": self.parameters}
-        return {name: dataset.assign_attrs(self.attributes) for name, dataset in named.items() if dataset}
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return csv_tables(self.importance, self.parameters)
-
-    def figures(self) -> Figures:
-        importance, parameters = self.importance, self.parameters
-        figures: Figures = {"importance": partial(importance_figure, importance)}
-        if importance.sizes.get("lag"):
-            figures["importance_by_lag"] = partial(lag_figure, importance)
-        for name, weights in self.attention.items():
-            draw = partial(attention_figure, weights, self.domain, self.cell)
-            figures[f"attention_{file_stem(str(name))}"] = draw
-        if parameters:
-            figures["parameters"] = partial(bounds_figure, parameters)
-        if "time" in parameters.dims:
-            figures["parameters_in_time"] = partial(time_figure, parameters)
-        return figures
-
-    @property
-    def footnote(self) -> str:
-        period = str(self.attributes["period"])
-        return f"{period}, simulated data" if "simulated" in self.attributes else period
-
-    def show(self) -> None:
-        screen, importance, attributes, grid = console(), self.importance, self.attributes, self.domain
-        synthetic = " (simulated data)" if "simulated" in attributes else ""
-        leads = f", {attributes['leads']} ahead" if attributes["leads"] else ""
-        screen.print(
-            f"Explained {attributes['period']}{synthetic}{leads}, on windows={attributes['windows']} drawn from "
-            f"{attributes['available_windows']:,}. A larger sample narrows the errors."
-        )
-        for position in range(min(importance.sizes["target"], MOST_TARGETS)):
-            print_ranking(importance.isel(target=position))
-        if (more := importance.sizes["target"] - MOST_TARGETS) > 0:
-            screen.print(f"\nThe files have the other {more} targets too.")
-        if constant := importance["variable"][importance["change"].isnull().all("target")].to_numpy().tolist():
-            screen.print(
-                f"\nThe same in all these windows, so no shuffle can tell their importance: {listing(constant)}."
-            )
-        if self.parameters:
-            print_parameters(self.parameters)
-        if not self.attention:
-            screen.print("\nThis model has no attention.")
-            return
-        if isinstance(grid, Grid) and self.cell and "y" in self.attention.dims:
-            form = "LATITUDE,LONGITUDE" if grid.geographic else "Y,X"
-            screen.print(f"\nThe attention maps are for {place(grid, *self.cell)}. 'at=[{form}]' chooses the point.")
-        screen.print(
-            "\nAttention alone is no attribution: it shows where the model looks, not what changes its output. "
-            "For that, go by the importance."
-        )
-
-
-def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> WindowExplanation:
+def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Explanation:
     """Explain a task on so many `windows`, with attention mapped for the point `at`. Both are checked first."""
     refuse_several(len(inputs.task.tasks))
     (task,) = inputs.task.tasks
@@ -118,25 +48,95 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Windo
     # A series that comes from maps lies at no point of them.
     cell = find_cell(domain, at) if isinstance(domain, Grid) and (task.info.domain.dims or at is not None) else None
     with inputs.explained_rows() as (store, tidy, rows, key):
-        among = candidates(task.eval(), store, rows, inputs.settings.start_hours, key)
+        among = candidate_windows(task.eval(), store, rows, inputs.settings.start_hours, key)
         index, variables = store.index, inputs_of(task)
-        count = windows or affordable(task, store, among, runs_per_window(variables, bool(index.domain.dims)))
-        sample = Sample.of(task, store, among, count)
-        times = index.times[among.begin].min(), index.times[among.end - 1].max()
-        leads = range(1, among.spec.horizon + 1)
-        attributes = {
-            "period": " to ".join(map(index.time_axis.format, times)),
-            "leads": " to ".join(map(index.time_axis.span, sorted({*leads[:1], *leads[-1:]}))),
-            "windows": count,
-            "available_windows": len(among),
-            "repeats": REPEATS,
-        }
-        return WindowExplanation(
-            importance(sample, variables),
-            mean_attention(sample, cell),
-            parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset(),
-            file_attributes(task, index.synthetic, TITLE) | attributes,  # type: ignore[arg-type]
-            task.info.source.domain,
-            cell,
-            tidy,
-        )
+        runs = 1 + len(variables) + (0 if index.domain.dims else sum(each.has_lags for each in variables))
+        sample = WindowSample.of(task, store, among, windows or affordable_count(task, store, among, runs))
+        importance = permutation_importance(sample, variables)
+        attention = mean_attention(sample, cell)
+        parameters = _parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset()
+    times = index.times[among.begin].min(), index.times[among.end - 1].max()
+    period = " to ".join(map(index.time_axis.format, times))
+    leads = " to ".join(map(index.time_axis.span, sorted({1, among.spec.horizon}))) if among.spec.horizon else ""
+    attributes: dict[str, Any] = file_attributes(task, index.synthetic, TITLE)
+    attributes.update(period=period, leads=leads, windows=len(sample.windows))
+    attributes.update(available_windows=len(among), repeats=REPEATS)
+
+    restored = restore_layout(attention, tidy) if "y" in attention.dims else attention
+    datasets = {"importance": importance, "attention": restored, "parameters": parameters}
+    datasets = {name: dataset.assign_attrs(attributes) for name, dataset in datasets.items() if dataset}
+    figures: Figures = {"importance": partial(importance_figure, importance)}
+    if importance.sizes.get("lag"):
+        figures["importance_by_lag"] = partial(lag_figure, importance)
+    for name, weights in attention.items():
+        figures[f"attention_{file_stem(str(name))}"] = partial(attention_figure, weights, domain, cell)
+    if parameters:
+        figures["parameters"] = partial(bounds_figure, parameters)
+    if "time" in parameters.dims:
+        figures["parameters_in_time"] = partial(time_figure, parameters)
+    footnote = f"{period}, simulated data" if "simulated" in attributes else period
+    show = partial(_show, datasets, domain, cell if "y" in attention.dims else None)
+    return Explanation(datasets, csv_tables(importance, parameters), figures, footnote, show)
+
+
+def _show(datasets: dict[str, xr.Dataset], domain: Domain, cell: tuple[int, int] | None) -> None:
+    """Print the main findings. `cell` is the point that the attention maps are for, if there are any."""
+    screen, importance = console(), datasets["importance"]
+    attributes = importance.attrs
+    synthetic = " (simulated data)" if "simulated" in attributes else ""
+    leads = f", {attributes['leads']} ahead" if attributes["leads"] else ""
+    screen.print(
+        f"Explained {attributes['period']}{synthetic}{leads}, on windows={attributes['windows']} drawn from "
+        f"{attributes['available_windows']:,}. A larger sample narrows the errors."
+    )
+    for position in range(min(importance.sizes["target"], MOST_TARGETS)):
+        print_ranking(importance.isel(target=position))
+    if (more := importance.sizes["target"] - MOST_TARGETS) > 0:
+        screen.print(f"\nThe files have the other {more} targets too.")
+    if constant := importance["variable"][importance["change"].isnull().all("target")].to_numpy().tolist():
+        screen.print(f"\nThe same in all these windows, so no shuffle can tell their importance: {listing(constant)}.")
+    if "parameters" in datasets:
+        print_parameters(datasets["parameters"])
+    if "attention" not in datasets:
+        screen.print("\nThis model has no attention.")
+        return
+    if isinstance(domain, Grid) and cell:
+        form = "LATITUDE,LONGITUDE" if domain.geographic else "Y,X"
+        screen.print(f"\nThe attention maps are for {place(domain, *cell)}. 'at=[{form}]' chooses the point.")
+    screen.print(
+        "\nAttention alone is no attribution: it shows where the model looks, not what changes its output. "
+        "For that, go by the importance."
+    )
+
+
+def _parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dataset:
+    """Return a hybrid's parameters over the `rows`: the values that `predict` gives, or an ensemble's mean."""
+    index, settings = store.index, task.settings.physics.parameters
+    windows = task.info.window.scoring_windows(index, rows, index.present)
+    sites, firsts = np.unique(index.site_of[windows.first], return_index=True)
+    kinds = {name: settings[name].kind for name in task.process.parameters}
+    if "neural" not in kinds.values():  # Nothing varies in time, so one window of each site is enough.
+        windows = windows[firsts]
+    times = np.unique(index.times[windows.scored_rows(len(index.times))])
+    shapes = {"site": (len(sites),), "neural": (len(sites), len(times))}
+    by_site = {name: np.full(shapes[kind], np.nan, np.float32, "F") for name, kind in kinds.items() if kind in shapes}
+    for batch in inference_batches(task, store, windows, "Parameters") if by_site else ():
+        chosen = batch.coordinates.windows
+        future = chosen.rows[:, chosen.spec.past :]
+        scored = (future >= chosen.begin[:, None]) & (future < chosen.end[:, None])
+        site = np.searchsorted(sites, index.site_of[future[scored]])
+        time = np.searchsorted(times, index.times[future[scored]])
+        diagnostics = task.predict(batch).diagnostics
+        for name, values in by_site.items():
+            values[(site, time) if kinds[name] == "neural" else site] = diagnostics[name].mean(0).numpy()[scored]
+
+    constants, variables = task.network.constants(), {}
+    for name, declared in task.process.parameters.items():
+        values = by_site[name] if name in by_site else np.array(constants[name].item(), np.float32)
+        attributes = {"long_name": declared.long_name or name, "units": declared.unit, "kind": kinds[name]}
+        bounds = {"lower": settings[name].lower, "upper": settings[name].upper}
+        variables[name] = ("site", "time")[: values.ndim], values, attributes | bounds
+    coords = {"site": site_coordinate(np.array(index.sites, object)[sites])} if by_site else {}
+    if "neural" in kinds.values():
+        coords["time"] = time_coordinate("time", times, index.time_axis, "time")
+    return xr.Dataset(variables, coords)

@@ -1,11 +1,10 @@
-"""Forecasts as a CF Dataset, whose values lie in a file until they are read."""
+"""Running a model over windows, and assembling its forecasts into a CF Dataset whose values lie in a file."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import dask.array
@@ -16,18 +15,38 @@ import xarray as xr
 from hybridcast.core.cache import current_cache
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
+from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.base import in_order
+from hybridcast.data.batches import Batch, Batches
+from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.inference.batches import inference_batches
-from hybridcast.inference.features import DIMENSIONS, FEATURES, Features, FeatureStore
+from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.output import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model
 
-CHUNK_BYTES = "16 MiB"
+BATCH_VALUES = 2**19
+MOST_SAMPLES = 64
+FEATURE_DIMS = ("block", "token", "channel")
+
+
+def batch_size(store: ArrayStore, windows: Windows, most: int) -> int:
+    """Return the number of windows, up to `most`, that fit in memory together."""
+    return min(most, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
+
+
+def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: str) -> Iterator[Batch]:
+    """Yield the windows in batches that fit in memory, with the model's networks in evaluation mode."""
+    windows = model.prediction_windows(store.index, windows)
+    batches = Batches(store, windows, model.info.sites)
+    for task in model.tasks:
+        task.eval()
+    with progress_bar() as bar:
+        for chosen in bar.track(in_order(len(windows), batch_size(store, windows, MOST_SAMPLES)), description=title):
+            yield batches[chosen]
 
 
 class _Uncopied:
@@ -41,8 +60,9 @@ class _Uncopied:
 
 
 def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
+    """Wrap the values for dask, with these chunks along their first dimensions and the others whole."""
     chunks = (*first_chunks, *[-1] * (values.ndim - len(first_chunks)))
-    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
+    with dask.config.set({"array.chunk-size": "16 MiB"}):
         return dask.array.from_array(_Uncopied(values), chunks=chunks, name=False)
 
 
@@ -59,28 +79,23 @@ def assemble(
 
     A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
     """
-    index, window, names = store.index, windows.spec, task.info.roles.targets
-    attributes = {name: {"long_name": name} | task.info.attributes[name] for name in names}
+    index, window, axis = store.index, windows.spec, task.distribution_axis
+    attributes = {name: {"long_name": name} | task.info.attributes[name] for name in task.info.roles.targets}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
-    time_axis, maps = index.time_axis, isinstance(index.domain, Grid)
+    maps = isinstance(index.domain, Grid)
     dims = list(window.output_dims)
     times = np.unique(index.times[window.output_rows(windows)])
-    coords = _time_coordinates(window.output_dims, times, horizon, time_axis)
-    if task.distribution_axis:
-        dims, coords[task.distribution_axis.dimension] = (
-            [*dims, task.distribution_axis.dimension],
-            _members_or_quantiles(task.distribution_axis),
-        )
+    coords = _time_coordinates(window.output_dims, times, horizon, index.time_axis)
+    if axis:
+        dims.append(axis.dimension)
+        coords[axis.dimension] = _distribution_coordinate(axis)
     shape = (len(attributes), *(coords[dim].size for dim in dims), len(index.sites), *index.domain.shape)
     current_cache().require(4 * math.prod(shape), "The forecast")
-    values = np.memmap(Path(store.folder, "forecast.f32"), np.float32, "w+", shape=shape)
+    values = np.memmap(store.folder / "forecast.f32", np.float32, "w+", shape=shape)
     if not maps:
         values[:] = np.nan
-    by_realization = np.moveaxis(values, len(dims), 0) if task.distribution_axis else values[None]
-    if blocks is not None and len(task.tasks) > 1:
-        raise UserError("features are the outputs of one transformer's encoder. Give one checkpoint.")
-    with Features(task.tasks[0].network, blocks) if blocks is not None else nullcontext() as features:
-        kept = FeatureStore(store, times) if features else None
+    by_realization = np.moveaxis(values, len(dims), 0) if axis else values[None]
+    with nullcontext() if blocks is None else FeatureStore(task, blocks, store, times) as features:
         for batch in inference_batches(task, store, windows, "Forecasting"):
             chosen = batch.coordinates.windows
             if features and isinstance(task, MapTask) and task.tiling:
@@ -89,14 +104,14 @@ def assemble(
             diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
             channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
             channels[:, task.missing_forcing(batch)] = np.nan
-            for place, forecast in zip(by_realization, channels.numpy(), strict=True):
-                _place(place, times, store, chosen, forecast, horizon)
-            if features and kept:
-                kept.add(chosen, features.take(len(chosen)))
+            for destination, forecast in zip(by_realization, channels.numpy(), strict=True):
+                _write_batch(destination, times, store, chosen, forecast, horizon)
+            if features:
+                features.add(chosen)
     # Maps are a single record, so their dimensions take the place of the sites'.
     unread = lazy(values.squeeze(len(dims) + 1) if maps else values, 1, "auto")
     dims += index.domain.dims or ["site"]
-    renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *DIMENSIONS) if features else ())})
+    renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())})
     variables = {}
     for channel, (name, described) in enumerate(attributes.items()):
         if name in renamed:
@@ -108,23 +123,18 @@ def assemble(
         if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
             written = renamed.get(name, name)
             dataset[written] = dataset[written].max(constant, keep_attrs=True)
-    if maps:
-        dataset = restore_layout(dataset, tidy)
-    else:
-        # As characters: to CF, a variable on the one dimension of its own name must be a number.
-        ids = xr.Variable("site", np.array(index.sites, object), {"long_name": "site id"}, {"dtype": "S1"})
-        dataset = dataset.assign_coords(site=ids)
-    if features and kept:
-        named = (dims[0], *DIMENSIONS) if maps else (dims[0], "site", *DIMENSIONS)
-        stored = lazy(kept.values[:, 0] if maps else kept.values, "auto")
-        dataset[FEATURES] = named, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
+    dataset = restore_layout(dataset, tidy) if maps else dataset.assign_coords(site=site_coordinate(index.sites))
+    if features:
+        feature_dims = (dims[0], *FEATURE_DIMS) if maps else (dims[0], "site", *FEATURE_DIMS)
+        stored = lazy(features.values[:, 0] if maps else features.values, "auto")
+        dataset[FEATURES] = feature_dims, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
         dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
     dataset.encoding["unlimited_dims"] = {dims[0]}
     return dataset
 
 
-def _place(
+def _write_batch(
     values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, batch: np.ndarray, horizon: int
 ) -> None:
     """Write a (window, step, channel, *space) batch into the (channel, *output_dims, site, *space) values."""
@@ -146,9 +156,14 @@ def _time_coordinates(
     leads = np.arange(1, horizon + 1)
     return {
         "init_time": time_coordinate("init_time", times, time_axis, "forecast_reference_time"),
-        "lead_time": _leads(leads, time_axis),
+        "lead_time": _lead_coordinate(leads, time_axis),
         "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
     }
+
+
+def site_coordinate(sites: Any) -> xr.Variable:
+    """Return the sites' ids, to be stored as characters: CF allows only numbers in a true coordinate variable."""
+    return xr.Variable("site", np.array(sites, object), {"long_name": "site id"}, {"dtype": "S1"})
 
 
 def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_name: str) -> xr.Variable:
@@ -158,7 +173,7 @@ def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_
     return xr.Variable(dims, time_axis.dates(times), attributes, encoding)
 
 
-def _members_or_quantiles(axis: DistributionAxis) -> xr.Variable:
+def _distribution_coordinate(axis: DistributionAxis) -> xr.Variable:
     if axis.dimension == MEMBER:
         attributes = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
         return xr.Variable(MEMBER, np.array(axis.labels, np.int32), attributes)
@@ -166,7 +181,7 @@ def _members_or_quantiles(axis: DistributionAxis) -> xr.Variable:
     return xr.Variable(axis.dimension, np.array(axis.labels), attributes, {"_FillValue": None})
 
 
-def _leads(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
+def _lead_coordinate(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
     attributes = {"standard_name": "forecast_period", "long_name": "lead time"}
     if time_axis.months:
         attributes["comment"] = "A month counts as a twelfth of a year here; valid_time is exact."
@@ -176,6 +191,7 @@ def _leads(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
 
 
 def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
+    """Return the global attributes of a file that holds this `kind` of output."""
     source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
     attributes = {
         "Conventions": "CF-1.8",
@@ -190,3 +206,30 @@ def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
     if synthetic or task.info.synthetic:
         attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
     return attributes
+
+
+class FeatureStore(FeatureHooks):
+    """A file of (time, site, block, token, channel) features, by a forecast's start or a simulation's step."""
+
+    values: np.ndarray
+
+    def __init__(self, model: Model, blocks: Sequence[int], store: ArrayStore, times: np.ndarray) -> None:
+        if len(model.tasks) > 1:
+            raise UserError("features are the outputs of one transformer's encoder. Give one checkpoint.")
+        super().__init__(model.tasks[0].network, blocks)
+        self.store, self.times = store, times
+
+    def add(self, windows: Windows) -> None:
+        """Store the features of the batch that has just run. The first batch gives the file its shape."""
+        index, window = self.store.index, windows.spec
+        rows, values = window.output_rows(windows), self.take(len(windows)).numpy()
+        if window.output_dims == ("time",) and MAPS not in self.store.paired:  # Each step has a token of its own.
+            if values.shape[2] != window.length:
+                raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
+            values = window.outputs(windows, np.moveaxis(values[:, :, window.past :, None], 2, 1))
+        if not hasattr(self, "values"):
+            shape = len(self.times), len(index.sites), *values.shape[1:]
+            current_cache().require(4 * math.prod(shape), "The features")
+            self.values = np.memmap(self.store.folder / "features.f32", np.float32, "w+", shape=shape)
+            self.values[:] = np.nan
+        self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = values

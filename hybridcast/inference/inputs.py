@@ -22,12 +22,12 @@ from hybridcast.io.tables.reader import write_parquet
 Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
 CHANGED = "The data has changed since training, so these results are not those of the run's own test split."
 FILES_OF_TRAINING = "These are the files of training. To use others, give data.path."
-# A table of one site is called after its file, and this gives it the id of a Dataset that names no site.
+# A lone site takes its id from its file's name. This name gives the id of a Dataset that names no site.
 TABLE = "site.parquet"
 
 
 def save_data(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
-    """Write the data to a file. A lone site is called after that, and must get the id that `predict` gives it."""
+    """Write the data to a file, whose name gives a lone site the id that `predict` would give it."""
     if isinstance(data, pd.DataFrame):
         return write_parquet(data, folder / TABLE)
     path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
@@ -43,6 +43,8 @@ class Inputs(ABC):
 
     `options` are `data.*` keys without the prefix. `fingerprint` is that of the data at the time of training.
     """
+
+    gives_maps = False
 
     def __init__(self, task: Any, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         self.task, self.data, self.fingerprint = task, data, fingerprint
@@ -79,16 +81,12 @@ class Inputs(ABC):
 
     @abstractmethod
     def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
-        """Return the settings for reading `data`, which are those of training but for the `options`."""
+        """Return the settings for reading `data`: those of training, overridden by the `options`."""
 
     @property
     def paths(self) -> list[str]:
         """The files and folders that are read."""
         return self.settings.path
-
-    @property
-    def gives_maps(self) -> bool:
-        return False
 
     @abstractmethod
     def prediction(

@@ -29,7 +29,7 @@ from hybridcast.data.sources import (
     renaming,
     tidy,
 )
-from hybridcast.data.store import MAPS, ArrayStore
+from hybridcast.data.store import ArrayStore
 from hybridcast.io.paths import Paths, as_paths, is_url
 from hybridcast.io.recognition import recognise
 from hybridcast.tasks.model import Model
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 
 def are_maps(data: xr.Dataset | Paths) -> bool:
+    """Tell whether the Dataset or the local files hold maps of more than one cell."""
     if isinstance(data, xr.Dataset):
         return looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
     paths = as_paths(data)
@@ -55,7 +56,7 @@ def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
 
 
 def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
-    """Read the model's variables. Given coarse maps alone, a downscaling model brings its fine grid and statics."""
+    """Read the model's variables. Given only coarse maps, a downscaling model adds its own fine grid and statics."""
     maps = isinstance(info.domain, Grid)
     read_variables, names = reader(data, settings, maps), names_to_read(settings)
     if settings.coarse is None or not maps:
@@ -98,14 +99,6 @@ def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataS
     return settings.model_copy(update={"region": trained}), cells
 
 
-def with_trained_names(data: DataSettings, info: DatasetInfo) -> DataSettings:
-    """Spell out the roles, so that a default such as every map means those of training and not of new files."""
-    names = info.roles.as_keys()
-    if MAPS in info.paired:
-        names["inputs"] = list(info.paired[MAPS].roles.names)
-    return data.model_copy(update=names)
-
-
 def inherited_settings_advice(data: DataSettings, trained: DataSettings) -> str:
     """Return advice for new files that could not be read with the settings of training."""
     advice = ""
@@ -114,21 +107,21 @@ def inherited_settings_advice(data: DataSettings, trained: DataSettings) -> str:
         advice += " needs data.source=series or grid."
     if (table := data.options.get("attributes")) and table == trained.options.get("attributes"):
         advice += " The table of statics is training's: give another with data.attributes=FILE, or null for none."
-    return advice and f"\n{advice.strip()}"
+    return f"\n{advice.strip()}" if advice else ""
 
 
 def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
-    """Return the data in the model's units, with blanks for the targets that it can spare, and its time axis."""
+    """Return the data in the model's units, with blanks for absent targets that it doesn't need, and its time axis."""
     roles, maps = info.roles, holds_maps(tidy)
     state = info.window.initial_state(roles) if maps else ()
     optional = set() if needs_targets else set(roles.targets) - set(state)
-    for name in roles.names:
-        if name not in tidy and name not in optional:
-            raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, available(tidy))}")
-    for name in roles.names:
-        if name not in tidy and maps:
+    choices = available(tidy)
+    for name in [name for name in roles.names if name not in tidy]:
+        if name not in optional:
+            raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, choices)}")
+        if maps:
             tidy = _with_blank_map(tidy, name, info)
-        elif name not in tidy:
+        else:
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
     tidy = in_trained_units(tidy, info, roles.names)
     assign_roles(tidy, data)
@@ -192,7 +185,7 @@ def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")
 
 
-def _of_totals_and_rates(variable: xr.DataArray, trained: str, native: TimeAxis, step: TimeAxis) -> Conversion | None:
+def _rate_conversion(variable: xr.DataArray, trained: str, native: TimeAxis, step: TimeAxis) -> Conversion | None:
     """Find the conversion from totals of the files' steps to a rate, or from a rate of rain to totals of a `step`."""
     name, given = variable.attrs.get(SOURCE_NAME, str(variable.name)), variable.attrs["units"]
     rain, totals = is_rain(name, variable.attrs), accumulates(name, variable.attrs)
@@ -221,13 +214,14 @@ def in_trained_units(
         change = rescaling(given, trained)
         if change is None and native:
             summed = (coarsen or {}).get(name) == "sum"
-            change = _of_totals_and_rates(variable, trained, native, native if summed else info.time_axis)
+            change = _rate_conversion(variable, trained, native, native if summed else info.time_axis)
         if change is None:
             raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
         attributes = variable.attrs | {"units": trained}
         if change.per_step and native:
             check_totals(variable, to_seconds(tidy["time"].to_numpy())[0], native)
-            given, attributes = f"{given} in {native.span()}", {"units": trained}  # As a rate, it is not to be summed.
+            given = f"{given} in {native.span()}"
+            attributes = {"units": trained}  # The other attributes would have the rate summed.
         elif not change.changes_values:
             continue
         log.info(f"{name} is converted from {given} to {trained}.")

@@ -1,4 +1,4 @@
-"""Several checkpoints as one ensemble."""
+"""An ensemble of several checkpoints."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,6 +36,7 @@ def _traits(model: Model) -> dict[str, Any]:
 
 
 def _check_alike(models: Mapping[str, Model]) -> None:
+    """Refuse models that differ in a trait, or in a variable's units."""
     (first_name, first), *others = models.items()
     for name, model in others:
         refusal = f"{first_name} and {name} can't forecast together: they differ in their"
@@ -57,7 +58,7 @@ def _check_alike(models: Mapping[str, Model]) -> None:
 class MultiModelEnsemble(Model):
     """Several models whose members are pooled, or whose quantiles are averaged.
 
-    The first one gives the settings, the climatology and the baselines.
+    The first model gives the settings, the climatology and the baselines.
     """
 
     def __init__(self, models: Mapping[str, Model]) -> None:

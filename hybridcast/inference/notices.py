@@ -1,4 +1,4 @@
-"""Notices of new data that a model can run on, but that is stale, or unlike what it was trained on."""
+"""Notices about new data that is stale, or unlike the data of training."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -18,14 +18,14 @@ from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 # Distances from the training mean, in widths of the training range. A flood may break the record several times over,
-# so a single value must be very far out to count. It is enough for most values to be less far.
+# so a single value counts only at the larger distance, while a majority of the values counts at the smaller.
 FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
 # Units may also change within a record, which shows in its latest steps.
 LATEST_STEPS = 8
 
 
 def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None:
-    """Name the variables that have been missing at a site's latest start for a whole history, or a whole horizon."""
+    """Warn of variables that, at a site's latest start, have been missing for a whole history or a whole horizon."""
     index, window, roles = store.index, windows.spec, store.index.roles
     state = () if MAPS in store.paired else window.initial_state(roles)
     limit = max(1, min(window.past, horizon))
@@ -41,7 +41,7 @@ def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None
 
 
 def note_early_starts(store: ArrayStore, windows: Windows, horizon: int) -> None:
-    """Name the sites whose last observation, and so whose forecast, lies long before the end of the data."""
+    """Warn of sites whose last observation, and so whose forecast, lies long before the end of the data."""
     index, roles = store.index, store.index.roles
     starts = _latest_rows(store, windows)
     newest = max(starts.values(), key=lambda row: index.times[row])
@@ -84,6 +84,7 @@ def _steps_between(store: ArrayStore, earlier: int, later: int) -> int:
 
 
 def _age(store: ArrayStore, steps: int, row: int) -> str:
+    """Describe the age of a row that lies so many steps back."""
     time_axis = store.index.time_axis
     return f"{time_axis.span(steps)} old (from {time_axis.format(store.index.times[row])})"
 
@@ -96,7 +97,7 @@ def identifies_sites(task: WindowTask) -> bool:
 
 
 def recognise_sites(task: Model, store: ArrayStore) -> None:
-    """Take a lone site for a model's only one, whatever its name. Otherwise name the sites that the model misses."""
+    """Take a lone site for a model's only one, whatever its name. Otherwise warn of sites that it never saw."""
     given, trained = store.index.sites, task.info.sites
     if len(given) == len(trained) == 1:
         if given != trained:
@@ -115,7 +116,7 @@ def recognise_sites(task: Model, store: ArrayStore) -> None:
 
 
 def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]) -> None:
-    """Name those of the variables that lie far outside their range in training, as they do in other units."""
+    """Warn of variables that lie far outside their range in training, as they would in other units."""
     for stream, paired in info.paired.items():
         note_far_values(store.paired[stream], paired, paired.roles.names)
     found = []
@@ -126,9 +127,9 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
         centre, width = _training_range(statistics)
         if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
-            where = at_named_sites(far)
             typical = f"{centre:.4g} {info.units(name)}".strip()
-            found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {typical}")
+            subject = name + at_named_sites(far)
+            found.append(f"{subject} reaches {furthest:.4g}, where training's values lay around {typical}")
     if found:
         log.warning(f"Values lie far outside the training range: {'; '.join(found)}. Check their units.")
 
@@ -150,7 +151,8 @@ def _far_sites(store: ArrayStore, name: str, centre: float, width: float) -> Ite
         else:
             values = store.values[:, roles.varying.index(name)]
             blocks = (values[each] for each in store.blocks(np.arange(rows.start, rows.stop)))
-        mostly_far, furthest = [], centre  # For each step that has values, whether most of them are far out.
+        mostly_far = []  # For each step that has values, this says whether most of them are far out.
+        furthest = centre
         for block in blocks:
             block = block.reshape(len(block), -1)
             seen = (~np.isnan(block)).sum(axis=1)

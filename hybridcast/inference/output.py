@@ -18,11 +18,12 @@ from hybridcast.io.paths import is_zarr
 CSV_ROWS = 500_000
 LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
 CHUNK_VALUES = 2**16
-# Of a NetCDF variable's name, and of a folder's in a zarr store. A name that is cut leaves room to tell it from others.
+# NetCDF and zarr limit the length of a name. A longer one is cut shorter still, to leave room for underscores.
 MOST_BYTES, CUT_BYTES = 255, 240
 
 
 def check_output(output: Path, maps: bool) -> None:
+    """Refuse an output whose format can't hold the forecast, or that is some other folder."""
     suffixes = (".nc", ".zarr") if maps else (".nc", ".zarr", ".csv")
     if output.suffix not in suffixes:
         reason = " for maps and features" if maps else ""
@@ -32,20 +33,24 @@ def check_output(output: Path, maps: bool) -> None:
 
 
 def write_forecast(forecast: xr.Dataset, output: Path) -> None:
+    """Write the forecast piece by piece, in the format that the output's suffix names."""
     with dask.config.set(scheduler="synchronous"):
         if output.suffix == ".csv":
             write_csv(_tables(forecast), output)
-            return
-        forecast = _with_legal_names(forecast, zarr_name if output.suffix == ".zarr" else netcdf_name)
-        with atomically(output) as draft, warnings.catch_warnings():
-            if output.suffix == ".zarr":
+        elif output.suffix == ".zarr":
+            with atomically(output) as draft, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Consolidated metadata")
-                forecast.to_zarr(draft, zarr_format=2)
-                return
-            try:
-                _chunked(forecast).to_netcdf(draft, engine="netcdf4")
-            except RuntimeError as error:  # The library reports a full disk as an HDF error.
-                raise OSError(str(error)) from error
+                _with_legal_names(forecast, zarr_name).to_zarr(draft, zarr_format=2)
+        else:
+            write_netcdf(_chunked(_with_legal_names(forecast, netcdf_name)), output)
+
+
+def write_netcdf(dataset: xr.Dataset, path: Path, encoding: Mapping[Any, Any] | None = None) -> None:
+    with atomically(path) as draft:
+        try:
+            dataset.to_netcdf(draft, engine="netcdf4", encoding=encoding)
+        except RuntimeError as error:  # The library reports a full disk as an HDF error.
+            raise OSError(str(error)) from error
 
 
 def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.Dataset:
@@ -58,14 +63,13 @@ def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.D
 
 
 def _chunked(forecast: xr.Dataset) -> xr.Dataset:
-    """Group small records into chunks, as NetCDF would store each alone, which is slow where they are many."""
-    chunked = forecast.copy()
-    for variable in chunked.variables.values():
+    """Group small records into chunks, in place. NetCDF would store each alone, which is slow if they are many."""
+    for variable in forecast.variables.values():
         if variable.ndim > 1 and variable.dims[0] in forecast.encoding.get("unlimited_dims", ()):
             records = min(len(variable), CHUNK_VALUES * len(variable) // variable.size)
             if records > 1:
                 variable.encoding["chunksizes"] = (records, *variable.shape[1:])
-    return chunked
+    return forecast
 
 
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
@@ -76,15 +80,15 @@ def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
         return
     labels = [name for name in LABELS if name in forecast.coords]
     size = max(1, CSV_ROWS * forecast.sizes["site"] // max(variable.size for variable in forecast.values()))
+    varying = [name for name, variable in forecast.items() if {"time", "init_time"} & set(variable.dims)]
     for start in range(0, forecast.sizes["site"], size):
         some = forecast.isel(site=slice(start, start + size))
         table = some.to_dataframe([name for name in labels if name in some.dims]).reset_index()
-        varying = [name for name, variable in forecast.items() if {"time", "init_time"} & set(variable.dims)]
         yield table[[*labels, *forecast.data_vars]].dropna(subset=varying, how="all")
 
 
 def contents(forecast: xr.Dataset) -> str:
-    """Say in a line what a forecast holds."""
+    """Describe a forecast's variables and extent in one line."""
     if "sample" in forecast.dims:
         return f"{listing(forecast.data_vars)}; {forecast.sizes['sample']:,} samples"
     name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
@@ -124,7 +128,7 @@ def netcdf_name(name: str) -> str:
 
 
 def zarr_name(name: str) -> str:
-    """Return a name that zarr takes, to which a backslash means a group too."""
+    """Return a name that zarr takes, in which a backslash would also mean a group."""
     return netcdf_name(name.replace("\\", "_"))
 
 

@@ -1,4 +1,4 @@
-"""Keeping an output from harming the inputs, or any other file that is no earlier forecast."""
+"""Checks that an output replaces neither an input nor any file that is not an earlier forecast."""
 
 import glob
 import logging
@@ -17,7 +17,7 @@ from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_con
 from hybridcast.io.paths import is_zarr
 
 log = logging.getLogger(__name__)
-# The first columns of the tables that predict writes. Observations often start like a simulation.
+# The tables that predict writes start with these columns. Tables of observations often start as a simulation's do.
 FORECAST_COLUMNS = (["site", "init_time", "lead_time", "valid_time"], ["input", "prediction"])
 SIMULATION_COLUMNS = ["site", "time"]
 ROWS_COMPARED = 2000
@@ -69,7 +69,7 @@ def _is_forecast(dataset: xr.Dataset) -> bool:
 
 
 def _is_forecast_table(path: Path, trained: DataSettings) -> bool:
-    """Tell our tables by their columns, and a simulation from observations by its place and its digits too."""
+    """Recognise predict's tables by their columns. A simulation differs from observations by its place and digits."""
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, nrows=ROWS_COMPARED)
     except ValueError:
@@ -87,7 +87,7 @@ def _is_forecast_table(path: Path, trained: DataSettings) -> bool:
 
 
 def _are_computed(cells: set[str]) -> bool:
-    """Tell whether the cells are float32 numbers, written with just the digits that they need, as ours are."""
+    """Tell whether the cells are float32 numbers with just the digits that they need, as predict writes them."""
     try:
         exact = all(float(str(np.float32(cell))) == float(cell) for cell in cells)
     except ValueError:
@@ -98,6 +98,7 @@ def _are_computed(cells: set[str]) -> bool:
 
 
 def _holds_only(path: Path, test: Callable[[xr.Dataset], bool]) -> bool:
+    """Tell whether the path holds Datasets, all of which pass the test."""
     try:
         datasets = open_container(str(path))
     except UserError:

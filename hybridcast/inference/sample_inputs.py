@@ -12,7 +12,7 @@ from torch import Tensor
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.sample_sources import sample_source
-from hybridcast.inference.features import FEATURES, Features
+from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
 from hybridcast.io.collection import Collection
@@ -49,8 +49,10 @@ class SampleInputs(Inputs):
         dataset = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
         blank = np.array(samples.names) == ""  # Such a row keeps its place, so that the output lines up with the table.
         if isinstance(task, ClassificationTask):
-            chances, classes = task.probabilities(samples), np.array(self.task.info.classes, dtype=object)
-            answers, chances[blank] = classes[chances.argmax(axis=1)], np.nan
+            classes = np.array(task.info.classes, dtype=object)
+            chances = task.probabilities(samples)
+            answers = classes[chances.argmax(axis=1)]
+            chances[blank] = np.nan
             dataset = dataset.assign(probability=(("sample", "class"), chances)).assign_coords({"class": classes})
         else:
             answers = np.array(task.answers(samples), dtype=object)
@@ -67,7 +69,7 @@ class SampleInputs(Inputs):
         return samples, "all"
 
     def explained_samples(self, at: Any) -> tuple[Collection, int]:
-        """Return the samples, and the position of the one to explain. `at` is that position, or a text of its own."""
+        """Return the samples, and the position of the one to explain. `at` is that position, or a new text."""
         if isinstance(at, str) and at.strip() and self.task.info.bands is None:
             return text_collection([clean_text(at)]), 0
         samples = self._test_split() if self.data is None else self._read(labelled=False)
@@ -85,6 +87,7 @@ class SampleInputs(Inputs):
         return samples
 
     def _test_split(self) -> Collection:
+        """Return the samples of training's files that were held out for the test."""
         try:
             samples = sample_source(self.settings).usable(self._read(labelled=True))
         except UserError as error:
@@ -102,17 +105,16 @@ class SampleInputs(Inputs):
     def _features(self, samples: Collection, blocks: Sequence[int]) -> xr.Dataset:
         """Return the blocks' outputs for each patch of an image, or their mean over the tokens of a text."""
         task = self.task
-        with Features(task.network, blocks) as hooks:
+        encode = task.network.read if isinstance(task, TranslationTask) else task
+        with FeatureHooks(task.network, blocks) as hooks:
 
             def block_outputs(inputs: Tensor) -> np.ndarray:
-                (task.network.read if isinstance(task, TranslationTask) else task)(inputs)
+                encode(inputs)
                 outputs = hooks.take(len(inputs))
                 if samples.pixels is None:
                     outputs = mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])
                 return outputs.numpy()
 
             values = np.stack(task.map_batches(block_outputs, samples))
-        dimensions = (
-            ("sample", "block", "channel") if samples.pixels is None else ("sample", "block", "token", "channel")
-        )
-        return xr.Dataset({FEATURES: (dimensions, values)}, {"block": hooks.blocks})
+        dims = ("sample", "block", "channel") if samples.pixels is None else ("sample", "block", "token", "channel")
+        return xr.Dataset({FEATURES: (dims, values)}, {"block": hooks.blocks})

@@ -1,4 +1,4 @@
-"""The windows that `starts` asks for."""
+"""Choosing the windows to predict, from the `starts` that the user asks for."""
 
 import logging
 import re
@@ -81,7 +81,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
     index = store.index
     windows = open_windows(_with_interior(store, window.boundary) if window.boundary else index, window)
     chosen = within[windows.last_seen]
-    if latest and window.boundary:  # The last start whose boundary is known to the end, or else the very last.
+    if latest and window.boundary:  # Take the last start whose boundary is known to the end, or else the very last.
         known = windows.last_seen[windows.end - windows.begin >= horizon]
         chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
     elif latest:
@@ -99,7 +99,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
 
 
 def _with_interior(store: ArrayStore, boundary: int) -> Index:
-    """Return the index without the maps that hold the boundary alone, which are no state to start from."""
+    """Return the index without the maps that hold only the boundary, from which no forecast can start."""
     index = store.index
     inner = ~index.domain.boundary(boundary)
     held = [not np.isnan(maps[: len(index.roles.state), inner]).all() for maps in store.values]
@@ -107,7 +107,7 @@ def _with_interior(store: ArrayStore, boundary: int) -> Index:
 
 
 def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
-    """Return each site's last row. With forcings, later rows that hold nothing else are the forecast period."""
+    """Return each site's last observed row. Later rows that hold only forcings are the forecast period."""
     index = store.index
     forcings, last = index.roles.channels(index.roles.forcings), []
     for rows in index.site_rows():
@@ -141,6 +141,7 @@ def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bo
 
 
 def _start(index: Index, window: Windows) -> str:
+    """Name one window's start by its date and site."""
     site = index.sites[index.site_of[window.last_seen]]
     return index.time_axis.format(index.times[window.last_seen]) + at_named_sites([site])
 

@@ -1,4 +1,4 @@
-"""A model of sites on maps of its inputs: each cell is a site that training never saw."""
+"""Running a model of sites on maps of its inputs, with each cell as a site that training never saw."""
 
 import json
 import logging
@@ -45,10 +45,12 @@ class Cells:
         self.channels = [self.info.roles.varying.index(name) for name in index.roles.varying]
         self.values = maps.values.reshape(*maps.values.shape[:2], -1)
         self.statics = index.statics.reshape(len(index.roles.statics), self.values.shape[2])
-        self.at_times, at_cells = np.zeros(self.values.shape[:2], bool), np.zeros(self.values.shape[1:], bool)
+        self.at_times = np.zeros(self.values.shape[:2], bool)  # (time, channel): whether any cell has a value.
+        at_cells = np.zeros(self.values.shape[1:], bool)  # (channel, cell): whether any time has a value.
         for rows in maps.blocks(np.arange(len(index.times))):
             held = ~np.isnan(self.values[rows])
-            self.at_times[rows], at_cells = held.any(axis=2), at_cells | held.any(axis=0)
+            self.at_times[rows] = held.any(axis=2)
+            at_cells |= held.any(axis=0)
         by_name = dict(zip(index.roles.names, [*at_cells, *~np.isnan(self.statics)], strict=True))
         optional = [name for name in index.roles.statics if self.info.statistics[name].gappy]
         self.kept = np.flatnonzero(np.all([held for name, held in by_name.items() if name not in optional], axis=0))
@@ -80,8 +82,9 @@ class Cells:
         anywhere.index = replace(anywhere.index, sites=("",))
         return choose_windows(anywhere, self.info.window, starts, horizon)
 
-    def blocks(self, windows: Windows, values_a_cell: int) -> Iterator[tuple[np.ndarray, ArrayStore, Windows]]:
-        size = min(MOST_CELLS, max(1, BLOCK_VALUES // max(values_a_cell, self.values[..., 0].size)))
+    def blocks(self, windows: Windows, values_per_cell: int) -> Iterator[tuple[np.ndarray, ArrayStore, Windows]]:
+        """Yield groups of cells that fit in memory, each with its store and the `windows` repeated for each cell."""
+        size = min(MOST_CELLS, max(1, BLOCK_VALUES // max(values_per_cell, self.values[..., 0].size)))
         with progress_bar() as bar:
             for start in bar.track(range(0, len(self.kept), size), description="Cells"):
                 cells = self.kept[start : start + size]
@@ -131,18 +134,17 @@ def upscale(
         task.check(store, training=False)
         part = assemble(task, store, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
         if not arrays:
-            sizes = {
-                str(name): (*array.shape[:-1], math.prod(shape)) for name, array in part.items() if "site" in array.dims
-            }
+            sizes = {str(name): (*each.shape[:-1], *shape) for name, each in part.items() if "site" in each.dims}
             current_cache().require(4 * sum(map(math.prod, sizes.values())), "The maps")
             for number, (name, size) in enumerate(sizes.items()):
                 arrays[name] = np.memmap(folder / f"map{number}.f32", np.float32, "w+", shape=size)
                 arrays[name][:] = np.nan
+        rows, columns = np.divmod(chosen, shape[1])
         for name, array in arrays.items():
-            array[..., chosen] = part[name].to_numpy()
+            array[..., rows, columns] = part[name].to_numpy()
     maps = {}
     for name, array in arrays.items():
-        values = lazy(array.reshape(*array.shape[:-1], *shape), *["auto"] * (array.ndim - 1))
+        values = lazy(array, *["auto" for _ in array.shape[:-2]])
         maps[name] = (*part[name].dims[:-1], "y", "x"), values, part[name].attrs
     forecast = restore_layout(part.drop_dims("site").assign(maps), tidy.drop_vars(tidy.data_vars), renaming=False)
     forecast.encoding["unlimited_dims"] = {windows.spec.output_dims[0]}

@@ -1,7 +1,7 @@
 """Maps or sites, read and matched for a trained model of them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,18 +24,9 @@ from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
+from hybridcast.inference import matching
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
-from hybridcast.inference.matching import (
-    are_maps,
-    inherited_settings_advice,
-    match,
-    read,
-    reader,
-    refuse_blanks,
-    refuse_other_units,
-    with_trained_names,
-)
 from hybridcast.inference.notices import note_far_values, recognise_sites
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
@@ -49,7 +40,7 @@ TRAINED = (
     *("history", "horizon", "warmup", "transform", "bounds", "direct"),
     *("rim", "calendar", "identify_sites", "split", "tile"),
 )
-# These leave the decoded data as it is.
+# These settings don't affect the decoded data.
 INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
 
 
@@ -58,6 +49,12 @@ class WindowInputs(Inputs):
 
     task: Model
 
+    def __init__(self, task: Model, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
+        super().__init__(task, data, options, fingerprint)
+        self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
+        self._cache = Cache.at(self.settings.cache, self.settings.keep_free_gb)
+        self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
+
     @classmethod
     def table_options(cls, task: Model) -> dict[str, Any]:
         if not _is_of_sites(task):
@@ -65,14 +62,17 @@ class WindowInputs(Inputs):
         return {} if READERS.get(task.settings.data.source) == SERIES else {"source": "series"}
 
     def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
-        if _is_of_sites(self.task) and data is not None and "source" not in options and are_maps(data):
+        if _is_of_sites(self.task) and data is not None and "source" not in options and matching.are_maps(data):
             options["source"] = "grid"
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(
                 f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
             )
-        trained = self.task.settings.data
-        stored = with_trained_names(trained, self.task.info).model_dump(exclude={"cache", "keep_free_gb"})
+        trained, info = self.task.settings.data, self.task.info
+        # The roles are spelled out, so that a default such as every map means those of training, not of new files.
+        stored = trained.model_dump(exclude={"cache", "keep_free_gb"}) | info.roles.as_keys()
+        if MAPS in info.paired:
+            stored["inputs"] = list(info.source.roles.names)
         if options.get("source", trained.source) != trained.source:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:
@@ -82,10 +82,10 @@ class WindowInputs(Inputs):
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
             stored[key] = stored[key] | value if merges else value
         settings = parse(DataSettings, stored, "data.")
-        trained_names = self.task.info.source.roles.names
-        known = [*trained_names, *(name.removeprefix(COARSE) for name in trained_names)]
-        for name in by_level(settings.names, known).keys() - set(known):
-            raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
+        known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
+        for name in by_level(settings.names, known):
+            if name not in known:
+                raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
         return settings
 
     @property
@@ -94,33 +94,27 @@ class WindowInputs(Inputs):
         series = source.data.series.path if source.data.series else []
         return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
 
-    @property
-    def gives_maps(self) -> bool:
-        return isinstance(self.task.info.domain, Grid) or self._upscales
-
-    @property
-    def _upscales(self) -> bool:
-        """Whether a model of sites is given maps."""
-        return _is_of_sites(self.task) and READERS.get(self.settings.source) == GRID
-
     @contextmanager
     def prediction(
         self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
     ) -> Iterator[xr.Dataset]:
         info, data, settings = self.task.info, self.data, self.settings
-        horizon = self._horizon(horizon)
+        if horizon is None:
+            horizon = info.window.future
+        elif "lead_time" not in info.window.output_dims:
+            raise UserError(f"horizon={horizon}: this model simulates each step from its forcings. Leave horizon out.")
         window = self.task.window_for(horizon)
         starts = parse_starts(starts)
         if self._upscales:
             if features is not None:
                 raise UserError("features are written for sites, and not for the cells of a map.")
-            maps = reader(data, settings, maps=True)(required_roles(self.task).names)
-            with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+            maps = matching.reader(data, settings, maps=True)(required_roles(self.task).names)
+            with self._cache.in_use(), self._cache.scratch() as folder:
                 yield upscale(self.task, maps, settings, starts, horizon, folder)
             return
         dataset, native = self._read(needs_targets=False)
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
-        Cache.at(settings.cache, settings.keep_free_gb).require(size, f"A forecast of horizon={horizon}")
+        self._cache.require(size, f"A forecast of horizon={horizon}")
         if not _is_of_sites(self.task):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
@@ -163,13 +157,14 @@ class WindowInputs(Inputs):
             yield store, dataset, store.index.present, "data.path"
 
     def _training_files(self) -> tuple[xr.Dataset, ArrayStore]:
+        """Return the Dataset and the store of training's files, with a notice if they have changed since."""
         try:
             source = Source(self.settings)
             dataset, _ = self._read(needs_targets=True)
         except UserError as error:
             raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
         store = cached_store(source, self.settings)
-        refuse_other_units(store, self.task.info)
+        matching.refuse_other_units(store, self.task.info)
         announce(store, store.index.roles.names)
         trained = self.settings_for(None, {})
         as_trained = self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL)
@@ -177,44 +172,38 @@ class WindowInputs(Inputs):
             log.warning(CHANGED)
         return dataset, store
 
-    def _horizon(self, asked: int | None) -> int:
-        window = self.task.info.window
-        if asked is None:
-            return window.future
-        if "lead_time" not in window.output_dims:
-            raise UserError(f"horizon={asked}: this model simulates each step from its forcings. Leave horizon out.")
-        return asked
-
     def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
         """Return what `data.path` holds, in the model's units, and its time axis."""
         if self._upscales:
             raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
         data, info, settings = self.data, self.task.info.source, map_settings(self.settings)
         try:
-            dataset = read(data, settings, info, needs_targets)
+            dataset = matching.read(data, settings, info, needs_targets)
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise
-            raise UserError(f"{error}{inherited_settings_advice(settings, self.task.settings.data)}") from error
+            advice = matching.inherited_settings_advice(settings, self.task.settings.data)
+            raise UserError(f"{error}{advice}") from error
         if holds_maps(dataset) == _is_of_sites(self.task):
             raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
-        return match(dataset, info, settings, needs_targets)
+        return matching.match(dataset, info, settings, needs_targets)
 
     @contextmanager
     def _store(self, dataset: xr.Dataset, native: TimeAxis, needs_targets: bool) -> Iterator[ArrayStore]:
         """Decode the Dataset into a store that lasts for the block, since data that is used once is not cached."""
         info, roles, settings = self.task.info, self.task.info.roles, self.settings
-        with Cache.at(settings.cache, settings.keep_free_gb).in_use() as cache, cache.scratch() as folder:
+        with self._cache.in_use(), self._cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
             store = ArrayStore(folder)
             if MAPS in info.paired:
-                refuse_blanks(store, info.source)
+                matching.refuse_blanks(store, info.source)
                 unread = not needs_targets and roles.names == roles.targets
                 series = SeriesSource(settings, store, info.sites if unread else ())
-                dataset, native = match(series.read(names_to_read(series.data)), info, series.data, needs_targets)
+                dataset = series.read(names_to_read(series.data))
+                dataset, native = matching.match(dataset, info, series.data, needs_targets)
                 write_store(dataset, roles, series.data, native, folder / "series")
                 store = paired_with_maps(ArrayStore(folder / "series"), store)
-            refuse_blanks(store, info)
+            matching.refuse_blanks(store, info)
             state = () if MAPS in info.paired else info.window.initial_state(roles)
             unseen = set(roles.targets) - set(state)
             announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))

@@ -51,7 +51,7 @@ def reading_whole(path, run):
 def test_four_times_the_steps_need_no_more_arrays(folder, here, monkeypatch, job):
     """tracemalloc sees NumPy's arrays. Reading all the steps at once is the control, which must show as growth."""
     values = 4 * SHAPE[0] * SHAPE[1]
-    for name in ("data.store.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "inference.batches.BATCH_VALUES"):
+    for name in ("data.store.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "inference.assembly.BATCH_VALUES"):
         monkeypatch.setattr(f"hybridcast.{name}", values)
     for name in ("io.maps.joining.CHUNK_BYTES", "inference.assembly.CHUNK_BYTES"):
         monkeypatch.setattr(f"hybridcast.{name}", 4 * values)

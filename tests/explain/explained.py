@@ -5,7 +5,7 @@ import torch
 from einops import rearrange
 
 from hybridcast.api.forecaster import Forecaster
-from hybridcast.inference.attention_hooks import attention_layers
+from hybridcast.inference.hooks import attention_layers
 from tests.running import prepared, stirred
 
 

@@ -7,9 +7,8 @@ import xarray as xr
 
 from hybridcast.core.domain import find_cell
 from hybridcast.core.errors import UserError
-from hybridcast.explain.tokens import tokens_of
-from hybridcast.inference import attention_hooks
-from hybridcast.inference.attention_hooks import attention_layers
+from hybridcast.inference import hooks
+from hybridcast.inference.hooks import attention_layers
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
 from tests import synthetic
@@ -76,10 +75,10 @@ def test_a_simulation_shorter_than_a_window_has_no_weights_of_padding():
 def test_a_long_sequence_keeps_some_queries_and_an_unknown_network_numbers_its_tokens(monkeypatch):
     forecaster = untrained(synthetic.sites(), {"kind": "encoder", "members": 2})
     whole = forecaster.explain(windows=3)["attention"]["encoder_self"]
-    monkeypatch.setattr(attention_hooks, "MOST_QUERIES", 4)
+    monkeypatch.setattr(hooks, "MOST_QUERIES", 4)
     some = forecaster.explain(windows=3)["attention"]["encoder_self"]
     xr.testing.assert_allclose(some, whole.sel(encoder_query=[-6, -3, 0, 3]))
-    monkeypatch.setattr("hybridcast.explain.attention.tokens_of", tokens_of.dispatch(object))
+    monkeypatch.setattr("hybridcast.explain.attention.tokens_of", lambda network, window: {})
     numbered = forecaster.explain(windows=3)["attention"]["encoder_self"]
     assert numbered["encoder_self_query"].values.tolist() == [1, 4, 7, 10]
     np.testing.assert_allclose(numbered, some)

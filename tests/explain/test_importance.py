@@ -6,7 +6,7 @@ from torch import nn
 import hybridcast
 from hybridcast.api.forecaster import Forecaster
 from hybridcast.data.batches import batch_first
-from hybridcast.explain.window_sample import Sample, affordable, candidates
+from hybridcast.explain.window_sample import WindowSample, affordable_count, candidate_windows
 from tests import synthetic
 from tests.explain.conftest import DELAY, delayed
 from tests.explain.explained import untrained
@@ -134,10 +134,10 @@ def test_the_sample_covers_the_sites_and_hours_evenly_and_shrinks_for_a_larger_n
     for width in (16, 512):
         task, data = prepared(dataset, {"width": width})
         index = data.store.index
-        among = candidates(task, data.store, index.present, None, "data.path")
-        counts.append(affordable(task, data.store, among, 10))
+        among = candidate_windows(task, data.store, index.present, None, "data.path")
+        counts.append(affordable_count(task, data.store, among, 10))
     assert counts[0] == 1000 > counts[1] > 40
-    sample = Sample.of(task, data.store, among, 100)
+    sample = WindowSample.of(task, data.store, among, 100)
     assert np.bincount(index.site_of[sample.windows.first]).tolist() == [20] * 5
     assert len(np.unique(index.times[sample.windows.first] % 86_400)) > 20
     assert (sample.windows.first != sample.donors.first).all()

@@ -6,7 +6,7 @@ import torch
 
 from hybridcast.api.forecaster import explain_inputs, open_inputs
 from hybridcast.explain.explanation import write_explanation
-from hybridcast.inference.attention_hooks import attention_layers
+from hybridcast.inference.hooks import attention_layers
 from tests import synthetic
 from tests.explain.explained import applied, fused_calls, untrained
 
@@ -26,7 +26,7 @@ def test_a_series_from_maps_has_each_maps_importance_by_lag_and_each_leads_atten
     calls = fused_calls(forecaster._task.network)
     with open_inputs(forecaster, None, {}) as inputs:
         explanation = explain_inputs(inputs, None, 1)
-    cross = explanation.datasets()["attention"]["decoder_cross"]
+    cross = explanation.datasets["attention"]["decoder_cross"]
     assert cross.dims == ("layer", "head", "decoder_query", "encoder_key", "latitude", "longitude")
     assert cross["decoder_query"].values.tolist() == [6, 12, 18]
     assert cross["encoder_key"].values.tolist() == [-12, 0]
