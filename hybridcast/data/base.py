@@ -19,14 +19,15 @@ GPU_WORKERS = 4
 
 
 def in_order(count: int, size: int) -> list[np.ndarray]:
+    """Cut the positions up to `count` into consecutive batches of at most `size`."""
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 # Each sampler has these bases only because Lightning leaves such samplers as they are. It would divide any other among
 # the ranks a second time, or replace it under `overfit_batches`.
 @dataclass
-class Fixed(DistributedSampler, SequentialSampler):
-    """The same batches in every epoch and on every rank."""
+class FixedSampler(DistributedSampler, SequentialSampler):
+    """A sampler that yields the same batches in every epoch and on every rank."""
 
     batches: list[np.ndarray]
 
@@ -38,35 +39,35 @@ class Fixed(DistributedSampler, SequentialSampler):
 
 
 @dataclass
-class Shuffled(DistributedSampler, SequentialSampler):
-    """An epoch's batches, which follow from the seed and the epoch alone. The ranks share each batch between them."""
+class ShuffledSampler(DistributedSampler, SequentialSampler):
+    """A sampler whose batches follow from the seed and the epoch alone. The ranks share each batch between them."""
 
-    count: int
-    per_epoch: int
-    size: int
+    count: int  # The samples to draw from.
+    per_epoch: int  # The samples that an epoch takes.
+    batch_size: int
     seed: int
     rank: int = 0
     ranks: int = 1
-    per_step: int = 1  # Batches whose gradients add up to one step.
+    per_step: int = 1  # The batches whose gradients add up to one step.
     start: tuple[int, int] = (0, 0)  # The epoch and the batch at which a resumed run goes on.
-    numbers_on: bool = False  # Whether each epoch's sample numbers begin where the last epoch's end.
+    fresh_numbers: bool = False  # Whether each epoch's sample numbers begin where the last epoch's end.
     repeats: bool = False  # Whether every epoch has the batches of the first.
 
     def __post_init__(self) -> None:
-        self.size = self.ranks * math.ceil(min(self.size, self.count) / self.ranks)
+        self.batch_size = self.ranks * math.ceil(min(self.batch_size, self.count) / self.ranks)
         self.epoch = self.start[0]
 
     def __len__(self) -> int:
-        return self.per_step * math.ceil(self.per_epoch / (self.size * self.per_step))
+        return self.per_step * math.ceil(self.per_epoch / (self.batch_size * self.per_step))
 
     def __iter__(self) -> Iterator[Any]:
         epoch = 0 if self.repeats else self.epoch
         order = np.random.default_rng([self.seed, epoch]).permutation(self.count)
-        if self.numbers_on:
+        if self.fresh_numbers:
             order += epoch * self.count
         done = self.start[1] if self.epoch == self.start[0] else 0
         # The last step is filled from the start of the order, so that every batch has one shape.
-        for batch in np.resize(order, (len(self), self.size))[done:]:
+        for batch in np.resize(order, (len(self), self.batch_size))[done:]:
             yield batch[self.rank :: self.ranks]
 
 
@@ -91,7 +92,7 @@ class DataModule(lightning.LightningDataModule):
         self.new_tiles = False  # Whether each epoch's samples get new numbers, from which their tiles are drawn.
 
     def serve(self, task: Any) -> None:
-        """Get ready to make the batches that this task takes."""
+        """Prepare the batches that this task takes, or refuse a task that was made for other data."""
         differing = self.differences(task.info) if type(task.info) is type(self.info) else ["kind"]
         if differing:
             raise UserError(
@@ -101,7 +102,7 @@ class DataModule(lightning.LightningDataModule):
         self.task = task
 
     def differences(self, info: Any) -> list[str]:
-        """Name what keeps a task that knows its data as `info` from taking these batches."""
+        """Name the respects in which a task's `info` differs from this data's."""
         raise NotImplementedError
 
     def batches(self, split: str) -> Any:
@@ -120,10 +121,11 @@ class DataModule(lightning.LightningDataModule):
         if self.trainer and self.trainer.lightning_module is not self.task:
             self.serve(self.trainer.lightning_module)
 
-    def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> Shuffled:
+    def sampler(self, rank: int = 0, ranks: int = 1, per_step: int = 1) -> ShuffledSampler:
+        """Build the training sampler of one rank."""
         sizes = len(self.batches("train")), self.per_epoch(), self.batch_size
         repeats = bool(getattr(self.trainer, "overfit_batches", 0))
-        return Shuffled(*sizes, self.settings.seed, rank, ranks, per_step, self.start, self.new_tiles, repeats)
+        return ShuffledSampler(*sizes, self.settings.seed, rank, ranks, per_step, self.start, self.new_tiles, repeats)
 
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer
@@ -132,19 +134,20 @@ class DataModule(lightning.LightningDataModule):
 
     def val_dataloader(self) -> DataLoader:
         """Load the same samples on every rank, so that the loss doesn't depend on the number of ranks."""
-        most = self.validation_size * self.validation_batches
-        samples = np.unique(np.linspace(0, len(self.batches("val")) - 1, most).round().astype(int))
-        return self._loader("val", Fixed([samples[batch] for batch in in_order(len(samples), self.validation_size)]))
+        count = self.validation_size * self.validation_batches
+        samples = np.unique(np.linspace(0, len(self.batches("val")) - 1, count).round().astype(int))
+        batches = [samples[batch] for batch in in_order(len(samples), self.validation_size)]
+        return self._loader("val", FixedSampler(batches))
 
     def test_dataloader(self) -> DataLoader:
         """Load the whole test split, in order, on every rank."""
-        return self._loader("test", Fixed(in_order(len(self.batches("test")), self.test_size)))
+        return self._loader("test", FixedSampler(in_order(len(self.batches("test")), self.test_size)))
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
 
     def _loader(self, split: str, sampler: Any) -> DataLoader:
-        """For a GPU, other processes make the batches ahead, and pin them so that copying doesn't hold it up."""
+        """Build a loader. For a GPU, workers make the batches ahead and pin them, so that it never waits."""
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         workers = self.settings.data.workers
         if workers is None:

@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,23 +18,19 @@ BOUNDARY = "boundary"
 Cells = tuple[np.ndarray, np.ndarray] | None
 
 
+@dataclass
 class Stream(ABC):
-    """Some variables on a domain, as windows of a store see them."""
+    """A source of a batch's values, which is read for many windows at once."""
 
-    def __init__(self, store: ArrayStore, variables: tuple[str, ...]) -> None:
-        self.store, self.variables = store, variables
-        self.domain = store.index.domain
+    store: ArrayStore
 
     @abstractmethod
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        """Return (window, step, variable, *domain.shape) values in the files' units, with NaN where missing."""
+        """Return (window, step, variable, *space) values in the files' units, with NaN where missing."""
 
 
 class Observed(Stream):
     """Every varying variable at every step of a window. `WindowSpec.hide` decides what a model sees of it."""
-
-    def __init__(self, store: ArrayStore) -> None:
-        super().__init__(store, store.index.roles.varying)
 
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
         rows = windows.rows
@@ -45,9 +42,6 @@ class Observed(Stream):
 class Static(Stream):
     """The statics of each window's site, as a single step."""
 
-    def __init__(self, store: ArrayStore) -> None:
-        super().__init__(store, store.index.roles.statics)
-
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
         index = self.store.index
         return _gather(index.statics, index.site_of[windows.first, None], cells)
@@ -56,43 +50,25 @@ class Static(Stream):
 class Boundary(Stream):
     """The state over a window's future steps at the edge of a limited area, and NaN within."""
 
-    def __init__(self, store: ArrayStore) -> None:
-        super().__init__(store, store.index.roles.state)
-
     def edge(self, spec: WindowSpec, cells: Cells) -> np.ndarray:
         """Mark the prescribed cells, in a shape that broadcasts to that of the values."""
-        edge = self.domain.boundary(spec.boundary)
+        edge = self.store.index.domain.boundary(spec.boundary)
         return edge if cells is None else edge[cells][:, None, None]
 
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        rows = windows.rows[:, windows.spec.past :]
-        state = _gather(self.store.values, rows, cells)[:, :, : len(self.variables)]
-        state[(rows < windows.begin[:, None]) | (rows >= windows.end[:, None])] = np.nan
+        channels = len(self.store.index.roles.state)
+        state = _gather(self.store.values, windows.future_rows, cells)[:, :, :channels]
+        state[~windows.is_scored] = np.nan
         return np.where(self.edge(windows.spec, cells), state, np.nan)
 
 
 class PredictorMaps(Stream):
     """The maps that a store's series are predicted from, over a window's history."""
 
-    def __init__(self, series: ArrayStore) -> None:
-        maps = series.paired[MAPS]
-        super().__init__(maps, maps.index.roles.varying)
-        self.map_rows = np.searchsorted(maps.index.times, series.index.times)
-
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        return _gather(self.store.values, self.map_rows[windows.rows[:, : windows.spec.history]], cells)
-
-
-# By name, the stream that reads each store that may be paired with another.
-PAIRED = {MAPS: PredictorMaps}
-
-
-def named_streams(store: ArrayStore, spec: WindowSpec) -> dict[str, Stream]:
-    """Return the streams that a batch holds by name, beside the observed values and the statics."""
-    streams: dict[str, Stream] = {name: PAIRED[name](store) for name in store.paired}
-    if spec.boundary:
-        streams[BOUNDARY] = Boundary(store)
-    return streams
+        maps = self.store.paired[MAPS]
+        times = self.store.index.times[windows.rows[:, : windows.spec.history]]
+        return _gather(maps.values, np.searchsorted(maps.index.times, times), cells)
 
 
 def _gather(values: np.ndarray, rows: np.ndarray, cells: Cells) -> np.ndarray:
@@ -114,7 +90,7 @@ class Coordinates:
 
 
 class Batch(NamedTuple):
-    """Values are in the files' units, and NaN where missing.
+    """The tensors of some windows. Values are in the files' units, and NaN where missing.
 
     Maps are (batch, time, channel, y, x). Series are (features, time, batch), as views of (batch, time, features)
     memory. The layouts below are the maps'. Whatever a model must not know is in `truth` alone.
@@ -128,7 +104,7 @@ class Batch(NamedTuple):
     site: Tensor  # (batch,): the position among the training sites, or −1.
     coordinates: Coordinates
     corner: Tensor  # (batch, 2): a tile's first row and column. It is empty for the whole domain.
-    streams: dict[str, Tensor]  # What each of the `named_streams` read.
+    streams: dict[str, Tensor]  # The values of the further streams, `maps` and `boundary`, by name.
 
     def by_name(self) -> dict[str, Any]:
         """Return the fields and the streams' values by name."""
@@ -141,14 +117,15 @@ class Batch(NamedTuple):
 
 
 def batch_first(values: Tensor) -> Tensor:
-    """(batch, time, channel, *space) of maps or series. For series this is its own inverse, and copies nothing."""
+    """View maps or series as (batch, time, channel, *space). The function is its own inverse, and copies nothing."""
     return values.permute(2, 1, 0) if values.ndim == 3 else values
 
 
 class Batches(torch.utils.data.Dataset):
-    """Indexed by an array of sample numbers. A sample is a window or, with a `tiling`, one random tile of a window.
+    """A dataset that is indexed by an array of sample numbers, and returns a whole batch.
 
-    Numbers beyond the length go through the windows again, with other tiles.
+    A sample is a window or, with a `tiling`, one random tile of a window. Numbers beyond the length go through the
+    windows again, with other tiles.
     """
 
     def __init__(
@@ -161,8 +138,10 @@ class Batches(torch.utils.data.Dataset):
     ) -> None:
         self.store, self.windows, self.tiling, self.seed = store, windows, tiling, seed
         self.observed, self.statics = Observed(store), Static(store)
-        self.streams = named_streams(store, windows.spec)
-        self.per_window = tiling.samples(len(windows)) // len(windows) if tiling else 1
+        self.streams: dict[str, Stream] = {MAPS: PredictorMaps(store)} if MAPS in store.paired else {}
+        if windows.spec.boundary:
+            self.streams[BOUNDARY] = Boundary(store)
+        self.per_window = tiling.per_window(len(windows)) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
         self.site_positions = np.array([positions.get(site, -1) for site in store.index.known_as])
         self.site_keys = np.array([zlib.crc32(site.encode()) for site in store.index.known_as])
@@ -173,8 +152,10 @@ class Batches(torch.utils.data.Dataset):
     def _times(self, windows: Windows) -> np.ndarray:
         """Return the (window, step) times, which go on beyond a window's end."""
         index, rows = self.store.index, windows.rows
-        held = np.minimum(rows, windows.end[:, None] - 1)
-        return np.where(rows == held, index.times[held], index.time_axis.advance(index.times[held], rows - held))
+        recorded = np.minimum(rows, windows.end[:, None] - 1)
+        return np.where(
+            rows == recorded, index.times[recorded], index.time_axis.advance(index.times[recorded], rows - recorded)
+        )
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
         index, windows = self.store.index, self.windows[chosen % len(self) // self.per_window]
@@ -186,7 +167,7 @@ class Batches(torch.utils.data.Dataset):
         values = self.observed.read(windows, cells)
         past, future = window.hide(values, index.roles)
         truth = values[:, window.past :, : len(index.roles.targets)].copy()
-        truth[windows.rows[:, window.past :] < windows.begin[:, None]] = np.nan
+        truth[~windows.is_scored] = np.nan
         if isinstance(boundary := self.streams.get(BOUNDARY), Boundary):  # What is prescribed is not scored.
             np.copyto(truth, np.nan, where=boundary.edge(window, cells))
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])

@@ -4,10 +4,7 @@ import hashlib
 import json
 import logging
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
+from collections.abc import Callable
 from pathlib import Path
 
 from hybridcast.core.domain import Grid
@@ -16,6 +13,7 @@ from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
+from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
 from hybridcast.io.containers import closing_files
@@ -41,18 +39,18 @@ def cached_store(
 def _cached(
     source: Source | SeriesSource, data: DataSettings, check_grid: Callable[[tuple[int, int]], None]
 ) -> ArrayStore:
+    """Open or write one store. The warnings of its decoding are kept with it, and every later run repeats them."""
     identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
-
     shown: list[str] = []
 
     def write(draft: Path) -> None:
-        with closing_files(), _recorded_warnings() as warnings, source.read(names_to_read(data)) as tidy:
+        with closing_files(), recorded_warnings() as warnings, source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
-        shown.extend(record.getMessage() for record in warnings)
+        shown.extend(warnings)
         with (draft / NOTICES).open("w") as file:
             json.dump(shown, file)
             file.flush()
@@ -74,20 +72,3 @@ def _cached(
         if notice not in shown:
             log.warning(notice)
     return store
-
-
-@contextmanager
-def _recorded_warnings() -> Iterator[list[logging.LogRecord]]:
-    """Record the block's warnings, so that every later run on the same store can be told them too."""
-    package = logging.getLogger("hybridcast")
-    handler = BufferingHandler(capacity=sys.maxsize)
-    handler.setLevel(logging.WARNING)
-    level = package.level
-    # The rank that reads the files may be one that is kept quiet.
-    package.setLevel(min(package.getEffectiveLevel(), logging.WARNING))
-    package.addHandler(handler)
-    try:
-        yield handler.buffer
-    finally:
-        package.removeHandler(handler)
-        package.setLevel(level)

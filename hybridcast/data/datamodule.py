@@ -15,18 +15,12 @@ from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.screening import announce
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import SHARES, held_out_windows, rows_of, training_windows, with_observations
+from hybridcast.data.splits import held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
-VALIDATION_BATCHES = {"maps": 6, "sites": 32}
-
-
-def usual_batch_size(info: DatasetInfo, tiling: Tiling | None) -> int:
-    """Return 32, or down to 4 for large maps, each of which holds more to learn from."""
-    return int(np.clip(round(820 / math.sqrt(math.prod((tiling or info.domain).shape))), 4, 32))
 
 
 def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSettings) -> Windows:
@@ -41,14 +35,8 @@ def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
     return with_observations(store.index, windows, ~np.isnan(targets).all(axis=1), what)
 
 
-def in_known_order(data: DataSettings, known: DatasetInfo) -> DataSettings:
-    """Put the same variables back in the order that a trained model's weights know."""
-    roles = known.roles.as_keys()
-    return data.model_copy(update={key: names for key, names in roles.items() if set(names) == set(getattr(data, key))})
-
-
 class WindowDataModule(DataModule):
-    """Windows of maps or of site series, from the cached store.
+    """A datamodule of windows of maps or of site series, which it reads from the cached store.
 
     `known` describes the data of the model that is fine-tuned. `check_grid` may refuse maps by their shape.
     """
@@ -56,7 +44,10 @@ class WindowDataModule(DataModule):
     info: DatasetInfo
 
     def __init__(self, settings: Settings, known: DatasetInfo | None, check_grid: Callable[[Any], None]) -> None:
-        source = Source(in_known_order(settings.data, known) if known else settings.data)
+        # The same variables go back in the order that the trained weights know.
+        roles = known.roles.as_keys() if known else {}
+        reordered = {key: names for key, names in roles.items() if set(names) == set(getattr(settings.data, key))}
+        source = Source(settings.data.model_copy(update=reordered))
         data = source.located()
         super().__init__(settings.model_copy(update={"data": data}))
         self.store = cached_store(source, data, check_grid)
@@ -64,8 +55,10 @@ class WindowDataModule(DataModule):
         self.info = DatasetInfo.of(self.store, data)
         self.tiling = Tiling.of(self.info.domain, data.tile)
         self.new_tiles = self.tiling is not None
-        self.validation_size = usual_batch_size(self.info, self.tiling)
-        self.validation_batches = VALIDATION_BATCHES["maps" if self.info.domain.dims else "sites"]
+        # A batch has 32 samples, or down to 4 for large maps, each of which holds more to learn from.
+        cells = math.prod((self.tiling or self.info.domain).shape)
+        self.validation_size = int(np.clip(round(820 / math.sqrt(cells)), 4, 32))
+        self.validation_batches = 6 if self.info.domain.dims else 32
         self.test_size = 1 if self.tiling else self.validation_size
         self.batch_size = data.batch_size or self.validation_size
 
@@ -83,20 +76,17 @@ class WindowDataModule(DataModule):
     def serve(self, task: Any) -> None:
         """Find each split's windows. Those of training have as many future steps as the task trains on."""
         super().serve(task)
-        store, info, data = self.store, self.info, self.settings.data
+        store, info, index = self.store, self.info, self.store.index
         task.check(store, training=True)
-        index = store.index
-        rows = {split: rows_of(index, info.segments, split) for split in SHARES}
-        training = training_windows(index, info.segments, info.window, task.training_horizon)
-        self.windows = {"train": training} | {
-            split: split_windows(store, info, split, data) for split in ("val", "test")
-        }
+        self.windows = {"train": training_windows(index, info.segments, info.window, task.training_horizon)}
+        for split in ("val", "test"):
+            self.windows[split] = split_windows(store, info, split, self.settings.data)
         for split, windows in self.windows.items():
             self.windows[split] = observed(store, windows, f"data.split.{split}")
-            times, sites = index.times[rows[split]], len(np.unique(index.site_of[rows[split]]))
-            period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}"
+            rows = rows_of(index, info.segments, split)
+            sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
-            log.info(f"  {split + ':':6} {period}, {len(self.windows[split]):,} windows{where}")
+            log.info(f"  {split + ':':6} {index.period(rows)}, {len(self.windows[split]):,} windows{where}")
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.
@@ -106,6 +96,6 @@ class WindowDataModule(DataModule):
         return self.store.fingerprint()
 
     def per_epoch(self) -> int:
-        """In an epoch a forecast starts once from each step, and a simulation covers each step about once."""
+        """Count an epoch's samples: a forecast starts once from each step, and a simulation covers each about once."""
         window = self.windows["train"].spec
         return math.ceil(super().per_epoch() * window.lead_count / window.future)

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.domain import Domain, Grid, Site
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import Coarsening, DataSettings
 from hybridcast.core.terminal import progress_bar
@@ -29,10 +29,6 @@ ATTRIBUTES = ("units", "long_name", "standard_name")
 
 def holds_maps(tidy: xr.Dataset) -> bool:
     return "site" not in tidy.dims
-
-
-def domain_of(tidy: xr.Dataset) -> Domain:
-    return Grid.of(tidy) if holds_maps(tidy) else Site()
 
 
 def recorded_steps(tidy: xr.Dataset) -> list[np.ndarray]:
@@ -58,7 +54,10 @@ def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> Time
 
 
 class Decoder:
-    """A selection of a tidy Dataset. With `as_sites`, maps are coarsened in time as their cells' series would be."""
+    """A decoder of some of a tidy Dataset's variables, at the time step that the settings ask for.
+
+    With `as_sites`, maps are coarsened in time as their cells' series would be.
+    """
 
     def __init__(
         self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
@@ -82,7 +81,7 @@ class Decoder:
             if method == "sum" and name not in data.coarsen:
                 check_totals(tidy[name], fine, native)
         counts = [len(each.times) for each in self.intervals]
-        domain = domain_of(tidy)
+        domain = Grid.of(tidy) if maps else Site()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(domain.shape)
         # Until the values are read, every row counts as present and there are no statics.
         self.index = Index(
@@ -123,6 +122,7 @@ class Decoder:
 def write_store(
     tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, folder: Path, as_sites: bool = False
 ) -> None:
+    """Decode the variables of `roles` into a store in `folder`, and warn of fill values and outliers."""
     import torch  # `inspect` uses the rest of this module, and should not wait for torch.
 
     from hybridcast.core.serialization import to_plain
@@ -132,7 +132,10 @@ def write_store(
     index = decoder.index
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
-    statics = _statics(tidy, index)
+    statics = np.empty((len(index.sites), len(roles.statics), *index.domain.shape), np.float32)
+    for channel, name in enumerate(roles.statics):
+        statics[:, channel] = static_values(tidy[name]).compute(scheduler="synchronous").to_numpy()
+    statics[~np.isfinite(statics)] = np.nan
     required = required_channels(roles, data)
     present, digest = [], hashlib.sha256()
     folder.mkdir(parents=True, exist_ok=True)
@@ -186,13 +189,6 @@ def _blocks(
         fine = np.stack([variable.to_numpy() for variable in loaded.values()], axis=1, dtype=np.float32)
         fine[np.isinf(fine)] = np.nan
         yield block, needed, fine
-
-
-def _statics(tidy: xr.Dataset, index: Index) -> np.ndarray:
-    statics = np.empty((len(index.sites), len(index.roles.statics), *index.domain.shape), np.float32)
-    for channel, name in enumerate(index.roles.statics):
-        statics[:, channel] = static_values(tidy[name]).compute(scheduler="synchronous").to_numpy()
-    return np.where(np.isfinite(statics), statics, np.nan)
 
 
 def _coarsening_methods(

@@ -22,52 +22,60 @@ Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:
-    """Those of the `names` that start with `coarse_` or, if none does, all that vary in time."""
+    """Read the coarse maps of the `names` that start with `coarse_` or, if none does, all that vary in time."""
     wanted = [name.removeprefix(COARSE) for name in names or () if name.startswith(COARSE)]
     coarse = read(wanted or None)
     timed = [name for name, each in coarse.items() if "time" in each.dims]
-    for name in set(wanted) - {*timed, *(coarse[name].attrs.get("family") for name in timed)}:
+    families = {coarse[name].attrs.get("family") for name in timed}
+    if absent := set(wanted) - {*timed, *families}:
+        name = min(absent)
         raise UserError(f"The coarse maps have no {name} that varies in time. {did_you_mean(name, available(coarse))}")
     if not timed:
         raise UserError("None of the coarse maps varies in time.")
     return coarse[timed]
 
 
-def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
-    """Both, at the times that they share."""
-    if "time" in fine.dims:
-        several = min(fine.sizes["time"], coarse.sizes["time"]) > 1
-        if several and (own := native_time_axis(fine)) != (other := native_time_axis(coarse)):
+def _at_shared_times(fine: xr.Dataset, coarse: xr.Dataset) -> list[xr.Dataset]:
+    stamp = "%Y-%m-%d %H:%M:%S"
+    if min(fine.sizes["time"], coarse.sizes["time"]) > 1:
+        time_axis, other = native_time_axis(fine), native_time_axis(coarse)
+        if time_axis != other:
             raise UserError(
-                f"The fine maps have steps of {own.span()} ({own.calendar} calendar), and the coarse ones of "
-                f"{other.span()} ({other.calendar}). Give both the same."
+                f"The fine maps have steps of {time_axis.span()} ({time_axis.calendar} calendar), and the coarse ones "
+                f"of {other.span()} ({other.calendar}). Give both the same."
             )
-        # Products stamp a day or a month at its start or in its middle.
-        unit = ("%Y-%m" if own.months else "%Y-%m-%d" if own.duration >= DAY else "") if several else ""
-        stamps = [np.array(each.indexes["time"].strftime(unit or "%Y-%m-%d %H:%M:%S"), str) for each in (fine, coarse)]
-        shared, *rows = np.intersect1d(stamps[0], stamps[1], return_indices=True)
-        if not len(shared):
-            raise UserError(
-                f"data.path and data.coarse.path share no time: they start at {stamps[0][0]} and {stamps[1][0]}. "
-                "Give files of the same period and times of day."
-            )
-        fine, coarse = (
-            each if len(kept) == each.sizes["time"] else each.isel(time=kept)
-            for each, kept in zip((fine, coarse), rows, strict=True)
+        if time_axis.duration >= DAY:  # Products stamp a day or a month at its start or in its middle.
+            stamp = "%Y-%m" if time_axis.months else "%Y-%m-%d"
+    fine_times, coarse_times = (np.array(each.indexes["time"].strftime(stamp), str) for each in (fine, coarse))
+    shared, *rows = np.intersect1d(fine_times, coarse_times, return_indices=True)
+    if not len(shared):
+        raise UserError(
+            f"data.path and data.coarse.path share no time: they start at {fine_times[0]} and {coarse_times[0]}. "
+            "Give files of the same period and times of day."
         )
+    pairs = zip((fine, coarse), rows, strict=True)
+    return [maps if len(kept) == maps.sizes["time"] else maps.isel(time=kept) for maps, kept in pairs]
+
+
+def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
+    """Add the interpolated coarse maps to the fine ones, at the times that they share."""
+    if "time" in fine.dims:
+        fine, coarse = _at_shared_times(fine, coarse)
     else:
         fine = fine.assign_coords(time=coarse["time"])
-    made = {COARSE + name: each for name, each in interpolated(coarse, fine).items()}
-    for variable in made.values():
-        variable.attrs = {key: COARSE * (key == "family") + value for key, value in variable.attrs.items()}
+    inputs = {COARSE + name: each for name, each in interpolated(coarse, fine).items()}
+    for variable in inputs.values():
+        if "family" in variable.attrs:
+            variable.attrs["family"] = COARSE + variable.attrs["family"]
     layout = json.dumps(json.loads(fine.attrs["layout"]) | {"coarse": spacing(coarse)})
     synthetic = fine.attrs.get("simulated") or coarse.attrs.get("simulated")
-    return fine.assign(made).assign_attrs(layout=layout, simulated=synthetic)
+    return fine.assign(inputs).assign_attrs(layout=layout, simulated=synthetic)
 
 
 def with_coarse(
     read: Reader, read_coarse: Reader, names: Collection[str] | None, settings: CoarseSettings
 ) -> xr.Dataset:
+    """Read the fine maps with their coarse inputs, which are other files or the fine maps' block means."""
     fine = read(None if names is None else [name for name in names if not name.startswith(COARSE)])
     if "area" not in fine.coords:  # The roles' check names what is missing.
         return fine
@@ -76,12 +84,13 @@ def with_coarse(
 
 
 def counterparts(targets: Collection[str], inputs: Collection[str]) -> dict[str, str]:
-    """For each target that has one, the coarse input that is the same variable."""
+    """Return, for each target that has one, the coarse input that is the same variable."""
     coarse = {short_name(name.removeprefix(COARSE)): name for name in inputs if name.startswith(COARSE)}
     return {name: coarse[short_name(name)] for name in targets if short_name(name) in coarse}
 
 
 def check_spacing(layout: str, trained: str) -> None:
+    """Refuse coarse cells of another size than in training, given the two layouts."""
     given, known = (json.loads(each)["coarse"] for each in (layout, trained))
     if not np.allclose(given, known, rtol=0.1):
         raise UserError(

@@ -8,7 +8,7 @@ import xarray as xr
 
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import TimeAxis
+from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, divide, rows_of
@@ -19,6 +19,8 @@ from hybridcast.data.windows import WindowSpec
 
 @dataclass(frozen=True, eq=False)
 class DatasetInfo:
+    """The variables, time axis, domain, splits and training statistics of a run's data."""
+
     roles: Roles
     attributes: dict[str, dict[str, str]]
     time_axis: TimeAxis
@@ -31,8 +33,8 @@ class DatasetInfo:
     site_spreads: np.ndarray
     climatology: Climatology
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
-    paired: dict[str, "DatasetInfo"] = field(default_factory=dict)  # Of each paired store, by its stream's name.
-    layout: str = ""  # Of the maps' files.
+    paired: dict[str, "DatasetInfo"] = field(default_factory=dict)  # Each paired store's info, by stream.
+    layout: str = ""  # How the files lay the maps out, as JSON.
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
 
     @classmethod
@@ -40,9 +42,9 @@ class DatasetInfo:
         index = store.index
         segments = divide(index, data.split)
         training = rows_of(index, segments, "train")
-        others = {name for each in store.paired.values() for name in each.index.roles.names}
-        own = {name: each for name, each in data.transform.items() if name in index.roles.names or name not in others}
-        statistics = measure(store, training, data.model_copy(update={"transform": own}))
+        paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
+        transforms = {name: each for name, each in data.transform.items() if name not in paired_only}
+        statistics = measure(store, training, data.model_copy(update={"transform": transforms}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
@@ -58,7 +60,7 @@ class DatasetInfo:
             statistics=statistics,
             site_spreads=site_spreads(store, training, statistics),
             climatology=Climatology.fit(store, training),
-            cycles=(data.calendar and index.time_axis.duration < 86_400, data.calendar and whole_year),
+            cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
         )
@@ -79,7 +81,7 @@ class DatasetInfo:
         return self.paired.get(MAPS, self)
 
     def fine_grid(self) -> xr.Dataset:
-        """A tidy Dataset of the statics alone."""
+        """Return a downscaling model's fine grid, as a tidy Dataset of its statics alone."""
         assert isinstance(self.domain, Grid)
         assert self.statics is not None
         layout, grid, dims = json.loads(self.layout), self.domain, self.domain.dims
@@ -98,5 +100,5 @@ class DatasetInfo:
         return self.attributes[name].get("units", "")
 
     def trained_on(self, site: str, first: int, last: int) -> bool:
-        """Whether the training split holds any of a site's steps from `first` to `last`."""
+        """Return whether the training split holds any of a site's steps from `first` to `last`."""
         return any(s.split == "train" and s.site == site and s.first <= last and first <= s.last for s in self.segments)

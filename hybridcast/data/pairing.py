@@ -19,12 +19,12 @@ from hybridcast.data.store import MAPS, ArrayStore
 
 
 def map_settings(data: DataSettings) -> DataSettings:
-    """The maps of `data.inputs`, or all, as a selection of their own. Without `data.series` nothing changes."""
+    """Return the settings that read the maps of `data.inputs`, or all. Without `data.series` they are `data`."""
     if data.series is None:
         return data
-    own = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
-    coarsen = {name: method for name, method in data.coarsen.items() if name not in own}
-    accumulation = {name: period for name, period in data.accumulation.items() if name not in own}
+    in_series = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
+    coarsen = {name: method for name, method in data.coarsen.items() if name not in in_series}
+    accumulation = {name: period for name, period in data.accumulation.items() if name not in in_series}
     roles = {"targets": data.inputs, "diagnostics": [], "inputs": [], "forcings": [], "statics": []}
     return data.model_copy(
         update={"series": None, "coarsen": coarsen, "accumulation": accumulation, "quality": {}, **roles}
@@ -50,7 +50,7 @@ def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
 
 
 class SeriesSource:
-    """The series at the maps' step: from files, or from the maps at some points.
+    """A source of the series at the maps' step, which come from files or from the maps at some points.
 
     `blank_at` names sites whose values aren't needed, and are then not read.
     """
@@ -59,7 +59,7 @@ class SeriesSource:
         assert data.series is not None
         self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
         self.cache = Cache.at(data.cache, data.keep_free_gb)
-        own = {*data.targets, *data.forcings} if data.series.path else set()
+        in_series = {*data.targets, *data.forcings} if data.series.path else set()
         kept = data.model_dump(include=set(DataSettings.model_fields))
         changed = {
             "source": "series",
@@ -67,8 +67,8 @@ class SeriesSource:
             "series": None,
             "inputs": [],
             "step": maps.index.time_axis.span().replace(" ", ""),
-            "coarsen": {name: method for name, method in data.coarsen.items() if name in own},
-            "accumulation": {name: period for name, period in data.accumulation.items() if name in own},
+            "coarsen": {name: method for name, method in data.coarsen.items() if name in in_series},
+            "accumulation": {name: period for name, period in data.accumulation.items() if name in in_series},
         }
         self.data = parse(DataSettings, kept | changed | data.series.options, "data.series.")
         self.files = Source(self.data, "data.series.source") if data.series.path and not blank_at else None
@@ -89,21 +89,23 @@ class SeriesSource:
         return tidy
 
     def _at_points(self, names: Collection[str]) -> xr.Dataset:
+        """Return the maps' values at the points as a tidy Dataset, or blank series if there are no points."""
         index, sites = self.maps.index, list(self.points or self.blank_at)
         assert isinstance(index.domain, Grid)
         cells = [find_cell(index.domain, at, f"data.series.points.{site}") for site, at in self.points.items()]
         shape, mapped = (len(sites), len(index.times)), index.roles.varying
-        variables = {"recorded": xr.Variable(("site", "time"), np.ones(shape, bool))}
+        dims = ("site", "time")
+        coords = {"site": np.array(sites, object), "time": index.time_axis.dates(index.times)}
+        tidy = xr.Dataset(coords=coords | {"recorded": (dims, np.ones(shape, bool))})
         for name in names:
             if not cells:
-                variables[name] = xr.Variable(("site", "time"), np.full(shape, np.nan, np.float32))
+                tidy[name] = (dims, np.full(shape, np.nan, np.float32))
             elif name in mapped:
                 rows, columns = np.transpose(cells)
                 values = self.maps.values[:, mapped.index(name)][:, rows, columns]
-                variables[name] = xr.Variable(("site", "time"), values.T, index.attributes[name])
+                tidy[name] = (dims, values.T, index.attributes[name])
             else:
                 raise UserError(
                     f"data.series.points takes {name} from the maps, which lack it. {did_you_mean(name, mapped)}"
                 )
-        coords = {"site": np.array(sites, object), "time": index.time_axis.dates(index.times)}
-        return xr.Dataset(coords=coords | {"recorded": variables.pop("recorded")}).assign(variables)
+        return tidy

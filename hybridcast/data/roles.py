@@ -187,11 +187,11 @@ def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def is_rain(name: str, attributes: Mapping[str, str]) -> bool:
-    named = RAIN.fullmatch(name.lower()) or RAIN.fullmatch(attributes.get("standard_name", ""))
-    return bool(named) or short_name(name) in FALLING
+    matches = RAIN.fullmatch(name.lower()) or RAIN.fullmatch(attributes.get("standard_name", ""))
+    return bool(matches) or short_name(name) in FALLING
 
 
-def usual_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:
+def physical_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:
     """Guess the quantity's physical bounds. They apply only if the training data keeps to them."""
     short = re.sub(r"_\d+$", "", short_name(name))
     units = attributes.get("units", "")

@@ -56,9 +56,9 @@ class SampleSource:
     def __init__(self, data: DataSettings) -> None:
         self.data = data.model_copy(update={"path": absolute(data.path)})
         self.options: Any = parse(self.keys, data.options, "data.")
-        plain = DataSettings(source=data.source, history=1, horizon=0)
+        defaults = DataSettings(source=data.source, history=1, horizon=0)
         unused = DataSettings.model_fields.keys() - USED - set(self.roles)
-        if given := sorted(f"data.{key}" for key in unused if getattr(data, key) != getattr(plain, key)):
+        if given := sorted(f"data.{key}" for key in unused if getattr(data, key) != getattr(defaults, key)):
             raise UserError(f"{listing(given)} means nothing for data={data.source}. Leave it out.")
         if any(len(getattr(data, role)) != 1 for role in self.roles):
             raise UserError(
@@ -66,29 +66,30 @@ class SampleSource:
             )
 
     def files(self, suffixes: tuple[str, ...]) -> list[str]:
+        """Find the files in `data.path` that have these suffixes, unpacking ZIP files if there are no others."""
         if not self.data.path:
             raise UserError("data.path is not set. Give a file, folder or glob, as in data.path=~/my-data.")
-        found = find_files(self.data.path, (*suffixes, ".zip"))
-        loose = [file for file in found if not file.lower().endswith(".zip")]
+        files = find_files(self.data.path, (*suffixes, ".zip"))
+        loose = [file for file in files if not file.lower().endswith(".zip")]
         # Beside loose files, a ZIP is mostly what they were unpacked from.
-        folders = [] if loose else [unpacked(Path(file), file, self.options.max_unpacked_gb) for file in found]
+        folders = [] if loose else [unpacked(Path(file), file, self.options.max_unpacked_gb) for file in files]
         return loose or find_files(list(map(str, folders)), suffixes)
 
     def read(self, shape: Shape | None = None, labelled: bool = True) -> Collection:
         """Read every sample, in the order of the files. `shape` is that of a trained model's images."""
         with Cache.at(self.data.cache, self.data.keep_free_gb).in_use():
-            found = self._read(shape, labelled)
-        if not len(found):
+            samples = self._read(shape, labelled)
+        if not len(samples):
             raise UserError(f"data.path: there is no text in {listing(self.data.path)}.")
-        return found
+        return samples
 
     def _read(self, shape: Shape | None, labelled: bool) -> Collection:
         raise NotImplementedError
 
-    def usable(self, found: Collection) -> Collection:
+    def usable(self, samples: Collection) -> Collection:
         """Keep the samples that a model can learn from, or be scored on."""
-        found = found.only(found.table["name"] != "", "have no text")
-        return found.only(found.table["label"] != "", f"have no {self.label}")
+        samples = samples.only(samples.table["name"] != "", "have no text")
+        return samples.only(samples.table["label"] != "", f"have no {self.label}")
 
     def for_training(self, shape: Shape | None = None) -> Collection:
         return self.usable(self.read(shape))
@@ -107,22 +108,22 @@ class TranslationSource(SampleSource):
     def _read(self, shape: Shape | None, labelled: bool) -> Collection:
         return texts.read_pairs(self.files(TEXT_SUFFIXES), self.options.encoding)
 
-    def usable(self, found: Collection) -> Collection:
-        found = super().usable(found)
-        if most := self.options.max_words:
-            return found.only(found.table["name"].str.count(" ") < most, f"have more than data.max_words={most}")
-        return found
+    def usable(self, samples: Collection) -> Collection:
+        samples = super().usable(samples)
+        if limit := self.options.max_words:
+            return samples.only(samples.table["name"].str.count(" ") < limit, f"have more than data.max_words={limit}")
+        return samples
 
 
 class ClassSource(SampleSource):
-    """Samples that each belong to a class."""
+    """A source of samples that each belong to a class."""
 
     label = "class"
     class_place: ClassVar[str]  # Where the files say a sample's class.
 
     def for_training(self, shape: Shape | None = None) -> Collection:
-        found, wanted = super().for_training(shape), self.options.classes
-        counts = self.class_counts(found)
+        samples, wanted = super().for_training(shape), self.options.classes
+        counts = self.class_counts(samples)
         if isinstance(wanted, int):
             wanted = counts.nlargest(wanted).index.tolist()
         if absent := [name for name in wanted or [] if name not in counts.index]:
@@ -133,7 +134,7 @@ class ClassSource(SampleSource):
             raise UserError(f"There is only the class {classes[0]}. It takes two or more, each {self.class_place}.")
         if not wanted and len(classes) > MOST_CLASSES:
             raise UserError(f"There are {len(classes):,} classes. Keep the commonest N of them with data.classes=N.")
-        return found.only(found.table["label"].isin(classes), "are of none of data.classes")
+        return samples.only(samples.table["label"].isin(classes), "are of none of data.classes")
 
     def splits(self, samples: Collection) -> dict[str, Collection]:
         return split(samples, by_class=True)
@@ -158,10 +159,10 @@ class DocumentSource(ClassSource):
         label, group = (self.data.targets[0], self.options.group) if labelled else (None, None)
         return texts.read_documents(self.files(TEXT_SUFFIXES), self.data.inputs[0], label, group, self.options.encoding)
 
-    def usable(self, found: Collection) -> Collection:
-        found = super().usable(found)
-        repeats = found.table.sort_values(["group", "label"]).duplicated("key").sort_index()
-        return found.only(~repeats, "repeat another's text")
+    def usable(self, samples: Collection) -> Collection:
+        samples = super().usable(samples)
+        repeats = samples.table.sort_values(["group", "label"]).duplicated("key").sort_index()
+        return samples.only(~repeats, "repeat another's text")
 
 
 SAMPLE_SOURCES = {"images": ImageSource, "documents": DocumentSource, "translation": TranslationSource}

@@ -26,7 +26,10 @@ BATCH_SIZE = 32
 
 @dataclass(frozen=True)
 class Linear:
-    """With `words`, its features are their TF-IDF. Without, they are each band's mean and deviation."""
+    """A linear classifier that is fitted on the training split, for a network to beat.
+
+    Its features are the TF-IDF of its `words` or, if it has none, each band's mean and standard deviation.
+    """
 
     weight: np.ndarray
     bias: np.ndarray
@@ -37,23 +40,26 @@ class Linear:
         if self.words:
             vectorizer = _vectorizer(vocabulary=self.words)
             vectorizer.idf_ = self.idf
-        features = vectorizer.transform(samples.names) if self.words else band_statistics(samples)
+            features = vectorizer.transform(samples.names)
+        else:
+            features = band_statistics(samples)
         return (features @ self.weight + self.bias).argmax(axis=1)
 
 
 def band_statistics(samples: Collection) -> np.ndarray:
-    """(image, 2 · band): the means, and then the deviations."""
+    """Return (image, 2 · band) features: the bands' means, and then their standard deviations."""
     rows = []
-    for some in in_order(len(samples), 64):
-        images = samples[some].images().astype(float)
+    for batch in in_order(len(samples), 64):
+        images = samples[batch].images().astype(float)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # An image may be all NaN.
             rows.append(np.hstack([np.nanmean(images, axis=(2, 3)), np.nanstd(images, axis=(2, 3))]))
     return np.nan_to_num(np.vstack(rows))
 
 
 def discriminant(features: np.ndarray, classes: np.ndarray) -> Linear:
-    """Linear discriminant analysis: each class is a Gaussian, and all share one covariance."""
-    scale, members = features.std(axis=0) + 1e-12, classes == np.arange(classes.max() + 1)[:, None]
+    """Fit a linear discriminant, for which each class is a Gaussian, and all share one covariance."""
+    members = classes == np.arange(classes.max() + 1)[:, None]  # (class, sample)
+    scale = features.std(axis=0) + 1e-12
     scaled = features / scale
     means = members @ scaled / members.sum(axis=1, keepdims=True)
     covariance = np.cov((scaled - means[classes]).T, bias=True) + RIDGE * np.eye(len(scale))
@@ -88,12 +94,14 @@ class Bands:
 
 @dataclass(frozen=True)
 class SampleInfo:
+    """What a checkpoint keeps of the samples that it was trained on."""
+
     target: str
-    sizes: dict[str, int]  # By split.
+    sizes: dict[str, int]  # The number of samples in each split.
     trained: np.ndarray  # The keys of the training samples.
     held_out: np.ndarray  # The keys of the test samples.
     classes: tuple[str, ...] = ()
-    counts: tuple[int, ...] = ()  # Of each class, in training.
+    counts: tuple[int, ...] = ()  # The number of training samples of each class.
     baseline: Linear | None = None
     bands: Bands | None = None
     tokenizer: np.ndarray | None = None
@@ -134,6 +142,8 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoded:
+    """A dataset that is indexed by an array of positions, and returns those samples as tensors."""
+
     samples: Collection
     encode: Callable[[Collection], Examples]
 
@@ -145,7 +155,7 @@ class Encoded:
 
 
 class SampleDataModule(DataModule):
-    """Images or texts. `known` describes the data of the model that is fine-tuned, whose image size is kept."""
+    """A datamodule of images or texts. A model that is fine-tuned keeps the image size of its `known` data."""
 
     info: SampleInfo
     validation_size = test_size = 64

@@ -1,6 +1,5 @@
 """Scaling between the files' units and the numbers that a network works with."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,22 +11,12 @@ from hybridcast.core.settings import TransformName
 
 
 @dataclass(frozen=True)
-class Transform(ABC):
-    """A function of `data.transform`, applied before standardising. One that bends does so at the fitted `knee`."""
+class Transform:
+    """A function of `data.transform`, applied before standardising. This base is the identity."""
 
-    knee: float
+    knee: float  # Where a transform bends, in the files' units.
     minimum: ClassVar[float] = -torch.inf  # Lower values can't be recovered.
 
-    @abstractmethod
-    def forward(self, values: Tensor) -> Tensor:
-        """Transform values in the files' units."""
-
-    @abstractmethod
-    def inverse(self, values: Tensor) -> Tensor:
-        """Return transformed values to the files' units."""
-
-
-class Identity(Transform):
     def forward(self, values: Tensor) -> Tensor:
         return values
 
@@ -58,7 +47,7 @@ class Sqrt(Transform):
         return values.clamp_min(0).square()
 
 
-TRANSFORMS: dict[TransformName | None, type[Transform]] = {None: Identity, "log": Log, "sqrt": Sqrt}
+TRANSFORMS: dict[TransformName | None, type[Transform]] = {None: Transform, "log": Log, "sqrt": Sqrt}
 
 
 @dataclass(frozen=True)
@@ -96,7 +85,7 @@ class Clamp(torch.autograd.Function):
 
 
 class Scaler(nn.Module):
-    """Standardises (batch, time, channel, *space) values, whose channels are the given variables."""
+    """A module that standardises (batch, time, channel, *space) values, whose channels are the given variables."""
 
     mean: Tensor
     std: Tensor
@@ -131,6 +120,7 @@ class Scaler(nn.Module):
         return torch.where(self.bounds.isinf(), self.bounds, self(self.bounds[None])[0])
 
     def bounded(self, scaled: Tensor) -> Tensor:
+        """Clamp scaled values to their bounds, keeping the gradients that lead back within them."""
         return Clamp.apply(scaled, *self.scaled_bounds()) if self.is_bounded else scaled
 
     def within_bounds(self, values: Tensor) -> Tensor:
@@ -162,5 +152,6 @@ def fill_forward(values: Tensor) -> Tensor:
 
 def cycle_features(phases: Tensor, cycles: tuple[bool, bool], dim: int = -1) -> Tensor:
     """Return the sines and cosines of the phases of day and year along `dim`, for the `cycles` that are in use."""
-    angles = 2 * torch.pi * phases.narrow(dim, int(not cycles[0]), sum(cycles))
+    first = 0 if cycles[0] else 1
+    angles = 2 * torch.pi * phases.narrow(dim, first, sum(cycles))
     return torch.cat([angles.sin(), angles.cos()], dim=dim)

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Range:
         self.inner = np.inf, -np.inf
         self.ends: Counter[np.floating] = Counter()
 
-    def add(self, block: np.ndarray) -> "Range":
+    def add(self, block: np.ndarray) -> None:
         values = block[np.isfinite(block)]
         self.size, self.count = self.size + block.size, self.count + values.size
         self.total += float(values.sum(dtype=np.float64))
@@ -76,7 +76,6 @@ class Range:
                 values = others
         if values.size:
             self.inner = min(self.inner[0], float(values.min())), max(self.inner[1], float(values.max()))
-        return self
 
     @property
     def low(self) -> float:
@@ -95,28 +94,12 @@ class Range:
         low, high = self.inner
         if not low < high:  # A mask, or a map of nothing but fills.
             return {float(str(value)): count for value, count in self.ends.items() if abs(value) >= 999}
-        found = {}
+        fills = {}
         for value, count in self.ends.items():
             distance = max(low - float(value), float(value) - high)
             if distance > _fill_distance(value, count) * (high - low) and (value or count > 1):
-                found[float(str(value))] = count
-        return found
-
-
-@dataclass(frozen=True)
-class Outlier:
-    """The furthest of `count` values that lie far outside the range, `low` to `high`, of all the others."""
-
-    value: float
-    where: str
-    count: int
-    low: float
-    high: float
-
-    def describe(self, name: str) -> str:
-        more = f", one of {self.count:,} such values" if self.count > 1 else ""
-        others = f"its others there run from about {self.low:.3g} to {self.high:.3g}"
-        return f"{name} is {self.value:g} {self.where}{more} ({others})"
+                fills[float(str(value))] = count
+        return fills
 
 
 class Histogram:
@@ -136,8 +119,8 @@ class Histogram:
             self.greatest = float(greatest), locate(_position(block, greatest))
         self.counts += np.bincount(values.view(np.uint32) >> BITS, minlength=2**BITS)
 
-    def outliers(self) -> list[Outlier]:
-        """Return what lies beyond the first wide gap in the distances from the median: one below and one above."""
+    def outliers(self) -> list[tuple[float, str]]:
+        """Return and describe the furthest value on each side of the first wide gap in distance from the median."""
         bins = np.flatnonzero(self.counts)
         if not bins.size:
             return []
@@ -152,10 +135,14 @@ class Histogram:
             support = counts[ordinary][levels[ordinary] != 0].sum()
             rare = counts[beyond].sum() <= RARE_SHARE * support
             if support >= LEAST_ORDINARY and (rare or len(levels[beyond]) <= FEW_LEVELS):
-                low, high = float(levels[ordinary].min()), float(levels[ordinary].max())
-                sides = (self.least, levels < low), (self.greatest, levels > high)
-                return [Outlier(*end, int(counts[side].sum()), low, high) for end, side in sides if side.any()]
+                return list(self._outside(levels, counts, levels[ordinary].min(), levels[ordinary].max()))
         return []
+
+    def _outside(self, levels: np.ndarray, counts: np.ndarray, low: float, high: float) -> Iterator[tuple[float, str]]:
+        for (value, where), side in ((self.least, levels < low), (self.greatest, levels > high)):
+            if count := counts[side].sum():
+                more = f", one of {count:,} such values" if count > 1 else ""
+                yield value, f"{value:g} {where}{more} (its others there run from about {low:.3g} to {high:.3g})"
 
 
 class Screen:
@@ -163,12 +150,13 @@ class Screen:
 
     def __init__(self, name: str) -> None:
         self.name, self.range, self.histogram = name, Range(), Histogram()
-        self.outliers: list[Outlier] = []
+        self.outliers: list[tuple[float, str]] = []
         self.first_seen: dict[float, str] = {}
 
     def add(self, block: np.ndarray, locate: Locator) -> None:
         self.histogram.add(block, locate)
-        for value in self.range.add(block).ends:
+        self.range.add(block)
+        for value in self.range.ends:
             if float(str(value)) not in self.first_seen:
                 self.first_seen[float(str(value))] = locate(_position(block, value))
 
@@ -184,7 +172,7 @@ class Screen:
     def wild_values(self) -> list[str]:
         """Describe the outliers that are no fill values."""
         fills = {np.float32(value) for value in self.range.suspects()}
-        return [each.describe(self.name) for each in self.outliers if np.float32(each.value) not in fills]
+        return [f"{self.name} is {text}" for value, text in self.outliers if np.float32(value) not in fills]
 
 
 def findings(screens: list[Screen]) -> Iterator[str]:
@@ -199,17 +187,9 @@ def findings(screens: list[Screen]) -> Iterator[str]:
 
 
 def _position(block: np.ndarray, value: np.floating) -> tuple[int, ...]:
-    found = (block.astype(value.dtype, copy=False) == value).argmax()
-    return tuple(int(each) for each in np.unravel_index(found, block.shape))
-
-
-def _summary(index: Index) -> str:
-    where = index.domain.describe(len(index.sites))
-    return (
-        f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; {where}; "
-        f"{index.present.sum():,} steps of {index.time_axis.span()}, "
-        f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}"
-    )
+    """Return the position at which a value first occurs in a block."""
+    first = (block.astype(value.dtype, copy=False) == value).argmax()
+    return tuple(int(each) for each in np.unravel_index(first, block.shape))
 
 
 def gaps(index: Index) -> str | None:
@@ -237,18 +217,50 @@ def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
         np.add.at(counts, index.site_of[rows], np.isnan(store.values[rows]).reshape(len(rows), varying, -1).mean(2))
     statics = np.isnan(index.statics).mean(axis=tuple(range(2, index.statics.ndim)))
     shares = np.concatenate([counts / max(1, index.present.sum()), statics / len(index.sites)], axis=1)
-    found = []
+    parts = []
     for name, by_site in zip(index.roles.names, shares.T, strict=True):
         if name in names and by_site.any():
             sites = at_named_sites(np.array(index.sites)[by_site > 0])
-            found.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
-    return f"Missing values are masked: {'; '.join(found)}." if found else None
+            parts.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
+    return f"Missing values are masked: {'; '.join(parts)}." if parts else None
 
 
 def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
     """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
     for each in store.paired.values():
         announce(each, each.index.roles.names)
-    log.info(_summary(store.index))
-    for notice in filter(None, [gaps(store.index), _missing_values(store, names)]):
+    index = store.index
+    log.info(
+        f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; "
+        f"{index.domain.describe(len(index.sites))}; {index.present.sum():,} steps of {index.time_axis.span()}, "
+        f"{index.period()}"
+    )
+    for notice in filter(None, [gaps(index), _missing_values(store, names)]):
         log.warning(notice)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Collect the warnings that the package logs within the block, and let each through only once."""
+    warnings: list[str] = []
+    package = logging.getLogger("hybridcast")
+    onward = logging.Logger(package.name, package.getEffectiveLevel())
+    onward.handlers, onward.parent, onward.propagate = package.handlers, package.parent, package.propagate
+
+    class Recorder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno >= logging.WARNING:
+                if record.getMessage() in warnings:
+                    return
+                warnings.append(record.getMessage())
+            if record.levelno >= onward.level:
+                onward.handle(record)
+
+    level = package.level
+    package.handlers, package.propagate = [Recorder()], False
+    package.setLevel(min(onward.level, logging.WARNING))  # The rank that reads the files may be one that is kept quiet.
+    try:
+        yield warnings
+    finally:
+        package.handlers, package.propagate = onward.handlers, onward.propagate
+        package.setLevel(level)

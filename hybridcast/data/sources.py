@@ -55,13 +55,15 @@ def looks_like_maps(dataset: xr.Dataset) -> bool:
 
 
 def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options: dict[str, Any]) -> xr.Dataset:
-    """A user's own Dataset in the tidy form, under those of the reading `options` that apply to it."""
+    """Bring a user's Dataset into the tidy form, with those of the reading `options` that apply to it."""
     function: Any = tidy_maps if maps else tidy_sites
     given = {key: options[key] for key in keywords(function, 2) if options.get(key) is not None}
     return function([dataset], names, **given)
 
 
 class Source:
+    """The files that the `data.*` keys name, and the reader that `data.source` chooses for them."""
+
     def __init__(self, data: DataSettings, key: str = "data.source") -> None:
         self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
         self.reader = resolve(key, data.source, READERS)
@@ -75,7 +77,7 @@ class Source:
 
     @cached_property
     def paths(self) -> list[str]:
-        """Absolute, so that a checkpoint finds its data from any folder."""
+        """Return the absolute paths of the data, so that a checkpoint finds it from any folder."""
         paths: Sequence[str | Path] = self.data.path
         if not paths and self.locator:
             with self.cache.in_use():
@@ -87,7 +89,7 @@ class Source:
 
     @cached_property
     def side_files(self) -> dict[str, str]:
-        """The options that name files, such as a table of attributes, by their absolute paths."""
+        """Return the options that name files, such as a table of attributes, by their absolute paths."""
         return path_options(self.reader, self.reading)
 
     @property
@@ -95,7 +97,7 @@ class Source:
         return absolute(self.data.coarse.path) if self.data.coarse else []
 
     def located(self) -> DataSettings:
-        """The settings with their files named in full. Simulated data needs no path: it can be made again."""
+        """Return the settings with their files named in full. Synthetic data needs no path: it can be made again."""
         synthetic = not self.data.path and self.locator and not self.locating
         if series := self.data.series:
             reader = resolve("data.series.source", series.options.get("source", "series"), READERS)
@@ -106,20 +108,21 @@ class Source:
         )
 
     def fingerprint(self) -> str:
-        """Changes whenever reading would give something else."""
+        """Return a text that changes whenever reading would give something else."""
         own_code = [inspect.getfile(self.reader)] if is_own_code(self.data.source) else []
-        # What a missing one means is for the reader to say.
+        # A side file that is missing is left for the reader to report.
         sides = [path for path in self.side_files.values() if is_url(path) or has_magic(path) or Path(path).exists()]
         files = fingerprint([*self.paths, *self.coarse_paths, *sides, *own_code])
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:
+        """Read the named variables, or all, into a tidy Dataset, with any coarse inputs."""
         if self.data.coarse is None:
             return self.read_own(names)
         return with_coarse(self.read_own, self.read_coarse, names, self.data.coarse)
 
     def read_coarse(self, names: Collection[str] | None) -> xr.Dataset:
-        """They are read whole, since interpolation needs the cells just beyond a region."""
+        """Read the coarse maps whole, since interpolation needs the cells just beyond a region."""
         options = {key: self.reading[key] for key in ("missing_values", "max_unpacked_gb") if key in self.reading}
         try:
             with self.cache.in_use():
@@ -157,15 +160,15 @@ def renaming(read: Reader, given: Mapping[str, str]) -> Reader:
         keys = by_level({key: key for key in given}, names)
         in_files = {name: given[key] + name.removeprefix(key) for name, key in keys.items() if name in names}
         dataset = read(list(dict.fromkeys(in_files.get(name, name) for name in names)))
-        found = {}
+        variables = {}
         for name, other in in_files.items():
             if other not in dataset.variables:
                 hint = did_you_mean(other, available(dataset))
                 raise UserError(f"data.names.{name}={other}: the data lacks it. {hint}")
             units = {"units": COORDINATES[other]} if other in COORDINATES else {}
             source = dataset[other]
-            found[name] = xr.Variable(source.dims, source.data, source.attrs | units | {SOURCE_NAME: other})
+            variables[name] = xr.Variable(source.dims, source.data, source.attrs | units | {SOURCE_NAME: other})
         # A variable of the model's that is called `latitude` is that coordinate already.
-        return dataset.assign({name: each for name, each in found.items() if name not in dataset.coords})
+        return dataset.assign({name: each for name, each in variables.items() if name not in dataset.coords})
 
     return renamed

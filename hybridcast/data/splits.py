@@ -85,8 +85,8 @@ def held_out_windows(
 
 def with_observations(index: Index, windows: Windows, observed: np.ndarray, what: str) -> Windows:
     """Return the windows that are scored on at least one of the `observed` rows."""
-    so_far = np.concatenate([[0], observed.cumsum()])
-    kept = windows[so_far[windows.end] > so_far[windows.begin]]
+    cumulative = np.concatenate([[0], observed.cumsum()])
+    kept = windows[cumulative[windows.end] > cumulative[windows.begin]]
     targets = listing(index.roles.targets)
     if not len(kept):
         raise UserError(f"{what} has no observed value of {targets}. Choose dates or sites that have some.")
@@ -96,13 +96,14 @@ def with_observations(index: Index, windows: Windows, observed: np.ndarray, what
 
 
 def _deal(count: int, splits: list[str]) -> np.ndarray:
-    """Label `count` things in order with positions in `SPLITS`, in the splits' usual proportions."""
+    """Label `count` things in order with positions in `SPLITS`, in the proportions of `SHARES`."""
     shares = np.array([SHARES[split] for split in splits])
     edges = np.rint(count * shares.cumsum() / shares.sum()).astype(int)
     return np.repeat([SPLITS.index(split) for split in splits], np.diff(edges, prepend=0))
 
 
 def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
+    """Label each row with its split's position, or −1. Splits without dates share what is left of each site."""
     labels = np.full(len(index.times), -1)
     for split, rows in dated.items():
         if (labels[rows] >= 0).any():
@@ -119,6 +120,7 @@ def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings
 
 
 def _by_site(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
+    """Label each row with the position of its site's split, or −1 if it lies outside that split's dates."""
     if index.domain.dims:
         raise UserError(f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates.")
     order = np.random.RandomState(SITE_ORDER_SEED).permutation(len(index.sites))
@@ -146,10 +148,7 @@ def _as_override(split: str, settings: SplitSettings) -> str:
 
 
 def _why_empty(index: Index, split: str, settings: SplitSettings) -> str:
-    extent = (
-        f"The data has {len(index.times):,} steps, from {index.time_axis.format(index.times.min())} "
-        f"to {index.time_axis.format(index.times.max())}."
-    )
+    extent = f"The data has {len(index.times):,} steps, from {index.period()}."
     if getattr(settings, split):
         return f"{_as_override(split, settings)} holds no steps. {extent} Choose dates that it covers."
     return f"No steps are left for data.split.{split}. {extent} Give it dates, shorten the others, or add data."

@@ -13,7 +13,7 @@ from hybridcast.core.settings import DataSettings, TransformName
 from hybridcast.core.time_axis import DAY
 from hybridcast.core.units import same_units
 from hybridcast.data.downscaling import counterparts
-from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_rain, usual_bounds
+from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_rain, physical_bounds
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 
@@ -57,7 +57,7 @@ def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict
     statistics = {}
     for channel, name in enumerate(roles.varying):
         values, attributes = store.values[:, channel], index.attributes[name]
-        found, raw = _measure(name, values, blocks, data.transform.get(name))
+        summary, raw = _measure(name, values, blocks, data.transform.get(name))
         if name in roles.targets:
             direct_by_default = is_rain(name, attributes) or accumulates(name, attributes)
             direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, direct_by_default)
@@ -65,17 +65,17 @@ def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict
             if name in coarse:
                 _check_units(name, attributes, index.attributes[coarse[name]])
                 other = store.values[:, roles.varying.index(coarse[name])]
-                change = Moments(_scaled(values[rows], found) - _scaled(other[rows], found) for rows in blocks)
+                change = Moments(_scaled(values[rows], summary) - _scaled(other[rows], summary) for rows in blocks)
             elif not direct:
-                change = Moments(_scaled(values[rows + 1], found) - _scaled(values[rows], found) for rows in pairs)
+                change = Moments(_scaled(values[rows + 1], summary) - _scaled(values[rows], summary) for rows in pairs)
             lower, upper = _bounds(name, attributes, raw, data)
             rms_change = (change.variance + change.mean**2) ** 0.5 or 1.0
-            found = replace(found, change=rms_change, direct=direct, lower=lower, upper=upper)
-        statistics[name] = found
+            summary = replace(summary, change=rms_change, direct=direct, lower=lower, upper=upper)
+        statistics[name] = summary
     sites = np.unique(index.site_of[training])
     for channel, name in enumerate(roles.statics):
         statistics[name], _ = _measure(name, index.statics[:, channel], [sites], data.transform.get(name))
-    if constant := [name for name, found in statistics.items() if not found.variance]:
+    if constant := [name for name, each in statistics.items() if not each.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
     return statistics
 
@@ -98,8 +98,8 @@ def _check_units(name: str, fine: dict[str, str], coarse: dict[str, str]) -> Non
 
 
 def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSettings) -> Bounds:
-    """Return the bounds in `data.bounds`, or else the quantity's usual ones if the training data keeps to them."""
-    lower, upper = (data.bounds[name] or (None, None)) if name in data.bounds else usual_bounds(name, attributes)
+    """Return the bounds in `data.bounds`, or else the quantity's physical ones if the training data keeps to them."""
+    lower, upper = (data.bounds[name] or (None, None)) if name in data.bounds else physical_bounds(name, attributes)
     slack = PACKING_ERROR * (raw.high - raw.low)
     if (lower is not None and raw.low < lower - slack) or (upper is not None and raw.high > upper + slack):
         if name not in data.bounds:
@@ -115,17 +115,17 @@ def _measure(
     raw = moments = Moments(values[rows] for rows in blocks)
     if not raw.count:
         raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
-    found = Statistics(variance=raw.variance, gappy=raw.missing > 0)
+    summary = Statistics(variance=raw.variance, gappy=raw.missing > 0)
     if transform:
-        found = replace(found, transform=transform, knee=KNEE * raw.mean or 1.0)
-        minimum = found.build_transform().minimum
+        summary = replace(summary, transform=transform, knee=KNEE * raw.mean or 1.0)
+        minimum = summary.build_transform().minimum
         if raw.low < minimum - PACKING_ERROR * (raw.high - raw.low):
             raise UserError(
                 f"data.transform.{name}={transform} needs values of {minimum:g} or more, and {name} has {raw.low:g}."
             )
-        moments = Moments(_scaled(values[rows], found) for rows in blocks)
+        moments = Moments(_scaled(values[rows], summary) for rows in blocks)
     std = moments.variance**0.5 or abs(moments.mean) or 1.0
-    return replace(found, mean=moments.mean, std=std, span=float(moments.high - moments.low) / std or None), raw
+    return replace(summary, mean=moments.mean, std=std, span=float(moments.high - moments.low) / std or None), raw
 
 
 def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:

@@ -19,7 +19,7 @@ from hybridcast.data.roles import Roles
 
 VALUES = "values.f32"
 INDEX = "index.pt"
-MEDIAN = "median"  # No site's id: it labels the median of their scores.
+MEDIAN = "median"  # No site may have this id, which labels the median of the sites' scores.
 MAPS = "maps"  # The name of the stream of maps that series are predicted from.
 BLOCK_VALUES = 2**22
 # Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.
@@ -28,6 +28,8 @@ FINGERPRINT_BYTES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class Index:
+    """Everything about a store but its time-varying values: its variables, sites, times and statics."""
+
     roles: Roles
     attributes: dict[str, dict[str, str]]
     time_axis: TimeAxis
@@ -38,9 +40,9 @@ class Index:
     times: np.ndarray  # (row,)
     site_of: np.ndarray  # (row,)
     present: np.ndarray  # (row,): false for a time whose maps hold forcings and no state.
-    layout: str = ""  # Of the maps' files, as JSON.
-    checksum: str = ""  # Of all the values.
-    aliases: tuple[str, ...] = ()  # The sites' ids in a model's training, where they were others.
+    layout: str = ""  # How the files lay the maps out, as JSON.
+    checksum: str = ""  # A hash of all the values.
+    aliases: tuple[str, ...] = ()  # The ids that the sites had in a model's training, if they differ.
 
     @property
     def known_as(self) -> tuple[str, ...]:
@@ -49,16 +51,20 @@ class Index:
 
     @cached_property
     def continues(self) -> np.ndarray:
-        """Whether each row is the step after the row before it, at the same site."""
+        """Return whether each row is the step after the row before it, at the same site."""
         steps = np.diff(self.time_axis.ordinals(self.times)) == self.time_axis.stride
         return np.concatenate([[False], steps & (np.diff(self.site_of) == 0)])
+
+    def period(self, rows: np.ndarray | slice = slice(None)) -> str:
+        """Name the first and the last time of some rows."""
+        return f"{self.time_axis.format(self.times[rows].min())} to {self.time_axis.format(self.times[rows].max())}"
 
     def site_rows(self) -> list[slice]:
         edges = np.searchsorted(self.site_of, np.arange(len(self.sites) + 1))
         return [slice(int(edges[site]), int(edges[site + 1])) for site in range(len(self.sites))]
 
     def stretches(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first row, and the row after the last, of each unbroken stretch of the chosen rows."""
+        """Return the first row, and the row after the last, of each unbroken stretch of the chosen rows."""
         joined = np.concatenate([[False], self.continues[1:] & chosen[1:] & chosen[:-1], [False]])
         return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
 
@@ -80,24 +86,24 @@ class ArrayStore:
 
     @classmethod
     def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "ArrayStore":
-        """`folder` is where outputs may be put by."""
+        """Make a store of values that are in memory. Its outputs may be kept in `folder`."""
         store = cls.__new__(cls)
         vars(store).update(folder=folder, index=index, paired={}, values=values)
         return store
 
     @property
     def step_size(self) -> int:
-        """The values that a model is given for one time step."""
+        """Count the values that a model is given for one time step."""
         return self.values[0].size + sum(each.step_size for each in self.paired.values())
 
     @cached_property
     def values(self) -> np.ndarray:
-        """(row, channel, *space) in the files' own units, with NaN where a value is missing."""
+        """Map the (row, channel, *space) values, which are in the files' units and NaN where missing."""
         shape = (len(self.index.times), len(self.index.roles.varying), *self.index.domain.shape)
         return np.asarray(np.memmap(self.folder / VALUES, np.float32, "r", shape=shape))
 
     def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """`rows` in pieces small enough to hold in memory."""
+        """Cut `rows` into blocks whose values are small enough to hold in memory."""
         size = max(1, BLOCK_VALUES // self.values[0].size)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
@@ -108,15 +114,16 @@ class ArrayStore:
 
     def _sample_hash(self) -> str:
         index, values = self.index, self.values
+        stride = math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1
         digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
         for part in (index.times, index.site_of, index.statics):
             digest.update(part.tobytes())
         for each in self.paired.values():
             digest.update(each._sample_hash().encode())
-        for rows in self.blocks(np.arange(0, len(values), math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1)):
+        for rows in self.blocks(np.arange(0, len(values), stride)):
             digest.update(values[rows].tobytes())
         return digest.hexdigest()[:32]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loader's worker maps the file anew, and is not sent a copy of it."""
+        """Leave the values out, so that a loader's worker maps the file anew and is not sent a copy."""
         return {name: value for name, value in vars(self).items() if name != "values"}

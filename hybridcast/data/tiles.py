@@ -10,13 +10,16 @@ from hybridcast.core.domain import Domain, Grid
 
 # The least share of a tile that it has in common with its neighbour.
 OVERLAP = 0.25
-# Of an epoch, whose order is held in memory.
+# An epoch has no more samples than this, since their order is held in memory.
 MOST_SAMPLES = 2**22
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Corners are (..., 2): a tile's first row and column. On a global grid, a tile may lie across the seam."""
+    """The tiles of one `shape` on a grid. On a global grid, a tile may lie across the seam.
+
+    A tile's corner is its first row and column, and corners are (..., 2).
+    """
 
     grid: tuple[int, int]
     shape: tuple[int, int]
@@ -29,18 +32,18 @@ class Tiling:
             return None
         return cls(grid.shape, shape, grid.periodic and shape[1] < grid.shape[1])
 
-    def samples(self, windows: int) -> int:
-        """The tiles of an epoch: about as many from each window as cover its area once."""
+    def per_window(self, windows: int) -> int:
+        """Count the tiles that an epoch takes from each of so many windows: about enough to cover its area once."""
         per_map = math.ceil(math.prod(self.grid) / math.prod(self.shape))
-        return windows * max(1, min(per_map, MOST_SAMPLES // windows))
+        return max(1, min(per_map, MOST_SAMPLES // windows))
 
     def cells(self, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows (..., y, 1) and the columns (..., 1, x) of the tiles' cells."""
+        """Return the rows (..., y, 1) and the columns (..., 1, x) of the tiles' cells."""
         rows, columns = (corners[..., axis, None] + np.arange(self.shape[axis]) for axis in (0, 1))
         return rows[..., :, None], columns[..., None, :] % self.grid[1]
 
     def random_corners(self, seed: int, samples: np.ndarray) -> np.ndarray:
-        """A function of the seed and each sample's number alone, so that a resumed run cuts the same tiles."""
+        """Draw a tile from the seed and each sample's number alone, so that a resumed run cuts the same tiles."""
         centres = np.array([np.random.default_rng([seed, sample]).integers(self.grid) for sample in samples.tolist()])
         # Tiles that stick out are pushed back in. If they were never drawn, the edges would hardly be trained on.
         corners = (centres - np.array(self.shape) // 2).clip(0, np.subtract(self.grid, self.shape))
@@ -49,16 +52,17 @@ class Tiling:
         return corners
 
     def cover(self) -> np.ndarray:
-        """The corners of evenly spread tiles that cover the grid."""
+        """Return the corners of evenly spread tiles that cover the grid."""
         starts = []
         for size, side, wraps in zip(self.grid, self.shape, (False, self.wraps), strict=True):
             span = size if wraps else size - side
             steps = math.ceil(span / max(1, side - math.ceil(OVERLAP * side)))
-            starts.append(np.linspace(0, span, steps + 1).round().astype(int)[: steps + (not wraps)])
+            positions = np.linspace(0, span, steps + 1).round().astype(int)
+            starts.append(positions[:-1] if wraps else positions)  # Round the globe, the last is the first again.
         return np.array(list(itertools.product(*starts)))
 
     def taper(self) -> np.ndarray:
-        """A tile's (y, x) weights in a blend. They fade to nearly 0 at its edges, where it sees least of the map."""
+        """Return a tile's (y, x) weights in a blend. They fade to nearly 0 at its edges, where it sees least."""
         profiles = []
         for side in self.shape:
             inward = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
@@ -67,5 +71,5 @@ class Tiling:
 
 
 def fitted(tile: tuple[int, int] | None, grid: tuple[int, int]) -> tuple[int, int]:
-    """The shape of the maps that a network sees."""
+    """Return the shape of the maps that a network sees: the tile, cut down to the grid."""
     return grid if tile is None else (min(tile[0], grid[0]), min(tile[1], grid[1]))

@@ -22,7 +22,7 @@ def require_extra() -> None:
 
 
 def train_tokenizer(texts: Sequence[str], size: int, fold_case: bool = False) -> np.ndarray:
-    """The tokenizer's bytes. A letter that these texts lack is spelt in bytes."""
+    """Train a tokenizer of `size` tokens, and return its bytes. It spells letters that the texts lack in bytes."""
     require_extra()
     import sentencepiece
 
@@ -49,6 +49,8 @@ def train_tokenizer(texts: Sequence[str], size: int, fold_case: bool = False) ->
 
 
 class Tokenizer:
+    """A trained tokenizer, which cuts each text to `length` tokens."""
+
     def __init__(self, model: np.ndarray, length: int) -> None:
         require_extra()
         import sentencepiece
@@ -59,7 +61,7 @@ class Tokenizer:
         return len(self.pieces)
 
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """(text, token). Each is cut to the `length`, has an END, and is padded to the longest."""
+        """Return (text, token) numbers. Each text is cut to the `length`, ends in END, and is padded to the longest."""
         rows = [[*row[: self.length - 1], END] for row in self.pieces.encode(list(texts), num_threads=1)]
         longest = max(map(len, rows))
         return torch.tensor([row + [PAD] * (longest - len(row)) for row in rows])
@@ -72,7 +74,7 @@ class Tokenizer:
             log.warning(f"{cut:,} of {len(texts):,} texts are longer than data.max_tokens={self.length}, and are cut.")
 
     def words(self, tokens: Sequence[int]) -> tuple[list[str], np.ndarray]:
-        """The words of one text's tokens, and a (word, token) table of which token is part of which."""
+        """Return the words of one text's tokens, and a (word, token) mask of which token is part of which."""
         marks = {START: "(start)", END: "(end)"}
         begins = [token in marks or self.pieces.id_to_piece(token).startswith(WORD_MARK) for token in tokens]
         member = np.cumsum([0, *begins[1:]]) == np.arange(1 + sum(begins[1:]))[:, None]

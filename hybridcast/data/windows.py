@@ -39,6 +39,15 @@ class Windows:
         """Return the row of each window's last past step, which is a forecast's start."""
         return self.first + self.spec.past - 1
 
+    @property
+    def future_rows(self) -> np.ndarray:
+        return self.rows[:, self.spec.past :]
+
+    @property
+    def is_scored(self) -> np.ndarray:
+        """Return whether each (window, future step) is scored."""
+        return (self.future_rows >= self.begin[:, None]) & (self.future_rows < self.end[:, None])
+
     def scored_rows(self, rows: int) -> np.ndarray:
         """Return whether each of so many rows is scored in some window."""
         opened, closed = (np.bincount(edges, minlength=rows + 1)[:rows] for edges in (self.begin, self.end))
@@ -147,9 +156,9 @@ class WindowSpec(ABC):
     def output_rows(self, windows: Windows) -> np.ndarray:
         """Return the rows whose times label the windows' outputs along the first of `output_dims`."""
 
-    @abstractmethod
     def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
         """Arrange (window, future step, ...) values as (*output_dims, ...), in the order of `output_rows`."""
+        return values
 
     def too_few_steps(self, index: Index, scored: np.ndarray, what: str) -> UserError:
         """Return the error for `scored` rows that hold no window. `what` is the key that chose them."""
@@ -186,9 +195,6 @@ class Forecast(WindowSpec):
 
     def output_rows(self, windows: Windows) -> np.ndarray:
         return windows.last_seen
-
-    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
-        return values
 
 
 class Simulation(WindowSpec):
@@ -232,14 +238,10 @@ class Simulation(WindowSpec):
         return _concatenate(self, pieces)
 
     def output_rows(self, windows: Windows) -> np.ndarray:
-        return self.outputs(windows, self._future_rows(windows))
+        return self.outputs(windows, windows.future_rows)
 
     def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
-        rows = self._future_rows(windows)
-        return values[(rows >= windows.begin[:, None]) & (rows < windows.end[:, None])]
-
-    def _future_rows(self, windows: Windows) -> np.ndarray:
-        return windows.rows[:, self.past :]
+        return values[windows.is_scored]
 
 
 def unbroken_windows(index: Index, windows: Windows) -> Windows:
@@ -275,4 +277,6 @@ def _scorable_stretches(index: Index, scored: np.ndarray, seen: np.ndarray, past
 
 
 def _concatenate(window: WindowSpec, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
-    return Windows(window, *(np.concatenate([np.zeros(0, int), *(piece[k] for piece in pieces)]) for k in range(3)))
+    """Join (first, begin, end) rows into one set of windows."""
+    first, begin, end = np.hstack([np.zeros((3, 0), int), *pieces])
+    return Windows(window, first, begin, end)

@@ -1,3 +1,4 @@
+import logging
 import multiprocessing
 import os
 import shutil
@@ -125,3 +126,40 @@ def test_a_draft_with_a_dot_in_its_key_outlives_the_making_of_another_entry(tmp_
         draft.write_text("whole")
 
     assert cache.entry("demo", "maps.nc", write).read_text() == "whole"
+
+
+def with_hourly_rain():
+    maps = synthetic.maps(60, "1D")
+    return maps.assign(tp=(maps.msl * 1e-8).drop_attrs(deep=False).assign_attrs(units="m"))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "source", "notice"),
+    [
+        (with_hourly_rain(), "grid", "tp is the total of one hour"),
+        (synthetic.sites(60, ids=["a", "A", "b"]), "series", "differ only in letter case"),
+    ],
+)
+def test_inspect_and_each_run_give_a_notice_of_decoding_once(here, caplog, dataset, source, notice):
+    path = running.saved(dataset, here / "data.nc")
+    data = DataSettings(source=source, path=str(path), history=1, horizon=1)
+    for runs in (1, 2):
+        cached_store(Source(data), data)
+        assert caplog.text.count(notice) == runs
+    assert running.succeed(f"inspect data={source} data.path={path}").err.count(notice) == 1
+
+
+@pytest.mark.parametrize(("level", "printed"), [(logging.WARNING, 1), (logging.ERROR, 0)])
+def test_a_script_without_log_handlers_gets_the_notices_unless_it_is_quiet(file, monkeypatch, capsys, level, printed):
+    package = logging.getLogger("hybridcast")
+    monkeypatch.setattr(package, "handlers", [])
+    monkeypatch.setattr(package, "propagate", False)
+    running.saved(with_hourly_rain(), file)
+    before = package.level
+    try:
+        for each, expected in ((level, printed), (logging.WARNING, 1)):
+            package.setLevel(each)
+            store(file)
+            assert capsys.readouterr().err.count("tp is the total of one hour") == expected
+    finally:
+        package.setLevel(before)

@@ -15,11 +15,11 @@ def limited_area():
     return running.prepared(maps, targets=["t2m"], forcings=["msl"], statics=["height"], rim=1)[1]
 
 
-@pytest.mark.parametrize("kind", [Observed, Static, Boundary])
-def test_a_stream_reads_its_variables_on_its_domain_or_on_tiles_of_it(limited_area, kind):
+@pytest.mark.parametrize(("kind", "variables"), [(Observed, 2), (Static, 1), (Boundary, 1)])
+def test_a_stream_reads_its_variables_on_its_domain_or_on_tiles_of_it(limited_area, kind, variables):
     stream, windows = kind(limited_area.store), limited_area.windows["train"][:2]
     whole = stream.read(windows)
-    assert whole.shape[2:] == (len(stream.variables), *stream.domain.shape)
+    assert whole.shape[2:] == (variables, 5, 8)
     rows, columns = np.array([[0, 1], [2, 3]]), np.array([[4, 5, 6], [0, 1, 2]])
     tiles = stream.read(windows, (rows[:, :, None], columns[:, None]))
     np.testing.assert_array_equal(tiles, [whole[0, ..., 0:2, 4:7], whole[1, ..., 2:4, 0:3]])
