@@ -57,9 +57,11 @@ def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.plan import plan
     from hybridcast.commands.inspection.report import report
     from hybridcast.commands.inspection.survey import survey
+    from hybridcast.data.screening import recorded_warnings
 
-    found = survey(settings.data)
-    made = plan(found, settings)
+    with recorded_warnings():  # The files are read several times, and each notice is given once.
+        found = survey(settings.data)
+        made = plan(found, settings)
     console().print("\n".join(report(found, made)))
     if made.index is not None and not made.obstacle:
         model = "vit" if isinstance(made.index.domain, Grid) else "encoder"

@@ -153,9 +153,8 @@ class Batches(torch.utils.data.Dataset):
         """Return the (window, step) times, which go on beyond a window's end."""
         index, rows = self.store.index, windows.rows
         recorded = np.minimum(rows, windows.end[:, None] - 1)
-        return np.where(
-            rows == recorded, index.times[recorded], index.time_axis.advance(index.times[recorded], rows - recorded)
-        )
+        times = index.times[recorded]
+        return np.where(rows == recorded, times, index.time_axis.advance(times, rows - recorded))
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
         index, windows = self.store.index, self.windows[chosen % len(self) // self.per_window]
