@@ -200,19 +200,15 @@ def _classic_netcdf_size(stream: BinaryIO) -> int:
     return max(ends)
 
 
-def _netcdf_store(path: Path) -> xr.backends.NetCDF4DataStore:
-    """Open a file on a shared handle, as HDF5 crashes once one of two handles on a file with strings is closed."""
-    status = path.stat()
-    identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    manager = xr.backends.CachingFileManager(  # type: ignore[type-var]
-        netCDF4.Dataset, str(path.resolve()), mode="r", manager_id=identity, lock=NETCDF4_PYTHON_LOCK
-    )
-    return xr.backends.NetCDF4DataStore(manager, mode="r")
-
-
 def _open_groups(path: Path, engine: str) -> list[xr.Dataset]:
     if engine == "netcdf4":
-        store = _netcdf_store(path)
+        # All readers of a file share one handle, as HDF5 crashes once one of two on a file with strings is closed.
+        status = path.stat()
+        identity = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        manager = xr.backends.CachingFileManager(  # type: ignore[type-var]
+            netCDF4.Dataset, str(path.resolve()), mode="r", manager_id=identity, lock=NETCDF4_PYTHON_LOCK
+        )
+        store = xr.backends.NetCDF4DataStore(manager, mode="r")
         close_later(store.close)
         root = xr.open_dataset(store, **LAZY)
         # Dataset.close works only once, and the store's own every time.

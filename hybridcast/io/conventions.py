@@ -27,7 +27,7 @@ def read_values(variable: xr.Variable, dims: Sequence[Any], name: Hashable, sour
         raise
     except Exception as error:  # each of HDF5, zarr's codecs, ecCodes and aiohttp has errors of its own
         raise UserError(
-            f"Could not read {name} from {source} ({error or type(error).__name__}). "
+            f"Could not read {name} from {source} ({str(error) or type(error).__name__}). "
             "If it is damaged, download or copy it again."
         ) from error
     with np.errstate(over="ignore"):

@@ -11,7 +11,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.io.collection import Collection, text_keys
 from hybridcast.io.tables.layout import choose_delimiter
 from hybridcast.io.tables.reader import PARQUET_SUFFIXES, open_lines, read_table
-from hybridcast.io.tables.table import Dialect, named_column
+from hybridcast.io.tables.table import ReadOptions, named_column
 
 
 def clean_text(text: str) -> str:
@@ -32,7 +32,7 @@ def text_collection(
 def _read_columns(file: str, names: dict[str, str], encoding: str) -> dict[str, list[str]]:
     """Read the column that each config key in `names` gives. A cell in quotes may span several lines."""
     if file.lower().endswith(PARQUET_SUFFIXES):
-        table = read_table(file, Dialect())
+        table = read_table(file, ReadOptions())
         columns = {key: named_column(key, name, table.header, file) for key, name in names.items()}
         return {key: table.text(column).map(clean_text).tolist() for key, column in columns.items()}
     with open_lines(file, encoding) as lines:
@@ -71,7 +71,8 @@ def read_pairs(files: list[str], encoding: str) -> Collection:
         if file.lower().endswith(PARQUET_SUFFIXES):
             raise UserError(f"Sentence pairs are read from a text file, with a tab between them, not from {file}.")
         with open_lines(file, encoding) as lines:
-            tables.append([[*map(clean_text, line.split("\t")[:2]), ""] for line in lines if line.strip()])
-    paired = [table for table in tables if any(row[1] for row in table)]
-    rows = [row for table in paired or tables for row in table]
-    return text_collection([row[0] for row in rows], [row[1] for row in rows], target="translation")
+            cells = (line.partition("\t") for line in lines if line.strip())
+            tables.append([(clean_text(sentence), clean_text(rest.partition("\t")[0])) for sentence, _, rest in cells])
+    paired = [table for table in tables if any(translation for _, translation in table)]
+    pairs = [pair for table in paired or tables for pair in table]
+    return text_collection([pair[0] for pair in pairs], [pair[1] for pair in pairs], target="translation")

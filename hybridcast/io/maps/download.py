@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,21 +51,17 @@ class Request:
     period: tuple[str, str] | None
 
 
-ERA5 = Request("era5", {"mean_sea_level_pressure": (None, "Pa"), "2m_temperature": (None, "K")}, None)
-# A 15-day forecast from the last start of 2020 ends in mid-January.
-WEATHERBENCH = Request(
-    "weatherbench", {"geopotential": (500, "m**2 s**-2"), "temperature": (850, "K")}, ("1979-01-01", "2021-01-15")
-)
-
-
 def locate_era5(url: str = STORE, download: bool = True) -> list[str]:
     """List the files in data/era5. If there are none, first download the store's last five years of msl and t2m."""
-    return _locate(ERA5, url, download)
+    variables = {"mean_sea_level_pressure": (None, "Pa"), "2m_temperature": (None, "K")}
+    return _locate(Request("era5", variables, None), url, download)
 
 
 def locate_weatherbench(url: str = STORE, download: bool = True) -> list[str]:
     """List the files in data/weatherbench. If there are none, first download Z500 and T850 from 1979 to 2020."""
-    return _locate(WEATHERBENCH, url, download)
+    variables = {"geopotential": (500, "m**2 s**-2"), "temperature": (850, "K")}
+    # A 15-day forecast from the last start of 2020 ends in mid-January.
+    return _locate(Request("weatherbench", variables, ("1979-01-01", "2021-01-15")), url, download)
 
 
 def _locate(request: Request, url: str, download: bool) -> list[str]:
@@ -121,50 +118,42 @@ class _StrictStore(WrapperStore):
         return value
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Some time steps of one variable, not yet fetched, and the file that holds their values once they are."""
-
-    maps: xr.DataArray
-    file: Path
-
-    @property
-    def size(self) -> int:
-        return 4 * self.maps.size
-
-
 def _download(request: Request, url: str, folder: Path, store_id: str) -> None:
     """Fetch the missing parts into a hidden folder, where no reader looks, and publish the files in one rename."""
     stage = folder / ".download" / store_id
-    parts = {name: _split(name, field, period, stage) for name, (field, period) in _open(request, url).items()}
-    all_parts = [part for variable_parts in parts.values() for part in variable_parts]
-    missing = [part for part in all_parts if not part.file.exists()]
-    final_size = sum(part.size for part in all_parts)
-    needed = final_size + sum(part.size for part in missing)
+    fields = _open(request, url)
+    parts = {}  # The time steps, not yet fetched, that each file will hold.
+    for name, (field, period) in fields.items():
+        # Parts end where the store's chunks do, so that no chunk is fetched twice.
+        chunk = field.encoding["preferred_chunks"]["time"]
+        for steps in split_at_multiples(period, max(1, PART_STEPS // chunk) * chunk):
+            parts[stage / f"{name}_{steps.start:08}_{steps.stop:08}.npy"] = field.isel(time=steps)
+    missing = {file: part for file, part in parts.items() if not file.exists()}
+    final_size = sum(4 * part.size for part in parts.values())
+    needed = final_size + sum(4 * part.size for part in missing.values())
     if needed > shutil.disk_usage(folder).free:
         raise UserError(
             f"The download needs {in_bytes(needed)} in {folder}, more than is free. "
             "Free some space, or set $HYBRIDCAST_DATA to another folder."
         )
     # One level costs as much to fetch as all the levels in its chunk.
-    fetch_size = sum(part.size * part.maps.encoding["preferred_chunks"].get("level", 1) for part in missing)
-    days = np.concatenate([part.maps["time"] for part in all_parts]).astype("datetime64[D]")
-    done = len(all_parts) - len(missing)
+    fetch_size = sum(4 * part.size * part.encoding["preferred_chunks"].get("level", 1) for part in missing.values())
+    days = np.concatenate([part["time"] for part in parts.values()]).astype("datetime64[D]")
+    done = len(parts) - len(missing)
     log.warning(
-        f"{'Resuming the download of' if done else 'Downloading'} {listing(parts)}, {days.min()} to {days.max()}: "
+        f"{'Resuming the download of' if done else 'Downloading'} {listing(fields)}, {days.min()} to {days.max()}: "
         f"up to {in_bytes(fetch_size)} to fetch, and {in_bytes(final_size)} to keep. "
         "If it is interrupted, the same command resumes it."
     )
-    for part in track(missing, "Downloading ERA5", total=len(all_parts), completed=done, console=Console(stderr=True)):
-        values = _fetch(part.maps, url, folder)
-        with atomically(part.file) as draft:
+    for file in track(missing, "Downloading ERA5", total=len(parts), completed=done, console=Console(stderr=True)):
+        values = _fetch(parts[file], url, folder)
+        with atomically(file) as draft:
             np.save(draft, values)
 
     finished = stage / "finished"
     shutil.rmtree(finished, ignore_errors=True)
     finished.mkdir()
-    for variable_parts in parts.values():
-        _write_years(variable_parts, finished, url)
+    _write_years(parts, finished, url)
     finished.rename(folder / "weatherbench2")
     shutil.rmtree(stage.parent, ignore_errors=True)
 
@@ -204,15 +193,6 @@ def _open(request: Request, url: str) -> dict[str, tuple[xr.DataArray, slice]]:
     return fields
 
 
-def _split(name: str, field: xr.DataArray, period: slice, stage: Path) -> list[_Part]:
-    """Split a period into parts at the edges of the store's chunks, so that no chunk is fetched twice."""
-    chunk = field.encoding["preferred_chunks"]["time"]
-    return [
-        _Part(field.isel(time=steps), stage / f"{name}_{steps.start:08}_{steps.stop:08}.npy")
-        for steps in split_at_multiples(period, max(1, PART_STEPS // chunk) * chunk)
-    ]
-
-
 def _fetch(part: xr.DataArray, url: str, folder: Path) -> np.ndarray:
     for attempt in range(ATTEMPTS):
         time.sleep(0.2 * attempt**2)
@@ -226,15 +206,14 @@ def _fetch(part: xr.DataArray, url: str, folder: Path) -> np.ndarray:
     )
 
 
-def _write_years(parts: list[_Part], folder: Path, url: str) -> None:
-    """Join the fetched parts of one variable into a NetCDF file for each year."""
-    years = [set(part.maps.indexes["time"].year) for part in parts]
-    for year in set().union(*years):
-        fetched = [
-            part.maps.copy(data=np.load(part.file))
-            for part, part_years in zip(parts, years, strict=True)
-            if year in part_years
-        ]
-        maps = xr.concat(fetched, "time", coords="minimal", compat="override").sel(time=slice(str(year), str(year)))
+def _write_years(parts: Mapping[Path, xr.DataArray], folder: Path, url: str) -> None:
+    """Join the fetched parts into a NetCDF file for each variable and year."""
+    files = defaultdict(list)
+    for file, part in parts.items():
+        for year in part.indexes["time"].year.unique():
+            files[part.name, str(year)].append(file)
+    for (name, year), of_year in files.items():
+        fetched = [parts[file].copy(data=np.load(file)) for file in of_year]
+        maps = xr.concat(fetched, "time", coords="minimal", compat="override").sel(time=slice(year, year))
         dataset = maps.to_dataset().drop_encoding().assign_attrs(source=url, license=LICENSE)
-        dataset.to_netcdf(folder / f"{maps.name}_{year}.nc", engine="netcdf4")
+        dataset.to_netcdf(folder / f"{name}_{year}.nc", engine="netcdf4")

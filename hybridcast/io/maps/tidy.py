@@ -14,7 +14,6 @@ import xarray as xr
 from hybridcast.core.errors import Undecided, UserError, listing
 from hybridcast.io.containers import SUFFIXES, is_stray_forecast, open_container
 from hybridcast.io.conventions import decode_times, merge_attrs
-from hybridcast.io.maps import valid_times
 from hybridcast.io.maps.axes import (
     Level,
     Plane,
@@ -30,6 +29,7 @@ from hybridcast.io.maps.joining import JoinedMaps
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.pieces import Field, Piece, split_field
 from hybridcast.io.maps.restore import describe_layout
+from hybridcast.io.maps.valid_times import as_coordinate, floor, repeat_within, union
 from hybridcast.io.paths import find_files
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def tidy_maps(
     if grid.geographic:
         coords |= {"latitude": (("y", "x"), grid.north), "longitude": (("y", "x"), grid.east)}
     if times is not None:
-        coords["time"] = valid_times.as_coordinate(times)
+        coords["time"] = as_coordinate(times)
     layout = describe_layout({name: parts[0] for name, parts in pieces.items()})
     return xr.Dataset(maps, coords, attrs | {"periodic": grid.periodic, "layout": json.dumps(layout)})
 
@@ -286,7 +286,7 @@ def _time_varying(pieces: dict[str, list[Piece]]) -> list[str]:
 
 
 def _valid_times(pieces: list[Piece]) -> np.ndarray:
-    return valid_times.union([(piece.field.source, piece.times) for piece in pieces if piece.times is not None])
+    return union([(piece.field.source, piece.times) for piece in pieces if piece.times is not None])
 
 
 def _align_stamps(pieces: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
@@ -301,10 +301,10 @@ def _align_stamps(pieces: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
     if any(len(stamps) == len(all_times) for stamps in times.values()):
         return pieces
     for unit, period in (("M", "month"), ("D", "day")):
-        if _repeats(all_times, unit) and not any(_repeats(stamps, unit) for stamps in times.values()):
+        if repeat_within(all_times, unit) and not any(repeat_within(stamps, unit) for stamps in times.values()):
             log.info(f"The variables stamp each {period} at different moments, so all are given its start.")
             return {
-                name: [replace(piece, times=_floor(piece.times, unit)) for piece in parts if piece.times is not None]
+                name: [replace(piece, times=floor(piece.times, unit)) for piece in parts if piece.times is not None]
                 for name, parts in pieces.items()
             }
     first = next(iter(times))
@@ -315,17 +315,6 @@ def _align_stamps(pieces: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
             {"targets": [name for name in times if name not in apart]},
         )
     return pieces
-
-
-def _floor(times: np.ndarray, unit: str) -> np.ndarray:
-    if times.dtype.kind == "M":
-        return times.astype(f"datetime64[{unit}]").astype(times.dtype)
-    return np.array([time.replace(day=1 if unit == "M" else time.day, hour=0, minute=0, second=0) for time in times])
-
-
-def _repeats(times: np.ndarray, unit: str) -> bool:
-    """Tell whether two of the times fall in the same month ("M") or day ("D")."""
-    return len(np.unique(_floor(times, unit))) < len(times)
 
 
 def _interleave(first: np.ndarray, second: np.ndarray) -> bool:

@@ -116,3 +116,15 @@ def _as_dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
     except ValueError:
         return None
     return parsed.tz_localize(None).to_numpy().reshape(values.shape)
+
+
+def floor(times: np.ndarray, unit: str) -> np.ndarray:
+    """Move times to the start of their month ("M") or day ("D")."""
+    if times.dtype.kind == "M":
+        return times.astype(f"datetime64[{unit}]").astype(times.dtype)
+    return np.array([time.replace(day=1 if unit == "M" else time.day, hour=0, minute=0, second=0) for time in times])
+
+
+def repeat_within(times: np.ndarray, unit: str) -> bool:
+    """Tell whether two of the times fall in the same month or day."""
+    return len(np.unique(floor(times, unit))) < len(times)

@@ -15,7 +15,7 @@ from hybridcast.io.sites.ids import choose_files, group_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import attribute_records, table_records
 from hybridcast.io.tables.reader import open_lines, read_headless_table
-from hybridcast.io.tables.table import Dialect, match_names
+from hybridcast.io.tables.table import ReadOptions, match_names
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
@@ -120,7 +120,7 @@ def read(
         record
         for file in files
         if ATTRIBUTE_FILE.fullmatch(file_name(file))
-        for record in attribute_records(file, names, Dialect(decimal="."), forcings)
+        for record in attribute_records(file, names, ReadOptions(decimal="."), forcings)
     ]
     located = {record.site for record in records if "latitude" in record.available}
     for site, site_files in forcings.items():

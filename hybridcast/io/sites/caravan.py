@@ -13,7 +13,7 @@ from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.stations import dataset_records
 from hybridcast.io.sites.tabular import attribute_records, read_records
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import ReadOptions
 
 # The files state units only in a paragraph of prose, and the CSV files not at all. Sums are over a day.
 UNITS = {
@@ -35,13 +35,13 @@ def _read_basin(site: str, files: list[str], names: Collection[str] | None) -> l
     # The download holds every basin twice, as NetCDF and as CSV.
     netcdf = [file for file in files if file.endswith(".nc")]
     if not netcdf:
-        return [record for file in files for record in read_records(file, names, Dialect(), site)]
+        return [record for file in files for record in read_records(file, names, ReadOptions(), site)]
     records = []
     for file in netcdf:
         for ds in open_container(file):
             with ds:
-                records += [replace(record, recorded=None) for record in dataset_records(ds, names, file, site)]
-    return records
+                records += dataset_records(ds, names, file, site, None, ReadOptions())
+    return [replace(record, recorded=None) for record in records]
 
 
 def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | FileOrText | None = None) -> xr.Dataset:
@@ -57,7 +57,7 @@ def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | 
         # attributes_other_hysets.csv describes the basins hysets_*.
         part = file_id(file).rpartition("_")[2]
         if members := {site for site in basins if site.startswith(f"{part}_")}:
-            records += attribute_records(file, names, Dialect(decimal="."), members)
+            records += attribute_records(file, names, ReadOptions(decimal="."), members)
     ds = assemble(records, names)
     for name, variable in ds.data_vars.items():
         for start, units in UNITS.items():

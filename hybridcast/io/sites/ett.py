@@ -9,7 +9,7 @@ from hybridcast.io.paths import FileOrText, file_id, find_files
 from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import assemble
 from hybridcast.io.sites.tabular import read_records
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import ReadOptions
 
 LONG_NAMES = {
     "HUFL": "high useful load",
@@ -28,7 +28,7 @@ def read(paths: list[str], names: Collection[str] | None, *, sites: list[str] | 
         raise UserError(
             f"data.path holds hourly and 15-minute files: {listing(files)}. Choose, as in data.sites=[{min(files)}]."
         )
-    records = [r for site in files for file in files[site] for r in read_records(file, names, Dialect(), site)]
+    records = [r for site in files for file in files[site] for r in read_records(file, names, ReadOptions(), site)]
     ds = assemble(records, names)
     for name, variable in ds.data_vars.items():
         if long_name := LONG_NAMES.get(str(name).upper()):

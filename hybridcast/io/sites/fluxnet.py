@@ -13,7 +13,7 @@ from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import attribute_records, read_records
 from hybridcast.io.tables import reader
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import ReadOptions
 
 SITE = re.compile(r"(?<![A-Za-z])[A-Z]{2}-[A-Za-z0-9]{3}(?![A-Za-z0-9])")
 # Each resolution is given with its shortest step, in hours.
@@ -135,8 +135,8 @@ def read(
         _annotate(record, flags)
         for site in chosen
         for file in chosen[site]
-        for record in read_records(file, columns, Dialect(), site)
+        for record in read_records(file, columns, ReadOptions(), site)
     ]
     for file in find_files([attributes], reader.SUFFIXES) if attributes else ():
-        records += attribute_records(file, names, Dialect(), chosen)
+        records += attribute_records(file, names, ReadOptions(), chosen)
     return assemble(records, names)

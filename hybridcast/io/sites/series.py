@@ -9,21 +9,16 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers
-from hybridcast.io.containers import is_stray_forecast
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
 from hybridcast.io.sites.ids import join_parts, keep_wanted, undated_id, wanted_sites
 from hybridcast.io.sites.records import Record, assemble
-from hybridcast.io.sites.stations import StationOptions, check_selection, dataset_records
+from hybridcast.io.sites.stations import check_selection, dataset_records
 from hybridcast.io.sites.tabular import attribute_records, read_records
 from hybridcast.io.tables import reader
-from hybridcast.io.tables.table import Dialect
+from hybridcast.io.tables.table import ReadOptions
 
 # These files lie beside the data in a download. The DWD describes each station in a dozen tables.
 NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?", re.IGNORECASE)
-
-
-def _is_container(file: str) -> bool:
-    return file_name(file).lower().endswith(tuple(containers.SUFFIXES)) or Path(file).is_dir()
 
 
 def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
@@ -57,21 +52,20 @@ def read(
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
     """Read one file, one for each site, or long tables with a column of sites. docs/site-files.md has the keys."""
-    missing = tuple(missing_values or ())
-    dialect = Dialect(
-        encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone
+    missing = missing_values or ()
+    options = ReadOptions(
+        encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone, select
     )
-    options = StationOptions(site_column, select, missing)
     wanted = chosen = wanted_sites(sites, encoding)
     dims: set[Hashable] = set()
 
     def records_of(file: str) -> list[Record]:
-        if not _is_container(file):
-            return read_records(file, names, dialect, wanted=wanted)
+        if not file_name(file).lower().endswith(containers.SUFFIXES) and not Path(file).is_dir():
+            return read_records(file, names, options, wanted=wanted)
         found = []
         for ds in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
             with ds:
-                if len(files) > 1 and is_stray_forecast(ds, paths):
+                if len(files) > 1 and containers.is_stray_forecast(ds, paths):
                     continue
                 dims.update(ds.dims)
                 found += dataset_records(ds, names, file, file_id(file), wanted, options)
@@ -90,7 +84,7 @@ def read(
     if attributes is not None:
         ids = {record.site for record in records}
         for file in find_files([attributes], reader.SUFFIXES):
-            if not (statics := attribute_records(file, names, dialect, ids)):
+            if not (statics := attribute_records(file, names, options, ids)):
                 raise UserError(
                     f"data.attributes is {file}, which has a row for none of the sites, such as {min(ids)}. "
                     "Give it a column `site` with their ids."

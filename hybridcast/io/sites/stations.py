@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cftime
@@ -17,21 +16,12 @@ from hybridcast.io.maps.valid_times import LEAD, as_lead
 from hybridcast.io.paths import file_id
 from hybridcast.io.sites.ids import SiteChoice, keep_wanted, wanted_sites
 from hybridcast.io.sites.records import TICKS, Record, assemble, read_each, to_ticks
-from hybridcast.io.tables.table import SITE_WORDS, keyword, match_names, named_column, position_names
+from hybridcast.io.tables.table import SITE_WORDS, ReadOptions, keyword, match_names, named_column, position_names
 
 log = logging.getLogger(__name__)
 
 NAMELESS = "site"
 ID_WORDS = (*SITE_WORDS, "sites", "stations", "basins", "locations", "featureid", "point", "points")
-
-
-@dataclass(frozen=True)
-class StationOptions:
-    """The `data.*` keys that apply to a Dataset."""
-
-    site_column: str | None = None
-    select: Mapping[str, Any] | None = None
-    missing_values: Sequence[str | float] = ()
 
 
 def tidy_sites(
@@ -46,7 +36,7 @@ def tidy_sites(
     """Join Datasets of one site or of many. One that names no site is called after its file, or else `site`."""
     wanted = wanted_sites(sites)
     check_selection(select, {dim for ds in datasets for dim in ds.dims})
-    options = StationOptions(site_column, select, missing_values)
+    options = ReadOptions(missing_values=missing_values, site_column=site_column, select=select)
     records = []
     for n, ds in enumerate(datasets, 1):
         source = ds.encoding.get("source")
@@ -113,8 +103,8 @@ def dataset_records(
     names: Collection[str] | None,
     origin: str,
     site: str,
-    wanted: Collection[str] | None = None,
-    options: StationOptions = StationOptions(),
+    wanted: Collection[str] | None,
+    options: ReadOptions,
 ) -> list[Record]:
     """Return a record for each site, empty unless it is `wanted`. `site` is the id if the Dataset gives none."""
     ds = _select_labels(ds, options.select or {}, origin)
@@ -130,13 +120,11 @@ def dataset_records(
     time_dim = None if time is None else ds[time].dims[0]
     if time is not None:
         ds = _at_valid_times(ds, time)
-    label = _find_ids(ds, time_dim)
-    if options.site_column:
-        choices = {str(name) for name in (*ds.dims, *ds.variables) if ds[name].ndim < 2}
-        label = named_column("data.site_column", options.site_column, sorted(choices), origin)
+    label = _find_ids(ds, time_dim, options.site_column, origin)
     unnamed = label is None or (ds[label].size == 1 and (label not in ds.variables or options.site_column == ""))
     ids = [site] if unnamed else as_text(ds[label].values)
     site_dim = None if label is None else next(iter(ds[label].dims), None)
+    # In a ragged or long layout the sites share one dimension of samples, and each sample has a site.
     sample_sites = np.array(ids) if time_dim is not None and site_dim == time_dim else _ragged_site_ids(ds, ids)
     if site_dim == time_dim:
         site_dim = None
@@ -168,6 +156,7 @@ def dataset_records(
     samples = None
     if sample_sites is not None:
         samples = pd.Series(sample_sites).groupby(np.where(dated, sample_sites, "")).indices
+
     all_steps: np.ndarray | slice = slice(None) if dated.all() else dated
     shared_times = ticks[all_steps]
     for row, n in enumerate(keep):
@@ -226,8 +215,11 @@ def _time_ticks(time: xr.DataArray) -> tuple[np.ndarray, np.ndarray, str | None]
     return to_ticks(dates.round("ms").to_numpy()), np.asarray(dates.notna()), None
 
 
-def _find_ids(ds: xr.Dataset, time_dim: Hashable | None) -> Hashable | None:
+def _find_ids(ds: xr.Dataset, time_dim: Hashable | None, site_column: str | None, origin: str) -> Hashable | None:
     """Return the name of the variable, or else of the dimension, that identifies the sites."""
+    if site_column:
+        choices = {str(name) for name in (*ds.dims, *ds.variables) if ds[name].ndim < 2}
+        return named_column("data.site_column", site_column, sorted(choices), origin)
     labels = [name for name, variable in ds.variables.items() if variable.ndim <= 1]
     marked = [name for name in labels if ds[name].attrs.get("cf_role") == "timeseries_id"]
     named = [name for word in ID_WORDS for name in labels if keyword(str(name)) == word]
@@ -244,6 +236,8 @@ def _find_ids(ds: xr.Dataset, time_dim: Hashable | None) -> Hashable | None:
 
 
 def as_text(labels: np.ndarray) -> list[str]:
+    """Convert labels to text, without padding or the `.0` of a whole number."""
+
     def text(label: Any) -> str:
         if isinstance(label, bytes):
             return label.decode("utf-8", "replace")

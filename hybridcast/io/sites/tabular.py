@@ -17,7 +17,7 @@ from hybridcast.io.tables.reader import read_table
 from hybridcast.io.tables.table import (
     POSITION_WORDS,
     SITE_WORDS,
-    Dialect,
+    ReadOptions,
     Table,
     bare,
     could_mean,
@@ -35,12 +35,12 @@ log = logging.getLogger(__name__)
 ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
 
 
-def _column_filter(names: Collection[str] | None, dialect: Dialect) -> Callable[[str], bool] | None:
+def _column_filter(names: Collection[str] | None, options: ReadOptions) -> Callable[[str], bool] | None:
     """Return a test of whether a column may be a requested variable, a time, a site id or a position."""
     if names is None:
         return None
-    times = [dialect.time_column] if isinstance(dialect.time_column, str) else dialect.time_column or []
-    asked = [*names, *map(str, times), dialect.site_column or ""]
+    times = [options.time_column] if isinstance(options.time_column, str) else options.time_column or []
+    asked = [*names, *map(str, times), options.site_column or ""]
     return lambda header: keyword(header) in ROLE_WORDS or any(could_mean(name, header) for name in asked)
 
 
@@ -49,10 +49,10 @@ def _site_columns(table: Table) -> list[str]:
 
 
 def _find_site_column(table: Table, names: Collection[str] | None) -> str | None:
-    if table.dialect.site_column == "":
+    if table.options.site_column == "":
         return None
-    if table.dialect.site_column is not None:
-        return named_column("data.site_column", table.dialect.site_column, table.header, table.file)
+    if table.options.site_column is not None:
+        return named_column("data.site_column", table.options.site_column, table.header, table.file)
     for column in _site_columns(table):
         cells = table.text(column)
         # An `id` may count the rows, and a `gauge` may be a reading.
@@ -171,18 +171,18 @@ def table_records(
 def read_records(
     file: str,
     names: Collection[str] | None,
-    dialect: Dialect,
+    options: ReadOptions,
     site: str | None = None,
     wanted: Collection[str] | None = None,
 ) -> list[Record]:
-    return table_records(read_table(file, dialect, _column_filter(names, dialect)), names, site, wanted)
+    return table_records(read_table(file, options, _column_filter(names, options)), names, site, wanted)
 
 
 def attribute_records(
-    file: str, names: Collection[str] | None, dialect: Dialect, sites: Collection[str]
+    file: str, names: Collection[str] | None, options: ReadOptions, sites: Collection[str]
 ) -> list[Record]:
     """Read the statics of `sites` from a table with a row for each."""
-    table = read_table(file, replace(dialect, delimiter=None, header_line=None))
+    table = read_table(file, replace(options, delimiter=None, header_line=None))
     # Spreadsheets strip the zeros from 01013500.
     unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
     unpadded = unpadded[~unpadded.index.duplicated(keep=False)]
@@ -193,7 +193,7 @@ def attribute_records(
         loose = ids.str.lstrip("0").map(unpadded).astype("string")
         return ids.where(exact, loose.where(~loose.isin(ids[exact])))
 
-    stated = list(match_names([dialect.site_column], table.header, file).values()) if dialect.site_column else []
+    stated = list(match_names([options.site_column], table.header, file).values()) if options.site_column else []
     candidates = stated or _site_columns(table) or table.header[:1]
     column = max(candidates, key=lambda candidate: as_sites(candidate).nunique())
     ids = as_sites(column).dropna()

@@ -48,8 +48,8 @@ def _station_dataset(ids: list[str], time: pd.DatetimeIndex, variables: dict[str
 def _red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
     """Draw a first-order autoregressive process of unit variance, with shape (time, site)."""
     noise = rng.standard_normal(shape)
-    for day in range(1, len(noise)):
-        noise[day] = autocorrelation * noise[day - 1] + np.sqrt(1 - autocorrelation**2) * noise[day]
+    for step in range(1, len(noise)):
+        noise[step] = autocorrelation * noise[step - 1] + np.sqrt(1 - autocorrelation**2) * noise[step]
     return noise
 
 

@@ -175,8 +175,8 @@ def parse_dates(table: Table, cells: pd.Series) -> Stamps:
     if pd.api.types.is_datetime64_dtype(cells) and cells.notna().all():
         return cells, None
     cells = cells.astype("string").fillna("")
-    if table.dialect.date_format:
-        return _parse_with_format(table, cells, table.dialect.date_format)
+    if table.options.date_format:
+        return _parse_with_format(table, cells, table.options.date_format)
     offsets = None
     if cells.str.fullmatch(PLAIN_ISO).all():
         stamps = pd.to_datetime(cells, format="ISO8601", errors="coerce")

@@ -12,7 +12,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.units import is_unit, spell_units
 from hybridcast.io.tables.dates import DATE
 from hybridcast.io.tables.numbers import MISSING_WORDS, NUMBER
-from hybridcast.io.tables.table import POSITION_WORDS, Dialect, keyword
+from hybridcast.io.tables.table import POSITION_WORDS, ReadOptions, keyword
 from hybridcast.io.tables.times import STAMP_WORDS
 
 # Lines are split at every blank (" "), or keeping quotes and `flow (mm)` whole ("words"), or keeping
@@ -212,10 +212,10 @@ def choose_delimiter(head: Sequence[str], delimiters: Iterable[str], header_line
     return best
 
 
-def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
+def find_layout(file: str, head: Sequence[str], options: ReadOptions) -> Layout:
     """Find the layout of a table of values from its first lines, or say why it has none."""
     stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
-    layout = choose_delimiter(head, stated.get(dialect.delimiter, [dialect.delimiter or ""]), dialect.header_line)
+    layout = choose_delimiter(head, stated.get(options.delimiter, [options.delimiter or ""]), options.header_line)
     if layout and layout.body:
         return layout
     text = "".join(head)
@@ -226,7 +226,7 @@ def find_layout(file: str, head: Sequence[str], dialect: Dialect) -> Layout:
     raise UserError(
         f"{file} has no row of column names with rows of as many values under it. "
         "If it is a table, set data.delimiter and data.header_line, or data.encoding if it is not "
-        f"{dialect.encoding} text. Otherwise leave it out of data.path."
+        f"{options.encoding} text. Otherwise leave it out of data.path."
     )
 
 

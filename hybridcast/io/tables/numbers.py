@@ -41,8 +41,8 @@ def _points_are_decimal(table: Table) -> bool:
 
 def _decimal_mark(table: Table, cells: pd.Series, text: pd.Series) -> str:
     """Choose a column's decimal mark from the settings, its own cells or the rest of the table."""
-    if table.dialect.decimal:
-        return table.dialect.decimal
+    if table.options.decimal:
+        return table.options.decimal
     shown = marks_shown(text)
     if len(shown) == 1:
         return shown[0]
@@ -67,10 +67,10 @@ def _cast(text: pd.Series) -> np.ndarray:
 
 
 def _parse(table: Table, cells: pd.Series) -> np.ndarray:
-    words = MISSING_WORDS | {str(value).strip().lower() for value in table.dialect.missing_values}
+    words = MISSING_WORDS | {str(value).strip().lower() for value in table.options.missing_values}
     text = cells.str.lower()
     text = text.mask(text.isin(words), "nan")
-    if table.dialect.decimal == "." or (table.dialect.decimal is None and _points_are_decimal(table)):
+    if table.options.decimal == "." or (table.options.decimal is None and _points_are_decimal(table)):
         try:
             return _cast(text)
         except pa.ArrowInvalid:
@@ -98,7 +98,7 @@ def to_numbers(table: Table, column: str) -> np.ndarray:
         values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         values = _parse(table, table.text(column))
-    return mask_missing(values, table.dialect.missing_values)
+    return mask_missing(values, table.options.missing_values)
 
 
 def holds_numbers(cells: pd.Series) -> bool:

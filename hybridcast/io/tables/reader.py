@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import fsspec
 import numpy as np
@@ -38,7 +38,7 @@ from hybridcast.io.tables.layout import (
     stated_position,
 )
 from hybridcast.io.tables.numbers import NUMBER, marks_shown
-from hybridcast.io.tables.table import Dialect, Table
+from hybridcast.io.tables.table import ReadOptions, Table
 
 log = logging.getLogger(__name__)
 
@@ -56,16 +56,16 @@ BATCH_CELLS = 1_000_000
 
 
 @contextmanager
-def _opened(file: str, mode: str, **options: Any) -> Iterator[IO]:
+def _opened(file: str, mode: str, encoding: str = "utf-8") -> Iterator[IO]:
     """Open a local or remote file, decompressed, and turn a failure to read it into a UserError."""
     # fsspec.open would take the brackets in a file's name for a glob.
     try:
         filesystem, path = remote_filesystem(file) if is_url(file) else (fsspec.filesystem("file"), file)
-        with fsspec.core.OpenFile(filesystem, path, mode, compression="infer", **options) as stream:
+        with fsspec.core.OpenFile(filesystem, path, mode, compression="infer", encoding=encoding) as stream:
             yield stream
     except UnicodeError:
         raise UserError(
-            f"{file} is not {options['encoding']} text. If it is a table, set data.encoding, such as "
+            f"{file} is not {encoding} text. If it is a table, set data.encoding, such as "
             "data.encoding=cp1252 or data.encoding=utf-16, or save it as UTF-8."
         ) from None
     except UNREADABLE as error:
@@ -93,18 +93,18 @@ def _column_names(cells: Sequence[str]) -> list[str]:
     return [f"{name} (column {n})" if uses[name] > 1 else name for n, name in enumerate(names, 1)]
 
 
-def _find_head(file: str, lines: Iterator[str], dialect: Dialect) -> tuple[list[str], Layout]:
+def _find_head(file: str, lines: Iterator[str], options: ReadOptions) -> tuple[list[str], Layout]:
     """Read as many lines as it takes to find the layout, and return both."""
     few, many = HEAD_LINES
     head = list(islice(lines, few))
     try:
-        layout = find_layout(file, head, dialect)
+        layout = find_layout(file, head, options)
         if len(head) < few or len(layout.body) > few // 2:
             return head, layout
     except UserError:
         pass
     head += islice(lines, many - few)
-    return head, find_layout(file, head, dialect)
+    return head, find_layout(file, head, options)
 
 
 def write_parquet(frame: pd.DataFrame, path: Path) -> Path:
@@ -124,7 +124,7 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> Path:
     return path
 
 
-def _read_parquet(file: str, dialect: Dialect) -> Table:
+def _read_parquet(file: str, options: ReadOptions) -> Table:
     with _opened(file, "rb") as stream:
         cells = pd.read_parquet(stream)
     if any(cells.index.names) or not pd.api.types.is_integer_dtype(cells.index):
@@ -134,17 +134,17 @@ def _read_parquet(file: str, dialect: Dialect) -> Table:
     for name in cells.columns:
         if cells[name].dtype.kind not in "biufM":
             cells[name] = cells[name].astype("string[pyarrow]").fillna("").str.strip()
-    return Table(file, cells, list(cells.columns), dialect, row_word="row")
+    return Table(file, cells, list(cells.columns), options, row_word="row")
 
 
-def read_table(file: str, dialect: Dialect, needed: Callable[[str], bool] | None = None) -> Table:
+def read_table(file: str, options: ReadOptions, needed: Callable[[str], bool] | None = None) -> Table:
     """Read a table's cells. Columns of numbers that are not `needed` may be left out, to save time and memory."""
     if file.lower().endswith(PARQUET_SUFFIXES):
-        return _read_parquet(file, dialect)
+        return _read_parquet(file, options)
     if file.lower().endswith((".xls", ".xlsx", ".ods")):
         raise UserError(f"{file} is a spreadsheet. Save it as CSV.")
-    with open_lines(file, dialect.encoding) as lines:
-        head, layout = _find_head(file, lines, dialect)
+    with open_lines(file, options.encoding) as lines:
+        head, layout = _find_head(file, lines, options)
         header = _column_names(layout.header.cells)
         numeric = {n for n, cell in enumerate(layout.body[0].cells) if n and NUMBER.fullmatch(cell)}
         kept = {name: n for n, name in enumerate(header) if needed is None or n not in numeric or needed(name)}
@@ -154,12 +154,12 @@ def read_table(file: str, dialect: Dialect, needed: Callable[[str], bool] | None
         log.warning("%s: the rows from line %d are %s, and are left out.", file, dated[0], above)
     nameless = [name for name, n in kept.items() if not layout.header.cells[n] and (cells[name] == "").all()]
     if is_rdb(layout):
-        dialect = replace(dialect, missing_values=(*dialect.missing_values, *RDB_MISSING))
+        options = replace(options, missing_values=(*options.missing_values, *RDB_MISSING))
     return Table(
         file,
         cells.drop(columns=nameless),
         [name for name in header if name not in nameless],
-        dialect,
+        options,
         stated_attrs(layout, header, head),
         stated_position(layout),
         " " if layout.delimiter in BLANKS else layout.delimiter,
@@ -172,7 +172,7 @@ def read_headless_table(file: str, header: list[str], first_line: int = 1) -> Ta
     layout = Layout(" ", Row(first_line - 1, header), [], [], [Row(first_line, header)])
     with open_lines(file) as lines:
         cells = _read_body(file, lines, layout, {name: n for n, name in enumerate(header)}, ragged=True)
-    return Table(file, cells, header, Dialect(), delimiter=" ")
+    return Table(file, cells, header, ReadOptions(), delimiter=" ")
 
 
 def _split_regular(lines: Sequence[str], layout: Layout) -> tuple[pa.ListArray, np.ndarray]:

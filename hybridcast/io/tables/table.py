@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pandas as pd
 
@@ -26,18 +26,19 @@ POSITION_WORDS = {
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """The user's settings for reading tables. Each field is the `data.*` key of the same name."""
+class ReadOptions:
+    """The user's settings for reading tables and station files. Each field is the `data.*` key of the same name."""
 
     encoding: str = "utf-8"
     delimiter: str | None = None
     header_line: int | None = None
     decimal: str | None = None
-    missing_values: tuple[str | float, ...] = ()
+    missing_values: Sequence[str | float] = ()
     time_column: str | list[str] | None = None
     site_column: str | None = None
     date_format: str | None = None
     timezone: str | None = None
+    select: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -54,7 +55,7 @@ class Table:
     # The index is the line number. Text is stripped, and columns that nobody needs may be absent.
     cells: pd.DataFrame
     header: list[str]
-    dialect: Dialect
+    options: ReadOptions
     # A row under the header or a comment may give a column's `units` and `long_name`.
     attrs: dict[str, dict[str, str]] = field(default_factory=dict)
     # The preamble may give the site's latitude, longitude and elevation.

@@ -91,7 +91,7 @@ def _find_stamp(table: Table, columns: Sequence[str], has_year: bool) -> str | N
 
 def find_time_columns(table: Table) -> dict[str, str]:
     """Map the parts of a time to their columns. The parts are `stamp` or `year`, and any of PART_WORDS."""
-    stated = table.dialect.time_column
+    stated = table.options.time_column
     columns = list(table.cells.columns)
     if stated:
         stated = [stated] if isinstance(stated, str) else stated
@@ -218,7 +218,7 @@ def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = No
         return times
     if offsets is not None:
         return times - offsets
-    if zone := table.dialect.timezone:
+    if zone := table.options.timezone:
         groups = [times] if sites is None else [group for _, group in times.groupby(sites)]
         return pd.concat([_to_utc(table, cells, group, zone) for group in groups]).reindex(times.index)
     return times

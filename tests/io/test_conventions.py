@@ -1,7 +1,11 @@
+import dask.array
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 
+from hybridcast.core.errors import UserError
+from hybridcast.io.conventions import read_values
 from hybridcast.io.maps.tidy import grid
 from hybridcast.io.sites import series
 from tests import synthetic
@@ -29,3 +33,12 @@ def test_zarrs_default_fill_of_zero_is_a_value(tmp_path):
     dataset = (synthetic.maps(steps=6) > 280).astype("i2")
     dataset.to_zarr(tmp_path / "a.zarr", zarr_format=3, consolidated=False)
     np.testing.assert_array_equal(grid([str(tmp_path)], ["t2m"]).t2m, dataset.t2m.sortby("latitude"))
+
+
+def test_a_failure_without_a_message_is_named_by_its_kind():
+    def time_out(block):
+        raise TimeoutError
+
+    lazy = dask.array.zeros(3).map_blocks(time_out, meta=np.empty(0))
+    with pytest.raises(UserError, match=r"flow from a\.zarr \(TimeoutError\)"):
+        read_values(xr.Variable("time", lazy), ["time"], "flow", "a.zarr")
