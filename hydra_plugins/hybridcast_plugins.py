@@ -1,13 +1,13 @@
 """Hydra takes sweepers and launchers from this namespace package only."""
 
-from hybridcast.commands import search, slurm, sweep
+from hybridcast.commands import slurm, sweep
 
 
 class Sweep(sweep.Sweep):
     pass
 
 
-class Search(search.Search):
+class Search(sweep.Search):
     pass
 
 

@@ -1,1 +1,1 @@
-"""One file a command: config in, objects built, one call. Only these and `cli` know Hydra."""
+"""The commands, which turn a command line into settings and run them. No other package imports Hydra."""

@@ -1,11 +1,11 @@
 """`hybridcast compare`."""
 
 import csv
+import json
 import logging
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from hybridcast.commands.overrides import key_of
+from hybridcast.commands.overrides import flattened, in_sections, key_of
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
 from hybridcast.core.sections import Section
@@ -31,13 +31,13 @@ HELP = """hybridcast compare DIR... [output=FILE.csv]
 Ranks the runs in and below the folders by validation score: the model's RMSE as a share of the climatology's, averaged
 over the targets or, for classes and translations, its shortfall from a perfect score as a share of the plainest
 baseline's. Lower is better. Runs that differ only in their seed share a row, with their mean and its spread."""
-# They don't make one run another experiment than the next.
+# Runs that differ only in these keys are the same experiment.
 INCIDENTAL = (
     *("seed", "resume", "logger", "checkpoint_minutes", "trust_checkpoint"),
     *("data.cache", "data.keep_free_gb", "data.workers", "trainer.enable_progress_bar"),
 )
-# Scores are of the same question only where these agree.
-QUESTION = ("data.horizon", "data.targets", "data.split", "data.start_hours")
+# Scores are comparable only where these keys agree.
+COMPARABLE = ("data.horizon", "data.targets", "data.split", "data.start_hours")
 SHORTFALLS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 PLAIN_RMSE = "RMSE (the climatology has no error)"
 
@@ -52,7 +52,7 @@ class Run:
         # A run of an earlier release lacks the sections that have been added since, and had their defaults.
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
         sections = {name: each.model_dump(mode="json") for name, each in defaults.items() if isinstance(each, Section)}
-        return dict(flattened(sections | read_config(self.folder)))
+        return {key: as_text(value) for key, value in flattened(sections | read_config(self.folder)) if value != {}}
 
     @cached_property
     def overrides(self) -> dict[str, str]:
@@ -64,7 +64,8 @@ class Run:
         scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         # Their site and lead are empty. The other lines, which may be millions, are not parsed.
         with suppress(OSError, ValueError, csv.Error), (self.folder / "scores.csv").open(encoding="utf-8") as file:
-            for _, forecast, *_, metric, value in csv.reader(row for row in file if row[:4] == "val," and ",,," in row):
+            overall = (line for line in file if line.startswith("val,") and ",,," in line)
+            for _, forecast, *_, metric, value in csv.reader(overall):
                 scores[metric][forecast].append(float(value))
         return scores
 
@@ -77,12 +78,12 @@ class Run:
                 if value == {"accuracy": 1, "chrf": 100}[metric]:
                     return f"{shortfall} (the baseline {name} has no error)"
                 return f"{shortfall} as a share of the {name} baseline's"
-        usual = self.validation["rmse"]["climatology"]
-        return PLAIN_RMSE if usual and not any(usual) else "RMSE as a share of the climatology's"
+        errors = self.validation["rmse"]["climatology"]
+        return PLAIN_RMSE if errors and not any(errors) else "RMSE as a share of the climatology's"
 
     @cached_property
     def score(self) -> float | None:
-        """Return None for a run that has not finished. An older run of a constant target has no score in its record."""
+        """The validation score, or None until the run has finished. Older records lack it for a constant target."""
         if self.record.validation_score is None and self.measure == PLAIN_RMSE:
             return statistics.fmean(self.validation["rmse"]["model"])
         return self.record.validation_score
@@ -91,18 +92,10 @@ class Run:
         return self.config.get(key) or self.overrides.get(key, "default")
 
 
-def flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", written(value)
-
-
-def written(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(written, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        return f"[{','.join(map(as_text, value))}]"
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
 
 
 def main(words: list[str]) -> None:
@@ -124,11 +117,19 @@ def main(words: list[str]) -> None:
             raise UserError(f"There is no key {key}. {did_you_mean(key, ['output'])}")
         else:
             raise UserError(f"There is no folder {word}. Give the folders of runs or of sweeps.")
-    rows = print_ranking(folders)
+    runs = find_runs(folders)
+    rows = print_ranking(runs)
+    for run in runs:
+        if (run.folder / ERROR).exists():
+            console().print(f"{shown(run.folder)} failed: {last_line((run.folder / ERROR).read_text('utf-8'))}")
+        elif run.score is None:
+            console().print(f"{shown(run.folder)} has not finished.")
+    if not rows:
+        raise UserError(f"There is no finished run in {', '.join(map(str, folders)) or 'a folder: name one'}.")
     if output:
         import pandas as pd
 
-        write_csv([pd.DataFrame(rows)], output)
+        write_csv([pd.DataFrame(row | {"runs": "; ".join(map(str, row["runs"]))} for row in rows)], output)
         console().print(f"Wrote {output}")
 
 
@@ -143,12 +144,8 @@ def find_runs(folders: list[Path]) -> list[Run]:
     return list(found.values())
 
 
-def under(key: str, sections: tuple[str, ...]) -> bool:
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
-
-
-def varying(runs: list[Run], keys: set[str]) -> list[str]:
-    return sorted(key for key in keys if not under(key, INCIDENTAL) and len({run.value(key) for run in runs}) > 1)
+def varying_keys(runs: list[Run], keys: set[str]) -> list[str]:
+    return sorted(key for key in keys if not in_sections(key, INCIDENTAL) and len({run.value(key) for run in runs}) > 1)
 
 
 def grouped(runs: list[Run], keys: list[str]) -> dict[tuple[str, ...], list[Run]]:
@@ -159,10 +156,11 @@ def grouped(runs: list[Run], keys: list[str]) -> dict[tuple[str, ...], list[Run]
 
 
 def ranking(runs: list[Run]) -> list[dict[str, Any]]:
-    keys = varying(runs, {key for run in runs for key in run.overrides})
+    """Return a row for each group of runs that differ only in their seed, best first."""
+    keys = varying_keys(runs, {key for run in runs for key in run.overrides})
     # The same command means other settings once a preset has been edited, and such runs must not be averaged.
     for group in grouped(runs, keys).values():
-        keys += [key for key in varying(group, {key for run in group for key in run.config}) if key not in keys]
+        keys += [key for key in varying_keys(group, {key for run in group for key in run.config}) if key not in keys]
     rows: list[dict[str, Any]] = []
     for values, group in grouped(runs, keys).items():
         scores = [run.score or 0.0 for run in group]
@@ -174,30 +172,23 @@ def ranking(runs: list[Run]) -> list[dict[str, Any]]:
     return [{"rank": rank} | row for rank, row in enumerate(sorted(rows, key=lambda row: row["score"]), 1)]
 
 
-def print_ranking(folders: list[Path], unfinished: bool = True) -> list[dict[str, Any]]:
-    """Returns the rows, for a file."""
-    runs = find_runs(folders)
+def print_ranking(runs: list[Run]) -> list[dict[str, Any]]:
+    """Print the ranking of the runs that have finished, warn if their scores aren't comparable, and return its rows."""
     finished = [run for run in runs if run.score is not None]
-    if rows := ranking(finished):
-        measures = sorted({run.measure for run in finished})
-        print_table(
-            rows, " or ".join(measures), Path(os.path.commonpath([run.folder.absolute().parent for run in finished]))
-        )
-        differing = varying(finished, {key for run in finished for key in run.config if under(key, QUESTION)})
-        if not all(same_data(*pair) for pair in combinations({run.record.data_fingerprint for run in finished}, 2)):
-            differing.append("their data")
-        if len(measures) > 1:
-            differing.append("what their score measures")
-        if differing:
-            log.warning(f"These runs differ in {', '.join(differing)}, so their scores may not be comparable.")
-    for run in runs if unfinished else []:
-        if (run.folder / ERROR).exists():
-            console().print(f"{shown(run.folder)} failed: {last_line((run.folder / ERROR).read_text('utf-8'))}")
-        elif run not in finished:
-            console().print(f"{shown(run.folder)} has not finished.")
-    if not rows:
-        raise UserError(f"There is no finished run in {', '.join(map(str, folders)) or 'a folder: name one'}.")
-    return [row | {"runs": "; ".join(map(str, row["runs"]))} for row in rows]
+    if not finished:
+        return []
+    rows = ranking(finished)
+    measures = sorted({run.measure for run in finished})
+    parent = Path(os.path.commonpath([run.folder.absolute().parent for run in finished]))
+    print_table(rows, " or ".join(measures), parent)
+    differing = varying_keys(finished, {key for run in finished for key in run.config if in_sections(key, COMPARABLE)})
+    if not all(same_data(*pair) for pair in combinations({run.record.data_fingerprint for run in finished}, 2)):
+        differing.append("their data")
+    if len(measures) > 1:
+        differing.append("what their score measures")
+    if differing:
+        log.warning(f"These runs differ in {', '.join(differing)}, so their scores may not be comparable.")
+    return rows
 
 
 def print_table(rows: list[dict[str, Any]], measure: str, parent: Path) -> None:
@@ -215,6 +206,6 @@ def print_table(rows: list[dict[str, Any]], measure: str, parent: Path) -> None:
 
 
 def last_line(text: str) -> str:
-    """Of a traceback, the error itself. A message is kept whole, on one line."""
+    """Return the last line of a traceback, or the whole of a message on one line."""
     lines = text.strip().splitlines() or [""]
     return lines[-1] if lines[0].startswith("Traceback") else " ".join(lines)

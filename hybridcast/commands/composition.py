@@ -1,4 +1,4 @@
-"""Handing a command line to Hydra, and its complaints back in plain words."""
+"""Composing a command's config with Hydra, whose errors are reworded for the user."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ from hybridcast.core.settings import HYBRID, Settings, parse
 from hybridcast.core.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
-# Carries the command line to the run's record, on whichever node that is written.
+# This environment variable carries the command line to the run's record, on whichever node that is written.
 COMMAND = "HYBRIDCAST_COMMAND"
 # Hydra's flags that take a value, which is no override.
 VALUE_FLAGS = (
@@ -35,23 +35,23 @@ VALUE_FLAGS = (
 
 
 def budget(amount: int, *, _parent_: DictConfig) -> int | None:
-    """`${budget:N}` is a preset's limit on training. It gives way to any limit that is written out."""
+    """Resolve `${budget:N}`, a preset's limit on training, which gives way to any limit that is written out."""
     written = [key for key in _parent_ if key in LIMITS and not OmegaConf.is_interpolation(_parent_, key)]
     return None if any(_parent_[key] not in (None, -1) for key in written) else amount
 
 
 def ahead(steps: int, *, _root_: DictConfig) -> int:
-    """`${ahead:N}` is a data preset's horizon. A hybrid model and downscaling simulate, so for them it is 0."""
+    """Resolve `${ahead:N}`, a data preset's horizon. It is 0 for hybrid models and downscaling, which simulate."""
     return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID or OmegaConf.select(_root_, "data.coarse") else steps
 
 
 def seen(steps: int, *, _root_: DictConfig) -> int:
-    """`${seen:N}` is a history of maps. With no horizon, the present map is enough."""
+    """Resolve `${seen:N}`, a preset's history of maps. With no horizon, the present map is enough."""
     return steps if OmegaConf.select(_root_, "data.horizon") else 1
 
 
 def fresh(name: str) -> str:
-    """`${fresh:FOLDER}` makes the folder, or FOLDER_2 and so on where it exists: runs may start in the same second."""
+    """Resolve `${fresh:FOLDER}` by making FOLDER, or else FOLDER_2 and so on. Runs may start in the same second."""
     for number in itertools.count(1):
         folder = name if number == 1 else f"{name}_{number}"
         try:
@@ -70,12 +70,15 @@ OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 
 
 def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
-    """Flags with their values, and overrides. Hydra wants the overrides side by side."""
+    """Separate the flags and their values from the overrides, which Hydra wants side by side."""
     flags: list[str] = []
     overrides: list[str] = []
     for before, word in zip(["", *words], words, strict=False):
         is_value = before in VALUE_FLAGS and ("=" not in word or before not in ("--info", "-i"))
-        (flags if word.startswith("-") or is_value else overrides).append(word)
+        if word.startswith("-") or is_value:
+            flags.append(word)
+        else:
+            overrides.append(word)
     return flags, overrides
 
 
@@ -88,19 +91,18 @@ def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
 
     overrides = [in_hydra_grammar(word, sweeping=False) for word in as_words(settings)]
     # The caller may be a Hydra application itself, and Hydra allows only one at a time.
-    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().hydra = None
     try:
-        with hydra_arguments(sys.argv), hydra.initialize_config_module("hybridcast.conf", version_base="1.3"):
+        with calling_hydra("train", []), hydra.initialize_config_module("hybridcast.conf", version_base="1.3"):
             composed = hydra.compose("train", overrides, return_hydra_config=True)
             with open_dict(composed):  # Resolving Hydra's own section would make a run's folder.
-                job = composed.pop("hydra")
+                hydra_config = composed.pop("hydra")
             config = resolved(composed)
             if config["init_from"]:
-                config = with_trusted_architecture(config, overrides, job)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise UserError(explained(error, "train")) from error
+                config = with_trusted_architecture(config, overrides, hydra_config)
     finally:
-        GlobalHydra.instance().hydra = callers
+        GlobalHydra.instance().hydra = callers_hydra
     parse(Settings, config)
     return config
 
@@ -123,53 +125,41 @@ def launch(
     show_notices()
     os.environ[COMMAND] = pasteable("hybridcast", command, *words)
     trust = Trust()
+    errors: list[UserError] = []
 
-    def trusted_job(config: DictConfig) -> Any:
+    def single_job(config: DictConfig) -> None:
         nonlocal trust
-        trust = Trust.of_command(resolved(config))
-        with explaining_memory(FORECASTING_ADVICE):
-            return trust.call(job, config)
-
-    with hydra_arguments([f"hybridcast {command}", *overrides, *flags]), past_hydra(trusted_job) as quiet_job:
         try:
-            hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job if sweeping else quiet_job)()
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(explained(error, command)) from error
+            trust = Trust.of_command(resolved(config))
+            with explaining_memory(FORECASTING_ADVICE):
+                trust.call(job, config)
+        except UserError as error:  # It is raised later, or Hydra would first print all the overrides.
+            errors.append(error)
+
+    with calling_hydra(command, [*overrides, *flags]):
+        hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job if sweeping else single_job)()
+    if errors:
+        raise errors[0]
     return trust
 
 
 @contextmanager
-def past_hydra(job: Callable[[DictConfig], Any]) -> Iterator[Callable[[DictConfig], Any]]:
-    """A job whose UserError is raised after the block. Hydra would first print all the overrides in its own grammar."""
-    errors: list[UserError] = []
-
-    def quiet_job(config: DictConfig) -> None:
-        try:
-            job(config)
-        except UserError as error:
-            errors.append(error)
-
-    yield quiet_job
-    if errors:
-        raise errors[0]
-
-
-@contextmanager
-def hydra_arguments(arguments: list[str]) -> Iterator[None]:
-    """Hydra reads sys.argv, and lets errors through only under HYDRA_FULL_ERROR.
-
-    With an earlier command's config still set, composing would already resolve `${fresh:...}`, and make a folder.
-    """
-    original, sys.argv = sys.argv, arguments
-    earlier, HydraConfig.instance().cfg = HydraConfig.instance().cfg, None
-    os.environ["HYDRA_FULL_ERROR"] = "1"
+def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
+    """Give Hydra the arguments through sys.argv, and turn its errors into a UserError."""
+    argv, earlier_config = sys.argv, HydraConfig.instance().cfg
+    sys.argv = [f"hybridcast {command}", *arguments]
+    # With an earlier command's config still set, composing would already resolve `${fresh:...}`, and make a folder.
+    HydraConfig.instance().cfg = None
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Without this, Hydra prints an error and exits.
     try:
         yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(reworded(error, command)) from error
     finally:
-        sys.argv, HydraConfig.instance().cfg = original, earlier
+        sys.argv, HydraConfig.instance().cfg = argv, earlier_config
 
 
-def explained(error: Exception, command: str) -> str:
+def reworded(error: Exception, command: str) -> str:
     text = str(error).strip()
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
@@ -178,17 +168,14 @@ def explained(error: Exception, command: str) -> str:
         return text.partition("\nConfig search path")[0].partition("\nSee https")[0]
     key = missing[1]
     section, _, name = key.rpartition(".")
-    cause = error.__cause__
-    known = sibling_keys(cause) if isinstance(cause, ConfigAttributeError | ConfigKeyError) else []
-    if not section:
-        known += [entry.name for entry in files("hybridcast.conf").iterdir() if entry.is_dir()] * (command == "train")
-    addition = f" Another of Lightning's arguments takes a plus: {pasteable(f'+{key}=...')}" * (section == "trainer")
-    return f"There is no key {key}. {did_you_mean(name, [each for each in known if each[0] != '_'])}{addition}"
-
-
-def sibling_keys(error: OmegaConfBaseException) -> list[str]:
-    parent = error.parent_node
-    return [str(key) for key in parent if key != "hydra"] if isinstance(parent, DictConfig) else []
+    parent = error.__cause__.parent_node if isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError) else None
+    known = [str(each) for each in parent if each != "hydra"] if isinstance(parent, DictConfig) else []
+    if not section and command == "train":
+        known += [entry.name for entry in files("hybridcast.conf").iterdir() if entry.is_dir()]
+    message = f"There is no key {key}. {did_you_mean(name, [each for each in known if each[0] != '_'])}"
+    if section == "trainer":
+        message += f" Another of Lightning's arguments takes a plus: {pasteable(f'+{key}=...')}"
+    return message
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One start of a run: claiming its folder, starting its processes, and ending well however it ends."""
+"""One start of a run, new or resumed: its settings, the lock on its folder, its processes and its end."""
 
 import logging
 import os
@@ -7,21 +7,22 @@ import subprocess
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from hybridcast.commands.composition import COMMAND, fresh, resolved
+from hybridcast.commands.composition import COMMAND, LIMITS, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_MODEL, with_parents_architecture
-from hybridcast.commands.overrides import key_of, pasteable
-from hybridcast.commands.resume import before_requeue, resumed, run_folder, value_at
+from hybridcast.commands.overrides import in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, this_attempt, write_config
+from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, this_attempt, write_config
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
@@ -36,64 +37,70 @@ RESULTS = ("model.ckpt", "last.ckpt", "scores.csv")
 OTHER_OUTPUTS = (CONFIG, "metrics.csv", "parameters.csv", "report.html")
 # A job that was just killed may hold the lock a moment longer.
 LOCK_SECONDS = 3
+HARDWARE = [f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy")]
+BUDGET = [f"trainer.{key}" for key in LIMITS]
+CHANGED_TOGETHER = {"trainer": HARDWARE} | dict.fromkeys(BUDGET, BUDGET)
+# A resumed run may change these keys, except for the FIXED ones, which decide the samples that each step sees.
+CHANGEABLE = (
+    *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "report", "trust_checkpoint"),
+    *("data.path", "data.cache", "data.keep_free_gb", "data.workers"),
+)
+FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")
 
 
 @dataclass(frozen=True)
 class Job:
+    """A run that is about to start. In a sweep, it has the sweep's name and its own number."""
+
     settings: Settings
     folder: Path
     overrides: list[str]
     sweep: str | None
-    number: int | None  # Its place in the sweep.
+    number: int | None
     trust: Trust
 
     @classmethod
     def of(cls, config: DictConfig) -> "Job":
-        """The job that Hydra has composed, or the earlier one that it goes on with."""
+        """Return the job that Hydra has composed, or the earlier one that it resumes."""
         hydra, composed = HydraConfig.get(), resolved(config)
         folder, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
         sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
+        number = hydra.job.num if sweep else None
         named = bool(sweep) or "hydra.run.dir" in map(key_of, hydra.overrides.hydra)
-        number, trust = hydra.job.num if sweep else None, Trust.of_command(composed)
+        trust = Trust.of_command(composed)
         if composed.get("resume"):
-            earlier = run_folder(composed["resume"])
-            if named and not sweep and earlier.resolve() != folder.resolve():
-                raise UserError(f"A resumed run goes on in its own folder, {earlier}. Leave out hydra.run.dir.")
-        # The usual name tells the time, which is another after a requeue.
-        elif found := before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides):
-            earlier = found
-        else:
-            values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
-            settings = parse(Settings, values)
-            if not named and value_at(composed, "model.kind") != settings.model.kind:
-                # Hydra has named the folder after the default model. A kind of one's own may have a colon.
-                name = folder.name.replace(DEFAULT_MODEL, settings.model.kind.replace(":", "."), 1)
-                folder = Path(fresh(str(folder.with_name(name))))
-            return cls(settings, folder, overrides, sweep, number, trust)
-        return cls(resumed(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
+            earlier: Path | None = folder_to_resume(composed["resume"], folder if named and not sweep else None)
+        else:  # A folder's default name holds the time, which differs after a requeue.
+            earlier = folder_before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides)
+        if earlier:
+            return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
+        values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
+        settings = parse(Settings, values)
+        if not named and value_at(composed, "model.kind") != settings.model.kind:
+            # Hydra has named the folder after the default model. A user's own kind may have a colon.
+            name = folder.name.replace(DEFAULT_MODEL, settings.model.kind.replace(":", "."), 1)
+            folder = Path(fresh(str(folder.with_name(name))))
+        return cls(settings, folder, overrides, sweep, number, trust)
 
-    def attempt(self, work: Callable[[Settings, Path], float], apart: bool) -> float:
-        """With `apart`, even a single rank gets a process of its own."""
+    def attempt(self, work: Callable[[Settings, Path], float], isolated: bool) -> float:
+        """Do the `work` on every rank. If `isolated`, even a single rank gets a process of its own."""
         ranks = find_ranks(self.settings.trainer)
         note_idle_tasks(ranks)
         run = partial(self.trust.call, work, self.settings, self.folder)
-        with stoppable():
+        with stoppable(), removed_if_empty(self.folder):
             try:
                 self.refuse_to_overwrite(ranks.leads)
                 if not ranks.leads:
                     return run()
-                with self.claimed(ranks):
-                    if apart or (ranks.total > 1 and ranks.started_by is None):
+                with self.locked_folder(ranks):
+                    if isolated or (ranks.total > 1 and ranks.started_by is None):
                         return in_processes(run, ranks.per_node)
                     return run()
             except Stopped as stop:
                 if not ranks.leads:  # A failing task would have srun kill the leader before it has finished.
                     raise SystemExit(0) from None
-                self.after(stop)
+                self.after_stop(stop)
                 raise
-            finally:
-                with suppress(OSError):  # A run that was refused leaves no empty folder.
-                    self.folder.rmdir()
 
     def refuse_to_overwrite(self, leads: bool) -> None:
         if self.settings.resume:
@@ -104,14 +111,15 @@ class Job:
                 f"{shown(self.folder)} already holds a run, which a new one would overwrite. Choose another {key}, "
                 f"or go on with that run: {pasteable('hybridcast', 'train', f'resume={shown(self.folder)}')}"
             )
-        for name in OTHER_OUTPUTS if leads and not (self.folder / RECORD).exists() else ():
-            if (self.folder / name).exists():
-                raise UserError(f"A run would overwrite {shown(self.folder / name)}. Choose another hydra.run.dir.")
+        existing = [self.folder / name for name in OTHER_OUTPUTS if (self.folder / name).exists()]
+        if existing and leads and not (self.folder / RECORD).exists():
+            raise UserError(f"A run would overwrite {shown(existing[0])}. Choose another hydra.run.dir.")
 
     @contextmanager
-    def claimed(self, ranks: Ranks) -> Iterator[None]:
-        """The folder says what it holds from the start, so that a run can be resumed however early it is killed."""
-        folder, lock = self.folder, FileLock(self.folder / LOCK, timeout=LOCK_SECONDS)
+    def locked_folder(self, ranks: Ranks) -> Iterator[None]:
+        """Lock the folder and write the record at once, so that a run can be resumed however early it is killed."""
+        folder = self.folder
+        lock = FileLock(folder / LOCK, timeout=LOCK_SECONDS)
         try:
             lock.acquire()
         except Timeout:
@@ -147,13 +155,87 @@ class Job:
             write_config(self.settings, self.folder)
         (self.folder / ERROR).unlink(missing_ok=True)
 
-    def after(self, stop: Stopped) -> None:
+    def after_stop(self, stop: Stopped) -> None:
+        """Say how to resume the run, and requeue it if SLURM's time limit stopped it."""
         words = ["hybridcast", "train", f"resume={shown(self.folder)}"]
         if self.trust.used or self.trust.stored:
             words.append("trust_checkpoint=true")
         log.info(f"Stopped by {stop.signal.name}. To go on from the last checkpoint:\n  {pasteable(*words)}")
         if stop.signal in TIME_LIMIT and (job := slurm_job()):
             requeue(job, HydraConfig.get().launcher.get("max_num_timeout"))
+
+
+def folder_to_resume(resume: object, run_dir: Path | None) -> Path:
+    """Return the run's folder that `resume` names. A `run_dir` that the user gave must be the same."""
+    path = Path(str(resume)).expanduser().absolute()
+    folder = path.parent if path.is_file() else path
+    if not ((folder / RECORD).is_file() and (folder / CONFIG).is_file()):
+        sweep = next(folder.glob(f"*/{RECORD}"), None)
+        hint = f"Of a sweep, name one run, such as {sweep.parent}." if sweep else "To start a new run, leave it out."
+        raise UserError(f"resume={resume} is not a run's folder: it lacks {RECORD} or {CONFIG}. {hint}")
+    if run_dir and run_dir.resolve() != folder.resolve():
+        raise UserError(f"A resumed run goes on in its own folder, {folder}. Leave out hydra.run.dir.")
+    return folder
+
+
+def resumed_settings(folder: Path, composed: dict[str, Any], overrides: list[str]) -> Settings:
+    """Return a run's stored settings, with the overrides. These must be changeable, or repeat its first command."""
+    record, stored = Record.read(folder), read_config(folder)
+    if record.attempts:  # A run that died early has not yet spelled out its paths.
+        anchor_paths(stored, Path(record.attempts[0].directory))
+    config = deepcopy(stored)
+    for word in overrides:
+        key = key_of(word)
+        if key == "resume" or word in record.overrides:
+            continue
+        if key not in FIXED and in_sections(key, CHANGEABLE):
+            for changed in CHANGED_TOGETHER.get(key, [key]):
+                set_value(config, changed, value_at(composed, changed))
+        elif value_at(composed, key) != value_at(stored, key):
+            raise UserError(
+                f"{word} would make another run of the one in {folder}. Leave it out, or start a new run from that "
+                f"one's weights with {pasteable(f'init_from={folder}')}."
+            )
+    return parse(Settings, config | {"resume": str(folder)})
+
+
+def anchor_paths(config: dict[str, Any], directory: Path) -> None:
+    def anchored(path: str) -> str:
+        return path if "://" in path or path.startswith(("/", "~")) else str(directory / path)
+
+    config["data"]["path"] = [anchored(path) for path in config["data"]["path"]]
+    if config.get("init_from"):
+        config["init_from"] = anchored(config["init_from"])
+
+
+def folder_before_requeue(folders: list[Path], overrides: list[str]) -> Path | None:
+    """Return the one of `folders` in which this SLURM job ran the same command before it was requeued."""
+    if not restarts():
+        return None
+    for folder in folders:
+        record = Record.read(folder) if (folder / CONFIG).is_file() else Record()
+        if record.overrides == overrides and any(attempt.slurm_job == slurm_job() for attempt in record.attempts):
+            return folder
+    return None
+
+
+def set_value(config: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(config.get(section), dict):
+            config[section] = {}
+        config = config[section]
+    config[name] = value
+
+
+@contextmanager
+def removed_if_empty(folder: Path) -> Iterator[None]:
+    """Remove the folder after the block if it is empty, as that of a refused run is."""
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def holds_results(folder: Path) -> bool:
@@ -167,9 +249,9 @@ def unwritable(folder: Path | str, error: OSError) -> UserError:
     )
 
 
-def requeue(job: str, most: int | None) -> None:
-    if most is not None and restarts() >= most:
-        raise UserError(f"The time limit came again after hydra.launcher.max_num_timeout={most} requeues.")
+def requeue(job: str, limit: int | None) -> None:
+    if limit is not None and restarts() >= limit:
+        raise UserError(f"The time limit came again after hydra.launcher.max_num_timeout={limit} requeues.")
     log.info(f"The time limit is near: requeueing SLURM job {job}, which will go on by itself.")
     done = subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True)
     if done.returncode:
@@ -177,7 +259,7 @@ def requeue(job: str, most: int | None) -> None:
 
 
 def error_text(error: BaseException) -> str:
-    """A user's mistake as its message, and anything else as its traceback."""
+    """Return the message of a user's mistake, and the traceback of any other error."""
     return str(error) if isinstance(error, UserError | Crash) else "".join(traceback.format_exception(error))
 
 

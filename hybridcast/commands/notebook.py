@@ -17,6 +17,7 @@ import xarray as xr
 from hybridcast.api.forecaster import Forecaster, Predictor, open_model
 from hybridcast.commands import train as command
 from hybridcast.commands.composition import compose, sort_words
+from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, holds_results
 from hybridcast.commands.overrides import as_words, key_of, quoted
 from hybridcast.core.cache import Cache
@@ -49,7 +50,8 @@ def train(
     Repeating a call returns its run, or finishes it. Any other call leaves a run alone, and trains in FOLDER_2.
     """
     show_notices()
-    words, first = as_words(settings), Path(folder or DEFAULT_FOLDER).expanduser()
+    words = as_words(settings)
+    first = Path(folder or DEFAULT_FOLDER).expanduser()
     values = {key_of(word): word.partition("=")[2] for word in words}
     resumes = values.get("resume", "null") != "null"
     if not isinstance(data, xr.Dataset | pd.DataFrame):
@@ -83,7 +85,9 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
     try:
         write_text(digest or "", run / CALL)
         if saved:
-            words = [*words, _path_word([str(_move(saved, run / DATA))])]
+            with atomically(run / DATA / saved.name) as draft:
+                shutil.move(saved, draft)
+            words = [*words, _path_word([str(run / DATA / saved.name)])]
         return _run_command(words, run)
     except BaseException:
         if not holds_results(run):  # The folder is free again for the mended call.
@@ -93,12 +97,6 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
                 (run / CALL).unlink()
                 run.rmdir()
         raise
-
-
-def _move(file: Path, folder: Path) -> Path:
-    with atomically(folder / file.name) as draft:
-        shutil.move(file, draft)
-    return folder / file.name
 
 
 def _reuse(run: Path) -> Forecaster | Predictor:
@@ -123,13 +121,14 @@ def _call_digest(words: list[str], saved: Path | None) -> str | None:
     flags, overrides = sort_words(words)
     if flags:
         return None
-    config = compose(*overrides)
+    with without_inheritance_notice():
+        config = compose(*overrides)
     digest = hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode())
     for key, text in _texts(config):
         if key in CODE_KEYS and is_own_code(text):
             return None
         if key in FILE_KEYS:
-            with suppress(UserError):  # It may be a site's id. Of a missing file, training will tell.
+            with suppress(UserError):  # It may be a site's id. Training reports a missing file.
                 digest.update(fingerprint([text]).encode())
     if saved:
         with saved.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""From the words that a shell hands over, or from a dict, to overrides in Hydra's grammar."""
+"""Dotted keys, and the translation of a shell's words or of a dict into overrides in Hydra's grammar."""
 
 import datetime
 import os
@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import pasteable
 
-# Their values are text, even when they look like a number, a list or a function call.
+# The values of PATHS, NAMES and TEXTS are text, even when they look like a number, a list or a function call.
 PATHS = (
     "data.path",
     "data.attributes",
@@ -52,22 +52,19 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def is_quoted(text: str) -> bool:
-    return len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-
-
 def split_commas(text: str) -> list[str]:
     """Split at the commas that stand outside brackets and quotes."""
     parts = [""]
     open_marks: list[str] = []
     for character in text:
-        in_quotes = bool(open_marks) and open_marks[-1] in "'\""
         if character == "," and not open_marks:
             parts.append("")
             continue
+        in_quotes = bool(open_marks) and open_marks[-1] in "'\""
+        opens_quote = character in "'\"" and parts[-1].strip()[-1:] in "[,:"  # Elsewhere it is an apostrophe.
         if open_marks and character == open_marks[-1]:
             open_marks.pop()
-        elif not in_quotes and (character in CLOSERS or (character in "'\"" and parts[-1].strip()[-1:] in "[,:")):
+        elif not in_quotes and (character in CLOSERS or opens_quote):
             open_marks.append(CLOSERS.get(character, character))
         parts[-1] += character
     return [part.strip() for part in parts]
@@ -88,17 +85,20 @@ def exists(text: str) -> bool:
         return False
 
 
-def single_value(key: str, text: str) -> str:
-    if is_quoted(text) or text == "null":
+def quoted_where_needed(key: str, text: str) -> str:
+    """Quote a value, or each item of a list, wherever Hydra would otherwise misread it."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    if is_quoted or text == "null":
         return text
     if text.startswith("[") and text.endswith("]") and not (key in PATHS and exists(text)):
-        return f"[{','.join(single_value(key, item) for item in split_commas(text[1:-1]) if item)}]"
+        return f"[{','.join(quoted_where_needed(key, item) for item in split_commas(text[1:-1]) if item)}]"
     if key in PATHS and text.startswith("~"):
         text = os.path.expanduser(text)  # noqa: PTH111 (Path would rewrite the rest of the text)
     return quoted(text) if key in PATHS + NAMES + TEXTS or not parses(text) else text
 
 
 def in_hydra_grammar(word: str, sweeping: bool) -> str:
+    """Turn a `key=value` word into an override. In a sweep, commas separate the values of the runs."""
     match = OVERRIDE.fullmatch(word)
     if match is None:
         if word.startswith("~") and not word.startswith("~/"):
@@ -122,11 +122,23 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
     # Entries of a mapping, such as loss.weights.t2m, can't be in a preset. They are checked after composition.
     if not prefix and (key.count(".") > 1 or key.endswith("._target_")) and not key.startswith("hydra"):
         prefix = "++"
-    return f"{prefix}{key}={','.join(single_value(key, choice) for choice in choices)}"
+    return f"{prefix}{key}={','.join(quoted_where_needed(key, choice) for choice in choices)}"
 
 
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
+
+
+def in_sections(key: str, sections: Iterable[str]) -> bool:
+    """Tell whether a dotted key is one of `sections`, or lies inside one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def value_at(config: Any, key: str) -> Any:
+    """Return the value of a dotted key in a nested config, or None if there is none."""
+    for part in key.split("."):
+        config = config.get(part) if isinstance(config, dict) else None
+    return config
 
 
 def as_words(settings: Iterable[str | Mapping[str, Any]]) -> list[str]:
@@ -136,24 +148,25 @@ def as_words(settings: Iterable[str | Mapping[str, Any]]) -> list[str]:
         if isinstance(each, str):
             words.append(each)
         elif isinstance(each, Mapping):
-            words.extend(_flattened(each))
+            words += [f"{key}={_value_in_hydra_grammar(key, value)}" for key, value in flattened(each)]
         else:
             raise UserError(f"The setting {each!r} is neither a word, such as 'model=lstm', nor a dict.")
     return words
 
 
-def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted keys of a nested config, with their values."""
     for name, value in section.items():
         # The sign that adds or removes a key stands before the whole key.
         sign, rest = re.split(r"(?=[^+~])|$", str(name), maxsplit=1)
         key = f"{sign}{prefix}{rest}"
         if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{key}.")
+            yield from flattened(value, f"{key}.")
         else:
-            yield f"{key}={_spelled(key, value)}"
+            yield key, value
 
 
-def _spelled(key: str, value: Any) -> str:
+def _value_in_hydra_grammar(key: str, value: Any) -> str:
     """Write a Python value in Hydra's grammar. Text stays text, even when it looks like a number."""
     if hasattr(value, "tolist"):  # NumPy's and pandas' arrays and numbers.
         value = value.astype(str).tolist() if value.dtype.kind == "M" else value.tolist()
@@ -162,9 +175,9 @@ def _spelled(key: str, value: Any) -> str:
     if isinstance(value, Number):
         return str(value).lower()
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{name}:{_spelled(key, each)}" for name, each in value.items()) + "}"
+        return "{" + ",".join(f"{name}:{_value_in_hydra_grammar(key, each)}" for name, each in value.items()) + "}"
     if isinstance(value, list | tuple | range):
-        return "[" + ",".join(_spelled(key, each) for each in value) + "]"
+        return "[" + ",".join(_value_in_hydra_grammar(key, each) for each in value) + "]"
     if not isinstance(value, str | os.PathLike | datetime.date):
         raise UserError(
             f"{key} is given a {type(value).__name__}, which a config can't hold. Give text, numbers, lists or dicts."

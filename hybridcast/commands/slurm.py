@@ -16,7 +16,7 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 
 from hybridcast.commands.job import Job
 from hybridcast.commands.overrides import pasteable
-from hybridcast.commands.sweep import planned
+from hybridcast.commands.sweep import plan_jobs
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import ERROR, Record
 from hybridcast.core.signals import Stopped
@@ -33,7 +33,7 @@ MOST_SECONDS_BETWEEN_POLLS = 30
 
 class Slurm(SlurmLauncher):
     def __call__(self, *arguments: Any) -> None:
-        """Runs in each task. The result goes to the run's folder, and the exit status tells SLURM how it went."""
+        """Run one of the job's tasks. The result goes to the run's folder, and the exit status to SLURM."""
         show_notices()
         try:
             result = super().__call__(*arguments)
@@ -44,10 +44,11 @@ class Slurm(SlurmLauncher):
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         assert self.hydra_context and self.config
-        jobs = planned(self.hydra_context, self.config, job_overrides, initial_job_idx)
+        jobs = plan_jobs(self.hydra_context, self.config, job_overrides, initial_job_idx)
         params = self.params | resources(self.params, jobs)
         submitted = self.submit(params, job_overrides, initial_job_idx)
-        sweep, array = Path(self.config.hydra.sweep.dir), submitted[0].job_id.partition("_")[0]
+        sweep = Path(self.config.hydra.sweep.dir)
+        array = submitted[0].job_id.partition("_")[0]
         count = params["gpus_per_node"] or params["gpus_per_task"] or gpus_in(params["gres"] or "")
         gpus = f"{count} GPU(s)" if count else "no GPUs (see trainer.accelerator)"
         log.info(
@@ -59,7 +60,7 @@ class Slurm(SlurmLauncher):
         wait_for([each.job_id for each in submitted])
         folders = {job.number: job.folder for job in jobs}
         return [
-            result_in(folders.get(number) or sweep / str(number), overrides, each.paths.stdout)
+            read_result(folders.get(number) or sweep / str(number), overrides, each.paths.stdout)
             for number, (overrides, each) in enumerate(zip(job_overrides, submitted, strict=True), initial_job_idx)
         ]
 
@@ -74,11 +75,12 @@ class Slurm(SlurmLauncher):
                 f"hydra.launcher.signal_delay_s={params['signal_delay_s']} seconds before it. Raise the one or lower "
                 "the other."
             )
-        own = ("submitit_folder", "max_num_timeout")
-        executor = submitit.AutoExecutor(Path(params[own[0]]).absolute(), "slurm", slurm_max_num_timeout=params[own[1]])
+        params = dict(params)
+        logs = Path(params.pop("submitit_folder")).absolute()
+        executor = submitit.AutoExecutor(logs, "slurm", slurm_max_num_timeout=params.pop("max_num_timeout"))
         executor.update_parameters(
             slurm_srun_args=["--kill-on-bad-exit"],  # The other ranks would wait for a dead one.
-            **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items() if key not in own},
+            **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items()},
         )
         state = Singleton.get_state()
         calls = [(list(run), "hydra.sweep.dir", number, "", state) for number, run in enumerate(runs, first)]
@@ -89,18 +91,20 @@ class Slurm(SlurmLauncher):
 
 
 def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
-    """Nodes, tasks and GPUs. What the launcher's own keys leave open follows from the trainer's."""
-    wishes = {(*stated(job.settings.trainer), wants_gpu(job)) for job in jobs}
-    if len(wishes) > 1:
+    """Return the launcher's keys for nodes, tasks and GPUs. Those left open follow from the trainer's."""
+    trainers = [job.settings.trainer for job in jobs]
+    requests = {(*stated(trainer), trainer.get("accelerator") in ("gpu", "cuda")) for trainer in trainers}
+    if len(requests) > 1:
         raise UserError(
             "The runs of this sweep differ in trainer.devices, trainer.num_nodes or trainer.accelerator, but they form "
             "one job array, whose jobs all get the same resources. Submit a sweep for each."
         )
-    nodes, devices, gpu = wishes.pop()
-    nodes, tasks = params["nodes"] or nodes or 1, params["tasks_per_node"] or devices or params["gpus_per_node"]
+    nodes, devices, gpu = requests.pop()
+    nodes = params["nodes"] or nodes or 1
+    tasks = params["tasks_per_node"] or devices or params["gpus_per_node"]
     if not tasks:
         raise UserError("SLURM must be told how many devices a run takes on each node. Add trainer.devices=4, say.")
-    disagreement(jobs[0].settings.trainer, nodes, tasks, "hydra.launcher")
+    disagreement(trainers[0], nodes, tasks, "hydra.launcher")
     return {"nodes": nodes, "tasks_per_node": tasks} | gpu_keys(params, tasks, gpu)
 
 
@@ -136,12 +140,8 @@ def gpus_in(gres: str) -> int:
     return sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in resources if parts[0] == "gpu")
 
 
-def wants_gpu(job: Job) -> bool:
-    return job.settings.trainer.get("accelerator") in ("gpu", "cuda")
-
-
 def wait_for(ids: list[str]) -> None:
-    """submitit asks sacct, and where that is off it waits for ever on a job that was killed. squeue is always there."""
+    """Wait until the jobs have left squeue. submitit asks sacct, and without it waits for ever on a killed job."""
     command = ["squeue", "--all", "--array", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
     start, left = time.monotonic(), set(ids)
     while left:
@@ -154,7 +154,8 @@ def wait_for(ids: list[str]) -> None:
             log.info(f"{len(ids) - len(left)} of {len(ids)} ended")
 
 
-def result_in(folder: Path, overrides: Sequence[str], job_log: Path) -> JobReturn:
+def read_result(folder: Path, overrides: Sequence[str], job_log: Path) -> JobReturn:
+    """Read the score or the error that a run left in its folder."""
     result = JobReturn(overrides=list(overrides), status=JobStatus.FAILED)
     if (folder / ERROR).exists():
         result.return_value = UserError((folder / ERROR).read_text(encoding="utf-8").strip())

@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch
-from hybridcast.commands.job import Job, error_text, unwritable, write_error
+from hybridcast.commands.job import Job, error_text, removed_if_empty, unwritable, write_error
 from hybridcast.commands.overrides import pasteable, quoted
 from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
 from hybridcast.core.registry import Trust, present_trust
@@ -43,27 +42,25 @@ def main(words: list[str]) -> Trust:
 
 
 def job(config: DictConfig) -> float:
-    """Returns the validation score, for a sweeper to minimise."""
+    """Train one run, and return its validation score for a sweeper to minimise."""
     hydra = HydraConfig.get()
-    folder, sweeping = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
-    try:
-        if sweeping:
-            log.info(f"\nRun {hydra.job.num}: {pasteable(*hydra.overrides.task)}")
-        return Job.of(config).attempt(run, apart=sweeping and hydra.runtime.choices["hydra/launcher"] == "basic")
-    except Exception as error:
-        if sweeping:  # Hydra keeps the error until the sweep has ended.
+    folder = Path(hydra.runtime.output_dir)
+    with removed_if_empty(folder):  # Hydra has made it, even for a run that is resumed in another.
+        if hydra.mode != RunMode.MULTIRUN:
+            return Job.of(config).attempt(run_rank, isolated=False)
+        log.info(f"\nRun {hydra.job.num}: {pasteable(*hydra.overrides.task)}")
+        try:
+            return Job.of(config).attempt(run_rank, isolated=hydra.runtime.choices["hydra/launcher"] == "basic")
+        except Exception as error:  # Hydra would keep quiet about it until the sweep has ended.
             console(stderr=True).print(f"Run {hydra.job.num} failed: {error_text(error)}")
             if not any(folder.glob("*")):
                 write_error(error, folder)
-        raise
-    finally:
-        with suppress(OSError):  # Hydra made the folder; a run that was refused or resumed leaves none.
-            folder.rmdir()
+            raise
 
 
 @explaining_memory(TRAINING_ADVICE)
-def run(settings: Settings, folder: Path) -> float:
-    """What each rank does."""
+def run_rank(settings: Settings, folder: Path) -> float:
+    """Train as one of the ranks. The leader prints the results and returns the validation score."""
     from hybridcast.tasks.hybrid.parameters import print_parameters
     from hybridcast.training.run import train
 
@@ -77,11 +74,14 @@ def run(settings: Settings, folder: Path) -> float:
     if result.report:
         console().print(f"\nOpen {shown(result.report)} in a browser for the figures.")
     folder = shown(folder)
-    console().print(f"\nThe run is in {folder}{os.sep}. Next, predict with it:\n  {next_command(result.task, folder)}")
+    console().print(
+        f"\nThe run is in {folder}{os.sep}. Next, predict with it:\n  {predict_command(result.task, folder)}"
+    )
     return result.validation_score
 
 
-def next_command(task: "Task", folder: Path) -> str:
+def predict_command(task: "Task", folder: Path) -> str:
+    """Return a predict command that works for this run."""
     from hybridcast.data.samples import SampleInfo
 
     info, paths = task.info, task.settings.data.path

@@ -1,19 +1,40 @@
-"""What the commands that start from a checkpoint share."""
+"""`hybridcast evaluate`, `predict` and `explain`: the commands that start from a checkpoint.
+
+Each imports torch only once its settings are checked, so that `--help` and a mistyped key are answered at once.
+"""
 
 from contextlib import AbstractContextManager
-from typing import Annotated, Any
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from hybridcast.core.settings import Names, Section
+from hybridcast.commands.composition import launch, resolved
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Names, Section, parse
+from hybridcast.core.terminal import console
+from hybridcast.core.writing import SCORES, has_line, refuse_to_replace
+
+REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
 
-class CheckpointSettings(Section):
+class CheckpointCommand(Section):
+    """A command whose keys are its fields. The file in conf/ that has its name holds their defaults."""
+
+    open_sections: ClassVar[tuple[str, ...]] = ("data",)
     checkpoint: Annotated[Names, Field(min_length=1)]
     data: dict[str, Any] = Field(default_factory=dict)
     trust_checkpoint: bool = False
 
-    def inputs(self) -> AbstractContextManager[Any]:
+    @classmethod
+    def main(cls, words: list[str]) -> None:
+        launch(cls.__name__.lower(), words, lambda config: parse(cls, resolved(config)).run(), cls.open_sections)
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def open_inputs(self) -> AbstractContextManager[Any]:
         """Load the model, and open the `Inputs` that the `data` keys name."""
         from hybridcast.api.forecaster import load, open_inputs
 
@@ -22,3 +43,82 @@ class CheckpointSettings(Section):
         paths = None if path is None else [str(each) for each in (path if isinstance(path, list) else [path])]
         model = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint)
         return open_inputs(model, paths, options)
+
+
+class Evaluate(CheckpointCommand):
+    open_sections = ("data", "baselines")
+    output: str | None = None
+    report: bool = True
+    climatology: str | None = None
+    baselines: dict[str, str] = Field(default_factory=dict)
+    margin: int = 0
+
+    def run(self) -> None:
+        from hybridcast.evaluation.base import Outside
+        from hybridcast.evaluation.table import COLUMNS
+        from hybridcast.inference.overwriting import protect_inputs
+        from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
+        from hybridcast.tasks.checkpoint import locate
+        from hybridcast.training.curves import METRICS
+
+        outside = Outside(self.climatology, self.baselines, self.margin)
+        with self.open_inputs() as inputs:
+            folder = output_folder(self.output, "evaluations")
+            if folder.is_file():
+                raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
+            if (folder / SCORES).exists() and (folder / "config.yaml").exists():
+                raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another.")
+            protect_inputs(folder / SCORES, [*inputs.paths, *outside.files])
+            refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
+            if self.report:
+                refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
+            first, *others = self.checkpoint
+            curves = None if others else locate(Path(first)).with_name(METRICS)
+            with evaluation_class(inputs.task).of_inputs(inputs, outside) as evaluation:
+                report = write_evaluation(evaluation, folder, self.report, curves)
+        evaluation.show()
+        console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))
+
+
+class Predict(CheckpointCommand):
+    output: str
+    starts: str | list[str] = "last"
+    horizon: int | None = None
+    features: list[int] | None = None
+
+    def run(self) -> None:
+        from hybridcast.inference.output import check_output, contents, write_forecast
+        from hybridcast.inference.overwriting import protect_inputs, protect_others
+
+        with self.open_inputs() as inputs:
+            output = Path(self.output).expanduser()
+            check_output(output, maps=inputs.gives_maps or self.features is not None)
+            protect_inputs(output, [*self.checkpoint, *inputs.paths])
+            protect_others(output, inputs.task.settings.data)
+            with inputs.prediction(self.starts, self.horizon, self.features) as forecast:
+                write_forecast(forecast, output)
+                console().print(f"Wrote {output}: {contents(forecast)}")
+
+
+class Explain(CheckpointCommand):
+    output: str | None = None
+    at: Any = None
+    windows: PositiveInt | None = None
+
+    def run(self) -> None:
+        from hybridcast.api.forecaster import explain_inputs
+        from hybridcast.explain.explanation import check_folder, write_explanation
+        from hybridcast.explain.windows import refuse_several
+
+        refuse_several(len(self.checkpoint))
+        with self.open_inputs() as inputs:
+            folder = output_folder(self.output, "explanations")
+            check_folder(folder, inputs.paths)
+            explanation = explain_inputs(inputs, self.at, self.windows)
+        names = write_explanation(explanation, folder)
+        explanation.show()
+        console().print(f"\nWrote, in {folder}: {', '.join(names)}")
+
+
+def output_folder(output: str | None, parent: str) -> Path:
+    return Path(output or f"{parent}/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()

@@ -140,3 +140,17 @@ def test_a_network_of_ones_own_is_inherited_only_with_trust(project):
     assert "trust_checkpoint=true" in refusal(line)
     succeed(f"{line} trust_checkpoint=true")
     assert architecture("run") == architecture("parent")
+
+
+def test_a_sweep_says_once_what_a_run_inherits(simulation_run, here, monkeypatch):
+    monkeypatch.setattr("hybridcast.commands.job.in_processes", lambda run, count: run())
+    line = f"{UNTRAINED} init_from={simulation_run} data=series data.path={simulation_run.parent / 'data.nc'}"
+    assert succeed(f"{line} -m seed=0").err.count("The architecture is that of") == 1
+
+
+def test_python_says_once_what_a_run_inherits(simulation_run, here, capsys):
+    words = [*UNTRAINED.split()[1:], "data=series", f"init_from={simulation_run}"]
+    hybridcast.train(simulation_run.parent / "data.nc", *words)
+    assert capsys.readouterr().err.count("The architecture is that of") == 1
+    hybridcast.compose(*words)
+    assert capsys.readouterr().err.count("The architecture is that of") == 1
