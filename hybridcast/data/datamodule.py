@@ -13,7 +13,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.screening import announce
+from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import ArrayStore
@@ -27,7 +27,7 @@ def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSe
     return held_out_windows(store.index, info.segments, info.window, split, data.start_hours)
 
 
-def observed(store: ArrayStore, windows: Windows, what: str) -> Windows:
+def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
     """Keep the windows that have a target value to be scored on."""
     if not store.index.domain.keeps_empty_steps:
         return windows
@@ -51,7 +51,7 @@ class WindowDataModule(DataModule):
         data = source.located()
         super().__init__(settings.model_copy(update={"data": data}))
         self.store = cached_store(source, data, check_grid)
-        announce(self.store, self.store.index.roles.names)
+        log_summary(self.store, self.store.index.roles.names)
         self.info = DatasetInfo.of(self.store, data)
         self.tiling = Tiling.of(self.info.domain, data.tile)
         self.new_tiles = self.tiling is not None
@@ -82,7 +82,7 @@ class WindowDataModule(DataModule):
         for split in ("val", "test"):
             self.windows[split] = split_windows(store, info, split, self.settings.data)
         for split, windows in self.windows.items():
-            self.windows[split] = observed(store, windows, f"data.split.{split}")
+            self.windows[split] = observed_windows(store, windows, f"data.split.{split}")
             rows = rows_of(index, info.segments, split)
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""

@@ -19,7 +19,7 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
 from hybridcast.data.roles import Roles, available, by_level, required_channels, static_values
-from hybridcast.data.screening import Screen, findings, locator
+from hybridcast.data.screening import Screen, locator, screening_notices
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.io.maps.restore import stored_layout
 
@@ -152,7 +152,7 @@ def write_store(
         for file in (values, header):  # Or a crash of the machine could leave zeros that pass for data.
             file.flush()
             os.fsync(file.fileno())
-    for notice in findings(decoder.screens + _static_screens(index, statics)):
+    for notice in screening_notices(decoder.screens + _static_screens(index, statics)):
         log.warning(notice)
 
 

@@ -57,7 +57,7 @@ def _at_shared_times(fine: xr.Dataset, coarse: xr.Dataset) -> list[xr.Dataset]:
     return [maps if len(kept) == maps.sizes["time"] else maps.isel(time=kept) for maps, kept in pairs]
 
 
-def joined(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
+def join_coarse(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
     """Add the interpolated coarse maps to the fine ones, at the times that they share."""
     if "time" in fine.dims:
         fine, coarse = _at_shared_times(fine, coarse)
@@ -80,7 +80,7 @@ def with_coarse(
     if "area" not in fine.coords:  # The roles' check names what is missing.
         return fine
     coarse = coarse_maps(read if settings.factor else read_coarse, names)
-    return joined(fine, block_means(coarse, settings.factor) if settings.factor else coarse)
+    return join_coarse(fine, block_means(coarse, settings.factor) if settings.factor else coarse)
 
 
 def counterparts(targets: Collection[str], inputs: Collection[str]) -> dict[str, str]:

@@ -11,8 +11,8 @@ from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
-from hybridcast.data.splits import Segment, divide, rows_of
-from hybridcast.data.statistics import Climatology, measure, site_spreads
+from hybridcast.data.splits import Segment, assign_splits, rows_of
+from hybridcast.data.statistics import Climatology, fit_statistics, site_spreads
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import WindowSpec
 
@@ -40,11 +40,11 @@ class DatasetInfo:
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings) -> "DatasetInfo":
         index = store.index
-        segments = divide(index, data.split)
+        segments = assign_splits(index, data.split)
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
         transforms = {name: each for name, each in data.transform.items() if name not in paired_only}
-        statistics = measure(store, training, data.model_copy(update={"transform": transforms}))
+        statistics = fit_statistics(store, training, data.model_copy(update={"transform": transforms}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
@@ -72,7 +72,7 @@ class DatasetInfo:
         index = store.index
         transforms = {name: data.transform.get(name) for name in index.roles.names}
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
-        statistics = measure(store, np.isin(index.times, training_times), data)
+        statistics = fit_statistics(store, np.isin(index.times, training_times), data)
         return replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain, statistics=statistics)
 
     @property

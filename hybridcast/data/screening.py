@@ -175,7 +175,7 @@ class Screen:
         return [f"{self.name} is {text}" for value, text in self.outliers if np.float32(value) not in fills]
 
 
-def findings(screens: list[Screen]) -> Iterator[str]:
+def screening_notices(screens: list[Screen]) -> Iterator[str]:
     """Yield a notice for each kind of value that was found."""
     if fills := [text for screen in screens for text in screen.fill_values()]:
         yield f"These look like fill values: {listing(fills)}. If so, list them in data.missing_values."
@@ -192,7 +192,7 @@ def _position(block: np.ndarray, value: np.floating) -> tuple[int, ...]:
     return tuple(int(each) for each in np.unravel_index(first, block.shape))
 
 
-def gaps(index: Index) -> str | None:
+def describe_gaps(index: Index) -> str | None:
     """Describe the gaps in time, if there are any."""
     starts, stops = index.stretches(index.present)
     before, after = stops[:-1] - 1, starts[1:]
@@ -225,17 +225,17 @@ def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
     return f"Missing values are masked: {'; '.join(parts)}." if parts else None
 
 
-def announce(store: ArrayStore, names: tuple[str, ...]) -> None:
+def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
     """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
     for each in store.paired.values():
-        announce(each, each.index.roles.names)
+        log_summary(each, each.index.roles.names)
     index = store.index
     log.info(
         f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; "
         f"{index.domain.describe(len(index.sites))}; {index.present.sum():,} steps of {index.time_axis.span()}, "
         f"{index.period()}"
     )
-    for notice in filter(None, [gaps(index), _missing_values(store, names)]):
+    for notice in filter(None, [describe_gaps(index), _missing_values(store, names)]):
         log.warning(notice)
 
 

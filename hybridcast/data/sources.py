@@ -118,8 +118,8 @@ class Source:
     def read(self, names: Collection[str] | None) -> xr.Dataset:
         """Read the named variables, or all, into a tidy Dataset, with any coarse inputs."""
         if self.data.coarse is None:
-            return self.read_own(names)
-        return with_coarse(self.read_own, self.read_coarse, names, self.data.coarse)
+            return self.read_path(names)
+        return with_coarse(self.read_path, self.read_coarse, names, self.data.coarse)
 
     def read_coarse(self, names: Collection[str] | None) -> xr.Dataset:
         """Read the coarse maps whole, since interpolation needs the cells just beyond a region."""
@@ -131,7 +131,7 @@ class Source:
         except UserError as error:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
-    def read_own(self, names: Collection[str] | None) -> xr.Dataset:
+    def read_path(self, names: Collection[str] | None) -> xr.Dataset:
         return renaming(self._read, self.data.names)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:

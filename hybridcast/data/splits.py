@@ -27,7 +27,7 @@ class Segment:
     last: int
 
 
-def divide(index: Index, settings: SplitSettings) -> tuple[Segment, ...]:
+def assign_splits(index: Index, settings: SplitSettings) -> tuple[Segment, ...]:
     """Divide the rows among the splits, by time or by site."""
     periods = {
         split: index.time_axis.period(f"data.split.{split}", *dates)

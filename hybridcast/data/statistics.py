@@ -47,7 +47,7 @@ class Moments:
         self.variance = float(squares / self.count) if self.high > self.low else 0.0
 
 
-def measure(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
+def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
     """Compute each variable's statistics over the `training` rows."""
     index, roles = store.index, store.index.roles
     data = _per_variable(data, roles)

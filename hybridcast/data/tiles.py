@@ -28,7 +28,7 @@ class Tiling:
     @classmethod
     def of(cls, grid: Domain, tile: tuple[int, int] | None) -> "Tiling | None":
         """Return the tiling of a grid, or None if the domain is taken whole."""
-        if not isinstance(grid, Grid) or tile is None or (shape := fitted(tile, grid.shape)) == grid.shape:
+        if not isinstance(grid, Grid) or tile is None or (shape := tile_shape(tile, grid.shape)) == grid.shape:
             return None
         return cls(grid.shape, shape, grid.periodic and shape[1] < grid.shape[1])
 
@@ -70,6 +70,6 @@ class Tiling:
         return np.outer(*profiles).astype(np.float32)
 
 
-def fitted(tile: tuple[int, int] | None, grid: tuple[int, int]) -> tuple[int, int]:
+def tile_shape(tile: tuple[int, int] | None, grid: tuple[int, int]) -> tuple[int, int]:
     """Return the shape of the maps that a network sees: the tile, cut down to the grid."""
     return grid if tile is None else (min(tile[0], grid[0]), min(tile[1], grid[1]))

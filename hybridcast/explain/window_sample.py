@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, Batches, batch_first
-from hybridcast.data.datamodule import observed
+from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import batch_size
@@ -83,7 +83,7 @@ def candidate_windows(
     if not len(windows):
         raise window.too_few_steps(index, rows, what)
     try:
-        return observed(store, windows, what)
+        return observed_windows(store, windows, what)
     except UserError:
         return windows
 

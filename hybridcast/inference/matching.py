@@ -14,7 +14,7 @@ from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data.decoding import holds_maps, native_time_axis
-from hybridcast.data.downscaling import check_spacing, coarse_maps, joined, with_coarse
+from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.resampling import check_totals, target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
@@ -52,7 +52,7 @@ def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
     """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
     if isinstance(data, xr.Dataset):
         return renaming(lambda names: tidy(data, names, maps, settings.options), settings.names)
-    return Source(settings).read_own
+    return Source(settings).read_path
 
 
 def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
@@ -76,7 +76,7 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
     else:  # Interpolation needs the cells just beyond the region.
         whole = {"region": None} if "region" in settings.options else {}
         alone = settings.model_copy(update=whole | {"names": settings.names | of_coarse_maps(settings.names)})
-        downscaled = joined(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
+        downscaled = join_coarse(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
     check_spacing(downscaled.attrs["layout"], info.layout)
     return downscaled
 

@@ -15,11 +15,11 @@ from hybridcast.core.record import same_data
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
-from hybridcast.data.datamodule import observed, split_windows
+from hybridcast.data.datamodule import observed_windows, split_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
-from hybridcast.data.screening import announce
+from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import MAPS, ArrayStore
@@ -127,7 +127,7 @@ class WindowInputs(Inputs):
         info = self.task.info
         if self.data is None:
             _, store = self._training_files()
-            windows = observed(store, split_windows(store, info, "test", self.settings), "data.split.test")
+            windows = observed_windows(store, split_windows(store, info, "test", self.settings), "data.split.test")
             held_out = [segment for segment in info.segments if segment.split == "test"]
             if any(info.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
                 log.warning(
@@ -143,7 +143,7 @@ class WindowInputs(Inputs):
             spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
             if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
-            yield store, observed(store, windows, "data.path"), "all"
+            yield store, observed_windows(store, windows, "data.path"), "all"
 
     @contextmanager
     def explained_rows(self) -> Iterator[tuple[ArrayStore, xr.Dataset, np.ndarray, str]]:
@@ -165,7 +165,7 @@ class WindowInputs(Inputs):
             raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
         store = cached_store(source, self.settings)
         matching.refuse_other_units(store, self.task.info)
-        announce(store, store.index.roles.names)
+        log_summary(store, store.index.roles.names)
         trained = self.settings_for(None, {})
         as_trained = self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL)
         if as_trained and self.fingerprint and not same_data(self.fingerprint, store.fingerprint()):
@@ -206,7 +206,7 @@ class WindowInputs(Inputs):
             matching.refuse_blanks(store, info)
             state = () if MAPS in info.paired else info.window.initial_state(roles)
             unseen = set(roles.targets) - set(state)
-            announce(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
+            log_summary(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)
             self.task.check(store, training=False)

@@ -12,7 +12,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
-from hybridcast.data.tiles import fitted
+from hybridcast.data.tiles import tile_shape
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.parameters import network_factory
@@ -115,7 +115,7 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
     if is_own_code(settings.model.kind):
         return
     data, factory = settings.data, NetworkFactory(settings.model)
-    shape = fitted(data.tile, shape)
+    shape = tile_shape(data.tile, shape)
     sizes = 1, 1, 1, data.history, max(data.horizon, 1)
     with torch.device("meta"):
         if data.series:

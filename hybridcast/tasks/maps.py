@@ -12,7 +12,7 @@ from hybridcast.data.batches import Batch
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
-from hybridcast.data.tiles import Tiling, fitted
+from hybridcast.data.tiles import Tiling, tile_shape
 from hybridcast.data.windows import Forecast, Simulation
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout
 from hybridcast.tasks.networks import NetworkFactory
@@ -62,7 +62,7 @@ class MapTask(WindowTask):
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
-        shape = fitted(settings.data.tile, grid.shape)
+        shape = tile_shape(settings.data.tile, grid.shape)
         periodic = grid.periodic and shape[1] == grid.shape[1]
         self.set_network(self.build_network(NetworkFactory(settings.model), shape, periodic))
 

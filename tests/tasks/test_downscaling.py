@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
-from hybridcast.data.downscaling import block_means, interpolated, joined
+from hybridcast.data.downscaling import block_means, interpolated, join_coarse
 from hybridcast.io.maps.tidy import tidy_maps
 from tests import synthetic
 from tests.conventions import cf_complaints
@@ -40,8 +40,8 @@ def test_block_means_keep_the_area_mean_and_pass_over_missing_cells():
 def test_synthetic_coarse_maps_mark_the_pair_as_simulated():
     coarse, _, fine = pair()
     coarse, fine = (tidy_maps([maps]).assign_attrs(simulated=False) for maps in (coarse, fine))
-    assert not joined(fine, coarse).attrs["simulated"]
-    assert joined(fine, coarse.assign_attrs(simulated=True)).attrs["simulated"]
+    assert not join_coarse(fine, coarse).attrs["simulated"]
+    assert join_coarse(fine, coarse.assign_attrs(simulated=True)).attrs["simulated"]
 
 
 def test_coarse_files_are_downscaled_and_later_suffice_alone(here):

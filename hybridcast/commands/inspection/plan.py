@@ -15,7 +15,7 @@ from hybridcast.core.settings import DataSettings, Settings
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import SHARES, divide, held_out_windows, rows_of, training_windows, with_observations
+from hybridcast.data.splits import SHARES, assign_splits, held_out_windows, rows_of, training_windows, with_observations
 from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
@@ -114,7 +114,7 @@ def _choose_targets(made: Plan, found: Survey) -> None:
         raise UserError("Nothing in these files changes in time, so there is nothing to forecast.")
     rows = _rows(_without_values(found.tidy, found), changed(data, {"targets": usable, "statics": []}))
     try:
-        training = rows_of(rows.index, divide(rows.index, data.split), "train")
+        training = rows_of(rows.index, assign_splits(rows.index, data.split), "train")
     except UserError:  # It is reported when the windows are counted.
         training = rows.index.present
     shares = dict(zip(usable, rows.held[training].mean(axis=0), strict=False))
@@ -176,7 +176,7 @@ def _choose_step(made: Plan, light: xr.Dataset, data: DataSettings) -> Rows:
 def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int) -> None:
     """The asked window if it fits. Otherwise the longest of the shorter ones that leaves some to learn from."""
     index = rows.index
-    segments = divide(index, data.split)
+    segments = assign_splits(index, data.split)
     split_rows = {split: rows_of(index, segments, split) for split in SHARES}
     for name, held in zip(index.roles.varying, rows.held[split_rows["train"]].any(axis=0), strict=True):
         if not held:

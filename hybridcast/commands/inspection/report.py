@@ -13,7 +13,7 @@ from hybridcast.core.errors import listing
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.roles import Roles, available
-from hybridcast.data.screening import Range, gaps
+from hybridcast.data.screening import Range, describe_gaps
 
 # With more variables than this, one on levels takes a single row.
 MOST_ROWS = 24
@@ -68,7 +68,7 @@ def _period(found: Survey) -> Iterator[str]:
     steps = " to ".join(dict.fromkeys(f"{length:,}" for length in (lengths.min(), lengths.max())))
     yield f"Period: {first} to {last}{calendar}"
     yield f"Step:   {native.span()}; {steps} steps" + " a site" * (len(index.sites) > 1)
-    yield f"Gaps:   {gaps(index) or 'none'}"
+    yield f"Gaps:   {describe_gaps(index) or 'none'}"
 
 
 def _table(found: Survey) -> list[list[str]]:
