@@ -13,7 +13,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.registry import Trust, present_trust
-from hybridcast.evaluation.base import Outside
+from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
 from hybridcast.evaluation.windows import WindowEvaluation
@@ -106,8 +106,8 @@ class Forecaster(TrainedModel):
         `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
-        outside = Outside(str(climatology) if climatology else None, files, margin)
-        with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, outside) as evaluation:
+        scoring = ScoringOptions(str(climatology) if climatology else None, files, margin)
+        with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, scoring) as evaluation:
             return as_dataset(evaluation.score())
 
     def explain(

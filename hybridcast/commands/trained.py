@@ -54,27 +54,27 @@ class Evaluate(CheckpointCommand):
     margin: int = 0
 
     def run(self) -> None:
-        from hybridcast.evaluation.base import Outside
+        from hybridcast.evaluation.base import ScoringOptions
         from hybridcast.evaluation.table import COLUMNS
         from hybridcast.inference.overwriting import protect_inputs
         from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
         from hybridcast.tasks.checkpoint import locate
         from hybridcast.training.curves import METRICS
 
-        outside = Outside(self.climatology, self.baselines, self.margin)
+        scoring = ScoringOptions(self.climatology, self.baselines, self.margin)
         with self.open_inputs() as inputs:
             folder = output_folder(self.output, "evaluations")
             if folder.is_file():
                 raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
             if (folder / SCORES).exists() and (folder / "config.yaml").exists():
                 raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another.")
-            protect_inputs(folder / SCORES, [*inputs.paths, *outside.files])
+            protect_inputs(folder / SCORES, [*inputs.paths, *scoring.files])
             refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
             if self.report:
                 refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
             first, *others = self.checkpoint
             curves = None if others else locate(Path(first)).with_name(METRICS)
-            with evaluation_class(inputs.task).of_inputs(inputs, outside) as evaluation:
+            with evaluation_class(inputs.task).of_inputs(inputs, scoring) as evaluation:
                 report = write_evaluation(evaluation, folder, self.report, curves)
         evaluation.show()
         console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

@@ -17,7 +17,7 @@ from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 
 
 @dataclass(frozen=True)
-class Outside:
+class ScoringOptions:
     """The user's files of a climatology and of named baselines, and the `margin` of cells that isn't scored."""
 
     climatology: str | None = None
@@ -69,7 +69,7 @@ class Evaluation(ABC):
 
     @classmethod
     @abstractmethod
-    def of_inputs(cls, inputs: Any, outside: Outside) -> AbstractContextManager[Self]:
+    def of_inputs(cls, inputs: Any, scoring: ScoringOptions) -> AbstractContextManager[Self]:
         """Prepare the evaluation of a trained model's `Inputs`, which can be read until the block ends."""
 
     @abstractmethod

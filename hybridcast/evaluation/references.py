@@ -126,9 +126,8 @@ class TargetSeries:
     def _sites(self, datasets: list[xr.Dataset]) -> xr.Dataset:
         data = xr.merge(datasets, join="outer", compat="no_conflicts")
         if "site" not in data.dims or (extra := set(data.dims) - {"site", "time"}):
-            raise UserError(
-                f"it needs the dimension site, and has {listing(extra if 'site' in data.dims else data.dims)}."
-            )
+            others = extra if "site" in data.dims else data.dims
+            raise UserError(f"it needs the dimension site, and has {listing(others)}.")
         data = data.assign_coords(site=as_text(data["site"].to_numpy())).reindex(site=list(self.index.sites))
         return data.transpose("time", "site").compute(scheduler="synchronous")
 
@@ -172,7 +171,7 @@ class ValidTimeLookup:
         return self.dates.get_indexer(self._date_numbers(distinct, self.time_axis.calendar))[order].reshape(times.shape)
 
 
-class Part(NamedTuple):
+class Slot(NamedTuple):
     """Where a slice of a file belongs. A simulation's `lead` is 0, and a single forecast's `label` is None."""
 
     label: Any
@@ -199,15 +198,21 @@ class ForecastFile(WindowBaseline):
             for label, realization in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
                 if along != QUANTILE or label not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
                     for lead, steps, part in self._by_lead(realization):
-                        parts[Part(label, lead, steps)].append(part)
+                        parts[Slot(label, lead, steps)].append(part)
         if not parts:
             horizon = index.time_axis.span(self.window.future)
             raise UserError(f"{self.key}={path} has none of the model's leads, up to {horizon}.")
-        self.labels = sorted({part.label for part in parts} - {None})
-        self.distribution_axis = self._distribution_axis(QUANTILE if QUANTILE in kinds else MEMBER)
+        self.labels = labels = sorted({slot.label for slot in parts} - {None})
+        if QUANTILE in kinds and not (labels and 0 < labels[0] <= 0.5 <= labels[-1] < 1):
+            raise UserError(
+                f"{self.key} has the quantiles {listing(labels)}. They must lie between 0 and 1, and reach the median "
+                "from both sides."
+            )
+        if len(labels) > 1:
+            self.distribution_axis = DistributionAxis(QUANTILE if QUANTILE in kinds else MEMBER, tuple(labels))
         self.lookups = {
-            part: ValidTimeLookup(TargetSeries(self.key, slices, index, self.notify), part.steps)
-            for part, slices in parts.items()
+            slot: ValidTimeLookup(TargetSeries(self.key, slices, index, self.notify), slot.steps)
+            for slot, slices in parts.items()
         }
 
     def _labels(self, dataset: xr.Dataset, along: str | None) -> list[Any]:
@@ -215,15 +220,6 @@ class ForecastFile(WindowBaseline):
             return [None]
         labels = as_text(dataset[along].to_numpy())
         return [round(float(label), 6) for label in labels] if along == QUANTILE else labels
-
-    def _distribution_axis(self, dimension: str) -> DistributionAxis | None:
-        labels = self.labels
-        if dimension == QUANTILE and not (labels and 0 < labels[0] <= 0.5 <= labels[-1] < 1):
-            raise UserError(
-                f"{self.key} has the quantiles {listing(labels)}. They must lie between 0 and 1, and reach the median "
-                "from both sides."
-            )
-        return DistributionAxis(dimension, tuple(labels)) if len(labels) > 1 else None
 
     def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
         """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""
@@ -256,12 +252,12 @@ class ForecastFile(WindowBaseline):
     def shared(self, windows: Windows) -> Windows:
         """Return the windows for which the file holds a forecast."""
         index, kept = self.index, np.zeros(len(windows), bool)
-        for part, lookup in self.lookups.items():
+        for slot, lookup in self.lookups.items():
             if lookup.record.calendar != index.time_axis.calendar:
                 calendars = f"the {lookup.record.calendar} calendar, and the data the {index.time_axis.calendar} one"
                 self.notify(f"{self.key} has {calendars}. Values are matched by the dates at which they are valid.")
-            if part.lead:
-                kept |= lookup.rows(index.time_axis.advance(index.times[windows.last_seen], part.lead)) >= 0
+            if slot.lead:
+                kept |= lookup.rows(index.time_axis.advance(index.times[windows.last_seen], slot.lead)) >= 0
             else:
                 counts = np.concatenate([[0], (lookup.rows(index.times) >= 0).cumsum()])
                 kept |= counts[windows.end] > counts[windows.begin]
@@ -283,9 +279,9 @@ class ForecastFile(WindowBaseline):
         sites = np.broadcast_to(self.index.site_of[windows.first, None], times.shape)
         shape = max(1, len(self.labels)), *times.shape, len(self.index.roles.targets), *self.index.domain.shape
         values = np.full(shape, np.nan, np.float32)
-        for part, lookup in self.lookups.items():
-            steps = slice(part.lead - 1, part.lead) if part.lead else slice(None)
-            place = values[slice(None) if part.label is None else self.labels.index(part.label), :, steps]
+        for slot, lookup in self.lookups.items():
+            steps = slice(slot.lead - 1, slot.lead) if slot.lead else slice(None)
+            place = values[slice(None) if slot.label is None else self.labels.index(slot.label), :, steps]
             found = lookup.record.at(lookup.rows(times[:, steps]).ravel(), sites[:, steps].ravel())
             np.fmax(place, found.reshape(len(times), -1, *shape[3:]), out=place)
         return Prediction.from_realizations(self.distribution_axis, torch.from_numpy(values))

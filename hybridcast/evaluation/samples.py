@@ -14,7 +14,7 @@ import pandas as pd
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import console
 from hybridcast.data.samples import SampleDataModule, SampleInfo
-from hybridcast.evaluation.base import Evaluation, Outside
+from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.summary import TITLES, print_table
 from hybridcast.evaluation.table import COLUMNS, PERFECT
 from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, interval, metric_label, resampled_sums
@@ -153,8 +153,8 @@ class SampleEvaluation(Evaluation):
 
     @classmethod
     @contextmanager
-    def of_inputs(cls, inputs: SampleInputs, outside: Outside) -> Iterator[Self]:
-        if outside != Outside():
+    def of_inputs(cls, inputs: SampleInputs, scoring: ScoringOptions) -> Iterator[Self]:
+        if scoring != ScoringOptions():
             raise UserError("climatology, baselines and margin are for models of maps and sites. Leave them out.")
         yield cls(inputs.task, *inputs.scored_samples())
 

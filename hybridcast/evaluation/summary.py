@@ -11,7 +11,7 @@ from rich.text import Text
 from hybridcast.core.terminal import console
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
-from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, error_label, in_words
+from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, in_words
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
@@ -123,12 +123,12 @@ def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
 def print_verdict(verdict: Verdict) -> None:
     screen = console()
     screen.print()
-    for metric, comparisons in verdict.by_metric.items():
+    for comparisons in verdict.by_metric.values():
         gains = {each.baseline: each.overall for each in comparisons if each.overall}
         claims = [f"{gain.size} {name} ({gain.bounds})".removesuffix(" ()") for name, gain in gains.items()]
         has_intervals = any(gain.bounds for gain in gains.values())
         intervals = f"{CONFIDENCE:.0%} intervals" if has_intervals else f"too few {verdict.unit} for intervals"
         if claims:
-            screen.print(f"Overall {error_label(metric)} ({intervals}): {in_words(claims)}.", style="bold")
+            screen.print(f"Overall {comparisons[0].error_label} ({intervals}): {in_words(claims)}.", style="bold")
     for defeat in verdict.defeats():
         screen.print(defeat, style="yellow")

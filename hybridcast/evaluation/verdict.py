@@ -35,15 +35,6 @@ def metric_label(metric: str) -> str:
     return METRIC_LABELS.get(metric, metric.upper())
 
 
-def error_label(metric: str) -> str:
-    """Name the error that a verdict by this metric compares."""
-    return ERROR_LABELS.get(metric, metric.upper())
-
-
-def percent(share: float) -> str:
-    return f"{share:z,.1%}"
-
-
 class Gain(NamedTuple):
     """The share by which the model's error is below a baseline's. Its bounds are NaN where the record is too short."""
 
@@ -56,17 +47,21 @@ class Gain(NamedTuple):
         return "better" if self.lower > 0 else "worse" if self.upper < 0 else "unclear"
 
     @property
+    def percent(self) -> str:
+        return f"{abs(self.value):,.1%}"
+
+    @property
     def size(self) -> str:
         side = "below" if self.value > 0 else "above"
-        return f"{percent(abs(self.value))} {side}" if self.value else "level with"
+        return f"{self.percent} {side}" if self.value else "level with"
 
     @property
     def bounds(self) -> str:
         """The interval in words, in the direction of `size`. It is empty if the bounds are unknown."""
         if math.isnan(self.lower):
             return ""
-        ends = (self.lower, self.upper) if self.value >= 0 else (-self.upper, -self.lower)
-        return " to ".join(map(percent, ends))
+        low, high = (self.lower, self.upper) if self.value >= 0 else (-self.upper, -self.lower)
+        return f"{low:z,.1%} to {high:z,.1%}"
 
 
 class Comparison(NamedTuple):
@@ -77,6 +72,10 @@ class Comparison(NamedTuple):
     errors: dict[str, tuple[float, float]]  # By variable: the model's, and the baseline's.
     gains: dict[str, Gain]  # Of the variables for which both have some error.
     overall: Gain | None = None  # From the geometric mean of those variables' ratios of errors.
+
+    @property
+    def error_label(self) -> str:
+        return ERROR_LABELS.get(self.metric, self.metric.upper())
 
     @property
     def lost(self) -> list[str]:

@@ -17,7 +17,7 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.store import MEDIAN, ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.base import Evaluation, Outside
+from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
@@ -45,29 +45,29 @@ class WindowEvaluation(Evaluation):
         windows: Windows,
         split: str,
         data: DataSettings,
-        outside: Outside,
+        scoring: ScoringOptions,
         region: np.ndarray | None = None,
     ) -> None:
         self.task, self.store, self.split = model, store, split
-        self.left_out = torch.from_numpy(store.index.domain.boundary(outside.margin))
+        self.left_out = torch.from_numpy(store.index.domain.boundary(scoring.margin))
         if self.left_out.all():
-            raise UserError(f"margin={outside.margin} leaves no cell to score. It is for maps over twice as wide.")
+            raise UserError(f"margin={scoring.margin} leaves no cell to score. It is for maps over twice as wide.")
         if region is not None:
             self.left_out |= ~torch.from_numpy(region)
             if self.left_out.all():
-                raise UserError(f"margin={outside.margin} leaves no cell of data.region to score.")
+                raise UserError(f"margin={scoring.margin} leaves no cell of data.region to score.")
         classes = baseline_classes(WindowBaseline).values()
         baselines = {each.name: each(model, store) for each in classes if each.suits(model, store)}
-        if outside.climatology:
-            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, outside.climatology)
-        for name, path in outside.baselines.items():
+        if scoring.climatology:
+            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, scoring.climatology)
+        for name, path in scoring.baselines.items():
             baselines[name] = file = ForecastFile(model, store, name, path)
             windows = file.shared(windows)
         self.baselines = sorted(baselines.values(), key=lambda each: each.order)
         self.climatology = baselines[Climatology.name]
         self.windows = windows
         self.table = ScoreTable(model.info, store.index, windows, split, data)
-        self.caveats = list(_caveats(model.info.window.boundary, outside, region))
+        self.caveats = list(_caveats(model.info.window.boundary, scoring, region))
 
     @classmethod
     def fit_baselines(cls, task: WindowTask, datamodule: WindowDataModule) -> bool:
@@ -79,15 +79,15 @@ class WindowEvaluation(Evaluation):
 
     @classmethod
     def of_split(cls, task: Model, datamodule: WindowDataModule, split: str) -> Self:
-        return cls(task, datamodule.store, datamodule.windows[split], split, task.settings.data, Outside())
+        return cls(task, datamodule.store, datamodule.windows[split], split, task.settings.data, ScoringOptions())
 
     @classmethod
     @contextmanager
-    def of_inputs(cls, inputs: WindowInputs, outside: Outside) -> Iterator[Self]:
+    def of_inputs(cls, inputs: WindowInputs, scoring: ScoringOptions) -> Iterator[Self]:
         inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
         cache = Cache.at(inputs.settings.cache, inputs.settings.keep_free_gb)
         with inputs.scored_windows() as (store, windows, split), cache.in_use():
-            yield cls(inputs.task, store, windows, split, inputs.settings, outside, region)
+            yield cls(inputs.task, store, windows, split, inputs.settings, scoring, region)
 
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
         """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
@@ -127,17 +127,17 @@ class WindowEvaluation(Evaluation):
         print_scores(self.scores, self.task.info, self.split)
 
 
-def _caveats(boundary: int, outside: Outside, region: np.ndarray | None) -> Iterator[str]:
+def _caveats(boundary: int, scoring: ScoringOptions, region: np.ndarray | None) -> Iterator[str]:
     if boundary:
         yield (
             f"A rim of {boundary} cells was prescribed from the data at every lead, so these forecasts use the future. "
             "The rim is left out of the scores."
         )
-    if outside.margin > boundary:
-        yield f"The outer {outside.margin} cells are left out of the scores."
+    if scoring.margin > boundary:
+        yield f"The outer {scoring.margin} cells are left out of the scores."
     if region is not None:
         yield "The model forecast its whole grid, and only the cells of data.region are scored."
-    if outside.climatology:
-        yield f"The climatology, as a baseline and for the ACC, is {outside.climatology}."
-    if outside.baselines:
+    if scoring.climatology:
+        yield f"The climatology, as a baseline and for the ACC, is {scoring.climatology}."
+    if scoring.baselines:
         yield "All forecasts are scored on the values that every file of baselines has."

@@ -14,9 +14,8 @@ import jinja2
 from hybridcast.core.writing import atomically
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.report.evaluation import REPORT, catching
-from hybridcast.report.parts import Part, Plate
 from hybridcast.report.sections import SAMPLE_SECTIONS, SECTIONS
-from hybridcast.report.sections.base import Section
+from hybridcast.report.sections.base import Part, Plate, Section
 from hybridcast.report.style import FULL, HALF, file_stem, png, save, styled
 
 FIGURES = "figures"
@@ -48,8 +47,9 @@ class GuardedSection:
         self.guard = partial(catching, f"The report's section “{kind.title}”", self.failures)
         self.section: Section | None = None
         with self.guard():
-            if kind.suits(evaluation):
-                self.section = kind(evaluation, training_log)
+            if (section := kind(evaluation, training_log)).suits():
+                section.setup()
+                self.section = section
 
     def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
         if self.section and not self.failures:

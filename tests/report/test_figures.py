@@ -8,11 +8,11 @@ from hybridcast.api.forecaster import Forecaster, open_inputs
 from hybridcast.core.domain import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source
-from hybridcast.evaluation.base import Outside
+from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.cartography import draw_map, height_to_width
-from hybridcast.report.parts import Plate
 from hybridcast.report.sections import Hydrographs, sites
+from hybridcast.report.sections.base import Plate
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, row_power
 from hybridcast.report.sections.uncertainty import rank_weights
@@ -30,8 +30,12 @@ def style():
 
 def figures(task, data, kind):
     """A section's figures by name, and the scores."""
-    with open_inputs(Forecaster(task), data, {}) as inputs, WindowEvaluation.of_inputs(inputs, Outside()) as evaluation:
+    with (
+        open_inputs(Forecaster(task), data, {}) as inputs,
+        WindowEvaluation.of_inputs(inputs, ScoringOptions()) as evaluation,
+    ):
         section = kind(evaluation, None)
+        section.setup()
         scores = evaluation.score(section)
     parts = section.compute()
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
@@ -76,6 +80,7 @@ def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
     task, datamodule = running.prepared(synthetic.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
     evaluation = WindowEvaluation.of_split(task, datamodule, "test")
     section = Hydrographs(evaluation, None)
+    section.setup()
     evaluation.score(section)
     kept = section.excerpts
     assert kept.values.size <= sites.MOST_VALUES

@@ -86,3 +86,14 @@ def test_the_words_claim_no_more_than_the_intervals():
     assert Verdict(tuple(comparisons), 100, 10).defeats() == [
         "By RMSE the model is worse than persistence for flow; and than seasonal for flow, though that may be chance."
     ]
+
+
+def test_a_baseline_without_a_spread_for_one_target_does_not_win_there():
+    task, datamodule = running.prepared(synthetic.sites(), {"members": 3}, targets=["flow", "level"])
+    task.fitted_spread.fill_(1.0)
+    task.fitted_spread[..., 1] = math.nan  # As where validation holds no value of a target.
+    evaluation = WindowEvaluation.of_split(task, datamodule, "test")
+    evaluation.score()
+    gaussian = next(each for each in evaluation.verdict.by_metric["crps"] if each.baseline == "gaussian")
+    assert list(gaussian.gains) == ["flow"]
+    assert "level" not in gaussian.lost

@@ -1,9 +1,10 @@
-"""What a section of the report is, and what the sections on maps and sites share."""
+"""What a section of the report is, and the parts that it is made of."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,64 @@ from matplotlib.figure import Figure
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.parts import Part
 from hybridcast.report.style import chart, labelled, lead_axis, line, short
 
 MOST_DRAWN = 4
+
+
+class Heading(NamedTuple):
+    title: str
+    subtitle: str
+    caveats: Sequence[str]
+
+
+class Toned(NamedTuple):
+    """Text in the colour of an outcome: better, worse or unclear."""
+
+    text: str
+    tone: str
+
+
+class Text(NamedTuple):
+    text: str
+    style: str = ""  # A paragraph may be a headline, a warning or an aside.
+
+
+class Card(NamedTuple):
+    """One large number."""
+
+    label: str
+    number: Toned
+    remark: str
+
+
+class Table(NamedTuple):
+    """A table whose columns hold numbers, but for those at the positions `words`. A `folded` one opens on a click."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Toned]]
+    words: tuple[int, ...] = (0,)
+    folded: bool = False
+
+
+class Keys(NamedTuple):
+    """A group of settings."""
+
+    group: str
+    values: dict[str, str]
+
+
+class Plate(NamedTuple):
+    """A figure, which `draw` makes at the width that it is given. A `wide` one is drawn again for narrow screens."""
+
+    name: str
+    caption: str
+    draw: Callable[[float], Figure]
+    wide: bool = False
+
+
+Part = Text | Card | Table | Keys | Plate
 
 
 class Section:
@@ -27,9 +82,12 @@ class Section:
     def __init__(self, evaluation: Any, training_log: Path | None) -> None:
         self.evaluation, self.training_log = evaluation, training_log
 
-    @classmethod
-    def suits(cls, evaluation: Any) -> bool:
+    def suits(self) -> bool:
+        """Tell whether the page has this section."""
         return True
+
+    def setup(self) -> None:
+        """Prepare for the batches, if the section suits."""
 
     def update(self, batch: Any, predictions: Mapping[str, Any]) -> None:
         pass
@@ -110,3 +168,14 @@ def _by_forecast(rows: pd.DataFrame, metric: str, key: str) -> pd.DataFrame:
 def of_variable(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """Return one variable's rows of a table by lead or by site. It has none if its scores are undefined."""
     return table[table.index.get_level_values(0) == name].droplevel(0).dropna(axis=1, how="all")
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Format a value with this many significant digits, or with all of its digits before the point."""
+    if value == 0:
+        return "0"
+    return fixed(value, ",.0f" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"#.{digits}g")
+
+
+def fixed(value: float, form: str = ".3f") -> str:
+    return "–" if math.isnan(value) else format(value, form).replace("-", "−")

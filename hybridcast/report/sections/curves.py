@@ -11,9 +11,7 @@ from matplotlib.figure import Figure
 
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.summary import shown_leads
-from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.parts import Part, Plate, Table, fixed, number
-from hybridcast.report.sections.base import Section, WindowSection, of_variable
+from hybridcast.report.sections.base import Part, Plate, Section, Table, WindowSection, fixed, number, of_variable
 from hybridcast.report.style import BLUE, GREY, SKILL, chart, lead_axis, logarithmic, short, with_legend
 from hybridcast.tasks.base import MONITOR
 from hybridcast.tasks.baselines.base import spread_only_baselines
@@ -84,9 +82,8 @@ def draw_losses(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, wid
 class Leads(WindowSection):
     title = "Skill by lead"
 
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        return evaluation.windows.spec.horizon > 1
+    def suits(self) -> bool:
+        return self.horizon > 1
 
     def compute(self) -> Iterator[Part]:
         if self.index.domain.dims:
@@ -136,6 +133,7 @@ class Leads(WindowSection):
         mesh = axes.pcolormesh(places[1:], range(len(names)), values, cmap=SKILL, vmin=-limit, vmax=limit)
         axes.set_yticks(range(len(names)), [short(name, 22) for name in names])
         axes.invert_yaxis()
-        label, extend = "RMSE below the best baseline's [%]", "min" if (values < -limit).any() else "neither"
+        label = "RMSE below the best baseline's [%]"
+        extend = "min" if (values < -limit).any() else "neither"
         figure.colorbar(mesh, label=label, extend=extend, location="bottom", aspect=9 * width, pad=0.02)
         return figure

@@ -3,28 +3,15 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
 from hybridcast.evaluation.table import Predictions, ScoredBatch
-from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.parts import Part, Plate, Table, Text, Toned, fixed, number
-from hybridcast.report.sections.base import WindowSection, of_variable
+from hybridcast.report.sections.base import Part, Plate, Table, Text, Toned, WindowSection, fixed, number, of_variable
 from hybridcast.report.sections.sites import Excerpts
-from hybridcast.report.style import (
-    BLUE,
-    FAINT,
-    FULL,
-    chart,
-    label_time_axis,
-    labelled,
-    new_figure,
-    series,
-    short,
-)
+from hybridcast.report.style import BLUE, FAINT, FULL, chart, label_time_axis, labelled, new_figure, series, short
 from hybridcast.tasks.hybrid.parameters import AT_BOUND
 from hybridcast.tasks.hybrid.task import HybridTask
 
@@ -35,12 +22,10 @@ MOST_PANELS = 12
 class Process(WindowSection):
     title = "Parameters and states"
 
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        return isinstance(evaluation.task.tasks[0], HybridTask) and bool(evaluation.task.diagnostics)
+    def suits(self) -> bool:
+        return isinstance(self.task.tasks[0], HybridTask) and bool(self.task.diagnostics)
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         hybrid = self.task.tasks[0]
         assert isinstance(hybrid, HybridTask)
         self.process, self.parameters = hybrid.process, self.task.settings.physics.parameters

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,24 +13,9 @@ from torch import Tensor
 
 from hybridcast.core.domain import Grid
 from hybridcast.evaluation.table import Predictions, ScoredBatch
-from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.report import style
 from hybridcast.report.cartography import draw_map, height_to_width, spacing_km, thinned, thinning
-from hybridcast.report.parts import Part, Plate, Text
-from hybridcast.report.sections.base import WindowSection
-from hybridcast.report.style import (
-    BLUE,
-    ERROR,
-    FULL,
-    INK,
-    ORANGE,
-    SEQUENTIAL,
-    SKILL,
-    chart,
-    logarithmic,
-    new_figure,
-    short,
-    with_legend,
-)
+from hybridcast.report.sections.base import Part, Plate, Text, WindowSection
 from hybridcast.scores.distributions import MEMBER
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
@@ -52,7 +36,7 @@ class Scale(NamedTuple):
         known = np.asarray(values)[np.isfinite(values)]
         ends = np.percentile(known, [0.2, 99.8]) if known.size else np.zeros(2)
         low = float(ends[0]) if low is None else low
-        return cls(label, SEQUENTIAL, low, float(ends[1]) if ends[1] > low else low + max(1.0, abs(low) / 100))
+        return cls(label, style.SEQUENTIAL, low, float(ends[1]) if ends[1] > low else low + max(1.0, abs(low) / 100))
 
     @classmethod
     def diverging(cls, label: str, values: np.ndarray, colours: Colormap, most: float = np.inf) -> "Scale":
@@ -69,11 +53,11 @@ class Panel(NamedTuple):
 def draw_panels(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
     """Draw maps in a row or, on a narrow screen, in a column. Neighbours with the same scale share its bar."""
     ratio = height_to_width(grid)
-    if across := width == FULL:
-        figure = new_figure(width, 1.55 + min(ratio * (width - 1.3) / len(panels), 3.6))
+    if across := width == style.FULL:
+        figure = style.new_figure(width, 1.55 + min(ratio * (width - 1.3) / len(panels), 3.6))
         row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     else:
-        figure = new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))
+        figure = style.new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))
         row = figure.subplots(len(panels), squeeze=False)[:, 0]
         if len(title) > 44:
             title = title.replace(", ", ",\n", 1)
@@ -99,27 +83,23 @@ def draw_panels(grid: Grid, title: str, panels: list[Panel], width: float) -> Fi
 class Maps(WindowSection):
     title = "Maps"
 
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        return isinstance(evaluation.store.index.domain, Grid)
+    def suits(self) -> bool:
+        return isinstance(self.index.domain, Grid)
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         assert isinstance(self.index.domain, Grid)
         self.grid, self.lead = thinned(self.index.domain), self.leads[0]
         self.cells = (..., self.lead - 1, slice(len(self.drawn)), *thinning(self.index.domain))
         self.fields: dict[str, np.ndarray] = {}
         shape = len(self.drawn), *self.grid.shape
         self.squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))
-        self.spread_only = spread_only_baselines()
         self.counts = np.zeros(shape)
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         truth = batch.truth[self.cells].double()
         self.counts += (~truth.isnan()).sum(0).numpy()
         for name, prediction in predictions.items():
-            if name not in self.spread_only:
-                self.squares[name] += (prediction.values[self.cells] - truth).square().nansum(0).numpy()
+            self.squares[name] += (prediction.values[self.cells] - truth).square().nansum(0).numpy()
         model = predictions["model"]
         for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
             fields = {"truth": batch.truth[sample], "forecast": model.values[sample]}
@@ -144,8 +124,8 @@ class Maps(WindowSection):
 
     def example_plates(self, channel: int, name: str, title: str) -> Iterator[Plate]:
         truth, forecast = self.fields["truth"][channel], self.fields["forecast"][channel]
-        scale = Scale.spanning(self.label(short(name, 22), name, 24), [truth, forecast])
-        errors = Scale.diverging(self.label("error", name, 24), forecast - truth, ERROR)
+        scale = Scale.spanning(self.label(style.short(name, 22), name, 24), [truth, forecast])
+        errors = Scale.diverging(self.label("error", name, 24), forecast - truth, style.ERROR)
         yield self.plate(
             f"map_{name}",
             f"{name}: the {self.truth_name}, the forecast and its error.",
@@ -162,7 +142,8 @@ class Maps(WindowSection):
             yield self.plate(f"member_{name}", f"{name}: one member, and the ensemble's spread.", title, member, spread)
 
     def skill_plate(self, channel: int, name: str) -> Plate:
-        squares = {forecast: sums[channel] for forecast, sums in self.squares.items()}
+        spread_only = spread_only_baselines()
+        squares = {forecast: sums[channel] for forecast, sums in self.squares.items() if forecast not in spread_only}
         model = squares.pop("model")
         best = min(squares, key=lambda baseline: np.sum(squares[baseline] * self.grid.area))
         with np.errstate(all="ignore"):
@@ -174,7 +155,7 @@ class Maps(WindowSection):
             "and orange is where it is above.",
             self.figure_title(name, self.ahead(self.lead)),
             Panel("RMSE", rmse, Scale.spanning(self.label("RMSE", name, 24), rmse, 0.0)),
-            Panel(f"Skill against {best}", gain, Scale.diverging("RMSE lower by [%]", gain, SKILL, 100)),
+            Panel(f"Skill against {best}", gain, Scale.diverging("RMSE lower by [%]", gain, style.SKILL, 100)),
         )
 
 
@@ -192,13 +173,10 @@ def row_power(fields: Tensor, periodic: bool) -> Tensor:
 class Spectra(WindowSection):
     title = "Spectra"
 
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        domain = evaluation.store.index.domain
-        return isinstance(domain, Grid) and domain.shape[1] >= LEAST_COLUMNS
+    def suits(self) -> bool:
+        return isinstance(self.index.domain, Grid) and self.index.domain.shape[1] >= LEAST_COLUMNS
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         assert isinstance(self.index.domain, Grid)
         self.grid = self.index.domain
         self.weights = torch.from_numpy(self.grid.area.sum(1) / self.grid.area.sum() / len(self.windows)).double()
@@ -232,12 +210,12 @@ class Spectra(WindowSection):
         name, columns = self.drawn[channel], self.grid.shape[1]
         spacing, unit = (spacing_km(self.grid, 1), "km") if self.grid.geographic else (1.0, "cells")
         wavelengths = spacing * columns / np.arange(1, (columns + 1) // 2)
-        figure, axes = chart(width, self.figure_title(name), 3.5)
+        figure, axes = style.chart(width, self.figure_title(name), 3.5)
         for (field, lead), power in self.power.items():
             if field == "truth":
-                axes.plot(wavelengths, power[channel], color=INK, linewidth=2.2, label=self.truth_name)
+                axes.plot(wavelengths, power[channel], color=style.INK, linewidth=2.2, label=self.truth_name)
             else:
-                shade = BLUE if lead == self.leads[0] else ORANGE
+                shade = style.BLUE if lead == self.leads[0] else style.ORANGE
                 dashes = "--" if field == "mean" else "-"
                 axes.plot(wavelengths, power[channel], dashes, color=shade, label=f"{field}, {self.ahead(lead)}")
         units = self.task.info.units(name)
@@ -247,6 +225,6 @@ class Spectra(WindowSection):
         axes.invert_xaxis()
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, high / 1e9), high)
-        logarithmic(axes.xaxis)
-        logarithmic(axes.yaxis)
-        return with_legend(figure)
+        style.logarithmic(axes.xaxis)
+        style.logarithmic(axes.yaxis)
+        return style.with_legend(figure)

@@ -9,19 +9,8 @@ import pandas as pd
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
 from hybridcast.evaluation.summary import event_scores
-from hybridcast.evaluation.verdict import (
-    CONFIDENCE,
-    RESAMPLES,
-    Comparison,
-    Gain,
-    Verdict,
-    error_label,
-    in_words,
-    metric_label,
-    percent,
-)
-from hybridcast.report.parts import Card, Heading, Part, Table, Text, Toned, fixed, number
-from hybridcast.report.sections.base import WindowSection
+from hybridcast.evaluation.verdict import CONFIDENCE, RESAMPLES, Comparison, Gain, Verdict, in_words, metric_label
+from hybridcast.report.sections.base import Card, Heading, Part, Table, Text, Toned, WindowSection, fixed, number
 from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
 CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
@@ -43,9 +32,9 @@ def headline(comparisons: list[Comparison]) -> str:
 
 
 def verdict_parts(verdict: Verdict) -> Iterator[Part]:
-    for metric, comparisons in verdict.by_metric.items():
+    for comparisons in verdict.by_metric.values():
         yield Text(headline(comparisons), "headline")
-        error = error_label(metric)
+        error = comparisons[0].error_label
         for each in comparisons:
             if gain := each.overall:
                 bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
@@ -57,7 +46,7 @@ def verdict_parts(verdict: Verdict) -> Iterator[Part]:
 
 def difference(gain: Gain) -> Toned:
     side = "lower" if gain.value > 0 else "higher"
-    return Toned(f"{percent(abs(gain.value))} {side}" if gain.value else "the same", gain.outcome)
+    return Toned(f"{gain.percent} {side}" if gain.value else "the same", gain.outcome)
 
 
 def wins(table: pd.DataFrame, baseline: str) -> dict[str, str]:

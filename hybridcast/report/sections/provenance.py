@@ -8,8 +8,7 @@ from typing import Any
 from hybridcast.core.domain import Grid
 from hybridcast.core.settings import HYBRID
 from hybridcast.data.splits import SHARES
-from hybridcast.report.parts import Keys, Part, Table, Text, number
-from hybridcast.report.sections.base import WindowSection
+from hybridcast.report.sections.base import Keys, Part, Table, Text, WindowSection, number
 from hybridcast.tasks.rollout import RolloutTask
 
 MOST_ITEMS = 60
@@ -90,7 +89,7 @@ class Data(WindowSection):
         }
         if self.evaluation.split not in SHARES:
             stretches = zip(*index.stretches(self.scored_rows), strict=True)
-            spans["scored here"] = [(index.site_of[a], index.times[a], index.times[b - 1]) for a, b in stretches]
+            spans["scored here"] = [(index.site_of[first], *index.times[[first, end - 1]]) for first, end in stretches]
         rows = []
         for split, each in spans.items():
             sites, firsts, lasts = zip(*each, strict=True)

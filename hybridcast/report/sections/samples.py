@@ -9,11 +9,8 @@ from matplotlib.figure import Figure
 
 from hybridcast.data.sample_sources import USED
 from hybridcast.evaluation.samples import ClassificationMetrics, SampleEvaluation
-from hybridcast.evaluation.verdict import (
-    RESAMPLES,
-)
-from hybridcast.report.parts import Heading, Part, Plate, Table, Text, fixed
-from hybridcast.report.sections.base import Section
+from hybridcast.evaluation.verdict import RESAMPLES
+from hybridcast.report.sections.base import Heading, Part, Plate, Section, Table, Text, fixed
 from hybridcast.report.sections.opening import verdict_parts
 from hybridcast.report.sections.provenance import setting_keys
 from hybridcast.report.style import new_figure, short
@@ -57,9 +54,8 @@ class SampleOpening(SampleSection):
 class Classes(SampleSection):
     title = "Classes"
 
-    @classmethod
-    def suits(cls, evaluation: SampleEvaluation) -> bool:
-        return bool(evaluation.task.info.classes)
+    def suits(self) -> bool:
+        return bool(self.evaluation.task.info.classes)
 
     def compute(self) -> Iterator[Part]:
         metrics, scores, info = self.evaluation.table, self.evaluation.scores, self.evaluation.task.info
@@ -101,9 +97,8 @@ def confusion_figure(counts: pd.DataFrame, width: float) -> Figure:
 class Examples(SampleSection):
     title = "Examples"
 
-    @classmethod
-    def suits(cls, evaluation: SampleEvaluation) -> bool:
-        return not evaluation.task.info.classes
+    def suits(self) -> bool:
+        return not self.evaluation.task.info.classes
 
     def compute(self) -> Iterator[Part]:
         metrics, sources = self.evaluation.table, self.evaluation.samples.names

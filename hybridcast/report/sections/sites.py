@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,24 +15,9 @@ from torch import Tensor
 from hybridcast.core.domain import Site
 from hybridcast.core.time_axis import DAY
 from hybridcast.evaluation.table import Predictions, ScoredBatch
-from hybridcast.evaluation.verdict import (
-    in_words,
-)
-from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.parts import Part, Plate, Table, fixed, number
-from hybridcast.report.sections.base import WindowSection, of_variable
-from hybridcast.report.style import (
-    BLUE,
-    INK,
-    ORANGE,
-    chart,
-    label_time_axis,
-    line,
-    new_figure,
-    series,
-    short,
-    with_legend,
-)
+from hybridcast.evaluation.verdict import in_words
+from hybridcast.report import style
+from hybridcast.report.sections.base import Part, Plate, Table, WindowSection, fixed, number, of_variable
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MOST_POINTS = 20_000
@@ -47,9 +31,8 @@ MOST_ROWS = 1000
 
 
 class SiteSection(WindowSection):
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        return isinstance(evaluation.store.index.domain, Site)
+    def suits(self) -> bool:
+        return isinstance(self.index.domain, Site)
 
 
 class Excerpts:
@@ -104,8 +87,7 @@ class Excerpts:
 class Scatter(SiteSection):
     title = "Observed and predicted"
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         cases = len(self.windows) if self.horizon else self.scored_rows.sum()
         self.share = min(1.0, MOST_POINTS / cases)
         self.random = np.random.default_rng(0)
@@ -137,7 +119,7 @@ class Scatter(SiteSection):
     def draw(
         self, pairs: np.ndarray, name: str, lead: int, ends: tuple[float, float], bend: float | None, width: float
     ) -> Figure:
-        figure, axes = chart(width, self.figure_title(name, self.ahead(lead)), 3.9)
+        figure, axes = style.chart(width, self.figure_title(name, self.ahead(lead)), 3.9)
         if bend:
             axes.set_xscale("asinh", linear_width=bend)
             axes.set_yscale("asinh", linear_width=bend)
@@ -147,8 +129,8 @@ class Scatter(SiteSection):
         else:
             axes.locator_params(nbins=5)
         opacity = float(np.clip(25 / np.sqrt(1 + len(pairs)), 0.15, 0.8))
-        axes.plot(*pairs.T, "o", markersize=2.6, markeredgewidth=0, color=BLUE, alpha=opacity)
-        axes.plot(ends, ends, color=INK, linewidth=0.8)
+        axes.plot(*pairs.T, "o", markersize=2.6, markeredgewidth=0, color=style.BLUE, alpha=opacity)
+        axes.plot(ends, ends, color=style.INK, linewidth=0.8)
         axes.set(xlabel=self.label(self.truth_name, name), ylabel=self.label("predicted", name), box_aspect=1)
         return figure
 
@@ -156,8 +138,7 @@ class Scatter(SiteSection):
 class Hydrographs(SiteSection):
     title = "Time series"
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         self.excerpts = Excerpts(self, 5 * len(self.drawn))  # The five series that `draw` names, for each target.
         self.nominal = 0.0
 
@@ -188,7 +169,7 @@ class Hydrographs(SiteSection):
             titles = {}
             for rank, site in chosen.items():
                 remark = f"{rank}, {metric}" if len(ranked) > 1 else metric
-                titles[site] = f"{short(site, 16)}: {remark} {fixed(scores[site], '.2f')}"
+                titles[site] = f"{style.short(site, 16)}: {remark} {fixed(scores[site], '.2f')}"
             period = "the whole period and all leads" if self.horizon > 1 else "the whole period"
             caption = (
                 f"{name} at {where}. The stretch that is drawn has the most observations; the {metric} is of {period}."
@@ -197,24 +178,26 @@ class Hydrographs(SiteSection):
 
     def draw(self, channel: int, titles: dict[str, str], width: float) -> Figure:
         name = self.drawn[channel]
-        figure = new_figure(width, 0.8 + 1.75 * len(titles))
+        figure = style.new_figure(width, 0.8 + 1.75 * len(titles))
         figure.suptitle(self.figure_title(name), x=0.01, horizontalalignment="left")
         column = figure.subplots(len(titles), squeeze=False)[:, 0]
         labels = [f"model, {self.ahead(lead)}" if lead else "model" for lead in self.leads]
         for axes, (site, title) in zip(column, titles.items(), strict=True):
             times, values = self.excerpts.of(site)
             truth, forecast, lower, upper, later = values[:, channel :: len(self.drawn)].T
-            series(axes, times, truth, color=INK, linewidth=1.1, label=self.truth_name)
-            series(axes, times, forecast, color=BLUE, linewidth=1, label=labels[0], zorder=3)
+            style.series(axes, times, truth, color=style.INK, linewidth=1.1, label=self.truth_name)
+            style.series(axes, times, forecast, color=style.BLUE, linewidth=1, label=labels[0], zorder=3)
             if self.nominal:
                 known = np.isfinite(lower) | (self.task.settings.data.start_hours is None)
                 band = times[known], lower[known], upper[known]
-                axes.fill_between(*band, color=BLUE, alpha=0.25, linewidth=0, label=f"{self.nominal:.0%} interval")
+                axes.fill_between(
+                    *band, color=style.BLUE, alpha=0.25, linewidth=0, label=f"{self.nominal:.0%} interval"
+                )
             if len(labels) > 1:
-                series(axes, times, later, color=ORANGE, linewidth=0.9, label=labels[1], zorder=1.9)
-            label_time_axis(axes, self.time_axis, times[0], times[-1], width)
-            axes.set(title=title, ylabel=self.label(short(name, 16), name, 17))
-        return with_legend(figure)
+                style.series(axes, times, later, color=style.ORANGE, linewidth=0.9, label=labels[1], zorder=1.9)
+            style.label_time_axis(axes, self.time_axis, times[0], times[-1], width)
+            axes.set(title=title, ylabel=self.label(style.short(name, 16), name, 17))
+        return style.with_legend(figure)
 
 
 class Sites(SiteSection):
@@ -244,11 +227,11 @@ class Sites(SiteSection):
                 yield Table(f"{name} at {which if len(rows) > 1 else 'its site'}", columns, rows, folded=len(rows) > 8)
 
     def draw(self, scores: pd.DataFrame, name: str, label: str, width: float) -> Figure:
-        figure, axes = chart(width, self.figure_title(name))
+        figure, axes = style.chart(width, self.figure_title(name))
         left = max(LOWEST_EFFICIENCY, min(0.0, scores.min(axis=None))) - 0.03
         for forecast in scores:
             values = np.sort(scores[forecast].dropna().clip(lower=left - 1))
             shares = np.linspace(0, 100, len(values) + 1)
-            axes.step([left - 2, *values, 2], [*shares, 100], where="post", **line(forecast))
+            axes.step([left - 2, *values, 2], [*shares, 100], where="post", **style.line(forecast))
         axes.set(xlim=(left, 1.01), ylim=(-1, 101), xlabel=label, ylabel="sites that score lower [%]")
-        return with_legend(figure)
+        return style.with_legend(figure)

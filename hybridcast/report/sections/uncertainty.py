@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,8 @@ from torch import Tensor
 
 from hybridcast.core.domain import Grid
 from hybridcast.evaluation.table import Predictions, ScoredBatch
-from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.cartography import place, thinned, thinning
-from hybridcast.report.parts import Part, Plate, Table, Text, fixed, number
-from hybridcast.report.sections.base import WindowSection, of_variable
+from hybridcast.report.sections.base import Part, Plate, Table, Text, WindowSection, fixed, number, of_variable
 from hybridcast.report.style import BLUE, INK, MUTED, chart, lead_axis, short, with_legend
 from hybridcast.scores.distributions import MEMBER
 
@@ -38,12 +35,10 @@ def mark_calibrated(axes: Axes) -> None:
 class Uncertainty(WindowSection):
     title = "Uncertainty"
 
-    @classmethod
-    def suits(cls, evaluation: WindowEvaluation) -> bool:
-        return evaluation.task.distribution_axis is not None
+    def suits(self) -> bool:
+        return self.task.distribution_axis is not None
 
-    def __init__(self, evaluation: WindowEvaluation, training_log: Path | None) -> None:
-        super().__init__(evaluation, training_log)
+    def setup(self) -> None:
         assert self.task.distribution_axis is not None
         self.axis, domain = self.task.distribution_axis, self.index.domain
         self.is_ensemble = self.axis.dimension == MEMBER
