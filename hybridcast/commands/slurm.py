@@ -21,7 +21,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import ERROR, Record
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import show_notices, shown
-from hybridcast.training.ranks import disagreement, stated
+from hybridcast.training.ranks import check_ranks, requested_ranks
 
 log = logging.getLogger(__name__)
 # submitit's names for what every scheduler has. It wants the other keys with the prefix slurm_.
@@ -93,7 +93,7 @@ class Slurm(SlurmLauncher):
 def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
     """Return the launcher's keys for nodes, tasks and GPUs. Those left open follow from the trainer's."""
     trainers = [job.settings.trainer for job in jobs]
-    requests = {(*stated(trainer), trainer.get("accelerator") in ("gpu", "cuda")) for trainer in trainers}
+    requests = {(*requested_ranks(trainer), trainer.get("accelerator") in ("gpu", "cuda")) for trainer in trainers}
     if len(requests) > 1:
         raise UserError(
             "The runs of this sweep differ in trainer.devices, trainer.num_nodes or trainer.accelerator, but they form "
@@ -104,7 +104,7 @@ def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
     tasks = params["tasks_per_node"] or devices or params["gpus_per_node"]
     if not tasks:
         raise UserError("SLURM must be told how many devices a run takes on each node. Add trainer.devices=4, say.")
-    disagreement(trainers[0], nodes, tasks, "hydra.launcher")
+    check_ranks(trainers[0], nodes, tasks, "hydra.launcher")
     return {"nodes": nodes, "tasks_per_node": tasks} | gpu_keys(params, tasks, gpu)
 
 

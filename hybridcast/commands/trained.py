@@ -59,7 +59,7 @@ class Evaluate(CheckpointCommand):
         from hybridcast.inference.overwriting import protect_inputs
         from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
         from hybridcast.tasks.checkpoint import locate
-        from hybridcast.training.curves import METRICS
+        from hybridcast.training.callbacks import METRICS
 
         scoring = ScoringOptions(self.climatology, self.baselines, self.margin)
         with self.open_inputs() as inputs:

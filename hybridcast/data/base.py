@@ -88,6 +88,7 @@ class DataModule(lightning.LightningDataModule):
         super().__init__()
         self.settings, self.trust = settings, present_trust()
         self.task: Any = None
+        self.parent: Any = None  # The trained model that `init_from` names, from which `make_task` copies weights.
         self.start = (0, 0)  # The epoch and the batch at which training begins.
         self.new_tiles = False  # Whether each epoch's samples get new numbers, from which their tiles are drawn.
 

@@ -1,1 +1,1 @@
-"""Fitting a task: the trainer, its schedule, and what a run leaves in its folder."""
+"""Training a task: the trainer, its callbacks and processes, and the files that a run writes."""

@@ -1,4 +1,4 @@
-"""The callbacks that `trainer.callbacks` names, and ours for the progress bar, validation and early stopping."""
+"""The callbacks that follow a run's progress and validate it, and those that `trainer.callbacks` names."""
 
 import logging
 import time
@@ -8,33 +8,37 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import pandas as pd
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers.logger import DummyLogger
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import TARGET, instantiate
 from hybridcast.core.terminal import console
-from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.tasks.fit_loop import share_done, validate_after_batch
+from hybridcast.core.writing import write_csv
+from hybridcast.tasks.base import MONITOR
+from hybridcast.tasks.fit_loop import align_logging, share_done, validate_after_batch
 
 log = logging.getLogger(__name__)
-KEY = "trainer.callbacks"
-# The first steps are slow, the more so when they compile, and would mislead the estimate.
-SETTLING_STEPS = 3
+METRICS = "metrics.csv"
+COLUMNS = ["step", "epoch", "train/loss", "train/lr", MONITOR]
+# The first steps are slow, especially when they compile, so they are left out of the estimate of the time left.
+SLOW_FIRST_STEPS = 3
 
 
 def configured_callbacks(sections: Any, folder: Path) -> list[lightning.Callback]:
-    """Build one section, a list of them, or a mapping of named ones in which null switches one off."""
+    """Build `trainer.callbacks`, which is one section, a list of them, or a mapping in which null switches one off."""
     if isinstance(sections, list):
-        by_key = {f"{KEY}.{position}": section for position, section in enumerate(sections)}
-    elif isinstance(sections, Mapping) and TARGET not in sections:
-        by_key = {f"{KEY}.{name}": section for name, section in sections.items()}
+        sections = dict(enumerate(sections))
+    if isinstance(sections, Mapping) and TARGET not in sections:
+        by_key = {f"trainer.callbacks.{name}": section for name, section in sections.items()}
     else:
-        by_key = {KEY: sections}
-    return [_callback(key, section, folder) for key, section in by_key.items() if section is not None]
+        by_key = {"trainer.callbacks": sections}
+    return [_build_callback(key, section, folder) for key, section in by_key.items() if section is not None]
 
 
-def _callback(key: str, section: Any, folder: Path) -> lightning.Callback:
+def _build_callback(key: str, section: Any, folder: Path) -> lightning.Callback:
     callback = instantiate(key, section, dirpath=str(folder / "checkpoints"))
     if not isinstance(callback, lightning.Callback):
         raise UserError(f"{key} names a {type(callback).__name__}, which is no lightning.Callback.")
@@ -46,10 +50,10 @@ def _callback(key: str, section: Any, folder: Path) -> lightning.Callback:
 
 
 class ValidationByClock(lightning.Callback):
-    """Validates `count` times in a run that only the clock ends. Lightning would go by each rank's own clock."""
+    """Validates `count` times in a run with only a time limit. Lightning would go by each rank's own clock."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.done = count, 0
+        self.count = count
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         self.done = int(self.count * share_done(trainer))
@@ -58,11 +62,12 @@ class ValidationByClock(lightning.Callback):
         due = trainer.strategy.broadcast(int(self.count * share_done(trainer)) > self.done)
         due = due and (index + 1) % trainer.accumulate_grad_batches == 0
         validate_after_batch(trainer, due)
-        self.done = int(self.count * share_done(trainer)) if due else self.done
+        if due:
+            self.done = int(self.count * share_done(trainer))
 
 
 class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
-    """Early stopping that holds when the run is resumed. Lightning's own would let it train on."""
+    """Keeps a run stopped when it is resumed, whereas Lightning's own would let it train on."""
 
     state_key = "Patience{'monitor': 'val/loss', 'mode': 'min'}"  # Part of the checkpoint format.
 
@@ -73,8 +78,8 @@ class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
         super().load_state_dict(state_dict | {"patience": self.patience})
 
 
-class TimeLeft(lightning.Callback):
-    """A bar on a terminal, and a line at each validation, which is all that a log file gets."""
+class TrainingProgress(lightning.Callback):
+    """Shows the loss and the time left in a bar on a terminal, and logs them after each validation."""
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         screen = console(stderr=True)
@@ -83,22 +88,22 @@ class TimeLeft(lightning.Callback):
         self.bar = Progress(*columns, console=screen, transient=True, disable=hidden, refresh_per_second=2)
         self.row = self.bar.add_task("starting", total=1.0)
         self.bar.start()
-        self.steps, self.loss, self.since, self.left = 0, 0.0, (0.0, 0.0), ""
+        self.steps, self.loss, self.left = 0, 0.0, ""
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
         self.steps += 1
         loss = float(outputs["loss"]) * trainer.accumulate_grad_batches
-        self.loss += (loss - self.loss) / min(self.steps, 30)
-        share = share_done(trainer)
-        work, now = work_done(task, share), time.monotonic()
-        if self.steps <= SETTLING_STEPS:
-            self.since = work, now
-        elif work > self.since[0]:
-            seconds = (now - self.since[1]) * (1 - work) / (work - self.since[0])
+        self.loss += (loss - self.loss) / min(self.steps, 30)  # This averages over about the last 30 batches.
+        done = share_done(trainer)
+        if not task.settings.trainer.get("max_time"):  # Steps with longer rollouts take more of the run's time.
+            done = task.forward_passes_per_step(done) / task.forward_passes_per_step()
+        if self.steps <= SLOW_FIRST_STEPS:
+            self.start_time, self.start_share = time.monotonic(), done
+        elif done > self.start_share:
+            seconds = (time.monotonic() - self.start_time) * (1 - done) / (done - self.start_share)
             self.left = f", {timedelta(seconds=round(seconds))} left"
-        self.bar.update(
-            self.row, completed=work, description=f"step {trainer.global_step}, loss {self.loss:.4f}{self.left}"
-        )
+        description = f"step {trainer.global_step}, loss {self.loss:.4f}{self.left}"
+        self.bar.update(self.row, completed=done, description=description)
 
     def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
         if not trainer.sanity_checking and trainer.is_global_zero:
@@ -113,8 +118,68 @@ class TimeLeft(lightning.Callback):
             self.bar.stop()
 
 
-def work_done(task: Task, share: float) -> float:
-    """Return the share of the run's time that `share` of its steps take. A rollout costs as much as it is long."""
-    if task.settings.trainer.get("max_time"):
-        return share
-    return task.forward_passes_per_step(share) / task.forward_passes_per_step()
+class Curves(lightning.Callback):
+    """Writes metrics.csv. The rows are saved in last.ckpt, so that a resumed run has each of them exactly once."""
+
+    state_key = "Curves"  # Part of the checkpoint format.
+
+    def __init__(self, folder: Path, every: int) -> None:
+        self.path, self.every = folder / METRICS, every
+        self.rows: list[dict[str, float]] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = state["rows"]
+
+    def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
+        self.step = trainer.global_step
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        align_logging(trainer)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
+        if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:
+            self.add(trainer, {"train/loss": float(trainer.callback_metrics["train/loss"]), "train/lr": task.lr})
+        self.step = trainer.global_step
+        self.log_position(trainer, task)
+
+    def on_validation_epoch_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        self.log_position(trainer, task)
+
+    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        if not trainer.sanity_checking:
+            self.add(trainer, {MONITOR: float(trainer.callback_metrics[MONITOR])})
+
+    def on_save_checkpoint(self, trainer: lightning.Trainer, *_: Any) -> None:
+        if trainer.is_global_zero:
+            table = pd.DataFrame(self.rows)
+            write_csv([table.reindex(columns=list(dict.fromkeys([*COLUMNS, *table.columns])))], self.path)
+
+    def add(self, trainer: lightning.Trainer, values: dict[str, float]) -> None:
+        self.rows.append(position(trainer) | values)
+
+    def log_position(self, trainer: lightning.Trainer, task: lightning.LightningModule) -> None:
+        """Make any other logger count steps from 1, as metrics.csv does, and not from 0, as Lightning does."""
+        if len(trainer.loggers) > 1:
+            task.log_dict({name: float(value) for name, value in position(trainer).items()})
+
+
+class ExtraColumns(DummyLogger):
+    """The logger that every run has. It adds to metrics.csv what the user's callbacks or task log."""
+
+    def __init__(self, curves: Curves, trainer: lightning.Trainer) -> None:
+        super().__init__()
+        self.curves, self.trainer = curves, trainer
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if extra := {name: float(value) for name, value in metrics.items() if name not in (*COLUMNS, "stage")}:
+            self.curves.add(self.trainer, extra)
+
+
+def position(trainer: lightning.Trainer) -> dict[str, float]:
+    """Return the step and the epoch. An ensemble adds its stage, because its two stages have different losses."""
+    task: Any = trainer.lightning_module
+    stage = {"stage": 2 if task.uses_noise else 1} if task.ensemble else {}
+    return {"step": trainer.global_step, "epoch": trainer.current_epoch, **stage}

@@ -1,4 +1,4 @@
-"""A run's model.ckpt, with its best weights, and its last.ckpt, from which it goes on as if it had never stopped.
+"""Writing a run's best weights to model.ckpt, and its whole state to last.ckpt, from which it resumes exactly.
 
 last.ckpt is only ever written between two optimiser steps, after any validation, so that it holds no half-done work.
 Random numbers follow from the seed and the batch's number, so they need no saving.
@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import lightning
 import numpy as np
@@ -29,21 +29,22 @@ log = logging.getLogger(__name__)
 # Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
 DIVERGED_FACTOR = 1000
 DIVERGED_STEPS = 3
-# Lies in the folder from the first step to the first last.ckpt, which model.ckpt may precede by a moment.
+# This file marks a run that has yet to write its first last.ckpt, which model.ckpt may precede by a moment.
 UNSAVED = ".unsaved"
 # The entries of a checkpoint that training can't go on without.
-ESSENTIAL = ("state_dict", "optimizer_states", "lr_schedulers", "loops", "hybridcast", "callbacks")
+ESSENTIAL = {"state_dict", "optimizer_states", "lr_schedulers", "loops", "hybridcast", "callbacks"}
 
 
 class BestCheckpoint(lightning.Callback):
-    """After each validation, writes model.ckpt if the weights are the best so far."""
+    """Writes model.ckpt after each validation that is the best so far, and stops a run whose loss diverges."""
 
     state_key = "BestWeights"  # Part of the checkpoint format.
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.best, self.first_loss, self.high_steps = math.inf, math.nan, 0
-        self.noisy = False
+        self.best, self.first_loss = math.inf, math.nan
+        self.high_steps = 0  # How many batches in a row have had a loss far above the first.
+        self.noisy = False  # An ensemble's loss changes when its noise starts, so the best is then found anew.
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "first_loss": self.first_loss, "noisy": self.noisy}
@@ -57,25 +58,25 @@ class BestCheckpoint(lightning.Callback):
             self.first_loss = max(loss, 1.0)
         self.high_steps = self.high_steps + 1 if loss > DIVERGED_FACTOR * self.first_loss else 0
         if not math.isfinite(loss) or self.high_steps >= DIVERGED_STEPS:
-            raise self.diverged(trainer, task, loss)
+            raise self.divergence_error(trainer, task, loss)
 
-    def on_validation_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
         if trainer.sanity_checking:
             return
-        task, loss = cast(Task, module), float(trainer.callback_metrics[MONITOR])
+        loss = float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
-            raise self.diverged(trainer, task, loss)
+            raise self.divergence_error(trainer, task, loss)
         if loss < self.best or task.uses_noise != self.noisy:
             self.best, self.noisy = loss, task.uses_noise
             if trainer.is_global_zero:
                 checkpoint.save(task, self.folder / checkpoint.BEST)
 
-    def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+    def on_train_end(self, trainer: lightning.Trainer, task: Any) -> None:
         # Where validation is switched off, the last weights are the best known.
         if self.best == math.inf and trainer.is_global_zero:
-            checkpoint.save(cast(Task, module), self.folder / checkpoint.BEST)
+            checkpoint.save(task, self.folder / checkpoint.BEST)
 
-    def diverged(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
+    def divergence_error(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr
         kept = f" The last good weights are in {self.folder / checkpoint.BEST}." if self.best < math.inf else ""
         return UserError(
@@ -110,17 +111,17 @@ def resume_point(folder: Path) -> Path | None:
 
 
 class PlainCheckpointIO(TorchCheckpointIO):
-    """Writes whole files or none, and leaves out any state of a callback that could be read only by running code."""
+    """Writes checkpoints atomically, and leaves out any state that could be read back only by running code."""
 
     def __init__(self) -> None:
         super().__init__()
         self.left_out: set[str] = set()
 
     def save_checkpoint(self, contents: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        states = contents.get("callbacks", {})
-        for holder, names in ((states, list(states)), (contents, [key for key in contents if key not in ESSENTIAL])):
-            for name in names:
-                self.make_plain(holder, name)
+        for name in list(contents.get("callbacks", {})):
+            self.make_plain(contents["callbacks"], name)
+        for name in contents.keys() - ESSENTIAL:
+            self.make_plain(contents, name)
         checkpoint.write(contents, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
@@ -143,14 +144,14 @@ class PlainCheckpointIO(TorchCheckpointIO):
 
 
 class LastCheckpoint(lightning.Callback):
-    """Saves after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
+    """Writes last.ckpt after each validation, every `checkpoint_minutes`, when asked to stop, and at the end."""
 
     state_key = "Latest"  # Part of the checkpoint format.
 
     def __init__(self, folder: Path, best: BestCheckpoint) -> None:
         self.path, self.best = folder / checkpoint.LAST, best
         self.batches = self.per_epoch = 0
-        self.due, self.saved_at = False, time.monotonic()
+        self.due = False
 
     def state_dict(self) -> dict[str, Any]:
         return {"batches": self.batches, "per_epoch": self.per_epoch}
@@ -169,7 +170,8 @@ class LastCheckpoint(lightning.Callback):
                 f"This run had {self.per_epoch} batches an epoch, and would now have {trainer.num_training_batches}. "
                 "Resume with a number of devices that divides data.batch_size, or with as many as before."
             )
-        self.per_epoch, self.saved_at = int(trainer.num_training_batches), time.monotonic()
+        self.per_epoch = int(trainer.num_training_batches)
+        self.saved_at = time.monotonic()
         if trainer.is_global_zero and not self.path.exists():
             self.path.with_name(UNSAVED).touch()
         # A finished run that is given more steps is unfinished again.
@@ -177,15 +179,18 @@ class LastCheckpoint(lightning.Callback):
             record.model_copy(update={"validation_score": None}).write(self.path.parent)
             self.path.with_name(SCORES).unlink(missing_ok=True)
 
-    def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, _batch: Any, index: int) -> None:
-        task = cast(Task, module)
-        if index % trainer.accumulate_grad_batches == 0:
-            late = time.monotonic() - self.saved_at > 60 * task.settings.checkpoint_minutes
-            stop, due = agreed(trainer, signals.requested(), self.due or late)
-            if stop or due:
-                self.save(trainer, task)
-            if stop:
-                raise signals.Stopped(stop)
+    def on_train_batch_start(self, trainer: lightning.Trainer, task: Any, _batch: Any, index: int) -> None:
+        if index % trainer.accumulate_grad_batches:
+            return
+        stop = signals.requested()
+        due = self.due or time.monotonic() - self.saved_at > 60 * task.settings.checkpoint_minutes
+        if trainer.world_size > 1:  # The ranks must act together, though their clocks and signals differ.
+            requests = torch.tensor([stop, due], device=trainer.strategy.root_device)
+            stop, due = trainer.strategy.reduce(requests, reduce_op="max").tolist()
+        if stop or due:
+            self.save(trainer, task)
+        if stop:
+            raise signals.Stopped(stop)
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.batches += 1
@@ -194,20 +199,14 @@ class LastCheckpoint(lightning.Callback):
         self.due = not trainer.sanity_checking
 
     def on_train_end(self, trainer: lightning.Trainer, task: Any) -> None:
-        # The clock may end a run between the batches of one step.
+        # The time limit may end a run between the batches of one step.
         self.batches -= self.batches % self.per_epoch % trainer.accumulate_grad_batches
         self.save(trainer, task)
 
     def save(self, trainer: lightning.Trainer, task: Task) -> None:
+        """Write last.ckpt, unless the run is diverging and would overwrite its last good state."""
         if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
             trainer.save_checkpoint(self.path)
             if trainer.is_global_zero:
                 self.path.with_name(UNSAVED).unlink(missing_ok=True)
             self.due, self.saved_at = False, time.monotonic()
-
-
-def agreed(trainer: lightning.Trainer, *numbers: int) -> list[int]:
-    """Return the largest of each number over the ranks, whose clocks and signals differ."""
-    if trainer.world_size == 1:
-        return list(numbers)
-    return trainer.strategy.reduce(torch.tensor(numbers, device=trainer.strategy.root_device), reduce_op="max").tolist()

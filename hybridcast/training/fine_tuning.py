@@ -4,8 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,69 +22,75 @@ from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
-L = TypeVar("L", bound=Task)
 # Settings that change what the weights mean, though perhaps none of their shapes.
 UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
 
 
 def in_body(name: str) -> bool:
-    """A hybrid's networks lie deeper in its tree of names."""
+    """Return whether the weight belongs to a network's body, also where a hybrid nests that network."""
     return any(f".{part}" in f".{name}" for part in BODY)
 
 
-def structure(settings: Settings) -> dict[str, Any]:
-    """The settings that shape the network, by their keys."""
+def network_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings that shape the network, by their config keys."""
     keys = {f"model.{key}": value for key, value in settings.model.model_dump().items()}
     if settings.model.kind == HYBRID:
         keys |= {f"model.network.{key}": value for key, value in keys.pop("model.network").items()}
         keys |= {f"physics.parameters.{name}.kind": each.kind for name, each in settings.physics.parameters.items()}
-    return keys | {"physics.kind": settings.physics.kind} if settings.physics.kind else keys
+    if settings.physics.kind:
+        keys["physics.kind"] = settings.physics.kind
+    return keys
 
 
 def as_override(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-class Parent(Generic[L]):
+class Parent:
     """The trained task that `init_from` names."""
 
-    def __init__(self, settings: Settings, kind: type[L]) -> None:
-        self.path: Path = checkpoint.locate(str(settings.init_from), "init_from")
+    def __init__(self, settings: Settings, kind: type[Task]) -> None:
+        self.path = checkpoint.locate(str(settings.init_from), "init_from")
         self.task = checkpoint.load(self.path, kind)
 
-    def refuse_another_network(self, settings: Settings, misfits: bool) -> None:
-        old, new = structure(self.task.settings), structure(settings)
+    def refuse_another_network(self, settings: Settings, shapes_differ: bool) -> None:
+        old, new = network_settings(self.task.settings), network_settings(settings)
         differing = [key for key in old if key in new and old[key] != new[key]]
         if kinds := [key for key in differing if key in ("model.kind", "physics.kind")]:
             words = [f"{key if is_own_code(old[key]) else key.removesuffix('.kind')}={old[key]}" for key in kinds]
-        elif misfits or any(key.endswith(UNSEEN_IN_SHAPES) for key in differing):
+        elif shapes_differ or any(key.endswith(UNSEEN_IN_SHAPES) for key in differing):
             words = [f"{key}={as_override(old[key])}" for key in differing]
         else:
             return
         advice = f": {pasteable(*words)}" if words else ", which are in its run's config.yaml."
         raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
 
-    def copy_into(self, task: L, meaningful: Callable[[str], bool]) -> set[str]:
+    def copy_into(self, task: Task, meaningful: Callable[[str], bool]) -> set[str]:
         """Copy the weights that fit and are `meaningful` for this data, and return the names of the others."""
-        theirs, ours = self.task.network.state_dict(), task.network.state_dict()
+        trained, untrained = self.task.network.state_dict(), task.network.state_dict()
         fitting = {
             name: weight
-            for name, weight in theirs.items()
-            if name in ours and ours[name].shape == weight.shape and meaningful(name)
+            for name, weight in trained.items()
+            if name in untrained and untrained[name].shape == weight.shape and meaningful(name)
         }
-        self.refuse_another_network(task.settings, any(map(in_body, (theirs | ours).keys() - fitting.keys())))
+        self.refuse_another_network(task.settings, any(map(in_body, (trained | untrained).keys() - fitting.keys())))
         task.network.load_state_dict(fitting, strict=False)
         if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
             task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
-        fresh = ours.keys() - fitting.keys()
+        fresh = untrained.keys() - fitting.keys()
         if fresh:
             parts = sorted({name.partition(".")[0] for name in fresh})
             log.warning(f"The data differs from that of {self.path}, so these parts start afresh: {listing(parts)}.")
         return fresh
 
 
-class ForecastParent(Parent[WindowTask]):
+class WindowParent(Parent):
+    """A trained task for maps or site series."""
+
+    task: WindowTask
+
     def same_features(self, info: DatasetInfo, data: DataSettings) -> bool:
+        """Return whether the new data gives the network the same inputs and outputs, in the same units."""
         parent, identified = self.task.info, self.task.settings.data.identify_sites
         return (
             parent.roles == info.roles
@@ -103,29 +108,26 @@ class ForecastParent(Parent[WindowTask]):
         )
 
     def adapted(self, info: DatasetInfo, data: DataSettings) -> DatasetInfo:
-        """Weights mean something only with the scaling that they were trained with, so that is kept."""
-        self.warn_of_overlap(info)
-        if not self.same_features(info, data):
-            return info
-        parent = self.task.info
-        statistics = {
-            name: replace(parent.statistics[name], variance=own.variance, lower=own.lower, upper=own.upper)
-            for name, own in info.statistics.items()
-        }
-        ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]
-        spreads = (info.site_spreads * ratios).astype("float32")
-        paired = {name: replace(each, statistics=parent.paired[name].statistics) for name, each in info.paired.items()}
-        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads, paired=paired)
-
-    def warn_of_overlap(self, info: DatasetInfo) -> None:
+        """Return the new data's info with the scaling that the weights were trained with, if the features match."""
         parent = self.task.info
         held_out = [segment for segment in info.segments if segment.split == "test"]
         if parent.synthetic == info.synthetic and any(
             parent.trained_on(segment.site, segment.first, segment.last) for segment in held_out
         ):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
+        if not self.same_features(info, data):
+            return info
+        statistics = {
+            name: replace(parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper)
+            for name, new in info.statistics.items()
+        }
+        ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]
+        spreads = (info.site_spreads * ratios).astype("float32")
+        paired = {name: replace(each, statistics=parent.paired[name].statistics) for name, each in info.paired.items()}
+        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads, paired=paired)
 
     def initialise(self, task: WindowTask) -> set[str]:
+        """Copy all weights, or only the body's if the features differ, and return the names of the others."""
         same = self.same_features(task.info, task.settings.data)
         fresh = self.copy_into(task, lambda name: same or in_body(name))
         self.warn_of_other_places(task, fresh)
@@ -150,7 +152,11 @@ class ForecastParent(Parent[WindowTask]):
             )
 
 
-class SampleParent(Parent[SampleTask]):
+class SampleParent(Parent):
+    """A trained task for images or texts."""
+
+    task: SampleTask
+
     def adapted(self, info: SampleInfo, data: DataSettings) -> SampleInfo:
         """Keep the scaling and the tokens that the weights were trained with."""
         parent = self.task.info
@@ -169,22 +175,22 @@ def load_parent(settings: Settings) -> Any:
         return None
     if kind := sample_task(settings):
         return SampleParent(settings, kind)
-    return ForecastParent(settings, WindowTask)
+    return WindowParent(settings, WindowTask)
 
 
 def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
-    """`parts` are names such as `embedding` or `encoder.blocks.0`. `untrained` weights hold nothing worth keeping.
+    """Freeze parts of the network, such as `embedding` or `encoder.blocks.0`, unless they hold `untrained` weights.
 
     A network of the user's own may load weights as it is built, so any of its parts may be frozen.
     """
-    keys = structure(task.settings)
-    own = is_own_code(keys.get("model.network.kind", keys["model.kind"]))
+    keys = network_settings(task.settings)
+    is_users_network = is_own_code(keys.get("model.network.kind", keys["model.kind"]))
     modules = dict(task.network.named_modules())
     for part in parts:
         if part not in modules:
-            choices = [name for name in modules if name and name.count(".") <= max(part.count("."), 0)]
+            choices = [name for name in modules if name and name.count(".") <= part.count(".")]
             raise UserError(f"freeze names {part}, which the network lacks. {did_you_mean(part, choices)}")
-        if not own and any(name.startswith(f"{part}.") for name in untrained):
+        if not is_users_network and any(name.startswith(f"{part}.") for name in untrained):
             raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
         modules[part].requires_grad_(False)
     if not any(weight.requires_grad for weight in task.parameters()):

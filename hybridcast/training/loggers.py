@@ -1,68 +1,88 @@
-"""Sending a run's settings, curves and final scores to one of Lightning's loggers. Only the leading rank does."""
+"""Trackers, which send a run's settings, curves and final scores to a Lightning logger from the leading rank."""
 
 import importlib.util
 import logging
 import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import lightning
 import pandas as pd
 from filelock import FileLock
-from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from pydantic import Field
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
-from hybridcast.core.registry import instantiate
-from hybridcast.core.settings import Settings
+from hybridcast.core.registry import TARGET, instantiate, resolve
+from hybridcast.core.settings import Names, Section, Settings, parse
+from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import pasteable, shown
 from hybridcast.evaluation.table import MEDIAN
+from hybridcast.tasks import checkpoint
 
 log = logging.getLogger(__name__)
 LOGGERS = {
+    "csv": f"{__name__}:NoTracker",
+    "wandb": f"{__name__}:WandbTracker",
     "tensorboard": "lightning.pytorch.loggers:TensorBoardLogger",
     "mlflow": "lightning.pytorch.loggers:MLFlowLogger",
 }
+# wandb's time to connect is limited, because on a compute node without internet access it would wait in silence.
+CONNECT_SECONDS = 30
+# How long uploads may take at a run's end, and after a signal, when SLURM leaves two minutes to save and requeue.
+FINISH_SECONDS, STOP_SECONDS = 600, 20
 
 
 class Tracker:
-    """One attempt at a run in any Lightning logger. A subclass lets all the attempts share one record there."""
+    """Logs one attempt at a run to any Lightning logger. The subclasses make all attempts share one entry there."""
 
-    def __init__(self, settings: Settings, folder: Path, record: Record) -> None:
-        self.settings, self.folder, self.record = settings, folder, record
-        self.options = {key: value for key, value in settings.logger.items() if value is not None}
-        if "_target_" in self.options:
-            self.options.pop("kind", None)
+    def __init__(self, options: dict[str, Any], folder: Path, record: Record) -> None:
+        self.options, self.folder, self.record = options, folder, record
+        self.run_name = f"{record.sweep}/{folder.name}" if record.sweep else folder.name
         self.logger: Any = None
+        self.check()
 
-    @classmethod
-    def check(cls, options: dict[str, Any]) -> None:
+    def check(self) -> None:
         """Refuse, before any data is read, a `logger` section that can't work."""
 
-    @property
-    def config(self) -> dict[str, Any]:
-        return self.settings.model_dump(mode="json") | {"data_fingerprint": self.record.data_fingerprint}
-
-    @property
-    def run_name(self) -> str:
-        return "/".join(filter(None, [self.record.sweep, self.folder.name]))
+    @contextmanager
+    def attached(self, trainer: lightning.Trainer, settings: Settings) -> Iterator[None]:
+        """Start the logger as the trainer's first, and close it however the block ends."""
+        self.config = settings.model_dump(mode="json") | {"data_fingerprint": self.record.data_fingerprint}
+        try:
+            self.start()
+            if self.logger is not None:
+                trainer.loggers = [self.logger, *trainer.loggers]
+            yield
+        except BaseException as error:
+            self.finish(error)
+            raise
+        self.finish(None)
 
     def start(self) -> None:
-        """Build the logger, and give it the settings."""
-        self.build(save_dir=str(self.folder))
+        self.build_logger(save_dir=str(self.folder))
         self.logger.log_hyperparams(self.config)
 
-    def build(self, **defaults: Any) -> None:
-        logger = instantiate("logger", self.options, LOGGERS, **defaults)
+    def build_logger(self, **defaults: Any) -> None:
+        section = {key: value for key, value in self.options.items() if value is not None}
+        if TARGET in section:
+            section.pop("kind", None)
+        logger = instantiate("logger", section, LOGGERS, **defaults)
         if not isinstance(logger, Logger):
             raise UserError(f"logger names a {type(logger).__name__}, which is no lightning.pytorch.loggers.Logger.")
         self.logger = logger
 
     def log_scores(self, scores: pd.DataFrame, step: int) -> None:
-        self.logger.log_metrics(self.summary(scores), step)
+        if self.logger is not None:
+            self.logger.log_metrics(self.summary(scores), step)
 
     def summary(self, scores: pd.DataFrame) -> dict[str, Any]:
         """Return the scores over all leads and sites by name, as in `scores/test/model/flow/rmse`."""
-        rows = pooled(scores)
+        rows = over_all_sites(scores)
         named = {
             "/".join(filter(None, ["scores", row.split, row.forecast, row.variable, row.site, row.metric])): row.value
             for row in rows[rows["lead"].isna()].itertuples()
@@ -70,22 +90,20 @@ class Tracker:
         return named | {"validation_score": self.record.validation_score}
 
     def finish(self, error: BaseException | None) -> None:
-        """Close the logger, however the attempt ended."""
         if self.logger is not None:
             self.logger.finalize("failed" if error else "success")
 
 
 class TensorBoardTracker(Tracker):
-    """Every attempt writes to one folder: the run's tensorboard/, or its own under `logger.save_dir`."""
+    """Writes every attempt to one folder: the run's tensorboard/, or a folder for the run under `logger.save_dir`."""
 
-    @classmethod
-    def check(cls, options: dict[str, Any]) -> None:
+    def check(self) -> None:
         if not importlib.util.find_spec("tensorboardX"):
             require_extra("tensorboard", "tensorboard")
 
     def start(self) -> None:
-        name = f"{self.run_name}_{self.record.id}" if "save_dir" in self.options else "tensorboard"
-        self.build(save_dir=str(self.folder), name="", version=name, default_hp_metric=False)
+        name = "tensorboard" if self.options.get("save_dir") is None else f"{self.run_name}_{self.record.id}"
+        self.build_logger(save_dir=str(self.folder), name="", version=name, default_hp_metric=False)
         self.logger.log_hyperparams(self.config)
         log.info(f"To watch the curves: {pasteable('tensorboard', f'--logdir={shown(Path(self.logger.log_dir))}')}")
 
@@ -95,10 +113,9 @@ class TensorBoardTracker(Tracker):
 
 
 class MLflowTracker(Tracker):
-    """Every attempt goes on in the MLflow run that is tagged with the record's id."""
+    """Logs every attempt to the MLflow run that is tagged with the record's id."""
 
-    @classmethod
-    def check(cls, options: dict[str, Any]) -> None:
+    def check(self) -> None:
         require_extra("mlflow", "mlflow")
 
     def start(self) -> None:
@@ -123,18 +140,138 @@ class MLflowTracker(Tracker):
         experiments = [each.experiment_id for each in client.search_experiments()]
         earlier = client.search_runs(experiments, f"tags.hybridcast_id = '{self.record.id}'")
         run_id = earlier[0].info.run_id if earlier else None
-        self.build(tracking_uri=uri, experiment_name="hybridcast", run_name=self.run_name, run_id=run_id)
-        run_id = self.logger.run_id
-        client.set_tag(run_id, "hybridcast_id", self.record.id)
-        client.update_run(run_id, status="RUNNING")
-        if not client.get_run(run_id).data.params:  # MLflow never lets a parameter change.
+        self.build_logger(tracking_uri=uri, experiment_name="hybridcast", run_name=self.run_name, run_id=run_id)
+        client.set_tag(self.logger.run_id, "hybridcast_id", self.record.id)
+        client.update_run(self.logger.run_id, status="RUNNING")
+        if not client.get_run(self.logger.run_id).data.params:  # MLflow never lets a parameter change.
             self.logger.log_hyperparams(self.config)
 
 
-TRACKERS: dict[type, type[Tracker]] = {TensorBoardLogger: TensorBoardTracker, MLFlowLogger: MLflowTracker}
+class WandbSettings(Section):
+    """The `logger.*` keys of logger=wandb. Runs of version 0.1.0 store them with logger=csv too."""
+
+    kind: str = "csv"
+    project: str = "hybridcast"
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: Names = Field(default_factory=list)
+    offline: bool = False
+    artifacts: bool = False
 
 
-def pooled(scores: pd.DataFrame) -> pd.DataFrame:
+class NoTracker(Tracker):
+    """The tracker of `logger=csv`. It starts no logger, because the run's folder always has the curves and scores."""
+
+    def check(self) -> None:
+        parse(WandbSettings, self.options, "logger.")
+
+    def start(self) -> None:
+        pass
+
+
+class WandbStepLogger(WandbLogger):
+    """Logs the step as a value, because wandb's own step may never go back, as a resumed run's does."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.experiment.log({**metrics, "step": step})
+
+
+class WandbTracker(Tracker):
+    """Logs every attempt, and the figures, to the Weights & Biases run that has the record's id."""
+
+    run: Any = None
+
+    def check(self) -> None:
+        self.settings = parse(WandbSettings, self.options, "logger.")
+
+    def start(self) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        self.run = self.start_run()
+        self.run.define_metric("train/*", step_metric="step")
+        self.run.define_metric("val/*", step_metric="step")
+        self.logger = WandbStepLogger(experiment=self.run)
+
+    def start_run(self) -> Any:
+        """Start the wandb run online if that works without a login prompt, and otherwise offline."""
+        import wandb
+
+        arguments: dict[str, Any] = self.settings.model_dump(include={"project", "entity", "tags"}) | {
+            "id": self.record.id,
+            "name": self.settings.name or self.run_name,
+            "group": self.settings.group or self.record.sweep,
+            "dir": self.folder,
+            "config": self.config,
+            "allow_val_change": True,
+            "resume": "allow",  # An offline log notes this, so that `wandb sync` appends each attempt to the last.
+            # Python waits for wandb's service as it exits, so the service must give up too.
+            "settings": wandb.Settings(
+                silent=True, console="off", init_timeout=CONNECT_SECONDS, finish_timeout=FINISH_SECONDS + STOP_SECONDS
+            ),
+        }
+        mode: Any = "offline" if self.settings.offline else wandb.setup().settings.mode
+        if mode == "online":
+            try:
+                if wandb.login(prompt=False, verify=False):
+                    run = wandb.init(**arguments)
+                    log.info(f"wandb shows this run at {run.url}")
+                    return run
+                log.warning("wandb has no key here (`wandb login` stores one), so it logs offline.")
+            except wandb.Error as error:
+                log.warning(f"wandb logs offline, because it could not start online: {str(error).splitlines()[0]}")
+                self.close(1, STOP_SECONDS)
+            mode = "offline"
+        try:
+            return wandb.init(**arguments, mode=mode)
+        except (wandb.Error, ValueError) as error:
+            raise UserError(f"wandb refuses the logger.* settings: {error}") from error
+
+    def log_scores(self, scores: pd.DataFrame, step: int) -> None:
+        import wandb
+
+        self.run.summary.update(self.summary(scores))
+        figures = {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(self.folder.glob("figures/*.png"))}
+        self.run.log({"scores": wandb.Table(dataframe=over_all_sites(scores).astype({"lead": float})), **figures})
+        if self.settings.artifacts:
+            self.run.log_artifact(self.folder / checkpoint.BEST, name=f"model-{self.run.id}", type="model")
+
+    def finish(self, error: BaseException | None) -> None:
+        status, seconds = (1 if error else 0), FINISH_SECONDS
+        if isinstance(error, Stopped):
+            status, seconds = 128 + error.signal, STOP_SECONDS
+        if not self.close(status, seconds) and self.run:
+            sync = pasteable("wandb", "sync", str(shown(Path(self.run.settings.sync_dir))))
+            log.warning(f"wandb has not finished uploading after {seconds} seconds. To upload the rest: {sync}")
+        if parts := sorted(str(shown(path)) for path in self.folder.glob("wandb/offline-run-*")):
+            sync = pasteable("wandb", "sync", *parts)
+            log.info(f"To upload the offline log, from a machine that is logged in:\n  {sync}")
+
+    def close(self, status: int, seconds: float) -> bool:
+        """Finish the run, if any, and end wandb's service. Return whether that was done within `seconds`."""
+        import wandb
+
+        def finish(run: Any) -> None:
+            try:
+                if run:
+                    run.finish(status)
+            finally:
+                wandb.teardown()  # Its service would outlive a forked process, which runs no exit handlers.
+
+        thread = threading.Thread(target=finish, args=[self.run], daemon=True)
+        thread.start()
+        thread.join(seconds)
+        return not thread.is_alive()
+
+
+def tracker_class(options: dict[str, Any]) -> type[Tracker]:
+    """Choose the tracker for a `logger` section, which names either a tracker or a Lightning logger."""
+    key = TARGET if options.get(TARGET) else "kind"
+    named = resolve(f"logger.{key}", str(options.get(key, "csv")), LOGGERS)
+    trackers = {Tracker: named, TensorBoardLogger: TensorBoardTracker, MLFlowLogger: MLflowTracker}
+    return next((trackers[base] for base in getattr(named, "__mro__", ()) if base in trackers), Tracker)
+
+
+def over_all_sites(scores: pd.DataFrame) -> pd.DataFrame:
     """Return the rows of scores.csv that belong to no single site."""
     return scores[scores["site"].isin(["", MEDIAN])]
 

@@ -1,4 +1,4 @@
-"""From a run's config to its datamodule and its task, for the command and for a user's own Trainer alike."""
+"""Building a run's datamodule and task from its config, for the command and for a user's own Trainer alike."""
 
 import hashlib
 import os
@@ -25,9 +25,6 @@ from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, check_network, checked_model
 from hybridcast.training.fine_tuning import freeze, load_parent
-
-# Any other source, the user's own included, gives windows of maps or sites.
-DATAMODULES = dict.fromkeys(SAMPLE_SOURCES, SampleDataModule)
 
 
 def make_datamodule(config: dict[str, Any], data: Data | None = None) -> DataModule:
@@ -58,7 +55,7 @@ def _with_paths(settings: Settings, paths: list[str]) -> Settings:
 
 
 def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Path:
-    """Return a file that holds the data, and is the same file for the same data, so that its store is found again."""
+    """Write the data to a file that is named by its hash, so that the same data finds its cached store again."""
     if settings.source in LOCATORS:
         raise UserError(
             f"data={settings.source} brings data of its own. For your {type(data).__name__}, compose the config with "
@@ -75,11 +72,13 @@ def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Pat
 
 
 def read_data(settings: Settings) -> DataModule:
-    """Read and split the files that the settings name. What can be refused without them is refused first."""
+    """Read and split the files that the settings name. Bad settings are refused before any file is read."""
     settings = checked_model(settings)
     parent = load_parent(settings)
-    kind = DATAMODULES.get(settings.data.source, WindowDataModule)
-    return kind(settings, parent.task.info if parent else None, partial(check_network, settings))
+    kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
+    datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
+    datamodule.parent = parent
+    return datamodule
 
 
 def make_task(datamodule: DataModule) -> Task:
@@ -87,9 +86,8 @@ def make_task(datamodule: DataModule) -> Task:
 
     Its weights are drawn from `seed`, with which this seeds Python, NumPy and torch, or are copied from `init_from`.
     """
-    settings, info = datamodule.settings, datamodule.info
+    settings, info, parent = datamodule.settings, datamodule.info, datamodule.parent
     with datamodule.trust.granted():
-        parent = load_parent(settings)
         lightning.seed_everything(settings.seed, verbose=False)
         task = build_task(parent.adapted(info, settings.data) if parent else info, settings)
         freeze(task, settings.freeze, parent.initialise(task) if parent else set(task.network.state_dict()))

@@ -1,4 +1,4 @@
-"""Running a function in processes of its own: the ranks of one node, or a sweep's run, whose crash must be its own.
+"""Running a function in child processes: the ranks of one node, or a sweep's run, whose crash must spare the others.
 
 They are forked from a server that has imported the libraries, so they start at once. Unlike Lightning's own children
 they don't read the command line again, which would repeat a whole sweep in each.
@@ -38,23 +38,24 @@ def process_context() -> Any:
 
 
 def rank_environments(count: int) -> list[dict[str, str]]:
-    """The variables that torchrun would set."""
+    """Return, for each of `count` ranks on this node, the environment variables that torchrun would set."""
     if count == 1:
         return [{}]
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    each = [common | {"RANK": rank, "LOCAL_RANK": rank, "NODE_RANK": 0} for rank in range(count)]
-    return [{name: str(value) for name, value in variables.items()} for variables in each]
+        port = str(probe.getsockname()[1])
+    leader = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    node = {"NODE_RANK": "0", "WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    return [leader | node | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
 
 
 def in_processes(function: Callable[[], T], count: int) -> T:
-    """The first process's result, or the error that caused the others'. A request to stop is passed on."""
-    context, children, outcomes = process_context(), {}, {}
+    """Run the function in `count` processes and return the first one's result. Requests to stop are passed on."""
+    context = process_context()
+    children, outcomes = {}, {}  # Both are keyed by the reading end of each child's pipe.
     try:
         for variables in rank_environments(count):
             reader, writer = context.Pipe(duplex=False)
-            child = context.Process(target=_serve, args=(function, os.environ | variables, writer))
+            child = context.Process(target=_run_child, args=(function, os.environ | variables, writer))
             child.start()
             writer.close()
             children[reader] = child
@@ -66,42 +67,44 @@ def in_processes(function: Callable[[], T], count: int) -> T:
             child.kill()
             child.join()
             reader.close()
-    errors = [outcome for outcome in outcomes.values() if isinstance(outcome, BaseException)]
-    for error in sorted(errors, key=lambda error: isinstance(error, Crash)):
-        raise UserError(f"The run was stopped by {error.signal.name}.") if isinstance(error, Stopped) else error
+    if errors := [outcome for outcome in outcomes.values() if isinstance(outcome, BaseException)]:
+        # A rank's failure crashes the ranks that wait for it, so any other kind of error is the likelier cause.
+        cause = next((error for error in errors if not isinstance(error, Crash)), errors[0])
+        raise UserError(f"The run was stopped by {cause.signal.name}.") if isinstance(cause, Stopped) else cause
     return outcomes[next(iter(children))]
 
 
 def _collect(children: dict[Any, Any]) -> dict[Any, Any]:
+    """Wait for each child's result or error, but only for a limited time once one of them has ended early."""
     outcomes: dict[Any, Any] = {}
     deadline = float("inf")
     # On Windows the console gives Ctrl-C to every process, and `terminate` would kill them before they had saved.
-    told = platform.system() == "Windows"
+    signalled = platform.system() == "Windows"
     while len(outcomes) < len(children) and time.monotonic() < deadline:
-        if requested() and not told:
-            told = True
+        if requested() and not signalled:
+            signalled = True
             for child in children.values():
                 child.terminate()
         for reader in wait(list(children.keys() - outcomes.keys()), timeout=0.2):
-            outcomes[reader] = outcome = _outcome(reader, children[reader])
+            outcomes[reader] = outcome = _receive(reader, children[reader])
             if isinstance(outcome, BaseException):
                 seconds = SECONDS_AFTER_STOP if isinstance(outcome, Stopped) else SECONDS_AFTER_FAILURE
                 deadline = min(deadline, time.monotonic() + seconds)
     return outcomes
 
 
-def _outcome(reader: Any, child: Any) -> Any:
+def _receive(reader: Any, child: Any) -> Any:
     try:
         return reader.recv()
     except EOFError:
         child.join()
     if child.exitcode >= 0:
         return UserError(f"The training process exited with status {child.exitcode}.")
-    hint = " That is often for lack of memory: try a smaller data.batch_size." * (child.exitcode == -9)
+    hint = " That is often for lack of memory: try a smaller data.batch_size." if child.exitcode == -9 else ""
     return UserError(f"The training process was killed by {signal.Signals(-child.exitcode).name}.{hint}")
 
 
-def _serve(function: Callable[[], Any], environment: dict[str, str], writer: Connection) -> None:
+def _run_child(function: Callable[[], Any], environment: dict[str, str], writer: Connection) -> None:
     os.environ.clear()
     os.environ.update(environment)
     # A loader's workers start as they would in any other process, and must not hold the pipe open.
@@ -120,7 +123,7 @@ def _serve(function: Callable[[], Any], environment: dict[str, str], writer: Con
 
 
 def _die_with_parent() -> None:
-    """An orphan would go on writing to a folder that the next attempt has taken over."""
+    """Exit when the parent does, because an orphan would write to a folder that the next attempt has taken over."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

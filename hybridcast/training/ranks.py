@@ -1,4 +1,4 @@
-"""How many processes train one model, and which of them this is."""
+"""Finding out how many processes train one model, and which of them this is."""
 
 import logging
 import os
@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ranks:
+    """The processes that train one model, and this one's rank among them."""
+
     nodes: int = 1
     per_node: int = 1
     rank: int = 0
@@ -24,12 +26,12 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """Whether this is the rank that alone writes files and prints."""
+        """Return whether this is the rank that alone writes files and prints."""
         return self.rank == 0
 
 
-def stated(trainer: dict[str, Any]) -> tuple[int | None, int | None]:
-    """Return the nodes, and the devices on each, that the `trainer.*` keys ask for. None takes what there is."""
+def requested_ranks(trainer: dict[str, Any]) -> tuple[int | None, int | None]:
+    """Return the nodes, and the devices on each, that the `trainer.*` keys ask for. None means all of them."""
     nodes, devices = trainer.get("num_nodes"), trainer.get("devices", 1)
     count = len(devices) if isinstance(devices, list) else devices
     if count in ("auto", -1):
@@ -48,6 +50,7 @@ def slurm_job() -> str | None:
 
 
 def restarts() -> int:
+    """Return how often SLURM has requeued this job."""
     return int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
 
@@ -66,22 +69,23 @@ def started_ranks() -> Ranks | None:
     return Ranks(nodes, tasks // nodes, int(env["SLURM_PROCID"]), "slurm")
 
 
-def disagreement(trainer: dict[str, Any], nodes: int, per_node: int, who: str) -> None:
+def check_ranks(trainer: dict[str, Any], nodes: int, per_node: int, launcher: str) -> None:
     """Refuse `trainer.*` keys that ask for other ranks than exist. Waiting for those would hang for half an hour."""
-    wanted_nodes, devices = stated(trainer)
+    wanted_nodes, devices = requested_ranks(trainer)
     if (wanted_nodes or nodes, devices or per_node) != (nodes, per_node):
         raise UserError(
-            f"{who} gives {per_node} task(s) on each of {nodes} node(s), but trainer.devices={devices or 'auto'} and "
-            f"trainer.num_nodes={wanted_nodes or 'null'}. A task drives one device: set trainer.devices={per_node} "
+            f"{launcher} gives {per_node} task(s) on each of {nodes} node(s), but trainer.devices={devices or 'auto'} "
+            f"and trainer.num_nodes={wanted_nodes or 'null'}. A task drives one device: set trainer.devices={per_node} "
             f"trainer.num_nodes={nodes}, or ask for {devices or per_node} task(s) a node on {wanted_nodes or nodes}."
         )
 
 
 def find_ranks(trainer: dict[str, Any]) -> Ranks:
+    """Return the ranks that have been started, or else those that the `trainer.*` keys ask for on this node."""
     if ranks := started_ranks():
-        disagreement(trainer, ranks.nodes, ranks.per_node, "SLURM" if ranks.started_by == "slurm" else "torchrun")
+        check_ranks(trainer, ranks.nodes, ranks.per_node, "SLURM" if ranks.started_by == "slurm" else "torchrun")
         return ranks
-    nodes, devices = stated(trainer)
+    nodes, devices = requested_ranks(trainer)
     if nodes not in (None, 1):
         raise UserError(
             f"trainer.num_nodes={nodes}, but only this process was started. Add hydra/launcher=slurm, or start the "
@@ -91,6 +95,7 @@ def find_ranks(trainer: dict[str, Any]) -> Ranks:
 
 
 def usable_devices(trainer: dict[str, Any]) -> int:
+    """Count the GPUs or, on the CPU, return two for DDP. Torch is imported late, to keep commands quick to start."""
     import torch
 
     from hybridcast.training.hardware import uses_cuda

@@ -1,4 +1,4 @@
-"""One run, from settings to a folder with checkpoints and scores."""
+"""Training and scoring one run, which fills its folder with checkpoints, scores and a report."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +15,19 @@ from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
+from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
-from hybridcast.training.curves import METRICS
 from hybridcast.training.hardware import without_subnormals
+from hybridcast.training.loggers import tracker_class
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.tracking import tracker_type, tracking
 from hybridcast.training.trainer import build_trainer, check_keys, fit
 
 
 @dataclass(frozen=True)
 class Result:
+    """A finished run's best task, its scores on both held-out splits, and its evaluation on the test split."""
+
     task: Task
     scores: pd.DataFrame
     validation_score: float
@@ -35,13 +37,14 @@ class Result:
 
 @without_subnormals()
 def train(settings: Settings, folder: Path) -> Result | None:
-    """Every rank calls this. The leader alone writes files, scores each window once, and has a result."""
+    """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
     check_keys(settings.trainer)
-    make_tracker = tracker_type(settings.logger)
+    tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)
+    datamodule.parent = None  # Its weights have been copied, so their memory can be freed.
     fingerprint = datamodule.fingerprint()
     if last and not same_data(fingerprint, record.data_fingerprint):
         raise UserError(
@@ -55,8 +58,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         return None
     write_config(task.settings, folder)
     record.write(folder)
-    tracker = make_tracker(task.settings, folder, record)
-    with tracking(tracker, trainer):
+    with tracker.attached(trainer, task.settings):
         fit(trainer, task, datamodule, last)
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)

@@ -1,4 +1,4 @@
-"""Lightning's Trainer, set up from the `trainer.*` keys."""
+"""Building Lightning's Trainer from the `trainer.*` keys, and fitting with it."""
 
 import inspect
 import logging
@@ -23,23 +23,32 @@ from hybridcast.core.signals import stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.data.base import DataModule
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.training.callbacks import EarlyStopping, TimeLeft, ValidationByClock, configured_callbacks
+from hybridcast.training import hardware
+from hybridcast.training.callbacks import (
+    Curves,
+    EarlyStopping,
+    ExtraColumns,
+    TrainingProgress,
+    ValidationByClock,
+    configured_callbacks,
+)
 from hybridcast.training.checkpoints import BestCheckpoint, LastCheckpoint, PlainCheckpointIO
-from hybridcast.training.curves import Curves, ExtraColumns
-from hybridcast.training.execution import COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS, Execution
-from hybridcast.training.hardware import BFloat16Weights, choose_precision, uses_cuda
 from hybridcast.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
 VALIDATIONS = 10
-LEAST_STEPS_BETWEEN = 20
+MIN_STEPS_PER_VALIDATION = 20
+# Compiling takes some tens of seconds, which a run with fewer forward passes or less time doesn't win back.
+COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS = 1200, 180
+DEFAULTS: dict[str, Any] = {"accelerator": "auto", "max_steps": -1, "max_epochs": -1, "enable_model_summary": False}
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
 LATE_CHECKS = ("val_check_interval", "Early stopping conditioned on")
-OURS = ("logger", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
+RESERVED_KEYS = ("logger", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
 
 
 def check_keys(arguments: dict[str, Any]) -> None:
-    accepted = inspect.signature(lightning.Trainer).parameters.keys() - set(OURS)
+    """Refuse, before any data is read, `trainer.*` keys that are unknown or can't work."""
+    accepted = inspect.signature(lightning.Trainer).parameters.keys() - set(RESERVED_KEYS)
     if "logger" in arguments:
         raise UserError("There is no key trainer.logger. Give logger=tensorboard or +logger._target_=module.name.")
     if unknown := [key for key in arguments if key not in accepted]:
@@ -67,28 +76,28 @@ def check_keys(arguments: dict[str, Any]) -> None:
 
 
 def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
-    """Estimate how many optimiser steps the limits allow: infinitely many where only the clock ends the run."""
+    """Estimate how many optimiser steps the limits allow, which is infinite if only the time is limited."""
     per_epoch = math.ceil(len(datamodule.sampler()) / arguments.get("accumulate_grad_batches", 1))
     limits = [arguments["max_steps"], arguments["max_epochs"] * per_epoch]
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
 def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks) -> lightning.Trainer:
+    """Build the Trainer, with the callbacks that write a run's checkpoints and curves into `folder`."""
     settings = task.settings
-    given = {key: value for key, value in settings.trainer.items() if value is not None}
-    arguments: dict[str, Any] = {"max_steps": -1, "max_epochs": -1, "enable_model_summary": False} | given
-    arguments.setdefault("precision", choose_precision(arguments.get("accelerator", "auto"), task.compute_bound))
+    arguments = DEFAULTS | {key: value for key, value in settings.trainer.items() if value is not None}
+    arguments.setdefault("precision", hardware.choose_precision(arguments["accelerator"], task.compute_bound))
     plugins: list[Any] = [PlainCheckpointIO(), environment(ranks)]
-    if arguments["precision"] == BFloat16Weights.precision:
+    if arguments["precision"] == hardware.BFloat16Weights.precision:
         del arguments["precision"]
-        plugins.append(BFloat16Weights())
+        plugins.append(hardware.BFloat16Weights())
     best = BestCheckpoint(folder)
     curves = Curves(folder, arguments.get("log_every_n_steps", 10))
     callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, best)]
     configured = configured_callbacks(arguments.pop("callbacks", None), folder)
     has_own_bar = any(isinstance(callback, ProgressBar) for callback in configured)
     if arguments.pop("enable_progress_bar", True) and not has_own_bar:
-        callbacks.append(TimeLeft())
+        callbacks.append(TrainingProgress())
     if patience := settings.early_stopping.patience:
         callbacks.append(
             EarlyStopping(MONITOR, settings.early_stopping.min_delta, patience, check_on_train_epoch_end=False)
@@ -102,10 +111,10 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
-        long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
-        callbacks.append(Execution(task.compute_bound and long, datamodule.batch_size))
+        is_long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
+        callbacks.append(hardware.Execution(task.compute_bound and is_long, datamodule.batch_size))
         trainer = lightning.Trainer(
-            **interval | arguments | distribution(arguments, ranks),
+            **interval | arguments | device_arguments(arguments, ranks),
             callbacks=[*callbacks, *configured],
             logger=False,
             plugins=plugins,
@@ -139,7 +148,7 @@ def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Pa
         torch.distributed.destroy_process_group()
 
 
-def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
+def device_arguments(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
     """Return the Trainer's arguments on devices. The processes have been started by now, so Lightning starts none."""
     devices = arguments["devices"] if isinstance(arguments.get("devices"), list) else ranks.per_node
     named = configured_strategy(arguments["strategy"], ranks) if isinstance(arguments.get("strategy"), dict) else None
@@ -147,12 +156,12 @@ def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
         return {"devices": devices, "num_nodes": 1, "strategy": named or "auto"}
     if isinstance(arguments.get("val_check_interval"), str | dict):
         raise UserError("Ranks can't agree on a trainer.val_check_interval by the clock. Give a number of batches.")
-    accelerator = arguments.get("accelerator", "auto")
-    if accelerator == "auto" and not uses_cuda(accelerator):
+    accelerator = arguments["accelerator"]
+    if accelerator == "auto" and not hardware.uses_cuda(accelerator):
         accelerator = "cpu"  # Not Apple's GPU, which has no DDP.
     if "OMP_NUM_THREADS" not in os.environ and ranks.started_by != "slurm":
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks.per_node))
-    if uses_cuda(accelerator) and ranks.started_by == "slurm" and torch.cuda.device_count() < ranks.per_node:
+    if hardware.uses_cuda(accelerator) and ranks.started_by == "slurm" and torch.cuda.device_count() < ranks.per_node:
         raise UserError(
             f"Each of a node's {ranks.per_node} tasks must see all their GPUs, and this one sees "
             f"{torch.cuda.device_count()}. Ask SLURM for --gpus-per-node={ranks.per_node}, with no --gpus-per-task or "
@@ -161,7 +170,7 @@ def distribution(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
     strategy = named or DDPStrategy(
         process_group_backend=backend(),
         broadcast_buffers=False,  # Buffers hold statistics, which every rank has already.
-        find_unused_parameters=arguments.get("strategy") == STRATEGIES[-1],
+        find_unused_parameters=arguments.get("strategy") == "ddp_find_unused_parameters_true",
     )
     return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
 
@@ -185,7 +194,7 @@ def backend() -> str | None:
 
 
 def environment(ranks: Ranks) -> LightningEnvironment | SLURMEnvironment:
-    """Name the cluster. Lightning would take a lone process in an allocation for one of its tasks, and requeue too."""
+    """Choose the cluster plugin. Lightning's choice would take a lone process for a SLURM task, and requeue it."""
     if ranks.started_by != "slurm" or ranks.total == 1:
         return LightningEnvironment()
     os.environ |= {"SLURM_NTASKS_PER_NODE": str(ranks.per_node), "SLURM_NNODES": str(ranks.nodes)}
@@ -198,11 +207,9 @@ def validation_interval(arguments: dict[str, Any], steps: float) -> dict[str, An
         return {}
     if steps == math.inf:
         return {"check_val_every_n_epoch": None, "val_check_interval": sys.maxsize}
-    between = max(LEAST_STEPS_BETWEEN, math.ceil(steps / VALIDATIONS))
-    return {
-        "check_val_every_n_epoch": None,
-        "val_check_interval": between * arguments.get("accumulate_grad_batches", 1),
-    }
+    between = max(MIN_STEPS_PER_VALIDATION, math.ceil(steps / VALIDATIONS))
+    batches = between * arguments.get("accumulate_grad_batches", 1)
+    return {"check_val_every_n_epoch": None, "val_check_interval": batches}
 
 
 def quieten_lightning() -> None:

@@ -23,15 +23,14 @@ from hybridcast.io.paths import find_files
 from hybridcast.layers.positions import map_angles
 from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.tasks.window import WindowTask
-from hybridcast.training.execution import CompiledStacks, has_compiler
-from hybridcast.training.hardware import choose_precision, without_subnormals
+from hybridcast.training.hardware import CompiledStacks, choose_precision, has_compiler, without_subnormals
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.trainer import VALIDATIONS, build_trainer
 from scripts.bench.commands import MAPS, row
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BFLOAT16 = choose_precision("auto", heavy=True) == "bf16-mixed"
+BFLOAT16 = choose_precision("auto", compute_bound=True) == "bf16-mixed"
 BATCH, PATCHES, CONFIG = 32, (6, 8), TransformerConfig(multiple_of=32)
 TURN = 10
 

@@ -7,6 +7,7 @@ import xarray as xr
 import yaml
 
 import hybridcast
+from hybridcast.tasks import checkpoint
 from tests import synthetic
 from tests.jobs import TROUBLED
 from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
@@ -154,3 +155,10 @@ def test_python_says_once_what_a_run_inherits(simulation_run, here, capsys):
     assert capsys.readouterr().err.count("The architecture is that of") == 1
     hybridcast.compose(*words)
     assert capsys.readouterr().err.count("The architecture is that of") == 1
+
+
+def test_the_parent_is_loaded_once(map_run, here, monkeypatch):
+    load, loaded = checkpoint.load, []
+    monkeypatch.setattr(checkpoint, "load", lambda path, kind: loaded.append(path) or load(path, kind))
+    train("run", map_run.parent / "data.nc", f"{MAPS} init_from={map_run}", steps=0)
+    assert loaded.count(map_run / "model.ckpt") == 1

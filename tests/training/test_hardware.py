@@ -10,7 +10,7 @@ from hybridcast.layers.positions import sequence_angles
 from hybridcast.layers.stack import Stack, TransformerConfig
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.networks import NetworkFactory
-from hybridcast.training.execution import CompiledStacks, has_compiler
+from hybridcast.training.hardware import CompiledStacks, has_compiler
 from tests.running import MAPS, train, weights
 
 

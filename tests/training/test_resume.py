@@ -71,7 +71,7 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(line, batches, step):
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 1), (signal.SIGHUP, 0)])
 def test_a_signal_to_the_whole_job_saves_first_and_the_printed_command_goes_on(number, workers):
     Path("hold").touch()
-    with started(f"{TROUBLED} trainer.max_steps=150 data.workers={workers} 'hydra.run.dir=my run'") as process:
+    with started(f"{TROUBLED} trainer.max_steps=60 data.workers={workers} 'hydra.run.dir=my run'") as process:
         wait_until(Path("holding").exists, "training to start")
         os.killpg(process.pid, number)
         assert status_of(process) == 128 + number
@@ -81,7 +81,7 @@ def test_a_signal_to_the_whole_job_saves_first_and_the_printed_command_goes_on(n
     program, *words = shlex.split(Path("log.txt").read_text().splitlines()[-1])
     assert program == "hybridcast"
     succeed("", *words)
-    assert saved_step("my run") == 150
+    assert saved_step("my run") == 60
 
 
 def test_a_second_ctrl_c_stops_at_once():

@@ -12,6 +12,7 @@ from tests.running import FORECAST, IMAGES, MAPS, read_scores, refusal, saved, s
 
 pytestmark = pytest.mark.usefixtures("project")
 SHORT = f"{RUN} trainer.max_steps=3 hydra.run.dir=run"
+MEMBERS = "model.members=2 ensemble.samples=2"
 
 
 def stored_dtypes():
@@ -52,10 +53,10 @@ def test_every_kind_of_model_trains_and_resumes_in_other_precisions_and_is_store
     elif kind == "images":
         train("run", synthetic.pictures(here / "pictures"), f"{IMAGES} {chosen}", steps=2)
     elif kind == "tiles":
-        line = f"{MAPS} data.tile=[4,6] model.stem=[4] model.members=2 model.norm=layer {chosen}"
+        line = f"{MAPS} data.tile=[4,6] model.stem=[4] {MEMBERS} model.norm=layer {chosen}"
         train("run", saved(synthetic.maps(40), "maps.nc"), line, steps=2)
     else:
-        train("run", "sites.nc", f"model={kind} {FORECAST} model.members=2 model.averages=[3] {chosen}", steps=2)
+        train("run", "sites.nc", f"model={kind} {FORECAST} {MEMBERS} model.averages=[3] {chosen}", steps=2)
     succeed("train resume=run trainer.max_steps=3")
     assert saved_step("run") == 3
     assert stored_dtypes() == {torch.float32}

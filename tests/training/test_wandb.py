@@ -69,12 +69,15 @@ def test_three_jobs_of_which_one_crashes_are_three_closed_runs_of_one_group():
     assert not [each for run in runs for each in run.artifacts if each.type == "model"]
 
 
-def test_ranks_and_resumptions_share_one_run():
+def test_ranks_and_resumptions_share_one_run_to_which_each_offline_log_appends():
     succeed(f"{LOGGED} trainer=ddp")
     succeed("train resume=run trainer=cpu trainer.max_steps=30")
     first, second = offline_wandb.read("run")
     assert first.id == second.id
     assert (first.steps("train/loss"), second.steps("train/loss")) == ([10, 20], [30])
+    logs = sorted(Path("run").glob("wandb/offline-run-*/*.wandb"))
+    runs = [next(each.run for each in offline_wandb.records(log) if each.HasField("run")) for log in logs]
+    assert [run.resume for run in runs] == [True, True]
 
 
 def test_without_a_key_it_logs_offline_at_a_terminal_too_and_says_how_to_sync(requests, monkeypatch):

@@ -1,4 +1,4 @@
-"""How attempts at a run end in wandb. It stays offline, and a stalled server is a mock."""
+"""A stalled upload at the end of a run. wandb stays offline, and a stalled server is a mock."""
 
 import os
 import signal
@@ -8,21 +8,12 @@ from pathlib import Path
 import pytest
 import wandb
 
-from hybridcast.training import tracking
-from tests import offline_wandb
+from hybridcast.training import loggers
 from tests.jobs import RUN, wait_until
-from tests.running import attempt, succeed
+from tests.running import attempt
 
 pytestmark = pytest.mark.usefixtures("project")
 LOGGED = f"{RUN} logger=wandb trainer.max_steps=10 hydra.run.dir=run"
-
-
-def test_each_offline_attempt_asks_the_server_to_append_to_the_run():
-    succeed(LOGGED)
-    succeed("train resume=run trainer.max_steps=12")
-    logs = sorted(Path("run").glob("wandb/offline-run-*/*.wandb"))
-    runs = [next(each.run for each in offline_wandb.records(log) if each.HasField("run")) for log in logs]
-    assert [run.resume for run in runs] == [True, True]
 
 
 @pytest.mark.parametrize(("owner", "call"), [(wandb.Run, "finish"), (wandb, "teardown")], ids=["finish", "teardown"])
@@ -31,7 +22,7 @@ def test_a_stalled_upload_does_not_hold_up_the_requeue(here, monkeypatch, owner,
     Path("scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.setattr(tracking, "STOP_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(loggers, "STOP_SECONDS", 0.1)
     monkeypatch.setattr(wandb.Run, "log", lambda *_: signal.raise_signal(signal.SIGUSR1))
     real, threads = getattr(owner, call), []
 
