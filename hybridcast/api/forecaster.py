@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,8 @@ def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Ite
 
 def explain_inputs(inputs: WindowInputs | SampleInputs, at: Any, windows: int | None) -> Explanation:
     """Explain the model on its inputs, with the `at` and `windows` of `Forecaster.explain` or `Predictor.explain`."""
+    if windows is not None and not (isinstance(windows, Integral) and windows > 0):
+        raise UserError(f"windows={windows} must be a whole number, 1 or more.")
     if isinstance(inputs, SampleInputs):
         return explain_sample(inputs, at, windows)
     return explain_windows(inputs, at, windows)
@@ -174,7 +177,8 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loaded = {str(file): checkpoint.load(file, Task).to(device) for file in files}
     first, *others = loaded.values()
-    fingerprint, folder = None, files[0].parent.absolute()
+    folder = files[0].parent.absolute()
+    fingerprint = None
     with suppress(UserError):  # A checkpoint needs no record beside it.
         fingerprint = Record.read(folder).data_fingerprint
     if isinstance(first, SampleTask) and not others:

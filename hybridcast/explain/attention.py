@@ -69,7 +69,7 @@ def map_attention(sample: WindowSample, layers: Layers, tokens: dict[str, Tokens
     maps: dict[AttentionGroup, np.ndarray] = {}
     for corner, within in tiles:
         share = tiling.taper()[within] / sum(tiling.taper()[place] for _, place in tiles)
-        queries = {group: _queries(tokens[group.stack], tiling.shape, cell and within) for group in layers}
+        queries = {group: _queries(tokens[group.stack], tiling.shape, within if cell else None) for group in layers}
         run = partial(_run_tile, sample, tiling, corner)
         for group, (weights,) in mean_weights(layers, run, {group: queries[group][0] for group in layers}).items():
             weights = weights if isinstance(tokens[group.stack], Steps) else weights.mean(axis=2, keepdims=True)

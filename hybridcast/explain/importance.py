@@ -52,21 +52,22 @@ def inputs_of(task: WindowTask) -> list[Input]:
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
     if MAPS in info.paired:  # Such a model sees the past in the maps alone.
         del fields["past"]
-    found = [
+    inputs = [
         Input(name, role, channels)
         for role, names in named.items()
         for name in names
         if (channels := {field: held.index(name) for field, held in fields.items() if name in held})
     ]
-    taken = {each.name for each in found}
+    taken = {each.name for each in inputs}
     for stream, paired in info.paired.items():
         for channel, name in enumerate(paired.roles.varying):
-            found.append(Input(f"{name} (map)" if name in taken else name, "map", {stream: channel}))
+            inputs.append(Input(f"{name} (map)" if name in taken else name, "map", {stream: channel}))
     # A process model may ask for the calendar itself.
     uses_cycle = (True, True) if isinstance(task, HybridTask) else info.cycles
-    found += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if uses_cycle[k]]
-    identifies = hasattr(task, "identity") and task.get_submodule("identity").count
-    return [*found, Input("site id", "site", {"site": 0})] if identifies else found
+    inputs += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if uses_cycle[k]]
+    if hasattr(task, "identity") and task.get_submodule("identity").count:
+        inputs.append(Input("site id", "site", {"site": 0}))
+    return inputs
 
 
 def shuffled(batch: Batch, donor: Batch, given: Input, mask: np.ndarray, random: np.random.Generator) -> Batch | None:
@@ -123,13 +124,13 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
     groups = sample.groups(MOST_SAMPLES)
+    steps = np.arange(window.length)
     with progress_bar() as bar:
         progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))
         for group in groups:
             windows, donors = sample.windows[group], sample.donors[group]
             batch, donor = sample.read(windows), sample.read(donors)
             repeat = np.arange(count)[group] % REPEATS
-            steps = np.arange(window.length)
             held = steps < (windows.end - windows.first)[:, None]
             donated = held & (steps < (donors.end - donors.first)[:, None])
             baseline, truth = sample.forecast(batch).cpu(), batch_first(batch.truth).cpu()
@@ -150,15 +151,12 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
     unshuffled = Sums(*whole[0, :, 0].sum(0).T)
     with np.errstate(invalid="ignore"):
         rmse = np.sqrt(unshuffled.squared_error / unshuffled.observed)
-    dataset = xr.Dataset(
-        {"rmse": ("target", rmse, {"long_name": "RMSE of these windows with nothing shuffled"})}
-        | _variables(measured, ("target", "variable"), ""),
-        {
-            "target": list(targets),
-            "units": ("target", [sample.task.info.units(name) for name in targets]),
-            "variable": [each.name for each in inputs],
-            "role": ("variable", [each.role for each in inputs]),
-        },
+    dataset = xr.Dataset({"rmse": ("target", rmse, {"long_name": "RMSE of these windows with nothing shuffled"})})
+    dataset = dataset.assign(_variables(measured, ("target", "variable"), "")).assign_coords(
+        target=list(targets),
+        units=("target", [sample.task.info.units(name) for name in targets]),
+        variable=[each.name for each in inputs],
+        role=("variable", [each.role for each in inputs]),
     )
     if lagged:
         profiles = np.full((len(MEASURES), 2, len(lags), len(targets), len(inputs)), np.nan)

@@ -78,13 +78,11 @@ def _by_word(task: SampleTask, batch: Examples, weights: dict[AttentionGroup, np
 
     A decoder's query is named for the word that it writes, and its key for the word that it was given.
     """
-    source = "source", batch.inputs[0].tolist()
+    source, written = batch.inputs[0].tolist(), batch.answers[0].tolist()
     dataset = xr.Dataset()
     for group, values in weights.items():
-        query, query_tokens = key, key_tokens = source
-        if group.stack != "encoder":
-            query, query_tokens = "output", batch.answers[0].tolist()
-            key, key_tokens = source if group.cross else ("output", [START, *query_tokens[:-1]])
+        query, query_tokens = ("source", source) if group.stack == "encoder" else ("output", written)
+        key, key_tokens = ("source", source) if group.source == "encoder" else ("output", [START, *written[:-1]])
         query_words, in_query = task.tokenizer.words(query_tokens)
         key_words, in_key = task.tokenizer.words(key_tokens)
         pooled = (in_query / in_query.sum(axis=1, keepdims=True) @ values @ in_key.T).astype(np.float32)

@@ -1,7 +1,6 @@
 """The explanation of a model of maps or sites, on a sample of its windows."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -37,14 +36,12 @@ def refuse_several(checkpoints: int) -> None:
 
 
 def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Explanation:
-    """Explain a task on so many `windows`, with attention mapped for the point `at`. Both are checked first."""
+    """Explain a task on so many `windows`, with attention mapped for the point `at`."""
     refuse_several(len(inputs.task.tasks))
     (task,) = inputs.task.tasks
     domain = task.info.source.domain
     if not isinstance(domain, Grid) and at is not None:
         raise UserError(f"at chooses a point on a map, and this model takes {domain.noun}. Leave it out.")
-    if windows is not None and not (isinstance(windows, Integral) and windows > 0):
-        raise UserError(f"windows={windows} must be a whole number, 1 or more.")
     # A series that comes from maps lies at no point of them.
     cell = find_cell(domain, at) if isinstance(domain, Grid) and (task.info.domain.dims or at is not None) else None
     with inputs.explained_rows() as (store, tidy, rows, key):
@@ -118,8 +115,8 @@ def _parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dat
     if "neural" not in kinds.values():  # Nothing varies in time, so one window of each site is enough.
         windows = windows[firsts]
     times = np.unique(index.times[windows.scored_rows(len(index.times))])
-    shapes = {"site": (len(sites),), "neural": (len(sites), len(times))}
-    by_site = {name: np.full(shapes[kind], np.nan, np.float32, "F") for name, kind in kinds.items() if kind in shapes}
+    shapes = {"site": (len(sites),), "neural": (len(times), len(sites))}
+    by_site = {name: np.full(shapes[kind], np.nan, np.float32) for name, kind in kinds.items() if kind in shapes}
     for batch in inference_batches(task, store, windows, "Parameters") if by_site else ():
         chosen = batch.coordinates.windows
         future = chosen.rows[:, chosen.spec.past :]
@@ -128,11 +125,11 @@ def _parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dat
         time = np.searchsorted(times, index.times[future[scored]])
         diagnostics = task.predict(batch).diagnostics
         for name, values in by_site.items():
-            values[(site, time) if kinds[name] == "neural" else site] = diagnostics[name].mean(0).numpy()[scored]
+            values[(time, site) if kinds[name] == "neural" else site] = diagnostics[name].mean(0).numpy()[scored]
 
     constants, variables = task.network.constants(), {}
     for name, declared in task.process.parameters.items():
-        values = by_site[name] if name in by_site else np.array(constants[name].item(), np.float32)
+        values = by_site[name].T if name in by_site else np.array(constants[name].item(), np.float32)
         attributes = {"long_name": declared.long_name or name, "units": declared.unit, "kind": kinds[name]}
         bounds = {"lower": settings[name].lower, "upper": settings[name].upper}
         variables[name] = ("site", "time")[: values.ndim], values, attributes | bounds

@@ -128,8 +128,8 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
         if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
             typical = f"{centre:.4g} {info.units(name)}".strip()
-            subject = name + at_named_sites(far)
-            found.append(f"{subject} reaches {furthest:.4g}, where training's values lay around {typical}")
+            where = at_named_sites(far)
+            found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {typical}")
     if found:
         log.warning(f"Values lie far outside the training range: {'; '.join(found)}. Check their units.")
 

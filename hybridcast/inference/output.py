@@ -75,8 +75,10 @@ def _chunked(forecast: xr.Dataset) -> xr.Dataset:
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
     """Yield the forecast in pieces, with a row for each sample, or for each site and time in order of site."""
     if "sample" in forecast.dims:
-        chances = forecast["probability"].to_pandas().add_prefix("probability_") if "class" in forecast.dims else None
-        yield pd.concat([forecast["prediction"].to_dataframe()[["input", "prediction"]], chances], axis=1)
+        table = forecast["prediction"].to_dataframe()[["input", "prediction"]]
+        if "class" in forecast.dims:
+            table = table.join(forecast["probability"].to_pandas().add_prefix("probability_"))
+        yield table
         return
     labels = [name for name in LABELS if name in forecast.coords]
     size = max(1, CSV_ROWS * forecast.sizes["site"] // max(variable.size for variable in forecast.values()))

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 import xarray as xr
 
 import hybridcast
+from hybridcast.core.errors import UserError
 from hybridcast.explain.explanation import SOFTWARE
 from hybridcast.io.paths import find_files
 from tests import synthetic
@@ -131,3 +133,11 @@ def test_an_explanation_among_the_data_is_not_read_as_data_and_may_be_replaced(
     assert find_files(["."], [".nc", ".csv"]) == [str(here / "data.nc")]
     succeed(f"{line} checkpoint={delayed_run} data.path=.")
     assert "earlier explanation: attention.nc" in succeed(f"{line} checkpoint={simulation_run}").err
+
+
+@pytest.mark.parametrize("windows", [0, -1, 2.5])
+@pytest.mark.parametrize("kind", ["images", "lstm"])
+def test_any_model_refuses_a_sample_size_that_is_no_count(kind, windows):
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1" / kind
+    with pytest.raises(UserError, match="must be a whole number, 1 or more"):
+        hybridcast.load(folder).explain(next(folder.glob("data*")), windows=windows)
