@@ -30,6 +30,7 @@ from hybridcast.tasks.model import Model
 
 BATCH_VALUES = 2**19
 MOST_SAMPLES = 64
+CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
 
 
@@ -62,7 +63,7 @@ class _Uncopied:
 def lazy(values: np.ndarray, *first_chunks: int | str) -> dask.array.Array:
     """Wrap the values for dask, with these chunks along their first dimensions and the others whole."""
     chunks = (*first_chunks, *[-1] * (values.ndim - len(first_chunks)))
-    with dask.config.set({"array.chunk-size": "16 MiB"}):
+    with dask.config.set({"array.chunk-size": CHUNK_BYTES}):
         return dask.array.from_array(_Uncopied(values), chunks=chunks, name=False)
 
 

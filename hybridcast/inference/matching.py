@@ -13,22 +13,13 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
+from hybridcast.data import sources
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.resampling import check_totals, target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
-from hybridcast.data.sources import (
-    GRID,
-    READERS,
-    SERIES,
-    Reader,
-    Source,
-    looks_like_maps,
-    of_coarse_maps,
-    renaming,
-    tidy,
-)
+from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
 from hybridcast.data.store import ArrayStore
 from hybridcast.io.paths import Paths, as_paths, is_url
 from hybridcast.io.recognition import recognise
@@ -40,7 +31,7 @@ log = logging.getLogger(__name__)
 def are_maps(data: xr.Dataset | Paths) -> bool:
     """Tell whether the Dataset or the local files hold maps of more than one cell."""
     if isinstance(data, xr.Dataset):
-        return looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
+        return sources.looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
     paths = as_paths(data)
     try:
         return not any(map(is_url, paths)) and recognise(paths) == "grid"
@@ -51,7 +42,7 @@ def are_maps(data: xr.Dataset | Paths) -> bool:
 def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
     """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
     if isinstance(data, xr.Dataset):
-        return renaming(lambda names: tidy(data, names, maps, settings.options), settings.names)
+        return sources.renaming(lambda names: sources.tidy(data, names, maps, settings.options), settings.names)
     return Source(settings).read_path
 
 
@@ -75,7 +66,7 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
         )
     else:  # Interpolation needs the cells just beyond the region.
         whole = {"region": None} if "region" in settings.options else {}
-        alone = settings.model_copy(update=whole | {"names": settings.names | of_coarse_maps(settings.names)})
+        alone = settings.model_copy(update=whole | {"names": settings.names | sources.of_coarse_maps(settings.names)})
         downscaled = join_coarse(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
     check_spacing(downscaled.attrs["layout"], info.layout)
     return downscaled
