@@ -1,7 +1,7 @@
 """From the names in configs and checkpoints to code and its arguments, and which outside code may be imported.
 
 Code that the present command or call names may run. Code that only a checkpoint or a run's folder names needs
-`trust_checkpoint`. ScoringOptions a `Trust.granted` block nothing may run, so a route that forgets to grant is refused.
+`trust_checkpoint`. Outside a `Trust.granted` block nothing may run, so a route that forgets to grant is refused.
 `resolve` is the one place that imports outside code.
 """
 

@@ -91,7 +91,7 @@ def file_stem(name: str) -> str:
 
 
 def colour(forecast: str) -> str:
-    """Return the colour of the observations, the model or a baseline. ScoringOptions files share one."""
+    """Return the colour of the observations, the model or a baseline. Baselines from files share one."""
     return COLOURS.get(forecast) or baseline_classes(Baseline).get(forecast, Baseline).colour
 
 
