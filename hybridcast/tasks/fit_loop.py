@@ -70,7 +70,8 @@ def ensure_limit(trainer: lightning.Trainer, settings: dict[str, Any]) -> None:
     """Give a trainer without a limit the steps that the `trainer.*` settings describe, or refuse an endless run."""
     if trainer.max_steps != -1 or trainer.max_epochs not in (None, -1) or timers(trainer):
         return
-    steps, epochs = (-1 if settings.get(key) is None else settings[key] for key in ("max_steps", "max_epochs"))
+    limits = settings.get("max_steps"), settings.get("max_epochs")
+    steps, epochs = (limit if isinstance(limit, int) and limit >= 0 else -1 for limit in limits)
     if trainer.max_epochs == -1 or steps == epochs == -1:
         raise UserError(
             "Training needs an end, over which the learning rate is scheduled. Give the Trainer max_steps, max_epochs "

@@ -110,20 +110,12 @@ def quantile_loss(levels: Sequence[float], quantiles: Tensor, target: Target) ->
     return (target.weight * pinball(quantiles - target.values, tuple(levels)).mean(0)).sum()
 
 
-def squared_error(forecast: Tensor, target: Tensor) -> Tensor:
-    return (forecast - target).square()
-
-
-def absolute_error(forecast: Tensor, target: Tensor) -> Tensor:
-    return (forecast - target).abs()
-
-
 TargetLoss = Callable[[Tensor, Target], Tensor]
 BUILT_IN: dict[str, TargetLoss] = {
-    "mse": MeanLoss(squared_error),
-    "mae": MeanLoss(absolute_error),
+    "mse": MeanLoss(partial(F.mse_loss, reduction="none")),
+    "mae": MeanLoss(partial(F.l1_loss, reduction="none")),
     "huber": MeanLoss(partial(F.huber_loss, reduction="none")),
-    "nse": NSELoss(squared_error),
+    "nse": NSELoss(partial(F.mse_loss, reduction="none")),
     "kge": KGELoss(),
 }
 

@@ -41,8 +41,9 @@ class WindowTask(Task, Model):
         check_thresholds(settings.data.thresholds, info.roles.targets)
         self.targets = info.scaler(info.roles.targets)
         self.statics = info.scaler(info.roles.statics)
-        if settings.loss.kind == "quantile":
-            self.distribution_axis = DistributionAxis(QUANTILE, tuple(settings.loss.quantiles))
+        self.quantiles = tuple(settings.loss.quantiles) if settings.loss.kind == "quantile" else ()
+        if self.quantiles:
+            self.distribution_axis = DistributionAxis(QUANTILE, self.quantiles)
         self.register_buffer("fitted_spread", None)
 
     @classmethod
@@ -67,12 +68,6 @@ class WindowTask(Task, Model):
     @property
     def tasks(self) -> list["WindowTask"]:
         return [self]
-
-    @property
-    def quantiles(self) -> tuple[float, ...]:
-        """The levels of the quantiles that the task predicts, if it predicts any."""
-        axis = self.distribution_axis
-        return axis.labels if axis and axis.dimension == QUANTILE else ()
 
     def noise_steps(self, batch: Batch) -> int:
         """Count the noise vectors that a member's forecast takes."""

@@ -61,7 +61,10 @@ def test_a_bare_trainer_trains_to_the_limit_of_the_settings_as_the_command_does(
     torch.testing.assert_close(task.state_dict(), last["state_dict"], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("limits", "settings"), [({}, {"max_time": 60}), ({"max_epochs": -1}, {"max_steps": 1})])
+@pytest.mark.parametrize(
+    ("limits", "settings"),
+    [({}, {"max_time": 60}), ({}, {"max_steps": "many"}), ({"max_epochs": -1}, {"max_steps": 1})],
+)
 def test_a_trainer_without_an_end_is_refused(limits, settings):
     task, datamodule = prepared(synthetic.sites(), settings={"trainer": settings})
     with pytest.raises(UserError, match="Give the Trainer max_steps, max_epochs or max_time"):
