@@ -30,7 +30,7 @@ def main(words: list[str]) -> None:
 
 
 def preset_for(given: dict[str, str]) -> str:
-    """The preset decides which keys there are, so it is chosen before Hydra composes them."""
+    """Choose the data preset that suits the files. It decides which keys there are, so Hydra can't yet compose."""
     from hybridcast.io.recognition import recognise
 
     def value(key: str) -> Any:
@@ -46,37 +46,40 @@ def preset_for(given: dict[str, str]) -> str:
 
 
 def job(config: DictConfig, words: list[str]) -> None:
-    from hybridcast.commands.inspection import samples
+    from hybridcast.commands.inspection.plan import Plan
+    from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
+    from hybridcast.commands.inspection.survey import survey_files
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
+    from hybridcast.data.screening import recorded_warnings
 
     settings = parse(Settings, resolved(config))
     if source := SAMPLE_SOURCES.get(settings.data.source):
-        console().print("\n".join(samples.survey(settings.data)))
-        console().print(f"\nTo train on it:\n  {train_command(words, source.model, {})}")
+        console().print(*describe_samples(settings.data), how_to_train(words, source.model, {}), sep="\n")
         return
-    from hybridcast.commands.inspection.plan import plan
-    from hybridcast.commands.inspection.report import report
-    from hybridcast.commands.inspection.survey import survey
-    from hybridcast.data.screening import recorded_warnings
-
     with recorded_warnings():  # The files are read several times, and each notice is given once.
-        found = survey(settings.data)
-        made = plan(found, settings)
-    console().print("\n".join(report(found, made)))
-    if made.index is not None and not made.obstacle:
-        model = "vit" if isinstance(made.index.domain, Grid) else "encoder"
-        console().print(f"\nTo train on it:\n  {train_command(words, model, made.choices)}")
+        survey = survey_files(settings.data)
+        try:
+            plan = Plan(survey, settings)
+        except UserError as error:
+            notes, advice = [], [f"These files can't be trained on as they are. {error}"]
+        else:
+            model = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
+            notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, model, plan.choices)]
+    console().print(*describe_files(survey, notes), *advice, sep="\n")
 
 
-def train_command(words: list[str], model: str, choices: dict[str, Any]) -> str:
-    chosen = {f"data.{key}": f"data.{key}={spelt(value)}" for key, value in choices.items()}
+def how_to_train(words: list[str], model: str, choices: dict[str, Any]) -> str:
+    chosen = {f"data.{key}": f"data.{key}={as_text(value)}" for key, value in choices.items()}
     kept = [word for word in words if key_of(word) not in chosen]
-    has_model = any(key_of(word) in ("model", "experiment") for word in words)
-    return pasteable("hybridcast", "train", *[f"model={model}"] * (not has_model), *kept, *chosen.values())
+    if not {"model", "experiment"} & set(map(key_of, words)):
+        kept.insert(0, f"model={model}")
+    return f"\nTo train on it:\n  {pasteable('hybridcast', 'train', *kept, *chosen.values())}"
 
 
-def spelt(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(spelt, value))}]"
-    text = "null" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        return f"[{','.join(map(as_text, value))}]"
+    if value is None:
+        return "null"
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     return text if re.fullmatch(r"[\w.+-]+", text, re.ASCII) else quoted(text)

@@ -1,1 +1,1 @@
-"""Saying what files hold, and how to train on them. Nothing here imports torch, which would take seconds."""
+"""What `hybridcast inspect` finds in the files, and how to train on them. Maps and series need no torch."""

@@ -1,15 +1,17 @@
-"""Settings under which the files train, found by the code that training itself uses."""
+"""Choosing settings under which the files train, with the code that training itself uses."""
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from hybridcast.commands.inspection.survey import Survey, changed
+from hybridcast.commands.inspection.survey import Survey, with_choices
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings, Settings
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
@@ -19,11 +21,11 @@ from hybridcast.data.splits import SHARES, assign_splits, held_out_windows, rows
 from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
-# Fewer can hardly be split three ways.
+# A record with fewer steps can hardly be split three ways.
 FEWEST_STEPS = 5
-# Of a table. Maps are forecast as one state.
+# This limits the targets of a table only. Maps are forecast as one state.
 MOST_TARGETS = 8
-# Columns that describe other columns, count the rows or repeat the date.
+# These columns describe other columns, count the rows or repeat the date.
 FLAG = re.compile(
     r"(^|[_ :])(qc|qn|qa|flag|cd|code|quality|id|index)([_ ]|$)|^(year|month|day|doy|hour|decimal date|record|#)$",
     re.IGNORECASE,
@@ -35,181 +37,177 @@ COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
 MOST_CELLS, TILE = 2**16, [64, 64]
 
 
-@dataclass
-class Plan:
-    """`choices` are `data.*` keys. If there is an `obstacle`, none were found that train."""
-
-    choices: dict[str, Any]
-    notes: list[str] = field(default_factory=list)
-    index: Index | None = None
-    window: WindowSpec | None = None
-    splits: dict[str, tuple[np.ndarray, int]] = field(default_factory=dict)  # Each one's rows, and its windows.
-    cache_bytes: int = 0
-    obstacle: str | None = None
-
-
 @dataclass(frozen=True)
 class Rows:
-    """The archive that some settings would give, less its values."""
+    """The index of the store that some settings would give, and whether each (row, channel) has a value."""
 
     index: Index
-    held: np.ndarray  # (row, channel)
+    valid: np.ndarray
+
+    @classmethod
+    def of(cls, tidy: xr.Dataset, data: DataSettings) -> "Rows":
+        roles = assign_roles(tidy, data)
+        decoder = Decoder(tidy, roles, data, native_time_axis(tidy))
+        valid = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
+        present = valid[:, required_channels(roles, data)].any(axis=1) | decoder.index.domain.keeps_empty_steps
+        return cls(replace(decoder.index, present=np.asarray(present)), valid)
 
     @property
-    def gaps(self) -> float:
+    def gap_share(self) -> float:
         """The share of the steps that follow a gap."""
         starts, _ = self.index.stretches(self.index.present)
         steps = int(self.index.present.sum()) - len(self.index.sites)
         return (len(starts) - len(self.index.sites)) / steps if steps > 0 else 1.0
 
 
-def plan(found: Survey, settings: Settings) -> Plan:
-    made = Plan(dict(found.choices))
-    try:
-        _complete(made, found, settings)
-    except UserError as error:
-        made.obstacle = str(error)
-    return made
+class Plan:
+    """The `data.*` keys (`choices`) under which the files train, with `notes` on why. It raises if there are none."""
 
+    def __init__(self, survey: Survey, settings: Settings) -> None:
+        self.survey, self.settings = survey, settings
+        self.choices = dict(survey.choices)
+        self.notes: list[str] = []
+        self.splits: dict[str, tuple[np.ndarray, int]] = {}  # Each split's rows, and its number of windows.
+        steps = survey.tidy.sizes.get("time")
+        if not steps:
+            raise UserError(
+                "They have no time axis. Add them to a data.path that has one, and name their variables in "
+                "data.statics."
+            )
+        if steps < FEWEST_STEPS:
+            raise UserError(f"They are too short, with {counted(steps, 'time step')}. Give a longer record.")
+        if not (settings.data.targets or settings.data.diagnostics or settings.data.coarse):
+            self._choose_targets()
+        rows = self._choose_step()
+        self.index = rows.index
+        if holds_maps(survey.tidy):
+            self.index = replace(rows.index, domain=Grid.of(survey.tidy))  # The rows were found on one cell.
+        cells = self.index.domain.weights.size
+        self.cache_bytes = 4 * cells * (rows.valid.size + len(self.index.sites) * len(self.index.roles.statics))
+        if cells > MOST_CELLS and self.data.tile is None:
+            self._choose("The grid is large for one pass, so the command trains on tiles of it.", tile=TILE)
+        if holds_maps(survey.tidy):
+            self._choose_horizon()
+        self._choose_window(rows)
 
-def _complete(made: Plan, found: Survey, settings: Settings) -> None:
-    if not found.tidy.sizes.get("time"):
-        raise UserError(
-            "They have no time axis. Add them to a data.path that has one, and name their variables in data.statics."
-        )
-    if (steps := found.tidy.sizes["time"]) < FEWEST_STEPS:
-        raise UserError(f"They are too short, with {steps} time step{'s' * (steps > 1)}. Give a longer record.")
-    if not (settings.data.targets or settings.data.diagnostics or settings.data.coarse):
-        _choose_targets(made, found)
-    data = changed(settings.data, made.choices)
-    tidy = found.tidy
-    if names_to_read(data) != names_to_read(found.data):  # Times come from the variables that are read.
-        tidy = Source(data).read(names_to_read(data))
-    light = _without_values(tidy, found)
-    rows = _choose_step(made, light, data)
-    made.index, cells = rows.index, rows.index.domain.weights.size
-    made.cache_bytes = 4 * cells * (rows.held.size + len(rows.index.sites) * len(rows.index.roles.statics))
-    if cells > MOST_CELLS and data.tile is None:
-        made.choices["tile"] = TILE
-        made.notes.append("The grid is large for one pass, so the command trains on tiles of it.")
-    roles = rows.index.roles
-    inputs_in_rollout = bool(roles.inputs) and data.horizon > 1
-    nothing_to_go_on = not data.horizon and roles.varying == roles.targets
-    if holds_maps(tidy) and (inputs_in_rollout or nothing_to_go_on):
-        made.choices |= {"horizon": 1} if data.horizon else {"history": data.history, "horizon": 1}
-        why = "A rollout can't use data.inputs" if data.horizon else "No maps are named to predict these from"
-        made.notes.append(f"{why}, so the command forecasts one step.")
-    _choose_frame(made, rows, changed(settings.data, made.choices), settings.rollout.most)
+    @property
+    def data(self) -> DataSettings:
+        return with_choices(self.settings.data, self.choices)
 
+    def _choose(self, note: str, **choices: Any) -> None:
+        self.choices |= choices
+        self.notes.append(note)
 
-def _choose_targets(made: Plan, found: Survey) -> None:
-    """Those with the most values in the training split. The default, every variable, stands if they all will do."""
-    data, taken = found.data, {name for role in ROLES[1:] for name in getattr(found.data, role)}
-    taken |= {rule.flag for rule in data.quality.values() if rule}
-    free = {name: variable for name, variable in found.variables.items() if name not in taken}
-    timed = [name for name, variable in free.items() if variable.held is not None]
-    usable = [name for name in timed if free[name].changes]
-    usable = [name for name in usable if not FLAG.search(name)] or usable
-    if not usable:
-        raise UserError("Nothing in these files changes in time, so there is nothing to forecast.")
-    rows = _rows(_without_values(found.tidy, found), changed(data, {"targets": usable, "statics": []}))
-    try:
-        training = rows_of(rows.index, assign_splits(rows.index, data.split), "train")
-    except UserError:  # It is reported when the windows are counted.
-        training = rows.index.present
-    shares = dict(zip(usable, rows.held[training].mean(axis=0), strict=False))
-    fullest = sorted(usable, key=lambda name: -round(shares[name], 1))
-    fullest = fullest if holds_maps(found.tidy) else fullest[:MOST_TARGETS]
-    targets = [name for name in usable if name in fullest and shares[name] >= shares[fullest[0]] / 2]
-    if targets != timed or "targets" in made.choices:
-        made.choices["targets"] = targets
-    if len(targets) < len(timed):
-        made.notes.append(
-            f"The command predicts {len(targets)} of the {len(timed)} variables: the fullest of those that change. "
-            "Name the ones you want in data.targets, and those that help in data.forcings or data.inputs."
-        )
+    def _choose_targets(self) -> None:
+        """Choose the variables with the most values in the training split, unless the default of all will do."""
+        data, tidy, variables = self.survey.data, self.survey.tidy, self.survey.variables
+        taken = {name for role in ROLES[1:] for name in getattr(data, role)}
+        taken |= {rule.flag for rule in data.quality.values() if rule}
+        timed = [name for name, variable in variables.items() if name not in taken and variable.valid is not None]
+        usable = [name for name in timed if variables[name].changes]
+        usable = [name for name in usable if not FLAG.search(name)] or usable
+        if not usable:
+            raise UserError("Nothing in these files changes in time, so there is nothing to forecast.")
+        rows = Rows.of(self._one_cell(tidy), with_choices(data, {"targets": usable, "statics": []}))
+        try:
+            training = rows_of(rows.index, assign_splits(rows.index, data.split), "train")
+        except UserError:  # It is reported when the windows are counted.
+            training = rows.index.present
+        shares = dict(zip(usable, rows.valid[training].mean(axis=0), strict=False))
+        fullest = sorted(usable, key=lambda name: -round(shares[name], 1))
+        fullest = fullest if holds_maps(tidy) else fullest[:MOST_TARGETS]
+        targets = [name for name in usable if name in fullest and shares[name] >= shares[fullest[0]] / 2]
+        if targets != timed or "targets" in self.choices:
+            self.choices["targets"] = targets
+        if len(targets) < len(timed):
+            self.notes.append(
+                f"The command predicts {len(targets)} of the {len(timed)} variables: the fullest of those that change. "
+                "Name the ones you want in data.targets, and those that help in data.forcings or data.inputs."
+            )
 
+    def _one_cell(self, tidy: xr.Dataset) -> xr.Dataset:
+        """Stand in for maps with one cell, which is NaN where the whole map is. Series are in memory, and stay."""
+        if not holds_maps(tidy):
+            return tidy
+        cell = tidy.isel(y=[0], x=[0])
+        steps = self.survey.tidy.indexes["time"].get_indexer(tidy.indexes["time"])
+        for name, array in cell.items():
+            variable = self.survey.variables.get(str(name))
+            values = np.zeros(array.shape, np.float32)
+            if variable and variable.valid is not None and "time" in array.dims:
+                values[~variable.valid[0, steps]] = np.nan
+            cell[name] = array.variable.copy(data=values)
+        return cell
 
-def _without_values(tidy: xr.Dataset, found: Survey) -> xr.Dataset:
-    """Maps cut down to one cell, which is NaN where the whole map is. Series are in memory, and stay as they are."""
-    if not holds_maps(tidy):
-        return tidy
-    light = tidy.isel(y=[0], x=[0])
-    steps = found.tidy.indexes["time"].get_indexer(tidy.indexes["time"])
-    for name, array in light.items():
-        held = found.variables[str(name)].held if name in found.variables else None
-        values = np.zeros(array.shape, np.float32)
-        if held is not None and "time" in array.dims:
-            values[~held[0, steps]] = np.nan
-        light[name] = array.variable.copy(data=values)
-    return light
-
-
-def _rows(light: xr.Dataset, data: DataSettings) -> Rows:
-    roles = assign_roles(light, data)
-    decoder = Decoder(light, roles, data, native_time_axis(light))
-    held = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
-    required = required_channels(roles, data)
-    present = np.asarray(held[:, required].any(axis=1) | (not holds_maps(light)))
-    return Rows(replace(decoder.index, present=present), held)
-
-
-def _choose_step(made: Plan, light: xr.Dataset, data: DataSettings) -> Rows:
-    """The files' own step, unless their times are uneven and another step evens them."""
-    rows = _rows(light, data)
-    if data.step or not rows.gaps:
+    def _choose_step(self) -> Rows:
+        """Keep the files' own step, unless their times are uneven and another step evens them."""
+        data, tidy = self.data, self.survey.tidy
+        if names_to_read(data) != names_to_read(self.survey.data):  # Times come from the variables that are read.
+            tidy = Source(data).read(names_to_read(data))
+        tidy = self._one_cell(tidy)
+        rows = Rows.of(tidy, data)
+        if data.step or not rows.gap_share:
+            return rows
+        time_axis = rows.index.time_axis
+        steps = [time_axis.span().replace(" ", "").replace("d", "D")]
+        if rows.gap_share > MOST_GAPS:
+            steps += [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
+        for step in steps:
+            with suppress(UserError):
+                even = Rows.of(tidy, with_choices(data, {"step": step}))
+                if even.gap_share <= min(rows.gap_share / 2, MOST_GAPS) and even.valid.mean() > rows.valid.mean() / 2:
+                    self._choose(f"The times are uneven, so the command evens them with data.step={step}.", step=step)
+                    return even
         return rows
-    time_axis = rows.index.time_axis
-    coarser = [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
-    for step in [time_axis.span().replace(" ", "").replace("d", "D"), *coarser * (rows.gaps > MOST_GAPS)]:
-        try:
-            even = _rows(light, changed(data, {"step": step}))
-        except UserError:
-            continue
-        if even.gaps <= min(rows.gaps / 2, MOST_GAPS) and even.held.mean() > rows.held.mean() / 2:
-            made.choices["step"] = step
-            made.notes.append(f"The times are uneven, so the command evens them with data.step={step}.")
-            return even
-    return rows
+
+    def _choose_horizon(self) -> None:
+        """Forecast one step of maps that can be neither rolled out nor simulated."""
+        data, roles = self.data, self.index.roles
+        if data.horizon > 1 and roles.inputs:
+            self._choose("A rollout can't use data.inputs, so the command forecasts one step.", horizon=1)
+        elif not data.horizon and roles.varying == roles.targets:
+            note = "No maps are named to predict these from, so the command forecasts one step."
+            self._choose(note, history=data.history, horizon=1)
+
+    def _choose_window(self, rows: Rows) -> None:
+        """Keep the given window if it fits. Otherwise take the longest shorter one that leaves enough to learn from."""
+        data, index = self.data, self.index
+        segments = assign_splits(index, data.split)
+        split_rows = {split: rows_of(index, segments, split) for split in SHARES}
+        for name, valid in zip(index.roles.varying, rows.valid[split_rows["train"]].any(axis=0), strict=True):
+            if not valid:
+                raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
+        observed = np.asarray(rows.valid[:, : len(index.roles.targets)].any(axis=1))
+        for shorter in _shorter_windows(data):
+            window = WindowSpec.of(with_choices(data, shorter), index.domain)
+            horizon = min(self.settings.rollout.most, window.future) if index.domain.dims else window.future
+            try:
+                windows = {"train": training_windows(index, segments, window, horizon)}
+                for split in ("val", "test"):
+                    windows[split] = held_out_windows(index, segments, window, split, data.start_hours)
+                self.splits = {
+                    split: (split_rows[split], len(with_observations(index, each, observed, f"data.split.{split}")))
+                    for split, each in windows.items()
+                }
+            except UserError as error:
+                last_error = error
+                continue
+            self.window, best = window, shorter
+            if not shorter or self.splits["train"][1] >= window.length:
+                break
+        if not self.splits:
+            raise last_error
+        if best:
+            given = WindowSpec.of(data, index.domain)
+            self._choose(f"The record is too short or too broken for {given}, so the command shortens it.", **best)
 
 
-def _choose_frame(made: Plan, rows: Rows, data: DataSettings, rollout_steps: int) -> None:
-    """The asked window if it fits. Otherwise the longest of the shorter ones that leaves some to learn from."""
-    index = rows.index
-    segments = assign_splits(index, data.split)
-    split_rows = {split: rows_of(index, segments, split) for split in SHARES}
-    for name, held in zip(index.roles.varying, rows.held[split_rows["train"]].any(axis=0), strict=True):
-        if not held:
-            raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
-    observed = np.asarray(rows.held[:, : len(index.roles.targets)].any(axis=1))
-    best: dict[str, int] = {}
-    for shorter in _shorter_frames(data):
-        window = WindowSpec.of(changed(data, shorter), index.domain)
-        reach = min(rollout_steps, window.future) if index.domain.dims else window.future
-        try:
-            windows = {"train": training_windows(index, segments, window, reach)} | {
-                split: held_out_windows(index, segments, window, split, data.start_hours) for split in ("val", "test")
-            }
-            counts = {
-                split: len(with_observations(index, each, observed, f"data.split.{split}"))
-                for split, each in windows.items()
-            }
-        except UserError as error:
-            last_error = error
-            continue
-        made.window, best = window, shorter
-        made.splits = {split: (split_rows[split], counts[split]) for split in SHARES}
-        if not shorter or counts["train"] >= window.length:
-            break
-    if made.window is None:
-        raise last_error
-    if best:
-        made.choices |= best
-        asked = WindowSpec.of(data, index.domain)
-        made.notes.append(f"The record is too short or too broken for {asked}, so the command shortens it.")
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _shorter_frames(data: DataSettings) -> Iterator[dict[str, Any]]:
+def _shorter_windows(data: DataSettings) -> Iterator[dict[str, Any]]:
+    """Yield no change at first, and then the `data.*` keys that halve the window again and again."""
     yield {}
     history, horizon = data.history, data.horizon
     while history > 1 or horizon > 1:

@@ -15,11 +15,11 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.roles import assign_roles, names_to_read
-from hybridcast.data.screening import Locator, Range, Screen, locator
+from hybridcast.data.screening import Locator, Screen, locator
 from hybridcast.data.sources import Source
 from hybridcast.data.store import BLOCK_VALUES
 
-# Of maps with more values than this, a few stretches of time are read.
+# Where maps have more values than this, only a few stretches of time are read.
 MOST_VALUES = 2**26
 STRETCHES = 4
 MOST_READINGS = 8
@@ -28,17 +28,13 @@ MOST_READINGS = 8
 @dataclass
 class Variable:
     screen: Screen
-    held: np.ndarray | None = None  # (site, time): whether it has a value. None if it has no time axis.
-    changes: bool = False
-
-    @property
-    def range(self) -> Range:
-        return self.screen.range
+    valid: np.ndarray | None = None  # Whether it has a value at each (site, time). A static has None.
+    changes: bool = False  # Whether its value changes in time, anywhere.
 
 
 @dataclass
 class Survey:
-    """`choices` are the `data.*` keys that it took to read the files, and `notes` say why."""
+    """What the files hold. `choices` are the `data.*` keys that it took to read them, and `notes` say why."""
 
     data: DataSettings
     tidy: xr.Dataset
@@ -48,8 +44,8 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
 
-def changed(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings:
-    """A key may name an entry, as in `select.number`."""
+def with_choices(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings:
+    """Return the settings with some keys changed. A key may name an entry, as in `select.number`."""
     values = data.model_dump()
     for key, value in choices.items():
         section, _, entry = key.partition(".")
@@ -57,21 +53,21 @@ def changed(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings:
     return parse(DataSettings, values, "data.")
 
 
-def survey(given: DataSettings) -> Survey:
-    """Where the files hold more than one run can use, or undeclared fill values, they are read again with a choice."""
+def survey_files(given: DataSettings) -> Survey:
+    """Read the files, and again with a choice if they hold more than one run can use, or undeclared fill values."""
     choices: dict[str, Any] = {}
     notes: list[str] = []
     for _ in range(MOST_READINGS):
-        data = changed(given, choices)
+        data = with_choices(given, choices)
         try:
-            found = _read(data, check_roles=bool(given.targets))
+            survey = _read(data, check_roles=bool(given.targets))
         except Undecided as doubt:
             if doubt.choice.items() <= choices.items() or (given.targets and "targets" in doubt.choice):
                 raise
             choices |= doubt.choice
             notes.append(f"{doubt} What follows takes the first choice.")
             continue
-        if "missing_values" in choices or not (fills := _safe_to_mask(found)):
+        if "missing_values" in choices or not (fills := _safe_to_mask(survey)):
             break
         choices["missing_values"] = [*(data.options["missing_values"] or []), *fills]
         notes += [
@@ -80,19 +76,19 @@ def survey(given: DataSettings) -> Survey:
             for value, names in fills.items()
         ]
     else:
-        found = _read(changed(given, choices), check_roles=False)
-    found.choices, found.notes = choices, notes
-    return found
+        survey = _read(with_choices(given, choices), check_roles=False)
+    survey.choices, survey.notes = choices, notes
+    return survey
 
 
-def _safe_to_mask(found: Survey) -> dict[float, list[str]]:
-    """The suspect values that no variable could truly have, as `data.missing_values` applies to them all."""
-    ranges = {name: variable.range for name, variable in found.variables.items()}
+def _safe_to_mask(survey: Survey) -> dict[float, list[str]]:
+    """Return the suspect values that no variable could truly have, since `data.missing_values` applies to all."""
+    ranges = {name: variable.screen.range for name, variable in survey.variables.items()}
     suspects = {value for each in ranges.values() for value in each.suspects() if value}
     return {
         value: [name for name, each in ranges.items() if value in each.suspects()]
         for value in sorted(suspects)
-        if "missing_values" in found.data.options
+        if "missing_values" in survey.data.options
         and all(value in each.suspects() or not each.low <= np.float32(value) <= each.high for each in ranges.values())
     }
 
@@ -106,7 +102,8 @@ def _read(data: DataSettings, check_roles: bool) -> Survey:
     return Survey(data, tidy, _scan_series(tidy), tidy.sizes["time"])
 
 
-def _time_axis(tidy: xr.Dataset) -> tuple[TimeAxis, np.ndarray]:
+def native_times(tidy: xr.Dataset) -> tuple[TimeAxis, np.ndarray]:
+    """Return the files' own time axis, and their times in seconds."""
     return native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
 
 
@@ -119,7 +116,7 @@ def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
 
 def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
     sites, recorded = tidy["site"].to_numpy(), tidy["recorded"].to_numpy()
-    time_axis, times = _time_axis(tidy)
+    time_axis, times = native_times(tidy)
     variables = {}
     for name in map(str, tidy):
         values = tidy[name].to_numpy()
@@ -136,8 +133,9 @@ def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
 
 
 def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
-    """A time that isn't read is taken to have values."""
-    steps, timed = tidy.sizes.get("time", 0), [str(name) for name in tidy if "time" in tidy[name].dims]
+    """Return the variables and the number of times that were read. The other times are taken to have values."""
+    steps = tidy.sizes.get("time", 0)
+    timed = [str(name) for name in tidy if "time" in tidy[name].dims]
     grid = Grid.of(tidy)
     variables = {
         str(name): Variable(Screen(str(name)), np.ones((1, steps), bool))
@@ -148,27 +146,29 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     if not timed or not steps:
         return variables, 0
     blocks = _blocks(steps, tidy["area"].size * len(timed))
-    time_axis, times = _time_axis(tidy)
+    time_axis, times = native_times(tidy)
     first: dict[str, np.ndarray] = {}
     with progress_bar() as bar:
         for block, name in bar.track([(block, name) for block in blocks for name in timed], description="Reading"):
-            variable, maps = variables[name], tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
-            assert variable.held is not None
+            variable = variables[name]
+            maps = tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
+            assert variable.valid is not None
             variable.screen.add(maps, locator("", grid, time_axis, times[block]))
-            variable.held[0, block] = held = ~np.isnan(maps).all(axis=(1, 2))
-            if held.any() and not variable.changes:
-                reference = first.setdefault(name, maps[held.argmax()].copy())
+            variable.valid[0, block] = valid = ~np.isnan(maps).all(axis=(1, 2))
+            if valid.any() and not variable.changes:
+                reference = first.setdefault(name, maps[valid.argmax()].copy())
                 variable.changes = bool((np.abs(maps - reference) > 0).any())
     for name in timed:
         variables[name].screen.end_site()
     return variables, sum(block.stop - block.start for block in blocks)
 
 
-def _blocks(steps: int, values_a_step: int) -> list[slice]:
+def _blocks(steps: int, step_size: int) -> list[slice]:
+    """Return the times to read, in blocks that fit in memory."""
     stretches = [(0, steps)]
-    if steps > (most := max(2, MOST_VALUES // values_a_step)):
+    if steps > (most := max(2, MOST_VALUES // step_size)):
         length = math.ceil(most / STRETCHES)
         starts = np.linspace(0, steps - length, most // length).astype(int).tolist()
         stretches = [(start, start + length) for start in starts]
-    size = max(1, BLOCK_VALUES // values_a_step)
+    size = max(1, BLOCK_VALUES // step_size)
     return [slice(at, min(at + size, stop)) for start, stop in stretches for at in range(start, stop, size)]

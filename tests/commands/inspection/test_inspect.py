@@ -58,6 +58,11 @@ def test_members_get_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
     train_as_printed(report, here / "run")
 
 
+def test_a_boundary_is_checked_against_the_whole_grid(here):
+    assert "To train on it" in inspected(synthetic.maps(steps=40), "data.rim=1")
+    assert "leaves no cell to forecast" in inspected(synthetic.maps(steps=40), "data.rim=3")
+
+
 @pytest.mark.parametrize("key", ["data.inputs=[msl]", "data.horizon=0"])
 def test_a_horizon_that_maps_cannot_have_becomes_one_step(here, key):
     report = inspected(synthetic.maps(steps=40), key)
