@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "hybridcast"
+MANUAL = SOURCE.with_name("docs") / "architecture.md"
 # Each package may import only those before it.
 ORDER = [
     "core",
@@ -117,3 +118,17 @@ def test_a_package_imports_only_those_before_it(package):
 def test_only_the_commands_know_hydra(package):
     for file, names in imports_by_file(package).items():
         assert not {name.split(".")[0] for name in names} & {"hydra", "omegaconf"}, file
+
+
+def test_the_manual_lists_the_packages_in_their_order():
+    section = MANUAL.read_text(encoding="utf-8").partition("## Packages")[2].partition("## ")[0]
+    assert re.findall(r"^\| `(\w+)` \|", section, re.M) == ORDER
+
+
+def test_the_files_and_types_that_the_manual_names_exist():
+    manual = MANUAL.read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/.-]+(?:\.py|/))`", manual)
+    assert [path for path in paths if not (SOURCE / path).exists() and not (SOURCE.parent / path).exists()] == []
+    source = "".join(file.read_text(encoding="utf-8") for file in SOURCE.rglob("*.py"))
+    defined = set(re.findall(r"^(?:class )?([A-Z]\w+)", source, re.M))
+    assert set(re.findall(r"`([A-Z]\w+)`", manual)) - defined == set()
