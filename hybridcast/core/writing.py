@@ -1,5 +1,7 @@
 """Writing outputs safely: whole or not at all, never over another kind of file, and with no formula in a CSV file."""
 
+import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -21,6 +23,7 @@ STAGE = re.compile(r"\..+\.[a-z0-9_]{8}\.partial")
 LOCK = ".writing"
 # That folder's name takes this many letters of the target's, since it must stay within 255 bytes.
 NAME_LETTERS = 56
+CHECKSUM_NAME_BYTES = 240
 ABANDONED_SECONDS = 86_400
 # Some clusters' file systems have no locks.
 LOCK_ERRORS = (OSError, NotImplementedError)
@@ -76,9 +79,29 @@ def refuse_to_replace(path: Path, kind: str, is_of_kind: Callable[[Path], bool])
     except OSError as error:
         raise UserError(f"Could not write {path}: {error.strerror or error}. Choose another output.") from error
     raise UserError(
-        f"{path} exists, and is no {kind} by hybridcast, so this would overwrite another file. Choose another output, "
-        "or move that file."
+        f"{path} exists, and hybridcast doesn't recognise it as its own {kind}, so it won't overwrite it. Choose "
+        "another output, or move that file."
     )
+
+
+def write_checksum(path: Path) -> None:
+    """Keep a file's checksum in a hidden file beside it, by which it can be told from any other."""
+    write_text(_checksum(path), _checksum_file(path))
+
+
+def matches_checksum(path: Path) -> bool:
+    stored = _checksum_file(path)
+    return stored.is_file() and stored.read_bytes() == _checksum(path).encode()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_file(path: Path) -> Path:
+    start = os.fsencode(path.name)[:CHECKSUM_NAME_BYTES].decode(errors="ignore")
+    return path.with_name(f".{start}.sha256")
 
 
 def has_line(start: str) -> Callable[[Path], bool]:

@@ -92,9 +92,12 @@ class WindowEvaluation(Evaluation):
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
         """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
         never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
-        observed = scored = 0
+        observed = scored = unforced = 0
         for batch in inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}"):
             truth = batch_first(batch.truth).masked_fill(never_trained | self.left_out, torch.nan)
+            filled = self.task.missing_forcing(batch)[..., None] & truth.isfinite()
+            unforced += int(filled.sum())
+            truth = truth.masked_fill(filled, torch.nan)
             prediction = self.task.predict(batch)
             if not (prediction.realizations.isfinite() | truth.isnan()).all():
                 raise UserError(
@@ -109,6 +112,9 @@ class WindowEvaluation(Evaluation):
                 truth = truth.masked_fill(predictions[baseline.name].realizations.isnan().any(0), torch.nan)
             scored += int(truth.isfinite().sum())
             yield ScoredBatch(batch.coordinates.windows, truth), predictions
+        if unforced:
+            share = unforced / (unforced + observed)
+            log.warning(f"In `{self.split}`, {share:.1%} of the observations lack a forcing, and are not scored.")
         if not scored:
             raise UserError(
                 f"Nothing in `{self.split}` can be scored: no value is both observed and given by every baseline."

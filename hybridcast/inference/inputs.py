@@ -1,7 +1,8 @@
 """The data that a trained model is given, and the settings for reading it."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -11,6 +12,7 @@ import xarray as xr
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.record import RECORD
 from hybridcast.core.settings import DataSettings, is_own_code
 from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.starts import Starts
@@ -19,8 +21,8 @@ from hybridcast.io.paths import Paths, file_id
 from hybridcast.io.sites.stations import NAMELESS
 from hybridcast.io.tables.reader import write_parquet
 
+log = logging.getLogger(__name__)
 Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
-CHANGED = "The data has changed since training, so these results are not those of the run's own test split."
 FILES_OF_TRAINING = "These are the files of training. To use others, give data.path."
 # A lone site takes its id from its file's name. This name gives the id of a Dataset that names no site.
 TABLE = "site.parquet"
@@ -87,6 +89,13 @@ class Inputs(ABC):
     def paths(self) -> list[str]:
         """The files and folders that are read."""
         return self.settings.path
+
+    def note_changes(self, matches: Callable[[str], bool]) -> None:
+        """Warn unless the files of training are known to be unchanged. `matches` tests them against a fingerprint."""
+        if not self.fingerprint:
+            log.warning(f"No {RECORD} lies beside the checkpoint, to tell whether the data is still that of training.")
+        elif not matches(self.fingerprint):
+            log.warning("The data has changed since training, so these results are not those of the run's test split.")
 
     @abstractmethod
     def prediction(

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.writing import atomically, write_csv
+from hybridcast.core.writing import atomically, write_checksum, write_csv
 from hybridcast.io.paths import is_zarr
 
 CSV_ROWS = 500_000
@@ -37,6 +37,8 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
     with dask.config.set(scheduler="synchronous"):
         if output.suffix == ".csv":
             write_csv(_tables(forecast), output)
+            if "time" in forecast.dims:  # Nothing in a simulation's table tells it from observations.
+                write_checksum(output)
         elif output.suffix == ".zarr":
             with atomically(output) as draft, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Consolidated metadata")

@@ -6,23 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.writing import SCORES, refuse_to_replace
+from hybridcast.core.writing import SCORES, matches_checksum, refuse_to_replace
 from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_container
 from hybridcast.io.paths import is_zarr
 
 log = logging.getLogger(__name__)
-# The tables that predict writes start with these columns. Tables of observations often start as a simulation's do.
+# Only predict's tables start with these columns. A simulation's starts as observations do, so it has a checksum.
 FORECAST_COLUMNS = (["site", "init_time", "lead_time", "valid_time"], ["input", "prediction"])
-SIMULATION_COLUMNS = ["site", "time"]
-ROWS_COMPARED = 2000
-# A network's float32 outputs take about this many digits to write, which few instruments give.
-COMPUTED_DIGITS = 7
 
 
 def protect_inputs(output: Path, inputs: list[str]) -> None:
@@ -58,7 +52,7 @@ def protect_others(output: Path, trained: DataSettings) -> None:
     if output.exists() and output.resolve() in {Path(path).resolve() for path in trained.path}:
         raise UserError(f"Writing {output} would overwrite what the model was trained on. Choose another output.")
     if output.suffix == ".csv":
-        refuse_to_replace(output, "forecast", partial(_is_forecast_table, trained=trained))
+        refuse_to_replace(output, "forecast", _is_forecast_table)
     else:
         refuse_to_replace(output, "forecast", partial(_holds_only, test=_is_forecast))
 
@@ -68,33 +62,10 @@ def _is_forecast(dataset: xr.Dataset) -> bool:
     return of_samples or bool(FORECAST_TITLE.match(str(dataset.attrs.get("title"))))
 
 
-def _is_forecast_table(path: Path, trained: DataSettings) -> bool:
-    """Recognise predict's tables by their columns. A simulation differs from observations by its place and digits."""
-    try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False, nrows=ROWS_COMPARED)
-    except ValueError:
-        return False
-    columns = list(table.columns)
-    if any(columns[: len(first)] == first for first in FORECAST_COLUMNS):
-        return True
-    if columns[:2] != SIMULATION_COLUMNS or {*trained.inputs, *trained.forcings} & {*columns}:
-        return False
-    entries = [*trained.path, *(trained.series.path if trained.series else [])]
-    if any(path.resolve().is_relative_to(source) for entry in entries for source in _named_by(entry)):
-        return False
-    outputs = table.iloc[:, 2:].drop(columns=["member", "quantile"], errors="ignore")
-    return _are_computed(set(outputs.to_numpy().ravel()) - {""})
-
-
-def _are_computed(cells: set[str]) -> bool:
-    """Tell whether the cells are float32 numbers with just the digits that they need, as predict writes them."""
-    try:
-        exact = all(float(str(np.float32(cell))) == float(cell) for cell in cells)
-    except ValueError:
-        return False
-    digits = [len(cell.partition("e")[0].replace(".", "").strip("-0")) for cell in cells]
-    at_a_bound = len(cells) == 1  # A model may give nothing but no flow.
-    return exact and (at_a_bound or max(digits, default=0) >= COMPUTED_DIGITS)
+def _is_forecast_table(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        columns = file.readline().rstrip().split(",")
+    return any(columns[: len(first)] == first for first in FORECAST_COLUMNS) or matches_checksum(path)
 
 
 def _holds_only(path: Path, test: Callable[[xr.Dataset], bool]) -> bool:

@@ -13,7 +13,7 @@ from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.data.sample_sources import sample_source
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
-from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
+from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
 from hybridcast.io.collection import Collection
 from hybridcast.io.paths import as_paths
@@ -98,8 +98,7 @@ class SampleInputs(Inputs):
             raise UserError("The files of training no longer hold all of the test split. Give data.path.")
         test = self.task.info.known(test)
         # A run's fingerprint has a part for each split.
-        if self.fingerprint and test.fingerprint()[:10] not in self.fingerprint:
-            log.warning(CHANGED)
+        self.note_changes(lambda trained: test.fingerprint()[:10] in trained)
         return test
 
     def _features(self, samples: Collection, blocks: Sequence[int]) -> xr.Dataset:

@@ -26,7 +26,7 @@ from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.assembly import assemble
-from hybridcast.inference.inputs import CHANGED, FILES_OF_TRAINING, Inputs
+from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.notices import note_far_values, recognise_sites
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
@@ -167,9 +167,8 @@ class WindowInputs(Inputs):
         matching.refuse_other_units(store, self.task.info)
         log_summary(store, store.index.roles.names)
         trained = self.settings_for(None, {})
-        as_trained = self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL)
-        if as_trained and self.fingerprint and not same_data(self.fingerprint, store.fingerprint()):
-            log.warning(CHANGED)
+        if self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL):
+            self.note_changes(lambda fingerprint: same_data(fingerprint, store.fingerprint()))
         return dataset, store
 
     def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:

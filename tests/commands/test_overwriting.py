@@ -1,12 +1,23 @@
 """A command replaces its own earlier output, and no other file."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
-from filelock import FileLock
 
 from tests import synthetic
 from tests.running import SIMULATION, TINY, contents, refusal, saved, succeed, train
+
+# This writes as predict does, without the seconds that importing torch takes.
+STALLED_WRITER = """
+import pathlib, time
+from hybridcast.core.writing import atomically
+with atomically(pathlib.Path("out.nc")) as draft:
+    draft.write_bytes(b"half a forecast")
+    print("writing", flush=True)
+    time.sleep(600)
+"""
 
 
 def assert_refused(folder, line):
@@ -25,10 +36,13 @@ def test_the_files_of_training_are_kept_when_other_data_is_read(here):
     assert_refused(here, "predict checkpoint=run data.path=new.nc output=in/flow.csv")
 
 
-@pytest.mark.parametrize("name", ["maps.nc", "maps.zarr", "notes.nc", "gauge.csv", "copy.csv", "notes.csv"])
+@pytest.mark.parametrize(
+    "name", ["maps.nc", "maps.zarr", "notes.nc", "gauge.csv", "float32.csv", "copy.csv", "notes.csv"]
+)
 def test_a_file_that_is_no_forecast_is_kept(name, simulation_run, here):
     table = synthetic.sites(30).to_dataframe(["site", "time"])
     table[["flow"]].round(2).to_csv("gauge.csv")
+    table[["flow"]].astype("float32").to_csv("float32.csv")
     table[["flow", "rain"]].to_csv("copy.csv")
     saved(synthetic.maps(3), "maps.nc")
     synthetic.maps(3).to_zarr("maps.zarr", zarr_format=2)
@@ -43,6 +57,14 @@ def test_an_earlier_forecast_of_any_model_is_replaced(suffix, simulation_run, fo
         before = contents(here)
         succeed(f"predict checkpoint={run} starts=2001-03 output=out{suffix}")
         assert contents(here) != before
+
+
+def test_a_simulation_that_the_user_has_added_to_is_kept(simulation_run, here):
+    line = f"predict checkpoint={simulation_run} starts=2001-03 output=out.csv"
+    succeed(line)
+    with (here / "out.csv").open("a") as file:
+        file.write("birch,2001-04-01,1.5\n")
+    assert_refused(here, line)
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "report.html"])
@@ -66,10 +88,14 @@ def test_compare_replaces_a_ranking_and_no_other_table(simulation_run, here):
 
 
 def test_the_draft_of_a_killed_predict_is_removed_and_a_living_one_is_not(simulation_run, here):
-    killed, living = here / ".out.nc.k1ll3d00.partial", here / ".out.nc.l1v1ng00.partial"
-    for stage in (killed, living):
-        stage.mkdir()
-        (stage / "out.nc").write_bytes(b"half a forecast")
-    with FileLock(living / ".writing"):
-        succeed(f"predict checkpoint={simulation_run} output=out.nc")
-    assert set(here.iterdir()) == {living, here / "out.nc"}
+    with subprocess.Popen([sys.executable, "-c", STALLED_WRITER], stdout=subprocess.PIPE) as writer:
+        try:
+            assert writer.stdout.readline()
+            (draft,) = here.iterdir()
+            succeed(f"predict checkpoint={simulation_run} output=out.nc")
+            assert set(here.iterdir()) == {draft, here / "out.nc"}
+        finally:
+            writer.kill()
+    assert draft.exists()
+    succeed(f"predict checkpoint={simulation_run} output=out.nc")
+    assert set(here.iterdir()) == {here / "out.nc"}

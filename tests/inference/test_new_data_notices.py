@@ -92,6 +92,12 @@ def test_data_that_was_edited_after_training_gets_a_notice(sampled_bytes, here, 
     assert "has changed" in refusal("train resume=run trainer.max_steps=2")
 
 
+def test_a_copied_checkpoint_says_that_it_cannot_tell_of_edits(simulation_run, here):
+    shutil.copy(simulation_run / "model.ckpt", here)
+    assert "No run.json" in succeed("evaluate checkpoint=model.ckpt").err
+    assert "No run.json" not in succeed(f"evaluate checkpoint={simulation_run}").err
+
+
 def test_a_run_that_recorded_only_a_sample_of_large_data_resumes(here, monkeypatch):
     monkeypatch.setattr(store, "FINGERPRINT_BYTES", 1000)
     train("run", saved(synthetic.sites(120), "data.nc"), f"model=lstm {SIMULATION}", steps=1)

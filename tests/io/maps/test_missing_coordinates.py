@@ -30,6 +30,20 @@ def test_a_curvilinear_grid_with_missing_positions_trains_and_predicts(here):
         model.predict(data.assign_coords(lat=data.lat + 1))
 
 
+def test_downscaling_interpolates_to_the_cells_that_have_a_position(here):
+    fine = curvilinear()[["msl"]]
+    level = fine.msl.mean(["j", "i"])
+    fine["msl"] = (level + 100 * fine.lat + 10 * fine.lon).assign_attrs(units="Pa").fillna(level)
+    axes = xr.Dataset(coords={"latitude": np.arange(36.0, 52, 3), "longitude": np.arange(6.0, 22, 3)})
+    coarse = (level + 100 * axes.latitude + 10 * axes.longitude).assign_attrs(units="Pa").to_dataset(name="msl")
+    line = f"model=vit data=grid model.patch=1 model.heads=2 data.coarse.path={saved(coarse, 'coarse.nc')}"
+    train("run", saved(fine, "fine.nc"), line, steps=0)
+    forecast = hybridcast.load("run").predict(coarse).msl
+    assert np.isfinite(forecast).all()
+    placed = fine.lat.notnull().to_numpy()
+    np.testing.assert_allclose(forecast.to_numpy()[:, placed], fine.msl.to_numpy()[:, placed], rtol=1e-6)
+
+
 @pytest.mark.parametrize("labels", [[np.nan, np.nan], [np.nan, 3.0]])
 def test_a_side_variable_on_unlabelled_positions_leaves_the_others_readable(here, labels):
     data = synthetic.maps()

@@ -25,6 +25,15 @@ def test_outputs_are_missing_where_a_forcing_is_and_unchanged_elsewhere():
     xr.testing.assert_allclose(model.predict(data).respiration, whole.where(~gap))
 
 
+def test_the_scores_are_those_of_the_steps_that_predict_writes(caplog):
+    model, data = hybridcast.load(HYBRID), xr.load_dataset(HYBRID / "data.nc")
+    data["temperature"] = data.temperature.where(~data.time.isin(data.time[-9:-3]))
+    errors = model.predict(data).respiration - data.respiration
+    scores = model.evaluate(data).sel(forecast="model", site="", lead=0)
+    assert scores.rmse.item() == pytest.approx(np.sqrt((errors**2).mean()).item(), rel=1e-5)
+    assert "lack a forcing, and are not scored" in caplog.text
+
+
 class Stores(Process):
     forcings = {"rain": Forcing("mm")}
     states = {"store": State("mm", initial=1)}
