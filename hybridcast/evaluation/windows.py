@@ -13,7 +13,7 @@ import torch
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
-from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.store import MEDIAN, ArrayStore
 from hybridcast.data.windows import Windows
@@ -94,10 +94,9 @@ class WindowEvaluation(Evaluation):
         never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
         observed = scored = unforced = 0
         for batch in inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}"):
-            truth = batch_first(batch.truth).masked_fill(never_trained | self.left_out, torch.nan)
-            filled = self.task.missing_forcing(batch)[..., None] & truth.isfinite()
-            unforced += int(filled.sum())
-            truth = truth.masked_fill(filled, torch.nan)
+            truth = self.task.scored_truth(batch)
+            unforced += int(truth.isnan().sum() - batch.truth.isnan().sum())
+            truth = truth.masked_fill(never_trained | self.left_out, torch.nan)
             prediction = self.task.predict(batch)
             if not (prediction.realizations.isfinite() | truth.isnan()).all():
                 raise UserError(

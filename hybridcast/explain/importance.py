@@ -133,7 +133,7 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
             repeat = np.arange(count)[group] % REPEATS
             held = steps < (windows.end - windows.first)[:, None]
             donated = held & (steps < (donors.end - donors.first)[:, None])
-            baseline, truth = sample.forecast(batch).cpu(), batch_first(batch.truth).cpu()
+            baseline, truth = sample.forecast(batch).cpu(), sample.task.scored_truth(batch).cpu()
             baseline[torch.from_numpy(~held[:, window.past :])] = torch.nan
             for position, each in enumerate(inputs):
                 changed = shuffled(batch, donor, each, donated, random)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import Batch
+from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec
@@ -83,6 +83,11 @@ class Model:
     def missing_forcing(self, batch: Batch) -> Tensor:
         """Mark the (batch, time) steps that are predicted from a filled-in forcing. The mask may be broadcast."""
         return torch.tensor(False)
+
+    def scored_truth(self, batch: Batch) -> Tensor:
+        """Return the (batch, time, target, *space) observations, which are missing at steps that lack a forcing."""
+        truth = batch_first(batch.truth)
+        return truth.masked_fill(self.missing_forcing(batch).to(truth.device)[..., None], torch.nan)
 
     def check(self, store: ArrayStore, training: bool) -> None:
         """Refuse data that is implausible for this model, such as a process model's forcing in the wrong unit."""

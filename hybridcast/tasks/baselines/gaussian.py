@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
 from hybridcast.scores.distributions import Gaussian
 from hybridcast.tasks.baselines.base import WindowBaseline
@@ -43,7 +43,7 @@ class FixedSpread(WindowBaseline):
             centre = task.first_stage_forecast(batch)
             if centre is None:
                 centre = task.predict(batch).values
-            errors = (centre - batch_first(batch.truth)).double().reshape(*centre.shape[:3], -1)
+            errors = (centre - task.scored_truth(batch)).double().reshape(*centre.shape[:3], -1)
             terms = torch.stack([errors.nan_to_num(0.0).square() @ area, (~errors.isnan()).double() @ area], dim=-1)
             # A simulation has one spread for all of its steps.
             sums.index_add_(0, batch.site, terms.sum_to_size(len(terms), *sums.shape[1:]))

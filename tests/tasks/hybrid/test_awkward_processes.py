@@ -34,6 +34,14 @@ def test_the_scores_are_those_of_the_steps_that_predict_writes(caplog):
     assert "lack a forcing, and are not scored" in caplog.text
 
 
+def test_importance_ignores_the_observations_at_steps_that_lack_a_forcing():
+    model, data = hybridcast.load(HYBRID), xr.load_dataset(HYBRID / "data.nc")
+    forced = ~data.time.isin(data.time[-9:-3])
+    data["temperature"] = data.temperature.where(forced)
+    other = data.assign(respiration=data.respiration.where(forced, 2 * data.respiration))
+    xr.testing.assert_equal(model.explain(data)["importance"].dataset, model.explain(other)["importance"].dataset)
+
+
 class Stores(Process):
     forcings = {"rain": Forcing("mm")}
     states = {"store": State("mm", initial=1)}
