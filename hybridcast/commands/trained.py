@@ -93,7 +93,7 @@ class Predict(CheckpointCommand):
         with self.open_inputs() as inputs:
             output = Path(self.output).expanduser()
             check_output(output, maps=inputs.gives_maps or self.features is not None)
-            protect_inputs(output, [*self.checkpoint, *inputs.paths])
+            protect_inputs(output, inputs.paths)
             protect_others(output, inputs.task.settings.data)
             with inputs.prediction(self.starts, self.horizon, self.features) as forecast:
                 write_forecast(forecast, output)

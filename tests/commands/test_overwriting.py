@@ -59,6 +59,13 @@ def test_an_earlier_forecast_of_any_model_is_replaced(suffix, simulation_run, fo
         assert contents(here) != before
 
 
+def test_a_table_in_the_runs_folder_is_replaced_and_the_runs_own_are_not(simulation_run, here):
+    shutil.copytree(simulation_run, "run")
+    for _ in range(2):
+        assert "read as data" not in succeed("predict checkpoint=run starts=2001-03 output=run/out.csv").err
+    assert_refused(here, "predict checkpoint=run output=run/scores.csv")
+
+
 def test_a_simulation_that_the_user_has_added_to_is_kept(simulation_run, here):
     line = f"predict checkpoint={simulation_run} starts=2001-03 output=out.csv"
     succeed(line)
