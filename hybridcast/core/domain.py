@@ -46,6 +46,10 @@ class Domain(ABC):
         """Name the place of the value at a position in a site's (..., *shape) array."""
 
     @abstractmethod
+    def record_sizes(self, sites: int) -> dict[str, int]:
+        """Return the dimension along which an output lists so many sites' records. Maps are one, and need none."""
+
+    @abstractmethod
     def extent(self, sites: int) -> str:
         """Count in words the places that so many sites' records cover."""
 
@@ -75,6 +79,9 @@ class Site(Domain):
 
     def place(self, site: str, position: tuple[int, ...]) -> str:
         return site
+
+    def record_sizes(self, sites: int) -> dict[str, int]:
+        return {"site": sites}
 
     def extent(self, sites: int) -> str:
         return "1 site" if sites == 1 else f"{sites:,} sites"
@@ -152,6 +159,9 @@ class Grid(Domain):
 
     def place(self, site: str, position: tuple[int, ...]) -> str:
         return ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+
+    def record_sizes(self, sites: int) -> dict[str, int]:
+        return {}
 
     def extent(self, sites: int = 1) -> str:
         return f"{self.shape[0]} × {self.shape[1]} cells"

@@ -96,7 +96,7 @@ class Batch(NamedTuple):
     memory. The layouts below are the maps'. Whatever a model must not know is in `truth` alone.
     """
 
-    past: Tensor  # Targets, inputs and forcings. A simulation has no targets here.
+    past: Tensor  # Targets, inputs and forcings. Diagnostics are NaN, and a simulation has no targets here.
     future: Tensor  # Forcings. A simulation has its inputs before them.
     statics: Tensor  # One time step.
     truth: Tensor  # Targets over the future steps; NaN where the window isn't scored.

@@ -77,7 +77,7 @@ class WindowDataModule(DataModule):
         """Find each split's windows. Those of training have as many future steps as the task trains on."""
         super().serve(task)
         store, info, index = self.store, self.info, self.store.index
-        task.check(store, training=True)
+        task.prepare(store, training=True)
         self.windows = {"train": training_windows(index, info.segments, info.window, task.training_horizon)}
         for split in ("val", "test"):
             self.windows[split] = split_windows(store, info, split, self.settings.data)

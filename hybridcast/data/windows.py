@@ -9,7 +9,7 @@ import numpy as np
 from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import TimeAxis
+from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
 from hybridcast.data.store import Index
 
@@ -118,8 +118,13 @@ class WindowSpec(ABC):
         return tuple(name for name in roles.state if name in self.known_past(roles))
 
     def hide(self, values: np.ndarray, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
-        """Cut (window, step, channel, *space) values of all variables down to the past and future that may be seen."""
-        past = values[:, : self.past, roles.channels(self.known_past(roles))]
+        """Cut (window, step, channel, *space) values of all variables down to the past and future that may be seen.
+
+        Diagnostics keep their channels in the past, which trained networks count on, but those hold only NaN.
+        """
+        names = self.known_past(roles)
+        past = values[:, : self.past, roles.channels(names)].copy()
+        past[:, :, np.isin(names, roles.diagnostics)] = np.nan
         future = values[:, self.past :, roles.channels(self.known_ahead(roles))]
         return past, future
 
@@ -133,18 +138,15 @@ class WindowSpec(ABC):
     ) -> Windows:
         """Return a window at every step whose future lies in the `scored` rows, and its past in those or the `seen`.
 
-        A stretch that is too short for a whole window gets a shortened one, if it has `min_length` steps. Where
-        outputs have an `init_time`, `start_hours` selects it.
+        A stretch that is too short for a whole window gets a shortened one, if it has `min_length` steps.
+        `start_hours` chooses among the starts of a `Forecast`.
         """
         pieces = []
         for begin, end in _scorable_stretches(index, scored, seen, self.past):
             if self.past + end - begin >= self.min_length:
                 begins = np.arange(begin, max(end - self.future, begin) + 1)
                 pieces.append((begins - self.past, begins, np.minimum(begins + self.future, end)))
-        windows = _concatenate(self, pieces)
-        if start_hours is None or "init_time" not in self.output_dims:
-            return windows
-        return windows[np.isin(index.times[windows.last_seen] % 86_400, 3600 * np.array(start_hours))]
+        return _concatenate(self, pieces)
 
     def scoring_windows(
         self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
@@ -156,9 +158,9 @@ class WindowSpec(ABC):
     def output_rows(self, windows: Windows) -> np.ndarray:
         """Return the rows whose times label the windows' outputs along the first of `output_dims`."""
 
-    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
-        """Arrange (window, future step, ...) values as (*output_dims, ...), in the order of `output_rows`."""
-        return values
+    @abstractmethod
+    def outputs(self, windows: Windows, values: np.ndarray, leads: int | None = None) -> np.ndarray:
+        """Arrange (window, future step, ...) values as (*output_dims, ...), with at most so many `leads`."""
 
     def too_few_steps(self, index: Index, scored: np.ndarray, what: str) -> UserError:
         """Return the error for `scored` rows that hold no window. `what` is the key that chose them."""
@@ -193,8 +195,19 @@ class Forecast(WindowSpec):
     def known_ahead(self, roles: Roles) -> tuple[str, ...]:
         return roles.forcings
 
+    def sliding_windows(
+        self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
+    ) -> Windows:
+        windows = super().sliding_windows(index, scored, seen)
+        if start_hours is None:
+            return windows
+        return windows[np.isin(index.times[windows.last_seen] % DAY, 3600 * np.array(start_hours))]
+
     def output_rows(self, windows: Windows) -> np.ndarray:
         return windows.last_seen
+
+    def outputs(self, windows: Windows, values: np.ndarray, leads: int | None = None) -> np.ndarray:
+        return values[:, :leads]
 
 
 class Simulation(WindowSpec):
@@ -240,7 +253,7 @@ class Simulation(WindowSpec):
     def output_rows(self, windows: Windows) -> np.ndarray:
         return self.outputs(windows, windows.future_rows)
 
-    def outputs(self, windows: Windows, values: np.ndarray) -> np.ndarray:
+    def outputs(self, windows: Windows, values: np.ndarray, leads: int | None = None) -> np.ndarray:
         return values[windows.is_scored]
 
 

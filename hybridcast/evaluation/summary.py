@@ -1,6 +1,7 @@
 """The scores and the verdict, in brief, for the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.terminal import console
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
@@ -19,6 +21,17 @@ MOST_VARIABLES = 20
 MOST_BY_LEAD = 4
 MOST_LEADS = 6
 TITLES = {"val": "Validation", "test": "Test", "all": "All"}
+
+
+class Skill(NamedTuple):
+    """The score that is shown beside the RMSE: its metric, the `site` of its rows, and how those pool the places."""
+
+    metric: str
+    site: str
+    pooling: str
+
+
+SKILLS = {Grid: Skill("acc", "", "area-weighted"), Site: Skill("nse", MEDIAN, "median over sites")}
 
 
 def shown_leads(info: DatasetInfo) -> list[int]:
@@ -59,7 +72,7 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
 
 def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterator[Table]:
     """Yield a table by lead for each target or, if they are many or there are no leads, one table of all targets."""
-    site, skill = ("", "acc") if info.domain.dims else (MEDIAN, "nse")
+    skill, site, _ = SKILLS[type(info.domain)]
     chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
     values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
     columns = _columns(chosen, skill)
@@ -106,9 +119,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
     screen = console()
-    how = "area-weighted" if info.domain.dims else "median over sites"
     origin = ", on simulated data" if info.synthetic else ""
-    screen.print(f"\n{TITLES[split]} scores ({how}){origin}", style="bold")
+    screen.print(f"\n{TITLES[split]} scores ({SKILLS[type(info.domain)].pooling}){origin}", style="bold")
     for table in score_tables(scores, info, split):
         screen.print("", table, soft_wrap=False)
     if len(events := event_scores(scores[scores["split"] == split], info)):

@@ -44,7 +44,9 @@ class Gain(NamedTuple):
 
     @property
     def outcome(self) -> Literal["better", "worse", "unclear"]:
-        return "better" if self.lower > 0 else "worse" if self.upper < 0 else "unclear"
+        if self.lower > 0:
+            return "better"
+        return "worse" if self.upper < 0 else "unclear"
 
     @property
     def percent(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed_windows
@@ -22,7 +23,7 @@ from hybridcast.tasks.window import WindowTask
 
 # By default, a sample has as many windows as take about this many multiplications in all, within these limits.
 WORK = 7 * 10**10
-WINDOW_LIMITS = {"maps": (5, 200), "sites": (40, 1000)}
+WINDOW_LIMITS = {Grid: (5, 200), Site: (40, 1000)}
 # Handling one value outside the network, and one step of a process model's states, cost as much as so many of them.
 VALUE_WORK, STATES_WORK = 500, 15_000
 # An ensemble's members keep their noise between the runs that are compared, so a few are enough.
@@ -105,4 +106,4 @@ def affordable_count(task: WindowTask, store: ArrayStore, among: Windows, runs: 
         for module in task.network.modules():
             hooks.enter_context(module.register_forward_pre_hook(count))
         one.forecast(one.read(one.windows))
-    return int(np.clip(WORK // (work * runs), *WINDOW_LIMITS["maps" if store.index.domain.dims else "sites"]))
+    return int(np.clip(WORK // (work * runs), *WINDOW_LIMITS[type(store.index.domain)]))

@@ -83,70 +83,79 @@ def assemble(
     index, window, axis = store.index, windows.spec, task.distribution_axis
     attributes = {name: {"long_name": name} | task.info.attributes[name] for name in task.info.roles.targets}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
-    maps = isinstance(index.domain, Grid)
     dims = list(window.output_dims)
     times = np.unique(index.times[window.output_rows(windows)])
     coords = _time_coordinates(window.output_dims, times, horizon, index.time_axis)
     if axis:
         dims.append(axis.dimension)
         coords[axis.dimension] = _distribution_coordinate(axis)
-    shape = (len(attributes), *(coords[dim].size for dim in dims), len(index.sites), *index.domain.shape)
-    current_cache().require(4 * math.prod(shape), "The forecast")
-    values = np.memmap(store.folder / "forecast.f32", np.float32, "w+", shape=shape)
-    if not maps:
-        values[:] = np.nan
+    sizes, records = [len(attributes), *(coords[dim].size for dim in dims)], index.domain.record_sizes(len(index.sites))
+    values = _file_array(store, "forecast", (*sizes, len(index.sites), *index.domain.shape))
     by_realization = np.moveaxis(values, len(dims), 0) if axis else values[None]
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, times) as features:
         for batch in inference_batches(task, store, windows, "Forecasting"):
             chosen = batch.coordinates.windows
-            if features and isinstance(task, MapTask) and task.tiling:
-                features.tiles_to_come = len(chosen) * len(task.tiling.cover())
-            prediction = task.predict(batch)
-            diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
-            channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
-            channels[:, task.missing_forcing(batch)] = np.nan
-            for destination, forecast in zip(by_realization, channels.numpy(), strict=True):
-                _write_batch(destination, times, store, chosen, forecast, horizon)
+            if features:
+                features.tiles_to_come = len(chosen) * features.tiles
+            _write_batch(by_realization, times, store, chosen, _predict_channels(task, batch), horizon)
             if features:
                 features.add(chosen)
-    # Maps are a single record, so their dimensions take the place of the sites'.
-    unread = lazy(values.squeeze(len(dims) + 1) if maps else values, 1, "auto")
-    dims += index.domain.dims or ["site"]
+
+    unread = lazy(values.reshape(*sizes, *records.values(), *index.domain.shape), 1, "auto")
+    dims += [*records, *index.domain.dims]
     renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())})
-    variables = {}
+    dataset = xr.Dataset(coords=coords, attrs=file_attributes(task, index.synthetic, type(window).__name__))
     for channel, (name, described) in enumerate(attributes.items()):
-        if name in renamed:
-            variables[renamed[name]] = dims, unread[channel], with_true_name(described, name)
-        else:
-            variables[name] = dims, unread[channel], {} if maps else described
-    dataset = xr.Dataset(variables, coords, file_attributes(task, index.synthetic, type(window).__name__))
-    for name, each in task.diagnostics.items():
-        if constant := [dim for dim in dims if dim not in (*each.dimensions, MEMBER)]:
-            written = renamed.get(name, name)
-            dataset[written] = dataset[written].max(constant, keep_attrs=True)
-    dataset = restore_layout(dataset, tidy) if maps else dataset.assign_coords(site=site_coordinate(index.sites))
+        variable = xr.Variable(dims, unread[channel], with_true_name(described, name) if name in renamed else described)
+        if name in task.diagnostics:
+            constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
+            variable = variable.max(constant, keep_attrs=True) if constant else variable
+        dataset[renamed.get(name, name)] = variable
+    if isinstance(index.domain, Grid):
+        for name in attributes.keys() - renamed.keys():
+            dataset[name].attrs = {}  # They get those of the files.
+        dataset = restore_layout(dataset, tidy)
+    else:
+        dataset["site"] = site_coordinate(index.sites)
     if features:
-        feature_dims = (dims[0], *FEATURE_DIMS) if maps else (dims[0], "site", *FEATURE_DIMS)
-        stored = lazy(features.values[:, 0] if maps else features.values, "auto")
-        dataset[FEATURES] = feature_dims, stored, {"long_name": "outputs of the encoder's blocks", "units": "1"}
+        stored = lazy(features.values.reshape(len(times), *records.values(), *features.values.shape[2:]), "auto")
+        described = {"long_name": "outputs of the encoder's blocks", "units": "1"}
+        dataset[FEATURES] = (dims[0], *records, *FEATURE_DIMS), stored, described
         dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
     dataset.encoding["unlimited_dims"] = {dims[0]}
     return dataset
 
 
+def _file_array(store: ArrayStore, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Make an array in the store's folder. It starts as NaN if there are several sites, whose times may differ."""
+    current_cache().require(4 * math.prod(shape), f"The {name}")
+    values = np.memmap(store.folder / f"{name}.f32", np.float32, "w+", shape=shape)
+    if len(store.index.sites) > 1:
+        values[:] = np.nan
+    return values
+
+
+def _predict_channels(task: Model, batch: Batch) -> np.ndarray:
+    """Return the (realization, window, step, channel, *space) targets and diagnostics, or NaN without a forcing."""
+    prediction = task.predict(batch)
+    diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
+    channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
+    channels[:, task.missing_forcing(batch)] = np.nan
+    return channels.numpy()
+
+
 def _write_batch(
-    values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, batch: np.ndarray, horizon: int
+    values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, channels: np.ndarray, horizon: int
 ) -> None:
-    """Write a (window, step, channel, *space) batch into the (channel, *output_dims, site, *space) values."""
+    """Write a batch's `channels` into the (realization, channel, *output_dims, site, *space) values."""
     index, window = store.index, windows.spec
     rows = window.output_rows(windows)
-    outputs = window.outputs(windows, batch)
-    if "lead_time" in window.output_dims:
-        outputs = outputs[:, :horizon]
+    positions = np.searchsorted(times, index.times[rows]), index.site_of[rows]
     site_axis = 1 + len(window.output_dims)
-    by_time_and_site = np.moveaxis(values, (0, site_axis), (site_axis, 1))
-    by_time_and_site[np.searchsorted(times, index.times[rows]), index.site_of[rows]] = outputs
+    for destination, forecast in zip(values, channels, strict=True):
+        by_time_and_site = np.moveaxis(destination, (0, site_axis), (site_axis, 1))
+        by_time_and_site[positions] = window.outputs(windows, forecast, horizon)
 
 
 def _time_coordinates(
@@ -217,8 +226,10 @@ class FeatureStore(FeatureHooks):
     def __init__(self, model: Model, blocks: Sequence[int], store: ArrayStore, times: np.ndarray) -> None:
         if len(model.tasks) > 1:
             raise UserError("features are the outputs of one transformer's encoder. Give one checkpoint.")
-        super().__init__(model.tasks[0].network, blocks)
+        (task,) = model.tasks
+        super().__init__(task.network, blocks)
         self.store, self.times = store, times
+        self.tiles = len(task.tiling.cover()) if isinstance(task, MapTask) and task.tiling else 0
 
     def add(self, windows: Windows) -> None:
         """Store the features of the batch that has just run. The first batch gives the file its shape."""
@@ -229,8 +240,5 @@ class FeatureStore(FeatureHooks):
                 raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
             values = window.outputs(windows, np.moveaxis(values[:, :, window.past :, None], 2, 1))
         if not hasattr(self, "values"):
-            shape = len(self.times), len(index.sites), *values.shape[1:]
-            current_cache().require(4 * math.prod(shape), "The features")
-            self.values = np.memmap(self.store.folder / "features.f32", np.float32, "w+", shape=shape)
-            self.values[:] = np.nan
+            self.values = _file_array(self.store, "features", (len(self.times), len(index.sites), *values.shape[1:]))
         self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = values

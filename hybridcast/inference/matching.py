@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -101,16 +101,15 @@ def inherited_settings_advice(data: DataSettings, trained: DataSettings) -> str:
     return f"\n{advice.strip()}" if advice else ""
 
 
-def match(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
-    """Return the data in the model's units, with blanks for absent targets that it doesn't need, and its time axis."""
-    roles, maps = info.roles, holds_maps(tidy)
-    state = info.window.initial_state(roles) if maps else ()
-    optional = set() if needs_targets else set(roles.targets) - set(state)
-    choices = available(tidy)
+def match(
+    tidy: xr.Dataset, info: DatasetInfo, data: DataSettings, needed: Collection[str]
+) -> tuple[xr.Dataset, TimeAxis]:
+    """Return the data in the model's units, and its time axis. Absent targets are blank, unless they are `needed`."""
+    roles, choices = info.roles, available(tidy)
     for name in [name for name in roles.names if name not in tidy]:
-        if name not in optional:
+        if name in needed or name not in roles.targets:
             raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, choices)}")
-        if maps:
+        if holds_maps(tidy):
             tidy = _with_blank_map(tidy, name, info)
         else:
             tidy[name] = xr.full_like(tidy["recorded"], np.nan, np.float32).variable
@@ -166,13 +165,12 @@ def refuse_other_units(store: ArrayStore, info: DatasetInfo) -> None:
         refuse_other_units(store.paired[stream], paired)
 
 
-def refuse_blanks(store: ArrayStore, info: DatasetInfo) -> None:
-    """Refuse data without any value of a variable that training always had. A site may lack its targets."""
+def refuse_blanks(store: ArrayStore, info: DatasetInfo, needed: Collection[str] = ()) -> None:
+    """Refuse data without any value of a `needed` target, or of another variable that training always had."""
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
-        needed = not optional or (not info.domain.keeps_empty_steps and name in info.window.initial_state(roles))
-        if needed and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
+        if (name in needed or not optional) and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):
             raise UserError(f"The model needs {name}, and the data has no value of it for the times in question.")
 
 

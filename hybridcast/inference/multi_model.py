@@ -102,9 +102,9 @@ class MultiModelEnsemble(Model):
     def missing_forcing(self, batch: Batch) -> Tensor:
         return reduce(torch.logical_or, (model.missing_forcing(batch) for model in self.models))
 
-    def check(self, store: ArrayStore, training: bool) -> None:
+    def prepare(self, store: ArrayStore, training: bool) -> None:
         for model in self.models:
-            model.check(store, training)
+            model.prepare(store, training)
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
         return self.models[0].prediction_windows(index, windows)

@@ -11,7 +11,7 @@ from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import MAPS, ArrayStore
-from hybridcast.data.windows import Windows
+from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.model import Model
 from hybridcast.tasks.window import WindowTask
@@ -24,15 +24,19 @@ FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
 LATEST_STEPS = 8
 
 
+def seen_state(store: ArrayStore, window: WindowSpec) -> tuple[str, ...]:
+    """Return the targets whose past a model reads. Series that are predicted from maps have none."""
+    return () if MAPS in store.paired else window.initial_state(store.index.roles)
+
+
 def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None:
     """Warn of variables that, at a site's latest start, have been missing for a whole history or a whole horizon."""
     index, window, roles = store.index, windows.spec, store.index.roles
-    state = () if MAPS in store.paired else window.initial_state(roles)
     limit = max(1, min(window.past, horizon))
     stale = []
     site_rows = index.site_rows()
     for site, row in _latest_rows(store, windows).items():
-        for name in state + roles.drivers:
+        for name in seen_state(store, window) + roles.drivers:
             seen = _last_value(store, name, site_rows[site].start, row)
             if seen is not None and (age := _steps_between(store, seen, row)) >= limit:
                 stale.append(f"{name}{at_named_sites([index.sites[site]])} is {_age(store, age, seen)}")

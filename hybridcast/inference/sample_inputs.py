@@ -19,7 +19,7 @@ from hybridcast.io.collection import Collection
 from hybridcast.io.paths import as_paths
 from hybridcast.io.texts import clean_text, text_collection
 from hybridcast.models.text import mean_of_real
-from hybridcast.tasks.samples import ClassificationTask, SampleTask, TranslationTask
+from hybridcast.tasks.samples import SampleTask
 
 log = logging.getLogger(__name__)
 TRAINED = ("source", "size", "augment", "classes", "vocabulary", "max_tokens")
@@ -46,17 +46,9 @@ class SampleInputs(Inputs):
         task, samples = self.task, self._read(labelled=False)
         if samples.pixels is None:
             task.tokenizer.warn_of_cuts(samples.names)
-        dataset = xr.Dataset(coords={"input": ("sample", np.array(samples.names, dtype=object))})
-        blank = np.array(samples.names) == ""  # Such a row keeps its place, so that the output lines up with the table.
-        if isinstance(task, ClassificationTask):
-            classes = np.array(task.info.classes, dtype=object)
-            chances = task.probabilities(samples)
-            answers = classes[chances.argmax(axis=1)]
-            chances[blank] = np.nan
-            dataset = dataset.assign(probability=(("sample", "class"), chances)).assign_coords({"class": classes})
-        else:
-            answers = np.array(task.answers(samples), dtype=object)
-        dataset["prediction"] = "sample", np.where(blank, "", answers)
+        dataset = task.predictions(samples).assign_coords(input=("sample", np.array(samples.names, object)))
+        # A blank row keeps its place, so that the output lines up with the table.
+        dataset = dataset.where(dataset["input"] != "").fillna({"prediction": ""})
         yield dataset if features is None else dataset.merge(self._features(samples, features))
 
     def scored_samples(self) -> tuple[Collection, str]:
@@ -104,11 +96,10 @@ class SampleInputs(Inputs):
     def _features(self, samples: Collection, blocks: Sequence[int]) -> xr.Dataset:
         """Return the blocks' outputs for each patch of an image, or their mean over the tokens of a text."""
         task = self.task
-        encode = task.network.read if isinstance(task, TranslationTask) else task
         with FeatureHooks(task.network, blocks) as hooks:
 
             def block_outputs(inputs: Tensor) -> np.ndarray:
-                encode(inputs)
+                task.encode(inputs)
                 outputs = hooks.take(len(inputs))
                 if samples.pixels is None:
                     outputs = mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])

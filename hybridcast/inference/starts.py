@@ -40,7 +40,7 @@ def needed_maps(
         return tidy
     if starts == "last":
         state = tidy[list(info.roles.state)]
-        if window.boundary:  # Later maps may hold the rim alone.
+        if window.boundary:  # Later maps may hold the boundary alone.
             state = state.where(xr.DataArray(~info.domain.boundary(window.boundary), dims=info.domain.dims))
         held = (k for k in reversed(range(len(times))) if state.isel(time=k).to_dataarray().notnull().any())
         last = times[next(held, -1)]

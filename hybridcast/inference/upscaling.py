@@ -131,7 +131,7 @@ def upscale(
         outputs *= len(task.distribution_axis.labels)
     arrays: dict[str, np.ndarray] = {}
     for chosen, store, each in cells.blocks(windows, len(windows) * horizon * outputs):
-        task.check(store, training=False)
+        task.prepare(store, training=False)
         part = assemble(task, store, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
         if not arrays:
             sizes = {str(name): (*each.shape[:-1], *shape) for name, each in part.items() if "site" in each.dims}

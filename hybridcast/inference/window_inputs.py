@@ -17,6 +17,7 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
 from hybridcast.data.datamodule import observed_windows, split_windows
 from hybridcast.data.decoding import holds_maps, write_store
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.screening import log_summary
@@ -27,7 +28,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
-from hybridcast.inference.notices import note_far_values, recognise_sites
+from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
 from hybridcast.io.paths import as_paths
@@ -54,6 +55,7 @@ class WindowInputs(Inputs):
         self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
         self._cache = Cache.at(self.settings.cache, self.settings.keep_free_gb)
         self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
+        self._needed = _needed_targets(task.info)
 
     @classmethod
     def table_options(cls, task: Model) -> dict[str, Any]:
@@ -185,7 +187,7 @@ class WindowInputs(Inputs):
             raise UserError(f"{error}{advice}") from error
         if holds_maps(dataset) == _is_of_sites(self.task):
             raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
-        return matching.match(dataset, info, settings, needs_targets)
+        return matching.match(dataset, info, settings, info.roles.targets if needs_targets else self._needed)
 
     @contextmanager
     def _store(self, dataset: xr.Dataset, native: TimeAxis, needs_targets: bool) -> Iterator[ArrayStore]:
@@ -194,22 +196,28 @@ class WindowInputs(Inputs):
         with self._cache.in_use(), self._cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
             store = ArrayStore(folder)
+            matching.refuse_blanks(store, info.source, self._needed)
             if MAPS in info.paired:
-                matching.refuse_blanks(store, info.source)
                 unread = not needs_targets and roles.names == roles.targets
                 series = SeriesSource(settings, store, info.sites if unread else ())
                 dataset = series.read(names_to_read(series.data))
-                dataset, native = matching.match(dataset, info, series.data, needs_targets)
+                dataset, native = matching.match(dataset, info, series.data, roles.targets if needs_targets else ())
                 write_store(dataset, roles, series.data, native, folder / "series")
                 store = paired_with_maps(ArrayStore(folder / "series"), store)
-            matching.refuse_blanks(store, info)
-            state = () if MAPS in info.paired else info.window.initial_state(roles)
-            unseen = set(roles.targets) - set(state)
+                matching.refuse_blanks(store, info)
+            unseen = set(roles.targets) - set(seen_state(store, info.window))
             log_summary(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)
-            self.task.check(store, training=False)
+            self.task.prepare(store, training=False)
             yield store
+
+
+def _needed_targets(info: DatasetInfo) -> tuple[str, ...]:
+    """Return the targets of `info.source` without which nothing can be predicted. A site may lack all of its own."""
+    if MAPS in info.paired:
+        return info.source.roles.targets
+    return () if info.domain.keeps_empty_steps else info.window.initial_state(info.roles)
 
 
 def _is_of_sites(task: Model) -> bool:

@@ -89,8 +89,8 @@ class Model:
         truth = batch_first(batch.truth)
         return truth.masked_fill(self.missing_forcing(batch).to(truth.device)[..., None], torch.nan)
 
-    def check(self, store: ArrayStore, training: bool) -> None:
-        """Refuse data that is implausible for this model, such as a process model's forcing in the wrong unit."""
+    def prepare(self, store: ArrayStore, training: bool) -> None:
+        """Get ready to run on a store's data, or refuse it, as a process model does a forcing in the wrong unit."""
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
         """Return the windows in which to predict the steps of `windows`. A model with states joins them."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+import xarray as xr
 from torch import Tensor
 
 from hybridcast.core.errors import UserError
@@ -83,6 +84,14 @@ class SampleTask(Task):
         """Predict each sample's class or translation."""
         raise NotImplementedError
 
+    def predictions(self, samples: Collection) -> xr.Dataset:
+        """Return the variables that `predict` writes, along the dimension `sample`."""
+        return xr.Dataset({"prediction": ("sample", np.array(self.answers(samples), object))})
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """Run as much of the network as it takes to pass the inputs through its encoder."""
+        return self(inputs)
+
     def baselines(self, samples: Collection) -> dict[str, list[str]]:
         """Return each baseline's answers by its name. The first is the plainest."""
         classes = baseline_classes(SampleBaseline).values()
@@ -126,11 +135,14 @@ class ClassificationTask(SampleTask):
         """Return the (batch, class) probabilities, in the order of `info.classes`."""
         return self(batch.inputs).softmax(dim=1)
 
-    def probabilities(self, samples: Collection) -> np.ndarray:
-        return np.stack(self.map_batches(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
+    def predictions(self, samples: Collection) -> xr.Dataset:
+        classes = np.array(self.info.classes, object)
+        chances = np.stack(self.map_batches(lambda inputs: self(inputs).softmax(dim=1).cpu().numpy(), samples))
+        dataset = xr.Dataset({"probability": (("sample", "class"), chances)}, {"class": classes})
+        return dataset.assign(prediction=("sample", classes[chances.argmax(axis=1)]))
 
     def answers(self, samples: Collection) -> list[str]:
-        return [self.info.classes[position] for position in self.probabilities(samples).argmax(axis=1)]
+        return self.predictions(samples)["prediction"].to_numpy().tolist()
 
 
 class DocumentClassificationTask(ClassificationTask):
@@ -192,6 +204,9 @@ class TranslationTask(SampleTask):
 
     def log_probability(self, batch: Examples) -> Tensor:
         return -F.cross_entropy(self.network(*batch).mT, batch.answers, ignore_index=PAD, reduction="none").sum(1)
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        return self.network.read(inputs)
 
     def predict_step(self, batch: Examples, index: int) -> list[str]:
         return self.tokenizer.decode(self.network.greedy(batch.inputs))

@@ -94,8 +94,6 @@ class SeriesTask(WindowTask):
         past_forcings, future_forcings = forcings.split([past.shape[1], future.shape[1]], dim=1)
         features = [self.inputs.features(inputs), past_forcings]
         if self.past_targets:
-            targets = targets.clone()
-            targets[..., len(self.info.roles.state) :] = torch.nan  # Diagnostics are never seen.
             masks = [targets.isnan()] if self.masks_gaps else []
             features = [fill_forward(self.targets(targets)).nan_to_num(0.0), *masks, *features]
         statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import BOUNDARY, Boundary, Observed, Static
 from hybridcast.data.store import MAPS
 from tests import running, synthetic
@@ -42,3 +43,12 @@ def test_series_are_given_the_maps_of_their_history_and_none_later():
     starts = datamodule.store.index.times[batch.coordinates.windows.last_seen]
     last = np.searchsorted(maps.index.times, starts)
     np.testing.assert_array_equal(batch.streams[MAPS], maps.values[last[:, None] + [-1, 0]])
+
+
+@pytest.mark.parametrize("horizon", [0, 3])
+def test_series_are_not_predicted_without_one_of_their_maps(horizon):
+    maps, series = synthetic.maps(), {"points": {"a": [0, 0]}}
+    task, _ = running.prepared(maps, {"kind": "vit_scalar"}, series=series, targets=["t2m"], horizon=horizon)
+    for lacking in (maps.drop_vars("msl"), maps.assign(msl=maps["msl"].where(False))):
+        with pytest.raises(UserError, match="The model needs msl"):
+            Forecaster(task).predict(lacking)

@@ -98,6 +98,14 @@ def test_a_baseline_forecasts_and_is_scored_like_a_trained_model(two_years):
     np.testing.assert_allclose(rmse.sel(forecast="model"), rmse.sel(forecast="persistence"))
 
 
+@pytest.mark.parametrize("kind", [Persistence, Seasonal])
+def test_a_baseline_forecasts_from_the_data_that_it_is_given(two_years, kind):
+    data, task, datamodule = two_years
+    forecaster = Forecaster(kind(task, datamodule.store))
+    raised = data.assign(flow=(data["flow"] + 1).assign_attrs(data["flow"].attrs))
+    np.testing.assert_allclose(forecaster.predict(raised)["flow"], forecaster.predict(data)["flow"] + 1, rtol=1e-5)
+
+
 def test_any_models_make_an_ensemble(two_years):
     _, task, datamodule = two_years
     batch = whole_batch(datamodule, "test")

@@ -4,9 +4,11 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.api.forecaster import Forecaster
+from hybridcast.data.batches import batch_first
+from hybridcast.tasks.baselines.persistence import Persistence
 from tests import synthetic
 from tests.conventions import cf_complaints
-from tests.running import MAPS, TINY, prepared, read_scores, refusal, saved, stirred, succeed, train
+from tests.running import MAPS, TINY, prepared, read_scores, refusal, saved, stirred, succeed, train, whole_batch
 
 INNER = {"latitude": slice(1, -1), "longitude": slice(1, -1)}
 
@@ -36,6 +38,18 @@ def test_nor_is_one_at_sites():
     data = synthetic.sites()
     model = Forecaster(stirred(prepared(data, diagnostics=["level"])[0]))
     xr.testing.assert_equal(model.predict(data.drop_vars("level")), model.predict(data))
+
+
+@pytest.mark.parametrize(("make", "name"), [(with_haze, "haze"), (synthetic.sites, "level")])
+def test_a_batch_hides_a_diagnostic_and_persistence_still_repeats_it(make, name):
+    task, datamodule = prepared(make(), diagnostics=[name])
+    batch, channel = whole_batch(datamodule), task.info.roles.targets.index(name)
+    past = batch_first(batch.past)
+    assert past[:, :, channel].isnan().all()
+    assert past[:, :, :channel].isfinite().all()
+    last = datamodule.store.values[batch.coordinates.windows.last_seen, channel]
+    assert np.isfinite(last).all()
+    np.testing.assert_array_equal(Persistence(task, datamodule.store).predict(batch).values[:, -1, channel], last)
 
 
 @pytest.mark.parametrize("roles", ["", "data.targets=[msl]", "data.inputs=[msl]"])

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hybridcast.data.store import MEDIAN
-from hybridcast.evaluation.summary import shown_leads
+from hybridcast.evaluation.summary import SKILLS, shown_leads
 from hybridcast.report.sections.base import Part, Plate, Section, Table, WindowSection, fixed, number, of_variable
 from hybridcast.report.style import BLUE, GREY, SKILL, chart, lead_axis, logarithmic, short, with_legend
 from hybridcast.tasks.base import MONITOR
@@ -86,10 +85,10 @@ class Leads(WindowSection):
         return self.horizon > 1
 
     def compute(self) -> Iterator[Part]:
-        if self.index.domain.dims:
-            metric, site, label = "acc", "", "anomaly correlation"
-        else:
-            metric, site, label = "nse", MEDIAN, "median NSE" if len(self.index.sites) > 1 else "NSE"
+        metric, site, _ = SKILLS[type(self.index.domain)]
+        label = "anomaly correlation" if metric == "acc" else metric.upper()
+        if len(self.index.sites) > 1:
+            label = f"{site} {label}"
         rmse = self.by_lead("rmse").drop(columns=spread_only_baselines(), errors="ignore")
         skill = self.by_lead(metric, site).drop(columns=spread_only_baselines(), errors="ignore")
         if self.drawn != self.targets:

@@ -36,8 +36,11 @@ class WindowBaseline(Baseline, Model):
     spread_only: ClassVar[bool] = False
 
     def __init__(self, model: Model, store: ArrayStore) -> None:
-        self.model, self.store = model, store
-        self.info, self.settings = model.info, model.settings
+        self.model, self.info, self.settings = model, model.info, model.settings
+        self.prepare(store, training=False)
+
+    def prepare(self, store: ArrayStore, training: bool) -> None:
+        self.store = store
 
     @property
     def tasks(self) -> list["WindowTask"]:

@@ -1,6 +1,8 @@
 """The baseline `persistence`."""
 
-from hybridcast.data.batches import Batch, batch_first
+import torch
+
+from hybridcast.data.batches import Batch
 from hybridcast.data.scaling import fill_forward
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.baselines.base import WindowBaseline
@@ -20,6 +22,8 @@ class Persistence(WindowBaseline):
         return model.info.window.horizon > 0
 
     def predict(self, batch: Batch) -> Prediction:
-        history = batch_first(batch.past)[:, :, : len(self.info.roles.targets)]
-        last = fill_forward(history)[:, -1:]
-        return Prediction(last.repeat_interleave(batch.coordinates.windows.spec.future, dim=1))
+        """Read the history from the store, since a batch hides that of the diagnostics."""
+        windows = batch.coordinates.windows
+        history = self.store.values[windows.rows[:, : windows.spec.past], : len(self.info.roles.targets)]
+        last = fill_forward(torch.from_numpy(history))[:, -1:]
+        return Prediction(last.repeat_interleave(windows.spec.future, dim=1))

@@ -24,8 +24,8 @@ class Seasonal(WindowBaseline):
     order = 60
     colour = "#009e73"
 
-    def __init__(self, model: Model, store: ArrayStore) -> None:
-        super().__init__(model, store)
+    def prepare(self, store: ArrayStore, training: bool) -> None:
+        super().prepare(store, training)
         index = store.index
         self.season = season_length(index.time_axis)
         ordinals = index.time_axis.ordinals(index.times)

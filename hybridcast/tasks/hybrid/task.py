@@ -97,7 +97,7 @@ class HybridTask(WindowTask):
     def suits(cls, info: Any, settings: Settings) -> bool:
         return settings.model.kind == HYBRID
 
-    def check(self, store: ArrayStore, training: bool) -> None:
+    def prepare(self, store: ArrayStore, training: bool) -> None:
         self.bindings.check(store, training)
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
