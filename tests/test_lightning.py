@@ -10,6 +10,7 @@ import pytest
 import torch
 import xarray as xr
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 
 import hybridcast
 from hybridcast.tasks.maps import MapTask
@@ -177,7 +178,7 @@ def test_a_model_of_tiles_is_tested_and_predicts_on_whole_maps():
     )
 
 
-def test_a_precision_that_would_round_the_data_is_refused():
+def test_a_precision_that_would_round_the_data_is_refused(here):
     with pytest.raises(hybridcast.UserError, match="precision=bf16-mixed"):
         trainer(max_steps=1, precision="bf16-true").fit(*made())
 
@@ -211,7 +212,7 @@ def test_fit_goes_on_exactly_from_any_checkpoint(per_step, here):
         assert_same_weights(task.state_dict(), unbroken.state_dict())
 
 
-def test_a_task_and_data_that_dont_belong_together_are_pointed_out(fitted, caplog):
+def test_a_task_and_data_that_dont_belong_together_are_pointed_out(fitted, caplog, here):
     fitter, task, _ = fitted
     _, datamodule = made(f"{SITES} data.forcings=[]")
     with pytest.raises(hybridcast.UserError, match="differs from the datamodule's in its variables"):
@@ -257,3 +258,21 @@ def test_init_from_brings_the_architecture_and_the_weights(fitted):
     config = hybridcast.compose("data=series", {"init_from": fitter.checkpoint_callback.best_model_path})
     task = hybridcast.make_task(hybridcast.make_datamodule(config, synthetic.sites()))
     assert_same_weights(task.state_dict(), parent.state_dict())
+
+
+def test_a_trainer_whose_other_processes_trained_saves_the_weights(here):
+    """This is the state in which ddp_spawn and ddp_fork leave the process that called `fit`."""
+    task, fitter = made()[0], trainer()
+    fitter.strategy.connect(task)
+    fitter.save_checkpoint("spawned.ckpt")
+    assert_same_weights(hybridcast.Task.load_from_checkpoint("spawned.ckpt").state_dict(), task.state_dict())
+
+
+def test_lightnings_tuner_tries_its_own_rates_and_sets_the_peak(here):
+    task, datamodule = made()
+    fitter, used = trainer(max_steps=2, limit_val_batches=0, enable_checkpointing=False), []
+    task.on_before_optimizer_step = lambda optimizer: used.append(optimizer.param_groups[0]["lr"])
+    finder = Tuner(fitter).lr_find(task, datamodule=datamodule, min_lr=1e-7, max_lr=1e-3, num_training=15)
+    assert used == pytest.approx(finder.results["lr"])
+    fitter.fit(task, datamodule)
+    assert used[-2] == task.settings.optimizer.lr == finder.suggestion()

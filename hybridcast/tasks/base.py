@@ -48,7 +48,7 @@ class Task(lightning.LightningModule):
         # The code that only training needs is imported late, under the trust with which the task was built.
         self.trust = present_trust()
         self.progress = 0.0  # How much of the run's present stage is done, from 0 to 1.
-        self.lr = 0.0  # The learning rate of the present step.
+        self.step_lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
 
@@ -56,6 +56,21 @@ class Task(lightning.LightningModule):
     def suits(cls, info: Any, settings: Settings) -> bool:
         """Tell whether this task can be trained on the data that `info` describes."""
         raise NotImplementedError
+
+    def save_hyperparameters(self, *names: Any, ignore: Any = None, frame: Any = None, logger: bool = True) -> None:
+        """Keep a subclass's own arguments in `hparams`. Checkpoints hold `info` and `settings` as plain data."""
+        ignored = ["info", "settings", *([ignore] if isinstance(ignore, str) else ignore or [])]
+        super().save_hyperparameters(*names, ignore=ignored, frame=frame or sys._getframe(1), logger=logger)
+
+    @property
+    def lr(self) -> float:
+        """The peak learning rate, `optimizer.lr`, under the name by which Lightning's Tuner sets it."""
+        return self.settings.optimizer.lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        optimizer = self.settings.optimizer.model_copy(update={"lr": lr})
+        self.settings = self.settings.model_copy(update={"optimizer": optimizer})
 
     @property
     def curriculum(self) -> list[tuple[float, int]]:
@@ -103,25 +118,27 @@ class Task(lightning.LightningModule):
             shares = trainer.strategy.broadcast(shares)
         self.progress, done_after = self.ensemble.enter_stage(self.network, *shares) if self.ensemble else shares
         groups = trainer.optimizers[0].param_groups
-        if self.settings.scheduler.kind:
-            self.lr = float(groups[0]["lr"])
+        # A scheduler may also come from a callback, and a subclass may build an optimiser of its own.
+        scheduled = [] if trainer.lr_scheduler_configs else [group for group in groups if "peak_lr" in group]
+        if not scheduled:
+            self.step_lr = float(groups[0]["lr"])
             return
         factor = lr_factor(self.progress, done_after, self.settings.optimizer)
         if self.uses_noise:
             factor *= self.settings.ensemble.lr_factor
-        for group in groups:
+        for group in scheduled:
             group["lr"] = group["peak_lr"] * factor
-        self.lr = self.settings.optimizer.lr * factor
+        self.step_lr = self.lr * factor
 
-    def training_step(self, batch: Any, index: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
         if self.ensemble and not self.uses_noise:  # DDP waits for every weight's gradient.
             loss = loss + 0 * self.ensemble.noise.weight.sum()
         batches_per_step = self.trainer.accumulate_grad_batches
-        earlier = self.step_loss if index % batches_per_step else 0.0
+        earlier = self.step_loss if batch_idx % batches_per_step else 0.0
         self.step_loss = earlier + loss.detach() / batches_per_step
         self.log("train/loss", self.step_loss, sync_dist=True, batch_size=self.sample_count(batch))
-        self.log("train/lr", self.lr, batch_size=self.sample_count(batch))
+        self.log("train/lr", self.step_lr, batch_size=self.sample_count(batch))
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -129,10 +146,10 @@ class Task(lightning.LightningModule):
         if 0 < self.trainer.estimated_stepping_batches <= self.trainer.global_step:
             self.trainer.should_stop = True
 
-    def validation_step(self, batch: Any, index: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
         self.log(MONITOR, self.loss(batch), batch_size=self.sample_count(batch))
 
-    def test_step(self, batch: Any, index: int) -> None:
+    def test_step(self, batch: Any, batch_idx: int) -> None:
         self.log("test/loss", self.loss(batch), batch_size=self.sample_count(batch))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -174,14 +191,14 @@ class Task(lightning.LightningModule):
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         try:
-            scheduler.step()
+            super().lr_scheduler_step(scheduler, metric)
         except ValueError as error:  # OneCycleLR refuses to go beyond its total_steps.
             raise UserError(f"scheduler.kind={self.settings.scheduler.kind} can't go on: {error}.") from error
 
     def on_validation_end(self) -> None:
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
-                if isinstance(config.scheduler, ReduceLROnPlateau):
+                if isinstance(config.scheduler, ReduceLROnPlateau) and config.frequency == sys.maxsize:
                     config.scheduler.step(self.trainer.callback_metrics[MONITOR])
 
     def configure_gradient_clipping(
@@ -217,7 +234,8 @@ class Task(lightning.LightningModule):
         from hybridcast.tasks.checkpoint import header
 
         checkpoint["hybridcast"] = header(self)
-        settle_counters(self.trainer, checkpoint)
+        if self._trainer is not None:  # Under ddp_spawn and ddp_fork, only the other processes have trained.
+            settle_counters(self.trainer, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "loops" in checkpoint and isinstance(datamodule := self.trainer.datamodule, DataModule):

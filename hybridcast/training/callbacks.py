@@ -41,7 +41,10 @@ def configured_callbacks(sections: Any, folder: Path) -> list[lightning.Callback
 def _build_callback(key: str, section: Any, folder: Path) -> lightning.Callback:
     callback = instantiate(key, section, dirpath=str(folder / "checkpoints"))
     if not isinstance(callback, lightning.Callback):
-        raise UserError(f"{key} names a {type(callback).__name__}, which is no lightning.Callback.")
+        raise UserError(
+            f"{key} names a {type(callback).__name__}, which is no lightning.Callback. Take it or its base class from "
+            "lightning.pytorch, and not from pytorch_lightning."
+        )
     if isinstance(callback, ModelCheckpoint):
         callback.dirpath = callback.dirpath or str(folder / "checkpoints")
         if Path(callback.dirpath).resolve() == folder.resolve():
@@ -141,7 +144,8 @@ class Curves(lightning.Callback):
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
         if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:
-            self.add(trainer, {"train/loss": float(trainer.callback_metrics["train/loss"]), "train/lr": task.lr})
+            loss = float(trainer.callback_metrics["train/loss"])
+            self.add(trainer, {"train/loss": loss, "train/lr": task.step_lr})
         self.step = trainer.global_step
         self.log_position(trainer, task)
 
@@ -172,6 +176,11 @@ class ExtraColumns(DummyLogger):
     def __init__(self, curves: Curves, trainer: lightning.Trainer) -> None:
         super().__init__()
         self.curves, self.trainer = curves, trainer
+
+    @property
+    def save_dir(self) -> str:
+        """The run's folder, which callbacks then find as `trainer.log_dir`."""
+        return str(self.curves.path.parent)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if extra := {name: float(value) for name, value in metrics.items() if name not in (*COLUMNS, "stage")}:

@@ -15,6 +15,7 @@ import lightning
 import numpy as np
 import torch
 from lightning.fabric.utilities.apply_func import apply_to_collection
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from hybridcast.core import signals
@@ -60,7 +61,8 @@ class BestCheckpoint(lightning.Callback):
         if not math.isfinite(loss) or self.high_steps >= DIVERGED_STEPS:
             raise self.divergence_error(trainer, task, loss)
 
-    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+    def on_validation_epoch_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        # Callbacks that validate an average of the weights take it out again in this hook, and they come later.
         if trainer.sanity_checking:
             return
         loss = float(trainer.callback_metrics[MONITOR])
@@ -71,9 +73,10 @@ class BestCheckpoint(lightning.Callback):
             if trainer.is_global_zero:
                 checkpoint.save(task, self.folder / checkpoint.BEST)
 
-    def on_train_end(self, trainer: lightning.Trainer, task: Any) -> None:
-        # Where validation is switched off, the last weights are the best known.
-        if self.best == math.inf and trainer.is_global_zero:
+    def on_fit_end(self, trainer: Any, task: Any) -> None:
+        """Keep the final weights if none were validated, or if they are SWA's average, which it never validates."""
+        averaged = any(isinstance(each, StochasticWeightAveraging) and each.n_averaged for each in trainer.callbacks)
+        if (averaged or self.best == math.inf) and trainer.is_global_zero:
             checkpoint.save(task, self.folder / checkpoint.BEST)
 
     def divergence_error(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:

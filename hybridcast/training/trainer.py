@@ -223,6 +223,7 @@ def quieten_lightning() -> None:
         "`broadcast_buffers` is deprecated",
         "dataloader is not resumable",
         "LeafSpec",
+        "exists and is not empty",
         "smaller than the logging interval",
     ):
         warnings.filterwarnings("ignore", f".*{message}")

@@ -52,6 +52,18 @@ class Shifted(SeriesTask):
 
     def loss(self, batch):
         return super().loss(batch) + self.shift
+
+
+class Habitual(SeriesTask):
+    def __init__(self, info, settings, rate=0.5):
+        super().__init__(info, settings)
+        self.save_hyperparameters()
+
+    def training_step(self, batch, batch_idx):
+        return super().training_step(batch, batch_idx=batch_idx)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.hparams.rate)
 """
 TRAIN = f"train {TINY} model=lstm {FORECAST} data.path=data.nc trainer.max_steps=4 trainer.log_every_n_steps=1"
 SCHEDULERS = "torch.optim.lr_scheduler"
@@ -186,3 +198,8 @@ def test_code_that_does_not_fit_the_run_is_refused(keys, message):
 
 def test_the_package_exports_each_task_that_can_be_subclassed():
     assert {getattr(tasks, name) for name in tasks.__all__} == {hybridcast.Task, *TASKS}
+
+
+def test_a_task_may_save_its_hyperparameters_and_build_its_own_optimiser():
+    assert curve("task.kind=custom.Habitual +task.rate=0.01", "train/lr") == [0.01] * 4
+    assert torch.load("run/last.ckpt", weights_only=True)["hyper_parameters"] == {"rate": 0.01}

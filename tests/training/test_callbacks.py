@@ -18,6 +18,7 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import torch
 
 
 class Counter(lightning.Callback):
@@ -42,6 +43,11 @@ class Hoarder(lightning.Callback):
 
     def on_save_checkpoint(self, trainer, task, contents):
         contents["hoard"] = lambda: 0
+
+
+class Writer(lightning.Callback):
+    def on_fit_end(self, trainer, task):
+        torch.save({"state_dict": task.state_dict()}, Path(trainer.log_dir, "final.pt"))
 
 
 class Marking(lightning.pytorch.strategies.DDPStrategy):
@@ -96,6 +102,16 @@ def test_lightnings_checkpoints_load_and_its_early_stopping_stops():
     assert [path.name for path in kept] == ["epoch=0-step=2.ckpt", "epoch=0-step=4.ckpt", "last.ckpt"]
     hybridcast.load(kept[0])
     succeed("train resume=run trust_checkpoint=true")
+
+
+@pytest.mark.parametrize(
+    "averaging", ["EMAWeightAveraging,decay:0.5", "StochasticWeightAveraging,swa_lrs:0.1,annealing_epochs:1"]
+)
+def test_the_model_of_a_run_that_averages_its_weights_is_the_average(averaging):
+    callbacks = f"+trainer.callbacks=[{{_target_:{LIGHTNING}.{averaging}}},{{_target_:my_callbacks.Writer}}]"
+    succeed(f"{SHORT} trainer.max_steps=null trainer.max_epochs=4 trainer.limit_train_batches=1 {callbacks}")
+    torch.testing.assert_close(weights("run/model.ckpt"), weights("run/final.pt"), rtol=0, atol=0)
+    assert (column("train/lr")[4] == pytest.approx(0.1)) == ("swa_lrs" in averaging)
 
 
 def test_a_resumed_run_takes_a_new_callback():
