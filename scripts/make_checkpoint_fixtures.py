@@ -3,7 +3,7 @@
     python -m scripts.make_checkpoint_fixtures [NAME ...]
 
 With no name it makes those that are missing. A released fixture stands for the checkpoints that users hold: if one
-fails, add a migration in hybridcast/checkpoint.py, and don't make it again.
+fails, add a migration in hybridcast/tasks/checkpoint.py, and don't make it again.
 """
 
 import shutil

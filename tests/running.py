@@ -24,6 +24,8 @@ SIMULATION = f"{ROLES} data.history=16 data.horizon=0"
 IMAGES = "model=vit_scalar data=images model.stem=[8] model.patch=4 optimizer.lr=0.02 data.batch_size=16"
 DOCUMENTS = "model=encoder data=documents data.inputs=text data.targets=kind data.vocabulary=320 optimizer.lr=0.02"
 PAIRS = "model=seq2seq data=translation data.vocabulary=330 model.dropout=0 optimizer.lr=0.02 data.batch_size=32"
+# A test that lists the forecasts of maps or sites lists these, so that a new baseline fails no test.
+RELEASED_FORECASTS = {"model", "gaussian", "process", "interpolation", "persistence", "seasonal", "climatology"}
 
 
 @dataclass(frozen=True)

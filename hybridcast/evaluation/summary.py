@@ -63,7 +63,9 @@ def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
     elif uncertain:
         columns = [("rmse", name) for name in forecasts] + [("crps", name) for name in ("model", *uncertain)]
     else:
-        columns = [("rmse", name) for name in forecasts] + [(skill, name) for name in forecasts[:2]]
+        columns = [("rmse", name) for name in forecasts] + [(skill, "model")]
+        if len(columns) < 6:  # A seventh column would not fit in 80 characters.
+            columns += [(skill, name) for name in forecasts[1:2]]
         if len(columns) < 5:
             columns.append(("kge", "model"))
     present = set(zip(scores["metric"], scores["forecast"], strict=True))

@@ -1,5 +1,6 @@
 """A baseline is a model, and one file in tasks/baselines."""
 
+import re
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 from hybridcast import Forecaster
+from hybridcast.evaluation import windows
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.report.style import colour
 from hybridcast.tasks import baselines
@@ -15,7 +17,17 @@ from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.baselines.persistence import Persistence
 from hybridcast.tasks.baselines.seasonal import Seasonal
 from tests import synthetic
-from tests.running import prepared, read_scores, refusal, succeed, whole_batch
+from tests.running import (
+    FORECAST,
+    RELEASED_FORECASTS,
+    prepared,
+    read_scores,
+    refusal,
+    saved,
+    succeed,
+    train,
+    whole_batch,
+)
 
 ZERO = """
 import torch
@@ -42,17 +54,22 @@ class Zero(WindowBaseline):
 @pytest.fixture
 def new_file(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("baselines")
-    (folder / "zero.py").write_text(ZERO)
+    (file := folder / "zero.py").write_text(ZERO)
     monkeypatch.setattr(baselines, "__path__", [*baselines.__path__, str(folder)])
-    yield
+    yield file
     sys.modules.pop(f"{baselines.__name__}.zero", None)
     vars(baselines).pop("zero", None)
+
+
+def among(names, wanted):
+    """Keep the `wanted` names in their order, so that a further baseline changes no test."""
+    return [name for name in names if name in wanted]
 
 
 def test_a_new_file_is_scored_in_its_place_and_shown_everywhere(new_file, forecast_run, here):
     outcome = succeed(f"evaluate checkpoint={forecast_run} output=scored report=true")
     order = pd.read_csv("scored/scores.csv")["forecast"].unique()
-    assert list(order) == ["model", "persistence", "zero", "climatology"]
+    assert among(order, {*RELEASED_FORECASTS, "zero"}) == ["model", "persistence", "zero", "climatology"]
     scores = read_scores("scored")["test", "zero"]  # Flows are positive, so every error has the same sign.
     np.testing.assert_allclose(scores.xs("bias", level="metric"), -scores.xs("mae", level="metric"))
     table, _, verdict = outcome.out.partition("Overall RMSE")
@@ -64,11 +81,35 @@ def test_a_new_file_is_scored_in_its_place_and_shown_everywhere(new_file, foreca
 
 def test_a_new_baseline_is_left_out_where_it_does_not_suit(new_file, map_run, here):
     succeed(f"evaluate checkpoint={map_run} output=scored")
-    assert list(pd.read_csv("scored/scores.csv")["forecast"].unique()) == ["model", "persistence", "climatology"]
+    order = pd.read_csv("scored/scores.csv")["forecast"].unique()
+    assert among(order, {*RELEASED_FORECASTS, "zero"}) == ["model", "persistence", "climatology"]
 
 
 def test_a_new_baselines_name_is_reserved(new_file, forecast_run, here):
     assert "of that name already" in refusal(f"evaluate checkpoint={forecast_run} baselines.zero=other.nc")
+
+
+def test_a_second_baseline_of_one_name_is_refused(new_file):
+    new_file.write_text(ZERO.replace('"zero"', '"persistence"'))
+    with pytest.raises(ValueError, match="second baseline called persistence"):
+        baseline_classes(WindowBaseline)
+
+
+def test_a_fourth_baseline_leaves_the_table_within_80_columns(new_file, here, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    new_file.write_text(ZERO.replace('"zero"', '"nothing_at_all"'))
+    monkeypatch.setattr(
+        windows,
+        "baseline_classes",
+        lambda base: {
+            name: each
+            for name, each in baseline_classes(base).items()
+            if name in {*RELEASED_FORECASTS, "nothing_at_all"}
+        },
+    )
+    printed = train("run", saved(synthetic.sites(730), "data.nc"), f"model=lstm {FORECAST}", steps=0).out
+    assert re.search(r"seasonal +nothing_at_all +climatology", printed)
+    assert re.search(r"^3 d( +-?\d\.\d{3}){6}$", printed, re.M)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +122,7 @@ def test_no_baseline_reads_the_truth(two_years):
     _, task, datamodule = two_years
     batch = whole_batch(datamodule, "test")
     suited = [each for each in baseline_classes(WindowBaseline).values() if each.suits(task, datamodule.store)]
-    assert [each.name for each in suited] == ["persistence", "seasonal", "climatology"]
+    assert among([each.name for each in suited], RELEASED_FORECASTS) == ["persistence", "seasonal", "climatology"]
     for each in suited:
         baseline = each(task, datamodule.store)
         changed = baseline.predict(batch.replace(truth=batch.truth + 50))

@@ -1,10 +1,13 @@
 """A metric is added by putting one file into the package of metrics."""
 
+import re
 import sys
 
 import pytest
 
 import hybridcast
+from hybridcast.report import page
+from hybridcast.report.sections import AllScores, Opening
 from hybridcast.scores import metrics
 from tests import running, synthetic
 
@@ -42,6 +45,22 @@ def test_a_new_file_adds_a_metric_to_the_data_that_it_suits(add_file, forecast_r
     assert at_one_site.item() == pytest.approx(float(cubes.sel(site="007").isel(lead_time=1).mean()), rel=1e-4)
     assert ("persistence", "flow", "median", 1, "mce") in listed
     assert "mce" not in hybridcast.load(map_run).evaluate()
+
+
+@pytest.mark.parametrize(
+    ("run", "variable", "site"), [("map_run", "t2m", ""), ("simulation_run", "flow", "median")], ids=["maps", "sites"]
+)
+def test_a_new_metric_is_in_the_report(add_file, run, variable, site, request, here, monkeypatch):
+    folder = request.getfixturevalue(run)
+    add_file(CUBED.replace("case.at_sites", "True"))
+    assert AllScores in page.SECTIONS
+    monkeypatch.setattr(page, "SECTIONS", (Opening, AllScores))
+    running.succeed(f"evaluate checkpoint={folder} output=. report=true")
+    text = " ".join(re.sub(r"<[^>]*>", " ", (here / "report.html").read_text(encoding="utf-8")).split())
+    forecasts = re.search(r"variable metric (model .*?climatology)", text)[1].split()
+    cells = text.partition(f"{variable} mce ")[2].replace("−", "-").replace(",", "").split()[: len(forecasts)]
+    expected = running.read_scores(here)["test", :, variable, site, 0, "mce"][forecasts]
+    assert [float(cell) for cell in cells] == pytest.approx(list(expected), rel=1e-3)
 
 
 def test_a_second_metric_of_one_name_is_refused(add_file, forecast_run):

@@ -113,11 +113,11 @@ def test_persistence_repeats_the_last_observation_and_seasonal_the_last_day():
     assert scored(data)["persistence", "flow", "elm", 1, "bias"] == -2
 
 
-def test_a_simulation_has_no_leads_and_only_the_climatology_to_beat(simulation_run):
+def test_a_simulation_has_no_leads_and_no_last_value_to_repeat(simulation_run):
     listed = read_scores(simulation_run)
-    assert set(listed.index.droplevel(["variable", "site", "metric"])) == {
-        (split, forecast, 0) for split in ("val", "test") for forecast in ("model", "climatology")
-    }
+    assert set(listed.index.unique("lead")) == {0}
+    for split in ("val", "test"):
+        assert set(listed[split].index.unique("forecast")) & running.RELEASED_FORECASTS == {"model", "climatology"}
     lines = (simulation_run / "scores.csv").read_text().splitlines()
     assert lines[0] == "split,forecast,variable,site,lead,metric,value"
     assert any(line.startswith("test,model,flow,01013500,,nse,") for line in lines)

@@ -3,7 +3,7 @@
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, Spectra
-from hybridcast.report.sections.opening import Events, Opening
+from hybridcast.report.sections.opening import AllScores, Events, Opening
 from hybridcast.report.sections.provenance import Data, Settings
 from hybridcast.report.sections.samples import Classes, Examples, SampleData, SampleOpening, SampleSettings
 from hybridcast.report.sections.sites import Hydrographs, Scatter, Sites
@@ -21,6 +21,7 @@ SECTIONS = (
     Sites,
     Uncertainty,
     Process,
+    AllScores,
     Settings,
     Data,
 )

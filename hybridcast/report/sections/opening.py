@@ -1,4 +1,4 @@
-"""The page's heading, the verdict, and the scores at thresholds."""
+"""The page's heading, the verdict, and the tables of scores."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import pandas as pd
 
 from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
+from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.summary import event_scores
 from hybridcast.evaluation.verdict import CONFIDENCE, RESAMPLES, Comparison, Gain, Verdict, in_words, metric_label
 from hybridcast.report.sections.base import Card, Heading, Part, Table, Text, Toned, WindowSection, fixed, number
@@ -145,3 +146,15 @@ class Events(WindowSection):
             )
             rows = [[name, *map(fixed, values)] for name, *values in table.itertuples()]
             yield Table("Over all leads", ["", *table.columns], rows)
+
+
+class AllScores(WindowSection):
+    title = "All scores"
+
+    def compute(self) -> Iterator[Part]:
+        site, how = ("", "Weighted by area") if self.index.domain.dims else (MEDIAN, "The median over sites")
+        scores = self.evaluation.pooled_scores
+        scores = scores[(scores["site"] == site) & scores["lead"].isna()]
+        table = scores.pivot_table("value", ["variable", "metric"], "forecast", sort=False)
+        rows = [[*labels, *map(number, values)] for labels, *values in table.sort_index().itertuples()]
+        yield Table(f"{how}, over all times", ["variable", "metric", *table.columns], rows, folded=True, words=(0, 1))

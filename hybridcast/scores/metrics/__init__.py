@@ -6,6 +6,9 @@
         if case.at_sites:
             yield Metric("mce", [cubed_error], lambda totals: totals.mean(cubed_error))
 
+A formula may also use `totals.moments`, at sites only. A metric appears in scores.csv, in `Forecaster.evaluate` and in
+the report's table of all scores. The terminal's tables and the verdict keep to their few metrics.
+
 In scores.csv the files come in alphabetical order, and a value that is not finite gets no row. In the formulas, f is
 the forecast and o the observation.
 """

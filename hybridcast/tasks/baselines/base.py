@@ -53,7 +53,10 @@ class WindowBaseline(Baseline, Model):
 
     @classmethod
     def fit(cls, task: "WindowTask", store: ArrayStore, batches: Callable[[str], Iterable[Batch]]) -> bool:
-        """Fit on the `batches` of a split after training. Return whether the task has more to store as a result."""
+        """Fit on the `batches` of a split after training. Return whether the task has more to store as a result.
+
+        Only the task is saved, so a further fitted value changes the checkpoint's format.
+        """
         return False
 
     def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
@@ -86,12 +89,14 @@ B = TypeVar("B", bound=Baseline)
 
 def baseline_classes(base: type[B]) -> dict[str, type[B]]:
     """Return the named subclasses of `base` that this package's modules define, by name and in their order."""
-    found: list[type[B]] = []
+    found: dict[str, type[B]] = {}
     for listed in pkgutil.iter_modules(baselines.__path__, f"{baselines.__name__}."):
         for _, each in inspect.getmembers(importlib.import_module(listed.name), inspect.isclass):
             if each.__module__ == listed.name and issubclass(each, base) and "name" in vars(each):
-                found.append(each)
-    return {each.name: each for each in sorted(found, key=lambda each: each.order)}
+                if each.name in found:
+                    raise ValueError(f"{listed.name} declares a second baseline called {each.name}. Rename one.")
+                found[each.name] = each
+    return {each.name: each for each in sorted(found.values(), key=lambda each: each.order)}
 
 
 def spread_only_baselines() -> list[str]:
