@@ -61,7 +61,7 @@ loss:
 optimizer:
   kind: muon  # adamw, or a class such as torch.optim.SGD
   lr: 4.0e-3
-  weight_decay: 0.1
+  weight_decay: ${decoupled:0.1}  # 0 for other optimisers than Muon and AdamW
   warmup: 0.03  # shares of the run
   decay: 0.7
 

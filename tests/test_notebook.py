@@ -87,6 +87,16 @@ def test_the_values_of_dicts_arrive_unchanged(here):
     assert (config["data"]["warmup"], config["data"]["split"]["by"], config["optimizer"]["lr"]) == (None, "time", 1e-5)
 
 
+def test_dicts_add_the_arguments_of_code_and_lists_hold_words():
+    callbacks = [{"_target_": "lightning.pytorch.callbacks.LearningRateMonitor"}]
+    settings = {"trainer": {"callbacks": callbacks}, "optimizer": {"kind": "torch.optim.AdamW", "eps": 1e-6}}
+    config = hybridcast.compose(["model=lstm", "data=series"], settings)
+    assert (config["model"]["kind"], config["trainer"]["callbacks"]) == ("lstm", callbacks)
+    assert (config["optimizer"]["eps"], config["optimizer"]["weight_decay"]) == (1e-6, 0.1)
+    with pytest.raises(hybridcast.UserError, match=r"no key optimizer\.lrr"):
+        hybridcast.compose({"optimizer.lrr": 0.1})
+
+
 @pytest.mark.parametrize("make", [synthetic.sites, long_table])
 def test_the_same_call_returns_its_run_and_another_trains_beside_it(make, here, capsys):
     Path("run").mkdir()
@@ -131,9 +141,10 @@ def test_the_same_call_finishes_an_interrupted_run(here, monkeypatch):
     assert np.isfinite(record.validation_score)
 
 
-def test_a_hybrids_parameters_come_with_units(simulation_run, here):
+def test_a_hybrids_parameters_come_with_units(simulation_run, here, capsys):
     running.succeed("train experiment=q10_recovery trainer=cpu report=false trainer.max_steps=2 hydra.run.dir=run")
     parameters = hybridcast.load("run").parameters
+    assert "are in explain()['parameters']: rb." in capsys.readouterr().err
     assert {"value", "unit"} <= set(parameters.columns)
     written = pd.read_csv("run/parameters.csv", index_col="name", dtype={"unit": str})
     assert len(written)

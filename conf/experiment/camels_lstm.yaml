@@ -21,7 +21,7 @@ loss:
   kind: nse
 
 optimizer:
-  weight_decay: 0.2
+  weight_decay: ${decoupled:0.2}
 
 trainer:
   max_steps: ${budget:1200}

@@ -12,7 +12,7 @@ data:
   rim: 2
 
 optimizer:
-  weight_decay: 0.25
+  weight_decay: ${decoupled:0.25}
 
 rollout:
   start: 0.7

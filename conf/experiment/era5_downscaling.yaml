@@ -12,7 +12,7 @@ data:
   coarse: {factor: 3}
 
 optimizer:
-  weight_decay: 0.25
+  weight_decay: ${decoupled:0.25}
 
 trainer:
   max_steps: ${budget:1400}

@@ -17,7 +17,7 @@ ensemble:
   samples: 2
 
 optimizer:
-  weight_decay: 0.25
+  weight_decay: ${decoupled:0.25}
 
 rollout:
   start: 0.7

@@ -32,7 +32,7 @@ loss:
 optimizer:
   kind: adamw
   lr: 3.0e-4
-  weight_decay: 1.0
+  weight_decay: ${decoupled:1.0}
 
 trainer:
   max_steps: ${budget:1500}

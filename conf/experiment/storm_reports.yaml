@@ -19,4 +19,4 @@ model:
 
 optimizer:
   lr: 0.01
-  weight_decay: 0.5
+  weight_decay: ${decoupled:0.5}

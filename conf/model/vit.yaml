@@ -9,7 +9,7 @@ model:
 
 optimizer:
   lr: 6.0e-3
-  weight_decay: 0.4
+  weight_decay: ${decoupled:0.4}
 
 rollout:
   steps: 4

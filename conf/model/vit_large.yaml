@@ -15,7 +15,7 @@ recompute: true
 
 optimizer:
   lr: 1.0e-3
-  weight_decay: 0.1
+  weight_decay: ${decoupled:0.1}
 
 rollout:
   start: 0.9

@@ -1,5 +1,6 @@
 """A trained model, ready for new data: `load`, and the Forecaster or Predictor that it returns."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, listing
 from hybridcast.core.record import Record
 from hybridcast.core.registry import Trust, present_trust
 from hybridcast.evaluation.base import ScoringOptions
@@ -33,6 +34,7 @@ from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
+log = logging.getLogger(__name__)
 Options = Mapping[str, Any] | None
 
 
@@ -80,7 +82,10 @@ class Forecaster(TrainedModel):
         """The `value`, `unit` and bounds of a hybrid's global parameters, by name. `explain` gives the other kinds."""
         if not isinstance(self._task, HybridTask):
             raise AttributeError("Only a single hybrid model has physical parameters.")
-        return self._task.network.global_table().set_index("name")
+        network = self._task.network
+        if predicted := [name for name in network.learned_names if name not in network.global_names]:
+            log.warning(f"These vary by site or in time, and are in explain()['parameters']: {listing(predicted)}.")
+        return network.global_table().set_index("name")
 
     def predict(
         self,

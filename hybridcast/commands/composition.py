@@ -50,6 +50,15 @@ def seen(steps: int, *, _root_: DictConfig) -> int:
     return steps if OmegaConf.select(_root_, "data.horizon") else 1
 
 
+def decoupled(decay: float, *, _parent_: DictConfig) -> float:
+    """Resolve `${decoupled:X}`, a preset's weight decay. It is 0 for other optimisers than Muon and AdamW.
+
+    SGD and Adam add the decay to the gradient, where X would shrink the weights to nothing.
+    """
+    kind = _parent_.get("_target_") or _parent_.get("kind")
+    return decay if kind in ("muon", "adamw", "torch.optim.AdamW") else 0.0
+
+
 def fresh(name: str) -> str:
     """Resolve `${fresh:FOLDER}` by making FOLDER, or else FOLDER_2 and so on. Runs may start in the same second."""
     for number in itertools.count(1):
@@ -65,6 +74,7 @@ def fresh(name: str) -> str:
 
 OmegaConf.register_new_resolver("fresh", fresh, replace=True, use_cache=True)
 OmegaConf.register_new_resolver("budget", budget, replace=True)
+OmegaConf.register_new_resolver("decoupled", decoupled, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 

@@ -20,7 +20,7 @@ from hybridcast.core.registry import Trust, checked, keywords
 from hybridcast.core.settings import HYBRID, Settings, is_own_code
 
 log = logging.getLogger(__name__)
-DEFAULT_MODEL = "vit"
+DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
 # The `data.*` keys that shape the network. Those about variables hold only while the targets are the same.
 WINDOW_KEYS = ("history", "horizon", "warmup", "calendar", "identify_sites", "rim", "size", "vocabulary", "max_tokens")
 VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "transform", "direct", "bounds")
@@ -54,11 +54,12 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
     chose_preset = hydra_config.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
     if chose_preset or hydra_config.job.config_name != "train":
         return composed
-    plain = compose_over({}, kind, overrides)
+    source = DEFAULT_DATA if hydra_config.runtime.choices.get("experiment") else parent.data.source
+    plain = compose_over({}, kind, source, overrides)
     if contradicts(plain, "model.kind", kind) or contradicts(plain, "physics.kind", parent.physics.kind):
         return composed
     log.info(f"The architecture is that of {path}, except where this command or its experiment sets it.")
-    return compose_over(architecture(parent, plain["data"]), kind, overrides)
+    return compose_over(architecture(parent, plain["data"]), kind, source, overrides)
 
 
 def with_trusted_architecture(composed: dict[str, Any], overrides: list[str], hydra_config: Any) -> dict[str, Any]:
@@ -100,13 +101,15 @@ def architecture(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
     return inherited
 
 
-def compose_over(inherited: dict[str, Any], kind: str, overrides: list[str]) -> dict[str, Any]:
-    """Compose conf/train.yaml with the model preset `kind` as its default, and `inherited` before the experiment."""
+def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: list[str]) -> dict[str, Any]:
+    """Compose conf/train.yaml with the presets `kind` and `source`, and `inherited` before the experiment."""
     conf = files("hybridcast.conf")
     root = yaml.safe_load((conf / "train.yaml").read_text(encoding="utf-8"))
     defaults = root["defaults"]
     has_preset = (conf / "model" / f"{kind}.yaml").is_file()
     defaults[defaults.index({"model": DEFAULT_MODEL})] = {"model": kind if has_preset else None}
+    if (conf / "data" / f"{source}.yaml").is_file():
+        defaults[defaults.index({"data": DEFAULT_DATA})] = {"data": source}
     defaults.insert(defaults.index({"experiment": None}), "_inherited")
     # Stored text is taken as it is, and never as an interpolation.
     inherited = json.loads(json.dumps(inherited).replace("${", r"\\${"))

@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import COMMAND, LIMITS, fresh, resolved
-from hybridcast.commands.inheritance import DEFAULT_MODEL, with_parents_architecture
+from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, this_attempt, write_config
@@ -76,9 +76,12 @@ class Job:
             return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
         values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
         settings = parse(Settings, values)
-        if not named and value_at(composed, "model.kind") != settings.model.kind:
-            # Hydra has named the folder after the default model. A user's own kind may have a colon.
-            name = folder.name.replace(DEFAULT_MODEL, settings.model.kind.replace(":", "."), 1)
+        name = folder.name
+        for key, default in (("model.kind", DEFAULT_MODEL), ("data.source", DEFAULT_DATA)):
+            if value_at(values, key) != value_at(composed, key):
+                # Hydra has named the folder after the default presets. A user's own kind may have a colon.
+                name = name.replace(default, value_at(values, key).replace(":", "."), 1)
+        if not named and name != folder.name:
             folder = Path(fresh(str(folder.with_name(name))))
         return cls(settings, folder, overrides, sweep, number, trust)
 

@@ -24,7 +24,7 @@ from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import RECORD, Record
 from hybridcast.core.settings import is_own_code
-from hybridcast.core.terminal import show_notices
+from hybridcast.core.terminal import show_notices, shown
 from hybridcast.core.writing import atomically, write_text
 from hybridcast.data.sources import looks_like_maps
 from hybridcast.inference.inputs import Data, save_data
@@ -81,7 +81,9 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
         if not holds_results(run) and not any((run / name).exists() for name in taken):
             break
     if number > 1:
-        log.warning(f"{first} holds an earlier run or other data, which is kept as it is. This run goes in {run}.")
+        log.warning(
+            f"{first} holds an earlier run or other data, which is kept as it is. This run goes in {shown(run)}."
+        )
     try:
         write_text(digest or "", run / CALL)
         if saved:

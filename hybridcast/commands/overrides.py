@@ -42,6 +42,8 @@ NAMES = (
     "freeze",
 )
 TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
+# The further keys of these sections are arguments of the code that they name, and are checked against that code.
+OPEN_SECTIONS = ("trainer.", "logger.", "optimizer.", "scheduler.", "loss.", "task.")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
 # Hydra reads these words as something other than text.
 KEYWORDS = ("null", "true", "false", "inf", "nan")
@@ -142,13 +144,17 @@ def value_at(config: Any, key: str) -> Any:
 
 
 def as_words(settings: Iterable[str | Mapping[str, Any]]) -> list[str]:
-    """Return `key=value` words for a mix of such words and of dicts, whose keys may be nested or dotted."""
+    """Return `key=value` words for a mix of such words, lists of them and dicts, whose keys may be nested or dotted."""
     words: list[str] = []
     for each in settings:
         if isinstance(each, str):
             words.append(each)
         elif isinstance(each, Mapping):
-            words += [f"{key}={_value_in_hydra_grammar(key, value)}" for key, value in flattened(each)]
+            for key, value in flattened(each):
+                sign = "++" if key.startswith(OPEN_SECTIONS) else ""
+                words.append(f"{sign}{key}={_value_in_hydra_grammar(key, value)}")
+        elif isinstance(each, list | tuple):
+            words += as_words(each)
         else:
             raise UserError(f"The setting {each!r} is neither a word, such as 'model=lstm', nor a dict.")
     return words

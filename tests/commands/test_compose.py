@@ -46,7 +46,7 @@ def test_text_stays_text():
         ({"model": "lsmt"}, "Did you mean lstm"),
         ({"optimizer.lr": -1}, "optimizer.lr=-1"),
         ({"loss.kind": abs}, "loss.kind is given a builtin_function"),
-        (["model=lstm"], "neither a word"),
+        (["model=lstm", 3], "neither a word"),
     ],
 )
 def test_a_mistake_is_named(setting, message):

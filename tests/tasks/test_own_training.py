@@ -87,7 +87,8 @@ def curve(line, name="train/loss", folder="run"):
 @pytest.mark.parametrize("key", ["optimizer.kind", "+optimizer._target_", "optimizer._target_"])
 def test_an_optimiser_gets_its_arguments_and_the_schedule(key):
     line = f"{key}=torch.optim.SGD +optimizer.momentum=0.9 optimizer.lr=0.1 optimizer.warmup=0.5 optimizer.decay=0"
-    assert curve(line, "train/lr") == pytest.approx([0.05, 0.1, 0.1, 0.1])
+    assert hybridcast.compose(*line.split())["optimizer"]["weight_decay"] == 0
+    assert curve(f"{line} optimizer.weight_decay=0.1", "train/lr") == pytest.approx([0.05, 0.1, 0.1, 0.1])
     state = torch.load("run/last.ckpt", weights_only=True)["optimizer_states"][0]
     assert [(each["momentum"], each["weight_decay"]) for each in state["param_groups"]][-2:] == [(0.9, 0.1), (0.9, 0)]
     assert set(state["state"][0]) == {"momentum_buffer"}

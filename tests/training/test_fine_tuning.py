@@ -116,6 +116,14 @@ def test_the_architecture_comes_from_the_checkpoint(run, data, request, here):
     assert not changed_parts(parent, here / "run")
 
 
+def test_without_a_data_preset_the_files_are_read_as_the_parents_were(simulation_run, here):
+    succeed(f"{UNTRAINED} init_from={simulation_run} data.path={simulation_run.parent / 'data.nc'}")
+    (run,) = Path("runs").iterdir()
+    assert run.name.endswith("_lstm_series")
+    assert not changed_parts(simulation_run, run)
+    assert "data.path" in refusal(f"{UNTRAINED} init_from={simulation_run}")
+
+
 def test_words_and_the_experiment_win_over_the_checkpoint(simulation_run, here):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/long.yaml").write_text("# @package _global_\ndata: {history: 96}\nmodel: {dropout: 0.3}\n")
