@@ -21,5 +21,5 @@ def test_the_page_stands_alone_and_names_stay_text(browser, map_page, tmp_path, 
     assert page.title() == page.inner_text("h1") == "Forecasts of <script>"
     assert '"><img src=missing.png>' in page.inner_text("main")
     assert page.locator("h2").all_inner_texts() == [
-        *("Verdict", "Training", "Skill by lead", "Maps", "Spectra", "Uncertainty", "Settings", "Data")
+        *("Verdict", "Training", "Skill by lead", "Maps", "Spectra", "Uncertainty", "All scores", "Settings", "Data")
     ]
