@@ -142,9 +142,10 @@ class Curves(lightning.Callback):
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         align_logging(trainer)
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
         if self.every and trainer.global_step > self.step and trainer.global_step % self.every == 0:
-            loss = float(trainer.callback_metrics["train/loss"])
+            # A user's own training_step may not log the loss.
+            loss = float(trainer.callback_metrics.get("train/loss", outputs["loss"] * trainer.accumulate_grad_batches))
             self.add(trainer, {"train/loss": loss, "train/lr": task.step_lr})
         self.step = trainer.global_step
         self.log_position(trainer, task)

@@ -65,6 +65,11 @@ class BestCheckpoint(lightning.Callback):
         # Callbacks that validate an average of the weights take it out again in this hook, and they come later.
         if trainer.sanity_checking:
             return
+        if MONITOR not in trainer.callback_metrics:
+            raise UserError(
+                f"{type(task).__name__}.validation_step logs no {MONITOR}, which chooses the best weights. Log it, or "
+                "call super().validation_step."
+            )
         loss = float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.divergence_error(trainer, task, loss)

@@ -64,6 +64,16 @@ class Habitual(SeriesTask):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), self.hparams.rate)
+
+
+class Quiet(SeriesTask):
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch)
+
+
+class Unvalidated(SeriesTask):
+    def validation_step(self, batch, batch_idx):
+        self.log("val_loss", self.loss(batch), batch_size=1)
 """
 TRAIN = f"train {TINY} model=lstm {FORECAST} data.path=data.nc trainer.max_steps=4 trainer.log_every_n_steps=1"
 SCHEDULERS = "torch.optim.lr_scheduler"
@@ -204,3 +214,8 @@ def test_the_package_exports_each_task_that_can_be_subclassed():
 def test_a_task_may_save_its_hyperparameters_and_build_its_own_optimiser():
     assert curve("task.kind=custom.Habitual +task.rate=0.01", "train/lr") == [0.01] * 4
     assert torch.load("run/last.ckpt", weights_only=True)["hyper_parameters"] == {"rate": 0.01}
+
+
+def test_a_task_need_log_only_the_validation_loss():
+    assert curve("task.kind=custom.Quiet") == curve("", folder="plain")
+    assert "logs no val/loss" in refusal(f"{TRAIN} task.kind=custom.Unvalidated")
