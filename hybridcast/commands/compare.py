@@ -13,16 +13,12 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Column, Table
-from rich.text import Text
-
 from hybridcast.commands.overrides import flattened, in_sections, key_of
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, same_data
 from hybridcast.core.sections import Section
 from hybridcast.core.settings import Settings
-from hybridcast.core.terminal import console, show_notices, shown
+from hybridcast.core.terminal import console, print_table, show_notices, shown
 from hybridcast.core.writing import has_line, refuse_to_replace, write_csv
 
 log = logging.getLogger(__name__)
@@ -180,7 +176,10 @@ def print_ranking(runs: list[Run]) -> list[dict[str, Any]]:
     rows = ranking(finished)
     measures = sorted({run.measure for run in finished})
     parent = Path(os.path.commonpath([run.folder.absolute().parent for run in finished]))
-    print_table(rows, " or ".join(measures), parent)
+    cells = [as_cells(row, parent) for row in rows]
+    title = f"Validation {' or '.join(measures)}, of the runs in {shown(parent)}"
+    # Cutting a cell short would hide the very value that sets a run apart.
+    print_table(cells[0], [list(row.values()) for row in cells], title, whole=True)
     differing = varying_keys(finished, {key for run in finished for key in run.config if in_sections(key, COMPARABLE)})
     if not all(same_data(*pair) for pair in combinations({run.record.data_fingerprint for run in finished}, 2)):
         differing.append("their data")
@@ -191,18 +190,11 @@ def print_ranking(runs: list[Run]) -> list[dict[str, Any]]:
     return rows
 
 
-def print_table(rows: list[dict[str, Any]], measure: str, parent: Path) -> None:
-    screen = console()
-    screen.print(f"\nValidation {measure}, of the runs in {shown(parent)}", style="bold")
-    table = Table(*(Column(Text(name)) for name in rows[0] if name != "std"), box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        score = f"{row['score']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")
-        names = " ".join(str(folder.absolute().relative_to(parent)) for folder in row["runs"])
-        cells = row | {"score": score, "runs": names}
-        table.add_row(*(Text(str(cell)) for name, cell in cells.items() if name != "std"))
-    # Cutting a cell short would hide the very value that sets a run apart.
-    screen.width = max(screen.width, screen.measure(table, options=screen.options.update_width(10_000)).maximum)
-    screen.print(table, soft_wrap=False)
+def as_cells(row: dict[str, Any], parent: Path) -> dict[str, str]:
+    """Write a row of the ranking for the terminal, with its runs named from their `parent` folder."""
+    score = f"{row['score']:.4f}" + ("" if row["std"] is None else f" ± {row['std']:.4f}")
+    names = " ".join(str(folder.absolute().relative_to(parent)) for folder in row["runs"])
+    return {name: str(cell) for name, cell in row.items() if name != "std"} | {"score": score, "runs": names}
 
 
 def last_line(text: str) -> str:

@@ -91,7 +91,7 @@ def predict_command(task: "Task", folder: Path) -> str:
     samples = isinstance(info, SampleInfo)
     if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:
         # Beyond the end of these files there are no forcings to forecast from.
-        test = [segment for segment in info.segments if segment.split == "test"]
+        test = info.segments_of("test")
         first, last = min(each.first for each in test), max(each.last for each in test)
         words.append(f"starts=[{info.time_axis.format(first)},{info.time_axis.format(last)}]")
     if present_trust().needed_for_loading:

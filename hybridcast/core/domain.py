@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, counted
 
 # Grids match within this fraction of a cell, which allows for float32 and for another program's rounding.
 TOLERANCE = 0.01
@@ -84,7 +84,7 @@ class Site(Domain):
         return {"site": sites}
 
     def extent(self, sites: int) -> str:
-        return "1 site" if sites == 1 else f"{sites:,} sites"
+        return counted(sites, "site")
 
     def __str__(self) -> str:
         return self.noun

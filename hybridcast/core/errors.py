@@ -35,6 +35,10 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(words[:MOST_LISTED]) + more
 
 
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def at_named_sites(sites: Iterable[str]) -> str:
     """Return " at" and the sites' ids, or nothing for maps, whose one record has no id."""
     named = [site for site in sites if site]

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_code
 
@@ -169,6 +170,9 @@ class DataSettings(OpenSection):
     tile: Pair | None = None
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
+
+    def open_cache(self) -> Cache:
+        return Cache.at(self.cache, self.keep_free_gb)
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:

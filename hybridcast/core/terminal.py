@@ -4,15 +4,29 @@ import logging
 import platform
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
 
 
 def console(stderr: bool = False) -> Console:
     """Return a console that reads no markup in users' names, and leaves a long line whole so that it can be pasted."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Sequence[str]], title: str = "", whole: bool = False) -> None:
+    """Print a table after a blank line. If `whole`, no cell is cut short to fit the terminal."""
+    screen, table = console(), Table(*map(Column, headings), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    if whole:
+        screen.width = max(screen.width, screen.measure(table, options=screen.options.update_width(10_000)).maximum)
+    screen.print(f"\n{title}" if title else "", style="bold")
+    screen.print(table, soft_wrap=False)
 
 
 def shown(path: Path) -> Path:

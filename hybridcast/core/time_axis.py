@@ -143,6 +143,11 @@ class TimeAxis:
         text = str(date) if self.calendar == STANDARD else date.isoformat()
         return text[:10] if self.duration >= DAY and time % DAY == 0 else text[:16]
 
+    @property
+    def setting(self) -> str:
+        """Return the step as `data.step` takes it, such as `6h`."""
+        return self.span().replace(" ", "")
+
     def span(self, steps: int = 1) -> str:
         """Put the length of so many steps in words, such as `24 h`."""
         if self.months:

@@ -56,7 +56,7 @@ def _cached(
             file.flush()
             os.fsync(file.fileno())
 
-    folder = source.cache.entry("archives", key, write)
+    folder = data.open_cache().entry("archives", key, write)
     try:
         store = ArrayStore(folder)
         store.values  # noqa: B018 (mapping it fails if it is cut short)

@@ -7,24 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.settings import DataSettings, Settings
-from hybridcast.core.units import same_units
+from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import held_out_windows, rows_of, training_windows, with_observations
+from hybridcast.data.splits import rows_of, windows_by_split, with_observations
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
-
-
-def split_windows(store: ArrayStore, info: DatasetInfo, split: str, data: DataSettings) -> Windows:
-    return held_out_windows(store.index, info.segments, info.window, split, data.start_hours)
 
 
 def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
@@ -64,11 +59,11 @@ class WindowDataModule(DataModule):
 
     def differences(self, info: DatasetInfo) -> list[str]:
         differing = [name for name in ("window", "time_axis") if getattr(info, name) != getattr(self.info, name)]
+        if self.info.other_units(info):
+            differing.append("units")
         for ours, theirs in ((self.info, info), (self.info.source, info.source)):
             if ours.roles != theirs.roles:
                 differing.append("variables")
-            elif not all(same_units(ours.units(name), theirs.units(name)) for name in ours.roles.names):
-                differing.append("units")
             if not ours.domain.matches(theirs.domain):
                 differing.append("grid")
         return sorted({name.replace("_", " ") for name in differing})
@@ -78,9 +73,8 @@ class WindowDataModule(DataModule):
         super().serve(task)
         store, info, index = self.store, self.info, self.store.index
         task.prepare(store, training=True)
-        self.windows = {"train": training_windows(index, info.segments, info.window, task.training_horizon)}
-        for split in ("val", "test"):
-            self.windows[split] = split_windows(store, info, split, self.settings.data)
+        start_hours = self.settings.data.start_hours
+        self.windows = windows_by_split(index, info.segments, info.window, task.training_horizon, start_hours)
         for split, windows in self.windows.items():
             self.windows[split] = observed_windows(store, windows, f"data.split.{split}")
             rows = rows_of(index, info.segments, split)

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import Coarsening, DataSettings
@@ -128,7 +127,7 @@ def write_store(
     from hybridcast.core.serialization import to_plain
 
     decoder = Decoder(tidy, roles, data, native, as_sites)
-    Cache.at(data.cache, data.keep_free_gb).require(decoder.size, "The decoded data")
+    data.open_cache().require(decoder.size, "The decoded data")
     index = decoder.index
     if MEDIAN in index.sites:
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")

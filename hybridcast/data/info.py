@@ -9,6 +9,7 @@ import xarray as xr
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.core.units import same_units
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
@@ -99,6 +100,22 @@ class DatasetInfo:
     def units(self, name: str) -> str:
         return self.attributes[name].get("units", "")
 
+    def other_units(self, other: "DatasetInfo") -> dict[str, tuple[str, str]]:
+        """Return both units of each variable, or paired map, that `other` has in another unit."""
+        return {
+            name: (ours.units(name), theirs.units(name))
+            for ours, theirs in ((self.source, other.source), (self, other))
+            for name in ours.roles.names
+            if name in theirs.roles.names and not same_units(ours.units(name), theirs.units(name))
+        }
+
+    def segments_of(self, split: str) -> list[Segment]:
+        return [segment for segment in self.segments if segment.split == split]
+
+    def trained_on_test_of(self, other: "DatasetInfo") -> bool:
+        return any(self.trained_on(each.site, each.first, each.last) for each in other.segments_of("test"))
+
     def trained_on(self, site: str, first: int, last: int) -> bool:
         """Return whether the training split holds any of a site's steps from `first` to `last`."""
-        return any(s.split == "train" and s.site == site and s.first <= last and first <= s.last for s in self.segments)
+        training = self.segments_of("train")
+        return any(each.site == site and each.first <= last and first <= each.last for each in training)

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Grid, find_cell
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import DataSettings, parse
@@ -58,7 +57,6 @@ class SeriesSource:
     def __init__(self, data: DataSettings, maps: ArrayStore, blank_at: Collection[str] = ()) -> None:
         assert data.series is not None
         self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
-        self.cache = Cache.at(data.cache, data.keep_free_gb)
         in_series = {*data.targets, *data.forcings} if data.series.path else set()
         kept = data.model_dump(include=set(DataSettings.model_fields))
         changed = {
@@ -66,7 +64,7 @@ class SeriesSource:
             "path": data.series.path,
             "series": None,
             "inputs": [],
-            "step": maps.index.time_axis.span().replace(" ", ""),
+            "step": maps.index.time_axis.setting,
             "coarsen": {name: method for name, method in data.coarsen.items() if name in in_series},
             "accumulation": {name: period for name, period in data.accumulation.items() if name in in_series},
         }
@@ -84,7 +82,7 @@ class SeriesSource:
         if (native := native_time_axis(tidy, fallback=time_axis)).duration > time_axis.duration:
             raise UserError(
                 f"data.series.path has steps of {native.span()}, and the maps of {time_axis.span()}. "
-                f"Add data.step={native.span().replace(' ', '')}."
+                f"Add data.step={native.setting}."
             )
         return tidy
 

@@ -66,7 +66,7 @@ def as_step_totals(
             log.warning(
                 f"In ERA5, {name} is the total of {period}, also in means of it, and here each value is taken for the "
                 f"total of {native.span()}. If they are of {period}, add data.accumulation.{name}={setting}. If "
-                f"they are whole totals, add data.accumulation.{name}={native.span().replace(' ', '')}."
+                f"they are whole totals, add data.accumulation.{name}={native.setting}."
             )
         else:
             continue

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import DataSettings, Names, Pair, Section, parse
 from hybridcast.io import images, texts
@@ -77,7 +76,7 @@ class SampleSource:
 
     def read(self, shape: Shape | None = None, labelled: bool = True) -> Collection:
         """Read every sample, in the order of the files. `shape` is that of a trained model's images."""
-        with Cache.at(self.data.cache, self.data.keep_free_gb).in_use():
+        with self.data.open_cache().in_use():
             samples = self._read(shape, labelled)
         if not len(samples):
             raise UserError(f"data.path: there is no text in {listing(self.data.path)}.")

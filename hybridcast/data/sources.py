@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import DataSettings, is_own_code
@@ -65,7 +64,7 @@ class Source:
     """The files that the `data.*` keys name, and the reader that `data.source` chooses for them."""
 
     def __init__(self, data: DataSettings, key: str = "data.source") -> None:
-        self.data, self.cache = data, Cache.at(data.cache, data.keep_free_gb)
+        self.data, self.cache = data, data.open_cache()
         self.reader = resolve(key, data.source, READERS)
         self.locator = resolve(key, data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}

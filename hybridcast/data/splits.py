@@ -59,14 +59,17 @@ def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarr
     return chosen & index.present
 
 
-def training_windows(index: Index, segments: tuple[Segment, ...], window: WindowSpec, reach: int) -> Windows:
-    """Return the training windows, with the `reach` future steps that training needs in place of the horizon."""
+def windows_by_split(
+    index: Index, segments: tuple[Segment, ...], window: WindowSpec, reach: int, start_hours: list[int] | None
+) -> dict[str, Windows]:
+    """Return each split's windows. Those of training have the `reach` future steps that it needs, not the horizon."""
     rows = {split: rows_of(index, segments, split) for split in SPLITS}
     seen = index.present & ~rows["val"] & ~rows["test"]
-    windows = replace(window, future=reach).sliding_windows(index, rows["train"], seen)
-    if not len(windows):
+    training = replace(window, future=reach).sliding_windows(index, rows["train"], seen)
+    if not len(training):
         raise window.too_few_steps(index, rows["train"], "data.split.train")
-    return windows
+    held_out = {split: held_out_windows(index, segments, window, split, start_hours) for split in ("val", "test")}
+    return {"train": training, **held_out}
 
 
 def held_out_windows(

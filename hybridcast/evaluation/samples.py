@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.terminal import console
+from hybridcast.core.terminal import console, print_table
 from hybridcast.data.samples import SampleDataModule, SampleInfo
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
-from hybridcast.evaluation.summary import TITLES, print_table
+from hybridcast.evaluation.summary import TITLES
 from hybridcast.evaluation.table import COLUMNS, PERFECT
 from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, interval, metric_label, resampled_sums
 from hybridcast.inference.sample_inputs import SampleInputs

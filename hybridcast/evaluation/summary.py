@@ -1,16 +1,16 @@
 """The scores and the verdict, in brief, for the terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from hybridcast.core.domain import Grid, Site
-from hybridcast.core.terminal import console
+from hybridcast.core.terminal import console, print_table
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
 from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, in_words
@@ -110,13 +110,6 @@ def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
         label = f"{metric.upper()} of {row.variable} ≥ {threshold} {info.units(row.variable)}".strip()
         table.setdefault(label + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
     return pd.DataFrame.from_dict(table, orient="index")
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*(Column(Text(heading)) for heading in headings), box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console().print("", table, soft_wrap=False)
 
 
 def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:

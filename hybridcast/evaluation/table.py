@@ -41,16 +41,6 @@ class ScoredBatch(NamedTuple):
     windows: Windows
     truth: Tensor  # (batch, time, target, *space), in the files' units, and NaN where nothing is scored.
 
-    @property
-    def rows(self) -> np.ndarray:
-        """The (batch, time) rows of the valid times. They mean nothing where the truth is NaN."""
-        return self.windows.first[:, None] + np.arange(self.windows.spec.past, self.windows.spec.length)
-
-    @property
-    def scored(self) -> np.ndarray:
-        """Whether each of the `rows` lies in the part of its window that is scored."""
-        return (self.windows.begin[:, None] <= self.rows) & (self.rows < self.windows.end[:, None])
-
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:
     return sums.sum(dim, keepdim=True)
@@ -73,7 +63,7 @@ class ScoreTable:
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         sites = torch.from_numpy(self.index.site_of[batch.windows.first])
-        times = self.index.times.take(batch.rows, mode="clip")
+        times = self.index.times.take(batch.windows.future_rows, mode="clip")
         any_distribution = any(each.distribution for each in predictions.values())
         for name, prediction in predictions.items():
             forecast, distribution = prediction.values, prediction.distribution

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.batches import Batch
@@ -85,8 +84,7 @@ class WindowEvaluation(Evaluation):
     @contextmanager
     def of_inputs(cls, inputs: WindowInputs, scoring: ScoringOptions) -> Iterator[Self]:
         inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
-        cache = Cache.at(inputs.settings.cache, inputs.settings.keep_free_gb)
-        with inputs.scored_windows() as (store, windows, split), cache.in_use():
+        with inputs.scored_windows() as (store, windows, split), inputs.settings.open_cache().in_use():
             yield cls(inputs.task, store, windows, split, inputs.settings, scoring, region)
 
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:

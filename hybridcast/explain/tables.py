@@ -3,11 +3,8 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
-from hybridcast.core.terminal import console
+from hybridcast.core.terminal import console, print_table
 
 IMPORTANCE, BY_LAG, PARAMETERS = "importance.csv", "importance_by_lag.csv", "parameters.csv"
 MEASURES = ["rmse_increase", "rmse_increase_error", "change", "change_error"]
@@ -71,12 +68,9 @@ def print_ranking(importance: xr.Dataset) -> None:
         state, heading = "no observations", "change of the output" + ("" if units in ("", "1") else f" [{units}]")
     else:
         state, heading = f"RMSE {rounded(rmse)}" + ("" if units in ("", "1") else f" {units}"), "RMSE increase"
-    console().print(f"\nWhat matters most for {importance['target'].item()} ({state})", style="bold")
+    title = f"What matters most for {importance['target'].item()} ({state})"
     top = effective(importance).isel(variable=slice(MOST_VARIABLES))
-    table = Table("shuffled", box=box.SIMPLE_HEAD, show_edge=False)
-    table.add_column(Text(heading))
-    if top.sizes.get("lag"):
-        table.add_column("strongest lag")
+    rows = []
     for position in range(top.sizes["variable"]):
         one = top.isel(variable=position)
         value, error = float(one[measure]), float(one[f"{measure}_error"])
@@ -87,16 +81,19 @@ def print_ranking(importance: xr.Dataset) -> None:
             lag, unit = float(peak["lag"]), peak["lag"].attrs["units"]
             doubt = "" if peak["lag_change"] > 2 * peak["lag_change_error"] else " (unsure)"
             cells.append(f"{lag:g} {unit.removesuffix('s') if abs(lag) == 1 else unit}{doubt}")
-        table.add_row(*map(Text, cells))
-    console().print(table if table.rows else "None of the shuffles changes the output.", soft_wrap=False)
+        rows.append(cells)
+    if rows:
+        lag_heading = ["strongest lag"] if top.sizes.get("lag") else []
+        print_table(["shuffled", heading, *lag_heading], rows, title)
+    else:
+        console().print(f"\n{title}\nNone of the shuffles changes the output.")
 
 
 def print_parameters(parameters: xr.Dataset) -> None:
     kinds = {"site": "by site", "neural": "in time"}
-    table = Table("", "kind", "value", "unit", "bounds", box=box.SIMPLE_HEAD, show_edge=False)
+    rows = []
     for name, parameter in parameters.items():
         kind, unit, lower, upper = (parameter.attrs[key] for key in ("kind", "units", "lower", "upper"))
         values = " to ".join(dict.fromkeys(f"{float(each):.4g}" for each in (parameter.min(), parameter.max())))
-        table.add_row(*map(Text, (str(name), kinds.get(kind, kind), values, unit, f"{lower:g} to {upper:g}")))
-    console().print("\nParameters", style="bold")
-    console().print(table, soft_wrap=False)
+        rows.append([str(name), kinds.get(kind, kind), values, unit, f"{lower:g} to {upper:g}"])
+    print_table(["", "kind", "value", "unit", "bounds"], rows, "Parameters")

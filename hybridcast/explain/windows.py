@@ -52,8 +52,7 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
         importance = permutation_importance(sample, variables)
         attention = mean_attention(sample, cell)
         parameters = _parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset()
-    times = index.times[among.begin].min(), index.times[among.end - 1].max()
-    period = " to ".join(map(index.time_axis.format, times))
+    period = index.period(among.scored_rows(len(index.times)))
     leads = " to ".join(map(index.time_axis.span, sorted({1, among.spec.horizon}))) if among.spec.horizon else ""
     attributes: dict[str, Any] = file_attributes(task, index.synthetic, TITLE)
     attributes.update(period=period, leads=leads, windows=len(sample.windows))
@@ -119,10 +118,8 @@ def _parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dat
     by_site = {name: np.full(shapes[kind], np.nan, np.float32) for name, kind in kinds.items() if kind in shapes}
     for batch in inference_batches(task, store, windows, "Parameters") if by_site else ():
         chosen = batch.coordinates.windows
-        future = chosen.rows[:, chosen.spec.past :]
-        scored = (future >= chosen.begin[:, None]) & (future < chosen.end[:, None])
-        site = np.searchsorted(sites, index.site_of[future[scored]])
-        time = np.searchsorted(times, index.times[future[scored]])
+        scored, outputs = chosen.is_scored, chosen.spec.output_rows(chosen)
+        site, time = np.searchsorted(sites, index.site_of[outputs]), np.searchsorted(times, index.times[outputs])
         diagnostics = task.predict(batch).diagnostics
         for name, values in by_site.items():
             values[(time, site) if kinds[name] == "neural" else site] = diagnostics[name].mean(0).numpy()[scored]

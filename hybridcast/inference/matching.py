@@ -144,8 +144,8 @@ def matching_time_axis(tidy: xr.Dataset, info: DatasetInfo, data: DataSettings) 
     native = native_time_axis(tidy, fallback=info.time_axis)
     time_axis = native if native.duration > info.time_axis.duration else target_time_axis(native, data)
     if (time_axis.seconds, time_axis.months) != (info.time_axis.seconds, info.time_axis.months):
-        step = info.time_axis.span().replace(" ", "")
-        remedy = f"Add data.step={step}." if native.duration < info.time_axis.duration else "Give data at its step."
+        is_finer = native.duration < info.time_axis.duration
+        remedy = f"Add data.step={info.time_axis.setting}." if is_finer else "Give data at its step."
         raise UserError(
             f"The time step differs: the model's is {info.time_axis.span()}, the data's {time_axis.span()}. {remedy}"
         )

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.units import same_units
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec
@@ -46,13 +45,12 @@ def _check_alike(models: Mapping[str, Model]) -> None:
                     f"{refusal} {trait}, {expected} against {value}. "
                     "Give checkpoints that were trained with the same data settings."
                 )
-        for variable in first.info.roles.names:
-            first_units, units = first.info.units(variable), model.info.units(variable)
-            if not same_units(first_units, units):
-                raise UserError(
-                    f"{refusal} units of {variable}, {first_units or 'none'} against {units or 'none'}. "
-                    "Give checkpoints that were trained in one unit."
-                )
+        if differing := first.info.other_units(model.info):
+            variable, (first_units, units) = next(iter(differing.items()))
+            raise UserError(
+                f"{refusal} units of {variable}, {first_units or 'none'} against {units or 'none'}. "
+                "Give checkpoints that were trained in one unit."
+            )
 
 
 class MultiModelEnsemble(Model):
@@ -65,7 +63,7 @@ class MultiModelEnsemble(Model):
         _check_alike(models)
         self.models = list(models.values())
         first, *others = self.models
-        trained_on = [segment for model in others for segment in model.info.segments if segment.split == "train"]
+        trained_on = [segment for model in others for segment in model.info.segments_of("train")]
         self.info = replace(first.info, segments=(*first.info.segments, *trained_on))
         self.settings = first.settings
         if all(model.diagnostics == first.diagnostics for model in others):

@@ -111,7 +111,7 @@ def recognise_sites(task: Model, store: ArrayStore) -> None:
     known = set(trained)
     identifying = list(filter(identifies_sites, task.tasks))
     for part in identifying:
-        known &= {segment.site for segment in part.info.segments if segment.split == "train"}
+        known &= {segment.site for segment in part.info.segments_of("train")}
     if identifying and (unknown := [site for site in given if site not in known]):
         log.warning(
             f"The model tells sites apart by their ids, and was not trained on {listing(unknown)}. They get the "

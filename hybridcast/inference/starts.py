@@ -60,10 +60,7 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
         first, last = index.time_axis.period("starts", *starts)
         within = (index.times >= first) & (index.times <= last)
         if not within.any():
-            raise UserError(
-                f"starts=[{starts[0]},{starts[1]}] lies outside the data, which runs from "
-                f"{index.time_axis.format(index.times.min())} to {index.time_axis.format(index.times.max())}."
-            )
+            raise UserError(f"starts=[{','.join(starts)}] lies outside the data, which runs from {index.period()}.")
     if "init_time" in window.output_dims:
         windows = _forecast_windows(store, window, within, horizon, latest=starts == "last")
     else:

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import DataSettings, parse
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
-from hybridcast.data.datamodule import observed_windows, split_windows
+from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
-from hybridcast.data.splits import rows_of
+from hybridcast.data.splits import held_out_windows, rows_of
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
@@ -53,7 +52,7 @@ class WindowInputs(Inputs):
     def __init__(self, task: Model, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         super().__init__(task, data, options, fingerprint)
         self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
-        self._cache = Cache.at(self.settings.cache, self.settings.keep_free_gb)
+        self._cache = self.settings.open_cache()
         self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
         self._needed = _needed_targets(task.info)
 
@@ -129,13 +128,12 @@ class WindowInputs(Inputs):
         info = self.task.info
         if self.data is None:
             _, store = self._training_files()
-            windows = observed_windows(store, split_windows(store, info, "test", self.settings), "data.split.test")
-            held_out = [segment for segment in info.segments if segment.split == "test"]
-            if any(info.trained_on(segment.site, segment.first, segment.last) for segment in held_out):
+            windows = held_out_windows(store.index, info.segments, info.window, "test", self.settings.start_hours)
+            if info.trained_on_test_of(info):
                 log.warning(
                     "Some of these checkpoints trained on the first one's test data, so the scores will flatter."
                 )
-            yield store, windows, "test"
+            yield store, observed_windows(store, windows, "data.split.test"), "test"
             return
         with self._store(*self._read(needs_targets=True), needs_targets=True) as store:
             index = store.index

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Grid, unit_vectors, wrap_longitude
 from hybridcast.report.style import INK
 
 EARTH_RADIUS_KM = 6371.0
@@ -49,8 +49,7 @@ def rectilinear(grid: Grid) -> bool:
 
 def spacing_km(grid: Grid, axis: int) -> float:
     """Return the area-weighted mean distance between neighbouring cells of a geographic grid, or NaN without any."""
-    north, east = np.radians(grid.north), np.radians(grid.east)
-    points = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+    points = unit_vectors(grid.north, grid.east)
     arcs = 2 * np.arcsin(np.linalg.norm(np.diff(points, axis=axis), axis=-1).clip(max=2) / 2)
     weights = np.delete(grid.area, 0, axis) * np.isfinite(arcs)
     return float(EARTH_RADIUS_KM * np.nansum(arcs * weights) / np.nansum(weights)) if arcs.size else math.nan
@@ -109,7 +108,7 @@ def _graticule(axes: Axes, grid: Grid) -> None:
     if min(grid.shape) < 2:
         return
     middle = np.nan_to_num(grid.east[grid.shape[0] // 2, grid.shape[1] // 2])
-    across = (grid.east - middle + 180) % 360 - 180
+    across = wrap_longitude(grid.east - middle, -180)
     # Longitude jumps on the far side of a pole, where every meridian would be drawn.
     east = np.ma.masked_where(~(np.abs(across) < 150), middle + across)
     for degrees, label in ((np.ma.masked_invalid(grid.north), latitude), (east, longitude)):

@@ -28,7 +28,7 @@ class SiteIdentity(nn.Module):
 
     def __init__(self, info: DatasetInfo, enabled: bool) -> None:
         super().__init__()
-        seen = {segment.site for segment in info.segments if segment.split == "train"}
+        seen = {segment.site for segment in info.segments_of("train")}
         self.count = len(info.sites) if enabled else 0
         self.register_buffer("trained", torch.tensor([site in seen for site in info.sites]), persistent=False)
 

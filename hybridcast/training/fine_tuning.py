@@ -11,7 +11,6 @@ import numpy as np
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
-from hybridcast.core.units import same_units
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks import checkpoint
@@ -99,9 +98,9 @@ class WindowParent(Parent):
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
             and identified == data.identify_sites
             and (not identified or parent.sites == info.sites)
+            and not parent.other_units(info)
             and all(
-                same_units(parent.units(name), info.units(name))
-                and parent.statistics[name].transform == info.statistics[name].transform
+                parent.statistics[name].transform == info.statistics[name].transform
                 and parent.statistics[name].direct == info.statistics[name].direct
                 for name in parent.roles.names
             )
@@ -110,10 +109,7 @@ class WindowParent(Parent):
     def adapted(self, info: DatasetInfo, data: DataSettings) -> DatasetInfo:
         """Return the new data's info with the scaling that the weights were trained with, if the features match."""
         parent = self.task.info
-        held_out = [segment for segment in info.segments if segment.split == "test"]
-        if parent.synthetic == info.synthetic and any(
-            parent.trained_on(segment.site, segment.first, segment.last) for segment in held_out
-        ):
+        if parent.synthetic == info.synthetic and parent.trained_on_test_of(info):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
         if not self.same_features(info, data):
             return info

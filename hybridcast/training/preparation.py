@@ -11,7 +11,6 @@ import lightning
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import DataSettings, Settings, parse
@@ -61,7 +60,7 @@ def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Pat
             f"data={settings.source} brings data of its own. For your {type(data).__name__}, compose the config with "
             "data=grid, for maps, or with data=series, for sites."
         )
-    cache = Cache.at(settings.cache, settings.keep_free_gb)
+    cache = settings.open_cache()
     cache.require(data.nbytes if isinstance(data, xr.Dataset) else data.memory_usage().sum(), "A copy of the data")
     with cache.scratch() as scratch:
         file = save_data(data, scratch)

@@ -5,6 +5,7 @@ import torch
 from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import BOUNDARY, Boundary, Observed, Static
 from hybridcast.data.store import MAPS
+from hybridcast.inference.multi_model import MultiModelEnsemble
 from tests import running, synthetic
 
 
@@ -52,3 +53,11 @@ def test_series_are_not_predicted_without_one_of_their_maps(horizon):
     for lacking in (maps.drop_vars("msl"), maps.assign(msl=maps["msl"].where(False))):
         with pytest.raises(UserError, match="The model needs msl"):
             Forecaster(task).predict(lacking)
+
+
+def test_models_whose_maps_have_other_units_make_no_ensemble():
+    maps, keys = synthetic.maps(), {"series": {"points": {"a": [0, 0]}}, "targets": ["t2m"]}
+    versions = {"a": maps, "b": maps.assign(msl=(maps["msl"] / 100).assign_attrs(units="hPa"))}
+    tasks = {name: running.prepared(each, {"kind": "vit_scalar"}, **keys)[0] for name, each in versions.items()}
+    with pytest.raises(UserError, match="units of msl, Pa against hPa"):
+        MultiModelEnsemble(tasks)

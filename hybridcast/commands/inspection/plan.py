@@ -12,12 +12,12 @@ import xarray as xr
 
 from hybridcast.commands.inspection.survey import Survey, with_choices
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, counted
 from hybridcast.core.settings import DataSettings, Settings
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import SHARES, assign_splits, held_out_windows, rows_of, training_windows, with_observations
+from hybridcast.data.splits import SHARES, assign_splits, rows_of, windows_by_split, with_observations
 from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
@@ -149,7 +149,7 @@ class Plan:
         if data.step or not rows.gap_share:
             return rows
         time_axis = rows.index.time_axis
-        steps = [time_axis.span().replace(" ", "").replace("d", "D")]
+        steps = [time_axis.setting.replace("d", "D")]
         if rows.gap_share > MOST_GAPS:
             steps += [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
         for step in steps:
@@ -182,9 +182,7 @@ class Plan:
             window = WindowSpec.of(with_choices(data, shorter), index.domain)
             horizon = min(self.settings.rollout.most, window.future) if index.domain.dims else window.future
             try:
-                windows = {"train": training_windows(index, segments, window, horizon)}
-                for split in ("val", "test"):
-                    windows[split] = held_out_windows(index, segments, window, split, data.start_hours)
+                windows = windows_by_split(index, segments, window, horizon, data.start_hours)
                 self.splits = {
                     split: (split_rows[split], len(with_observations(index, each, observed, f"data.split.{split}")))
                     for split, each in windows.items()
@@ -200,10 +198,6 @@ class Plan:
         if best:
             given = WindowSpec.of(data, index.domain)
             self._choose(f"The record is too short or too broken for {given}, so the command shortens it.", **best)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _shorter_windows(data: DataSettings) -> Iterator[dict[str, Any]]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from hybridcast.commands.inspection.plan import Plan, counted
+from hybridcast.commands.inspection.plan import Plan
 from hybridcast.commands.inspection.survey import Survey, native_times, with_choices
-from hybridcast.core.cache import Cache, in_bytes
+from hybridcast.core.cache import in_bytes
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import listing
+from hybridcast.core.errors import counted, listing
 from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import Decoder, holds_maps
 from hybridcast.data.roles import Roles, available
@@ -61,10 +61,9 @@ def _period(survey: Survey) -> Iterator[str]:
     index = Decoder(tidy, Roles(()), as_they_are, native).index
     if not len(index.times):
         return
-    first, last = native.format(index.times.min()), native.format(index.times.max())
     lengths = np.bincount(index.site_of, minlength=len(index.sites))
     steps = " to ".join(dict.fromkeys(f"{length:,}" for length in (lengths.min(), lengths.max())))
-    yield f"Period: {first} to {last}{calendar}"
+    yield f"Period: {index.period()}{calendar}"
     yield f"Step:   {native.span()}; {steps} steps" + (" a site" if len(index.sites) > 1 else "")
     yield f"Gaps:   {describe_gaps(index) or 'none'}"
 
@@ -149,13 +148,12 @@ def describe_plan(plan: Plan) -> Iterator[str]:
     index = plan.index
     rows = []
     for split, (chosen, windows) in plan.splits.items():
-        times, sites = index.times[chosen], len(np.unique(index.site_of[chosen]))
-        period = f"{index.time_axis.format(times.min())} to {index.time_axis.format(times.max())}"
+        sites = len(np.unique(index.site_of[chosen]))
         where = f"at {sites} of the sites" if sites < len(index.sites) else ""
-        rows.append([f"  {split}", period, counted(windows, "window"), where])
+        rows.append([f"  {split}", index.period(chosen), counted(windows, "window"), where])
     yield f"Windows of {plan.window}, at steps of {index.time_axis.span()}:"
     yield from _aligned(rows, numbers=range(2, 3))
-    cache = Cache.at(plan.data.cache, plan.data.keep_free_gb)
+    cache = plan.data.open_cache()
     yield f"Cache:  {in_bytes(plan.cache_bytes)} in {cache.folder}, whose disk has {in_bytes(cache.free)} free"
     if not cache.fits(plan.cache_bytes):
         yield "That is too little room for a new cache. Add data.cache=FOLDER on another disk, or choose less data."

@@ -39,7 +39,8 @@ class Process(WindowSection):
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         diagnostics = torch.stack(list(predictions["model"].diagnostics.values()), dim=3).mean(0)
         self.excerpts.add(batch, diagnostics, 0, slice(None))
-        values, sites = diagnostics.numpy()[batch.scored], self.index.site_of[batch.rows[batch.scored]]
+        windows = batch.windows
+        values, sites = diagnostics.numpy()[windows.is_scored], self.index.site_of[windows.spec.output_rows(windows)]
         np.add.at(self.sums, sites, values)
         np.add.at(self.counts, sites, 1)
         self.least, self.most = np.minimum(self.least, values.min(0)), np.maximum(self.most, values.max(0))

@@ -83,10 +83,7 @@ class Data(WindowSection):
         if self.horizon:
             facts.append(f"{len(self.windows):,} forecasts were scored.")
         yield Text(" ".join(["Simulated data.", *facts] if index.synthetic else facts))
-        spans = {
-            split: [(each.site, each.first, each.last) for each in info.segments if each.split == split]
-            for split in SHARES
-        }
+        spans = {split: [(each.site, each.first, each.last) for each in info.segments_of(split)] for split in SHARES}
         if self.evaluation.split not in SHARES:
             stretches = zip(*index.stretches(self.scored_rows), strict=True)
             spans["scored here"] = [(index.site_of[first], *index.times[[first, end - 1]]) for first, end in stretches]

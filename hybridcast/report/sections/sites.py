@@ -63,10 +63,10 @@ class Excerpts:
     def add(self, batch: ScoredBatch, values: Tensor, lead: int, channels: slice) -> None:
         """Keep (batch, time, channel) values at one lead or, for lead 0, at every step."""
         steps = slice(lead - 1, lead) if lead else slice(None)
-        rows, sites = batch.rows[:, steps], self.index.site_of[batch.windows.first, None]
+        rows, sites = batch.windows.future_rows[:, steps], self.index.site_of[batch.windows.first, None]
         places = self.ticks.take(rows, mode="clip") - self.ticks[self.first_rows[sites]]
         slots = np.broadcast_to(self.slots[sites], rows.shape)
-        kept = batch.scored[:, steps] & (slots >= 0) & (places >= 0) & (places < self.steps)
+        kept = batch.windows.is_scored[:, steps] & (slots >= 0) & (places >= 0) & (places < self.steps)
         self.values[slots[kept], places[kept], channels] = values[:, steps].numpy()[kept]
 
     def ranked(self, scores: pd.Series) -> list[str]:

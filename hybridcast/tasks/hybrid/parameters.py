@@ -11,14 +11,11 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from rich import box
-from rich.table import Table
-from rich.text import Text
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Section, parse
-from hybridcast.core.terminal import console
+from hybridcast.core.terminal import print_table
 from hybridcast.core.writing import write_csv
 from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
@@ -170,11 +167,8 @@ def print_parameters(task: Task) -> None:
     if not isinstance(task.network, Parameters) or not task.network.global_names:
         return
     rows = task.network.global_table().to_numpy().tolist()
-    table = Table("", "value", "unit", "bounds", box=box.SIMPLE_HEAD, show_edge=False)
-    for name, value, unit, lower, upper in rows:
-        table.add_row(Text(name), f"{value:.4g}", Text(unit), f"{lower:g} to {upper:g}")
-    console().print("\nGlobal parameters", style="bold")
-    console().print(table, soft_wrap=False)
+    cells = [[name, f"{value:.4g}", unit, f"{lower:g} to {upper:g}"] for name, value, unit, lower, upper in rows]
+    print_table(["", "value", "unit", "bounds"], cells, "Global parameters")
     for name, value, _, lower, upper in rows:
         if min(value - lower, upper - value) < AT_BOUND * (upper - lower):
             side = "lower" if value - lower <= upper - value else "upper"
