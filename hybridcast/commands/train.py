@@ -4,6 +4,7 @@ import errno
 import logging
 import math
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +49,9 @@ def job(config: DictConfig) -> float:
     with removed_if_empty(folder):  # Hydra has made it, even for a run that is resumed in another.
         if hydra.mode != RunMode.MULTIRUN:
             return Job.of(config).attempt(run_rank, isolated=False)
-        log.info(f"\nRun {hydra.job.num}: {pasteable(*hydra.overrides.task)}")
+        # Plain paths and names were quoted for Hydra, and a shell's quotes around those would be unreadable.
+        words = [re.sub(r"'([\w./-]+)'", r"\1", word) for word in hydra.overrides.task]
+        log.info(f"\nRun {hydra.job.num}: {pasteable(*words)}")
         try:
             return Job.of(config).attempt(run_rank, isolated=hydra.runtime.choices["hydra/launcher"] == "basic")
         except Exception as error:  # Hydra would keep quiet about it until the sweep has ended.

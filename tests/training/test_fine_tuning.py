@@ -154,7 +154,9 @@ def test_a_network_of_ones_own_is_inherited_only_with_trust(project):
 def test_a_sweep_says_once_what_a_run_inherits(simulation_run, here, monkeypatch):
     monkeypatch.setattr("hybridcast.commands.job.in_processes", lambda run, count: run())
     line = f"{UNTRAINED} init_from={simulation_run} data=series data.path={simulation_run.parent / 'data.nc'}"
-    assert succeed(f"{line} -m seed=0").err.count("The architecture is that of") == 1
+    said = succeed(f"{line} -m seed=0").err
+    assert said.count("The architecture is that of") == 1
+    assert f" init_from={simulation_run} data=series " in said
 
 
 def test_python_says_once_what_a_run_inherits(simulation_run, here, capsys):
