@@ -38,7 +38,8 @@ def _handle(number: int, _frame: object) -> None:
     """Record a signal. It often comes twice, from the terminal or SLURM and a parent, so only Ctrl-C can insist."""
     new = not _requests.first
     _requests.first = _requests.first or number
-    _requests.interrupts += number == signal.SIGINT
+    if number == signal.SIGINT:
+        _requests.interrupts += 1
     if (new and not _requests.deferring) or (number == signal.SIGINT and _requests.interrupts > 1):
         raise Stopped(number)
 

@@ -178,8 +178,7 @@ class SampleDataModule(DataModule):
     def serve(self, task: Any) -> None:
         super().serve(task)
         self.encode = task.without_network().examples
-        if task.info.tokenizer is not None:
-            task.tokenizer.warn_of_cuts(self.splits["train"].names)
+        task.warn_of_cuts(self.splits["train"])
 
     def batches(self, split: str) -> Encoded:
         return Encoded(self.splits[split], self.encode)

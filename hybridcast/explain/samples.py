@@ -50,7 +50,9 @@ def explain_sample(inputs: SampleInputs, at: Any, shuffled: int | None) -> Expla
     if samples.pixels is None:
         attention, importance = _by_word(task, batch, weights), _word_importance(task, batch, answer)
         figures: Figures = {f"attention_{key}": partial(words_figure, each) for key, each in attention.items()}
+        hint = ", and at=TEXT a text of your own"
     else:
+        hint = ""
         some = samples[np.random.default_rng(0).permutation(len(samples))[: shuffled or SHUFFLED_IMAGES]]
         attention, importance = _by_patch(task.network, batch.inputs, weights), _band_importance(task, some)
         image = one.images()[0]
@@ -63,7 +65,6 @@ def explain_sample(inputs: SampleInputs, at: Any, shuffled: int | None) -> Expla
         screen.print(f"\nThe {ranked.attrs['long_name']}:", style="bold")
         for fall in ranked[:MOST_PRINTED]:
             screen.print(f"  {fall.item():z6.2f}  {fall['part'].item()}")
-        hint = ", and at=TEXT a text of your own" if samples.pixels is None else ""
         screen.print(f"\nat=N chooses another sample, counted from 0{hint}. Attention alone is no attribution.")
 
     attributes = {"title": f"{TITLE} by hybridcast {version('hybridcast')}", "sample": name, "answer": answer}

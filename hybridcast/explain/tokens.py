@@ -82,8 +82,10 @@ def _past_frames(network: SceneEncoder, window: WindowSpec) -> Patches:
 
 def durations(dimension: str, steps: np.ndarray, time_axis: TimeAxis, **attributes: str) -> xr.Variable:
     """Turn steps into plain numbers in the unit that suits the step, since a timedelta can't hold months."""
-    if time_axis.months:
-        unit, step = ("months", time_axis.months / 1) if time_axis.months % 12 else ("years", time_axis.months / 12)
+    if time_axis.months % 12:
+        unit, step = "months", float(time_axis.months)
+    elif time_axis.months:
+        unit, step = "years", time_axis.months / 12
     elif not time_axis.seconds % DAY:
         unit, step = "days", time_axis.seconds / DAY
     elif not time_axis.seconds % 900:

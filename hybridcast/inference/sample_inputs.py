@@ -18,7 +18,6 @@ from hybridcast.inference.starts import Starts
 from hybridcast.io.collection import Collection
 from hybridcast.io.paths import as_paths
 from hybridcast.io.texts import clean_text, text_collection
-from hybridcast.models.text import mean_of_real
 from hybridcast.tasks.samples import SampleTask
 
 log = logging.getLogger(__name__)
@@ -44,8 +43,7 @@ class SampleInputs(Inputs):
         if starts != "last" or horizon is not None:
             raise UserError("This model's data has no time. Leave starts and horizon out.")
         task, samples = self.task, self._read(labelled=False)
-        if samples.pixels is None:
-            task.tokenizer.warn_of_cuts(samples.names)
+        task.warn_of_cuts(samples)
         dataset = task.predictions(samples).assign_coords(input=("sample", np.array(samples.names, object)))
         # A blank row keeps its place, so that the output lines up with the table.
         dataset = dataset.where(dataset["input"] != "").fillna({"prediction": ""})
@@ -100,11 +98,8 @@ class SampleInputs(Inputs):
 
             def block_outputs(inputs: Tensor) -> np.ndarray:
                 task.encode(inputs)
-                outputs = hooks.take(len(inputs))
-                if samples.pixels is None:
-                    outputs = mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])
-                return outputs.numpy()
+                return task.pool_features(hooks.take(len(inputs)), inputs).numpy()
 
             values = np.stack(task.map_batches(block_outputs, samples))
-        dims = ("sample", "block", "channel") if samples.pixels is None else ("sample", "block", "token", "channel")
+        dims = ("sample", "block", "channel") if values.ndim == 3 else ("sample", "block", "token", "channel")
         return xr.Dataset({FEATURES: (dims, values)}, {"block": hooks.blocks})

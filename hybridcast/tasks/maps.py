@@ -52,12 +52,13 @@ class MapTask(WindowTask):
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.loss_function = self.build_loss(changes)
+        longitude = grid.east if grid.geographic else np.zeros(grid.shape)
         buffers = {
             "change_scale": torch.tensor(changes)[:, None, None],
             "is_residual": torch.tensor([float(not each.direct) for each in self.targets.statistics])[:, None, None],
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(info.climatology.mean[0]).isnan(),
-            "local_time": torch.tensor(grid.east / 360 * grid.geographic).float().nan_to_num(),
+            "local_time": torch.tensor(longitude / 360).float().nan_to_num(),
             "location": self.location_features() if self.tiling else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():

@@ -20,7 +20,7 @@ from hybridcast.data.samples import Examples, SampleInfo
 from hybridcast.data.tokenizer import Tokenizer
 from hybridcast.io.collection import Collection
 from hybridcast.models.layouts import DocumentLayout, MapsToSeriesLayout, TranslationLayout
-from hybridcast.models.text import PAD
+from hybridcast.models.text import PAD, mean_of_real
 from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.baselines.base import SampleBaseline, baseline_classes
 from hybridcast.tasks.networks import USAGES, NetworkFactory
@@ -91,6 +91,13 @@ class SampleTask(Task):
     def encode(self, inputs: Tensor) -> Tensor:
         """Run as much of the network as it takes to pass the inputs through its encoder."""
         return self(inputs)
+
+    def pool_features(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+        """Reduce (sample, block, token, channel) outputs to the features that are written: a text's mean token."""
+        return mean_of_real(outputs.movedim(2, 1).flatten(2), inputs.cpu()).view_as(outputs[:, :, 0])
+
+    def warn_of_cuts(self, samples: Collection) -> None:
+        self.tokenizer.warn_of_cuts(samples.names)
 
     def baselines(self, samples: Collection) -> dict[str, list[str]]:
         """Return each baseline's answers by its name. The first is the plainest."""
@@ -170,6 +177,12 @@ class ImageClassificationTask(ClassificationTask):
         assert bands is not None
         mean, std = (each.astype(np.float32)[:, None, None] for each in (bands.mean, bands.std))
         return torch.from_numpy((samples.images() - mean) / std).nan_to_num(0.0, 0.0, 0.0)
+
+    def pool_features(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+        return outputs
+
+    def warn_of_cuts(self, samples: Collection) -> None:
+        """Say nothing, since an image is never cut."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and self.options.augment:

@@ -267,8 +267,10 @@ def tracker_class(options: dict[str, Any]) -> type[Tracker]:
     """Choose the tracker for a `logger` section, which names either a tracker or a Lightning logger."""
     key = TARGET if options.get(TARGET) else "kind"
     named = resolve(f"logger.{key}", str(options.get(key, "csv")), LOGGERS)
-    trackers = {Tracker: named, TensorBoardLogger: TensorBoardTracker, MLFlowLogger: MLflowTracker}
-    return next((trackers[base] for base in getattr(named, "__mro__", ()) if base in trackers), Tracker)
+    for base, tracker in (Tracker, named), (TensorBoardLogger, TensorBoardTracker), (MLFlowLogger, MLflowTracker):
+        if isinstance(named, type) and issubclass(named, base):
+            return tracker
+    return Tracker
 
 
 def over_all_sites(scores: pd.DataFrame) -> pd.DataFrame:

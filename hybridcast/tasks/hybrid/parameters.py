@@ -87,7 +87,7 @@ class Group(nn.Module):
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
         """Predict each parameter as (batch, time) or, per site, (batch, 1), from (batch, time) variables."""
-        statics = [identity[..., : None if self.identifies else 0].float()]
+        statics = [identity.float() if self.identifies else identity[..., :0].float()]
         if self.static:
             statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
         features = []
