@@ -25,9 +25,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-MOST_RESIDENT_GB = 2.0
+MAX_RESIDENT_GB = 2.0
 # "About ten times", with room for noise and for a sort.
-MOST_RATIO = 12.0
+MAX_RATIO = 12.0
 GRID, VARIABLES = (256, 512), ("msl", "t2m")
 HELD_OUT_STEPS, FORECAST_SHARE, HORIZON = 60, 0.25, 4
 POLL_SECONDS = 0.02
@@ -103,7 +103,7 @@ def upscaling(folder: Path) -> bool:
     peak = peak_memory("predict", *words)
     with xr.open_dataset(folder / "flow.nc") as made:
         print(f"maps     {made.nbytes / 1e9:5.2f} GB; {int(made['flow'][-1].count()):,} cells have values")
-    return peak < MOST_RESIDENT_GB
+    return peak < MAX_RESIDENT_GB
 
 
 def size_in_gb(folder: Path) -> float:
@@ -139,7 +139,7 @@ def memory(folder: Path, gb: float, overrides: list[str]) -> bool:
     ]
     print(f"cache    {size_in_gb(folder / 'cache'):5.2f} GB")
     print(f"forecast {xr.open_zarr(folder / 'forecast.zarr').nbytes / 1e9:5.2f} GB")
-    return max(peaks) < MOST_RESIDENT_GB
+    return max(peaks) < MAX_RESIDENT_GB
 
 
 def map_steps(folder: Path, times: int) -> None:
@@ -203,7 +203,7 @@ def scaling(folder: Path) -> bool:
             seconds.append(min(preparation_seconds(files, source) for _ in range(REPEATS)))
         ratios.append(seconds[1] / seconds[0])
         print(f"{name:24} {seconds[0]:5.2f} s; ten times as many {seconds[1]:5.2f} s; ratio {ratios[-1]:4.1f}")
-    return max(ratios) <= MOST_RATIO
+    return max(ratios) <= MAX_RATIO
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 COMMON = ("name", "timeout_min", "mem_gb", "nodes", "tasks_per_node", "cpus_per_task", "gpus_per_node")
 # sbatch's flags that show each task only its own GPU.
 BINDING_FLAGS = ("gpus-per-task", "ntasks-per-gpu", "tres-per-task", "gpu-bind")
-MOST_SECONDS_BETWEEN_POLLS = 30
+MAX_SECONDS_BETWEEN_POLLS = 30
 
 
 class Slurm(SlurmLauncher):
@@ -145,7 +145,7 @@ def wait_for(ids: list[str]) -> None:
     command = ["squeue", "--all", "--array", "--noheader", "--format=%i", f"--user={getpass.getuser()}"]
     start, left = time.monotonic(), set(ids)
     while left:
-        time.sleep(min(1 + (time.monotonic() - start) / 30, MOST_SECONDS_BETWEEN_POLLS))
+        time.sleep(min(1 + (time.monotonic() - start) / 30, MAX_SECONDS_BETWEEN_POLLS))
         queue = subprocess.run(command, capture_output=True, text=True)
         if queue.returncode:  # A busy controller fails to answer now and then.
             log.warning(f"squeue failed, and will be asked again: {queue.stderr.strip()}")

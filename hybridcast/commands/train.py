@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hybridcast.tasks.base import Task
 
 log = logging.getLogger(__name__)
-MOST_PATHS = 3
+MAX_PATHS = 3
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
 
 
@@ -89,7 +89,7 @@ def predict_command(task: "Task", folder: Path) -> str:
 
     info, paths = task.info, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
-    if 0 < len(paths) <= MOST_PATHS:  # Without data.path, predict reads the files of training.
+    if 0 < len(paths) <= MAX_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
     samples = isinstance(info, SampleInfo)
     if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-MOST_LISTED = 12
+MAX_LISTED = 12
 TRAINING_ADVICE = (
     "Lower data.batch_size (trainer.accumulate_grad_batches makes up for it), data.history or model.width, or set "
     "recompute=true. For maps, raise model.patch or cut them with data.tile=[64,64]."
@@ -31,8 +31,8 @@ class Undecided(UserError):
 def listing(names: Iterable[object]) -> str:
     """Join names for a message, cutting a long list short."""
     words = [str(name) for name in names]
-    more = f" and {len(words) - MOST_LISTED} more" if len(words) > MOST_LISTED else ""
-    return ", ".join(words[:MOST_LISTED]) + more
+    more = f" and {len(words) - MAX_LISTED} more" if len(words) > MAX_LISTED else ""
+    return ", ".join(words[:MAX_LISTED]) + more
 
 
 def counted(number: int, noun: str) -> str:

@@ -26,7 +26,7 @@ from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_c
 
 HYBRID = "hybrid"
 # Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
-MOST_STEPS, MOST_MEMBERS = 1_000_000, 10_000
+MAX_STEPS, MAX_MEMBERS = 1_000_000, 10_000
 
 
 def _as_list(value: Any) -> Any:
@@ -147,8 +147,8 @@ class DataSettings(OpenSection):
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None
     names: dict[str, str] = {}
-    history: Annotated[PositiveInt, Field(le=MOST_STEPS)]
-    horizon: Annotated[NonNegativeInt, Field(le=MOST_STEPS)]
+    history: Annotated[PositiveInt, Field(le=MAX_STEPS)]
+    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)]
     warmup: NonNegativeInt | None = None
     step: str | None = None
     finest_step: str | None = None
@@ -187,7 +187,7 @@ class ModelSettings(OpenSection):
     """Which network to train. Further keys are the network's own arguments."""
 
     kind: str
-    members: Annotated[PositiveInt, Field(le=MOST_MEMBERS)] = 1
+    members: Annotated[PositiveInt, Field(le=MAX_MEMBERS)] = 1
 
 
 class LossSettings(CodeSection):
@@ -207,7 +207,7 @@ class LossSettings(CodeSection):
 
 class EnsembleSettings(Section):
     start: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    samples: Annotated[int, Field(ge=2, le=MOST_MEMBERS)] = 4
+    samples: Annotated[int, Field(ge=2, le=MAX_MEMBERS)] = 4
     lr_factor: PositiveFloat = 0.3
 
 

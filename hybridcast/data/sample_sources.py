@@ -16,7 +16,7 @@ from hybridcast.io.tables.reader import TEXT_SUFFIXES
 
 Shape = tuple[int, int, int]  # An image's bands, rows and columns.
 USED = {"source", "path", "batch_size", "workers", "cache", "keep_free_gb"}
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 class Files(Section):
@@ -131,7 +131,7 @@ class ClassSource(SampleSource):
         classes = wanted or counts.index.tolist()
         if len(classes) < 2:
             raise UserError(f"There is only the class {classes[0]}. It takes two or more, each {self.class_place}.")
-        if not wanted and len(classes) > MOST_CLASSES:
+        if not wanted and len(classes) > MAX_CLASSES:
             raise UserError(f"There are {len(classes):,} classes. Keep the commonest N of them with data.classes=N.")
         return samples.only(samples.table["label"].isin(classes), "are of none of data.classes")
 

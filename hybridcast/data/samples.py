@@ -18,7 +18,7 @@ from hybridcast.data.tokenizer import train_tokenizer
 from hybridcast.io.collection import Collection
 
 log = logging.getLogger(__name__)
-MOST_WORDS = 20_000
+MAX_WORDS = 20_000
 # Added to the covariance of standardised features, which has no inverse where two bands are alike.
 RIDGE = 1e-3
 BATCH_SIZE = 32
@@ -76,7 +76,7 @@ def _vectorizer(**options: Any) -> Any:
 def tfidf_regression(texts: list[str], classes: np.ndarray) -> Linear:
     from sklearn.linear_model import LogisticRegression
 
-    vectorizer = _vectorizer(max_features=MOST_WORDS)
+    vectorizer = _vectorizer(max_features=MAX_WORDS)
     model = LogisticRegression(C=10, max_iter=1000).fit(vectorizer.fit_transform(texts), classes)
     weight, bias = model.coef_.T.astype(np.float32), model.intercept_
     if len(bias) == 1:  # Of two classes, the library scores the second alone.

@@ -20,7 +20,7 @@ HUGE = 1e15
 # An outlier lies this many times further from the median than any ordinary value does. Floods and cloudbursts don't.
 GAP = 200
 # It takes this many ordinary values, other than 0, to know what is ordinary.
-LEAST_ORDINARY = 30
+MIN_ORDINARY = 30
 # Values beyond a gap are a second kind of weather, such as rain above drizzle, if they are both common and varied.
 RARE_SHARE, FEW_LEVELS = 0.01, 3
 # A histogram counts by a float32's leading half: its sign, its exponent and 7 bits. Bins are then under 1% wide.
@@ -134,7 +134,7 @@ class Histogram:
             ordinary, beyond = slice(last + 1), slice(last + 1, None)
             support = counts[ordinary][levels[ordinary] != 0].sum()
             rare = counts[beyond].sum() <= RARE_SHARE * support
-            if support >= LEAST_ORDINARY and (rare or len(levels[beyond]) <= FEW_LEVELS):
+            if support >= MIN_ORDINARY and (rare or len(levels[beyond]) <= FEW_LEVELS):
                 return list(self._outside(levels, counts, levels[ordinary].min(), levels[ordinary].max()))
         return []
 

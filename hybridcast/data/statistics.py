@@ -24,9 +24,9 @@ KNEE = 0.1
 PACKING_ERROR = 1e-4
 # Half-monthly means, each weighted towards its centre over a month, and interpolated: a smoothing of about 30 days.
 SEASONS = 24
-MOST_HOURS = 48
+MAX_HOURS = 48
 # The table is stored in every checkpoint. On a large grid it gets coarser, to stay within 64 MB.
-MOST_VALUES = 2**24
+MAX_VALUES = 2**24
 
 
 class Moments:
@@ -168,9 +168,9 @@ class Climatology:
         index, targets = store.index, len(store.index.roles.targets)
         time_axis, sites, field = index.time_axis, len(index.sites), (targets, *index.domain.shape)
         seasons = max(1, 12 // time_axis.months) if time_axis.months else SEASONS
-        hours = min(max(1, DAY // time_axis.duration), MOST_HOURS)
+        hours = min(max(1, DAY // time_axis.duration), MAX_HOURS)
         finest = seasons, hours
-        while sites * seasons * hours * math.prod(field) > MOST_VALUES and seasons * hours > 1:
+        while sites * seasons * hours * math.prod(field) > MAX_VALUES and seasons * hours > 1:
             if 3 * hours > seasons and hours > 1:
                 hours //= 2
             else:

@@ -11,7 +11,7 @@ from hybridcast.core.domain import Domain, Grid
 # The least share of a tile that it has in common with its neighbour.
 OVERLAP = 0.25
 # An epoch has no more samples than this, since their order is held in memory.
-MOST_SAMPLES = 2**22
+MAX_SAMPLES = 2**22
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Tiling:
     def per_window(self, windows: int) -> int:
         """Count the tiles that an epoch takes from each of so many windows: about enough to cover its area once."""
         per_map = math.ceil(math.prod(self.grid) / math.prod(self.shape))
-        return max(1, min(per_map, MOST_SAMPLES // windows))
+        return max(1, min(per_map, MAX_SAMPLES // windows))
 
     def cells(self, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows (..., y, 1) and the columns (..., 1, x) of the tiles' cells."""

@@ -17,9 +17,9 @@ from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, in_words
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
-MOST_VARIABLES = 20
-MOST_BY_LEAD = 4
-MOST_LEADS = 6
+MAX_VARIABLES = 20
+MAX_BY_LEAD = 4
+MAX_LEADS = 6
 TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
@@ -37,7 +37,7 @@ SKILLS = {Grid: Skill("acc", "", "area-weighted"), Site: Skill("nse", MEDIAN, "m
 def shown_leads(info: DatasetInfo) -> list[int]:
     """Choose the leads that tables show: the first, the last, and some that forecasters commonly quote."""
     horizon = info.window.horizon
-    if horizon <= MOST_LEADS + 1:
+    if horizon <= MAX_LEADS + 1:
         return list(range(1, horizon + 1))
     common = [hours * 3600 / info.time_axis.duration for hours in (6, 12, 24, 72, 120)]
     leads = {1, horizon} | {int(lead) for lead in common if lead.is_integer() and lead < horizon}
@@ -93,12 +93,12 @@ def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterato
         return result
 
     leads = shown_leads(info)
-    if leads and len(labels) <= MOST_BY_LEAD:
+    if leads and len(labels) <= MAX_BY_LEAD:
         for name, label in labels.items():
             yield table(label, [(info.time_axis.span(lead), name, lead) for lead in leads])
     else:
         rows = [(label, name, 0) for name, label in labels.items()]
-        yield table("over all leads" if leads else "", rows[:MOST_VARIABLES])
+        yield table("over all leads" if leads else "", rows[:MAX_VARIABLES])
 
 
 def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
@@ -121,8 +121,8 @@ def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
     if len(events := event_scores(scores[scores["split"] == split], info)):
         rows = [[label, *(number(value, "csi") for value in values)] for label, *values in events.itertuples()]
         print_table(["events, pooled", *events.columns], rows)
-    if len(info.roles.targets) > MOST_VARIABLES:
-        screen.print(f"The other {len(info.roles.targets) - MOST_VARIABLES} variables are in scores.csv.")
+    if len(info.roles.targets) > MAX_VARIABLES:
+        screen.print(f"The other {len(info.roles.targets) - MAX_VARIABLES} variables are in scores.csv.")
     if len(info.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
 

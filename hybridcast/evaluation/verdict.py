@@ -20,11 +20,11 @@ from hybridcast.tasks.baselines.base import spread_only_baselines
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
-LEAST_BLOCKS = 5
+MIN_BLOCKS = 5
 # The metrics that verdicts on maps and sites compare. Each is this power of the mean of its one sum.
 POWERS = {"rmse": 0.5, "crps": 1.0}
 # A longer record is summed into this many runs of steps, which are still far shorter than a block.
-MOST_BINS = 2048
+MAX_BINS = 2048
 # Errors that agree to this many digits differ by rounding, as an untrained model's and persistence's do.
 DIGITS = 5
 METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
@@ -136,7 +136,7 @@ def resampled_sums(series: np.ndarray, block: int) -> np.ndarray:
 def interval(resampled: np.ndarray, blocks: int) -> tuple[float, float]:
     """Return percentiles of a resampled statistic, widened by Student's t for few blocks (Hesterberg 2015)."""
     known = resampled[np.isfinite(resampled)]
-    if blocks < LEAST_BLOCKS or len(known) < CONFIDENCE * len(resampled):
+    if blocks < MIN_BLOCKS or len(known) < CONFIDENCE * len(resampled):
         return math.nan, math.nan
     z, freedom = NormalDist().inv_cdf((1 + CONFIDENCE) / 2), blocks - 1
     t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)  # Cornish and Fisher
@@ -151,7 +151,7 @@ class ErrorSeries:
     def __init__(self, index: Index, windows: Windows) -> None:
         self.targets, self.leads = index.roles.targets, windows.spec.lead_count
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
-        self.per_bin = math.ceil(len(self.times) / MOST_BINS) or 1
+        self.per_bin = math.ceil(len(self.times) / MAX_BINS) or 1
         shape = math.ceil(len(self.times) / self.per_bin), len(self.targets)
         self.sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(shape))
 

@@ -18,19 +18,19 @@ from hybridcast.layers.attention import Attention
 from hybridcast.tasks.hybrid.parameters import Group
 from hybridcast.tasks.hybrid.task import HybridTask
 
-MOST_SAMPLES = 16
+MAX_SAMPLES = 16
 POINT = "the point"
 Cell = tuple[int, int]
 Layers = dict[AttentionGroup, list[Attention]]
 BATCH_WEIGHTS = 2**21
 # Mean weights settle long before mean errors do, so attention takes one in eight of the windows.
-ATTENTION_SHARE, LEAST_FOR_ATTENTION = 8, 32
+ATTENTION_SHARE, MIN_FOR_ATTENTION = 8, 32
 
 
 def mean_attention(sample: WindowSample, cell: Cell | None) -> xr.Dataset:
     """Return the attention of each of the task's networks, averaged over some of the sample's windows."""
     task, count = sample.task, len(sample.windows)
-    taken = max(count // ATTENTION_SHARE, min(count, LEAST_FOR_ATTENTION))
+    taken = max(count // ATTENTION_SHARE, min(count, MIN_FOR_ATTENTION))
     sample = sample[np.linspace(0, count - 1, taken).round().astype(int)]
     networks: dict[tuple[str, ...], nn.Module] = {(): task.network}
     if isinstance(task, HybridTask):  # Its networks are named for the parameters that they give.
@@ -117,7 +117,7 @@ def _tiles_at(tiling: Tiling, cell: Cell) -> Iterator[tuple[np.ndarray, Cell]]:
 
 def _run_tile(sample: WindowSample, tiling: Tiling, corner: np.ndarray) -> None:
     """Run the model on the tile at this corner of each window."""
-    for chosen in sample.groups(MOST_SAMPLES):
+    for chosen in sample.groups(MAX_SAMPLES):
         batch = sample.read(sample.windows[chosen])
         if tiling.shape != tiling.grid:
             names = "past", "future", "statics", *batch.streams

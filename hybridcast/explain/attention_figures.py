@@ -17,8 +17,8 @@ from hybridcast.explain.figures import lag_axis, time_ticks, titled_figure
 from hybridcast.report.cartography import draw_map, height_to_width, place, rectilinear, thinned, thinning
 from hybridcast.report.style import FULL, SEQUENTIAL, short
 
-MOST_PANELS = 8  # At most this many layers, and this many heads, are drawn.
-MOST_WORDS = 24
+MAX_PANELS = 8  # At most this many layers, and this many heads, are drawn.
+MAX_WORDS = 24
 SCALE = "mean weight (√ scale)"
 Panel = tuple[Axes, np.ndarray, dict[str, Any]]
 
@@ -28,9 +28,9 @@ def attention_figure(weights: xr.DataArray, domain: Domain, cell: tuple[int, int
     title = weights.attrs["long_name"]
     if "target" in weights.dims:
         weights, title = weights.mean("target"), f"{title}, mean over the targets"
-    if max(weights.sizes["layer"], weights.sizes["head"]) > MOST_PANELS:
-        title += f", up to layer and head {MOST_PANELS}"
-    weights, title = weights[:MOST_PANELS, :MOST_PANELS], title[0].upper() + title[1:]
+    if max(weights.sizes["layer"], weights.sizes["head"]) > MAX_PANELS:
+        title += f", up to layer and head {MAX_PANELS}"
+    weights, title = weights[:MAX_PANELS, :MAX_PANELS], title[0].upper() + title[1:]
     if "y" in weights.dims and isinstance(domain, Grid):
         return _maps(weights, title, domain, cell if weights.attrs["query"] == POINT else None)
     return _by_lag(weights, title) if "lag" in weights.dims else _matrices(weights, title)
@@ -135,9 +135,9 @@ def _maps(weights: xr.DataArray, title: str, grid: Grid, cell: tuple[int, int] |
 def words_figure(weights: xr.DataArray) -> Figure:
     """Draw the (layer, head, query, key) attention between the words of a text."""
     title = weights.attrs["long_name"].capitalize()
-    if max(weights.shape[2:]) > MOST_WORDS:
-        title += f", of the first {MOST_WORDS} words"
-    weights = weights[:MOST_PANELS, :MOST_PANELS, :MOST_WORDS, :MOST_WORDS]
+    if max(weights.shape[2:]) > MAX_WORDS:
+        title += f", of the first {MAX_WORDS} words"
+    weights = weights[:MAX_PANELS, :MAX_PANELS, :MAX_WORDS, :MAX_WORDS]
     figure, panels = _panel_grid(weights, 1.15, title)
     query, key = ([short(word, 14) for word in weights[f"{name}_word"].to_numpy()] for name in weights.dims[2:])
     size = min(8.5, 440 / weights.sizes["head"] / max(len(key), len(query)))
@@ -154,7 +154,7 @@ def words_figure(weights: xr.DataArray) -> Figure:
 
 def patches_figure(weights: xr.DataArray, image: np.ndarray) -> Figure:
     """Draw the (layer, head, y, x) attention to patches over the (band, y, x) image."""
-    weights = weights[:MOST_PANELS, :MOST_PANELS]
+    weights = weights[:MAX_PANELS, :MAX_PANELS]
     title = f"{weights.attrs['long_name'].capitalize()}, over the image"
     figure, panels = _panel_grid(weights, image.shape[1] / image.shape[2], title)
     rows, columns = weights.shape[2:]

@@ -15,12 +15,12 @@ from hybridcast.explain.tables import effective, measure_of, ranked, rounded
 from hybridcast.report import style
 from hybridcast.report.style import FULL, HALF, INK, MUTED, labelled, new_figure, short
 
-MOST_TARGETS, MOST_BARS, MOST_LINES = 8, 15, 5
+MAX_TARGETS, MAX_BARS, MAX_LINES = 8, 15, 5
 LINE_COLOURS = [style.BLUE, style.VERMILION, style.GREEN, style.PURPLE, style.ORANGE, MUTED, INK]
 QUANTITIES = {"rmse_increase": "increase of the RMSE", "change": "RMS change of the output"}
 # An axis with more lags than this is logarithmic beyond the first few.
 LINEAR_LAGS = 60
-MOST_SITES, MOST_PANELS = 6, 8
+MAX_SITES, MAX_PANELS = 6, 8
 # Each kind of parameter has a label, a marker and a colour.
 KINDS = {
     "global": ("global", "D", style.VERMILION),
@@ -38,7 +38,7 @@ def titled_figure(width: float, height: float, title: str) -> Figure:
 
 def _panels(importance: xr.Dataset, height: float, title: str) -> tuple[Figure, Iterator[tuple[Axes, xr.Dataset]]]:
     """Return a figure, and its panel for each target with that target's importance."""
-    count = min(importance.sizes["target"], MOST_TARGETS)
+    count = min(importance.sizes["target"], MAX_TARGETS)
     columns = min(count, 2)
     rows = math.ceil(count / columns)
     if count < importance.sizes["target"]:
@@ -73,17 +73,17 @@ def answer_figure(importance: xr.DataArray) -> Figure:
 
 def importance_figure(importance: xr.Dataset) -> Figure:
     """Draw a bar for each variable's importance, in a panel for each target."""
-    bars = min(int(importance["change"].notnull().any("target").sum()), MOST_BARS)
+    bars = min(int(importance["change"].notnull().any("target").sum()), MAX_BARS)
     figure, panels = _panels(importance, 1.2 + 0.24 * bars, "Importance by permutation, ± one standard error")
     for axes, one in panels:
         measure, every, units = measure_of(one), ranked(one), one["units"].item()
-        top = every.isel(variable=slice(MOST_BARS))
+        top = every.isel(variable=slice(MAX_BARS))
         values, errors = top[measure].to_numpy(), top[f"{measure}_error"].fillna(0.0).to_numpy()
         _draw_bars(axes, top["variable"].to_numpy(), values, errors)
         axes.set_xlabel(labelled(QUANTITIES[measure], units, 50))
         notes = [] if measure == "change" else [f"RMSE {rounded(float(one['rmse']))} unshuffled"]
-        if every.sizes["variable"] > MOST_BARS:
-            notes.append(f"top {MOST_BARS} of {every.sizes['variable']}")
+        if every.sizes["variable"] > MAX_BARS:
+            notes.append(f"top {MAX_BARS} of {every.sizes['variable']}")
         axes.set_title(f"{short(one['target'].item())}\n{', '.join(notes)}".strip())
     return figure
 
@@ -94,7 +94,7 @@ def lag_figure(importance: xr.Dataset) -> Figure:
     names = importance["variable"][importance["lag_change"].notnull().any(["target", "lag"])].to_numpy().tolist()
     few = len(names) <= len(LINE_COLOURS)
     for axes, one in panels:
-        lagged = effective(one).dropna("variable", how="all", subset=["lag_change"]).isel(variable=slice(MOST_LINES))
+        lagged = effective(one).dropna("variable", how="all", subset=["lag_change"]).isel(variable=slice(MAX_LINES))
         lags = lagged["lag"].to_numpy()
         for rank, name in enumerate(lagged["variable"].to_numpy()):
             # A variable keeps its colour from panel to panel, while there are enough colours.
@@ -166,9 +166,9 @@ def bounds_figure(parameters: xr.Dataset) -> Figure:
 
 def time_figure(parameters: xr.Dataset) -> Figure:
     """Draw a panel for each parameter that varies in time, with a line for each of a few sites."""
-    varying = [parameter for parameter in parameters.values() if "time" in parameter.dims][:MOST_PANELS]
+    varying = [parameter for parameter in parameters.values() if "time" in parameter.dims][:MAX_PANELS]
     sites = parameters["site"].to_numpy()
-    shown = sites[np.unique(np.linspace(0, len(sites) - 1, MOST_SITES).round().astype(int))]
+    shown = sites[np.unique(np.linspace(0, len(sites) - 1, MAX_SITES).round().astype(int))]
     cut = f", at {len(shown)} of {len(sites)} sites" if len(shown) < len(sites) else ""
     figure = titled_figure(FULL, 1.0 + 2.0 * len(varying), f"Parameters that vary in time{cut}")
     panels = figure.subplots(len(varying), sharex=True, squeeze=False)[:, 0]

@@ -25,7 +25,7 @@ from hybridcast.tasks.window import WindowTask
 
 CYCLES = ("time of day", "time of year")
 REPEATS = 5
-MOST_SAMPLES = 128
+MAX_SAMPLES = 128
 MEASURES = {
     "rmse_increase": "increase of the RMSE when the variable is shuffled",
     "change": "root-mean-square change of the output when the variable is shuffled",
@@ -123,7 +123,7 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
-    groups = sample.groups(MOST_SAMPLES)
+    groups = sample.groups(MAX_SAMPLES)
     steps = np.arange(window.length)
     with progress_bar() as bar:
         progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))

@@ -26,7 +26,7 @@ from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.samples import SampleTask
 
 SHUFFLED_IMAGES = 256
-MOST_BARS, MOST_PRINTED = 20, 5
+MAX_BARS, MAX_PRINTED = 20, 5
 FALL = "fall in the log-probability of the model's answer"
 
 
@@ -63,14 +63,14 @@ def explain_sample(inputs: SampleInputs, at: Any, shuffled: int | None) -> Expla
         screen = console()
         screen.print(f"Explained: {name}\nThe model's answer: {answer}")
         screen.print(f"\nThe {ranked.attrs['long_name']}:", style="bold")
-        for fall in ranked[:MOST_PRINTED]:
+        for fall in ranked[:MAX_PRINTED]:
             screen.print(f"  {fall.item():z6.2f}  {fall['part'].item()}")
         screen.print(f"\nat=N chooses another sample, counted from 0{hint}. Attention alone is no attribution.")
 
     attributes = {"title": f"{TITLE} by hybridcast {version('hybridcast')}", "sample": name, "answer": answer}
     datasets = {"importance": importance.to_dataset(name="importance"), "attention": attention}
     datasets = {key: each.assign_attrs(attributes) for key, each in datasets.items()}
-    figures = {"importance": partial(answer_figure, ranked[:MOST_BARS]), **figures}
+    figures = {"importance": partial(answer_figure, ranked[:MAX_BARS]), **figures}
     return Explanation(datasets, {}, figures, f"{short(name, 50)} → {short(answer, 50)}", show)
 
 

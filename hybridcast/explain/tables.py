@@ -14,7 +14,7 @@ COLUMNS = {
     BY_LAG: ["target", "variable", "lag", "lag_units", *MEASURES, "units"],
     PARAMETERS: ["name", "kind", "site", "value", "least", "most", "unit", "lower", "upper"],
 }
-MOST_VARIABLES = 5
+MAX_VARIABLES = 5
 
 
 def measure_of(importance: xr.Dataset) -> str:
@@ -69,7 +69,7 @@ def print_ranking(importance: xr.Dataset) -> None:
     else:
         state, heading = f"RMSE {rounded(rmse)}" + ("" if units in ("", "1") else f" {units}"), "RMSE increase"
     title = f"What matters most for {importance['target'].item()} ({state})"
-    top = effective(importance).isel(variable=slice(MOST_VARIABLES))
+    top = effective(importance).isel(variable=slice(MAX_VARIABLES))
     rows = []
     for position in range(top.sizes["variable"]):
         one = top.isel(variable=position)

@@ -24,7 +24,7 @@ from hybridcast.report.cartography import place
 from hybridcast.report.style import file_stem
 from hybridcast.tasks.hybrid.task import HybridTask
 
-MOST_TARGETS = 4
+MAX_TARGETS = 4
 
 
 def refuse_several(checkpoints: int) -> None:
@@ -85,9 +85,9 @@ def _show(datasets: dict[str, xr.Dataset], domain: Domain, cell: tuple[int, int]
         f"Explained {attributes['period']}{synthetic}{leads}, on windows={attributes['windows']} drawn from "
         f"{attributes['available_windows']:,}. A larger sample narrows the errors."
     )
-    for position in range(min(importance.sizes["target"], MOST_TARGETS)):
+    for position in range(min(importance.sizes["target"], MAX_TARGETS)):
         print_ranking(importance.isel(target=position))
-    if (more := importance.sizes["target"] - MOST_TARGETS) > 0:
+    if (more := importance.sizes["target"] - MAX_TARGETS) > 0:
         screen.print(f"\nThe files have the other {more} targets too.")
     if constant := importance["variable"][importance["change"].isnull().all("target")].to_numpy().tolist():
         screen.print(f"\nThe same in all these windows, so no shuffle can tell their importance: {listing(constant)}.")

@@ -29,7 +29,7 @@ from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model
 
 BATCH_VALUES = 2**19
-MOST_SAMPLES = 64
+MAX_SAMPLES = 64
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
 
@@ -46,7 +46,7 @@ def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: 
     for task in model.tasks:
         task.eval()
     with progress_bar() as bar:
-        for chosen in bar.track(in_order(len(windows), batch_size(store, windows, MOST_SAMPLES)), description=title):
+        for chosen in bar.track(in_order(len(windows), batch_size(store, windows, MAX_SAMPLES)), description=title):
             yield batches[chosen]
 
 

@@ -17,7 +17,7 @@ from hybridcast.layers.stack import Stack
 
 FEATURES = "features"
 # The weights of n tokens take n² values, so only some tokens of a longer sequence serve as queries.
-MOST_QUERIES = 1024
+MAX_QUERIES = 1024
 
 
 class AttentionGroup(NamedTuple):
@@ -41,8 +41,8 @@ class AttentionGroup(NamedTuple):
 
 
 def thinned_queries(count: int) -> slice:
-    """Choose at most MOST_QUERIES of so many tokens, evenly spaced and with the last among them."""
-    every = math.ceil(count / MOST_QUERIES)
+    """Choose at most MAX_QUERIES of so many tokens, evenly spaced and with the last among them."""
+    every = math.ceil(count / MAX_QUERIES)
     return slice((count - 1) % every, None, every)
 
 

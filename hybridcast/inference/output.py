@@ -19,7 +19,7 @@ CSV_ROWS = 500_000
 LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
 CHUNK_VALUES = 2**16
 # NetCDF and zarr limit the length of a name. A longer one is cut shorter still, to leave room for underscores.
-MOST_BYTES, CUT_BYTES = 255, 240
+MAX_BYTES, CUT_BYTES = 255, 240
 
 
 def check_output(output: Path, maps: bool) -> None:
@@ -126,7 +126,7 @@ def free_names(names: Iterable[str], taken: Collection[str], legal: Callable[[st
 def netcdf_name(name: str) -> str:
     """Return a name that NetCDF takes: a slash would mean a group, and it must start with a letter or a digit."""
     name = re.sub(r"^\W|[/\x00-\x1f\x7f]|\s$", "_", unicodedata.normalize("NFC", name))
-    if len(name.encode()) > MOST_BYTES:
+    if len(name.encode()) > MAX_BYTES:
         return name.encode()[:CUT_BYTES].decode(errors="ignore").rstrip()
     return name
 

@@ -28,7 +28,7 @@ from hybridcast.io.maps.restore import restore_layout
 from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
-MOST_CELLS = 20_000
+MAX_CELLS = 20_000
 
 
 def required_roles(task: Model) -> Roles:
@@ -84,7 +84,7 @@ class Cells:
 
     def blocks(self, windows: Windows, values_per_cell: int) -> Iterator[tuple[np.ndarray, ArrayStore, Windows]]:
         """Yield groups of cells that fit in memory, each with its store and the `windows` repeated for each cell."""
-        size = min(MOST_CELLS, max(1, BLOCK_VALUES // max(values_per_cell, self.values[..., 0].size)))
+        size = min(MAX_CELLS, max(1, BLOCK_VALUES // max(values_per_cell, self.values[..., 0].size)))
         with progress_bar() as bar:
             for start in bar.track(range(0, len(self.kept), size), description="Cells"):
                 cells = self.kept[start : start + size]

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 SPLITS = ("train", "val", "test")
 HELD_OUT_SHARE = 0.15
 # More groups than this make scoring slower, and hardly surer.
-MOST_HELD_OUT = 5000
+MAX_HELD_OUT = 5000
 
 
 def hash_keys(items: Iterable[bytes]) -> np.ndarray:
@@ -82,7 +82,7 @@ def split(collection: Collection, by_class: bool) -> dict[str, Collection]:
     free = table[given == "train"].sort_values(["group", "key"]).drop_duplicates("group")
     strata = free.groupby("stratum")
     rank, size = strata.cumcount(), strata["group"].transform("size")
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / max(len(free), 1))
+    share = min(HELD_OUT_SHARE, MAX_HELD_OUT / max(len(free), 1))
     count = (size * share).round().clip(lower=1).where(size >= 3, 0)
     for position, name in enumerate(each for each in ("test", "val") if each not in set(given)):
         given = given.mask((given == "train") & table["group"].isin(free["group"][rank // count == position]), name)

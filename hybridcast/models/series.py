@@ -16,7 +16,7 @@ from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
 
 # A window's least spread, in standard deviations of the training split. It keeps a flat window's noise from growing.
-LEAST_SPREAD = 1e-3
+MIN_SPREAD = 1e-3
 # Any window may be padded to a patch or an average of this many steps.
 HARMLESS_STEPS = 10_000
 # A forget gate that starts open lets the state carry a season's snow and soil water from the first step of training.
@@ -94,7 +94,7 @@ class SeriesNetwork(nn.Module):
         elif self.framing.normalize:
             level = history.mean(1, keepdim=True)
         if self.framing.normalize:
-            spread = (history.var(1, correction=0, keepdim=True) + LEAST_SPREAD**2).sqrt()
+            spread = (history.var(1, correction=0, keepdim=True) + MIN_SPREAD**2).sqrt()
             past = torch.cat([(history - level) / spread, past[..., targets:]], dim=-1)
         outputs = (self._independently if self.independent else self._jointly)(past, future, statics)
         by_target = outputs.unflatten(2, (-1, targets))

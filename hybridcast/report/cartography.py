@@ -13,12 +13,12 @@ from hybridcast.report.style import INK
 
 EARTH_RADIUS_KM = 6371.0
 # A figure has no pixels for more rows or columns than this.
-MOST_CELLS = 480
+MAX_CELLS = 480
 
 
 def thinning(grid: Grid) -> tuple[slice, slice]:
     """Return the rows and columns that are drawn."""
-    every = slice(None, None, math.ceil(max(grid.shape) / MOST_CELLS))
+    every = slice(None, None, math.ceil(max(grid.shape) / MAX_CELLS))
     return every, every
 
 

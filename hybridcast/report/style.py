@@ -29,7 +29,7 @@ INK, MUTED, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a939e"
 COLOURS = {"observed": INK, "model": BLUE}
 SEQUENTIAL, ERROR, SKILL = (colormaps[name].with_extremes(bad="#c9ced4") for name in ("viridis", "RdBu_r", "PuOr"))
-MOST_TICKS = 8
+MAX_TICKS = 8
 # The spacings of ticks: in hours on an axis of leads, and in seconds and then in months on an axis of dates.
 HOURS = (3, 6, 12, 24, 48, 120, 240)
 SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
@@ -142,12 +142,12 @@ def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:
     """Label an axis of leads, and return the place on it of each lead from 0."""
     step, unit = time_axis.span().split()
     places = int(step) * np.arange(horizon + 1)
-    if horizon <= MOST_TICKS:
+    if horizon <= MAX_TICKS:
         axis.set_major_locator(FixedLocator(places[1:].tolist()))
-    elif unit == "h" and places[-1] <= MOST_TICKS * HOURS[-1]:
-        axis.set_major_locator(MultipleLocator(next(hours for hours in HOURS if places[-1] <= MOST_TICKS * hours)))
+    elif unit == "h" and places[-1] <= MAX_TICKS * HOURS[-1]:
+        axis.set_major_locator(MultipleLocator(next(hours for hours in HOURS if places[-1] <= MAX_TICKS * hours)))
     else:
-        axis.set_major_locator(MaxNLocator(MOST_TICKS, steps=[1, 2, 5]))
+        axis.set_major_locator(MaxNLocator(MAX_TICKS, steps=[1, 2, 5]))
     axis.set_label_text("lead time [months]" if time_axis.months else f"lead time [{unit}]")
     return places
 
@@ -155,7 +155,7 @@ def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:
 def label_time_axis(axes: Axes, time_axis: TimeAxis, first: int, last: int, width: float) -> None:
     """Put dates of any calendar on an axis of seconds."""
     last = max(last, first + time_axis.duration)
-    most = MOST_TICKS if width == FULL else 4
+    most = MAX_TICKS if width == FULL else 4
     # Days have longer labels than months, so they get one tick fewer.
     choices = [(TimeAxis(time_axis.calendar, seconds=seconds), most - 1) for seconds in SECONDS]
     choices += [(TimeAxis(time_axis.calendar, months=months), most) for months in MONTHS]

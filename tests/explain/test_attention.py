@@ -75,7 +75,7 @@ def test_a_simulation_shorter_than_a_window_has_no_weights_of_padding():
 def test_a_long_sequence_keeps_some_queries_and_an_unknown_network_numbers_its_tokens(monkeypatch):
     forecaster = untrained(synthetic.sites(), {"kind": "encoder", "members": 2})
     whole = forecaster.explain(windows=3)["attention"]["encoder_self"]
-    monkeypatch.setattr(hooks, "MOST_QUERIES", 4)
+    monkeypatch.setattr(hooks, "MAX_QUERIES", 4)
     some = forecaster.explain(windows=3)["attention"]["encoder_self"]
     xr.testing.assert_allclose(some, whole.sel(encoder_query=[-6, -3, 0, 3]))
     monkeypatch.setattr("hybridcast.explain.attention.tokens_of", lambda network, window: {})

@@ -25,7 +25,7 @@ def assert_same(maps, sites):
 
 @pytest.mark.parametrize("kind", ["lstm", "seq2seq", "quantiles", "hybrid"])
 def test_each_cell_gets_what_its_series_gets_as_a_site(kind, monkeypatch):
-    monkeypatch.setattr(upscaling, "MOST_CELLS", 4)
+    monkeypatch.setattr(upscaling, "MAX_CELLS", 4)
     model, data = hybridcast.load(f"{FIXTURES}/{kind}"), records()
     data["temperature"] = (4 * data["wind"]).assign_attrs(units="degC")
     data["rain"][2, 20] = data["flow"][:, -2:] = data["level"][:, -2:] = np.nan

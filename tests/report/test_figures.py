@@ -76,14 +76,14 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
 
 
 def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
-    monkeypatch.setattr(sites, "MOST_VALUES", 4 * 730 * 5)
+    monkeypatch.setattr(sites, "MAX_VALUES", 4 * 730 * 5)
     task, datamodule = running.prepared(synthetic.sites(steps=60, ids=[f"s{n}" for n in range(30)]))
     evaluation = WindowEvaluation.of_split(task, datamodule, "test")
     section = Hydrographs(evaluation, None)
     section.setup()
     evaluation.score(section)
     kept = section.excerpts
-    assert kept.values.size <= sites.MOST_VALUES
+    assert kept.values.size <= sites.MAX_VALUES
     assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
 
 

@@ -37,7 +37,7 @@ def test_a_block_is_no_shorter_than_a_forecast_and_few_blocks_give_no_interval()
 
 @pytest.mark.parametrize("kind", ["maps", "forecast", "simulation"])
 def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
-    monkeypatch.setattr(verdict, "MOST_BINS", 17)
+    monkeypatch.setattr(verdict, "MAX_BINS", 17)
     if kind == "maps":
         dataset, data = synthetic.maps(steps=200), {}
         dataset["t2m"][::3, 1] = np.nan

@@ -79,7 +79,7 @@ def test_acc_correlates_departures_from_the_climatology():
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_errors_of_1_and_3_give_an_rmse_of_root_5_in_any_batches(batch, monkeypatch):
-    monkeypatch.setattr(assembly, "MOST_SAMPLES", batch)
+    monkeypatch.setattr(assembly, "MAX_SAMPLES", batch)
     data = synthetic.maps(12, "1D")[["t2m"]]
     data["t2m"][-3:] = np.reshape([280, 281, 284], (3, 1, 1))
     listed = scored(data, horizon=1, split={"test": ["2001-01-11", "2001-01-12"]})

@@ -22,19 +22,19 @@ from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
 # A record with fewer steps can hardly be split three ways.
-FEWEST_STEPS = 5
+MIN_STEPS = 5
 # This limits the targets of a table only. Maps are forecast as one state.
-MOST_TARGETS = 8
+MAX_TARGETS = 8
 # These columns describe other columns, count the rows or repeat the date.
 FLAG = re.compile(
     r"(^|[_ :])(qc|qn|qa|flag|cd|code|quality|id|index)([_ ]|$)|^(year|month|day|doy|hour|decimal date|record|#)$",
     re.IGNORECASE,
 )
 # Where more of the steps than this follow a gap, a coarser step is sought.
-MOST_GAPS = 0.25
+MAX_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
 # A 1° globe is taken whole. Past that, a patch of the default model would span several hundred cells.
-MOST_CELLS, TILE = 2**16, [64, 64]
+MAX_CELLS, TILE = 2**16, [64, 64]
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Plan:
                 "They have no time axis. Add them to a data.path that has one, and name their variables in "
                 "data.statics."
             )
-        if steps < FEWEST_STEPS:
+        if steps < MIN_STEPS:
             raise UserError(f"They are too short, with {counted(steps, 'time step')}. Give a longer record.")
         if not (settings.data.targets or settings.data.diagnostics or settings.data.coarse):
             self._choose_targets()
@@ -84,7 +84,7 @@ class Plan:
             self.index = replace(rows.index, domain=Grid.of(survey.tidy))  # The rows were found on one cell.
         cells = self.index.domain.weights.size
         self.cache_bytes = 4 * cells * (rows.valid.size + len(self.index.sites) * len(self.index.roles.statics))
-        if cells > MOST_CELLS and self.data.tile is None:
+        if cells > MAX_CELLS and self.data.tile is None:
             self._choose("The grid is large for one pass, so the command trains on tiles of it.", tile=TILE)
         if holds_maps(survey.tidy):
             self._choose_horizon()
@@ -115,7 +115,7 @@ class Plan:
             training = rows.index.present
         shares = dict(zip(usable, rows.valid[training].mean(axis=0), strict=False))
         fullest = sorted(usable, key=lambda name: -round(shares[name], 1))
-        fullest = fullest if holds_maps(tidy) else fullest[:MOST_TARGETS]
+        fullest = fullest if holds_maps(tidy) else fullest[:MAX_TARGETS]
         targets = [name for name in usable if name in fullest and shares[name] >= shares[fullest[0]] / 2]
         if targets != timed or "targets" in self.choices:
             self.choices["targets"] = targets
@@ -150,12 +150,12 @@ class Plan:
             return rows
         time_axis = rows.index.time_axis
         steps = [time_axis.setting.replace("d", "D")]
-        if rows.gap_share > MOST_GAPS:
+        if rows.gap_share > MAX_GAPS:
             steps += [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
         for step in steps:
             with suppress(UserError):
                 even = Rows.of(tidy, with_choices(data, {"step": step}))
-                if even.gap_share <= min(rows.gap_share / 2, MOST_GAPS) and even.valid.mean() > rows.valid.mean() / 2:
+                if even.gap_share <= min(rows.gap_share / 2, MAX_GAPS) and even.valid.mean() > rows.valid.mean() / 2:
                     self._choose(f"The times are uneven, so the command evens them with data.step={step}.", step=step)
                     return even
         return rows

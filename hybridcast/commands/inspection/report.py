@@ -18,8 +18,8 @@ from hybridcast.data.sample_sources import sample_source
 from hybridcast.data.screening import Range, describe_gaps
 
 # With more variables than this, one on levels takes a single row.
-MOST_ROWS = 24
-MOST_CLASSES = 40
+MAX_ROWS = 24
+MAX_CLASSES = 40
 
 
 def describe_files(survey: Survey, plan_notes: list[str]) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _period(survey: Survey) -> Iterator[str]:
 def _table(survey: Survey) -> list[list[str]]:
     groups = defaultdict(list)
     for name in survey.variables:
-        family = survey.tidy[name].attrs.get("family") if len(survey.variables) > MOST_ROWS else None
+        family = survey.tidy[name].attrs.get("family") if len(survey.variables) > MAX_ROWS else None
         groups[(family, True) if family else (name, False)].append(name)
     rows = [["variable", "units", "min", "mean", "max", "missing", ""]]
     for (label, _), names in groups.items():
@@ -173,5 +173,5 @@ def describe_samples(data: DataSettings) -> Iterator[str]:
     by_class = pd.DataFrame({name: source.class_counts(part) for name, part in splits.items()})
     if len(by_class):
         yield f"There are {len(by_class):,} classes."
-        counts = pd.concat([by_class.fillna(0).astype(int).nlargest(MOST_CLASSES, "train"), counts])
+        counts = pd.concat([by_class.fillna(0).astype(int).nlargest(MAX_CLASSES, "train"), counts])
     yield f"\n{counts.to_string()}"

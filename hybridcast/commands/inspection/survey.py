@@ -20,9 +20,9 @@ from hybridcast.data.sources import Source
 from hybridcast.data.store import BLOCK_VALUES
 
 # Where maps have more values than this, only a few stretches of time are read.
-MOST_VALUES = 2**26
+MAX_VALUES = 2**26
 STRETCHES = 4
-MOST_READINGS = 8
+MAX_READINGS = 8
 
 
 @dataclass
@@ -57,7 +57,7 @@ def survey_files(given: DataSettings) -> Survey:
     """Read the files, and again with a choice if they hold more than one run can use, or undeclared fill values."""
     choices: dict[str, Any] = {}
     notes: list[str] = []
-    for _ in range(MOST_READINGS):
+    for _ in range(MAX_READINGS):
         data = with_choices(given, choices)
         try:
             survey = _read(data, check_roles=bool(given.targets))
@@ -166,7 +166,7 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
 def _blocks(steps: int, step_size: int) -> list[slice]:
     """Return the times to read, in blocks that fit in memory."""
     stretches = [(0, steps)]
-    if steps > (most := max(2, MOST_VALUES // step_size)):
+    if steps > (most := max(2, MAX_VALUES // step_size)):
         length = math.ceil(most / STRETCHES)
         starts = np.linspace(0, steps - length, most // length).astype(int).tolist()
         stretches = [(start, start + length) for start in starts]

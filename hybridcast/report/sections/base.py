@@ -16,7 +16,7 @@ from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.style import chart, labelled, lead_axis, line, short
 
-MOST_DRAWN = 4
+MAX_DRAWN = 4
 
 
 class Heading(NamedTuple):
@@ -107,7 +107,7 @@ class WindowSection(Section):
         self.task, self.windows, self.index = evaluation.task, evaluation.windows, evaluation.store.index
         self.time_axis, self.horizon = self.index.time_axis, self.windows.spec.horizon
         self.targets = self.index.roles.targets
-        self.drawn = self.targets[:MOST_DRAWN]  # These targets get figures of their own.
+        self.drawn = self.targets[:MAX_DRAWN]  # These targets get figures of their own.
         # Examples come from the middle window, at the lead nearest to a day and at the last. A simulation's lead is 0.
         self.example = self.windows[[len(self.windows) // 2]]
         day = max(1, round(DAY / self.time_axis.duration))

@@ -17,8 +17,8 @@ from hybridcast.tasks.baselines.base import spread_only_baselines
 
 TRAINING = "train/loss"
 # Beyond this many points, neighbouring losses are averaged, since a single batch's says little.
-MOST_POINTS = 60
-MOST_ROWS = 80
+MAX_POINTS = 60
+MAX_ROWS = 80
 
 
 class SampleLosses(Section):
@@ -60,7 +60,7 @@ def loss_plates(path: Path | None, loss: str, caption: str, synthetic: bool = Fa
 def draw_losses(rows: pd.DataFrame, title: str, loss: str, marks_best: bool, width: float) -> Figure:
     figure, axes = chart(width, title)
     training, validation = (rows[["step", name]].dropna() for name in (TRAINING, MONITOR))
-    training = training.groupby(pd.RangeIndex(len(training)) // (1 + len(training) // MOST_POINTS)).mean()
+    training = training.groupby(pd.RangeIndex(len(training)) // (1 + len(training) // MAX_POINTS)).mean()
     dots = "." if len(training) < 20 else ""
     axes.plot(*training.to_numpy().T, marker=dots, color=GREY, linewidth=1, label="training")
     axes.plot(*validation.to_numpy().T, marker="o", markersize=3.5, color=BLUE, label="validation")
@@ -93,8 +93,8 @@ class Leads(WindowSection):
         skill = self.by_lead(metric, site).drop(columns=spread_only_baselines(), errors="ignore")
         if self.drawn != self.targets:
             caption = "The RMSE against that of the best baseline at each lead. Purple is where the model wins."
-            if len(self.targets) > MOST_ROWS:
-                caption += f" These are the first {MOST_ROWS} variables."
+            if len(self.targets) > MAX_ROWS:
+                caption += f" These are the first {MAX_ROWS} variables."
             yield Plate("scorecard", caption, partial(self.scorecard, rmse), wide=True)
         for name in self.drawn:
             if len(errors := of_variable(rmse, name)):
@@ -122,7 +122,7 @@ class Leads(WindowSection):
         return with_legend(figure)
 
     def scorecard(self, rmse: pd.DataFrame, width: float) -> Figure:
-        names = self.targets[:MOST_ROWS]
+        names = self.targets[:MAX_ROWS]
         gains = 100 * (1 - rmse["model"] / rmse.drop(columns="model").min(axis=1))
         values = gains.unstack().reindex(index=names, columns=range(1, self.horizon + 1)).to_numpy()
         limit = np.clip(np.abs(values[np.isfinite(values)]).max(initial=0), 1, 100)

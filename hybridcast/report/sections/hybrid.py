@@ -16,7 +16,7 @@ from hybridcast.tasks.hybrid.parameters import AT_BOUND
 from hybridcast.tasks.hybrid.task import HybridTask
 
 KINDS = {"neural": "each step", "site": "each site", "global": "one value", "fixed": "fixed"}
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 
 class Process(WindowSection):
@@ -63,7 +63,7 @@ class Process(WindowSection):
             ("states", "states", list(self.process.states)),
             ("outputs", "outputs that are not scored", list(self.process.outputs)),
         ):
-            if names := [name for name in names if name in self.channels][:MOST_PANELS]:
+            if names := [name for name in names if name in self.channels][:MAX_PANELS]:
                 draw = partial(self.over_time, group, names, site)
                 yield Plate(group, f"The {meaning}, at {where}.", draw, wide=True)
 

@@ -19,7 +19,7 @@ from hybridcast.report.sections.base import Part, Plate, Text, WindowSection
 from hybridcast.scores.distributions import MEMBER
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
-LEAST_COLUMNS = 7
+MIN_COLUMNS = 7
 
 
 class Scale(NamedTuple):
@@ -174,7 +174,7 @@ class Spectra(WindowSection):
     title = "Spectra"
 
     def suits(self) -> bool:
-        return isinstance(self.index.domain, Grid) and self.index.domain.shape[1] >= LEAST_COLUMNS
+        return isinstance(self.index.domain, Grid) and self.index.domain.shape[1] >= MIN_COLUMNS
 
     def setup(self) -> None:
         assert isinstance(self.index.domain, Grid)

@@ -11,7 +11,7 @@ from hybridcast.data.splits import SHARES
 from hybridcast.report.sections.base import Keys, Part, Table, Text, WindowSection, number
 from hybridcast.tasks.rollout import RolloutTask
 
-MOST_ITEMS = 60
+MAX_ITEMS = 60
 REPEATED_LETTERS = 60
 SECRET = re.compile(r"password|secret|credential|(^|_)(token|key)$", re.IGNORECASE)
 HIDDEN = "(hidden)"
@@ -30,8 +30,8 @@ def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, s
 
 def _written(value: Any) -> str:
     if isinstance(value, list):
-        more = [f"and {len(value) - MOST_ITEMS} more"] if len(value) > MOST_ITEMS else []
-        return f"[{', '.join([*map(_written, value[:MOST_ITEMS]), *more])}]"
+        more = [f"and {len(value) - MAX_ITEMS} more"] if len(value) > MAX_ITEMS else []
+        return f"[{', '.join([*map(_written, value[:MAX_ITEMS]), *more])}]"
     if isinstance(value, str) and "://" in value:
         return re.sub(r"\?.*=.*", f"?{HIDDEN}", re.sub(r"://[^/]*@", f"://{HIDDEN}@", value))
     return str(value).lower() if isinstance(value, bool) else str(value)

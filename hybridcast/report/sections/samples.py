@@ -16,8 +16,8 @@ from hybridcast.report.sections.provenance import setting_keys
 from hybridcast.report.style import new_figure, short
 from hybridcast.tasks.baselines.base import SampleBaseline, describe_baselines
 
-MOST_DRAWN = 40
-MOST_NUMBERED = 14
+MAX_DRAWN = 40
+MAX_NUMBERED = 14
 EXAMPLES = 12
 
 
@@ -62,10 +62,10 @@ class Classes(SampleSection):
         assert isinstance(metrics, ClassificationMetrics)
         counts = metrics.confusion(metrics.answers["model"])
         totals = counts.sum(axis=1)
-        drawn = counts.index.isin(totals.nlargest(MOST_DRAWN).index)
+        drawn = counts.index.isin(totals.nlargest(MAX_DRAWN).index)
         caption = "Each row shows what the samples of one class were taken for."
-        if len(counts) > MOST_DRAWN:
-            caption += f" These are the {MOST_DRAWN} commonest classes."
+        if len(counts) > MAX_DRAWN:
+            caption += f" These are the {MAX_DRAWN} commonest classes."
         yield Plate("confusion", caption, partial(confusion_figure, counts.loc[drawn, drawn]), wide=True)
         values = scores[scores["forecast"] == "model"].set_index(["variable", "metric"])["value"].to_dict()
         rows = [
@@ -87,7 +87,7 @@ def confusion_figure(counts: pd.DataFrame, width: float) -> Figure:
     axes.set(xlabel="predicted class", ylabel="true class", title="Confusion matrix")
     axes.grid(False)
     for (row, column), count in np.ndenumerate(counts.to_numpy()):
-        if count and len(names) <= MOST_NUMBERED:
+        if count and len(names) <= MAX_NUMBERED:
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour, size=min(8.5, 1.35 * side))
     figure.colorbar(image, label="share of the true class", shrink=0.8)

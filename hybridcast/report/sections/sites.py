@@ -20,14 +20,14 @@ from hybridcast.report import style
 from hybridcast.report.sections.base import Part, Plate, Table, WindowSection, fixed, number, of_variable
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
-MOST_POINTS = 20_000
+MAX_POINTS = 20_000
 # Values whose largest is this many times their mean, as floods make it, get axes that compress the large ones.
 SKEWED = 8
-MOST_STEPS = 730
+MAX_STEPS = 730
 # Beyond this many values, only the excerpts of evenly spread sites are kept.
-MOST_VALUES = 2**23
+MAX_VALUES = 2**23
 LOWEST_EFFICIENCY = -1.0
-MOST_ROWS = 1000
+MAX_ROWS = 1000
 
 
 class SiteSection(WindowSection):
@@ -44,9 +44,9 @@ class Excerpts:
     def __init__(self, section: WindowSection, channels: int) -> None:
         index, time_axis = section.index, section.time_axis
         self.index, self.ticks = index, time_axis.ordinals(index.times) // time_axis.stride
-        self.steps = MOST_STEPS if time_axis.duration >= DAY else min(MOST_STEPS, 14 * DAY // time_axis.duration)
+        self.steps = MAX_STEPS if time_axis.duration >= DAY else min(MAX_STEPS, 14 * DAY // time_axis.duration)
         scored = np.unique(index.site_of[section.windows.first])
-        count = min(len(scored), max(3, MOST_VALUES // (self.steps * channels)))
+        count = min(len(scored), max(3, MAX_VALUES // (self.steps * channels)))
         kept = scored[np.linspace(0, len(scored) - 1, count).round().astype(int)]
         self.sampled = count < len(scored)
         self.slots = np.full(len(index.sites), -1)
@@ -89,7 +89,7 @@ class Scatter(SiteSection):
 
     def setup(self) -> None:
         cases = len(self.windows) if self.horizon else self.scored_rows.sum()
-        self.share = min(1.0, MOST_POINTS / cases)
+        self.share = min(1.0, MAX_POINTS / cases)
         self.random = np.random.default_rng(0)
         self.pairs: dict[int, list[np.ndarray]] = defaultdict(list)
 
@@ -219,10 +219,10 @@ class Sites(SiteSection):
             scores = of_variable(by_metric, name).reindex(columns=metrics).sort_values("nse")
             rows = [
                 [site, *map(fixed, values[:3]), *map(number, values[3:])]
-                for site, *values in scores.head(MOST_ROWS).itertuples()
+                for site, *values in scores.head(MAX_ROWS).itertuples()
             ]
             columns = ["site", "NSE", "KGE", "r", *(self.label(each, name) for each in ("RMSE", "bias"))]
-            which = f"the {MOST_ROWS:,} worst sites" if len(scores) > MOST_ROWS else "each site, from the worst"
+            which = f"the {MAX_ROWS:,} worst sites" if len(scores) > MAX_ROWS else "each site, from the worst"
             if rows:
                 yield Table(f"{name} at {which if len(rows) > 1 else 'its site'}", columns, rows, folded=len(rows) > 8)
 

@@ -17,7 +17,7 @@ from hybridcast.report.sections.base import Part, Plate, Table, Text, WindowSect
 from hybridcast.report.style import BLUE, INK, MUTED, chart, lead_axis, short, with_legend
 from hybridcast.scores.distributions import MEMBER
 
-MOST_MEMBERS_DRAWN = 20
+MAX_MEMBERS_DRAWN = 20
 
 
 def rank_weights(members: Tensor, truth: Tensor, area: Tensor) -> Tensor:
@@ -122,7 +122,7 @@ class Uncertainty(WindowSection):
         distribution = self.axis.distribution(values[1:])
         label = f"{distribution.nominal:.0%} interval"
         axes.fill_between(leads, *distribution.interval, color=BLUE, alpha=0.2, linewidth=0, label=label)
-        lines = axes.plot(leads, values[1:][:MOST_MEMBERS_DRAWN].T, color=BLUE, linewidth=0.5, alpha=0.5)
+        lines = axes.plot(leads, values[1:][:MAX_MEMBERS_DRAWN].T, color=BLUE, linewidth=0.5, alpha=0.5)
         lines[0].set_label(f"{self.axis.dimension}s")
         axes.plot(leads, distribution.centre, color=BLUE, linewidth=2, label="mean" if self.is_ensemble else "median")
         axes.plot(leads, values[0], marker=".", color=INK, label=self.truth_name)

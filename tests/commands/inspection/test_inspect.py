@@ -52,7 +52,7 @@ def test_sites_keep_the_users_keys_and_get_a_window_that_fits(here):
 
 
 def test_members_get_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
-    monkeypatch.setattr("hybridcast.commands.inspection.plan.MOST_CELLS", 39)
+    monkeypatch.setattr("hybridcast.commands.inspection.plan.MAX_CELLS", 39)
     report = inspected(synthetic.maps(steps=40).expand_dims(number=[3, 4]))
     assert report.endswith("data.select.number=3 'data.tile=[64,64]'\n")
     train_as_printed(report, here / "run")
@@ -71,7 +71,7 @@ def test_a_horizon_that_maps_cannot_have_becomes_one_step(here, key):
 
 
 def test_of_large_data_a_sample_is_read_and_said_to_be_one(here, monkeypatch):
-    monkeypatch.setattr("hybridcast.commands.inspection.survey.MOST_VALUES", 20 * 2 * 5 * 8)
+    monkeypatch.setattr("hybridcast.commands.inspection.survey.MAX_VALUES", 20 * 2 * 5 * 8)
     assert "from 20 of the 120 times" in inspected(synthetic.maps())
 
 
