@@ -17,12 +17,14 @@ from hydra.core.config_store import ConfigStore
 from hybridcast.commands.composition import resolved
 from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable, value_at
 from hybridcast.core.registry import Trust, checked, keywords
-from hybridcast.core.settings import HYBRID, Settings, is_own_code
+from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
+from hybridcast.data.sources import READERS
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
 # The `data.*` keys that shape the network. Those about variables hold only while the targets are the same.
-WINDOW_KEYS = ("history", "horizon", "warmup", "calendar", "identify_sites", "rim", "size", "vocabulary", "max_tokens")
+EMBEDDING_KEYS = ("calendar", "identify_sites", "size", "vocabulary", "max_tokens")
+WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "transform", "direct", "bounds")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.
 BODY_KEYS = ("width", "depth", "heads", "rope", "norm", "feed_forward", "bias")
@@ -39,20 +41,24 @@ def without_inheritance_notice() -> Iterator[None]:
 
 
 def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hydra_config: Any) -> dict[str, Any]:
-    """Return the config with the architecture of `init_from`, unless its own already fits the weights.
+    """Return the config with the architecture of `init_from`.
 
-    A command that asks for another kind of model is returned as it is, and is refused when the weights are copied.
+    A command whose own network fits the weights is complete as it stands, and keeps its variables and outputs. A
+    command that asks for another kind of model is returned as it is, and is refused when the weights are copied.
     """
     from hybridcast.tasks import checkpoint
 
     path = checkpoint.locate(str(composed["init_from"]), "init_from")
     parent = checkpoint.stored_settings(path)
-    if fits(composed, parent):
-        note_differences(composed, parent, overrides)
-        return composed
     kind = parent.model.kind
     chose_preset = hydra_config.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
-    if chose_preset or hydra_config.job.config_name != "train":
+    may_inherit = not chose_preset and hydra_config.job.config_name == "train"
+    if fits(composed, parent):
+        if may_inherit and not is_own_code(kind) and same_job(composed["data"], parent.data):
+            composed = compose_over(embedding(parent, composed["data"]), kind, DEFAULT_DATA, overrides)
+        note_differences(composed, parent, overrides)
+        return composed
+    if not may_inherit:
         return composed
     source = DEFAULT_DATA if hydra_config.runtime.choices.get("experiment") else parent.data.source
     plain = compose_over({}, kind, source, overrides)
@@ -81,7 +87,7 @@ def note_differences(config: dict[str, Any], parent: Settings, overrides: list[s
     # Where a preset says null, a checkpoint may say that there are none.
     differing = {key: value for key, value in stored.items() if (value or None) != (value_at(config, key) or None)}
     if words := as_words([{key: value for key, value in differing.items() if key not in map(key_of, overrides)}]):
-        log.info(f"This command's network fits init_from, so its settings hold. To match that run: {pasteable(*words)}")
+        log.info(f"Some settings differ from those of init_from. To match that run: {pasteable(*words)}")
 
 
 def architecture(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
@@ -99,6 +105,23 @@ def architecture(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
     if parent.loss.kind == "quantile":
         inherited["loss"] = {"kind": "quantile", "quantiles": parent.loss.quantiles}
     return inherited
+
+
+def embedding(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of the parent's architecture that leaves a run's variables and outputs as they are."""
+    inherited = architecture(parent, data)
+    # A simulation's history shapes no weights, and must stay longer than the command's warm-up.
+    names = (*EMBEDDING_KEYS, "history") if parent.data.horizon else EMBEDDING_KEYS
+    return {
+        "model": {name: value for name, value in inherited["model"].items() if name != "members"},
+        "data": {name: value for name, value in inherited["data"].items() if name in names},
+    }
+
+
+def same_job(data: dict[str, Any], parent: DataSettings) -> bool:
+    """Tell whether a `data` section has the parent's reader, and likewise forecasts or simulates."""
+    same_reader = READERS.get(data["source"], data["source"]) == READERS.get(parent.source, parent.source)
+    return same_reader and all(bool(data.get(key)) == bool(getattr(parent, key)) for key in ("horizon", "series"))
 
 
 def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: list[str]) -> dict[str, Any]:

@@ -136,11 +136,11 @@ def test_words_and_the_experiment_win_over_the_checkpoint(simulation_run, here):
     assert config["optimizer"]["kind"] == "adamw"
 
 
-def test_a_command_whose_network_fits_takes_nothing_from_the_checkpoint(map_run, here):
-    line = f"init_from={map_run} data=grid model.heads=2 model.patch=1"
-    outcome = train("run", map_run.parent / "data.nc", line, steps=0)
-    assert architecture("run")[2] == [3, 4, []]
-    assert "To match that run: data.history=2 data.horizon=3\n" in outcome.err
+def test_a_command_whose_network_fits_takes_the_embedding_and_keeps_its_horizon(map_run, here):
+    outcome = train("run", map_run.parent / "data.nc", f"init_from={map_run} data=grid model.heads=2", steps=0)
+    assert architecture("run")[2] == [2, 4, []]
+    assert not changed_parts(map_run, Path("run"))
+    assert "To match that run: data.horizon=3\n" in outcome.err
 
 
 def test_a_network_of_ones_own_is_inherited_only_with_trust(project):
