@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FAST := $(addprefix tests/,core layers models physics io data scores inference \
+	tasks/test_losses.py release/test_runs.py test_architecture.py test_checkpoint.py) --ignore=tests/data/test_streaming.py
 
 .PHONY: demo test test-fast test-lowest test-slurm lint hooks bench
 
@@ -9,9 +11,9 @@ demo: .venv/.core
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm
 
-# All but the tests marked slow.
+# It leaves out the tests that start processes or train many runs, except the release's loss curves and scores.
 test-fast: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --ignore=tests/slurm -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 $(FAST)
 
 # All tests again, with the lowest versions that pyproject.toml allows.
 test-lowest: .venv-lowest/.dev

@@ -129,6 +129,7 @@ def test_the_files_and_types_that_the_manual_names_exist():
     manual = MANUAL.read_text(encoding="utf-8")
     paths = re.findall(r"`([\w/.-]+(?:\.py|/))`", manual)
     assert [path for path in paths if not (SOURCE / path).exists() and not (SOURCE.parent / path).exists()] == []
-    source = "".join(file.read_text(encoding="utf-8") for file in SOURCE.rglob("*.py"))
+    files = [*SOURCE.rglob("*.py"), *SOURCE.with_name("scripts").glob("*.py")]
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
     defined = set(re.findall(r"^(?:class )?([A-Z]\w+)", source, re.M))
     assert set(re.findall(r"`([A-Z]\w+)`", manual)) - defined == set()
