@@ -41,7 +41,7 @@ class Windows:
 
     @property
     def future_rows(self) -> np.ndarray:
-        return self.rows[:, self.spec.past :]
+        return self.first[:, None] + np.arange(self.spec.past, self.spec.length)
 
     @property
     def is_scored(self) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Each value here is its own time index, plus 1000 for each site, so a batch shows where it was cut from."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import xarray as xr
 
 from hybridcast import Forecaster, UserError
 from hybridcast.data.batches import batch_first
-from hybridcast.data.windows import Forecast
+from hybridcast.data.windows import Forecast, Simulation, Windows
 from tests import synthetic
 from tests.running import prepared, whole_batch
 
@@ -155,3 +157,16 @@ def test_held_out_sites_may_have_dates_too():
 def test_impossible_splits(make, split, message):
     with pytest.raises(UserError, match=message):
         prepared(make(), split=split)
+
+
+def test_listing_a_simulations_outputs_takes_no_memory_for_its_warmup():
+    window, first = Simulation(364, 1), np.arange(10_000)
+    windows = Windows(window, first, first + 364, first + 365)
+    tracemalloc.start()
+    try:
+        rows = window.output_rows(windows)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert rows.tolist() == list(range(364, 10_364))
+    assert peak < 10 * rows.nbytes
