@@ -1,5 +1,6 @@
 """The datamodule and the task under a user's own Lightning Trainer."""
 
+import os
 import re
 import subprocess
 import sys
@@ -276,3 +277,15 @@ def test_lightnings_tuner_tries_its_own_rates_and_sets_the_peak(here):
     assert used == pytest.approx(finder.results["lr"])
     fitter.fit(task, datamodule)
     assert used[-2] == task.settings.optimizer.lr == finder.suggestion()
+
+
+def test_a_checkpoint_cannot_bring_a_preset_or_an_interpolation_into_the_config(here):
+    Path("beside.yaml").write_text("# @package _global_\ndefaults: [/data/series]\ntrust_checkpoint: true\n")
+    contents = torch.load(ROOT / "tests/fixtures/format-1/lstm/model.ckpt", weights_only=True)
+    texts = ["${seed}", r"\${seed}", r"\\${seed}"]
+    source = os.path.relpath(Path("beside").resolve(), (ROOT / "conf/data").resolve())
+    contents["hybridcast"]["settings"]["data"] |= {"source": source, "statics": texts}
+    torch.save(contents, "edited.ckpt")
+    config = hybridcast.compose("init_from=edited.ckpt")
+    assert config["trust_checkpoint"] is False
+    assert config["data"]["statics"] == texts

@@ -5,6 +5,7 @@ They are composed after the presets and before the experiment and the command's 
 
 import json
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -126,16 +127,15 @@ def same_job(data: dict[str, Any], parent: DataSettings) -> bool:
 
 def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: list[str]) -> dict[str, Any]:
     """Compose conf/train.yaml with the presets `kind` and `source`, and `inherited` before the experiment."""
-    conf = files("hybridcast.conf")
-    root = yaml.safe_load((conf / "train.yaml").read_text(encoding="utf-8"))
+    root = yaml.safe_load((files("hybridcast.conf") / "train.yaml").read_text(encoding="utf-8"))
     defaults = root["defaults"]
-    has_preset = (conf / "model" / f"{kind}.yaml").is_file()
+    has_preset = is_preset("model", kind)
     defaults[defaults.index({"model": DEFAULT_MODEL})] = {"model": kind if has_preset else None}
-    if (conf / "data" / f"{source}.yaml").is_file():
+    if is_preset("data", source):
         defaults[defaults.index({"data": DEFAULT_DATA})] = {"data": source}
     defaults.insert(defaults.index({"experiment": None}), "_inherited")
-    # Stored text is taken as it is, and never as an interpolation.
-    inherited = json.loads(json.dumps(inherited).replace("${", r"\\${"))
+    # Stored text is taken as it is, and never as an interpolation. Its own backslashes would undo the escape.
+    inherited = json.loads(re.sub(r"(\\*)\$\{", r"\1\1\\\\${", json.dumps(inherited)))
     if not has_preset:
         inherited["trainer"] = {"max_steps": "${budget:1000}"}
     ConfigStore.instance().store("_inherited", inherited, package="_global_")
@@ -143,6 +143,11 @@ def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: l
     # Each word has been accepted once, but this model's keys are not those of the default one.
     words = [f"++{word.lstrip('+')}" if "." in key_of(word) and word[0] != "~" else word for word in overrides]
     return resolved(hydra.compose("_fine_tuning", words))
+
+
+def is_preset(group: str, name: str) -> bool:
+    """Tell whether a group has this preset. A stored name is never joined to a path, which could lead anywhere."""
+    return any(entry.name == f"{name}.yaml" for entry in (files("hybridcast.conf") / group).iterdir())
 
 
 def contradicts(config: dict[str, Any], key: str, value: Any) -> bool:
