@@ -120,12 +120,12 @@ class Race(lightning.Callback):
         for clock in clocks:
             self.seconds[clock][self.length] += (self.latest - before) * (self.steps[self.length] > TURN)
 
-    def on_train_batch_start(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
-        self.length = task.rollout_length
-        self.steps[self.length] += 1
+    def on_train_batch_start(self, *_: Any) -> None:
         self.lap("whole", "waited")
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
+        self.length = task.rollout_length  # The task enters a step only after the callbacks have started it.
+        self.steps[self.length] += 1
         self.lap("whole")
         if self.steps[self.length] % TURN == 0:
             for _step in range(TURN):
