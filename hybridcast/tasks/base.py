@@ -137,8 +137,12 @@ class Task(lightning.LightningModule):
         batches_per_step = self.trainer.accumulate_grad_batches
         earlier = self.step_loss if batch_idx % batches_per_step else 0.0
         self.step_loss = earlier + loss.detach() / batches_per_step
-        self.log("train/loss", self.step_loss, sync_dist=True, batch_size=self.sample_count(batch))
-        self.log("train/lr", self.step_lr, batch_size=self.sample_count(batch))
+        mean_loss, every = self.step_loss, self.trainer.log_every_n_steps
+        if every and (self.global_step + 1) % every == 0:  # Ranks wait for each other only at steps that are logged.
+            mean_loss = self.trainer.strategy.reduce(mean_loss.clone())
+        self.log("train/loss", mean_loss, batch_size=self.sample_count(batch))
+        # Lightning would copy a plain number to the GPU, which waits for the forward pass to end.
+        self.log("train/lr", torch.tensor(self.step_lr), batch_size=self.sample_count(batch))
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

@@ -88,6 +88,8 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
     arguments = DEFAULTS | {key: value for key, value in settings.trainer.items() if value is not None}
     arguments.setdefault("precision", hardware.choose_precision(arguments["accelerator"], task.compute_bound))
     plugins: list[Any] = [PlainCheckpointIO(), environment(ranks)]
+    if arguments["precision"] == "16-true":  # Only a run of 0 steps comes this far, and it is scored in float32.
+        arguments["precision"] = "32-true"
     if arguments["precision"] == hardware.BFloat16Weights.precision:
         del arguments["precision"]
         plugins.append(hardware.BFloat16Weights())
@@ -128,6 +130,7 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
     # Without a file, the profile would go to Lightning's log, which is quietened.
     trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
     trainer.loggers = [ExtraColumns(curves, trainer)]
+    trainer.log_every_n_steps = curves.every  # type: ignore[attr-defined]
     return trainer
 
 

@@ -69,3 +69,18 @@ def test_a_trainer_without_an_end_is_refused(limits, settings):
     task, datamodule = prepared(synthetic.sites(), settings={"trainer": settings})
     with pytest.raises(UserError, match="Give the Trainer max_steps, max_epochs or max_time"):
         lightning.Trainer(logger=False, **limits, **PLAIN).fit(task, datamodule)
+
+
+def test_ranks_share_the_loss_only_at_the_steps_that_are_logged(tmp_path, monkeypatch):
+    task, datamodule = prepared(synthetic.sites())
+    trainer = lightning.Trainer(max_steps=5, log_every_n_steps=2, logger=CSVLogger(tmp_path), **PLAIN)
+    steps = []
+
+    def reduce(value, *_, **__):
+        if value.is_floating_point():  # Lightning itself sums the lengths of the loaders.
+            steps.append(trainer.global_step + 1)
+        return value
+
+    monkeypatch.setattr(trainer.strategy, "reduce", reduce)
+    trainer.fit(task, datamodule)
+    assert steps == [2, 4]

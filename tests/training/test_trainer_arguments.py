@@ -81,6 +81,11 @@ def test_other_arguments_work(keys, steps):
     assert read_scores("run")["test", "model", "flow", "", 0, "rmse"] > 0
 
 
+def test_half_precision_is_accepted_where_nothing_is_trained():
+    succeed(f"{SHORT} trainer.precision=16-true trainer.max_steps=0")
+    assert read_scores("run")["test", "model", "flow", "", 0, "rmse"] > 0
+
+
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
