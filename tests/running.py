@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+import xarray as xr
 
 from hybridcast import cli
 from hybridcast.core.cache import current_cache
@@ -73,6 +74,11 @@ def train(folder, path, line, steps=5):
 def saved(dataset, path):
     dataset.to_netcdf(path)
     return path
+
+
+def read_forecast(path):
+    """Its times are in seconds, as in memory. To pandas 2, times in two units differ."""
+    return xr.load_dataset(path, decode_times=xr.coders.CFDatetimeCoder(time_unit="s"))
 
 
 def read_scores(folder):

@@ -111,7 +111,7 @@ def test_lightnings_checkpoint_loads_every_way(fitted, here):
     running.succeed(
         "predict starts=all output=out.nc", f"checkpoint={path}", f"data.path={running.saved(data, 'x.nc')}"
     )
-    xr.testing.assert_equal(hybridcast.load(path).predict(data, starts="all"), xr.load_dataset("out.nc"))
+    xr.testing.assert_equal(hybridcast.load(path).predict(data, starts="all"), running.read_forecast("out.nc"))
     fitter.save_checkpoint("weights.ckpt", weights_only=True)
     assert hybridcast.load("weights.ckpt").evaluate(data).attrs["split"] == "all"
 

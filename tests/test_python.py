@@ -43,7 +43,7 @@ def test_a_dataset_gives_what_its_file_gives_the_command_and_stays_as_it_was(run
     run, data = request.getfixturevalue(run), make()
     model = hybridcast.load(run)
     running.succeed("predict output=out.nc", f"checkpoint={run}")
-    xr.testing.assert_equal(model.predict(data), xr.load_dataset("out.nc"))
+    xr.testing.assert_equal(model.predict(data), running.read_forecast("out.nc"))
     model.evaluate(data)
     xr.testing.assert_identical(data, make())
     scores, listed = model.evaluate(), running.read_scores(run)["test"]

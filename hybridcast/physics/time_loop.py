@@ -62,7 +62,8 @@ def integrate(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor])
         jacobians = starts.new_zeros(len(ends), *starts.shape)
         for row, end in zip(jacobians, ends, strict=True):
             if end.requires_grad:
-                torch.stack(torch.autograd.grad(end.sum(), free, retain_graph=True, materialize_grads=True), out=row)
+                gradients = torch.autograd.grad(end.sum(), free, retain_graph=True, materialize_grads=True)
+                row.copy_(torch.stack(gradients).detach())  # In torch 2.9, the materialised zeros require gradients.
         starts = Adjoint.apply(torch.stack(ends), starts, jacobians.permute(3, 2, 0, 1).contiguous())
     return step(**series, **dict(zip(initial, starts, strict=True)))
 

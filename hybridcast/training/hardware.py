@@ -159,7 +159,8 @@ class CompiledStacks:
         self.enabled = True
         self.fault: str | None = None
         # Otherwise the backward graph is compiled in the backward pass, where a failure can't be recovered from.
-        torch._functorch.config.force_non_lazy_backward_lowering = True
+        if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):  # Torch 2.9 lacks it.
+            torch._functorch.config.force_non_lazy_backward_lowering = True
         logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
         for stack in network.modules():
             if isinstance(stack, Stack):

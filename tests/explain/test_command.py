@@ -45,7 +45,7 @@ def test_the_command_names_the_input_and_the_lag_and_each_file_that_it_wrote(del
     assert pd.read_csv(folder / "importance.csv")["variable"][0] == "wind"
     by_lag = pd.read_csv(folder / "importance_by_lag.csv")
     assert by_lag.loc[by_lag["change"].idxmax(), ["variable", "lag", "lag_units"]].tolist() == ["wind", 30, "hours"]
-    with xr.open_dataset(folder / "attention.nc") as attention:
+    with xr.open_dataset(folder / "attention.nc", decode_timedelta=False) as attention:
         assert attention["decoder_query"].values.tolist() == [6, 12, 18]
         assert attention["encoder_key"].values.tolist() == list(range(-54, 1, 6))
         assert attention["decoder_cross"].dims == ("layer", "head", "decoder_query", "encoder_key")

@@ -67,6 +67,9 @@ def test_a_backward_graph_that_fails_to_compile_leaves_the_run_as_an_uncompiled_
 ):
     from torch._dynamo.backends.common import aot_autograd
 
+    if not hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
+        pytest.skip("this torch compiles a backward graph only in the backward pass")
+
     def failing(graph, inputs):
         raise RuntimeError("the compiler ran out of memory")
 

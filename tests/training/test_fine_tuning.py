@@ -15,6 +15,11 @@ from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal
 UNTRAINED = "train trainer=cpu trainer.precision=32-true trainer.max_steps=0 report=false"
 
 
+def scaled(data, factor):
+    with xr.set_options(keep_attrs=True):
+        return data * factor
+
+
 def changed_parts(before, after):
     before, after = weights(before / "model.ckpt"), weights(after / "model.ckpt")
     return {name.split(".")[1] for name in after if name not in before or not torch.equal(before[name], after[name])}
@@ -23,8 +28,8 @@ def changed_parts(before, after):
 @pytest.mark.parametrize(
     ("run", "data", "line"),
     [
-        ("map_run", synthetic.maps(60, start="2002-01-01", seed=1) * 1.01, f"{MAPS} data.targets=[t2m,msl]"),
-        ("forecast_run", synthetic.sites(80, seed=1, ids=["elm", "oak"]) * 2, f"model=seq2seq {FORECAST}"),
+        ("map_run", scaled(synthetic.maps(60, start="2002-01-01", seed=1), 1.01), f"{MAPS} data.targets=[t2m,msl]"),
+        ("forecast_run", scaled(synthetic.sites(80, seed=1, ids=["elm", "oak"]), 2), f"model=seq2seq {FORECAST}"),
     ],
     ids=["maps", "sites"],
 )
