@@ -75,7 +75,7 @@ Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Coarsening = Literal["instant", "mean", "sum"]
 TransformName = Literal["log", "sqrt"]
-LOSSES = ("mse", "mae", "huber", "nse", "kge")
+LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "kge")
 
 
 class SplitSettings(Section):

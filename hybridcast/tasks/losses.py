@@ -26,6 +26,7 @@ class Target(NamedTuple):
     weight: Tensor  # Shaped like the values, and 0 where they are missing. It sums to 1, or to 0.
     zero: float  # Where the physical zero lies once scaled.
     spread: Tensor  # (batch,): the standard deviation at each sample's site.
+    usual_spread: Tensor  # The median of that over all sites.
 
 
 class PointLoss:
@@ -55,10 +56,20 @@ class MeanLoss(PointLoss):
 class NSELoss(MeanLoss):
     """The mean loss of errors that are divided by their site's standard deviation, so that every site counts alike."""
 
+    def floor(self, target: Target) -> Tensor | float:
+        return NSE_FLOOR
+
     def __call__(self, members: Tensor, target: Target) -> Tensor:
-        spread = (target.spread + NSE_FLOOR).reshape(-1, *[1] * (target.values.ndim - 1))
+        spread = (target.spread + self.floor(target)).reshape(-1, *[1] * (target.values.ndim - 1))
         errors = (members - target.values) / spread
         return super().__call__(errors, target._replace(values=torch.zeros_like(target.values)))
+
+
+class RelativeNSELoss(NSELoss):
+    """An NSE loss whose floor follows the median site. It suits sites whose levels lie far apart, such as wells."""
+
+    def floor(self, target: Target) -> Tensor | float:
+        return NSE_FLOOR * target.usual_spread
 
 
 class KGELoss(PointLoss):
@@ -116,6 +127,7 @@ BUILT_IN: dict[str, TargetLoss] = {
     "mae": MeanLoss(partial(F.l1_loss, reduction="none")),
     "huber": MeanLoss(partial(F.huber_loss, reduction="none")),
     "nse": NSELoss(partial(F.mse_loss, reduction="none")),
+    "nse_huber": RelativeNSELoss(partial(F.huber_loss, reduction="none")),
     "kge": KGELoss(),
 }
 
@@ -133,6 +145,7 @@ class Loss(nn.Module):
     """The weighted mean of each target's own loss."""
 
     spreads: Tensor
+    usual_spreads: Tensor
 
     def __init__(self, settings: LossSettings, targets: Sequence[str], zeros: Sequence[float], spreads: Tensor) -> None:
         """Take each target's physical zero once scaled, and the (site, target) standard deviations."""
@@ -148,6 +161,8 @@ class Loss(nn.Module):
             raise UserError("loss.weights are all 0, so nothing would be learnt. Give a target some weight.")
         self.shares = [weight / sum(weights) for weight in weights]
         self.register_buffer("spreads", spreads, persistent=False)
+        usual = spreads.masked_fill(spreads == 0, torch.nan).nanmedian(dim=0).values.nan_to_num(1.0)
+        self.register_buffer("usual_spreads", usual, persistent=False)
 
     @cached_property
     def losses(self) -> list[TargetLoss]:
@@ -165,6 +180,7 @@ class Loss(nn.Module):
         for channel, (forecasts, values) in enumerate(zip(by_target, truth.unbind(2), strict=True)):
             weights = ~values.isnan() * weight
             weights = weights / weights.sum().clamp_min(TINY)
-            target = Target(values.nan_to_num(0.0), weights, self.zeros[channel], self.spreads[site, channel])
+            spreads = self.spreads[site, channel], self.usual_spreads[channel]
+            target = Target(values.nan_to_num(0.0), weights, self.zeros[channel], *spreads)
             total = total + self.shares[channel] * self.losses[channel](forecasts, target)
         return total
