@@ -14,6 +14,7 @@ defaults:
 seed: 0
 compile: auto  # true, false, or auto: where it pays
 recompute: false  # activation checkpointing: less memory, for a third more arithmetic
+rivals: [linear, trees]  # the baselines that are fitted on the model's inputs; [] fits none
 report: true  # write report.html and figures/
 resume: null  # the folder of a run to go on with
 checkpoint_minutes: 5.0  # last.ckpt is written at least this often

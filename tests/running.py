@@ -17,7 +17,7 @@ from hybridcast.core.cache import current_cache
 from hybridcast.data.batches import Batches
 from hybridcast.training.preparation import make_datamodule, make_task
 
-TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false"
+TINY = "model.width=16 model.depth=1 trainer=cpu trainer.precision=32-true report=false rivals=[]"
 MAPS = "model=vit data=grid model.patch=1 model.heads=2 data.history=2 data.horizon=3 data.batch_size=8"
 ROLES = "data=series data.targets=[flow] data.forcings=[rain] data.statics=[rate]"
 FORECAST = f"{ROLES} data.history=8 data.horizon=3"

@@ -1,5 +1,6 @@
 """Composing a command's config with Hydra, whose errors are reworded for the user."""
 
+import argparse
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
@@ -21,7 +23,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import HYBRID, Settings, parse
+from hybridcast.core.settings import HYBRID, RIVAL_NAMES, Settings, parse
 from hybridcast.core.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
@@ -162,11 +164,32 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
     HydraConfig.instance().cfg = None
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Without this, Hydra prints an error and exits.
     try:
-        yield
+        with rival_presets(arguments):
+            yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(reworded(error, command)) from error
     finally:
         sys.argv, HydraConfig.instance().cfg = argv, earlier_config
+
+
+@contextmanager
+def rival_presets(arguments: list[str]) -> Iterator[None]:
+    """Offer `model=linear` and `model=trees`, unless --config-dir has a preset of that name.
+
+    They have no keys. As files in conf/ they would hide a user's own linear.yaml, since Hydra looks there first.
+    """
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", nargs="?")
+    folder = parser.parse_known_args([word for word in arguments if word != "-c"])[0].config_dir
+    kinds = [kind for kind in RIVAL_NAMES if not (folder and Path(folder, "model", f"{kind}.yaml").exists())]
+    store = ConfigStore.instance()
+    for kind in kinds:
+        store.store(kind, {"model": {"kind": kind}}, group="model", package="_global_")
+    try:
+        yield
+    finally:
+        for kind in kinds:
+            store.repo["model"].pop(f"{kind}.yaml", None)
 
 
 def reworded(error: Exception, command: str) -> str:

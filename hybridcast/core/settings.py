@@ -75,6 +75,8 @@ Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Coarsening = Literal["instant", "mean", "sum"]
 TransformName = Literal["log", "sqrt"]
+RivalName = Literal["linear", "trees"]
+RIVAL_NAMES = get_args(RivalName)
 LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "kge")
 
 
@@ -285,6 +287,7 @@ class Settings(Section):
     logger: dict[str, Any] = {"kind": "csv"}
     compile: bool | Literal["auto"] = "auto"
     recompute: bool = False
+    rivals: Annotated[list[RivalName], BeforeValidator(_as_list)] = []
     report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     resume: str | None = None

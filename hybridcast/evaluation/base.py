@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import pandas as pd
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.settings import RIVAL_NAMES
 from hybridcast.core.terminal import console
 from hybridcast.evaluation.summary import print_verdict
 from hybridcast.evaluation.verdict import Verdict
@@ -26,7 +27,8 @@ class ScoringOptions:
 
     def __post_init__(self) -> None:
         for name in self.baselines:
-            if name == "model" or name in baseline_classes(WindowBaseline):
+            # A file may take the place of a rival.
+            if name == "model" or (name in baseline_classes(WindowBaseline) and name not in RIVAL_NAMES):
                 raise UserError(f"baselines.{name}: scores.csv has a forecast of that name already. Choose another.")
         if self.margin < 0:
             raise UserError(f"margin={self.margin} must be 0 or more.")

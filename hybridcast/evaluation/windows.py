@@ -26,6 +26,7 @@ from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.baselines.climatology import Climatology
 from hybridcast.tasks.model import Model
+from hybridcast.tasks.rivals.fitting import fit_rivals
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ class WindowEvaluation(Evaluation):
             return inference_batches(task, datamodule.store, datamodule.windows[split], f"Fitting baselines on {split}")
 
         fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
-        return any(fitted)
+        return fit_rivals(task, datamodule, task.settings.rivals) or any(fitted)
 
     @classmethod
     def of_split(cls, task: Model, datamodule: WindowDataModule, split: str) -> Self:

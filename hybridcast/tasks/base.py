@@ -20,6 +20,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters, share_done, timers
 from hybridcast.tasks.optimizers import build_optimizer, build_scheduler, lr_factor
+from hybridcast.tasks.rivals.base import Rival
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
@@ -51,6 +52,7 @@ class Task(lightning.LightningModule):
         self.step_lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
+        self.rivals: dict[str, Rival] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:

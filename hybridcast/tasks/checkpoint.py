@@ -1,7 +1,7 @@
 """The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
 
-`state_dict` holds the weights, and `hybridcast` the format version, the settings and the task's `info`.
-last.ckpt has Lightning's training state beside them.
+`state_dict` holds the weights, and `hybridcast` the format version, the settings, the task's `info` and the arrays of
+its rivals. last.ckpt has Lightning's training state beside them.
 """
 
 import os
@@ -19,18 +19,19 @@ import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Untrusted
+from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.writing import atomically
 from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, sample_task
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.fitting import load_rival
 from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
 
 L = TypeVar("L", bound=Task)
-FORMAT = 1
+FORMAT = 2
 BEST, LAST = "model.ckpt", "last.ckpt"
-# From a format's number to the function that turns a checkpoint of it into one of the next format.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -48,6 +49,15 @@ class Damaged(UserError):
     """The file is not a whole checkpoint."""
 
 
+def _add_rivals(contents: dict[str, Any]) -> dict[str, Any]:
+    """Turn format 1, which had no rivals, into format 2."""
+    return contents | {"hybridcast": contents["hybridcast"] | {"format": 2, "rivals": {}}}
+
+
+# From a format's number to the function that turns a checkpoint of it into one of the next format.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _add_rivals}
+
+
 def header(task: Task) -> dict[str, Any]:
     """Return all that a checkpoint stores about a task besides its weights."""
     dump = dump_sample_info if isinstance(task.info, SampleInfo) else dump_dataset_info
@@ -56,6 +66,7 @@ def header(task: Task) -> dict[str, Any]:
         "version": version("hybridcast"),
         "settings": task.settings.model_dump(mode="json"),
         "description": dump(task.info),
+        "rivals": to_plain({name: rival.arrays for name, rival in task.rivals.items()}),
     }
 
 
@@ -121,6 +132,8 @@ def load(path: Path, kind: type[L]) -> L:
         load_info = load_sample_info if sample_task(settings) else load_dataset_info
         task = build_task(load_info(contents["hybridcast"]["description"]), settings)
         task.load_state_dict(contents["state_dict"])
+        for name, arrays in from_plain(dict[str, Arrays], contents["hybridcast"]["rivals"]).items():
+            task.rivals[name] = load_rival(name, task.info, settings, arrays)
     if not isinstance(task, kind):
         raise UserError(
             f"{path} holds a model of data={settings.data.source}, which is of no use here: its class is "

@@ -7,7 +7,7 @@ import torch
 from hybridcast import tasks
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate, resolve
-from hybridcast.core.settings import HYBRID, Settings, is_own_code
+from hybridcast.core.settings import HYBRID, RIVAL_NAMES, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
@@ -22,6 +22,7 @@ from hybridcast.tasks.losses import target_loss
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
+from hybridcast.tasks.rivals.task import RivalTask
 from hybridcast.tasks.samples import SampleTask
 
 # A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
@@ -29,6 +30,7 @@ TASKS: tuple[type[Task], ...] = (
     tasks.ImageClassificationTask,
     tasks.DocumentClassificationTask,
     tasks.TranslationTask,
+    RivalTask,
     tasks.HybridTask,
     tasks.RolloutTask,
     tasks.HorizonTask,
@@ -87,7 +89,9 @@ def checked_model(settings: Settings) -> Settings:
     if kind := sample_task(settings):
         kind.check_settings(settings)
         return settings
-    check_uncertainty(settings)
+    is_rival = settings.model.kind in RIVAL_NAMES
+    if not is_rival:
+        check_uncertainty(settings)
     for target in (None, *settings.loss.kinds):
         target_loss(settings.loss, target)
     if settings.data.names:
@@ -99,7 +103,8 @@ def checked_model(settings: Settings) -> Settings:
     if settings.model.kind != HYBRID:
         if settings.physics.kind:
             raise UserError(f"physics={settings.physics.kind} is for hybrid models. Add model=hybrid.")
-        NetworkFactory(settings.model)
+        if not is_rival:
+            NetworkFactory(settings.model)
         return settings
     if READERS.get(settings.data.source) == GRID:
         raise UserError(MAPS_REFUSED)
@@ -112,7 +117,7 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
 
     The trial has made-up channels and no weights, so the user's own network is spared it.
     """
-    if is_own_code(settings.model.kind):
+    if is_own_code(settings.model.kind) or settings.model.kind in RIVAL_NAMES:
         return
     data, factory = settings.data, NetworkFactory(settings.model)
     shape = tile_shape(data.tile, shape)

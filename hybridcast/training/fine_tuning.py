@@ -189,5 +189,5 @@ def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
         if not is_users_network and any(name.startswith(f"{part}.") for name in untrained):
             raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
         modules[part].requires_grad_(False)
-    if not any(weight.requires_grad for weight in task.parameters()):
+    if parts and not any(weight.requires_grad for weight in task.parameters()):
         raise UserError(f"freeze=[{','.join(parts)}] leaves nothing to train. Leave a part out.")

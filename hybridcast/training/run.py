@@ -7,14 +7,16 @@ import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
-from hybridcast.core.settings import Settings
+from hybridcast.core.settings import RIVAL_NAMES, Settings
 from hybridcast.data.base import DataModule
+from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
+from hybridcast.tasks.rivals.task import RivalTask
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
 from hybridcast.training.hardware import without_subnormals
@@ -40,7 +42,8 @@ def train(settings: Settings, folder: Path) -> Result | None:
     """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
-    check_keys(settings.trainer)
+    if settings.model.kind not in RIVAL_NAMES:
+        check_keys(settings.trainer)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)
@@ -54,12 +57,17 @@ def train(settings: Settings, folder: Path) -> Result | None:
     record.data_fingerprint = fingerprint
     trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
-        fit(trainer, task, datamodule, last)
+        if not isinstance(task, RivalTask):
+            fit(trainer, task, datamodule, last)
         return None
     write_config(task.settings, folder)
     record.write(folder)
     with tracker.attached(trainer, task.settings):
-        fit(trainer, task, datamodule, last)
+        if isinstance(task, RivalTask):
+            assert isinstance(datamodule, WindowDataModule)
+            task.fit(datamodule)
+        else:
+            fit(trainer, task, datamodule, last)
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)

@@ -1,0 +1,66 @@
+"""The table of rivals, and fitting them or rebuilding them from their arrays."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.data.batches import Batches
+from hybridcast.data.datamodule import WindowDataModule, observed_windows
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.splits import windows_by_split
+from hybridcast.tasks.rivals.base import Rival
+from hybridcast.tasks.rivals.ridge import SiteRidge
+
+if TYPE_CHECKING:
+    from hybridcast.tasks.window import WindowTask
+
+log = logging.getLogger(__name__)
+# Classes may share a name if they suit different data.
+RIVALS: tuple[type[Rival], ...] = (SiteRidge,)
+
+
+def rival_class(name: str, info: DatasetInfo) -> type[Rival] | None:
+    """Return the rival of this name that suits the data, if there is one."""
+    return next((kind for kind in RIVALS if kind.name == name and kind.suits(info)), None)
+
+
+def load_rival(name: str, info: DatasetInfo, settings: Settings, arrays: Mapping[str, np.ndarray]) -> Rival:
+    """Rebuild a rival from its stored arrays."""
+    if (kind := rival_class(name, info)) is None:
+        raise ValueError(f"It holds a fit of {name}, which doesn't suit its data.")
+    rival = kind(info, settings)
+    rival.load(arrays)
+    return rival
+
+
+def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModule) -> Rival:
+    """Fit a rival on the task's training windows, with the whole horizon, and on its validation windows."""
+    store, info, windows = datamodule.store, task.info, datamodule.windows["train"]
+    if windows.spec != info.window:  # A rollout trains on fewer steps than it forecasts.
+        windows = windows_by_split(store.index, info.segments, info.window, info.window.future, None)["train"]
+        windows = observed_windows(store, windows, "data.split.train")
+    train, val = (Batches(store, each, info.sites) for each in (windows, datamodule.windows["val"]))
+    rival = kind(info, task.settings)
+    rival.load(rival.fit(train, val))
+    return rival
+
+
+def fit_rivals(task: "WindowTask", datamodule: WindowDataModule, names: Iterable[str]) -> bool:
+    """Give the task the named rivals that suit its data and that it lacks. Return whether it has gained any.
+
+    One that can't be fitted is left out with a notice, so that it never costs the user a trained run.
+    """
+    before = len(task.rivals)
+    for name in names:
+        if name in task.rivals or (kind := rival_class(name, task.info)) is None:
+            continue
+        try:
+            task.rivals[name] = fit_rival(kind, task, datamodule)
+        except Exception as error:
+            reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            log.warning(f"The baseline {name} could not be fitted, and is left out. {reason}")
+    return len(task.rivals) > before
