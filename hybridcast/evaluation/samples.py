@@ -17,7 +17,7 @@ from hybridcast.data.samples import SampleDataModule, SampleInfo
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.summary import TITLES
 from hybridcast.evaluation.table import COLUMNS, PERFECT
-from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, interval, metric_label, resampled_sums
+from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, interval, metric_label, resampled_counts
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.io.collection import Collection
 from hybridcast.tasks.samples import SampleTask
@@ -77,7 +77,7 @@ class SampleMetrics(ABC):
         part_of = np.unique(self.groups, return_inverse=True)[1] % PARTS
         parts = [np.flatnonzero(part_of == part).tolist() for part in range(part_of.max() + 1)]
         by_part = [[len(rows) * self.shortfall(name, rows) for name in names] for rows in parts]
-        resampled = resampled_sums(np.array(by_part), 1)
+        resampled = resampled_counts(len(parts), 1) @ np.array(by_part)
         model, *baselines = (self.shortfall(name, range(len(part_of))) for name in names)
         comparisons = []
         for column, baseline in enumerate(baselines, 1):

@@ -1,6 +1,7 @@
 """The scores and the verdict, in brief, for the terminal."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,13 @@ from hybridcast.core.domain import Grid, Site
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
-from hybridcast.evaluation.verdict import CONFIDENCE, Verdict, in_words
+from hybridcast.evaluation.verdict import CONFIDENCE, Comparison, Verdict, in_words
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
-from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MAX_VARIABLES = 20
 MAX_BY_LEAD = 4
 MAX_LEADS = 6
+MAX_LABEL = 24
 TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
@@ -50,55 +51,77 @@ def number(value: float, metric: str) -> str:
     return f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
 
 
-def _columns(scores: pd.DataFrame, skill: str) -> list[tuple[str, str]]:
-    """Choose the metric and the forecast of each column. One that would be empty is left out."""
-    forecasts = list(scores["forecast"].unique())
-    uncertain = list(scores.loc[scores["metric"] == "spread", "forecast"].unique())
-    if "model" in uncertain:
-        spread_only = spread_only_baselines()
-        plain = next(name for name in forecasts[1:] if name not in spread_only)
-        baselines = [name for name in uncertain[1:] if name not in spread_only] or uncertain[1:] or [plain]
-        columns = [("rmse", "model"), ("rmse", plain), ("crps", "model"), *(("crps", name) for name in baselines)]
-        columns += [("spread_error_ratio", "model"), ("coverage", "model")]
-    elif uncertain:
-        columns = [("rmse", name) for name in forecasts] + [("crps", name) for name in ("model", *uncertain)]
-    else:
-        columns = [("rmse", name) for name in forecasts] + [(skill, "model")]
-        if len(columns) < 6:  # A seventh column would not fit in 80 characters.
-            columns += [(skill, name) for name in forecasts[1:2]]
-        if len(columns) < 5:
-            columns.append(("kge", "model"))
-    present = set(zip(scores["metric"], scores["forecast"], strict=True))
-    return [column for column in columns if column in present]
+class Column(NamedTuple):
+    metric: str
+    forecast: str
 
 
-def score_tables(scores: pd.DataFrame, info: DatasetInfo, split: str) -> Iterator[Table]:
-    """Yield a table by lead for each target or, if they are many or there are no leads, one table of all targets."""
-    skill, site, _ = SKILLS[type(info.domain)]
-    chosen = scores[(scores["split"] == split) & (scores["site"] == site)]
-    values = chosen.set_index(["variable", chosen["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
-    columns = _columns(chosen, skill)
-    nominal = chosen.loc[(chosen["forecast"] == "model") & (chosen["metric"] == "nominal_coverage"), "value"].max()
-    headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal:.0%}"}
-    labels = {name: f"{name} [{info.units(name)}]".removesuffix(" []") for name in info.roles.targets}
+class ScoreTables:
+    """The terminal's tables of one split: for each metric of the verdict, the model beside its best baselines."""
 
-    def table(title: str, rows: list[tuple[str, str, int]]) -> Table:
-        result = Table("", title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    def __init__(self, scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo) -> None:
+        self.verdict, self.info = verdict, info
+        self.skill, site, _ = SKILLS[type(info.domain)]
+        rows = scores[scores["site"] == site]
+        self.values = rows.set_index(["variable", rows["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
+        self.present = set(zip(rows["metric"], rows["forecast"], strict=True))
+        nominal = rows.loc[(rows["forecast"] == "model") & (rows["metric"] == "nominal_coverage"), "value"].max()
+        self.headings = {"spread_error_ratio": "spread\n / error", "coverage": f"within\n the {nominal:.0%}"}
+
+    def __iter__(self) -> Iterator[Table]:
+        """Yield tables by lead for each target or, if they are many or there are no leads, tables of all targets."""
+        info, leads = self.info, shown_leads(self.info)
+        labels = {name: f"{name} [{info.units(name)}]".removesuffix(" []") for name in info.roles.targets}
+        if len(labels) > (MAX_BY_LEAD if leads else 1):
+            rows = [(label, name, 0) for name, label in labels.items()]
+            for metric in self.verdict.by_metric:
+                yield self.fitted(metric, "over all leads" if leads else "", rows[:MAX_VARIABLES])
+            return
+        for name, metric in product(labels, self.verdict.by_metric):
+            rows = [(info.time_axis.span(lead), name, lead) for lead in leads]
+            if len(leads) != 1:
+                rows.append(("all" if leads else "", name, 0))
+            yield self.fitted(metric, labels[name], rows)
+
+    def columns(self, metric: str) -> list[Column]:
+        """List the columns of a metric's table, from the most needed to the least. None of them is empty."""
+        names = ["model", *self.verdict.baselines(metric)]
+        errors, best = [(metric, name) for name in names], names[1]
+        if metric == "crps":
+            columns = [*errors[:2], ("spread_error_ratio", "model"), ("coverage", "model"), *errors[2:]]
+        else:
+            columns = [*errors[:2], (self.skill, "model"), *errors[2:5], (self.skill, best), *errors[5:]]
+            # Simulations are commonly judged by their KGE.
+            columns.insert(len(columns) if self.info.window.horizon else 3, ("kge", "model"))
+            columns.append(("kge", best))
+        return [Column(*each) for each in columns if each in self.present]
+
+    def fitted(self, metric: str, title: str, rows: list[tuple[str, str, int]]) -> Table:
+        """Make a table of (label, variable, lead) rows, with as many columns as the terminal has room for."""
+        screen, columns = console(), self.columns(metric)
+        unbounded, left_out = screen.options.update_width(10_000), list[str]()
+        while screen.measure(table := self.table(title, rows, columns), options=unbounded).maximum > screen.width:
+            if len(columns) <= 2:
+                break
+            if (column := columns.pop()).metric == metric:
+                left_out.insert(0, column.forecast)
+        if left_out:
+            table.caption = Text(f"There is no room for {in_words(left_out)}: see scores.csv.")
+        return table
+
+    def table(self, title: str, rows: list[tuple[str, str, int]], columns: list[Column]) -> Table:
+        metrics = [each.metric for each in columns]
+        columns = sorted(columns, key=lambda each: metrics.index(each.metric))
+        table = Table(title=Text(title), box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        table.title_justify = table.caption_justify = "left"
+        table.add_column(max_width=MAX_LABEL, overflow="fold")
         for metric, name in columns:
-            heading = headings.get(metric, f"{metric.upper() if name == 'model' else ''}\n {name}")
-            result.add_column(Text(heading), justify="right", no_wrap=True)
+            heading = self.headings.get(metric, f"{metric.upper() if name == 'model' else ''}\n {name}")
+            table.add_column(Text(heading), justify="right", no_wrap=True)
         for label, name, lead in rows:
-            cells = [number(values.get((name, lead, *column), np.nan), column[0]) for column in columns]
-            result.add_row(Text(label), *(f" {cell}" for cell in cells))
-        return result
-
-    leads = shown_leads(info)
-    if leads and len(labels) <= MAX_BY_LEAD:
-        for name, label in labels.items():
-            yield table(label, [(info.time_axis.span(lead), name, lead) for lead in leads])
-    else:
-        rows = [(label, name, 0) for name, label in labels.items()]
-        yield table("over all leads" if leads else "", rows[:MAX_VARIABLES])
+            cells = [number(self.values.get((name, lead, *each), np.nan), each.metric) for each in columns]
+            table.add_row(Text(label), *(f" {cell}" for cell in cells))
+        return table
 
 
 def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
@@ -112,13 +135,14 @@ def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
     return pd.DataFrame.from_dict(table, orient="index")
 
 
-def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
+def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, split: str) -> None:
+    """Print the scores of one split."""
     screen = console()
     origin = ", on simulated data" if info.synthetic else ""
     screen.print(f"\n{TITLES[split]} scores ({SKILLS[type(info.domain)].pooling}){origin}", style="bold")
-    for table in score_tables(scores, info, split):
+    for table in ScoreTables(scores, verdict, info):
         screen.print("", table, soft_wrap=False)
-    if len(events := event_scores(scores[scores["split"] == split], info)):
+    if len(events := event_scores(scores, info)):
         rows = [[label, *(number(value, "csi") for value in values)] for label, *values in events.itertuples()]
         print_table(["events, pooled", *events.columns], rows)
     if len(info.roles.targets) > MAX_VARIABLES:
@@ -127,15 +151,35 @@ def print_scores(scores: pd.DataFrame, info: DatasetInfo, split: str) -> None:
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
 
 
+def _against_best(best: Comparison, unit: str) -> str:
+    """Give the model's error against the best baseline's, with its interval."""
+    assert best.overall
+    mean = f", as the geometric mean of {len(best.gains)} variables" if len(best.gains) > 1 else ""
+    bounds = f"{CONFIDENCE:.0%} interval: {best.overall.bounds}"
+    if not best.overall.bounds:
+        bounds = f"too few {unit} for an interval"
+    return f"Overall {best.error_label}{mean}: {best.overall.size} {best.baseline} ({bounds})."
+
+
+def _against_others(others: list[Comparison]) -> list[str]:
+    claims = []
+    for each in others:
+        if gain := each.overall:
+            doubt = " (may be chance)" if gain.value and gain.bounds and gain.outcome == "unclear" else ""
+            claims.append(f"{gain.size} {each.baseline}{doubt}")
+    return claims
+
+
 def print_verdict(verdict: Verdict) -> None:
     screen = console()
     screen.print()
-    for comparisons in verdict.by_metric.values():
-        gains = {each.baseline: each.overall for each in comparisons if each.overall}
-        claims = [f"{gain.size} {name} ({gain.bounds})".removesuffix(" ()") for name, gain in gains.items()]
-        has_intervals = any(gain.bounds for gain in gains.values())
-        intervals = f"{CONFIDENCE:.0%} intervals" if has_intervals else f"too few {verdict.unit} for intervals"
-        if claims:
-            screen.print(f"Overall {comparisons[0].error_label} ({intervals}): {in_words(claims)}.", style="bold")
+    for metric, (best, *others) in verdict.by_metric.items():
+        screen.print(verdict.headline(metric), style="bold")
+        if best.overall:
+            screen.print(f"  {_against_best(best, verdict.unit)}")
+        if claims := _against_others(others):
+            screen.print(f"  It is {in_words(claims)}.")
     for defeat in verdict.defeats():
         screen.print(defeat, style="yellow")
+    if verdict.advice:
+        screen.print(verdict.advice, style="bold")

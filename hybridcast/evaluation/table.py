@@ -79,8 +79,8 @@ class ScoreTable:
             if self.at_sites:
                 self._add_moments(self.moments[name], single_moments(forecast, batch.truth), sites)
             for metric in POWERS.keys() & metrics:
-                self.series.add(metric, name, times, sums[metrics[metric].sums[0]].numpy())
-        self.series.add("weight", "model", times, sums[weight].numpy())
+                self.series.add(metric, name, times, sites.numpy(), sums[metrics[metric].sums[0]].numpy())
+        self.series.add("weight", "model", times, sites.numpy(), sums[weight].numpy())
 
     def _add_moments(self, by_site: Tensor, new: Tensor, sites: Tensor) -> None:
         present, groups = sites.unique(return_inverse=True)

@@ -1,17 +1,19 @@
 """Whether a model beats its baselines, by how much, and how surely.
 
+A forecast's error is the one that the tables show: over all leads, weighted by area on maps, and the median over sites.
 Errors at neighbouring times are alike, so intervals come from the circular block bootstrap (Politis and Romano 1992).
 It resamples time in blocks, and every site, cell and lead goes with its time.
 """
 
 import math
+import warnings
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import compress
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from hybridcast.core.errors import listing
 from hybridcast.data.store import Index
@@ -25,10 +27,13 @@ MIN_BLOCKS = 5
 POWERS = {"rmse": 0.5, "crps": 1.0}
 # A longer record is summed into this many runs of steps, which are still far shorter than a block.
 MAX_BINS = 2048
+# Very many sites get fewer runs, down to MIN_BINS, so that an array by time or by resample holds about MAX_VALUES.
+MIN_BINS, MAX_VALUES = 64, 2**20
 # Errors that agree to this many digits differ by rounding, as an untrained model's and persistence's do.
 DIGITS = 5
 METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
 ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
+CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
 
 
 def metric_label(metric: str) -> str:
@@ -83,6 +88,26 @@ class Comparison(NamedTuple):
     def lost(self) -> list[str]:
         return [name for name, (model, baseline) in self.errors.items() if model > baseline * (1 + 10**-DIGITS)]
 
+    @property
+    def margin(self) -> float:
+        """The overall gain or, where errors of 0 leave none, a value that ranks the baseline as it would."""
+        if self.overall:
+            return self.overall.value
+        if self.lost:
+            return -math.inf
+        return 0.0 if all(baseline == 0 for _, baseline in self.errors.values()) else 1.0
+
+    @property
+    def claim(self) -> str:
+        """The verb that stands between the model and the baseline. It says no more than the interval does."""
+        if self.margin == 0:
+            return "is level with"
+        if not self.overall:
+            return CLAIMS["better" if self.margin > 0 else "worse"]
+        if self.overall.bounds:
+            return CLAIMS[self.overall.outcome]
+        return "seems to beat" if self.margin > 0 else "seems to lose to"
+
 
 class Verdict(NamedTuple):
     """The comparisons of the model with all its baselines."""
@@ -91,19 +116,42 @@ class Verdict(NamedTuple):
     size: int
     block: int
     unit: str = "steps"  # What `size` and the bootstrap's `block` count.
+    advice: str = ""  # What to try instead, if the model loses.
 
     @property
     def by_metric(self) -> dict[str, list[Comparison]]:
+        """Each metric's comparisons, from the best baseline to the worst."""
         metrics = dict.fromkeys(each.metric for each in self.comparisons)
-        return {metric: [each for each in self.comparisons if each.metric == metric] for metric in metrics}
+        ranked = sorted(self.comparisons, key=lambda each: each.margin)
+        return {metric: [each for each in ranked if each.metric == metric] for metric in metrics}
+
+    def baselines(self, metric: str) -> list[str]:
+        """Name the baselines that are compared by a metric, from the best to the worst."""
+        return [each.baseline for each in self.by_metric[metric]]
+
+    def headline(self, metric: str) -> str:
+        """Say in one sentence how the model fares against the best baseline."""
+        best = self.by_metric[metric][0]
+        flawless = ", which has no error at all" if best.margin <= 0 and not best.overall else ""
+        return f"By {metric_label(metric)} the model {best.claim} the best baseline, {best.baseline}{flawless}."
+
+    def advised(self, rivals: Collection[str], may_blend: bool) -> "Verdict":
+        """Return the verdict with advice, if any of the `rivals`, which a user can train as models, scores better."""
+        ranked = (each for comparisons in self.by_metric.values() for each in comparisons)
+        winners = dict.fromkeys(each.baseline for each in ranked if each.baseline in rivals and each.margin < 0)
+        if not winners:
+            return self
+        choices = " or ".join(f"model={name}" for name in winners)
+        blend = ", or model=auto, which blends networks with such baselines" if may_blend else ""
+        return self._replace(advice=f"Try {choices}{blend}.")
 
     def defeats(self) -> list[str]:
-        """Return a sentence for each metric by which a baseline forecasts some variable better than the model."""
+        """Return a sentence for each metric by which the model loses for one of several variables."""
         sentences = []
         for metric, comparisons in self.by_metric.items():
             winners = defaultdict(list)
             for each in comparisons:
-                if lost := each.lost:
+                if len(each.errors) > 1 and (lost := each.lost):
                     names = f"all {len(lost)} variables" if len(lost) == len(each.errors) > 2 else listing(lost)
                     if all(name in each.gains and each.gains[name].upper >= 0 for name in lost):
                         names += ", though that may be chance"
@@ -124,13 +172,12 @@ def block_length(steps: int, memory: int) -> int:
     return max(round(math.sqrt(steps)), memory, 1)
 
 
-def resampled_sums(series: np.ndarray, block: int) -> np.ndarray:
-    """Return the (resample, ...) sums over time of (time, ...) series, all of which are resampled at the same times."""
-    steps = len(series)
-    # Differences of a running sum would lose every block after one huge error.
-    blocks = sliding_window_view(np.concatenate([series, series[: block - 1]]), block, axis=0).sum(-1)
-    starts = np.random.default_rng(0).integers(steps, size=(round(steps / block), RESAMPLES))
-    return sum((blocks[each] for each in starts), np.zeros((RESAMPLES, *series.shape[1:])))
+def resampled_counts(steps: int, block: int) -> np.ndarray:
+    """Return how often each resample holds each step, as a (resample, step) matrix that turns series into sums."""
+    counts, resamples = np.zeros((RESAMPLES, steps)), np.arange(RESAMPLES)[:, None]
+    for starts in np.random.default_rng(0).integers(steps, size=(round(steps / block), RESAMPLES)):
+        counts[resamples, (starts[:, None] + np.arange(block)) % steps] += 1
+    return counts
 
 
 def interval(resampled: np.ndarray, blocks: int) -> tuple[float, float]:
@@ -146,45 +193,58 @@ def interval(resampled: np.ndarray, blocks: int) -> tuple[float, float]:
 
 
 class ErrorSeries:
-    """Each forecast's weighted errors, summed by valid time, from which the verdict on maps or sites is reached."""
+    """Each forecast's weighted errors, summed by valid time and site, from which the verdict is reached."""
 
     def __init__(self, index: Index, windows: Windows) -> None:
         self.targets, self.leads = index.roles.targets, windows.spec.lead_count
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
-        self.per_bin = math.ceil(len(self.times) / MAX_BINS) or 1
-        shape = math.ceil(len(self.times) / self.per_bin), len(self.targets)
+        self.sites = np.unique(index.site_of[windows.first])
+        bins = min(MAX_BINS, max(MIN_BINS, MAX_VALUES // (len(self.sites) * len(self.targets) or 1)))
+        self.per_bin = math.ceil(len(self.times) / bins) or 1
+        shape = math.ceil(len(self.times) / self.per_bin), len(self.sites), len(self.targets)
         self.sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(shape))
 
-    def add(self, metric: str, forecast: str, times: np.ndarray, sums: np.ndarray) -> None:
-        """Add (batch, time, target) sums at (batch, time) valid times. The metric "weight" counts what is scored."""
-        np.add.at(self.sums[metric, forecast], np.searchsorted(self.times[:-1], times) // self.per_bin, sums)
+    def add(self, metric: str, forecast: str, times: np.ndarray, sites: np.ndarray, sums: np.ndarray) -> None:
+        """Add (batch, time, target) sums at (batch, time) valid times and (batch,) sites.
+
+        The metric "weight" counts what is scored.
+        """
+        bins = np.searchsorted(self.times[:-1], times) // self.per_bin
+        np.add.at(self.sums[metric, forecast], (bins, np.searchsorted(self.sites, sites)[:, None]), sums)
 
     def verdict(self) -> Verdict:
-        observed = self.sums["weight", "model"].sum(1) > 0
-        block = block_length(int(observed.sum()), math.ceil(self.leads / self.per_bin))
-        comparisons = [
-            self._compare(metric, name, observed, block)
-            for metric in POWERS
-            for summed, name in self.sums
-            if summed == metric and name != "model" and (metric == "crps" or name not in spread_only_baselines())
-        ]
+        weights = self.sums["weight", "model"]
+        observed = weights.any((1, 2))
+        steps = int(observed.sum())
+        block = block_length(steps, math.ceil(self.leads / self.per_bin))
+        counts = np.zeros((1 + RESAMPLES, len(weights)))
+        counts[0], counts[1:, observed] = 1, resampled_counts(steps, min(block, steps))
+        pieces = np.array_split(counts, min(RESAMPLES, math.ceil(len(counts) * weights[0].size / MAX_VALUES)))
+        comparisons = []
+        for metric in POWERS:
+            ignored = () if metric == "crps" else spread_only_baselines()
+            names = [name for summed, name in self.sums if summed == metric and name not in ignored]
+            errors = {name: np.concatenate([self._errors(metric, name, each) for each in pieces]) for name in names}
+            for name in names[1:]:
+                comparisons.append(self._compare(metric, name, errors["model"], errors[name], round(steps / block)))
         return Verdict(tuple(comparisons), len(self.times), block * self.per_bin)
 
-    def _compare(self, metric: str, baseline: str, observed: np.ndarray, block: int) -> Comparison:
-        pair = np.stack([self.sums[metric, "model"], self.sums[metric, baseline]], axis=-1)[observed]
-        totals, weights = pair.sum(0), self.sums["weight", "model"].sum(0)
-        errors = {
-            name: tuple((total / weight) ** POWERS[metric])
-            for name, total, weight in zip(self.targets, totals, weights, strict=True)
-            if weight > 0
-        }
-        comparable = (totals > 0).all(1)
+    def _errors(self, metric: str, forecast: str, counts: np.ndarray) -> np.ndarray:
+        """Return a forecast's (resample, target) median error over the sites, for (resample, time) counts."""
+        sums, weights = (np.tensordot(counts, self.sums[key], 1) for key in ((metric, forecast), ("weight", "model")))
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return np.nanmedian((sums / weights) ** POWERS[metric], axis=1)
+
+    def _compare(self, metric: str, name: str, model: np.ndarray, baseline: np.ndarray, blocks: int) -> Comparison:
+        """Compare (resample, target) errors, whose first row is that of the record itself."""
+        pairs = zip(self.targets, model[0].tolist(), baseline[0].tolist(), strict=True)
+        errors = {target: (own, other) for target, own, other in pairs if not math.isnan(own)}
+        comparable = (model[0] > 0) & (baseline[0] > 0)
         if not comparable.any():
-            return Comparison(metric, baseline, errors, {})
-        sums = np.concatenate([totals[None], resampled_sums(pair, min(block, len(pair)))])[:, comparable]
+            return Comparison(metric, name, errors, {})
         with np.errstate(all="ignore"):
-            logs = POWERS[metric] * np.log(sums[..., 0] / sums[..., 1])
+            logs = np.log(model / baseline)[:, comparable]
             shares = (1 - np.exp(np.column_stack([logs, logs.mean(1)]))).round(DIGITS)
-        *gains, overall = (Gain(float(each[0]), *interval(each[1:], round(len(pair) / block))) for each in shares.T)
-        names = compress(self.targets, comparable)
-        return Comparison(metric, baseline, errors, dict(zip(names, gains, strict=True)), overall)
+        *gains, overall = (Gain(float(each[0]), *interval(each[1:], blocks)) for each in shares.T)
+        targets = compress(self.targets, comparable)
+        return Comparison(metric, name, errors, dict(zip(targets, gains, strict=True)), overall)

@@ -10,16 +10,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.settings import RIVAL_NAMES, DataSettings
 from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
+from hybridcast.evaluation.verdict import Verdict
 from hybridcast.inference.assembly import inference_batches
 from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
@@ -67,7 +69,7 @@ class WindowEvaluation(Evaluation):
         self.climatology = baselines[Climatology.name]
         self.windows = windows
         self.table = ScoreTable(model.info, store.index, windows, split, data)
-        self.caveats = list(_caveats(model.info.window.boundary, scoring, region))
+        self.caveats = list(_caveats(model.info, scoring, region))
 
     @classmethod
     def fit_baselines(cls, task: WindowTask, datamodule: WindowDataModule) -> bool:
@@ -127,12 +129,22 @@ class WindowEvaluation(Evaluation):
         """The few rows of the scores that are over all sites or over all leads."""
         return self.scores[self.scores["site"].isin(["", MEDIAN]) | self.scores["lead"].isna()]
 
+    @cached_property
+    def verdict(self) -> Verdict:
+        built_in = {each.name for each in self.baselines if not isinstance(each, ForecastFile)}
+        return self.table.verdict().advised(built_in & {*RIVAL_NAMES}, self.task.settings.model.kind != "auto")
+
     def print_scores(self) -> None:
-        print_scores(self.scores, self.task.info, self.split)
+        print_scores(self.scores, self.verdict, self.task.info, self.split)
 
 
-def _caveats(boundary: int, scoring: ScoringOptions, region: np.ndarray | None) -> Iterator[str]:
-    if boundary:
+def _caveats(info: DatasetInfo, scoring: ScoringOptions, region: np.ndarray | None) -> Iterator[str]:
+    if info.window.horizon and info.roles.forcings:
+        yield (
+            f"These scores assume that the future of {listing(info.roles.forcings)} is known (data.forcings). "
+            "If that is observed weather, expect larger errors with a weather forecast in its place."
+        )
+    if boundary := info.window.boundary:
         yield (
             f"A rim of {boundary} cells was prescribed from the data at every lead, so these forecasts use the future. "
             "The rim is left out of the scores."

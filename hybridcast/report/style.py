@@ -5,7 +5,8 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ INK, MUTED, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a939e"
 COLOURS = {"observed": INK, "model": BLUE}
 SEQUENTIAL, ERROR, SKILL = (colormaps[name].with_extremes(bad="#c9ced4") for name in ("viridis", "RdBu_r", "PuOr"))
+DASHES = ("solid", "dashed", "dotted", "dashdot")
 MAX_TICKS = 8
 # The spacings of ticks: in hours on an axis of leads, and in seconds and then in months on an axis of dates.
 HOURS = (3, 6, 12, 24, 48, 120, 240)
@@ -132,10 +134,18 @@ def with_legend(figure: Figure) -> Figure:
     return figure
 
 
-def line(forecast: str) -> dict[str, Any]:
-    """Return the style of a forecast's line, by which the model stands out from its baselines."""
-    width, layer = (2.2, 3) if forecast == "model" else (1.3, 2)
-    return {"color": colour(forecast), "label": forecast, "linewidth": width, "zorder": layer}
+def lines(forecasts: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Style the lines of the model and then of its baselines from the best, so that the first two stand out.
+
+    Baselines that share a colour differ in their dashes.
+    """
+    styles, taken = {}, Counter[str]()
+    for rank, name in enumerate(forecasts):
+        width, dashes = {0: 2.2, 1: 1.7}.get(rank, 1.0), DASHES[taken[colour(name)] % len(DASHES)]
+        taken[colour(name)] += 1
+        layer = 2 + 1 / (1 + rank)
+        styles[name] = {"color": colour(name), "linestyle": dashes, "linewidth": width, "zorder": layer, "label": name}
+    return styles
 
 
 def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:

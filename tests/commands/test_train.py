@@ -25,8 +25,8 @@ def test_training_ends_with_the_test_scores_by_lead_and_says_when_they_lose(here
     outcome = train("run", saved(synthetic.maps(), "data.nc"), MAPS, steps=0)
     scores = read_scores("run")["test"]
     row = next(line for line in outcome.out.partition("t2m [K]")[2].splitlines() if line.startswith("12 h"))
-    forecasts = pd.read_csv("run/scores.csv")["forecast"].unique()
-    columns = [(name, "rmse") for name in forecasts] + [("model", "acc")]
+    errors = scores[:, :, "", 0, "rmse"].drop("model").groupby(level=0).prod()
+    columns = [(name, "rmse") for name in ("model", *errors.sort_values().index)] + [("model", "acc")]
     expected = [scores[name, "t2m", "", 2, metric] for name, metric in columns]
     assert [float(cell) for cell in row.split()[2 : 2 + len(columns)]] == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert re.search(r"(worse|and) than [\w, ]*climatology", outcome.out)

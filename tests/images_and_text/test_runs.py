@@ -58,7 +58,9 @@ def test_the_verdict_and_the_validation_score_compare_error_rates_over_all_batch
     commonest, oracle = (each.overall for each in verdict.comparisons)
     assert commonest.lower < commonest.value == 0.5 < commonest.upper
     assert oracle is None
-    assert verdict.defeats() == ["By accuracy the model is worse than oracle for kind."]
+    assert verdict.headline("accuracy") == (
+        "By accuracy the model loses to the best baseline, oracle, which has no error at all."
+    )
 
 
 def test_chrf_is_sacrebleus_with_all_of_a_sentences_translations(translation_run, here):

@@ -44,11 +44,11 @@ def test_a_model_that_loses_is_told_so_on_the_page_and_in_the_terminal(forecast_
         "evaluate report=true", f"checkpoint={forecast_run}", f"data.path={path}", f"output={tmp_path}"
     )
     text = words(tmp_path)
-    assert "loses to persistence" in text
-    assert "worse than persistence" in text
+    for shown in (text, outcome.out):
+        assert "loses to the best baseline, persistence" in shown
+        assert "assume that the future of rain is known" in shown
     assert "overlaps the model's training period" in text
-    assert re.search(r"RMSE \(95% intervals\): [\d,.]+% above persistence \([\d,.]+% to [\d,.]+%\)", outcome.out)
-    assert "worse than persistence" in outcome.out
+    assert re.search(r"RMSE: [\d,.]+% above persistence \(95% interval: [\d,.]+% to [\d,.]+%\)", outcome.out)
     figures = ("rmse_flow", "nse_flow", "scatter_flow_lead1", "scatter_flow_lead3", "series_flow", "sites_nse_flow")
     assert stems(tmp_path) == {"loss", "sites_kge_flow", *figures}
 

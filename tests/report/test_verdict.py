@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 
 from hybridcast.evaluation import verdict
-from hybridcast.evaluation.verdict import Comparison, Gain, Verdict, block_length, interval, resampled_sums
+from hybridcast.evaluation.summary import print_verdict
+from hybridcast.evaluation.verdict import (
+    Comparison,
+    ErrorSeries,
+    Gain,
+    Verdict,
+    block_length,
+    interval,
+    resampled_counts,
+)
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.sections.opening import headline
 from tests import running, synthetic
 
 
@@ -23,7 +31,7 @@ def test_intervals_cover_the_truth_of_correlated_series_and_single_steps_would_n
         noise[step] += 0.7 * noise[step - 1]
 
     def coverage(block):
-        bounds = [interval(sums, steps // block) for sums in resampled_sums(noise[-steps:], block).T]
+        bounds = [interval(sums, steps // block) for sums in (resampled_counts(steps, block) @ noise[-steps:]).T]
         return np.mean([lower < 0 < upper for lower, upper in bounds])
 
     assert 0.91 < coverage(block_length(steps, 1)) < 0.98
@@ -37,7 +45,9 @@ def test_a_block_is_no_shorter_than_a_forecast_and_few_blocks_give_no_interval()
 
 @pytest.mark.parametrize("kind", ["maps", "forecast", "simulation"])
 def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
-    monkeypatch.setattr(verdict, "MAX_BINS", 17)
+    monkeypatch.setattr(verdict, "MIN_BINS", 17)
+    monkeypatch.setattr(verdict, "MAX_VALUES", 32)
+    monkeypatch.setattr(verdict, "RESAMPLES", 40)
     if kind == "maps":
         dataset, data = synthetic.maps(steps=200), {}
         dataset["t2m"][::3, 1] = np.nan
@@ -46,13 +56,13 @@ def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
         dataset["flow"][2, 180:190] = np.nan
         data = {"targets": ["flow", "level"], "forcings": ["rain"], "horizon": 3 * (kind == "forecast")}
     evaluation = reviewed(dataset, {"members": 3}, **data)
-    scores = running.indexed(evaluation.scores)
+    scores, site = running.indexed(evaluation.scores), "" if kind == "maps" else "median"
     assert list(evaluation.verdict.by_metric) == ["rmse", "crps"]
     for comparison in evaluation.verdict.comparisons:
         ratios = []
         for name, errors in comparison.errors.items():
             own, other = (
-                scores["test", each, name, "", 0, comparison.metric] for each in ("model", comparison.baseline)
+                scores["test", each, name, site, 0, comparison.metric] for each in ("model", comparison.baseline)
             )
             assert errors == pytest.approx((own, other), rel=1e-5)
             assert comparison.gains[name].value == pytest.approx(1 - own / other, abs=1e-4)
@@ -68,23 +78,65 @@ def test_an_untrained_map_model_is_level_with_persistence_and_a_constant_field_h
     assert (comparison.overall.size, comparison.overall.outcome) == ("level with", "unclear")
 
 
-def test_the_words_claim_no_more_than_the_intervals():
-    def comparison(baseline, *gain):
-        return Comparison("rmse", baseline, {"flow": (1 - gain[0], 1.0)}, {"flow": Gain(*gain)}, Gain(*gain))
+def test_the_interval_is_of_the_median_site_however_large_another_is():
+    _, datamodule = running.prepared(synthetic.sites(steps=400, ids=["small", "middle", "large"]), horizon=1)
+    index, windows = datamodule.store.index, datamodule.windows["train"]
+    series, times, sites = ErrorSeries(index, windows), index.times[windows.future_rows], index.site_of[windows.first]
+    noise = np.random.default_rng(0).uniform(0.5, 1.5, (2, len(sites), 1, 1))
+    noise[:, sites == 1] = 1
+    series.add("weight", "model", times, sites, np.ones_like(noise[0]))
+    for name, errors, factors in zip(("model", "trees"), ([1, 8, 300], [2, 10, 100]), noise, strict=True):
+        series.add("rmse", name, times, sites, (np.array(errors)[sites, None, None] * factors) ** 2)
+    (comparison,) = series.verdict().comparisons
+    assert comparison.errors == {"flow": (8, 10)}
+    assert comparison.overall == (0.2, 0.2, 0.2)
 
-    comparisons = [
-        comparison("climatology", 0.3, 0.2, 0.4),
-        comparison("persistence", -0.25, -0.5, -0.125),
-        comparison("seasonal", -0.01, -0.1, 0.1),
-        comparison("process", 0.2, math.nan, math.nan),
-    ]
-    assert headline(comparisons) == (
-        "By RMSE the model beats climatology, loses to persistence, is not clearly different from seasonal, and seems "
-        "to beat process."
+
+def against(baseline, *gain, variables=("flow",)):
+    errors, gains = dict.fromkeys(variables, (1 - gain[0], 1.0)), dict.fromkeys(variables, Gain(*gain))
+    return Comparison("rmse", baseline, errors, gains, Gain(*gain))
+
+
+@pytest.mark.parametrize(
+    ("best", "words"),
+    [
+        (against("trees", 0.1, 0.05, 0.15), "beats the best baseline, trees"),
+        (against("trees", -0.1, -0.15, -0.05), "loses to the best baseline, trees"),
+        (against("trees", 0.1, -0.05, 0.15), "is not clearly different from the best baseline, trees"),
+        (against("trees", 0.1, math.nan, math.nan), "seems to beat the best baseline, trees"),
+        (against("trees", -0.1, math.nan, math.nan), "seems to lose to the best baseline, trees"),
+        (against("trees", 0.0, 0.0, 0.0), "is level with the best baseline, trees"),
+        (
+            Comparison("rmse", "oracle", {"flow": (1.0, 0.0)}, {}),
+            "loses to the best baseline, oracle, which has no error at all",
+        ),
+    ],
+)
+def test_the_headline_is_of_the_best_baseline_and_claims_no_more_than_its_interval(best, words):
+    comparisons = against("persistence", 0.3, 0.2, 0.4), best, against("climatology", 0.5, 0.4, 0.6)
+    assert Verdict(comparisons, 100, 10).headline("rmse") == f"By RMSE the model {words}."
+
+
+def test_advice_names_the_rivals_that_score_better():
+    gains = {"persistence": -0.5, "linear": -0.1, "trees": -0.2, "process": 0.1}
+    result = Verdict(tuple(against(name, gain, -1, 1) for name, gain in gains.items()), 100, 10)
+    assert result.advised({"linear", "trees"}, may_blend=True).advice == (
+        "Try model=trees or model=linear, or model=auto, which blends networks with such baselines."
     )
-    assert (comparisons[1].overall.size, comparisons[1].overall.bounds) == ("25.0% above", "12.5% to 50.0%")
-    assert Verdict(tuple(comparisons), 100, 10).defeats() == [
-        "By RMSE the model is worse than persistence for flow; and than seasonal for flow, though that may be chance."
+    assert result.advised({"linear", "process"}, may_blend=False).advice == "Try model=linear."
+    assert result.advised({"process"}, may_blend=True).advice == ""
+
+
+def test_the_terminal_gives_the_best_baseline_in_full_and_the_others_in_their_order(capsys):
+    gains = {"climatology": (0.3, 0.2, 0.4), "persistence": (-0.25, -0.5, -0.125), "seasonal": (-0.01, -0.1, 0.1)}
+    comparisons = [against(name, *gain, variables=("flow", "level")) for name, gain in gains.items()]
+    print_verdict(Verdict(tuple(comparisons), 100, 10))
+    assert capsys.readouterr().out.strip().splitlines() == [
+        "By RMSE the model loses to the best baseline, persistence.",
+        "  Overall RMSE, as the geometric mean of 2 variables: 25.0% above persistence (95% interval: 12.5% to 50.0%).",
+        "  It is 1.0% above seasonal (may be chance) and 30.0% below climatology.",
+        "By RMSE the model is worse than persistence for flow, level; and than seasonal for flow, level, though that "
+        "may be chance.",
     ]
 
 

@@ -72,7 +72,7 @@ def test_a_new_file_is_scored_in_its_place_and_shown_everywhere(new_file, foreca
     assert among(order, {*RELEASED_FORECASTS, "zero"}) == ["model", "persistence", "zero", "climatology"]
     scores = read_scores("scored")["test", "zero"]  # Flows are positive, so every error has the same sign.
     np.testing.assert_allclose(scores.xs("bias", level="metric"), -scores.xs("mae", level="metric"))
-    table, _, verdict = outcome.out.partition("Overall RMSE")
+    table, _, verdict = outcome.out.partition("By RMSE")
     assert "zero" in table
     assert "below zero" in " ".join(verdict.split())
     assert "“zero” expects nothing at all" in (here / "scored/report.html").read_text(encoding="utf-8")
@@ -108,7 +108,7 @@ def test_a_fourth_baseline_leaves_the_table_within_80_columns(new_file, here, mo
         },
     )
     printed = train("run", saved(synthetic.sites(730), "data.nc"), f"model=lstm {FORECAST}", steps=0).out
-    assert re.search(r"seasonal +nothing_at_all +climatology", printed)
+    assert re.search(r"^ +model( +(persistence|seasonal|climatology)){3} +nothing_at_all +model *$", printed, re.M)
     assert re.search(r"^3 d( +-?\d\.\d{3}){6}$", printed, re.M)
 
 

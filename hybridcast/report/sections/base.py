@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.style import chart, labelled, lead_axis, line, short
+from hybridcast.report.style import chart, labelled, lead_axis, lines, short
 
 MAX_DRAWN = 4
+DISTRIBUTION_METRICS = ("crps", "spread", "spread_error_ratio", "coverage", "nominal_coverage")
 
 
 class Heading(NamedTuple):
@@ -138,31 +139,39 @@ class WindowSection(Section):
     def date(self, time: int) -> str:
         return self.time_axis.format(time).replace("T", " ")
 
-    def by_lead(self, metric: str, site: str = "") -> pd.DataFrame:
-        """Return a metric with (variable, lead) rows and a column for each forecast. Lead 0 is over all leads."""
+    def summarised(self, label: str) -> str:
+        """Return the label of a score as `by_lead` gives it."""
+        return f"median {label}" if len(self.index.sites) > 1 else label
+
+    def by_lead(self, metric: str) -> pd.DataFrame:
+        """Return a metric with (variable, lead) rows and a column for each forecast. Lead 0 is over all leads.
+
+        At sites it is the median, as in the verdict.
+        """
         rows = self.evaluation.pooled_scores
-        return _by_forecast(rows[rows["site"] == site].fillna({"lead": 0}).astype({"lead": int}), metric, "lead")
+        rows = rows[rows["site"] == ("" if self.index.domain.dims else MEDIAN)]
+        return self._by_forecast(rows.fillna({"lead": 0}).astype({"lead": int}), metric, "lead")
 
     def by_site(self, metric: str) -> pd.DataFrame:
         """Return a metric over all leads, with (variable, site) rows and a column for each forecast."""
         rows = self.evaluation.pooled_scores
-        return _by_forecast(rows[~rows["site"].isin(["", MEDIAN])], metric, "site")
+        return self._by_forecast(rows[~rows["site"].isin(["", MEDIAN])], metric, "site")
+
+    def _by_forecast(self, rows: pd.DataFrame, metric: str, key: str) -> pd.DataFrame:
+        """Give a column to the model, and then to the baselines that the verdict compares, from the best."""
+        table = rows[rows["metric"] == metric].pivot(index=["variable", key], columns="forecast", values="value")
+        baselines = self.evaluation.verdict.baselines("crps" if metric in DISTRIBUTION_METRICS else "rmse")
+        return table[[name for name in ("model", *baselines) if name in table]]
 
     def lead_chart(self, table: pd.DataFrame, name: str, label: str, width: float) -> tuple[Figure, Axes]:
         """Draw a line for each forecast in one variable's table by lead."""
         figure, axes = chart(width, self.figure_title(name))
         places, table = lead_axis(axes.xaxis, self.time_axis, self.horizon), table[table.index > 0]
         marker = "o" if self.horizon <= 16 else ""
-        for forecast in table:
-            axes.plot(places[table.index], table[forecast], marker=marker, markersize=3.5, **line(forecast))
+        for forecast, style in lines(table.columns).items():
+            axes.plot(places[table.index], table[forecast], marker=marker, markersize=2 * style["linewidth"], **style)
         axes.set_ylabel(label)
         return figure, axes
-
-
-def _by_forecast(rows: pd.DataFrame, metric: str, key: str) -> pd.DataFrame:
-    rows = rows[rows["metric"] == metric]
-    table = rows.pivot(index=["variable", key], columns="forecast", values="value")
-    return table[list(rows["forecast"].unique())]
 
 
 def of_variable(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -13,7 +13,6 @@ from hybridcast.evaluation.summary import SKILLS, shown_leads
 from hybridcast.report.sections.base import Part, Plate, Section, Table, WindowSection, fixed, number, of_variable
 from hybridcast.report.style import BLUE, GREY, SKILL, chart, lead_axis, logarithmic, short, with_legend
 from hybridcast.tasks.base import MONITOR
-from hybridcast.tasks.baselines.base import spread_only_baselines
 
 TRAINING = "train/loss"
 # Beyond this many points, neighbouring losses are averaged, since a single batch's says little.
@@ -85,12 +84,9 @@ class Leads(WindowSection):
         return self.horizon > 1
 
     def compute(self) -> Iterator[Part]:
-        metric, site, _ = SKILLS[type(self.index.domain)]
-        label = "anomaly correlation" if metric == "acc" else metric.upper()
-        if len(self.index.sites) > 1:
-            label = f"{site} {label}"
-        rmse = self.by_lead("rmse").drop(columns=spread_only_baselines(), errors="ignore")
-        skill = self.by_lead(metric, site).drop(columns=spread_only_baselines(), errors="ignore")
+        metric = SKILLS[type(self.index.domain)].metric
+        label = self.summarised("anomaly correlation" if metric == "acc" else metric.upper())
+        rmse, skill, rmse_label = self.by_lead("rmse"), self.by_lead(metric), self.summarised("RMSE")
         if self.drawn != self.targets:
             caption = "The RMSE against that of the best baseline at each lead. Purple is where the model wins."
             if len(self.targets) > MAX_ROWS:
@@ -98,22 +94,22 @@ class Leads(WindowSection):
             yield Plate("scorecard", caption, partial(self.scorecard, rmse), wide=True)
         for name in self.drawn:
             if len(errors := of_variable(rmse, name)):
-                draw = partial(self.curves, errors, name, self.label("RMSE", name))
-                yield Plate(f"rmse_{name}", f"The root mean squared error of {name}. Lower is better.", draw)
+                draw = partial(self.curves, errors, name, self.label(rmse_label, name), True)
+                yield Plate(f"rmse_{name}", f"The {rmse_label} of {name}. Lower is better.", draw)
             if len(skills := of_variable(skill, name)):
-                draw = partial(self.curves, skills, name, label)
+                draw = partial(self.curves, skills, name, label, False)
                 yield Plate(f"{metric}_{name}", f"The {label} of {name}. A perfect forecast has 1.", draw)
-        rows = []
+        rows, leading = [], skill.reindex(index=rmse.index, columns=rmse.columns[:2])
         for name, lead in product(self.targets, shown_leads(self.task.info)):
             if (name, lead) in rmse.index:
-                score = skill.get("model", {}).get((name, lead), np.nan)
-                rows.append([name, self.time_axis.span(lead), *map(number, rmse.loc[name, lead]), fixed(score)])
-        columns = ["variable", "lead", *(f"RMSE, {name}" for name in rmse), f"{label}, model"]
-        yield Table("The numbers", columns, rows, folded=True)
+                cells = [*map(number, rmse.loc[name, lead]), *map(fixed, leading.loc[name, lead])]
+                rows.append([name, self.time_axis.span(lead), *cells])
+        columns = [f"RMSE, {name}" for name in rmse] + [f"{metric.upper()}, {name}" for name in leading]
+        yield Table("The numbers", ["variable", "lead", *columns], rows, folded=True)
 
-    def curves(self, table: pd.DataFrame, name: str, label: str, width: float) -> Figure:
+    def curves(self, table: pd.DataFrame, name: str, label: str, is_error: bool, width: float) -> Figure:
         figure, axes = self.lead_chart(table, name, label, width)
-        if label.startswith("RMSE"):
+        if is_error:
             axes.set_ylim(0, 1.06 * table.max(axis=None) or 1)
         else:
             # A baseline's NSE can be so far below 0 that all else would be flat.

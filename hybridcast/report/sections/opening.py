@@ -1,40 +1,21 @@
 """The page's heading, the verdict, and the tables of scores."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from hybridcast.core.errors import listing
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.summary import event_scores
-from hybridcast.evaluation.verdict import CONFIDENCE, RESAMPLES, Comparison, Gain, Verdict, in_words, metric_label
+from hybridcast.evaluation.verdict import CONFIDENCE, RESAMPLES, Comparison, Gain, Verdict, in_words
 from hybridcast.report.sections.base import Card, Heading, Part, Table, Text, Toned, WindowSection, fixed, number
 from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
-CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
-
-
-def headline(comparisons: list[Comparison]) -> str:
-    """Say in one sentence how the model fared in the comparisons of one metric."""
-    metric, by_claim = metric_label(comparisons[0].metric), defaultdict(list)
-    for comparison in comparisons:
-        if gain := comparison.overall:
-            without_interval = "seems to beat" if gain.value > 0 else "seems to lose to"
-            by_claim[CLAIMS[gain.outcome] if gain.bounds else without_interval].append(comparison.baseline)
-    clauses = [f"{claim} {in_words(names)}" for claim, names in by_claim.items()]
-    if not clauses:
-        return f"By {metric} there is no verdict, since a forecast has no error at all."
-    if len(clauses) > 1:
-        clauses[-1] = f"and {clauses[-1]}"
-    return f"By {metric} the model {', '.join(clauses)}."
-
 
 def verdict_parts(verdict: Verdict) -> Iterator[Part]:
-    for comparisons in verdict.by_metric.values():
-        yield Text(headline(comparisons), "headline")
+    for metric, comparisons in verdict.by_metric.items():
+        yield Text(verdict.headline(metric), "headline")
         error = comparisons[0].error_label
         for each in comparisons:
             if gain := each.overall:
@@ -43,6 +24,8 @@ def verdict_parts(verdict: Verdict) -> Iterator[Part]:
                 yield Card(f"{error[0].upper()}{error[1:]} against {each.baseline}", difference(gain), remark)
     for defeat in verdict.defeats():
         yield Text(defeat, "warning")
+    if verdict.advice:
+        yield Text(verdict.advice, "warning")
 
 
 def difference(gain: Gain) -> Toned:
@@ -89,28 +72,20 @@ class Opening(WindowSection):
         yield from verdict_parts(verdict)
         for metric, comparisons in verdict.by_metric.items():
             yield self.table(metric, comparisons)
-        over = ["all times"]
-        if self.horizon > 1:
-            over.append("leads")
-        if len(self.index.sites) > 1:
-            over.append("sites")
+        summary = "Errors are over all times and leads" if self.horizon > 1 else "Errors are over all times"
         if self.index.domain.dims:
-            over.append("cells, by area")
+            summary += ", and weighted by area"
+        elif len(self.index.sites) > 1:
+            summary += ", and are the median over the sites"
         mean = " The large numbers are geometric means over the variables." if len(self.targets) > 1 else ""
         yield Text(
-            f"Errors are pooled over {in_words(over)}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
+            f"{summary}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
             f"resamples of the {verdict.size:,} time steps, in blocks of {verdict.block:,}. "
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
         baselines = dict.fromkeys(comparison.baseline for comparison in verdict.comparisons)
         yield Text(describe_baselines(WindowBaseline, baselines), "aside")
-        if self.horizon and (forcings := self.index.roles.forcings):
-            yield Text(
-                f"The model is given its forcings ({listing(forcings)}) for the forecast period too. "
-                "If those in the files are observed, expect less skill from forecast ones.",
-                "aside",
-            )
         if self.drawn != self.targets:
             yield Text(f"Figures of single variables show the first {len(self.drawn)} of data.targets.", "aside")
 
@@ -131,7 +106,8 @@ class Opening(WindowSection):
                 row += [f"{number(error)} {units}".strip() for error in comparison.errors[name]]
                 rows.append(row + [counts.get(name, "–") for counts in won[comparison.baseline]])
         columns = ["variable", "against", "the error is", f"{CONFIDENCE:.0%} interval", "model", "baseline", *parts]
-        return Table(f"{metric.upper()} by variable", columns, rows, words=(0, 1))
+        title = f"{self.summarised(metric.upper())} by variable"
+        return Table(title[0].upper() + title[1:], columns, rows, words=(0, 1))
 
 
 class Events(WindowSection):

@@ -18,7 +18,6 @@ from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.evaluation.verdict import in_words
 from hybridcast.report import style
 from hybridcast.report.sections.base import Part, Plate, Table, WindowSection, fixed, number, of_variable
-from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MAX_POINTS = 20_000
 # Values whose largest is this many times their mean, as floods make it, get axes that compress the large ones.
@@ -204,8 +203,8 @@ class Sites(SiteSection):
     title = "Scores by site"
 
     def compute(self) -> Iterator[Part]:
-        metrics, spread_only = ["nse", "kge", "r", "rmse", "bias"], spread_only_baselines()
-        tables = {metric: self.by_site(metric).drop(columns=spread_only, errors="ignore") for metric in metrics}
+        metrics = ["nse", "kge", "r", "rmse", "bias"]
+        tables = {metric: self.by_site(metric) for metric in metrics}
         for name, metric in product(self.drawn, ("nse", "kge")):
             if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:
                 model, label = scores["model"].dropna(), metric.upper()
@@ -215,13 +214,15 @@ class Sites(SiteSection):
                     caption += f", with {beyond} beyond the left edge"
                 yield Plate(f"sites_{metric}_{name}", f"{caption}.", partial(self.draw, scores, name, label))
         by_metric = pd.DataFrame({metric: table["model"] for metric, table in tables.items() if "model" in table})
+        best = self.evaluation.verdict.baselines("rmse")[0]
+        by_metric["rival"] = tables["nse"].get(best, np.nan)
         for name in self.drawn:
-            scores = of_variable(by_metric, name).reindex(columns=metrics).sort_values("nse")
+            scores = of_variable(by_metric, name).reindex(columns=["nse", "rival", *metrics[1:]]).sort_values("nse")
             rows = [
-                [site, *map(fixed, values[:3]), *map(number, values[3:])]
+                [site, *map(fixed, values[:4]), *map(number, values[4:])]
                 for site, *values in scores.head(MAX_ROWS).itertuples()
             ]
-            columns = ["site", "NSE", "KGE", "r", *(self.label(each, name) for each in ("RMSE", "bias"))]
+            columns = ["site", "NSE", f"NSE of {best}", "KGE", "r", self.label("RMSE", name), self.label("bias", name)]
             which = f"the {MAX_ROWS:,} worst sites" if len(scores) > MAX_ROWS else "each site, from the worst"
             if rows:
                 yield Table(f"{name} at {which if len(rows) > 1 else 'its site'}", columns, rows, folded=len(rows) > 8)
@@ -229,9 +230,9 @@ class Sites(SiteSection):
     def draw(self, scores: pd.DataFrame, name: str, label: str, width: float) -> Figure:
         figure, axes = style.chart(width, self.figure_title(name))
         left = max(LOWEST_EFFICIENCY, min(0.0, scores.min(axis=None))) - 0.03
-        for forecast in scores:
+        for forecast, line in style.lines(scores.columns).items():
             values = np.sort(scores[forecast].dropna().clip(lower=left - 1))
             shares = np.linspace(0, 100, len(values) + 1)
-            axes.step([left - 2, *values, 2], [*shares, 100], where="post", **style.line(forecast))
+            axes.step([left - 2, *values, 2], [*shares, 100], where="post", **line)
         axes.set(xlim=(left, 1.01), ylim=(-1, 101), xlabel=label, ylabel="sites that score lower [%]")
         return style.with_legend(figure)

@@ -75,13 +75,16 @@ class Uncertainty(WindowSection):
             "A calibrated forecast has a spread-to-error ratio of 1, an interval that holds as many values as it "
             "claims, and a flat rank histogram. A U shape means too little spread, a hump too much, and a slope a bias."
         )
-        by_metric = pd.DataFrame({metric: table.get("model") for metric, table in zip(names, tables, strict=True)})
         rows = []
         for name in self.targets:
-            error, spread, *shares = of_variable(by_metric, name).reindex(index=[0], columns=names).iloc[0]
-            coverages = [fixed(share, ".1%") for share in shares]
-            rows.append([name, f"{number(error)} {self.task.info.units(name)}", fixed(spread, ".2f"), *coverages])
-        yield Table("Calibration", ["variable", "CRPS", "spread / error", "in the interval", "should be"], rows)
+            overall = pd.concat([of_variable(table, name).reindex([0]) for table in tables])
+            for forecast in overall.columns.intersection(tables[-1].columns, sort=False):
+                error, spread, *shares = overall[forecast]
+                cells = [f"{number(error)} {self.task.info.units(name)}", fixed(spread, ".2f")]
+                cells += [fixed(share, ".1%") for share in shares]
+                rows.append([name if forecast == "model" else "", forecast, *cells])
+        columns = ["variable", "forecast", self.summarised("CRPS"), "spread / error", "in the interval", "should be"]
+        yield Table("Calibration", columns, rows, words=(0, 1))
         for channel, name in enumerate(self.drawn):
             if not self.ranks[channel].sum():
                 continue
@@ -92,7 +95,7 @@ class Uncertainty(WindowSection):
             start = self.date(self.index.times[self.example.last_seen[0]])
             caption = f"One forecast of {name}, from {start}, at {self.plumes[channel][0]}."
             yield Plate(f"bands_{name}", caption, partial(self.plume, channel))
-            draw = partial(self.curves, of_variable(crps, name), name, self.label("CRPS", name), False)
+            draw = partial(self.curves, of_variable(crps, name), name, self.label(self.summarised("CRPS"), name), False)
             caption = f"The CRPS of {name}. For a baseline without a spread it is the mean absolute error."
             yield Plate(f"crps_{name}", caption, draw)
             if len(ratios := of_variable(ratio, name)):
