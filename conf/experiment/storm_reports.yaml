@@ -12,11 +12,21 @@ data:
   group: EPISODE_ID
   classes: 10
   vocabulary: 6000
-  max_tokens: 64
+  max_tokens: 128
+  batch_size: 64
 
 model:
+  width: 16
   depth: 1
+  heads: 2
+  multiple_of: 16
+  dropout: 0.4
+  shortcut: true
 
 optimizer:
+  kind: muon
   lr: 0.01
   weight_decay: ${decoupled:0.5}
+
+trainer:
+  max_steps: ${budget:400}

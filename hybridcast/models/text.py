@@ -8,6 +8,11 @@ from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import DocumentLayout, TranslationLayout
 
 PAD, UNKNOWN, START, END = range(4)
+# Pairs of tokens share this many rows for each token of the vocabulary, by a multiplicative hash.
+PAIR_ROWS = 6
+HASH_FACTOR, HASH_MODULUS = 2_654_435_761, 2**31 - 1
+# A row learns only from the few texts that hold it. This factor lets it keep up at the transformer's learning rate.
+BAG_GAIN = 8.0
 
 
 def mean_of_real(tokens: Tensor, ids: Tensor) -> Tensor:
@@ -40,18 +45,42 @@ class TokenNetwork(nn.Module):
         return Memory(self.encoder(tokens, angles=angles, mask=real), angles, real)
 
 
+class BagOfTokens(nn.Module):
+    """A linear map from the tokens, and the pairs of neighbours, that a text holds (Joulin et al. 2017)."""
+
+    def __init__(self, layout: DocumentLayout) -> None:
+        super().__init__()
+        self.vocabulary = layout.vocabulary
+        self.weight = nn.Parameter(torch.zeros((1 + PAIR_ROWS) * layout.vocabulary, layout.classes))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return the (batch, classes) logits of (batch, n) ids. Each row counts once, and each bag has unit length."""
+        first, second = ids[:, :-1], ids[:, 1:]
+        hashes = (first * self.vocabulary + second) % HASH_MODULUS * HASH_FACTOR % HASH_MODULUS
+        pairs = self.vocabulary + hashes % (PAIR_ROWS * self.vocabulary)
+        rows = torch.cat([ids, pairs.masked_fill(second == PAD, PAD)], dim=1).sort().values
+        # Padding sorts first, so it repeats the PAD that is put before it.
+        distinct = rows != F.pad(rows[:, :-1], (1, 0), value=PAD)
+        bag = F.normalize(distinct.float(), dim=1)
+        return BAG_GAIN * (bag[..., None] * F.embedding(rows, self.weight)).sum(1)
+
+
 class DocumentClassifier(TokenNetwork):
-    def __init__(self, layout: DocumentLayout, config: TransformerConfig) -> None:
+    """An encoder and a head. A `shortcut` adds a linear classifier, which needs fewer texts to learn from."""
+
+    def __init__(self, layout: DocumentLayout, config: TransformerConfig, *, shortcut: bool = False) -> None:
         super().__init__(layout, config)
         width = config.width
         self.head = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, layout.classes)
         )
+        self.shortcut = BagOfTokens(layout) if shortcut else None
 
     def forward(self, ids: Tensor) -> Tensor:
+        linear = 0.0 if self.shortcut is None else self.shortcut(ids)
         if self.training:  # Whole tokens drop out too, so that no class rests on one word.
             ids = ids.masked_fill((ids > END) & (torch.rand(ids.shape, device=ids.device) < self.dropout.p), UNKNOWN)
-        return self.head(mean_of_real(self.read(ids).tokens, ids)).float()
+        return self.head(mean_of_real(self.read(ids).tokens, ids)).float() + linear
 
 
 class Translator(TokenNetwork):

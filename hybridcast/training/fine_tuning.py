@@ -162,7 +162,7 @@ class SampleParent(Parent):
 
     def initialise(self, task: SampleTask) -> set[str]:
         same_classes = self.task.info.classes == task.info.classes
-        return self.copy_into(task, lambda name: same_classes or not name.startswith("head."))
+        return self.copy_into(task, lambda name: same_classes or not name.startswith(("head.", "shortcut.")))
 
 
 def load_parent(settings: Settings) -> Any:

@@ -14,7 +14,7 @@ from hybridcast.data.samples import discriminant
 from hybridcast.evaluation.samples import ClassificationMetrics
 from hybridcast.evaluation.table import validation_score
 from hybridcast.io.collection import Collection
-from hybridcast.tasks.samples import flip_randomly
+from hybridcast.tasks.samples import DocumentClassificationTask, flip_randomly
 from tests import synthetic
 from tests.running import DOCUMENTS, IMAGES, read_scores, refusal, succeed, train, weights
 
@@ -124,6 +124,15 @@ def test_fine_tuning_keeps_the_tokens_and_gives_other_classes_a_new_head(documen
     assert torch.equal(weights("run/model.ckpt")[name], weights(document_run / "model.ckpt")[name])
     assert "data=documents" in refusal(f"train {IMAGES} data.path=new.csv init_from={document_run}")
     assert "alone" in refusal(f"evaluate checkpoint=[{document_run},{image_run}]")
+
+
+def test_a_shortcut_learns_the_telling_words_and_starts_afresh_for_other_classes(here):
+    synthetic.reports().to_csv("old.csv", index=False)
+    synthetic.reports().replace({"Wind": "Storm"}).to_csv("new.csv", index=False)
+    train("old", "old.csv", f"{DOCUMENTS} model.shortcut=true")
+    task = DocumentClassificationTask.load_from_checkpoint("old")
+    assert task.network.shortcut(task.tokenizer.encode(["water", "stones", "gusts"])).argmax(1).tolist() == [0, 1, 2]
+    assert "afresh: head, shortcut" in train("new", "new.csv", f"{DOCUMENTS} init_from=old", 1).err
 
 
 def test_the_discriminant_is_scikit_learns():

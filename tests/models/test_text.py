@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import DocumentLayout, TranslationLayout
-from hybridcast.models.text import END, PAD, DocumentClassifier, Translator
+from hybridcast.models.text import END, PAD, BagOfTokens, DocumentClassifier, Translator
 from tests.running import stirred
 
 CLASSIC = {"norm": "layer", "feed_forward": "relu", "bias": True, "rope": False}
@@ -18,11 +18,22 @@ def config(request):
     return TransformerConfig(width=16, depth=2, heads=2, multiple_of=8, **request.param)
 
 
-def test_padding_changes_no_class(config):
-    network = stirred(DocumentClassifier(DocumentLayout(12, 20, 3), config))
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_padding_changes_no_class(config, shortcut):
+    network = stirred(DocumentClassifier(DocumentLayout(12, 20, 3), config, shortcut=shortcut))
     torch.testing.assert_close(network(BOTH), torch.cat([network(SHORT), network(LONG)]))
     assert not torch.allclose(network(SHORT), network(SHORT[:, [1, 0, 2, 3]]), atol=1e-3)
     assert network(torch.full((1, 3), PAD)).isfinite().all()
+
+
+def test_a_bag_counts_each_token_and_each_ordered_pair_once():
+    bag = stirred(BagOfTokens(DocumentLayout(300, 20, 3)))
+    torch.testing.assert_close(bag(torch.tensor([[5, 9, 5, END]])), bag(torch.tensor([[5, 9, 5, 9, 5, END]])))
+    assert not torch.allclose(bag(SHORT), bag(SHORT[:, [1, 0, 2, 3]]), atol=1e-3)
+    bag(BOTH)[0, 0].backward()
+    shares = bag.weight.grad[:, 0]
+    assert shares[:300].nonzero().flatten().tolist() == [END, 5, 7, 9]
+    assert shares[shares != 0].tolist() == pytest.approx([8 / 7**0.5] * 7)
 
 
 def test_padding_changes_no_translation(config):
