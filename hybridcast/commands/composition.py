@@ -23,10 +23,12 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import HYBRID, RIVAL_NAMES, Settings, parse
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, parse
 from hybridcast.core.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
+# The keys of the presets that have no file. Of a blend's networks, those that suit the data are trained.
+LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES} | {AUTO: {"networks": ["lstm", "seq2seq", "vit"]}}
 # This environment variable carries the command line to the run's record, on whichever node that is written.
 COMMAND = "HYBRIDCAST_COMMAND"
 # Hydra's flags that take a value, which is no override.
@@ -164,7 +166,7 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
     HydraConfig.instance().cfg = None
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Without this, Hydra prints an error and exits.
     try:
-        with rival_presets(arguments):
+        with later_presets(arguments):
             yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(reworded(error, command)) from error
@@ -173,18 +175,18 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def rival_presets(arguments: list[str]) -> Iterator[None]:
-    """Offer `model=linear` and `model=trees`, unless --config-dir has a preset of that name.
+def later_presets(arguments: list[str]) -> Iterator[None]:
+    """Offer `model=linear`, `model=trees` and `model=auto`, unless --config-dir has a preset of that name.
 
-    They have no keys. As files in conf/ they would hide a user's own linear.yaml, since Hydra looks there first.
+    As files in conf/ they would hide a user's own linear.yaml, since Hydra looks there first.
     """
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", nargs="?")
     folder = parser.parse_known_args([word for word in arguments if word != "-c"])[0].config_dir
-    kinds = [kind for kind in RIVAL_NAMES if not (folder and Path(folder, "model", f"{kind}.yaml").exists())]
+    kinds = [kind for kind in LATER_PRESETS if not (folder and Path(folder, "model", f"{kind}.yaml").exists())]
     store = ConfigStore.instance()
     for kind in kinds:
-        store.store(kind, {"model": {"kind": kind}}, group="model", package="_global_")
+        store.store(kind, {"model": {"kind": kind, **LATER_PRESETS[kind]}}, group="model", package="_global_")
     try:
         yield
     finally:

@@ -17,8 +17,10 @@ from hydra.core.config_store import ConfigStore
 
 from hybridcast.commands.composition import resolved
 from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable, value_at
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
-from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
+from hybridcast.core.settings import AUTO, HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.data.sources import READERS
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,9 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
     path = checkpoint.locate(str(composed["init_from"]), "init_from")
     parent = checkpoint.stored_settings(path)
     kind = parent.model.kind
+    if kind == AUTO:
+        example = pasteable(f"init_from={path.parent / NETWORKS / next(iter(parent.model.options['networks']))}")
+        raise UserError(f"init_from={path} is a blend, which can't be fine-tuned. Give one of its networks: {example}")
     chose_preset = hydra_config.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
     may_inherit = not chose_preset and hydra_config.job.config_name == "train"
     if fits(composed, parent):

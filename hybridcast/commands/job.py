@@ -18,13 +18,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from hybridcast.commands.blend import drop_budgets, with_networks
 from hybridcast.commands.composition import COMMAND, LIMITS, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, read_config, this_attempt, write_config
+from hybridcast.core.record import CONFIG, ERROR, NETWORKS, RECORD, Record, read_config, this_attempt, write_config
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import Settings, parse
+from hybridcast.core.settings import AUTO, Settings, parse
 from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.core.writing import write_text
@@ -75,6 +76,8 @@ class Job:
         if earlier:
             return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
         values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
+        if value_at(values, "model.kind") == AUTO:
+            values = with_networks(values, overrides, hydra.job.config_name)
         settings = parse(Settings, values)
         name = folder.name
         for key, default in (("model.kind", DEFAULT_MODEL), ("data.source", DEFAULT_DATA)):
@@ -194,6 +197,7 @@ def resumed_settings(folder: Path, composed: dict[str, Any], overrides: list[str
         if key not in FIXED and in_sections(key, CHANGEABLE):
             for changed in CHANGED_TOGETHER.get(key, [key]):
                 set_value(config, changed, value_at(composed, changed))
+            drop_budgets(config, key)
         elif value_at(composed, key) != value_at(stored, key):
             raise UserError(
                 f"{word} would make another run of the one in {folder}. Leave it out, or start a new run from that "
@@ -242,7 +246,8 @@ def removed_if_empty(folder: Path) -> Iterator[None]:
 
 
 def holds_results(folder: Path) -> bool:
-    return any((folder / name).exists() for name in RESULTS)
+    runs = [folder, *(each.parent for each in folder.glob(f"{NETWORKS}/*/{RECORD}"))]
+    return any((run / name).exists() for run in runs for name in RESULTS)
 
 
 def unwritable(folder: Path | str, error: OSError) -> UserError:

@@ -18,6 +18,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.core.writing import write_text
 
 CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
+NETWORKS = "networks"  # The folder in which a blend's networks have runs of their own.
 
 
 class Attempt(BaseModel):

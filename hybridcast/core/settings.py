@@ -24,7 +24,7 @@ from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_code
 
-HYBRID = "hybrid"
+HYBRID, AUTO = "hybrid", "auto"
 # Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
 MAX_STEPS, MAX_MEMBERS = 1_000_000, 10_000
 
@@ -295,6 +295,27 @@ class Settings(Section):
     init_from: str | None = None
     freeze: Names = []
     trust_checkpoint: bool = False
+
+
+def differences(own: Settings, shared: Settings) -> dict[str, Any]:
+    """Return the whole `model` section of `own`, and its other keys that differ from those of `shared`."""
+    theirs: dict[str, Any] = shared.model_dump(mode="json") | {"model": {}}
+    differing = {}
+    for name, section in own.model_dump(mode="json").items():
+        if section == theirs[name]:
+            continue
+        if isinstance(section, dict):
+            section = {key: value for key, value in section.items() if (key, value) not in theirs[name].items()}
+        differing[name] = section
+    return differing
+
+
+def with_differences(shared: Settings, differing: dict[str, Any]) -> Settings:
+    """Return the settings whose `differences` from `shared` are these."""
+    values: dict[str, Any] = shared.model_dump(mode="json") | {"model": {}}
+    for name, section in differing.items():
+        values[name] = values[name] | section if isinstance(values[name], dict) else section
+    return parse(Settings, values)
 
 
 S = TypeVar("S", bound=BaseModel)

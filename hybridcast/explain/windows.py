@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Domain, Grid, find_cell
+from hybridcast.core.domain import Grid, find_cell
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.record import NETWORKS
 from hybridcast.core.terminal import console
 from hybridcast.data.store import ArrayStore
 from hybridcast.explain.attention import mean_attention
@@ -22,7 +23,9 @@ from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.report.cartography import place
 from hybridcast.report.style import file_stem
+from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.window import WindowTask
 
 MAX_TARGETS = 4
 
@@ -50,7 +53,7 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
         runs = 1 + len(variables) + (0 if index.domain.dims else sum(each.has_lags for each in variables))
         sample = WindowSample.of(task, store, among, windows or affordable_count(task, store, among, runs))
         importance = permutation_importance(sample, variables)
-        attention = mean_attention(sample, cell)
+        attention = xr.Dataset() if isinstance(task, BlendTask) else mean_attention(sample, cell)
         parameters = _parameters(task, store, rows) if isinstance(task, HybridTask) else xr.Dataset()
     period = index.period(among.scored_rows(len(index.times)))
     leads = " to ".join(map(index.time_axis.span, sorted({1, among.spec.horizon}))) if among.spec.horizon else ""
@@ -71,13 +74,13 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
     if "time" in parameters.dims:
         figures["parameters_in_time"] = partial(time_figure, parameters)
     footnote = f"{period}, simulated data" if "simulated" in attributes else period
-    show = partial(_show, datasets, domain, cell if "y" in attention.dims else None)
+    show = partial(_show, task, datasets, cell if "y" in attention.dims else None)
     return Explanation(datasets, csv_tables(importance, parameters), figures, footnote, show)
 
 
-def _show(datasets: dict[str, xr.Dataset], domain: Domain, cell: tuple[int, int] | None) -> None:
+def _show(task: WindowTask, datasets: dict[str, xr.Dataset], cell: tuple[int, int] | None) -> None:
     """Print the main findings. `cell` is the point that the attention maps are for, if there are any."""
-    screen, importance = console(), datasets["importance"]
+    screen, importance, domain = console(), datasets["importance"], task.info.source.domain
     attributes = importance.attrs
     synthetic = " (simulated data)" if "simulated" in attributes else ""
     leads = f", {attributes['leads']} ahead" if attributes["leads"] else ""
@@ -94,7 +97,8 @@ def _show(datasets: dict[str, xr.Dataset], domain: Domain, cell: tuple[int, int]
     if "parameters" in datasets:
         print_parameters(datasets["parameters"])
     if "attention" not in datasets:
-        screen.print("\nThis model has no attention.")
+        advice = f" For that of one of its networks, explain {NETWORKS}/NAME in its run's folder."
+        screen.print(f"\nThis model has no attention.{advice if isinstance(task, BlendTask) else ''}")
         return
     if isinstance(domain, Grid) and cell:
         form = "LATITUDE,LONGITUDE" if domain.geographic else "Y,X"

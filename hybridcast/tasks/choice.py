@@ -1,13 +1,14 @@
 """The table of tasks, choosing among them, and refusing settings that suit none."""
 
 from functools import cache
+from typing import cast
 
 import torch
 
 from hybridcast import tasks
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate, resolve
-from hybridcast.core.settings import HYBRID, RIVAL_NAMES, Settings, is_own_code
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, is_own_code
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
@@ -15,6 +16,8 @@ from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import tile_shape
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.tasks.base import Task
+from hybridcast.tasks.blend.networks import check_blend, network_settings
+from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED
@@ -24,6 +27,7 @@ from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
 from hybridcast.tasks.rivals.task import RivalTask
 from hybridcast.tasks.samples import SampleTask
+from hybridcast.tasks.window import WindowTask
 
 # A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
 TASKS: tuple[type[Task], ...] = (
@@ -31,6 +35,7 @@ TASKS: tuple[type[Task], ...] = (
     tasks.DocumentClassificationTask,
     tasks.TranslationTask,
     RivalTask,
+    BlendTask,
     tasks.HybridTask,
     tasks.RolloutTask,
     tasks.HorizonTask,
@@ -57,6 +62,9 @@ def sample_task(settings: Settings) -> type[SampleTask] | None:
 def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
     """Build the task that suits the data, or the user's subclass of it if `task.kind` names one."""
     kind = task_class(info, settings)
+    if kind is BlendTask:
+        networks = {name: build_task(info, each) for name, each in network_settings(settings).items()}
+        return BlendTask(cast(DatasetInfo, info), settings, cast(dict[str, WindowTask], networks))
     if settings.task.kind is None:
         return kind(info, settings)
     subclass = resolve("task.kind", settings.task.kind, {})
@@ -86,6 +94,9 @@ def check_uncertainty(settings: Settings) -> None:
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
+    if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
+        check_blend(settings)
+        return settings
     if kind := sample_task(settings):
         kind.check_settings(settings)
         return settings
@@ -117,7 +128,7 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
 
     The trial has made-up channels and no weights, so the user's own network is spared it.
     """
-    if is_own_code(settings.model.kind) or settings.model.kind in RIVAL_NAMES:
+    if is_own_code(settings.model.kind) or settings.model.kind in (AUTO, *RIVAL_NAMES):
         return
     data, factory = settings.data, NetworkFactory(settings.model)
     shape = tile_shape(data.tile, shape)

@@ -34,6 +34,7 @@ class Prediction:
     values: Tensor  # (batch, time, target, *space). For a distribution, it is the mean or the median.
     distribution: Distribution | None = None
     diagnostics: Mapping[str, Tensor] = field(default_factory=dict)  # Each is (realization, batch, time, *space).
+    parts: Mapping[str, "Prediction"] = field(default_factory=dict)  # The predictions that a blend is made of.
 
     @classmethod
     def from_realizations(

@@ -100,7 +100,8 @@ class Execution(lightning.Callback):
         """Compile the network if that is wanted and every rank can, and return the outcome in words."""
         device, wanted = trainer.strategy.root_device, task.settings.compile
         if wanted == "auto":  # On Apple's GPUs, torch's compiler is a prototype.
-            wanted = self.worth_compiling and device.type in ("cpu", "cuda")
+            # A blend's ranks each work out their time by their own clocks, and must decide alike.
+            wanted = trainer.strategy.broadcast(self.worth_compiling) and device.type in ("cpu", "cuda")
         if not wanted:
             return "uncompiled"
         if not stacks:

@@ -13,6 +13,7 @@ import lightning
 import pandas as pd
 from filelock import FileLock
 from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 from pydantic import Field
 
 from hybridcast.core.errors import UserError
@@ -37,6 +38,17 @@ CONNECT_SECONDS = 30
 FINISH_SECONDS, STOP_SECONDS = 600, 20
 
 
+class NetworkLogger(DummyLogger):
+    """Passes one network's curves on to a blend's logger, as in `val/loss/lstm`, and leaves that open for the next."""
+
+    def __init__(self, logger: Logger, network: str) -> None:
+        super().__init__()
+        self.logger, self.network = logger, network
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.logger.log_metrics({f"{name}/{self.network}": value for name, value in metrics.items()}, step)
+
+
 class Tracker:
     """Logs one attempt at a run to any Lightning logger. The subclasses make all attempts share one entry there."""
 
@@ -50,18 +62,21 @@ class Tracker:
         """Refuse, before any data is read, a `logger` section that can't work."""
 
     @contextmanager
-    def attached(self, trainer: lightning.Trainer, settings: Settings) -> Iterator[None]:
-        """Start the logger as the trainer's first, and close it however the block ends."""
+    def running(self, settings: Settings) -> Iterator[None]:
+        """Start the logger, and close it however the block ends."""
         self.config = settings.model_dump(mode="json") | {"data_fingerprint": self.record.data_fingerprint}
         try:
             self.start()
-            if self.logger is not None:
-                trainer.loggers = [self.logger, *trainer.loggers]
             yield
         except BaseException as error:
             self.finish(error)
             raise
         self.finish(None)
+
+    def attach(self, trainer: lightning.Trainer, network: str | None = None) -> None:
+        """Make the logger the trainer's first. The curves of a blend's `network` get its name."""
+        if self.logger is not None:
+            trainer.loggers = [NetworkLogger(self.logger, network) if network else self.logger, *trainer.loggers]
 
     def start(self) -> None:
         self.build_logger(save_dir=str(self.folder))

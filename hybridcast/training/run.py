@@ -1,5 +1,6 @@
 """Training and scoring one run, which fills its folder with checkpoints, scores and a report."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
-from hybridcast.core.settings import RIVAL_NAMES, Settings
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.evaluation.base import Evaluation
@@ -17,13 +18,14 @@ from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.tasks.rivals.task import RivalTask
+from hybridcast.training.blending import Blending
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
 from hybridcast.training.hardware import without_subnormals
-from hybridcast.training.loggers import tracker_class
+from hybridcast.training.loggers import Tracker, tracker_class
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
-from hybridcast.training.trainer import build_trainer, check_keys, fit
+from hybridcast.training.trainer import build_trainer, check_keys, fit, leave_ranks
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Result:
 @without_subnormals()
 def train(settings: Settings, folder: Path) -> Result | None:
     """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
+    if settings.model.kind == AUTO:
+        return train_blend(settings, folder)
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
     if settings.model.kind not in RIVAL_NAMES:
@@ -48,42 +52,77 @@ def train(settings: Settings, folder: Path) -> Result | None:
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)
     datamodule.parent = None  # Its weights have been copied, so their memory can be freed.
-    fingerprint = datamodule.fingerprint()
-    if last and not same_data(fingerprint, record.data_fingerprint):
-        raise UserError(
-            f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
-            f"start a new run from its weights with init_from={folder}."
-        )
-    record.data_fingerprint = fingerprint
+    record_data(record, datamodule, folder, goes_on=last is not None)
     trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
         if not isinstance(task, RivalTask):
             fit(trainer, task, datamodule, last)
+            leave_ranks()
         return None
     write_config(task.settings, folder)
     record.write(folder)
-    with tracker.attached(trainer, task.settings):
+    with tracker.running(task.settings):
+        tracker.attach(trainer)
         if isinstance(task, RivalTask):
             assert isinstance(datamodule, WindowDataModule)
             task.fit(datamodule)
         else:
             fit(trainer, task, datamodule, last)
+            leave_ranks()
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        result = evaluate(best, datamodule, folder)
-        record.validation_score = result.validation_score
-        record.write(folder)
-        tracker.log_scores(result.scores, trainer.global_step)
+        return conclude(evaluate(best, best, datamodule, folder), tracker, trainer.global_step)
+
+
+def train_blend(settings: Settings, folder: Path) -> Result | None:
+    """Train as `train` does, for `model=auto`."""
+    started, ranks, record = time.monotonic(), find_ranks(settings.trainer), Record.read(folder)
+    tracker = tracker_class(settings.logger)(settings.logger, folder, record)
+    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    assert isinstance(datamodule, WindowDataModule)
+    blending = Blending(datamodule, folder, bool(settings.resume), started)
+    record_data(record, datamodule, folder, goes_on=any(run.last for run in blending.runs.values()))
+    if not ranks.leads:
+        blending.train_networks(ranks, tracker)
+        return None
+    write_config(blending.settings, folder)
+    record.validation_score = None  # A finished run that is resumed is unfinished again.
+    record.write(folder)
+    with tracker.running(blending.settings):
+        *_, trainer = blending.train_networks(ranks, tracker)
+        best, held_out = blending.blend(trainer.strategy.root_device)
+        return conclude(evaluate(best, held_out, datamodule, folder), tracker, trainer.global_step)
+
+
+def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: bool) -> None:
+    """Note the data's fingerprint in the record. A run that `goes_on` from a checkpoint must have the same data."""
+    fingerprint = datamodule.fingerprint()
+    if goes_on and not same_data(fingerprint, record.data_fingerprint):
+        raise UserError(
+            f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
+            f"start a new run from its weights with init_from={folder}."
+        )
+    record.data_fingerprint = fingerprint
+
+
+def conclude(result: Result, tracker: Tracker, step: int) -> Result:
+    """Record the validation score, which marks the run as finished, and log the scores."""
+    tracker.record.validation_score = result.validation_score
+    tracker.record.write(tracker.folder)
+    tracker.log_scores(result.scores, step)
     return result
 
 
-def evaluate(best: Task, datamodule: DataModule, folder: Path) -> Result:
-    """Score the validation and the test split, and write the scores and the report into the run's folder."""
+def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path) -> Result:
+    """Score `held_out` on validation and `best` on the test split, and write the scores and the report.
+
+    The two differ only for a blend, whose own weights were fitted on validation.
+    """
     kind = evaluation_class(best)
     if kind.fit_baselines(best, datamodule):
         checkpoint.save(best, folder / checkpoint.BEST)
     write_parameters(best, folder)
-    validation, test = kind.of_split(best, datamodule, "val").score(), kind.of_split(best, datamodule, "test")
+    validation, test = kind.of_split(held_out, datamodule, "val").score(), kind.of_split(best, datamodule, "test")
     report = write_evaluation(test, folder, best.settings.report, folder / METRICS, validation)
     return Result(best, pd.concat([validation, test.scores]), validation_score(validation), test, report)

@@ -82,6 +82,16 @@ def planned_steps(arguments: dict[str, Any], datamodule: DataModule) -> float:
     return min((limit for limit in limits if limit >= 0), default=math.inf)
 
 
+def allowed_seconds(arguments: dict[str, Any]) -> float:
+    """Return `trainer.max_time` in seconds, which is infinite if it is not set."""
+    limit = arguments.get("max_time")
+    try:
+        seconds = limit if isinstance(limit, int | float) else Timer(limit).time_remaining()
+    except (MisconfigurationException, ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
+    return math.inf if seconds is None else seconds
+
+
 def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks) -> lightning.Trainer:
     """Build the Trainer, with the callbacks that write a run's checkpoints and curves into `folder`."""
     settings = task.settings
@@ -106,9 +116,8 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         )
     quieten_lightning()
     try:
-        if isinstance(arguments.get("max_time"), int | float):
-            arguments["max_time"] = timedelta(seconds=arguments["max_time"])
-        seconds = Timer(arguments.get("max_time")).time_remaining() or math.inf
+        if (seconds := allowed_seconds(arguments)) < math.inf:
+            arguments["max_time"] = timedelta(seconds=seconds)
         steps = planned_steps(arguments, datamodule)
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
@@ -147,6 +156,10 @@ def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Pa
     if task.settings.trainer.get("profiler"):
         for profile in sorted(Path(trainer.default_root_dir).glob("fit-profile*.txt")):
             log.info(f"The profile is in {shown(profile)}")
+
+
+def leave_ranks() -> None:
+    """End the ranks' cooperation after their last `fit`. The leader goes on alone."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

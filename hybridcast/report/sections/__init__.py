@@ -1,5 +1,6 @@
 """The page's sections, in order. A new one is a subclass of `Section` and a line here."""
 
+from hybridcast.report.sections.blend import Blend
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, Spectra
@@ -11,6 +12,7 @@ from hybridcast.report.sections.uncertainty import Uncertainty
 
 SECTIONS = (
     Opening,
+    Blend,
     Losses,
     Leads,
     Events,

@@ -61,7 +61,7 @@ class WindowBaseline(Baseline, Model):
 
     def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
         """Return the prediction that is scored, in which the climatology stands in for missing values."""
-        prediction = self.predict(batch)
+        prediction = model.parts.get(self.name) or self.predict(batch)
         values = torch.where(prediction.values.isnan(), climatology.values, prediction.values)
         return replace(prediction, values=values)
 

@@ -1,0 +1,1 @@
+"""`model=auto`: networks and rivals, blended with weights that are fitted on validation."""

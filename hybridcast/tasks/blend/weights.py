@@ -1,0 +1,110 @@
+"""Fitting a blend's weights to its parts' errors on validation, by least squares on the simplex (Breiman 1996).
+
+Shapes: w windows, t future steps, l leads, c targets, p parts.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.data.batches import Coordinates
+from hybridcast.data.store import Index
+from hybridcast.data.windows import WindowSpec
+
+BLOCKS = 5
+# A value whose squared error is this many times its site's mean counts half.
+OUTLIER = 10.0
+# Leads share their errors under a Gaussian kernel on the logarithm of the lead, with this deviation.
+SMOOTHING = 0.5
+# The pull towards equal weights, in independent values.
+SHRINKAGE = 5.0
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Weights for each block of validation's time, which were fitted on the other blocks."""
+
+    starts: np.ndarray  # The first valid time of each block.
+    weights: Tensor  # (block, l, c, p)
+
+    def at(self, times: np.ndarray) -> Tensor:
+        """Return the (w, t, c, p) weights of (w, t) valid times."""
+        blocks = torch.from_numpy(np.searchsorted(self.starts[1:], times, side="right"))
+        return self.weights[blocks, torch.arange(self.weights.shape[1])]
+
+
+class ValidationErrors:
+    """The products of the parts' errors at each window and step, averaged over a map, which weights are fitted to."""
+
+    def __init__(self, index: Index, window: WindowSpec) -> None:
+        self.index, self.leads = index, window.lead_count
+        self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
+        self.batches: list[tuple[Tensor, np.ndarray, np.ndarray]] = []
+
+    def add(self, coordinates: Coordinates, errors: Tensor) -> None:
+        """Add a batch's (p, w, t, c, *space) errors. A value counts only where every part has one."""
+        errors = errors.double().reshape(*errors.shape[:4], -1)
+        area = self.area * errors.isfinite().all(0)
+        errors = errors.nan_to_num(0.0, 0.0, 0.0)
+        products = torch.einsum("pwtcx,qwtcx->wtcpq", errors * area / area.sum(-1, keepdim=True), errors)
+        self.batches.append((products, coordinates.valid_times, self.index.site_of[coordinates.windows.first]))
+
+    def fit(self) -> tuple[Tensor, CrossFit]:
+        """Return the (l, c, p) weights that fit all errors, and those that leave out each block of time.
+
+        A horizon on either side of a block is left out with it, since its errors are tied to the block's.
+        """
+        products = torch.cat([each[0] for each in self.batches])
+        times, sites = (np.concatenate([each[field] for each in self.batches]) for field in (1, 2))
+        observed = np.unique(times[products[..., 0, 0].isfinite().any(-1).numpy()])
+        blocks = np.array_split(observed, min(BLOCKS, len(observed)))
+        weights = []
+        for block in blocks:
+            first, last = self.index.time_axis.advance(block[[0, -1]], np.array([-self.leads, self.leads]))
+            weights.append(fit_weights(products, times, sites, (times < first) | (times > last), self.leads))
+        cross_fit = CrossFit(np.array([block[0] for block in blocks]), torch.stack(weights))
+        return fit_weights(products, times, sites, np.ones_like(times, bool), self.leads), cross_fit
+
+
+def fit_weights(products: Tensor, times: np.ndarray, sites: np.ndarray, used: np.ndarray, leads: int) -> Tensor:
+    """Return (l, c, p) weights for the `used` (w, t) among (w, t, c, p, p) products of errors, at (w,) sites."""
+    parts = products.shape[-1]
+    counted = products[..., 0, 0].isfinite() & torch.from_numpy(used)[..., None]
+    products = products.where(counted[..., None, None], 0.0)
+    squares = products.diagonal(dim1=-2, dim2=-1).mean(-1)
+
+    def by_lead(values: Tensor) -> Tensor:
+        return values.sum_to_size(len(values), leads, *values.shape[2:])
+
+    def by_site(values: Tensor) -> Tensor:
+        site = torch.from_numpy(sites)
+        return values.new_zeros(sites.max() + 1, leads, values.shape[2]).index_add(0, site, by_lead(values))[site]
+
+    # Every site and lead counts alike, as in the median over sites.
+    typical = by_site(squares) / by_site(counted.double())
+    importance = (1 / (typical + squares / OUTLIER)).nan_to_num(0.0, 0.0)
+    sums = by_lead(products * importance[..., None, None]).sum(0)
+    distances = torch.arange(1, leads + 1, dtype=torch.float64).log()
+    kernel = (-((distances[:, None] - distances) / SMOOTHING).square() / 2).exp()
+    sums = torch.einsum("kl,lcpq->kcpq", kernel, sums)
+    means = (sums / sums.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]).nan_to_num(0.0)
+    independent = max(1, len(np.unique(times[used]))) / math.sqrt(leads)
+    return minimise_on_simplex(means + SHRINKAGE / independent * torch.eye(parts)).float()
+
+
+def minimise_on_simplex(matrices: Tensor) -> Tensor:
+    """Return the (..., p) x ≥ 0 with sum 1 that minimise xᵀAx, for (..., p, p) positive definite A.
+
+    Parts are few, so this solves for every subset of them, and takes the best solution that has no negative weight.
+    """
+    subsets = matrices.new_tensor(list(product((0, 1), repeat=matrices.shape[-1]))[1:])
+    restricted = matrices[..., None, :, :] * subsets[:, :, None] * subsets[:, None] + torch.diag_embed(1 - subsets)
+    solutions = torch.linalg.solve(restricted, subsets[..., None].expand(*restricted.shape[:-1], 1))[..., 0]
+    # The minimum on a subset is 1 / Σ A⁻¹1.
+    totals = solutions.sum(-1).where((solutions >= 0).all(-1), 0.0)
+    best = solutions.take_along_dim(totals.argmax(-1)[..., None, None], dim=-2)[..., 0, :]
+    return best / best.sum(-1, keepdim=True)

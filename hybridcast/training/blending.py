@@ -1,0 +1,125 @@
+"""Training `model=auto`: each network as a run of its own in a subfolder, one after the other, and then the blend."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import lightning
+import numpy as np
+import torch
+
+from hybridcast.core.record import NETWORKS, Record, write_config
+from hybridcast.core.settings import Settings, differences
+from hybridcast.data.base import DataModule
+from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.inference.assembly import inference_batches
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import Task
+from hybridcast.tasks.blend.networks import network_settings, replace_networks, with_suitable_networks
+from hybridcast.tasks.blend.task import BlendTask
+from hybridcast.tasks.rivals.fitting import fit_rivals
+from hybridcast.tasks.window import WindowTask
+from hybridcast.training.checkpoints import resume_point
+from hybridcast.training.loggers import Tracker
+from hybridcast.training.preparation import make_task, read_data
+from hybridcast.training.ranks import Ranks
+from hybridcast.training.trainer import allowed_seconds, build_trainer, check_keys, fit, leave_ranks
+
+# These are shares of `trainer.max_time`: what is kept for blending and scoring, and the least that a network gets.
+SCORING_SHARE, MIN_NETWORK_SHARE = 0.2, 0.1
+# The weights are fitted on a sample of windows with at most this many steps and targets in all.
+MAX_ERRORS = 2**20
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hold back the notices on the data, which were given when it was first read."""
+    log = logging.getLogger("hybridcast")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@dataclass
+class NetworkRun:
+    """One network of a blend, which is ready to train in its own folder, or to go on from the checkpoint `last`."""
+
+    task: Task
+    datamodule: DataModule
+    folder: Path
+    last: Path | None
+
+    @classmethod
+    def of(cls, settings: Settings, folder: Path, resuming: bool) -> "NetworkRun":
+        check_keys(settings.trainer)
+        with _quietly():
+            datamodule = read_data(settings)
+            task = make_task(datamodule)
+        return cls(task, datamodule, folder, resume_point(folder) if resuming else None)
+
+    def train(self, seconds: float, ranks: Ranks, tracker: Tracker) -> lightning.Trainer:
+        """Train for at most so many seconds, and leave the best weights in the folder."""
+        task, threads = self.task, torch.get_num_threads()
+        if seconds < math.inf:
+            task.settings = task.settings.model_copy(update={"trainer": task.settings.trainer | {"max_time": seconds}})
+        trainer = build_trainer(task, self.datamodule, self.folder, ranks)
+        if ranks.leads:
+            write_config(task.settings, self.folder)
+            Record(seed=task.settings.seed, data_fingerprint=tracker.record.data_fingerprint).write(self.folder)
+            tracker.attach(trainer, self.folder.name)
+        fit(trainer, task, self.datamodule, self.last)
+        torch.set_num_threads(threads)  # Each trainer divides them among the ranks.
+        if ranks.leads and not (self.folder / checkpoint.BEST).exists():  # The limit was 0 steps.
+            checkpoint.save(task, self.folder / checkpoint.BEST)
+        return trainer
+
+
+class Blending:
+    """The training of a blend. `started` is the moment, by `time.monotonic`, from which its time is counted."""
+
+    def __init__(self, datamodule: WindowDataModule, folder: Path, resuming: bool, started: float) -> None:
+        self.datamodule, self.folder, self.started = datamodule, folder, started
+        self.settings = with_suitable_networks(datamodule.settings, datamodule.info)
+        self.seconds = allowed_seconds(self.settings.trainer)
+        self.runs = {
+            name: NetworkRun.of(settings, folder / NETWORKS / name, resuming)
+            for name, settings in network_settings(self.settings).items()
+        }
+        # The rivals are fitted for a blend that has none of its networks yet.
+        self.untrained = BlendTask(datamodule.info, self.settings, {})
+        datamodule.serve(self.untrained)
+
+    def train_networks(self, ranks: Ranks, tracker: Tracker) -> list[lightning.Trainer]:
+        """Train the networks on every rank, each in its share of the time that is left."""
+        if self.seconds < math.inf and ranks.total == 1:  # Rivals can't be cut short, but other ranks must not wait.
+            fit_rivals(self.untrained, self.datamodule, self.settings.rivals)
+        trainers = []
+        for done, run in enumerate(self.runs.values()):
+            left = (1 - SCORING_SHARE) * self.seconds - (time.monotonic() - self.started)
+            seconds = max(left / (len(self.runs) - done), MIN_NETWORK_SHARE * self.seconds)
+            trainers.append(run.train(seconds, ranks, tracker))
+        leave_ranks()
+        return trainers
+
+    def blend(self, device: torch.device) -> tuple[BlendTask, BlendTask]:
+        """Blend the networks' best weights with the rivals. Return the task, and the copy that validation scores."""
+        datamodule, rivals = self.datamodule, self.untrained.rivals
+        fit_rivals(self.untrained, datamodule, self.settings.rivals)
+        trained = {name: checkpoint.load(run.folder / checkpoint.BEST, WindowTask) for name, run in self.runs.items()}
+        networks = {name: differences(each.settings, self.settings) for name, each in trained.items()}
+        settings = replace_networks(self.settings, networks).model_copy(update={"rivals": list(rivals)})
+        task = BlendTask(datamodule.info, settings, trained).to(device).eval()
+        task.rivals = rivals
+        windows = datamodule.windows["val"]
+        most = math.ceil(MAX_ERRORS / (windows.spec.future * len(task.info.roles.targets)))
+        windows = windows[np.sort(np.random.default_rng(settings.seed).permutation(len(windows))[:most])]
+        held_out = task.fit_weights(datamodule.store, inference_batches(task, datamodule.store, windows, "Blending"))
+        checkpoint.save(task, self.folder / checkpoint.BEST)
+        return task, held_out
