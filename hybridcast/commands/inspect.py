@@ -12,10 +12,12 @@ from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, q
 from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings, parse
+from hybridcast.core.settings import AUTO, Settings, parse
 from hybridcast.core.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
+ANY_MODEL, ONE_NETWORK = "To train on it:", "To train a single network:"
+BLEND = "For the best forecast, a blend of networks and baselines:"
 
 
 def main(words: list[str]) -> None:
@@ -54,7 +56,7 @@ def job(config: DictConfig, words: list[str]) -> None:
 
     settings = parse(Settings, resolved(config))
     if source := SAMPLE_SOURCES.get(settings.data.source):
-        console().print(*describe_samples(settings.data), how_to_train(words, source.model, {}), sep="\n")
+        console().print(*describe_samples(settings.data), how_to_train(words, {source.model: ANY_MODEL}, {}), sep="\n")
         return
     with recorded_warnings():  # The files are read several times, and each notice is given once.
         survey = survey_files(settings.data)
@@ -63,17 +65,20 @@ def job(config: DictConfig, words: list[str]) -> None:
         except UserError as error:
             notes, advice = [], [f"These files can't be trained on as they are. {error}"]
         else:
-            model = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
-            notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, model, plan.choices)]
+            network = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
+            models = {network: ANY_MODEL} if settings.data.series else {AUTO: BLEND, network: ONE_NETWORK}
+            notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
     console().print(*describe_files(survey, notes), *advice, sep="\n")
 
 
-def how_to_train(words: list[str], model: str, choices: dict[str, Any]) -> str:
+def how_to_train(words: list[str], models: dict[str, str], choices: dict[str, Any]) -> str:
+    """Return a command for each of the `models`, under its heading, or one for the model that the `words` choose."""
     chosen = {f"data.{key}": f"data.{key}={as_text(value)}" for key, value in choices.items()}
-    kept = [word for word in words if key_of(word) not in chosen]
-    if not {"model", "experiment"} & set(map(key_of, words)):
-        kept.insert(0, f"model={model}")
-    return f"\nTo train on it:\n  {pasteable('hybridcast', 'train', *kept, *chosen.values())}"
+    kept = [*(word for word in words if key_of(word) not in chosen), *chosen.values()]
+    commands = {heading: [f"model={model}", *kept] for model, heading in models.items()}
+    if {"model", "experiment"} & set(map(key_of, words)):
+        commands = {ANY_MODEL: kept}
+    return "\n".join(f"\n{heading}\n  {pasteable('hybridcast', 'train', *each)}" for heading, each in commands.items())
 
 
 def as_text(value: Any) -> str:

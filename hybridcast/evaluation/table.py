@@ -57,6 +57,7 @@ class ScoreTable:
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
         self.series = ErrorSeries(index, windows)
+        self.networks: list[str] = []  # Those of a blend, which have scores of their own but are no baselines.
         self.metrics: dict[str, dict[str, Metric]] = {}
         self.sums: dict[str, dict[Sum, Tensor]] = defaultdict(dict)
         self.moments: dict[str, Tensor] = defaultdict(lambda: self.area.new_zeros(*self.shape, len(Moments._fields)))
@@ -65,7 +66,9 @@ class ScoreTable:
         sites = torch.from_numpy(self.index.site_of[batch.windows.first])
         times = self.index.times.take(batch.windows.future_rows, mode="clip")
         any_distribution = any(each.distribution for each in predictions.values())
-        for name, prediction in predictions.items():
+        networks = {name: each for name, each in predictions["model"].parts.items() if name not in predictions}
+        self.networks = list(networks)
+        for name, prediction in {**predictions, **networks}.items():
             forecast, distribution = prediction.values, prediction.distribution
             if name not in self.metrics:
                 self.metrics[name] = metrics_for(Case(self.index, self.data, distribution, any_distribution))
@@ -78,6 +81,8 @@ class ScoreTable:
                 self.sums[name][each].index_add_(0, sites, values if self.by_lead else _sum_along(values, 1))
             if self.at_sites:
                 self._add_moments(self.moments[name], single_moments(forecast, batch.truth), sites)
+            if name in networks:
+                continue
             for metric in POWERS.keys() & metrics:
                 self.series.add(metric, name, times, sites.numpy(), sums[metrics[metric].sums[0]].numpy())
         self.series.add("weight", "model", times, sites.numpy(), sums[weight].numpy())

@@ -18,6 +18,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MEDIAN, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
+from hybridcast.evaluation.blend import print_blend
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
@@ -27,6 +28,7 @@ from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.baselines.climatology import Climatology
+from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.model import Model
 from hybridcast.tasks.rivals.fitting import fit_rivals
 from hybridcast.tasks.window import WindowTask
@@ -126,8 +128,9 @@ class WindowEvaluation(Evaluation):
 
     @cached_property
     def pooled_scores(self) -> pd.DataFrame:
-        """The few rows of the scores that are over all sites or over all leads."""
-        return self.scores[self.scores["site"].isin(["", MEDIAN]) | self.scores["lead"].isna()]
+        """The few rows of the model's and the baselines' scores that are over all sites or over all leads."""
+        rows = self.scores[self.scores["site"].isin(["", MEDIAN]) | self.scores["lead"].isna()]
+        return rows[~rows["forecast"].isin(self.table.networks)]
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -135,7 +138,9 @@ class WindowEvaluation(Evaluation):
         return self.table.verdict().advised(built_in & {*RIVAL_NAMES}, self.task.settings.model.kind != "auto")
 
     def print_scores(self) -> None:
-        print_scores(self.scores, self.verdict, self.task.info, self.split)
+        print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)
+        if isinstance(self.task, BlendTask):
+            print_blend(self.task, self.scores)
 
 
 def _caveats(info: DatasetInfo, scoring: ScoringOptions, region: np.ndarray | None) -> Iterator[str]:

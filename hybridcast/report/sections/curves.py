@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from hybridcast.core.record import NETWORKS
 from hybridcast.evaluation.summary import SKILLS, shown_leads
 from hybridcast.report.sections.base import Part, Plate, Section, Table, WindowSection, fixed, number, of_variable
 from hybridcast.report.style import BLUE, GREY, SKILL, chart, lead_axis, logarithmic, short, with_legend
 from hybridcast.tasks.base import MONITOR
+from hybridcast.tasks.blend.task import BlendTask
+from hybridcast.tasks.window import WindowTask
 
 TRAINING = "train/loss"
 # Beyond this many points, neighbouring losses are averaged, since a single batch's says little.
@@ -31,15 +34,25 @@ class Losses(WindowSection):
     title = "Training"
 
     def compute(self) -> Iterator[Part]:
-        settings = self.task.settings
-        loss = "mixed" if settings.loss.kinds else settings.loss.kind
+        task, log = self.task.tasks[0], self.training_log
+        if not isinstance(task, BlendTask):
+            yield from self.plates(task, log, "Loss")
+        elif log:
+            for name, network in task.networks.items():
+                for plate in self.plates(network, log.parent / NETWORKS / name / log.name, f"Loss of {name}"):
+                    yield plate._replace(name=f"loss_{name}")
+
+    def plates(self, task: WindowTask, log: Path | None, title: str) -> Iterator[Plate]:
+        loss = "mixed" if task.settings.loss.kinds else task.settings.loss.kind
         caption = f"The loss ({loss}) of the scaled targets."
-        if any(length > 1 for _, length in self.task.tasks[0].curriculum):
+        if any(length > 1 for _, length in task.curriculum):
             caption += " Validation is on rollouts. Training starts on single steps, so its loss rises later."
-        return loss_plates(self.training_log, loss, caption, self.task.info.synthetic)
+        return loss_plates(log, loss, caption, task.info.synthetic, title)
 
 
-def loss_plates(path: Path | None, loss: str, caption: str, synthetic: bool = False) -> Iterator[Part]:
+def loss_plates(
+    path: Path | None, loss: str, caption: str, synthetic: bool = False, subject: str = "Loss"
+) -> Iterator[Plate]:
     """Yield a figure for each stage in a run's metrics.csv. `loss` and `caption` are those of the first stage."""
     if path is None or not path.is_file():
         return
@@ -50,7 +63,7 @@ def loss_plates(path: Path | None, loss: str, caption: str, synthetic: bool = Fa
             loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
         if last := stage == curves["stage"].max():
             caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
-        title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else "Loss"
+        title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else subject
         if synthetic:
             title += " (simulated data)"
         yield Plate("loss" if last else "loss_first_stage", caption, partial(draw_losses, rows, title, loss, last))
