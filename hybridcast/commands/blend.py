@@ -30,6 +30,7 @@ def with_networks(composed: dict[str, Any], overrides: list[str], config_name: s
     for name in names:
         # The limit on time is the whole run's, and leaves each network its own budget of steps.
         config = resolved(hydra.compose(config_name, [*words, f"model={name}", "++trainer.max_time=null"]))
+        config["model"].pop("networks", None)  # An experiment may have set it.
         networks[name] = differences(parse(Settings, config), shared)
     return composed | {"model": composed["model"] | {"networks": networks}}
 

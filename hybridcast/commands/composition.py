@@ -28,7 +28,8 @@ from hybridcast.core.terminal import show_notices
 
 LIMITS = ("max_steps", "max_epochs", "max_time")
 # The keys of the presets that have no file. Of a blend's networks, those that suit the data are trained.
-LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES} | {AUTO: {"networks": ["lstm", "seq2seq", "vit"]}}
+LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES}
+LATER_PRESETS[AUTO] = {"networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}
 # This environment variable carries the command line to the run's record, on whichever node that is written.
 COMMAND = "HYBRIDCAST_COMMAND"
 # Hydra's flags that take a value, which is no override.

@@ -21,7 +21,7 @@ from tests.jobs import CPU, record, saved_step
 from tests.running import FORECAST, SIMULATION, contents, read_scores, refusal, saved, succeed, weights
 from tests.training.test_resume import stopped
 
-SMALL = f"{CPU} report=false rivals=[linear] +model.width=16 +model.depth=1"
+SMALL = f"{CPU} report=false rivals=[linear] model.width=16 model.depth=1"
 AUTO = f"train model=auto {SMALL} trainer.max_steps=4"
 NETWORKS = ("lstm", "seq2seq")
 
@@ -44,7 +44,7 @@ def assert_same_weights(folder, other):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_network_is_trained_and_scored_as_a_run_of_its_own_preset_is(here, data, trained, name):
-    line = f"train model={name} {SMALL.replace('+', '')} trainer.max_steps=4 {FORECAST} data.path={data}"
+    line = f"train model={name} {SMALL} trainer.max_steps=4 {FORECAST} data.path={data}"
     succeed(f"{line} rivals=[] hydra.run.dir=lone")
     run, _ = trained
     assert_same_weights("lone", run / "networks" / name)
@@ -120,6 +120,20 @@ def test_a_run_that_is_stopped_in_each_network_ends_as_an_unbroken_one(here, dat
     succeed("train resume=run")
     assert_same_weights("run", trained[0])
     assert Path("run/scores.csv").read_text() == (trained[0] / "scores.csv").read_text()
+
+
+def test_an_experiment_may_choose_the_networks_and_keys_that_only_some_of_them_have(here, data):
+    Path("experiment").mkdir()
+    Path("experiment/mine.yaml").write_text(
+        "# @package _global_\ndefaults: [override /model: auto]\nmodel: {networks: [encoder, lstm], heads: 2}\n"
+    )
+    line = f"train --config-dir . experiment=mine {SMALL} {FORECAST} data.path={data}"
+    succeed(f"{line} trainer.max_steps=0 hydra.run.dir=run")
+    networks = checkpoint.load(Path("run/model.ckpt"), BlendTask).networks
+    assert {name: each.settings.model.options.get("heads") for name, each in networks.items()} == {
+        "encoder": 2,
+        "lstm": None,
+    }
 
 
 def test_a_resumed_run_takes_a_limit_in_the_place_of_the_presets_budgets(here, data):
