@@ -75,6 +75,11 @@ class TimeAxis:
         """Return the step in seconds. A month counts as a twelfth of a year."""
         return self.seconds or round(self.months * self.year / 12)
 
+    @property
+    def season(self) -> int:
+        """Count the steps of a day or, for daily and longer steps, of a year."""
+        return round((DAY if self.duration < DAY else self.year) / self.duration)
+
     def ordinals(self, times: np.ndarray) -> np.ndarray:
         """Convert times to whole numbers that grow by `stride` a step: seconds, or months since January 1970."""
         if not self.months:

@@ -3,17 +3,11 @@
 import numpy as np
 import torch
 
-from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.baselines.base import WindowBaseline
 from hybridcast.tasks.baselines.persistence import Persistence
 from hybridcast.tasks.model import Model, Prediction
-
-
-def season_length(time_axis: TimeAxis) -> int:
-    """Count the steps of a day or, for daily and longer steps, of a year."""
-    return round((DAY if time_axis.duration < DAY else time_axis.year) / time_axis.duration)
 
 
 class Seasonal(WindowBaseline):
@@ -27,7 +21,7 @@ class Seasonal(WindowBaseline):
     def prepare(self, store: ArrayStore, training: bool) -> None:
         super().prepare(store, training)
         index = store.index
-        self.season = season_length(index.time_axis)
+        self.season = index.time_axis.season
         ordinals = index.time_axis.ordinals(index.times)
         # One sorted key for site and time, so that a gap within the season doesn't shift the look-up.
         self.keys = index.site_of * (np.ptp(ordinals) + self.season * index.time_axis.stride + 1) + ordinals
@@ -36,7 +30,7 @@ class Seasonal(WindowBaseline):
     def suits(cls, model: Model, store: ArrayStore) -> bool:
         """Accept forecasts of sites whose records span more than a season."""
         index = store.index
-        spans_season = 1 < season_length(index.time_axis) < len(index.times) / len(index.sites)
+        spans_season = 1 < index.time_axis.season < len(index.times) / len(index.sites)
         return Persistence.suits(model, store) and not index.domain.dims and spans_season
 
     def predict(self, batch: Batch) -> Prediction:

@@ -14,13 +14,17 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.ridge import SiteRidge
+from hybridcast.tasks.rivals.trees import SiteTrees
 
 if TYPE_CHECKING:
     from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 # Classes may share a name if they suit different data.
-RIVALS: tuple[type[Rival], ...] = (SiteRidge,)
+RIVALS: tuple[type[Rival], ...] = (
+    SiteTrees,
+    SiteRidge,
+)
 
 
 def rival_class(name: str, info: DatasetInfo) -> type[Rival] | None:

@@ -1,52 +1,136 @@
 """Ridge regression for the series of sites."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from hybridcast.data.batches import Batch, Batches, batch_first
-from hybridcast.data.info import DatasetInfo
-from hybridcast.tasks.rivals.base import Arrays, Rival
+from hybridcast.core.errors import UserError
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.features import NO_VARIABLE, Table
+from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error
 
-MAX_WINDOWS = 5000
-PENALTIES = (1.0, 10.0, 100.0, 1000.0)
+# Each is multiplied by the number of rows. The first serves a target that validation lacks.
+PENALTIES = (0.1, 10.0, 1.0, 0.3, 0.03, 0.01, 1e-3, 1e-4)
+SITE_PENALTIES = (10.0, 1.0, 0.1, 0.01)
+# Sites get weights of their own only while there are at most so many of sites times leads times targets.
+MAX_SITE_FITS = 4000
+# Solving takes time in proportion to the leads, the targets and the cube of the columns. This is about a minute.
+MAX_WORK = 1e11
 
 
-class SiteRidge(Rival):
-    """A ridge regression on the last values and the forcings of each step."""
+@dataclass(frozen=True)
+class LinearMap(Regression):
+    """A weighted sum of the predictors and a constant. A missing predictor counts as 0."""
+
+    weights: np.ndarray  # (site + 1, lead, column + 1, target), or with one site that stands for all.
+
+    def __call__(self, table: Table) -> np.ndarray:
+        shared, stepwise = np.nan_to_num(table.shared), np.nan_to_num(table.stepwise)
+        sites = table.site if len(self.weights) > 1 else np.zeros_like(table.site)
+        values = np.empty((*stepwise.shape[:2], self.weights.shape[3]), np.float32)
+        for site in np.unique(sites):
+            of_shared, of_steps, constant = np.split(self.weights[site], [shared.shape[1], -1], axis=1)
+            here = sites == site
+            values[here] = (shared[here] @ of_shared + stepwise[here].swapaxes(0, 1) @ of_steps + constant).swapaxes(
+                0, 1
+            )
+        return values
+
+
+class Design:
+    """The rows of one lead in one split: (row, column) predictors with a last column of ones, and their targets."""
+
+    def __init__(self, samples: Samples, lead: int) -> None:
+        windows, steps = samples.observed(range(lead, lead + 1), slice(None))
+        self.x = np.ones((len(windows), len(samples.table.variables) + 1))
+        self.x[:, :-1] = np.nan_to_num(samples.table.rows(windows, steps), copy=False)
+        self.y = samples.truth[windows, steps].astype(float)
+        self.site, self.places = samples.table.site[windows], samples.places[windows]
+
+    def best(self, predictions: np.ndarray, target: int) -> int:
+        """Return the position of the best of the (candidate, row) predictions. The first wins a tie."""
+        seen = ~np.isnan(self.y[:, target])
+        errors = predictions[:, seen] - self.y[seen, target]
+        return int(np.argmin([site_error(each, self.places[seen]) for each in errors]))
+
+
+class SiteRidge(SiteRival):
+    """A ridge regression for each lead and target, with a correction for each site where that validates better."""
 
     name = "linear"
+    products = True
 
-    @classmethod
-    def suits(cls, info: DatasetInfo) -> bool:
-        return not info.source.domain.dims
+    def regress(self, train: Samples, val: Samples, effort: float) -> Arrays:
+        leads, targets = self.info.window.lead_count, train.truth.shape[2]
+        if leads * targets * self.column_count**3 > MAX_WORK * max(1, effort):
+            raise UserError(TOO_WIDE)
+        sites = len(self.info.sites) + 1
+        by_site = (train.table.site >= 0).any() and sites * leads * targets <= MAX_SITE_FITS * effort
+        weights = np.zeros((sites if by_site else 1, leads, self.column_count + 1, targets), np.float32)
+        for lead in range(leads):
+            fitting, choosing = Design(train, lead), Design(val, lead)
+            if not len(fitting.x):
+                continue
+            centre, spread = fitting.x.mean(0), fitting.x.std(0)
+            centre[-1], spread[spread < 1e-5] = 0.0, 1.0
+            for design in (fitting, choosing):
+                design.x -= centre
+                design.x /= spread
+            gram = fitting.x.T @ fitting.x
+            for target in range(targets):
+                fitted = _pooled(fitting, choosing, gram, target, train.table.variables, spread[target])[None]
+                if by_site:
+                    fitted = fitted + _corrections(fitting, choosing, fitted[0], target, sites)
+                fitted = fitted / spread
+                fitted[:, -1] -= fitted @ centre
+                weights[:, lead, :, target] = fitted
+        return {"weights": weights if (weights != weights[-1]).any() else weights[-1:]}
 
-    def features(self, batch: Batch) -> Tensor:
-        """Return the (batch, time, feature) predictors."""
-        roles, window = self.info.roles, self.info.window
-        future = self.info.scaler(window.known_ahead(roles))(batch_first(batch.future))
-        last = self.info.scaler(window.known_past(roles))(batch_first(batch.past)[:, -1:])
-        ones = torch.ones(*future.shape[:2], 1)
-        history = [last.expand(-1, future.shape[1], -1)] if window.horizon else []
-        return torch.cat([ones, future, *history], dim=2).nan_to_num(0.0)
+    def regression(self, prefix: str) -> LinearMap:
+        shape = self.info.window.lead_count, self.column_count + 1, len(self.info.roles.targets)
+        pooled = len(self.require(f"{prefix}weights", (None, *shape))) == 1
+        return LinearMap(self.require(f"{prefix}weights", (1 if pooled else len(self.info.sites) + 1, *shape)))
 
-    def fit(self, train: Batches, val: Batches) -> Arrays:
-        def rows(batches: Batches) -> tuple[Tensor, Tensor]:
-            batch = batches[np.unique(np.linspace(0, len(batches) - 1, MAX_WINDOWS).astype(int))]
-            return self.features(batch).flatten(0, 1).double(), self.targets(batch_first(batch.truth)).flatten(0, 1)
 
-        (x, y), (val_x, val_y) = rows(train), rows(val)
-        gram, moments = x.T @ x, x.T @ y.nan_to_num(0.0).double()
-        fits = [torch.linalg.solve(gram + penalty * torch.eye(len(gram)), moments) for penalty in PENALTIES]
-        best = min(fits, key=lambda weights: float((val_x @ weights - val_y).square().nanmean()))
-        return {"weights": best.float().numpy()}
+def _solutions(gram: np.ndarray, moments: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """Return the (penalty, column) weights. The last column is the constant, which is hardly penalised."""
+    shares = np.diag(np.r_[np.ones(len(gram) - 1), 1e-3])
+    return np.stack([np.linalg.solve(gram + penalty * shares, moments) for penalty in penalties])
 
-    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
-        super().load(arrays)
-        self.weights = torch.from_numpy(self.require("weights", (None, len(self.info.roles.targets))))
 
-    def realizations(self, batch: Batch) -> Tensor:
-        values = self.targets.inverse(self.features(batch) @ self.weights)
-        return values.expand(max(1, len(self.quantiles)), -1, -1, -1)
+def _pooled(
+    train: Design, val: Design, gram: np.ndarray, target: int, variables: np.ndarray, persistence: float
+) -> np.ndarray:
+    """Return the weights for all sites, with the best penalty and columns, and with the level or its change as target.
+
+    The column `target` is the last value, and the weight `persistence` on it repeats that value.
+    """
+    missing = np.isnan(train.y[:, target])
+    gram = gram - train.x[missing].T @ train.x[missing]
+    moments = train.x.T @ np.nan_to_num(train.y[:, target])
+    penalties = np.array(PENALTIES) * max(1, (~missing).sum())
+    every, own = np.ones(len(gram), bool), np.r_[np.isin(variables, (target, NO_VARIABLE)), True]
+    candidates: list[np.ndarray] = []
+    for columns in [every] if own.all() else [every, own]:
+        for anchor in (0.0, persistence) if gram[target, target] else (0.0,):
+            kept = columns & ((np.arange(len(gram)) != target) | (anchor == 0))
+            weights = np.zeros((len(penalties), len(gram)))
+            weights[:, target] = anchor
+            weights[:, kept] = _solutions(gram[kept][:, kept], (moments - anchor * gram[target])[kept], penalties)
+            candidates.extend(weights)
+    return candidates[val.best(np.stack(candidates) @ val.x.T, target)]
+
+
+def _corrections(train: Design, val: Design, pooled: np.ndarray, target: int, sites: int) -> np.ndarray:
+    """Return the (site, column) weights that each site adds to the pooled ones, which are 0 if that is best."""
+    residuals = train.y[:, target] - train.x @ pooled
+    corrections = np.zeros((1 + len(SITE_PENALTIES), sites, len(pooled)))
+    predictions = np.tile(val.x @ pooled, (len(corrections), 1))
+    seen = ~np.isnan(residuals) & (train.site >= 0)
+    fitted = np.unique(train.site[seen])
+    for site in fitted:
+        rows, scored = seen & (train.site == site), val.site == site
+        x, penalties = train.x[rows], np.array(SITE_PENALTIES) * seen.sum() / len(fitted)
+        corrections[1:, site] = _solutions(x.T @ x, x.T @ residuals[rows], penalties)
+        predictions[:, scored] += corrections[:, site] @ val.x[scored].T
+    return corrections[val.best(predictions, target)]

@@ -1,0 +1,221 @@
+"""Gradient-boosted trees for the series of sites, which LightGBM fits."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hybridcast.core.errors import UserError
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.features import Table
+from hybridcast.tasks.rivals.forest import Forest
+from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error, step_leads
+
+# The rows times the columns of all final fits together, which decides how long they take.
+CELLS = 24e6
+MIN_ROWS, MAX_AVERAGED = 200, 3
+# The trials, and validation, take these shares of the rows that a final fit may.
+TRIAL_SHARE, VALIDATION_SHARE = 0.15, 0.3
+MAX_GROUPS, MAX_FORESTS = 4, 32
+FIXED = {
+    "max_depth": 7,
+    "max_bin": 63,
+    "lambda_l2": 5.0,
+    "min_data_per_group": 20,
+    "metric": "none",
+    "verbose": -1,
+    # Forests are fitted side by side, each in one thread, so their number changes no result.
+    "num_threads": 1,
+    "force_col_wise": True,
+    "deterministic": True,
+}
+
+
+class Pace(NamedTuple):
+    learning_rate: float
+    rounds: int
+    patience: int
+
+
+TRIAL, FINAL = Pace(0.15, 120, 12), Pace(0.05, 500, 40)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that validation chooses. The trees predict the target less `anchor` times its last value."""
+
+    anchor: float
+    by_site: bool = False
+    extra_trees: bool = False
+    leaves: int = 31
+    huber: bool = False
+    column_share: float = 0.3
+
+
+class Rows(NamedTuple):
+    """The rows of one target and group of leads. The last column of the predictors `x` is the site."""
+
+    x: np.ndarray
+    y: np.ndarray
+    last: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def draw(cls, samples: Samples, leads: range, target: int, most: float, seed: int) -> "Rows":
+        """Draw so many of the observed rows at most, in random order."""
+        windows, steps = samples.observed(leads, slice(target, target + 1))
+        chosen = np.random.default_rng(seed).permutation(len(windows))[: int(most)]
+        windows, steps, table = windows[chosen], steps[chosen], samples.table
+        x = np.hstack([table.rows(windows, steps), table.site[windows, None]], dtype=np.float32)
+        return cls(x, samples.truth[windows, steps, target], x[:, target], samples.places[windows])
+
+    def first(self, count: float) -> "Rows":
+        return Rows(*(each[: int(count)] for each in self))
+
+
+def import_lightgbm() -> ModuleType:
+    """Import LightGBM, which takes a second and which only fitting needs."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise UserError(
+            f"LightGBM can't be loaded ({error}). It needs OpenMP: `brew install libomp` on a Mac, or the package "
+            "libgomp1 on Debian."
+        ) from error
+    return lightgbm
+
+
+def boost(recipe: Recipe, train: Rows, val: Rows, pace: Pace, seed: int) -> tuple[float, Any]:
+    """Return the best validation error, and LightGBM's booster with the trees up to it."""
+    lightgbm = import_lightgbm()
+    y, val_y = (each.y - recipe.anchor * each.last for each in (train, val))
+    x, val_x = (each.x if recipe.by_site else each.x[:, :-1] for each in (train, val))
+    options = FIXED | {
+        "objective": "huber" if recipe.huber else "l2",
+        "alpha": float(y.std()) or 1.0,
+        "learning_rate": pace.learning_rate,
+        "num_leaves": recipe.leaves,
+        "extra_trees": recipe.extra_trees,
+        "feature_fraction": recipe.column_share,
+        "seed": seed % 2**31,
+    }
+    data = lightgbm.Dataset(x, y, categorical_feature=[x.shape[1] - 1] if recipe.by_site else [], params=options)
+    if not len(val_y):
+        return 0.0, lightgbm.train(options, data, pace.rounds // 5)
+    booster = lightgbm.train(
+        options,
+        data,
+        pace.rounds,
+        valid_sets=[data.create_valid(val_x, val_y)],
+        feval=lambda predicted, _: ("error", site_error(predicted - val_y, val.places), False),
+        callbacks=[lightgbm.early_stopping(pace.patience, verbose=False)],
+    )
+    return booster.best_score["valid_0"]["error"], booster
+
+
+def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
+    """Try one change after another on the best recipe so far, and return all that were tried, the best first."""
+    spread = float(train.last @ train.last)
+    first = Recipe(anchor=round(float(train.last @ train.y) / spread, 4) if spread else 0.0)
+    changes: list[dict[str, Any]] = [{}]
+    if spread:
+        changes += [{"anchor": 1.0}, {"anchor": 0.0}]
+    if (train.x[:, -1] >= 0).any():
+        changes.append({"by_site": True})
+    changes += [{"column_share": 0.6}, {"extra_trees": True}, {"leaves": 7}, {"huber": True}]
+    errors: dict[Recipe, float] = {}
+    for change in changes:
+        recipe = replace(min(errors, key=errors.__getitem__, default=first), **change)
+        errors[recipe], _ = boost(recipe, train, val, TRIAL, seed)
+    return sorted(errors, key=errors.__getitem__)
+
+
+def grow(train: Rows, val: Rows, most: float, sites: int, seed: int) -> Arrays:
+    """Return the arrays of a forest. Where few rows leave work to spare, it is the mean of the best few recipes'."""
+    trees, recipes = [], [Recipe(anchor=0.0)]
+    if len(train.y):
+        recipes = ranked_recipes(train.first(TRIAL_SHARE * most), val.first(TRIAL_SHARE * most), seed)
+        recipes = recipes[: min(MAX_AVERAGED, int(most // len(train.y)))]
+        for number, recipe in enumerate(recipes):
+            trees += boost(recipe, train, val, FINAL, seed + number)[1].dump_model()["tree_info"]
+    forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, sites)
+    return forest._asdict() | {"anchor": np.array([np.mean([each.anchor for each in recipes])], np.float32)}
+
+
+class Part(NamedTuple):
+    """The forest of one target and group of leads."""
+
+    target: int
+    leads: range
+    anchor: float
+    forest: Forest
+    depth: int
+
+
+@dataclass(frozen=True)
+class Forests(Regression):
+    parts: list[Part]
+    lead_count: int
+
+    def __call__(self, table: Table) -> np.ndarray:
+        count, length = table.stepwise.shape[:2]
+        values = np.empty((count, length, self.parts[-1].target + 1), np.float32)
+        for part in self.parts:
+            in_group = np.isin(step_leads(length, self.lead_count), part.leads)
+            windows, steps = np.nonzero(np.broadcast_to(in_group, (count, length)))
+            rows = table.rows(windows, steps)
+            leaves = part.forest.predict(rows, table.site[windows], part.depth)
+            values[windows, steps, part.target] = part.anchor * rows[:, part.target] + leaves
+        return values
+
+
+class SiteTrees(SiteRival):
+    """A forest for each target and group of leads. Later groups are wider, and a predictor tells their leads apart."""
+
+    name = "trees"
+
+    def regress(self, train: Samples, val: Samples, effort: float) -> Arrays:
+        import_lightgbm()
+        leads, targets, seed = self.info.window.lead_count, train.truth.shape[2], self.settings.seed
+        groups = max(1, min(MAX_GROUPS, leads.bit_length(), MAX_FORESTS // targets))
+        edges = np.unique(np.r_[0, np.geomspace(leads, 1, groups).round()]).astype(np.int32)
+        parts = list(product(range(targets), pairwise(edges)))
+        most = effort * CELLS / (len(parts) * self.column_count)
+        if most < MIN_ROWS * min(1, effort):
+            raise UserError(TOO_WIDE)
+
+        def fit_part(part: tuple[int, tuple[int, int]]) -> Arrays:
+            target, (first, end) = part
+            fitting = Rows.draw(train, range(first, end), target, most, seed)
+            choosing = Rows.draw(val, range(first, end), target, VALIDATION_SHARE * most, seed)
+            arrays = grow(fitting, choosing, most, len(self.info.sites), seed)
+            return {f"{target}.{first}.{name}": array for name, array in arrays.items()}
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return {"edges": edges} | {
+                name: array for each in pool.map(fit_part, parts) for name, array in each.items()
+            }
+
+    def regression(self, prefix: str) -> Forests:
+        edges, leads = self.require(f"{prefix}edges", (None,), np.int32).tolist(), self.info.window.lead_count
+        if edges != sorted({0, *edges, leads}) or (edges[0], edges[-1]) != (0, leads):
+            raise ValueError("Its fit of trees doesn't cover the leads.")
+        parts = []
+        for target, (first, end) in product(range(len(self.info.roles.targets)), pairwise(edges)):
+            key = f"{prefix}{target}.{first}."
+            child = self.require(f"{key}child", (None,), np.int32)
+            forest = Forest(
+                self.require(f"{key}roots", (None,), np.int32),
+                child,
+                self.require(f"{key}test", child.shape, np.int32),
+                self.require(f"{key}threshold", child.shape),
+                self.require(f"{key}value", child.shape),
+                self.require(f"{key}site_sets", (len(self.info.sites) + 1, None), np.uint8),
+            )
+            (anchor,) = self.require(f"{key}anchor", (1,))
+            parts.append(Part(target, range(first, end), anchor, forest, forest.depth(self.column_count)))
+        return Forests(parts, leads)
