@@ -6,6 +6,8 @@ defaults:
   - _self_
 
 data:
+  history: 512
+  batch_size: 16
   calendar: false
   split:
     train: [2016-07-01, 2017-06-25]
@@ -16,10 +18,11 @@ model:
   width: 16
   heads: 2
   multiple_of: 16
-  patch: 24
+  patch: 32
+  averages: []
   readout: flat
   normalize: true
-  relative: false
+  relative: true
   independent: true
   shortcut: true
   depth: 1
@@ -27,12 +30,12 @@ model:
   layer_scale: 0.1
 
 loss:
-  kind: huber
+  kind: mae
 
 optimizer:
   kind: adamw
-  lr: 3.0e-4
-  weight_decay: ${decoupled:1.0}
+  lr: 2.5e-4
+  weight_decay: ${decoupled:4.0}
 
 trainer:
-  max_steps: ${budget:1500}
+  max_steps: ${budget:1200}
