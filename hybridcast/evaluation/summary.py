@@ -14,7 +14,7 @@ from hybridcast.core.domain import Grid, Site
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
-from hybridcast.evaluation.verdict import CONFIDENCE, Comparison, Verdict, in_words
+from hybridcast.evaluation.verdict import Verdict, in_words
 from hybridcast.scores.metrics.thresholds import EVENT_METRICS
 
 MAX_VARIABLES = 20
@@ -151,34 +151,15 @@ def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, spli
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
 
 
-def _against_best(best: Comparison, unit: str) -> str:
-    """Give the model's error against the best baseline's, with its interval."""
-    assert best.overall
-    mean = f", as the geometric mean of {len(best.gains)} variables" if len(best.gains) > 1 else ""
-    bounds = f"{CONFIDENCE:.0%} interval: {best.overall.bounds}"
-    if not best.overall.bounds:
-        bounds = f"too few {unit} for an interval"
-    return f"Overall {best.error_label}{mean}: {best.overall.size} {best.baseline} ({bounds})."
-
-
-def _against_others(others: list[Comparison]) -> list[str]:
-    claims = []
-    for each in others:
-        if gain := each.overall:
-            doubt = " (may be chance)" if gain.value and gain.bounds and gain.outcome == "unclear" else ""
-            claims.append(f"{gain.size} {each.baseline}{doubt}")
-    return claims
-
-
 def print_verdict(verdict: Verdict) -> None:
     screen = console()
     screen.print()
-    for metric, (best, *others) in verdict.by_metric.items():
+    for metric, (best, *_) in verdict.by_metric.items():
         screen.print(verdict.headline(metric), style="bold")
-        if best.overall:
-            screen.print(f"  {_against_best(best, verdict.unit)}")
-        if claims := _against_others(others):
-            screen.print(f"  It is {in_words(claims)}.")
+        if gain := best.overall:
+            screen.print(f"  Overall {best.error_label}: {gain.size} {best.baseline} ({verdict.uncertainty(gain)}).")
+        for detail in verdict.details(metric):
+            screen.print(f"  {detail}")
     for defeat in verdict.defeats():
         screen.print(defeat, style="yellow")
     if verdict.advice:

@@ -8,7 +8,7 @@ It resamples time in blocks, and every site, cell and lead goes with its time.
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import compress
 from statistics import NormalDist
 from typing import Literal, NamedTuple
@@ -79,6 +79,7 @@ class Comparison(NamedTuple):
     errors: dict[str, tuple[float, float]]  # By variable: the model's, and the baseline's.
     gains: dict[str, Gain]  # Of the variables for which both have some error.
     overall: Gain | None = None  # From the geometric mean of those variables' ratios of errors.
+    wins: tuple[int, int] | None = None  # With several sites: in how many series the model is better, of how many.
 
     @property
     def error_label(self) -> str:
@@ -134,6 +135,25 @@ class Verdict(NamedTuple):
         best = self.by_metric[metric][0]
         flawless = ", which has no error at all" if best.margin <= 0 and not best.overall else ""
         return f"By {metric_label(metric)} the model {best.claim} the best baseline, {best.baseline}{flawless}."
+
+    def uncertainty(self, gain: Gain) -> str:
+        return f"{CONFIDENCE:.0%} interval: {gain.bounds}" if gain.bounds else f"too few {self.unit} for an interval"
+
+    def details(self, metric: str) -> Iterator[str]:
+        """Yield the sentences that follow the gain over the best baseline, the last of which is on the others."""
+        best, *others = self.by_metric[metric]
+        if len(best.gains) > 1:
+            yield f"That is the geometric mean over {len(best.gains)} variables."
+        if best.wins:
+            series = "sites" if len(best.errors) == 1 else "pairs of a site and a variable"
+            yield f"The model is better than {best.baseline} at {best.wins[0]:,} of {best.wins[1]:,} {series}."
+        claims = []
+        for each in others:
+            if gain := each.overall:
+                doubt = " (may be chance)" if gain.value and gain.bounds and gain.outcome == "unclear" else ""
+                claims.append(f"{gain.size} {each.baseline}{doubt}")
+        if claims:
+            yield f"Its {best.error_label} is {in_words(claims)}."
 
     def advised(self, rivals: Collection[str], may_blend: bool) -> "Verdict":
         """Return the verdict with advice, if any of the `rivals`, which a user can train as models, scores better."""
@@ -247,4 +267,11 @@ class ErrorSeries:
             shares = (1 - np.exp(np.column_stack([logs, logs.mean(1)]))).round(DIGITS)
         *gains, overall = (Gain(float(each[0]), *interval(each[1:], blocks)) for each in shares.T)
         targets = compress(self.targets, comparable)
-        return Comparison(metric, name, errors, dict(zip(targets, gains, strict=True)), overall)
+        wins = self._wins(metric, name) if len(self.sites) > 1 else None
+        return Comparison(metric, name, errors, dict(zip(targets, gains, strict=True)), overall, wins)
+
+    def _wins(self, metric: str, baseline: str) -> tuple[int, int]:
+        """Count the series of a site and a target in which the model has the lower error, and all scored ones."""
+        own, other = (self.sums[metric, name].sum(0) for name in ("model", baseline))
+        scored = self.sums["weight", "model"].any(0) & ~np.isnan(other)
+        return int((own < other).sum()), int(scored.sum())

@@ -33,7 +33,7 @@ def test_an_ensemble_of_maps_has_every_figure_and_is_called_simulated(map_page):
     text = words(map_page)
     assert "could not be made" not in text
     assert "This data is simulated" in text
-    assert "CRPS against gaussian" in text
+    assert re.search(r"CRPS by variable.* gaussian +[\d,.]+% (lower|higher)", text, re.S)
 
 
 def test_a_model_that_loses_is_told_so_on_the_page_and_in_the_terminal(forecast_run, tmp_path, undrawn):

@@ -90,6 +90,7 @@ def test_the_interval_is_of_the_median_site_however_large_another_is():
     (comparison,) = series.verdict().comparisons
     assert comparison.errors == {"flow": (8, 10)}
     assert comparison.overall == (0.2, 0.2, 0.2)
+    assert list(series.verdict().details("rmse")) == ["The model is better than trees at 2 of 3 sites."]
 
 
 def against(baseline, *gain, variables=("flow",)):
@@ -133,8 +134,9 @@ def test_the_terminal_gives_the_best_baseline_in_full_and_the_others_in_their_or
     print_verdict(Verdict(tuple(comparisons), 100, 10))
     assert capsys.readouterr().out.strip().splitlines() == [
         "By RMSE the model loses to the best baseline, persistence.",
-        "  Overall RMSE, as the geometric mean of 2 variables: 25.0% above persistence (95% interval: 12.5% to 50.0%).",
-        "  It is 1.0% above seasonal (may be chance) and 30.0% below climatology.",
+        "  Overall RMSE: 25.0% above persistence (95% interval: 12.5% to 50.0%).",
+        "  That is the geometric mean over 2 variables.",
+        "  Its RMSE is 1.0% above seasonal (may be chance) and 30.0% below climatology.",
         "By RMSE the model is worse than persistence for flow, level; and than seasonal for flow, level, though that "
         "may be chance.",
     ]

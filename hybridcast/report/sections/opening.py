@@ -14,14 +14,13 @@ from hybridcast.tasks.baselines.base import WindowBaseline, describe_baselines
 
 
 def verdict_parts(verdict: Verdict) -> Iterator[Part]:
-    for metric, comparisons in verdict.by_metric.items():
+    for metric, (best, *_) in verdict.by_metric.items():
         yield Text(verdict.headline(metric), "headline")
-        error = comparisons[0].error_label
-        for each in comparisons:
-            if gain := each.overall:
-                bounds = gain.bounds.replace(" ", "\N{NO-BREAK SPACE}")
-                remark = f"{CONFIDENCE:.0%} interval: {bounds}" if bounds else f"too few {verdict.unit} for an interval"
-                yield Card(f"{error[0].upper()}{error[1:]} against {each.baseline}", difference(gain), remark)
+        if gain := best.overall:
+            label = f"{best.error_label} against {best.baseline}"
+            yield Card(label[0].upper() + label[1:], difference(gain), verdict.uncertainty(gain))
+        if details := " ".join(verdict.details(metric)):
+            yield Text(details)
     for defeat in verdict.defeats():
         yield Text(defeat, "warning")
     if verdict.advice:
@@ -77,9 +76,8 @@ class Opening(WindowSection):
             summary += ", and weighted by area"
         elif len(self.index.sites) > 1:
             summary += ", and are the median over the sites"
-        mean = " The large numbers are geometric means over the variables." if len(self.targets) > 1 else ""
         yield Text(
-            f"{summary}.{mean} Intervals come from {RESAMPLES:,} block-bootstrap "
+            f"{summary}. Intervals come from {RESAMPLES:,} block-bootstrap "
             f"resamples of the {verdict.size:,} time steps, in blocks of {verdict.block:,}. "
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",

@@ -31,4 +31,4 @@ class Linear(RivalBaseline):
     name = "linear"
     description = "is a ridge regression on the model's inputs"
     order = 26
-    colour = "#8c6d31"
+    colour = "#262626"
