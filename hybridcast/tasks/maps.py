@@ -184,6 +184,19 @@ class HorizonTask(MapTask):
         return self.add_increment(future[:, :, :state_count], self.run_tiled(past, future) * self.change_scale * growth)
 
 
+def coarse_channels(info: DatasetInfo, settings: Settings) -> list[int | None]:
+    """Return the position among the inputs of each target's coarse counterpart, or None without one."""
+    roles = info.roles
+    coarse = counterparts(roles.targets, roles.inputs) if settings.data.coarse else {}
+    return [roles.inputs.index(coarse[name]) if name in coarse else None for name in roles.targets]
+
+
+def interpolation(batch: Batch, channels: list[int | None]) -> Tensor:
+    """Return each target's coarse input as (batch, time, target, y, x) in the files' units, or NaN without one."""
+    blank = torch.full_like(batch.future[:, :, 0], torch.nan)
+    return torch.stack([blank if channel is None else batch.future[:, :, channel] for channel in channels], dim=2)
+
+
 class SameTimeTask(MapTask):
     """A prediction of maps from others at the same time, which may come from a coarser grid.
 
@@ -197,17 +210,13 @@ class SameTimeTask(MapTask):
         if not factory.takes(MapLayout):
             raise UserError("With data.horizon=0, maps are predicted by model=vit.")
         self.predictors = info.scaler(roles.inputs + roles.forcings)
-        coarse = counterparts(roles.targets, roles.inputs) if self.settings.data.coarse else {}
-        self.coarse_channels = [roles.inputs.index(coarse[name]) if name in coarse else None for name in roles.targets]
+        self.coarse_channels = coarse_channels(info, self.settings)
         features = self.predictors.feature_count * info.window.length + self.statics.feature_count
         features += 2 * sum(info.cycles) + len(self.location)
         return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
 
     def interpolation(self, batch: Batch) -> Tensor:
-        """Return each target's coarse input as (batch, time, target, y, x) in the files' units, or NaN without one."""
-        blank = torch.full_like(batch.future[:, :, 0], torch.nan)
-        maps = [blank if channel is None else batch.future[:, :, channel] for channel in self.coarse_channels]
-        return torch.stack(maps, dim=2)
+        return interpolation(batch, self.coarse_channels)
 
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         features = [

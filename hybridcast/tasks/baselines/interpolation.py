@@ -3,7 +3,7 @@
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.baselines.base import WindowBaseline
-from hybridcast.tasks.maps import SameTimeTask
+from hybridcast.tasks.maps import coarse_channels, interpolation
 from hybridcast.tasks.model import Model, Prediction
 
 
@@ -16,10 +16,8 @@ class Interpolation(WindowBaseline):
 
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:
-        task = model.tasks[0]
-        return isinstance(task, SameTimeTask) and any(channel is not None for channel in task.coarse_channels)
+        channels = coarse_channels(model.info, model.settings)
+        return not model.info.window.horizon and any(channel is not None for channel in channels)
 
     def predict(self, batch: Batch) -> Prediction:
-        task = self.tasks[0]
-        assert isinstance(task, SameTimeTask)
-        return Prediction(task.interpolation(batch).cpu())
+        return Prediction(interpolation(batch, coarse_channels(self.info, self.settings)).cpu())

@@ -13,6 +13,8 @@ from hybridcast.data.datamodule import WindowDataModule, observed_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
 from hybridcast.tasks.rivals.base import Rival
+from hybridcast.tasks.rivals.maps.ridge import MapRidge
+from hybridcast.tasks.rivals.maps.series import SeriesRidge
 from hybridcast.tasks.rivals.ridge import SiteRidge
 from hybridcast.tasks.rivals.trees import SiteTrees
 
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 RIVALS: tuple[type[Rival], ...] = (
     SiteTrees,
     SiteRidge,
+    MapRidge,
+    SeriesRidge,
 )
 
 

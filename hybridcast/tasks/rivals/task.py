@@ -9,6 +9,7 @@ from hybridcast.core.settings import RIVAL_NAMES, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.windows import WindowSpec
 from hybridcast.tasks.rivals.fitting import fit_rival, rival_class
 from hybridcast.tasks.window import WindowTask
 
@@ -19,7 +20,9 @@ class RivalTask(WindowTask):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         if (kind := rival_class(settings.model.kind, info)) is None:
-            raise UserError(f"model={settings.model.kind} can't be fitted on this kind of data. Choose a network.")
+            raise UserError(
+                f"model={settings.model.kind} takes site series, not maps. Choose model=linear or a network."
+            )
         self.kind = kind
         self.network = nn.Module()
 
@@ -30,6 +33,9 @@ class RivalTask(WindowTask):
     def fit(self, datamodule: WindowDataModule) -> None:
         """Fit the model, which takes the place of a Trainer's `fit`."""
         self.rivals[self.kind.name] = fit_rival(self.kind, self, datamodule)
+
+    def window_for(self, horizon: int) -> WindowSpec:
+        return self.kind(self.info, self.settings).window_for(horizon)
 
     def realizations(self, batch: Batch) -> Tensor:
         return self.rivals[self.kind.name].predict(batch).realizations

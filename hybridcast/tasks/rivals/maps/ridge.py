@@ -1,0 +1,122 @@
+"""The rival that adds the stencil's and the EOFs' regressions to the normal values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcast.core.domain import Grid
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.data.batches import BOUNDARY, Batch, Batches
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.scaling import cycle_features
+from hybridcast.data.windows import WindowSpec
+from hybridcast.scores.distributions import Gaussian
+from hybridcast.tasks.maps import NO_QUANTILES
+from hybridcast.tasks.model import Prediction
+from hybridcast.tasks.rivals.base import Arrays, Rival
+from hybridcast.tasks.rivals.maps.anomalies import MIN_WINDOWS, Cycles, affordable_windows, drawn_batches
+from hybridcast.tasks.rivals.maps.eofs import EofRegression
+from hybridcast.tasks.rivals.maps.stencil import Stencil
+
+STENCIL_WINDOWS, VALIDATION_WINDOWS = 1000, 500
+
+
+class MapRidge(Rival):
+    """A direct forecast of each lead. Beyond the horizon of training, it starts again from its own forecast."""
+
+    name = "linear"
+
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        if self.quantiles:
+            raise UserError(NO_QUANTILES)
+        self.cycles, self.stencil, self.eofs = Cycles(info), Stencil(info), EofRegression(info)
+
+    @classmethod
+    def suits(cls, info: DatasetInfo) -> bool:
+        return isinstance(info.domain, Grid)
+
+    def window_for(self, horizon: int) -> WindowSpec:
+        """Reach any horizon, unless there are inputs, which are unknown beyond the history."""
+        if horizon < 1 or self.info.roles.inputs:
+            return super().window_for(horizon)
+        return replace(self.info.window, future=horizon)
+
+    def fit(self, train: Batches, val: Batches) -> Arrays:
+        random, stencil, eofs = np.random.default_rng(self.settings.seed), self.stencil, self.eofs
+        windows = affordable_windows(train)
+        counts = min(windows, STENCIL_WINDOWS), min(len(val), max(MIN_WINDOWS, windows // 4), VALIDATION_WINDOWS)
+        rows = np.flatnonzero(train.windows.scored_rows(len(train.store.values)))
+        arrays = eofs.components.fit(self.cycles.fit(train.store, rows, random), eofs.affordable_terms(windows), random)
+        read = self.cycles.read
+        stencil.fit(read(train, counts[0], random), read(val, counts[1], random), counts, random)
+        is_dropped = eofs.fit(read(train, windows, random), read(val, counts[1], random), stencil, random)
+        stencil.weights.masked_fill_(is_dropped.T[:, None, :, None], 0.0)
+        if self.settings.model.members > 1:
+            arrays["spread"] = self.errors(drawn_batches(val, counts[1], random)).numpy()
+        return arrays | {
+            "cycles": self.cycles.amplitudes.numpy(),
+            "stencil_terms": stencil.terms.numpy(),
+            "stencil_weights": stencil.weights.numpy(),
+            "eof_weights": eofs.weights.half().numpy(),
+        }
+
+    def errors(self, batches: Iterable[Batch]) -> Tensor:
+        """Return the area-weighted (lead, target) RMSE of these batches, in the files' units."""
+        area, squares, weights = torch.from_numpy(self.info.domain.weights), torch.zeros(()), torch.zeros(())
+        for batch in batches:
+            errors = (self.realizations(batch)[0] - batch.truth).double()
+            squares = squares + (area * errors.square()).nansum((0, 3, 4))
+            weights = weights + (area * errors.isfinite()).sum((0, 3, 4))
+        return (squares / weights).sqrt().nan_to_num(0.0).float().clamp_min(torch.finfo().tiny)
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load(arrays)
+        for part in (self.cycles, self.stencil, self.eofs.components):
+            part.load(self)
+        shape = len(self.eofs.components.terms), *self.eofs.output_shape
+        self.eofs.weights = torch.from_numpy(self.require("eof_weights", shape, np.float16)).float()
+        if self.settings.model.members > 1:
+            self.spread = torch.from_numpy(self.require("spread", shape[1:3]))
+
+    def anomalies(self, known: Tensor, phases: Tensor) -> Tensor:
+        """Predict the (batch, time, target, y, x) anomalies over any number of steps, a horizon at a time."""
+        window, states = self.info.window, len(self.info.roles.state)
+        steps = known.shape[1] - window.past
+        known = F.pad(known, (0, 0, 0, 0, 0, 0, 0, -steps % window.future), value=torch.nan)
+        spans = torch.tensor([each.span or 1.0 for each in self.targets.statistics])[:, None, None]
+        unobserved = torch.from_numpy(self.info.climatology.mean[0]).isnan()
+        outputs = []
+        for start in range(0, steps, window.future):
+            shown = known[:, start : start + window.length].nan_to_num(0.0)
+            calendar = cycle_features(phases[:, start + window.past], self.info.cycles)
+            output = self.stencil(shown) + self.eofs(shown, calendar)
+            if start:  # A forecast that is fed back could grow without end.
+                output = output.clamp(-spans, spans)
+            outputs.append(output.masked_fill(unobserved, torch.nan))
+            state = known[:, start + window.past : start + window.length, :states]
+            state.copy_(torch.where(state.isnan(), outputs[-1][:, :, :states], state))
+        return torch.cat(outputs, dim=1)[:, :steps]
+
+    def realizations(self, batch: Batch) -> Tensor:
+        roles, window = self.info.roles, self.info.window
+        normal = self.cycles.normal(batch.phases)
+        anomalies = self.anomalies(self.cycles.known(batch, normal), batch.phases)
+        values = self.targets.inverse(anomalies + normal[:, window.past :, : len(roles.targets)])
+        if window.boundary:  # As in a network's rollout, the boundary holds the data's own values or none.
+            boundary = F.pad(batch.streams[BOUNDARY], (0, 0, 0, 0, 0, len(roles.diagnostics)), value=torch.nan)
+            values = torch.where(torch.from_numpy(self.info.domain.boundary(window.boundary)), boundary, values)
+        return values[None]
+
+    def predict(self, batch: Batch) -> Prediction:
+        """Beside an ensemble, add the spread of the validation errors, so that the CRPS compares fairly too."""
+        prediction = super().predict(batch)
+        if self.settings.model.members == 1:
+            return prediction
+        leads = torch.arange(prediction.values.shape[1]).clamp_max(len(self.spread) - 1)
+        return Prediction(prediction.values, Gaussian(prediction.values, self.spread[None, leads, :, None, None]))

@@ -1,0 +1,83 @@
+"""The rival of a model that predicts series from maps."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.data.batches import Batch, Batches
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.scaling import cycle_features
+from hybridcast.data.store import MAPS
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.features import NO_VARIABLE, Features, Scales, Table
+from hybridcast.tasks.rivals.maps.anomalies import Cycles, affordable_windows, drawn
+from hybridcast.tasks.rivals.maps.eofs import Components
+from hybridcast.tasks.rivals.ridge import SiteRidge
+
+MAX_TERMS, WINDOWS_PER_TERM = 320, 4
+# Validation chooses between all the terms and those up to this cost.
+LEADING_COST = 10
+
+
+class MapFeatures(Features):
+    """The features of sites, with the maps' principal components in the place of the series' own past."""
+
+    def __init__(self, info: DatasetInfo, scales: Scales, cycles: Cycles, components: Components) -> None:
+        super().__init__(info, scales, products=True)
+        self.cycles, self.components = cycles, components
+        costs = components.costs()
+        is_leading = np.array([costs[tuple(term)] <= LEADING_COST for term in components.terms.tolist()], bool)
+        self.term_variables = np.where(is_leading, NO_VARIABLE, len(info.roles.varying))
+
+    def count(self) -> int:
+        return super().count() + len(self.term_variables)
+
+    def __call__(self, batch: Batch) -> Table:
+        table, window = super().__call__(batch.replace(past=torch.full_like(batch.past, torch.nan))), self.info.window
+        anomalies = self.cycles.scaler(batch.streams[MAPS]) - self.cycles.normal(batch.phases[:, : window.history])
+        calendar = cycle_features(batch.phases[:, window.past], self.info.cycles)
+        shared = np.hstack([table.shared, self.components(anomalies.nan_to_num(0.0), calendar).numpy()])
+        variables = np.insert(table.variables, table.shared.shape[1], self.term_variables)
+        return replace(table, shared=shared, variables=variables)
+
+
+class SeriesRidge(SiteRidge):
+    """The ridge regression of sites, on the leading EOFs of the maps."""
+
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        if info.window.future > info.window.lead_count:
+            raise UserError(f"Maps give one value a window. Set data.warmup={info.window.length - 1}.")
+        maps = list(itertools.product(range(info.window.history), range(len(info.source.roles.varying))))
+        self.cycles, self.components = Cycles(info.source), Components(info.source, maps)
+        self.map_arrays: Arrays = {}
+
+    @classmethod
+    def suits(cls, info: DatasetInfo) -> bool:
+        return MAPS in info.paired
+
+    def fit(self, train: Batches, val: Batches) -> Arrays:
+        random, store = np.random.default_rng(self.settings.seed), train.store
+        times = store.index.times[train.windows.scored_rows(len(store.values))]
+        rows = np.flatnonzero(np.isin(store.paired[MAPS].index.times, times))
+        count = min(MAX_TERMS, min(len(rows), affordable_windows(train)) // WINDOWS_PER_TERM)
+        self.map_arrays = self.components.fit(self.cycles.fit(store.paired[MAPS], rows, random), count, random)
+        self.map_arrays["cycles"] = self.cycles.amplitudes.numpy()
+        train, val = (
+            Batches(store, each.windows[drawn(len(each), affordable_windows(each), random)], self.info.sites)
+            for each in (train, val)
+        )
+        return super().fit(train, val)
+
+    def load_features(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load_features({**self.map_arrays, **arrays})
+        self.cycles.load(self)
+        self.components.load(self)
+        scales = Scales(*(self.arrays[name] for name in Scales._fields))
+        self.features = MapFeatures(self.info, scales, self.cycles, self.components)
+        self.column_count = self.features.count()
