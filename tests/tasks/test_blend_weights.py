@@ -70,8 +70,15 @@ def test_a_large_site_counts_no_more_than_a_small_one(record):
 
 def test_one_flood_does_not_decide_the_weights(record):
     errors = noise(2, 500) * torch.tensor([1.0, 2.0])[:, None, None, None]
-    errors[0, 250] = 60  # By least squares, this alone would leave the better part a third of the weight.
+    errors[0, 250], errors[1, 250] = 60, 40  # By least squares, this would leave the better part under half the weight.
     assert fitted(record, errors)[0][..., 0].min() > 0.6
+
+
+def test_a_short_record_gets_weights_nearer_to_the_inverse_variances(record):
+    first, extra = noise(2, 20)
+    errors = torch.stack([first, first + extra / 2])
+    short, long = (fitted(record, errors.repeat(1, copies, 1, 1))[0][..., 1].mean() for copies in (1, 50))
+    assert long + 0.1 < short < 0.5
 
 
 @pytest.mark.parametrize("value", [0.0, torch.nan])

@@ -16,11 +16,11 @@ from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
 BLOCKS = 5
-# A value whose squared error is this many times its site's mean counts half.
-OUTLIER = 10.0
+# A value counts half if even the best part's squared error is this many times the site's mean, as in a rare flood.
+OUTLIER = 20.0
 # Leads share their errors under a Gaussian kernel on the logarithm of the lead, with this deviation.
 SMOOTHING = 0.5
-# The pull towards equal weights, in independent values.
+# The pull towards weights that are inverse to the parts' mean squared errors is worth this many independent times.
 SHRINKAGE = 5.0
 
 
@@ -72,28 +72,28 @@ class ValidationErrors:
 
 def fit_weights(products: Tensor, times: np.ndarray, sites: np.ndarray, used: np.ndarray, leads: int) -> Tensor:
     """Return (l, c, p) weights for the `used` (w, t) among (w, t, c, p, p) products of errors, at (w,) sites."""
-    parts = products.shape[-1]
     counted = products[..., 0, 0].isfinite() & torch.from_numpy(used)[..., None]
     products = products.where(counted[..., None, None], 0.0)
-    squares = products.diagonal(dim1=-2, dim2=-1).mean(-1)
+    squares, site = products.diagonal(dim1=-2, dim2=-1), torch.from_numpy(sites)
 
     def by_lead(values: Tensor) -> Tensor:
+        """Sum the steps of a simulation, which share one lead."""
         return values.sum_to_size(len(values), leads, *values.shape[2:])
 
-    def by_site(values: Tensor) -> Tensor:
-        site = torch.from_numpy(sites)
+    def site_total(values: Tensor) -> Tensor:
         return values.new_zeros(sites.max() + 1, leads, values.shape[2]).index_add(0, site, by_lead(values))[site]
 
-    # Every site and lead counts alike, as in the median over sites.
-    typical = by_site(squares) / by_site(counted.double())
-    importance = (1 / (typical + squares / OUTLIER)).nan_to_num(0.0, 0.0)
+    # Errors are scaled so that a large site counts no more than a small one, as in the scores' median over sites.
+    site_mean = site_total(squares.mean(-1)) / site_total(counted.double())
+    importance = (1 / (site_mean + squares.amin(-1) / OUTLIER)).nan_to_num(0.0, 0.0)
     sums = by_lead(products * importance[..., None, None]).sum(0)
-    distances = torch.arange(1, leads + 1, dtype=torch.float64).log()
-    kernel = (-((distances[:, None] - distances) / SMOOTHING).square() / 2).exp()
+    logarithms = torch.arange(1, leads + 1, dtype=torch.float64).log()
+    kernel = (-((logarithms[:, None] - logarithms) / SMOOTHING).square() / 2).exp()
     sums = torch.einsum("kl,lcpq->kcpq", kernel, sums)
-    means = (sums / sums.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]).nan_to_num(0.0)
-    independent = max(1, len(np.unique(times[used]))) / math.sqrt(leads)
-    return minimise_on_simplex(means + SHRINKAGE / independent * torch.eye(parts)).float()
+    independent_times = max(1, len(np.unique(times[used]))) / math.sqrt(leads)
+    # The constant gives equal weights where there is no error to go by.
+    ridge = sums.diagonal(dim1=-2, dim2=-1) * SHRINKAGE / independent_times + 1e-9
+    return minimise_on_simplex(sums + torch.diag_embed(ridge)).float()
 
 
 def minimise_on_simplex(matrices: Tensor) -> Tensor:
