@@ -92,8 +92,11 @@ class Blending:
             name: NetworkRun.of(settings, folder / NETWORKS / name, resuming)
             for name, settings in network_settings(self.settings).items()
         }
+        # The blend tells sites apart if a network does, which the network may have decided from the data.
+        identifies = any(run.task.settings.data.identify_sites for run in self.runs.values())
+        data = self.settings.data.model_copy(update={"identify_sites": identifies})
         # The rivals are fitted for a blend that has none of its networks yet.
-        self.untrained = BlendTask(datamodule.info, self.settings, {})
+        self.untrained = BlendTask(datamodule.info, self.settings.model_copy(update={"data": data}), {})
         datamodule.serve(self.untrained)
 
     def train_networks(self, ranks: Ranks, tracker: Tracker) -> list[lightning.Trainer]:
@@ -110,11 +113,11 @@ class Blending:
 
     def blend(self, device: torch.device) -> tuple[BlendTask, BlendTask]:
         """Blend the networks' best weights with the rivals. Return the task, and the copy that validation scores."""
-        datamodule, rivals = self.datamodule, self.untrained.rivals
-        fit_rivals(self.untrained, datamodule, self.settings.rivals)
+        datamodule, settings, rivals = self.datamodule, self.untrained.settings, self.untrained.rivals
+        fit_rivals(self.untrained, datamodule, settings.rivals)
         trained = {name: checkpoint.load(run.folder / checkpoint.BEST, WindowTask) for name, run in self.runs.items()}
-        networks = {name: differences(each.settings, self.settings) for name, each in trained.items()}
-        settings = replace_networks(self.settings, networks).model_copy(update={"rivals": list(rivals)})
+        networks = {name: differences(each.settings, settings) for name, each in trained.items()}
+        settings = replace_networks(settings, networks).model_copy(update={"rivals": list(rivals)})
         task = BlendTask(datamodule.info, settings, trained).to(device).eval()
         task.rivals = rivals
         windows = datamodule.windows["val"]

@@ -45,10 +45,11 @@ def assert_same_weights(folder, other):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_network_is_trained_and_scored_as_a_run_of_its_own_preset_is(here, data, trained, name):
     line = f"train model={name} {SMALL} trainer.max_steps=4 {FORECAST} data.path={data}"
-    succeed(f"{line} rivals=[] hydra.run.dir=lone")
+    succeed(f"{line} hydra.run.dir=lone")
     run, _ = trained
     assert_same_weights("lone", run / "networks" / name)
     pd.testing.assert_series_equal(read_scores(run).xs(name, level=1), read_scores("lone").xs("model", level=1))
+    pd.testing.assert_series_equal(*(read_scores(each).xs("linear", level=1) for each in (run, "lone")))
 
 
 def test_the_checkpoint_alone_forecasts_the_weighted_mean_of_its_parts(here, data, trained):
@@ -179,9 +180,17 @@ def test_maps_are_blended_and_a_cell_that_is_never_observed_stays_missing(here):
     maps = synthetic.maps()
     maps["t2m"][:, 1, 2] = np.nan
     succeed(f"{AUTO} data=grid data.path={saved(maps, 'maps.nc')} +model.patch=1 data.horizon=2 hydra.run.dir=run")
-    assert checkpoint.load(Path("run/model.ckpt"), BlendTask).parts[0] == "vit"
+    assert checkpoint.load(Path("run/model.ckpt"), BlendTask).parts == ["vit", "linear"]
     missing = hybridcast.load("run").predict("maps.nc")["t2m"].isnull()
     assert (missing == maps["t2m"][0].isnull().drop_vars("time")).all()
+
+
+def test_a_blend_of_maps_keeps_the_rim_that_is_prescribed(here):
+    maps = synthetic.maps().assign_coords(longitude=lambda data: data.longitude.copy(data=np.arange(8.0)))
+    line = f"{AUTO} data=grid data.path={saved(maps, 'maps.nc')} +model.patch=1 data.horizon=1 data.rim=1"
+    succeed(f"{line} hydra.run.dir=run")
+    forecast = hybridcast.load("run").predict(maps, starts="2001-01-20T00:00")["t2m"].squeeze()
+    np.testing.assert_allclose(forecast[0], maps["t2m"].sel(time="2001-01-20T06:00")[0], rtol=1e-6)
 
 
 def test_two_ranks_train_the_blend_of_one_process(here, data):

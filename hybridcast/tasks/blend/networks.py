@@ -21,7 +21,7 @@ def check_blend(settings: Settings) -> None:
     if source := SAMPLE_SOURCES.get(settings.data.source):
         raise UserError(f"model=auto is for sites and maps. For this data, use model={source.model}.")
     if settings.data.series:
-        raise UserError("model=auto has no rival for series that are predicted from maps. Use model=vit_scalar.")
+        raise UserError("model=auto blends no series that are predicted from maps. Use model=vit_scalar.")
     if settings.physics.kind:
         raise UserError(f"physics={settings.physics.kind} is for hybrid models. Use model=hybrid.")
     if settings.model.members > 1:
