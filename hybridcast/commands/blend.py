@@ -7,8 +7,9 @@ import hydra
 
 from hybridcast.commands.composition import resolved
 from hybridcast.commands.overrides import key_of
+from hybridcast.core.differences import differences
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, differences, parse
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
 
 BUDGETS = ("max_steps", "max_epochs")
 

@@ -12,8 +12,9 @@ import lightning
 import numpy as np
 import torch
 
+from hybridcast.core.differences import differences
 from hybridcast.core.record import NETWORKS, Record, write_config
-from hybridcast.core.settings import Settings, differences
+from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.inference.assembly import inference_batches

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from hybridcast.core.differences import with_differences
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import HYBRID, ModelSettings, Settings, with_differences
+from hybridcast.core.settings import HYBRID, ModelSettings, Settings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.models.layouts import MapLayout, SeriesLayout
