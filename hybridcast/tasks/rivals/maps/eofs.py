@@ -14,7 +14,7 @@ from hybridcast.tasks.rivals.maps.anomalies import Anomalies, drawn, known_maps
 from hybridcast.tasks.rivals.maps.causal_ridge import Term, age, cheapest, solve
 from hybridcast.tasks.rivals.maps.stencil import Stencil
 
-MAX_TERMS, MAX_MODES, MAX_MAPS = 640, 128, 2000
+MIN_TERMS, MAX_TERMS, MAX_MODES, MAX_MAPS = 8, 640, 128, 2000
 # The most values in the patterns and in the weights, which are 8 and 16 MB of a checkpoint.
 PATTERN_VALUES, WEIGHT_VALUES = 2**21, 2**23
 CALENDAR_COST = 6  # A component's product with the time of day or year ranks with a mode that is so many times higher.
@@ -81,7 +81,8 @@ class EofRegression:
 
     def affordable_terms(self, windows: int) -> int:
         """Count the terms that so many windows can fit and a checkpoint can hold. The largest maps get none."""
-        return min(MAX_TERMS, windows // 2, WEIGHT_VALUES // math.prod(self.output_shape))
+        count = min(MAX_TERMS, windows // 2, WEIGHT_VALUES // math.prod(self.output_shape))
+        return count if count >= MIN_TERMS else 0
 
     def __call__(self, known: Tensor, calendar: Tensor) -> Tensor:
         """Turn (batch, step, variable, y, x) anomalies into (batch, lead, target, y, x) ones."""

@@ -1,8 +1,8 @@
 """The rival of a model that predicts series from maps."""
 
 import itertools
+import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,9 +17,9 @@ from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.features import NO_VARIABLE, Features, Scales, Table
 from hybridcast.tasks.rivals.maps.anomalies import Cycles, affordable_windows, drawn
 from hybridcast.tasks.rivals.maps.eofs import Components
-from hybridcast.tasks.rivals.ridge import SiteRidge
+from hybridcast.tasks.rivals.ridge import MAX_WORK, SiteRidge
 
-MAX_TERMS, WINDOWS_PER_TERM = 320, 4
+MAX_TERMS, WINDOWS_PER_TERM = 560, 4
 # Validation chooses between all the terms and those up to this cost.
 LEADING_COST = 10
 
@@ -35,15 +35,18 @@ class MapFeatures(Features):
         self.term_variables = np.where(is_leading, NO_VARIABLE, len(info.roles.varying))
 
     def count(self) -> int:
-        return super().count() + len(self.term_variables)
+        return super().count() + len(self.term_variables) + len(self.cycles.amplitudes)
 
     def __call__(self, batch: Batch) -> Table:
         table, window = super().__call__(batch.replace(past=torch.full_like(batch.past, torch.nan))), self.info.window
         anomalies = self.cycles.scaler(batch.streams[MAPS]) - self.cycles.normal(batch.phases[:, : window.history])
         calendar = cycle_features(batch.phases[:, window.past], self.info.cycles)
         shared = np.hstack([table.shared, self.components(anomalies.nan_to_num(0.0), calendar).numpy()])
+        # The maps are anomalies, so the series need the same harmonics for their own normal values.
+        harmonics = self.cycles.harmonics(batch.phases[:, window.past :], len(self.cycles.amplitudes)).numpy()
         variables = np.insert(table.variables, table.shared.shape[1], self.term_variables)
-        return replace(table, shared=shared, variables=variables)
+        variables = np.pad(variables, (0, harmonics.shape[2]), constant_values=NO_VARIABLE)
+        return Table(shared, np.concatenate([table.stepwise, harmonics], axis=2), table.site, variables)
 
 
 class SeriesRidge(SiteRidge):
@@ -65,7 +68,9 @@ class SeriesRidge(SiteRidge):
         random, store = np.random.default_rng(self.settings.seed), train.store
         times = store.index.times[train.windows.scored_rows(len(store.values))]
         rows = np.flatnonzero(np.isin(store.paired[MAPS].index.times, times))
-        count = min(MAX_TERMS, min(len(rows), affordable_windows(train)) // WINDOWS_PER_TERM)
+        fits = self.info.window.lead_count * len(self.info.roles.targets) * len(self.info.sites)
+        solvable = int(math.cbrt(MAX_WORK / fits) / 2)  # The other half is for the calendar and the forcings.
+        count = min(MAX_TERMS, solvable, affordable_windows(train) // WINDOWS_PER_TERM, len(rows) // WINDOWS_PER_TERM)
         self.map_arrays = self.components.fit(self.cycles.fit(store.paired[MAPS], rows, random), count, random)
         self.map_arrays["cycles"] = self.cycles.amplitudes.numpy()
         train, val = (
