@@ -153,7 +153,7 @@ class Verdict(NamedTuple):
                 doubt = " (may be chance)" if gain.value and gain.bounds and gain.outcome == "unclear" else ""
                 claims.append(f"{gain.size} {each.baseline}{doubt}")
         if claims:
-            yield f"Its {best.error_label} is {in_words(claims)}."
+            yield f"The model's {best.error_label} is {in_words(claims)}."
 
     def advised(self, rivals: Collection[str], may_blend: bool) -> "Verdict":
         """Return the verdict with advice, if any of the `rivals`, which a user can train as models, scores better."""

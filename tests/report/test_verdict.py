@@ -136,7 +136,7 @@ def test_the_terminal_gives_the_best_baseline_in_full_and_the_others_in_their_or
         "By RMSE the model loses to the best baseline, persistence.",
         "  Overall RMSE: 25.0% above persistence (95% interval: 12.5% to 50.0%).",
         "  That is the geometric mean over 2 variables.",
-        "  Its RMSE is 1.0% above seasonal (may be chance) and 30.0% below climatology.",
+        "  The model's RMSE is 1.0% above seasonal (may be chance) and 30.0% below climatology.",
         "By RMSE the model is worse than persistence for flow, level; and than seasonal for flow, level, though that "
         "may be chance.",
     ]
