@@ -43,7 +43,7 @@ BUDGET = [f"trainer.{key}" for key in LIMITS]
 CHANGED_TOGETHER = {"trainer": HARDWARE} | dict.fromkeys(BUDGET, BUDGET)
 # A resumed run may change these keys, except for the FIXED ones, which decide the samples that each step sees.
 CHANGEABLE = (
-    *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "report", "trust_checkpoint"),
+    *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "rivals", "report", "trust_checkpoint"),
     *("data.path", "data.cache", "data.keep_free_gb", "data.workers"),
 )
 FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")

@@ -79,7 +79,7 @@ class WindowEvaluation(Evaluation):
             return inference_batches(task, datamodule.store, datamodule.windows[split], f"Fitting baselines on {split}")
 
         fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
-        return fit_rivals(task, datamodule, task.settings.rivals) or any(fitted)
+        return fit_rivals(task, datamodule, datamodule.settings.rivals) or any(fitted)
 
     @classmethod
     def of_split(cls, task: Model, datamodule: WindowDataModule, split: str) -> Self:
@@ -132,10 +132,14 @@ class WindowEvaluation(Evaluation):
         rows = self.scores[self.scores["site"].isin(["", MEDIAN]) | self.scores["lead"].isna()]
         return rows[~rows["forecast"].isin(self.table.networks)]
 
+    @property
+    def built_in(self) -> set[str]:
+        """The names of the baselines that are not the user's files, which may have a rival's name."""
+        return {each.name for each in self.baselines if not isinstance(each, ForecastFile)}
+
     @cached_property
     def verdict(self) -> Verdict:
-        built_in = {each.name for each in self.baselines if not isinstance(each, ForecastFile)}
-        return self.table.verdict().advised(built_in & {*RIVAL_NAMES}, self.task.settings.model.kind != "auto")
+        return self.table.verdict().advised(self.built_in & {*RIVAL_NAMES}, self.task.settings.model.kind != "auto")
 
     def print_scores(self) -> None:
         print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)

@@ -21,6 +21,7 @@ from hybridcast.data.windows import WindowSpec
 from hybridcast.explain.tokens import durations
 from hybridcast.explain.window_sample import WindowSample
 from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.rivals.fitting import rivals_identify_sites
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
 
@@ -66,7 +67,8 @@ def inputs_of(task: WindowTask) -> list[Input]:
     # A process model may ask for the calendar itself.
     uses_cycle = (True, True) if isinstance(task, HybridTask) else info.cycles
     inputs += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if uses_cycle[k]]
-    if any(isinstance(module, SiteIdentity) and module.count for module in task.modules()):
+    has_code = any(isinstance(module, SiteIdentity) and module.count for module in task.modules())
+    if has_code or rivals_identify_sites(task):
         inputs.append(Input("site id", "site", {"site": 0}))
     return inputs
 

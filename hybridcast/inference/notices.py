@@ -14,6 +14,7 @@ from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.model import Model
+from hybridcast.tasks.rivals.fitting import rivals_identify_sites
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -97,7 +98,7 @@ def identifies_sites(task: WindowTask) -> bool:
     """Tell whether a task's forecast depends on a site's id."""
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
-    return not task.info.domain.dims and task.settings.data.identify_sites
+    return rivals_identify_sites(task) or (not task.info.domain.dims and task.settings.data.identify_sites)
 
 
 def recognise_sites(task: Model, store: ArrayStore) -> None:

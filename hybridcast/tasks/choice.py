@@ -25,7 +25,7 @@ from hybridcast.tasks.losses import target_loss
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
-from hybridcast.tasks.rivals.task import RivalTask
+from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
@@ -97,10 +97,11 @@ def checked_model(settings: Settings) -> Settings:
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
         check_blend(settings)
         return settings
+    if is_rival := settings.model.kind in RIVAL_NAMES:
+        check_rival(settings)
     if kind := sample_task(settings):
         kind.check_settings(settings)
         return settings
-    is_rival = settings.model.kind in RIVAL_NAMES
     if not is_rival:
         check_uncertainty(settings)
     for target in (None, *settings.loss.kinds):

@@ -44,10 +44,11 @@ def train(settings: Settings, folder: Path) -> Result | None:
     """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
     if settings.model.kind == AUTO:
         return train_blend(settings, folder)
+    if settings.model.kind in RIVAL_NAMES:
+        return train_rival(settings, folder)
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
-    if settings.model.kind not in RIVAL_NAMES:
-        check_keys(settings.trainer)
+    check_keys(settings.trainer)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)
@@ -55,24 +56,40 @@ def train(settings: Settings, folder: Path) -> Result | None:
     record_data(record, datamodule, folder, goes_on=last is not None)
     trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
-        if not isinstance(task, RivalTask):
-            fit(trainer, task, datamodule, last)
-            leave_ranks()
+        fit(trainer, task, datamodule, last)
+        leave_ranks()
         return None
     write_config(task.settings, folder)
     record.write(folder)
     with tracker.running(task.settings):
         tracker.attach(trainer)
-        if isinstance(task, RivalTask):
-            assert isinstance(datamodule, WindowDataModule)
-            task.fit(datamodule)
-        else:
-            fit(trainer, task, datamodule, last)
-            leave_ranks()
+        fit(trainer, task, datamodule, last)
+        leave_ranks()
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
         return conclude(evaluate(best, best, datamodule, folder), tracker, trainer.global_step)
+
+
+def train_rival(settings: Settings, folder: Path) -> Result | None:
+    """Train as `train` does, for `model=linear` or `model=trees`. A resumed run keeps a fit that it has finished."""
+    if not find_ranks(settings.trainer).leads:
+        return None
+    record, path = Record.read(folder), folder / checkpoint.BEST
+    tracker = tracker_class(settings.logger)(settings.logger, folder, record)
+    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    task = make_task(datamodule)
+    assert isinstance(task, RivalTask)
+    assert isinstance(datamodule, WindowDataModule)
+    record_data(record, datamodule, folder, goes_on=path.exists())
+    write_config(task.settings, folder)
+    record.write(folder)
+    with tracker.running(task.settings):
+        if not path.exists():
+            task.fit(datamodule)
+            checkpoint.save(task, path)
+        best = checkpoint.load(path, Task)
+        return conclude(evaluate(best, best, datamodule, folder), tracker, 0)
 
 
 def train_blend(settings: Settings, folder: Path) -> Result | None:

@@ -82,7 +82,8 @@ class Opening(WindowSection):
             "They show how much rests on the period that was scored, and not what another seed or place would change.",
             "aside",
         )
-        baselines = dict.fromkeys(comparison.baseline for comparison in verdict.comparisons)
+        compared = dict.fromkeys(comparison.baseline for comparison in verdict.comparisons)
+        baselines = [name for name in compared if name in self.evaluation.built_in]
         yield Text(describe_baselines(WindowBaseline, baselines), "aside")
         if self.drawn != self.targets:
             yield Text(f"Figures of single variables show the first {len(self.drawn)} of data.targets.", "aside")

@@ -56,7 +56,8 @@ class Settings(WindowSection):
             parameter.update(kind=None, lower=None, upper=None)  # The table of parameters has these.
         weights = sum(weight.numel() for weight in models[0].network.parameters())
         which = f"The first of the {len(models)} checkpoints" if len(models) > 1 else "The model"
-        yield Text(f"{which} has {weights:,} weights, and was trained with these settings.")
+        size = f" has {weights:,} weights, and" if weights else ""
+        yield Text(f"{which}{size} was trained with these settings.")
         yield from setting_keys(values)
 
 

@@ -25,6 +25,7 @@ class Rival(Model):
 
     name: ClassVar[str]  # Its name as a baseline, and as a `model.kind`.
     arrays: Arrays
+    identifies_sites = False  # Whether its forecast depends on a site's id.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         self.info, self.settings = info, settings

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
 from hybridcast.data.batches import Batches
 from hybridcast.data.datamodule import WindowDataModule, observed_windows
 from hybridcast.data.info import DatasetInfo
@@ -52,6 +52,7 @@ def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModul
         windows = windows_by_split(store.index, info.segments, info.window, info.window.future, None)["train"]
         windows = observed_windows(store, windows, "data.split.train")
     train, val = (Batches(store, each, info.sites) for each in (windows, datamodule.windows["val"]))
+    log.info(f"Fitting {kind.name} on {len(windows):,} windows.")
     rival = kind(info, task.settings)
     rival.load(rival.fit(train, val))
     return rival
@@ -72,3 +73,9 @@ def fit_rivals(task: "WindowTask", datamodule: WindowDataModule, names: Iterable
             reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             log.warning(f"The baseline {name} could not be fitted, and is left out. {reason}")
     return len(task.rivals) > before
+
+
+def rivals_identify_sites(task: "WindowTask") -> bool:
+    """Tell whether rivals that depend on a site's id make the task's own forecast, or a part of it."""
+    forecasts_with_rivals = task.settings.model.kind in (*RIVAL_NAMES, AUTO)
+    return forecasts_with_rivals and any(rival.identifies_sites for rival in task.rivals.values())

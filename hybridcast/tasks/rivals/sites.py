@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from hybridcast.core.settings import Settings
@@ -23,7 +24,7 @@ from hybridcast.tasks.rivals.features import Features, Scales, Table
 MAX_WINDOWS, MAX_VALUES = 60_000, 2**25
 VALIDATION_SHARE = 0.3
 BATCH_VALUES = 2**19
-# A site's scale is its deviation and this share of the typical one, or a nearly constant site would outweigh all.
+# A site's scale is its deviation and this share of the lower quartile of all, lest a nearly constant site rule.
 SPREAD_FLOOR = 0.05
 # A variable gets a root if it is never negative, and its deviation is above this share of its mean.
 ROOT_FROM = 0.75
@@ -128,6 +129,7 @@ class SiteRival(Rival):
             self.require("rooted", (variables,), np.bool_),
         )
         self.features = Features(self.info, scales, self.products)
+        self.identifies_sites = bool(scales.identified.any())
         self.column_count = self.features.count()
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -189,7 +191,7 @@ class SiteRival(Rival):
         """Beside an ensemble, give the mean and a distribution, so that the RMSE and the CRPS both compare fairly."""
         if self.levels == self.quantiles:
             return super().predict(batch)
-        values = self.targets.within_bounds(self.outputs(batch))
+        values = self.targets.within_bounds(self.outputs(move_data_to_device(batch, "cpu")))
         return Prediction(values[0], Quantiles(values[1:], self.levels))
 
 
@@ -222,7 +224,7 @@ def fit_scales(info: DatasetInfo, train: Batches, val: Batches, roots: bool) -> 
             sites = [site for site, each in measured.items() if each.variance]
             if sites:
                 deviations = np.sqrt([measured[site].variance for site in sites])
-                spread[:, target] = (1 + SPREAD_FLOOR) * np.median(deviations)
-                spread[sites, target] = deviations + SPREAD_FLOOR * np.median(deviations)
+                spread[:, target] = np.median(deviations)
+                spread[sites, target] = deviations + SPREAD_FLOOR * np.quantile(deviations, 0.25, method="lower")
                 centre[sites, target] = [measured[site].mean for site in sites]
     return Scales(centre.astype(np.float32), spread.astype(np.float32), identified, rooted)

@@ -16,14 +16,16 @@ from hybridcast.tasks.rivals.forest import Forest
 from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error, step_leads
 
 # The rows times the columns of all final fits together, which decides how long they take.
-CELLS = 24e6
+CELLS = 21e6
 MIN_ROWS, MAX_AVERAGED = 200, 3
 # The trials, and validation, take these shares of the rows that a final fit may.
 TRIAL_SHARE, VALIDATION_SHARE = 0.15, 0.3
 MAX_GROUPS, MAX_FORESTS = 4, 32
+# A site's slope is shrunk towards that of all sites, which counts as much as so many of its own rows.
+PRIOR_ROWS = 100
 FIXED = {
     "max_depth": 7,
-    "max_bin": 63,
+    "min_data_in_bin": 20,
     "lambda_l2": 5.0,
     "min_data_per_group": 20,
     "metric": "none",
@@ -39,16 +41,18 @@ class Pace(NamedTuple):
     learning_rate: float
     rounds: int
     patience: int
+    bins: int  # It takes many to tell the largest floods or storms from large ones.
 
 
-TRIAL, FINAL = Pace(0.15, 120, 12), Pace(0.05, 500, 40)
+TRIAL, FINAL = Pace(0.15, 100, 12, 63), Pace(0.06, 400, 35, 255)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings that validation chooses. The trees predict the target less `anchor` times its last value."""
+    """The settings that validation chooses."""
 
-    anchor: float
+    # The trees predict the target less so many times its last value. None takes the slope of each site and lead.
+    anchor: float | None = None
     by_site: bool = False
     extra_trees: bool = False
     leaves: int = 31
@@ -62,19 +66,34 @@ class Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     last: np.ndarray
+    slope: np.ndarray
     places: np.ndarray
 
     @classmethod
-    def draw(cls, samples: Samples, leads: range, target: int, most: float, seed: int) -> "Rows":
+    def draw(cls, samples: Samples, leads: range, target: int, slopes: np.ndarray, most: float, seed: int) -> "Rows":
         """Draw so many of the observed rows at most, in random order."""
         windows, steps = samples.observed(leads, slice(target, target + 1))
         chosen = np.random.default_rng(seed).permutation(len(windows))[: int(most)]
         windows, steps, table = windows[chosen], steps[chosen], samples.table
         x = np.hstack([table.rows(windows, steps), table.site[windows, None]], dtype=np.float32)
-        return cls(x, samples.truth[windows, steps, target], x[:, target], samples.places[windows])
+        slope = slopes[table.site[windows], samples.leads[steps]]
+        return cls(x, samples.truth[windows, steps, target], x[:, target], slope, samples.places[windows])
 
     def first(self, count: float) -> "Rows":
         return Rows(*(each[: int(count)] for each in self))
+
+    def less_anchor(self, recipe: Recipe) -> np.ndarray:
+        return self.y - (self.slope if recipe.anchor is None else recipe.anchor) * self.last
+
+
+def fit_slopes(samples: Samples, target: int, sites: int) -> np.ndarray:
+    """Return the (site + 1, lead) slopes of a target on its last value. The last site stands for all unknown ones."""
+    truth, last = samples.truth[:, :, target], samples.table.shared[:, target, None]
+    terms = np.stack([np.nan_to_num(truth) * last, ~np.isnan(truth) * last**2], axis=-1)
+    sums = np.zeros((sites + 1, samples.leads[-1] + 1, 2))
+    np.add.at(sums, (samples.table.site[:, None], samples.leads), terms)
+    pooled = sums[..., 0].sum(0) / sums[..., 1].sum(0).clip(min=1e-9)
+    return (sums[..., 0] + PRIOR_ROWS * pooled) / (sums[..., 1] + PRIOR_ROWS)
 
 
 def import_lightgbm() -> ModuleType:
@@ -92,12 +111,13 @@ def import_lightgbm() -> ModuleType:
 def boost(recipe: Recipe, train: Rows, val: Rows, pace: Pace, seed: int) -> tuple[float, Any]:
     """Return the best validation error, and LightGBM's booster with the trees up to it."""
     lightgbm = import_lightgbm()
-    y, val_y = (each.y - recipe.anchor * each.last for each in (train, val))
+    y, val_y = train.less_anchor(recipe), val.less_anchor(recipe)
     x, val_x = (each.x if recipe.by_site else each.x[:, :-1] for each in (train, val))
     options = FIXED | {
         "objective": "huber" if recipe.huber else "l2",
         "alpha": float(y.std()) or 1.0,
         "learning_rate": pace.learning_rate,
+        "max_bin": pace.bins,
         "num_leaves": recipe.leaves,
         "extra_trees": recipe.extra_trees,
         "feature_fraction": recipe.column_share,
@@ -119,31 +139,30 @@ def boost(recipe: Recipe, train: Rows, val: Rows, pace: Pace, seed: int) -> tupl
 
 def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
     """Try one change after another on the best recipe so far, and return all that were tried, the best first."""
-    spread = float(train.last @ train.last)
-    first = Recipe(anchor=round(float(train.last @ train.y) / spread, 4) if spread else 0.0)
     changes: list[dict[str, Any]] = [{}]
-    if spread:
+    if train.last.any():
         changes += [{"anchor": 1.0}, {"anchor": 0.0}]
     if (train.x[:, -1] >= 0).any():
         changes.append({"by_site": True})
     changes += [{"column_share": 0.6}, {"extra_trees": True}, {"leaves": 7}, {"huber": True}]
     errors: dict[Recipe, float] = {}
     for change in changes:
-        recipe = replace(min(errors, key=errors.__getitem__, default=first), **change)
+        recipe = replace(min(errors, key=errors.__getitem__, default=Recipe()), **change)
         errors[recipe], _ = boost(recipe, train, val, TRIAL, seed)
     return sorted(errors, key=errors.__getitem__)
 
 
-def grow(train: Rows, val: Rows, most: float, sites: int, seed: int) -> Arrays:
+def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> Arrays:
     """Return the arrays of a forest. Where few rows leave work to spare, it is the mean of the best few recipes'."""
-    trees, recipes = [], [Recipe(anchor=0.0)]
+    trees, recipes = [], [Recipe()]
     if len(train.y):
         recipes = ranked_recipes(train.first(TRIAL_SHARE * most), val.first(TRIAL_SHARE * most), seed)
         recipes = recipes[: min(MAX_AVERAGED, int(most // len(train.y)))]
         for number, recipe in enumerate(recipes):
             trees += boost(recipe, train, val, FINAL, seed + number)[1].dump_model()["tree_info"]
-    forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, sites)
-    return forest._asdict() | {"anchor": np.array([np.mean([each.anchor for each in recipes])], np.float32)}
+    forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, len(slopes) - 1)
+    anchors = [slopes if each.anchor is None else np.full_like(slopes, each.anchor) for each in recipes]
+    return forest._asdict() | {"anchors": np.mean(anchors, axis=0).astype(np.float32)}
 
 
 class Part(NamedTuple):
@@ -151,7 +170,7 @@ class Part(NamedTuple):
 
     target: int
     leads: range
-    anchor: float
+    anchors: np.ndarray  # (site + 1, lead of the group): the share of the last value that is added to the leaves.
     forest: Forest
     depth: int
 
@@ -164,12 +183,14 @@ class Forests(Regression):
     def __call__(self, table: Table) -> np.ndarray:
         count, length = table.stepwise.shape[:2]
         values = np.empty((count, length, self.parts[-1].target + 1), np.float32)
+        leads = step_leads(length, self.lead_count)
         for part in self.parts:
-            in_group = np.isin(step_leads(length, self.lead_count), part.leads)
+            in_group = (leads >= part.leads.start) & (leads < part.leads.stop)
             windows, steps = np.nonzero(np.broadcast_to(in_group, (count, length)))
             rows = table.rows(windows, steps)
             leaves = part.forest.predict(rows, table.site[windows], part.depth)
-            values[windows, steps, part.target] = part.anchor * rows[:, part.target] + leaves
+            anchors = part.anchors[table.site[windows], leads[steps] - part.leads.start]
+            values[windows, steps, part.target] = anchors * rows[:, part.target] + leaves
         return values
 
 
@@ -188,11 +209,13 @@ class SiteTrees(SiteRival):
         if most < MIN_ROWS * min(1, effort):
             raise UserError(TOO_WIDE)
 
+        slopes = [fit_slopes(train, target, len(self.info.sites)) for target in range(targets)]
+
         def fit_part(part: tuple[int, tuple[int, int]]) -> Arrays:
             target, (first, end) = part
-            fitting = Rows.draw(train, range(first, end), target, most, seed)
-            choosing = Rows.draw(val, range(first, end), target, VALIDATION_SHARE * most, seed)
-            arrays = grow(fitting, choosing, most, len(self.info.sites), seed)
+            fitting = Rows.draw(train, range(first, end), target, slopes[target], most, seed)
+            choosing = Rows.draw(val, range(first, end), target, slopes[target], VALIDATION_SHARE * most, seed)
+            arrays = grow(fitting, choosing, slopes[target][:, first:end], most, seed)
             return {f"{target}.{first}.{name}": array for name, array in arrays.items()}
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -216,6 +239,6 @@ class SiteTrees(SiteRival):
                 self.require(f"{key}value", child.shape),
                 self.require(f"{key}site_sets", (len(self.info.sites) + 1, None), np.uint8),
             )
-            (anchor,) = self.require(f"{key}anchor", (1,))
-            parts.append(Part(target, range(first, end), anchor, forest, forest.depth(self.column_count)))
+            anchors = self.require(f"{key}anchors", (len(self.info.sites) + 1, end - first))
+            parts.append(Part(target, range(first, end), anchors, forest, forest.depth(self.column_count)))
         return Forests(parts, leads)
