@@ -16,7 +16,9 @@ from hybridcast.tasks.rivals.forest import Forest
 from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error, step_leads
 
 # The rows times the columns of all final fits together, which decides how long they take.
-CELLS = 21e6
+CELLS = 26e6
+# Whatever its width, a row costs as much as so many more columns.
+ROW_COST = 50
 MIN_ROWS, MAX_AVERAGED = 200, 3
 # The trials, and validation, take these shares of the rows that a final fit may.
 TRIAL_SHARE, VALIDATION_SHARE = 0.15, 0.3
@@ -205,7 +207,7 @@ class SiteTrees(SiteRival):
         groups = max(1, min(MAX_GROUPS, leads.bit_length(), MAX_FORESTS // targets))
         edges = np.unique(np.r_[0, np.geomspace(leads, 1, groups).round()]).astype(np.int32)
         parts = list(product(range(targets), pairwise(edges)))
-        most = effort * CELLS / (len(parts) * self.column_count)
+        most = effort * CELLS / (len(parts) * (self.column_count + ROW_COST))
         if most < MIN_ROWS * min(1, effort):
             raise UserError(TOO_WIDE)
 
