@@ -1,6 +1,8 @@
 # @package model
 # The keys that every series model has.
-patch: 1  # steps that a token sees
+summaries: ${suits_summaries:}  # give the network summaries of the window. Sizes that are null then follow the data
+copies: ${summarised:null,1}  # separate networks, averaged. Each trains on its own part of the batch
+patch: ${summarised:null,1}  # steps that a token sees
 stride: null  # steps between tokens; null is the patch
 averages: []  # lengths of trailing means that are added to the features
 stem: []  # widths of causal convolutions ahead of the embedding

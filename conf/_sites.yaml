@@ -3,5 +3,5 @@
 history: 96
 horizon: ${ahead:1}
 warmup: null  # of a simulation: the steps of the history that aren't scored; null is half
-identify_sites: false
+identify_sites: ${summarised:null,false}  # null: where validation has the sites of training
 sites: null

@@ -54,7 +54,7 @@ ensemble:
   lr_factor: 0.3  # of the learning rate, once there is noise
 
 loss:
-  kind: mse  # mse, mae, huber, nse, nse_huber, kge, quantile, or module.function
+  kind: ${summarised:nse_huber,mse}  # mse, mae, huber, nse, nse_huber, kge, quantile, or module.function
   kinds: {}  # another for some targets
   weights: {}
   quantiles: [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]
@@ -62,9 +62,10 @@ loss:
 optimizer:
   kind: muon  # adamw, or a class such as torch.optim.SGD
   lr: 4.0e-3
-  weight_decay: ${decoupled:0.1}  # 0 for other optimisers than Muon and AdamW
+  weight_decay: ${decoupled:${summarised:0.3,0.1}}  # 0 for other optimisers than Muon and AdamW
   warmup: 0.03  # shares of the run
   decay: 0.7
+  averaging: ${summarised:0.12,0.0}  # the weights that are kept are a mean over this share of the steps so far
 
 scheduler:
   kind: null  # a class of torch.optim.lr_scheduler, in the place of optimizer.warmup and optimizer.decay

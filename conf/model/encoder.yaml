@@ -6,11 +6,11 @@ defaults:
 
 model:
   kind: encoder
-  width: 64
-  depth: 2
-  dropout: 0.1
-  patch: 4
+  width: ${summarised:null,64}
+  depth: ${summarised:1,2}
+  dropout: ${summarised:0.0,0.1}
+  patch: ${summarised:null,4}
   readout: null  # steps (null); or, from the whole sequence: flat, mean or last
 
 trainer:
-  max_steps: ${budget:1000}
+  max_steps: ${budget:${summarised:null,1000}}

@@ -5,14 +5,13 @@ defaults:
 
 model:
   kind: lstm
-  width: 64
+  width: ${summarised:null,64}
   depth: 1
   dropout: 0.2
-  copies: 1  # separate networks, averaged. Each trains on its own part of the batch
 
 optimizer:
   kind: adamw  # under Muon an LSTM overfits much sooner
   lr: 6.0e-3
 
 trainer:
-  max_steps: ${budget:1000}
+  max_steps: ${budget:${summarised:null,1000}}

@@ -6,11 +6,11 @@ defaults:
 
 model:
   kind: seq2seq
-  width: 64
-  depth: 2
-  dropout: 0.1
-  patch: 4  # steps; on maps, cells: a side, [rows,columns] or [steps,rows,columns]
+  width: ${summarised:null,64}
+  depth: ${summarised:1,2}
+  dropout: ${summarised:0.0,0.1}
+  patch: ${summarised:null,4}  # steps; on maps, cells: a side, [rows,columns] or [steps,rows,columns]
   max_tokens: null  # on maps
 
 trainer:
-  max_steps: ${budget:1000}
+  max_steps: ${budget:${summarised:null,1000}}

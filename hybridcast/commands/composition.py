@@ -23,10 +23,11 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, parse
+from hybridcast.core.settings import AUTO, HYBRID, LIMITS, RIVAL_NAMES, Settings, is_own_code, parse
 from hybridcast.core.terminal import show_notices
 
-LIMITS = ("max_steps", "max_epochs", "max_time")
+# These `model.*` keys shape how a network reads the whole window, which summaries would take from it.
+WHOLE_WINDOW_KEYS = ("normalize", "independent", "shortcut")
 # The keys of the presets that have no file. Of a blend's networks, those that suit the data are trained.
 LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES}
 LATER_PRESETS[AUTO] = {"networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}
@@ -39,7 +40,7 @@ VALUE_FLAGS = (
 )
 
 
-def budget(amount: int, *, _parent_: DictConfig) -> int | None:
+def budget(amount: int | None, *, _parent_: DictConfig) -> int | None:
     """Resolve `${budget:N}`, a preset's limit on training, which gives way to any limit that is written out."""
     written = [key for key in _parent_ if key in LIMITS and not OmegaConf.is_interpolation(_parent_, key)]
     return None if any(_parent_[key] not in (None, -1) for key in written) else amount
@@ -53,6 +54,20 @@ def ahead(steps: int, *, _root_: DictConfig) -> int:
 def seen(steps: int, *, _root_: DictConfig) -> int:
     """Resolve `${seen:N}`, a preset's history of maps. With no horizon, the present map is enough."""
     return steps if OmegaConf.select(_root_, "data.horizon") else 1
+
+
+def suits_summaries(*, _root_: DictConfig) -> bool:
+    """Resolve `${suits_summaries:}`. They suit a built-in network on sites, unless a key asks for the whole window."""
+    model = _root_.model
+    on_sites = "identify_sites" in _root_.get("data", {}) and not _root_.data.get("series")
+    whole_window = any(model.get(key) for key in WHOLE_WINDOW_KEYS) or model.get("relative") is not None
+    plain_network = not is_own_code(str(model.get("kind"))) and model.get("readout") in (None, "steps")
+    return on_sites and plain_network and not whole_window
+
+
+def summarised(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve `${summarised:A,B}`, a preset's value with `model.summaries` and without."""
+    return value if OmegaConf.select(_root_, "model.summaries") else otherwise
 
 
 def decoupled(decay: float, *, _parent_: DictConfig) -> float:
@@ -80,6 +95,8 @@ def fresh(name: str) -> str:
 OmegaConf.register_new_resolver("fresh", fresh, replace=True, use_cache=True)
 OmegaConf.register_new_resolver("budget", budget, replace=True)
 OmegaConf.register_new_resolver("decoupled", decoupled, replace=True)
+OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True)
+OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 

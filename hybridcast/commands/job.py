@@ -19,13 +19,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hybridcast.commands.blend import drop_budgets, with_networks
-from hybridcast.commands.composition import COMMAND, LIMITS, fresh, resolved
+from hybridcast.commands.composition import COMMAND, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import CONFIG, ERROR, NETWORKS, RECORD, Record, read_config, this_attempt, write_config
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import AUTO, Settings, parse
+from hybridcast.core.settings import AUTO, LIMITS, Settings, parse
 from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.core.writing import write_text

@@ -25,6 +25,7 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_code
 
 HYBRID, AUTO = "hybrid", "auto"
+LIMITS = ("max_steps", "max_epochs", "max_time")  # The `trainer.*` keys that end a run.
 # Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
 MAX_STEPS, MAX_MEMBERS = 1_000_000, 10_000
 
@@ -164,7 +165,7 @@ class DataSettings(OpenSection):
     neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(_as_list)] = [3, 9]
     rim: NonNegativeInt = 0
     calendar: bool = True
-    identify_sites: bool = False
+    identify_sites: bool | None = False
     start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
     split: SplitSettings = SplitSettings()
     batch_size: PositiveInt | None = None
@@ -190,6 +191,7 @@ class ModelSettings(OpenSection):
 
     kind: str
     members: Annotated[PositiveInt, Field(le=MAX_MEMBERS)] = 1
+    summaries: bool = False
 
 
 class LossSettings(CodeSection):
@@ -219,6 +221,7 @@ class OptimizerSettings(CodeSection):
     weight_decay: NonNegativeFloat = 0.1
     warmup: Share = 0.03
     decay: Share = 0.7
+    averaging: Share = 0.0
 
 
 class ReplacementSettings(CodeSection):

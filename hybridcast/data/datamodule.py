@@ -81,6 +81,19 @@ class WindowDataModule(DataModule):
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
             log.info(f"  {split + ':':6} {index.period(rows)}, {len(self.windows[split]):,} windows{where}")
+        task.calibrate(self.batches("train"))
+
+    def observations(self) -> int:
+        """Count the training split's steps at which a target has a value, at sites."""
+        index = self.store.index
+        targets = self.store.values[rows_of(index, self.info.segments, "train"), : len(index.roles.targets)]
+        return int((~np.isnan(targets)).any(axis=1).sum())
+
+    def use_settings(self, settings: Settings) -> None:
+        """Take settings in which the sizes have been filled in. Forecasts are validated in larger batches too."""
+        self.settings, self.batch_size = settings, settings.data.batch_size or self.batch_size
+        if self.info.window.horizon:
+            self.validation_size, self.validation_batches = 1024, 4
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.

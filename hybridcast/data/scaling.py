@@ -65,6 +65,7 @@ class Statistics:
     upper: float | None = None
     span: float | None = None  # From the least value to the greatest, in `std`s.
     direct: bool = False  # Whether it is predicted as it is, and not as a change.
+    nonnegative: bool = False
 
     def build_transform(self) -> Transform:
         return TRANSFORMS[self.transform](self.knee)

@@ -115,7 +115,8 @@ def _measure(
     raw = moments = Moments(values[rows] for rows in blocks)
     if not raw.count:
         raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
-    summary = Statistics(variance=raw.variance, gappy=raw.missing > 0)
+    nonnegative = bool(raw.low >= -PACKING_ERROR * (raw.high - raw.low))
+    summary = Statistics(variance=raw.variance, gappy=raw.missing > 0, nonnegative=nonnegative)
     if transform:
         summary = replace(summary, transform=transform, knee=KNEE * raw.mean or 1.0)
         minimum = summary.build_transform().minimum

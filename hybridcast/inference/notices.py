@@ -98,7 +98,7 @@ def identifies_sites(task: WindowTask) -> bool:
     """Tell whether a task's forecast depends on a site's id."""
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
-    return rivals_identify_sites(task) or (not task.info.domain.dims and task.settings.data.identify_sites)
+    return rivals_identify_sites(task) or (not task.info.domain.dims and bool(task.settings.data.identify_sites))
 
 
 def recognise_sites(task: Model, store: ArrayStore) -> None:

@@ -127,6 +127,21 @@ class SeriesNetwork(nn.Module):
         return self.run(series, statics)[:, : future.shape[1]].float()
 
 
+class Copies(nn.ModuleList):
+    """Several series networks whose outputs are averaged. Each trains on its own part of the batch."""
+
+    def forward(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
+        if not self.training or past.shape[2] < len(self):
+            return torch.stack([network(past, future, statics) for network in self]).mean(0)
+        parts = zip(self, *(each.tensor_split(len(self), dim=2) for each in (past, future, statics)), strict=True)
+        return torch.cat([network(*part) for network, *part in parts], dim=2)
+
+
+def first_copy(network: nn.Module) -> nn.Module:
+    """Return the network whose attention and features stand for those of all its copies."""
+    return network[0] if isinstance(network, Copies) else network
+
+
 class Encoder(SeriesNetwork):
     """The encoder-only transformer, whose `readout` says where outputs come from.
 

@@ -1,7 +1,8 @@
 """What every task shares: the training step, the stages of a run, and the optimiser."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -17,6 +18,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
+from hybridcast.tasks.averaging import WeightAverage
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters, share_done, timers
 from hybridcast.tasks.optimizers import build_optimizer, build_scheduler, lr_factor
@@ -24,8 +26,14 @@ from hybridcast.tasks.rivals.base import Rival
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
+AVERAGE = "weight_average"  # The entry of last.ckpt that holds it.
 MONITOR = "val/loss"
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def in_part(name: str, parts: Sequence[str]) -> bool:
+    """Tell whether a weight belongs to one of a network's `parts`, or to that part of one of its copies."""
+    return re.sub(r"^\d+\.", "", name).startswith(tuple(parts))
 
 
 class Task(lightning.LightningModule):
@@ -52,6 +60,7 @@ class Task(lightning.LightningModule):
         self.step_lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
+        self.average = WeightAverage(settings.optimizer.averaging)
         self.rivals: dict[str, Rival] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
 
     @classmethod
@@ -148,9 +157,21 @@ class Task(lightning.LightningModule):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.average.share:
+            self.average.update(self.trained_weights(), self.trainer.global_step)
         # Lightning validates when asked to stop, but not on reaching a limit; the last weights are usually the best.
         if 0 < self.trainer.estimated_stepping_batches <= self.trainer.global_step:
             self.trainer.should_stop = True
+
+    def trained_weights(self) -> list[Tensor]:
+        return [weight for weight in self.parameters() if weight.requires_grad]
+
+    def on_validation_epoch_start(self) -> None:
+        self.average.swap(self.trained_weights())
+
+    def on_validation_epoch_end(self) -> None:
+        """Put the trained weights back. Callbacks come first in this hook, so they have seen the averaged ones."""
+        self.average.swap(self.trained_weights())
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self.log(MONITOR, self.loss(batch), batch_size=self.sample_count(batch))
@@ -165,8 +186,8 @@ class Task(lightning.LightningModule):
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
         """Group the weights. Matrices and convolution kernels decay; biases, norms and position tables don't."""
         weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        matrices = {name for name, weight in weights.items() if weight.ndim == 2 and not name.startswith("position.")}
-        body = {name for name in matrices if name.startswith(BODY)}
+        matrices = {name for name, weight in weights.items() if weight.ndim == 2 and not in_part(name, ["position."])}
+        body = {name for name in matrices if in_part(name, BODY)}
         kernels = {f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
         decaying = matrices | (kernels & weights.keys()) if self.decays_kernels else matrices
         groups: list[tuple[set[str], dict[str, Any]]] = [
@@ -240,10 +261,13 @@ class Task(lightning.LightningModule):
         from hybridcast.tasks.checkpoint import header
 
         checkpoint["hybridcast"] = header(self)
+        if self.average.means:
+            checkpoint[AVERAGE] = self.average.means
         if self._trainer is not None:  # Under ddp_spawn and ddp_fork, only the other processes have trained.
             settle_counters(self.trainer, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.average.means = checkpoint.get(AVERAGE, [])
         if "loops" in checkpoint and isinstance(datamodule := self.trainer.datamodule, DataModule):
             datamodule.start = next_batch(checkpoint)
         # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.

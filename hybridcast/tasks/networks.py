@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
+from pydantic import PositiveInt
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
@@ -13,6 +14,7 @@ from hybridcast.core.errors import UserError, did_you_mean, is_out_of_memory, li
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import ModelSettings, is_own_code
 from hybridcast.models import layouts
+from hybridcast.models.series import Copies
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
@@ -32,6 +34,8 @@ NETWORKS = {
 COPIES_IN_TRAINING = 4
 # About a thousand transformer blocks have this many.
 MAX_WEIGHT_TENSORS = 10_000
+# Any network may be given these `model.*` keys.
+COMMON_KEYS = ("members", "summaries", "copies")
 SIZE_KEYS = ("width", "depth", "patch", "stem", "multiplier", "multiple_of", "registers", "copies")
 
 
@@ -78,7 +82,7 @@ class NetworkFactory:
         else:  # The table serves only to suggest a kind for one that is misspelt.
             classes = [resolve(f"{key}.kind", self.kind, dict.fromkeys(NETWORKS, ""))]
         self.signatures = [Signature(network) for network in classes]
-        accepted = ["members", *(name for signature in self.signatures for name in signature.keys)]
+        accepted = [*COMMON_KEYS, *(name for signature in self.signatures for name in signature.keys)]
         if unknown := [name for name in settings.options if name not in accepted]:
             raise UserError(f"There is no key {key}.{unknown[0]}. {did_you_mean(unknown[0], accepted)}")
         faults = []
@@ -107,7 +111,18 @@ class NetworkFactory:
         self.require(type(layout))
         signature = next((each for each in self.signatures if each.layout_type is type(layout)), self.signatures[0])
         with nullcontext() if is_own_code(self.kind) else self._within_memory():
-            return self._construct(signature.network, layout, **self._arguments(signature))
+            copies, arguments = self._copies(signature), self._arguments(signature)
+            networks = [self._construct(signature.network, layout, **arguments) for _ in range(copies)]
+        return Copies(networks) if copies > 1 else networks[0]
+
+    def _copies(self, signature: Signature) -> int:
+        """Return the number of copies to make of a series network, unless it takes that key itself."""
+        if "copies" in signature.keys:
+            return 1
+        copies = checked(f"{self.key}.", {"copies": self.options.get("copies", 1)}, {"copies": (PositiveInt, 1)})
+        if copies["copies"] > 1 and signature.layout_type is not layouts.SeriesLayout:
+            raise UserError(f"{self.key}.copies is for the series of sites. Leave it out.")
+        return copies["copies"]
 
     @contextmanager
     def _within_memory(self) -> Iterator[None]:
@@ -132,7 +147,7 @@ class NetworkFactory:
 
     def _arguments(self, signature: Signature) -> dict[str, Any]:
         """Return a class's checked arguments. Keys of the kind's other classes pass only with their defaults."""
-        for name in self.options.keys() - signature.keys.keys():
+        for name in self.options.keys() - signature.keys.keys() - {"copies"}:
             value = tuple(self.options[name]) if isinstance(self.options[name], list) else self.options[name]
             if all(value != other.keys[name][1] for other in self.signatures if name in other.keys):
                 data = USAGES[signature.layout_type].data

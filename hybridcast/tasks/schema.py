@@ -21,7 +21,10 @@ from hybridcast.data.windows import Forecast, Simulation
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
 GRID = ("north", "east", "area", "geographic", "periodic")
 SEGMENT = ("split", "site", "first", "last")
-STATISTICS = ("mean", "std", "change", "variance", "gappy", "transform", "knee", "lower", "upper", "span", "direct")
+STATISTICS = (
+    *("mean", "std", "change", "variance", "gappy", "transform", "knee"),
+    *("lower", "upper", "span", "direct", "nonnegative"),
+)
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 

@@ -1,7 +1,9 @@
 """The tasks that predict the series of sites, from other series or from maps."""
 
+from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,16 +11,20 @@ from torch import Tensor, nn
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.base import in_order
+from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.store import MAPS
 from hybridcast.models.layouts import MapsToSeriesLayout, SeriesLayout
 from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.summaries.window import ScaledWindow, Summaries
 from hybridcast.tasks.window import WindowTask
 
 # The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
 SITE_DROPOUT = 0.1
+# Summaries are measured on evenly spread windows: between these numbers of them, with about so many features in all.
+MIN_CALIBRATION_WINDOWS, CALIBRATION_WINDOWS, CALIBRATION_VALUES = 128, 6000, 2**23
 
 
 class SiteIdentity(nn.Module):
@@ -54,7 +60,8 @@ class SeriesTask(WindowTask):
         # The number of targets whose past the network sees, and whether it is told where they have gaps.
         self.past_targets = len(set(roles.targets) & set(window.known_past(roles)))
         self.masks_gaps = len(self.targets.gappy) > 0
-        self.identity = SiteIdentity(info, settings.data.identify_sites)
+        self.identity = SiteIdentity(info, bool(settings.data.identify_sites))
+        self.summaries: Summaries | None = None
         forcings = self.forcings.feature_count + 2 * sum(info.cycles)
         statics = self.statics.feature_count + self.identity.count
         outputs = len(roles.targets) * max(1, len(self.quantiles))
@@ -79,25 +86,50 @@ class SeriesTask(WindowTask):
             causal=window.causal,
             direct=tuple(k for k in range(self.past_targets) if self.targets.statistics[k].direct),
         )
+        if self.settings.model.summaries:
+            patch = 1 if window.causal else factory.options.get("stride") or factory.options.get("patch", 1)
+            self.summaries = Summaries(self.info, layout, self.statics.feature_count, self.identity.count > 0, patch)
+            layout = self.summaries.layout
         return factory.build(layout)
 
     def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         """Return the network's (batch, time, output) values for (batch, time, feature) tensors."""
         return batch_first(self.network(*map(batch_first, (past, future, statics))))
 
-    def predict_quantiles(self, batch: Batch) -> Tensor:
-        """Return the scaled (quantile, batch, time, target) quantiles, which never cross. A single forecast is one."""
+    def scaled(self, batch: Batch) -> ScaledWindow:
         past, future = batch_first(batch.past), batch_first(batch.future)
         targets, inputs, forcings = past.split([self.past_targets, len(self.inputs.statistics), future.shape[2]], dim=2)
-        forcings = self.forcings.features(torch.cat([forcings, future], dim=1))
-        forcings = torch.cat([forcings, cycle_features(batch.phases, self.info.cycles)], dim=2)
-        past_forcings, future_forcings = forcings.split([past.shape[1], future.shape[1]], dim=1)
-        features = [self.inputs.features(inputs), past_forcings]
-        if self.past_targets:
-            masks = [targets.isnan()] if self.masks_gaps else []
-            features = [fill_forward(self.targets(targets)).nan_to_num(0.0), *masks, *features]
-        statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
-        outputs = self.run_network(batch, torch.cat(features, dim=2), future_forcings, statics)
+        return ScaledWindow(
+            history=fill_forward(self.targets(targets)) if self.past_targets else targets,
+            gaps=targets.isnan().float() if self.masks_gaps else targets[..., :0],
+            inputs=self.inputs.features(inputs),
+            forcings=self.forcings.features(torch.cat([forcings, future], dim=1)),
+            calendar=cycle_features(batch.phases, self.info.cycles),
+            statics=self.statics.features(batch_first(batch.statics)),
+            site=batch.site,
+        )
+
+    def calibrate(self, train: Batches) -> None:
+        if self.summaries is None or self.summaries.fitted:
+            return
+        layout = self.summaries.layout
+        size = layout.static_features + (layout.history + layout.horizon) * layout.past_features
+        count = min(len(train), CALIBRATION_WINDOWS, max(MIN_CALIBRATION_WINDOWS, CALIBRATION_VALUES // size))
+        chosen = np.linspace(0, len(train) - 1, count).round().astype(int)
+        groups = [chosen[group] for group in in_order(count, MIN_CALIBRATION_WINDOWS)]
+        truth = torch.cat([self.targets(batch_first(train[group].truth)) for group in groups])
+        self.summaries.fit((self.scaled(train[group]) for group in groups), truth)
+
+    def predict_quantiles(self, batch: Batch) -> Tensor:
+        """Return the scaled (quantile, batch, time, target) quantiles, which never cross. A single forecast is one."""
+        window, identity = self.scaled(batch), self.identity(batch.site)
+        if self.summaries is None:
+            steps = window.history.shape[1]
+            known = torch.cat([window.forcings, window.calendar], dim=2)
+            past = torch.cat([window.history.nan_to_num(0.0), window.gaps, window.inputs, known[:, :steps]], dim=2)
+            outputs = self.run_network(batch, past, known[:, steps:], torch.cat([window.statics, identity], dim=2))
+        else:
+            outputs = self.summaries(window, identity, partial(self.run_network, batch))
         outputs = outputs.unflatten(2, (-1, len(self.info.roles.targets))).movedim(2, 0)
         return self.targets.bounded(outputs.sort(dim=0).values if self.quantiles else outputs)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hybridcast.core.domain import Domain, Site
 from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
@@ -68,6 +68,9 @@ class WindowTask(Task, Model):
     @property
     def tasks(self) -> list["WindowTask"]:
         return [self]
+
+    def calibrate(self, train: Batches) -> None:
+        """Measure what the network's inputs and outputs are scaled by, before it trains on these batches."""
 
     def noise_steps(self, batch: Batch) -> int:
         """Count the noise vectors that a member's forecast takes."""

@@ -59,7 +59,7 @@ class NetworkRun:
 
     @classmethod
     def of(cls, settings: Settings, folder: Path, resuming: bool) -> "NetworkRun":
-        check_keys(settings.trainer)
+        check_keys(settings)
         with _quietly():
             datamodule = read_data(settings)
             task = make_task(datamodule)

@@ -23,6 +23,7 @@ from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import build_task, check_network, checked_model
+from hybridcast.tasks.summaries.sizing import sized
 from hybridcast.training.fine_tuning import freeze, load_parent
 
 
@@ -77,6 +78,10 @@ def read_data(settings: Settings) -> DataModule:
     kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
     datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
     datamodule.parent = parent
+    if settings.model.summaries:
+        if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
+            raise UserError("model.summaries is for the series of sites. Leave it out.")
+        datamodule.use_settings(sized(datamodule.settings, datamodule.info, datamodule.observations()))
     return datamodule
 
 

@@ -48,7 +48,7 @@ def train(settings: Settings, folder: Path) -> Result | None:
         return train_rival(settings, folder)
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
-    check_keys(settings.trainer)
+    check_keys(settings)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = read_data(settings.model_copy(update={"resume": None}))
     task = make_task(datamodule)

@@ -19,6 +19,7 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleD
 
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import instantiate
+from hybridcast.core.settings import LIMITS, Settings
 from hybridcast.core.signals import stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.data.base import DataModule
@@ -46,14 +47,17 @@ LATE_CHECKS = ("val_check_interval", "Early stopping conditioned on")
 RESERVED_KEYS = ("logger", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
 
 
-def check_keys(arguments: dict[str, Any]) -> None:
+def check_keys(settings: Settings) -> None:
     """Refuse, before any data is read, `trainer.*` keys that are unknown or can't work."""
+    arguments = settings.trainer
     accepted = inspect.signature(lightning.Trainer).parameters.keys() - set(RESERVED_KEYS)
     if "logger" in arguments:
         raise UserError("There is no key trainer.logger. Give logger=tensorboard or +logger._target_=module.name.")
     if unknown := [key for key in arguments if key not in accepted]:
         raise UserError(f"There is no key trainer.{unknown[0]}. {did_you_mean(unknown[0], sorted(accepted))}")
-    if all(arguments.get(key) in (None, -1) for key in ("max_steps", "max_epochs", "max_time")):
+    limits = [arguments.get(key) for key in LIMITS]
+    follows_data = settings.model.summaries and all(limit is None for limit in limits)
+    if all(limit in (None, -1) for limit in limits) and not follows_data:
         raise UserError("Training needs an end. Set trainer.max_steps, trainer.max_epochs or trainer.max_time.")
     for key in ("max_steps", "max_epochs"):
         if (limit := arguments.get(key)) is not None and (not isinstance(limit, int) or limit < -1):

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import pandas as pd
 import torch
@@ -35,6 +35,7 @@ AT_BOUND = 0.01
 class HybridSettings(Section):
     kind: str
     members: int
+    summaries: Literal[False]
     network: ModelSettings
 
 

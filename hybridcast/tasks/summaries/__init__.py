@@ -1,0 +1,1 @@
+"""The recipe of `model.summaries`, which gives a series network a long past in a few tokens."""
