@@ -45,10 +45,11 @@ class Run:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        # A run of an earlier release lacks the sections that have been added since, and had their defaults.
+        # A run of an earlier release lacks the keys that have been added since, and had their defaults.
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
         sections = {name: each.model_dump(mode="json") for name, each in defaults.items() if isinstance(each, Section)}
-        return {key: as_text(value) for key, value in flattened(sections | read_config(self.folder)) if value != {}}
+        values = {"model.summaries": False} | dict(flattened(sections)) | dict(flattened(read_config(self.folder)))
+        return {key: as_text(value) for key, value in values.items() if value != {}}
 
     @cached_property
     def overrides(self) -> dict[str, str]:

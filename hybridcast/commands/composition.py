@@ -23,11 +23,9 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import AUTO, HYBRID, LIMITS, RIVAL_NAMES, Settings, is_own_code, parse
+from hybridcast.core.settings import AUTO, HYBRID, LIMITS, RIVAL_NAMES, Settings, is_own_code, parse, whole_window_keys
 from hybridcast.core.terminal import show_notices
 
-# These `model.*` keys shape how a network reads the whole window, which summaries would take from it.
-WHOLE_WINDOW_KEYS = ("normalize", "independent", "shortcut")
 # The keys of the presets that have no file. Of a blend's networks, those that suit the data are trained.
 LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES}
 LATER_PRESETS[AUTO] = {"networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}
@@ -57,12 +55,11 @@ def seen(steps: int, *, _root_: DictConfig) -> int:
 
 
 def suits_summaries(*, _root_: DictConfig) -> bool:
-    """Resolve `${suits_summaries:}`. They suit a built-in network on sites, unless a key asks for the whole window."""
-    model = _root_.model
+    """Resolve `${suits_summaries:}`. They suit built-in code on sites, unless a key asks for the whole window."""
     on_sites = "identify_sites" in _root_.get("data", {}) and not _root_.data.get("series")
-    whole_window = any(model.get(key) for key in WHOLE_WINDOW_KEYS) or model.get("relative") is not None
-    plain_network = not is_own_code(str(model.get("kind"))) and model.get("readout") in (None, "steps")
-    return on_sites and plain_network and not whole_window
+    kinds = [OmegaConf.select(_root_, key) for key in ("model.kind", "task.kind", "task._target_")]
+    built_in = not any(is_own_code(str(kind)) for kind in kinds)
+    return on_sites and built_in and not whole_window_keys(_root_.model)
 
 
 def summarised(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:

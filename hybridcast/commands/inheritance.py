@@ -20,7 +20,7 @@ from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
-from hybridcast.core.settings import AUTO, HYBRID, DataSettings, Settings, is_own_code
+from hybridcast.core.settings import AUTO, HYBRID, DataSettings, Settings, is_own_code, whole_window_keys
 from hybridcast.data.sources import READERS
 
 log = logging.getLogger(__name__)
@@ -59,9 +59,13 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
         raise UserError(f"init_from={path} is a blend, which can't be fine-tuned. Give one of its networks: {example}")
     chose_preset = hydra_config.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
     may_inherit = not chose_preset and hydra_config.job.config_name == "train"
+    if may_inherit and "summaries" in composed["model"]:  # The presets' other values depend on this key.
+        overrides = [*summaries_words(parent, composed["model"], overrides), *overrides]
+        composed = with_parents_sizes(resolved(hydra.compose("train", overrides)), parent)
     if fits(composed, parent):
         if may_inherit and not is_own_code(kind) and same_job(composed["data"], parent.data):
-            composed = compose_over(embedding(parent, composed["data"]), kind, DEFAULT_DATA, overrides)
+            inherited = embedding(parent, composed["data"], overrides)
+            composed = with_parents_sizes(compose_over(inherited, kind, DEFAULT_DATA, overrides), parent)
         note_differences(composed, parent, overrides)
         return composed
     if not may_inherit:
@@ -71,7 +75,25 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
     if contradicts(plain, "model.kind", kind) or contradicts(plain, "physics.kind", parent.physics.kind):
         return composed
     log.info(f"The architecture is that of {path}, except where this command or its experiment sets it.")
-    return compose_over(architecture(parent, plain["data"]), kind, source, overrides)
+    overrides = [*summaries_words(parent, plain["model"], overrides), *overrides]
+    return with_parents_sizes(compose_over(architecture(parent, plain["data"]), kind, source, overrides), parent)
+
+
+def summaries_words(parent: Settings, model: dict[str, Any], overrides: list[str]) -> list[str]:
+    """Return the override that gives a run its parent's `model.summaries`, unless it asks for the whole window."""
+    if "model.summaries" in map(key_of, overrides):
+        return []
+    return [f"++model.summaries={parent.model.summaries and not whole_window_keys(model)}"]
+
+
+def with_parents_sizes(config: dict[str, Any], parent: Settings) -> dict[str, Any]:
+    """Fill in the parent's values for the keys that shape the network, where they would otherwise follow the data."""
+    if not config["model"].get("summaries"):
+        return config
+    options = {"copies": 1} | parent.model.options
+    model = {key: options.get(key) for key in ("width", "copies", "patch") if config["model"].get(key, 0) is None}
+    data = {"identify_sites": parent.data.identify_sites} if config["data"].get("identify_sites", 0) is None else {}
+    return config | {"model": config["model"] | model, "data": config["data"] | data}
 
 
 def with_trusted_architecture(composed: dict[str, Any], overrides: list[str], hydra_config: Any) -> dict[str, Any]:
@@ -113,11 +135,14 @@ def architecture(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
     return inherited
 
 
-def embedding(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
+def embedding(parent: Settings, data: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
     """Return the part of the parent's architecture that leaves a run's variables and outputs as they are."""
     inherited = architecture(parent, data)
     # A simulation's history shapes no weights, and must stay longer than the command's warm-up.
-    names = (*EMBEDDING_KEYS, "history") if parent.data.horizon else EMBEDDING_KEYS
+    names: tuple[str, ...] = (*EMBEDDING_KEYS, "history") if parent.data.horizon else EMBEDDING_KEYS
+    sets_window = data.get("warmup") is not None or "data.history" in map(key_of, overrides)
+    if parent.model.summaries and not sets_window:  # With summaries it does, since their spans follow the warm-up.
+        names = (*EMBEDDING_KEYS, "history", "warmup")
     return {
         "model": {name: value for name, value in inherited["model"].items() if name != "members"},
         "data": {name: value for name, value in inherited["data"].items() if name in names},

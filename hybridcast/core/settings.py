@@ -5,6 +5,7 @@ it lacks, so a new key's default must keep the earlier behaviour.
 """
 
 # ruff: noqa: RUF012 (pydantic copies the default of a field)
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -192,6 +193,13 @@ class ModelSettings(OpenSection):
     kind: str
     members: Annotated[PositiveInt, Field(le=MAX_MEMBERS)] = 1
     summaries: bool = False
+
+
+def whole_window_keys(model: Mapping[str, Any]) -> list[str]:
+    """Name the keys of a `model` section that ask a network to read the whole window, which summaries take from it."""
+    given = {key: bool(model.get(key)) for key in ("normalize", "independent", "shortcut")}
+    given |= {"relative": model.get("relative") is not None, "readout": model.get("readout") not in (None, "steps")}
+    return [key for key in given if given[key]]
 
 
 class LossSettings(CodeSection):

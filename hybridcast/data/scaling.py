@@ -66,6 +66,7 @@ class Statistics:
     span: float | None = None  # From the least value to the greatest, in `std`s.
     direct: bool = False  # Whether it is predicted as it is, and not as a change.
     nonnegative: bool = False
+    skewed: bool | None = None  # It is judged from the data, unless a model that is fine-tuned has settled it.
 
     def build_transform(self) -> Transform:
         return TRANSFORMS[self.transform](self.knee)

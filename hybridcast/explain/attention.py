@@ -15,6 +15,7 @@ from hybridcast.explain.tokens import Patches, Steps, Timeline, Tokens, duration
 from hybridcast.explain.window_sample import WindowSample
 from hybridcast.inference.hooks import AttentionGroup, attention_layers, mean_weights, thinned_queries
 from hybridcast.layers.attention import Attention
+from hybridcast.models.series import first_copy
 from hybridcast.tasks.hybrid.parameters import Group
 from hybridcast.tasks.hybrid.task import HybridTask
 
@@ -37,8 +38,9 @@ def mean_attention(sample: WindowSample, cell: Cell | None) -> xr.Dataset:
         parameter_groups = cast(list[Group], list(task.network.groups))
         networks = {tuple(each.members): each.network for each in parameter_groups if not each.per_site}
     datasets = []
-    for names, network in networks.items():
-        tokens, layers = tokens_of(network, sample.windows.spec), attention_layers(network)
+    for names, copies in networks.items():
+        network = first_copy(copies)  # The heads of two copies have nothing in common, so their mean would say little.
+        tokens, layers = tokens_of(network, sample.windows.spec, task.summarised_steps), attention_layers(network)
         on_maps = {each: layers.pop(each) for each in list(layers) if isinstance(tokens.get(each.source), Patches)}
         if on_maps:
             datasets.append(map_attention(sample, on_maps, tokens, cell))
@@ -131,7 +133,7 @@ def sequence_attention(sample: WindowSample, layers: Layers, tokens: dict[str, T
     info, window = sample.task.info, sample.windows.spec
     lengths = sample.windows.end - sample.windows.first
     sample = sample[lengths == lengths.max()]
-    targets = info.roles.targets if getattr(sample.task.network, "independent", False) else None
+    targets = info.roles.targets if getattr(first_copy(sample.task.network), "independent", False) else None
 
     def run() -> None:
         for chosen in sample.groups(max(1, BATCH_WEIGHTS // window.length**2)):

@@ -46,14 +46,14 @@ class Patches(NamedTuple):
 Tokens = Steps | Patches
 
 
-def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
-    """Describe the network's tokens, by the name of the stack that they go through."""
+def tokens_of(network: nn.Module, window: WindowSpec, first: int = 0) -> dict[str, Tokens]:
+    """Describe the network's tokens, by the name of their stack. A series network reads from the step `first` on."""
     match network:
         case Encoder():
-            return {"encoder": _steps(network, slice(None if network.reads_future else network.past_tokens))}
+            return {"encoder": _steps(network, first, slice(None if network.reads_future else network.past_tokens))}
         case Seq2Seq():
-            past = network.past_tokens
-            return {"encoder": _steps(network, slice(max(past, 1))), "decoder": _steps(network, slice(past, None))}
+            past, future = slice(max(network.past_tokens, 1)), slice(network.past_tokens, None)
+            return {"encoder": _steps(network, first, past), "decoder": _steps(network, first, future)}
         case VisionToVision():
             return {"encoder": Patches(network.embedding.patch)}
         case VisionTransformer():
@@ -69,9 +69,9 @@ def tokens_of(network: nn.Module, window: WindowSpec) -> dict[str, Tokens]:
     return {}
 
 
-def _steps(network: Encoder | Seq2Seq, chosen: slice) -> Steps:
+def _steps(network: Encoder | Seq2Seq, first: int, chosen: slice) -> Steps:
     past = network.past_tokens
-    last = network.layout.history - 1 + network.stride * np.arange(1 - past, network.future_tokens + 1)
+    last = first + network.layout.history - 1 + network.stride * np.arange(1 - past, network.future_tokens + 1)
     return Steps(last[chosen], network.framing.patch)
 
 

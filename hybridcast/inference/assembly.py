@@ -24,6 +24,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.output import free_names, with_true_name
 from hybridcast.io.maps.restore import restore_layout
+from hybridcast.models.series import first_copy
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model
@@ -227,8 +228,8 @@ class FeatureStore(FeatureHooks):
         if len(model.tasks) > 1:
             raise UserError("features are the outputs of one transformer's encoder. Give one checkpoint.")
         (task,) = model.tasks
-        super().__init__(task.network, blocks)
-        self.store, self.times = store, times
+        super().__init__(first_copy(task.network), blocks)
+        self.store, self.times, self.summarised_steps = store, times, task.summarised_steps
         self.tiles = len(task.tiling.cover()) if isinstance(task, MapTask) and task.tiling else 0
 
     def add(self, windows: Windows) -> None:
@@ -236,9 +237,9 @@ class FeatureStore(FeatureHooks):
         index, window = self.store.index, windows.spec
         rows, values = window.output_rows(windows), self.take(len(windows)).numpy()
         if window.output_dims == ("time",) and MAPS not in self.store.paired:  # Each step has a token of its own.
-            if values.shape[2] != window.length:
+            if values.shape[2] != window.length - self.summarised_steps:
                 raise UserError("In a simulation this model's encoder has no token for each step, so no features.")
-            values = window.outputs(windows, np.moveaxis(values[:, :, window.past :, None], 2, 1))
+            values = window.outputs(windows, np.moveaxis(values[:, :, -window.future :, None], 2, 1))
         if not hasattr(self, "values"):
             self.values = _file_array(self.store, "features", (len(self.times), len(index.sites), *values.shape[1:]))
         self.values[np.searchsorted(self.times, index.times[rows]), index.site_of[rows]] = values

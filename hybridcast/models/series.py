@@ -128,18 +128,36 @@ class SeriesNetwork(nn.Module):
 
 
 class Copies(nn.ModuleList):
-    """Several series networks whose outputs are averaged. Each trains on its own part of the batch."""
+    """Several series networks whose outputs are averaged. Each trains on its own part of the batch.
+
+    Under an ensemble's noise all take the whole batch, since it is their mean whose spread must come out right.
+    """
+
+    @property
+    def has_noise(self) -> bool:
+        place = next((module for module in self.modules() if isinstance(module, Modulation)), None)
+        return place is not None and place.value is not None
 
     def forward(self, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
-        if not self.training or past.shape[2] < len(self):
+        if not self.training or past.shape[2] < len(self) or self.has_noise:
             return torch.stack([network(past, future, statics) for network in self]).mean(0)
         parts = zip(self, *(each.tensor_split(len(self), dim=2) for each in (past, future, statics)), strict=True)
         return torch.cat([network(*part) for network, *part in parts], dim=2)
 
 
+def copies_of(network: nn.Module) -> list[nn.Module]:
+    """Return a network's copies, or the network itself if it has none."""
+    return list(network) if isinstance(network, Copies) else [network]
+
+
 def first_copy(network: nn.Module) -> nn.Module:
     """Return the network whose attention and features stand for those of all its copies."""
-    return network[0] if isinstance(network, Copies) else network
+    return copies_of(network)[0]
+
+
+def name_in_copy(network: nn.Module, name: str) -> str:
+    """Return the name of one of a network's weights, without the number of the copy that holds it."""
+    return name.partition(".")[2] if isinstance(network, Copies) else name
 
 
 class Encoder(SeriesNetwork):

@@ -1,9 +1,9 @@
 """What every task shares: the training step, the stages of a run, and the optimiser."""
 
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,7 +18,8 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
-from hybridcast.tasks.averaging import WeightAverage
+from hybridcast.models.series import copies_of, name_in_copy
+from hybridcast.tasks.averaging import WeightAverage, has_averaging_callback
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters, share_done, timers
 from hybridcast.tasks.optimizers import build_optimizer, build_scheduler, lr_factor
@@ -26,14 +27,8 @@ from hybridcast.tasks.rivals.base import Rival
 
 # A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
-AVERAGE = "weight_average"  # The entry of last.ckpt that holds it.
 MONITOR = "val/loss"
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-
-
-def in_part(name: str, parts: Sequence[str]) -> bool:
-    """Tell whether a weight belongs to one of a network's `parts`, or to that part of one of its copies."""
-    return re.sub(r"^\d+\.", "", name).startswith(tuple(parts))
 
 
 class Task(lightning.LightningModule):
@@ -120,6 +115,12 @@ class Task(lightning.LightningModule):
             ensure_limit(trainer, self.settings.trainer)
         lightning.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
 
+    def on_train_start(self) -> None:
+        if self.trainer.global_step:
+            self.average.restore(self)
+        else:  # A new Trainer starts from the weights as they are.
+            self.average.reset()
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         """Seed the batch's random numbers, enter its stage of the run, and set its learning rate."""
         trainer = self.trainer
@@ -157,21 +158,23 @@ class Task(lightning.LightningModule):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.average.share:
-            self.average.update(self.trained_weights(), self.trainer.global_step)
+        self.update_average()
         # Lightning validates when asked to stop, but not on reaching a limit; the last weights are usually the best.
         if 0 < self.trainer.estimated_stepping_batches <= self.trainer.global_step:
             self.trainer.should_stop = True
 
-    def trained_weights(self) -> list[Tensor]:
-        return [weight for weight in self.parameters() if weight.requires_grad]
+    def update_average(self) -> None:
+        """Take the latest step into the average of the weights, unless a callback keeps an average of its own."""
+        if self.trainer.training and not has_averaging_callback(self.trainer):
+            self.average.update(self, self.trainer.global_step)
 
-    def on_validation_epoch_start(self) -> None:
-        self.average.swap(self.trained_weights())
+    def on_train_end(self) -> None:
+        self.average.apply(self)
 
-    def on_validation_epoch_end(self) -> None:
-        """Put the trained weights back. Callbacks come first in this hook, so they have seen the averaged ones."""
-        self.average.swap(self.trained_weights())
+    def on_validation_model_eval(self) -> None:
+        """Put the averaged weights in. This comes before any callback's hook, and `on_validation_end` after them."""
+        super().on_validation_model_eval()
+        self.average.apply(self)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self.log(MONITOR, self.loss(batch), batch_size=self.sample_count(batch))
@@ -186,8 +189,9 @@ class Task(lightning.LightningModule):
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
         """Group the weights. Matrices and convolution kernels decay; biases, norms and position tables don't."""
         weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        matrices = {name for name, weight in weights.items() if weight.ndim == 2 and not in_part(name, ["position."])}
-        body = {name for name in matrices if in_part(name, BODY)}
+        tables = {name for name in weights if name_in_copy(network, name).startswith("position.")}
+        matrices = {name for name, weight in weights.items() if weight.ndim == 2} - tables
+        body = {name for name in matrices if name_in_copy(network, name).startswith(BODY)}
         kernels = {f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
         decaying = matrices | (kernels & weights.keys()) if self.decays_kernels else matrices
         groups: list[tuple[set[str], dict[str, Any]]] = [
@@ -213,7 +217,8 @@ class Task(lightning.LightningModule):
                     "scheduler.kind, or train the stages in two runs, the second with init_from and ensemble.start=0."
                 )
             # Lightning would step it by batches or epochs. It only saves it, and `on_validation_end` steps it.
-            scheduling |= {"monitor": MONITOR, "frequency": sys.maxsize}
+            # A run that resumes at an epoch's start is at batch -1, which is due at any frequency of batches.
+            scheduling |= {"monitor": MONITOR, "interval": "epoch", "frequency": sys.maxsize}
         return {"optimizer": optimizer, "lr_scheduler": scheduling}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
@@ -224,6 +229,7 @@ class Task(lightning.LightningModule):
 
     def on_validation_end(self) -> None:
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.average.restore(self)
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(config.scheduler, ReduceLROnPlateau) and config.frequency == sys.maxsize:
                     config.scheduler.step(self.trainer.callback_metrics[MONITOR])
@@ -253,21 +259,21 @@ class Task(lightning.LightningModule):
         from hybridcast.tasks.checkpoint import load, locate
 
         task = Trust(stored=trust_checkpoint).call(load, locate(checkpoint_path), cls)
-        for part in task.settings.freeze:
-            task.network.get_submodule(part).requires_grad_(False)
+        for network, part in product(copies_of(task.network), task.settings.freeze):
+            network.get_submodule(part).requires_grad_(False)
         return task.train().to(map_location or "cpu")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         from hybridcast.tasks.checkpoint import header
 
         checkpoint["hybridcast"] = header(self)
-        if self.average.means:
-            checkpoint[AVERAGE] = self.average.means
         if self._trainer is not None:  # Under ddp_spawn and ddp_fork, only the other processes have trained.
             settle_counters(self.trainer, checkpoint)
+            self.update_average()  # A callback may save before the task's own `on_train_batch_end`.
+        self.average.save(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.average.means = checkpoint.get(AVERAGE, [])
+        self.average.load(checkpoint)
         if "loops" in checkpoint and isinstance(datamodule := self.trainer.datamodule, DataModule):
             datamodule.start = next_batch(checkpoint)
         # Version 0.1.0 grouped kernels with the biases, which shows in the sizes of the optimiser's groups.

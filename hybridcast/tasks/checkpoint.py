@@ -49,13 +49,17 @@ class Damaged(UserError):
     """The file is not a whole checkpoint."""
 
 
-def _add_rivals(contents: dict[str, Any]) -> dict[str, Any]:
-    """Turn format 1, which had no rivals, into format 2."""
+def _from_format_1(contents: dict[str, Any]) -> dict[str, Any]:
+    """Turn format 1 into format 2, which adds the rivals, and the statistics that only summaries use."""
+    description = contents["hybridcast"]["description"]
+    for info in (description, description.get("maps") or {}):
+        for statistics in info.get("statistics", {}).values():
+            statistics.update(nonnegative=False, skewed=None)
     return contents | {"hybridcast": contents["hybridcast"] | {"format": 2, "rivals": {}}}
 
 
 # From a format's number to the function that turns a checkpoint of it into one of the next format.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _add_rivals}
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_format_1}
 
 
 def header(task: Task) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import torch
 from hybridcast import tasks
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate, resolve
-from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, is_own_code
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, is_own_code, whole_window_keys
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
@@ -29,6 +29,7 @@ from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
 
+NO_SUMMARIES = "model.summaries=true is for a network that predicts sites from their series. Set model.summaries=false."
 # A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
 TASKS: tuple[type[Task], ...] = (
     tasks.ImageClassificationTask,
@@ -91,9 +92,24 @@ def check_uncertainty(settings: Settings) -> None:
         )
 
 
+def check_summaries(settings: Settings) -> None:
+    """Refuse summaries for a model or data that has none, and beside keys that act on the whole window."""
+    model, data = settings.model, settings.data
+    if not model.summaries:
+        return
+    if model.kind == HYBRID or data.series or sample_task(settings) or READERS.get(data.source) == GRID:
+        raise UserError(NO_SUMMARIES)
+    if keys := whole_window_keys(model.options):
+        raise UserError(
+            f"model.{keys[0]} acts on the whole window, and with model.summaries=true a network sees only its last "
+            f"steps. Set model.summaries=false or model.{keys[0]}=null."
+        )
+
+
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
+    check_summaries(settings)
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
         check_blend(settings)
         return settings

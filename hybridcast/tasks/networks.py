@@ -111,18 +111,19 @@ class NetworkFactory:
         self.require(type(layout))
         signature = next((each for each in self.signatures if each.layout_type is type(layout)), self.signatures[0])
         with nullcontext() if is_own_code(self.kind) else self._within_memory():
-            copies, arguments = self._copies(signature), self._arguments(signature)
+            copies, arguments = self._copies(signature, layout), self._arguments(signature)
             networks = [self._construct(signature.network, layout, **arguments) for _ in range(copies)]
         return Copies(networks) if copies > 1 else networks[0]
 
-    def _copies(self, signature: Signature) -> int:
+    def _copies(self, signature: Signature, layout: Any) -> int:
         """Return the number of copies to make of a series network, unless it takes that key itself."""
         if "copies" in signature.keys:
             return 1
-        copies = checked(f"{self.key}.", {"copies": self.options.get("copies", 1)}, {"copies": (PositiveInt, 1)})
-        if copies["copies"] > 1 and signature.layout_type is not layouts.SeriesLayout:
-            raise UserError(f"{self.key}.copies is for the series of sites. Leave it out.")
-        return copies["copies"]
+        given = {"copies": self.options.get("copies", 1)}
+        copies = checked(f"{self.key}.", given, {"copies": (PositiveInt, 1)})["copies"]
+        if copies > 1 and not isinstance(layout, layouts.SeriesLayout):
+            raise UserError(f"{self.key}.copies is for the series of sites. Set {self.key}.copies=1.")
+        return copies
 
     @contextmanager
     def _within_memory(self) -> Iterator[None]:

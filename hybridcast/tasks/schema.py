@@ -23,7 +23,7 @@ GRID = ("north", "east", "area", "geographic", "periodic")
 SEGMENT = ("split", "site", "first", "last")
 STATISTICS = (
     *("mean", "std", "change", "variance", "gappy", "transform", "knee"),
-    *("lower", "upper", "span", "direct", "nonnegative"),
+    *("lower", "upper", "span", "direct", "nonnegative", "skewed"),
 )
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 

@@ -17,6 +17,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.store import MAPS
 from hybridcast.models.layouts import MapsToSeriesLayout, SeriesLayout
+from hybridcast.models.series import Copies
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.summaries.window import ScaledWindow, Summaries
 from hybridcast.tasks.window import WindowTask
@@ -92,6 +93,22 @@ class SeriesTask(WindowTask):
             layout = self.summaries.layout
         return factory.build(layout)
 
+    @property
+    def summarised_steps(self) -> int:
+        return 0 if self.summaries is None else self.info.window.past - self.summaries.layout.history
+
+    def with_sites_of(self, other: "SeriesTask", weight: Tensor) -> Tensor:
+        """Turn a (width, statics) weight for this task's sites into one for those of `other`.
+
+        A site that this task was not trained on gets zeros, which are what an unknown site adds.
+        """
+        first, count = self.statics.feature_count, self.identity.count
+        before, codes, after = weight.tensor_split([first, first + count], dim=1)
+        learned = {site: codes[:, k] for k, site in enumerate(self.info.sites[:count]) if self.identity.trained[k]}
+        unknown = weight.new_zeros(len(weight))
+        columns = [learned.get(site, unknown) for site in other.info.sites[: other.identity.count]]
+        return torch.column_stack([before, *columns, after])
+
     def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         """Return the network's (batch, time, output) values for (batch, time, feature) tensors."""
         return batch_first(self.network(*map(batch_first, (past, future, statics))))
@@ -131,7 +148,9 @@ class SeriesTask(WindowTask):
         else:
             outputs = self.summaries(window, identity, partial(self.run_network, batch))
         outputs = outputs.unflatten(2, (-1, len(self.info.roles.targets))).movedim(2, 0)
-        return self.targets.bounded(outputs.sort(dim=0).values if self.quantiles else outputs)
+        # Sorting in training lets each copy learn the levels in another order, and their mean would be too narrow.
+        keeps_levels = self.training and (self.summaries is not None or isinstance(self.network, Copies))
+        return self.targets.bounded(outputs.sort(dim=0).values if self.quantiles and not keeps_levels else outputs)
 
     def predict_scaled(self, batch: Batch) -> Tensor:
         return self.predict_quantiles(batch)[self.quantiles.index(0.5) if self.quantiles else 0]

@@ -72,6 +72,11 @@ class WindowTask(Task, Model):
     def calibrate(self, train: Batches) -> None:
         """Measure what the network's inputs and outputs are scaled by, before it trains on these batches."""
 
+    @property
+    def summarised_steps(self) -> int:
+        """The number of steps at a window's start that have no tokens, and reach the network only in summaries."""
+        return 0
+
     def noise_steps(self, batch: Batch) -> int:
         """Count the noise vectors that a member's forecast takes."""
         return 1

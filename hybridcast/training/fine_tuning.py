@@ -4,20 +4,26 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.samples import SampleInfo
+from hybridcast.layers.embeddings import SeriesEmbedding
+from hybridcast.models.series import copies_of, first_copy, name_in_copy
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.choice import sample_task
 from hybridcast.tasks.hybrid.plan import SITE
 from hybridcast.tasks.samples import SampleTask
+from hybridcast.tasks.series import SeriesTask
+from hybridcast.tasks.summaries.window import is_skewed
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -48,9 +54,8 @@ def as_override(value: Any) -> str:
 class Parent:
     """The trained task that `init_from` names."""
 
-    def __init__(self, settings: Settings, kind: type[Task]) -> None:
-        self.path = checkpoint.locate(str(settings.init_from), "init_from")
-        self.task = checkpoint.load(self.path, kind)
+    def __init__(self, path: Path, task: Task) -> None:
+        self.path, self.task = path, task
 
     def refuse_another_network(self, settings: Settings, shapes_differ: bool) -> None:
         old, new = network_settings(self.task.settings), network_settings(settings)
@@ -64,9 +69,13 @@ class Parent:
         advice = f": {pasteable(*words)}" if words else ", which are in its run's config.yaml."
         raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
 
+    def weights_for(self, task: Task) -> dict[str, Tensor]:
+        """Return the trained network's weights, as the new task's network would take them."""
+        return self.task.network.state_dict()
+
     def copy_into(self, task: Task, meaningful: Callable[[str], bool]) -> set[str]:
         """Copy the weights that fit and are `meaningful` for this data, and return the names of the others."""
-        trained, untrained = self.task.network.state_dict(), task.network.state_dict()
+        trained, untrained = self.weights_for(task), task.network.state_dict()
         fitting = {
             name: weight
             for name, weight in trained.items()
@@ -78,7 +87,7 @@ class Parent:
             task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
         fresh = untrained.keys() - fitting.keys()
         if fresh:
-            parts = sorted({name.partition(".")[0] for name in fresh})
+            parts = sorted({name_in_copy(task.network, name).partition(".")[0] for name in fresh})
             log.warning(f"The data differs from that of {self.path}, so these parts start afresh: {listing(parts)}.")
         return fresh
 
@@ -88,16 +97,21 @@ class WindowParent(Parent):
 
     task: WindowTask
 
-    def same_features(self, info: DatasetInfo, data: DataSettings) -> bool:
+    def same_sites(self, info: DatasetInfo, data: DataSettings) -> bool:
+        """Tell whether the new data's sites have the codes that the weights were trained with, if any."""
+        identified = bool(self.task.settings.data.identify_sites)
+        return identified == bool(data.identify_sites) and (not identified or self.task.info.sites == info.sites)
+
+    def same_features(self, info: DatasetInfo, settings: Settings) -> bool:
         """Return whether the new data gives the network the same inputs and outputs, in the same units."""
-        parent, identified = self.task.info, self.task.settings.data.identify_sites
+        parent = self.task.info
         return (
             parent.roles == info.roles
+            and self.task.settings.model.summaries == settings.model.summaries
             and type(parent.window) is type(info.window)
             and bool(parent.window.boundary) == bool(info.window.boundary)
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
-            and identified == data.identify_sites
-            and (not identified or parent.sites == info.sites)
+            and self.same_sites(info, settings.data)
             and not parent.other_units(info)
             and all(
                 parent.statistics[name].transform == info.statistics[name].transform
@@ -106,12 +120,12 @@ class WindowParent(Parent):
             )
         )
 
-    def adapted(self, info: DatasetInfo, data: DataSettings) -> DatasetInfo:
+    def adapted(self, info: DatasetInfo, settings: Settings) -> DatasetInfo:
         """Return the new data's info with the scaling that the weights were trained with, if the features match."""
         parent = self.task.info
         if parent.synthetic == info.synthetic and parent.trained_on_test_of(info):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
-        if not self.same_features(info, data):
+        if not self.same_features(info, settings):
             return info
         statistics = {
             name: replace(parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper)
@@ -124,7 +138,7 @@ class WindowParent(Parent):
 
     def initialise(self, task: WindowTask) -> set[str]:
         """Copy all weights, or only the body's if the features differ, and return the names of the others."""
-        same = self.same_features(task.info, task.settings.data)
+        same = self.same_features(task.info, task.settings)
         fresh = self.copy_into(task, lambda name: same or in_body(name))
         self.warn_of_other_places(task, fresh)
         return fresh
@@ -148,12 +162,48 @@ class WindowParent(Parent):
             )
 
 
+class SummariesParent(WindowParent):
+    """A trained task with summaries. Those tell sites apart by default, so its weights must serve other sites too."""
+
+    task: SeriesTask
+
+    def same_sites(self, info: DatasetInfo, data: DataSettings) -> bool:
+        return True
+
+    def adapted(self, info: DatasetInfo, settings: Settings) -> DatasetInfo:
+        """Keep the choice of skewed variables too, since it decides which features there are."""
+        info = super().adapted(info, settings)
+        if not self.same_features(info, settings):
+            return info
+        skewed = {name: is_skewed(self.task.info, name) for name in info.roles.varying}
+        statistics = {name: replace(each, skewed=skewed.get(name)) for name, each in info.statistics.items()}
+        return replace(info, statistics=statistics)
+
+    def weights_for(self, task: Task) -> dict[str, Tensor]:
+        weights = super().weights_for(task)
+        for name, layer in self.task.network.named_modules():
+            if isinstance(task, SeriesTask) and isinstance(layer, SeriesEmbedding) and layer.statics is not None:
+                weights[f"{name}.statics.weight"] = self.task.with_sites_of(task, layer.statics.weight.detach())
+        return weights
+
+    def initialise(self, task: WindowTask) -> set[str]:
+        """Keep what the summaries have measured too, unless other features or another window give them other shapes."""
+        fresh = super().initialise(task)
+        if self.same_features(task.info, task.settings):
+            fitted, unfitted = (each.get_submodule("summaries").state_dict() for each in (self.task, task))
+            if all(fitted[name].shape == value.shape for name, value in unfitted.items()):
+                task.get_submodule("summaries").load_state_dict(fitted)
+            else:
+                log.warning(f"The window differs from that of {self.path}, so the summaries are measured afresh.")
+        return fresh
+
+
 class SampleParent(Parent):
     """A trained task for images or texts."""
 
     task: SampleTask
 
-    def adapted(self, info: SampleInfo, data: DataSettings) -> SampleInfo:
+    def adapted(self, info: SampleInfo, settings: Settings) -> SampleInfo:
         """Keep the scaling and the tokens that the weights were trained with."""
         parent = self.task.info
         if np.isin(info.held_out, parent.trained).any():
@@ -169,9 +219,12 @@ def load_parent(settings: Settings) -> Any:
     """Load the Parent that `init_from` names, or return None if it names none."""
     if not settings.init_from:
         return None
+    path = checkpoint.locate(settings.init_from, "init_from")
     if kind := sample_task(settings):
-        return SampleParent(settings, kind)
-    return WindowParent(settings, WindowTask)
+        return SampleParent(path, checkpoint.load(path, kind))
+    task = checkpoint.load(path, WindowTask)
+    has_summaries = isinstance(task, SeriesTask) and task.summaries is not None
+    return SummariesParent(path, task) if has_summaries else WindowParent(path, task)
 
 
 def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
@@ -181,13 +234,15 @@ def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
     """
     keys = network_settings(task.settings)
     is_users_network = is_own_code(keys.get("model.network.kind", keys["model.kind"]))
-    modules = dict(task.network.named_modules())
+    modules = dict(first_copy(task.network).named_modules())
+    untrained = {name_in_copy(task.network, name) for name in untrained}
     for part in parts:
         if part not in modules:
             choices = [name for name in modules if name and name.count(".") <= part.count(".")]
             raise UserError(f"freeze names {part}, which the network lacks. {did_you_mean(part, choices)}")
         if not is_users_network and any(name.startswith(f"{part}.") for name in untrained):
             raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
-        modules[part].requires_grad_(False)
+        for network in copies_of(task.network):
+            network.get_submodule(part).requires_grad_(False)
     if parts and not any(weight.requires_grad for weight in task.parameters()):
         raise UserError(f"freeze=[{','.join(parts)}] leaves nothing to train. Leave a part out.")

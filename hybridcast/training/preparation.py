@@ -13,7 +13,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import DataSettings, Settings, parse
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, DataSettings, Settings, parse
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
@@ -22,7 +22,7 @@ from hybridcast.data.sources import LOCATORS
 from hybridcast.inference.inputs import Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.choice import build_task, check_network, checked_model
+from hybridcast.tasks.choice import NO_SUMMARIES, build_task, check_network, checked_model
 from hybridcast.tasks.summaries.sizing import sized
 from hybridcast.training.fine_tuning import freeze, load_parent
 
@@ -78,9 +78,9 @@ def read_data(settings: Settings) -> DataModule:
     kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
     datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
     datamodule.parent = parent
-    if settings.model.summaries:
+    if settings.model.summaries and settings.model.kind not in (AUTO, *RIVAL_NAMES):
         if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
-            raise UserError("model.summaries is for the series of sites. Leave it out.")
+            raise UserError(NO_SUMMARIES)
         datamodule.use_settings(sized(datamodule.settings, datamodule.info, datamodule.observations()))
     return datamodule
 
@@ -93,7 +93,7 @@ def make_task(datamodule: DataModule) -> Task:
     settings, info, parent = datamodule.settings, datamodule.info, datamodule.parent
     with datamodule.trust.granted():
         lightning.seed_everything(settings.seed, verbose=False)
-        task = build_task(parent.adapted(info, settings.data) if parent else info, settings)
+        task = build_task(parent.adapted(info, settings) if parent else info, settings)
         freeze(task, settings.freeze, parent.initialise(task) if parent else set(task.network.state_dict()))
     datamodule.serve(task)
     return task

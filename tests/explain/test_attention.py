@@ -11,6 +11,7 @@ from hybridcast.inference import hooks
 from hybridcast.inference.hooks import attention_layers
 from hybridcast.layers.attention import SelfAttention
 from hybridcast.layers.positions import sequence_angles
+from hybridcast.models.series import first_copy
 from tests import synthetic
 from tests.explain.explained import applied, fused_calls, untrained
 
@@ -22,12 +23,14 @@ from tests.explain.explained import applied, fused_calls, untrained
         ({"kind": "seq2seq"}, {"horizon": 0}, ["encoder_self", "decoder_self", "decoder_cross"]),
         ({"kind": "encoder", "patch": 2}, {"horizon": 0}, ["encoder_self"]),
         ({"kind": "encoder", "independent": True}, {"targets": ["flow", "level"]}, ["encoder_self"]),
+        ({"kind": "seq2seq", "summaries": True, "copies": 2}, {}, ["encoder_self", "decoder_self", "decoder_cross"]),
+        ({"kind": "encoder", "summaries": True, "copies": 2}, {"horizon": 0}, ["encoder_self"]),
     ],
 )
 def test_the_returned_weights_reproduce_the_fused_output(model, data, names):
     model = {"depth": 2, "heads": 4, "kv_heads": 2} | model
     forecaster = untrained(synthetic.sites(), model, forcings=["rain"], **data)
-    network = forecaster._task.network
+    network = first_copy(forecaster._task.network)
     calls = fused_calls(network)
     attention = forecaster.explain(windows=1)["attention"].dataset
     assert [name for name in attention if "lag" not in attention[name].dims] == names
@@ -61,6 +64,17 @@ def test_a_tokens_times_are_those_of_the_steps_that_it_is_made_of(patch, stride,
     assert attention["encoder_key"].values.tolist() == [hours[-1] for hours in made_of]
 
 
+@pytest.mark.parametrize(("patch", "horizon", "ahead"), [(1, 3, [1, 2, 3]), (2, 5, [2, 4, 5]), (1, 0, range(-19, 1))])
+def test_with_summaries_the_tokens_are_the_pasts_last_few_and_the_outputs(patch, horizon, ahead):
+    model = {"kind": "seq2seq", "summaries": True, "patch": patch}
+    forecaster = untrained(synthetic.sites(400), model, forcings=["rain"], history=40, horizon=horizon)
+    attention = forecaster.explain(windows=2)["attention"]
+    keys, end = attention["encoder_key"].values.tolist(), 0 if horizon else -20
+    assert 0 < len(keys) < 20
+    assert keys == [end - patch * back for back in reversed(range(len(keys)))]
+    assert attention["decoder_query"].values.tolist() == list(ahead)
+
+
 def test_a_simulation_shorter_than_a_window_has_no_weights_of_padding():
     dataset = synthetic.sites()
     forecaster = untrained(dataset, {"kind": "encoder"}, forcings=["rain"], history=16, horizon=0)
@@ -78,7 +92,7 @@ def test_a_long_sequence_keeps_some_queries_and_an_unknown_network_numbers_its_t
     monkeypatch.setattr(hooks, "MAX_QUERIES", 4)
     some = forecaster.explain(windows=3)["attention"]["encoder_self"]
     xr.testing.assert_allclose(some, whole.sel(encoder_query=[-6, -3, 0, 3]))
-    monkeypatch.setattr("hybridcast.explain.attention.tokens_of", lambda network, window: {})
+    monkeypatch.setattr("hybridcast.explain.attention.tokens_of", lambda *_: {})
     numbered = forecaster.explain(windows=3)["attention"]["encoder_self"]
     assert numbered["encoder_self_query"].values.tolist() == [1, 4, 7, 10]
     np.testing.assert_allclose(numbered, some)

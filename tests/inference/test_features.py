@@ -17,3 +17,23 @@ def test_features_hold_all_tiles_however_they_are_grouped(model, monkeypatch):
     for starts in ("all", "last"):
         grouped = forecaster.predict(data, starts=starts, features=[0])["features"]
         np.testing.assert_allclose(grouped, at_once.sel(init_time=grouped["init_time"]), atol=1e-4)
+
+
+def test_with_summaries_a_forecast_has_the_features_of_the_first_copys_few_tokens():
+    task, _ = prepared(data := synthetic.sites(60), {"kind": "seq2seq", "summaries": True, "copies": 2}, history=20)
+    forecaster, first = Forecaster(stirred(task)), task.network[0]
+    before = forecaster.predict(data, features=[0])
+    stirred(task.network[1], seed=1)
+    after = forecaster.predict(data, features=[0])
+    assert before.sizes["token"] == first.past_tokens < 20
+    assert after["features"].equals(before["features"])
+    assert not after["flow"].equals(before["flow"])
+
+
+def test_with_summaries_a_simulations_features_lie_at_their_own_steps():
+    model = {"kind": "encoder", "summaries": True, "copies": 2}
+    task, _ = prepared(data := synthetic.sites(100), model, forcings=["rain"], history=16, horizon=0)
+    forecaster = Forecaster(stirred(task))
+    wet = data.assign(rain=data["rain"].where(data.time != data.time[50], 30))
+    before, after = (forecaster.predict(each, features=[0])["features"] for each in (data, wet))
+    assert (abs(after - before) > 1e-4).any(set(before.dims) - {"time"}).idxmax("time") == data.time[50]

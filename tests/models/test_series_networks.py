@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from hybridcast.layers.embeddings import trailing_means
+from hybridcast.layers.noise import SIZE, Noise
 from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.models.series import LSTM, Encoder, Framing, Seq2Seq
+from hybridcast.models.series import LSTM, Copies, Encoder, Framing, Seq2Seq
 from tests.running import stirred
 
 # Two targets and a forcing; 7 steps seen and 5 forecast.
@@ -87,3 +88,18 @@ def test_an_lstms_copies_train_apart_and_are_averaged():
     apart = network.train()(*(part.expand(-1, -1, 3) for part in inputs))
     assert apart.std(dim=2).min() > 1e-3
     torch.testing.assert_close(apart.mean(dim=2, keepdim=True), together)
+
+
+def test_copies_share_a_training_batch_and_are_otherwise_averaged(inputs):
+    copies = Copies(stirred(build(Encoder), seed) for seed in range(3))
+    each = torch.stack([network(*inputs) for network in copies])
+    torch.testing.assert_close(copies.eval()(*inputs), each.mean(0))
+    shares = [each[copy, ..., sample] for sample, copy in enumerate([0, 0, 1, 2])]
+    torch.testing.assert_close(copies.train()(*inputs), torch.stack(shares, dim=2))
+    torch.testing.assert_close(copies(*(part[..., :2] for part in inputs)), each.mean(0)[..., :2])
+
+
+def test_under_noise_it_is_the_mean_of_the_copies_that_trains(inputs):
+    copies = Copies(stirred(build(Encoder), seed) for seed in range(3))
+    with Noise(copies).playing(torch.randn(1, 4, SIZE)):
+        torch.testing.assert_close(copies.train()(*inputs), copies.eval()(*inputs))

@@ -24,6 +24,8 @@ MAPS = "data=grid data.path=data/maps.nc"
 ROLLOUTS = f"{MAPS} data.history=2 data.horizon=3 rollout.steps=2 rollout.longest=3 rollout.start=0.4"
 POINT = f"{MAPS} data.series.points.here=[36,90] data.targets=[t2m] data.history=2"
 SITES = "data=series data.path=data/sites.nc data.targets=[flow] data.forcings=[rain,wind] data.statics=[rate]"
+# The release trains without summaries. Fine-tuning must find that out from the checkpoint.
+PLAIN = "model.summaries=false"
 FORECAST = f"{SITES} data.inputs=[level] data.history=8 data.horizon=2"
 IMAGES = f"model=vit_scalar {TRANSFORMER} data=images data.path=data/images.zip model.stem=[4] model.patch=4"
 DROPOUT = "model.dropout=0.2"
@@ -40,10 +42,12 @@ TRAINED = {
     "downscaling": f"{VIT} {MAPS} data.targets=[t2m] data.coarse.factor=2",
     "rim": f"{VIT} {ROLLOUTS} data.rim=1 data.diagnostics=[t2m]",
     "encoder": f"{ENCODER} {FORECAST} model.normalize=true data.identify_sites=true",
-    "adamw": f"{ENCODER} {FORECAST} {DROPOUT} optimizer.kind=adamw trainer.accumulate_grad_batches=2",
-    "seq2seq": f"{SEQ2SEQ} {FORECAST} data.targets=[flow,respiration] loss.weights.flow=2 loss.kinds.flow=huber",
-    "simulation": f"{LSTM} {SITES} data.history=8 data.horizon=0 data.transform.flow=log loss.kind=nse",
-    "quantiles": f"{LSTM} {FORECAST} loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]",
+    "adamw": f"{ENCODER} {FORECAST} {PLAIN} {DROPOUT} optimizer.kind=adamw trainer.accumulate_grad_batches=2",
+    "seq2seq": (
+        f"{SEQ2SEQ} {FORECAST} {PLAIN} data.targets=[flow,respiration] loss.weights.flow=2 loss.kinds.flow=huber"
+    ),
+    "simulation": f"{LSTM} {SITES} {PLAIN} data.history=8 data.horizon=0 data.transform.flow=log loss.kind=nse",
+    "quantiles": f"{LSTM} {FORECAST} {PLAIN} loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]",
     "q10": Q10,
     "hbv": (
         "model=hybrid physics=hbv model.network.kind=mlp model.network.width=8 data=series data.path=data/sites.nc "

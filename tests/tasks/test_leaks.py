@@ -23,6 +23,8 @@ OPTIONS = [
     {"independent": True},
     {"shortcut": True},
     {"patch": 5, "normalize": True, "relative": True, "independent": True},
+    {"summaries": True, "copies": 2},
+    {"summaries": True, "patch": 3, "stride": 2, "averages": [2], "stem": [4]},
 ]
 MODELS = [{"kind": kind} | options for kind in ("encoder", "seq2seq", "lstm") for options in OPTIONS]
 READOUTS = [{"kind": "encoder", "patch": 3, "normalize": True, "readout": name} for name in ("flat", "mean", "last")]
@@ -93,8 +95,9 @@ def test_a_batch_hides_what_is_scored_and_the_inputs_after_the_history(numbered,
 
 @every_window
 @pytest.mark.parametrize("network", ["encoder", "seq2seq", "lstm"])
-def test_a_model_ignores_the_truth_and_in_a_causal_window_the_later_steps(data, kind, network):
-    task, datamodule = prepared(data, {"kind": network}, **ROLES)
+@pytest.mark.parametrize("summaries", [False, True])
+def test_a_model_ignores_the_truth_and_in_a_causal_window_the_later_steps(data, kind, network, summaries):
+    task, datamodule = prepared(data, {"kind": network, "summaries": summaries}, **ROLES)
     index, window = datamodule.store.index, kind(past=5, future=4)
     task = stirred(build_task(replace(task.info, window=window), task.settings))
     windows = window.sliding_windows(index, index.present, index.present)
@@ -124,7 +127,8 @@ def test_a_forecast_ignores_all_after_its_start_but_the_forcings(data, model):
     ("model", "warmup"),
     [(model, 4) for model in MODELS]
     + [(model, 10) for model in READOUTS]
-    + [({"kind": kind, "patch": 3}, 0) for kind in ("encoder", "seq2seq", "lstm")],
+    + [({"kind": kind, "patch": 3}, 0) for kind in ("encoder", "seq2seq", "lstm")]
+    + [({"kind": kind, "summaries": True}, 0) for kind in ("encoder", "seq2seq", "lstm")],
     ids=lambda value: name(value) if isinstance(value, dict) else f"warmup={value}",
 )
 def test_a_simulation_ignores_later_forcing_and_all_observations(data, model, warmup):
@@ -138,6 +142,21 @@ def test_a_simulation_ignores_later_forcing_and_all_observations(data, model, wa
     assert before.to_dataarray().notnull().all()
     xr.testing.assert_equal(*(each.sel(time=slice(data.time[NOW])) for each in (before, after)))
     assert (after.level != before.level).sel(time=first_changed).all()
+
+
+@pytest.mark.parametrize("horizon", [3, 0])
+def test_summaries_and_sizes_owe_nothing_to_validation_or_the_test(horizon):
+    data = synthetic.sites(steps=100, freq="6h")
+    model, keys = {"summaries": True, "width": None}, {"horizon": horizon, "identify_sites": None, **ROLES}
+    task, _ = prepared(data, model, **keys)
+    last = np.datetime64(max(each.last for each in task.info.segments_of("train")), "s")
+    changed = data.assign(
+        {name: data[name].where(data.time <= last, -50) for name in ("flow", "level", "wind", "rain")}
+    )
+    other, _ = prepared(changed, model, **keys)
+    assert task.summaries.step_path.weight.any()
+    assert (other.settings.model, other.settings.trainer) == (task.settings.model, task.settings.trainer)
+    torch.testing.assert_close(dict(other.named_buffers()), dict(task.named_buffers()), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_rollout_of_maps_ignores_later_states_and_uses_each_forcing_in_turn():

@@ -5,9 +5,9 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import LossSettings
-from hybridcast.tasks.losses import Loss
+from hybridcast.tasks.losses import NSE_FLOOR, Loss
 
-KINDS = ["mse", "mae", "huber", "nse", "kge"]
+KINDS = ["mse", "mae", "huber", "nse", "nse_huber", "kge"]
 # Two samples of two steps, from sites whose deviations are 0.9 and 1.9. The errors are 0.5, −3, missing and 2.
 SITE, SPREADS = torch.tensor([0, 1]), torch.tensor([[0.9, 0.9], [1.9, 1.9]])
 TRUTH = torch.tensor([[1.0, 5], [torch.nan, 2]])[..., None]
@@ -24,6 +24,15 @@ def loss(targets=("a",), zero=0.0, **settings):
 )
 def test_a_loss_is_the_mean_over_what_was_observed(kind, total):
     assert loss(kind=kind)(FORECAST, TRUTH, SITE).item() == pytest.approx(total / 3)
+
+
+def test_nse_huber_is_the_huber_loss_of_errors_in_each_sites_own_scale():
+    spreads = SPREADS[:, 0] + NSE_FLOOR * SPREADS[:, 0].median()
+    small, large, other = 0.5 / spreads[0], 3 / spreads[0], 2 / spreads[1]
+    expected = (small**2 / 2 + (large - 0.5) + (other - 0.5)) / 3
+    assert loss(kind="nse_huber")(FORECAST, TRUTH, SITE).item() == pytest.approx(expected.item())
+    shrunk = Loss(LossSettings(kind="nse_huber"), ("a",), [0.0], SPREADS / 1000)
+    assert shrunk(FORECAST / 1000, TRUTH / 1000, SITE).item() == pytest.approx(expected.item(), rel=1e-5)
 
 
 def test_kge_is_that_of_the_physical_values():

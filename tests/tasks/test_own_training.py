@@ -13,8 +13,10 @@ import hybridcast
 from hybridcast import tasks
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import LossSettings
+from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.choice import TASKS
 from hybridcast.tasks.losses import Loss
+from hybridcast.tasks.rivals.task import RivalTask
 from hybridcast.tasks.window import WindowTask
 from tests import synthetic
 from tests.running import FORECAST, TINY, attempt, refusal, saved, succeed, weights
@@ -208,7 +210,7 @@ def test_code_that_does_not_fit_the_run_is_refused(keys, message):
 
 
 def test_the_package_exports_each_task_that_can_be_subclassed():
-    assert {getattr(tasks, name) for name in tasks.__all__} == {hybridcast.Task, *TASKS}
+    assert {getattr(tasks, name) for name in tasks.__all__} == {hybridcast.Task, *TASKS} - {BlendTask, RivalTask}
 
 
 def test_a_task_may_save_its_hyperparameters_and_build_its_own_optimiser():

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import yaml
 import hybridcast
 from hybridcast.tasks import checkpoint
 from tests import synthetic
+from tests.conftest import finished_run
 from tests.jobs import TROUBLED
-from tests.running import FORECAST, MAPS, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
+from tests.running import FORECAST, MAPS, ROLES, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
 
 UNTRAINED = "train trainer=cpu trainer.precision=32-true trainer.max_steps=0 report=false"
 
@@ -22,14 +24,21 @@ def scaled(data, factor):
 
 def changed_parts(before, after):
     before, after = weights(before / "model.ckpt"), weights(after / "model.ckpt")
-    return {name.split(".")[1] for name in after if name not in before or not torch.equal(before[name], after[name])}
+    changed = [name for name in after if name not in before or not torch.equal(before[name], after[name])]
+    return {re.sub(r"^network\.(\d+\.)?", "", name).partition(".")[0] for name in changed}
+
+
+@pytest.fixture(scope="module")
+def plain_run(tmp_path_factory, isolated_environment):
+    line = f"model=lstm {SIMULATION} model.summaries=false optimizer.lr=0.02"
+    return finished_run(tmp_path_factory.mktemp("plain"), synthetic.sites(), line, 80)
 
 
 @pytest.mark.parametrize(
     ("run", "data", "line"),
     [
         ("map_run", scaled(synthetic.maps(60, start="2002-01-01", seed=1), 1.01), f"{MAPS} data.targets=[t2m,msl]"),
-        ("forecast_run", scaled(synthetic.sites(80, seed=1, ids=["elm", "oak"]), 2), f"model=seq2seq {FORECAST}"),
+        ("plain_run", scaled(synthetic.sites(80, seed=1, ids=["elm", "oak"]), 2), f"model=lstm {SIMULATION}"),
     ],
     ids=["maps", "sites"],
 )
@@ -40,12 +49,71 @@ def test_it_starts_from_the_parents_forecast_whatever_the_new_statistics_and_ord
     xr.testing.assert_equal(*(hybridcast.load(each).predict(data, starts="all") for each in (parent, "run")))
 
 
-def test_it_beats_starting_afresh(simulation_run, here):
+def test_with_summaries_it_starts_from_the_parents_forecast_at_the_sites_that_both_have(forecast_run, here):
+    data = synthetic.sites().isel(site=[3, 1, 2])
+    train("run", saved(data, "data.nc"), f"model=seq2seq {FORECAST} init_from={forecast_run}", steps=0)
+    parent, child = (hybridcast.load(each).predict(data, starts="all") for each in (forecast_run, "run"))
+    xr.testing.assert_allclose(child, parent, atol=0.05)
+
+
+def test_with_summaries_other_sites_start_as_unknown_ones_and_keep_every_other_weight(forecast_run, here):
+    data = synthetic.sites(80, seed=1, ids=["elm", "birch"])
+    data["flow"] = data["flow"].copy(data=data["flow"].values ** 3)  # It is skewed, which the parent's flow was not.
+    line = f"model=seq2seq {FORECAST} init_from={forecast_run} freeze=[embedding,encoder]"
+    assert "afresh" not in train("run", saved(data, "data.nc"), line).err
+    assert changed_parts(forecast_run, here / "run") == {"embedding", "decoder", "head"}
+    parent, child = (hybridcast.Task.load_from_checkpoint(each) for each in (forecast_run, "run"))
+    assert len(child.network) == len(parent.network) > 1
+    for old, new in zip(parent.network, child.network, strict=True):
+        assert not any(weight.requires_grad for weight in [*new.embedding.parameters(), *new.encoder.parameters()])
+        rate, codes, state = old.embedding.statics.weight.tensor_split([1, 6], dim=1)
+        known = {"elm": 0 * rate, "birch": codes[:, parent.info.sites.index("birch")]}
+        assert torch.equal(
+            new.embedding.statics.weight, torch.column_stack([rate, *map(known.get, child.info.sites), state])
+        )
+
+
+@pytest.mark.parametrize(
+    ("words", "notice"),
+    [
+        ("data.horizon=5", "the summaries are measured afresh"),
+        ("data.inputs=[wind]", "start afresh: embedding, head"),
+        ("model=seq2seq model.summaries=false", "start afresh: embedding, head"),
+        ("model=seq2seq model.normalize=true", "start afresh: embedding, head"),
+        ("model.members=2 ensemble.start=0", "The architecture"),
+    ],
+)
+def test_a_parent_with_summaries_and_copies_serves_another_job(forecast_run, here, words, notice):
+    line = f"{UNTRAINED} rivals=[] init_from={forecast_run} data.path={forecast_run.parent / 'data.nc'} {words}"
+    assert notice in succeed(f"{line} trainer.max_steps=2 freeze=[encoder] hydra.run.dir=run").err
+    assert "encoder" not in changed_parts(forecast_run, here / "run")
+
+
+@pytest.mark.parametrize("preset", ["model=lstm", ""])
+def test_a_parent_without_summaries_gives_the_settings_of_a_run_without_them(plain_run, here, preset):
+    words = [*preset.split(), "data=series", f"init_from={plain_run}"]
+    config = hybridcast.compose(*words)
+    assert config == hybridcast.compose(*words, "++model.summaries=false")
+    assert (config["loss"]["kind"], config["optimizer"]["averaging"], config["model"]["copies"]) == ("mse", 0, 1)
+
+
+def test_the_sizes_that_followed_the_parents_data_stay_on_other_data(here):
+    line = f"{UNTRAINED} rivals=[] model=lstm {SIMULATION} data.path={saved(synthetic.sites(60), 'data.nc')}"
+    succeed(f"{line} model.width=12 model.copies=3 data.identify_sites=false hydra.run.dir=parent")
+    config = hybridcast.compose("model=lstm", "data=camels", "init_from=parent")
+    assert (config["model"]["width"], config["model"]["copies"], config["data"]["identify_sites"]) == (12, 3, False)
+    data = hybridcast.compose("model=lstm", *ROLES.split(), "data.horizon=0", "init_from=parent")["data"]
+    assert data["history"] == 16
+
+
+@pytest.mark.parametrize(("run", "summaries", "share"), [("plain_run", False, 0.5), ("simulation_run", True, 1)])
+def test_it_beats_starting_afresh(run, summaries, share, request, here):
+    """With summaries a fresh model starts as a regression, which is most of the way for these linear stores."""
     path = saved(synthetic.sites(60, seed=1, ids=["elm", "oak"]), "data.nc")
-    train("tuned", path, f"model=lstm {SIMULATION} init_from={simulation_run / 'last.ckpt'}")
-    train("fresh", path, f"model=lstm {SIMULATION}")
+    train("tuned", path, f"model=lstm {SIMULATION} init_from={request.getfixturevalue(run) / 'last.ckpt'}")
+    train("fresh", path, f"model=lstm {SIMULATION} model.summaries={summaries}")
     tuned, fresh = (read_scores(run)["test", "model", "flow", "", 0, "rmse"] for run in ("tuned", "fresh"))
-    assert tuned < fresh / 2
+    assert tuned < share * fresh
 
 
 @pytest.mark.parametrize(("run", "line"), [("map_run", MAPS), ("simulation_run", f"model=lstm {SIMULATION}")])

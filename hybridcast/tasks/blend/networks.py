@@ -8,7 +8,7 @@ from hybridcast.core.settings import HYBRID, ModelSettings, Settings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.models.layouts import MapLayout, SeriesLayout
-from hybridcast.tasks.networks import USAGES, NetworkFactory
+from hybridcast.tasks.networks import COMMON_KEYS, USAGES, NetworkFactory
 
 NO_TRAINER = (
     "model=auto trains several networks in turn, which one Trainer can't do. Use hybridcast.train, or choose a network."
@@ -55,7 +55,7 @@ def with_suitable_networks(settings: Settings, info: DatasetInfo) -> Settings:
             continue
         if fixed := sorted(own.get("data", {}).keys() - OWN_DATA_KEYS):
             raise UserError(f"model={name} sets data.{fixed[0]}, which all networks share. Set it in the command.")
-        foreign = shared.difference(*(signature.keys for signature in factory.signatures))
+        foreign = shared.difference(COMMON_KEYS, *(signature.keys for signature in factory.signatures))
         unknown &= foreign
         suitable[name] = own | {"model": {key: value for key, value in own["model"].items() if key not in foreign}}
     if not suitable:

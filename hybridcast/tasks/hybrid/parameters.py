@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import pandas as pd
 import torch
@@ -35,7 +35,7 @@ AT_BOUND = 0.01
 class HybridSettings(Section):
     kind: str
     members: int
-    summaries: Literal[False]
+    summaries: bool
     network: ModelSettings
 
 
@@ -44,6 +44,8 @@ def network_factory(model: ModelSettings) -> NetworkFactory:
     network = parse(HybridSettings, model.model_dump(), "model.").network
     if network.members > 1:
         raise UserError(f"An ensemble is of the whole hybrid model. Write model.members={network.members} instead.")
+    if network.summaries:
+        raise UserError("A hybrid model's network takes no summaries. Leave model.network.summaries out.")
     factory = NetworkFactory(network, "model.network")
     factory.require(SeriesLayout)
     return factory

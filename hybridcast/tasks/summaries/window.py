@@ -57,6 +57,8 @@ class Summary(NamedTuple):
 def is_skewed(info: DatasetInfo, name: str) -> bool:
     """Tell whether a variable has a long upper tail and a floor at 0, as rain has. A target is judged site by site."""
     statistics = info.statistics[name]
+    if statistics.skewed is not None:
+        return statistics.skewed
     if statistics.transform or not statistics.nonnegative:
         return False
     if name not in info.roles.targets:
