@@ -11,6 +11,7 @@ COMMANDS = {
     "train": "train:main",
     "evaluate": "trained:Evaluate.main",
     "predict": "trained:Predict.main",
+    "plot": "plot:Plot.main",
     "inspect": "inspect:main",
     "explain": "trained:Explain.main",
     "compare": "compare:main",
@@ -23,6 +24,8 @@ USAGE = """hybridcast trains transformers that forecast maps and site series, fr
       score a checkpoint on its test period, or on P
   hybridcast predict checkpoint=C data.path=P output=F
       write a forecast to .nc, .zarr or .csv
+  hybridcast plot checkpoint=C | forecast=FILE [data.path=P] [output=F]
+      draw maps, plumes or hydrographs, beside the truth
   hybridcast inspect data=D [data.path=P]
       say what the files hold and what is wrong with them
   hybridcast explain checkpoint=C [data.path=P] [output=DIR]

@@ -21,6 +21,7 @@ ORDER = [
     "inference",
     "evaluation",
     "report",
+    "plot",
     "explain",
     "api",
     "training",

@@ -25,6 +25,7 @@ PATHS = (
     "data.cache",
     "climatology",
     "checkpoint",
+    "forecast",
     "output",
     "init_from",
     "resume",
@@ -40,6 +41,8 @@ NAMES = (
     "data.sites",
     "data.time_column",
     "freeze",
+    "sites",
+    "variables",
 )
 TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
 # The further keys of these sections are arguments of the code that they name, and are checked against that code.

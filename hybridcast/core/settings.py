@@ -31,7 +31,7 @@ LIMITS = ("max_steps", "max_epochs", "max_time")  # The `trainer.*` keys that en
 MAX_STEPS, MAX_MEMBERS = 1_000_000, 10_000
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if value is None:
         return []
     return value if isinstance(value, list | tuple) else [value]
@@ -39,7 +39,7 @@ def _as_list(value: Any) -> Any:
 
 def _as_period(value: Any) -> Any:
     """Read [first,last], or a single date, such as a year, that stands for all of itself."""
-    dates = _as_list(value)
+    dates = as_list(value)
     if len(dates) not in (1, 2):
         raise ValueError("give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30]")
     return [str(dates[0]), str(dates[-1])]
@@ -71,7 +71,7 @@ def _own_code_or(*built_in: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
 Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -162,8 +162,8 @@ class DataSettings(OpenSection):
     transform: dict[str, TransformName | None] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
     direct: dict[str, bool] = {}
-    thresholds: dict[str, Annotated[list[float], BeforeValidator(_as_list)]] = {}
-    neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(_as_list)] = [3, 9]
+    thresholds: dict[str, Annotated[list[float], BeforeValidator(as_list)]] = {}
+    neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
     rim: NonNegativeInt = 0
     calendar: bool = True
     identify_sites: bool | None = False
@@ -298,7 +298,7 @@ class Settings(Section):
     logger: dict[str, Any] = {"kind": "csv"}
     compile: bool | Literal["auto"] = "auto"
     recompute: bool = False
-    rivals: Annotated[list[RivalName], BeforeValidator(_as_list)] = []
+    rivals: Annotated[list[RivalName], BeforeValidator(as_list)] = []
     report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     resume: str | None = None

@@ -76,6 +76,11 @@ class TimeAxis:
         return self.seconds or round(self.months * self.year / 12)
 
     @property
+    def steps_a_day(self) -> int:
+        """Count the steps that come nearest to a day, and at least one."""
+        return max(1, round(DAY / self.duration))
+
+    @property
     def season(self) -> int:
         """Count the steps of a day or, for daily and longer steps, of a year."""
         return round((DAY if self.duration < DAY else self.year) / self.duration)

@@ -21,7 +21,7 @@ from hybridcast.io.containers import closing_files
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 6
+CACHE_VERSION = 7
 SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumulation", "quality"}
 
 

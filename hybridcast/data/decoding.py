@@ -21,6 +21,7 @@ from hybridcast.data.roles import Roles, available, by_level, required_channels,
 from hybridcast.data.screening import Screen, locator, screening_notices
 from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
 from hybridcast.io.maps.restore import stored_layout
+from hybridcast.io.sites.records import SITE_NAME
 
 log = logging.getLogger(__name__)
 ATTRIBUTES = ("units", "long_name", "standard_name")
@@ -98,6 +99,7 @@ class Decoder:
             site_of=np.repeat(np.arange(len(counts)), counts),
             present=np.ones(sum(counts), bool),
             layout=stored_layout(tidy) if maps else "",
+            site_names=tuple(map(str, tidy[SITE_NAME].to_numpy())) if SITE_NAME in tidy.coords and not maps else (),
         )
 
     def blocks(self) -> Iterator[np.ndarray]:

@@ -17,7 +17,7 @@ from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
 from hybridcast.io.maps.tidy import tidy_maps
-from hybridcast.io.paths import absolute, fingerprint, is_url, path_options
+from hybridcast.io.paths import absolute, file_name, fingerprint, is_url, path_options
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
 from hybridcast.io.sites.stations import tidy_sites
 
@@ -46,7 +46,18 @@ LOCATORS = {
     "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
+PRODUCTS = {"era5": "ERA5", "weatherbench": "ERA5", "camels": "CAMELS", "caravan": "Caravan", "fluxnet": "FLUXNET"}
 COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
+
+
+def data_name(data: DataSettings) -> str:
+    """Name the data for a title: by its product, or else by its file or folder, and never by a whole path."""
+    if data.source in PRODUCTS or not data.path:
+        return PRODUCTS.get(data.source, data.source)
+    first = data.path[0].rstrip("/")
+    if len(data.path) > 1 or has_magic(file_name(first)):
+        first = first.partition("?")[0].rpartition("/")[0] if is_url(first) else str(Path(first).absolute().parent)
+    return file_name(first) or data.source
 
 
 def looks_like_maps(dataset: xr.Dataset) -> bool:

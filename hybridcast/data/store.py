@@ -43,6 +43,19 @@ class Index:
     layout: str = ""  # How the files lay the maps out, as JSON.
     checksum: str = ""  # A hash of all the values.
     aliases: tuple[str, ...] = ()  # The ids that the sites had in a model's training, if they differ.
+    site_names: tuple[str, ...] = ()  # The sites' names in words, where the files have them.
+
+    def site_name(self, site: str) -> str:
+        """Return a site's name in words, which is empty if it has none."""
+        return self._names.get(site, "")
+
+    def site_label(self, site: str) -> str:
+        """Return a site's id, followed by its name."""
+        return f"{site} {self.site_name(site)}".strip()
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return dict(zip(self.sites, self.site_names, strict=False))
 
     @property
     def known_as(self) -> tuple[str, ...]:

@@ -67,14 +67,22 @@ def _parse_dates(column: pd.Series, time_axis: TimeAxis) -> Any:
     return time_axis.dates(np.array([time_axis.period(str(column.name), text, text)[0] for text in texts]))[rows]
 
 
-def _find_coordinate(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
+def find_coordinate(dataset: xr.Dataset, names: tuple[str, ...]) -> str | None:
     return next((name for name in names if name in dataset.coords and dataset[name].ndim < 2), None)
 
 
-def _as_dimension(dataset: xr.Dataset, name: str) -> xr.Dataset:
+def as_dimension(dataset: xr.Dataset, name: str) -> xr.Dataset:
     """Make a coordinate a dimension, and drop the other coordinates along it."""
     dataset = dataset.swap_dims({dataset[name].dims[0]: name}) if dataset[name].ndim else dataset.expand_dims(name)
     return dataset.drop_vars([other for other in dataset.coords if other != name and name in dataset[other].dims])
+
+
+def lead_seconds(key: str, leads: xr.DataArray) -> np.ndarray:
+    if leads.dtype.kind == "m":
+        return np.atleast_1d(leads / np.timedelta64(1, "s"))
+    if (seconds := size_in("s", leads.attrs.get("units"))) is None:
+        raise UserError(f"{key}: {leads.name} needs a unit of time, such as hours, in its attribute units.")
+    return np.atleast_1d(leads).astype(float) * seconds
 
 
 def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
@@ -193,7 +201,7 @@ class ForecastFile(WindowBaseline):
         parts, kinds = defaultdict(list), set()
         for dataset in _open(self.key, path, index.time_axis):
             along = next((name for name in REALIZATIONS if name in dataset.dims), None)
-            along = along or _find_coordinate(dataset, REALIZATIONS)  # Files split by member carry it as a scalar.
+            along = along or find_coordinate(dataset, REALIZATIONS)  # Files split by member carry it as a scalar.
             kinds.add(along)
             for label, realization in zip(self._labels(dataset, along), _slices(dataset, along), strict=True):
                 if along != QUANTILE or label not in (0, 1):  # The extremes belong to no interval, and weigh nothing.
@@ -223,11 +231,11 @@ class ForecastFile(WindowBaseline):
 
     def _by_lead(self, dataset: xr.Dataset) -> Iterator[tuple[int, int, xr.Dataset]]:
         """Yield each lead that the model has too, the steps from `time` to the valid times, and the values."""
-        along, time_axis = _find_coordinate(dataset, LEADS), self.index.time_axis
-        leads = self._seconds(dataset[along]) / time_axis.duration if along else [0]
+        along, time_axis = find_coordinate(dataset, LEADS), self.index.time_axis
+        leads = lead_seconds(self.key, dataset[along]) / time_axis.duration if along else [0]
         slack = 0.06 if time_axis.months else 1e-6  # Months differ in length.
         for lead, part in zip(leads, _slices(dataset, along), strict=True):
-            time = _find_coordinate(part, TIMES)
+            time = find_coordinate(part, TIMES)
             has_leads = "lead_time" in self.window.output_dims
             if time is None or bool(along) != has_leads:
                 needs = f"a start or a valid time ({listing(TIMES)}) and a lead ({listing(LEADS)})"
@@ -238,16 +246,9 @@ class ForecastFile(WindowBaseline):
             seems_valid = part[time].attrs.get("standard_name") == "time" and "valid_time" not in part
             if along and time == "time" and seems_valid:
                 self.notify(f"{self.key}: time is taken as the forecasts' start. If it isn't, name it valid_time.")
-            part = _as_dimension(part.drop_vars(set(TIMES) - {time}, errors="ignore"), time).rename({time: "time"})
+            part = as_dimension(part.drop_vars(set(TIMES) - {time}, errors="ignore"), time).rename({time: "time"})
             part["time"].attrs = {}
             yield round(lead), 0 if time == "valid_time" else round(lead), part
-
-    def _seconds(self, leads: xr.DataArray) -> np.ndarray:
-        if leads.dtype.kind == "m":
-            return np.atleast_1d(leads / np.timedelta64(1, "s"))
-        if (seconds := size_in("s", leads.attrs.get("units"))) is None:
-            raise UserError(f"{self.key}: {leads.name} needs a unit of time, such as hours, in its attribute units.")
-        return np.atleast_1d(leads).astype(float) * seconds
 
     def shared(self, windows: Windows) -> Windows:
         """Return the windows for which the file holds a forecast."""
@@ -307,7 +308,7 @@ class ClimatologyFile(Climatology):
             parts = [each if self.hours is None else each.sel(hour=hour, drop=True) for each in datasets]
             # Each season stands as that many days after the epoch, so that it is read as a time.
             days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
-            parts = [_as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
+            parts = [as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
             dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]
             return TargetSeries("climatology", dated, index, notify)
 

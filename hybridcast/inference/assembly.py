@@ -19,6 +19,7 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
+from hybridcast.data.sources import data_name
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
@@ -33,6 +34,7 @@ BATCH_VALUES = 2**19
 MAX_SAMPLES = 64
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
+TRAINING_DATA = "training_data"  # The attribute that names what the model was trained on.
 
 
 def batch_size(store: ArrayStore, windows: Windows, most: int) -> int:
@@ -209,6 +211,7 @@ def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
         "title": f"{kind} by hybridcast",
         "source": source,
         "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
+        TRAINING_DATA: data_name(task.settings.data),
     }
     if boundary := task.info.window.boundary:
         attributes["prescribed_rim"] = (

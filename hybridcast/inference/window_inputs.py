@@ -99,6 +99,14 @@ class WindowInputs(Inputs):
     def prediction(
         self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
     ) -> Iterator[xr.Dataset]:
+        with self.prediction_and_store(starts, horizon, features) as (forecast, _):
+            yield forecast
+
+    @contextmanager
+    def prediction_and_store(
+        self, starts: Starts, horizon: int | None, features: Sequence[int] | None = None
+    ) -> Iterator[tuple[xr.Dataset, ArrayStore | None]]:
+        """Yield the prediction, and the store that holds any observations of it. Maps of a site model have none."""
         info, data, settings = self.task.info, self.data, self.settings
         if horizon is None:
             horizon = info.window.future
@@ -111,7 +119,7 @@ class WindowInputs(Inputs):
                 raise UserError("features are written for sites, and not for the cells of a map.")
             maps = matching.reader(data, settings, maps=True)(required_roles(self.task).names)
             with self._cache.in_use(), self._cache.scratch() as folder:
-                yield upscale(self.task, maps, settings, starts, horizon, folder)
+                yield upscale(self.task, maps, settings, starts, horizon, folder), None
             return
         dataset, native = self._read(needs_targets=False)
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
@@ -120,7 +128,7 @@ class WindowInputs(Inputs):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
             windows = choose_windows(store, window, starts, horizon)
-            yield assemble(self.task, store, windows, horizon, dataset, features)
+            yield assemble(self.task, store, windows, horizon, dataset, features), store
 
     @contextmanager
     def scored_windows(self) -> Iterator[tuple[ArrayStore, Windows, str]]:

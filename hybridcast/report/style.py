@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -21,7 +21,9 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocat
 
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.writing import atomically
+from hybridcast.evaluation.verdict import in_words
 from hybridcast.tasks.baselines.base import Baseline, baseline_classes
+from hybridcast.tasks.model import Model
 
 # Widths in inches: of the page, and of half of it, which is also a telephone's screen.
 FULL, HALF = 9.4, 4.6
@@ -29,7 +31,9 @@ INK, MUTED, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a939e"
 COLOURS = {"observed": INK, "model": BLUE}
-SEQUENTIAL, ERROR, SKILL = (colormaps[name].with_extremes(bad="#c9ced4") for name in ("viridis", "RdBu_r", "PuOr"))
+MISSING = "#c9ced4"
+SEQUENTIAL, SKILL = (colormaps[name].with_extremes(bad=MISSING) for name in ("viridis", "PuOr"))
+BACKDROP = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}  # It lies behind words on a drawing.
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 MAX_TICKS = 8
 # The spacings of ticks: in hours on an axis of leads, and in seconds and then in months on an axis of dates.
@@ -61,6 +65,9 @@ SETTINGS = {
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-4, 7),
     "lines.linewidth": 1.5,
+    # Words stay words, which can be searched and edited.
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
 }
 
 
@@ -74,6 +81,38 @@ def styled() -> Iterator[None]:
 
 def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), dpi=160, layout="constrained")
+
+
+class Caption(NamedTuple):
+    """What stands above a figure that may be shown without its page: a title, and the `facts` of model, data, time."""
+
+    title: str
+    facts: tuple[str, ...]
+
+    def lines(self, width: float) -> tuple[list[str], list[str]]:
+        """Wrap the title, and the facts, of which none is split if it fits on a line."""
+        letters, lines = round(14.5 * (width - 0.3)), [""]
+        for fact in filter(None, self.facts):
+            if lines[-1] and len(lines[-1]) + len(fact) + 3 <= letters:
+                lines[-1] += f" · {fact}"
+            else:
+                lines += textwrap.wrap(fact, letters)
+        return textwrap.wrap(self.title, round(9.5 * (width - 0.3))), lines[1:]
+
+    def height(self, width: float) -> float:
+        title, facts = self.lines(width)
+        return 0.14 + 0.21 * len(title) + 0.17 * len(facts)
+
+    def figure(self, width: float, height: float) -> Figure:
+        """Return a figure of this whole height, with the caption at its top."""
+        figure, (title, facts) = new_figure(width, height), self.lines(width)
+        figure.set_layout_engine(
+            "constrained", rect=(0.05 / width, 0, 1 - 0.15 / width, 1 - self.height(width) / height)
+        )
+        left, top = 0.15 / width, 1 - 0.1 / height
+        figure.suptitle("\n".join(title), x=left, y=top, ha="left", va="top", size=11.5, weight="bold")
+        figure.text(left, top - 0.22 * len(title) / height, "\n".join(facts), va="top", size=9, color=MUTED)
+        return figure
 
 
 def png(figure: Figure, software: str = "hybridcast") -> bytes:
@@ -97,9 +136,18 @@ def colour(forecast: str) -> str:
     return COLOURS.get(forecast) or baseline_classes(Baseline).get(forecast, Baseline).colour
 
 
+def model_name(model: Model) -> str:
+    name = f"Model {in_words(list(dict.fromkeys(task.settings.model.kind for task in model.tasks)))}"
+    return f"{name}, {len(model.tasks)} checkpoints" if len(model.tasks) > 1 else name
+
+
 def short(name: str, most: int = 28) -> str:
     """Keep both ends of a long name, since names often differ in their last letters alone."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+def date(time_axis: TimeAxis, time: int) -> str:
+    return time_axis.format(time).replace("T", " ")
 
 
 def labelled(quantity: str, units: str, letters: int = 34) -> str:
@@ -125,8 +173,11 @@ def chart(width: float, title: str, height: float = 3.2) -> tuple[Figure, Axes]:
 
 
 def with_legend(figure: Figure) -> Figure:
-    """Put the legend of the first axes under the figure, where it covers nothing."""
-    handles, labels = figure.axes[0].get_legend_handles_labels()
+    """Put one legend for all the axes under the figure, where it covers nothing."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    handles, labels = list(entries.values()), list(entries)
     columns = 3 if all(len(label) < 14 for label in labels) else 2
     if sum(len(label) + 7 for label in labels) < 14 * figure.get_figwidth():
         columns = max(1, len(labels))
@@ -165,7 +216,7 @@ def lead_axis(axis: Axis, time_axis: TimeAxis, horizon: int) -> np.ndarray:
 def label_time_axis(axes: Axes, time_axis: TimeAxis, first: int, last: int, width: float) -> None:
     """Put dates of any calendar on an axis of seconds."""
     last = max(last, first + time_axis.duration)
-    most = MAX_TICKS if width == FULL else 4
+    most = MAX_TICKS if width >= FULL else 4
     # Days have longer labels than months, so they get one tick fewer.
     choices = [(TimeAxis(time_axis.calendar, seconds=seconds), most - 1) for seconds in SECONDS]
     choices += [(TimeAxis(time_axis.calendar, months=months), most) for months in MONTHS]

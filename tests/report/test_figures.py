@@ -20,6 +20,7 @@ from hybridcast.report.style import FULL, HALF, chart, label_time_axis, styled
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.window import WindowTask
 from tests import running, synthetic
+from tests.plot.reading import as_drawn, bars, facts, panels, titles
 
 
 @pytest.fixture(autouse=True)
@@ -41,22 +42,38 @@ def figures(task, data, kind):
     return {part.name: part.draw(FULL) for part in parts if isinstance(part, Plate)}, running.indexed(scores)
 
 
-def test_maps_show_the_truth_the_forecast_and_their_difference_around_zero(map_run):
-    task, data = checkpoint.load(map_run / "model.ckpt", WindowTask), synthetic.maps(steps=25).sortby("latitude")
+def test_maps_show_several_leads_and_mark_the_worst_place(map_run):
+    task, data = checkpoint.load(map_run / "model.ckpt", WindowTask), synthetic.maps(steps=25)
+    data["t2m"][20, 1, 7] += 500
     drawn, scores = figures(task, data, Maps)
     figure = drawn["map_t2m"]
-    assert figure.get_suptitle() == "t2m (simulated), 18 h forecast from 2001-01-03 18:00"
-    truth, forecast, error = (axes.collections[0] for axes in figure.axes[:3])
+    assert "Model vit, trained on data.nc · forecast from 2001-01-03 18:00 · simulated data" in facts(figure)
+    assert titles(figure)[1::3] == [f"Forecast, {hours} h ahead" for hours in (6, 12, 18)]
+    truth, forecast, error = list(panels(figure).values())[-3:]
     predicted = Forecaster(task).predict(data.sel(time=slice("2001-01-03T18")))["t2m"][0, -1]
-    np.testing.assert_array_equal(truth.get_array(), data["t2m"].sel(time="2001-01-04T12"))
-    np.testing.assert_allclose(forecast.get_array(), predicted, rtol=1e-5)
-    np.testing.assert_allclose(error.get_array(), forecast.get_array() - truth.get_array())
-    assert truth.get_clim() == forecast.get_clim()
-    assert sum(error.get_clim()) == 0
-    assert [axes.get_xlabel() for axes in figure.axes[3:]] == ["t2m [K]", "error [K]"]
-    rmse = drawn["skill_map_t2m"].axes[0].collections[0].get_array()
+    np.testing.assert_allclose(truth + 273.15, as_drawn(data["t2m"].sel(time="2001-01-04T12")))
+    np.testing.assert_allclose(forecast + 273.15, as_drawn(predicted), rtol=1e-5)
+    np.testing.assert_allclose(error, forecast - truth)
+    assert figure.axes[0].collections[0].get_clim() == figure.axes[7].collections[0].get_clim()
+    assert sum(figure.axes[2].collections[0].get_clim()) == 0
+    assert bars(figure) == ["t2m [°C]", "model − truth [°C]"]
+    skill = drawn["skill_map_t2m"]
+    (title, note), rmse = list(panels(skill).items())[4]
+    assert (title, note) == ("RMSE, 18 h ahead", f"worst: {rmse.max():.0f} K at 36°N 45°W")
+    assert skill.axes[4].lines[0].get_xydata().tolist() == [[-45, 36]]
     pooled = np.sqrt(np.average(rmse**2, weights=task.info.domain.area))
     assert pooled == pytest.approx(scores["all", "model", "t2m", "", 3, "rmse"])
+
+
+def test_a_hydrograph_holds_the_largest_flood_wherever_it_lies():
+    data = synthetic.sites(steps=2000, ids=["a"])
+    task, _ = running.prepared(data)
+    for day in (20, 1200, 1995):
+        flooded = data.copy(deep=True)
+        flooded["flow"][0, day] = 321
+        (axes,) = figures(task, flooded, Hydrographs)[0]["series_flow"].axes
+        assert axes.texts[0].get_text() == f"321 mm day⁻¹, {str(data['time'].values[day])[:10]}"
+        assert len(axes.lines[0].get_ydata()) > 690
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
@@ -67,8 +84,8 @@ def test_hydrographs_show_the_best_and_worst_sites_at_the_right_times(calendar):
     nse = scores["all", "model", "flow", :, 0, "nse"].drop(["", "median"])
     forecast = Forecaster(task).predict(data, starts=("2001-01-08", "2001-02-15"))["flow"]
     for axes, site in zip(drawn["series_flow"].axes[::2], (nse.idxmax(), nse.idxmin()), strict=True):
-        assert axes.get_title("left").startswith(site)
-        truth, first, last = axes.lines
+        assert axes.get_title("left").endswith(f": {site}")
+        truth, first, last, _ = axes.lines
         assert TimeAxis(calendar, 86_400).format(truth.get_xdata()[0]) == "2001-01-09"
         np.testing.assert_array_equal(truth.get_ydata()[:30], data["flow"].sel(site=site)[8:38])
         np.testing.assert_allclose(first.get_ydata()[:30], forecast.sel(site=site)[:30, 0], atol=1e-4)
@@ -82,7 +99,7 @@ def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
     section = Hydrographs(evaluation, None)
     section.setup()
     evaluation.score(section)
-    kept = section.excerpts
+    (kept,) = section.excerpts
     assert kept.values.size <= sites.MAX_VALUES
     assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
 
@@ -119,7 +136,7 @@ def test_maps_have_the_shape_of_the_ground_and_say_where_they_are():
     assert height_to_width(grid) == pytest.approx(10 / (30 * 0.5))
     figure, axes = chart(HALF, "")
     draw_map(axes, grid, north)
-    assert {"170°E", "180°", "170°W"} <= {label.get_text() for label in axes.get_xticklabels()}
+    assert {"180°", "170°W"} <= {label.get_text() for label in axes.get_xticklabels()}
 
     turned = Grid(0.1 * (north - 60 + east - 185), 0.2 * (east - 185 - north + 60), grid.area, True, False)
     assert height_to_width(turned) == pytest.approx(10 / 30, rel=0.01)

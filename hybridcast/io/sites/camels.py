@@ -19,7 +19,7 @@ from hybridcast.io.tables.table import ReadOptions, match_names
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
-ATTRIBUTE_FILE = re.compile(r"camels_(clim|geol|hydro|soil|topo|vege)\.txt")
+ATTRIBUTE_FILE = re.compile(r"camels_(clim|geol|hydro|name|soil|topo|vege)\.txt")
 # The order is that of the files' columns. Some Maurer files have a faulty header, so it is not relied on.
 FORCINGS = {
     "dayl": ("day length", "s"),

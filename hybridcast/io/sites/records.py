@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # Times are kept as whole numbers, which sort and compare quickly in every calendar.
 TICKS = "microseconds since 1970-01-01"
 T = TypeVar("T")
+SITE_NAME = "site_name"  # The coordinate of the sites' names, where any has one.
 POSITION_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Sites that share few times would make a (site, time) array that is nearly all padding.
 SPARSE_CELLS, SPARSE_RATIO = 200_000_000, 50
@@ -46,6 +47,8 @@ class Record:
     # A text table gives each time's line number, for messages.
     lines: np.ndarray | None = None
     synthetic: bool = False
+    # The site's name in words, such as that of its river, if the file gives one beside its id.
+    name: str = ""
 
     def select(self, names: Collection[str] | None) -> "Record":
         """Keep only the variables in `names`, spelled as they are there."""
@@ -223,9 +226,13 @@ def assemble(records: Sequence[Record], names: Collection[str] | None) -> xr.Dat
     found = list(by_variable) if names is None else [name for name in names if name in by_variable]
     series = {name for record in records for name in record.series}
     variables = read_each(found, lambda name: _gather(name, by_variable[name], rows, ticks), series, names is not None)
+    coords = {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)}
+    named = {record.site: record.name for record in records if record.name not in ("", record.site)}
+    if named and SITE_NAME not in variables:
+        coords[SITE_NAME] = ("site", [named.get(site, "") for site in rows])
     return xr.Dataset(
         variables,
-        {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)},
+        coords,
         {
             "available": list(dict.fromkeys(name for record in records for name in record.available)),
             "simulated": any(record.synthetic for record in records),

@@ -16,7 +16,15 @@ from hybridcast.io.maps.valid_times import LEAD, as_lead
 from hybridcast.io.paths import file_id
 from hybridcast.io.sites.ids import SiteChoice, keep_wanted, wanted_sites
 from hybridcast.io.sites.records import TICKS, Record, assemble, read_each, to_ticks
-from hybridcast.io.tables.table import SITE_WORDS, ReadOptions, keyword, match_names, named_column, position_names
+from hybridcast.io.tables.table import (
+    SITE_WORDS,
+    ReadOptions,
+    keyword,
+    match_names,
+    name_column,
+    named_column,
+    position_names,
+)
 
 log = logging.getLogger(__name__)
 
@@ -157,6 +165,12 @@ def dataset_records(
     if sample_sites is not None:
         samples = pd.Series(sample_sites).groupby(np.where(dated, sample_sites, "")).indices
 
+    texts = [
+        str(name) for name, each in ds.variables.items() if each.dtype.kind in "OSUT" and set(each.dims) <= {site_dim}
+    ]
+    named = name_column(texts) if site_dim or len(keep) == 1 else None
+    site_names = np.broadcast_to(as_text(ds[named].values) if named else "", len(keep))
+
     all_steps: np.ndarray | slice = slice(None) if dated.all() else dated
     shared_times = ticks[all_steps]
     for row, n in enumerate(keep):
@@ -176,6 +190,7 @@ def dataset_records(
                 calendar=calendar,
                 recorded=in_record if recorded is None else recorded[row][steps],
                 synthetic=str(ds.attrs.get("simulated", False)).lower() not in ("false", "0"),
+                name=str(site_names[row]),
             )
         )
     return records

@@ -15,6 +15,7 @@ from hybridcast.io.sites.records import Record, read_each, to_ticks
 from hybridcast.io.tables.numbers import holds_numbers, to_numbers
 from hybridcast.io.tables.reader import read_table
 from hybridcast.io.tables.table import (
+    NAME_WORDS,
     POSITION_WORDS,
     SITE_WORDS,
     ReadOptions,
@@ -23,6 +24,7 @@ from hybridcast.io.tables.table import (
     could_mean,
     keyword,
     match_names,
+    name_column,
     named_column,
     plain_names,
     position_names,
@@ -32,11 +34,11 @@ from hybridcast.io.tables.times import TIME_WORDS, find_time_columns, read_times
 
 log = logging.getLogger(__name__)
 
-ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, *POSITION_WORDS.values())
+ROLE_WORDS = TIME_WORDS.union(SITE_WORDS, NAME_WORDS, *POSITION_WORDS.values())
 
 
 def _column_filter(names: Collection[str] | None, options: ReadOptions) -> Callable[[str], bool] | None:
-    """Return a test of whether a column may be a requested variable, a time, a site id or a position."""
+    """Return a test of whether a column may be a requested variable, a time, a site's id or name, or a position."""
     if names is None:
         return None
     times = [options.time_column] if isinstance(options.time_column, str) else options.time_column or []
@@ -77,6 +79,12 @@ def _site_ids(table: Table, column: str) -> pd.Series:
     if (ids == "").any():
         table.refuse(ids, ids == "", "names no site. Fill it in, or set data.site_column to another column.")
     return ids
+
+
+def _site_names(table: Table) -> pd.Series:
+    """Return each row's name of its site, which is empty if the table has no such column."""
+    column = name_column(table.cells.columns)
+    return table.text(column) if column else pd.Series("", table.cells.index)
 
 
 def _without_footer(table: Table, column: str) -> Table:
@@ -154,7 +162,7 @@ def table_records(
         if names is None:
             values[bare(columns[name])] = values.pop(name)
     facts = {name: table.facts[key] for name, key in match_names(names, table.facts, table.file).items()}
-    lines = table.cells.index.to_numpy()
+    lines, site_names = table.cells.index.to_numpy(), _site_names(table)
     for site_id, rows in ids.groupby(ids).indices.items():
         series = {name: column[rows] for name, column in values.items()}
         statics = {name: value for name, value in facts.items() if name not in series}
@@ -164,6 +172,7 @@ def table_records(
             known = degrees[~np.isnan(degrees)]
             statics[name] = float(known[-1]) if len(known) else np.nan
         record = Record(str(site_id), table.file, ticks[rows], series, statics, attrs, (*available, *table.facts))
+        record = replace(record, name=site_names.iloc[rows[-1]])
         records.append(replace(record, lines=lines[rows]) if table.row_word == "line" else record)
     return records
 
@@ -203,9 +212,10 @@ def attribute_records(
     table = replace(table, cells=table.cells.loc[ids.index])
     values = read_each(columns, lambda name: to_numbers(table, columns[name]), columns, strict=names is not None)
     attrs = _column_attrs(table, columns)
+    site_names = _site_names(table).tolist()
     records = []
     for row, (line, site) in enumerate(ids.items()):
         statics = {name: float(value[row]) for name, value in values.items()}
         origin = f"{file}, {table.row_word} {line}"
-        records.append(Record(site, origin, statics=statics, attrs=attrs, available=available))
+        records.append(Record(site, origin, statics=statics, attrs=attrs, available=available, name=site_names[row]))
     return records

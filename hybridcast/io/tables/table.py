@@ -19,6 +19,7 @@ SITE_WORDS = (
     *("locationid", "uniqueid", "site", "station", "stn", "staid", "gauge", "gage", "basin", "catchment", "location"),
     *("stationcode", "stationnumber", "stationlocation", "climateid", "numposte", "sitename", "stationname", "id"),
 )
+NAME_WORDS = ("sitename", "stationname", "gaugename", "gagename", "basinname", "catchmentname", "stationnm", "name")
 POSITION_WORDS = {
     "latitude": ("latitude", "lat", "gaugelat", "stationlat", "locationlat"),
     "longitude": ("longitude", "lon", "long", "lng", "gaugelon", "stationlon", "locationlong"),
@@ -126,6 +127,12 @@ def named_column(key: str, name: str, headers: Collection[str], origin: str) -> 
     if not (matched := match_names([str(name)], headers, origin)):
         raise UserError(f"{key} is {name}, but {origin} has no such column. {did_you_mean(str(name), headers)}")
     return matched[str(name)]
+
+
+def name_column(headers: Iterable[str]) -> str | None:
+    """Return the header that gives the sites' names in words, if there is one."""
+    by_word = {keyword(header): header for header in headers}
+    return next((by_word[word] for word in NAME_WORDS if word in by_word), None)
 
 
 def position_names(headers: Iterable[str]) -> dict[str, str]:

@@ -11,10 +11,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridcast.core.time_axis import DAY
+from hybridcast.data.sources import data_name
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.report.style import chart, labelled, lead_axis, lines, short
+from hybridcast.report.quantities import Quantity, typical_size
+from hybridcast.report.style import Caption, chart, date, labelled, lead_axis, lines, model_name, short
 
 MAX_DRAWN = 4
 DISTRIBUTION_METRICS = ("crps", "spread", "spread_error_ratio", "coverage", "nominal_coverage")
@@ -111,8 +112,7 @@ class WindowSection(Section):
         self.drawn = self.targets[:MAX_DRAWN]  # These targets get figures of their own.
         # Examples come from the middle window, at the lead nearest to a day and at the last. A simulation's lead is 0.
         self.example = self.windows[[len(self.windows) // 2]]
-        day = max(1, round(DAY / self.time_axis.duration))
-        self.leads = sorted({min(day, self.horizon), self.horizon})
+        self.leads = sorted({min(self.time_axis.steps_a_day, self.horizon), self.horizon})
 
     @cached_property
     def scored_rows(self) -> np.ndarray:
@@ -133,11 +133,26 @@ class WindowSection(Section):
         title = f"{short(name, 22)} (simulated)" if self.index.synthetic else short(name, 22)
         return f"{title}, {detail}" if detail else title
 
+    def quantity(self, name: str) -> Quantity:
+        """Return a target in its everyday unit, in which forecasts are drawn. Scores keep the unit of scores.csv."""
+        info = self.task.info
+        means = info.climatology.mean[-1, self.targets.index(name)]
+        size = math.hypot(typical_size(np.asarray(means)), math.sqrt(info.statistics[name].variance))
+        return Quantity.of(name, info.attributes[name], size, self.time_axis.duration)
+
+    def caption(self, title: str, *facts: str) -> Caption:
+        """Return the words above a figure, which name the model and the data before the other `facts`."""
+        origin = f"{model_name(self.task)}, trained on {data_name(self.task.settings.data)}"
+        return Caption(title, (origin, *facts, "simulated data" if self.index.synthetic else ""))
+
+    def period(self, rows: np.ndarray) -> str:
+        return self.index.period(rows).replace("T", " ")
+
     def ahead(self, lead: int) -> str:
         return f"{self.time_axis.span(lead)} ahead" if lead else ""
 
     def date(self, time: int) -> str:
-        return self.time_axis.format(time).replace("T", " ")
+        return date(self.time_axis, time)
 
     def summarised(self, label: str) -> str:
         """Return the label of a score as `by_lead` gives it."""

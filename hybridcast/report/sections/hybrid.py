@@ -31,7 +31,7 @@ class Process(WindowSection):
         self.process, self.parameters = hybrid.process, self.task.settings.physics.parameters
         self.diagnostics = self.task.diagnostics
         self.channels = {name: channel for channel, name in enumerate(self.diagnostics)}
-        self.excerpts = Excerpts(self, len(self.channels))
+        self.excerpts = Excerpts(self, 0, len(self.channels))
         self.sums = np.zeros((len(self.index.sites), len(self.channels)))
         self.counts = np.zeros(len(self.index.sites))
         self.least, self.most = np.full(len(self.channels), np.inf), np.full(len(self.channels), -np.inf)

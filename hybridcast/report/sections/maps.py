@@ -3,81 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from hybridcast.core.domain import Grid
+from hybridcast.data.windows import Windows
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report import style
-from hybridcast.report.cartography import draw_map, height_to_width, spacing_km, thinned, thinning
-from hybridcast.report.sections.base import Part, Plate, Text, WindowSection
+from hybridcast.report.cartography import centred, place, spacing_km, thinned, thinning
+from hybridcast.report.forecast_maps import Case, Fields, ForecastMaps, example_leads, largest
+from hybridcast.report.panels import MAGNITUDE, SKILL, Panel, Scale, Sheet, draw_panels
+from hybridcast.report.sections.base import Part, Plate, Text, WindowSection, number
 from hybridcast.scores.distributions import MEMBER
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
 MIN_COLUMNS = 7
-
-
-class Scale(NamedTuple):
-    """A colour bar."""
-
-    label: str
-    colours: Colormap
-    low: float
-    high: float
-
-    @classmethod
-    def spanning(cls, label: str, values: Any, low: float | None = None) -> "Scale":
-        """Span the values but for a few extreme cells, which would take all the colours."""
-        known = np.asarray(values)[np.isfinite(values)]
-        ends = np.percentile(known, [0.2, 99.8]) if known.size else np.zeros(2)
-        low = float(ends[0]) if low is None else low
-        return cls(label, style.SEQUENTIAL, low, float(ends[1]) if ends[1] > low else low + max(1.0, abs(low) / 100))
-
-    @classmethod
-    def diverging(cls, label: str, values: np.ndarray, colours: Colormap, most: float = np.inf) -> "Scale":
-        limit = min(cls.spanning(label, np.abs(values), 0.0).high, most)
-        return cls(label, colours, -limit, limit)
-
-
-class Panel(NamedTuple):
-    title: str
-    values: np.ndarray
-    scale: Scale
-
-
-def draw_panels(grid: Grid, title: str, panels: list[Panel], width: float) -> Figure:
-    """Draw maps in a row or, on a narrow screen, in a column. Neighbours with the same scale share its bar."""
-    ratio = height_to_width(grid)
-    if across := width == style.FULL:
-        figure = style.new_figure(width, 1.55 + min(ratio * (width - 1.3) / len(panels), 3.6))
-        row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    else:
-        figure = style.new_figure(width, 0.4 + len(panels) * (0.6 + max(1.2, min(ratio * (width - 1.7), 3.2))))
-        row = figure.subplots(len(panels), squeeze=False)[:, 0]
-        if len(title) > 44:
-            title = title.replace(", ", ",\n", 1)
-    figure.set_layout_engine("compressed", w_pad=0.08, h_pad=0.07)
-    figure.suptitle(title, weight="bold")
-    shared = defaultdict(list)
-    for axes, (heading, values, scale) in zip(row, panels, strict=True):
-        mesh = draw_map(axes, grid, values, cmap=scale.colours, vmin=scale.low, vmax=scale.high)
-        axes.set_title(heading)
-        if across and axes is not row[0]:
-            axes.set_ylabel("")
-        shared[id(scale) if across else id(axes)].append((axes, mesh, values, scale))
-    for group in shared.values():
-        places, meshes, fields, (scale, *_) = zip(*group, strict=True)
-        below, above = (np.array(fields) < scale.low).any(), (np.array(fields) > scale.high).any()
-        extend = {(True, True): "both", (True, False): "min", (False, True): "max"}.get((below, above), "neither")
-        location, aspect = ("bottom", 66 * len(group) / len(panels)) if across else ("right", 16)
-        bar = figure.colorbar(meshes[0], ax=places, label=scale.label, extend=extend, location=location, aspect=aspect)
-        bar.ax.locator_params(nbins=4 if len(group) == 1 else 7)
-    return figure
 
 
 class Maps(WindowSection):
@@ -88,75 +31,109 @@ class Maps(WindowSection):
 
     def setup(self) -> None:
         assert isinstance(self.index.domain, Grid)
-        self.grid, self.lead = thinned(self.index.domain), self.leads[0]
-        self.cells = (..., self.lead - 1, slice(len(self.drawn)), *thinning(self.index.domain))
-        self.fields: dict[str, np.ndarray] = {}
-        shape = len(self.drawn), *self.grid.shape
+        self.grid, self.columns = centred(thinned(self.index.domain))
+        self.mapped = example_leads(range(1, self.horizon + 1), self.time_axis) if self.horizon else [0]
+        self.steps = [lead - 1 for lead in self.mapped]
+        self.cells = (..., slice(len(self.drawn)), *thinning(self.index.domain))
+        self.area = torch.from_numpy(thinned(self.index.domain).area).float()
+        shape = len(self.mapped), len(self.drawn), *self.grid.shape
         self.squares: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(shape))
-        self.counts = np.zeros(shape)
+        self.counts, self.ignored = np.zeros(shape), spread_only_baselines()
+        # For each drawn target: the largest mean squared error of one forecast, and the row of its start.
+        self.hardest = [(-1.0, 0)] * len(self.drawn)
+
+    def chosen(self, values: Tensor) -> Tensor:
+        """Cut (..., time, target, y, x) values down to what is mapped."""
+        return values[self.cells][..., self.steps, :, :, :]
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
-        truth = batch.truth[self.cells].double()
-        self.counts += (~truth.isnan()).sum(0).numpy()
-        for name, prediction in predictions.items():
-            self.squares[name] += (prediction.values[self.cells] - truth).square().nansum(0).numpy()
-        model = predictions["model"]
+        truth, model = self.chosen(batch.truth), predictions["model"]
+        known = ~truth.isnan()
+        self.counts += known.sum(0).numpy()
+        for name in predictions.keys() - self.ignored:
+            squares = (self.chosen(predictions[name].values) - truth).square_().nan_to_num_(0.0)
+            self.squares[name] += squares.sum(0).numpy()
+            if name == "model":
+                means = (squares * self.area).sum((1, 3, 4)) / (known * self.area).sum((1, 3, 4))
+                errors, samples = means.nan_to_num(-1.0).max(0)
+                found = zip(errors.tolist(), self.start_rows(batch.windows)[samples.numpy()].tolist(), strict=True)
+                self.hardest = list(map(max, self.hardest, found))
         for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
-            fields = {"truth": batch.truth[sample], "forecast": model.values[sample]}
-            if model.distribution:
-                lower, upper = model.distribution.interval
-                fields |= {"member": model.realizations[0, sample], "width": upper[sample] - lower[sample]}
-                self.nominal = model.distribution.nominal
-            unscored = truth[sample].isnan().numpy()
-            self.fields = {name: np.where(unscored, np.nan, each[self.cells].numpy()) for name, each in fields.items()}
+            self.truth = truth[sample].numpy()[..., self.columns]
+            realizations = self.chosen(model.realizations[:, sample]).masked_fill(~known[sample], torch.nan)
+            self.realizations = realizations.numpy()[..., self.columns]
+
+    def start_rows(self, windows: Windows) -> np.ndarray:
+        return windows.last_seen if self.horizon else windows.begin
 
     def compute(self) -> Iterator[Part]:
-        start = self.date(self.index.times[self.example.last_seen[0] if self.lead else self.example.begin[0]])
-        grey = " Grey cells are not scored." if np.isnan(self.fields["truth"]).any() else ""
-        yield Text(f"The example is from the middle of the period, {start}, whatever its skill.{grey}")
-        case = f"{self.time_axis.span(self.lead)} forecast from {start}" if self.lead else start
-        for channel, name in enumerate(self.drawn):
-            yield from self.example_plates(channel, name, self.figure_title(name, case))
-            yield self.skill_plate(channel, name)
-
-    def plate(self, stem: str, caption: str, title: str, *panels: Panel) -> Plate:
-        return Plate(stem, caption, partial(draw_panels, self.grid, title, list(panels)), wide=True)
-
-    def example_plates(self, channel: int, name: str, title: str) -> Iterator[Plate]:
-        truth, forecast = self.fields["truth"][channel], self.fields["forecast"][channel]
-        scale = Scale.spanning(self.label(style.short(name, 22), name, 24), [truth, forecast])
-        errors = Scale.diverging(self.label("error", name, 24), forecast - truth, style.ERROR)
-        yield self.plate(
-            f"map_{name}",
-            f"{name}: the {self.truth_name}, the forecast and its error.",
-            title,
-            Panel(self.truth_name.capitalize(), truth, scale),
-            Panel("Ensemble mean" if "member" in self.fields else "Forecast", forecast, scale),
-            Panel("Forecast − truth", forecast - truth, errors),
+        start = self.date(self.index.times[self.start_rows(self.example)[0]])
+        grey = " Grey cells are not scored." if np.isnan(self.truth).any() else ""
+        yield Text(
+            f"The example is from the middle of the period, {start}, whatever its skill. The command hybridcast plot "
+            f"draws any other. A cross marks the worst cell of a map.{grey}"
         )
-        if self.task.distribution_axis and self.task.distribution_axis.dimension == MEMBER:
-            width = self.fields["width"][channel]
-            widths = Scale.spanning(self.label("width", name, 24), width, 0)
-            member = Panel("First member", self.fields["member"][channel], scale)
-            spread = Panel(f"Width of the {self.nominal:.0%} interval", width, widths)
-            yield self.plate(f"member_{name}", f"{name}: one member, and the ensemble's spread.", title, member, spread)
+        for channel, name in enumerate(self.drawn):
+            if self.counts[:, channel].any():
+                yield from self.example_plates(channel, name, f"forecast from {start}" if self.horizon else start)
+                yield self.skill_plate(channel, name)
+
+    def plate(self, stem: str, words: str, caption: style.Caption, sheet: Sheet) -> Plate:
+        return Plate(stem, words, partial(draw_panels, self.grid, caption, [sheet]), wide=True)
+
+    def example_plates(self, channel: int, name: str, when: str) -> Iterator[Plate]:
+        quantity, axis = self.quantity(name), self.task.distribution_axis
+        cases = [
+            Case(self.date(self.index.times[row]), self.time_axis.span(lead) if lead else "")
+            for row, lead in zip(self.example.future_rows[0, self.steps], self.mapped, strict=True)
+        ]
+        fields = Fields(quantity, cases, self.realizations[:, :, channel], self.truth[:, channel], axis)
+        members = {0: 0} if axis and axis.dimension == MEMBER else {}
+        maps = ForecastMaps(self.grid, fields, fields if quantity.is_contoured else None, members)
+        caption = self.caption(quantity.title, when, maps.contour_key)
+        hardest = self.date(self.index.times[self.hardest[channel][1]])
+        words = f"{name}: the {self.truth_name}, the model and its error. Of the whole period, the error is largest "
+        words += f"in the forecast from {hardest}." if self.horizon else f"at {hardest}."
+        yield self.plate(f"map_{name}", words, caption, [maps.truth(self.truth_name), maps.forecast(), maps.error()])
+        if members:
+            words = f"{name}: one member, and the ensemble's spread."
+            yield self.plate(f"member_{name}", words, caption, [maps.member(0), maps.spread()])
 
     def skill_plate(self, channel: int, name: str) -> Plate:
-        spread_only = spread_only_baselines()
-        squares = {forecast: sums[channel] for forecast, sums in self.squares.items() if forecast not in spread_only}
-        model = squares.pop("model")
-        best = min(squares, key=lambda baseline: np.sum(squares[baseline] * self.grid.area))
+        squares = {forecast: sums[:, channel][..., self.columns] for forecast, sums in sorted(self.squares.items())}
+        model, counts = squares.pop("model"), self.counts[:, channel][..., self.columns]
+        best = [
+            min(squares, key=lambda baseline: np.sum(squares[baseline][row] * self.grid.area))
+            for row in range(len(model))
+        ]
         with np.errstate(all="ignore"):
-            rmse, gain = np.sqrt(model / self.counts[channel]), 100 * (1 - np.sqrt(model / squares[best]))
-        forecasts = f"all forecasts {self.ahead(self.lead)}".strip()
-        return self.plate(
-            f"skill_map_{name}",
-            f"{name}: the RMSE of {forecasts}. Purple is where it is below that of {best}, the best baseline here, "
-            "and orange is where it is above.",
-            self.figure_title(name, self.ahead(self.lead)),
-            Panel("RMSE", rmse, Scale.spanning(self.label("RMSE", name, 24), rmse, 0.0)),
-            Panel(f"Skill against {best}", gain, Scale.diverging("RMSE lower by [%]", gain, style.SKILL, 100)),
+            rmse = np.sqrt(model / counts)
+            gains = 100 * (1 - np.sqrt(model / np.stack([squares[each][row] for row, each in enumerate(best)])))
+        gains[np.isinf(gains)] = np.nan
+        errors = Scale.spanning(self.label("RMSE", name), MAGNITUDE, rmse, 0.0)
+        skill = Scale.diverging("RMSE lower by [%]", SKILL, gains, 100)
+        units, sheet = style.short(self.task.info.units(name), 12), list[list[Panel]]([[], []])
+        for lead, baseline, error, gain in zip(self.mapped, best, rmse, gains, strict=True):
+            ahead = f", {self.ahead(lead)}" if lead else ""
+            cell = largest(error)
+            note = f"worst: {number(error[cell], 3)} {units} at {place(self.grid, *cell)}" if cell else ""
+            sheet[0].append(Panel(f"RMSE{ahead}", error, errors, note, mark=cell))
+            cell = largest(-gain)
+            note = f"worst: {_change(gain[cell])} at {place(self.grid, *cell)}" if cell else ""
+            sheet[1].append(Panel(f"Against {style.short(baseline, 14)}{ahead}", gain, skill, note, mark=cell))
+        last = largest(rmse[-1])
+        worst = f" It is largest at {place(self.grid, *last)}{', ' if self.horizon else ''}" if last else ""
+        worst += f"{self.ahead(self.mapped[-1])}." if last else ""
+        words = (
+            f"{name}: the RMSE over the whole period.{worst} Purple is where it is below that of the best baseline"
+            f"{' for that lead' if self.horizon else ''}, and orange is where it is above."
         )
+        caption = self.caption(self.quantity(name).title, self.period(self.scored_rows))
+        return self.plate(f"skill_map_{name}", words, caption, sheet)
+
+
+def _change(gain: float) -> str:
+    return f"{abs(gain):,.0f}% {'lower' if gain >= 0 else 'higher'}"
 
 
 def row_power(fields: Tensor, periodic: bool) -> Tensor:

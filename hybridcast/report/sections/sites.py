@@ -18,6 +18,7 @@ from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.evaluation.verdict import in_words
 from hybridcast.report import style
 from hybridcast.report.sections.base import Part, Plate, Table, WindowSection, fixed, number, of_variable
+from hybridcast.report.time_series import Chart, Curve, draw_charts
 
 MAX_POINTS = 20_000
 # Values whose largest is this many times their mean, as floods make it, get axes that compress the large ones.
@@ -35,17 +36,17 @@ class SiteSection(WindowSection):
 
 
 class Excerpts:
-    """The best observed stretch of each site's series: up to two years of days, or two weeks of shorter steps.
+    """The stretch of each site's series around a target's largest value: two years of days, or two weeks of hours.
 
     They are kept from the batches, so that the sites to draw can be chosen by their scores afterwards.
     """
 
-    def __init__(self, section: WindowSection, channels: int) -> None:
+    def __init__(self, section: WindowSection, target: int, channels: int) -> None:
         index, time_axis = section.index, section.time_axis
         self.index, self.ticks = index, time_axis.ordinals(index.times) // time_axis.stride
         self.steps = MAX_STEPS if time_axis.duration >= DAY else min(MAX_STEPS, 14 * DAY // time_axis.duration)
         scored = np.unique(index.site_of[section.windows.first])
-        count = min(len(scored), max(3, MAX_VALUES // (self.steps * channels)))
+        count = min(len(scored), max(3, MAX_VALUES // (self.steps * channels * len(section.drawn))))
         kept = scored[np.linspace(0, len(scored) - 1, count).round().astype(int)]
         self.sampled = count < len(scored)
         self.slots = np.full(len(index.sites), -1)
@@ -54,10 +55,19 @@ class Excerpts:
         site_rows = index.site_rows()
         for site in kept:
             rows = site_rows[site].start + np.flatnonzero(section.scored_rows[site_rows[site]])
-            seen = np.r_[0, np.isfinite(section.evaluation.store.values[rows, : len(section.drawn)]).sum(1).cumsum()]
-            ends = np.searchsorted(self.ticks[rows], self.ticks[rows] + self.steps)
-            self.first_rows[site] = rows[(seen[ends] - seen[:-1]).argmax()]
+            self.first_rows[site] = rows[self._begin(self.ticks[rows], section.evaluation.store.values[rows, target])]
         self.values = np.full((count, self.steps, channels), np.nan, np.float32)
+
+    def _begin(self, ticks: np.ndarray, observed: np.ndarray) -> int:
+        """Return the position among a site's scored steps at which its stretch begins."""
+        peak = ticks[np.nan_to_num(observed, nan=-np.inf).argmax()]
+        ends = np.searchsorted(ticks, ticks + self.steps)
+        seen = np.r_[0, np.isfinite(observed).cumsum()]
+        holds_peak = (ticks <= peak) & (peak < ticks + self.steps)
+        # Of those that hold the peak, take one with nearly the most observations, and with the peak most central.
+        counts = np.where(holds_peak, seen[ends] - seen[:-1], -1)
+        off_centre = np.abs(ticks + self.steps // 2 - peak)
+        return int(np.where(counts >= 0.95 * counts.max(), off_centre, np.inf).argmin())
 
     def add(self, batch: ScoredBatch, values: Tensor, lead: int, channels: slice) -> None:
         """Keep (batch, time, channel) values at one lead or, for lead 0, at every step."""
@@ -138,65 +148,56 @@ class Hydrographs(SiteSection):
     title = "Time series"
 
     def setup(self) -> None:
-        self.excerpts = Excerpts(self, 5 * len(self.drawn))  # The five series that `draw` names, for each target.
+        # The truth, the forecast and its two bounds at the first of the `leads`, and the forecast at the second.
+        self.excerpts = [Excerpts(self, target, 5) for target in range(len(self.drawn))]
         self.nominal = 0.0
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
-        count, leads, forecast = len(self.drawn), self.leads, predictions["model"].values
-        fields = [batch.truth, forecast]
+        fields = [batch.truth, predictions["model"].values]
         if distribution := predictions["model"].distribution:
             fields, self.nominal = [*fields, *distribution.interval], distribution.nominal
-        values = torch.cat([each[..., :count] for each in fields], dim=2)
-        self.excerpts.add(batch, values, leads[0], slice(values.shape[2]))
-        if len(leads) > 1:
-            self.excerpts.add(batch, forecast[..., :count], leads[1], slice(-count, None))
+        for target, excerpts in enumerate(self.excerpts):
+            values = torch.stack([each[..., target] for each in fields], dim=2)
+            excerpts.add(batch, values, self.leads[0], slice(len(fields)))
+            if len(self.leads) > 1:
+                excerpts.add(batch, values[..., 1:2], self.leads[1], slice(4, 5))
 
     def compute(self) -> Iterator[Part]:
         nse, rmse = self.by_site("nse"), self.by_site("rmse")
-        for channel, name in enumerate(self.drawn):
+        for name, excerpts in zip(self.drawn, self.excerpts, strict=True):
             # Where no site's values vary, there is no NSE.
             metric, table, sign = ("NSE", nse, 1) if len(of_variable(nse, name)) else ("RMSE", rmse, -1)
             scores = of_variable(table, name).get("model", pd.Series())
-            if not (ranked := self.excerpts.ranked(sign * scores)):
+            if not (ranked := excerpts.ranked(sign * scores)):
                 continue
             chosen = {"best": ranked[-1], "middle": ranked[len(ranked) // 2], "worst": ranked[0]}
             if len(ranked) < 3:
                 del chosen["middle"]
             where = in_words([f"the {rank}" for rank in chosen]) + " site" if len(ranked) > 1 else ranked[0]
-            if self.excerpts.sampled and len(ranked) > 1:
+            if excerpts.sampled and len(ranked) > 1:
                 where += f" among {len(ranked):,} evenly spread sites"
             titles = {}
             for rank, site in chosen.items():
-                remark = f"{rank}, {metric}" if len(ranked) > 1 else metric
-                titles[site] = f"{style.short(site, 16)}: {remark} {fixed(scores[site], '.2f')}"
+                remark = f"{rank.capitalize()}, {metric}" if len(ranked) > 1 else metric
+                titles[site] = f"{remark} {fixed(scores[site], '.2f')}: {self.index.site_label(site)}"
             period = "the whole period and all leads" if self.horizon > 1 else "the whole period"
-            caption = (
-                f"{name} at {where}. The stretch that is drawn has the most observations; the {metric} is of {period}."
-            )
-            yield Plate(f"series_{name}", caption, partial(self.draw, channel, titles), wide=True)
+            caption = f"{name} at {where}, around the largest value that was scored there. The {metric} is of {period}."
+            yield Plate(f"series_{name}", caption, partial(self.draw, name, excerpts, titles), wide=True)
 
-    def draw(self, channel: int, titles: dict[str, str], width: float) -> Figure:
-        name = self.drawn[channel]
-        figure = style.new_figure(width, 0.8 + 1.75 * len(titles))
-        figure.suptitle(self.figure_title(name), x=0.01, horizontalalignment="left")
-        column = figure.subplots(len(titles), squeeze=False)[:, 0]
+    def draw(self, name: str, excerpts: Excerpts, titles: dict[str, str], width: float) -> Figure:
+        quantity, charts = self.quantity(name), []
         labels = [f"model, {self.ahead(lead)}" if lead else "model" for lead in self.leads]
-        for axes, (site, title) in zip(column, titles.items(), strict=True):
-            times, values = self.excerpts.of(site)
-            truth, forecast, lower, upper, later = values[:, channel :: len(self.drawn)].T
-            style.series(axes, times, truth, color=style.INK, linewidth=1.1, label=self.truth_name)
-            style.series(axes, times, forecast, color=style.BLUE, linewidth=1, label=labels[0], zorder=3)
-            if self.nominal:
-                known = np.isfinite(lower) | (self.task.settings.data.start_hours is None)
-                band = times[known], lower[known], upper[known]
-                axes.fill_between(
-                    *band, color=style.BLUE, alpha=0.25, linewidth=0, label=f"{self.nominal:.0%} interval"
-                )
-            if len(labels) > 1:
-                style.series(axes, times, later, color=style.ORANGE, linewidth=0.9, label=labels[1], zorder=1.9)
-            style.label_time_axis(axes, self.time_axis, times[0], times[-1], width)
-            axes.set(title=title, ylabel=self.label(style.short(name, 16), name, 17))
-        return style.with_legend(figure)
+        for site, title in titles.items():
+            times, values = excerpts.of(site)
+            truth, forecast, lower, upper, later = values.T
+            # With forecasts at some hours only, the lines join those.
+            kept = np.isfinite(forecast) | (self.task.settings.data.start_hours is None)
+            band = (lower[kept], upper[kept], self.nominal) if self.nominal else None
+            curves = [Curve(labels[0], times[kept], forecast[kept], band)]
+            curves += [Curve(label, times, later) for label in labels[1:]]
+            charts.append(Chart(title, quantity, Curve(self.truth_name, times, truth), curves, marks_peak=True))
+        caption = self.caption(quantity.title, f"scored on {self.period(self.scored_rows)}")
+        return draw_charts(caption, charts, self.time_axis, width)
 
 
 class Sites(SiteSection):

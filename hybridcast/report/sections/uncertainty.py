@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,9 @@ from hybridcast.core.domain import Grid
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.sections.base import Part, Plate, Table, Text, WindowSection, fixed, number, of_variable
-from hybridcast.report.style import BLUE, INK, MUTED, chart, lead_axis, short, with_legend
+from hybridcast.report.style import BLUE, MUTED, chart, with_legend
+from hybridcast.report.time_series import Chart, Curve, draw_charts
 from hybridcast.scores.distributions import MEMBER
-
-MAX_MEMBERS_DRAWN = 20
 
 
 def rank_weights(members: Tensor, truth: Tensor, area: Tensor) -> Tensor:
@@ -45,8 +45,8 @@ class Uncertainty(WindowSection):
         self.cells = (..., *thinning(domain)) if isinstance(domain, Grid) else (..., None)
         self.area = torch.from_numpy(domain.weights[self.cells]).double()
         self.ranks = torch.zeros(len(self.drawn), len(self.axis.labels) + 1, dtype=torch.float64)
-        # For each drawn target: where the example is, and its (member, time) values after the truth's.
-        self.plumes: dict[int, tuple[str, Tensor]] = {}
+        # For each drawn target: where the example is, its observations, and its (member, time) values.
+        self.plumes: dict[int, tuple[str, np.ndarray, np.ndarray]] = {}
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         members, truth = predictions["model"].realizations[self.cells], batch.truth[self.cells]
@@ -54,19 +54,22 @@ class Uncertainty(WindowSection):
             self.ranks[channel] += rank_weights(members[:, :, :, channel], truth[:, :, channel], self.area)
         if self.horizon > 1:
             for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
-                values = torch.cat([truth[None, sample], members[:, sample]])
-                self.plumes = {channel: self.point(values[:, :, channel]) for channel in range(len(self.ranks))}
+                past = self.example.rows[0, : -self.horizon][-self.horizon :]
+                for channel in range(len(self.ranks)):
+                    where, cell = self.point(truth[sample, 0, channel])
+                    history = self.evaluation.store.values[past, channel][self.cells]
+                    observed = np.concatenate([history, truth[sample, :, channel].numpy()])
+                    self.plumes[channel] = where, observed[cell], members[:, sample, :, channel][cell].numpy().copy()
 
-    def point(self, values: Tensor) -> tuple[str, Tensor]:
-        """Name the example's site, or the observed cell nearest to its map's middle, and return the values there."""
+    def point(self, truth: Tensor) -> tuple[str, tuple[Any, ...]]:
+        """Name and index the example's site, or the observed cell nearest to its map's middle."""
         index = self.index
         if not isinstance(index.domain, Grid):
-            return index.sites[index.site_of[self.example.first[0]]], values[..., 0].clone()
-        rows, columns = np.indices(values.shape[2:])
+            return index.site_label(index.sites[index.site_of[self.example.first[0]]]), (..., 0)
+        rows, columns = np.indices(truth.shape)
         distances = np.hypot(rows - rows.mean(), columns - columns.mean())
-        cell = np.where(values[0, 0].isnan(), np.inf, distances).argmin()
-        row, column = rows.flat[cell], columns.flat[cell]
-        return place(thinned(index.domain), row, column), values[:, :, row, column].clone()
+        row, column = divmod(int(np.where(truth.isnan(), np.inf, distances).argmin()), truth.shape[1])
+        return place(thinned(index.domain), row, column), (..., row, column)
 
     def compute(self) -> Iterator[Part]:
         names = ("crps", "spread_error_ratio", "coverage", "nominal_coverage")
@@ -119,18 +122,12 @@ class Uncertainty(WindowSection):
         return with_legend(figure)
 
     def plume(self, channel: int, width: float) -> Figure:
-        name, (where, values) = self.drawn[channel], self.plumes[channel]
-        figure, axes = chart(width, self.figure_title(name, short(where, 16)))
-        leads = lead_axis(axes.xaxis, self.time_axis, self.horizon)[1:]
-        distribution = self.axis.distribution(values[1:])
-        label = f"{distribution.nominal:.0%} interval"
-        axes.fill_between(leads, *distribution.interval, color=BLUE, alpha=0.2, linewidth=0, label=label)
-        lines = axes.plot(leads, values[1:][:MAX_MEMBERS_DRAWN].T, color=BLUE, linewidth=0.5, alpha=0.5)
-        lines[0].set_label(f"{self.axis.dimension}s")
-        axes.plot(leads, distribution.centre, color=BLUE, linewidth=2, label="mean" if self.is_ensemble else "median")
-        axes.plot(leads, values[0], marker=".", color=INK, label=self.truth_name)
-        axes.set_ylabel(self.label(short(name), name))
-        return with_legend(figure)
+        quantity, (where, observed, members) = self.quantity(self.drawn[channel]), self.plumes[channel]
+        times, start = self.index.times[self.example.rows[0]], self.index.times[self.example.last_seen[0]]
+        forecast = Curve.plume(times[-self.horizon :], members, self.axis)
+        chart = Chart(where, quantity, Curve(self.truth_name, times[-len(observed) :], observed), [forecast], start)
+        caption = self.caption(quantity.title, f"forecast from {self.date(start)}")
+        return draw_charts(caption, [chart], self.time_axis, width)
 
     def curves(self, table: pd.DataFrame, name: str, label: str, is_ratio: bool, width: float) -> Figure:
         figure, axes = self.lead_chart(table, name, label, width)

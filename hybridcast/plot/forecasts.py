@@ -1,0 +1,172 @@
+"""A Dataset of forecasts as `predict` writes it, of which only the parts that are drawn are read."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hybridcast.core.domain import Grid
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.evaluation.references import LEADS, REALIZATIONS, TIMES, as_dimension, find_coordinate, lead_seconds
+from hybridcast.inference.hooks import FEATURES
+from hybridcast.inference.output import LABELS
+from hybridcast.io.containers import open_container
+from hybridcast.io.maps.tidy import tidy_maps
+from hybridcast.io.paths import is_url
+from hybridcast.io.sites.stations import as_text
+from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+
+START, LEAD, REALIZATION = DIMS = "_start", "_lead", "_realization"
+
+
+def open_forecast(path: str) -> xr.Dataset:
+    """Open a NetCDF file, a zarr store or a table lazily, where its format allows."""
+    if not is_url(path) and not Path(path).exists():
+        raise UserError(f"forecast={path} does not exist. Give a file that hybridcast predict wrote.")
+    if path.endswith(".ckpt") or Path(path, "model.ckpt").exists():
+        raise UserError(f"forecast={path} is a trained model. Give it as checkpoint={path}.")
+    if not path.endswith(".csv"):
+        return open_container(path)[0]
+    try:
+        table = pd.read_csv(path, converters={"site": str}).drop(columns="valid_time", errors="ignore")
+        table = table.assign(**{name: pd.to_datetime(table[name]) for name in TIMES if name in table})
+        table = table.assign(**{name: pd.to_timedelta(table[name]) for name in LEADS if name in table})
+        return table.set_index([name for name in LABELS if name in table]).to_xarray()
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"forecast={path} is not a table like those that predict writes, in the standard calendar. Predict to a "
+            ".nc file instead."
+        ) from error
+
+
+class Forecasts:
+    """Forecasts by start, lead and member or quantile. A simulation's times are its starts, and its one lead is 0."""
+
+    def __init__(self, dataset: xr.Dataset, time_axis: TimeAxis | None = None) -> None:
+        dataset = dataset.drop_vars(FEATURES) if "token" in dataset.dims else dataset
+        start, lead = find_coordinate(dataset, TIMES), find_coordinate(dataset, LEADS)
+        if start is None or dataset[start].dtype.kind not in "MO" or (lead and start == "valid_time"):
+            raise UserError(
+                f"A forecast of maps or sites has dates in {listing(TIMES[:-1])}. This one has "
+                f"{listing(dataset.coords) or 'no coordinates'}."
+            )
+        along = next((name for name in REALIZATIONS if dataset.sizes.get(name, 1) > 1), None)
+        self.has_leads, self.attributes = lead is not None, dataset.attrs
+        timed = [str(name) for name, each in dataset.items() if set(dataset[start].dims) <= set(each.dims)]
+        # A grid mapping has no dimensions, and stays without.
+        self.constants = {name: each.variable for name, each in dataset.items() if "grid_mapping_name" in each.attrs}
+        data = dataset[[name for name in timed if name not in self.constants]].drop_vars(
+            set(TIMES) - {start}, errors="ignore"
+        )
+        for dim, name in zip(DIMS, (start, lead, along), strict=True):
+            if name and name not in data.coords:
+                data = data.assign_coords({name: np.arange(data.sizes[name])})
+            data = as_dimension(data, name).rename({name: dim}) if name else data.expand_dims({dim: [0]})
+        self.data = data.isel({dim: data[dim].argsort().to_numpy() for dim in DIMS})
+        self.starts, calendar = to_seconds(self.data[START].to_numpy())
+        seconds = np.rint(lead_seconds("forecast", self.data[LEAD])).astype(int) if lead else np.zeros(1, int)
+        self.time_axis = time_axis or _time_axis(self.starts, seconds, calendar)
+        self.leads = np.rint(seconds / self.time_axis.duration).astype(int)
+        labels = tuple(self.data[REALIZATION].to_numpy().tolist())
+        self.axis = DistributionAxis(QUANTILE if along == QUANTILE else MEMBER, labels) if along else None
+
+    @staticmethod
+    def of(dataset: xr.Dataset, region: Mapping[str, Any] | None, time_axis: TimeAxis | None = None) -> "Forecasts":
+        if "site" in dataset.coords:
+            return SiteForecasts(dataset, time_axis)
+        return MapForecasts(dataset, region, time_axis)
+
+    @property
+    def names(self) -> list[str]:
+        raise NotImplementedError
+
+    def described(self, name: str) -> dict[str, str]:
+        """Return a variable's attributes."""
+        raise NotImplementedError
+
+    def check(self, key: str, name: str) -> str:
+        if name not in self.names:
+            raise UserError(f"{key} names {name}, which the forecast lacks. {did_you_mean(name, self.names)}")
+        return name
+
+    def valid_times(self, starts: np.ndarray, leads: np.ndarray) -> np.ndarray:
+        """Return the (start, lead) times at which the forecasts at these positions are valid."""
+        return self.time_axis.advance(self.starts[starts, None], self.leads[leads])
+
+
+class SiteForecasts(Forecasts):
+    def __init__(self, dataset: xr.Dataset, time_axis: TimeAxis | None) -> None:
+        super().__init__(dataset if "site" in dataset.dims else dataset.expand_dims("site"), time_axis)
+        self.sites = as_text(self.data["site"].to_numpy())
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name, each in self.data.items() if set(each.dims) == {*DIMS, "site"}]
+
+    def described(self, name: str) -> dict[str, str]:
+        return dict(self.data[name].attrs)
+
+    def read(self, name: str, starts: np.ndarray, site: str) -> np.ndarray:
+        """Return the (realization, start, lead) values at the positions `starts`."""
+        chosen = self.data[name].isel({START: starts, "site": self.sites.index(site)})
+        return chosen.transpose(REALIZATION, START, LEAD).compute(scheduler="synchronous").to_numpy()
+
+
+class MapForecasts(Forecasts):
+    """The reader of maps finds their grid, levels and `region`, in whatever layout they were written."""
+
+    def __init__(self, dataset: xr.Dataset, region: Mapping[str, Any] | None, time_axis: TimeAxis | None) -> None:
+        super().__init__(dataset, time_axis)
+        self.region = region
+
+    def _tidy(self, names: Sequence[str] | None, chosen: Mapping[str, Any]) -> xr.Dataset:
+        """Return the chosen maps along `time`, by start, lead and realization. Its dates only count them."""
+        part = self.data.isel(chosen).drop_vars(DIMS).chunk({START: 1, LEAD: 1})
+        stacked = {
+            name: each.variable.stack(time=DIMS).transpose("time", ...)
+            for name, each in part.items()
+            if set(DIMS) <= set(each.dims)
+        }
+        count = int(np.prod([part.sizes[dim] for dim in DIMS]))
+        coords = {name: each.variable for name, each in part.coords.items() if set(DIMS).isdisjoint(each.dims)}
+        coords["time"] = xr.Variable("time", np.arange(count).astype("datetime64[h]").astype("datetime64[ns]"))
+        maps = xr.Dataset(stacked | self.constants, coords)
+        maps.encoding["source"] = "the forecast"
+        return tidy_maps([maps], names, region=self.region)
+
+    @cached_property
+    def _first(self) -> xr.Dataset:
+        return self._tidy(None, dict.fromkeys(DIMS, slice(1)))
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self._first)
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self._first))
+
+    def described(self, name: str) -> dict[str, str]:
+        return dict(self._first[name].attrs)
+
+    def read(self, name: str, starts: np.ndarray, leads: np.ndarray, cells: tuple[Any, Any]) -> np.ndarray:
+        """Return the (start, lead, realization, y, x) values at the given positions, and slices of `cells`."""
+        maps = self._tidy([name], {START: starts, LEAD: leads})[name].variable[(slice(None), *cells)]
+        values = maps.compute(scheduler="synchronous").to_numpy()
+        return values.reshape(len(starts), len(leads), -1, *values.shape[1:])
+
+
+def _time_axis(starts: np.ndarray, leads: np.ndarray, calendar: str) -> TimeAxis:
+    """Infer the step from the leads in seconds or, without any, from the starts."""
+    if step := int(np.gcd.reduce(leads)):
+        months = step / TimeAxis(calendar, months=1).duration
+        is_monthly = months > 0.5 and abs(months - round(months)) < 1e-4
+        return TimeAxis(calendar, months=round(months)) if is_monthly else TimeAxis(calendar, seconds=step)
+    if len(starts) > 1:
+        return TimeAxis.infer(starts, np.diff(starts), calendar)
+    return TimeAxis(calendar, seconds=int(np.gcd(starts[0], DAY)))

@@ -1,0 +1,156 @@
+"""The observations and the climatology that forecasts are drawn beside."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hybridcast.core.domain import Domain, Grid
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.units import rescaling
+from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.roles import Roles, available
+from hybridcast.data.sources import Source
+from hybridcast.data.statistics import Climatology
+from hybridcast.data.store import ArrayStore
+from hybridcast.io.paths import as_paths
+from hybridcast.io.recognition import recognise
+from hybridcast.plot.forecasts import Forecasts, MapForecasts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Normals:
+    """A climatology of the `targets` at the `sites`, and the words that say what it is."""
+
+    climatology: Climatology
+    targets: tuple[str, ...]
+    sites: tuple[str, ...]
+    description: str
+
+    @classmethod
+    def of_training(cls, info: DatasetInfo) -> "Normals":
+        return cls(info.climatology, info.roles.targets, info.sites, "the training period's climatology")
+
+    @classmethod
+    def of_store(cls, store: ArrayStore) -> "Normals":
+        index = store.index
+        first, last = (index.time_axis.format(time)[:10] for time in (index.times.min(), index.times.max()))
+        climatology = Climatology.fit(store, index.present)
+        return cls(climatology, index.roles.targets, index.sites, f"the climatology of {first} to {last}")
+
+
+class Truth:
+    """A store's values at the times and places of some forecasts, in their units. What it lacks is NaN."""
+
+    def __init__(self, store: ArrayStore, forecasts: Forecasts, normals: Normals | None) -> None:
+        self.store, self.index, self.forecasts, self.normals = store, store.index, forecasts, normals
+        self.notify = cache(log.warning)
+        self.positions: Sequence[np.ndarray] = ()
+        if isinstance(forecasts, MapForecasts):
+            self.positions = _positions(self.index.domain, forecasts.grid)
+
+    def at(self, name: str, times: np.ndarray, site: str, cells: tuple[Any, ...]) -> np.ndarray:
+        """Return the (time, *cells) observations. The `cells` index the forecast's maps."""
+        index, places = self.index, self._places(cells)
+        values = np.full((len(times), *index.domain.weights[places].shape), np.nan, np.float32)
+        if name in index.roles.targets and site in index.sites:
+            rows, ordinals = index.site_rows()[index.sites.index(site)], index.time_axis.ordinals
+            found = pd.Index(ordinals(index.times[rows])).get_indexer(ordinals(times))
+            for position in np.flatnonzero(found >= 0):
+                values[position] = self.store.values[rows.start + found[position], index.roles.targets.index(name)][
+                    places
+                ]
+        return self._converted(name, values)
+
+    def normal(self, name: str, times: np.ndarray, site: str, cells: tuple[Any, ...]) -> np.ndarray:
+        """Return the (time, *cells) climatology."""
+        normals, index = self.normals, self.index
+        if normals is None or name not in normals.targets or site not in index.sites:
+            raise UserError(f"anomaly=true needs a climatology of {name}, which only observations of it give.")
+        known_as = index.known_as[index.sites.index(site)]
+        position = normals.sites.index(known_as) if known_as in normals.sites else -1
+        chosen: Any = (..., normals.targets.index(name), *self._places(cells))
+        table, mean = normals.climatology.table[chosen][:, :, :, None], normals.climatology.mean[chosen][:, None]
+        values, unseen = Climatology(table, mean).at(np.array([position]), index.time_axis.phases(times[None]))
+        if np.any(unseen):
+            self.notify("The climatology lacks this season or site, so the anomalies are from its overall mean.")
+        return self._converted(name, values[0, :, 0])
+
+    def _places(self, cells: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
+        """Return the index that takes the forecast's `cells` from a map of the store."""
+        return tuple(each[cells] for each in self.positions)
+
+    def _converted(self, name: str, values: np.ndarray) -> np.ndarray:
+        given = self.index.attributes.get(name, {}).get("units")
+        wanted = self.forecasts.described(name).get("units")
+        if not (given and wanted):
+            return values
+        if (change := rescaling(given, wanted)) is None:
+            raise UserError(f"data.path has {name} in {given}, and the forecast in {wanted}. Convert one.")
+        return values * change.scale + change.offset
+
+
+def _positions(domain: Domain, grid: Grid) -> Sequence[np.ndarray]:
+    """Return the row and the column in the truth's domain of each of a forecast's (y, x) cells."""
+    if grid.matches(domain):
+        return list(np.indices(grid.shape))
+    if not isinstance(domain, Grid) or (block := domain.find(grid)) is None:
+        raise UserError(f"The forecast has {grid}, and data.path has {domain}. Give files that hold its cells.")
+    return np.meshgrid(*block, indexing="ij")
+
+
+class TruthFiles:
+    """The files that the `data.*` keys name beside a forecast file, at the forecast's time step."""
+
+    def __init__(self, data: Mapping[str, Any], forecasts: Forecasts, names: Sequence[str]) -> None:
+        paths = as_paths([str(path) for path in np.ravel(data["path"])])
+        values = {"source": data.get("source") or recognise(paths), **data, "path": paths, "history": 1, "horizon": 1}
+        values.pop("region", None)  # The forecast's cells are found in the whole grid.
+        self.settings = parse(DataSettings, values, "data.")
+        flags = [rule.flag for rule in self.settings.quality.values() if rule]
+        self.tidy = Source(self.settings).read([*names, *flags])
+        self.names = tuple(name for name in names if name in self.tidy and "time" in self.tidy[name].dims)
+        if not self.names:
+            raise UserError(
+                f"data.path lacks {listing(names)}. It has {listing(available(self.tidy))}. To draw one of them as "
+                f"the truth, add data.names.{names[0]}=NAME."
+            )
+        if holds_maps(self.tidy) != isinstance(forecasts, MapForecasts):
+            raise UserError("Of the forecast and data.path, one holds maps and the other sites. Give one kind.")
+        self.native = native_time_axis(self.tidy, forecasts.time_axis)
+        self.step = self._step(forecasts.time_axis, forecasts.has_leads or len(forecasts.starts) > 1)
+        self.times, calendar = to_seconds(self.tidy["time"].to_numpy())
+        if calendar != forecasts.time_axis.calendar:
+            raise UserError(
+                f"data.path has the {calendar} calendar, and the forecast the {forecasts.time_axis.calendar} one. "
+                "Convert one."
+            )
+
+    def _step(self, wanted: TimeAxis, is_known: bool) -> TimeAxis:
+        if is_known and not self.settings.step and self.native.duration < wanted.duration:
+            self.settings = self.settings.model_copy(update={"step": wanted.setting})
+        return max(wanted, self.native, key=lambda axis: axis.duration)
+
+    @contextmanager
+    def decoded(self, period: tuple[int, int] | None) -> Iterator[ArrayStore]:
+        """Yield a store of a period, or of all times, which lasts for the block."""
+        tidy = self.tidy
+        if period:
+            margin = self.step.duration  # A coarser step is made of the finer ones around it.
+            first, stop = np.searchsorted(self.times, [period[0] - margin, period[1] + margin + 1])
+            first = min(first, len(self.times) - 1)
+            tidy = tidy.isel(time=slice(first, max(stop, first + 1)))
+        cache = self.settings.open_cache()
+        with cache.in_use(), cache.scratch() as folder:
+            write_store(tidy, Roles(self.names), self.settings, self.native, folder)
+            yield ArrayStore(folder)
