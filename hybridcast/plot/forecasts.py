@@ -55,7 +55,6 @@ class Forecasts:
                 f"A forecast of maps or sites has dates in {listing(TIMES[:-1])}. This one has "
                 f"{listing(dataset.coords) or 'no coordinates'}."
             )
-        along = next((name for name in REALIZATIONS if dataset.sizes.get(name, 1) > 1), None)
         self.has_leads, self.attributes = lead is not None, dataset.attrs
         timed = [str(name) for name, each in dataset.items() if set(dataset[start].dims) <= set(each.dims)]
         # A grid mapping has no dimensions, and stays without.
@@ -63,6 +62,7 @@ class Forecasts:
         data = dataset[[name for name in timed if name not in self.constants]].drop_vars(
             set(TIMES) - {start}, errors="ignore"
         )
+        along = next((name for name in REALIZATIONS if data.sizes.get(name, 1) > 1), None)
         for dim, name in zip(DIMS, (start, lead, along), strict=True):
             if name and name not in data.coords:
                 data = data.assign_coords({name: np.arange(data.sizes[name])})

@@ -13,7 +13,7 @@ import pandas as pd
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import DataSettings, parse
-from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.time_axis import to_seconds
 from hybridcast.core.units import rescaling
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.info import DatasetInfo
@@ -128,18 +128,23 @@ class TruthFiles:
         if holds_maps(self.tidy) != isinstance(forecasts, MapForecasts):
             raise UserError("Of the forecast and data.path, one holds maps and the other sites. Give one kind.")
         self.native = native_time_axis(self.tidy, forecasts.time_axis)
-        self.step = self._step(forecasts.time_axis, forecasts.has_leads or len(forecasts.starts) > 1)
         self.times, calendar = to_seconds(self.tidy["time"].to_numpy())
         if calendar != forecasts.time_axis.calendar:
             raise UserError(
                 f"data.path has the {calendar} calendar, and the forecast the {forecasts.time_axis.calendar} one. "
                 "Convert one."
             )
+        self.step = max(forecasts.time_axis, self.native, key=lambda axis: axis.duration)
+        if not self.settings.step and self._is_finer(forecasts):
+            self.settings = self.settings.model_copy(update={"step": self.step.setting})
 
-    def _step(self, wanted: TimeAxis, is_known: bool) -> TimeAxis:
-        if is_known and not self.settings.step and self.native.duration < wanted.duration:
-            self.settings = self.settings.model_copy(update={"step": wanted.setting})
-        return max(wanted, self.native, key=lambda axis: axis.duration)
+    def _is_finer(self, forecasts: Forecasts) -> bool:
+        """Tell whether the files must be coarsened. They are not if that would miss the forecast's times."""
+        step = forecasts.time_axis
+        if self.native.duration >= step.duration or not (forecasts.has_leads or len(forecasts.starts) > 1):
+            return False
+        offset = (self.times % step.duration).min() if holds_maps(self.tidy) else 0
+        return bool(step.months or (forecasts.starts % step.duration == offset).all())
 
     @contextmanager
     def decoded(self, period: tuple[int, int] | None) -> Iterator[ArrayStore]:

@@ -133,7 +133,7 @@ def arranged(sheet: Sheet, ratio: float, width: float) -> list[Block]:
         panels = [panel for row in zip(*columns, strict=True) for panel in row]
         bars = [(scale, len(list(run))) for scale, run in groupby(column[0].scale for column in columns)]
         if not 1 < len(columns) <= most:
-            across = min(most, len(panels), 2 if is_wide_map or len(panels) == 4 else 3)
+            across = min(most, len(panels), 2 if is_wide_map else 3 if len(panels) % 4 else 4)
             bars = [(panels[0].scale, across)]
         blocks.append(Block(panels, bars, most if len(parts) > 1 else sum(count for _, count in bars)))
     return blocks

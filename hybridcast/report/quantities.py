@@ -54,7 +54,7 @@ class Quantity:
         kind = "other"
         if is_rain(name, attributes):
             kind = "rain"
-        elif given in ("K", "degC", "degF"):
+        elif given in ("degC", "degF") or (given == "K" and size > COLDEST):
             kind = "temperature"
         elif family in ("msl", "slp", "psl", "prmsl") or (name != family and family in ("z", "zg", "gh", "hgt")):
             kind = "pressure"

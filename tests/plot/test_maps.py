@@ -57,6 +57,13 @@ def test_the_truth_may_have_another_name_unit_step_and_layout(plot, map_forecast
     np.testing.assert_allclose(panels(figure)["Simulated truth", "2001-01-29 06:00"], expected, rtol=1e-6)
 
 
+def test_a_file_that_is_cut_down_to_one_start_and_lead_still_meets_its_truth(plot, map_run, map_forecast):
+    running.read_forecast(map_forecast).isel(init_time=1, lead_time=1).drop_encoding().to_netcdf("one.nc")
+    figure = plot(f"forecast=one.nc data.path={map_run.parent / 'data.nc'}")
+    expected = as_drawn(DATA["msl"].sel(time="2001-01-28T18")) / 100
+    np.testing.assert_allclose(panels(figure)["Simulated truth", "2001-01-28 18:00"], expected, rtol=1e-6)
+
+
 def test_anomalies_are_from_the_climatology_and_contours_are_of_the_whole_field(plot, map_run, map_forecast):
     offsets = xr.DataArray(np.arange(40.0).reshape(5, 8), dims=("latitude", "longitude"))
     steady = (0 * DATA["t2m"] + 270 + offsets).assign_attrs(units="K")
