@@ -140,7 +140,10 @@ class Scaler(nn.Module):
 
     def features(self, values: Tensor) -> Tensor:
         """Scale the values, fill missing ones with the mean, and add a flag for each variable that had gaps."""
-        return torch.cat([self(values).nan_to_num(0.0), values[:, :, self.gappy].isnan().to(values.dtype)], dim=2)
+        scaled = self(values).nan_to_num(0.0)
+        if not len(self.gappy):
+            return scaled
+        return torch.cat([scaled, values[:, :, self.gappy].isnan().to(values.dtype)], dim=2)
 
 
 def fill_forward(values: Tensor) -> Tensor:

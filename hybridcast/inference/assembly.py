@@ -31,7 +31,7 @@ from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model
 
 BATCH_VALUES = 2**19
-MAX_SAMPLES = 64
+MAX_SAMPLES = 512
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
 TRAINING_DATA = "training_data"  # The attribute that names what the model was trained on.

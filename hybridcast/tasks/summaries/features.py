@@ -30,10 +30,19 @@ def span_means(series: Tensor, steps: int, lags: Sequence[tuple[int, int]]) -> T
 
     A span that begins before the series has the mean of what there is, or 0.
     """
+    series = series[:, -steps - max(stop for _, stop in lags) :]
     totals = F.pad(series.cumsum(dim=1), (0, 0, 1, 0))
     ends = torch.arange(series.shape[1] - steps + 1, series.shape[1] + 1)
     later, earlier = (ends[:, None] - torch.tensor(lags).T[:, None]).clamp_min(0).to(series.device)
     return (totals[:, later] - totals[:, earlier]) / (later - earlier).clamp_min(1)[..., None]
+
+
+def last_span_means(series: Tensor, lags: Sequence[tuple[int, int]]) -> Tensor:
+    """Return the last step's `span_means` as (batch, span, channel). One product is quicker than a running total."""
+    first, stop = torch.tensor(lags, device=series.device).T[..., None]
+    lag = torch.arange(series.shape[1] - 1, -1, -1, device=series.device)
+    with torch.autocast(series.device.type, enabled=False):
+        return (series.mT @ (((first <= lag) & (lag < stop)) / (stop - first)).T).mT
 
 
 def daily_cycle(history: Tensor, period: int, offsets: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.info import DatasetInfo
 from hybridcast.models.layouts import SeriesLayout
-from hybridcast.tasks.summaries.features import Standardiser, daily_cycle, span_means, spans
+from hybridcast.tasks.summaries.features import Standardiser, daily_cycle, last_span_means, span_means, spans
 from hybridcast.tasks.summaries.linear import Ridge
 from hybridcast.tasks.summaries.sites import SiteScale
 
@@ -82,6 +82,8 @@ class Logarithms(nn.Module):
 
     def forward(self, scaled: Tensor, zeros: Tensor | None = None) -> Tensor:
         """Append the logarithms to the scaled values, in which the physical 0 lies at `zeros`."""
+        if not self.channels:
+            return scaled
         above = scaled[..., self.channels] - (self.zeros if zeros is None else zeros)[..., self.channels]
         return torch.cat([scaled, (above.clamp_min(0) / self.knee).log1p()], dim=2)
 
@@ -149,21 +151,18 @@ class Summaries(nn.Module):
         history, zero = ((window.history - level) / spread).nan_to_num(0.0), (self.target_logs.zeros - level) / spread
         observed = torch.cat([self.target_logs(history, zero), window.gaps, self.input_logs(window.inputs)], dim=2)
         # In a series that changes slowly, the differences from the last value would be lost beside the level.
-        changes = observed - observed[:, -1:]
-        state = [
-            observed[:, -1:],
-            span_means(changes, 1, self.state_spans)[:, :, 1:].flatten(2),
-            span_means(forcings[:, :past], 1, self.state_spans).flatten(2),
-            window.calendar[:, past - 1 : past],
-        ]
+        latest, means = observed[:, -1:], last_span_means(observed, self.state_spans)
+        calendar = window.calendar[:, -future - 1, None]
+        parts = [latest, means[:, 1:] - latest, last_span_means(forcings[:, :past], self.state_spans), calendar]
+        state = torch.cat([each.flatten(1) for each in parts], dim=1)[:, None]
         offsets = torch.arange(-self.recent, future, device=level.device)
         lead = (offsets + 1).clamp_min(0)[:, None].expand(len(level), -1, -1)
         steps += [lead / future, (lead + 1.0).reciprocal()]
         if self.period:
             steps.append(daily_cycle(history, self.period, offsets))
         last, zero = history[:, -1:] * self.relative, zero * (self.relative & self.skewed)
-        recent = changes[:, past - self.recent :]
-        return Summary(torch.cat(state, dim=2), recent, torch.cat(steps, dim=2), level, spread, last, zero)
+        recent = observed[:, past - self.recent :] - latest
+        return Summary(state, recent, torch.cat(steps, dim=2), level, spread, last, zero)
 
     @torch.no_grad()
     def fit(self, windows: Iterable[ScaledWindow], truth: Tensor) -> None:
