@@ -12,7 +12,7 @@ from hybridcast.core.time_axis import DAY
 from hybridcast.data.info import DatasetInfo
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.tasks.summaries.features import Standardiser, daily_cycle, last_span_means, span_means, spans
-from hybridcast.tasks.summaries.linear import Ridge
+from hybridcast.tasks.summaries.linear import RidgeByLead
 from hybridcast.tasks.summaries.sites import SiteScale
 
 # The network sees the past's last so many patches step by step.
@@ -24,8 +24,9 @@ SKEWED = 0.8
 # The logarithm of a skewed target, and of another skewed variable, bends at so many deviations above 0.
 TARGET_KNEE, KNEE = 0.03, 0.3
 STATE_DROPOUT = 0.1
-# The linear path's penalty grows by this factor for a feature whose drift is 1.
-DISTRUST = 30.0
+MAX_PERSISTENCE = 0.99
+# The linear path's penalty grows by this factor for a feature whose drift is 1, and by that for an input.
+DISTRUST, INPUT_DISTRUST = 30.0, 10
 # The hyperbolic sine of this is 200 typical errors.
 MAX_OUTPUT = 6.0
 
@@ -123,10 +124,10 @@ class Summaries(nn.Module):
         logs = len(self.target_logs.channels) + len(self.input_logs.channels)
         observed = 0 if whole.causal else whole.past_features - whole.future_features + logs
         state = 0 if whole.causal else len(self.state_spans) * (observed + forcings) + calendar
-        steps = len(self.step_spans) * forcings + calendar + (2 * targets if self.period else 0)
-        steps += 0 if whole.causal else 2
+        steps = len(self.step_spans) * forcings + 2 * calendar + (2 * targets if self.period else 0)
+        steps += 0 if whole.causal else 2 + forcings + calendar * whole.targets
         self.state, self.steps = Standardiser(state), Standardiser(steps)
-        self.state_path, self.step_path = Ridge(state, future * targets), Ridge(steps, targets)
+        self.linear = RidgeByLead(1 if whole.causal else future, state + steps, targets)
         features = observed + steps, steps, whole.static_features + state
         self.layout = SeriesLayout(*features, 3 * whole.outputs, self.recent, future, causal=whole.causal)
 
@@ -143,7 +144,9 @@ class Summaries(nn.Module):
         level, spread = self.site_scale(window.site, window.history, window.statics)
         forcings = self.forcing_logs(window.forcings)
         steps = [span_means(forcings, self.recent + future, self.step_spans).flatten(2)]
-        steps.append(window.calendar[:, past - self.recent :])
+        waves = window.calendar[:, past - self.recent :]
+        sines, cosines = waves.tensor_split(2, dim=2)
+        steps += [waves, 2 * sines * cosines, cosines**2 - sines**2]
         if self.whole.causal:
             nothing, none = forcings[:, :1, :0], torch.zeros_like(level)
             return Summary(nothing, forcings[:, : self.recent, :0], torch.cat(steps, 2), level, spread, none, none)
@@ -158,6 +161,9 @@ class Summaries(nn.Module):
         offsets = torch.arange(-self.recent, future, device=level.device)
         lead = (offsets + 1).clamp_min(0)[:, None].expand(len(level), -1, -1)
         steps += [lead / future, (lead + 1.0).reciprocal()]
+        steps.append(F.pad(forcings[:, past:].cumsum(dim=1), (0, 0, self.recent, 0)) / future)
+        # How much of an anomaly lasts may depend on the season, as El Niño's does.
+        steps.append((waves[..., None] * history[:, -1:, None]).flatten(2))
         if self.period:
             steps.append(daily_cycle(history, self.period, offsets))
         last, zero = history[:, -1:] * self.relative, zero * (self.relative & self.skewed)
@@ -174,16 +180,25 @@ class Summaries(nn.Module):
         steps = summary.steps[:, self.recent :]
         self.state.fit(summary.state)
         self.steps.fit(steps)
+        distrust = 1 + DISTRUST * torch.cat([self.state.drift, self.steps.drift]) ** 2
         if not self.whole.causal:
-            variance = summary.last.square().expand_as(rest).masked_fill(rest.isnan(), torch.nan).nanmean(dim=0)
-            self.persistence.copy_(((rest * summary.last).nanmean(dim=0) / variance).nan_to_num(0.5).clamp(0.05, 0.99))
+            self._fit_persistence(rest, summary.last)
             rest = rest - self.persistence * summary.last
             self.typical_error.copy_(rest.square().nanmean(dim=0).sqrt().nan_to_num(1.0).clamp(0.01, 1.0))
-            state = self.state(summary.state)[:, 0]
-            self.state_path.fit(state, rest.flatten(1), 1 + DISTRUST * self.state.drift**2)
-            rest = rest - self.state_path(state).view_as(rest)
-        self.step_path.fit(self.steps(steps).flatten(0, 1), rest.flatten(0, 1), 1 + DISTRUST * self.steps.drift**2)
+            # A long mean has few independent values to learn from, and other variables tell less than the targets.
+            lengths = torch.tensor([stop - first for first, stop in self.state_spans])
+            is_own = torch.arange(summary.recent.shape[2]) < self.whole.targets + len(self.target_logs.channels)
+            doubt = torch.outer(lengths, torch.where(is_own, 1, INPUT_DISTRUST)).flatten()
+            distrust[: len(doubt)] *= doubt
+        self.linear.fit(self.state(summary.state), self.steps(steps), rest, distrust)
         self.fitted.fill_(True)
+
+    def _fit_persistence(self, truth: Tensor, last: Tensor) -> None:
+        """Regress the truth on the last value. A target whose level drifts isn't expected to return to its mean."""
+        variance = last.square().expand_as(truth).masked_fill(truth.isnan(), torch.nan).nanmean(dim=0)
+        slope = ((truth * last).nanmean(dim=0) / variance).nan_to_num(0.5).clamp(0.05, MAX_PERSISTENCE)
+        drift = self.state.drift[: truth.shape[2]].square().clamp_max(1.0)
+        self.persistence.copy_(slope + drift * (MAX_PERSISTENCE - slope))
 
     def forward(
         self, window: ScaledWindow, identity: Tensor, run: Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -191,8 +206,7 @@ class Summaries(nn.Module):
         """Return the scaled (batch, time, output) forecast of the network that `run` calls."""
         summary = self.summarise(window)
         state, steps = self.state(summary.state), self.steps(summary.steps)
-        linear = self.step_path(steps[:, self.recent :])
-        linear = linear + self.state_path(state).view_as(linear)
+        linear = self.linear(state, steps[:, self.recent :])
 
         state, steps = F.dropout(self.state.blurred(state), STATE_DROPOUT, self.training), self.steps.blurred(steps)
         past = torch.cat([summary.recent, steps[:, : self.recent]], dim=2)
