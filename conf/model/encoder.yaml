@@ -7,6 +7,8 @@ defaults:
 model:
   kind: encoder
   width: ${summarised:null,64}
+  heads: ${summarised:1,4}
+  multiplier: ${summarised:0.5,null}
   depth: ${summarised:1,2}
   dropout: ${summarised:0.0,0.1}
   patch: ${summarised:null,4}
