@@ -7,20 +7,11 @@ defaults:
   - _self_
 
 data:
-  history: 300
-  batch_size: 8
+  warmup: 330
+  batch_size: 96
 
 model:
-  width: 48
-  heads: 2
-  patch: 5
-  averages: [10, 30, 90]
-
-loss:
-  kind: nse
-
-optimizer:
-  lr: 2.0e-3
+  copies: 4
 
 trainer:
-  max_steps: ${budget:1500}
+  max_steps: ${budget:1400}

@@ -7,21 +7,13 @@ defaults:
   - _self_
 
 data:
-  history: 400
-  warmup: 180
-  batch_size: 48
+  warmup: 300
+  batch_size: 96
 
 model:
   width: 96
-  patch: 3
   dropout: 0.4
-  copies: 3
-
-loss:
-  kind: nse
-
-optimizer:
-  weight_decay: ${decoupled:0.2}
+  copies: 4
 
 trainer:
-  max_steps: ${budget:1200}
+  max_steps: ${budget:1800}

@@ -7,17 +7,5 @@ defaults:
   - _self_
 
 data:
-  history: 32
+  history: 128
   horizon: 7
-
-model:
-  patch: 1
-  heads: 2
-  dropout: 0.0
-  relative: false
-
-loss:
-  kind: nse
-
-trainer:
-  max_steps: ${budget:1500}

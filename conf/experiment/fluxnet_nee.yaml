@@ -6,16 +6,7 @@ defaults:
   - _self_
 
 data:
-  batch_size: 16
+  warmup: 160
 
-model:
-  width: 32
-  heads: 2
-  patch: 2
-  averages: [15, 60]
-
-loss:
-  kind: nse
-
-trainer:
-  max_steps: ${budget:400}
+optimizer:
+  lr: 0.012

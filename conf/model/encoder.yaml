@@ -9,6 +9,7 @@ model:
   width: ${summarised:null,64}
   heads: ${summarised:1,4}
   multiplier: ${summarised:0.5,null}
+  multiple_of: ${summarised:16,32}
   depth: ${summarised:1,2}
   dropout: ${summarised:0.0,0.1}
   patch: ${summarised:null,4}

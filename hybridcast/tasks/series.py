@@ -121,7 +121,7 @@ class SeriesTask(WindowTask):
             gaps=targets.isnan().float() if self.masks_gaps else targets[..., :0],
             inputs=self.inputs.features(inputs),
             forcings=self.forcings.features(torch.cat([forcings, future], dim=1)),
-            calendar=cycle_features(batch.phases, self.info.cycles),
+            calendar=cycle_features(batch.phases[:, self.summarised_steps :], self.info.cycles),
             statics=self.statics.features(batch_first(batch.statics)),
             site=batch.site,
         )

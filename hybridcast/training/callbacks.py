@@ -69,6 +69,19 @@ class ValidationByClock(lightning.Callback):
             self.done = int(self.count * share_done(trainer))
 
 
+class EarlyValidation(lightning.Callback):
+    """Validates after the first step too, for a network that starts as a regression, which training may not better."""
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
+        self.interval = trainer.val_check_batch
+        if trainer.global_step == 1 and (index + 1) % trainer.accumulate_grad_batches == 0:
+            validate_after_batch(trainer, True)
+
+    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        if not trainer.sanity_checking:
+            trainer.val_check_batch = self.interval
+
+
 class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
     """Keeps a run stopped when it is resumed, whereas Lightning's own would let it train on."""
 

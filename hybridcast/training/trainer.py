@@ -28,6 +28,7 @@ from hybridcast.training import hardware
 from hybridcast.training.callbacks import (
     Curves,
     EarlyStopping,
+    EarlyValidation,
     ExtraColumns,
     TrainingProgress,
     ValidationByClock,
@@ -126,6 +127,8 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
+        if settings.model.summaries and interval and "val_check_interval" not in arguments:
+            callbacks.append(EarlyValidation())
         is_long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
         callbacks.append(hardware.Execution(task.compute_bound and is_long, datamodule.batch_size))
         trainer = lightning.Trainer(

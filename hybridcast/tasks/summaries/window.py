@@ -37,8 +37,8 @@ class ScaledWindow(NamedTuple):
     history: Tensor  # The targets over the past, filled forward. A simulation has no channel here.
     gaps: Tensor  # The flags of its missing values, if training had any.
     inputs: Tensor  # Over the past.
-    forcings: Tensor  # Over the past and the future, as is the calendar.
-    calendar: Tensor
+    forcings: Tensor  # Over the past and the future.
+    calendar: Tensor  # Over the steps that the network sees.
     statics: Tensor
     site: Tensor
 
@@ -144,7 +144,7 @@ class Summaries(nn.Module):
         level, spread = self.site_scale(window.site, window.history, window.statics)
         forcings = self.forcing_logs(window.forcings)
         steps = [span_means(forcings, self.recent + future, self.step_spans).flatten(2)]
-        waves = window.calendar[:, past - self.recent :]
+        waves = window.calendar
         sines, cosines = waves.tensor_split(2, dim=2)
         steps += [waves, 2 * sines * cosines, cosines**2 - sines**2]
         if self.whole.causal:
@@ -155,8 +155,8 @@ class Summaries(nn.Module):
         observed = torch.cat([self.target_logs(history, zero), window.gaps, self.input_logs(window.inputs)], dim=2)
         # In a series that changes slowly, the differences from the last value would be lost beside the level.
         latest, means = observed[:, -1:], last_span_means(observed, self.state_spans)
-        calendar = window.calendar[:, -future - 1, None]
-        parts = [latest, means[:, 1:] - latest, last_span_means(forcings[:, :past], self.state_spans), calendar]
+        weather = last_span_means(forcings[:, :past], self.state_spans)
+        parts = [latest, means[:, 1:] - latest, weather, waves[:, self.recent - 1]]
         state = torch.cat([each.flatten(1) for each in parts], dim=1)[:, None]
         offsets = torch.arange(-self.recent, future, device=level.device)
         lead = (offsets + 1).clamp_min(0)[:, None].expand(len(level), -1, -1)
@@ -188,8 +188,9 @@ class Summaries(nn.Module):
             # A long mean has few independent values to learn from, and other variables tell less than the targets.
             lengths = torch.tensor([stop - first for first, stop in self.state_spans])
             is_own = torch.arange(summary.recent.shape[2]) < self.whole.targets + len(self.target_logs.channels)
-            doubt = torch.outer(lengths, torch.where(is_own, 1, INPUT_DISTRUST)).flatten()
-            distrust[: len(doubt)] *= doubt
+            doubt = torch.outer(lengths, torch.where(is_own, 1, INPUT_DISTRUST))
+            doubt[-1, is_own] = 1  # It is the level to which a drifting target returns.
+            distrust[: doubt.numel()] *= doubt.flatten()
         self.linear.fit(self.state(summary.state), self.steps(steps), rest, distrust)
         self.fitted.fill_(True)
 
