@@ -9,6 +9,7 @@ fails, add a migration in hybridcast/tasks/checkpoint.py, and don't make it agai
 import shutil
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import torch
@@ -16,14 +17,24 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.tasks import checkpoint
+from scripts.make_release_fixtures import stop_part_way, store_run
 from tests import synthetic
+from tests.running import succeed
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint.FORMAT}"
-COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false"
+COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false rivals=[]"
 LSTM = "model.width=8 model.depth=1"
 TRANSFORMER = f"{LSTM} model.heads=2 model.multiple_of=8"
 TOKENS = "data.vocabulary=300"
 SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.history=8"
+
+FORECAST = f"{SITES} data.horizon=2 data.inputs=[level]"
+PLAIN, COPIES = "model.summaries=false", "model.copies=2 data.batch_size=16"
+QUANTILES = "loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]"
+POINT = "data.series.points.here=[36,90] data.targets=[t2m]"
+DOCUMENTS = f"model=encoder data=documents {TRANSFORMER} {TOKENS} data.inputs=text data.targets=kind"
+# This fixture's run is stopped part way and stored in this subfolder. Its model is that of the resumed run.
+STOPPED, RUN = "stopped", "run"
 
 
 def maps() -> xr.Dataset:
@@ -34,6 +45,18 @@ def sites() -> xr.Dataset:
     return synthetic.sites(40, ids=["007", "birch"])
 
 
+def hours() -> xr.Dataset:
+    """Sites with a daily cycle, and with gaps in training."""
+    data = synthetic.sites(80, "6h", "2001-01-08", ids=["007", "birch"])
+    data["flow"][0, 30:33] = data["rain"][1, 5] = float("nan")
+    return data
+
+
+def seasons() -> xr.Dataset:
+    """Sites with enough steps for trees to split."""
+    return synthetic.sites(150, ids=["007", "birch"])
+
+
 def respiration() -> xr.Dataset:
     data = sites()
     temperature = (4 * data["wind"]).assign_attrs(units="degC")
@@ -42,33 +65,29 @@ def respiration() -> xr.Dataset:
 
 
 def pictures() -> Path:
-    return synthetic.pictures(FOLDER / "images" / "data", 3, (6, 8))
+    return synthetic.pictures(Path("data"), 3, (6, 8))
 
 
 def reports() -> Path:
-    synthetic.reports(27).to_csv(path := FOLDER / "documents" / "data.csv", index=False)
+    synthetic.reports(27).to_csv(path := Path("data.csv"), index=False)
     return path
 
 
 def sentences() -> Path:
-    path = FOLDER / "translation" / "data.txt"
+    path = Path("data.txt")
     path.write_text("".join(synthetic.sentences().splitlines(keepends=True)[:42]), encoding="utf-8")
     return path
 
 
 FIXTURES = {
     "vit": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2"),
-    "vit_scalar": (
-        maps,
-        f"model=vit_scalar {TRANSFORMER} model.patch=2 data.series.points.here=[36,90] data.targets=[t2m] "
-        "data.history=2 data.horizon=1",
-    ),
+    "vit_scalar": (maps, f"model=vit_scalar {TRANSFORMER} model.patch=2 {POINT} data.history=2 data.horizon=1"),
     "encoder": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=2 model.normalize=true"),
-    "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {SITES} data.horizon=2 data.inputs=[level]"),
-    "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log"),
-    "mlp": (sites, f"model=lstm model.kind=mlp {LSTM} {SITES} data.horizon=0"),
+    "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {PLAIN}"),
+    "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log {PLAIN}"),
+    "mlp": (sites, f"model=lstm model.kind=mlp {LSTM} {SITES} data.horizon=0 {PLAIN}"),
     "ensemble": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2 model.members=2"),
-    "quantiles": (sites, f"model=lstm {LSTM} {SITES} data.horizon=2 loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]"),
+    "quantiles": (sites, f"model=lstm {LSTM} {SITES} data.horizon=2 {QUANTILES} {COPIES}"),
     "maps_to_maps": (maps, f"model=seq2seq {TRANSFORMER} model.patch=[2,2,2] data.history=2 data.horizon=2"),
     "maps_to_series": (
         maps,
@@ -82,18 +101,46 @@ FIXTURES = {
     "downscaling": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
     "rim": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),
     "images": (pictures, f"model=vit_scalar data=images {TRANSFORMER} model.stem=[4]"),
-    "documents": (reports, f"model=encoder data=documents {TRANSFORMER} {TOKENS} data.inputs=text data.targets=kind"),
+    "documents": (reports, DOCUMENTS),
+    "shortcut": (reports, f"{DOCUMENTS} model.shortcut=true"),
     "translation": (sentences, f"model=seq2seq data=translation {TRANSFORMER} {TOKENS} trainer.max_steps=200"),
+    "summaries": (hours, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES}"),
+    "summaries_simulation": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=0 {COPIES}"),
+    "linear": (seasons, f"model=linear {FORECAST}"),
+    "linear_quantiles": (seasons, f"model=linear {FORECAST} {QUANTILES}"),
+    "trees": (seasons, f"model=trees {FORECAST}"),
+    "trees_quantiles": (seasons, f"model=trees {SITES} data.horizon=0 {QUANTILES}"),
+    "linear_maps": (maps, "model=linear data.history=2 data.horizon=2"),
+    "linear_maps_to_series": (maps, f"model=linear {POINT} data.history=2 data.horizon=2"),
+    "rivals": (seasons, f"model=lstm {LSTM} {FORECAST} {COPIES} rivals=[linear,trees]"),
+    "auto": (seasons, f"model=auto {LSTM} +model.heads=2 {FORECAST} data.batch_size=16 rivals=[linear,trees]"),
+    STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
+
+
+def train_with_a_stop(data: xr.Dataset, settings: str, run: str, stopped: Path) -> None:
+    """Stop a run part way, store it with its data in `stopped`, and resume it."""
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        data.to_netcdf("sites.nc", format="NETCDF3_CLASSIC", engine="netcdf4")
+        stop_part_way(f"train {settings} data=series data.path=sites.nc hydra.run.dir=out")
+        store_run(Path("out"), stopped)
+        shutil.copy("sites.nc", stopped)
+        succeed("train resume=out")
+        shutil.copy(Path("out", checkpoint.BEST), run)
 
 
 def make(name: str) -> None:
     simulate, settings = FIXTURES[name]
     shutil.rmtree(folder := FOLDER / name, ignore_errors=True)
     folder.mkdir(parents=True)
-    data = simulate()
+    with chdir(folder):
+        data = simulate()
+    data = folder / data if isinstance(data, Path) else data
     with tempfile.TemporaryDirectory() as run:
-        hybridcast.train(data, *f"{COMMON} {settings}".split(), folder=run)
+        if name == STOPPED:
+            train_with_a_stop(data, f"{COMMON} {settings}", run, folder / RUN)
+        else:
+            hybridcast.train(data, *f"{COMMON} {settings}".split(), folder=run)
         contents = torch.load(Path(run, checkpoint.BEST), weights_only=True)
     contents["hybridcast"]["settings"]["data"]["path"] = [data.name if isinstance(data, Path) else "data.nc"]
     checkpoint.write(contents, folder / checkpoint.BEST)

@@ -22,6 +22,7 @@ SITES = f"model=lstm model.width=8 {running.FORECAST} data.path=sites.nc data.ba
 CPU = "trainer.accelerator=cpu trainer.precision=32-true"
 RUN = f"train {SITES} {CPU}"
 TROUBLED = f"{RUN} model.kind=troubled.Troubled"
+CALM = "task.kind=troubled.Calm model.summaries=true model.dropout=0"
 PATIENCE = 180
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import torch
 import xarray as xr
 
 import hybridcast
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.networks import NETWORKS
 from tests import synthetic
+from tests.release.outputs import TOLERANCE
 from tests.running import SIMULATION, refusal, saved, succeed, weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -67,7 +70,15 @@ def test_each_kind_of_model_has_a_stored_checkpoint_of_the_present_format():
         torch.load(path, weights_only=True)["hybridcast"]["settings"]["model"]["kind"]
         for path in FIXTURES.glob(f"format-{checkpoint.FORMAT}/*/model.ckpt")
     }
-    assert stored >= {*NETWORKS, "hybrid"}
+    assert stored >= {*NETWORKS, *RIVAL_NAMES, AUTO, HYBRID}
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/*/run")), ids=lambda path: "/".join(path.parts[-3:-1]))
+def test_a_stored_run_that_was_stopped_resumes_to_its_stored_weights(run, here):
+    shutil.copytree(run, "run")
+    assert "Resuming at step" in succeed("train resume=run data.path=run/sites.nc").err
+    expected = weights(run.with_name("model.ckpt"))
+    torch.testing.assert_close(weights("run/model.ckpt"), expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["model.ckpt", "last.ckpt"])

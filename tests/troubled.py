@@ -1,4 +1,4 @@
-"""A user's own network that meets trouble on request. Tests copy this file into their working folder."""
+"""A user's own network that meets trouble on request, and a task. Tests copy this file into their working folder."""
 
 import os
 import signal
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import LSTM, Framing
+from hybridcast.tasks import SeriesTask
 
 
 class Troubled(LSTM):
@@ -37,3 +38,12 @@ class Troubled(LSTM):
                 Path("holding").touch()
                 time.sleep(0.5)
         return super().run(series, statics)
+
+
+class Calm(SeriesTask):
+    """Trains without the noise on the summaries and the sites' codes, which differs between ranks and devices."""
+
+    def __init__(self, info, settings):
+        super().__init__(info, settings)
+        self.summaries.eval()
+        self.identity.eval()

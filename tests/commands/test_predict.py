@@ -83,14 +83,14 @@ def test_a_forecast_of_sites_as_a_table(forecast_run, here):
 
 
 def test_a_new_site_needs_no_observations(simulation_run, here):
-    known = predict(simulation_run).sel(site="birch")
-    table = synthetic.sites().sel(site="birch", drop=True)[["rain", "rate"]].to_dataframe()
-    table.to_csv("00042.csv")
+    data = synthetic.sites().sel(site=["birch"]).assign_coords(site=["oak"])
+    observed = predict(simulation_run, path=saved(data, "oak.nc")).sel(site="oak")
+    data.isel(site=0, drop=True)[["rain", "rate"]].to_dataframe().to_csv("00042.csv")
     new = predict(simulation_run, path="00042.csv", output="out.csv")
     assert list(new) == ["site", "time", "flow"]
     assert set(new.site) == {"00042"}
     assert new.time[0] == "2001-01-09", "the warm-up has no values"
-    np.testing.assert_allclose(new.flow, known.flow, atol=1e-4)
+    np.testing.assert_allclose(new.flow, observed.flow, atol=1e-4)
 
 
 def test_a_new_site_with_its_own_statics_is_told_how_to_drop_trainings_table(here):

@@ -159,7 +159,7 @@ def test_transformed_targets_with_their_own_losses_come_back_in_their_units(here
     line += " loss.kind=nse loss.kinds.level=huber optimizer.lr=0.03"
     path = saved(synthetic.sites(), "data.nc")
     train("both", path, line, steps=60)
-    train("one", path, f"{line} loss.weights.level=0", steps=60)
+    train("one", path, f"{line} loss.weights.level=0 model.summaries=false", steps=60)  # They would regress it.
     both, one = (read_scores(run)["test", "model", :, "", 0, "nse"] for run in ("both", "one"))
     assert min(both["flow"], both["level"], one["flow"]) > 0.6
     assert one["level"] < 0.3

@@ -99,7 +99,7 @@ def test_a_model_without_attention_is_told_so(simulation_run, here, no_drawing):
 def test_a_single_window_has_nothing_to_be_shuffled_with(simulation_run, here):
     path = saved(synthetic.sites().isel(site=[0], time=slice(16)), here / "short.nc")
     out = succeed(f"explain checkpoint={simulation_run} data.path={path} output=out windows=2").out
-    assert "no shuffle can tell their importance: rain, rate." in out
+    assert "no shuffle can tell their importance: rain, rate, site id." in out
     assert pd.read_csv("out/importance.csv").empty
 
 

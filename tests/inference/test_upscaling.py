@@ -16,6 +16,11 @@ def records(steps=40, freq="1D"):
     return synthetic.sites(steps, freq, ids=[f"s{n}" for n in range(6)], seed=3)
 
 
+def unknown(data):
+    """The same series, at sites that training never saw."""
+    return data.assign_coords(site=[f"new {site}" for site in data["site"].values])
+
+
 def assert_same(maps, sites):
     cells = maps.stack(site=["latitude", "longitude"])
     assert set(maps.data_vars) == set(sites.data_vars)
@@ -62,7 +67,7 @@ def test_a_cells_latitude_may_be_a_static(here):
     data = records(100).assign(north=latitudes)
     train("run", saved(data, "data.nc"), f"model=lstm {SIMULATION} data.statics=[north] optimizer.lr=0.05")
     model, maps = hybridcast.load("run"), synthetic.on_a_grid(data[["rain"]], (2, 3))
-    assert_same(model.predict(maps, options={"names": {"north": "latitude"}}), model.predict(data))
+    assert_same(model.predict(maps, options={"names": {"north": "latitude"}}), model.predict(unknown(data)))
 
 
 @pytest.mark.parametrize("trained", ["mm day-1", "mm"])
@@ -74,6 +79,6 @@ def test_hourly_rain_becomes_the_days_rain_of_training(here, trained, name, unit
     model, hours = hybridcast.load("run"), xr.date_range("2001", periods=2400, freq="h")
     hourly = data[["rain", "rate"]].reindex(time=hours, method="ffill").rename(rain=name)
     maps = synthetic.on_a_grid(hourly.assign({name: (hourly[name] * factor).assign_attrs(units=units)}), (2, 3))
-    assert_same(model.predict(maps, options={"names": {"rain": name}, "step": "1D"}), model.predict(data))
+    assert_same(model.predict(maps, options={"names": {"rain": name}, "step": "1D"}), model.predict(unknown(data)))
     with pytest.raises(hybridcast.UserError, match="Only predict takes maps"):
         model.evaluate(maps)

@@ -194,7 +194,7 @@ def test_a_blend_of_maps_keeps_the_rim_that_is_prescribed(here):
 
 
 def test_two_ranks_train_the_blend_of_one_process(here, data):
-    line = f"{AUTO} {FORECAST} data.path={data} +model.dropout=0"
+    line = f"{AUTO} {FORECAST} data.path={data} +model.dropout=0 +model.summaries=false"  # Their noise differs by rank.
     succeed(f"{line} hydra.run.dir=one")
     succeed(f"{line} trainer=ddp hydra.run.dir=two")
     assert record("two")["attempts"][0]["ranks"] == 2

@@ -9,7 +9,7 @@ import xarray as xr
 
 import hybridcast
 from tests import synthetic
-from tests.jobs import RUN
+from tests.jobs import CALM, RUN
 from tests.pretend_device import PretendDevice
 from tests.running import FORECAST, IMAGES, MAPS, SIMULATION, read_scores, saved, succeed, train
 
@@ -76,11 +76,11 @@ def test_the_pretend_device_refuses_what_cuda_refuses():
         pytest.param(synthetic.maps, f"{MAPS} {MEMBERS} data.tile=[4,6] model.stem=[4]", id="tiled ensemble"),
         pytest.param(synthetic.maps, f"{MAPS} model=seq2seq data.rim=0 model.patch=2", id="maps to maps"),
         pytest.param(synthetic.maps, f"{MAPS} data.rim=1 rollout.start=0", id="rim"),
-        pytest.param(synthetic.sites, f"model=lstm {SIMULATION} loss.kind=nse", id="lstm"),
-        pytest.param(synthetic.sites, f"model=seq2seq {FORECAST} loss.kind=quantile", id="quantiles"),
+        pytest.param(synthetic.sites, f"model=lstm {SIMULATION} loss.kind=nse {CALM}", id="lstm"),
+        pytest.param(synthetic.sites, f"model=seq2seq {FORECAST} loss.kind=quantile {CALM}", id="quantiles"),
     ],
 )
-def test_a_run_on_a_gpu_scores_as_on_the_cpu(here, apple, data, line):
+def test_a_run_on_a_gpu_scores_as_on_the_cpu(project, apple, data, line):
     path, line = saved(data(40 if data is synthetic.maps else 200), "data.nc"), f"{line} model.dropout=0"
     train("cpu", path, line, steps=2)
     with apple:
@@ -97,7 +97,7 @@ def test_a_hybrid_and_a_classifier_train_on_a_gpu(here, apple):
         assert "on the MPS" in train("images", synthetic.pictures(here / "pictures"), f"{IMAGES} {ON_APPLE}", 2).err
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: "/".join(path.parts[-2:]))
 def test_every_kind_of_model_forecasts_on_a_gpu_without_tf32(folder, nvidia):
     (data,) = folder.glob("data*")
     operations, seen = (torch.backends.cudnn.conv, torch.backends.cudnn.rnn), set()
@@ -110,9 +110,10 @@ def test_every_kind_of_model_forecasts_on_a_gpu_without_tf32(folder, nvidia):
         model = hybridcast.load(folder)
         with torch.nn.modules.module.register_module_forward_pre_hook(note_precision):
             forecast = model.predict(data, **({"starts": "2001-01-10"} if data.suffix == ".nc" else {}))
-    assert nvidia.calls["linear"]
+    has_network = bool(list(model._task.parameters()))  # The baselines that are fitted as models have none.
+    assert bool(nvidia.calls["linear"]) == has_network
     xr.testing.assert_allclose(forecast, xr.load_dataset(folder / "forecast.nc"), rtol=1e-5, atol=1e-4)
-    assert seen == {"ieee"}
+    assert seen == ({"ieee"} if has_network else set())
     assert [operation.fp32_precision for operation in operations] == ["tf32", "tf32"]
 
 

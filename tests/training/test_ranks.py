@@ -11,7 +11,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.training.processes import Crash, rank_environments
 from hybridcast.training.ranks import Ranks, find_ranks
 from tests import synthetic
-from tests.jobs import CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
+from tests.jobs import CALM, CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
 from tests.running import MAPS, attempt, read_scores, refusal, succeed, weights
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -28,7 +28,7 @@ def assert_alike(folder, other):
 @pytest.mark.parametrize(
     "line",
     [
-        pytest.param(f"{RUN} model.dropout=0", id="lstm"),
+        pytest.param(f"{RUN} {CALM}", id="lstm"),
         pytest.param(f"train {MAPS} data.path=maps.nc model.width=16 model.depth=1 {CPU} report=false", id="vit"),
         pytest.param(f"train experiment=q10_recovery {CPU} report=false", id="hybrid"),
     ],
@@ -44,7 +44,7 @@ def test_two_ranks_and_accumulation_train_the_model_of_one_process(line):
 
 def test_two_nodes_train_the_model_of_one_process(monkeypatch):
     """Each command has the variables that torchrun gives the only rank of a node."""
-    line = f"{RUN} model.dropout=0 trainer.max_steps=6"
+    line = f"{RUN} {CALM} model=seq2seq model.copies=2 trainer.max_steps=6"
     succeed(f"{line} hydra.run.dir=one")
     with ExitStack() as stack:
         nodes = []
@@ -58,7 +58,7 @@ def test_two_nodes_train_the_model_of_one_process(monkeypatch):
 
 
 def test_accumulation_keeps_the_order_of_a_larger_batch_across_epochs():
-    line = f"{RUN} model.dropout=0 trainer.max_epochs=2"
+    line = f"{RUN} {CALM} trainer.max_epochs=2"
     succeed(f"{line} data.batch_size=120 hydra.run.dir=large")
     succeed(f"{line} data.batch_size=30 trainer.accumulate_grad_batches=4 hydra.run.dir=small")
     assert_alike("small", "large")

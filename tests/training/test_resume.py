@@ -19,6 +19,7 @@ from tests.running import MAPS, attempt, contents, refusal, succeed
 
 pytestmark = pytest.mark.usefixtures("project")
 VIT = f"train {MAPS} {CPU} data.path=maps.nc model.width=16 model.depth=1 model.dropout=0.1 report=false"
+AVERAGED = "model=seq2seq model.copies=2 optimizer.averaging=0.5 rivals=[]"
 HYBRID = f"train experiment=q10_recovery {CPU} data.batch_size=8 report=false"
 
 
@@ -52,6 +53,7 @@ def stopped(line, batch, number=signal.SIGTERM):
         pytest.param(f"{RUN} trainer.max_steps=25 trainer.accumulate_grad_batches=3", [16], 6, id="accumulating"),
         pytest.param(f"{RUN} trainer.max_steps=30 data.workers=2", [14], 14, id="with workers"),
         pytest.param(f"{RUN} trainer.max_steps=20 model.members=3", [10, 4], 14, id="ensemble"),
+        pytest.param(f"{RUN} trainer.max_steps=24 {AVERAGED}", [10, 11], 21, id="copies and averaging"),
         pytest.param(f"{VIT} trainer.max_steps=16 rollout.start=0.5", [5, 7], 12, id="rollout"),
         pytest.param(f"{HYBRID} trainer.max_steps=8", [4], 4, id="hybrid"),
     ],

@@ -59,7 +59,7 @@ def test_members_get_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
 
 
 def test_a_boundary_is_checked_against_the_whole_grid(here):
-    assert "To train on it" in inspected(synthetic.maps(steps=40), "data.rim=1")
+    assert "hybridcast train" in inspected(synthetic.maps(steps=40), "data.rim=1")
     assert "leaves no cell to forecast" in inspected(synthetic.maps(steps=40), "data.rim=3")
 
 

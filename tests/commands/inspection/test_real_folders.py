@@ -116,7 +116,7 @@ def test_inspect_then_train(real_data, here, pattern, name, read, trains):
     values = np.asarray(plain, np.float64)
     expected = [np.nanmin(values), np.nanmean(values), np.nanmax(values)]
     np.testing.assert_allclose(figures(report, name)[:3], expected, rtol=6e-4)
-    assert ("To train on it" in report) == trains
+    assert ("hybridcast train" in report) == trains
     if not trains:
         assert "too short" in report or "no time axis" in report
         return
