@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ import hybridcast
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.series import SeriesTask
 from tests import running, synthetic
+from tests.jobs import CALM
 from tests.test_checkpoint import OWN_NETWORK
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
@@ -205,7 +207,7 @@ def test_fit_goes_on_exactly_from_any_checkpoint(per_step, here):
         ModelCheckpoint("validations", "{step}", save_top_k=-1, save_on_train_epoch_end=False),
         ModelCheckpoint("epochs", "{step}", save_top_k=-1, save_on_train_epoch_end=True, monitor="val/loss"),
     ]
-    unbroken, datamodule = made()
+    unbroken, datamodule = made(f"{SITES} data.batch_size=32 model.copies=2")
     trainer(callbacks=savers, val_check_interval=3, **limits).fit(unbroken, datamodule)
     for path in ("steps/step=3.ckpt", "steps/step=4.ckpt", "validations/step=3.ckpt", "epochs/step=4.ckpt", None):
         task = hybridcast.make_task(datamodule)
@@ -242,7 +244,8 @@ def test_mistakes_are_named():
 
 def test_two_ranks_train_the_model_of_one_process(here):
     """Lightning starts the second rank by running the script again."""
-    words = f"model=lstm {running.FORECAST} model.dropout=0 model.width=16".split()
+    shutil.copy(ROOT / "tests" / "troubled.py", here)
+    words = f"model=lstm {running.FORECAST} {CALM} model.width=16 model.copies=2 data.batch_size=32".split()
     script = with_settings(documented_script(), words, "max_steps=6, accelerator='cpu', devices=devices")
     exec(script, {"rivers": synthetic.sites(), "devices": 1})
     alone = running.weights("rivers.ckpt")

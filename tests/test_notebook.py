@@ -90,7 +90,7 @@ def test_the_values_of_dicts_arrive_unchanged(here):
 def test_dicts_add_the_arguments_of_code_and_lists_hold_words():
     callbacks = [{"_target_": "lightning.pytorch.callbacks.LearningRateMonitor"}]
     settings = {"trainer": {"callbacks": callbacks}, "optimizer": {"kind": "torch.optim.AdamW", "eps": 1e-6}}
-    config = hybridcast.compose(["model=lstm", "data=series"], settings)
+    config = hybridcast.compose(["model=lstm", "data=series", "model.summaries=false"], settings)
     assert (config["model"]["kind"], config["trainer"]["callbacks"]) == ("lstm", callbacks)
     assert (config["optimizer"]["eps"], config["optimizer"]["weight_decay"]) == (1e-6, 0.1)
     with pytest.raises(hybridcast.UserError, match=r"no key optimizer\.lrr"):

@@ -20,6 +20,8 @@ from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
+# A forecast from summaries is cheap, so its validation takes batches of up to this size.
+SUMMARISED_VALIDATION_SIZE = 128
 
 
 def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
@@ -81,6 +83,10 @@ class WindowDataModule(DataModule):
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
             log.info(f"  {split + ':':6} {index.period(rows)}, {len(self.windows[split]):,} windows{where}")
+        if self.settings.model.summaries and info.window.horizon:
+            # The batches grow only once there are enough of them for `trainer.limit_val_batches` to take a share.
+            size = math.ceil(len(self.windows["val"]) / self.validation_batches)
+            self.validation_size = int(np.clip(size, self.validation_size, SUMMARISED_VALIDATION_SIZE))
         task.calibrate(self.batches("train"))
 
     def observations(self) -> int:
@@ -90,10 +96,8 @@ class WindowDataModule(DataModule):
         return int((~np.isnan(targets)).any(axis=1).sum())
 
     def use_settings(self, settings: Settings) -> None:
-        """Take settings in which the sizes have been filled in. Forecasts are validated in larger batches too."""
+        """Take settings in which the sizes have been filled in."""
         self.settings, self.batch_size = settings, settings.data.batch_size or self.batch_size
-        if self.info.window.horizon:
-            self.validation_size, self.validation_batches = 1024, 4
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.

@@ -87,12 +87,15 @@ class Blending:
 
     def __init__(self, datamodule: WindowDataModule, folder: Path, resuming: bool, started: float) -> None:
         self.datamodule, self.folder, self.started = datamodule, folder, started
-        self.settings = with_suitable_networks(datamodule.settings, datamodule.info)
-        self.seconds = allowed_seconds(self.settings.trainer)
+        settings = with_suitable_networks(datamodule.settings, datamodule.info)
+        self.seconds = allowed_seconds(settings.trainer)
         self.runs = {
-            name: NetworkRun.of(settings, folder / NETWORKS / name, resuming)
-            for name, settings in network_settings(self.settings).items()
+            name: NetworkRun.of(own, folder / NETWORKS / name, resuming)
+            for name, own in network_settings(settings).items()
         }
+        # The sizes that have followed from the data are stored, so that a resumed run has them too.
+        networks = {name: differences(run.task.settings, settings) for name, run in self.runs.items()}
+        self.settings = replace_networks(settings, networks)
         # The blend tells sites apart if a network does, which the network may have decided from the data.
         identifies = any(run.task.settings.data.identify_sites for run in self.runs.values())
         data = self.settings.data.model_copy(update={"identify_sites": identifies})

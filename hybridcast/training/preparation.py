@@ -81,8 +81,21 @@ def read_data(settings: Settings) -> DataModule:
     if settings.model.summaries and settings.model.kind not in (AUTO, *RIVAL_NAMES):
         if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
             raise UserError(NO_SUMMARIES)
-        datamodule.use_settings(sized(datamodule.settings, datamodule.info, datamodule.observations()))
+        datamodule.use_settings(_with_sizes(datamodule))
     return datamodule
+
+
+def _with_sizes(datamodule: WindowDataModule) -> Settings:
+    """Fill in the sizes that follow from the data.
+
+    A run that is measured in epochs, or in shares of one, keeps small batches. Large ones would leave it few steps.
+    """
+    settings, trainer = datamodule.settings, datamodule.settings.trainer
+    takes_share = any(isinstance(trainer.get(key), float) for key in ("limit_train_batches", "overfit_batches"))
+    if takes_share or trainer.get("max_epochs") not in (None, -1):
+        data = settings.data.model_copy(update={"batch_size": datamodule.batch_size})
+        settings = settings.model_copy(update={"data": data})
+    return sized(settings, datamodule.info, datamodule.observations())
 
 
 def make_task(datamodule: DataModule) -> Task:

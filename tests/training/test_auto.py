@@ -1,5 +1,6 @@
 """`model=auto`, from the command to its checkpoint, on simulated data."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -137,10 +138,15 @@ def test_an_experiment_may_choose_the_networks_and_keys_that_only_some_of_them_h
     }
 
 
-def test_a_resumed_run_takes_a_limit_in_the_place_of_the_presets_budgets(here, data):
+@pytest.mark.parametrize(("limit", "steps"), [("trainer.max_steps=3", 3), ("trainer.max_epochs=4", 4)])
+def test_a_resumed_run_takes_a_limit_in_the_place_of_the_presets_budgets(here, data, limit, steps):
     stopped(f"train model=auto {SMALL} {FORECAST} data.path={data} hydra.run.dir=run", 1)
-    succeed("train resume=run trainer.max_steps=3")
-    assert [saved_step(f"run/networks/{name}") for name in NETWORKS] == [3, 3]
+    before = yaml.safe_load(Path("run/config.yaml").read_text())["model"]["networks"]
+    succeed(f"train resume=run {limit}")
+    for name, network in checkpoint.load(Path("run/model.ckpt"), BlendTask).networks.items():
+        assert network.settings.model.model_dump() == before[name]["model"]
+        per_epoch = math.ceil(650 / network.settings.data.batch_size) if "epochs" in limit else 1
+        assert saved_step(f"run/networks/{name}") == steps * per_epoch
 
 
 def test_the_networks_share_what_is_left_of_the_time_and_keep_their_budgets(here, data, monkeypatch):
@@ -158,7 +164,7 @@ def test_the_networks_share_what_is_left_of_the_time_and_keep_their_budgets(here
     monkeypatch.setattr(blending.NetworkRun, "train", take_time)
     succeed(f"train model=auto {SMALL} {FORECAST} data.path={data} trainer.max_time=1000 hydra.run.dir=run")
     assert [seconds for seconds, _ in given] == [400, 700]
-    assert all(steps > 100 for _, steps in given)
+    assert all(steps >= 10 for _, steps in given)
 
 
 class Recorder(DummyLogger):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests import synthetic
-from tests.jobs import CPU, RUN, saved_step
+from tests.jobs import CALM, CPU, RUN, saved_step
 from tests.running import FORECAST, IMAGES, MAPS, read_scores, refusal, saved, succeed, train, weights
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -21,7 +21,7 @@ def stored_dtypes():
 
 @pytest.mark.parametrize(("batches", "steps"), [(1, 1), (0.2, 2)])
 def test_overfitting_repeats_the_same_batches(batches, steps):
-    still = "optimizer.lr=1e-12 model.dropout=0 trainer.log_every_n_steps=1"
+    still = f"optimizer.lr=1e-12 {CALM} trainer.log_every_n_steps=1"
     succeed(f"{SHORT} {still} trainer.max_steps={3 * steps} +trainer.overfit_batches={batches}")
     losses = pd.read_csv("run/metrics.csv")["train/loss"].dropna().tolist()
     assert losses == pytest.approx(losses[:steps] * 3)

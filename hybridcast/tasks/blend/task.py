@@ -37,7 +37,7 @@ class BlendTask(WindowTask):
         self.networks, self.parts = dict(networks), [*networks, *settings.rivals]
         self.set_network(nn.ModuleDict(networks))
         shape = info.window.lead_count, len(info.roles.targets), len(self.parts)
-        self.register_buffer("weights", torch.full(shape, 1 / len(self.parts)))
+        self.register_buffer("weights", torch.ones(shape) / len(self.parts))
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:

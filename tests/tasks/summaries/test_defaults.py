@@ -110,6 +110,12 @@ def test_sites_are_identified_only_where_there_are_several_and_validation_has_th
     assert [filled(each, 300).data.identify_sites for each in (info, ungauged, lone)] == [True, False, False]
 
 
+@pytest.mark.parametrize("word", ["trainer.max_epochs=2", "trainer.limit_train_batches=0.1"])
+def test_a_run_that_is_measured_in_epochs_keeps_small_batches(word):
+    config = hybridcast.compose("model=lstm", *FORECAST.split(), word)
+    assert hybridcast.make_datamodule(config, synthetic.sites()).batch_size == 32
+
+
 def test_a_runs_config_holds_the_sizes_and_gives_the_same_run_again(here):
     line = f"model=seq2seq {SIMULATION} data.path={saved(synthetic.sites(60), 'data.nc')} trainer.max_steps=3"
     succeed(f"train {line} trainer=cpu report=false rivals=[] hydra.run.dir=run")
