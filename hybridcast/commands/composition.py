@@ -111,6 +111,16 @@ def sort_words(words: list[str]) -> tuple[list[str], list[str]]:
     return flags, overrides
 
 
+def config_flags() -> list[str]:
+    """Return the flags by which the running job's config was found, where they are not the usual ones."""
+    hydra_config, flags = HydraConfig.get(), []
+    for source in hydra_config.runtime.config_sources:
+        if source.schema == "file" and source.provider in ("main", "command-line"):
+            flags.append(f"--config-{'path' if source.provider == 'main' else 'dir'}={source.path}")
+    name = hydra_config.job.config_name
+    return flags if name == "train" else [*flags, f"--config-name={name}"]
+
+
 def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
     """Return the config that `hybridcast train` would run with, as a nested dict.
 

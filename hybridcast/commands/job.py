@@ -19,9 +19,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from hybridcast.commands.blend import drop_budgets, with_networks
-from hybridcast.commands.composition import COMMAND, fresh, resolved
+from hybridcast.commands.composition import COMMAND, config_flags, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
-from hybridcast.commands.overrides import in_sections, key_of, pasteable, value_at
+from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import CONFIG, ERROR, NETWORKS, RECORD, Record, read_config, this_attempt, write_config
 from hybridcast.core.registry import Trust
@@ -154,12 +154,22 @@ class Job:
             record = Record.read(self.folder)
         else:
             record = Record(seed=self.settings.seed, overrides=self.overrides, sweep=self.sweep)
+        record.arguments = self.arguments(record)
         command = os.environ.get(COMMAND) or pasteable("hybridcast", "train", *self.overrides)
         record.attempts.append(this_attempt(command, ranks.total, slurm_job()))
         record.write(self.folder)
         if not self.settings.resume:
             write_config(self.settings, self.folder)
         (self.folder / ERROR).unlink(missing_ok=True)
+
+    def arguments(self, record: Record) -> list[str]:
+        """Return the words that make this run anew. Those of a resumption take the place of the first ones."""
+        if not self.settings.resume:
+            return [*config_flags(), *map(as_typed, self.overrides)]
+        changes = [as_typed(word) for word in self.overrides if word not in record.overrides]
+        changes = [word for word in changes if in_sections(key_of(word), CHANGEABLE)]
+        replaced = {each for key in map(key_of, changes) for each in (key, *CHANGED_TOGETHER.get(key, ()))}
+        return [*(word for word in record.arguments or record.overrides if key_of(word) not in replaced), *changes]
 
     def after_stop(self, stop: Stopped) -> None:
         """Say how to resume the run, and requeue it if SLURM's time limit stopped it."""

@@ -4,6 +4,7 @@ import datetime
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,15 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
     if not prefix and (key.count(".") > 1 or key.endswith("._target_")) and not key.startswith("hydra"):
         prefix = "++"
     return f"{prefix}{key}={','.join(quoted_where_needed(key, choice) for choice in choices)}"
+
+
+def as_typed(override: str) -> str:
+    """Return the plainest word that becomes this override, without the quotes and signs that were added for Hydra."""
+    for word in (override.replace("'", "").removeprefix("++"), override.replace("'", ""), override.removeprefix("++")):
+        with suppress(UserError):
+            if in_hydra_grammar(word, sweeping=False) == override:
+                return word
+    return override
 
 
 def key_of(override: str) -> str:

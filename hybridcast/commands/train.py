@@ -4,7 +4,6 @@ import errno
 import logging
 import math
 import os
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +14,13 @@ from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, removed_if_empty, unwritable, write_error
-from hybridcast.commands.overrides import pasteable, quoted
+from hybridcast.commands.overrides import as_typed, pasteable, quoted
 from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
 from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import console, show_notices, shown
+from hybridcast.evaluation.notices import gathering_notices
 from hybridcast.training.ranks import find_ranks
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ def job(config: DictConfig) -> float:
     with removed_if_empty(folder):  # Hydra has made it, even for a run that is resumed in another.
         if hydra.mode != RunMode.MULTIRUN:
             return Job.of(config).attempt(run_rank, isolated=False)
-        # Plain paths and names were quoted for Hydra, and a shell's quotes around those would be unreadable.
-        words = [re.sub(r"'([\w./-]+)'", r"\1", word) for word in hydra.overrides.task]
+        words = map(as_typed, hydra.overrides.task)
         log.info(f"\nRun {hydra.job.num}: {pasteable(*words)}")
         try:
             return Job.of(config).attempt(run_rank, isolated=hydra.runtime.choices["hydra/launcher"] == "basic")
@@ -70,7 +69,9 @@ def run_rank(settings: Settings, folder: Path) -> float:
     show_notices()
     if not find_ranks(settings.trainer).leads:
         logging.getLogger("hybridcast").setLevel(logging.ERROR)
-    if (result := train(settings, folder)) is None:
+    with gathering_notices():
+        result = train(settings, folder)
+    if result is None:
         return math.nan
     result.evaluation.show()
     print_parameters(result.task)

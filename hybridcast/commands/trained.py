@@ -8,13 +8,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from hydra.core.hydra_config import HydraConfig
 from pydantic import Field, PositiveInt
 
 from hybridcast.commands.composition import launch, resolved
+from hybridcast.commands.overrides import as_typed
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Names, Section, parse
 from hybridcast.core.terminal import console
 from hybridcast.core.writing import SCORES, has_line, refuse_to_replace
+from hybridcast.evaluation.notices import gathering_notices
 
 REPORT_FOOTER = '<footer class="aside">Written by hybridcast'
 
@@ -62,7 +65,7 @@ class Evaluate(CheckpointCommand):
         from hybridcast.training.callbacks import METRICS
 
         scoring = ScoringOptions(self.climatology, self.baselines, self.margin)
-        with self.open_inputs() as inputs:
+        with gathering_notices(), self.open_inputs() as inputs:
             folder = output_folder(self.output, "evaluations")
             if folder.is_file():
                 raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
@@ -75,6 +78,7 @@ class Evaluate(CheckpointCommand):
             first, *others = self.checkpoint
             curves = None if others else locate(Path(first)).with_name(METRICS)
             with evaluation_class(inputs.task).of_inputs(inputs, scoring) as evaluation:
+                evaluation.arguments = [as_typed(word.removeprefix("++")) for word in HydraConfig.get().overrides.task]
                 report = write_evaluation(evaluation, folder, self.report, curves)
         evaluation.show()
         console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))

@@ -39,6 +39,8 @@ class Record(BaseModel):
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
     seed: int = 0
     overrides: list[str] = []
+    # The words after `hybridcast train` that make this run anew, with what was changed on resuming.
+    arguments: list[str] = []
     sweep: str | None = None
     data_fingerprint: str | None = None
     validation_score: float | None = None

@@ -193,8 +193,8 @@ class Climatology:
         mean = torch.cat([torch.where(site_weights > 0, site_sums / site_weights, pooled), pooled])
         return cls(sums.div_(weights).float().reshape(sites, seasons, hours, *field).numpy(), mean.float().numpy())
 
-    def at(self, sites: np.ndarray, phases: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Return the (batch, time, target, *space) values, and whether the training mean stands in for any of it.
+    def at(self, sites: np.ndarray, phases: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return the (batch, time, target, *space) values, and the share of them that is only the training mean.
 
         `sites` (batch,) are positions among the training sites, or −1, and `phases` are (batch, time, 2).
         """
@@ -206,7 +206,8 @@ class Climatology:
         values = earlier + (later - earlier) * weight
         values[sites < 0] = earlier[sites < 0] = later[sites < 0] = np.nan
         if not np.isnan(values).any():
-            return values, False
+            return values, 0.0
         values = np.where(np.isnan(values), np.fmax(earlier, later), values)
         mean = self.mean[site]
-        return np.where(np.isnan(values), mean, values), bool((np.isnan(values) & ~np.isnan(mean)).any())
+        filled = np.where(np.isnan(values), mean, values)
+        return filled, float((np.isnan(values) & ~np.isnan(mean)).sum() / max(1, np.isfinite(filled).sum()))

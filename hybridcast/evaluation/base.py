@@ -57,6 +57,7 @@ class Evaluation(ABC):
     split: str
     table: Any  # The aggregator that gives the rows of scores.csv, and has a method `verdict`.
     caveats: Sequence[str] = ()  # What a reader of the scores must know.
+    arguments: Sequence[str] = ()  # The words after `hybridcast evaluate`, if that command asked for it.
     scores: pd.DataFrame
 
     @classmethod

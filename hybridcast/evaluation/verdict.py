@@ -47,6 +47,12 @@ class Gain(NamedTuple):
     lower: float
     upper: float
 
+    @classmethod
+    def between(cls, error: float, baseline: float) -> "Gain":
+        """Return the plain difference of two errors, which leaves chance out of account."""
+        share = round(1 - error / baseline, DIGITS)
+        return cls(share, share, share)
+
     @property
     def outcome(self) -> Literal["better", "worse", "unclear"]:
         if self.lower > 0:
@@ -64,11 +70,19 @@ class Gain(NamedTuple):
 
     @property
     def bounds(self) -> str:
-        """The interval in words, in the direction of `size`. It is empty if the bounds are unknown."""
+        """The interval in words. It has no sign, and is on the side of `size` unless it says otherwise."""
+        return self.interval if self.outcome == "unclear" else self.interval.rpartition(" ")[0]
+
+    @property
+    def interval(self) -> str:
+        """The interval, with the side on which the model's error lies. It is empty if the bounds are unknown."""
         if math.isnan(self.lower):
             return ""
-        low, high = (self.lower, self.upper) if self.value >= 0 else (-self.upper, -self.lower)
-        return f"{low:z,.1%} to {high:z,.1%}"
+        if self.outcome == "better":
+            return f"{self.lower:,.1%} to {self.upper:,.1%} lower"
+        if self.outcome == "worse":
+            return f"{-self.upper:,.1%} to {-self.lower:,.1%} higher"
+        return f"{abs(self.upper):,.1%} lower to {abs(self.lower):,.1%} higher"
 
 
 class Comparison(NamedTuple):
@@ -125,6 +139,10 @@ class Verdict(NamedTuple):
         metrics = dict.fromkeys(each.metric for each in self.comparisons)
         ranked = sorted(self.comparisons, key=lambda each: each.margin)
         return {metric: [each for each in ranked if each.metric == metric] for metric in metrics}
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(gain.interval for each in self.comparisons for gain in (each.overall, *each.gains.values()) if gain)
 
     def baselines(self, metric: str) -> list[str]:
         """Name the baselines that are compared by a metric, from the best to the worst."""

@@ -23,7 +23,7 @@ from hybridcast.plot.forecasts import Forecasts, MapForecasts, open_forecast
 from hybridcast.plot.times import lead_steps, within
 from hybridcast.plot.truth import Normals, Truth, TruthFiles
 from hybridcast.report.quantities import Quantity, typical_size
-from hybridcast.report.style import date, model_name
+from hybridcast.report.style import date, model_and_data
 
 DEFAULT_SITES = 4
 
@@ -152,7 +152,7 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
     with inputs.prediction_and_store(starts, horizon) as (dataset, store):
         forecasts = Forecasts.of(dataset, None if part is None else region, info.time_axis)
         truth = Truth(store, forecasts, Normals.of_training(info)) if store else None
-        origin = [f"{model_name(task)}, trained on {data_name(task.settings.data)}"]
+        origin = [model_and_data(task)]
         if data_name(inputs.settings) != data_name(task.settings.data):
             origin.append(f"run on {data_name(inputs.settings)}")
         choices = choices.model_copy(update={"sites": sites})

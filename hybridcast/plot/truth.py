@@ -82,7 +82,7 @@ class Truth:
         chosen: Any = (..., normals.targets.index(name), *self._places(cells))
         table, mean = normals.climatology.table[chosen][:, :, :, None], normals.climatology.mean[chosen][:, None]
         values, unseen = Climatology(table, mean).at(np.array([position]), index.time_axis.phases(times[None]))
-        if np.any(unseen):
+        if unseen:
             self.notify("The climatology lacks this season or site, so the anomalies are from its overall mean.")
         return self._converted(name, values[0, :, 0])
 

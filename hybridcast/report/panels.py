@@ -104,14 +104,10 @@ Sheet = Sequence[Column]
 
 
 class Block(NamedTuple):
-    """Panels in rows, and under them each colour bar with the number of columns that it spans.
-
-    The panels are of the size at which the figure has `room_for` so many in a row.
-    """
+    """Panels in rows, and under them each colour bar with the number of columns that it spans."""
 
     panels: list[Panel]
     bars: list[tuple[Scale, int]]
-    room_for: int
 
     @property
     def across(self) -> int:
@@ -122,10 +118,12 @@ def arranged(sheet: Sheet, ratio: float, width: float) -> list[Block]:
     """Keep a sheet's columns side by side as far as they fit. The panels of a lone column fill rows instead."""
     is_wide_map = ratio < 0.6
     most = 2 if width < style.FULL or (is_wide_map and len(sheet[0]) == 1) else MAX_ACROSS
+    # Two long columns of large maps would fill several screens, and do better as two rows.
+    lies_down = most > 2 and not is_wide_map and len(sheet) == 2 and len(sheet[0]) > 2
     parts: list[list[Column]] = [[]]
     for _, same_scale in groupby(sheet, lambda column: column[0].scale):
         group = list(same_scale)
-        if parts[-1] and len(parts[-1]) + len(group) > most:
+        if parts[-1] and (lies_down or len(parts[-1]) + len(group) > most):
             parts.append([])
         parts[-1] += group
     blocks = []
@@ -135,20 +133,22 @@ def arranged(sheet: Sheet, ratio: float, width: float) -> list[Block]:
         if not 1 < len(columns) <= most:
             across = min(most, len(panels), 2 if is_wide_map else 3 if len(panels) % 4 else 4)
             bars = [(panels[0].scale, across)]
-        blocks.append(Block(panels, bars, most if len(parts) > 1 else sum(count for _, count in bars)))
+        blocks.append(Block(panels, bars))
     return blocks
 
 
 def draw_panels(grid: Grid, caption: style.Caption, sheets: Sequence[Sheet], width: float) -> Figure:
     """Draw sheets of maps, one below the other."""
     ratio, room = cartography.height_to_width(grid), width - LEFT - RIGHT
-    blocks = [block for sheet in sheets for block in arranged(sheet, ratio, width)]
+    arrangements = [arranged(sheet, ratio, width) for sheet in sheets]
+    # A sheet's maps are all of the size that suits its fullest row.
+    blocks = [(block, max(each.across for each in parts)) for parts in arrangements for block in parts]
     top = caption.height(width)
     # Each box is the left and top edges, the width and the height.
     maps: list[tuple[Panel, bool, bool, list[float]]] = []
     bars: list[tuple[Scale, list[float]]] = []
-    for block in blocks:
-        pitch = min((room + GAP) / block.room_for, max(TALLEST / ratio + GAP, 2.2))
+    for block, fullest in blocks:
+        pitch = min((room + GAP) / fullest, max(TALLEST / ratio + GAP, 2.2))
         size = min(pitch - GAP, TALLEST / ratio)
         left = LEFT + (room + GAP - pitch * block.across) / 2
         words = LINE * (2 if any(panel.note for panel in block.panels) else 1) + GAP

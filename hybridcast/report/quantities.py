@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.units import Conversion, conversion, rescaling, spell_units
+from hybridcast.core.units import CF_SPELLINGS, Conversion, conversion, rescaling, spell_units
 from hybridcast.data.roles import is_rain
 from hybridcast.io.maps.names import ERA5, short_name
 from hybridcast.report.style import labelled, short
@@ -37,7 +37,8 @@ class Quantity:
         cls, name: str, attributes: Mapping[str, str], size: float, step_seconds: int, wanted: str | None = None
     ) -> "Quantity":
         """Describe a variable whose values have this root mean square, in the `wanted` unit or the everyday one."""
-        given, family = spell_units(str(attributes.get("units", ""))), re.sub(r"_[\d.]+$", "", short_name(name))
+        stated = str(attributes.get("units", ""))
+        given, family = spell_units(CF_SPELLINGS.get(stated, stated)), re.sub(r"_[\d.]+$", "", short_name(name))
         is_geopotential = family in ("z", "geopotential") and given == "m2 s-2"
         is_water = is_rain(name, attributes) or family in WATER
         if wanted is not None:
@@ -45,8 +46,8 @@ class Quantity:
             if change is None and is_geopotential and (height := rescaling("m", wanted)):
                 change = Conversion(height.scale / GRAVITY)
             if change is None:
-                stated = f"is in {given}" if given else "has no stated unit"
-                raise UserError(f"units.{name}={wanted}: {name} {stated}, which can't be converted to that.")
+                fact = f"is in {given}" if given else "has no stated unit"
+                raise UserError(f"units.{name}={wanted}: {name} {fact}, which can't be converted to that.")
         elif is_geopotential:
             units, change = "dam", Conversion(0.1 / GRAVITY)
         else:
@@ -95,7 +96,7 @@ def _everyday(given: str, size: float, is_water: bool) -> tuple[str, Conversion]
         return "degC", Conversion(offset=-273.15)
     if given == "Pa" and size > 100:
         return "hPa", Conversion(0.01)
-    if is_water and given in ("m", "m of water equivalent"):
+    if is_water and given == "m":
         return "mm", Conversion(1000.0)
     if is_water and given == "kg m-2":
         return "mm", Conversion()

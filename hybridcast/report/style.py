@@ -21,6 +21,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocat
 
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.writing import atomically
+from hybridcast.data.sources import data_name
 from hybridcast.evaluation.verdict import in_words
 from hybridcast.tasks.baselines.base import Baseline, baseline_classes
 from hybridcast.tasks.model import Model
@@ -136,9 +137,10 @@ def colour(forecast: str) -> str:
     return COLOURS.get(forecast) or baseline_classes(Baseline).get(forecast, Baseline).colour
 
 
-def model_name(model: Model) -> str:
+def model_and_data(model: Model) -> str:
     name = f"Model {in_words(list(dict.fromkeys(task.settings.model.kind for task in model.tasks)))}"
-    return f"{name}, {len(model.tasks)} checkpoints" if len(model.tasks) > 1 else name
+    count = f" ({len(model.tasks)} checkpoints)" if len(model.tasks) > 1 else ""
+    return f"{name}{count}, trained on {data_name(model.settings.data)}"
 
 
 def short(name: str, most: int = 28) -> str:

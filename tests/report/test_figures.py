@@ -1,5 +1,7 @@
 """What the figures hold, read back from them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -68,7 +70,7 @@ def test_maps_show_several_leads_and_mark_the_worst_place(map_run):
 def test_a_hydrograph_holds_the_largest_flood_wherever_it_lies():
     data = synthetic.sites(steps=2000, ids=["a"])
     task, _ = running.prepared(data)
-    for day in (20, 1200, 1995):
+    for day in (20, 1200, 1999):
         flooded = data.copy(deep=True)
         flooded["flow"][0, day] = 321
         (axes,) = figures(task, flooded, Hydrographs)[0]["series_flow"].axes
@@ -104,10 +106,36 @@ def test_only_a_bounded_sample_of_many_sites_is_kept(monkeypatch):
     assert np.isfinite(kept.values).any(axis=(1, 2)).tolist() == [True] * 4
 
 
-def test_a_hybrid_shows_the_states_that_it_predicts(tmp_path):
+@pytest.fixture(scope="module")
+def hybrid(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hybrid")
     line = "model=hybrid physics=hbv data=demo_sites data.history=40 data.warmup=20 trainer=cpu trainer.max_steps=0"
-    running.succeed(f"train {line} report=false", f"hydra.run.dir={tmp_path}")
-    task = checkpoint.load(tmp_path / "model.ckpt", WindowTask)
+    running.succeed(f"train {line} physics.parameters.k1.kind=neural report=false rivals=[]", f"hydra.run.dir={folder}")
+    return checkpoint.load(folder / "model.ckpt", WindowTask)
+
+
+def test_a_parameter_at_a_bound_is_counted_by_site_and_by_step_though_its_mean_is_not(hybrid):
+    data = Source(hybrid.settings.data).read(None).isel(site=[0, 1, 2]).dropna("time").isel(time=slice(100))
+    with (
+        open_inputs(Forecaster(hybrid), data, {}) as inputs,
+        WindowEvaluation.of_inputs(inputs, ScoringOptions()) as evaluation,
+    ):
+        section = Process(evaluation, None)
+        section.setup()
+        beta, k1 = (section.parameters[name] for name in ("beta", "k1"))
+        for batch, predictions in evaluation.batches():
+            values, rows = predictions["model"].diagnostics, batch.windows.future_rows
+            sites = evaluation.store.index.site_of[batch.windows.first]
+            by_site = torch.tensor([beta.lower, beta.upper, beta.upper])[sites, None].expand_as(values["beta"])
+            by_step = values["k1"].masked_fill(torch.from_numpy(rows % 4 == 0), k1.upper)
+            changed = replace(predictions["model"], diagnostics={**values, "beta": by_site, "k1": by_step})
+            section.update(batch, {"model": changed})
+    reached = {row[0]: row[4].text for row in section.table().rows if row[4].text}
+    assert reached == {"beta": "lower at 1 of 3 sites; upper at 2 of 3 sites", "k1": "upper at 25% of steps"}
+
+
+def test_a_hybrid_shows_the_states_that_it_predicts(hybrid):
+    task = hybrid
     data = Source(task.settings.data).read(None).isel(site=[1]).dropna("time").isel(time=slice(100))
     drawn, _ = figures(task, data, Process)
     assert {"states", "parameters_by_site"} <= set(drawn)

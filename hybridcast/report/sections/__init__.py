@@ -2,11 +2,12 @@
 
 from hybridcast.report.sections.blend import Blend
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
+from hybridcast.report.sections.data import Data
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, Spectra
 from hybridcast.report.sections.opening import AllScores, Events, Opening
-from hybridcast.report.sections.provenance import Data, Settings
-from hybridcast.report.sections.samples import Classes, Examples, SampleData, SampleOpening, SampleSettings
+from hybridcast.report.sections.samples import Classes, Examples, SampleData, SampleOpening
+from hybridcast.report.sections.settings import SampleSettings, WindowSettings
 from hybridcast.report.sections.sites import Hydrographs, Scatter, Sites
 from hybridcast.report.sections.uncertainty import Uncertainty
 
@@ -24,7 +25,7 @@ SECTIONS = (
     Uncertainty,
     Process,
     AllScores,
-    Settings,
+    WindowSettings,
     Data,
 )
 SAMPLE_SECTIONS = (SampleOpening, SampleLosses, Classes, Examples, SampleSettings, SampleData)

@@ -11,20 +11,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridcast.data.sources import data_name
 from hybridcast.data.store import MEDIAN
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.quantities import Quantity, typical_size
-from hybridcast.report.style import Caption, chart, date, labelled, lead_axis, lines, model_name, short
+from hybridcast.report.style import Caption, chart, date, labelled, lead_axis, lines, model_and_data, short
 
 MAX_DRAWN = 4
+MAX_ROWS = 1000  # Of a table with a row for each site.
 DISTRIBUTION_METRICS = ("crps", "spread", "spread_error_ratio", "coverage", "nominal_coverage")
 
 
 class Heading(NamedTuple):
     title: str
     subtitle: str
-    caveats: Sequence[str]
 
 
 class Toned(NamedTuple):
@@ -36,7 +35,7 @@ class Toned(NamedTuple):
 
 class Text(NamedTuple):
     text: str
-    style: str = ""  # A paragraph may be a headline, a warning or an aside.
+    style: str = ""  # A paragraph may be a headline, a warning, a caveat or an aside.
 
 
 class Card(NamedTuple):
@@ -48,20 +47,31 @@ class Card(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A table whose columns hold numbers, but for those at the positions `words`. A `folded` one opens on a click."""
+    """A table whose columns hold numbers, but for those at the positions `words`. A `folded` one opens on a click.
+
+    The first so many `names` of each row say what it is about, and stay in view when the table is scrolled.
+    """
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Toned]]
     words: tuple[int, ...] = (0,)
     folded: bool = False
+    names: int = 1
 
 
 class Keys(NamedTuple):
-    """A group of settings."""
+    """Settings, by group."""
 
-    group: str
-    values: dict[str, str]
+    title: str
+    groups: Mapping[str, Mapping[str, str]]
+    folded: bool = False
+
+
+class Command(NamedTuple):
+    """A line to paste into a terminal."""
+
+    line: str
 
 
 class Plate(NamedTuple):
@@ -73,7 +83,7 @@ class Plate(NamedTuple):
     wide: bool = False
 
 
-Part = Text | Card | Table | Keys | Plate
+Part = Text | Card | Table | Keys | Command | Plate
 
 
 class Section:
@@ -142,8 +152,7 @@ class WindowSection(Section):
 
     def caption(self, title: str, *facts: str) -> Caption:
         """Return the words above a figure, which name the model and the data before the other `facts`."""
-        origin = f"{model_name(self.task)}, trained on {data_name(self.task.settings.data)}"
-        return Caption(title, (origin, *facts, "simulated data" if self.index.synthetic else ""))
+        return Caption(title, (model_and_data(self.task), *facts, "simulated data" if self.index.synthetic else ""))
 
     def period(self, rows: np.ndarray) -> str:
         return self.index.period(rows).replace("T", " ")

@@ -61,7 +61,8 @@ def loss_plates(
     for stage, rows in curves.groupby("stage"):
         if stage != 1:
             loss, caption = "fair CRPS", "With noise, the ensemble trains on the fair CRPS of the scaled targets."
-        if last := stage == curves["stage"].max():
+        last = stage == curves["stage"].max()
+        if last and rows[MONITOR].notna().any():
             caption += " The ring marks the lowest validation loss, whose weights are kept in model.ckpt."
         title = f"Stage {stage:.0f} loss" if curves["stage"].nunique() > 1 else subject
         if synthetic:
@@ -118,7 +119,7 @@ class Leads(WindowSection):
                 cells = [*map(number, rmse.loc[name, lead]), *map(fixed, leading.loc[name, lead])]
                 rows.append([name, self.time_axis.span(lead), *cells])
         columns = [f"RMSE, {name}" for name in rmse] + [f"{metric.upper()}, {name}" for name in leading]
-        yield Table("The numbers", ["variable", "lead", *columns], rows, folded=True)
+        yield Table("The numbers", ["variable", "lead", *columns], rows, (0, 1), folded=True, names=2)
 
     def curves(self, table: pd.DataFrame, name: str, label: str, is_error: bool, width: float) -> Figure:
         figure, axes = self.lead_chart(table, name, label, width)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from hybridcast.core.errors import counted
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.sections.base import Part, Plate, Table, Text, Toned, WindowSection, fixed, number, of_variable
 from hybridcast.report.sections.sites import Excerpts
@@ -34,21 +35,35 @@ class Process(WindowSection):
         self.excerpts = Excerpts(self, 0, len(self.channels))
         self.sums = np.zeros((len(self.index.sites), len(self.channels)))
         self.counts = np.zeros(len(self.index.sites))
+        bounds = np.array([[each.lower, each.upper] for each in self.parameters.values()], float)
+        self.limits = bounds + AT_BOUND * np.diff(bounds) * [1, -1]
+        # How often each parameter was at its lower and its upper bound, by site.
+        self.at_bounds = np.zeros((len(self.index.sites), len(self.parameters), 2))
         self.least, self.most = np.full(len(self.channels), np.inf), np.full(len(self.channels), -np.inf)
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
-        diagnostics = torch.stack(list(predictions["model"].diagnostics.values()), dim=3).mean(0)
+        members = torch.stack(list(predictions["model"].diagnostics.values()), dim=3)
+        diagnostics = members.mean(0)
         self.excerpts.add(batch, diagnostics, 0, slice(None))
         windows = batch.windows
         values, sites = diagnostics.numpy()[windows.is_scored], self.index.site_of[windows.spec.output_rows(windows)]
         np.add.at(self.sums, sites, values)
         np.add.at(self.counts, sites, 1)
+        chosen = members[..., [self.channels[name] for name in self.parameters]].numpy()[:, windows.is_scored]
+        beyond = np.stack([chosen <= self.limits[:, 0], chosen >= self.limits[:, 1]], axis=-1)
+        np.add.at(self.at_bounds, sites, beyond.mean(0))
         self.least, self.most = np.minimum(self.least, values.min(0)), np.maximum(self.most, values.max(0))
 
     def compute(self) -> Iterator[Part]:
         if self.task.distribution_axis:
             yield Text("Parameters and states are means over the members.")
         yield self.table()
+        if any(map(self.bounds_reached, self.parameters)):
+            yield Text(
+                f"A value within {AT_BOUND:.0%} of its range from a bound is at that bound, which then set it, and not "
+                "the data. Widen physics.parameters.NAME.lower or upper, or look for what the process model lacks.",
+                "aside",
+            )
         if learned := [name for name, each in self.parameters.items() if each.kind == "site"]:
             caption = "The parameters that differ by site. Each dot is a site, placed between the parameter's bounds."
             yield Plate("parameters_by_site", caption, partial(self.over_sites, learned), wide=True)
@@ -56,7 +71,7 @@ class Process(WindowSection):
         if not len(errors) or not (ranked := self.excerpts.ranked(errors["model"])):
             return
         site = ranked[len(ranked) // 2]
-        where = f"{site}, the middle site by RMSE" if len(ranked) > 2 else site
+        where = self.index.site_label(site) + (", the middle site by RMSE" if len(ranked) > 2 else "")
         varying = [name for name, each in self.parameters.items() if each.kind == "neural"]
         for group, meaning, names in (
             ("parameters", "parameters that vary in time", varying),
@@ -67,21 +82,35 @@ class Process(WindowSection):
                 draw = partial(self.over_time, group, names, site)
                 yield Plate(group, f"The {meaning}, at {where}.", draw, wide=True)
 
+    def bounds_reached(self, name: str) -> str:
+        """Say which bounds a learned parameter sits at, and at how many of the sites or steps."""
+        kind, scored = self.parameters[name].kind, self.counts > 0
+        counts = self.at_bounds[scored, list(self.parameters).index(name)]
+        claims = []
+        for side, by_site in zip(("lower", "upper"), counts.T, strict=True):
+            share, sites = by_site.sum() / self.counts.sum(), (by_site > self.counts[scored] / 2).sum()
+            if kind == "neural" and share:
+                claims.append(f"{side} at {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of steps")
+            elif kind == "site" and sites:
+                claims.append(f"{side} at {sites:,} of {counted(scored.sum(), 'site')}")
+            elif kind == "global" and sites:
+                claims.append(side)
+        return "; ".join(claims)
+
     def table(self) -> Table:
-        rows = []
+        rows: list[list[str | Toned]] = []
         for name, each in self.parameters.items():
             assert each.lower is not None and each.upper is not None
             channel, attributes = self.channels[name], self.diagnostics[name].attributes
-            mean, near = self.sums[:, channel].sum() / self.counts.sum(), AT_BOUND * (each.upper - each.lower)
-            stuck = each.kind != "fixed" and not each.lower + near < mean < each.upper - near
-            value = Toned(f"{number(mean)}, at its bound", "worse") if stuck else number(mean)
+            mean = number(self.sums[:, channel].sum() / self.counts.sum())
+            stuck = Toned(self.bounds_reached(name), "worse")
             varies = each.kind in ("neural", "site")
             span = f"{number(self.least[channel], 3)} to {number(self.most[channel], 3)}" if varies else ""
             bounds = f"{fixed(each.lower, 'g')} to {fixed(each.upper, 'g')}"
             meaning = attributes["long_name"] if attributes["long_name"] != name else ""
-            rows.append([name, value, attributes["units"], KINDS[each.kind], span, bounds, meaning])
-        columns = ["parameter", "value, or mean", "units", "learned for", "range", "bounds", "meaning"]
-        return Table(f"The process model {self.task.settings.physics.kind}", columns, rows, words=(0, 2, 3, 6))
+            rows.append([name, mean, attributes["units"], KINDS[each.kind], stuck, span, bounds, meaning])
+        columns = ["parameter", "value, or mean", "units", "learned for", "at a bound", "range", "bounds", "meaning"]
+        return Table(f"The process model {self.task.settings.physics.kind}", columns, rows, words=(0, 2, 3, 4, 7))
 
     def over_sites(self, names: list[str], width: float) -> Figure:
         figure, axes = chart(width, self.figure_title("Parameters by site"), 1.0 + 0.33 * max(3, len(names)))

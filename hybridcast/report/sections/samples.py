@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hybridcast.data.sample_sources import USED
 from hybridcast.evaluation.samples import ClassificationMetrics, SampleEvaluation
 from hybridcast.evaluation.verdict import RESAMPLES
 from hybridcast.report.sections.base import Heading, Part, Plate, Section, Table, Text, fixed
 from hybridcast.report.sections.opening import verdict_parts
-from hybridcast.report.sections.provenance import setting_keys
 from hybridcast.report.style import new_figure, short
 from hybridcast.tasks.baselines.base import SampleBaseline, describe_baselines
 
@@ -35,20 +33,19 @@ class SampleOpening(SampleSection):
             noun = "images" if task.info.bands else "documents"
             title = f"Classes of {noun}"
         verb = "tested" if self.evaluation.split == "test" else "scored"
-        caveats = []
-        if samples.table["key"].isin(task.info.trained).any():
-            caveats.append("The model was trained on some of these samples, so the scores flatter it.")
-        return Heading(title, f"Model {task.settings.model.kind} · {verb} on {len(samples):,} {noun}", caveats)
+        return Heading(title, f"Model {task.settings.model.kind} · {verb} on {len(samples):,} {noun}")
 
     def compute(self) -> Iterator[Part]:
         evaluation = self.evaluation
-        yield from verdict_parts(evaluation.verdict)
+        yield from verdict_parts(evaluation)
         yield Table("Scores", *evaluation.overall_scores())
-        yield Text(
-            f"{describe_baselines(SampleBaseline, evaluation.table.answers)} Intervals come from {RESAMPLES:,} "
-            "bootstrap resamples of whole groups of samples, and don't show what another seed would change.",
-            "aside",
-        )
+        yield Text(describe_baselines(SampleBaseline, evaluation.table.answers), "aside")
+        if evaluation.verdict.has_intervals:
+            yield Text(
+                f"Intervals come from {RESAMPLES:,} bootstrap resamples of whole groups of samples, and don't show "
+                "what another seed would change.",
+                "aside",
+            )
 
 
 class Classes(SampleSection):
@@ -105,19 +102,6 @@ class Examples(SampleSection):
         drawn = np.random.default_rng(0).permutation(len(sources))[:EXAMPLES]
         rows = [[sources[row], metrics.answers["model"][row], " / ".join(metrics.references[row][:3])] for row in drawn]
         yield Table("Drawn at random", ["source", "the model's translation", "references"], rows, words=(0, 1, 2))
-
-
-class SampleSettings(SampleSection):
-    title = "Settings"
-
-    def compute(self) -> Iterator[Part]:
-        task = self.evaluation.task
-        values = task.settings.model_dump(mode="json", exclude={"physics", "ensemble", "rollout", "loss"})
-        used = {*USED, "inputs", "targets", *task.settings.data.options}
-        values["data"] = {key: value for key, value in values["data"].items() if key in used}
-        weights = sum(weight.numel() for weight in task.parameters())
-        yield Text(f"The model has {weights:,} weights, and was trained with these settings.")
-        yield from setting_keys(values)
 
 
 class SampleData(SampleSection):

@@ -15,9 +15,20 @@ from torch import Tensor
 from hybridcast.core.domain import Site
 from hybridcast.core.time_axis import DAY
 from hybridcast.evaluation.table import Predictions, ScoredBatch
-from hybridcast.evaluation.verdict import in_words
+from hybridcast.evaluation.verdict import Gain, in_words
 from hybridcast.report import style
-from hybridcast.report.sections.base import Part, Plate, Table, WindowSection, fixed, number, of_variable
+from hybridcast.report.sections.base import (
+    MAX_ROWS,
+    Part,
+    Plate,
+    Table,
+    Toned,
+    WindowSection,
+    fixed,
+    number,
+    of_variable,
+)
+from hybridcast.report.sections.opening import difference
 from hybridcast.report.time_series import Chart, Curve, draw_charts
 
 MAX_POINTS = 20_000
@@ -27,7 +38,6 @@ MAX_STEPS = 730
 # Beyond this many values, only the excerpts of evenly spread sites are kept.
 MAX_VALUES = 2**23
 LOWEST_EFFICIENCY = -1.0
-MAX_ROWS = 1000
 
 
 class SiteSection(WindowSection):
@@ -158,7 +168,8 @@ class Hydrographs(SiteSection):
             fields, self.nominal = [*fields, *distribution.interval], distribution.nominal
         for target, excerpts in enumerate(self.excerpts):
             values = torch.stack([each[..., target] for each in fields], dim=2)
-            excerpts.add(batch, values, self.leads[0], slice(len(fields)))
+            excerpts.add(batch, values[..., :1], 0, slice(1))
+            excerpts.add(batch, values[..., 1:], self.leads[0], slice(1, len(fields)))
             if len(self.leads) > 1:
                 excerpts.add(batch, values[..., 1:2], self.leads[1], slice(4, 5))
 
@@ -173,7 +184,9 @@ class Hydrographs(SiteSection):
             chosen = {"best": ranked[-1], "middle": ranked[len(ranked) // 2], "worst": ranked[0]}
             if len(ranked) < 3:
                 del chosen["middle"]
-            where = in_words([f"the {rank}" for rank in chosen]) + " site" if len(ranked) > 1 else ranked[0]
+            where = in_words([f"the {rank}" for rank in chosen]) + " site"
+            if len(ranked) == 1:
+                where = self.index.site_label(ranked[0])
             if excerpts.sampled and len(ranked) > 1:
                 where += f" among {len(ranked):,} evenly spread sites"
             titles = {}
@@ -214,19 +227,33 @@ class Sites(SiteSection):
                 if beyond := (model < LOWEST_EFFICIENCY).sum():
                     caption += f", with {beyond} beyond the left edge"
                 yield Plate(f"sites_{metric}_{name}", f"{caption}.", partial(self.draw, scores, name, label))
-        by_metric = pd.DataFrame({metric: table["model"] for metric, table in tables.items() if "model" in table})
-        best = self.evaluation.verdict.baselines("rmse")[0]
-        by_metric["rival"] = tables["nse"].get(best, np.nan)
         for name in self.drawn:
-            scores = of_variable(by_metric, name).reindex(columns=["nse", "rival", *metrics[1:]]).sort_values("nse")
-            rows = [
-                [site, *map(fixed, values[:4]), *map(number, values[4:])]
-                for site, *values in scores.head(MAX_ROWS).itertuples()
-            ]
-            columns = ["site", "NSE", f"NSE of {best}", "KGE", "r", self.label("RMSE", name), self.label("bias", name)]
-            which = f"the {MAX_ROWS:,} worst sites" if len(scores) > MAX_ROWS else "each site, from the worst"
-            if rows:
-                yield Table(f"{name} at {which if len(rows) > 1 else 'its site'}", columns, rows, folded=len(rows) > 8)
+            if table := self.table(name, {metric: of_variable(each, name) for metric, each in tables.items()}):
+                yield table
+
+    def table(self, name: str, scores: dict[str, pd.DataFrame]) -> Table | None:
+        """Put the model's scores at each site beside those of the baseline that is best for this variable."""
+        rmse = scores["rmse"]
+        if "model" not in rmse:
+            return None
+        best = rmse.drop(columns="model").median().idxmin()
+        table = pd.concat(scores, axis=1).reindex(columns=pd.MultiIndex.from_product([scores, ["model", best]]))
+        rows = []
+        for site, values in table.sort_values(("nse", "model")).head(MAX_ROWS).iterrows():
+            own, other = values["rmse"]
+            row: dict[str, str | Toned] = {"site": str(site)}
+            if self.index.site_names:
+                row["name"] = self.index.site_name(str(site))
+            row["NSE"], row[f"NSE of {best}"] = map(fixed, values["nse"])
+            row[self.label("RMSE", name)], row[f"RMSE of {best}"] = number(own), number(other)
+            row["the error is"] = difference(Gain.between(own, other)) if other > 0 else "–"
+            row["KGE"], row["r"] = fixed(values["kge", "model"]), fixed(values["r", "model"])
+            row[self.label("bias", name)] = number(values["bias", "model"])
+            rows.append(row)
+        which = f"the {MAX_ROWS:,} worst sites" if len(table) > MAX_ROWS else "each site, from the worst"
+        words = (0, 1) if self.index.site_names else (0,)
+        title = f"{name} at {which if len(rows) > 1 else 'its site'}"
+        return Table(title, list(rows[0]), [list(row.values()) for row in rows], words, folded=len(rows) > 8)
 
     def draw(self, scores: pd.DataFrame, name: str, label: str, width: float) -> Figure:
         figure, axes = style.chart(width, self.figure_title(name))

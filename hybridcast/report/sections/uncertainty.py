@@ -85,9 +85,9 @@ class Uncertainty(WindowSection):
                 error, spread, *shares = overall[forecast]
                 cells = [f"{number(error)} {self.task.info.units(name)}", fixed(spread, ".2f")]
                 cells += [fixed(share, ".1%") for share in shares]
-                rows.append([name if forecast == "model" else "", forecast, *cells])
+                rows.append([name, forecast, *cells])
         columns = ["variable", "forecast", self.summarised("CRPS"), "spread / error", "in the interval", "should be"]
-        yield Table("Calibration", columns, rows, words=(0, 1))
+        yield Table("Calibration", columns, rows, words=(0, 1), names=2)
         for channel, name in enumerate(self.drawn):
             if not self.ranks[channel].sum():
                 continue

@@ -18,19 +18,23 @@ class Climatology(WindowBaseline):
     description = "is the mean for the time of year and day, by default of the training period"
     order = 90
     colour = "#8a939e"
-    used_training_mean = False
+    # The windows that were predicted, and how many of them the training mean stood in for.
+    windows, unseen = 0, 0.0
 
     def predict(self, batch: Batch) -> Prediction:
         phases = self.store.index.time_axis.phases(batch.coordinates.valid_times)
         values, unseen = self.info.climatology.at(batch.site.cpu().numpy(), phases)
-        self.used_training_mean |= unseen
+        self.windows += len(values)
+        self.unseen += unseen * len(values)
         return Prediction(torch.from_numpy(values))
 
     def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
         return climatology
 
     def warn(self, split: str) -> None:
-        if self.used_training_mean:
+        if self.unseen:
+            share = max(self.unseen / self.windows, 0.01)
             log.warning(
-                f"Training never saw some seasons or sites of `{split}`: the training mean is their climatology."
+                f"Training never saw the season or the site of {share:.0%} of `{split}`. "
+                "There the climatology is only the training mean, which is easier to beat than a true one."
             )
