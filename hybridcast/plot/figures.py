@@ -3,10 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.writing import atomically, refuse_to_replace
@@ -14,7 +11,7 @@ from hybridcast.plot.forecasts import MapForecasts
 from hybridcast.plot.maps import MapFigures
 from hybridcast.plot.series import SeriesFigure
 from hybridcast.plot.subjects import Subject
-from hybridcast.report.style import styled
+from hybridcast.report.style import in_palette, styled
 
 # This is in each file's metadata, so that an earlier figure can be told from the user's own.
 MAKER = "hybridcast plot"
@@ -64,11 +61,8 @@ def write_figure(subject: Subject, output: Path) -> None:
 def _write_animation(figures: Iterable[Figure], output: Path) -> None:
     frames = []
     for figure in figures:
-        canvas = FigureCanvasAgg(figure)
         figure.set_dpi(FRAME_DPI)
-        canvas.draw()
-        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE))
+        frames.append(in_palette(figure))
     times = [FRAME_MILLISECONDS] * (len(frames) - 1) + [PAUSE_MILLISECONDS]
     with atomically(output) as draft:
         frames[0].save(draft, save_all=True, append_images=frames[1:], duration=times, loop=0, comment=MAKER)

@@ -1,6 +1,7 @@
 """The sections as one HTML file that needs no other, and their figures as PNG."""
 
 import base64
+import io
 from collections.abc import Mapping
 from datetime import date
 from functools import partial
@@ -10,17 +11,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
+from PIL.PngImagePlugin import PngInfo
 
 from hybridcast.core.writing import atomically
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.report.evaluation import REPORT, catching
 from hybridcast.report.sections import SAMPLE_SECTIONS, SECTIONS
 from hybridcast.report.sections.base import Part, Plate, Section
-from hybridcast.report.style import FULL, HALF, file_stem, png, save, styled
+from hybridcast.report.style import FULL, HALF, file_stem, in_palette, save, styled
 
 FIGURES = "figures"
 # This is in each PNG's metadata, so that an earlier report's figures can be told from the user's own.
 MAKER = "hybridcast report"
+
+
+def png(figure: Figure, maker: str) -> bytes:
+    buffer, metadata = io.BytesIO(), PngInfo()
+    metadata.add_text("Software", maker)
+    in_palette(figure).save(buffer, "png", pnginfo=metadata, dpi=(figure.dpi, figure.dpi))
+    return buffer.getvalue()
 
 
 class Picture(NamedTuple):
@@ -104,7 +114,7 @@ def save_figures(pictures: list[Picture], folder: Path) -> None:
     """Save the pictures, which replace an earlier report's figures, and no other file."""
     for path in folder.glob("*.png"):
         with path.open("rb") as file:
-            earlier = MAKER.encode() in file.read(256)
+            earlier = MAKER.encode() in file.read(2048)  # The metadata may follow the palette.
         if earlier:
             path.unlink()
     for picture in pictures:

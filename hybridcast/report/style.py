@@ -16,8 +16,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocator, MultipleLocator, NullFormatter
+from PIL import Image
 
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.writing import atomically
@@ -37,6 +39,7 @@ SEQUENTIAL, SKILL = (colormaps[name].with_extremes(bad=MISSING) for name in ("vi
 BACKDROP = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}  # It lies behind words on a drawing.
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 MAX_TICKS = 8
+EXACT_COLOURS = 64
 # The spacings of ticks: in hours on an axis of leads, and in seconds and then in months on an axis of dates.
 HOURS = (3, 6, 12, 24, 48, 120, 240)
 SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
@@ -116,7 +119,28 @@ class Caption(NamedTuple):
         return figure
 
 
-def png(figure: Figure, software: str = "hybridcast") -> bytes:
+def in_palette(figure: Figure) -> Image.Image:
+    """Render a figure in 256 colours, which suffice for lines and bands and take far fewer bytes.
+
+    The commonest colours are kept exactly, or two pale bands of a map might become one.
+    """
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())
+    picture = Image.fromarray(pixels).convert("RGB")
+    rough = picture.quantize(256 - EXACT_COLOURS, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+    codes = pixels.view("<u4")[..., 0] & 0xFFFFFF
+    found, counts = np.unique(codes[::2, ::2], return_counts=True)
+    exact = found[counts.argsort()[::-1][:EXACT_COLOURS]].astype("<u4")
+    numbers = np.full(2**24, EXACT_COLOURS, np.uint8)
+    numbers[exact] = range(len(exact))
+    kept = numbers[codes]
+    result = Image.fromarray(np.where(kept < EXACT_COLOURS, kept, np.asarray(rough) + np.uint8(len(exact))))
+    result.putpalette([*exact.view(np.uint8).reshape(-1, 4)[:, :3].ravel().tolist(), *(rough.getpalette() or [])][:768])
+    return result
+
+
+def png(figure: Figure, software: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": software})
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Coastlines, and the units in which maps are shown."""
+"""The coastlines, the units and the colours of maps."""
 
 import numpy as np
 import pyproj
@@ -7,6 +7,7 @@ import pytest
 from hybridcast.core.domain import Grid
 from hybridcast.report.cartography import coastline
 from hybridcast.report.quantities import Quantity
+from hybridcast.report.style import in_palette, new_figure
 
 # Longitude and latitude of Land's End, Cape Horn and the east end of Chukotka.
 LANDS_END, CAPE_HORN, CHUKOTKA = (-5.71, 50.07), (-67.29, -55.98), (-169.65, 66.08)
@@ -70,3 +71,13 @@ def test_coasts_follow_a_projection(projection, cape, cell):
 def test_a_value_is_shown_in_its_everyday_unit_or_the_wanted_one(name, units, value, wanted, shown):
     quantity = Quantity.of(name, {"units": units}, abs(value), 6 * 3600, wanted)
     assert quantity.amount(float(quantity.shown(value))) == shown
+
+
+def test_pale_bands_keep_their_colours_in_a_palette():
+    pale = [(255, 255, 255), (248, 242, 238), (238, 242, 246), (255, 255, 229)]
+    noise = np.random.default_rng(0).integers(256, size=(20, 80, 3))
+    figure = new_figure(0.5, 0.25)
+    figure.figimage(np.concatenate([np.repeat([pale] * 20, 20, axis=1), noise]).astype(np.uint8))
+    picture = in_palette(figure).convert("RGB")
+    assert [picture.getpixel((10 + 20 * band, 10)) for band in range(4)] == pale
+    assert np.abs(np.array(picture)[20:] - noise).mean() < 30
