@@ -109,9 +109,9 @@ def test_cross_attention_is_labelled_with_the_words_and_follows_them(translation
 
 def test_the_reports_have_their_sections(image_run, translation_run):
     pages = [(run / "report.html").read_text(encoding="utf-8") for run in (image_run, translation_run)]
-    assert "beats commonest" in pages[0]
+    assert "beats the best baseline" in pages[0]
     assert (image_run / "figures/confusion.png").is_file()
-    assert "beats copy" in pages[1]
+    assert "beats the best baseline, copy" in pages[1]
     assert "references" in pages[1]
     assert "could not be made" not in "".join(pages)
 
