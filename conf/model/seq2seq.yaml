@@ -7,7 +7,7 @@ defaults:
 model:
   kind: seq2seq
   width: ${summarised:null,64}
-  heads: ${summarised:1,4}
+  heads: ${summarised:${either:${.kv_heads},1},4}
   multiplier: ${summarised:0.5,null}
   multiple_of: ${summarised:16,32}
   depth: ${summarised:1,2}

@@ -67,6 +67,11 @@ def summarised(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if OmegaConf.select(_root_, "model.summaries") else otherwise
 
 
+def either(value: Any, otherwise: Any) -> Any:
+    """Resolve `${either:A,B}`, which is A unless that is null."""
+    return otherwise if value is None else value
+
+
 def decoupled(decay: float, *, _parent_: DictConfig) -> float:
     """Resolve `${decoupled:X}`, a preset's weight decay. It is 0 for other optimisers than Muon and AdamW.
 
@@ -94,6 +99,7 @@ OmegaConf.register_new_resolver("budget", budget, replace=True)
 OmegaConf.register_new_resolver("decoupled", decoupled, replace=True)
 OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True)
 OmegaConf.register_new_resolver("summarised", summarised, replace=True)
+OmegaConf.register_new_resolver("either", either, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 

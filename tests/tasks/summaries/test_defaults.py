@@ -13,7 +13,10 @@ from tests.jobs import assert_same_run
 from tests.release.interface import flattened
 from tests.running import FORECAST, SIMULATION, prepared, refusal, saved, succeed
 
-TRANSFORMER = {"model.depth": 2, "model.dropout": 0.1, "model.patch": 4}
+TRANSFORMER = {
+    **{"model.depth": 2, "model.dropout": 0.1, "model.patch": 4},
+    **{"model.heads": 4, "model.multiplier": None, "model.multiple_of": 32},
+}
 RELEASED = {
     "encoder": TRANSFORMER,
     "seq2seq": TRANSFORMER,
@@ -69,6 +72,11 @@ def test_they_are_off_for_other_data_for_own_code_and_for_a_key_of_the_whole_win
 )
 def test_asking_for_them_where_they_can_not_work_is_refused_before_any_file_is_read(here, line, advice):
     assert advice in refusal(f"train {line} ++model.summaries=true data.path=absent")
+
+
+@pytest.mark.parametrize("model", ["encoder", "seq2seq"])
+def test_there_are_heads_enough_for_the_kv_heads_that_are_given(model):
+    assert hybridcast.compose(f"model={model}", "data=series", "model.kv_heads=2")["model"]["heads"] % 2 == 0
 
 
 def test_a_hybrids_network_refuses_them(here):

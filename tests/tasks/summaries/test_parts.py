@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hybridcast.tasks.summaries.features import Standardiser, daily_cycle, span_means, spans
-from hybridcast.tasks.summaries.linear import Ridge
+from hybridcast.tasks.summaries.linear import Ridge, RidgeByLead
 from hybridcast.tasks.summaries.sites import SiteScale
 from hybridcast.tasks.summaries.window import is_skewed
 from tests import synthetic
@@ -73,10 +73,16 @@ def test_a_ridge_finds_each_outputs_relation_and_shrinks_where_there_is_none():
 
 
 def test_of_two_equal_inputs_a_ridge_leans_on_the_one_that_it_trusts():
-    inputs = random(200, 1).expand(-1, 2)
-    ridge = Ridge(2, 1)
-    ridge.fit(inputs, inputs[:, :1], distrust=torch.tensor([1.0, 9.0]))
-    assert (ridge.weight[0] / ridge.weight[1]).item() == pytest.approx(9, rel=1e-3)
+    values, ridge = random(200, 1, 1), RidgeByLead(1, 2, 1)
+    ridge.fit(values, values, values, distrust=torch.tensor([1.0, 9.0]))
+    assert (ridge.weight[0, 0] / ridge.weight[0, 1]).item() == pytest.approx(9, rel=1e-3)
+
+
+def test_each_lead_has_its_own_regression_on_the_state_and_on_its_step():
+    state, steps, ridge = random(300, 1, 2), random(300, 3, 1, seed=1), RidgeByLead(3, 3, 1)
+    outputs = torch.tensor([1.0, 2, 3])[:, None] * state[..., 1:] + torch.tensor([4.0, -1, 0])[:, None] * steps
+    ridge.fit(state, steps, outputs, distrust=torch.ones(3))
+    torch.testing.assert_close(ridge(state, steps), outputs, atol=0.1, rtol=0)
 
 
 def test_a_ridge_without_observations_adds_nothing():
