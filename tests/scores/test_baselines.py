@@ -107,7 +107,8 @@ def test_a_fourth_baseline_leaves_the_table_within_80_columns(new_file, here, mo
             if name in {*RELEASED_FORECASTS, "nothing_at_all"}
         },
     )
-    printed = train("run", saved(synthetic.sites(730), "data.nc"), f"model=lstm {FORECAST}", steps=0).out
+    line = f"model=lstm {FORECAST} model.summaries=false"  # Its error is then above 1, as the baselines' are.
+    printed = train("run", saved(synthetic.sites(730), "data.nc"), line, steps=0).out
     assert re.search(r"^ +model( +(persistence|seasonal|climatology)){3} +nothing_at_all +model *$", printed, re.M)
     assert re.search(r"^3 d( +-?\d\.\d{3}){6}$", printed, re.M)
 

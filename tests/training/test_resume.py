@@ -87,7 +87,7 @@ def test_a_signal_to_the_whole_job_saves_first_and_the_printed_command_goes_on(n
 
 
 def test_a_second_ctrl_c_stops_at_once():
-    outcome = during(f"{RUN} hydra.run.dir=run", 3, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    outcome = during(f"{RUN} hydra.run.dir=run", 1, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
     assert outcome.status == 130
     assert not Path("run/last.ckpt").exists()
 
@@ -155,7 +155,7 @@ def test_a_finished_run_is_never_overwritten_but_can_be_given_more_steps():
 def test_a_run_that_stopped_early_stays_stopped():
     succeed(f"{RUN} trainer.max_steps=200 early_stopping.patience=1 early_stopping.min_delta=9 hydra.run.dir=run")
     succeed("train resume=run")
-    assert saved_step("run") == 40
+    assert saved_step("run") == 20  # With summaries, the first validation is after step 1.
 
 
 def test_a_run_that_the_clock_ends_validates_on_the_way_and_keeps_its_time():
