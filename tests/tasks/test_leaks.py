@@ -154,7 +154,7 @@ def test_summaries_and_sizes_owe_nothing_to_validation_or_the_test(horizon):
         {name: data[name].where(data.time <= last, -50) for name in ("flow", "level", "wind", "rain")}
     )
     other, _ = prepared(changed, model, **keys)
-    assert task.summaries.step_path.weight.any()
+    assert task.summaries.fitted
     assert (other.settings.model, other.settings.trainer) == (task.settings.model, task.settings.trainer)
     torch.testing.assert_close(dict(other.named_buffers()), dict(task.named_buffers()), rtol=0, atol=0, equal_nan=True)
 

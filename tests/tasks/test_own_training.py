@@ -170,7 +170,7 @@ def test_a_checkpoint_loads_without_its_optimiser_scheduler_and_loss():
 
 @pytest.mark.parametrize("key", ["task.kind", "+task._target_"])
 def test_a_task_trains_with_its_arguments_and_needs_trust_to_load(key):
-    shifted = curve(f"{key}=custom.Shifted +task.shift=10")
+    shifted = curve(f"{key}=custom.Shifted +task.shift=10 model.summaries=true")
     assert shifted == pytest.approx([loss + 10 for loss in curve("", folder="other")], rel=1e-5)
     assert "task.kind=custom.Shifted, which would import" in refusal(PREDICT)
     succeed(f"{PREDICT} trust_checkpoint=true")
@@ -219,5 +219,5 @@ def test_a_task_may_save_its_hyperparameters_and_build_its_own_optimiser():
 
 
 def test_a_task_need_log_only_the_validation_loss():
-    assert curve("task.kind=custom.Quiet") == curve("", folder="plain")
+    assert curve("task.kind=custom.Quiet") == curve("model.summaries=false", folder="plain")
     assert "logs no val/loss" in refusal(f"{TRAIN} task.kind=custom.Unvalidated")

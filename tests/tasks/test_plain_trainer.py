@@ -38,7 +38,7 @@ def test_a_plain_trainer_gives_the_weights_and_curves_of_the_command(line, per_s
     torch.testing.assert_close(task.state_dict(), weights(tmp_path / "run/last.ckpt"), rtol=0, atol=0, equal_nan=True)
     logged, curves = pd.read_csv(f"{logger.log_dir}/metrics.csv"), pd.read_csv(tmp_path / "run/metrics.csv")
     for name, count in {"train/loss": 4, "train/lr": 4, "val/loss": 1}.items():
-        assert list(logged[name].dropna())[-count:] == pytest.approx(list(curves[name].dropna()), rel=1e-5)
+        assert list(logged[name].dropna())[-count:] == pytest.approx(list(curves[name].dropna())[-count:], rel=1e-5)
 
 
 @pytest.mark.parametrize(
