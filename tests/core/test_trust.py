@@ -50,7 +50,8 @@ def edit(path, change, target=None):
 
 
 def own_source(settings):
-    settings["data"] = {key: settings["data"][key] for key in ("path", "targets", "forcings", "statics", "history")}
+    kept = "path", "targets", "forcings", "statics", "history", "identify_sites"
+    settings["data"] = {key: settings["data"][key] for key in kept}
     settings["data"].update(source="mine.read", horizon=0)
 
 
