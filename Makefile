@@ -3,7 +3,7 @@ BIN := .venv/bin
 FAST := $(addprefix tests/,core layers models physics io data scores inference \
 	tasks/test_losses.py release/test_runs.py test_architecture.py test_checkpoint.py) --ignore=tests/data/test_streaming.py
 
-.PHONY: demo test test-fast test-lowest test-slurm lint hooks bench
+.PHONY: demo test test-fast test-lowest test-slurm lint hooks bench rivals
 
 demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
@@ -26,6 +26,10 @@ test-slurm: .venv/.dev
 # Takes about 40 minutes with the peers, which it installs in .venv-peers. PARTS="start blocks" runs some of it.
 bench: .venv/.core
 	$(BIN)/python -m scripts.bench $(PARTS)
+
+# Takes over an hour. TASKS="nino river --seeds 0" runs some of it.
+rivals: .venv/.core
+	$(BIN)/python -m scripts.rivals $(TASKS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 data:
-  warmup: 330
+  warmup: ${all_but:120}
   batch_size: 96
 
 model:

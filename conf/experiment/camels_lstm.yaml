@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 data:
-  warmup: 300
+  warmup: ${all_but:150}
   batch_size: 96
 
 model:

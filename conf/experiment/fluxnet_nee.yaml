@@ -6,7 +6,7 @@ defaults:
   - _self_
 
 data:
-  warmup: 160
+  warmup: ${all_but:20}
 
 optimizer:
   lr: 0.012

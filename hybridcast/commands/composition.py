@@ -54,6 +54,12 @@ def seen(steps: int, *, _root_: DictConfig) -> int:
     return steps if OmegaConf.select(_root_, "data.horizon") else 1
 
 
+def all_but(steps: int, *, _parent_: DictConfig) -> int | None:
+    """Resolve `${all_but:N}`, a warm-up that leaves N steps of a simulation to be scored, and no more than half."""
+    history = _parent_.history
+    return history - steps if isinstance(history, int) and history > 2 * steps and not _parent_.horizon else None
+
+
 def suits_summaries(*, _root_: DictConfig) -> bool:
     """Resolve `${suits_summaries:}`. They suit built-in code on sites, unless a key asks for the whole window."""
     on_sites = "identify_sites" in _root_.get("data", {}) and not _root_.data.get("series")
@@ -100,6 +106,7 @@ OmegaConf.register_new_resolver("decoupled", decoupled, replace=True)
 OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True)
 OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)
+OmegaConf.register_new_resolver("all_but", all_but, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)
 
