@@ -1,5 +1,5 @@
 # @package _global_
-# HBV, with parameters from each basin's attributes, and three that a transformer sets from the weather.
+# HBV, with parameters from each basin's attributes, and five that a transformer sets from the weather.
 defaults:
   - /_camels_periods@data.split
   - override /model: hybrid
@@ -18,13 +18,16 @@ physics:
   parameters:
     beta: {kind: neural, lr: 0.004}
     pet_factor: {kind: neural, lr: 0.004}
+    cfmax: {kind: neural, lr: 0.004}
+    k0: {kind: neural, lr: 0.004}
     k1: {kind: neural, lr: 0.004}
 
 loss:
-  kind: nse
+  kind: nse_huber
 
 optimizer:
   lr: 0.01
+  averaging: 0.12
 
 trainer:
-  max_steps: ${budget:400}
+  max_steps: ${budget:900}
