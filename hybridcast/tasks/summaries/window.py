@@ -140,6 +140,7 @@ class Summaries(nn.Module):
         self.register_buffer("skewed", torch.tensor(skewed), persistent=False)
 
     def summarise(self, window: ScaledWindow) -> Summary:
+        """Make the features. Their order belongs to the checkpoint's format, as do the spans and the knees."""
         past, future = self.whole.history, self.whole.horizon
         level, spread = self.site_scale(window.site, window.history, window.statics)
         forcings = self.forcing_logs(window.forcings)
