@@ -74,7 +74,7 @@ class Standardiser(nn.Module):
         self.register_buffer("drift", torch.zeros(features))
 
     def fit(self, values: Tensor) -> None:
-        """Measure the features on training samples, which are in the order of the record."""
+        """Measure the features on training samples, which are in the order of time."""
         if not values.numel():
             return
         variance, mean = torch.var_mean(values, dim=(0, 1), correction=0)

@@ -69,6 +69,12 @@ def is_skewed(info: DatasetInfo, name: str) -> bool:
     return bool(np.median(excess) > 0)
 
 
+def in_time_order(site: Tensor) -> Tensor:
+    """Order samples, which come site by site, by how far each lies through its own site's record."""
+    counts = site.unique_consecutive(return_counts=True)[1].tolist()
+    return torch.cat([(torch.arange(count) + 0.5) / count for count in counts]).argsort(stable=True)
+
+
 class Logarithms(nn.Module):
     """The logarithms of the skewed ones among some variables, which resolve their low values."""
 
@@ -175,9 +181,10 @@ class Summaries(nn.Module):
     def fit(self, windows: Iterable[ScaledWindow], truth: Tensor) -> None:
         """Measure the features and solve for the linear path, on training windows and their scaled `truth`."""
         parts, sites, statics = zip(*((self.summarise(each), each.site, each.statics) for each in windows), strict=True)
-        summary = Summary(*map(torch.cat, zip(*parts, strict=True)))
         self.site_scale.fit(torch.cat(sites), torch.cat(statics))
-        rest = (truth - summary.level) / summary.spread
+        order = in_time_order(torch.cat(sites))
+        summary = Summary(*(torch.cat(each)[order] for each in zip(*parts, strict=True)))
+        rest = (truth[order] - summary.level) / summary.spread
         steps = summary.steps[:, self.recent :]
         self.state.fit(summary.state)
         self.steps.fit(steps)
