@@ -13,5 +13,8 @@ data:
 model:
   copies: 4
 
+optimizer:
+  weight_decay: ${decoupled:1.0}
+
 trainer:
   max_steps: ${budget:1400}

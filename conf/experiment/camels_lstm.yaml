@@ -7,13 +7,16 @@ defaults:
   - _self_
 
 data:
-  warmup: ${all_but:150}
+  warmup: ${all_but:120}
   batch_size: 96
 
 model:
-  width: 96
+  width: 128
   dropout: 0.4
   copies: 4
 
+optimizer:
+  weight_decay: ${decoupled:1.0}
+
 trainer:
-  max_steps: ${budget:1800}
+  max_steps: ${budget:1400}

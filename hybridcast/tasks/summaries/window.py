@@ -25,6 +25,8 @@ SKEWED = 0.8
 TARGET_KNEE, KNEE = 0.03, 0.3
 STATE_DROPOUT = 0.1
 MAX_PERSISTENCE = 0.99
+# The drift that is assumed of a useless forcing's means over so many steps or more.
+IDLE_DRIFT, LONG_SPAN = 0.5, 32
 # The linear path's penalty grows by this factor for a feature whose drift is 1, and by that for an input.
 DISTRUST, INPUT_DISTRUST = 30.0, 10
 # The hyperbolic sine of this is 200 typical errors.
@@ -126,7 +128,8 @@ class Summaries(nn.Module):
         self.period = period if whole.targets and 1 < period <= past and not DAY % info.time_axis.duration else 0
 
         calendar = 2 * sum(info.cycles)
-        forcings = whole.future_features - calendar + len(self.forcing_logs.channels)
+        self.forcing_count = whole.future_features - calendar
+        forcings = self.forcing_count + len(self.forcing_logs.channels)
         logs = len(self.target_logs.channels) + len(self.input_logs.channels)
         observed = 0 if whole.causal else whole.past_features - whole.future_features + logs
         state = 0 if whole.causal else len(self.state_spans) * (observed + forcings) + calendar
@@ -200,7 +203,25 @@ class Summaries(nn.Module):
             doubt[-1, is_own] = 1  # It is the level to which a drifting target returns.
             distrust[: doubt.numel()] *= doubt.flatten()
         self.linear.fit(self.state(summary.state), self.steps(steps), rest, distrust)
+        if self.whole.causal and self.forcing_count:
+            self._blur_idle_forcings(self.steps(steps))
         self.fitted.fill_(True)
+
+    def _blur_idle_forcings(self, steps: Tensor) -> None:
+        """Count a forcing's long means as drifting, the more so the less the regression uses that forcing.
+
+        Rain makes a river, but at a flux tower its long means mainly tell a network which year it is looking at.
+        """
+        channels = [*range(self.forcing_count), *self.forcing_logs.channels]
+        forcing_of = torch.tensor(channels).repeat(len(self.step_spans))
+        columns = len(forcing_of)
+        terms = steps.flatten(0, 1)[:, :columns, None] * self.linear.weight[0, :columns]
+        by_forcing = terms.new_zeros(len(terms), self.forcing_count, terms.shape[2]).index_add(1, forcing_of, terms)
+        use = by_forcing.norm(dim=0)
+        idleness = 1 - (use / use.amax(dim=0).clamp_min(1e-9)).amax(dim=1)
+        lengths = torch.tensor([stop - first for first, stop in self.step_spans]).repeat_interleave(len(channels))
+        assumed = IDLE_DRIFT * idleness[forcing_of] ** 2 * (lengths / LONG_SPAN).clamp_max(1).sqrt()
+        self.steps.drift[:columns].clamp_(min=assumed)
 
     def _fit_persistence(self, truth: Tensor, last: Tensor) -> None:
         """Regress the truth on the last value. A target whose level drifts isn't expected to return to its mean."""
