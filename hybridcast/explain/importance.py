@@ -126,20 +126,24 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
+    # To a model that knows each site's level, another site's series would be nonsense, and would seem all-important.
+    knows_sites = any(each.role == "site" for each in inputs)
     groups = sample.groups(MAX_SAMPLES)
     steps = np.arange(window.length)
     with progress_bar() as bar:
         progress = bar.add_task("Shuffling", total=len(groups) * len(inputs))
         for group in groups:
-            windows, donors = sample.windows[group], sample.donors[group]
+            windows, donors = sample.windows[group], (sample.local_donors if knows_sites else sample.donors)[group]
             batch, donor = sample.read(windows), sample.read(donors)
+            other_site = sample.read(sample.donors[group]) if knows_sites else donor
             repeat = np.arange(count)[group] % REPEATS
             held = steps < (windows.end - windows.first)[:, None]
             donated = held & (steps < (donors.end - donors.first)[:, None])
             baseline, truth = sample.forecast(batch).cpu(), sample.task.scored_truth(batch).cpu()
             baseline[torch.from_numpy(~held[:, window.past :])] = torch.nan
             for position, each in enumerate(inputs):
-                changed = shuffled(batch, donor, each, donated, random)
+                lender = other_site if each.role in ("static", "site") else donor
+                changed = shuffled(batch, lender, each, donated, random)
                 varies[position] |= changed is not None
                 np.add.at(whole[position, :, 0], repeat, _terms(sample, changed, baseline, truth).sum(1))
                 if each.name in lagged:

@@ -38,6 +38,7 @@ class WindowSample:
     store: ArrayStore
     windows: Windows
     donors: Windows
+    local_donors: Windows  # These are of the same site.
 
     @classmethod
     def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "WindowSample":
@@ -46,10 +47,14 @@ class WindowSample:
         drawn, donors = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
         donors = random.permutation(donors)
         donors = np.where(donors == drawn, drawn + random.integers(1, max(2, len(among)), count), donors) % len(among)
-        return cls(task, store, among[drawn], among[donors])
+        sites = store.index.site_of[among.first]
+        first, end = (np.searchsorted(sites, sites[drawn], side) for side in ("left", "right"))
+        local = first + (drawn - first + random.integers(1, np.maximum(2, end - first))) % (end - first)
+        return cls(task, store, among[drawn], among[donors], among[local])
 
     def __getitem__(self, chosen: np.ndarray) -> "WindowSample":
-        return replace(self, windows=self.windows[chosen], donors=self.donors[chosen])
+        windows, donors, local_donors = (each[chosen] for each in (self.windows, self.donors, self.local_donors))
+        return replace(self, windows=windows, donors=donors, local_donors=local_donors)
 
     def read(self, windows: Windows) -> Batch:
         batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]

@@ -132,7 +132,8 @@ class SeriesTask(WindowTask):
         layout = self.summaries.layout
         size = layout.static_features + (layout.history + layout.horizon) * layout.past_features
         count = min(len(train), CALIBRATION_WINDOWS, max(MIN_CALIBRATION_WINDOWS, CALIBRATION_VALUES // size))
-        chosen = np.linspace(0, len(train) - 1, count).round().astype(int)
+        # Each lies at a random place in its part of the record, lest all fall on the same time of day.
+        chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * len(train) / count).astype(int)
         groups = [chosen[group] for group in in_order(count, MIN_CALIBRATION_WINDOWS)]
         truth = torch.cat([self.targets(batch_first(train[group].truth)) for group in groups])
         self.summaries.fit((self.scaled(train[group]) for group in groups), truth)

@@ -6,6 +6,7 @@ from torch import nn
 import hybridcast
 from hybridcast.api.forecaster import Forecaster
 from hybridcast.data.batches import batch_first
+from hybridcast.explain.importance import inputs_of, permutation_importance
 from hybridcast.explain.window_sample import WindowSample, affordable_count, candidate_windows
 from tests import synthetic
 from tests.explain.conftest import DELAY, delayed
@@ -25,6 +26,15 @@ def test_a_trained_model_is_traced_to_the_input_and_the_lag_that_its_target_repe
         assert wind[measure].max() > 4 * wind[measure].drop_sel(lag=6 * DELAY).max()
     attention = explanation["attention"].dataset
     assert attention["decoder_cross_by_lag"].max(["layer", "head"]).idxmax() == 6 * DELAY
+
+
+def test_the_importance_of_a_wells_past_owes_nothing_to_the_heights_of_other_wells():
+    data = synthetic.sites(200, ids=("a", "b"))
+    data["flow"][0] += 400
+    task, datamodule = prepared(data, {"kind": "lstm", "summaries": True}, horizon=1, identify_sites=True)
+    sample = WindowSample.of(task.eval(), datamodule.store, datamodule.windows["test"], 40)
+    change = permutation_importance(sample, inputs_of(task))["change"].sel(target="flow")
+    assert 0 < change.sel(variable="flow") < 3 * data["flow"].std("time").max()
 
 
 class Delay(nn.Module):

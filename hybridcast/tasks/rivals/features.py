@@ -101,15 +101,17 @@ class Features:
         ahead = window.known_ahead(roles)
         observed = past.shape[2] - len(ahead)
         start, valid = past.shape[1] - 1, past.shape[1] + torch.arange(steps)[:, None]
-        drivers = self.series(torch.cat([past[:, :, observed:], future], dim=1), len(roles.varying) - len(ahead), site)
+        centre, spread = self.scales(past, site)
+        drivers = torch.cat([past[:, :, observed:], future], dim=1)
+        drivers = self.series(drivers, len(roles.varying) - len(ahead), centre, spread)
         phases = phases[:, start + 1 :]
         waves = [cycle_features(harmonic * phases, self.info.cycles) for harmonic in range(1, HARMONICS + 1)]
         shared = [Columns(torch.zeros(windows, 1, 1, len(roles.targets)), torch.arange(len(roles.targets)))]
         stepwise = [*self.driver_columns(drivers, valid), _general(torch.cat(waves, dim=2))]
         modulators = [waves[0]]
         if window.horizon:
-            targets = self.series(past[:, :, : len(roles.targets)], 0, site)
-            inputs = self.series(past[:, :, len(roles.targets) : observed], len(roles.targets), site)
+            targets = self.series(past[:, :, : len(roles.targets)], 0, centre, spread)
+            inputs = self.series(past[:, :, len(roles.targets) : observed], len(roles.targets), centre, spread)
             last = fill_forward(targets.values)[:, None, -1:].nan_to_num(0.0)
             shared = list(self.history_columns(targets, last, inputs, drivers))
             since_start = drivers.means(valid, valid - start)
@@ -127,10 +129,22 @@ class Features:
         variables = torch.cat([each.variables.repeat(each.values.shape[2]) for each in shared + stepwise])
         return Table(_joined(shared)[:, 0], _joined(stepwise), site.numpy(), variables.numpy())
 
-    def series(self, values: Tensor, first: int, site: Tensor) -> Series:
+    def scales(self, past: Tensor, site: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (batch, 1, variable) centres and spreads.
+
+        Where training measured each site by itself, an unknown site's targets are centred on their own history.
+        """
+        site = torch.where(self.identified[site], site, -1)
+        centre, targets = self.centre[site, None], len(self.info.roles.targets)
+        if self.info.window.horizon and self.identified.any() and (site < 0).any():
+            level = past[:, :, :targets].nanmean(dim=1, keepdim=True)
+            centre[..., :targets] = level.where((site < 0)[:, None, None] & ~level.isnan(), centre[..., :targets])
+        return centre, self.spread[site, None]
+
+    def series(self, values: Tensor, first: int, centre: Tensor, spread: Tensor) -> Series:
         """Standardise the (batch, time, variable) values of the variables from the `first` on, and add their roots."""
         variables = first + torch.arange(values.shape[2])
-        centre, spread = (each[site][:, None, variables] for each in (self.centre, self.spread))
+        centre, spread = centre[..., variables], spread[..., variables]
         rooted = self.rooted[variables]
         roots = (values[:, :, rooted] / spread[:, :, rooted]).clamp_min(0).sqrt()
         return Series(torch.cat([(values - centre) / spread, roots], dim=2), torch.cat([variables, variables[rooted]]))

@@ -141,10 +141,11 @@ class SiteRival(Rival):
             self.least = self.require("size.least", (targets,))
             self.offsets = self.require("offsets", (len(self.levels), self.info.window.lead_count, targets))
 
-    def scale(self, site: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (window, 1, target) centres and spreads of the targets at these sites."""
+    def scale(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (window, 1, target) centres and spreads of a batch's targets."""
+        centre, spread = self.features.scales(batch_first(batch.past), batch.site)
         targets = len(self.info.roles.targets)
-        return self.arrays["centre"][site, None, :targets], self.arrays["spread"][site, None, :targets]
+        return centre[..., :targets].numpy(), spread[..., :targets].numpy()
 
     def samples(self, batches: Batches, share: float) -> Samples:
         """Read as many of the windows as this share of the limits allows, and count each value once at each lead."""
@@ -162,7 +163,7 @@ class SiteRival(Rival):
         for part in in_order(len(chosen), max(1, BATCH_VALUES // (batches.store.step_size * spec.length))):
             table = self.features(batch := batches[chosen[part]])
             shared[part], stepwise[part], site[part] = table.shared, table.stepwise, table.site
-            centre, spread = self.scale(table.site)
+            centre, spread = self.scale(batch)
             truth[part] = (batch_first(batch.truth).numpy() - centre) / spread
         leads = step_leads(spec.future, spec.lead_count)
         scored = windows[chosen].is_scored
@@ -184,7 +185,7 @@ class SiteRival(Rival):
         if self.levels:
             size = np.maximum(self.size(table), self.least) ** 2
             values = np.concatenate([values, values + self.offsets[:, None] * size])
-        centre, spread = self.scale(table.site)
+        centre, spread = self.scale(batch)
         return torch.from_numpy(values * spread + centre).float()
 
     def predict(self, batch: Batch) -> Prediction:

@@ -1,12 +1,30 @@
 """Linear maps that are solved for before training, and stay fixed."""
 
+import logging
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+log = logging.getLogger(__name__)
 FOLDS = 5
 # Each is a multiple of the number of rows, for standardised features.
 PENALTIES = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 1e4)
+# Outputs that lack at most this share of the rows are fitted together, with 0 for what they lack.
+FEW_GAPS = 0.03
+# The most systems times the cube of their columns that are solved, which takes about half a minute.
+MAX_WORK = 5e11
+
+
+def observed_together(outputs: Tensor) -> list[list[int]]:
+    """Group the columns of (row, output) values, so that the outputs of a group have nearly the same rows."""
+    missing = outputs.isnan()
+    missing = missing[~missing.all(dim=1)]
+    groups: dict[bytes, list[int]] = {}
+    for column, gaps in enumerate(missing.T):
+        key = b"" if gaps.sum() <= FEW_GAPS * len(gaps) else gaps.numpy().tobytes()
+        groups.setdefault(key, []).append(column)
+    return list(groups.values())
 
 
 class NormalEquations:
@@ -69,13 +87,18 @@ class RidgeByLead(nn.Module):
 
     def fit(self, state: Tensor, steps: Tensor, outputs: Tensor, distrust: Tensor) -> None:
         """Fit each lead. Penalties are chosen anew at the leads 1, 2, 4, 8 and so on."""
-        leads = len(self.weight)
-        for lead, (here, values) in enumerate(zip(steps.chunk(leads, 1), outputs.chunk(leads, 1), strict=True)):
-            rows = torch.cat([state.expand(-1, here.shape[1], -1), here], dim=2)
-            equations = NormalEquations(rows.flatten(0, 1), values.flatten(0, 1), distrust)
-            if (lead + 1).bit_count() == 1:
-                penalties = equations.best_penalties()
-            self.weight[lead] = equations.solve(penalties)
+        (leads, columns, _), groups = self.weight.shape, observed_together(outputs.flatten(0, 1))
+        if len(groups) * (leads + leads.bit_length() * FOLDS * len(PENALTIES)) * columns**3 > MAX_WORK:
+            log.warning("There are too many variables and leads to solve for a regression. The network starts without.")
+            return
+        for group in groups:
+            by_lead = zip(steps.chunk(leads, 1), outputs[..., group].chunk(leads, 1), strict=True)
+            for lead, (here, values) in enumerate(by_lead):
+                rows = torch.cat([state.expand(-1, here.shape[1], -1), here], dim=2)
+                equations = NormalEquations(rows.flatten(0, 1), values.flatten(0, 1), distrust)
+                if (lead + 1).bit_count() == 1:
+                    penalties = equations.best_penalties()
+                self.weight[lead][:, group] = equations.solve(penalties).to(self.weight.dtype)
 
     def forward(self, state: Tensor, steps: Tensor) -> Tensor:
         of_state, of_steps, constant = self.weight.split([state.shape[2], steps.shape[2], 1], dim=1)

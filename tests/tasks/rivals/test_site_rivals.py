@@ -132,6 +132,16 @@ def test_it_keeps_to_the_bounds(name, data):
 
 
 @every_rival
+def test_an_unknown_well_is_forecast_at_its_own_level(name):
+    data = synthetic.sites(steps=300, ids=("a", "b"))
+    data["flow"] = data["flow"] + xr.DataArray([400.0, 90.0], dims="site")
+    rival, datamodule = fitted(name, data, statics=[], horizon=1)
+    batch = whole_batch(datamodule, "test")
+    errors = rival.predict(batch.replace(site=batch.site * 0 - 1)).values - batch_first(batch.truth)
+    assert errors.square().mean() < data["flow"].var("time").mean().item()
+
+
+@every_rival
 def test_with_new_sites_in_validation_no_site_is_told_apart(name):
     rival, datamodule = fitted(name, synthetic.sites(steps=200), split={"by": "site"})
     assert not rival.identifies_sites

@@ -85,6 +85,22 @@ def test_each_lead_has_its_own_regression_on_the_state_and_on_its_step():
     torch.testing.assert_close(ridge(state, steps), outputs, atol=0.1, rtol=0)
 
 
+def test_a_sparse_target_is_regressed_as_well_beside_a_dense_one():
+    steps, ridge = random(600, 1, 1), RidgeByLead(1, 1, 2)
+    outputs = torch.cat([steps, 3 * steps], dim=2)
+    outputs[torch.arange(600) % 10 > 0, :, 1] = torch.nan
+    ridge.fit(steps[..., :0], steps, outputs, distrust=torch.ones(1))
+    assert ridge.weight[0, 0].tolist() == pytest.approx([1, 3], rel=0.01)
+
+
+def test_a_regression_that_would_take_too_long_is_left_out_with_a_notice(monkeypatch, caplog):
+    monkeypatch.setattr("hybridcast.tasks.summaries.linear.MAX_WORK", 100)
+    steps, ridge = random(50, 1, 1), RidgeByLead(1, 1, 1)
+    ridge.fit(steps[..., :0], steps, steps, distrust=torch.ones(1))
+    assert not ridge.weight.any()
+    assert "too many variables" in caplog.text
+
+
 def test_a_ridge_without_observations_adds_nothing():
     ridge = Ridge(3, 1)
     ridge.fit(random(50, 3), torch.full((50, 1), torch.nan))

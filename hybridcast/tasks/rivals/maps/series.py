@@ -37,6 +37,9 @@ class MapFeatures(Features):
     def count(self) -> int:
         return super().count() + len(self.term_variables) + len(self.cycles.amplitudes)
 
+    def scales(self, past: torch.Tensor, site: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return super().scales(torch.full_like(past, torch.nan), site)
+
     def __call__(self, batch: Batch) -> Table:
         table, window = super().__call__(batch.replace(past=torch.full_like(batch.past, torch.nan))), self.info.window
         anomalies = self.cycles.scaler(batch.streams[MAPS]) - self.cycles.normal(batch.phases[:, : window.history])
