@@ -39,6 +39,7 @@ def commands_of(page):
 def run_small(command):
     size = TINY.replace("model.", "model.network.") if re.search("hybrid|q10", command) else TINY
     size = size.replace("model.depth=1", "") if "model.depth" in command else size
+    size = re.sub(r"model\.\S+", "", size) if "model=trees" in command else size
     succeed(f"{command} {size} trainer.max_steps=3" if command.startswith("train") else command)
 
 

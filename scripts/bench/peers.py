@@ -42,7 +42,8 @@ def race(
         return
     theirs, seconds = peer(name, files, folder)
     for steps in ladder:
-        words = [f"experiment={preset}", f"data.path={files}", f"trainer.max_steps={steps}", "report=false"]
+        words = [f"experiment={preset}", f"data.path={files}", f"trainer.max_steps={steps}"]
+        words += ["report=false", "rivals=[]"]
         cost = timed([*HYBRIDCAST, "train", *words, f"hydra.run.dir=run{steps}", f"data.cache=cache{steps}"], folder)
         ours = read(pd.read_csv(folder / f"run{steps}/scores.csv").query("split == 'test' and forecast == 'model'"))
         row(f"{preset}, {steps} steps", f"{ours:.4f} in {cost.seconds:.0f} s")

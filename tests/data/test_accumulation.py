@@ -69,7 +69,7 @@ def test_daily_means_of_hourly_totals_drive_a_model_of_sites(simulation_run, her
 def test_a_rate_becomes_the_totals_that_training_summed(here):
     rates = synthetic.sites(200, "12h", ids=list("abcdef"))
     totals = rates.assign(rain=(rates.rain / 2).assign_attrs(units="mm"))
-    keys = "data.step=1D data.coarsen.rain=sum optimizer.lr=0.05"
+    keys = "data.step=1D data.coarsen.rain=sum optimizer.lr=0.05 data.identify_sites=false"  # Cells have no ids.
     train("run", saved(totals, "data.nc"), f"model=lstm {SIMULATION} {keys}")
     model = hybridcast.load("run")
     flow = model.predict(synthetic.on_a_grid(rates, (2, 3))).flow.stack(site=["latitude", "longitude"])

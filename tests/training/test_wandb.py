@@ -94,7 +94,7 @@ def test_a_server_that_turns_it_away_costs_no_run(requests, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     assert "could not start online" in succeed(LOGGED).err
     assert requests
-    assert offline_wandb.read("run")[-1].steps("val/loss") == [20]
+    assert offline_wandb.read("run")[-1].steps("val/loss") == [1, 20]
 
 
 def test_bad_keys_are_refused():
