@@ -11,7 +11,7 @@ data:
   targets: [EVENT_TYPE]
   group: EPISODE_ID
   classes: 10
-  vocabulary: 6000
+  vocabulary: 16000
   max_tokens: 128
   batch_size: 64
 

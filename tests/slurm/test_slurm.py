@@ -63,7 +63,7 @@ def test_a_job_that_dies_is_reported_and_the_other_finishes():
 
 
 def test_two_tasks_train_one_model_without_being_told_to_sweep():
-    line = f"{RUN} trainer.max_steps=12 model.dropout=0"
+    line = f"{RUN} trainer.max_steps=12 model.dropout=0 model.summaries=false"  # Their noise differs by rank.
     succeed(f"{line} {SLURM} trainer=ddp trainer.devices=2")
     succeed(f"{line} hydra.run.dir=alone")
     assert sorted(path.name for path in Path("sweep").iterdir()) == ["0", "slurm"]

@@ -132,13 +132,15 @@ class Features:
     def scales(self, past: Tensor, site: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (batch, 1, variable) centres and spreads.
 
-        Where training measured each site by itself, an unknown site's targets are centred on their own history.
+        An unknown site's targets are centred on their own history, the more so the further the known sites lie apart.
         """
         site = torch.where(self.identified[site], site, -1)
         centre, targets = self.centre[site, None], len(self.info.roles.targets)
         if self.info.window.horizon and self.identified.any() and (site < 0).any():
-            level = past[:, :, :targets].nanmean(dim=1, keepdim=True)
-            centre[..., :targets] = level.where((site < 0)[:, None, None] & ~level.isnan(), centre[..., :targets])
+            between = self.centre[self.identified, :targets].var(dim=0)
+            share = between / (between + self.spread[-1, :targets] ** 2)
+            offset = (past[:, :, :targets].nanmean(dim=1, keepdim=True) - centre[..., :targets]).nan_to_num(0.0)
+            centre[..., :targets] += share * offset * (site < 0)[:, None, None]
         return centre, self.spread[site, None]
 
     def series(self, values: Tensor, first: int, centre: Tensor, spread: Tensor) -> Series:
