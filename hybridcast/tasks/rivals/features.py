@@ -102,8 +102,8 @@ class Features:
         observed = past.shape[2] - len(ahead)
         start, valid = past.shape[1] - 1, past.shape[1] + torch.arange(steps)[:, None]
         centre, spread = self.scales(past, site)
-        drivers = torch.cat([past[:, :, observed:], future], dim=1)
-        drivers = self.series(drivers, len(roles.varying) - len(ahead), centre, spread)
+        known = torch.cat([past[:, :, observed:], future], dim=1)
+        drivers = self.series(known, len(roles.varying) - len(ahead), centre, spread)
         phases = phases[:, start + 1 :]
         waves = [cycle_features(harmonic * phases, self.info.cycles) for harmonic in range(1, HARMONICS + 1)]
         shared = [Columns(torch.zeros(windows, 1, 1, len(roles.targets)), torch.arange(len(roles.targets)))]
