@@ -8,6 +8,6 @@ rim: 0  # cells at the edge that a rollout takes from the data
 neighbourhoods: [3, 9]  # of the FSS, in cells
 select: null
 region: null
-missing_values: null  # fill values that the files don't declare
+missing_values: null  # fill values that the files don't declare; for one variable, as in missing_values.sst=-1.8
 tile: null  # [rows,columns]: train on patches of the grid
 max_unpacked_gb: 20

@@ -31,15 +31,28 @@ data:
   statics: []
   step: null
   coarsen: {}
-  accumulation: {}  # the time that each value of a variable is the total of, as in tp: 1h
+  accumulation: {}  # the time that each value of a variable is the total of, as in tp: 1h; or running
+  stamp: {}  # where in its period a value's time lies: start, middle or end; for one variable, as in rain: end
+  time_origin: null  # the date that times count from, where the files don't say
   quality: {}
   transform: {}
   bounds: {}
   direct: {}
   thresholds: {}
+  legacy_reading: false  # true reads and resamples the files as version 0.1.0 did
   calendar: true
   start_hours: null
-  split: {train: null, val: null, test: null, by: null, folds: null, fold: 0}
+  split:
+    train: null  # [first,last], or several periods: [[1980,1989],[2003]]
+    val: null
+    test: null
+    by: null  # time or site
+    block: null  # deal time in blocks, such as 30D or 1year
+    group: null  # an attribute; sites that share it stay together
+    distance_km: null  # sites this near each other stay together
+    folds: null
+    fold: 0  # the one to test on, or all
+    refit: false  # afterwards, train once more on all the data
   batch_size: null
   workers: null  # loader processes; null is none on a CPU, and a few for a GPU
   cache: null  # the folder for decoded data; null is $HYBRIDCAST_CACHE, or the user's cache folder

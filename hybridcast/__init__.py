@@ -1,7 +1,8 @@
 """Transformers and hybrid models for geoscience forecasting.
 
-`train` and `load` return a `Forecaster` or a `Predictor`. `compose`, `make_datamodule` and `make_task` give the
-`DataModule` and the `Task` for a Lightning Trainer of one's own. Mistakes raise `UserError`.
+`train` and `load` return a `Forecaster` or a `Predictor`. `read` returns the data as training sees it. `compose`,
+`make_datamodule` and `make_task` give the `DataModule` and the `Task` for a Lightning Trainer of one's own. Mistakes
+raise `UserError`.
 """
 
 import pkgutil
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from hybridcast.api.forecaster import Forecaster, Predictor, load
     from hybridcast.commands.composition import compose
     from hybridcast.commands.notebook import train
+    from hybridcast.commands.read import read
     from hybridcast.data.base import DataModule
     from hybridcast.tasks.base import Task
     from hybridcast.training.preparation import make_datamodule, make_task
@@ -27,6 +29,7 @@ __all__ = [
     "load",
     "make_datamodule",
     "make_task",
+    "read",
     "train",
 ]
 _MODULES = {
@@ -38,6 +41,7 @@ _MODULES = {
     "load": "api.forecaster",
     "make_datamodule": "training.preparation",
     "make_task": "training.preparation",
+    "read": "commands.read",
     "train": "commands.notebook",
 }
 

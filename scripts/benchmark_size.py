@@ -128,7 +128,7 @@ def memory(folder: Path, gb: float, overrides: list[str]) -> bool:
     peaks = [
         peak_memory("inspect", *data),
         peak_memory(
-            *("train", "model=vit", "data=grid", "trainer=cpu", "trainer.max_steps=30", *data),
+            *("train", "model=vit", "model.levels=[]", "data=grid", "trainer=cpu", "trainer.max_steps=30", *data),
             *(f"data.split.{name}=[{each[0]},{each[-1]}]" for name, each in splits.items()),
             *(f"data.horizon={HORIZON}", f"hydra.run.dir={folder / 'run'}", *overrides),
         ),

@@ -25,6 +25,7 @@ FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint
 COMMON = "trainer=cpu trainer.precision=32-true trainer.max_steps=20 optimizer.lr=0.03 report=false rivals=[]"
 LSTM = "model.width=8 model.depth=1"
 TRANSFORMER = f"{LSTM} model.heads=2 model.multiple_of=8"
+PLAIN_VIT = f"model=vit {TRANSFORMER} model.levels=[]"
 TOKENS = "data.vocabulary=300"
 SITES = "data.targets=[flow] data.forcings=[rain] data.statics=[rate] data.history=8"
 
@@ -41,6 +42,11 @@ def maps() -> xr.Dataset:
     return synthetic.maps(40, "1D")
 
 
+def years() -> xr.Dataset:
+    """Maps of over a year, for normals that follow the seasons."""
+    return synthetic.maps(120, "5D", "2000-12-01")
+
+
 def sites() -> xr.Dataset:
     return synthetic.sites(40, ids=["007", "birch"])
 
@@ -50,6 +56,12 @@ def hours() -> xr.Dataset:
     data = synthetic.sites(80, "6h", "2001-01-08", ids=["007", "birch"])
     data["flow"][0, 30:33] = data["rain"][1, 5] = float("nan")
     return data
+
+
+def gauges() -> xr.Dataset:
+    """Sites with four totals of rain a day, each of the hours before its time."""
+    data = synthetic.sites(160, "6h", "2001-01-01", ids=["007", "birch"])
+    return data.assign(rain=data["rain"].assign_attrs(units="mm"))
 
 
 def seasons() -> xr.Dataset:
@@ -80,13 +92,17 @@ def sentences() -> Path:
 
 
 FIXTURES = {
-    "vit": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2"),
+    "vit": (maps, f"{PLAIN_VIT} model.patch=2 data.history=2 data.horizon=2"),
+    "vit_levels": (years, f"model=vit {TRANSFORMER} model.patch=4 data.history=2 data.horizon=3 rollout.steps=1"),
+    "unet": (maps, f"model=unet {LSTM} data.history=2 data.horizon=2 rollout.conserve.msl=mean"),
+    "ensemble_levels": (maps, f"model=vit {TRANSFORMER} data.history=2 data.horizon=2 model.members=2"),
+    "downscaling_levels": (maps, f"model=vit {TRANSFORMER} data.targets=[t2m] data.coarse.factor=2"),
     "vit_scalar": (maps, f"model=vit_scalar {TRANSFORMER} model.patch=2 {POINT} data.history=2 data.horizon=1"),
     "encoder": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=2 model.normalize=true"),
     "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {PLAIN}"),
     "lstm": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 data.transform.flow=log {PLAIN}"),
     "mlp": (sites, f"model=lstm model.kind=mlp {LSTM} {SITES} data.horizon=0 {PLAIN}"),
-    "ensemble": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.history=2 data.horizon=2 model.members=2"),
+    "ensemble": (maps, f"{PLAIN_VIT} model.patch=2 data.history=2 data.horizon=2 model.members=2"),
     "quantiles": (sites, f"model=lstm {LSTM} {SITES} data.horizon=2 {QUANTILES} {COPIES}"),
     "maps_to_maps": (maps, f"model=seq2seq {TRANSFORMER} model.patch=[2,2,2] data.history=2 data.horizon=2"),
     "maps_to_series": (
@@ -98,8 +114,8 @@ FIXTURES = {
         f"model=hybrid physics=q10 {TRANSFORMER.replace('model.', 'model.network.')} data.targets=[respiration] "
         "data.forcings=[temperature,rain] data.history=8",
     ),
-    "downscaling": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
-    "rim": (maps, f"model=vit {TRANSFORMER} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),
+    "downscaling": (maps, f"{PLAIN_VIT} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
+    "rim": (maps, f"{PLAIN_VIT} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),
     "images": (pictures, f"model=vit_scalar data=images {TRANSFORMER} model.stem=[4]"),
     "documents": (reports, DOCUMENTS),
     "shortcut": (reports, f"{DOCUMENTS} model.shortcut=true"),
@@ -114,6 +130,7 @@ FIXTURES = {
     "linear_maps_to_series": (maps, f"model=linear {POINT} data.history=2 data.horizon=2"),
     "rivals": (seasons, f"model=lstm {LSTM} {FORECAST} {COPIES} rivals=[linear,trees]"),
     "auto": (seasons, f"model=auto {LSTM} +model.heads=2 {FORECAST} data.batch_size=16 rivals=[linear,trees]"),
+    "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
 
@@ -149,7 +166,7 @@ def make(name: str) -> None:
             folder / "forecast.nc", format="NETCDF3_CLASSIC", engine="netcdf4"
         )
         return
-    data = data.isel(time=slice(12))
+    data = data.isel(time=slice(52 if simulate is gauges else 12))
     forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
     for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:
         dataset.to_netcdf(folder / file, format="NETCDF3_CLASSIC", engine="netcdf4")

@@ -1,6 +1,13 @@
 # @package _global_
-# The default ViT on two surface fields over western Europe.
+# The ViT on two surface fields over western Europe. It trains longer than by default, and on the absolute error.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit
   - override /data: era5
+  - _self_
+
+loss:
+  kind: mae
+
+trainer:
+  max_steps: ${budget:4000}

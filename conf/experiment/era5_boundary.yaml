@@ -11,9 +11,6 @@ data:
   horizon: 12
   rim: 2
 
-optimizer:
-  weight_decay: ${decoupled:0.25}
-
 rollout:
   start: 0.7
   longest: 4

@@ -11,8 +11,5 @@ data:
   inputs: [t2m, msl]
   coarse: {factor: 3}
 
-optimizer:
-  weight_decay: ${decoupled:0.25}
-
 trainer:
   max_steps: ${budget:1400}

@@ -6,21 +6,11 @@ defaults:
   - override /data: era5
   - _self_
 
-data:
-  history: 3
-
 model:
   members: 4  # scoring takes as many times as long
 
-ensemble:
-  start: 0.8
-  samples: 2
-
-optimizer:
-  weight_decay: ${decoupled:0.25}
-
-rollout:
-  start: 0.7
+loss:
+  kind: mae
 
 trainer:
-  max_steps: ${budget:2500}
+  max_steps: ${budget:4000}

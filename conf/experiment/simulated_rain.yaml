@@ -9,9 +9,5 @@ data:
   thresholds:
     tp: [0.001, 0.005]
 
-model:
-  width: 96
-  depth: 3
-
 trainer:
   max_steps: ${budget:500}

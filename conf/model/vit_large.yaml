@@ -9,8 +9,11 @@ model:
   depth: 12
   heads: 12
   patch: 4
+  shifts: false
+  multiplier: null
   multiple_of: 256
 
+compile: auto
 recompute: true
 
 optimizer:
@@ -22,3 +25,4 @@ rollout:
 
 trainer:
   max_steps: ${budget:50000}
+  max_epochs: ${budget:60}

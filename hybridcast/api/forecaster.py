@@ -15,6 +15,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.record import Record
 from hybridcast.core.registry import Trust, present_trust
+from hybridcast.data.sources import Data
 from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
@@ -22,7 +23,7 @@ from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
-from hybridcast.inference.inputs import Data, Inputs
+from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
@@ -55,6 +56,7 @@ def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Ite
     given = {**model._trust.given.get("data", {}), **(options or {})}
     with (
         Trust({"data": given}, model._trust.stored).granted(),
+        model._task.settings.data.reading_rules.in_use(),  # Files of other forecasts are read as training's were.
         model._inputs.open(model._task, data, options or {}, model._data_fingerprint) as inputs,
     ):
         yield inputs

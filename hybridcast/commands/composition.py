@@ -23,12 +23,25 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import AUTO, HYBRID, LIMITS, RIVAL_NAMES, Settings, is_own_code, parse, whole_window_keys
+from hybridcast.core.settings import (
+    AUTO,
+    HYBRID,
+    LEVELLED,
+    LIMITS,
+    RIVAL_NAMES,
+    Settings,
+    is_own_code,
+    parse,
+    whole_window_keys,
+)
 from hybridcast.core.terminal import show_notices
 
-# The keys of the presets that have no file. Of a blend's networks, those that suit the data are trained.
-LATER_PRESETS: dict[str, Any] = {kind: {} for kind in RIVAL_NAMES}
-LATER_PRESETS[AUTO] = {"networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}
+# The presets that have no file in conf/model/. Of a blend's networks, those that suit the data are trained.
+LATER_PRESETS: dict[str, Any] = {
+    **{kind: {"model": {"kind": kind}} for kind in RIVAL_NAMES},
+    AUTO: {"model": {"kind": AUTO, "networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}},
+    "unet": {"defaults": ["/_unet"]},
+}
 # This environment variable carries the command line to the run's record, on whichever node that is written.
 COMMAND = "HYBRIDCAST_COMMAND"
 # Hydra's flags that take a value, which is no override.
@@ -73,6 +86,17 @@ def summarised(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if OmegaConf.select(_root_, "model.summaries") else otherwise
 
 
+def default_levels(*, _root_: DictConfig) -> list[int] | None:
+    """Resolve `${default_levels:}`: null, which follows the data, or none with a stem or with the user's own task."""
+    own_task = any(OmegaConf.select(_root_, key) for key in ("task.kind", "task._target_"))
+    return [] if _root_.model.kind in LEVELLED and (own_task or _root_.model.get("stem")) else None
+
+
+def levelled(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve `${levelled:A,B}`, a preset's value with `model.levels` and without."""
+    return value if _root_.model.kind in LEVELLED and _root_.model.get("levels", []) != [] else otherwise
+
+
 def either(value: Any, otherwise: Any) -> Any:
     """Resolve `${either:A,B}`, which is A unless that is null."""
     return otherwise if value is None else value
@@ -105,6 +129,8 @@ OmegaConf.register_new_resolver("budget", budget, replace=True)
 OmegaConf.register_new_resolver("decoupled", decoupled, replace=True)
 OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True)
 OmegaConf.register_new_resolver("summarised", summarised, replace=True)
+OmegaConf.register_new_resolver("default_levels", default_levels, replace=True)
+OmegaConf.register_new_resolver("levelled", levelled, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)
 OmegaConf.register_new_resolver("all_but", all_but, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
@@ -214,7 +240,7 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
 
 @contextmanager
 def later_presets(arguments: list[str]) -> Iterator[None]:
-    """Offer `model=linear`, `model=trees` and `model=auto`, unless --config-dir has a preset of that name.
+    """Offer each of the `LATER_PRESETS`, unless --config-dir has a preset of its name.
 
     As files in conf/ they would hide a user's own linear.yaml, since Hydra looks there first.
     """
@@ -224,7 +250,7 @@ def later_presets(arguments: list[str]) -> Iterator[None]:
     kinds = [kind for kind in LATER_PRESETS if not (folder and Path(folder, "model", f"{kind}.yaml").exists())]
     store = ConfigStore.instance()
     for kind in kinds:
-        store.store(kind, {"model": {"kind": kind, **LATER_PRESETS[kind]}}, group="model", package="_global_")
+        store.store(kind, LATER_PRESETS[kind], group="model", package="_global_")
     try:
         yield
     finally:

@@ -15,20 +15,23 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from hybridcast.commands.composition import resolved
+from hybridcast.commands.composition import LATER_PRESETS, resolved
 from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable, value_at
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
-from hybridcast.core.settings import AUTO, HYBRID, DataSettings, Settings, is_own_code, whole_window_keys
+from hybridcast.core.settings import AUTO, HYBRID, LEVELLED, Settings, is_own_code, whole_window_keys
 from hybridcast.data.sources import READERS
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
-# The `data.*` keys that shape the network. Those about variables hold only while the targets are the same.
-EMBEDDING_KEYS = ("calendar", "identify_sites", "size", "vocabulary", "max_tokens")
+# The `data.*` keys that shape the network or its values. Those about variables hold only for the same targets.
+EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocabulary", "max_tokens")
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "transform", "direct", "bounds")
+# The `model.*` keys that may follow from the data.
+SIZED_KEYS = ("width", "copies", "patch", "level_depth", "shifts")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.
 BODY_KEYS = ("width", "depth", "heads", "rope", "norm", "feed_forward", "bias")
 
@@ -59,9 +62,10 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
         raise UserError(f"init_from={path} is a blend, which can't be fine-tuned. Give one of its networks: {example}")
     chose_preset = hydra_config.runtime.choices.get("model") not in (DEFAULT_MODEL, kind) and not is_own_code(kind)
     may_inherit = not chose_preset and hydra_config.job.config_name == "train"
-    if may_inherit and "summaries" in composed["model"]:  # The presets' other values depend on this key.
-        overrides = [*summaries_words(parent, composed["model"], overrides), *overrides]
-        composed = with_parents_sizes(resolved(hydra.compose("train", overrides)), parent)
+    is_same_map_network = kind in LEVELLED and composed["model"].get("kind") == kind  # Perhaps by another preset.
+    if is_same_map_network or (may_inherit and "summaries" in composed["model"]):
+        overrides = [*recipe_words(parent, composed["model"], overrides), *overrides]
+        composed = with_parents_sizes(resolved(hydra.compose(hydra_config.job.config_name, overrides)), parent)
     if fits(composed, parent):
         if may_inherit and not is_own_code(kind) and same_job(composed["data"], parent.data):
             inherited = embedding(parent, composed["data"], overrides)
@@ -75,23 +79,25 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
     if contradicts(plain, "model.kind", kind) or contradicts(plain, "physics.kind", parent.physics.kind):
         return composed
     log.info(f"The architecture is that of {path}, except where this command or its experiment sets it.")
-    overrides = [*summaries_words(parent, plain["model"], overrides), *overrides]
+    overrides = [*recipe_words(parent, plain["model"], overrides), *overrides]
     return with_parents_sizes(compose_over(architecture(parent, plain["data"]), kind, source, overrides), parent)
 
 
-def summaries_words(parent: Settings, model: dict[str, Any], overrides: list[str]) -> list[str]:
-    """Return the override that gives a run its parent's `model.summaries`, unless it asks for the whole window."""
-    if "model.summaries" in map(key_of, overrides):
-        return []
-    return [f"++model.summaries={parent.model.summaries and not whole_window_keys(model)}"]
+def recipe_words(parent: Settings, model: dict[str, Any], overrides: list[str]) -> list[str]:
+    """Return overrides with the parent's values of the keys on which the presets' other values depend."""
+    recipe: dict[str, Any] = {"model.summaries": parent.model.summaries and not whole_window_keys(model)}
+    if parent.model.kind in LEVELLED and "levels" in model and not model["levels"]:
+        recipe["model.levels"] = parent.model.options.get("levels", [])
+        recipe["model.climatology"] = parent.model.has_normals
+    return [f"++{key}={value}" for key, value in recipe.items() if key not in map(key_of, overrides)]
 
 
 def with_parents_sizes(config: dict[str, Any], parent: Settings) -> dict[str, Any]:
     """Fill in the parent's values for the keys that shape the network, where they would otherwise follow the data."""
-    if not config["model"].get("summaries"):
+    if not config["model"].get("summaries") and not config["model"].get("levels"):
         return config
     options = {"copies": 1} | parent.model.options
-    model = {key: options.get(key) for key in ("width", "copies", "patch") if config["model"].get(key, 0) is None}
+    model = {key: options.get(key) for key in SIZED_KEYS if config["model"].get(key, 0) is None}
     data = {"identify_sites": parent.data.identify_sites} if config["data"].get("identify_sites", 0) is None else {}
     return config | {"model": config["model"] | model, "data": config["data"] | data}
 
@@ -177,6 +183,8 @@ def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: l
 
 def is_preset(group: str, name: str) -> bool:
     """Tell whether a group has this preset. A stored name is never joined to a path, which could lead anywhere."""
+    if group == "model" and name in LATER_PRESETS:
+        return True
     return any(entry.name == f"{name}.yaml" for entry in (files("hybridcast.conf") / group).iterdir())
 
 

@@ -8,7 +8,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
-from hybridcast.commands.overrides import in_hydra_grammar, key_of, pasteable, quoted
+from hybridcast.commands.overrides import in_hydra_grammar, in_sections, key_of, pasteable, quoted
 from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
@@ -21,14 +21,21 @@ BLEND = "For the best forecast, a blend of networks and baselines:"
 
 
 def main(words: list[str]) -> None:
+    words = with_preset(words)
+    launch("inspect", words, lambda config: job(config, words))
+
+
+def with_preset(words: list[str]) -> list[str]:
+    """Return the words with the data preset that suits their `data.path`, unless they choose one themselves."""
     flags, overrides = sort_words(words)
     given = {key_of(word): in_hydra_grammar(word, sweeping=False) for word in overrides}
-    if not given.keys() & {"data", "experiment"}:
-        if given.get("data.path", "data.path=null") != "data.path=null":
-            words = [f"data={preset_for(given)}", *words]
-        elif not flags:
-            raise UserError("Say what to inspect, as in hybridcast inspect data.path=FOLDER, or data=demo.")
-    launch("inspect", words, lambda config: job(config, words))
+    if given.keys() & {"data", "experiment"}:
+        return words
+    if given.get("data.path", "data.path=null") != "data.path=null":
+        return [f"data={preset_for(given)}", *words]
+    if not flags:
+        raise UserError("Say what to inspect, as in hybridcast inspect data.path=FOLDER, or data=demo.")
+    return words
 
 
 def preset_for(given: dict[str, str]) -> str:
@@ -68,13 +75,14 @@ def job(config: DictConfig, words: list[str]) -> None:
             network = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
             models = {network: ANY_MODEL} if settings.data.series else {AUTO: BLEND, network: ONE_NETWORK}
             notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
-    console().print(*describe_files(survey, notes), *advice, sep="\n")
+        lines = [*describe_files(survey, notes), *advice]
+    console().print(*lines, sep="\n")
 
 
 def how_to_train(words: list[str], models: dict[str, str], choices: dict[str, Any]) -> str:
     """Return a command for each of the `models`, under its heading, or one for the model that the `words` choose."""
     chosen = {f"data.{key}": f"data.{key}={as_text(value)}" for key, value in choices.items()}
-    kept = [*(word for word in words if key_of(word) not in chosen), *chosen.values()]
+    kept = [*(word for word in words if not in_sections(key_of(word), chosen)), *chosen.values()]
     commands = {heading: [f"model={model}", *kept] for model, heading in models.items()}
     if {"model", "experiment"} & set(map(key_of, words)):
         commands = {ANY_MODEL: kept}
@@ -84,6 +92,8 @@ def how_to_train(words: list[str], models: dict[str, str], choices: dict[str, An
 def as_text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(as_text, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{as_text(each)}" for name, each in value.items()) + "}"
     if value is None:
         return "null"
     text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -23,14 +23,27 @@ from hybridcast.commands.composition import COMMAND, config_flags, fresh, resolv
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, value_at
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import CONFIG, ERROR, NETWORKS, RECORD, Record, read_config, this_attempt, write_config
+from hybridcast.core.record import (
+    CONFIG,
+    ERROR,
+    FOLDS,
+    NETWORKS,
+    RECORD,
+    REFIT,
+    Record,
+    is_run,
+    read_config,
+    this_attempt,
+    whole_run,
+    write_config,
+)
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import AUTO, LIMITS, Settings, parse
 from hybridcast.core.signals import TIME_LIMIT, Stopped, stoppable
 from hybridcast.core.terminal import shown
 from hybridcast.core.writing import write_text
 from hybridcast.training.processes import Crash, in_processes
-from hybridcast.training.ranks import Ranks, find_ranks, note_idle_tasks, restarts, slurm_job
+from hybridcast.training.ranks import find_ranks, note_idle_tasks, restarts, slurm_job
 
 log = logging.getLogger(__name__)
 LOCK = ".lock"
@@ -44,7 +57,7 @@ CHANGED_TOGETHER = {"trainer": HARDWARE} | dict.fromkeys(BUDGET, BUDGET)
 # A resumed run may change these keys, except for the FIXED ones, which decide the samples that each step sees.
 CHANGEABLE = (
     *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "rivals", "report", "trust_checkpoint"),
-    *("data.path", "data.cache", "data.keep_free_gb", "data.workers"),
+    *("data.path", "data.cache", "data.keep_free_gb", "data.workers", "data.split.refit"),
 )
 FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")
 
@@ -59,6 +72,7 @@ class Job:
     sweep: str | None
     number: int | None
     trust: Trust
+    flags: tuple[str, ...] = ()  # Those by which Hydra found its config.
 
     @classmethod
     def of(cls, config: DictConfig) -> "Job":
@@ -68,13 +82,13 @@ class Job:
         sweep = Path(hydra.sweep.dir).absolute().name if hydra.mode == RunMode.MULTIRUN else None
         number = hydra.job.num if sweep else None
         named = bool(sweep) or "hydra.run.dir" in map(key_of, hydra.overrides.hydra)
-        trust = Trust.of_command(composed)
+        trust, flags = Trust.of_command(composed), tuple(config_flags())
         if composed.get("resume"):
             earlier: Path | None = folder_to_resume(composed["resume"], folder if named and not sweep else None)
         else:  # A folder's default name holds the time, which differs after a requeue.
             earlier = folder_before_requeue([folder] if named else sorted(folder.parent.glob("*")), overrides)
         if earlier:
-            return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust)
+            return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust, flags)
         values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
         if value_at(values, "model.kind") == AUTO:
             values = with_networks(values, overrides, hydra.job.config_name)
@@ -86,7 +100,7 @@ class Job:
                 name = name.replace(default, value_at(values, key).replace(":", "."), 1)
         if not named and name != folder.name:
             folder = Path(fresh(str(folder.with_name(name))))
-        return cls(settings, folder, overrides, sweep, number, trust)
+        return cls(settings, folder, overrides, sweep, number, trust, flags)
 
     def attempt(self, work: Callable[[Settings, Path], float], isolated: bool) -> float:
         """Do the `work` on every rank. If `isolated`, even a single rank gets a process of its own."""
@@ -98,7 +112,7 @@ class Job:
                 self.refuse_to_overwrite(ranks.leads)
                 if not ranks.leads:
                     return run()
-                with self.locked_folder(ranks):
+                with self.locked_folder(ranks.total):
                     if isolated or (ranks.total > 1 and ranks.started_by is None):
                         return in_processes(run, ranks.per_node)
                     return run()
@@ -122,7 +136,7 @@ class Job:
             raise UserError(f"A run would overwrite {shown(existing[0])}. Choose another hydra.run.dir.")
 
     @contextmanager
-    def locked_folder(self, ranks: Ranks) -> Iterator[None]:
+    def locked_folder(self, ranks: int) -> Iterator[None]:
         """Lock the folder and write the record at once, so that a run can be resumed however early it is killed."""
         folder = self.folder
         lock = FileLock(folder / LOCK, timeout=LOCK_SECONDS)
@@ -149,14 +163,14 @@ class Job:
                 (folder / LOCK).unlink()
             lock.release()
 
-    def write_record(self, ranks: Ranks) -> None:
+    def write_record(self, ranks: int) -> None:
         if self.settings.resume:
             record = Record.read(self.folder)
         else:
             record = Record(seed=self.settings.seed, overrides=self.overrides, sweep=self.sweep)
         record.arguments = self.arguments(record)
         command = os.environ.get(COMMAND) or pasteable("hybridcast", "train", *self.overrides)
-        record.attempts.append(this_attempt(command, ranks.total, slurm_job()))
+        record.attempts.append(this_attempt(command, ranks, slurm_job()))
         record.write(self.folder)
         if not self.settings.resume:
             write_config(self.settings, self.folder)
@@ -165,7 +179,7 @@ class Job:
     def arguments(self, record: Record) -> list[str]:
         """Return the words that make this run anew. Those of a resumption take the place of the first ones."""
         if not self.settings.resume:
-            return [*config_flags(), *map(as_typed, self.overrides)]
+            return [*self.flags, *map(as_typed, self.overrides)]
         changes = [as_typed(word) for word in self.overrides if word not in record.overrides]
         changes = [word for word in changes if in_sections(key_of(word), CHANGEABLE)]
         replaced = {each for key in map(key_of, changes) for each in (key, *CHANGED_TOGETHER.get(key, ()))}
@@ -173,7 +187,7 @@ class Job:
 
     def after_stop(self, stop: Stopped) -> None:
         """Say how to resume the run, and requeue it if SLURM's time limit stopped it."""
-        words = ["hybridcast", "train", f"resume={shown(self.folder)}"]
+        words = ["hybridcast", "train", f"resume={shown(whole_run(self.folder))}"]
         if self.trust.used or self.trust.stored:
             words.append("trust_checkpoint=true")
         log.info(f"Stopped by {stop.signal.name}. To go on from the last checkpoint:\n  {pasteable(*words)}")
@@ -184,8 +198,8 @@ class Job:
 def folder_to_resume(resume: object, run_dir: Path | None) -> Path:
     """Return the run's folder that `resume` names. A `run_dir` that the user gave must be the same."""
     path = Path(str(resume)).expanduser().absolute()
-    folder = path.parent if path.is_file() else path
-    if not ((folder / RECORD).is_file() and (folder / CONFIG).is_file()):
+    folder = whole_run(path.parent if path.is_file() else path)
+    if not is_run(folder):
         sweep = next(folder.glob(f"*/{RECORD}"), None)
         hint = f"Of a sweep, name one run, such as {sweep.parent}." if sweep else "To start a new run, leave it out."
         raise UserError(f"resume={resume} is not a run's folder: it lacks {RECORD} or {CONFIG}. {hint}")
@@ -256,8 +270,9 @@ def removed_if_empty(folder: Path) -> Iterator[None]:
 
 
 def holds_results(folder: Path) -> bool:
-    runs = [folder, *(each.parent for each in folder.glob(f"{NETWORKS}/*/{RECORD}"))]
-    return any((run / name).exists() for run in runs for name in RESULTS)
+    """Tell whether the folder has a checkpoint or scores, or whether a network, a fold or a refit in it has."""
+    parts = [each.parent for name in (f"{NETWORKS}/*", f"{FOLDS}/*", REFIT) for each in folder.glob(f"{name}/{RECORD}")]
+    return any((folder / name).exists() for name in RESULTS) or any(map(holds_results, parts))
 
 
 def unwritable(folder: Path | str, error: OSError) -> UserError:

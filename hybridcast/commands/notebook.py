@@ -19,15 +19,14 @@ from hybridcast.commands import train as command
 from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, holds_results
-from hybridcast.commands.overrides import as_words, key_of, quoted
+from hybridcast.commands.overrides import as_words, key_of, path_word, quoted
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import RECORD, Record
+from hybridcast.core.record import RECORD, final_models, has_finished, lacks_refit
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.terminal import show_notices, shown
 from hybridcast.core.writing import atomically, write_text
-from hybridcast.data.sources import looks_like_maps
-from hybridcast.inference.inputs import Data, save_data
+from hybridcast.data.sources import Data, preset_of, save_data
 from hybridcast.io.containers import closing_files
 from hybridcast.io.paths import as_paths, fingerprint
 from hybridcast.tasks.checkpoint import BEST
@@ -47,6 +46,7 @@ def train(
     """Train as `hybridcast train` does, and return the best model. The settings are `key=value` words or dicts.
 
     A Dataset or DataFrame is stored in the run's folder, so that the run can be evaluated and resumed like any other.
+    With `data.split.refit` the model is the refit, and otherwise with `data.split.fold=all` the ensemble of the folds'.
     Repeating a call returns its run, or finishes it. Any other call leaves a run alone, and trains in FOLDER_2.
     """
     show_notices()
@@ -55,19 +55,15 @@ def train(
     values = {key_of(word): word.partition("=")[2] for word in words}
     resumes = values.get("resume", "null") != "null"
     if not isinstance(data, xr.Dataset | pd.DataFrame):
-        words.append(_path_word(as_paths(data)))
+        words.append(path_word(as_paths(data)))
         return _run_command(words, first) if resumes else _train_once(words, first, None)
     if resumes:
         raise UserError("To go on with a run on a Dataset or DataFrame, repeat its call, without resume.")
     if not values.keys() & {"data", "experiment"}:
-        words.insert(0, "data=grid" if isinstance(data, xr.Dataset) and looks_like_maps(data) else "data=series")
+        words.insert(0, f"data={preset_of(data)}")
     cache = compose(*[word for word in words if key_of(word) == "data.cache"])["data"]["cache"]
     with Cache.at(cache).scratch() as scratch:
         return _train_once(words, first, save_data(data, scratch))
-
-
-def _path_word(paths: list[str]) -> str:
-    return f"data.path=[{','.join(map(quoted, paths))}]"
 
 
 def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster | Predictor:
@@ -89,7 +85,7 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
         if saved:
             with atomically(run / DATA / saved.name) as draft:
                 shutil.move(saved, draft)
-            words = [*words, _path_word([str(run / DATA / saved.name)])]
+            words = [*words, path_word([str(run / DATA / saved.name)])]
         return _run_command(words, run)
     except BaseException:
         if not holds_results(run):  # The folder is free again for the mended call.
@@ -102,17 +98,17 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
 
 
 def _reuse(run: Path) -> Forecaster | Predictor:
-    if Record.read(run).validation_score is None or not (run / BEST).is_file():
+    if not has_finished(run) or lacks_refit(run) or not all((each / BEST).is_file() for each in final_models(run)):
         log.info(f"The same call began the run in {run}, which goes on.")
         return _run_command([f"resume={quoted(str(run))}"], run)
     log.info(f"The same call made the run in {run}, whose model is returned. To train anew, give another folder.")
-    return open_model(run)
+    return open_model(final_models(run))
 
 
 def _run_command(words: list[str], run: Path) -> Forecaster | Predictor:
     with closing_files():
         trust = command.main([*words, f"hydra.run.dir={quoted(str(run))}"])
-    return trust.call(open_model, run)
+    return trust.call(open_model, final_models(run))
 
 
 def _call_digest(words: list[str], saved: Path | None) -> str | None:

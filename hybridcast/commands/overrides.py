@@ -41,11 +41,15 @@ NAMES = (
     "data.statics",
     "data.sites",
     "data.time_column",
+    "data.columns",
     "freeze",
     "sites",
     "variables",
 )
-TEXTS = ("data.site_column", "data.date_format", "data.decimal", "data.delimiter")
+TEXTS = (
+    *("data.site_column", "data.variable_column", "data.site_id", "data.file_pattern", "data.sheet"),
+    *("data.date_format", "data.decimal", "data.delimiter"),
+)
 # The further keys of these sections are arguments of the code that they name, and are checked against that code.
 OPEN_SECTIONS = ("trainer.", "logger.", "optimizer.", "scheduler.", "loss.", "task.")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
@@ -56,6 +60,10 @@ CLOSERS = {"[": "]", "(": ")", "{": "}"}
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def path_word(paths: Iterable[str]) -> str:
+    return f"data.path=[{','.join(map(quoted, paths))}]"
 
 
 def split_commas(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hybridcast.commands.trained import CheckpointCommand
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import Names
+from hybridcast.core.sections import Names
 from hybridcast.core.terminal import console
 from hybridcast.plot.choices import Choices
 

@@ -16,9 +16,10 @@ from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLaunche
 
 from hybridcast.commands.job import Job
 from hybridcast.commands.overrides import pasteable
+from hybridcast.commands.stages import CONCLUSION, stages_of, submitted_stage
 from hybridcast.commands.sweep import plan_jobs
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import ERROR, Record
+from hybridcast.core.record import ERROR, Record, lacks_refit
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import show_notices, shown
 from hybridcast.training.ranks import check_ranks, requested_ranks
@@ -32,9 +33,10 @@ MAX_SECONDS_BETWEEN_POLLS = 30
 
 
 class Slurm(SlurmLauncher):
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, stage: int, *arguments: Any) -> None:
         """Run one of the job's tasks. The result goes to the run's folder, and the exit status to SLURM."""
         show_notices()
+        submitted_stage.set(stage)
         try:
             result = super().__call__(*arguments)
         except Stopped as stop:
@@ -46,35 +48,42 @@ class Slurm(SlurmLauncher):
         assert self.hydra_context and self.config
         jobs = plan_jobs(self.hydra_context, self.config, job_overrides, initial_job_idx)
         params = self.params | resources(self.params, jobs)
-        submitted = self.submit(params, job_overrides, initial_job_idx)
+        check_submittable(params)
+        runs = dict(enumerate(job_overrides, initial_job_idx))
+        # A run whose settings are wrong has no job here, and fails in its turn.
+        staged = {job.number: stages_of(job) for job in jobs}
+        pending = {number: stages.begin() for number, stages in staged.items()}
+        parts = [(number, part) for number in runs for part in pending.get(number, [0])]
+        conclusions = [(number, CONCLUSION) for number in runs if number in staged and staged[number].has_conclusion]
+        first = self.submit(params, runs, parts)
+        after = {"dependency": f"afterany:{array_id(first)}"} if first else {}
+        waiting = params | {"additional_parameters": params["additional_parameters"] | after}
+        later = self.submit(waiting, runs, conclusions)
+        submitted, arrays = [*first, *later], [array_id(each) for each in (first, later) if each]
         sweep = Path(self.config.hydra.sweep.dir)
-        array = submitted[0].job_id.partition("_")[0]
         count = params["gpus_per_node"] or params["gpus_per_task"] or gpus_in(params["gres"] or "")
         gpus = f"{count} GPU(s)" if count else "no GPUs (see trainer.accelerator)"
+        stages = f" {len(first)} job(s) train, and then {len(later)} pool the folds or refit." if later else ""
         log.info(
-            f"Submitted {len(submitted)} run(s) as SLURM job {array}, each on {params['nodes']} node(s) with "
-            f"{params['tasks_per_node']} task(s) and {gpus} a node. The logs are in {shown(sweep / 'slurm')}.\n"
-            f"This command waits for them. Ctrl-C or logging out leaves them running; `scancel {array}` stops them. "
-            f"To see the results later:\n  {pasteable('hybridcast', 'compare', str(shown(sweep)))}"
+            f"Submitted {len(runs)} run(s) as SLURM job {' and '.join(arrays)}, each on {params['nodes']} node(s) with "
+            f"{params['tasks_per_node']} task(s) and {gpus} a node.{stages} "
+            f"The logs are in {shown(sweep / 'slurm')}.\n"
+            f"This command waits for them. Ctrl-C or logging out leaves them running; `scancel {' '.join(arrays)}` "
+            f"stops them. To see the results later:\n  {pasteable('hybridcast', 'compare', str(shown(sweep)))}"
         )
         wait_for([each.job_id for each in submitted])
         folders = {job.number: job.folder for job in jobs}
-        return [
-            read_result(folders.get(number) or sweep / str(number), overrides, each.paths.stdout)
-            for number, (overrides, each) in enumerate(zip(job_overrides, submitted, strict=True), initial_job_idx)
-        ]
+        logs = {number: each.paths.stdout for (number, _), each in zip([*parts, *conclusions], submitted, strict=True)}
+        return [read_result(folders.get(number) or sweep / str(number), runs[number], logs[number]) for number in runs]
 
-    def submit(self, params: dict[str, Any], runs: Sequence[Sequence[str]], first: int) -> list[Any]:
+    def submit(
+        self, params: dict[str, Any], runs: dict[int, Sequence[str]], stages: list[tuple[int, int]]
+    ) -> list[Any]:
+        """Submit an array with a job for each of the `stages`, which are given by the numbers of a run and a part."""
         import submitit
 
-        if not shutil.which("sbatch"):
-            raise UserError("hydra/launcher=slurm needs SLURM's sbatch, which isn't here. Run it on a login node.")
-        if 60 * params["timeout_min"] <= params["signal_delay_s"]:
-            raise UserError(
-                f"hydra.launcher.timeout_min={params['timeout_min']} leaves no time to train, because a job stops "
-                f"hydra.launcher.signal_delay_s={params['signal_delay_s']} seconds before it. Raise the one or lower "
-                "the other."
-            )
+        if not stages:
+            return []
         params = dict(params)
         logs = Path(params.pop("submitit_folder")).absolute()
         executor = submitit.AutoExecutor(logs, "slurm", slurm_max_num_timeout=params.pop("max_num_timeout"))
@@ -83,11 +92,26 @@ class Slurm(SlurmLauncher):
             **{key if key in COMMON else f"slurm_{key}": value for key, value in params.items()},
         )
         state = Singleton.get_state()
-        calls = [(list(run), "hydra.sweep.dir", number, "", state) for number, run in enumerate(runs, first)]
+        calls = [(stage, list(runs[number]), "hydra.sweep.dir", number, "", state) for number, stage in stages]
         try:
             return executor.map_array(self, *zip(*calls, strict=True))
         except submitit.core.utils.FailedJobError as error:
             raise UserError(f"SLURM refused the job. Check the hydra.launcher.* keys.\n{error}".strip()) from error
+
+
+def check_submittable(params: dict[str, Any]) -> None:
+    if not shutil.which("sbatch"):
+        raise UserError("hydra/launcher=slurm needs SLURM's sbatch, which isn't here. Run it on a login node.")
+    if 60 * params["timeout_min"] <= params["signal_delay_s"]:
+        raise UserError(
+            f"hydra.launcher.timeout_min={params['timeout_min']} leaves no time to train, because a job stops "
+            f"hydra.launcher.signal_delay_s={params['signal_delay_s']} seconds before it. Raise the one or lower "
+            "the other."
+        )
+
+
+def array_id(jobs: list[Any]) -> str:
+    return jobs[0].job_id.partition("_")[0]
 
 
 def resources(params: dict[str, Any], jobs: list[Job]) -> dict[str, Any]:
@@ -159,7 +183,7 @@ def read_result(folder: Path, overrides: Sequence[str], job_log: Path) -> JobRet
     result = JobReturn(overrides=list(overrides), status=JobStatus.FAILED)
     if (folder / ERROR).exists():
         result.return_value = UserError((folder / ERROR).read_text(encoding="utf-8").strip())
-    elif (score := Record.read(folder).validation_score) is None:
+    elif (score := Record.read(folder).validation_score) is None or lacks_refit(folder):
         result.return_value = UserError(f"Its job ended before it did. See {shown(job_log)}.")
     else:
         result.status, result.return_value = JobStatus.COMPLETED, score

@@ -14,7 +14,8 @@ from pydantic import Field, PositiveInt
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.overrides import as_typed
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Names, Section, parse
+from hybridcast.core.sections import Names
+from hybridcast.core.settings import Section, parse
 from hybridcast.core.terminal import console
 from hybridcast.core.writing import SCORES, has_line, refuse_to_replace
 from hybridcast.evaluation.notices import gathering_notices

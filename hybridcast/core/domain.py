@@ -14,6 +14,8 @@ from hybridcast.core.errors import UserError, counted
 TOLERANCE = 0.01
 # A point is in a cell within this fraction of the way to its farthest neighbour: a little beyond its own corner.
 REACH = 0.6
+# A grid crosses the seam of its longitudes if they leave a gap of more degrees than this.
+SEAM = 90
 
 
 class Domain(ABC):
@@ -169,10 +171,17 @@ class Grid(Domain):
     def describe(self, sites: int) -> str:
         return str(self)
 
+    def _west_and_east(self) -> tuple[float, float]:
+        """Return the ends of the cells from west to east, which on a projected grid lie in different rows."""
+        east = np.unique(self.east[np.isfinite(self.east)])
+        gaps = np.diff(east)
+        if self.geographic and gaps.size and gaps.max() > max(SEAM, 360 - (east[-1] - east[0])):
+            return east[gaps.argmax() + 1], east[gaps.argmax()]
+        return east[0], east[-1]
+
     def __str__(self) -> str:
         north, east = self.coordinates
-        row = self.east[np.isfinite(self.east).any(axis=1).argmax()]
-        first, last = row[np.isfinite(row)][[0, -1]]
+        first, last = self._west_and_east()
         return (
             f"{self.extent()}, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
             f"{east} {first:g} to {last:g}"

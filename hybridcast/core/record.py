@@ -19,6 +19,8 @@ from hybridcast.core.writing import write_text
 
 CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
 NETWORKS = "networks"  # The folder in which a blend's networks have runs of their own.
+FOLDS, REFIT = "folds", "refit"  # The folders of a cross-validation's folds, and of a run's refit.
+PREDICTIONS = "predictions.nc"  # A cross-validation's out-of-fold predictions.
 
 
 class Attempt(BaseModel):
@@ -58,6 +60,40 @@ class Record(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_text(self.model_dump_json(indent=2) + "\n", folder / RECORD)
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD).is_file() and (folder / CONFIG).is_file()
+
+
+def has_finished(folder: Path) -> bool:
+    return Record.read(folder).validation_score is not None
+
+
+def wants_refit(folder: Path) -> bool:
+    return bool(read_config(folder)["data"].get("split", {}).get("refit"))
+
+
+def lacks_refit(folder: Path) -> bool:
+    """Tell whether a run asks for a refit that has not finished."""
+    return wants_refit(folder) and not has_finished(folder / REFIT)
+
+
+def final_models(folder: Path) -> list[Path]:
+    """Return the folders of the models that a run ends with: its refit, or else its folds, or else its own."""
+    return [folder / REFIT] if wants_refit(folder) else fold_folders(folder) or [folder]
+
+
+def fold_folders(folder: Path) -> list[Path]:
+    """Return the folders of a cross-validation's folds, in order. Any other run has none."""
+    return sorted(filter(is_run, folder.glob(f"{FOLDS}/*")), key=lambda fold: (len(fold.name), fold.name))
+
+
+def whole_run(folder: Path) -> Path:
+    """Return the run of which this folder holds a fold or the refit, or else the folder itself."""
+    if folder.name == REFIT and is_run(folder.parent):
+        return folder.parent
+    return folder.parent.parent if folder.parent.name == FOLDS and is_run(folder.parent.parent) else folder
 
 
 def same_data(one: str | None, other: str | None) -> bool:

@@ -14,51 +14,20 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
     model_validator,
 )
 
-from hybridcast.core.cache import Cache
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.sections import CodeSection, OpenSection, Section, is_own_code
+from hybridcast.core.sections import CodeSection, Names, OpenSection, Section, as_list, is_own_code
 
 HYBRID, AUTO = "hybrid", "auto"
+LEVELLED = ("vit", "unet")  # The kinds of network that take `model.levels`.
 LIMITS = ("max_steps", "max_epochs", "max_time")  # The `trainer.*` keys that end a run.
-# Numbers beyond these are mistakes, which would otherwise stall a run or fill the memory.
-MAX_STEPS, MAX_MEMBERS = 1_000_000, 10_000
-
-
-def as_list(value: Any) -> Any:
-    if value is None:
-        return []
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _as_period(value: Any) -> Any:
-    """Read [first,last], or a single date, such as a year, that stands for all of itself."""
-    dates = as_list(value)
-    if len(dates) not in (1, 2):
-        raise ValueError("give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30]")
-    return [str(dates[0]), str(dates[-1])]
-
-
-def _as_pair(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value, value]
-
-
-def _rising(bounds: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
-    if bounds[0] is not None and bounds[1] is not None and bounds[0] >= bounds[1]:
-        raise ValueError("give [lower,upper], such as [0,1] or [0,null]")
-    return bounds
-
-
-def _odd(side: int) -> int:
-    if side % 2 == 0:
-        raise ValueError("a square around a cell has an odd side")
-    return side
+MAX_MEMBERS = 10_000  # More is a mistake, which would otherwise fill the memory.
 
 
 def _own_code_or(*built_in: str) -> AfterValidator:
@@ -71,120 +40,10 @@ def _own_code_or(*built_in: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Names = Annotated[list[str], BeforeValidator(as_list)]
-Period = Annotated[tuple[str, str], BeforeValidator(_as_period)]
-Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Coarsening = Literal["instant", "mean", "sum"]
-TransformName = Literal["log", "sqrt"]
 RivalName = Literal["linear", "trees"]
 RIVAL_NAMES = get_args(RivalName)
 LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "kge")
-
-
-class SplitSettings(Section):
-    train: Period | None = None
-    val: Period | None = None
-    test: Period | None = None
-    by: Literal["time", "site"] | None = None
-    folds: Annotated[int, Field(ge=2)] | None = None
-    fold: NonNegativeInt = 0
-
-    @model_validator(mode="after")
-    def _check_folds(self) -> Self:
-        if self.folds and self.by == "time":
-            raise ValueError("folds divide sites, so they need data.split.by=site")
-        if self.fold >= (self.folds or 1):
-            raise ValueError(f"fold={self.fold} counts from 0 and must be less than data.split.folds={self.folds}")
-        return self
-
-
-class QualityRule(Section):
-    """A rule that keeps a value only where the variable `flag` lies from `min` to `max`."""
-
-    flag: str
-    min: float | None = None
-    max: float | None = None
-
-
-class SeriesSettings(OpenSection):
-    """Where the targets of a run on maps come from, if they are series. Further keys say how to read the `path`."""
-
-    path: Names = []
-    points: dict[str, tuple[float, float]] = {}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str | list) else value
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if bool(self.path) == bool(self.points):
-            raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
-        return self
-
-
-class CoarseSettings(Section):
-    """Where the inputs of downscaling come from: other files, or the run's own maps in blocks of `factor` cells."""
-
-    path: Names = []
-    factor: Annotated[int, Field(ge=2)] | None = None
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if bool(self.path) == bool(self.factor):
-            raise ValueError("give either data.coarse.path, of the coarse files, or data.coarse.factor")
-        return self
-
-
-class DataSettings(OpenSection):
-    """What to read and how to cut it into windows. Further keys are the source's own arguments."""
-
-    source: str
-    path: Names = []
-    targets: Names = []
-    diagnostics: Names = []
-    inputs: Names = []
-    forcings: Names = []
-    statics: Names = []
-    series: SeriesSettings | None = None
-    coarse: CoarseSettings | None = None
-    names: dict[str, str] = {}
-    history: Annotated[PositiveInt, Field(le=MAX_STEPS)]
-    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)]
-    warmup: NonNegativeInt | None = None
-    step: str | None = None
-    finest_step: str | None = None
-    coarsen: dict[str, Coarsening] = {}
-    accumulation: dict[str, str | None] = {}
-    quality: dict[str, QualityRule | None] = {}
-    transform: dict[str, TransformName | None] = {}
-    bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
-    direct: dict[str, bool] = {}
-    thresholds: dict[str, Annotated[list[float], BeforeValidator(as_list)]] = {}
-    neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
-    rim: NonNegativeInt = 0
-    calendar: bool = True
-    identify_sites: bool | None = False
-    start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
-    split: SplitSettings = SplitSettings()
-    batch_size: PositiveInt | None = None
-    workers: NonNegativeInt | None = None
-    tile: Pair | None = None
-    cache: str | None = None
-    keep_free_gb: NonNegativeFloat = 1.0
-
-    def open_cache(self) -> Cache:
-        return Cache.at(self.cache, self.keep_free_gb)
-
-    @model_validator(mode="after")
-    def _check_job(self) -> Self:
-        if self.coarse and (self.horizon or self.series):
-            raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
-        if self.rim and (not self.horizon or self.series):
-            raise ValueError("data.rim is for a rollout of maps. Leave it out")
-        return self
 
 
 class ModelSettings(OpenSection):
@@ -193,6 +52,16 @@ class ModelSettings(OpenSection):
     kind: str
     members: Annotated[PositiveInt, Field(le=MAX_MEMBERS)] = 1
     summaries: bool = False
+
+    @property
+    def has_normals(self) -> bool:
+        """Whether `model.climatology` is on. For the user's own network, that key is an argument like any other."""
+        return self.kind in LEVELLED and bool(self.options.get("climatology"))
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is a built-in network with convolutional levels, whose sizes follow from the data if null."""
+        return self.kind in LEVELLED and self.options.get("levels", []) != []
 
 
 def whole_window_keys(model: Mapping[str, Any]) -> list[str]:
@@ -221,6 +90,9 @@ class EnsembleSettings(Section):
     start: Annotated[float, Field(ge=0, lt=1)] = 0.5
     samples: Annotated[int, Field(ge=2, le=MAX_MEMBERS)] = 4
     lr_factor: PositiveFloat = 0.3
+    rollout_start: Share | None = None
+    detail: NonNegativeFloat = 0.0
+    inflate: bool = False
 
 
 class OptimizerSettings(CodeSection):
@@ -242,6 +114,8 @@ class RolloutSettings(Section):
     steps: PositiveInt = 1
     start: Share = 0.8
     longest: PositiveInt = 1
+    relaxation: Annotated[float, Field(ge=2)] | None = None
+    conserve: dict[str, Literal["mean", "total"] | None] = {}
 
     @property
     def most(self) -> int:

@@ -4,7 +4,8 @@ import logging
 import platform
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
@@ -67,3 +68,15 @@ def show_notices() -> None:
     log = logging.getLogger("hybridcast")
     log.handlers, log.propagate = [Notices()], False
     log.setLevel(logging.INFO)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back all of the package's log but errors."""
+    log = logging.getLogger("hybridcast")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

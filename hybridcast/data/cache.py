@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
@@ -21,8 +21,9 @@ from hybridcast.io.containers import closing_files
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 7
-SELECTION = {*KEYS, "coarse", "names", "step", "finest_step", "coarsen", "accumulation", "quality"}
+CACHE_VERSION = 9
+TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
+SELECTION = {*KEYS, *TIME_KEYS, "coarse", "names", "quality", "legacy_reading"}
 
 
 def cached_store(

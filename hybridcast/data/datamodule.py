@@ -11,10 +11,17 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
+from hybridcast.data.coverage import log_summary
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import rows_of, windows_by_split, with_observations
+from hybridcast.data.splits import (
+    Segment,
+    describe_fold,
+    describe_periods,
+    rows_of,
+    windows_by_split,
+    with_observations,
+)
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.windows import Windows
@@ -77,17 +84,26 @@ class WindowDataModule(DataModule):
         task.prepare(store, training=True)
         start_hours = self.settings.data.start_hours
         self.windows = windows_by_split(index, info.segments, info.window, task.training_horizon, start_hours)
+        refits = info.trained_on_test_of(info)
         for split, windows in self.windows.items():
             self.windows[split] = observed_windows(store, windows, f"data.split.{split}")
+            if refits and split == "test":
+                continue
             rows = rows_of(index, info.segments, split)
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
-            log.info(f"  {split + ':':6} {index.period(rows)}, {len(self.windows[split]):,} windows{where}")
+            log.info(f"  {split + ':':6} {describe_periods(index, rows)}, {len(self.windows[split]):,} windows{where}")
+        if (division := describe_fold(self.settings.data.split)) and not refits:
+            log.info(f"  {division}")
         if self.settings.model.summaries and info.window.horizon:
             # The batches grow only once there are enough of them for `trainer.limit_val_batches` to take a share.
             size = math.ceil(len(self.windows["val"]) / self.validation_batches)
             self.validation_size = int(np.clip(size, self.validation_size, SUMMARISED_VALIDATION_SIZE))
         task.calibrate(self.batches("train"))
+
+    def training_steps(self) -> int:
+        """Count the time steps of the training split."""
+        return int(rows_of(self.store.index, self.info.segments, "train").sum())
 
     def observations(self) -> int:
         """Count the training split's steps at which a target has a value, at sites."""
@@ -98,6 +114,11 @@ class WindowDataModule(DataModule):
     def use_settings(self, settings: Settings) -> None:
         """Take settings in which the sizes have been filled in."""
         self.settings, self.batch_size = settings, settings.data.batch_size or self.batch_size
+
+    def use_segments(self, segments: tuple[Segment, ...]) -> None:
+        """Take other splits than the settings give, and fit the statistics on their training split."""
+        if segments != self.info.segments:
+            self.info = DatasetInfo.of(self.store, self.settings.data, segments)
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.

@@ -6,25 +6,38 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import Coarsening, DataSettings
+from hybridcast.core.periods import PERIODS
+from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.terminal import progress_bar
-from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
-from hybridcast.data.resampling import Intervals, as_step_totals, check_totals, default_coarsening, target_time_axis
-from hybridcast.data.roles import Roles, available, by_level, required_channels, static_values
-from hybridcast.data.screening import Screen, locator, screening_notices
-from hybridcast.data.store import BLOCK_VALUES, INDEX, MEDIAN, VALUES, Index
+from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.data.intervals import Intervals
+from hybridcast.data.legacy_resampling import LegacyResampler
+from hybridcast.data.outliers import locator
+from hybridcast.data.periods import step_of_series
+from hybridcast.data.resampling import Resampler
+from hybridcast.data.roles import Roles, available, required_channels, static_values
+from hybridcast.data.screening import Screen, screening_notices
+from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
+from hybridcast.data.totals import as_step_totals
 from hybridcast.io.maps.restore import stored_layout
 from hybridcast.io.sites.records import SITE_NAME
 
 log = logging.getLogger(__name__)
 ATTRIBUTES = ("units", "long_name", "standard_name")
+# Short series are decoded together, in blocks of about so many rows, which fit in the processor's cache.
+SITE_ROWS = 2**16
 
 
 def holds_maps(tidy: xr.Dataset) -> bool:
@@ -43,11 +56,14 @@ def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> Time
     if not tidy.sizes.get("time"):
         raise UserError("data.path holds no time steps. Give files whose variables have a time axis.")
     times, calendar = to_seconds(tidy["time"].to_numpy())
-    if not any(len(steps) for steps in recorded_steps(tidy)):
+    recorded = recorded_steps(tidy)
+    if not any(map(len, recorded)):
         raise UserError("data.path holds no value of the variables in question. Give a period that has some.")
-    differences = np.concatenate([np.diff(times[steps]) for steps in recorded_steps(tidy)])
+    differences = np.concatenate([np.diff(times[steps]) for steps in recorded])
     if len(differences):
-        return TimeAxis.infer(times, differences, calendar)
+        of_rows = TimeAxis.infer(times, differences, calendar)
+        by_variable = PERIODS in tidy.attrs and not holds_maps(tidy)
+        return step_of_series(tidy, times, differences, of_rows) if by_variable else of_rows
     if fallback is None:
         raise UserError("data.path holds a single time step, which is too few to train on. Give a longer record.")
     return TimeAxis(calendar, fallback.seconds, fallback.months)
@@ -56,31 +72,22 @@ def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> Time
 class Decoder:
     """A decoder of some of a tidy Dataset's variables, at the time step that the settings ask for.
 
-    With `as_sites`, maps are coarsened in time as their cells' series would be.
+    `notices` say what resampling moves or leaves out. With `as_sites`, maps are coarsened in time as their cells'
+    series would be.
     """
 
     def __init__(
         self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
     ) -> None:
-        data = data.model_copy(update={"coarsen": by_level(data.coarsen, roles.varying)})
-        time_axis = target_time_axis(native, data)
         maps = holds_maps(tidy)
         tidy = _apply_quality(tidy, roles, data)
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
-        fine, _ = to_seconds(tidy["time"].to_numpy())
-        self.native, self.fine_times = native, fine
-        self.screens = [Screen(name) for name in roles.varying]
-        self.steps = recorded_steps(tidy)
-        if data.step and time_axis == native and not time_axis.months:
-            self.steps = [_regular_steps(each, fine[each] % time_axis.seconds) for each in self.steps]
-        self.intervals = [Intervals.of(fine[each], native, time_axis, maps and not as_sites) for each in self.steps]
-        self.methods: list[Coarsening] = ["instant"] * len(roles.varying)
-        if time_axis != native:
-            self.methods = _coarsening_methods(tidy, roles, data, native, time_axis, maps and not as_sites)
-        for name, method in zip(roles.varying, self.methods, strict=True):
-            if method == "sum" and name not in data.coarsen:
-                check_totals(tidy[name], fine, native)
-        counts = [len(each.times) for each in self.intervals]
+        kind = LegacyResampler if data.legacy_reading else Resampler
+        resampler = kind(tidy, recorded_steps(tidy), roles, data, native, maps and not as_sites)
+        self.plans = [resampler.plan(site) for site in range(tidy.sizes.get("site", 1))]
+        self.native, self.fine_times, self.notices = native, resampler.file_times, resampler.notices()
+        self.screens = [Screen(name, tidy.variables[name].attrs) for name in roles.varying]
+        counts = [len(plan.times) for plan in self.plans]
         domain = Grid.of(tidy) if maps else Site()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(domain.shape)
         # Until the values are read, every row counts as present and there are no statics.
@@ -88,14 +95,15 @@ class Decoder:
             roles=roles,
             attributes={
                 name: {key: str(tidy[name].attrs[key]) for key in ATTRIBUTES if key in tidy[name].attrs}
+                | resampler.attributes.get(name, {})
                 for name in roles.names
             },
-            time_axis=time_axis,
+            time_axis=resampler.time_axis,
             domain=domain,
             sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
             synthetic=bool(tidy.attrs.get("simulated")),
             statics=np.empty((len(counts), 0, *domain.shape), np.float32),
-            times=np.concatenate([each.times for each in self.intervals]),
+            times=np.concatenate([plan.times for plan in self.plans]),
             site_of=np.repeat(np.arange(len(counts)), counts),
             present=np.ones(sum(counts), bool),
             layout=stored_layout(tidy) if maps else "",
@@ -107,17 +115,75 @@ class Decoder:
 
         Each channel's screen is shown the files' own values, since a mean over time would hide a wrong one.
         """
-        varying = self.tidy[list(self.index.roles.varying)].reset_coords(drop=True)
-        for site, intervals in enumerate(self.intervals):
-            series = varying.isel(site=site, drop=True, missing_dims="ignore")
-            for block, needed, fine in _blocks(series, self.steps[site], intervals, self.methods):
-                times = self.fine_times[self.steps[site][needed]]
-                locate = locator(self.index.sites[site], self.index.domain, self.native, times)
-                for channel, screen in enumerate(self.screens):
-                    screen.add(fine[:, channel], locate)
-                yield np.ascontiguousarray(intervals.reduce(block, needed, fine, self.methods))
-            for screen in self.screens:
-                screen.end_site()
+        index = self.index
+        arrays = [
+            self.tidy.variables[name].transpose(..., "time", *index.domain.dims).data for name in index.roles.varying
+        ]
+        in_memory = not holds_maps(self.tidy) and all(isinstance(array, np.ndarray) for array in arrays)
+        for unchanged, sites in groupby(range(len(self.plans)), lambda site: self.plans[site].keeps_its_rows):
+            if unchanged and in_memory:
+                yield from self._whole_sites(arrays, list(sites))
+            else:
+                for site in sites:
+                    yield from self._blocks_of_site(arrays, site)
+
+    def _blocks_of_site(self, arrays: list[Any], site: int) -> Iterator[np.ndarray]:
+        index, plan = self.index, self.plans[site]
+        series = arrays if holds_maps(self.tidy) else [array[site] for array in arrays]
+        for block in _blocks(len(plan.times), plan.intervals, math.prod(index.domain.shape)):
+            # As a rule a site's variables share their intervals, whose rows are then found once.
+            rows = {each: each.rows(block) for each in set(plan.intervals)}
+            positions = {each: plan.positions[rows[each]] for each in rows}
+            times = {each: self.fine_times[positions[each]] for each in rows}
+            channels = []
+            loaded = _read(series, [positions[each] for each in plan.intervals])
+            for screen, each, values in zip(self.screens, plan.intervals, loaded, strict=True):
+                screen.add(values, locator(index.sites[site], index.domain, self.native, times[each]))
+                channels.append(each.reduce(block, rows[each], values))
+            yield np.stack(channels, axis=1)
+        for screen in self.screens:
+            screen.end_site()
+
+    def _whole_sites(self, arrays: list[np.ndarray], sites: list[int]) -> Iterator[np.ndarray]:
+        """Yield neighbouring sites whose rows are their steps, many in a block, which is quicker than one by one."""
+        count = max(1, SITE_ROWS // self.tidy.sizes["time"])
+        for start in range(0, len(sites), count):
+            chosen = sites[start : start + count]
+            positions = [self.plans[site].positions for site in chosen]
+            edges = np.cumsum([0, *map(len, positions)])
+            site_of, steps = np.repeat(chosen, np.diff(edges)), np.concatenate(positions)
+            cells = (site_of - chosen[0]) * self.tidy.sizes["time"] + steps
+            channels = [_without_infinities(array[chosen[0] : chosen[-1] + 1].take(cells)) for array in arrays]
+            for screen, values in zip(self.screens, channels, strict=True):
+                screen.add_sites(values, edges, partial(self._locate, site_of, steps))
+            yield np.stack(channels, axis=1)
+
+    def _locate(self, site_of: np.ndarray, steps: np.ndarray, position: tuple[int, ...]) -> str:
+        site = self.index.sites[site_of[position]]
+        return locator(site, self.index.domain, self.native, self.fine_times)((steps[position],))
+
+
+def _blocks(steps: int, intervals: list[Intervals], cells: int) -> list[slice]:
+    """Cut a site's steps into blocks whose values in the files fit in memory."""
+    rows = sum(each.longest for each in intervals)
+    size = max(1, BLOCK_VALUES // (cells * max(1, rows)))
+    return [slice(start, start + size) for start in range(0, steps, size)]
+
+
+def _read(arrays: list[Any], positions: list[np.ndarray]) -> list[np.ndarray]:
+    """Read each (time, *space) array at its sorted positions in time, as float32 without infinities."""
+    parts = []
+    for array, chosen in zip(arrays, positions, strict=True):
+        unbroken = len(chosen) and chosen[-1] - chosen[0] + 1 == len(chosen)
+        parts.append(array[slice(chosen[0], chosen[-1] + 1) if unbroken else chosen])
+    if not all(isinstance(part, np.ndarray) for part in parts):
+        # HDF5 is not thread-safe, and one block at a time bounds the memory.
+        parts = list(dask.compute(*parts, scheduler="synchronous"))
+    return [_without_infinities(part) for part in parts]
+
+
+def _without_infinities(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(values), np.nan, values).astype(np.float32, copy=False)
 
 
 def write_store(
@@ -153,7 +219,7 @@ def write_store(
         for file in (values, header):  # Or a crash of the machine could leave zeros that pass for data.
             file.flush()
             os.fsync(file.fileno())
-    for notice in screening_notices(decoder.screens + _static_screens(index, statics)):
+    for notice in (*decoder.notices, *screening_notices(decoder.screens + _static_screens(index, statics))):
         log.warning(notice)
 
 
@@ -164,43 +230,6 @@ def _static_screens(index: Index, statics: np.ndarray) -> list[Screen]:
         screen.add(statics[:, channel], lambda position: f"at {index.domain.place(index.sites[position[0]], position)}")
         screen.end_site()
     return screens
-
-
-def _regular_steps(steps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Drop the odd times between the regular ones, each of which would otherwise count as a gap."""
-    values, counts = np.unique(offsets, return_counts=True)
-    return steps[offsets == values[counts.argmax()]] if len(steps) else steps
-
-
-def _blocks(
-    series: xr.Dataset, steps: np.ndarray, intervals: Intervals, methods: list[Coarsening]
-) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Yield each block of intervals, the positions among `steps` that it needs, and their values."""
-    cells = math.prod(size for dimension, size in series.sizes.items() if dimension != "time")
-    fine_steps = 1 if set(methods) == {"instant"} else int(intervals.expected.max(initial=1))
-    size = max(1, BLOCK_VALUES // (cells * len(methods) * fine_steps))
-    for start in range(0, len(intervals.times), size):
-        block = slice(start, start + size)
-        needed = intervals.needed(block, methods)
-        chosen = steps[needed]
-        unbroken = chosen[-1] - chosen[0] + 1 == len(chosen)
-        part = series.isel(time=slice(chosen[0], chosen[-1] + 1) if unbroken else chosen)
-        # HDF5 is not thread-safe, and one block at a time bounds the memory.
-        loaded = part.compute(scheduler="synchronous")
-        fine = np.stack([variable.to_numpy() for variable in loaded.values()], axis=1, dtype=np.float32)
-        fine[np.isinf(fine)] = np.nan
-        yield block, needed, fine
-
-
-def _coarsening_methods(
-    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, time_axis: TimeAxis, maps: bool
-) -> list[Coarsening]:
-    if unknown := data.coarsen.keys() - set(roles.varying):
-        name = min(unknown)
-        raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, roles.varying)}")
-    if time_axis.months and native.seconds > DAY:  # Weeks don't fill a month, so their sum would be no monthly total.
-        return [data.coarsen.get(name, "mean") for name in roles.varying]
-    return [data.coarsen.get(name) or default_coarsening(tidy[name], time_axis, maps) for name in roles.varying]
 
 
 def _apply_quality(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Dataset:

@@ -8,9 +8,9 @@ import dask.array
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import CoarseSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import CoarseSettings
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.roles import COARSE, available

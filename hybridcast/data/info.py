@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain, Grid
-from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
 from hybridcast.data.roles import Roles
@@ -39,9 +40,10 @@ class DatasetInfo:
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
 
     @classmethod
-    def of(cls, store: ArrayStore, data: DataSettings) -> "DatasetInfo":
+    def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
+        """Describe the store. Without `segments`, it is split as the settings say."""
         index = store.index
-        segments = assign_splits(index, data.split)
+        segments = segments or assign_splits(index, data)
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
         transforms = {name: each for name, each in data.transform.items() if name not in paired_only}
@@ -117,5 +119,11 @@ class DatasetInfo:
 
     def trained_on(self, site: str, first: int, last: int) -> bool:
         """Return whether the training split holds any of a site's steps from `first` to `last`."""
-        training = self.segments_of("train")
-        return any(each.site == site and each.first <= last and first <= each.last for each in training)
+        return any(each.first <= last and first <= each.last for each in self._training_by_site.get(site, ()))
+
+    @cached_property
+    def _training_by_site(self) -> dict[str, list[Segment]]:
+        by_site: dict[str, list[Segment]] = {}
+        for segment in self.segments_of("train"):
+            by_site.setdefault(segment.site, []).append(segment)
+        return by_site

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, find_cell
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.settings import parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.sources import Source
 from hybridcast.data.store import MAPS, ArrayStore
@@ -22,12 +23,9 @@ def map_settings(data: DataSettings) -> DataSettings:
     if data.series is None:
         return data
     in_series = {*data.targets, *data.forcings} - set(data.inputs) if data.series.path else set()
-    coarsen = {name: method for name, method in data.coarsen.items() if name not in in_series}
-    accumulation = {name: period for name, period in data.accumulation.items() if name not in in_series}
     roles = {"targets": data.inputs, "diagnostics": [], "inputs": [], "forcings": [], "statics": []}
-    return data.model_copy(
-        update={"series": None, "coarsen": coarsen, "accumulation": accumulation, "quality": {}, **roles}
-    )
+    of_maps = data.resampling_of(lambda name: name not in in_series)
+    return data.model_copy(update={"series": None, "quality": {}, **of_maps, **roles})
 
 
 def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
@@ -65,8 +63,7 @@ class SeriesSource:
             "series": None,
             "inputs": [],
             "step": maps.index.time_axis.setting,
-            "coarsen": {name: method for name, method in data.coarsen.items() if name in in_series},
-            "accumulation": {name: period for name, period in data.accumulation.items() if name in in_series},
+            **data.resampling_of(lambda name: name in in_series),
         }
         self.data = parse(DataSettings, kept | changed | data.series.options, "data.series.")
         self.files = Source(self.data, "data.series.source") if data.series.path and not blank_at else None

@@ -1,23 +1,30 @@
-"""Resampling from the files' time step to a coarser one."""
+"""The resampler, which puts the values of maps and of sites on the steps of a run. docs/time.md gives its rules."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import Coarsening, DataSettings
+from hybridcast.core.data_settings import EVERY, Coarsening, DataSettings
+from hybridcast.core.errors import UserError, counted, did_you_mean, listing
+from hybridcast.core.periods import EXCERPT, STAMP, UTC_OFFSET
+from hybridcast.core.spacing import usual_offset
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
-from hybridcast.core.units import rescaling, same_units
-from hybridcast.data.roles import ACCUMULATED, COARSE, SOURCE_NAME, STEP_TOTAL, accumulates, available
-from hybridcast.data.store import BLOCK_VALUES
-from hybridcast.io.maps.names import short_name
-
-log = logging.getLogger(__name__)
-# A mean of fewer of its steps than this is missing: a day's mean from the daylight hours alone would mislead.
-MEAN_COVERAGE = 0.8
+from hybridcast.data.cell_methods import (
+    CF_WORDS,
+    default_method,
+    is_direction,
+    is_other_direction,
+    known_method,
+    known_stamp,
+)
+from hybridcast.data.intervals import Intervals, Lattice, Plan, SameRows
+from hybridcast.data.periods import HELD, MIN_VALUES, Periods, count_values, has_values, own_step
+from hybridcast.data.roles import Roles, available, by_level
+from hybridcast.data.totals import was_running
 
 
 def target_time_axis(native: TimeAxis, data: DataSettings) -> TimeAxis:
@@ -39,129 +46,243 @@ def target_time_axis(native: TimeAxis, data: DataSettings) -> TimeAxis:
     return time_axis
 
 
-def default_coarsening(variable: xr.DataArray, time_axis: TimeAxis, maps: bool) -> Coarsening:
-    if accumulates(str(variable.name).removeprefix(COARSE), variable.attrs):
-        return "sum"
-    return "instant" if maps and not time_axis.months else "mean"
+class Resampler:
+    """The steps of each site, and the files' rows that make up each variable's value in them.
 
+    `recorded` has each site's positions on the Dataset's time axis. With `maps`, a step ends at its time and takes
+    the instant there. For sites and for months it starts there, and takes the mean.
+    """
 
-def as_step_totals(
-    tidy: xr.Dataset, names: Sequence[str], accumulation: Mapping[str, str | None], native: TimeAxis
-) -> xr.Dataset:
-    """Scale each variable of `data.accumulation` to totals of the files' steps, and name those that may need it."""
-    periods = {key: period for key, period in accumulation.items() if period}
-    known = {*available(tidy), *map(str, tidy), *(each.attrs.get(SOURCE_NAME) for each in tidy.values())}
-    if unknown := periods.keys() - known:
-        key = min(unknown)
-        raise UserError(f"data.accumulation names {key}, which the files lack. {did_you_mean(key, available(tidy))}")
-    for name in names:
-        variable = tidy[name]
-        if STEP_TOTAL in variable.attrs:
-            continue
-        spellings = (name, name.removeprefix(COARSE), variable.attrs.get(SOURCE_NAME, name))
-        if key := next((each for each in spellings if each in periods), ""):
-            variable = _scaled_to_steps(variable, f"data.accumulation.{key}", periods[key], native)
-        elif _may_hold_part_of_a_step(variable, native):
-            period, setting = ("a mean day", "1D") if native.months else ("one hour", "1h")
-            log.warning(
-                f"In ERA5, {name} is the total of {period}, also in means of it, and here each value is taken for the "
-                f"total of {native.span()}. If they are of {period}, add data.accumulation.{name}={setting}. If "
-                f"they are whole totals, add data.accumulation.{name}={native.setting}."
-            )
+    def __init__(
+        self,
+        tidy: xr.Dataset,
+        recorded: list[np.ndarray],
+        roles: Roles,
+        data: DataSettings,
+        native: TimeAxis,
+        maps: bool,
+    ) -> None:
+        self.tidy, self.recorded, self.names, self.data, self.native = tidy, recorded, roles.varying, data, native
+        self.time_axis = target_time_axis(native, data)
+        self.coarsens = self.time_axis != native
+        self.maps = maps and not self.time_axis.months
+        self.file_times, _ = to_seconds(tidy["time"].to_numpy())
+        self.predicted = set(roles.targets) - {*data.inputs, *data.forcings}
+        self.methods = by_level(data.coarsen, self.names)
+        if self.coarsens and (unknown := self.methods.keys() - set(self.names)):
+            name = min(unknown)
+            raise UserError(f"data.coarsen names {name}, which the run doesn't use. {did_you_mean(name, self.names)}")
+        self.stamps = _stated_stamps(tidy, self.names, data)
+        # These gather what `plan` finds at each site.
+        self.attributes: dict[str, dict[str, str]] = {name: {} for name in self.names}
+        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
+        self._left_out: Counter[str] = Counter()
+        # Sites may be many, and most have the same steps.
+        self._known = cache(lambda name, step: known_method(name, tidy.variables[name].attrs, step))
+        self._same_rows = lru_cache(1)(SameRows)
+        self._meanings: dict[tuple[str, TimeAxis, bool], tuple[Coarsening, str | None]] = {}
+        self._keeps_full_sites = False
+
+    def plan(self, site: int) -> Plan:
+        """Find a site's steps, and the rows that make up each variable's value in them."""
+        positions = self.recorded[site]
+        times = self.file_times[positions]
+        if not len(times):
+            return Plan(times, positions, [])
+        is_full = self._is_full(site, times)
+        if is_full and self._keeps_full_sites:
+            return Plan(times, positions, [self._same_rows(len(times))] * len(self.names))
+        periods = {name: self._periods(name, site, times) for name in self.names}
+        held = {name: each for name, each in periods.items() if self._is_held(name, each)}
+        falling = {name: each for name, each in periods.items() if name not in held}
+        intervals: dict[str, Intervals]
+        if self._keeps_its_rows(times, falling.values()):
+            labels, intervals = times, dict.fromkeys(falling, SameRows(len(times)))
+            self._keeps_full_sites |= is_full
         else:
-            continue
-        tidy = tidy.assign({name: variable.assign_attrs({STEP_TOTAL: "true"}).variable})
-    return tidy
+            labels, intervals = self._gather(times, falling)
+        intervals |= {name: each.latest(self.time_axis, labels + self._lag(name)) for name, each in held.items()}
+        for name, each in periods.items():
+            self._describe(name, each, name in held)
+        return Plan(labels, positions, [intervals[name] for name in self.names])
 
+    def _is_full(self, site: int, times: np.ndarray) -> bool:
+        """Tell whether a site has a row for each step, and nearly all its values. Such sites are all treated alike."""
+        if len(times) < MIN_VALUES or (times[1:] - times[:-1] != self.native.seconds).any():
+            return False
+        return bool(self._fewest_values[site] > 0.8 * len(times))
 
-def _may_hold_part_of_a_step(variable: xr.DataArray, native: TimeAxis) -> bool:
-    name, attributes = variable.attrs.get(SOURCE_NAME, str(variable.name).removeprefix(COARSE)), variable.attrs
-    if native.duration <= 3600 or short_name(name) not in ACCUMULATED or not accumulates(name, attributes):
-        return False
-    # A gauge's daily `runoff` or `snowfall` in mm shares only its name with ERA5's.
-    gauged = name not in ACCUMULATED and same_units(attributes.get("units", "mm"), "mm")
-    return native.duration < DAY or not (gauged or "time: sum" in attributes.get("cell_methods", ""))
+    @cached_property
+    def _fewest_values(self) -> np.ndarray:
+        """Count the values of each site's sparsest variable."""
+        counts = [count_values(self.tidy, name) for name in self.names]
+        return np.min(counts, axis=0) if counts else np.full(len(self.recorded), np.inf)
 
+    def _periods(self, name: str, site: int, times: np.ndarray) -> Periods:
+        attributes, native = self.tidy.variables[name].attrs, self.native
+        rows = np.flatnonzero(has_values(self.tidy, name, site)[self.recorded[site]])
+        times = times[rows]
+        if native.duration >= DAY and UTC_OFFSET in attributes:  # A sample is of its local day.
+            times = times + int(attributes[UTC_OFFSET])
+        step = own_step(times, native)
+        if HELD in attributes and len(rows) < MIN_VALUES:  # New data may be too short to show what training's did.
+            step = native.with_step(HELD, attributes[HELD])
+        has_gaps = self._known(name, native) == "sum" or self.data.quality.get(name)
+        if step is None and has_gaps and native.seconds and np.ptp(times % native.seconds) == 0:
+            step = native
+        case = name, step or native, bool(step and self._names_its_period(times, step))
+        if case not in self._meanings:
+            self._meanings[case] = self._meaning(*case)
+        method, stamp = self._meanings[case]
+        return Periods(method, rows, times, step, stamp)
 
-def _scaled_to_steps(variable: xr.DataArray, key: str, text: str, native: TimeAxis) -> xr.DataArray:
-    period, units = native.with_step(key, text), variable.attrs.get("units", "")
-    if units and any(rescaling(units, rate) for rate in ("m s-1", "kg m-2 s-1", "W m-2")):
-        raise UserError(f"{key}={text} is for totals, and {variable.name} is a rate, in {units}. Set {key}=null.")
-    if period == native:
-        return variable
-    log.info(f"{variable.name} is scaled from totals of {period.span()} to totals of {native.span()}, by {key}.")
-    times, _ = to_seconds(variable["time"].to_numpy())
-    starts = native.from_ordinals(native.ordinals(times))  # Months differ in length.
-    factor = (native.advance(starts, 1) - starts) / period.duration
-    return (variable * xr.Variable("time", factor.astype(np.float32))).assign_attrs(variable.attrs)
-
-
-def check_totals(variable: xr.DataArray, times: np.ndarray, native: TimeAxis) -> None:
-    """Refuse hourly totals that run on from midnight, as ERA5-Land's do."""
-    name = str(variable.name)
-    if short_name(variable.attrs.get(SOURCE_NAME, name)) not in ACCUMULATED or native.duration > 3600:
-        return
-    steps = min(4 * 24, max(26, BLOCK_VALUES // (variable.size // len(times))))
-    hourly = np.abs(variable.transpose("time", ...)[:steps].compute(scheduler="synchronous").to_numpy())
-    change, restarts = np.diff(hourly, axis=0), times[1:steps] % DAY == 3600
-    rises, falls = (np.nansum(each.clip(0)) for each in (change[~restarts], -change[~restarts]))
-    if falls < 0.02 * rises and np.nansum(-change[restarts]) > 0.25 * rises:
-        raise UserError(
-            f"{name} grows through each day and starts again after midnight, as in ERA5-Land, so its sum would count "
-            f"each hour many times. For daily totals, add data.step=1D data.coarsen.{name}=instant. For others, take "
-            "its hourly differences first."
+    def _meaning(self, name: str, step: TimeAxis, dated: bool) -> tuple[Coarsening, str | None]:
+        """Return how a variable's values are combined, and where in their periods their times lie."""
+        attributes = self.tidy.variables[name].attrs
+        stamp = self.stamps.get(name) or known_stamp(name, attributes, step)
+        if stamp is None and dated and self._known(name, step) != "instant":
+            stamp = "start"
+        method = default_method(name, attributes | ({STAMP: stamp} if stamp else {}), step, self.maps)
+        if self.time_axis.months and step.seconds > DAY:
+            method = "mean"  # Weeks don't fill a month, so their sum would be no monthly total.
+        method = self.methods.get(name, method)
+        if method == "mean" and is_direction(name, attributes):
+            method = "direction"
+        elif method == "mean" and self.coarsens and name not in self.methods and is_other_direction(name, attributes):
+            remark = "the mean is of plain numbers. Give a direction in degrees, with data.coarsen.NAME=direction."
+            self._remark(remark, name)
+        if method == "instant" and was_running(attributes):
+            method = "sum"  # What is wanted of a running total at a step's end is the step's own total.
+        # At the files' own step, hours and maps stay in their rows, beside the instants of the same time.
+        stays = step == self.time_axis == self.native and (
+            step.duration < DAY or (self.maps and name not in self.stamps)
         )
+        return method, None if stays else stamp
+
+    def _names_its_period(self, times: np.ndarray, step: TimeAxis) -> bool:
+        """Tell whether values among finer rows are dated by their day or month, and so are of the whole of it."""
+        if step.duration <= self.native.duration or not (step.months or step.seconds == DAY) or (times % DAY).any():
+            return False
+        return bool((step.from_ordinals(step.ordinals(times)) == times).all())
+
+    def _is_held(self, name: str, periods: Periods) -> bool:
+        """Tell whether a driver's values are of periods that are longer than the run's steps."""
+        if periods.step is None or periods.step.duration <= self.time_axis.duration:
+            return False
+        if periods.stamp is None and self._known(name, periods.step) in (None, "instant") and periods.method != "sum":
+            return False
+        if name in self.predicted:
+            self._remark(
+                f"each value is of {periods.step.span()}, so most steps of {self.time_axis.span()} have none. To "
+                f"predict it at its own step, add data.step={periods.step.setting}.",
+                name,
+            )
+        return name not in self.predicted
+
+    def _lag(self, name: str) -> int:
+        """Return the seconds that turn the steps' times, if they are in UTC, into the local time of a variable."""
+        offsets = {each: int(self.tidy.variables[each].attrs.get(UTC_OFFSET, 0)) for each in self.names}
+        return 0 if offsets[name] else min(0, *offsets.values())
+
+    def _keeps_its_rows(self, times: np.ndarray, periods: Collection[Periods]) -> bool:
+        """Tell whether the rows are the run's steps already."""
+        native = self.native
+        if self.coarsens or any(each.step == native and each.stamp == "end" for each in periods):
+            return False
+        if native.months:
+            return len(times) < 2 or TimeAxis.infer(times, np.diff(times), native.calendar).months > 0
+        if not self.data.step and (self.maps or native.seconds > DAY):
+            return True
+        # Sites may keep different minutes of the hour, but a day is the same day at all of them.
+        return bool(np.ptp((self.file_times if native.seconds == DAY else times) % native.seconds) == 0)
+
+    def _lattice(self, times: np.ndarray, periods: Collection[Periods]) -> Lattice:
+        axis = self.time_axis
+        if axis.months or (not self.coarsens and axis.seconds == DAY):
+            return Lattice(axis)
+        offset = 0 if self.coarsens else usual_offset(times, axis.seconds)
+        if not self.maps or (not self.coarsens and axis.seconds > DAY):
+            return Lattice(axis, offset)
+        if self.coarsens and (self.native.duration >= DAY or any(each.method == "instant" for each in periods)):
+            offset = int((times % axis.seconds).min())
+        return Lattice(axis, offset, lead=1 - axis.seconds)
+
+    def _gather(self, times: np.ndarray, periods: dict[str, Periods]) -> tuple[np.ndarray, dict[str, Intervals]]:
+        """Put the values into the steps that hold them, and count those that make no step."""
+        lattice = self._lattice(times, periods.values())
+        if not self.coarsens and self.time_axis.duration >= DAY:  # A day has the value of whatever hour it was read at.
+            periods = {
+                name: replace(each, method="mean") if each.method == "instant" else each
+                for name, each in periods.items()
+            }
+        own = {name: each.labels(lattice) for name, each in periods.items()}
+        empty = np.ones(len(times), bool)
+        for each in periods.values():
+            empty[each.rows] = False
+        of_rows = Periods("mean", np.arange(len(times)), times, self.native).labels(lattice)
+        labels = np.unique(np.concatenate([of_rows[empty], *own.values()]))
+        # A step at the edge of the record, or of a gap in maps, is kept only if it has its time or a whole value.
+        kept = np.isin(labels, times) if lattice.lead else labels >= of_rows[0]
+        for name, each in periods.items():
+            whole = each.completes(lattice, labels, own[name])
+            kept |= whole
+            if each.method == "instant" and not self.coarsens:
+                self._left_out[name] += len(each.times) - int(whole.sum())
+            else:  # Sampling passes over the times before its first instant and after its last.
+                inner = slice(1, -1) if each.method == "instant" or EXCERPT in self.tidy.attrs else slice(None)
+                self._left_out[name] += int(np.isin(own[name], labels[inner][~whole[inner]]).sum())
+            self._remark_on_clock(name, each, own[name])
+        labels = labels[kept]
+        return labels, {name: each.within(lattice, labels, own[name]) for name, each in periods.items()}
+
+    def _remark_on_clock(self, name: str, periods: Periods, labels: np.ndarray) -> None:
+        """Say that values at the run's own step have moved to its times."""
+        if self.coarsens or periods.stamp or periods.method == "instant" or (periods.times == labels).all():
+            return
+        remark = f"some values lie between the steps of {self.time_axis.span()}, and each is put into its step."
+        if (np.diff(labels) == 0).any():
+            remark += f" Those that share one are {'summed' if periods.method == 'sum' else 'averaged'}."
+        if self.time_axis.seconds == DAY and (labels > periods.times).any():
+            remark += " Times just before midnight count as the next day's, as local midnights in UTC do."
+        elif self.time_axis.seconds == DAY and periods.method == "sum":
+            remark += f" If a total is of the 24 hours before its time, add data.stamp.{name}=end."
+        self._remark(remark, name)
+
+    def _describe(self, name: str, periods: Periods, held: bool) -> None:
+        """Record what the variable is at the run's steps."""
+        step = periods.step or self.native
+        if held:
+            spread = "an even share of the total" if periods.method == "sum" else "the value"
+            self.attributes[name][HELD] = step.setting
+            self._remark(
+                f"each step of {self.time_axis.span()} is given {spread} of the last {step.span()} that has "
+                "ended by then, so that nothing is seen before it is known.",
+                name,
+            )
+        combined = self.coarsens and step != self.time_axis
+        method = periods.method if combined else self._known(name, step)
+        if method and (len(periods.rows) or "cell_methods" not in self.attributes[name]):
+            self.attributes[name]["cell_methods"] = f"time: {CF_WORDS[method]}"
+
+    def _remark(self, remark: str, name: str) -> None:
+        self._remarks[remark][name] = None
+
+    def notices(self) -> list[str]:
+        """Say what the plans so far have moved or left out."""
+        notices = [f"{listing(names)}: {remark}" for remark, names in self._remarks.items()]
+        if left_out := +self._left_out:
+            counts = listing(f"{counted(count, 'value')} of {name}" for name, count in left_out.items())
+            notices.append(
+                f"Some steps of {self.time_axis.span()} are incomplete, which leaves out {counts}. A sum needs all its "
+                "values, a mean 80% of them, and an instant the one at its time."
+            )
+        return notices
 
 
-@dataclass(frozen=True)
-class Intervals:
-    """The coarse steps of one site or grid: each one's time, and its `first` to before `stop` among the fine times."""
-
-    times: np.ndarray
-    first: np.ndarray
-    stop: np.ndarray
-    expected: np.ndarray
-    at_label: np.ndarray  # The fine step at the coarse step's own time, or −1.
-
-    @classmethod
-    def of(cls, fine: np.ndarray, native: TimeAxis, time_axis: TimeAxis, maps: bool) -> "Intervals":
-        """Group the `fine` times into coarse steps.
-
-        On maps a step ends at its time, as reanalyses' accumulations do. For sites and months it starts there.
-        """
-        if time_axis == native:
-            each = np.arange(len(fine))
-            return cls(fine, each, each + 1, np.ones_like(each), each)
-        ordinals = time_axis.ordinals(fine)
-        if maps and not time_axis.months:
-            times = fine[ordinals % time_axis.stride == (ordinals % time_axis.stride).min()]
-            first, stop = np.searchsorted(fine, [times - time_axis.stride, times], side="right")
-        else:
-            starts, first, counts = np.unique(ordinals // time_axis.stride, return_index=True, return_counts=True)
-            times, stop = time_axis.from_ordinals(starts * time_axis.stride), first + counts
-        expected = (time_axis.advance(times, 1) - times) / native.duration
-        expected = np.rint(expected) if native.months else np.floor(expected)
-        nearest = np.searchsorted(fine, times).clip(max=len(fine) - 1)
-        return cls(times, first, stop, expected, np.where(fine[nearest] == times, nearest, -1))
-
-    def needed(self, block: slice, methods: Sequence[Coarsening]) -> np.ndarray:
-        """Return the fine steps that a block of coarse steps is made from."""
-        if set(methods) == {"instant"} and (self.at_label[block] >= 0).all():
-            return self.at_label[block]
-        return np.arange(self.first[block][0], self.stop[block][-1])
-
-    def reduce(self, block: slice, needed: np.ndarray, fine: np.ndarray, methods: Sequence[Coarsening]) -> np.ndarray:
-        """Coarsen `fine`, the (needed steps, channel, ...) values."""
-        at_label = self.at_label[block]
-        coarse = fine[np.searchsorted(needed, at_label)]
-        coarse[at_label < 0] = np.nan
-        edges = np.stack([self.first[block], self.stop[block]], axis=1).ravel()[:-1] - needed[0]
-        expected = self.expected[block].reshape(-1, *[1] * (fine.ndim - 2))
-        for channel, method in enumerate(methods):
-            if method != "instant":
-                values = fine[:, channel]
-                count = np.add.reduceat(np.isfinite(values), edges, dtype=np.int32)[::2]
-                total = np.add.reduceat(np.nan_to_num(values), edges, dtype=np.float64)[::2]
-                enough = count >= expected * (1 if method == "sum" else MEAN_COVERAGE)
-                coarse[:, channel] = np.where(enough, total if method == "sum" else total / count.clip(1), np.nan)
-        return coarse
+def _stated_stamps(tidy: xr.Dataset, names: tuple[str, ...], data: DataSettings) -> dict[str, str]:
+    """Return `data.stamp` by variable."""
+    stated: dict[str, str] = dict(by_level(data.stamp, names))
+    if unknown := stated.keys() - {EVERY, *available(tidy), *map(str, tidy)}:
+        name = min(unknown)
+        raise UserError(f"data.stamp names {name}, which the files lack. {did_you_mean(name, available(tidy))}")
+    return (dict.fromkeys(names, stated[EVERY]) if EVERY in stated else {}) | stated

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import DataSettings
 from hybridcast.core.units import same_units
 from hybridcast.io.maps.names import short_name
 

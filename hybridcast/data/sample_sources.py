@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
+from hybridcast.core.data_settings import DataSettings, Pair
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import DataSettings, Names, Pair, Section, parse
+from hybridcast.core.sections import Names
+from hybridcast.core.settings import Section, parse
 from hybridcast.io import images, texts
 from hybridcast.io.collection import Collection, split
 from hybridcast.io.containers import unpacked
@@ -15,7 +17,8 @@ from hybridcast.io.paths import absolute, find_files
 from hybridcast.io.tables.reader import TEXT_SUFFIXES
 
 Shape = tuple[int, int, int]  # An image's bands, rows and columns.
-USED = {"source", "path", "batch_size", "workers", "cache", "keep_free_gb"}
+# The presets of all data set the last two keys.
+USED = {"source", "path", "batch_size", "workers", "cache", "keep_free_gb", "legacy_reading"}
 MAX_CLASSES = 1000
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from hybridcast.core.settings import TransformName
+from hybridcast.core.data_settings import TransformName
 
 
 @dataclass(frozen=True)

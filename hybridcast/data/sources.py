@@ -1,26 +1,35 @@
 """The data sources, each of which reads its files into one tidy Dataset, of maps or of sites."""
 
 import inspect
+import logging
 import pkgutil
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from glob import has_magic
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
+import pandas as pd
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import checked, keywords, resolve
-from hybridcast.core.settings import DataSettings, is_own_code
+from hybridcast.core.settings import is_own_code
 from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
+from hybridcast.io.maps.axes import find_plane
+from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.tidy import tidy_maps
-from hybridcast.io.paths import absolute, file_name, fingerprint, is_url, path_options
+from hybridcast.io.missing import ALL, by_variable, plain_key
+from hybridcast.io.paths import Paths, absolute, file_id, file_name, fingerprint, is_url, path_options
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
-from hybridcast.io.sites.stations import tidy_sites
+from hybridcast.io.sites.stations import NAMELESS, tidy_sites
+from hybridcast.io.tables.reader import write_parquet
+from hybridcast.io.validity import valid_values
 
+log = logging.getLogger(__name__)
 GRID = "hybridcast.io.maps.tidy:grid"
 SERIES = "hybridcast.io.sites.series:read"
 READERS = {
@@ -47,7 +56,11 @@ LOCATORS = {
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
 PRODUCTS = {"era5": "ERA5", "weatherbench": "ERA5", "camels": "CAMELS", "caravan": "Caravan", "fluxnet": "FLUXNET"}
+PACKING = {"scale_factor", "add_offset"}
 COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
+# A lone site takes its id from its file's name. This name gives the id of a Dataset that names no site.
+TABLE = "site.parquet"
+Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
 
 
 def data_name(data: DataSettings) -> str:
@@ -61,7 +74,27 @@ def data_name(data: DataSettings) -> str:
 
 
 def looks_like_maps(dataset: xr.Dataset) -> bool:
-    return "site" not in dataset.dims and any(variable.ndim > 2 for variable in dataset.values())
+    maps = (each.ndim > 2 or (each.ndim == 2 and find_plane(dataset, each.dims)) for each in dataset.values())
+    return "site" not in dataset.dims and any(maps)
+
+
+def preset_of(data: xr.Dataset | pd.DataFrame) -> str:
+    return "grid" if isinstance(data, xr.Dataset) and looks_like_maps(data) else "series"
+
+
+def save_data(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
+    """Write the data to a file, whose name gives a lone site the id that `predict` would give it."""
+    if isinstance(data, pd.DataFrame):
+        return write_parquet(data, folder / TABLE)
+    path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
+    # Limits and flags in packed numbers would lose their meaning with the packing.
+    packed = [name for name in data.data_vars if PACKING & data.variables[name].encoding.keys()]
+    data = data.assign({name: valid_values(data.variables[name], name, "the Dataset") for name in packed})
+    try:
+        data.drop_encoding().to_netcdf(path, engine="netcdf4")
+    except (TypeError, ValueError) as error:
+        raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
+    return path
 
 
 def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options: dict[str, Any]) -> xr.Dataset:
@@ -127,9 +160,12 @@ class Source:
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:
         """Read the named variables, or all, into a tidy Dataset, with any coarse inputs."""
-        if self.data.coarse is None:
-            return self.read_path(names)
-        return with_coarse(self.read_path, self.read_coarse, names, self.data.coarse)
+        if self.data.coarse is not None:
+            return with_coarse(self.read_path, self.read_coarse, names, self.data.coarse)
+        dataset = self.read_path(names)
+        if not is_own_code(self.data.source):
+            _note_unknown_variables(self.reading.get("missing_values"), dataset)
+        return dataset
 
     def read_coarse(self, names: Collection[str] | None) -> xr.Dataset:
         """Read the coarse maps whole, since interpolation needs the cells just beyond a region."""
@@ -137,12 +173,12 @@ class Source:
         try:
             with self.cache.in_use():
                 read = partial(pkgutil.resolve_name(GRID), self.coarse_paths, **options)
-                return renaming(read, of_coarse_maps(self.data.names))(names)
+                return renaming(self.data.reading_rules.applied_to(read), of_coarse_maps(self.data.names))(names)
         except UserError as error:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
     def read_path(self, names: Collection[str] | None) -> xr.Dataset:
-        return renaming(self._read, self.data.names)(names)
+        return renaming(self.data.reading_rules.applied_to(self._read), self.data.names)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:
         with self.cache.in_use():
@@ -151,6 +187,15 @@ class Source:
             return dataset
         close_later(dataset.close)
         return tidy(dataset, names, looks_like_maps(dataset), {})
+
+
+def _note_unknown_variables(missing_values: Any, dataset: xr.Dataset) -> None:
+    """Warn of entries of `data.missing_values` that apply to no variable, and so mask nothing."""
+    names = [*available(dataset), *(str(name) for name in dataset if SOURCE_NAME not in dataset[name].attrs)]
+    spellings = {plain_key(each) for name in names for each in (name, short_name(name))}
+    for key in by_level(dict.fromkeys(by_variable(missing_values)), names):
+        if key != ALL and spellings.isdisjoint(map(plain_key, (key, short_name(key)))):
+            log.warning(f"data.missing_values names {key}, which the files lack. {did_you_mean(key, names)}")
 
 
 def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:

@@ -2,19 +2,23 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import SplitSettings
+from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.errors import UserError, counted, listing
+from hybridcast.core.split_settings import SplitSettings
+from hybridcast.core.time_axis import DAY
+from hybridcast.data import folds
+from hybridcast.data.folds import SPLITS, TRAIN
+from hybridcast.data.site_groups import site_groups
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows, WindowSpec
 
 log = logging.getLogger(__name__)
-SHARES = {"train": 0.70, "val": 0.15, "test": 0.15}
-SPLITS = tuple(SHARES)
-# Sites are dealt in a fixed order, so that runs with different seeds are scored on the same ones.
-SITE_ORDER_SEED = 0
+UNUSED = -1  # The label of a row that is in no split.
+MAX_NAMED_PERIODS = 3
 
 
 @dataclass(frozen=True)
@@ -27,25 +31,31 @@ class Segment:
     last: int
 
 
-def assign_splits(index: Index, settings: SplitSettings) -> tuple[Segment, ...]:
+def assign_splits(index: Index, data: DataSettings) -> tuple[Segment, ...]:
     """Divide the rows among the splits, by time or by site."""
-    periods = {
-        split: index.time_axis.period(f"data.split.{split}", *dates)
-        for split in SPLITS
-        if (dates := getattr(settings, split)) is not None
-    }
-    dated = {split: (index.times >= first) & (index.times <= last) for split, (first, last) in periods.items()}
-    by_site = settings.by == "site" or settings.folds
-    labels = _by_site(index, dated, settings) if by_site else _by_time(index, dated, settings)
+    settings = data.split
+    dated = _dated_rows(index, settings)
+    labels = _by_site(index, dated, data) if settings.by_site else _by_time(index, dated, settings)
     for position, split in enumerate(SPLITS):
         if not (labels == position).any():
             raise UserError(_why_empty(index, split, settings))
-    changes = np.flatnonzero((np.diff(labels) != 0) | (np.diff(index.site_of) != 0)) + 1
-    return tuple(
-        Segment(SPLITS[labels[a]], index.sites[index.site_of[a]], int(index.times[a]), int(index.times[b - 1]))
-        for a, b in zip([0, *changes], [*changes, len(labels)], strict=True)
-        if labels[a] >= 0
-    )
+    return _segments(index, labels)
+
+
+def refit_segments(
+    index: Index, segments: tuple[Segment, ...], settings: SplitSettings, keeps_validation: bool
+) -> tuple[Segment, ...]:
+    """Widen training to every site, on the dates of any split. The other splits stay, and now lie within it."""
+    dated = _dated_rows(index, settings)
+    if settings.by_site and len(dated) == len(SPLITS):
+        rows = np.logical_or.reduce(list(dated.values()))
+    elif settings.by_site:
+        rows = index.present
+    else:
+        rows = np.logical_or.reduce([rows_of(index, segments, split) for split in SPLITS])
+    if keeps_validation:
+        rows = rows & ~rows_of(index, segments, "val")
+    return *_segments(index, np.where(rows, TRAIN, UNUSED)), *(each for each in segments if each.split != "train")
 
 
 def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarray:
@@ -55,8 +65,46 @@ def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarr
     for segment in segments:
         if segment.split == split and segment.site in by_site:
             rows = by_site[segment.site]
-            chosen[rows] |= (index.times[rows] >= segment.first) & (index.times[rows] <= segment.last)
+            first, stop = np.searchsorted(index.times[rows], [segment.first, segment.last + 1])
+            chosen[rows][first:stop] = True
     return chosen & index.present
+
+
+def periods_of(index: Index, rows: np.ndarray) -> list[tuple[int, int]]:
+    """Return the first and last time of each period of the rows. A step of the data that they lack ends a period."""
+    times = np.unique(index.times[index.present])
+    edges = np.flatnonzero(np.diff(np.isin(times, index.times[rows]), prepend=False, append=False))
+    return list(zip(times[edges[::2]].tolist(), times[edges[1::2] - 1].tolist(), strict=True))
+
+
+def describe_periods(index: Index, rows: np.ndarray) -> str:
+    """Name the periods of the rows or, if they are many, their number and extent."""
+    periods = periods_of(index, rows)
+    if len(periods) > MAX_NAMED_PERIODS:
+        return f"{len(periods):,} periods within {index.period(rows)}"
+    return " and ".join(" to ".join(map(index.time_axis.format, period)) for period in periods)
+
+
+def describe_division(settings: SplitSettings) -> str:
+    """Say in a sentence what the splits keep whole, and which fold they are. Plain splits need none."""
+    kept = []
+    if settings.group:
+        kept.append(f"with the same {settings.group}")
+    if settings.distance_km:
+        kept.append(f"within {settings.distance_km:g} km of each other")
+    sentences = [f"Sites {' or '.join(kept)} stay together."] if kept else []
+    if settings.block:
+        sentences.append(f"Time is dealt in blocks of {settings.block}.")
+    if settings.folds:
+        what = "sites" if settings.by_site else "time"
+        sentences.insert(0, f"There are {settings.folds} folds of {what}.")
+    return " ".join(sentences)
+
+
+def describe_fold(settings: SplitSettings) -> str:
+    """Describe the division, and name the fold that one model is tested on."""
+    which = f" Here fold {settings.tested_fold} is tested." if settings.folds else ""
+    return describe_division(settings) + which
 
 
 def windows_by_split(
@@ -98,60 +146,131 @@ def with_observations(index: Index, windows: Windows, observed: np.ndarray, what
     return kept
 
 
-def _deal(count: int, splits: list[str]) -> np.ndarray:
-    """Label `count` things in order with positions in `SPLITS`, in the proportions of `SHARES`."""
-    shares = np.array([SHARES[split] for split in splits])
-    edges = np.rint(count * shares.cumsum() / shares.sum()).astype(int)
-    return np.repeat([SPLITS.index(split) for split in splits], np.diff(edges, prepend=0))
+def _dated_rows(index: Index, settings: SplitSettings) -> dict[str, np.ndarray]:
+    """Return, for each split that has dates, whether each row lies in one of its periods."""
+    dated: dict[str, np.ndarray] = {}
+    for split in SPLITS:
+        periods = settings.periods(split)
+        for dates in periods:
+            first, last = index.time_axis.period(f"data.split.{split}", *dates)
+            rows = (index.times >= first) & (index.times <= last)
+            if len(periods) > 1 and not rows.any():
+                raise UserError(
+                    f"The period {_as_text(dates)} of data.split.{split} holds no steps. The data runs from "
+                    f"{index.period()}. Leave that period out."
+                )
+            dated[split] = rows | dated.get(split, False)
+    return dated
+
+
+def _segments(index: Index, labels: np.ndarray) -> tuple[Segment, ...]:
+    changes = np.flatnonzero((np.diff(labels) != 0) | (np.diff(index.site_of) != 0)) + 1
+    return tuple(
+        Segment(SPLITS[labels[a]], index.sites[index.site_of[a]], int(index.times[a]), int(index.times[b - 1]))
+        for a, b in zip([0, *changes], [*changes, len(labels)], strict=True)
+        if labels[a] != UNUSED
+    )
 
 
 def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
-    """Label each row with its split's position, or −1. Splits without dates share what is left of each site."""
-    labels = np.full(len(index.times), -1)
+    """Label each row with its split's position. Splits without dates share what is left, and folds divide training."""
+    labels = np.full(len(index.times), UNUSED)
     for split, rows in dated.items():
-        if (labels[rows] >= 0).any():
+        if (labels[rows] != UNUSED).any():
             other = SPLITS[labels[rows].max()]
             raise UserError(
                 f"{_as_override(other, settings)} and {_as_override(split, settings)} overlap. Give each its own dates."
             )
         labels[rows & index.present] = SPLITS.index(split)
-    if undated := [split for split in SPLITS if split not in dated]:
+    undated = [split for split in SPLITS if split not in dated]
+    left = (labels == UNUSED) & index.present
+    if settings.folds:
+        divided = labels == TRAIN if "train" in dated else left
+        if divided.any():
+            labels[divided] = _time_folds(index, divided, settings)
+    elif undated and settings.block:
+        blocks = _blocks(index, left, settings)
+        labels[left] = folds.deal_in_rounds(blocks.max(initial=-1) + 1, undated)[blocks]
+    elif undated:
         for site in index.site_rows():
-            left = site.start + np.flatnonzero((labels[site] < 0) & index.present[site])
-            labels[left] = _deal(len(left), undated)
+            labels[site][left[site]] = folds.deal_in_order(left[site].sum(), undated)
     return labels
 
 
-def _by_site(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
-    """Label each row with the position of its site's split, or −1 if it lies outside that split's dates."""
-    if index.domain.dims:
-        raise UserError(f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates.")
-    order = np.random.RandomState(SITE_ORDER_SEED).permutation(len(index.sites))
-    folds = settings.folds or min(len(order), round(1 / SHARES["test"]))
-    test = order[settings.fold :: folds]
-    rest = np.roll(order, -settings.fold)
-    rest = rest[~np.isin(rest, test)]
-    if len(rest) < 2 or folds > len(order):
+def _time_folds(index: Index, rows: np.ndarray, settings: SplitSettings) -> np.ndarray:
+    """Label the chosen rows for one fold of time. All sites have the same dates in it."""
+    assert settings.folds
+    blocks = _blocks(index, rows, settings)
+    count, validates = int(blocks.max()) + 1, not settings.val
+    if count < max(settings.folds, 2 + validates):
+        what = f"{counted(count, 'block')} of data.split.block={settings.block}" if settings.block else f"{count} steps"
         raise UserError(
-            f"{len(order)} sites are too few for data.split.by=site with {folds} folds: each fold needs a site to "
+            f"The data has {what}, which is too few for data.split.folds={settings.folds}: each fold needs one to "
+            "test, and others to train and validate. Use fewer folds, or shorter blocks."
+        )
+    deal = folds.deal_blocks if settings.block else folds.deal_stretches
+    return deal(count, settings.folds, settings.tested_fold, validates)[blocks]
+
+
+def _blocks(index: Index, rows: np.ndarray, settings: SplitSettings) -> np.ndarray:
+    """Number the blocks of the chosen rows from 0, in time order. Without `block`, each step is one.
+
+    Blocks are counted from the earliest date of any split, or else from the start of the first year or day.
+    """
+    places = index.times[rows]
+    if settings.block:
+        block = index.time_axis.with_step("data.split.block", settings.block)
+        if not block.stride:
+            raise UserError(f"data.split.block={settings.block} has no length. Write it like 30D, 3months or 1year.")
+        starts = [block.period("data.split", *dates)[0] for split in SPLITS for dates in settings.periods(split)]
+        origin = block.ordinals(np.array([min(starts, default=index.times.min())]))
+        if not starts:
+            origin -= origin % (12 if block.months else DAY)
+        places = (block.ordinals(places) - origin) // block.stride if len(places) else places
+    return np.unique(places, return_inverse=True)[1]
+
+
+def _by_site(index: Index, dated: dict[str, np.ndarray], data: DataSettings) -> np.ndarray:
+    """Label each row with the position of its site's split, unless it lies outside that split's dates."""
+    if index.domain.dims:
+        raise UserError(
+            f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates or, for folds, "
+            "with data.split.by=time."
+        )
+    settings, groups = data.split, site_groups(index.sites, index.roles.targets[0], data)
+    sizes = np.bincount(groups)
+    count = settings.folds or min(len(sizes), folds.ROUND)
+    group_labels = folds.deal_groups(sizes, count, settings.tested_fold)
+    if TRAIN not in group_labels or count > len(sizes):
+        if settings.groups_sites:
+            raise UserError(
+                f"The sites form {counted(len(sizes), 'group')}, which is too few for {counted(count, 'fold')}: each "
+                "needs a group to test, and two others to train and validate. Use fewer data.split.folds, another "
+                "data.split.group or a smaller data.split.distance_km."
+            )
+        raise UserError(
+            f"{len(sizes)} sites are too few for data.split.by=site with {count} folds: each fold needs a site to "
             "test, and two others to train and validate. Use fewer data.split.folds, or data.split.by=time."
         )
-    site_labels = np.zeros(len(order), int)
-    site_labels[rest[: max(1, round(SHARES["val"] * len(order)))]] = SPLITS.index("val")
-    site_labels[test] = SPLITS.index("test")
-    labels = site_labels[index.site_of]
+    labels = group_labels[groups][index.site_of]
     for split, rows in dated.items():
-        labels[(labels == SPLITS.index(split)) & ~rows] = -1
+        labels[(labels == SPLITS.index(split)) & ~rows] = UNUSED
     return labels
+
+
+def _as_text(dates: Any) -> str:
+    return dates if isinstance(dates, str) else f"[{','.join(map(_as_text, dates))}]"
 
 
 def _as_override(split: str, settings: SplitSettings) -> str:
     dates = getattr(settings, split)
-    return f"data.split.{split}" + (f"=[{dates[0]},{dates[1]}]" if dates else "")
+    return f"data.split.{split}" + (f"={_as_text(dates)}" if dates else "")
 
 
 def _why_empty(index: Index, split: str, settings: SplitSettings) -> str:
     extent = f"The data has {len(index.times):,} steps, from {index.period()}."
     if getattr(settings, split):
         return f"{_as_override(split, settings)} holds no steps. {extent} Choose dates that it covers."
+    if settings.block:
+        return f"No data.split.block={settings.block} is left for data.split.{split}. {extent} Use shorter blocks."
     return f"No steps are left for data.split.{split}. {extent} Give it dates, shorten the others, or add data."

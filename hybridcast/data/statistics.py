@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from hybridcast.core.data_settings import DataSettings, TransformName
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import DataSettings, TransformName
 from hybridcast.core.time_axis import DAY
 from hybridcast.core.units import same_units
 from hybridcast.data.downscaling import counterparts
@@ -59,7 +59,8 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
         values, attributes = store.values[:, channel], index.attributes[name]
         summary, raw = _measure(name, values, blocks, data.transform.get(name))
         if name in roles.targets:
-            direct_by_default = is_rain(name, attributes) or accumulates(name, attributes)
+            # A flow that is summed over a step is as persistent as it was before.
+            direct_by_default = is_rain(name, attributes) or accumulates(name, attributes | {"cell_methods": ""})
             direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, direct_by_default)
             change = Moments([])
             if name in coarse:

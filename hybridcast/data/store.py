@@ -19,7 +19,6 @@ from hybridcast.data.roles import Roles
 
 VALUES = "values.f32"
 INDEX = "index.pt"
-MEDIAN = "median"  # No site may have this id, which labels the median of the sites' scores.
 MAPS = "maps"  # The name of the stream of maps that series are predicted from.
 BLOCK_VALUES = 2**22
 # Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.

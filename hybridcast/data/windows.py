@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
 from hybridcast.data.store import Index

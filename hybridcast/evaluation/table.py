@@ -13,10 +13,11 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import listing
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.score_rows import MEDIAN
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import MEDIAN, Index
+from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.verdict import POWERS, ErrorSeries, Verdict
 from hybridcast.scores.metrics import Case, Metric, metrics_for

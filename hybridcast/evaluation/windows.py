@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import RIVAL_NAMES, DataSettings
+from hybridcast.core.score_rows import MEDIAN
+from hybridcast.core.settings import RIVAL_NAMES
 from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import MEDIAN, ArrayStore
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
@@ -79,6 +81,7 @@ class WindowEvaluation(Evaluation):
             return inference_batches(task, datamodule.store, datamodule.windows[split], f"Fitting baselines on {split}")
 
         fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
+        fitted.append(task.fit_inflation(batches("val")))
         return fit_rivals(task, datamodule, datamodule.settings.rivals) or any(fitted)
 
     @classmethod

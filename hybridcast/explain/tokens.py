@@ -14,6 +14,7 @@ from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.windows import WindowSpec
 from hybridcast.layers.embeddings import patch_grid
 from hybridcast.models.series import Encoder, Seq2Seq
+from hybridcast.models.unet import ConvolutionalVisionTransformer
 from hybridcast.models.vision import MapsToMaps, MapsToSeries, SceneEncoder, VisionToVision, VisionTransformer
 
 
@@ -35,11 +36,12 @@ class Patches(NamedTuple):
     query_frame: int = 0
     extras: int = 0
     cls: bool = False
+    counts: tuple[int, int] | None = None  # The rows and columns of patches, where there are more than the map needs.
 
     def of_cells(self, shape: tuple[int, int]) -> np.ndarray:
         """Return the (frame, y, x) number of the token that each cell lies in."""
         frame, row, column = np.indices((len(self.frames.last) if self.frames else 1, *shape))
-        rows, columns = patch_grid(shape, self.patch)
+        rows, columns = self.counts or patch_grid(shape, self.patch)
         return self.extras + (frame * rows + row // self.patch[0]) * columns + column // self.patch[1]
 
 
@@ -54,6 +56,8 @@ def tokens_of(network: nn.Module, window: WindowSpec, first: int = 0) -> dict[st
         case Seq2Seq():
             past, future = slice(max(network.past_tokens, 1)), slice(network.past_tokens, None)
             return {"encoder": _steps(network, first, past), "decoder": _steps(network, first, future)}
+        case ConvolutionalVisionTransformer():
+            return {"encoder": Patches(network.canvas.patch, counts=network.canvas.patches)}
         case VisionToVision():
             return {"encoder": Patches(network.embedding.patch)}
         case VisionTransformer():

@@ -1,7 +1,7 @@
 """Running a model over windows, and assembling its forecasts into a CF Dataset whose values lie in a file."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -78,13 +78,18 @@ def assemble(
     tidy: xr.Dataset,
     blocks: Sequence[int] | None = None,
     taken: Collection[str] = (),
+    folds: Sequence[tuple[Model, Windows]] = (),
 ) -> xr.Dataset:
     """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
-    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
+    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`. In a
+    cross-validation, each of the `folds` forecasts its own part of the windows in the place of `task`.
     """
     index, window, axis = store.index, windows.spec, task.distribution_axis
-    attributes = {name: {"long_name": name} | task.info.attributes[name] for name in task.info.roles.targets}
+    methods = {
+        name: _cell_methods(index.attributes[name] | task.info.attributes[name]) for name in task.info.roles.targets
+    }
+    attributes = {name: {"long_name": name} | task.info.attributes[name] | methods[name] for name in methods}
     attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
     dims = list(window.output_dims)
     times = np.unique(index.times[window.output_rows(windows)])
@@ -96,13 +101,14 @@ def assemble(
     values = _file_array(store, "forecast", (*sizes, len(index.sites), *index.domain.shape))
     by_realization = np.moveaxis(values, len(dims), 0) if axis else values[None]
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, times) as features:
-        for batch in inference_batches(task, store, windows, "Forecasting"):
-            chosen = batch.coordinates.windows
-            if features:
-                features.tiles_to_come = len(chosen) * features.tiles
-            _write_batch(by_realization, times, store, chosen, _predict_channels(task, batch), horizon)
-            if features:
-                features.add(chosen)
+        for model, own in folds or [(task, windows)]:
+            for batch in inference_batches(model, store, own, "Forecasting"):
+                chosen = batch.coordinates.windows
+                if features:
+                    features.tiles_to_come = len(chosen) * features.tiles
+                _write_batch(by_realization, times, store, chosen, _predict_channels(model, batch), horizon)
+                if features:
+                    features.add(chosen)
 
     unread = lazy(values.reshape(*sizes, *records.values(), *index.domain.shape), 1, "auto")
     dims += [*records, *index.domain.dims]
@@ -110,13 +116,13 @@ def assemble(
     dataset = xr.Dataset(coords=coords, attrs=file_attributes(task, index.synthetic, type(window).__name__))
     for channel, (name, described) in enumerate(attributes.items()):
         variable = xr.Variable(dims, unread[channel], with_true_name(described, name) if name in renamed else described)
-        if name in task.diagnostics:
+        if name in task.diagnostics and not folds:  # What is constant in one model differs between the folds.
             constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
             variable = variable.max(constant, keep_attrs=True) if constant else variable
         dataset[renamed.get(name, name)] = variable
     if isinstance(index.domain, Grid):
         for name in attributes.keys() - renamed.keys():
-            dataset[name].attrs = {}  # They get those of the files.
+            dataset[name].attrs = methods.get(name, {})  # They get the others of the files.
         dataset = restore_layout(dataset, tidy)
     else:
         dataset["site"] = site_coordinate(index.sites)
@@ -128,6 +134,11 @@ def assemble(
     # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
     dataset.encoding["unlimited_dims"] = {dims[0]}
     return dataset
+
+
+def _cell_methods(attributes: Mapping[str, str]) -> dict[str, str]:
+    """Return the attribute that says what a variable is over each step, if that is known."""
+    return {key: value for key, value in attributes.items() if key == "cell_methods"}
 
 
 def _file_array(store: ArrayStore, name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -5,39 +5,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import pandas as pd
 import xarray as xr
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import RECORD
-from hybridcast.core.settings import DataSettings, is_own_code
-from hybridcast.data.sources import LOCATORS
+from hybridcast.core.settings import is_own_code
+from hybridcast.data.sources import LOCATORS, TABLE, Data
 from hybridcast.inference.starts import Starts
 from hybridcast.io.containers import closing_files
-from hybridcast.io.paths import Paths, file_id
-from hybridcast.io.sites.stations import NAMELESS
 from hybridcast.io.tables.reader import write_parquet
 
 log = logging.getLogger(__name__)
-Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
 FILES_OF_TRAINING = "These are the files of training. To use others, give data.path."
-# A lone site takes its id from its file's name. This name gives the id of a Dataset that names no site.
-TABLE = "site.parquet"
-
-
-def save_data(data: xr.Dataset | pd.DataFrame, folder: Path) -> Path:
-    """Write the data to a file, whose name gives a lone site the id that `predict` would give it."""
-    if isinstance(data, pd.DataFrame):
-        return write_parquet(data, folder / TABLE)
-    path = folder / f"{file_id(data.encoding.get('source') or NAMELESS)}.nc"
-    try:
-        data.drop_encoding().to_netcdf(path, engine="netcdf4")
-    except (TypeError, ValueError) as error:
-        raise UserError(f"The Dataset can't be stored as NetCDF: {error}") from error
-    return path
 
 
 class Inputs(ABC):

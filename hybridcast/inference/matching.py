@@ -3,24 +3,29 @@
 import json
 import logging
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.settings import DataSettings
-from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.periods import PERIODS, STAMP
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data import sources
+from hybridcast.data.cell_methods import known_method, known_stamp
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.resampling import check_totals, target_time_axis
+from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
+from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
 from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
 from hybridcast.data.store import ArrayStore
+from hybridcast.data.totals import refuse_running_totals, without_running_totals
 from hybridcast.io.paths import Paths, as_paths, is_url
 from hybridcast.io.recognition import recognise
 from hybridcast.tasks.model import Model
@@ -42,7 +47,10 @@ def are_maps(data: xr.Dataset | Paths) -> bool:
 def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
     """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
     if isinstance(data, xr.Dataset):
-        return sources.renaming(lambda names: sources.tidy(data, names, maps, settings.options), settings.names)
+        read_dataset = settings.reading_rules.applied_to(
+            partial(sources.tidy, data, maps=maps, options=settings.options)
+        )
+        return sources.renaming(read_dataset, settings.names)
     return Source(settings).read_path
 
 
@@ -117,7 +125,28 @@ def match(
     assign_roles(tidy, data)
     if isinstance(info.domain, Grid):
         _refuse_other_grid(info.domain, Grid.of(tidy))
-    return tidy, matching_time_axis(tidy, info, data)
+    if not data.legacy_reading:
+        tidy = tidy.assign_attrs({PERIODS: "true"})  # A model's own fine grid was never read.
+    native = matching_time_axis(tidy, info, data)
+    # Running totals are told by their values, so this is done before the times of a forecast are cut out.
+    tidy = without_running_totals(tidy, roles.varying, data.accumulation, native)
+    return tidy if data.legacy_reading else _with_trained_periods(tidy, info, native), native
+
+
+def _with_trained_periods(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis) -> xr.Dataset:
+    """Take each variable for what it was in training, as far as the new data doesn't say what it is."""
+    for name in info.roles.varying:
+        trained = {key: value for key, value in info.attributes[name].items() if key in ("units", "cell_methods", HELD)}
+        if known_method(name, tidy[name].attrs, native):
+            trained.pop("cell_methods", None)
+        tidy = tidy.assign({name: tidy[name].assign_attrs(trained | tidy[name].attrs).variable})
+        step = variable_step(tidy, name, native) if HELD in trained and tidy[name].count() >= MIN_VALUES else None
+        if step and step.duration <= info.time_axis.duration:
+            log.warning(
+                f"{name} has a value for each step here. In training it had steps of {trained[HELD]}, each of which "
+                "was seen only once it had ended. Give it at that step."
+            )
+    return tidy
 
 
 def _refuse_other_grid(trained: Grid, given: Grid) -> None:
@@ -201,16 +230,20 @@ def in_trained_units(
         if not trained or not given:
             continue
         change = rescaling(given, trained)
+        attributes = variable.attrs | {"units": trained}
         if change is None and native:
             summed = (coarsen or {}).get(name) == "sum"
+            attributes.setdefault(
+                "cell_methods", "time: mean"
+            )  # A rate that becomes whole steps' totals is not summed.
             change = _rate_conversion(variable, trained, native, native if summed else info.time_axis)
         if change is None:
             raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")
-        attributes = variable.attrs | {"units": trained}
         if change.per_step and native:
-            check_totals(variable, to_seconds(tidy["time"].to_numpy())[0], native)
+            refuse_running_totals(variable, native)
             given = f"{given} in {native.span()}"
             attributes = {"units": trained}  # The other attributes would have the rate summed.
+            attributes |= {STAMP: stamp} if (stamp := known_stamp(name, variable.attrs, native)) else {}
         elif not change.changes_values:
             continue
         log.info(f"{name} is converted from {given} to {trained}.")

@@ -1,5 +1,6 @@
 """An ensemble of several checkpoints."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
@@ -14,9 +15,13 @@ from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.inflation import inflated_to_error
+from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model, Prediction
 from hybridcast.tasks.rollout import RolloutTask
 from hybridcast.tasks.window import WindowTask
+
+log = logging.getLogger(__name__)
 
 
 def _traits(model: Model) -> dict[str, Any]:
@@ -24,6 +29,7 @@ def _traits(model: Model) -> dict[str, Any]:
     info, axis = model.info, model.distribution_axis
     return {f"data.{role}": names for role, names in info.roles.as_keys().items()} | {
         "data.rim": info.window.boundary,
+        "data.legacy_reading": model.settings.data.legacy_reading if model.settings.data.step else None,
         "window": str(info.window),
         "time step": info.time_axis.span(),
         "grid": str(info.source.domain),
@@ -53,6 +59,15 @@ def _check_alike(models: Mapping[str, Model]) -> None:
             )
 
 
+def _squared_errors(models: list[Model]) -> Tensor | None:
+    """Return the (lead, target) errors on validation, if all are deterministic models of maps that know theirs."""
+    tasks = [each for each in models if isinstance(each, MapTask) and not each.ensemble]
+    errors = [task.fitted_spread[-1].cpu() for task in tasks if task.fitted_spread is not None]
+    if len(errors) < len(models) or any(each.isnan().all() for each in errors):
+        return None
+    return torch.stack(errors).square().mean(0)
+
+
 class MultiModelEnsemble(Model):
     """Several models whose members are pooled, or whose quantiles are averaged.
 
@@ -72,6 +87,12 @@ class MultiModelEnsemble(Model):
         members = sum(len(model.distribution_axis.labels) if model.distribution_axis else 1 for model in self.models)
         pooled = DistributionAxis(MEMBER, tuple(range(members)))
         self.distribution_axis = first.distribution_axis if self.averages else pooled
+        self.squared_errors = _squared_errors(self.models)
+        if self.squared_errors is not None:
+            log.warning(
+                "The checkpoints' forecasts are moved apart, until they spread as far as they erred on validation. "
+                "Such members are not independent, so the fair CRPS flatters them: don't compare it with another's."
+            )
 
     @property
     def tasks(self) -> list[WindowTask]:
@@ -80,6 +101,9 @@ class MultiModelEnsemble(Model):
     def predict(self, batch: Batch) -> Prediction:
         predictions = [model.predict(self._with_sites_of(model, batch)) for model in self.models]
         realizations = self._combine([each.realizations for each in predictions])
+        if self.squared_errors is not None and isinstance(first := self.models[0], MapTask):
+            area, bounds = first.area.cpu(), first.targets.bounds.cpu()
+            realizations = inflated_to_error(realizations, self.squared_errors, area, bounds)
         diagnostics = {
             name: self._combine([each.diagnostics[name] for each in predictions]) for name in self.diagnostics
         }

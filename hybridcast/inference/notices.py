@@ -1,6 +1,7 @@
 """Notices about new data that is stale, or unlike the data of training."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import torch
 from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics
+from hybridcast.data.screening import Range
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.tasks.hybrid.task import HybridTask
@@ -23,6 +25,12 @@ log = logging.getLogger(__name__)
 FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
 # Units may also change within a record, which shows in its latest steps.
 LATEST_STEPS = 8
+# A mean of this many standard deviations leaves few values on the other side of 0.
+ONE_SIDED = 1.5
+# Evaporation hardly changes its sign within a record, while ERA5 counts it downwards and most others upwards.
+EVAPORATION = re.compile(r"pet|pev|e|et[0op]?|.*evap.*", re.IGNORECASE)
+# A sign counts as reversed if this share of the values has it, and their mean is this share of training's in size.
+MOSTLY, MIRRORED = 0.9, 0.1
 
 
 def seen_state(store: ArrayStore, window: WindowSpec) -> tuple[str, ...]:
@@ -121,15 +129,18 @@ def recognise_sites(task: Model, store: ArrayStore) -> None:
 
 
 def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]) -> None:
-    """Warn of variables that lie far outside their range in training, as they would in other units."""
+    """Warn of variables that lie far outside their range in training, as in other units, or have another sign."""
     for stream, paired in info.paired.items():
         note_far_values(store.paired[stream], paired, paired.roles.names)
-    found = []
+    found, reversed_signs = [], []
     for name in names:
         statistics = info.statistics[name]
         if statistics.span is None:  # It was constant in training.
             continue
         centre, width = _training_range(statistics)
+        may_reverse = centre and name in store.index.roles.varying and _kept_its_sign(name, statistics)
+        if may_reverse and (reversal := _reversed_sign(store, name, centre)):
+            reversed_signs.append(reversal)
         if far := dict(_far_sites(store, name, centre, width)):
             furthest = max(far.values(), key=lambda value: abs(value - centre))
             typical = f"{centre:.4g} {info.units(name)}".strip()
@@ -137,6 +148,40 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
             found.append(f"{name}{where} reaches {furthest:.4g}, where training's values lay around {typical}")
     if found:
         log.warning(f"Values lie far outside the training range: {'; '.join(found)}. Check their units.")
+    if reversed_signs:
+        log.warning(
+            f"Some signs seem reversed: {'; '.join(reversed_signs)}. Providers differ in which way they count a flux, "
+            "so check that the files count it as those of training did."
+        )
+
+
+def _kept_its_sign(name: str, statistics: Statistics) -> bool:
+    """Tell whether training's values lay on one side of 0. Their range is not stored, so the mean may have to tell."""
+    clear_of_zero = abs(statistics.mean) > ONE_SIDED * statistics.std
+    return bool(statistics.nonnegative or statistics.transform or clear_of_zero or EVAPORATION.fullmatch(name))
+
+
+def _reversed_sign(store: ArrayStore, name: str, centre: float) -> str | None:
+    """Describe the sites at which a variable keeps to the other side of 0 than training's `centre`, if any does."""
+    index = store.index
+    values = store.values[:, index.roles.varying.index(name)]
+    ranges = {}
+    for site, rows in zip(index.sites, index.site_rows(), strict=True):
+        found, opposite, nonzero = Range(), 0, 0
+        for block in (values[each] for each in store.blocks(np.arange(rows.start, rows.stop))):
+            found.add(block)
+            opposite += int(np.count_nonzero(block * centre < 0))
+            nonzero += int(np.count_nonzero(np.abs(block) > 0))
+        if opposite > MOSTLY * nonzero and found.total / found.count / centre < -MIRRORED:
+            ranges[site] = found
+    if not ranges:
+        return None
+    low, high = min(each.low for each in ranges.values()), max(each.high for each in ranges.values())
+    side = "positive" if centre > 0 else "negative"
+    return (
+        f"{name}{at_named_sites(ranges)} runs from {low:.4g} to {high:.4g} here, and in training was {side}, "
+        f"around {centre:.4g}"
+    )
 
 
 def _training_range(statistics: Statistics) -> tuple[float, float]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
 from hybridcast.core.writing import SCORES, matches_checksum, refuse_to_replace
 from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_container
 from hybridcast.io.paths import is_zarr

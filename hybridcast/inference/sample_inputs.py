@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from torch import Tensor
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.settings import parse
 from hybridcast.data.sample_sources import sample_source
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import UserError, at_named_sites, listing
+from hybridcast.core.periods import EXCERPT
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
@@ -49,6 +50,7 @@ def needed_maps(
         first, last = native.period("starts", *starts)
     step = info.time_axis.duration
     kept = np.flatnonzero((times >= first - (window.past + 2) * step) & (times <= last + (window.future + 1) * step))
+    tidy = tidy.assign_attrs({EXCERPT: "true"})
     return tidy.isel(time=slice(kept[0], kept[-1] + 1)) if len(kept) else tidy.isel(time=[0, -1][: len(times)])
 
 

@@ -11,14 +11,14 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import DataSettings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.decoding import write_store
-from hybridcast.data.resampling import as_step_totals
 from hybridcast.data.roles import Roles, available
 from hybridcast.data.store import BLOCK_VALUES, ArrayStore
+from hybridcast.data.totals import as_step_totals
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import assemble, lazy
 from hybridcast.inference.matching import in_trained_units, matching_time_axis
@@ -115,8 +115,8 @@ def upscale(
             raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
     native = matching_time_axis(tidy, task.info, data)
     unread = set(task.info.roles.names) - set(roles.names)
-    accumulation = {name: period for name, period in data.accumulation.items() if name not in unread}
-    tidy = as_step_totals(tidy, roles.varying, accumulation, native)
+    data = data.model_copy(update=data.resampling_of(lambda name: name not in unread))
+    tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
     tidy = in_trained_units(tidy, task.info, roles.names, native, data.coarsen)
     coarsen = {name: method for name, method in data.coarsen.items() if name in roles.varying}
     data = data.model_copy(update={"coarsen": coarsen, "accumulation": {}, "quality": {}})

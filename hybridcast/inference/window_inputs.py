@@ -1,25 +1,26 @@
 """Maps or sites, read and matched for a trained model of them."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.record import same_data
-from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
+from hybridcast.data.coverage import log_summary
 from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
-from hybridcast.data.screening import log_summary
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import held_out_windows, rows_of
 from hybridcast.data.store import MAPS, ArrayStore
@@ -30,7 +31,7 @@ from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
-from hybridcast.io.paths import as_paths
+from hybridcast.io.paths import absolute, as_paths
 from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,18 @@ TRAINED = (
 )
 # These settings don't affect the decoded data.
 INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours"}
+# These settings describe a lone site.
+SITE_KEYS = ("site_id", "position", "area")
+
+
+def _note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
+    """Say that other files than training's are taken to be of the site that its settings described."""
+    kept = {key: settings.options.get(key) for key in SITE_KEYS if key not in given}
+    if isinstance(kept.get("area"), str):  # Each site has its own value of that static.
+        del kept["area"]
+    words = [f"data.{key}={value}".replace(", ", ",") for key, value in kept.items() if value is not None]
+    if words and absolute(settings.path) != trained.path:
+        log.warning(f"As in training, these files are read with {' '.join(words)}. For another site, give them anew.")
 
 
 class WindowInputs(Inputs):
@@ -51,6 +64,8 @@ class WindowInputs(Inputs):
 
     def __init__(self, task: Model, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         super().__init__(task, data, options, fingerprint)
+        if data is not None and not isinstance(data, xr.Dataset):
+            _note_stated_site(self.settings, task.settings.data, options)
         self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
         self._cache = self.settings.open_cache()
         self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
@@ -138,9 +153,9 @@ class WindowInputs(Inputs):
             _, store = self._training_files()
             windows = held_out_windows(store.index, info.segments, info.window, "test", self.settings.start_hours)
             if info.trained_on_test_of(info):
-                log.warning(
-                    "Some of these checkpoints trained on the first one's test data, so the scores will flatter."
-                )
+                who = "Some of these checkpoints trained on the first one's"
+                who = who if len(self.task.tasks) > 1 else "This model is a refit, which trained on its"
+                log.warning(f"{who} test data, so the scores will flatter.")
             yield store, observed_windows(store, windows, "data.split.test"), "test"
             return
         with self._store(*self._read(needs_targets=True), needs_targets=True) as store:

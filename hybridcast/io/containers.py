@@ -1,4 +1,4 @@
-"""Opening NetCDF, zarr, GRIB and ZIP files lazily. A file's content tells its format, not its name."""
+"""Opening NetCDF, zarr, GRIB and GeoTIFF lazily, also from archives. Content tells a file's format, not its name."""
 
 import math
 import re
@@ -16,13 +16,20 @@ import netCDF4
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from hybridcast.core.cache import current_cache, in_bytes
+from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
-from hybridcast.io import paths
-from hybridcast.io.conventions import decode_times
+from hybridcast.core.reading_rules import reading_rules
+from hybridcast.io import geotiff, paths
+from hybridcast.io.cf_times import decode_times
+from hybridcast.io.grib_ranges import with_step_ranges
+from hybridcast.io.unpacking import DECOMPRESSORS, decompressed, unzipped
 
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
-SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".zarr", ".zip", *GRIB_SUFFIXES)
+FILE_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", *GRIB_SUFFIXES)
+SUFFIXES = (*paths.also_compressed(FILE_SUFFIXES), ".zarr", ".zip")
+# Only maps come as GeoTIFF.
+TIFF_SUFFIXES = paths.also_compressed(geotiff.SUFFIXES)
+MAP_SUFFIXES = (*SUFFIXES, *TIFF_SUFFIXES)
 
 # Times are decoded afterwards, one variable at a time. Without cache=False, xarray keeps whatever was read whole.
 LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "decode_timedelta": False}
@@ -30,6 +37,7 @@ LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "
 RELEASE = "release"
 # The `title` attribute of hybridcast's own forecast files.
 FORECAST_TITLE = re.compile(r"(Forecast|Simulation) by hybridcast")
+ARCHIVES = ("zip", "compressed")
 DOWNLOAD_AGAIN = "Download or copy it again."
 _open_files: ContextVar[ExitStack | None] = ContextVar("open_files", default=None)
 
@@ -70,6 +78,10 @@ def is_stray_forecast(dataset: xr.Dataset, paths: Sequence[str]) -> bool:
 def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Dataset]:
     with reading(label):
         kind = _detect_format(path, label)
+        if kind == "compressed":
+            path = decompressed(path, label, max_unpacked_gb)
+            if (kind := _detect_format(path, label)) in ARCHIVES:  # It would escape the size limit.
+                raise UserError(f"{label} holds another archive. Unpack the outer one yourself.")
         if kind == "zip":
             folder = unpacked(path, label, max_unpacked_gb)
             return [
@@ -77,7 +89,8 @@ def _open_local(path: Path, label: str, max_unpacked_gb: float) -> list[xr.Datas
                 for member in _zip_members(folder, label)
                 for dataset in _open_local(member, f"{label}/{member.relative_to(folder)}", max_unpacked_gb)
             ]
-        datasets = _open_grib(path, label) if kind == "grib" else _open_groups(path, engine=kind)
+        openers = {"grib": _open_grib, "geotiff": geotiff.open_geotiff}
+        datasets = openers[kind](path, label) if kind in openers else _open_groups(path, engine=kind)
         return [_with_times_and_source(dataset, label) for dataset in datasets]
 
 
@@ -96,7 +109,7 @@ def reading(label: str) -> Iterator[None]:
 def _open_url(url: str, max_unpacked_gb: float) -> list[xr.Dataset]:
     address, options = paths.remote(url)
     try:
-        named_as_file = url.lower().endswith(SUFFIXES) and not url.lower().endswith(".zarr")
+        named_as_file = url.lower().endswith(MAP_SUFFIXES) and not url.lower().endswith(".zarr")
         if not named_as_file and paths.remote_zarr_metadata(url):
             store = xr.open_dataset(address, engine="zarr", storage_options=options or None, **LAZY)
             if not store.variables:
@@ -118,7 +131,7 @@ def _download(url: str, draft: Path) -> None:
 
 
 def _detect_format(path: Path, label: str) -> str:
-    """Tell zarr, netcdf4, grib and zip apart by a file's first bytes, and say what is wrong with any other file."""
+    """Tell the formats apart by a file's first bytes, and say what is wrong with any other file."""
     if paths.is_zarr(path):
         return "zarr"
     if path.is_dir() or not path.exists():
@@ -140,15 +153,17 @@ def _detect_format(path: Path, label: str) -> str:
         raise UserError(f"{label} is a web page (HTML or a server's error message), not data. Download it again.")
     if head.startswith(b"version https://git-lfs"):
         raise UserError(f"{label} is a Git LFS pointer, not data. Run `git lfs pull`.")
-    if head.startswith((b"\x1f\x8b", b"BZh")):
-        raise UserError(f"{label} is compressed with gzip or bzip2. Unpack it first.")
-    if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"\x0e\x03\x13\x01")):
-        raise UserError(f"{label} is GeoTIFF or HDF4. Convert it to NetCDF, as with gdal_translate -of netCDF.")
+    if head.startswith(tuple(DECOMPRESSORS)):
+        return "compressed"
+    if head.startswith(geotiff.SIGNATURES):
+        return "geotiff"
+    if head.startswith(b"\x0e\x03\x13\x01"):
+        raise UserError(f"{label} is HDF4. Convert it to NetCDF, as with gdal_translate -of netCDF.")
     # A bulletin header may come before the first message. The eighth byte is the edition.
     if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
         return "grib"
     raise UserError(
-        f"{label} is not NetCDF, zarr, GRIB or a ZIP of those. A table needs data=series and a suffix like .csv."
+        f"{label} is not NetCDF, zarr, GRIB, GeoTIFF or a ZIP. A table needs data=series and a suffix like .csv."
     )
 
 
@@ -235,8 +250,14 @@ def _open_grib(path: Path, label: str) -> list[xr.Dataset]:
     # cfgrib scans the file again for every variable unless it has an index, which by default goes beside the input.
     with tempfile.TemporaryDirectory() as scratch:
         options = {"indexpath": f"{scratch}/{{short_hash}}.idx", "errors": "raise"}
+
+        def open_messages(keys: dict[str, Any]) -> list[xr.Dataset]:
+            chosen = options | {"filter_by_keys": keys}
+            return list(cfgrib.open_datasets(str(path), backend_kwargs=chosen, cache=False, decode_timedelta=True))
+
         try:
-            return list(cfgrib.open_datasets(str(path), backend_kwargs=options, cache=False, decode_timedelta=True))
+            datasets = open_messages({})
+            return datasets if reading_rules().legacy else with_step_ranges(datasets, path, open_messages)
         except eccodes.CodesInternalError as error:
             raise ValueError(str(error)) from error
 
@@ -245,39 +266,29 @@ def holds_tables(file: str) -> bool:
     """Tell whether the file is a local ZIP with no NetCDF, zarr or GRIB in it."""
     if not file.lower().endswith(".zip") or not zipfile.is_zipfile(file):
         return False
+    containers = (*FILE_SUFFIXES, ".zarr", ".zip", *paths.ZARR_MARKERS)
     with reading(file), zipfile.ZipFile(file) as archive:
-        return not any(name.lower().endswith((*SUFFIXES, *paths.ZARR_MARKERS)) for name in archive.namelist())
+        return not any(name.lower().endswith(containers) for name in archive.namelist())
 
 
 def unpacked(path: Path, label: str, max_unpacked_gb: float) -> Path:
     """Unpack a ZIP into the cache, unless it is there already, and return its folder."""
-    with reading(label), zipfile.ZipFile(path) as archive:
-        # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
-        size = sum(member.file_size for member in archive.infolist())
-        if size > max_unpacked_gb * 1e9:
-            raise UserError(
-                f"{label} unpacks to {in_bytes(size)}, more than data.max_unpacked_gb={max_unpacked_gb:g}. "
-                f"Pass data.max_unpacked_gb={math.ceil(size / 1e9)} to allow it."
-            )
-
-        def unpack(draft: Path) -> None:
-            current_cache().require(size, f"Unpacking {label}")
-            draft.mkdir()
-            archive.extractall(draft)
-
-        return current_cache().entry("unpacked", paths.fingerprint([str(path)]), unpack)
+    with reading(label):
+        return unzipped(path, label, max_unpacked_gb)
 
 
 def _zip_members(folder: Path, label: str) -> list[Path]:
     # An archive inside an archive would escape the size limit.
     try:
-        members = [Path(file) for file in paths.find_files([str(folder)], set(SUFFIXES) - {".zip"})]
+        files = paths.find_files([str(folder)], (*FILE_SUFFIXES, ".zarr", *geotiff.SUFFIXES))
     except UserError as error:
         raise UserError(
-            f"{label} is a ZIP with no NetCDF, zarr or GRIB file in it. A local ZIP of tables needs data=series."
+            f"{label} is a ZIP with no NetCDF, zarr, GRIB or GeoTIFF in it. A local ZIP of tables needs data=series."
         ) from error
-    if nested := [member.name for member in members if _detect_format(member, f"{label}/{member.name}") == "zip"]:
-        raise UserError(f"{label} holds another ZIP, {nested[0]}. Unpack the outer one yourself.")
+    # Beside other formats, a TIFF is most likely a figure.
+    members = [Path(file) for file in [file for file in files if not file.lower().endswith(TIFF_SUFFIXES)] or files]
+    if nested := [each.name for each in members if _detect_format(each, f"{label}/{each.name}") in ARCHIVES]:
+        raise UserError(f"{label} holds another archive, {nested[0]}. Unpack the outer one yourself.")
     return members
 
 

@@ -1,6 +1,5 @@
-"""The conventions of maps and stations that xarray leaves to us: fill values, odd times, calendars and units."""
+"""The conventions of maps and stations that xarray leaves to us: fill values, calendars and units."""
 
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.units import same_units
+from hybridcast.io.missing import Code, numbers_among
 
 # CF's own two may be text, or of another precision than the data. The rest come from GDAL, NASA and home-made files.
 FILL_ATTRS = ("fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", "codemissingvalue")
@@ -51,48 +51,13 @@ def _declared_fills(variable: xr.Variable) -> set[float]:
     return {fill for fill in fills if not np.isnan(fill)}
 
 
-def mask_missing(values: np.ndarray, missing_values: Iterable[str | float] = ()) -> np.ndarray:
+def mask_missing(values: np.ndarray, missing_values: Iterable[Code] = ()) -> np.ndarray:
     """Return the values as float32, with NaN for the common fill codes, the user's own, and infinities."""
-    stated = [float(value) for value in missing_values if re.fullmatch(r"[-+]?[\d.]*\d(e[-+]?\d+)?", str(value))]
+    stated = numbers_among(missing_values)
     with np.errstate(over="ignore"):
         single = np.array(values, dtype=np.float32)
         single[np.isin(single, np.array([*FILL_CODES, *stated], np.float32)) | np.isinf(single)] = np.nan
     return single
-
-
-def decode_times(dataset: xr.Dataset) -> xr.Dataset:
-    """Decode every variable in units of "... since ...". One that can't be decoded stays as numbers."""
-    dataset = dataset.copy()
-    for name, variable in list(dataset.variables.items()):
-        units = str(variable.attrs.get("units", ""))
-        if " since " not in units or variable.dtype.kind not in "iuf" or variable.ndim > 2:
-            continue
-        try:
-            if units.lower().startswith(("month", "year")):
-                dataset[name] = _decode_months(variable, units)
-            else:
-                dataset[name] = xr.coders.CFDatetimeCoder().decode(variable.to_base_variable(), name).load()
-        except (ValueError, OverflowError, TypeError):
-            continue
-    return dataset
-
-
-def _decode_months(variable: xr.Variable, units: str) -> xr.Variable:
-    """Decode whole months or years since a date, which CF discourages and many monthly products use."""
-    unit, origin = units.split(" since ")
-    calendar = variable.attrs.get("calendar", "standard")
-    calendar = {"360": "360_day", "365": "noleap"}.get(calendar, calendar)
-    attrs = {"units": f"days since {origin}", "calendar": calendar}
-    start = xr.coders.CFDatetimeCoder(use_cftime=True).decode(xr.Variable((), 0, attrs)).values.item()
-    months = np.floor(variable.values * (12 if unit.lower().startswith("year") else 1) + 1e-3).astype(int)
-    dates = [
-        start.replace(year=start.year + years, month=month + 1, day=min(start.day, 28))
-        for years, month in (divmod(start.month - 1 + count, 12) for count in months.ravel().tolist())
-    ]
-    values = np.array(dates).reshape(variable.shape)
-    if calendar in ("standard", "gregorian", "proleptic_gregorian") and all(1678 < date.year < 2262 for date in dates):
-        values = np.array([date.isoformat() for date in dates], "datetime64[ns]").reshape(variable.shape)
-    return xr.Variable(variable.dims, values, {key: value for key, value in variable.attrs.items() if key not in attrs})
 
 
 def check_calendars(sources: Mapping[str, str]) -> None:

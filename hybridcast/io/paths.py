@@ -19,6 +19,7 @@ from hybridcast.core.registry import keywords
 
 ZARR_MARKERS = (".zmetadata", "zarr.json", ".zgroup")
 RUN_FILES = ("model.ckpt", "last.ckpt", "metrics.csv")
+COMPRESSED = (".gz", ".bz2", ".xz")
 CONNECT_SECONDS = 5
 READ_SECONDS = 60
 NETWORK_ERRORS = (OSError, aiohttp.ClientError, fsspec.FSTimeoutError)
@@ -49,6 +50,10 @@ def is_zarr(path: Path) -> bool:
     return path.is_dir() and any((path / marker).is_file() for marker in ZARR_MARKERS)
 
 
+def also_compressed(suffixes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(suffix + ending for ending in ("", *COMPRESSED) for suffix in suffixes)
+
+
 def find_files(paths: Sequence[str], suffixes: Collection[str]) -> list[str]:
     """List the files that each file, folder, glob or URL stands for, sorted and absolute. A zarr store is one file.
 
@@ -69,11 +74,14 @@ def _local_files(entry: str, endings: tuple[str, ...]) -> list[Path]:
     matches = _expand(entry)
     present = [file for match in matches for file in _walk(match, into_stores=False)]
     files = [file for file in present if file.name.lower().endswith(endings) or (".zarr" in endings and is_zarr(file))]
+    # A download may still lie beside what was unpacked from it.
+    unpacked = set(files)
+    files = [file for file in files if file.suffix.lower() not in COMPRESSED or file.with_suffix("") not in unpacked]
     if files := files or [match for match in matches if not match.is_dir() or is_zarr(match)]:
         return files
     if not any(next(match.glob("*"), None) for match in matches):
         raise UserError(f"data.path: {entry} is an empty folder. Name the folder that holds the files.")
-    examples = [ending for ending in (".nc", ".zarr", ".grib", ".csv", ".txt") if ending in endings] or endings
+    examples = [ending for ending in (".nc", ".zarr", ".grib", ".tif", ".csv", ".txt") if ending in endings] or endings
     fault = f"data.path: {entry} holds no files that end in {listing(examples)} or the like"
     if present:
         fault += f", only {listing(sorted({file.suffix or file.name for file in present}))}"
@@ -142,7 +150,8 @@ def unreachable(url: str, error: BaseException) -> UserError:
 
 def _remote_stamp(url: str) -> str:
     try:
-        if not Path(url).suffix.lower().startswith((".nc", ".gr", ".zip")) and (metadata := remote_zarr_metadata(url)):
+        named_as_file = Path(url).suffix.lower().startswith((".nc", ".gr", ".zip", ".tif", *COMPRESSED))
+        if not named_as_file and (metadata := remote_zarr_metadata(url)):
             return f"{url}\0{hashlib.sha256(metadata).hexdigest()}"
         filesystem, path = remote_filesystem(url, read_seconds=CONNECT_SECONDS)
         return f"{url}\0{sorted(filesystem.info(path).items())}"

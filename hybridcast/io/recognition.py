@@ -1,12 +1,14 @@
 """Recognising which data preset reads a user's files."""
 
 import re
+import zipfile
 from pathlib import Path
 
 from hybridcast.core.errors import UserError
-from hybridcast.io import containers, images
+from hybridcast.io import containers, geotiff, images
 from hybridcast.io.maps.axes import find_plane
-from hybridcast.io.paths import file_name, find_files
+from hybridcast.io.named_dates import find_date
+from hybridcast.io.paths import also_compressed, file_name, find_files
 from hybridcast.io.sites.camels import FORCING_FILE
 from hybridcast.io.tables import reader
 
@@ -16,31 +18,56 @@ BY_NAME = {
     "fluxnet": re.compile(r"\w+_[A-Z]{2}-\w{3}_FLUXNET\w*_(SUB|FULL)SET_.*\.csv(\.gz)?"),
     "ett": re.compile(r"ETT[hm][12]\.csv"),
 }
+NOTES = re.compile(r"readme|licen[sc]e|metadata|info")
 
 
 def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
     """Name the preset that suits the files, from their names or else from the first one's contents."""
-    files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES, *images.SUFFIXES))
+    files = find_files(paths, (*reader.SUFFIXES, *containers.MAP_SUFFIXES, *images.SUFFIXES))
     # Figures may lie among data, and a note among images.
     pictures = [file for file in files if file.lower().endswith(images.SUFFIXES)]
     if len({Path(file).parent for file in pictures}) > 1 and len(pictures) > 10 * (len(files) - len(pictures)):
-        return "images"
+        return "grid" if _are_one_series(pictures) else "images"
+    if _mostly_tiffs(files):
+        return "grid"
     files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES))
     for preset, pattern in BY_NAME.items():
         if any(pattern.fullmatch(file_name(file)) for file in files):
             return preset
     others = [file for file in files if not file_name(file).lower().endswith(reader.SUFFIXES)]
-    if not others or containers.holds_tables(others[0]):
+    if not others:
         return "series"
+    if containers.holds_tables(others[0]):
+        with zipfile.ZipFile(others[0]) as archive:
+            return "grid" if _mostly_tiffs(archive.namelist()) else "series"
     try:
         return "grid" if _holds_maps(others[0], max_unpacked_gb) else "series"
     except UserError:  # The preset's reader will say what is wrong. Under an unknown suffix, it may be a table.
         return "grid" if file_name(others[0]).lower().endswith(containers.SUFFIXES) else "series"
 
 
+def _mostly_tiffs(files: list[str]) -> bool:
+    """Tell whether TIFFs outnumber the tables, and so are more than a map of where the sites lie."""
+    names = [file_name(file).lower() for file in files]
+    tables = [name for name in names if name.endswith(reader.SUFFIXES) and not NOTES.search(name)]
+    return sum(name.endswith(containers.TIFF_SUFFIXES) for name in names) > len(tables)
+
+
+def _are_one_series(pictures: list[str]) -> bool:
+    """Tell maps in a folder for each year or variable from pictures in a folder for each class."""
+    ends = pictures[0], pictures[-1]
+    if not all(file.lower().endswith(geotiff.SUFFIXES) for file in ends):
+        return False
+    try:
+        first, last = (geotiff.footprint(Path(file)) for file in ends)
+    except (UserError, OSError):  # Without the extra, only the names can tell.
+        return all((date := find_date(file_name(file))) and date.precision != "year" for file in ends)
+    return first is not None and first == last
+
+
 def _holds_maps(file: str, max_unpacked_gb: float) -> bool:
     """Tell whether a file holds maps. A map of one cell counts as a site."""
-    if file.lower().endswith(containers.GRIB_SUFFIXES):  # Opening one means reading all of it.
+    if file.lower().endswith(also_compressed(containers.GRIB_SUFFIXES)):  # Opening one means reading all of it.
         return True
     for dataset in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
         with dataset:

@@ -3,14 +3,16 @@
 import csv
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from itertools import dropwhile
 
 import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.io.collection import Collection, text_keys
-from hybridcast.io.tables.layout import choose_delimiter
-from hybridcast.io.tables.reader import PARQUET_SUFFIXES, open_lines, read_table
+from hybridcast.io.tables.layout import choose_delimiter, with_header
+from hybridcast.io.tables.opening import open_lines
+from hybridcast.io.tables.reader import PARQUET_SUFFIXES, read_table
 from hybridcast.io.tables.table import ReadOptions, named_column
 
 
@@ -38,7 +40,7 @@ def _read_columns(file: str, names: dict[str, str], encoding: str) -> dict[str, 
     with open_lines(file, encoding) as lines:
         body = dropwhile(lambda line: not line.strip(" \t\n,;") or line.startswith("#"), lines)
         first = next(body, "")
-        layout = choose_delimiter([first], ",;\t", header_line=1)
+        layout = choose_delimiter([first], ",;\t", partial(with_header, header_line=1))
         delimiter = layout.delimiter if layout else ","
         header = [clean_text(cell) for cell in next(csv.reader([first], delimiter=delimiter), [])]
         rows = [row for row in csv.reader(body, delimiter=delimiter, strict=delimiter != "\t") if any(row)]

@@ -1,6 +1,7 @@
 """A noise vector that scales and shifts a network's normalised activations, as in FGN (Alet et al. 2025).
 
-One vector acts on all of a sample's tokens, so a member differs from the next as a whole, not cell by cell.
+One vector acts on all of a sample's tokens, so a member differs from the next as a whole. In a convolutional network it
+also seeds fields of noise, from which a member draws its own small features.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 SIZE = 32
 # The scale and shift start with this deviation. Strong noise would undo what deterministic training has learnt.
 STRENGTH = 0.05
+FIELDS, FIELD_STRENGTH = 4, 0.06
 
 
 class Modulation(nn.Module):
@@ -30,15 +32,40 @@ class Modulation(nn.Module):
         return torch.addcmul(shift, x, 1 + scale)
 
 
+class NoiseField(nn.Module):
+    """A place where white noise enters (batch, y, x, width) maps. It has no weights, and without noise does nothing."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        # A generator for each sample, and the (width, FIELDS) matrix that spreads the fields over the channels.
+        self.source: tuple[list[torch.Generator], Tensor] | None = None
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.source is None:
+            return maps
+        generators, weight = self.source
+        shape = len(maps) // len(generators), *maps.shape[1:3], FIELDS  # A sample may have been cut into tiles.
+        fields = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
+        return maps + fields.to(maps.device) @ weight.T
+
+
 class Noise(nn.Module):
-    """The source of noise for every `Modulation` of a network. The network's own weights and names stay as they are."""
+    """The source of noise for every place in a network. The network's own weights and names stay as they are."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.places = [module for module in network.modules() if isinstance(module, Modulation)]
         self.widths = [2 * place.width for place in self.places]
         self.weight = nn.Parameter(torch.randn(sum(self.widths), SIZE) * STRENGTH)
+        self.fields = [module for module in network.modules() if isinstance(module, NoiseField)]
+        self.field_weights = nn.ParameterList(torch.randn(each.width, FIELDS) * FIELD_STRENGTH for each in self.fields)
         self.pending: Iterator[Tensor] = iter(())
+
+    @property
+    def shapes(self) -> tuple[list[int], list[int]]:
+        """The widths of the places, which two networks must share to share their noise."""
+        return self.widths, [field.width for field in self.fields]
 
     @contextmanager
     def playing(self, vectors: Tensor) -> Iterator[None]:
@@ -51,6 +78,8 @@ class Noise(nn.Module):
             self.pending = iter(())
             for place in self.places:
                 place.value = None
+            for field in self.fields:
+                field.source = None
 
     def advance(self) -> None:
         if (vector := next(self.pending, None)) is not None:
@@ -58,3 +87,12 @@ class Noise(nn.Module):
             values = (vector @ self.weight.T).float() / SIZE**0.5
             for place, value in zip(self.places, values.split(self.widths, dim=1), strict=True):
                 place.value = value.contiguous()
+            if self.fields:
+                self.seed_fields(vector)
+
+    def seed_fields(self, vector: Tensor) -> None:
+        """Seed each sample's fields with bits of its vector, so that they are as repeatable as it is."""
+        seeds = vector[:, 0].float().contiguous().view(torch.int32).abs().tolist()
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        for field, weight in zip(self.fields, self.field_weights, strict=True):
+            field.source = generators, weight

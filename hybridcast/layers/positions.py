@@ -10,9 +10,9 @@ BASE = 10_000.0
 Table = Literal["learned", "sinusoidal", "none"]
 
 
-def frequencies(pairs: int) -> Tensor:
-    """Return the radians per position of each channel pair: 10000^(−2k/d), with d = 2·pairs."""
-    return BASE ** (-torch.arange(pairs) / max(pairs, 1))
+def frequencies(pairs: int, base: float = BASE) -> Tensor:
+    """Return the radians per position of each channel pair: base^(−2k/d), with d = 2·pairs."""
+    return base ** (-torch.arange(pairs) / max(pairs, 1))
 
 
 def sequence_angles(length: int, channels: int, start: int = 0) -> Tensor:
@@ -20,20 +20,20 @@ def sequence_angles(length: int, channels: int, start: int = 0) -> Tensor:
     return torch.outer(torch.arange(start, start + length), frequencies(channels // 2))
 
 
-def map_angles(rows: int, columns: int, channels: int, period: float | None = None) -> Tensor:
+def map_angles(rows: int, columns: int, channels: int, period: float | None = None, base: float = BASE) -> Tensor:
     """Return (rows · columns, channels / 2) angles, of which half turn by row and half by column.
 
     Where the map wraps after `period` columns, each pair makes a whole number of turns on the way round, so that the
     last column is as near to the first as to any other neighbour.
     """
     row_pairs = channels // 4
-    across = frequencies(channels // 2 - row_pairs)
+    across = frequencies(channels // 2 - row_pairs, base)
     if period is not None:
         one_turn = 2 * math.pi / period
         across = (across / one_turn).round() * one_turn
         across[:1] = across[:1].clamp_min(one_turn)  # On a few columns, every pair would round to no turn at all.
     row, column = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).T
-    return torch.cat([torch.outer(row, frequencies(row_pairs)), torch.outer(column, across)], dim=1)
+    return torch.cat([torch.outer(row, frequencies(row_pairs, base)), torch.outer(column, across)], dim=1)
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:

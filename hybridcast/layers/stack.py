@@ -160,18 +160,18 @@ def recomputed(block: nn.Module, x: Tensor, **context: Any) -> Tensor:
 
 
 class Stack(nn.Module):
-    """Blocks and a final norm: an encoder or, with cross-attention to a memory, a decoder."""
+    """Blocks and, if `normed`, a final norm: an encoder or, with cross-attention to a memory, a decoder."""
 
-    def __init__(self, config: TransformerConfig, decoder: bool = False) -> None:
+    def __init__(self, config: TransformerConfig, decoder: bool = False, normed: bool = True) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(Block(config, decoder) for _ in range(config.depth))
-        self.norm = config.new_norm()
+        self.norm = config.new_norm() if normed else nn.Identity()
         self.modulation = Modulation(config.width)
         self.recompute = False  # Whether training runs each block again in the backward pass, to save memory.
 
     def forward(self, x: Tensor, *, normed: bool = True, **context: Any) -> Tensor:
         """Pass the tokens through the blocks, each of which takes the `context`, and then through the norm."""
-        x = x.to(next(self.norm.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
+        x = x.to(next(self.parameters()).dtype)  # Under autocast the residual stream keeps full precision.
         for block in self.blocks:
             x = recomputed(block, x, **context) if self.recompute and torch.is_grad_enabled() else block(x, **context)
         return self.normed(x) if normed else x

@@ -46,11 +46,22 @@ class Patching:
         A stem halves the map only while the patch is even, so with one the side is a power of two.
         """
         if self.sides:
-            return self.sides[-2], self.sides[-1]
+            patch = self.sides[-2], self.sides[-1]
+            if max(patch) > max(2 * max(shape), HARMLESS_PATCH):
+                raise ValueError(f"patch={list(patch)} is far larger than the {list(shape)} map. Lower model.patch")
+            return patch
         side = DEFAULT_PATCH
         while math.prod(patch_grid(shape, (side, side))) > DEFAULT_TOKENS:
             side += side if self.stem else 1
         return side, side
+
+    def check_tokens(self, patch: tuple[int, int], per_frame: int, frames: int = 1) -> None:
+        if frames * per_frame > self.max_tokens:
+            raise ValueError(
+                f"patch={list(patch)} cuts the {'maps' if frames > 1 else 'map'} into {frames * per_frame} "
+                f"tokens, more than max_tokens={self.max_tokens}. Use a larger model.patch, cut maps with "
+                "data.tile=[64,64], or raise model.max_tokens"
+            )
 
 
 class VisionNetwork(nn.Module):
@@ -63,15 +74,8 @@ class VisionNetwork(nn.Module):
     ) -> None:
         super().__init__()
         patch = patching.cells(extent.shape)
-        if max(patch) > max(2 * max(extent.shape), HARMLESS_PATCH):
-            raise ValueError(f"patch={list(patch)} is far larger than the {list(extent.shape)} map. Lower model.patch")
         rows, columns = patch_grid(extent.shape, patch)
-        if frames * rows * columns > patching.max_tokens:
-            raise ValueError(
-                f"patch={list(patch)} cuts the {'maps' if frames > 1 else 'map'} into {frames * rows * columns} "
-                f"tokens, more than max_tokens={patching.max_tokens}. Use a larger model.patch, cut maps with "
-                "data.tile=[64,64], or raise model.max_tokens"
-            )
+        patching.check_tokens(patch, rows * columns, frames)
         period = extent.shape[1] / patch[1] if extent.periodic else None
         self.embedding = PatchEmbedding(channels, config.width, patch, extent.periodic, patching.stem)
         # A map's output lies where its token does. A series' must first find its place, which a faint table hides.

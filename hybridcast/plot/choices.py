@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from hybridcast.core.sections import Section
-from hybridcast.core.settings import Names, as_list
+from hybridcast.core.sections import Names, Section, as_list
 
 
 class Choices(Section):

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.periods import EXCERPT
+from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import to_seconds
 from hybridcast.core.units import rescaling
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
@@ -21,6 +23,7 @@ from hybridcast.data.roles import Roles, available
 from hybridcast.data.sources import Source
 from hybridcast.data.statistics import Climatology
 from hybridcast.data.store import ArrayStore
+from hybridcast.data.totals import without_running_totals
 from hybridcast.io.paths import as_paths
 from hybridcast.io.recognition import recognise
 from hybridcast.plot.forecasts import Forecasts, MapForecasts
@@ -115,6 +118,7 @@ class TruthFiles:
     def __init__(self, data: Mapping[str, Any], forecasts: Forecasts, names: Sequence[str]) -> None:
         paths = as_paths([str(path) for path in np.ravel(data["path"])])
         values = {"source": data.get("source") or recognise(paths), **data, "path": paths, "history": 1, "horizon": 1}
+        values.setdefault("legacy_reading", False)
         values.pop("region", None)  # The forecast's cells are found in the whole grid.
         self.settings = parse(DataSettings, values, "data.")
         flags = [rule.flag for rule in self.settings.quality.values() if rule]
@@ -128,6 +132,7 @@ class TruthFiles:
         if holds_maps(self.tidy) != isinstance(forecasts, MapForecasts):
             raise UserError("Of the forecast and data.path, one holds maps and the other sites. Give one kind.")
         self.native = native_time_axis(self.tidy, forecasts.time_axis)
+        self.tidy = without_running_totals(self.tidy, self.names, self.settings.accumulation, self.native)
         self.times, calendar = to_seconds(self.tidy["time"].to_numpy())
         if calendar != forecasts.time_axis.calendar:
             raise UserError(
@@ -154,7 +159,7 @@ class TruthFiles:
             margin = self.step.duration  # A coarser step is made of the finer ones around it.
             first, stop = np.searchsorted(self.times, [period[0] - margin, period[1] + margin + 1])
             first = min(first, len(self.times) - 1)
-            tidy = tidy.isel(time=slice(first, max(stop, first + 1)))
+            tidy = tidy.isel(time=slice(first, max(stop, first + 1))).assign_attrs({EXCERPT: "true"})
         cache = self.settings.open_cache()
         with cache.in_use(), cache.scratch() as folder:
             write_store(tidy, Roles(self.names), self.settings, self.native, folder)

@@ -18,6 +18,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
+from hybridcast.layers.convolutions import Convolution, TransposedConvolution
 from hybridcast.models.series import copies_of, name_in_copy
 from hybridcast.tasks.averaging import WeightAverage, has_averaging_callback
 from hybridcast.tasks.ensemble import Ensemble
@@ -55,7 +56,9 @@ class Task(lightning.LightningModule):
         self.step_lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.ensemble: Ensemble | None = None
-        self.average = WeightAverage(settings.optimizer.averaging)
+        # An ensemble's average must not reach back into its first stage, whose weights know no noise.
+        last_stage = 1 - settings.ensemble.start if settings.model.members > 1 else 1
+        self.average = WeightAverage(settings.optimizer.averaging * last_stage)
         self.rivals: dict[str, Rival] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
 
     @classmethod
@@ -145,7 +148,7 @@ class Task(lightning.LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
         if self.ensemble and not self.uses_noise:  # DDP waits for every weight's gradient.
-            loss = loss + 0 * self.ensemble.noise.weight.sum()
+            loss = loss + 0 * sum(weight.sum() for weight in self.ensemble.noise.parameters())
         batches_per_step = self.trainer.accumulate_grad_batches
         earlier = self.step_loss if batch_idx % batches_per_step else 0.0
         self.step_loss = earlier + loss.detach() / batches_per_step
@@ -192,7 +195,9 @@ class Task(lightning.LightningModule):
         tables = {name for name in weights if name_in_copy(network, name).startswith("position.")}
         matrices = {name for name, weight in weights.items() if weight.ndim == 2} - tables
         body = {name for name in matrices if name_in_copy(network, name).startswith(BODY)}
-        kernels = {f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, CONVOLUTIONS)}
+        layers = {f"{name}.weight": layer for name, layer in network.named_modules()}
+        body |= {name for name in weights if isinstance(layers.get(name), Convolution | TransposedConvolution)}
+        kernels = {name for name, layer in layers.items() if isinstance(layer, CONVOLUTIONS)}
         decaying = matrices | (kernels & weights.keys()) if self.decays_kernels else matrices
         groups: list[tuple[set[str], dict[str, Any]]] = [
             (body, {"orthogonal": self.settings.optimizer.kind == "muon"}),
@@ -203,7 +208,7 @@ class Task(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         dtype = torch.bfloat16 if self.trainer.precision.startswith("bf16") else torch.float32
-        noise = [{"params": [self.ensemble.noise.weight], "weight_decay": 0.0}] if self.ensemble else []
+        noise = [{"params": [*self.ensemble.noise.parameters()], "weight_decay": 0.0}] if self.ensemble else []
         with self.trust.granted():
             optimizer = build_optimizer(self.settings.optimizer, [*self.parameter_groups(), *noise], dtype)
             if not self.settings.scheduler.kind:

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import torch
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.record import REFIT, fold_folders
 from hybridcast.core.registry import Untrusted
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
@@ -96,6 +97,11 @@ def locate(path: str | Path, key: str = "checkpoint") -> Path:
     """Return the checkpoint's file that `key=path` names. A run's folder stands for its best checkpoint."""
     file = Path(path).expanduser()
     file = file / BEST if file.is_dir() else file
+    if not file.is_file() and (folds := fold_folders(file.parent)):
+        raise UserError(
+            f"{key}={path} is a cross-validation, which has a model for each fold. Name one, such as {folds[0]}, or "
+            f"{file.parent / REFIT}, which data.split.refit=true trains on all the data."
+        )
     if not file.is_file():
         raise UserError(f"{key}={path}: there is no file {file}. Give a run's {BEST}, or its folder.")
     return file

@@ -22,6 +22,7 @@ from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED
 from hybridcast.tasks.losses import target_loss
+from hybridcast.tasks.map_sizing import with_network_sizes
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
@@ -147,8 +148,9 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
     """
     if is_own_code(settings.model.kind) or settings.model.kind in (AUTO, *RIVAL_NAMES):
         return
-    data, factory = settings.data, NetworkFactory(settings.model)
+    data, model = settings.data, settings.model
     shape = tile_shape(data.tile, shape)
+    factory = NetworkFactory(with_network_sizes(model, shape) if model.has_levels else model)
     sizes = 1, 1, 1, data.history, max(data.horizon, 1)
     with torch.device("meta"):
         if data.series:

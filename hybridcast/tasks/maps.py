@@ -1,5 +1,7 @@
 """The tasks that predict maps in one pass, and the features, tiles and loss that they share with the rollout."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,20 +9,35 @@ from torch import Tensor, nn
 
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import Settings
-from hybridcast.data.batches import Batch
+from hybridcast.core.settings import LossSettings, Settings
+from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features, fill_forward
 from hybridcast.data.tiles import Tiling, tile_shape
 from hybridcast.data.windows import Forecast, Simulation
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout
+from hybridcast.models.unet import UShaped
+from hybridcast.tasks.base import without_tf32
+from hybridcast.tasks.inflation import FittedInflation
+from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.normals import Normals
+from hybridcast.tasks.shortcut import solve_shortcut
 from hybridcast.tasks.window import WindowTask
 
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17
+# An ensemble's members are also scored on their differences over so many cells.
+DETAIL_REACHES = (1, 2)
 NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
+
+
+def high_pass(maps: Tensor, reach: int) -> Tensor:
+    """Return each inner cell's difference from the mean of the four cells that are `reach` away."""
+    before, inner, after = slice(-2 * reach), slice(reach, -reach), slice(2 * reach, None)
+    around = maps[..., before, inner] + maps[..., after, inner] + maps[..., inner, before] + maps[..., inner, after]
+    return maps[..., inner, inner] - around / 4
 
 
 class MapTask(WindowTask):
@@ -33,7 +50,7 @@ class MapTask(WindowTask):
     area: Tensor  # (y, x), with a mean of 1.
     unobserved: Tensor  # (target, y, x): the cells without any value in training.
     local_time: Tensor  # (y, x): how far local solar time is ahead of UTC, in days.
-    location: Tensor  # (feature, y, x): what tells a tile where it lies. Whole maps need none.
+    location: Tensor  # (feature, y, x): what tells a tile, or a convolution, where it lies.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
@@ -52,6 +69,8 @@ class MapTask(WindowTask):
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.loss_function = self.build_loss(changes)
+        self.crps = Loss(LossSettings(kind="mae", weights=settings.loss.weights), *self.loss_terms(changes))
+        self.normals = Normals(info) if settings.model.has_normals else None
         longitude = grid.east if grid.geographic else np.zeros(grid.shape)
         buffers = {
             "change_scale": torch.tensor(changes)[:, None, None],
@@ -59,13 +78,18 @@ class MapTask(WindowTask):
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(info.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(longitude / 360).float().nan_to_num(),
-            "location": self.location_features() if self.tiling else torch.zeros(0, *grid.shape),
+            "location": self.location_features() if self.tiling or self.normals else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():
-            self.register_buffer(name, buffer, persistent=False)
+            # Like the normals, the mean map in `location` may be that of a parent, and not that of `info`.
+            self.register_buffer(name, buffer, persistent=name == "location" and self.normals is not None)
         shape = tile_shape(settings.data.tile, grid.shape)
         periodic = grid.periodic and shape[1] == grid.shape[1]
         self.set_network(self.build_network(NetworkFactory(settings.model), shape, periodic))
+        if settings.ensemble.inflate:
+            self.make_room_for_spread()
+        is_inflated = settings.ensemble.inflate and self.ensemble
+        self.inflation = FittedInflation(window.lead_count, len(roles.targets)) if is_inflated else None
 
     def build_network(self, factory: NetworkFactory, shape: tuple[int, int], periodic: bool) -> nn.Module:
         """Build the network for maps or tiles of this shape."""
@@ -74,6 +98,31 @@ class MapTask(WindowTask):
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         """Return the scaled (batch, time, target, y, x) targets. A rollout stops after `steps`."""
         raise NotImplementedError
+
+    def calibrate(self, train: Batches) -> None:
+        if isinstance(self.network, UShaped):
+            solve_shortcut(self.network, train, self.first_lead_errors)
+
+    def first_lead_errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the truth minus the forecast at the first lead, in units of a step's change, and each cell's area."""
+        errors = self.targets(batch.truth[:, :1]) - self.predict_scaled(batch, 1)
+        return errors[:, 0] / self.change_scale, self.crop(batch, self.area)
+
+    def fit_inflation(self, validation: Iterable[Batch]) -> bool:
+        if self.inflation:
+            self.inflation.fit(map(self.inflation_case, validation), self.area.cpu())
+        return self.inflation is not None
+
+    @torch.no_grad()
+    @without_tf32()
+    def inflation_case(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the members before any inflation, the control forecast, which has no noise, and the truth."""
+        on_device = self.on_device(batch)
+        return super().realizations(on_device).cpu(), self(on_device).cpu(), batch.truth
+
+    def realizations(self, batch: Batch) -> Tensor:
+        members = super().realizations(batch)
+        return self.inflation(members, self(batch), self.targets.bounds) if self.inflation else members
 
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
@@ -98,7 +147,8 @@ class MapTask(WindowTask):
             return self.network(*features).float()
         samples, taper = len(features[0]), torch.from_numpy(self.tiling.taper()).to(self.device)
         total, weight, corners = None, taper.new_zeros(self.tiling.grid), self.tiling.cover()
-        group_size = max(1, GROUP_CELLS // (samples * taper.numel()))
+        # A member's fields of noise are drawn group by group, so an ensemble's groups must not depend on the batch.
+        group_size = max(1, GROUP_CELLS // ((1 if self.ensemble else samples) * taper.numel()))
         for start in range(0, len(corners), group_size):
             rows, columns = self.tiling.cells(corners[start : start + group_size])
             tiles = [each[..., rows, columns].movedim(-3, 1).flatten(0, 1) for each in features]
@@ -127,6 +177,12 @@ class MapTask(WindowTask):
         start = F.pad(state, (0, 0, 0, 0, 0, len(self.change_scale) - state.shape[-3]))
         return self.targets.bounded(torch.addcmul(increment, start, self.is_residual))
 
+    def normals_at(self, batch: Batch, steps: int) -> Tensor:
+        """Return the scaled (batch, time, target, y, x) normals of a window's first steps, or zeros if it has none."""
+        if self.normals is None:
+            return self.change_scale.new_zeros(1, steps, *self.change_scale.shape)
+        return self.normals(batch.phases[:, :steps], self.crop(batch, self.normals.coefficients))
+
     def calendar_features(self, batch: Batch, step: int) -> Tensor:
         """Return (batch, feature, y, x) maps of the local time of day and of the time of year, at a window's step."""
         day, year = batch.phases[:, step, :, None, None].unbind(1)
@@ -148,7 +204,24 @@ class MapTask(WindowTask):
         leads = torch.arange(1, steps + 1, device=self.device)[:, None, None]
         weight = self.crop(batch, self.area)[:, None] / leads
         members = torch.stack(self.sample_members(lambda: self.predict_scaled(batch, steps), batch))
-        return self.loss_function(members / self.change_scale, truth / self.change_scale, batch.site, weight)
+        loss = self.loss_function(members / self.change_scale, truth / self.change_scale, batch.site, weight)
+        if self.uses_noise and self.settings.ensemble.detail:
+            return loss + self.settings.ensemble.detail * self.detail_loss(batch, members, truth, weight)
+        return loss
+
+    def detail_loss(self, batch: Batch, members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+        """Return the CRPS of the high-pass filtered maps, which penalises members that are too smooth or too noisy."""
+        total, change = members.new_zeros(()), truth[:, :1] - self.first_guess(batch)
+        for reach in DETAIL_REACHES:
+            if 2 * reach < min(truth.shape[-2:]):
+                scale = high_pass(change, reach).square().nanmean((0, 1, 3, 4)).sqrt()[:, None, None]
+                details = [high_pass(maps, reach) / scale.where(scale > 0, 1.0) for maps in (members, truth)]
+                total = total + self.crps(*details, batch.site, weight[..., reach:-reach, reach:-reach])
+        return total
+
+    def first_guess(self, batch: Batch) -> Tensor:
+        """Return the scaled (batch, 1, target, y, x) maps that are known without a network: here, the last ones."""
+        return self.targets(batch.past[:, -1:, : len(self.change_scale)]).nan_to_num(0.0) * self.is_residual
 
 
 class HorizonTask(MapTask):
@@ -212,11 +285,14 @@ class SameTimeTask(MapTask):
         self.predictors = info.scaler(roles.inputs + roles.forcings)
         self.coarse_channels = coarse_channels(info, self.settings)
         features = self.predictors.feature_count * info.window.length + self.statics.feature_count
-        features += 2 * sum(info.cycles) + len(self.location)
+        features += 2 * sum(info.cycles) + len(self.location) + (len(roles.targets) if self.normals else 0)
         return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
 
     def interpolation(self, batch: Batch) -> Tensor:
         return interpolation(batch, self.coarse_channels)
+
+    def first_guess(self, batch: Batch) -> Tensor:
+        return self.targets(self.interpolation(batch)).nan_to_num(0.0)
 
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         features = [
@@ -225,5 +301,7 @@ class SameTimeTask(MapTask):
             self.crop(batch, self.location),
             self.calendar_features(batch, batch.past.shape[1]),
         ]
+        if self.normals:
+            features.append(self.normals_at(batch, batch.phases.shape[1])[:, -1])
         output = self.run_tiled(torch.cat(features, dim=1))[:, None] * self.change_scale
-        return self.targets.bounded(self.targets(self.interpolation(batch)).nan_to_num(0.0) + output)
+        return self.targets.bounded(self.first_guess(batch) + output)

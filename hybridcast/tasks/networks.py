@@ -12,13 +12,14 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from hybridcast.core.errors import UserError, did_you_mean, is_out_of_memory, listing, total_memory
 from hybridcast.core.registry import checked, keywords, resolve
-from hybridcast.core.settings import ModelSettings, is_own_code
+from hybridcast.core.settings import LEVELLED, ModelSettings, is_own_code
 from hybridcast.models import layouts
 from hybridcast.models.series import Copies
 
 # A kind has a class for each layout of data that it takes.
 NETWORKS = {
-    "vit": ["hybridcast.models.vision:VisionToVision"],
+    "vit": ["hybridcast.models.unet:vision_transformer"],
+    "unet": ["hybridcast.models.unet:UNet"],
     "vit_scalar": ["hybridcast.models.vision:VisionTransformer"],
     "encoder": ["hybridcast.models.series:Encoder", "hybridcast.models.text:DocumentClassifier"],
     "seq2seq": [
@@ -36,7 +37,9 @@ COPIES_IN_TRAINING = 4
 MAX_WEIGHT_TENSORS = 10_000
 # Any network may be given these `model.*` keys.
 COMMON_KEYS = ("members", "summaries", "copies")
-SIZE_KEYS = ("width", "depth", "patch", "stem", "multiplier", "multiple_of", "registers", "copies")
+# `model=vit` has these keys whatever its `model.kind`. They are ignored while they are null.
+LEVEL_KEYS = ("levels", "level_depth", "shifts", "climatology")
+SIZE_KEYS = ("width", "depth", "patch", "stem", "levels", "multiplier", "multiple_of", "registers", "copies")
 
 
 class Usage(NamedTuple):
@@ -48,7 +51,7 @@ class Usage(NamedTuple):
 
 
 USAGES: dict[type, Usage] = {
-    layouts.MapLayout: Usage("maps", "model=vit or seq2seq", "data=demo, era5 or grid"),
+    layouts.MapLayout: Usage("maps", "model=vit, unet or seq2seq", "data=demo, era5 or grid"),
     layouts.MapsToMapsLayout: Usage("maps", "model=vit or seq2seq", "data=demo, era5 or grid"),
     layouts.MapsToSeriesLayout: Usage(
         "maps with a series or a class to predict", "model=vit_scalar", "data=images, or maps with data.series,"
@@ -76,14 +79,17 @@ class NetworkFactory:
 
     def __init__(self, settings: ModelSettings, key: str = "model") -> None:
         self.kind, self.key = settings.kind, key
-        self.options = {name: value for name, value in settings.options.items() if value is not None}
+        given = {name: value for name, value in settings.options.items() if value is not None or name not in LEVEL_KEYS}
+        if self.kind in LEVELLED:  # The task reads this key, and the network doesn't.
+            checked(f"{key}.", {"climatology": given.pop("climatology", False)}, {"climatology": (bool, False)})
+        self.options = {name: value for name, value in given.items() if value is not None}
         if self.kind in NETWORKS:
             classes = [pkgutil.resolve_name(name) for name in NETWORKS[self.kind]]
         else:  # The table serves only to suggest a kind for one that is misspelt.
             classes = [resolve(f"{key}.kind", self.kind, dict.fromkeys(NETWORKS, ""))]
         self.signatures = [Signature(network) for network in classes]
         accepted = [*COMMON_KEYS, *(name for signature in self.signatures for name in signature.keys)]
-        if unknown := [name for name in settings.options if name not in accepted]:
+        if unknown := [name for name in given if name not in accepted]:
             raise UserError(f"There is no key {key}.{unknown[0]}. {did_you_mean(unknown[0], accepted)}")
         faults = []
         for signature in self.signatures:

@@ -35,6 +35,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Muon (Jordan et al. 2024) in the groups marked `orthogonal`, with matmuls in `dtype`, and AdamW in the others.
 
+    A convolution's kernel counts as a matrix with a row for each index of its first dimension.
     torch.optim.Muon takes matrices only, one at a time and always in bfloat16, which most CPUs emulate very slowly.
     """
 
@@ -70,10 +71,11 @@ class Muon(torch.optim.AdamW):
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
                 state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
                 directions.append(weight.grad.lerp(state["momentum"], MOMENTUM))
-            updates = orthogonalise(torch.stack(directions).to(self.dtype))
+            updates = orthogonalise(torch.stack(directions).flatten(2).to(self.dtype))
+            rate = group["lr"] * UPDATE_RMS * max(updates.shape[1:]) ** 0.5
             for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update, alpha=-group["lr"] * UPDATE_RMS * max(shape) ** 0.5)
+                weight.add_(update.reshape(shape), alpha=-rate)
 
 
 def build_optimizer(

@@ -1,6 +1,7 @@
 """Forecasting maps step by step: the network gives one step's scaled increment, and the state is fed back."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -8,15 +9,18 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import BOUNDARY, Batch
+from hybridcast.data.batches import BOUNDARY, Batch, Batches
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import Forecast, WindowSpec
 from hybridcast.models.layouts import MapLayout
+from hybridcast.tasks.drift import Conservation, Relaxation, Restraint
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import NetworkFactory
 
 # The longest rollouts are kept for this last share of the training on rollouts.
 LONGEST_SHARE = 0.2
+# A departure from the normals is about as large as this many steps' changes.
+DEPARTURE_CHANGES = 2
 
 
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
@@ -34,12 +38,14 @@ class RolloutTask(MapTask):
 
     window_type, layout_type = Forecast, MapLayout
     is_boundary: Tensor  # (y, x): the cells whose values are prescribed.
-    max_drift: Tensor  # (state, 1, 1): how far a cell may move from its initial value, which is the range in training.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        spans = [each.span or torch.inf for each in self.state.statistics]
-        self.register_buffer("max_drift", torch.tensor(spans).reshape(-1, 1, 1), persistent=False)
+        # Forcings and a prescribed boundary may rightly take the state away from the climate of training.
+        is_free = not (info.roles.forcings or info.window.boundary)
+        steps = settings.rollout.relaxation if self.normals and not self.normals.lacks_seasons and is_free else None
+        self.restraint = Relaxation(info, steps) if steps else Restraint(info)
+        self.conservation = Conservation(info, settings.rollout.conserve)
         boundary = torch.from_numpy(self.grid.boundary(info.window.boundary))
         self.register_buffer("is_boundary", boundary, persistent=False)
 
@@ -54,8 +60,25 @@ class RolloutTask(MapTask):
             + self.statics.feature_count
             + 2 * sum(self.info.cycles)
             + len(self.location)
+            + (2 * len(roles.targets) if self.normals else 0)
         )
         return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
+
+    def calibrate(self, train: Batches) -> None:
+        super().calibrate(train)
+        self.restraint.calibrate(train.store)
+
+    def state_features(self, states: list[Tensor], normals: Tensor) -> list[Tensor]:
+        """Return what the network sees of the history's states, given their normals and those of the next step."""
+        count = states[0].shape[1]
+        departures = [state - normal[:, :count] for state, normal in zip(states, normals.unbind(1), strict=False)]
+        # Changes, not earlier states: the network would otherwise have to find them as small differences.
+        changes = [(later - earlier) / self.change_scale[:count] for earlier, later in pairwise(departures)][::-1]
+        if self.normals is None:
+            return [states[-1], *changes]
+        departure_scale = (DEPARTURE_CHANGES * self.change_scale[:count]).clamp_max(1.0)
+        normal_change = (normals[:, -1] - normals[:, -2]) / self.change_scale
+        return [departures[-1] / departure_scale, *changes, normals[:, -2], normal_change]
 
     def window_for(self, horizon: int) -> WindowSpec:
         if horizon < 1:
@@ -70,9 +93,12 @@ class RolloutTask(MapTask):
     @property
     def curriculum(self) -> list[tuple[float, int]]:
         rollout = self.settings.rollout
-        longest_from = 1 - LONGEST_SHARE * (1 - rollout.start)
+        start = self.settings.ensemble.rollout_start
+        if start is None or not self.uses_noise:
+            start = rollout.start
+        longest_from = 1 - LONGEST_SHARE * (1 - start)
         longest = self.training_horizon
-        return [(rollout.start, 1), (longest_from, min(rollout.steps, longest)), (1.0, longest)]
+        return [(start, 1), (longest_from, min(rollout.steps, longest)), (1.0, longest)]
 
     def loss_steps(self, batch: Batch) -> int:
         return self.rollout_length if self.training else super().loss_steps(batch)
@@ -87,27 +113,34 @@ class RolloutTask(MapTask):
         past, past_missing, inputs, forcings = self.scale_inputs(batch, steps)
         states, missing, outputs = list(past.unbind(1)), list(past_missing.unbind(1)), []
         state_count = past.shape[2]
-        lowest, highest = past[:, -1] - self.max_drift, past[:, -1] + self.max_drift
+        normals = self.normals_at(batch, history + steps)
+        # A tile of training has no total of its own to keep.
+        conserved = self.conservation.keeper(past[:, -1]) if not len(batch.corner) else None
+        restrained = None
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0], self.crop(batch, self.location)]
         unobserved, change_scale = self.crop(batch, self.unobserved), self.change_scale[:state_count]
         boundary = self.state(batch.streams[BOUNDARY][:, :steps]) if self.info.window.boundary else None
         for step in range(steps):
-            # Changes, not earlier states: the network would otherwise have to find them as small differences.
-            changes = [(states[-k] - states[-k - 1]) / change_scale for k in range(1, history)]
-            features = [states[-1], *changes, *missing[-history:], *fixed]
+            present, following = (normals[:, history + step + ahead] for ahead in (-1, 0))
+            features = self.state_features(states[-history:], normals[:, step : step + history + 1])
+            features += [*missing[-history:], *fixed]
             features.append(forcings[:, step : step + history + 1].flatten(1, 2))
             features.append(self.calendar_features(batch, history + step))
             if boundary is not None:  # The network is shown what the boundary is about to do.
                 is_given, prescribed = ~boundary[:, step].isnan(), boundary[:, step].nan_to_num(0.0)
                 features.append(is_given * (prescribed - states[-1]) / change_scale)
                 features.append(self.crop(batch, self.is_boundary[None]))
-            output = self.add_increment(states[-1], self.run_tiled(torch.cat(features, dim=1)) * self.change_scale)
+            increment = self.run_tiled(torch.cat(features, dim=1)) * self.change_scale
+            output = self.add_increment(states[-1], increment + (following - present * self.is_residual))
+            state, diagnostics = output.tensor_split([state_count], dim=1)
             if step >= self.training_horizon:  # Beyond the rollouts of training, a cell could drift without end.
-                output[:, :state_count] = output[:, :state_count].clamp(lowest, highest)
+                restrained = restrained or self.restraint.starting_from(past[:, -1])
+                state = restrained(state, following[:, :state_count])
+            if conserved:
+                state = conserved(state)
             if boundary is not None:
-                state = torch.where(is_given, prescribed, output[:, :state_count])
-                output = torch.cat([state, output[:, state_count:]], dim=1)
-            outputs.append(output.masked_fill(unobserved, 0.0))
+                state = torch.where(is_given, prescribed, state)
+            outputs.append(torch.cat([state, diagnostics], dim=1).masked_fill(unobserved, 0.0))
             states.append(outputs[-1][:, :state_count])
             missing.append(unobserved[:, self.state.gappy])
             if self.ensemble:

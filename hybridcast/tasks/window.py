@@ -1,7 +1,7 @@
 """What the tasks on windows of maps or sites share: scaling, members, and predicting in the files' units."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -33,7 +33,7 @@ class WindowTask(Task, Model):
     output_domain: ClassVar[type[Domain]] = Site
     window_type: ClassVar[type] = WindowSpec
     info: DatasetInfo
-    # (site + 1, lead, target): the deviation of the baseline `gaussian`. The last site stands for all others.
+    # (site + 1, lead, target): the validation RMSE of the deterministic forecast. The last site stands for all others.
     fitted_spread: Tensor | None
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
@@ -62,8 +62,11 @@ class WindowTask(Task, Model):
             self.ensemble = Ensemble(network, members, self.settings.ensemble, self.settings.seed)
             self.distribution_axis = DistributionAxis(MEMBER, tuple(range(members)))
         if self.distribution_axis:
-            shape = len(self.info.sites) + 1, self.info.window.lead_count, len(self.targets.mean)
-            self.fitted_spread = torch.full(shape, torch.nan)
+            self.make_room_for_spread()
+
+    def make_room_for_spread(self) -> None:
+        shape = len(self.info.sites) + 1, self.info.window.lead_count, len(self.targets.mean)
+        self.fitted_spread = torch.full(shape, torch.nan)
 
     @property
     def tasks(self) -> list["WindowTask"]:
@@ -71,6 +74,10 @@ class WindowTask(Task, Model):
 
     def calibrate(self, train: Batches) -> None:
         """Measure what the network's inputs and outputs are scaled by, before it trains on these batches."""
+
+    def fit_inflation(self, validation: Iterable[Batch]) -> bool:
+        """Fit the trained members' spread to their errors on these batches, and tell whether anything was fitted."""
+        return False
 
     @property
     def summarised_steps(self) -> int:
@@ -147,9 +154,12 @@ class WindowTask(Task, Model):
 
     def build_loss(self, units: list[float]) -> Loss:
         """Build the loss for scaled targets that are then divided by `units`."""
+        return Loss(self.settings.loss, *self.loss_terms(units))
+
+    def loss_terms(self, units: list[float]) -> tuple[tuple[str, ...], list[float], Tensor]:
+        """Return what any `Loss` needs to know of the targets: their names, zeros and deviations."""
         zeros = [-each.mean / each.std / unit for each, unit in zip(self.targets.statistics, units, strict=True)]
-        spreads = torch.from_numpy(self.info.site_spreads)
-        return Loss(self.settings.loss, self.info.roles.targets, zeros, spreads)
+        return self.info.roles.targets, zeros, torch.from_numpy(self.info.site_spreads)
 
     def predict_scaled(self, batch: Batch) -> Tensor:
         """Return the scaled (batch, time, target, *space) targets over the batch's future."""

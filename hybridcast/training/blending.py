@@ -1,10 +1,7 @@
 """Training `model=auto`: each network as a run of its own in a subfolder, one after the other, and then the blend."""
 
-import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +12,10 @@ import torch
 from hybridcast.core.differences import differences
 from hybridcast.core.record import NETWORKS, Record, write_config
 from hybridcast.core.settings import Settings
+from hybridcast.core.terminal import quietly
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.splits import Segment
 from hybridcast.inference.assembly import inference_batches
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
@@ -36,18 +35,6 @@ SCORING_SHARE, MIN_NETWORK_SHARE = 0.2, 0.1
 MAX_ERRORS = 2**20
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hold back the notices on the data, which were given when it was first read."""
-    log = logging.getLogger("hybridcast")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 @dataclass
 class NetworkRun:
     """One network of a blend, which is ready to train in its own folder, or to go on from the checkpoint `last`."""
@@ -58,10 +45,13 @@ class NetworkRun:
     last: Path | None
 
     @classmethod
-    def of(cls, settings: Settings, folder: Path, resuming: bool) -> "NetworkRun":
+    def of(cls, settings: Settings, folder: Path, resuming: bool, segments: tuple[Segment, ...]) -> "NetworkRun":
+        """Prepare the network to train on the blend's splits, which are the `segments`."""
         check_keys(settings)
-        with _quietly():
+        with quietly():  # The notices on the data were given when it was first read.
             datamodule = read_data(settings)
+            assert isinstance(datamodule, WindowDataModule)
+            datamodule.use_segments(segments)
             task = make_task(datamodule)
         return cls(task, datamodule, folder, resume_point(folder) if resuming else None)
 
@@ -90,7 +80,7 @@ class Blending:
         settings = with_suitable_networks(datamodule.settings, datamodule.info)
         self.seconds = allowed_seconds(settings.trainer)
         self.runs = {
-            name: NetworkRun.of(own, folder / NETWORKS / name, resuming)
+            name: NetworkRun.of(own, folder / NETWORKS / name, resuming, datamodule.info.segments)
             for name, own in network_settings(settings).items()
         }
         # The sizes that have followed from the data are stored, so that a resumed run has them too.

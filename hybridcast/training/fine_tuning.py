@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.settings import HYBRID, DataSettings, Settings, is_own_code
+from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.samples import SampleInfo
@@ -83,7 +84,7 @@ class Parent:
         }
         self.refuse_another_network(task.settings, any(map(in_body, (trained | untrained).keys() - fitting.keys())))
         task.network.load_state_dict(fitting, strict=False)
-        if task.ensemble and self.task.ensemble and task.ensemble.noise.widths == self.task.ensemble.noise.widths:
+        if task.ensemble and self.task.ensemble and task.ensemble.noise.shapes == self.task.ensemble.noise.shapes:
             task.ensemble.noise.load_state_dict(self.task.ensemble.noise.state_dict())
         fresh = untrained.keys() - fitting.keys()
         if fresh:
@@ -108,6 +109,7 @@ class WindowParent(Parent):
         return (
             parent.roles == info.roles
             and self.task.settings.model.summaries == settings.model.summaries
+            and self.task.settings.model.has_normals == settings.model.has_normals
             and type(parent.window) is type(info.window)
             and bool(parent.window.boundary) == bool(info.window.boundary)
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
@@ -141,6 +143,10 @@ class WindowParent(Parent):
         same = self.same_features(task.info, task.settings)
         fresh = self.copy_into(task, lambda name: same or in_body(name))
         self.warn_of_other_places(task, fresh)
+        if same and task.settings.model.has_normals and self.task.info.domain.matches(task.info.domain):
+            # The weights predict departures from these normals, which a short new record couldn't replace.
+            state = self.task.state_dict()
+            task.load_state_dict({name: state[name] for name in ("normals.coefficients", "location")}, strict=False)
         return fresh
 
     def warn_of_other_places(self, task: WindowTask, fresh: set[str]) -> None:

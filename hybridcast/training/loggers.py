@@ -19,7 +19,8 @@ from pydantic import Field
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record
 from hybridcast.core.registry import TARGET, instantiate, resolve
-from hybridcast.core.settings import Names, Section, Settings, parse
+from hybridcast.core.sections import Names
+from hybridcast.core.settings import Section, Settings, parse
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import pasteable, shown
 from hybridcast.evaluation.table import MEDIAN

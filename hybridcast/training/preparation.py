@@ -11,18 +11,19 @@ import lightning
 import pandas as pd
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust
-from hybridcast.core.settings import AUTO, RIVAL_NAMES, DataSettings, Settings, parse
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.samples import SampleDataModule
-from hybridcast.data.sources import LOCATORS
-from hybridcast.inference.inputs import Data, save_data
+from hybridcast.data.sources import LOCATORS, Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import NO_SUMMARIES, build_task, check_network, checked_model
+from hybridcast.tasks.map_sizing import sized_for_maps
 from hybridcast.tasks.summaries.sizing import sized
 from hybridcast.training.fine_tuning import freeze, load_parent
 
@@ -82,6 +83,8 @@ def read_data(settings: Settings) -> DataModule:
         if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
             raise UserError(NO_SUMMARIES)
         datamodule.use_settings(_with_sizes(datamodule))
+    if settings.model.has_levels and isinstance(datamodule, WindowDataModule) and datamodule.info.domain.dims:
+        datamodule.use_settings(sized_for_maps(datamodule.settings, datamodule.info, datamodule.training_steps()))
     return datamodule
 
 

@@ -39,18 +39,35 @@ class Result:
     report: Path | None
 
 
+class Scoring:
+    """The usual purpose of training: to train on the splits that the settings give, and to score the best weights."""
+
+    def read(self, settings: Settings) -> DataModule:
+        return read_data(settings.model_copy(update={"resume": None}))
+
+    def conclude(
+        self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int
+    ) -> Result | None:
+        """Evaluate, record the validation score, which marks the run as finished, and log the scores."""
+        result = evaluate(best, held_out, datamodule, tracker.folder)
+        tracker.record.validation_score = result.validation_score
+        tracker.record.write(tracker.folder)
+        tracker.log_scores(result.scores, step)
+        return result
+
+
 @without_subnormals()
-def train(settings: Settings, folder: Path) -> Result | None:
+def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
     if settings.model.kind == AUTO:
-        return train_blend(settings, folder)
+        return train_blend(settings, folder, purpose)
     if settings.model.kind in RIVAL_NAMES:
-        return train_rival(settings, folder)
+        return train_rival(settings, folder, purpose)
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
     check_keys(settings)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
-    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    datamodule = purpose.read(settings)
     task = make_task(datamodule)
     datamodule.parent = None  # Its weights have been copied, so their memory can be freed.
     record_data(record, datamodule, folder, goes_on=last is not None)
@@ -68,16 +85,16 @@ def train(settings: Settings, folder: Path) -> Result | None:
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        return conclude(evaluate(best, best, datamodule, folder), tracker, trainer.global_step)
+        return purpose.conclude(best, best, datamodule, tracker, trainer.global_step)
 
 
-def train_rival(settings: Settings, folder: Path) -> Result | None:
+def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     """Train as `train` does, for `model=linear` or `model=trees`. A resumed run keeps a fit that it has finished."""
     if not find_ranks(settings.trainer).leads:
         return None
     record, path = Record.read(folder), folder / checkpoint.BEST
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
-    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    datamodule = purpose.read(settings)
     task = make_task(datamodule)
     assert isinstance(task, RivalTask)
     assert isinstance(datamodule, WindowDataModule)
@@ -89,14 +106,14 @@ def train_rival(settings: Settings, folder: Path) -> Result | None:
             task.fit(datamodule)
             checkpoint.save(task, path)
         best = checkpoint.load(path, Task)
-        return conclude(evaluate(best, best, datamodule, folder), tracker, 0)
+        return purpose.conclude(best, best, datamodule, tracker, 0)
 
 
-def train_blend(settings: Settings, folder: Path) -> Result | None:
+def train_blend(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     """Train as `train` does, for `model=auto`."""
     started, ranks, record = time.monotonic(), find_ranks(settings.trainer), Record.read(folder)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
-    datamodule = read_data(settings.model_copy(update={"resume": None}))
+    datamodule = purpose.read(settings)
     assert isinstance(datamodule, WindowDataModule)
     blending = Blending(datamodule, folder, bool(settings.resume), started)
     record_data(record, datamodule, folder, goes_on=any(run.last for run in blending.runs.values()))
@@ -109,7 +126,7 @@ def train_blend(settings: Settings, folder: Path) -> Result | None:
     with tracker.running(blending.settings):
         *_, trainer = blending.train_networks(ranks, tracker)
         best, held_out = blending.blend(trainer.strategy.root_device)
-        return conclude(evaluate(best, held_out, datamodule, folder), tracker, trainer.global_step)
+        return purpose.conclude(best, held_out, datamodule, tracker, trainer.global_step)
 
 
 def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: bool) -> None:
@@ -121,14 +138,6 @@ def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: b
             f"start a new run from its weights with init_from={folder}."
         )
     record.data_fingerprint = fingerprint
-
-
-def conclude(result: Result, tracker: Tracker, step: int) -> Result:
-    """Record the validation score, which marks the run as finished, and log the scores."""
-    tracker.record.validation_score = result.validation_score
-    tracker.record.write(tracker.folder)
-    tracker.log_scores(result.scores, step)
-    return result
 
 
 def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path) -> Result:

@@ -127,7 +127,8 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         interval = validation_interval(arguments, steps)
         if steps == math.inf and interval and "val_check_interval" not in arguments:
             callbacks.append(ValidationByClock(VALIDATIONS))
-        if settings.model.summaries and interval and "val_check_interval" not in arguments:
+        starts_as_regression = settings.model.summaries or settings.model.has_levels
+        if starts_as_regression and interval and "val_check_interval" not in arguments:
             callbacks.append(EarlyValidation())
         is_long = steps * task.forward_passes_per_step() >= COMPILE_FROM_PASSES and seconds > COMPILE_FROM_SECONDS
         callbacks.append(hardware.Execution(task.compute_bound and is_long, datamodule.batch_size))
@@ -143,8 +144,8 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         )
     except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
         raise UserError(f"Lightning refuses the trainer.* settings: {error}") from error
-    # Without a file, the profile would go to Lightning's log, which is quietened.
-    trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
+    if arguments.get("profiler"):  # Without a file, the profile would go to Lightning's log, which is quietened.
+        trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
     trainer.loggers = [ExtraColumns(curves, trainer)]
     trainer.log_every_n_steps = curves.every  # type: ignore[attr-defined]
     return trainer

@@ -7,13 +7,14 @@ from pathlib import Path
 import torch
 
 from scripts import bench
-from scripts.bench import commands, peers, throughput
+from scripts.bench import commands, peers, tables, throughput
 
 PARTS = {
     "start": commands.start,
     "blocks": throughput.blocks,
     "path": throughput.path,
     "loader": throughput.loader,
+    "table": tables.table,
     "neuralhydrology": peers.neuralhydrology,
     "neuralforecast": peers.neuralforecast,
 }

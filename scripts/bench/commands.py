@@ -10,6 +10,7 @@ from typing import NamedTuple
 DATA = Path(os.environ.get("HYBRIDCAST_DATA", "data")).absolute()
 HYBRIDCAST = [sys.executable, "-m", "hybridcast"]
 MAPS = ["experiment=era5", f"data.path={DATA / 'era5'}"] if any(DATA.glob("era5/*")) else ["model=vit", "data=demo"]
+MAPS += ["model.levels=[]", "loss.kind=mse"]  # The benchmark is of the transformer's blocks.
 
 
 class Cost(NamedTuple):

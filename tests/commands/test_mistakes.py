@@ -84,7 +84,7 @@ def test_a_finished_run_is_not_trained_over(map_run, files, here):
 
 def test_a_diverging_loss_gives_a_hint_and_keeps_the_last_good_weights(files, here):
     line = "optimizer.lr=1000 optimizer.warmup=1 optimizer.weight_decay=0 trainer.max_steps=1000"
-    line += " trainer.val_check_interval=2 compile=false"
+    line += " trainer.val_check_interval=2 compile=false model.levels=[]"
     message = refusal(f"train {TINY} {MAPS} {line} data.path={files['maps']} hydra.run.dir=run")
     assert "diverged" in message
     assert "optimizer.lr=1000" in message

@@ -22,7 +22,7 @@ def test_a_run_leaves_its_files_and_beats_its_baselines(map_run, forecast_run, s
 
 
 def test_training_ends_with_the_test_scores_by_lead_and_says_when_they_lose(here):
-    outcome = train("run", saved(synthetic.maps(), "data.nc"), MAPS, steps=0)
+    outcome = train("run", saved(synthetic.maps(), "data.nc"), f"{MAPS} model.levels=[]", steps=0)
     scores = read_scores("run")["test"]
     row = next(line for line in outcome.out.partition("t2m [K]")[2].splitlines() if line.startswith("12 h"))
     errors = scores[:, :, "", 0, "rmse"].drop("model").groupby(level=0).prod()
@@ -78,8 +78,8 @@ def test_a_simulation_ignores_later_forcing_and_every_observation(simulation_run
 
 
 def test_a_global_grid_has_no_seam(here):
-    """With no position table and no local time, turning the globe by whole patches turns the forecast with it."""
-    line = f"{MAPS} model.patch=2 model.position=none data.calendar=false optimizer.lr=0.03"
+    """With nothing that tells the longitude, turning the globe by whole patches turns the forecast with it."""
+    line = f"{MAPS} model.patch=2 model.climatology=false data.calendar=false optimizer.lr=0.03"
     data = synthetic.maps(60)
     train("run", saved(data, "data.nc"), line, steps=10)
     model = hybridcast.load("run")

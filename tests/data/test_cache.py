@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import DataSettings
 from hybridcast.data import decoding
 from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hybridcast.data import decoding, store
+from hybridcast.data.screening import Screen, screening_notices
 from tests import synthetic
 from tests.running import prepared, saved, succeed, train
 
@@ -54,3 +55,72 @@ def test_inspect_and_a_run_from_the_cache_name_it_too(here):
     assert notice in succeed(f"inspect {keys} data.path={path}").out
     for run in ("first", "second"):
         assert train(run, path, f"model=lstm {keys}", steps=0).err.count(notice) == 1
+
+
+def screened(name, values, **attributes):
+    screen = Screen(name, attributes)
+    screen.add(np.array(values, np.float32), lambda position: "here")
+    screen.end_site()
+    return " ".join(screening_notices([screen]))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "remedy"),
+    [
+        ("WVHT", [1, 2.5, 99, 1.5, 99], "data.missing_values.WVHT=99"),
+        ("snow depth", [10, 997, 30, 998, 999, 997, 998], "'data.missing_values.snow_depth=[997,998,999]'"),
+        ("snow", [0, 0, 997, 0], "data.missing_values.snow=997"),
+        ("2m_wind", [1, 2, -99.9], "data.missing_values._2m_wind=-99.9"),
+        ("precipitation", [0, -1, 25, 3], "data.missing_values.precipitation=-1"),
+        ("RH", [0, -1, 25, 110, 0, -1], "data.missing_values.RH=-1"),
+        ("rain", -np.arange(20), "Check its sign"),
+    ],
+)
+def test_a_likely_code_is_named_with_the_key_that_masks_it(name, values, remedy):
+    assert remedy in screened(name, values)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("pressure", range(985, 1000)),
+        ("pressure", [996, 997, 998, 997]),
+        ("humidity", [*range(60, 100), 99, 99]),
+        ("tp", [0, 0, 0.01, -1e-8, -1e-8]),
+        ("precipitation_anomaly", [3, -1, 2, -4]),
+        ("tmin", [-1, -1, 0, *range(25)]),
+        ("terrain", [-3, 10, 200]),
+    ],
+)
+def test_true_values_are_no_codes(name, values):
+    assert not screened(name, list(values))
+
+
+def test_a_site_in_one_block_has_the_outliers_that_it_has_in_several():
+    random, found = np.random.default_rng(0), 0
+    for _ in range(200):
+        values = random.gamma(1, 1, 80) * (random.random(80) < random.random()) + random.choice([0, 10, -300])
+        values[:2] = np.nan, 10 ** random.uniform(1, 5)
+        screens = Screen("whole"), Screen("in parts")
+        for screen, parts in zip(screens, (1, 2), strict=True):
+            for block in np.split(values.astype(np.float32), parts):
+                screen.add(block, lambda position: "here")
+            screen.end_site()
+        assert screens[0].outliers == screens[1].outliers
+        found += bool(screens[0].outliers)
+    assert 20 < found < 180
+
+
+def test_sites_that_are_screened_together_have_the_outliers_that_each_has_alone():
+    random = np.random.default_rng(0)
+    sites = [random.gamma(1, 1, random.integers(40, 90)) + random.choice([0, 10, -300]) for _ in range(200)]
+    for values in sites:
+        values[:2] = np.nan, 10 ** random.uniform(1, 5)
+    edges = np.cumsum([0, *map(len, sites)])
+    alone, together = Screen("alone"), Screen("together")
+    for start, values in zip(edges, sites, strict=False):
+        alone.add(values.astype(np.float32), lambda position, start=start: f"in row {start + position[0]}")
+        alone.end_site()
+    together.add_sites(np.concatenate(sites).astype(np.float32), edges, lambda position: f"in row {position[0]}")
+    assert together.outliers == alone.outliers
+    assert 20 < len(alone.outliers) < 180

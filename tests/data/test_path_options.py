@@ -3,8 +3,8 @@
 import pytest
 
 import hybridcast
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.record import read_config
-from hybridcast.core.settings import DataSettings
 from hybridcast.data.sources import Source
 from tests import synthetic
 from tests.running import SIMULATION, saved, train

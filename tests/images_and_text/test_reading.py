@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.data.sample_sources import sample_source
 from hybridcast.io.collection import split
 from tests import synthetic

@@ -121,3 +121,32 @@ def test_unchanged_images_and_a_lone_checkpoint_get_none(here):
     train("run", synthetic.pictures(here / "data"), IMAGES, steps=0)
     for checkpoint in ("run", shutil.copy("run/model.ckpt", here)):
         assert "has changed" not in succeed(f"evaluate checkpoint={checkpoint} output=out").err
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_flux_that_is_counted_the_other_way_is_named(sign, caplog):
+    data = synthetic.sites(80)
+    data["pet"] = data["wind"].copy(data=sign * np.resize(np.linspace(0.4, 4, 10), data["wind"].shape))
+    forecaster = untrained(data, inputs=["pet", "wind"])
+    forecaster.predict(data)
+    assert "reversed" not in warnings(caplog)
+    forecaster.predict(data.assign(pet=data["pet"].where(data["site"] != "birch", -data["pet"])))
+    assert f"pet at birch runs from {'-4 to -0.4' if sign > 0 else '0.4 to 4'} here" in warnings(caplog)
+
+
+def test_the_area_of_training_is_named_for_other_files(here):
+    table = synthetic.sites(80, ids=["elm"]).isel(site=0, drop=True)[["flow", "rain"]].to_pandas()
+    for name in ("elm.csv", "oak.csv"):
+        table.rename(columns={"flow": "flow (m3/s)"}).to_csv(name)
+    train(
+        "run",
+        "elm.csv",
+        "model=lstm data=series data.targets=[flow] data.history=4 data.horizon=1 data.area=43.2",
+        steps=1,
+    )
+    assert (
+        "read with data.area=43.2. For another site"
+        in succeed("predict checkpoint=run data.path=oak.csv output=oak.nc").err
+    )
+    for number, words in enumerate(("data.path=elm.csv", "data.path=oak.csv data.area=7")):
+        assert "another site" not in succeed(f"predict checkpoint=run {words} output={number}.nc").err

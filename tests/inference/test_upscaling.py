@@ -78,6 +78,8 @@ def test_hourly_rain_becomes_the_days_rain_of_training(here, trained, name, unit
     train("run", saved(data, "data.nc"), f"model=lstm {SIMULATION} optimizer.lr=0.05")
     model, hours = hybridcast.load("run"), xr.date_range("2001", periods=2400, freq="h")
     hourly = data[["rain", "rate"]].reindex(time=hours, method="ffill").rename(rain=name)
+    if name == "tp":  # ERA5 stamps each total at the end of its hour.
+        hourly["time"] = hours.shift(1)
     maps = synthetic.on_a_grid(hourly.assign({name: (hourly[name] * factor).assign_attrs(units=units)}), (2, 3))
     assert_same(model.predict(maps, options={"names": {"rain": name}, "step": "1D"}), model.predict(unknown(data)))
     with pytest.raises(hybridcast.UserError, match="Only predict takes maps"):

@@ -1,3 +1,6 @@
+import bz2
+import gzip
+import lzma
 import sys
 import zipfile
 
@@ -6,7 +9,8 @@ import pytest
 import xarray as xr
 
 from hybridcast.core.errors import UserError
-from hybridcast.io.containers import open_container
+from hybridcast.io.containers import SUFFIXES, open_container
+from hybridcast.io.paths import find_files
 
 
 @pytest.fixture
@@ -102,3 +106,26 @@ def test_a_file_with_strings_can_be_open_twice(tmp_path):
         with open_container(path)[0] as again:
             assert list(again.site.values) == ["elm", "oak"]
     assert list(kept.flow.values) == [1, 2]
+
+
+@pytest.mark.parametrize(("library", "suffix"), [(gzip, "gz"), (bz2, "bz2"), (lzma, "xz")])
+def test_compressed_netcdf_is_unpacked_elsewhere_and_within_the_limit(tmp_path, dataset, library, suffix):
+    content = library.compress(bytes(dataset.to_netcdf(engine="netcdf4")))
+    (file := tmp_path / f"a.nc.{suffix}").write_bytes(content)
+    with pytest.raises(UserError, match=r"more than data\.max_unpacked_gb=1e-06"):
+        open_container(str(file), max_unpacked_gb=1e-6)
+    xr.testing.assert_equal(open_container(str(file))[0], dataset)
+    assert find_files([str(tmp_path)], SUFFIXES) == [str(file)]
+    for damaged in (content[:-20], content[:20] + bytes(40) + content[60:]):
+        file.write_bytes(damaged)
+        with pytest.raises(UserError, match="is truncated or damaged"):
+            open_container(str(file))
+    file.write_bytes(library.compress(content))
+    with pytest.raises(UserError, match="holds another archive"):
+        open_container(str(file))
+
+
+def test_a_download_beside_its_unpacked_copy_is_passed_over(tmp_path):
+    for name in ("a.nc", "a.nc.gz", "b.nc.gz"):
+        (tmp_path / name).touch()
+    assert find_files([str(tmp_path)], SUFFIXES) == [str(tmp_path / "a.nc"), str(tmp_path / "b.nc.gz")]

@@ -12,6 +12,8 @@ TRAIN = (
 )
 TRANSFORMER = "model.width=8 model.depth=1 model.heads=2 model.multiple_of=8 model.dropout=0"
 VIT = f"model=vit {TRANSFORMER} model.patch=2"
+# The release has no convolutional levels. Fine-tuning must find that out from the checkpoint.
+PLAIN_VIT = f"{VIT} model.levels=[]"
 ENCODER = f"model=encoder {TRANSFORMER}"
 SEQ2SEQ = f"model=seq2seq {TRANSFORMER}"
 LSTM = "model=lstm model.width=8 model.dropout=0"
@@ -34,13 +36,13 @@ NO_DECAY = "optimizer.weight_decay=0"
 
 # Runs from start to end.
 TRAINED = {
-    "rollouts": f"{VIT} {ROLLOUTS} {DROPOUT}",
-    "ensemble": f"{VIT} {ROLLOUTS} model.members=3",
+    "rollouts": f"{PLAIN_VIT} {ROLLOUTS} {DROPOUT}",
+    "ensemble": f"{PLAIN_VIT} {ROLLOUTS} model.members=3",
     "maps_to_maps": f"{SEQ2SEQ} {MAPS} model.patch=[2,2,2] data.history=2 data.horizon=2 {NO_DECAY}",
     "maps_to_series": f"{SEQ2SEQ} {POINT} model.patch=2 data.horizon=2 {NO_DECAY}",
     "vit_scalar": f"model=vit_scalar {TRANSFORMER} {POINT} model.patch=2 model.readout=cls data.horizon=1 {NO_DECAY}",
-    "downscaling": f"{VIT} {MAPS} data.targets=[t2m] data.coarse.factor=2",
-    "rim": f"{VIT} {ROLLOUTS} data.rim=1 data.diagnostics=[t2m]",
+    "downscaling": f"{PLAIN_VIT} {MAPS} data.targets=[t2m] data.coarse.factor=2",
+    "rim": f"{PLAIN_VIT} {ROLLOUTS} data.rim=1 data.diagnostics=[t2m]",
     "encoder": f"{ENCODER} {FORECAST} model.normalize=true data.identify_sites=true",
     "adamw": f"{ENCODER} {FORECAST} {PLAIN} {DROPOUT} optimizer.kind=adamw trainer.accumulate_grad_batches=2",
     "seq2seq": (

@@ -4,8 +4,8 @@ import pytest
 
 BEGINNING, END = ("Verdict", "Training"), ("All scores", "Settings", "Data")
 SECTIONS = {
-    "map_page": ("Skill by lead", "Maps", "Spectra", "Uncertainty"),
-    "event_page": ("Events", "Maps", "Spectra"),
+    "map_page": ("Skill by lead", "Maps", "Spectra", "Drift", "Uncertainty"),
+    "event_page": ("Events", "Maps", "Spectra", "Drift"),
     "quantile_page": ("Skill by lead", "Observed and predicted", "Time series", "Scores by site", "Uncertainty"),
 }
 # For each table that is wider than the screen, once it is scrolled to its end: whether its last row's name is what

@@ -46,7 +46,7 @@ def figures(task, data, kind):
 
 def test_maps_show_several_leads_and_mark_the_worst_place(map_run):
     task, data = checkpoint.load(map_run / "model.ckpt", WindowTask), synthetic.maps(steps=25)
-    data["t2m"][20, 1, 7] += 500
+    data["t2m"][20, 1, 7] += 50
     drawn, scores = figures(task, data, Maps)
     figure = drawn["map_t2m"]
     assert "Model vit, trained on data.nc · forecast from 2001-01-03 18:00 · simulated data" in facts(figure)
@@ -61,7 +61,7 @@ def test_maps_show_several_leads_and_mark_the_worst_place(map_run):
     assert bars(figure) == ["t2m [°C]", "model − truth [°C]"]
     skill = drawn["skill_map_t2m"]
     (title, note), rmse = list(panels(skill).items())[4]
-    assert (title, note) == ("RMSE, 18 h ahead", f"worst: {rmse.max():.0f} K at 36°N 45°W")
+    assert (title, note) == ("RMSE, 18 h ahead", f"worst: {rmse.max():.1f} K at 36°N 45°W")
     assert skill.axes[4].lines[0].get_xydata().tolist() == [[-45, 36]]
     pooled = np.sqrt(np.average(rmse**2, weights=task.info.domain.area))
     assert pooled == pytest.approx(scores["all", "model", "t2m", "", 3, "rmse"])

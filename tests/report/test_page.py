@@ -40,7 +40,7 @@ def undrawn(monkeypatch):
 
 
 def test_an_ensemble_of_maps_has_every_figure_and_is_called_simulated(map_page):
-    kinds = ("rmse", "acc", "map", "member", "skill_map", "spectrum", "ranks", "bands", "crps", "spread")
+    kinds = ("rmse", "acc", "map", "member", "skill_map", "spectrum", "drift", "ranks", "bands", "crps", "spread")
     assert stems(map_page) == {"loss", "loss_first_stage", *(f"{kind}__script" for kind in kinds)}
     text = words(map_page)
     assert "could not be made" not in text

@@ -78,12 +78,13 @@ def test_a_member_depends_on_neither_its_batch_nor_the_horizon(ensemble_run):
 
 def test_the_first_stage_is_an_ordinary_run_and_stays_as_it_ended(here):
     path = saved(synthetic.maps(), here / "data.nc")
-    train("plain", path, f"{MAPS} rollout.steps=1", 6)
-    train("both", path, f"{MAPS} rollout.steps=1 model.members=2", 12)
+    line = f"{MAPS} rollout.steps=1 optimizer.averaging=0 ensemble.start=0.5 ensemble.inflate=false"
+    train("plain", path, f"{line} trainer.val_check_interval=6", 6)
+    train("both", path, f"{line} model.members=2", 12)
     both = weights("both/model.ckpt")
     for name, weight in weights("plain/model.ckpt").items():
         torch.testing.assert_close(both[name.replace("network.", "ensemble.deterministic.")], weight)
-        assert not torch.equal(both[name], weight)
+        assert torch.equal(both[name], weight) != name.startswith("network.")
 
 
 @pytest.mark.parametrize("kind", ["encoder", "seq2seq", "lstm"])

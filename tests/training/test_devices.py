@@ -144,7 +144,7 @@ def test_members_share_their_dropout_on_an_apple_gpu(here, apple, monkeypatch):
 
 def test_an_apple_gpu_is_not_compiled_for_unasked(map_run, here, apple, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    line = f"{MAPS} trainer.val_check_interval=1 early_stopping.patience=1 early_stopping.min_delta=99"
+    line = f"{MAPS} compile=auto trainer.val_check_interval=1 early_stopping.patience=1 early_stopping.min_delta=99"
     assert ", compiled" in train("cpu", map_run.parent / "data.nc", line, steps=5000).err
     with apple:
         assert ", uncompiled" in train("gpu", map_run.parent / "data.nc", f"{line} {ON_APPLE}", steps=5000).err

@@ -24,7 +24,8 @@ def scaled(data, factor):
 
 def changed_parts(before, after):
     before, after = weights(before / "model.ckpt"), weights(after / "model.ckpt")
-    changed = [name for name in after if name not in before or not torch.equal(before[name], after[name])]
+    learnt = after.keys() - {"fitted_spread", "restraint.extremes", "normals.coefficients", "location"}
+    changed = [name for name in learnt if name not in before or not torch.equal(before[name], after[name])]
     return {re.sub(r"^network\.(\d+\.)?", "", name).partition(".")[0] for name in changed}
 
 
@@ -128,9 +129,9 @@ def test_frozen_parts_keep_their_weights(run, line, request, here):
 def test_other_variables_on_another_grid_keep_the_body(map_run, here):
     path = saved(synthetic.maps(60).isel(latitude=slice(3)).rename(msl="sp"), "data.nc")
     outcome = train("run", path, f"{MAPS} init_from={map_run} freeze=[encoder]")
-    assert "start afresh: embedding, head, position" in outcome.err
+    assert "start afresh: embedding, head." in outcome.err
     assert "trained on part of this run's test period" in outcome.err
-    assert changed_parts(map_run, here / "run") == {"embedding", "head", "position"}
+    assert changed_parts(map_run, here / "run") == {"embedding", "head"}
     assert "no trained weights" in refusal(f"train {TINY} {MAPS} data.path={path} init_from={map_run} freeze=[head]")
 
 

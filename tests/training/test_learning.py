@@ -49,8 +49,9 @@ def test_convolution_kernels_decay_and_their_biases_do_not(data, line, stem):
     torch.testing.assert_close(decayed[f"{stem}.bias"], kept[f"{stem}.bias"])
 
 
-def test_a_position_table_of_another_region_is_named(map_run):
-    line, maps = f"{MAPS} init_from={map_run}", synthetic.maps(40)
+def test_a_position_table_of_another_region_is_named():
+    line, maps = f"{MAPS} init_from=parent", synthetic.maps(40)
+    train("parent", saved(maps, "parent.nc"), f"{MAPS} model.shifts=false", steps=1)
     assert "position table" not in train("same", saved(maps, "same.nc"), line, steps=1).err
     moved = saved(maps.assign_coords(latitude=maps.latitude.copy(data=[50.0, 45, 40, 35, 30])), "moved.nc")
     assert "position table" in train("moved", moved, line, steps=1).err

@@ -40,7 +40,7 @@ def test_bfloat16_weights_learn_a_pressure_as_well_as_float32_ones(map_run):
     train("run", map_run.parent / "data.nc", f"{MAPS} optimizer.lr=0.03 trainer.precision=bf16-true", steps=100)
     ours, usual = (read_scores(run)["test", "model", "msl", "", 1, "rmse"] for run in ("run", map_run))
     assert ours == pytest.approx(usual, rel=0.1)
-    assert weights("run/last.ckpt")["network.embedding.linear.weight"].dtype == torch.bfloat16
+    assert torch.load("run/last.ckpt")["trained_weights"]["network.embedding.linear.weight"].dtype == torch.bfloat16
     assert stored_dtypes() == {torch.float32}
 
 

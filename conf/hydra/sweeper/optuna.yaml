@@ -13,6 +13,11 @@ hydra:
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
         model.width: choice(64, 128, 192)
         model.depth: range(2, 9, 2)
+      unet:
+        optimizer.lr: tag(log, interval(1e-3, 2e-2))
+        optimizer.weight_decay: tag(log, interval(1e-2, 1.0))
+        model.width: choice(48, 64, 96, 128)
+        model.depth: range(1, 5)
       encoder: &small_transformer
         optimizer.lr: tag(log, interval(3e-4, 2e-2))
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))

@@ -1,7 +1,6 @@
 """Choosing settings under which the files train, with the code that training itself uses."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,13 +10,17 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.commands.inspection.survey import Survey, with_choices
+from hybridcast.commands.inspection.targets import is_measurement, is_usual_target
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, counted
-from hybridcast.core.settings import DataSettings, Settings
+from hybridcast.core.settings import Settings
+from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
+from hybridcast.data.folds import SPLITS
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
-from hybridcast.data.splits import SHARES, assign_splits, rows_of, windows_by_split, with_observations
+from hybridcast.data.splits import assign_splits, rows_of, windows_by_split, with_observations
 from hybridcast.data.store import Index
 from hybridcast.data.windows import WindowSpec
 
@@ -25,11 +28,6 @@ from hybridcast.data.windows import WindowSpec
 MIN_STEPS = 5
 # This limits the targets of a table only. Maps are forecast as one state.
 MAX_TARGETS = 8
-# These columns describe other columns, count the rows or repeat the date.
-FLAG = re.compile(
-    r"(^|[_ :])(qc|qn|qa|flag|cd|code|quality|id|index)([_ ]|$)|^(year|month|day|doy|hour|decimal date|record|#)$",
-    re.IGNORECASE,
-)
 # Where more of the steps than this follow a gap, a coarser step is sought.
 MAX_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
@@ -43,6 +41,7 @@ class Rows:
 
     index: Index
     valid: np.ndarray
+    notices: list[str]
 
     @classmethod
     def of(cls, tidy: xr.Dataset, data: DataSettings) -> "Rows":
@@ -50,7 +49,7 @@ class Rows:
         decoder = Decoder(tidy, roles, data, native_time_axis(tidy))
         valid = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
         present = valid[:, required_channels(roles, data)].any(axis=1) | decoder.index.domain.keeps_empty_steps
-        return cls(replace(decoder.index, present=np.asarray(present)), valid)
+        return cls(replace(decoder.index, present=np.asarray(present)), valid, decoder.notices)
 
     @property
     def gap_share(self) -> float:
@@ -105,24 +104,27 @@ class Plan:
         taken |= {rule.flag for rule in data.quality.values() if rule}
         timed = [name for name, variable in variables.items() if name not in taken and variable.valid is not None]
         usable = [name for name in timed if variables[name].changes]
-        usable = [name for name in usable if not FLAG.search(name)] or usable
+        usable = [name for name in usable if is_measurement(name, tidy[name].attrs)] or usable
         if not usable:
             raise UserError("Nothing in these files changes in time, so there is nothing to forecast.")
         rows = Rows.of(self._one_cell(tidy), with_choices(data, {"targets": usable, "statics": []}))
         try:
-            training = rows_of(rows.index, assign_splits(rows.index, data.split), "train")
+            training = rows_of(rows.index, assign_splits(rows.index, data), "train")
         except UserError:  # It is reported when the windows are counted.
             training = rows.index.present
         shares = dict(zip(usable, rows.valid[training].mean(axis=0), strict=False))
-        fullest = sorted(usable, key=lambda name: -round(shares[name], 1))
+        enough = max(shares.values()) / 2
+        fullest = sorted(
+            usable, key=lambda name: (shares[name] < enough, not is_usual_target(name), -round(shares[name], 1))
+        )
         fullest = fullest if holds_maps(tidy) else fullest[:MAX_TARGETS]
-        targets = [name for name in usable if name in fullest and shares[name] >= shares[fullest[0]] / 2]
+        targets = [name for name in usable if name in fullest and shares[name] >= enough]
         if targets != timed or "targets" in self.choices:
             self.choices["targets"] = targets
         if len(targets) < len(timed):
             self.notes.append(
-                f"The command predicts {len(targets)} of the {len(timed)} variables: the fullest of those that change. "
-                "Name the ones you want in data.targets, and those that help in data.forcings or data.inputs."
+                f"The command predicts {len(targets)} of the {len(timed)} variables: the fullest measurements that "
+                "change. Name the ones you want in data.targets, and those that help in data.forcings or data.inputs."
             )
 
     def _one_cell(self, tidy: xr.Dataset) -> xr.Dataset:
@@ -151,12 +153,14 @@ class Plan:
         time_axis = rows.index.time_axis
         steps = [time_axis.setting.replace("d", "D")]
         if rows.gap_share > MAX_GAPS:
+            steps = steps if time_axis.duration <= DAY else []  # Most values would be moved by days.
             steps += [step for step in COARSER_STEPS if time_axis.with_step("", step).duration > time_axis.duration]
         for step in steps:
             with suppress(UserError):
                 even = Rows.of(tidy, with_choices(data, {"step": step}))
                 if even.gap_share <= min(rows.gap_share / 2, MAX_GAPS) and even.valid.mean() > rows.valid.mean() / 2:
                     self._choose(f"The times are uneven, so the command evens them with data.step={step}.", step=step)
+                    self.notes += even.notices
                     return even
         return rows
 
@@ -172,8 +176,8 @@ class Plan:
     def _choose_window(self, rows: Rows) -> None:
         """Keep the given window if it fits. Otherwise take the longest shorter one that leaves enough to learn from."""
         data, index = self.data, self.index
-        segments = assign_splits(index, data.split)
-        split_rows = {split: rows_of(index, segments, split) for split in SHARES}
+        segments = assign_splits(index, data)
+        split_rows = {split: rows_of(index, segments, split) for split in SPLITS}
         for name, valid in zip(index.roles.varying, rows.valid[split_rows["train"]].any(axis=0), strict=True):
             if not valid:
                 raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")

@@ -1,5 +1,6 @@
 """The lines that `hybridcast inspect` prints."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,15 +8,19 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.commands.inspection.plan import Plan
-from hybridcast.commands.inspection.survey import Survey, native_times, with_choices
+from hybridcast.commands.inspection.resampled import Resampled
+from hybridcast.commands.inspection.survey import Survey, native_times
 from hybridcast.core.cache import in_bytes
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import counted, listing
-from hybridcast.core.settings import DataSettings
-from hybridcast.data.decoding import Decoder, holds_maps
-from hybridcast.data.roles import Roles, available
+from hybridcast.data.coverage import describe_gaps
+from hybridcast.data.decoding import holds_maps
+from hybridcast.data.roles import available
 from hybridcast.data.sample_sources import sample_source
-from hybridcast.data.screening import Range, describe_gaps
+from hybridcast.data.screening import Range
+from hybridcast.data.splits import describe_fold, describe_periods
+from hybridcast.data.store import Index
 
 # With more variables than this, one on levels takes a single row.
 MAX_ROWS = 24
@@ -23,14 +28,15 @@ MAX_CLASSES = 40
 
 
 def describe_files(survey: Survey, plan_notes: list[str]) -> Iterator[str]:
+    resampled = Resampled.of(survey)
     yield from _place(survey)
-    yield from _period(survey)
+    yield from _period(survey, resampled.index)
     yield ""
-    yield from _aligned(_table(survey), numbers=range(2, 6))
+    yield from _aligned(_table(survey, resampled.ranges), numbers=range(2, 6))
     if survey.steps_read < (steps := survey.tidy.sizes.get("time", 0)):
         yield f"These figures and the windows below come from {survey.steps_read:,} of the {steps:,} times."
         yield "A wrong value at another time won't show here, but train checks every one."
-    if notes := [*survey.notes, *_faults(survey), *plan_notes]:
+    if notes := dict.fromkeys([*survey.notes, *_faults(survey), *resampled.notices, *plan_notes]):
         yield from ["", *(f"- {note}" for note in notes)]
     yield ""
 
@@ -39,43 +45,47 @@ def _place(survey: Survey) -> Iterator[str]:
     tidy = survey.tidy
     if tidy.attrs.get("simulated"):
         yield "This data is simulated."
-    if holds_maps(tidy):
-        grid = Grid.of(tidy)
-        yield f"Grid:   {grid}" + (", round the globe" if grid.periodic else "")
-    else:
+    if not holds_maps(tidy):
         yield f"Sites:  {tidy.sizes['site']:,} ({listing(tidy['site'].to_numpy())})"
+        return
+    grid = Grid.of(tidy)
+    yield f"Grid:   {grid}" + (", round the globe" if grid.periodic else "")
+    layout = json.loads(tidy.attrs["layout"])
+    if grid.geographic and layout["sheets"] and all(axis["name"] for axis in layout["axes"].values()):
+        ends = (f"{axis} {tidy[axis][0]:.8g} to {tidy[axis][-1]:.8g}" for axis in grid.dims)
+        yield f"        In its own coordinates, {', '.join(ends)}"
 
 
-def _period(survey: Survey) -> Iterator[str]:
-    """Describe the times as the files have them, before `data.step`."""
-    tidy = survey.tidy
-    if not tidy.sizes.get("time"):
+def _period(survey: Survey, index: Index | None) -> Iterator[str]:
+    """Describe the steps that training gets, after `data.step`."""
+    if index is None:
         yield "Period: none; nothing varies in time"
         return
-    native, times = native_times(tidy)
+    native, times = native_times(survey.tidy)
     calendar = "" if native.calendar == "standard" else f", in the {native.calendar} calendar"
-    if tidy.sizes["time"] == 1:
+    if len(times) == 1:
         yield f"Period: the single time {native.format(times[0])}{calendar}"
         return
-    as_they_are = with_choices(survey.data, {"step": None, "finest_step": None, "quality": {}})
-    index = Decoder(tidy, Roles(()), as_they_are, native).index
     if not len(index.times):
+        yield f"Period: none; the files hold no whole step of {index.time_axis.span()}"
         return
     lengths = np.bincount(index.site_of, minlength=len(index.sites))
     steps = " to ".join(dict.fromkeys(f"{length:,}" for length in (lengths.min(), lengths.max())))
+    each_site = " a site" if len(index.sites) > 1 else ""
+    origin = "" if index.time_axis == native else f", from the files' steps of {native.span()}"
     yield f"Period: {index.period()}{calendar}"
-    yield f"Step:   {native.span()}; {steps} steps" + (" a site" if len(index.sites) > 1 else "")
+    yield f"Step:   {index.time_axis.span()}; {steps} steps{each_site}{origin}"
     yield f"Gaps:   {describe_gaps(index) or 'none'}"
 
 
-def _table(survey: Survey) -> list[list[str]]:
+def _table(survey: Survey, by_name: dict[str, Range]) -> list[list[str]]:
     groups = defaultdict(list)
     for name in survey.variables:
         family = survey.tidy[name].attrs.get("family") if len(survey.variables) > MAX_ROWS else None
         groups[(family, True) if family else (name, False)].append(name)
     rows = [["variable", "units", "min", "mean", "max", "missing", ""]]
     for (label, _), names in groups.items():
-        ranges = [survey.variables[name].screen.range for name in names]
+        ranges = [by_name[name] for name in names]
         attrs = survey.tidy[names[0]].attrs
         count = sum(each.count for each in ranges)
         numbers = ["", "", ""]
@@ -116,7 +126,7 @@ def _aligned(rows: list[list[str]], numbers: range) -> Iterator[str]:
 def _faults(survey: Survey) -> Iterator[str]:
     tidy, variables = survey.tidy, survey.variables
     maps = holds_maps(tidy)
-    remedy = " data.missing_values would mask it, in every variable." if "missing_values" in survey.data.options else ""
+    maskable = "missing_values" in survey.data.options
     kinds: dict[str, list[str]] = defaultdict(list)
     for name, variable in variables.items():
         values = variable.screen.range
@@ -134,7 +144,10 @@ def _faults(survey: Survey) -> Iterator[str]:
             kinds["Absent at some sites"].append(f"{name} ({sites[0] if len(sites) == 1 else f'{len(sites)} sites'})")
         for value, count in values.suspects().items():
             often = counted(count, "time")
+            remedy = f" {variable.screen.remedy([value])} would mask it." if maskable else ""
             yield f"{name} is {value:g} {often}, far from its other values. Is it a fill value?{remedy}"
+        if negative := variable.screen.negative_amounts():
+            yield negative
         if wild := variable.screen.wild_values():
             yield f"Far from all other values: {listing(wild)}."
     for kind, names in kinds.items():
@@ -150,9 +163,11 @@ def describe_plan(plan: Plan) -> Iterator[str]:
     for split, (chosen, windows) in plan.splits.items():
         sites = len(np.unique(index.site_of[chosen]))
         where = f"at {sites} of the sites" if sites < len(index.sites) else ""
-        rows.append([f"  {split}", index.period(chosen), counted(windows, "window"), where])
+        rows.append([f"  {split}", describe_periods(index, chosen), counted(windows, "window"), where])
     yield f"Windows of {plan.window}, at steps of {index.time_axis.span()}:"
     yield from _aligned(rows, numbers=range(2, 3))
+    if division := describe_fold(plan.data.split):
+        yield division
     cache = plan.data.open_cache()
     yield f"Cache:  {in_bytes(plan.cache_bytes)} in {cache.folder}, whose disk has {in_bytes(cache.free)} free"
     if not cache.fits(plan.cache_bytes):

@@ -1,23 +1,28 @@
 """Reading the files to learn each variable's range, and where it has values."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import Undecided, listing
-from hybridcast.core.settings import DataSettings, parse
+from hybridcast.core.settings import parse
 from hybridcast.core.terminal import progress_bar
-from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.decoding import holds_maps, native_time_axis
+from hybridcast.data.outliers import Locator, locator
+from hybridcast.data.reading import LONE_STEP
 from hybridcast.data.roles import assign_roles, names_to_read
-from hybridcast.data.screening import Locator, Screen, locator
+from hybridcast.data.screening import Screen
 from hybridcast.data.sources import Source
 from hybridcast.data.store import BLOCK_VALUES
+from hybridcast.io.missing import ALL, key_for, with_codes
 
 # Where maps have more values than this, only a few stretches of time are read.
 MAX_VALUES = 2**26
@@ -67,30 +72,52 @@ def survey_files(given: DataSettings) -> Survey:
             choices |= doubt.choice
             notes.append(f"{doubt} What follows takes the first choice.")
             continue
-        if "missing_values" in choices or not (fills := _safe_to_mask(survey)):
+        if "missing_values" in choices or not (fills := _likely_fills(survey)):
             break
-        choices["missing_values"] = [*(data.options["missing_values"] or []), *fills]
-        notes += [
-            f"{value:g} looks like a fill value in {listing(names)}, far from all their other values. What follows "
-            "counts it as missing, with data.missing_values."
-            for value, names in fills.items()
-        ]
+        choices["missing_values"] = _masking(fills, survey)
+        notes += _notes_on_fills(fills)
     else:
         survey = _read(with_choices(given, choices), check_roles=False)
     survey.choices, survey.notes = choices, notes
     return survey
 
 
-def _safe_to_mask(survey: Survey) -> dict[float, list[str]]:
-    """Return the suspect values that no variable could truly have, since `data.missing_values` applies to all."""
-    ranges = {name: variable.screen.range for name, variable in survey.variables.items()}
-    suspects = {value for each in ranges.values() for value in each.suspects() if value}
-    return {
-        value: [name for name, each in ranges.items() if value in each.suspects()]
-        for value in sorted(suspects)
-        if "missing_values" in survey.data.options
-        and all(value in each.suspects() or not each.low <= np.float32(value) <= each.high for each in ranges.values())
-    }
+def _likely_fills(survey: Survey) -> dict[float, list[str]]:
+    """Return the suspect values that `data.missing_values` can mask without harm, with the variables that have them."""
+    if "missing_values" not in survey.data.options:
+        return {}
+    fills = defaultdict(list)
+    for name, variable in survey.variables.items():
+        for value in filter(None, variable.screen.range.suspects()):
+            if key_for(name) != ALL or _is_never_true(value, survey):
+                fills[value].append(name)
+    return dict(sorted(fills.items()))
+
+
+def _notes_on_fills(fills: dict[float, list[str]]) -> Iterator[str]:
+    by_names = defaultdict(list)
+    for value, names in fills.items():
+        by_names[listing(names)].append(f"{value:g}")
+    for variables, values in by_names.items():
+        look, them = ("looks like a fill value", "it") if len(values) == 1 else ("look like fill values", "them")
+        yield (
+            f"{listing(values)} {look} in {variables}, far from all the other values there. What follows counts "
+            f"{them} as missing, with data.missing_values."
+        )
+
+
+def _is_never_true(value: float, survey: Survey) -> bool:
+    ranges = [variable.screen.range for variable in survey.variables.values()]
+    return all(value in each.suspects() or not each.low <= np.float32(value) <= each.high for each in ranges)
+
+
+def _masking(fills: dict[float, list[str]], survey: Survey) -> Any:
+    """Return the setting that also masks the fills: in every variable or, if one may truly have them, in their own."""
+    setting = survey.data.options["missing_values"]
+    for value, names in fills.items():
+        for key in [ALL] if _is_never_true(value, survey) else map(key_for, names):
+            setting = with_codes(setting, [value], key)
+    return setting
 
 
 def _read(data: DataSettings, check_roles: bool) -> Survey:
@@ -104,7 +131,7 @@ def _read(data: DataSettings, check_roles: bool) -> Survey:
 
 def native_times(tidy: xr.Dataset) -> tuple[TimeAxis, np.ndarray]:
     """Return the files' own time axis, and their times in seconds."""
-    return native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())[0]
+    return native_time_axis(tidy, fallback=LONE_STEP), to_seconds(tidy["time"].to_numpy())[0]
 
 
 def _scan_static(name: str, values: np.ndarray, locate: Locator) -> Variable:
@@ -123,7 +150,7 @@ def _scan_series(tidy: xr.Dataset) -> dict[str, Variable]:
         if values.ndim == 1:
             variables[name] = _scan_static(name, values, lambda position: f"at {sites[position[0]]}")
             continue
-        screen = Screen(name)
+        screen = Screen(name, tidy[name].attrs)
         for site, series, steps in zip(sites, values, recorded, strict=True):
             screen.add(series[steps], locator(site, Site(), time_axis, times[steps]))
             screen.end_site()
@@ -138,14 +165,14 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     timed = [str(name) for name in tidy if "time" in tidy[name].dims]
     grid = Grid.of(tidy)
     variables = {
-        str(name): Variable(Screen(str(name)), np.ones((1, steps), bool))
+        str(name): Variable(Screen(str(name), array.attrs), np.ones((1, steps), bool))
         if name in timed
         else _scan_static(str(name), array.to_numpy(), locator("", grid))
         for name, array in tidy.items()
     }
     if not timed or not steps:
         return variables, 0
-    blocks = _blocks(steps, tidy["area"].size * len(timed))
+    blocks = _blocks(tidy)
     time_axis, times = native_times(tidy)
     first: dict[str, np.ndarray] = {}
     with progress_bar() as bar:
@@ -163,12 +190,22 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     return variables, sum(block.stop - block.start for block in blocks)
 
 
-def _blocks(steps: int, step_size: int) -> list[slice]:
+def _step_size(tidy: xr.Dataset) -> int:
+    return tidy["area"].size * sum("time" in variable.dims for variable in tidy.values())
+
+
+def stretches_to_read(tidy: xr.Dataset) -> list[slice]:
+    """Return the times of the maps that are read: all, or some stretches of them."""
+    steps = tidy.sizes["time"]
+    if steps <= (most := max(2, MAX_VALUES // _step_size(tidy))):
+        return [slice(0, steps)]
+    length = math.ceil(most / STRETCHES)
+    starts = np.linspace(0, steps - length, most // length).astype(int).tolist()
+    return [slice(start, start + length) for start in starts]
+
+
+def _blocks(tidy: xr.Dataset) -> list[slice]:
     """Return the times to read, in blocks that fit in memory."""
-    stretches = [(0, steps)]
-    if steps > (most := max(2, MAX_VALUES // step_size)):
-        length = math.ceil(most / STRETCHES)
-        starts = np.linspace(0, steps - length, most // length).astype(int).tolist()
-        stretches = [(start, start + length) for start in starts]
-    size = max(1, BLOCK_VALUES // step_size)
-    return [slice(at, min(at + size, stop)) for start, stop in stretches for at in range(start, stop, size)]
+    size = max(1, BLOCK_VALUES // _step_size(tidy))
+    stretches = stretches_to_read(tidy)
+    return [slice(at, min(at + size, each.stop)) for each in stretches for at in range(each.start, each.stop, size)]

@@ -167,7 +167,10 @@ class JoinedMaps:
             key, value = f"select.{keys[0]}", first_labels[keys[0]]
             return Undecided(f"{fault} Choose one with data.{key}={value}.", {key: value})
         if first.times is None and second.times is None:
-            return UserError(f"{fault} Neither has a time. Give each file a time coordinate, or leave one out.")
+            return UserError(
+                f"{fault} Neither has a time. Give each file a time coordinate, or a name with a date such as "
+                "2021-01-31, or leave one out."
+            )
         if first.field.source != second.field.source:
             return UserError(f"{fault} Leave one of the files out of data.path.")
         return UserError(f"{fault} Remove one of them from the file.")

@@ -51,7 +51,10 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """The selected part of a field: `steps` along `time_dim` with their valid `times`, at `fixed` other indices."""
+    """The selected part of a field: `steps` along `time_dim` with their valid `times`, at `fixed` other indices.
+
+    Where the file states them, `lengths` are the seconds of the periods that end at those times.
+    """
 
     field: Field
     grid: FileGrid
@@ -59,6 +62,12 @@ class Piece:
     time_dim: Hashable | None
     steps: np.ndarray
     times: np.ndarray | None
+    lengths: np.ndarray | None = None
+
+    def only(self, kept: np.ndarray) -> "Piece":
+        """Keep the marked steps."""
+        times, lengths = (None if each is None else each[kept] for each in (self.times, self.lengths))
+        return replace(self, steps=self.steps[kept], times=times, lengths=lengths)
 
     def stored_chunk(self, dim: Hashable | None) -> int:
         """Count the positions along a dimension that are decompressed together, or 0 if it isn't chunked."""
@@ -136,7 +145,7 @@ def _without_padding(piece: Piece) -> Piece:
     keep = np.ones(len(piece.steps), bool)
     for end in (0, -1):
         keep[end] = not np.isnan(piece.read(piece.steps[[end]], *piece.grid.box)).all()
-    return replace(piece, steps=piece.steps[keep], times=None if piece.times is None else piece.times[keep])
+    return piece.only(keep)
 
 
 def _steps_tile_time(field: Field, times: xr.Variable | None) -> bool:

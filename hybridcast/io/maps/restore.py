@@ -179,9 +179,6 @@ def _restored_attrs(name: str, tidy: xr.Dataset, array: xr.DataArray) -> dict[st
     original = tidy[name].attrs if name in tidy else {}
     attrs = {key: original[key] for key in RESTORED_ATTRS if key in original} | array.attrs
     attrs.pop("family", None)
-    # The files' cell_methods speak of a time dimension, which a forecast doesn't have.
-    if attrs.get("cell_methods") == original.get("cell_methods"):
-        attrs.pop("cell_methods", None)
     if attrs.get("units", "").startswith("J") and attrs.get("standard_name", "").endswith(("flux", "flux_in_air")):
         # ERA5 gives accumulated energy the standard name of a power.
         del attrs["standard_name"]

@@ -11,9 +11,10 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.units import size_in
+from hybridcast.io.cf_times import NO_DATES
 from hybridcast.io.conventions import check_calendars
 
-TIME = re.compile(r"(valid_|x)?times?(_?\d|_counter)?|t|date(time)?|day")
+TIME = re.compile(r"(valid_|x|ocean_)?times?(_?\d|_counter)?|t|date(time)?|day")
 LEAD = re.compile(r"step|lead(_?time)?|forecast_?(period|hour|time)|prediction_timedelta")
 
 
@@ -49,10 +50,7 @@ def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tu
         for dim in dims:
             units = variables[dim].attrs.get("units", "none") if dim in variables else "none"
             if (TIME.fullmatch(str(dim).lower()) or " since " in str(units)) and dataset.sizes[dim] > 1:
-                raise UserError(
-                    f"{source}: {dim} holds no dates (its units: {units}). "
-                    "Give it CF units such as 'hours since 2000-01-01'."
-                )
+                raise UserError(f"{source}: {dim} holds no dates (its units: {units}). {NO_DATES}")
         return None, None
     name = max(dates, key=lambda name: (variables[name].size > 1, is_valid(name), name in dims, name == "time"))
     times = xr.Variable(variables[name].dims, dates[name])

@@ -11,10 +11,12 @@ import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
 from hybridcast.io.paths import FileOrText, file_name, find_files
+from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.ids import choose_files, group_files
 from hybridcast.io.sites.records import Record, assemble
-from hybridcast.io.sites.tabular import attribute_records, table_records
-from hybridcast.io.tables.reader import open_lines, read_headless_table
+from hybridcast.io.sites.tabular import table_records
+from hybridcast.io.tables.opening import open_lines
+from hybridcast.io.tables.reader import read_known_columns
 from hybridcast.io.tables.table import ReadOptions, match_names
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
@@ -89,7 +91,7 @@ def _read_forcing(file: str) -> tuple[Record, float, float]:
     stated = [word.partition("(")[0].lower() for word in "".join(head[3:]).split()[4:]]
     if set(FORCINGS) <= set(stated):
         header[4:] = stated
-    table = read_headless_table(file, header, first_line=5)
+    table = read_known_columns(file, header, first_line=5)
     if (short := table.cells[header[-1]] == "").any():
         raise UserError(f"{file}, line {short.idxmax()} has fewer than {len(header)} values. Download the file again.")
     (record,) = table_records(table, list(FORCINGS), _gauge(file))
@@ -98,7 +100,7 @@ def _read_forcing(file: str) -> tuple[Record, float, float]:
 
 
 def _read_discharge(file: str, area: float) -> Record:
-    table = read_headless_table(file, ["gauge", "year", "month", "day", "discharge", "flag"])
+    table = read_known_columns(file, ["gauge", "year", "month", "day", "discharge", "flag"])
     (record,) = table_records(table, ["discharge"], _gauge(file))
     flow = record.series["discharge"].astype(np.float64)
     depth = np.where(flow < 0, np.nan, flow * MM_M2_A_DAY_PER_CFS / area).astype(np.float32)

@@ -9,10 +9,11 @@ import xarray as xr
 from hybridcast.core.errors import UserError, listing
 from hybridcast.io.containers import open_container
 from hybridcast.io.paths import FileOrText, file_id, file_name, find_files
+from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.stations import dataset_records
-from hybridcast.io.sites.tabular import attribute_records, read_records
+from hybridcast.io.sites.tabular import read_records
 from hybridcast.io.tables.table import ReadOptions
 
 # The files state units only in a paragraph of prose, and the CSV files not at all. Sums are over a day.

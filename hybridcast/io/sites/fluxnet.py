@@ -9,9 +9,10 @@ import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
-from hybridcast.io.sites.tabular import attribute_records, read_records
+from hybridcast.io.sites.tabular import read_records
 from hybridcast.io.tables import reader
 from hybridcast.io.tables.table import ReadOptions
 
@@ -94,7 +95,7 @@ def _annotate(record: Record, flags: dict[str, str]) -> Record:
     hours = np.diff(np.unique(record.time)).min(initial=np.iinfo(np.int64).max) / 3.6e9
     fitting = [name for name, step in RESOLUTIONS.items() if step <= hours] or ["HH"]
     resolution = _resolution_of(record.origin) or fitting[-1]
-    attrs = {name: column_attrs(name, resolution) for name in record.series} | record.attrs
+    attrs = record.attrs | {name: column_attrs(name, resolution) | record.attrs.get(name, {}) for name in record.series}
     shares = {name: record.series[flag] for name, flag in flags.items() if flag in record.series}
     if resolution in ("HH", "HR"):  # FLUXNET2015 counts measured values (0) and the best gap fill (1) as good.
         shares = {name: np.where(np.isnan(flag), np.nan, flag <= 1) for name, flag in shares.items()}

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -13,6 +14,8 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.periods import STAMP, UTC_OFFSET
+from hybridcast.core.spacing import commonest
 from hybridcast.io.conventions import check_calendars, merge_attrs
 from hybridcast.io.tables.table import fold, match_names
 
@@ -62,6 +65,28 @@ class Record:
         )
 
 
+class Axis:
+    """The sorted times of all records. Each record's places on it are sought once, for all its variables."""
+
+    def __init__(self, ticks: np.ndarray) -> None:
+        self.ticks = ticks
+        self._places: dict[int, np.ndarray | slice] = {}
+
+    def index(self, record: Record) -> np.ndarray | slice:
+        """Return a record's places, as a slice if they are an unbroken stretch of the axis, as they mostly are."""
+        times = record.time
+        if id(times) not in self._places:
+            first = int(self.ticks.searchsorted(times[0])) if len(times) else 0
+            stretch = slice(first, first + len(times))
+            unbroken = np.array_equal(self.ticks[stretch], times)
+            self._places[id(times)] = stretch if unbroken else self.ticks.searchsorted(times)
+        return self._places[id(times)]
+
+    def places(self, record: Record) -> np.ndarray:
+        index = self.index(record)
+        return np.arange(index.start, index.stop) if isinstance(index, slice) else index
+
+
 def to_ticks(times: np.ndarray) -> np.ndarray:
     return times.astype("datetime64[us]").astype(np.int64)
 
@@ -100,6 +125,9 @@ def _time_axis(records: Sequence[Record]) -> tuple[np.ndarray, str | None]:
 
 def _unify_spelling(records: Sequence[Record]) -> list[Record]:
     """Give `Flow` in one file and `flow` in another the same name, unless some site has both."""
+    spellings = {name for record in records for name in (*record.series, *record.statics, *record.attrs)}
+    if len(set(map(fold, spellings))) == len(spellings):
+        return list(records)
     first: dict[str, str] = {}
     at_site: dict[tuple[str, str], str] = {}
     distinct = set()
@@ -117,13 +145,41 @@ def _unify_spelling(records: Sequence[Record]) -> list[Record]:
     ]
 
 
+def _stamped_alike(records: Sequence[Record]) -> list[Record]:
+    """Move a variable's stamps from the ends of their periods to the starts, if other files of it have them there."""
+    if not any(STAMP in attrs for record in records for attrs in record.attrs.values()):
+        return list(records)
+    stamps: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    for record in records:
+        for name in record.series:
+            stamps[name][record.site].add(record.attrs.get(name, {}).get(STAMP))
+    # A file that doesn't tell is taken to be like the other files of its site.
+    mixed = {
+        name for name, sites in stamps.items() if any("start" in each or "end" not in each for each in sites.values())
+    }
+    result = []
+    for record in records:
+        moving = [name for name in record.series if name in mixed and record.attrs.get(name, {}).get(STAMP) == "end"]
+        if not moving:
+            result.append(record)
+            continue
+        times = np.unique(record.time)
+        step = commonest(np.diff(times))[0] if len(times) > 1 else 0
+        attrs = record.attrs | {name: record.attrs[name] | {STAMP: "start"} for name in moving}
+        series = {name: record.series[name] for name in moving}
+        result.append(replace(record, time=record.time - step, series=series, attrs=attrs))
+        if staying := {name: values for name, values in record.series.items() if name not in moving}:
+            result.append(replace(record, series=staying))
+    return result
+
+
 def _warn_of_lookalikes(sites: Iterable[str]) -> None:
     spellings = defaultdict(list)
     for site in sites:
-        spellings[re.sub(r"\.0*$", "", site.casefold())].append(site)
+        spellings[re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", site).casefold())].append(site)
     if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
         log.warning(
-            f"Some site ids differ only in letter case or a trailing point: {listing(alike)}. They are read as "
+            f"Some site ids differ only in letter case, width or a trailing point: {listing(alike)}. They are read as "
             "different sites. If they are one, spell them alike in the files."
         )
 
@@ -152,18 +208,23 @@ def _conflict_error(name: str, site: str, tick: int, records: Sequence[Record]) 
     )
 
 
-def _gather_series(name: str, records: Sequence[Record], rows: dict[str, int], ticks: np.ndarray) -> np.ndarray:
-    array = np.full((len(rows), len(ticks)), np.nan, np.float32)
+def _gather_series(name: str, records: Sequence[Record], rows: dict[str, int], axis: Axis) -> np.ndarray:
+    array = np.full((len(rows), len(axis.ticks)), np.nan, np.float32)
+    uses = Counter(record.site for record in records)
     for record in records:
         row = array[rows[record.site]]
         values = record.series[name]
+        index = axis.index(record)
+        if uses[record.site] == 1 and (isinstance(index, slice) or (index[1:] > index[:-1]).all()):
+            row[index] = values  # No two values can meet.
+            continue
         present = ~np.isnan(values)
-        places = np.searchsorted(ticks, record.time[present])
+        places = axis.places(record)[present]
         values = values[present].astype(np.float32)
         before = row[places]
         row[places] = values
         if (clash := _differ(values, before) | _differ(values, row[places])).any():
-            raise _conflict_error(name, record.site, ticks[places[clash.argmax()]], records)
+            raise _conflict_error(name, record.site, axis.ticks[places[clash.argmax()]], records)
     return array
 
 
@@ -186,20 +247,24 @@ def _gather_static(name: str, records: Sequence[Record], rows: dict[str, int]) -
     return array
 
 
-def _gather(name: str, records: Sequence[Record], rows: dict[str, int], ticks: np.ndarray) -> xr.Variable:
+def _gather(name: str, records: Sequence[Record], rows: dict[str, int], axis: Axis) -> xr.Variable:
     if name in ("site", "time", "recorded"):
         raise UserError(f"{records[0].origin} has a variable {name}, a name that is taken. Rename it.")
     if name in POSITION_UNITS:
         attrs = {"units": POSITION_UNITS[name], "long_name": name}
     else:
         attrs = merge_attrs(name, [(record.attrs.get(name, {}), record.origin) for record in records])
+    if UTC_OFFSET in attrs:  # The westernmost site's day ends last.
+        attrs[UTC_OFFSET] = min(
+            (record.attrs.get(name, {}).get(UTC_OFFSET, attrs[UTC_OFFSET]) for record in records), key=int
+        )
     varying = [record for record in records if name in record.series]
     if not varying:
         return xr.Variable("site", _gather_static(name, records, rows), attrs)
     if len(varying) < len(records):
         constant = next(record for record in records if name not in record.series)
         raise UserError(f"{name} varies in time in {varying[0].origin} and is static in {constant.origin}. Rename one.")
-    return xr.Variable(("site", "time"), _gather_series(name, records, rows, ticks), attrs)
+    return xr.Variable(("site", "time"), _gather_series(name, records, rows, axis), attrs)
 
 
 def assemble(records: Sequence[Record], names: Collection[str] | None) -> xr.Dataset:
@@ -208,6 +273,7 @@ def assemble(records: Sequence[Record], names: Collection[str] | None) -> xr.Dat
         raise UserError("The files hold no sites. Point data.path at files that hold a time series.")
     if names is None:
         records = _unify_spelling(records)
+    records = _stamped_alike(records)
     rows = {site: row for row, site in enumerate(sorted({record.site for record in records}))}
     _warn_of_lookalikes(rows)
     ticks, calendar = _time_axis(records)
@@ -216,16 +282,17 @@ def assemble(records: Sequence[Record], names: Collection[str] | None) -> xr.Dat
             f"The {len(rows)} sites have {len(ticks)} different times between them, and share few. "
             "Round their times to a common step, or choose fewer with data.sites."
         )
+    axis = Axis(ticks)
     recorded = np.zeros((len(rows), len(ticks)), bool)
     by_variable = defaultdict(list)
     for record in records:
-        times = record.time if record.recorded is None else record.time[record.recorded]
-        recorded[rows[record.site], np.searchsorted(ticks, times)] = True
+        places = axis.index(record) if record.recorded is None else axis.places(record)[record.recorded]
+        recorded[rows[record.site], places] = True
         for name in (*record.series, *record.statics):
             by_variable[name].append(record)
     found = list(by_variable) if names is None else [name for name in names if name in by_variable]
     series = {name for record in records for name in record.series}
-    variables = read_each(found, lambda name: _gather(name, by_variable[name], rows, ticks), series, names is not None)
+    variables = read_each(found, lambda name: _gather(name, by_variable[name], rows, axis), series, names is not None)
     coords = {"site": list(rows), "time": _dates(ticks, calendar), "recorded": (("site", "time"), recorded)}
     named = {record.site: record.name for record in records if record.name not in ("", record.site)}
     if named and SITE_NAME not in variables:

@@ -1,24 +1,37 @@
-"""The general reader of site time series, from text tables, Parquet, NetCDF or zarr."""
+"""The general reader of site time series, from text tables, workbooks, Parquet, NetCDF or zarr."""
 
+import logging
+import math
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, listing
+from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io import containers
+from hybridcast.io.missing import MissingValues
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
-from hybridcast.io.sites.ids import join_parts, keep_wanted, undated_id, wanted_sites
+from hybridcast.io.sites.attributes import as_depths, attribute_records, with_stated_statics, with_stated_units
+from hybridcast.io.sites.ids import keep_wanted, wanted_sites
+from hybridcast.io.sites.joining import join_parts, name_values_by_file, phrases, undated_id
+from hybridcast.io.sites.patterns import fields_of
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.stations import check_selection, dataset_records
-from hybridcast.io.sites.tabular import attribute_records, read_records
+from hybridcast.io.sites.tabular import read_records
 from hybridcast.io.tables import reader
-from hybridcast.io.tables.table import ReadOptions
+from hybridcast.io.tables.table import ReadOptions, match_names
+from hybridcast.io.tables.workbooks import is_workbook
 
-# These files lie beside the data in a download. The DWD describes each station in a dozen tables.
-NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?", re.IGNORECASE)
+log = logging.getLogger(__name__)
+
+# These files lie beside the data in a download. The DWD describes each station in a dozen tables, and Excel keeps a
+# lock beside a workbook that is open.
+NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?|~\$.*", re.IGNORECASE)
+Names = Collection[str] | None
 
 
 def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
@@ -30,20 +43,109 @@ def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: f
             files += find_files([str(containers.unpacked(Path(file), file, max_unpacked_gb))], reader.SUFFIXES)
         else:
             files.append(file)
-    return [f for f in files if Path(f).resolve() not in others and not NOT_DATA.fullmatch(file_id(f))] or files
+    files = [f for f in files if Path(f).resolve() not in others and not NOT_DATA.fullmatch(file_id(f))] or files
+    # A workbook among other files is as a rule their description, or their source.
+    found = [file for file in files if is_workbook(file) and not any(map(is_workbook, paths))]
+    if found and len(found) < len(files):
+        log.info(f"Workbooks among other files are left out: {listing(found)}. To read them, name them in data.path.")
+        return [file for file in files if file not in found]
+    return files
+
+
+@dataclass
+class Files:
+    """The files of data.path, with the `site` and `variable` that the user states for each."""
+
+    paths: list[str]
+    stated: Mapping[str, Mapping[str, str]]
+    names: Names
+    options: ReadOptions
+    max_unpacked_gb: float
+    # These are the dimensions of the Datasets that have been read.
+    dims: set[Hashable] = field(default_factory=set)
+
+    def records(self, chosen: Names) -> list[Record]:
+        """Read the `chosen` sites, or all. Where files are named for their sites, those of others are never opened."""
+        likely = {file: self._read(file, chosen) for file in self.stated if self._may_hold(file, chosen)}
+        records = [record for found in likely.values() for record in found]
+        if chosen is not None and not set(chosen) <= {name for each in records for name in self._answers_to(each)}:
+            records += [record for file in self.stated if file not in likely for record in self._read(file, chosen)]
+        if self.options.site_column is None and not any("site" in each for each in self.stated.values()):
+            records = join_parts(records, chosen or (), self.options.as_written)
+        return keep_wanted(name_values_by_file(records) if self.names is None else records, chosen)
+
+    def _may_hold(self, file: str, chosen: Names) -> bool:
+        if chosen is None or "site" in self.stated[file]:
+            return chosen is None or self.stated[file]["site"] in chosen
+        words = set() if self.options.as_written else phrases(file_id(file))
+        return not {file_id(file), undated_id(file), *words}.isdisjoint(chosen)
+
+    def _answers_to(self, record: Record) -> set[str]:
+        return {record.site, undated_id(record.origin)}
+
+    def _read(self, file: str, chosen: Names) -> list[Record]:
+        site, variable = (self.stated[file].get(key) for key in ("site", "variable"))
+        if site is not None and chosen is not None and site not in chosen:
+            return [Record(site, file)]
+        if file_name(file).lower().endswith(containers.SUFFIXES) or Path(file).is_dir():
+            records = self._read_container(file, None if site or chosen is None else {*chosen, file_id(file)})
+        else:
+            records = read_records(file, self.names, self.options, None, None if site else chosen, variable)
+        return records if site is None else _of_one_site(records, site)
+
+    def _read_container(self, file: str, wanted: Names) -> list[Record]:
+        records = []
+        for ds in containers.open_container(file, max_unpacked_gb=self.max_unpacked_gb):
+            with ds:
+                if len(self.stated) > 1 and containers.is_stray_forecast(ds, self.paths):
+                    continue
+                self.dims.update(ds.dims)
+                records += dataset_records(ds, self.names, file, file_id(file), wanted, self.options)
+        return records
+
+
+def _of_one_site(records: Sequence[Record], site: str) -> list[Record]:
+    """Give a file's records the id that the user states, unless the file itself names several sites."""
+    for origin in {record.origin for record in records}:
+        if len(ids := sorted({record.site for record in records if record.origin == origin})) > 1:
+            raise UserError(
+                f"{origin} holds the sites {listing(ids)}, so it can't be the one site {site}. Leave out data.site_id, "
+                "or the {site} of data.file_pattern. To choose among sites, set data.sites."
+            )
+    return [replace(record, site=site) for record in records]
+
+
+def _statics(attributes: str, names: Names, options: ReadOptions, ids: Collection[str]) -> list[Record]:
+    records = []
+    for file in find_files([attributes], reader.SUFFIXES):
+        if not (statics := attribute_records(file, names, options, ids)):
+            raise UserError(
+                f"data.attributes is {file}, which has a row for none of the sites, such as {min(ids)}. "
+                "Give it a column `site` with their ids."
+            )
+        records += statics
+    return records
 
 
 def read(
     paths: list[str],
-    names: Collection[str] | None,
+    names: Names,
     *,
     sites: list[str] | FileOrText | None = None,
     attributes: Location | None = None,
+    site_id: str | None = None,
+    file_pattern: str | None = None,
+    position: tuple[float, float] | None = None,
+    area: float | str | None = None,
+    units: dict[str, str] | None = None,
     time_column: str | list[str] | None = None,
-    site_column: str | None = None,
+    site_column: str | list[str] | None = None,
+    variable_column: str | None = None,
+    columns: list[str] | Literal["sites"] | None = None,
+    sheet: str | None = None,
     date_format: str | None = None,
     timezone: str | None = None,
-    missing_values: list[str | float] | None = None,
+    missing_values: MissingValues | None = None,
     decimal: str | None = None,
     delimiter: str | None = None,
     header_line: int | None = None,
@@ -51,43 +153,40 @@ def read(
     select: dict[str, Any] | None = None,
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
-    """Read one file, one for each site, or long tables with a column of sites. docs/site-files.md has the keys."""
-    missing = missing_values or ()
+    """Read tables of any shape, and station files. docs/site-files.md has the keys."""
     options = ReadOptions(
-        encoding, delimiter, header_line, decimal, missing, time_column, site_column, date_format, timezone, select
+        encoding=encoding,
+        delimiter=delimiter,
+        header_line=header_line,
+        decimal=decimal,
+        missing_values=missing_values,
+        time_column=time_column,
+        site_column=site_column,
+        date_format=date_format,
+        timezone=timezone,
+        select=select,
+        variable_column=variable_column,
+        columns=columns,
+        sheet=sheet,
+        as_written=reading_rules().legacy,
     )
-    wanted = chosen = wanted_sites(sites, encoding)
-    dims: set[Hashable] = set()
-
-    def records_of(file: str) -> list[Record]:
-        if not file_name(file).lower().endswith(containers.SUFFIXES) and not Path(file).is_dir():
-            return read_records(file, names, options, wanted=wanted)
-        found = []
-        for ds in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
-            with ds:
-                if len(files) > 1 and containers.is_stray_forecast(ds, paths):
-                    continue
-                dims.update(ds.dims)
-                found += dataset_records(ds, names, file, file_id(file), wanted, options)
-        return found
-
-    files = _data_files(paths, [attributes, sites], max_unpacked_gb)
-    if wanted is not None and site_column is None:
-        wanted |= {file_id(file) for file in files if undated_id(file) in wanted}
-    # Where files are named for their sites, those of other sites are never opened.
-    read_first = {file: records_of(file) for file in files if wanted is None or file_id(file) in wanted}
-    records = [record for found in read_first.values() for record in found]
-    if chosen is not None and not chosen <= {name for each in records for name in (each.site, undated_id(each.origin))}:
-        records += [record for file in files if file not in read_first for record in records_of(file)]
-    check_selection(select, dims)
-    records = keep_wanted(join_parts(records, chosen or ()) if site_column is None else records, chosen)
+    if isinstance(area, int | float) and not 0 < area < math.inf:
+        raise UserError(f"data.area is {area:g}. Give the catchment's area in km², or the name of a static with it.")
+    chosen = wanted_sites(sites, encoding)
+    found = _data_files(paths, [attributes, sites], max_unpacked_gb)
+    stated = fields_of(found, file_pattern) if file_pattern else {file: {} for file in found}
+    if site_id:
+        stated = {file: {"site": site_id} | fields for file, fields in stated.items()}
+    # The static that holds the areas is read even if it has no role.
+    unasked = (
+        [area] if isinstance(area, str) and names is not None and not match_names([area], names, "data.area") else []
+    )
+    read_names = None if names is None else [*names, *unasked]
+    files = Files(paths, stated, read_names, options, max_unpacked_gb)
+    records = files.records(chosen)
+    check_selection(select, files.dims)
     if attributes is not None:
-        ids = {record.site for record in records}
-        for file in find_files([attributes], reader.SUFFIXES):
-            if not (statics := attribute_records(file, names, options, ids)):
-                raise UserError(
-                    f"data.attributes is {file}, which has a row for none of the sites, such as {min(ids)}. "
-                    "Give it a column `site` with their ids."
-                )
-            records += statics
-    return assemble(records, names)
+        records += _statics(attributes, read_names, options, {record.site for record in records})
+    records = with_stated_statics(records, names, position, None if isinstance(area, str) else area)
+    ds = assemble(with_stated_units(records, units) if units else records, read_names)
+    return ds if area is None else as_depths(ds, area).drop_vars(unasked)

@@ -10,21 +10,26 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
+from hybridcast.io.cf_times import NO_DATES, decode_times
 from hybridcast.io.conventions import mask_missing, read_values
 from hybridcast.io.maps import axes
 from hybridcast.io.maps.valid_times import LEAD, as_lead
+from hybridcast.io.missing import MissingValues, codes_of
 from hybridcast.io.paths import file_id
 from hybridcast.io.sites.ids import SiteChoice, keep_wanted, wanted_sites
+from hybridcast.io.sites.periods import kept_attrs, stamped_by_bounds
 from hybridcast.io.sites.records import TICKS, Record, assemble, read_each, to_ticks
 from hybridcast.io.tables.table import (
     SITE_WORDS,
     ReadOptions,
     keyword,
+    listed,
     match_names,
     name_column,
     named_column,
     position_names,
 )
+from hybridcast.io.validity import valid_values
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +42,20 @@ def tidy_sites(
     names: Collection[str] | None = None,
     *,
     sites: SiteChoice = None,
-    site_column: str | None = None,
+    site_column: str | list[str] | None = None,
     select: Mapping[str, Any] | None = None,
-    missing_values: Sequence[str | float] = (),
+    missing_values: MissingValues | tuple[()] | None = (),
 ) -> xr.Dataset:
     """Join Datasets of one site or of many. One that names no site is called after its file, or else `site`."""
     wanted = wanted_sites(sites)
     check_selection(select, {dim for ds in datasets for dim in ds.dims})
-    options = ReadOptions(missing_values=missing_values, site_column=site_column, select=select)
+    options = ReadOptions(missing_values=missing_values or None, site_column=site_column, select=select)
     records = []
     for n, ds in enumerate(datasets, 1):
         source = ds.encoding.get("source")
         origin = str(source or ("the Dataset" if len(datasets) == 1 else f"Dataset {n}"))
         site = file_id(origin) if source else NAMELESS
-        records += dataset_records(ds, names, origin, site, wanted, options)
+        records += dataset_records(decode_times(ds), names, origin, site, wanted, options)
     tidy = assemble(keep_wanted(records, wanted), names)
     # A source that has already left out the unasked variables still knows their names.
     known = [name for ds in datasets if isinstance(ds.attrs.get("available"), list) for name in ds.attrs["available"]]
@@ -84,7 +89,7 @@ def _load(array: xr.DataArray, dims: Sequence[Hashable], origin: str) -> np.ndar
             "sites. Maps need data=grid.",
             {} if len(extra) > 1 and position_names(map(str, extra)) else {key: first},
         )
-    return read_values(array.variable, dims, array.name, origin)
+    return read_values(valid_values(array.variable, array.name, origin), dims, array.name, origin)
 
 
 def _select_variables(
@@ -100,7 +105,7 @@ def _select_variables(
     return {name: array for name, array in chosen.items() if array.name not in left_out} | position
 
 
-def _first_to_last(times: np.ndarray, series: Iterable[np.ndarray]) -> np.ndarray:
+def first_to_last(times: np.ndarray, series: Iterable[np.ndarray]) -> np.ndarray:
     """Mark the times from a site's first value to its last, since a rectangular array pads it with NaN."""
     filled = times[np.any([~np.isnan(values) for values in series], axis=0)]
     return (times >= filled.min()) & (times <= filled.max()) if len(filled) else np.zeros(len(times), bool)
@@ -127,8 +132,8 @@ def dataset_records(
     time = _find_time(ds, origin)
     time_dim = None if time is None else ds[time].dims[0]
     if time is not None:
-        ds = _at_valid_times(ds, time)
-    label = _find_ids(ds, time_dim, options.site_column, origin)
+        ds = stamped_by_bounds(_at_valid_times(ds, time), time, origin)
+    label = _find_ids(ds, time_dim, next(iter(listed(options.site_column)), None), origin)
     unnamed = label is None or (ds[label].size == 1 and (label not in ds.variables or options.site_column == ""))
     ids = [site] if unnamed else as_text(ds[label].values)
     site_dim = None if label is None else next(iter(ds[label].dims), None)
@@ -149,11 +154,14 @@ def dataset_records(
     chosen = _select_variables(available, ds, names, origin)
     loaded = read_each(
         chosen,
-        lambda name: mask_missing(_load(chosen[name], [site_dim, time_dim], origin), options.missing_values),
+        lambda name: mask_missing(
+            _load(chosen[name], [site_dim, time_dim], origin),
+            codes_of(options.missing_values, name, str(chosen[name].name)),
+        ),
         series=[name for name in chosen if time_dim in chosen[name].dims],
         strict=names is not None,
     )
-    attrs = {name: {k: str(v) for k, v in chosen[name].attrs.items() if k in ("units", "long_name")} for name in loaded}
+    attrs = {name: kept_attrs(chosen[name].attrs) for name in loaded}
     ticks, dated, calendar = (np.empty(0, int), np.empty(0, bool), None) if time is None else _time_ticks(ds[time])
     shape = (len(keep), len(ticks))
     varying = {name: np.broadcast_to(loaded[name], shape) for name in loaded if time_dim in chosen[name].dims}
@@ -177,7 +185,7 @@ def dataset_records(
         steps = all_steps if samples is None else samples.get(ids[n], slice(0))
         times = shared_times if samples is None else ticks[steps]
         series = {name: values[row][steps] for name, values in varying.items()}
-        in_record = _first_to_last(times, series.values()) if series and samples is None else None
+        in_record = first_to_last(times, series.values()) if series and samples is None else None
         records.append(
             Record(
                 ids[n],
@@ -211,7 +219,7 @@ def _find_time(ds: xr.Dataset, origin: str) -> Hashable | None:
         raise UserError(f"{origin} has several time axes: {listing(best)}. Keep one with data.select={{{best[0]}:0}}.")
     undecoded = [name for name in ds.dims if keyword(str(name)) in ("time", "date")]
     if undecoded and not best:
-        raise UserError(f"{origin}: {undecoded[0]} holds no dates. Give it units such as 'days since 2000-01-01'.")
+        raise UserError(f"{origin}: {undecoded[0]} holds no dates. {NO_DATES}")
     return next(iter(best), None)
 
 

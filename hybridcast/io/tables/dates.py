@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.io.tables.table import Table
+from hybridcast.io.zones import ABBREVIATIONS, utc_offset
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 CLOCK = (
     r"(?P<hour>\d{1,2})(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d(?:\.\d+)?))?)? *(?P<half>[ap]\.?m\.?)?"
-    r" *(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)?"
+    rf" *(?P<zone>{'|'.join(ABBREVIATIONS).lower()}|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)?"
 )
 SPELLINGS = tuple(
     rf"^{WEEKDAY}{date}(?:(?:t|,?\s+|[_:])(?P<clock>\d.*))?$"
@@ -39,6 +40,10 @@ DATE = re.compile(
 )
 COMPACT = {4: "%Y", 6: "%Y%m", 7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 COMPACT_STAMP = r"(?:1[6-9]|2[0-3])\d{2}(?:\d{2,4}|\d{6}|\d{8}|\d{10})?"
+# With fewer decimals, the number after the point could be that of the month.
+DECIMAL_YEAR = r"(?:1[6-9]|2[0-3])\d\d\.\d{3,}"
+# It takes so many dates side by side to make them the names of columns.
+MIN_DATE_COLUMNS = 4
 PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 NOT_A_DATE = (
     "is not a date that can be read without doubt. Mend it, or set data.date_format to its layout, "
@@ -77,9 +82,10 @@ def parse_clock(table: Table, cells: pd.Series, text: pd.Series) -> Stamps:
         return since_midnight, None
     if parts.zone.isna().any():
         table.refuse(cells, parts.zone.isna(), "has no time zone, though other rows do. Give one to all or to none.")
-    zone = parts.zone.str.extract(r"([-+])(\d\d?):?(\d\d)?$")
-    minutes = 60 * zone[1].astype(float).fillna(0) + zone[2].astype(float).fillna(0)
-    return since_midnight, pd.to_timedelta(minutes.mask(zone[0].isin(["-"]), -minutes), unit="min").dt.as_unit("us")
+    seconds = parts.zone.map({zone: utc_offset(zone) for zone in parts.zone.unique()}).astype(float)
+    if seconds.isna().any():
+        table.refuse(cells, seconds.isna(), "has an offset from UTC that no zone has. Mend it.")
+    return since_midnight, pd.to_timedelta(seconds, unit="s").dt.as_unit("us")
 
 
 def _day_and_month(table: Table, cells: pd.Series, first: pd.Series, other: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -141,6 +147,13 @@ def _parse_compact(cells: pd.Series) -> pd.Series:
     return pd.to_datetime(text, format=COMPACT[width], errors="coerce") + pd.to_timedelta(closing.astype(int), unit="D")
 
 
+def _parse_decimal_years(cells: pd.Series) -> pd.Series:
+    """Parse the starts or the middles of months, such as 2001.0417. Any other fraction of a year gives NaT."""
+    months = 12 * cells.astype(float) + 0.1
+    counts = (months // 1).where((months - months.iloc[0] + 0.1) % 1 < 0.2)
+    return from_parts(counts // 12, counts % 12 + 1, 1).mask(counts.duplicated())
+
+
 def _parse_with_format(table: Table, cells: pd.Series, layout: str) -> Stamps:
     """Parse dates by data.date_format, which is a strptime layout or CF's units of time."""
     offsets = None
@@ -174,7 +187,16 @@ def parse_dates(table: Table, cells: pd.Series) -> Stamps:
         return local, local - cells.dt.tz_convert(None)
     if pd.api.types.is_datetime64_dtype(cells) and cells.notna().all():
         return cells, None
-    cells = cells.astype("string").fillna("")
+    # The sites of a long table share their dates, so each is parsed once, under the line on which it first occurs.
+    codes, distinct = pd.factorize(cells.astype("string").fillna(""))
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    stamps, offsets = _parse_text(table, pd.Series(distinct, cells.index[first_rows], name=cells.name))
+    if offsets is not None:
+        offsets = offsets.iloc[codes].set_axis(cells.index)
+    return stamps.iloc[codes].set_axis(cells.index), offsets
+
+
+def _parse_text(table: Table, cells: pd.Series) -> Stamps:
     if table.options.date_format:
         return _parse_with_format(table, cells, table.options.date_format)
     offsets = None
@@ -184,6 +206,8 @@ def parse_dates(table: Table, cells: pd.Series) -> Stamps:
             stamps, offsets = _parse_spelled(table, cells)
     elif cells.str.fullmatch(COMPACT_STAMP + r"(?:\.0+)?").all():
         stamps = _parse_compact(cells.str.replace(r"\.0+$", "", regex=True))
+    elif cells.str.fullmatch(DECIMAL_YEAR).all():
+        stamps = _parse_decimal_years(cells)
     else:
         stamps, offsets = _parse_spelled(table, cells)
     if stamps.isna().any():

@@ -1,39 +1,39 @@
-"""The first lines of a text table: its delimiter, its header, and the units and position stated around it."""
+"""The first lines of a text table: its delimiter, its header, and the rows around that."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, pairwise, takewhile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
 from statistics import mode
 from typing import NamedTuple
 
-from hybridcast.core.errors import UserError
-from hybridcast.core.units import is_unit, spell_units
-from hybridcast.io.tables.dates import DATE
+from hybridcast.core.units import is_unit
+from hybridcast.io.tables.dates import COMPACT_STAMP, DATE, DECIMAL_YEAR, MIN_DATE_COLUMNS
 from hybridcast.io.tables.numbers import MISSING_WORDS, NUMBER
-from hybridcast.io.tables.table import POSITION_WORDS, ReadOptions, keyword
+from hybridcast.io.tables.table import keyword
 from hybridcast.io.tables.times import STAMP_WORDS
 
 # Lines are split at every blank (" "), or keeping quotes and `flow (mm)` whole ("words"), or keeping
-# `2020-01-31 12:00` whole as well ("stamps"), or at two or more blanks ("aligned").
+# `2020-01-31 12:00` whole as well ("stamps"), or at two or more blanks ("aligned"), or also before a minus sign
+# that has taken the place of the blank, as in `20.6-0.1` ("glued").
 WORDS = r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?'
 BLANKS = {
     " ": None,
     "words": re.compile(WORDS),
     "stamps": re.compile(rf"\d+[-/.]\d+[-/.]\d+ +\d+:\S+|{WORDS}"),
     "aligned": re.compile(r"\S+(?: \S+)*"),
+    "glued": re.compile(r"\S*?\d(?=-\d*\.\d)|\S+"),
 }
 DELIMITERS = ("\t", ";", "|", ",", *BLANKS)
 COMMENT = ("#", "//")
-RDB_FORMAT = re.compile(r"\d+[sdn]")
 # A row of units may also hold date layouts, and the statistics of Campbell loggers.
-UNDER_HEADER = re.compile(r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE)
+UNDER_HEADER = re.compile(
+    r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|hh[:ms]*|mo|dy|mn|degt|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE
+)
 CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
+NUMERIC_TIME = re.compile(f"{COMPACT_STAMP}|{DECIMAL_YEAR}")
 SCORED_ROWS = 30
-# In its RDB files, the USGS writes these words in place of a value, and describes each column in a comment.
-RDB_MISSING = ("Ice", "Eqp", "Ssn", "Dis", "Bkw", "Rat", "Mnt", "Fld", "***")
-RDB_COLUMN = re.compile(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(.+, (.+?)(?: \(.*\))?)\s*")
 
 
 class Row(NamedTuple):
@@ -58,6 +58,12 @@ class Layout:
     preamble: list[Row]
     under_header: list[Row]
     body: list[Row]
+    # The file has no row of names, and `header` is made up.
+    headerless: bool = False
+    # Rows may end early, even between blanks.
+    ragged: bool = False
+    # In a table of fixed widths, the columns end at these places in a line.
+    edges: tuple[int, ...] = ()
 
     @property
     def heading(self) -> list[Row]:
@@ -87,7 +93,13 @@ def names_time(row: Row) -> bool:
     return any(keyword(cell) in (*STAMP_WORDS, "year", "yyyy", "yy") for cell in row.cells)
 
 
-def _is_data(row: Row) -> bool:
+def time_place(row: Row) -> int | None:
+    """Return the position of the date or year with which a row of values starts, perhaps after a site's id."""
+    cells = enumerate(row.cells[:-1][:2])
+    return next((n for n, cell in cells if DATE.fullmatch(cell) or NUMERIC_TIME.fullmatch(cell)), None)
+
+
+def is_data(row: Row) -> bool:
     if any(DATE.fullmatch(cell) for cell in row.cells):
         return True
     values = {cell for cell in row.cells if is_value(cell) or cell in ("NA", "NaN", "nan")}
@@ -125,10 +137,10 @@ def _choose_header(rows: Sequence[Row], body: Sequence[Row], delimiter: str) -> 
 
 def _find_header(body: list[Row], rows: Sequence[Row], comments: Sequence[Row], delimiter: str) -> Row | None:
     """Find the header among the rows just above the body, or else among the last two comments."""
-    above = list(takewhile(lambda row: not _is_data(row), (row for row in reversed(rows) if row.line < body[0].line)))
+    above = list(takewhile(lambda row: not is_data(row), (row for row in reversed(rows) if row.line < body[0].line)))
     header = _choose_header(above[::-1], body, delimiter)
     if header is None or (is_units_row(header) and not names_time(header)):
-        commented = [row for row in comments if row.line < body[0].line and not _is_data(row)]
+        commented = [row for row in comments if row.line < body[0].line and not is_data(row)]
         return _choose_header(commented[-2:], body, delimiter) or header or _header_without_index(above, body)
     return header
 
@@ -141,15 +153,23 @@ def _header_without_index(above: Sequence[Row], body: Sequence[Row]) -> Row | No
     return None
 
 
+def is_preamble(block: Sequence[Row], longest: Sequence[Row], rows: Sequence[Row]) -> bool:
+    """Tell whether a run is a lone row of facts, above a table with a whole header that no earlier row repeats."""
+    *earlier, names = rows[: rows.index(longest[0])] or longest[:1]
+    is_header = len(names.filled) >= len(longest[0].filled) > 2 and all(row.cells != names.cells for row in earlier)
+    return len(block) == 1 and is_header
+
+
 def _candidate_bodies(rows: Sequence[Row]) -> Iterator[list[Row]]:
     """Yield the runs of rows that may start the table, the likeliest first."""
-    blocks = [list(block) for is_data, block in groupby(rows, _is_data) if is_data]
+    blocks = [list(block) for holds_data, block in groupby(rows, is_data) if holds_data]
     if blocks:
         longest = max(reversed(blocks), key=len)
         shapes = [_shape(row) for row in longest[:SCORED_ROWS]]
         shape = mode(shapes)
         # A note or a repeated header may have cut the table into several runs.
-        yield next(block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape)
+        alike = [block for block in blocks if block is longest or _shape(block[0]) == _shape(block[-1]) == shape]
+        yield next(block for block in alike if block is longest or not is_preamble(block, longest, rows))
         yield longest
         # A preamble of `key,value` rows may be longer than the table. It is told by having no header.
         yield from blocks[blocks.index(longest) + 1 :][:1]
@@ -162,13 +182,17 @@ def _split_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> list[Row]:
     return [row for row in rows if row.filled]
 
 
-def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None) -> Layout | None:
-    numbered = list(enumerate(head, 1))
-    rows = _split_rows(((n, line) for n, line in numbered if not is_comment(line)), delimiter)
-    comments = _split_rows(((n, line.lstrip("#/ \t")) for n, line in numbered if is_comment(line)), delimiter)
+def uncommented_rows(head: Sequence[str], delimiter: str) -> list[Row]:
+    return _split_rows(((n, line) for n, line in enumerate(head, 1) if not is_comment(line)), delimiter)
+
+
+def with_header(head: Sequence[str], delimiter: str, header_line: int | None = None) -> Layout | None:
+    """Return the layout that the first lines have with this delimiter, if it gives them a header."""
+    rows = uncommented_rows(head, delimiter)
+    comments = _split_rows(((n, line.lstrip("#/ \t")) for n, line in enumerate(head, 1) if is_comment(line)), delimiter)
     if header_line is not None:
         header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
-        body = [row for row in rows if row.line > header_line and _is_data(row)]
+        body = [row for row in rows if row.line > header_line and is_data(row)]
     else:
         candidates = ((body, _find_header(body, rows, comments, delimiter)) for body in _candidate_bodies(rows))
         body, header = next(((body, header) for body, header in candidates if header), ([], None))
@@ -177,11 +201,36 @@ def _try_delimiter(head: Sequence[str], delimiter: str, header_line: int | None)
     if not body:
         return Layout(delimiter, header, [], [], [])
     between = rows if any(row.line == header.line for row in rows) else sorted(rows + comments)
-    under = [row for row in between if header.line < row.line < body[0].line and not _is_data(row)]
+    under = [row for row in between if header.line < row.line < body[0].line and not is_data(row)]
     return Layout(delimiter, header, [row for row in rows if row.line < header.line], under, body)
 
 
-def _share_of_values(layout: Layout) -> float:
+def with_dates_for_names(head: Sequence[str], delimiter: str) -> Layout | None:
+    """Return the layout of a table with a column for each date, whose header alone holds any dates."""
+    rows = uncommented_rows(head, delimiter)
+    header = next((row for row in rows if len(row.cells) > MIN_DATE_COLUMNS), None)
+    if header is None or not all(map(DATE.fullmatch, header.cells[: header.width][-MIN_DATE_COLUMNS:])):
+        return None
+    body = [row for row in rows if row.line > header.line]
+    if not body or not is_data(body[0]) or any(DATE.fullmatch(cell) for cell in body[0].cells):
+        return None
+    return Layout(delimiter, header, rows[: rows.index(header)], [], body)
+
+
+def cell_ends(line: str) -> tuple[int, ...]:
+    return tuple(cell.end() for cell in re.finditer(r"\S+", line))
+
+
+def with_edges(layout: Layout, head: Sequence[str]) -> Layout:
+    """Add the columns' edges to a layout whose whole rows are all padded with blanks to the same places."""
+    lines = [head[row.line - 1] for row in layout.body if len(row.cells) == len(layout.header.cells)]
+    if layout.delimiter != " " or len(lines) < 2 or "  " not in lines[0].strip() or "\t" in lines[0]:
+        return layout
+    edges = set(map(cell_ends, lines))
+    return replace(layout, edges=edges.pop()) if len(edges) == 1 else layout
+
+
+def share_of_values(layout: Layout) -> float:
     cells = [cell for row in layout.body[:SCORED_ROWS] for cell in row.filled]
     return sum(is_value(cell) or cell.lower() in MISSING_WORDS for cell in cells) / max(len(cells), 1)
 
@@ -192,7 +241,9 @@ def _has_unsplit_values(layout: Layout) -> bool:
     return any(all(map(is_value, cell.split())) for cell in cells)
 
 
-def choose_delimiter(head: Sequence[str], delimiters: Iterable[str], header_line: int | None) -> Layout | None:
+def choose_delimiter(
+    head: Sequence[str], delimiters: Iterable[str], lay_out: Callable[[Sequence[str], str], Layout | None]
+) -> Layout | None:
     """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates.
 
     Where there are no values to judge by, the widest header wins.
@@ -205,60 +256,8 @@ def choose_delimiter(head: Sequence[str], delimiters: Iterable[str], header_line
         if best_share == 1 or (best and delimiter in BLANKS and best_share >= 0.5 and not _has_unsplit_values(best)):
             break
         present = not quoted if delimiter == " " else delimiter in text or delimiter in BLANKS
-        if present and (layout := _try_delimiter(head, delimiter, header_line)):
-            share, width = _share_of_values(layout), len(layout.header.cells)
+        if present and (layout := lay_out(head, delimiter)):
+            share, width = share_of_values(layout), len(layout.header.cells)
             if share > best_share or (best_share == 0 and width > best_width):
                 best, best_share, best_width = layout, share, width
     return best
-
-
-def find_layout(file: str, head: Sequence[str], options: ReadOptions) -> Layout:
-    """Find the layout of a table of values from its first lines, or say why it has none."""
-    stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
-    layout = choose_delimiter(head, stated.get(options.delimiter, [options.delimiter or ""]), options.header_line)
-    if layout and layout.body:
-        return layout
-    text = "".join(head)
-    if sum(bool(line.strip()) and not is_comment(line) for line in head) < 2 and "<" not in text:
-        raise UserError(f"{file} has no rows. Download or export it again, or leave it out of data.path.")
-    if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):
-        raise UserError(f"{file} is a web page, not a table. Download it again.")
-    raise UserError(
-        f"{file} has no row of column names with rows of as many values under it. "
-        "If it is a table, set data.delimiter and data.header_line, or data.encoding if it is not "
-        f"{options.encoding} text. Otherwise leave it out of data.path."
-    )
-
-
-def is_rdb(layout: Layout) -> bool:
-    return any(all(RDB_FORMAT.fullmatch(cell) for cell in row.filled) for row in layout.under_header)
-
-
-def stated_attrs(layout: Layout, header: Sequence[str], head: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Return each column's `units` and `long_name`, from RDB comments or from a row of units."""
-    if is_rdb(layout):
-        described = filter(None, map(RDB_COLUMN.fullmatch, head))
-        return {
-            "_".join(filter(None, found.group(1, 2, 3))): {"long_name": found[4], "units": spell_units(found[5])}
-            for found in described
-        }
-    rows = [row for row in layout.under_header if len(row.cells) > 1 and row.cells != layout.header.cells]
-    units = next(filter(is_units_row, rows), None)
-    # Split on blanks, a row with an empty cell would give its units to the wrong columns.
-    if units is None or (len(layout.delimiter.strip(" ")) != 1 and len(units.cells) != len(header)):
-        return {}
-    return {column: {"units": spell_units(cell)} for column, cell in zip(header, units.cells, strict=False) if cell}
-
-
-def stated_position(layout: Layout) -> dict[str, float]:
-    """Read latitude, longitude and elevation from `name,value` rows, or from a row of names over one of values."""
-    pairs = [(row.cells[0], row.cells[1]) for row in layout.preamble if len(row.cells) > 1 and row.width == 2]
-    for names, values in pairwise(layout.preamble):
-        if not any(re.fullmatch(r"[-+\d.,]+", cell) for cell in names.cells):
-            pairs += zip(names.cells, values.cells, strict=False)
-    return {
-        name: float(value.replace(",", "."))
-        for name, words in (POSITION_WORDS | {"elevation": ("elevation",)}).items()
-        for word, value in pairs
-        if keyword(word) in words and re.fullmatch(r"[-+]?\d+([.,]\d+)?", value)
-    }

@@ -1,14 +1,14 @@
 """The search for a table's time columns, and the time of each row."""
 
-import logging
 import re
-import zoneinfo
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.periods import STAMP
+from hybridcast.core.reading_rules import reading_rules
+from hybridcast.core.terminal import pasteable
 from hybridcast.io.tables.dates import (
     COMPACT_STAMP,
     DATE,
@@ -19,14 +19,13 @@ from hybridcast.io.tables.dates import (
     parse_dates,
 )
 from hybridcast.io.tables.table import Table, keyword, named_column
-
-log = logging.getLogger(__name__)
+from hybridcast.io.tables.zones import ZONE_WORDS, in_utc
 
 # Earlier words are preferred, so that a period is labelled by its start.
 STAMP_WORDS = (
     *("timestampstart", "datetime", "timestamp", "date", "time", "validtime", "messdatum", "messdatumbeginn"),
     *("datum", "fecha", "ds", "yyyymmdd", "dates", "zeit", "zeitstempel", "timestampend"),
-    *("yyyymmddhh", "yyyymmddhhmm", "aaaamm", "aaaammjj", "aaaammjjhh"),
+    *("yyyymmddhh", "yyyymmddhhmm", "aaaamm", "aaaammjj", "aaaammjjhh", "datelocal"),
 )
 PART_WORDS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr"),
@@ -40,7 +39,22 @@ PART_WORDS = {
     "minute": ("minute", "min", "mn", "mi", "mm"),
     "second": ("second", "sec", "ss"),
 }
-TIME_WORDS = frozenset(STAMP_WORDS).union(*PART_WORDS.values())
+EDGE_WORDS = {
+    "start": (
+        "timestampstart",
+        "messdatumbeginn",
+        "start",
+        "starttime",
+        "timestart",
+        "startdate",
+        "periodstart",
+        "from",
+    ),
+    "end": ("timestampend", "messdatumende", "end", "endtime", "timeend", "enddate", "periodend", "to"),
+}
+TIME_WORDS = frozenset(STAMP_WORDS).union(*PART_WORDS.values(), ZONE_WORDS)
+# So many rows reach a midnight, even if they are a minute apart.
+STAMPED_ROWS = 1500
 SAMPLED_ROWS = 20
 
 
@@ -84,7 +98,8 @@ def _find_stamp(table: Table, columns: Sequence[str], has_year: bool) -> str | N
         return None
     dated = [column for column in columns if _mostly_match(cells[column], DATE)]
     if len(dated) > 1:
-        raise UserError(f"{table.file} has dates in {listing(dated)}. Choose one with data.time_column={dated[0]}.")
+        example = pasteable(f"data.time_column={dated[0]}")
+        raise UserError(f"{table.file} has dates in {listing(dated)}. Choose one with {example}.")
     compact = [c for c in columns[:1] if _mostly_match(cells[c], r"(?=\d{8})" + COMPACT_STAMP)]
     return next(iter(dated or named or compact), None)
 
@@ -174,38 +189,11 @@ def _join_clock(table: Table, parts: dict[str, str]) -> Stamps:
     return pd.to_timedelta(seconds.round(), unit="s"), None
 
 
-def _to_utc(table: Table, cells: pd.Series, local: pd.Series, zone: str) -> pd.Series:
-    """Convert one site's local times to UTC. The order of the rows places the hour that repeats in autumn."""
-    try:
-        clock = zoneinfo.ZoneInfo(zone)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise UserError(
-            f"data.timezone is {zone!r}. Use a name such as Europe/Berlin, or Etc/GMT-1 for UTC+1."
-        ) from None
-    skipped = local.dt.tz_localize(clock, ambiguous=np.ones(len(local), bool), nonexistent="NaT").isna()
-    if skipped.any():
-        table.refuse(
-            cells,
-            skipped,
-            f"is a time that the clocks of {zone} skipped. If the file ignores summer time, "
-            "set data.timezone to a fixed offset, such as Etc/GMT-1 for UTC+1.",
-        )
-    if local.is_monotonic_decreasing or local.iloc[0] > local.iloc[-1]:
-        local = local.iloc[::-1]
-    try:
-        zoned = local.dt.tz_localize(clock, ambiguous="infer")
-    except Exception:  # pandas 2 raises pytz's own error, and pandas 3 a ValueError
-        zoned = local.dt.tz_localize(clock, ambiguous="NaT")
-        log.warning(
-            "%s: %d rows are left out. They lie in the hour that repeats when summer time ends, in an unclear order.",
-            table.file,
-            zoned.isna().sum(),
-        )
-    return zoned.dt.tz_convert(None)
+def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = None) -> tuple[pd.Series, dict[str, str]]:
+    """Return each row's time, in UTC if a zone is known, and the attributes that say what those times mean.
 
-
-def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = None) -> pd.Series:
-    """Return each row's time, in UTC if a zone is known and else as written. NaT marks a row to leave out."""
+    NaT marks a row to leave out.
+    """
     cells = table.cells[parts.get("stamp") or parts["year"]]
     times, offsets = parse_dates(table, cells) if "stamp" in parts else (_join_date(table, parts), None)
     if "hour" in parts and (times == times.dt.normalize()).all():
@@ -213,12 +201,21 @@ def read_times(table: Table, parts: dict[str, str], sites: pd.Series | None = No
         times = times + clock
         if clock_offsets is not None:
             offsets = clock_offsets
-    # A day is the same day in every zone; shifting it would move it to the evening before.
-    if (times == times.dt.normalize()).all():
-        return times
-    if offsets is not None:
-        return times - offsets
-    if zone := table.options.timezone:
-        groups = [times] if sites is None else [group for _, group in times.groupby(sites)]
-        return pd.concat([_to_utc(table, cells, group, zone) for group in groups]).reindex(times.index)
-    return times
+    times, attrs = in_utc(table, cells, times, offsets, sites)
+    return times, attrs | ({STAMP: stamp} if (stamp := _stamp(table, parts)) else {})
+
+
+def _stamp(table: Table, parts: dict[str, str]) -> str | None:
+    """Tell whether the rows' times are the `start` or the `end` of their periods, where the table shows it."""
+    if reading_rules().legacy:
+        return None
+    column = parts.get("hour") or parts.get("stamp") or parts["year"]
+    cells = table.cells[column].head(STAMPED_ROWS).astype("string").fillna("")
+    # Hours that run to 24 close their periods, and so does each record of a Campbell logger.
+    closing = r"^24(?:00)?(?:\.0+)?$|^24:00" if "hour" in parts else r"[T ]24(?::00|$)|^\d{8}24"
+    if cells.str.contains(closing).any() or table.header[:2] == ["TIMESTAMP", "RECORD"]:
+        return "end"
+    # The last of several days is given by its date, which is not the moment at which it ends.
+    has_clock = "hour" in parts or cells.str.contains(r"\d:\d\d|^\d{10}").any()
+    word = keyword(parts.get("stamp", ""))
+    return next((stamp for stamp, words in EDGE_WORDS.items() if has_clock and word in words), None)

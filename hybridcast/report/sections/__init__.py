@@ -3,6 +3,8 @@
 from hybridcast.report.sections.blend import Blend
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
 from hybridcast.report.sections.data import Data
+from hybridcast.report.sections.drift import Drift
+from hybridcast.report.sections.folds import Folds
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, Spectra
 from hybridcast.report.sections.opening import AllScores, Events, Opening
@@ -13,12 +15,14 @@ from hybridcast.report.sections.uncertainty import Uncertainty
 
 SECTIONS = (
     Opening,
+    Folds,
     Blend,
     Losses,
     Leads,
     Events,
     Maps,
     Spectra,
+    Drift,
     Scatter,
     Hydrographs,
     Sites,

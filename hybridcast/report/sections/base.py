@@ -11,7 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hybridcast.data.store import MEDIAN
+from hybridcast.core.score_rows import MEDIAN
+from hybridcast.evaluation.folds import OutOfFoldEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.report.quantities import Quantity, typical_size
 from hybridcast.report.style import Caption, chart, date, labelled, lead_axis, lines, model_and_data, short
@@ -127,6 +128,11 @@ class WindowSection(Section):
     @cached_property
     def scored_rows(self) -> np.ndarray:
         return self.windows.scored_rows(len(self.index.times))
+
+    @property
+    def out_of_fold(self) -> bool:
+        """Whether the page pools the folds of a cross-validation. `task` is then only the first fold's."""
+        return isinstance(self.evaluation, OutOfFoldEvaluation)
 
     @property
     def truth_name(self) -> str:

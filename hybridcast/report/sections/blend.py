@@ -20,7 +20,7 @@ class Blend(WindowSection):
     task: BlendTask
 
     def suits(self) -> bool:
-        return isinstance(self.task, BlendTask)
+        return isinstance(self.task, BlendTask) and not self.out_of_fold
 
     def compute(self) -> Iterator[Part]:
         yield Text("The model is a weighted mean of these forecasts, with weights that were fitted on validation.")

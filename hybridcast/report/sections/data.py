@@ -1,13 +1,28 @@
 """The data that the scores came from: its steps, its splits and its variables."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterable, Iterator
+from itertools import combinations, pairwise
 
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import listing
-from hybridcast.data.splits import SPLITS, Segment
+from hybridcast.data.folds import SPLITS
+from hybridcast.data.splits import Segment, describe_fold
 from hybridcast.report.sections.base import MAX_ROWS, Part, Table, Text, WindowSection, number
+
+
+def _periods(segments: Iterable[Segment]) -> list[list[Segment]]:
+    """Gather the segments, in time order, into periods: runs of one split's that overlap each other."""
+    periods: list[list[Segment]] = []
+    end = 0
+    for segment in sorted(segments, key=lambda each: each.first):
+        if periods and segment.split == periods[-1][0].split and segment.first <= end:
+            periods[-1].append(segment)
+            end = max(end, segment.last)
+        else:
+            periods.append([segment])
+            end = segment.last
+    return periods
 
 
 class Data(WindowSection):
@@ -22,7 +37,10 @@ class Data(WindowSection):
         if self.horizon:
             facts.append(f"{len(self.windows):,} forecasts were scored.")
         yield Text(" ".join(["Simulated data.", *facts] if index.synthetic else facts))
-        yield from self.splits()
+        if self.out_of_fold:
+            yield Text("The splits are in the table of folds. The training statistics below are those of fold 0.")
+        else:
+            yield from self.splits()
         if self.evaluation.split not in SPLITS:
             where = index.domain.extent(len(set(index.site_of[self.scored_rows])))
             yield Text(f"The data that is scored here runs from {self.period(self.scored_rows)}, at {where}.")
@@ -39,25 +57,23 @@ class Data(WindowSection):
         yield Table("Variables", columns, rows, words=(0, 1, 2, 3))
 
     def splits(self) -> Iterator[Part]:
-        """Give each split's dates or, where those of different sites would seem to overlap, each site's own."""
+        """Give each split's periods or, where those of different sites would seem to overlap, each site's own."""
         info = self.task.info
-        by_split = {split: info.segments_of(split) for split in SPLITS}
-        spans = {split: (min(s.first for s in each), max(s.last for s in each)) for split, each in by_split.items()}
-        sites = {split: {segment.site for segment in each} for split, each in by_split.items()}
-        overlap = any(one[0] <= other[1] and other[0] <= one[1] for one, other in combinations(spans.values(), 2))
-        if len(info.sites) == 1:  # One split may lie on both sides of another.
-            rows = [[each.split, self.date(each.first), self.date(each.last)] for each in info.segments]
-            yield Table("Periods", ["split", "from", "to"], rows)
+        tests_on_training = info.trained_on_test_of(info)
+        if (division := describe_fold(self.task.settings.data.split)) and not tests_on_training:
+            yield Text(division)
+        sites = {split: {segment.site for segment in info.segments_of(split)} for split in SPLITS}
+        periods = _periods(info.segments)
+        overlap = any(max(each.last for each in earlier) >= later[0].first for earlier, later in pairwise(periods))
+        if tests_on_training:
+            yield Text("The test split was trained on as well, in a refit or by another of the checkpoints.")
+            yield self.periods_by_site()
+        elif len(info.sites) > 1 and not any(one & other for one, other in combinations(sites.values(), 2)):
+            shared = ", so the splits share dates but no values" if overlap else ", and dates of its own"
+            yield Text(f"Each split has sites of its own{shared}.")
+            yield self.sites_by_split()
         elif not overlap:
-            rows = [[split, *map(self.date, spans[split]), f"{len(sites[split]):,}"] for split in SPLITS]
-            yield Table("Periods", ["split", "earliest", "latest", "sites"], rows)
-        elif not any(one & other for one, other in combinations(sites.values(), 2)):
-            yield Text("Each split has sites of its own, so the splits share dates but no values.")
-            rows = [
-                [split, *map(self.date, spans[split]), f"{len(sites[split]):,}", listing(sorted(sites[split]))]
-                for split in SPLITS
-            ]
-            yield Table("Splits", ["split", "earliest", "latest", "sites", "which"], rows, words=(0, 4))
+            yield self.common_periods(periods)
         else:
             yield Text(
                 "Each site's record is split by itself, so no site has a value in two splits. One site may be trained "
@@ -66,15 +82,37 @@ class Data(WindowSection):
             )
             yield self.periods_by_site()
 
+    def common_periods(self, periods: list[list[Segment]]) -> Table:
+        rows = []
+        for segments in periods[:MAX_ROWS]:
+            first, last = segments[0].first, max(each.last for each in segments)
+            rows.append([segments[0].split, self.date(first), self.date(last), f"{len({s.site for s in segments}):,}"])
+        title = "Periods" if len(periods) <= MAX_ROWS else f"The first {MAX_ROWS:,} periods"
+        if len(self.task.info.sites) == 1:
+            return Table(title, ["split", "from", "to"], [row[:-1] for row in rows], folded=len(rows) > 8)
+        return Table(title, ["split", "earliest", "latest", "sites"], rows, folded=len(rows) > 8)
+
+    def sites_by_split(self) -> Table:
+        rows = []
+        for split in SPLITS:
+            segments = self.task.info.segments_of(split)
+            sites = sorted({each.site for each in segments})
+            rows.append([split, self.joined_periods(segments), f"{len(sites):,}", listing(sites)])
+        return Table("Splits", ["split", "dates", "sites", "which"], rows, words=(0, 1, 3))
+
+    def joined_periods(self, segments: list[Segment]) -> str:
+        """Name the dates that any of the segments covers."""
+        spans = [(period[0].first, max(each.last for each in period)) for period in _periods(segments)]
+        return "; ".join(f"{self.date(first)} to {self.date(last)}" for first, last in spans) or "–"
+
     def periods_by_site(self) -> Table:
         by_site: dict[str, list[Segment]] = defaultdict(list)
         for segment in self.task.info.segments:
             by_site[segment.site].append(segment)
 
-        def periods(segments: list[Segment], split: str) -> str:
-            spans = [f"{self.date(each.first)} to {self.date(each.last)}" for each in segments if each.split == split]
-            return "; ".join(spans) or "–"
-
-        rows = [[site, *(periods(each, split) for split in SPLITS)] for site, each in list(by_site.items())[:MAX_ROWS]]
+        rows = []
+        for site, segments in list(by_site.items())[:MAX_ROWS]:
+            by_split = ([each for each in segments if each.split == split] for split in SPLITS)
+            rows.append([site, *map(self.joined_periods, by_split)])
         title = "Periods by site" if len(by_site) <= MAX_ROWS else f"Periods of the first {MAX_ROWS:,} sites"
         return Table(title, ["site", *SPLITS], rows, words=(0, 1, 2, 3), folded=len(rows) > 8)

@@ -57,6 +57,8 @@ class Process(WindowSection):
     def compute(self) -> Iterator[Part]:
         if self.task.distribution_axis:
             yield Text("Parameters and states are means over the members.")
+        if self.out_of_fold:
+            yield Text("Each fold has learned its own parameters. Means and ranges are over all the folds.")
         yield self.table()
         if any(map(self.bounds_reached, self.parameters)):
             yield Text(
@@ -104,7 +106,7 @@ class Process(WindowSection):
             channel, attributes = self.channels[name], self.diagnostics[name].attributes
             mean = number(self.sums[:, channel].sum() / self.counts.sum())
             stuck = Toned(self.bounds_reached(name), "worse")
-            varies = each.kind in ("neural", "site")
+            varies = each.kind in ("neural", "site") or (self.out_of_fold and each.kind == "global")
             span = f"{number(self.least[channel], 3)} to {number(self.most[channel], 3)}" if varies else ""
             bounds = f"{fixed(each.lower, 'g')} to {fixed(each.upper, 'g')}"
             meaning = attributes["long_name"] if attributes["long_name"] != name else ""

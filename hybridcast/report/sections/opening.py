@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import counted
+from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.time_axis import TimeAxis
-from hybridcast.data.store import MEDIAN
+from hybridcast.data.splits import periods_of, rows_of
 from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.notices import gathered_notices
 from hybridcast.evaluation.summary import event_scores
@@ -101,12 +102,21 @@ class Opening(WindowSection):
         if self.horizon:
             results = "Forecasts"
             facts.append(f"up to {self.ahead(self.horizon)}")
-        verb = "tested" if self.evaluation.split == "test" else "scored"
-        firsts = {each.first for each in task.info.segments_of(self.evaluation.split)}
-        part = "each site's own part of " if len(firsts) > 1 and len(index.sites) > 1 else ""
-        facts.append(f"{verb} on {part}{self.period(self.scored_rows)}")
+        facts.append(self.scored_on())
         targets = in_words(list(self.targets)) if len(self.targets) <= 3 else f"{len(self.targets)} variables"
         return Heading(f"{results} of {targets}", " · ".join(facts))
+
+    def scored_on(self) -> str:
+        """Name the period that is scored, and say if the split holds only some of it."""
+        index, split, period = self.index, self.evaluation.split, self.period(self.scored_rows)
+        if self.out_of_fold:
+            return f"tested out of fold, in {self.task.settings.data.split.folds} folds, within {period}"
+        verb = "tested" if split == "test" else "scored"
+        if (count := len(periods_of(index, rows_of(index, self.task.info.segments, split)))) > 1:
+            return f"{verb} on {count:,} periods within {period}"
+        firsts = {each.first for each in self.task.info.segments_of(split)}
+        part = "each site's own part of " if len(firsts) > 1 and len(index.sites) > 1 else ""
+        return f"{verb} on {part}{period}"
 
     def compute(self) -> Iterator[Part]:
         verdict, caveats = self.evaluation.verdict, []

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.data.store import Index
 from hybridcast.scores.distributions import Distribution
 from hybridcast.scores.sums import Sum, Totals

@@ -28,7 +28,7 @@ class FixedSpread(WindowBaseline):
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:
         """Accept a single checkpoint with a fitted spread, which last.ckpt lacks."""
-        if not isinstance(model, WindowTask) or model.fitted_spread is None:
+        if not isinstance(model, WindowTask) or model.fitted_spread is None or not model.distribution_axis:
             return False
         return not model.fitted_spread.isnan().all()
 

@@ -1,5 +1,6 @@
 """Running a process model on the data: converting its forcings and outputs, and checking its values and gradients."""
 
+import math
 from contextlib import suppress
 from functools import partial
 
@@ -7,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import DataSettings, PhysicsSettings
-from hybridcast.core.units import Conversion, conversion
+from hybridcast.core.periods import time_method
+from hybridcast.core.settings import PhysicsSettings
+from hybridcast.core.units import Conversion, conversion, rescaling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward
 from hybridcast.data.store import ArrayStore
@@ -48,14 +51,24 @@ class Bindings:
             return Conversion()
         found = conversion(unit, wanted.unit or "1", self.info.time_axis.duration, wanted.substance)
         if found is None:
+            by_area = (
+                " For a discharge, give the catchment's area in km² as data.area." if rescaling(unit, "m3 s-1") else ""
+            )
             raise UserError(
                 f"{variable} is in {unit}, which can't be converted to the {wanted.unit} of the process model's "
                 f"{name}. Convert it, choose another with physics.variables.{name}, or state its true unit with "
-                f"physics.units.{name}."
+                f"physics.units.{name}.{by_area}"
             )
-        if found.per_step and data.step and data.coarsen.get(variable) != "sum":
+        summed = data.coarsen.get(variable) or time_method(self.info.attributes[variable])
+        if found.per_step and data.step and summed != "sum":
             raise UserError(
                 f"{variable} is in {unit} a step, so data.step must add it up. Set data.coarsen.{variable}=sum."
+            )
+        unstated = summed == "sum" and not self.info.units(variable) and variable not in data.coarsen
+        as_rate = conversion("mm", unit, self.info.time_axis.duration, "water") if unstated and data.step else None
+        if as_rate and as_rate.per_step and not math.isclose(as_rate.scale, 1):
+            raise UserError(
+                f"{variable} is in {unit}, and by its name data.step would add it up. Set data.coarsen.{variable}=mean."
             )
         return found
 

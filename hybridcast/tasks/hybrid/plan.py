@@ -4,9 +4,10 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.registry import resolve
-from hybridcast.core.settings import DataSettings, ParameterSettings, PhysicsSettings, Settings
+from hybridcast.core.settings import ParameterSettings, PhysicsSettings, Settings
 from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Process
 
 log = logging.getLogger(__name__)

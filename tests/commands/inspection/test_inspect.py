@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
+from hybridcast.commands.inspection.targets import is_measurement
 from hybridcast.core.cache import Cache
 from hybridcast.data.store import VALUES
 from tests import running, synthetic
@@ -101,3 +104,63 @@ def test_what_is_no_data_is_named_in_one_line(here, command, path, expected):
     (line,) = outcome.err.splitlines()
     assert outcome.status == 1
     assert f"{path} {expected}" in line
+
+
+def inspected_table(table, *words):
+    table.to_csv("station.csv", index=False)
+    return running.succeed("inspect", "data.path=station.csv", *words)
+
+
+def test_the_steps_and_figures_are_those_after_the_step(here):
+    hours = pd.date_range("2021-01-01", periods=24 * 30 + 5, freq="h")
+    table = pd.DataFrame({"time": hours, "rain (mm)": 0.5, "temperature": hours.hour + hours.day})
+    report = inspected_table(table, "data.step=1D").out
+    assert "Step:   1 d; 31 steps, from the files' steps of 1 h" in report
+    assert figures(report, "rain") == [12, 12, 12, 3.2]
+    assert figures(report, "temperature")[:3] == [12.5, 27, 41.5]
+    assert report.count("leaves out 5 values of rain") == 1
+
+
+@pytest.mark.parametrize("most", [10**6, 96 * 5 * 8])
+def test_maps_are_described_after_the_step_too(here, monkeypatch, most):
+    monkeypatch.setattr("hybridcast.commands.inspection.survey.MAX_VALUES", most)
+    rain = (synthetic.maps(steps=201).t2m * 0 + 2).assign_attrs(units="mm", cell_methods="time: sum")
+    report = inspected(rain.to_dataset(name="rain"), "data.step=1D")
+    assert figures(report, "rain")[:3] == [8, 8, 8]
+    assert "Step:   1 d" in report
+
+
+def test_a_code_is_masked_where_it_is_one_and_stays_where_it_is_true(here):
+    days = np.arange(60)
+    depth = np.where(days % 10, days / 2, 997 + days % 3)
+    table = pd.DataFrame({"date": pd.date_range("2021", periods=60), "snow depth": depth, "pressure": 980 + days})
+    report = inspected_table(table, "data.missing_values.pressure=980").out
+    assert figures(report, "snow depth") == [0.5, 15, 29.5, 10]
+    assert figures(report, "pressure")[3] == 1.7
+    train_as_printed(report, here / "run")
+
+
+def test_the_suggested_targets_are_measurements(here):
+    others = ["battery_voltage", "BattV_Min", "logger_temp", "n_obs", "water_year", "DayOfYear", "rssi", "flow_qc"]
+    measured = [f"probe_{number}" for number in range(8)] + ["leaf_area_index", "discharge"]
+    table = pd.DataFrame(np.random.default_rng(0).random((60, 18)), columns=others + measured)
+    report = inspected_table(table.assign(date=pd.date_range("2021", periods=60))).out
+    assert f"data.targets=[{','.join(measured[:7])},discharge]" in report
+    assert is_measurement("leaf_area_index", {})
+
+
+def test_each_notice_is_said_once(here):
+    rows = [f"{day:%F},{-9999 if day.day == 9 else day.day},{day.day % 2}" for day in pd.date_range("2021", periods=60)]
+    (here / "flow.csv").write_text("\n".join(["date,flow,qc", *rows, "Total,600,"]))
+    outcome = running.succeed("inspect data.path=flow.csv")
+    assert (outcome.out + outcome.err).count("line 62") == 1
+
+
+@pytest.mark.parametrize(("west", "extent"), [(10, "longitude 10 to 19"), (175, "longitude 175 to -176")])
+def test_a_slanted_grid_has_its_whole_extent(here, west, extent):
+    row, column = np.mgrid[:3, :4]
+    positions = {"lat": (("y", "x"), 50.0 + row), "lon": (("y", "x"), west + column + 3.0 * row)}
+    maps = xr.Dataset({"height": (("y", "x"), row)}, positions | {"y": [0, 1e5, 2e5], "x": 1e5 * np.arange(4)})
+    report = inspected(maps)
+    assert f"latitude 50 to 52, {extent}" in report
+    assert "y 0 to 200000, x 0 to 300000" in report

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 import yaml
 
-from hybridcast.core.settings import DataSettings
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from tests import running

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from hybridcast.core.errors import UserError
 from hybridcast.io.maps.restore import restore_layout
-from hybridcast.io.maps.tidy import grid
+from hybridcast.io.maps.tidy import grid, tidy_maps
 
 
 def scrambled(dataset, random):
@@ -78,3 +79,16 @@ def test_restoring_undoes_tidying(tmp_path, weather, seed):
     xr.testing.assert_equal(
         restored.rename(time=time).transpose(*original.dims), original.sortby(time).transpose(*original.dims)
     )
+
+
+def test_a_count_that_comes_with_each_variable_is_left_out_unless_it_is_asked_for(weather, caplog):
+    files = []
+    for name, stations in ("pre", 5), ("wet", 2):
+        maps = weather()[["t2m"]].rename(t2m=name)
+        counts = xr.ones_like(maps[name]).where(maps["time"] == maps["time"][0], stations)
+        files.append(maps.assign(stn=counts, height=counts[0].drop_vars("time")))
+        files[-1].encoding["source"] = f"{name}.nc"
+    assert list(tidy_maps(files)) == ["pre", "height", "wet"]
+    assert "stn is left out" in caplog.text
+    with pytest.raises(UserError, match="stn has two maps"):
+        tidy_maps(files, ["stn"]).load()

@@ -37,7 +37,7 @@ def test_downscaling_interpolates_to_the_cells_that_have_a_position(here):
     axes = xr.Dataset(coords={"latitude": np.arange(36.0, 52, 3), "longitude": np.arange(6.0, 22, 3)})
     coarse = (level + 100 * axes.latitude + 10 * axes.longitude).assign_attrs(units="Pa").to_dataset(name="msl")
     line = f"model=vit data=grid model.patch=1 model.heads=2 data.coarse.path={saved(coarse, 'coarse.nc')}"
-    train("run", saved(fine, "fine.nc"), line, steps=0)
+    train("run", saved(fine, "fine.nc"), f"{line} model.levels=[]", steps=0)
     forecast = hybridcast.load("run").predict(coarse).msl
     assert np.isfinite(forecast).all()
     placed = fine.lat.notnull().to_numpy()

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from hybridcast.io.tables import reader
+from hybridcast.io.tables import body, reader
 from hybridcast.io.tables.reader import read_table
 from hybridcast.io.tables.table import ReadOptions
 
@@ -14,11 +14,12 @@ HEADER = ["date", "flow", "note"]
 NOTES = ["dry", "", "a, b; c", '5" of snow', "two\nlines", "gelée", "#1"]
 
 
-@pytest.mark.parametrize("batch_cells", [1, 10, 1000])
+@pytest.mark.parametrize("batch", [1, 100, 10_000])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("delimiter", ",;\t|")
-def test_cells_and_line_numbers_are_those_written(tmp_path, monkeypatch, delimiter, quoting, batch_cells):
-    monkeypatch.setattr(reader, "BATCH_CELLS", batch_cells)
+def test_cells_and_line_numbers_are_those_written(tmp_path, monkeypatch, delimiter, quoting, batch):
+    monkeypatch.setattr(reader, "HEAD_LINES", (10, 10))
+    monkeypatch.setattr(body, "BATCH_CHARACTERS", batch)
     rng = np.random.default_rng(0)
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator="\n")

@@ -8,21 +8,12 @@ import pytest
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.units import spell_units
-from hybridcast.io.sites import series
+from hybridcast.io.tables.numbers import holds_numbers
 
 DAYS = ["2020-01-12", "2020-01-13", "2020-01-14"]
 FLOW = [1.5, np.nan, 1234.25]
 BODY = "2020-01-12,1.5,3\n2020-01-13,,4\n2020-01-14,1234.25,5\n"
 PLAIN = "date,flow,rain\n" + BODY
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, names=("flow",), name="gauge [1].csv", **options):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return series.read([str(tmp_path / name)], names, **options)
-
-    return read
 
 
 def assert_times(ds, expected):
@@ -56,6 +47,7 @@ LAYOUTS = {
     "a spreadsheet's error": PLAIN.replace(",,4", ",#DIV/0!,4"),
     "a buoy's MM": "#YY MM DD flow\n#yr mo dy m/s\n2020 01 12 1.5\n2020 01 13 MM\n2020 01 14 1234.25\n",
     "Météo-France": "ALTI;AAAAMMJJ;flow\n9;20200112;1.5\n9;20200113;\n9;20200114;1234.25\n",
+    "fixed widths": "date      flow   rain\n20200112      1.5  3\n20200113           4\n20200114  1234.25  5\n",
     "an id that counts rows": "id,date,flow\n1,2020-01-12,1.5\n2,2020-01-13,\n3,2020-01-14,1234.25\n",
 }
 
@@ -135,7 +127,7 @@ def test_times(read, text, options, expected):
         ("date;flow\n2020-01-01;987\n2020-01-02;1.234\n", {}, "line 3: '1.234'.*data.decimal"),
         ("date\tflow\train\n2020-01-01\t1.234\t0,5\n", {}, "line 2: '1.234'.*data.decimal"),
         ("date;flow\n2020-01-01;1.5\n2020-01-02;2,5\n", {}, "line 3: '2,5'.*data.decimal"),
-        (PLAIN.replace("1.5", "<0.1"), {}, "line 2: '<0.1' in column flow.*data.missing_values"),
+        (PLAIN.replace("1.5", "<LOD"), {}, "line 2: '<LOD' in column flow.*data.missing_values"),
         (PLAIN.replace("1.5", "1,5"), {}, "line 2 has 4 cells"),
         ("date flow rain\n2020-01-01 1 2\n2020-01-02 1 2\n2020-01-03 3\n", {}, "line 4 has 2 cells"),
         (PLAIN.replace(",3\n", ',"3\n'), {}, "line 2: a quotation mark"),
@@ -205,15 +197,10 @@ def test_ids_that_look_the_same_are_one_site(read):
     assert ds.site.values.tolist() == ["Río Alto"]
 
 
-@pytest.mark.parametrize("cell", ["(4.4)", "4.4-", "<0.1"])
+@pytest.mark.parametrize("cell", ["(4.4)", "4.4-", "4.4 cm"])
 def test_a_column_of_numbers_that_cannot_be_read_gets_a_notice(read, caplog, cell):
     assert list(read(f"date,flow,temp\n2020-01-12,1,{cell}\n", None)) == ["flow"]
     assert f"{cell!r} in column temp is not a number" in caplog.text
-
-
-def test_a_column_for_each_month_gets_a_notice(read, caplog):
-    read("Year,Jan,Feb,Dec\n2000,1,2,3\n2001,4,5,6\n", None)
-    assert "a column for each month" in caplog.text
 
 
 def test_a_row_cut_short_is_left_out(read, caplog):
@@ -229,8 +216,8 @@ def test_names_and_units(read):
 
 
 def test_a_faulty_column_that_nobody_asked_for_is_a_warning(read, caplog):
-    assert list(read(PLAIN.replace(",3\n", ",trace\n"), None)) == ["flow"]
-    assert "line 2: 'trace'" in caplog.text
+    assert list(read(PLAIN.replace(",3\n", ",wet\n"), None)) == ["flow"]
+    assert "line 2: 'wet'" in caplog.text
 
 
 def test_a_lat_that_is_no_position_stays_a_series(read):
@@ -250,3 +237,7 @@ def test_a_lat_that_is_no_position_stays_a_series(read):
 )
 def test_units_are_spelled_as_in_udunits(written, spelled):
     assert spell_units(written) == spelled
+
+
+def test_a_number_with_many_decimals_is_meant_as_one():
+    assert holds_numbers(pd.Series(["43.9761792", "-71.6795244"], dtype="string"))

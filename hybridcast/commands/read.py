@@ -1,0 +1,63 @@
+"""`hybridcast.read`: the data that `hybridcast.train` would train on, as a Dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from hybridcast.commands.composition import compose, launch, resolved, sort_words
+from hybridcast.commands.inspect import with_preset
+from hybridcast.commands.overrides import as_words, key_of, path_word
+from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.errors import UserError
+from hybridcast.core.registry import Trust
+from hybridcast.core.settings import Settings, parse
+from hybridcast.core.terminal import show_notices
+from hybridcast.data.reading import read_dataset
+from hybridcast.data.sample_sources import SAMPLE_SOURCES
+from hybridcast.data.screening import recorded_warnings
+from hybridcast.data.sources import Data, preset_of, save_data
+from hybridcast.io.paths import as_paths
+
+
+def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
+    """Return the data as training sees it, after `data.step` and `data.quality`, on (site, time) or (time, y, x).
+
+    It takes what `train` takes. Without roles, such as `data.targets`, the Dataset holds every variable. Without
+    `data=` or `experiment=`, the preset is the one that suits the data.
+    """
+    show_notices()
+    words = as_words(settings)
+    in_memory = isinstance(data, xr.Dataset | pd.DataFrame)
+    if not in_memory:
+        words = with_preset([*words, path_word(as_paths(data))])
+    elif not {"data", "experiment"} & set(map(key_of, words)):
+        words.insert(0, f"data={preset_of(data)}")
+    config = _compose(words)
+    given = parse(Settings, config).data
+    if given.source in SAMPLE_SOURCES:
+        raise UserError(f"hybridcast.read is for maps and site series, and data={given.source} has no time axis.")
+    with Trust.of_command(config).granted(), recorded_warnings():
+        return _read_as_file(data, given) if in_memory else read_dataset(given)
+
+
+def _compose(words: list[str]) -> dict[str, Any]:
+    flags, overrides = sort_words(words)
+    if not flags:
+        return compose(*overrides)
+    configs = []  # Only Hydra's command line knows flags, such as --config-dir.
+    launch("inspect", words, lambda config: configs.append(resolved(config)))
+    if not configs:
+        raise UserError(f"With {flags[0]}, hybridcast.read has nothing to read. Leave the flag out.")
+    return configs[0]
+
+
+def _read_as_file(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> xr.Dataset:
+    """Read the file that `train` would store the data in."""
+    with settings.open_cache().scratch() as scratch:
+        path = str(save_data(data, scratch))
+        try:
+            return read_dataset(settings.model_copy(update={"path": [path]}))
+        except UserError as error:
+            raise UserError(str(error).replace(path, f"the {type(data).__name__}")) from error

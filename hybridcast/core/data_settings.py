@@ -1,0 +1,149 @@
+"""The `data.*` settings. As in `settings`, a default is what a stored checkpoint means by a key that it lacks."""
+
+# ruff: noqa: RUF012 (pydantic copies the default of a field)
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from hybridcast.core.cache import Cache
+from hybridcast.core.periods import Stamp
+from hybridcast.core.reading_rules import ReadingRules
+from hybridcast.core.sections import Names, OpenSection, Section, as_list
+from hybridcast.core.split_settings import SplitSettings
+
+MAX_STEPS = 1_000_000  # More is a mistake, which would otherwise stall a run.
+EVERY = "*"  # In `data.stamp`, this name stands for every variable.
+
+
+def _as_pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value, value]
+
+
+def _by_variable(value: Any) -> Any:
+    return {EVERY: value} if isinstance(value, str) else value or {}
+
+
+def _rising(bounds: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    if bounds[0] is not None and bounds[1] is not None and bounds[0] >= bounds[1]:
+        raise ValueError("give [lower,upper], such as [0,1] or [0,null]")
+    return bounds
+
+
+def _odd(side: int) -> int:
+    if side % 2 == 0:
+        raise ValueError("a square around a cell has an odd side")
+    return side
+
+
+Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
+Coarsening = Literal["instant", "mean", "sum", "min", "max", "direction"]
+TransformName = Literal["log", "sqrt"]
+
+
+class QualityRule(Section):
+    """A rule that keeps a value only where the variable `flag` lies from `min` to `max`."""
+
+    flag: str
+    min: float | None = None
+    max: float | None = None
+
+
+class SeriesSettings(OpenSection):
+    """Where the targets of a run on maps come from, if they are series. Further keys say how to read the `path`."""
+
+    path: Names = []
+    points: dict[str, tuple[float, float]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | list) else value
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if bool(self.path) == bool(self.points):
+            raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
+        return self
+
+
+class CoarseSettings(Section):
+    """Where the inputs of downscaling come from: other files, or the run's own maps in blocks of `factor` cells."""
+
+    path: Names = []
+    factor: Annotated[int, Field(ge=2)] | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if bool(self.path) == bool(self.factor):
+            raise ValueError("give either data.coarse.path, of the coarse files, or data.coarse.factor")
+        return self
+
+
+class DataSettings(OpenSection):
+    """What to read and how to cut it into windows. Further keys are the source's own arguments."""
+
+    source: str
+    path: Names = []
+    targets: Names = []
+    diagnostics: Names = []
+    inputs: Names = []
+    forcings: Names = []
+    statics: Names = []
+    series: SeriesSettings | None = None
+    coarse: CoarseSettings | None = None
+    names: dict[str, str] = {}
+    legacy_reading: bool = True
+    history: Annotated[PositiveInt, Field(le=MAX_STEPS)]
+    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)]
+    warmup: NonNegativeInt | None = None
+    step: str | None = None
+    finest_step: str | None = None
+    coarsen: dict[str, Coarsening] = {}
+    accumulation: dict[str, str | None] = {}
+    stamp: Annotated[dict[str, Stamp], BeforeValidator(_by_variable)] = {}
+    time_origin: str | None = None
+    quality: dict[str, QualityRule | None] = {}
+    transform: dict[str, TransformName | None] = {}
+    bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
+    direct: dict[str, bool] = {}
+    thresholds: dict[str, Annotated[list[float], BeforeValidator(as_list)]] = {}
+    neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
+    rim: NonNegativeInt = 0
+    calendar: bool = True
+    identify_sites: bool | None = False
+    start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
+    split: SplitSettings = SplitSettings()
+    batch_size: PositiveInt | None = None
+    workers: NonNegativeInt | None = None
+    tile: Pair | None = None
+    cache: str | None = None
+    keep_free_gb: NonNegativeFloat = 1.0
+
+    @property
+    def reading_rules(self) -> ReadingRules:
+        return ReadingRules(self.legacy_reading, self.time_origin)
+
+    def resampling_of(self, applies: Callable[[str], bool]) -> dict[str, Any]:
+        """Return the keys that say how single variables are resampled, with the entries of some variables only."""
+        keys = ("coarsen", "accumulation", "stamp")
+        return {key: {name: value for name, value in getattr(self, key).items() if applies(name)} for key in keys}
+
+    def open_cache(self) -> Cache:
+        return Cache.at(self.cache, self.keep_free_gb)
+
+    @model_validator(mode="after")
+    def _check_job(self) -> Self:
+        if self.coarse and (self.horizon or self.series):
+            raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
+        if self.rim and (not self.horizon or self.series):
+            raise ValueError("data.rim is for a rollout of maps. Leave it out")
+        return self

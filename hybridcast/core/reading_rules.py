@@ -1,0 +1,45 @@
+"""The settings that hold for every reader, a user's own included, and so are no arguments of any."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hybridcast.core.periods import PERIODS
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """The keys `data.legacy_reading` and `data.time_origin`."""
+
+    legacy: bool = False
+    origin: str | None = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Make these the rules of all the readers until the block ends."""
+        token = _in_use.set(self)
+        try:
+            yield
+        finally:
+            _in_use.reset(token)
+
+    def applied_to(self, read: Callable[[T], Any]) -> Callable[[T], Any]:
+        """Wrap a function that returns a tidy Dataset, so that it reads by these rules."""
+
+        def ruled(names: T) -> Any:
+            with self.in_use():
+                tidy = read(names)
+            return tidy if self.legacy else tidy.assign_attrs({PERIODS: "true"})
+
+        return ruled
+
+
+_in_use: ContextVar[ReadingRules | None] = ContextVar("reading_rules", default=None)
+
+
+def reading_rules() -> ReadingRules:
+    return _in_use.get() or ReadingRules()

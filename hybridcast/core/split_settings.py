@@ -1,0 +1,85 @@
+"""The `data.split.*` settings. As in `settings`, a default is what a stored checkpoint means by a key that it lacks."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+
+from hybridcast.core.sections import Section, as_list
+
+ALL_FOLDS = "all"
+Period = tuple[str, str]
+
+
+def _as_period(value: Any) -> Any:
+    """Read [first,last], or a single date, such as a year, that stands for all of itself."""
+    dates = as_list(value)
+    if len(dates) not in (1, 2) or any(isinstance(date, list | tuple) for date in dates):
+        raise ValueError(
+            "give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30], or several periods, such as "
+            "[[1980,1989],[2003],[2007]]"
+        )
+    return [str(dates[0]), str(dates[-1])]
+
+
+def _as_periods(value: Any) -> Any:
+    """Read one period, or a list that holds several."""
+    if any(isinstance(each, list | tuple) for each in as_list(value)):
+        return [_as_period(each) for each in value]
+    return _as_period(value)
+
+
+def _as_fold(value: Any) -> Any:
+    if value != ALL_FOLDS and not str(value).isdecimal():
+        raise ValueError(f"give the number of a fold, from 0, or {ALL_FOLDS}")
+    return value
+
+
+Periods = Annotated[Period | tuple[Period, ...], BeforeValidator(_as_periods)]
+
+
+class SplitSettings(Section):
+    train: Periods | None = None
+    val: Periods | None = None
+    test: Periods | None = None
+    by: Literal["time", "site"] | None = None
+    block: str | None = None
+    group: str | None = None
+    distance_km: PositiveFloat | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: Annotated[int | Literal["all"], BeforeValidator(_as_fold)] = 0
+    refit: bool = False
+
+    @property
+    def by_site(self) -> bool:
+        """Whether each split has sites of its own. Folds are of sites unless another key says otherwise."""
+        if self.by:
+            return self.by == "site"
+        return self.groups_sites or bool(self.folds and not self.block)
+
+    @property
+    def groups_sites(self) -> bool:
+        return bool(self.group or self.distance_km)
+
+    @property
+    def tested_fold(self) -> int:
+        """The fold that one model is tested on. Where a single one is asked of `fold=all`, it is the first."""
+        return self.fold if isinstance(self.fold, int) else 0
+
+    def periods(self, split: str) -> list[Period]:
+        """Return the periods that a split is given, which may be none."""
+        dates = getattr(self, split) or ()
+        return [dates] if dates and isinstance(dates[0], str) else list(dates)
+
+    @model_validator(mode="after")
+    def _check_keys_agree(self) -> Self:
+        if self.block and self.by_site:
+            raise ValueError("block divides time, so it can't go with by=site, group or distance_km")
+        if self.groups_sites and not self.by_site:
+            raise ValueError("group and distance_km divide sites, so they can't go with by=time")
+        if self.folds and self.test and not self.by_site:
+            raise ValueError("each fold of time is tested in its turn, so set data.split.test=null")
+        if self.fold == ALL_FOLDS and not self.folds:
+            raise ValueError("fold=all needs their number. Add data.split.folds=5, say")
+        if self.tested_fold >= (self.folds or 1):
+            raise ValueError(f"fold={self.fold} counts from 0 and must be less than data.split.folds={self.folds}")
+        return self

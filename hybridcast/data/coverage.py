@@ -1,0 +1,57 @@
+"""The notices of what a store covers: its gaps in time, and its missing values."""
+
+import logging
+
+import numpy as np
+
+from hybridcast.core.errors import at_named_sites, listing
+from hybridcast.data.store import ArrayStore, Index
+
+log = logging.getLogger(__name__)
+
+
+def describe_gaps(index: Index) -> str | None:
+    """Describe the gaps in time, if there are any."""
+    starts, stops = index.stretches(index.present)
+    before, after = stops[:-1] - 1, starts[1:]
+    within = index.site_of[before] == index.site_of[after]
+    if not within.any():
+        return None
+    before, after = before[within], after[within]
+    longest = (index.times[after] - index.times[before]).argmax()
+    site = at_named_sites([index.sites[index.site_of[after[longest]]]])
+    count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
+    return (
+        f"{count} between {index.time_axis.format(index.times[before[longest]])} and "
+        f"{index.time_axis.format(index.times[after[longest]])}{site}. No window crosses a gap."
+    )
+
+
+def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
+    """Describe the variables among `names` that have NaNs, with their share and their sites."""
+    index, varying = store.index, len(store.index.roles.varying)
+    counts = np.zeros((len(index.sites), varying))
+    for rows in store.blocks(np.flatnonzero(index.present)):
+        np.add.at(counts, index.site_of[rows], np.isnan(store.values[rows]).reshape(len(rows), varying, -1).mean(2))
+    statics = np.isnan(index.statics).mean(axis=tuple(range(2, index.statics.ndim)))
+    shares = np.concatenate([counts / max(1, index.present.sum()), statics / len(index.sites)], axis=1)
+    parts = []
+    for name, by_site in zip(index.roles.names, shares.T, strict=True):
+        if name in names and by_site.any():
+            sites = at_named_sites(np.array(index.sites)[by_site > 0])
+            parts.append(f"{name} ({100 * by_site.sum():.2g}%{sites})".replace("1e+02%", "100%"))
+    return f"Missing values are masked: {'; '.join(parts)}." if parts else None
+
+
+def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
+    """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
+    for each in store.paired.values():
+        log_summary(each, each.index.roles.names)
+    index = store.index
+    log.info(
+        f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; "
+        f"{index.domain.describe(len(index.sites))}; {index.present.sum():,} steps of {index.time_axis.span()}, "
+        f"{index.period()}"
+    )
+    for notice in filter(None, [describe_gaps(index), _missing_values(store, names)]):
+        log.warning(notice)

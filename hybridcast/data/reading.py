@@ -1,0 +1,116 @@
+"""The data as training sees it, as a Dataset. It is decoded as the store is, but needs no torch."""
+
+import logging
+import tempfile
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hybridcast.core.cache import Cache
+from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.errors import UserError, total_memory
+from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
+from hybridcast.data.pairing import SeriesSource, map_settings
+from hybridcast.data.roles import KEYS, Roles, assign_roles, names_to_read, static_values
+from hybridcast.data.screening import screening_notices
+from hybridcast.data.sources import Source
+from hybridcast.data.store import ArrayStore
+from hybridcast.io.containers import closing_files
+from hybridcast.io.maps.valid_times import as_coordinate
+
+log = logging.getLogger(__name__)
+# Values that would take more of the memory than this are mapped from a scratch file.
+MEMORY_SHARE = 0.25
+# A single time has no step of its own.
+LONE_STEP = TimeAxis("standard", DAY)
+
+
+def read_dataset(data: DataSettings) -> xr.Dataset:
+    """Read the variables of the roles, or all if there are none, onto (site, time) or (time, y, x).
+
+    With `data.series` the result holds the series and the maps, on one time axis.
+    """
+    with closing_files():
+        dataset, store = _decode(Source(data), map_settings(data))
+        if data.series is None or store is None:
+            return dataset
+        source = SeriesSource(data, store)
+        series, _ = _decode(source, source.data)
+    clashing = {name: f"{name}_map" for name in dataset.variables if name in series.variables and name != "time"}
+    return xr.merge([series, dataset.rename(clashing)], join="outer", compat="no_conflicts")
+
+
+def roles_to_read(tidy: xr.Dataset, data: DataSettings) -> Roles:
+    """Return the roles that the settings give, or else roles that hold every variable and predict none."""
+    if any(getattr(data, key) for key in KEYS):
+        return assign_roles(tidy, data)
+    if not tidy.data_vars:
+        raise UserError("data.path holds no variable of numbers. Give files that hold measurements.")
+    varying = tuple(str(name) for name in tidy if "time" in tidy[name].dims)
+    return Roles((), varying, statics=tuple(str(name) for name in tidy if name not in varying))
+
+
+def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Dataset, ArrayStore | None]:
+    """Return the Dataset and the store of its values. Files that hold only statics make no store."""
+    tidy = source.read(names_to_read(data))
+    roles = roles_to_read(tidy, data)
+    dataset = tidy.coords.to_dataset().drop_dims("time", errors="ignore").drop_attrs(deep=False)
+    store = None
+    if roles.varying:
+        decoder = Decoder(tidy, roles, data, native_time_axis(tidy, fallback=LONE_STEP))
+        store = _fill_store(decoder, data.open_cache())
+        dataset = dataset.merge(_maps(store) if holds_maps(tidy) else _series(store))
+        for notice in (*decoder.notices, *screening_notices(decoder.screens)):
+            log.warning(notice)
+    for name in roles.statics:
+        static = static_values(tidy[name]).compute(scheduler="synchronous")
+        dataset[name] = static.dims, static.where(np.isfinite(static)).to_numpy(), tidy[name].attrs
+    return dataset, store
+
+
+def _fill_store(decoder: Decoder, cache: Cache) -> ArrayStore:
+    index = decoder.index
+    shape = (len(index.times), len(index.roles.varying), *index.domain.shape)
+    if decoder.size <= MEMORY_SHARE * total_memory():
+        values = np.empty(shape, np.float32)
+    else:
+        cache.require(decoder.size, "The decoded data")
+        cache.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache.folder) as file:  # The mapping outlives the file's name and handle.
+            values = np.memmap(file, np.float32, "w+", shape=shape)
+    row = 0
+    for block in decoder.blocks():
+        values[row : row + len(block)] = block
+        row += len(block)
+    return ArrayStore.in_memory(index, values, cache.folder)
+
+
+def _time_coordinate(time_axis: TimeAxis, times: np.ndarray) -> dict[str, np.ndarray]:
+    dates = time_axis.dates(times)
+    return {"time": as_coordinate(dates) if len(dates) else dates}
+
+
+def _maps(store: ArrayStore) -> xr.Dataset:
+    index = store.index
+    variables = {
+        name: (("time", *index.domain.dims), store.values[:, channel], index.attributes[name])
+        for channel, name in enumerate(index.roles.varying)
+    }
+    return xr.Dataset(variables, _time_coordinate(index.time_axis, index.times))
+
+
+def _series(store: ArrayStore) -> xr.Dataset:
+    """Spread the rows over (site, time). A site is NaN at the times that only others have."""
+    index = store.index
+    times = np.sort(pd.unique(index.times))
+    values = np.full((len(index.roles.varying), len(index.sites), len(times)), np.nan, np.float32)
+    for site, rows in enumerate(index.site_rows()):
+        has_all = rows.stop - rows.start == len(times)
+        values[:, site, slice(None) if has_all else times.searchsorted(index.times[rows])] = store.values[rows].T
+    variables = {
+        name: (("site", "time"), each, index.attributes[name])
+        for name, each in zip(index.roles.varying, values, strict=True)
+    }
+    return xr.Dataset(variables, _time_coordinate(index.time_axis, times))

@@ -1,0 +1,83 @@
+"""The evaluation of a cross-validation as one result, in which each value is predicted by the fold that tested it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hybridcast.core.score_rows import headline_rows
+from hybridcast.core.terminal import console, print_table
+from hybridcast.data.datamodule import observed_windows
+from hybridcast.data.splits import describe_periods, held_out_windows, rows_of
+from hybridcast.data.store import ArrayStore
+from hybridcast.data.windows import Windows
+from hybridcast.evaluation.base import ScoringOptions
+from hybridcast.evaluation.summary import SKILLS, number, print_scores
+from hybridcast.evaluation.table import Predictions, ScoredBatch
+from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.tasks.model import Model
+
+MAX_VARIABLES = 2  # In the table of folds.
+
+
+def tested_windows(model: Model, store: ArrayStore) -> Windows:
+    """Return the windows of a model's test split, with or without observations."""
+    info = model.info
+    return held_out_windows(store.index, info.segments, info.window, "test", model.settings.data.start_hours)
+
+
+def joined(parts: list[Windows]) -> Windows:
+    """Return the windows of all the parts, in order of site and time."""
+    first, begin, end = np.hstack([(each.first, each.begin, each.end) for each in parts])
+    return Windows(parts[0].spec, first, begin, end)[np.argsort(begin)]
+
+
+class OutOfFoldEvaluation(WindowEvaluation):
+    """The test splits of all folds, each scored with its own model and baselines. `task` is the first fold's model.
+
+    The `models` are keyed by the folders of their runs.
+    """
+
+    def __init__(self, models: Mapping[Path, Model], store: ArrayStore) -> None:
+        self.folds: dict[Path, WindowEvaluation] = {}
+        for folder, model in models.items():
+            model.prepare(store, training=False)
+            windows = observed_windows(store, tested_windows(model, store), "data.split.test")
+            self.folds[folder] = WindowEvaluation(model, store, windows, "test", model.settings.data, ScoringOptions())
+        folds = list(self.folds.values())
+        windows, first = joined([fold.windows for fold in folds]), folds[0].task
+        super().__init__(first, store, windows, "test", first.settings.data, ScoringOptions())
+        # A baseline that some fold could not fit would be scored on other values than the model.
+        shared = set.intersection(*({each.name for each in fold.baselines} for fold in folds))
+        for evaluation in (self, *folds):
+            evaluation.baselines = [each for each in evaluation.baselines if each.name in shared]
+
+    def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
+        for fold in self.folds.values():
+            yield from fold.batches()
+
+    def describe_split(self, fold: WindowEvaluation, split: str) -> str:
+        """Say which sites and dates one of a fold's splits has."""
+        index = self.store.index
+        rows = rows_of(index, fold.task.info.segments, split)
+        sites = len(np.unique(index.site_of[rows]))
+        where = f" at {sites:,} of the sites" if sites < len(index.sites) else ""
+        return describe_periods(index, rows) + where
+
+    def fold_table(self, *splits: str) -> tuple[list[str], list[list[str]]]:
+        """Return the headings and the rows of a table of the folds, with these splits and their own test scores."""
+        info = self.task.info
+        metrics = "rmse", SKILLS[type(info.domain)].metric
+        keys = [(name, metric) for name in info.roles.targets[:MAX_VARIABLES] for metric in metrics]
+        rows = []
+        for position, (folder, fold) in enumerate(self.folds.items()):
+            own = (row for row in headline_rows(folder, "test") if row.forecast == "model" and not row.lead)
+            values = {(row.variable, row.metric): row.value for row in own}
+            scores = [number(values.get(key, np.nan), key[1]) for key in keys]
+            rows.append([str(position), *(self.describe_split(fold, split) for split in splits), *scores])
+        return ["fold", *splits, *(f"{metric.upper()} of {name}" for name, metric in keys)], rows
+
+    def print_scores(self) -> None:
+        print_table(*self.fold_table("test"), title="Each fold by itself")
+        console().print(f"\nBelow, the {len(self.folds)} folds' test splits are scored together, out of fold.")
+        print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)

@@ -1,0 +1,64 @@
+"""The size of a convolutional map network and of its batch, which follow from the data where they are null."""
+
+import math
+
+import numpy as np
+
+from hybridcast.core.domain import Grid
+from hybridcast.core.settings import ModelSettings, Settings
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.tiles import tile_shape
+from hybridcast.layers.embeddings import patch_grid
+
+# A patch's side is the first of these that cuts the map into no more than so many tokens.
+MAX_TOKENS = {2: 16, 4: 200, 8: 1200, 16: 1200, 32: 1200, 64: math.inf}
+MIN_WIDTH, WIDTH_PER_TARGET, MAX_WIDTH = 96, 16, 512
+# A batch has about this many cells, and an epoch at least this many batches.
+BATCH_CELLS, MIN_BATCHES = 20_000, 16
+MIN_BATCH, MAX_BATCH = 2, 32
+# With fewer maps than this, a network would learn by heart what it sees in patches that stay in place.
+SHORT_RECORD = 8000
+
+
+def default_patch(shape: tuple[int, int], periodic: bool) -> tuple[int, int]:
+    """Choose a patch's rows and columns. Round the globe it fits a whole number of times, if one of its size can."""
+    side = next(side for side, most in MAX_TOKENS.items() if math.prod(patch_grid(shape, (side, side))) <= most)
+    fitting = [columns for columns in range(side // 2 + 1, 2 * side) if periodic and not shape[1] % columns]
+    return side, min(fitting, key=lambda columns: abs(columns - side), default=side)
+
+
+def default_levels(width: int, patch: int) -> list[int]:
+    """Give a level to each halving of the map. From the coarsest, they have a half, a third, … of the width."""
+    count = max(1, math.ceil(math.log2(max(patch, 1))))
+    return [8 * math.ceil(width / share / 8) for share in range(count + 1, 1, -1)]
+
+
+def with_network_sizes(
+    model: ModelSettings, shape: tuple[int, int], periodic: bool = False, targets: int = 1, maps: int = SHORT_RECORD
+) -> ModelSettings:
+    """Fill in the `model.*` keys that are null, for so many targets and maps of this shape."""
+    given = {key: value for key, value in model.options.items() if value is not None}
+    width = int(np.clip(WIDTH_PER_TARGET * targets, MIN_WIDTH, MAX_WIDTH))
+    multiple = 2 * given.get("heads", 1)
+    sizes = {
+        "width": multiple * math.ceil(width / multiple),
+        "patch": list(default_patch(shape, periodic)),
+        "shifts": maps < SHORT_RECORD,
+    } | given
+    sizes.setdefault("levels", default_levels(sizes["width"], int(np.max(sizes["patch"]))))
+    # With two levels and a long record, the time is better spent on more steps.
+    sizes.setdefault("level_depth", int(len(sizes["levels"]) > 2 or maps < SHORT_RECORD))
+    return model.model_copy(update=sizes)
+
+
+def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings:
+    """Fill in the network's and the batch's sizes, for a training split of so many maps."""
+    grid = info.domain
+    assert isinstance(grid, Grid)
+    shape = tile_shape(settings.data.tile, grid.shape)
+    periodic = grid.periodic and shape[1] == grid.shape[1]
+    model = with_network_sizes(settings.model, shape, periodic, len(info.roles.targets), maps)
+    batch_size = min(BATCH_CELLS / math.prod(shape), maps / MIN_BATCHES)
+    batch_size = int(np.clip(2 ** round(math.log2(batch_size)), MIN_BATCH, MAX_BATCH))
+    data = settings.data.model_copy(update={"batch_size": settings.data.batch_size or batch_size})
+    return settings.model_copy(update={"model": model, "data": data})

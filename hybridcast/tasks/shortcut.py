@@ -1,0 +1,46 @@
+"""Solving a U-shaped network's linear shortcut before training, so that it starts from a regression."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.data.batches import Batch, Batches
+from hybridcast.models.unet import UShaped
+
+# The regression is fitted to at most this many cells, and with many variables to as few as take so many products.
+CELLS, PRODUCTS = 400_000, 2e11
+MIN_CELLS_PER_INPUT, MIN_MAPS = 20, 8
+PENALTY = 1e-3  # It is small beside a feature's variance, and settles only those that say the same.
+
+
+@torch.no_grad()
+def solve_shortcut(network: UShaped, train: Batches, errors_of: Callable[[Batch], tuple[Tensor, Tensor]]) -> None:
+    """Set the shortcut of an untrained network to the least-squares map from each cell's inputs to its targets.
+
+    `errors_of` runs the network once, and returns the (batch, output, y, x) truth minus forecast, and each cell's area.
+    """
+    weight = network.head.shortcut.weight
+    if weight.any():
+        return
+    inputs: list[Tensor] = []
+    squares, products = torch.zeros(*weight.shape, weight.shape[1]).double(), torch.zeros_like(weight).double()
+    totals = torch.zeros(len(weight), 1)
+    cells = int(np.clip(PRODUCTS / squares.numel(), MIN_CELLS_PER_INPUT * weight.shape[1], CELLS))
+    count = min(len(train), max(MIN_MAPS, cells // int(np.prod(network.canvas.shape))))
+    random = np.random.default_rng(0)
+    samples = random.permutation(len(train))[:count]
+    with network.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+        for chosen in np.array_split(samples, min(count, 2 * MIN_MAPS)):
+            errors, area = errors_of(train[chosen])
+            taken = np.sort(random.permutation(area.numel())[: cells * len(chosen) // count])
+            features, errors = (maps.movedim(1, -1).flatten(0, 2)[taken].double() for maps in (inputs.pop(), errors))
+            for output, error in enumerate(errors.unbind(1)):
+                shares = area.flatten()[taken] * error.isfinite()
+                weighted = features.T * shares
+                squares[output] += weighted @ features
+                products[output] += weighted @ error.nan_to_num(0.0)
+                totals[output] += shares.sum()
+    penalties = PENALTY * totals.clamp_min(1.0)[..., None] * torch.eye(weight.shape[1])
+    weight.copy_(torch.linalg.solve(squares + penalties, products))

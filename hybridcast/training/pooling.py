@@ -1,0 +1,77 @@
+"""Pooling the finished folds of a cross-validation into the run's own scores, predictions and report."""
+
+import logging
+import statistics
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+import xarray as xr
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.record import PREDICTIONS, Record, same_data
+from hybridcast.core.settings import Settings
+from hybridcast.core.terminal import quietly, shown
+from hybridcast.data.cache import cached_store
+from hybridcast.data.coverage import log_summary
+from hybridcast.data.roles import names_to_read
+from hybridcast.data.sources import Source
+from hybridcast.data.store import ArrayStore
+from hybridcast.evaluation.folds import OutOfFoldEvaluation, joined, tested_windows
+from hybridcast.inference.assembly import assemble
+from hybridcast.inference.output import write_forecast
+from hybridcast.io.containers import closing_files
+from hybridcast.report.evaluation import write_evaluation
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.window import WindowTask
+from hybridcast.training.callbacks import METRICS
+from hybridcast.training.hardware import uses_cuda, without_subnormals
+from hybridcast.training.run import Result
+
+log = logging.getLogger(__name__)
+
+
+@without_subnormals()
+def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
+    """Score the `folds` together in the run's folder. Its validation score is the mean of theirs."""
+    device = torch.device("cuda" if uses_cuda(settings.trainer.get("accelerator") or "auto") else "cpu")
+    tasks = {fold: checkpoint.load(fold / checkpoint.BEST, WindowTask).to(device) for fold in folds}
+    first = tasks[folds[0]]
+    # The files and the cache may have moved since the first fold was trained.
+    moved = settings.data.model_dump(include={"path", "cache", "keep_free_gb"})
+    data = first.settings.data.model_copy(update=moved | {"split": settings.data.split})
+    first.settings = first.settings.model_copy(update={"data": data, "report": settings.report})
+    store = cached_store(Source(data), data)
+    log_summary(store, store.index.roles.names)
+    records, fingerprint = {fold: Record.read(fold) for fold in folds}, store.fingerprint()
+    for fold, record in records.items():
+        if not same_data(fingerprint, record.data_fingerprint):
+            raise UserError(
+                f"The data has changed since {shown(fold)} was trained, so the folds can't be scored together. Give "
+                "the files as they were with data.path, or start a new run."
+            )
+    evaluation = OutOfFoldEvaluation(tasks, store)
+    report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
+    try:
+        write_predictions(evaluation, folder / PREDICTIONS)
+    except UserError as error:  # The forecasts of maps from every start may fit on no disk.
+        log.warning(f"{PREDICTIONS} is left out. {error}")
+    score = statistics.fmean(record.validation_score or 0.0 for record in records.values())
+    Record.read(folder).model_copy(update={"validation_score": score, "data_fingerprint": fingerprint}).write(folder)
+    return Result(first, evaluation.scores, score, evaluation, report)
+
+
+def write_predictions(evaluation: OutOfFoldEvaluation, path: Path) -> None:
+    """Write every fold's predictions of its test split into one file, which is laid out as those of `predict` are."""
+    task, cached, data = evaluation.task, evaluation.store, evaluation.task.settings.data
+    folds = [(fold.task, tested_windows(fold.task, cached)) for fold in evaluation.folds.values()]
+    windows, cache, tidy = joined([each for _, each in folds]), data.open_cache(), xr.Dataset()
+    with cache.in_use(), cache.scratch() as scratch, closing_files(), ExitStack() as files:
+        if cached.index.domain.dims:  # Maps are written in the layout of their files.
+            with quietly():
+                tidy = files.enter_context(Source(data).read(names_to_read(data)))
+        store = ArrayStore.in_memory(cached.index, cached.values, scratch)
+        store.paired = cached.paired
+        forecast = assemble(task, store, windows, windows.spec.future, tidy, folds=folds)
+        forecast.attrs["comment"] = f"Out of fold: each value comes from the one of {len(folds)} models that tested it."
+        write_forecast(forecast, path)

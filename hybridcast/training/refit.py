@@ -1,0 +1,84 @@
+"""The final refit, which trains a scored run's model once more on all the data."""
+
+import logging
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from hybridcast.core.record import Record
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
+from hybridcast.data.base import DataModule
+from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.splits import refit_segments
+from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import MONITOR, Task
+from hybridcast.tasks.hybrid.parameters import write_parameters
+from hybridcast.tasks.maps import MapTask
+from hybridcast.training.callbacks import METRICS
+from hybridcast.training.loggers import Tracker
+from hybridcast.training.run import Scoring
+
+log = logging.getLogger(__name__)
+# These models choose their penalties, trees or weights on validation, which must therefore stay out of training.
+NEED_VALIDATION = (AUTO, *RIVAL_NAMES)
+
+
+def refit_settings(settings: Settings, scored: list[Path]) -> Settings:
+    """Return the settings of a scored run, with the number of steps that validation found best in the `scored` runs.
+
+    Nothing is held out that could stop a refit before it overfits.
+    """
+    if settings.model.kind in NEED_VALIDATION:
+        return settings
+    update = {"rivals": [], "early_stopping": settings.early_stopping.model_copy(update={"patience": None})}
+    if steps := [step for folder in scored if (step := best_step(folder / METRICS))]:
+        limits = {"max_steps": round(statistics.median(steps)), "max_epochs": None, "max_time": None}
+        update["trainer"] = settings.trainer | limits
+    return settings.model_copy(update=update)
+
+
+def best_step(path: Path) -> int | None:
+    """Return the step of the lowest validation loss in the last stage of a metrics.csv, if it has any."""
+    if not path.is_file():
+        return None
+    rows = pd.read_csv(path).reindex(columns=["step", "stage", MONITOR]).dropna(subset=MONITOR).fillna({"stage": 1})
+    rows = rows[rows["stage"] == rows["stage"].max()]
+    return int(rows.loc[rows[MONITOR].idxmin(), "step"]) if len(rows) else None
+
+
+def take_spread(task: MapTask, scored: list[Path]) -> None:
+    """Give a refit the mean of what the `scored` runs fitted to their errors on validation, which it has none of."""
+    states = [checkpoint.read(folder / checkpoint.BEST)["state_dict"] for folder in scored]
+    names = states[0].keys() & {"fitted_spread", "inflation.factors"}
+    task.load_state_dict({name: torch.stack([each[name] for each in states]).mean(0) for name in names}, strict=False)
+
+
+@dataclass(frozen=True)
+class Refitting(Scoring):
+    """Training on all the data, which leaves none to score. The validation score is that of the `scored` runs."""
+
+    scored: list[Path]
+
+    def read(self, settings: Settings) -> DataModule:
+        datamodule = super().read(settings)
+        assert isinstance(datamodule, WindowDataModule)
+        keeps_validation = settings.model.kind in NEED_VALIDATION
+        index, segments = datamodule.store.index, datamodule.info.segments
+        datamodule.use_segments(refit_segments(index, segments, settings.data.split, keeps_validation))
+        if keeps_validation:
+            log.info(f"Training takes in the test split. model={settings.model.kind} still needs validation apart.")
+        else:
+            log.info("Training takes in validation and the test split, so the validation loss is no longer a check.")
+        return datamodule
+
+    def conclude(self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int) -> None:
+        if isinstance(best, MapTask) and best.settings.ensemble.inflate:
+            take_spread(best, self.scored)
+            checkpoint.save(best, tracker.folder / checkpoint.BEST)
+        write_parameters(best, tracker.folder)
+        scores = [Record.read(folder).validation_score or 0.0 for folder in self.scored]
+        tracker.record.validation_score = statistics.fmean(scores)
+        tracker.record.write(tracker.folder)
