@@ -5,7 +5,7 @@ defaults:
 
 source: camels
 path: ${oc.env:HYBRIDCAST_DATA,data}/camels_us
-product: null
+product: null  # daymet, maurer or nldas. With a list, variables are named as prcp_daymet is
 targets: [discharge]
 forcings: [prcp, srad, tmax, tmin, vp]
 statics: [

@@ -9,6 +9,7 @@ from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import rescaling
 from hybridcast.data.roles import ACCUMULATED, COARSE, SOURCE_NAME, accumulates
 from hybridcast.io.maps.names import short_name
+from hybridcast.io.sites.products import without_product
 
 CF_WORDS: dict[Coarsening, str] = {
     "instant": "point",
@@ -46,7 +47,7 @@ MINUTES = re.compile(r"(\d|\b(per|in|l|mm|m3|sun|sunshine|duration|time)) min\b"
 
 def source_name(name: str, attributes: Mapping[str, str]) -> str:
     """Return what a variable's files call it."""
-    return attributes.get(SOURCE_NAME, name.removeprefix(COARSE))
+    return without_product(attributes.get(SOURCE_NAME, name.removeprefix(COARSE)), attributes)
 
 
 def words_of(text: str) -> str:

@@ -32,10 +32,11 @@ from hybridcast.data.screening import Screen, screening_notices
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
 from hybridcast.data.totals import as_step_totals
 from hybridcast.io.maps.restore import stored_layout
+from hybridcast.io.sites.products import PRODUCT
 from hybridcast.io.sites.records import SITE_NAME
 
 log = logging.getLogger(__name__)
-ATTRIBUTES = ("units", "long_name", "standard_name")
+ATTRIBUTES = ("units", "long_name", "standard_name", PRODUCT)
 # Short series are decoded together, in blocks of about so many rows, which fit in the processor's cache.
 SITE_ROWS = 2**16
 

@@ -12,6 +12,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.units import same_units
 from hybridcast.io.maps.names import short_name
+from hybridcast.io.sites.products import without_product
 
 T = TypeVar("T")
 ROLES = ("targets", "inputs", "forcings", "statics")
@@ -172,7 +173,7 @@ def _is_constant_in_time(variable: xr.DataArray) -> bool:
 
 def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
     """Return whether each value is a total over its time step."""
-    name = attributes.get(SOURCE_NAME, name)
+    name = without_product(attributes.get(SOURCE_NAME, name), attributes)
     if STEP_TOTAL in attributes:
         return True
     if attributes.get("GRIB_stepType") == "accum" or "time: sum" in attributes.get("cell_methods", ""):
@@ -187,6 +188,7 @@ def accumulates(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def is_rain(name: str, attributes: Mapping[str, str]) -> bool:
+    name = without_product(name, attributes)
     matches = RAIN.fullmatch(name.lower()) or RAIN.fullmatch(attributes.get("standard_name", ""))
     return bool(matches) or short_name(name) in FALLING
 

@@ -1,7 +1,8 @@
-"""The reader of CAMELS US (Newman et al. 2015, Addor et al. 2017), in the folders of its download."""
+"""The reader of CAMELS US (Newman et al. 2015, Addor et al. 2017), in the folders of its download or as NetCDF."""
 
+import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -9,19 +10,28 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
+from hybridcast.core.errors import Undecided, UserError, counted, listing
+from hybridcast.io.containers import open_container
 from hybridcast.io.paths import FileOrText, file_name, find_files
 from hybridcast.io.sites.attributes import attribute_records
-from hybridcast.io.sites.ids import choose_files, group_files
+from hybridcast.io.sites.ids import SiteChoice, choose_files, group_files, keep_wanted, wanted_sites
+from hybridcast.io.sites.products import Names, names_in_files, present_products, told_apart, with_families
 from hybridcast.io.sites.records import Record, assemble
+from hybridcast.io.sites.stations import dataset_records
 from hybridcast.io.sites.tabular import table_records
 from hybridcast.io.tables.opening import open_lines
 from hybridcast.io.tables.reader import read_known_columns
-from hybridcast.io.tables.table import ReadOptions, match_names
+from hybridcast.io.tables.table import ReadOptions, listed, match_names
+
+log = logging.getLogger(__name__)
 
 FORCING_FILE = re.compile(r"\w+?_lump_(\w+)_forcing_leap\.txt")
 STREAMFLOW_FILE = re.compile(r"\w+_streamflow_qc\.txt")
 ATTRIBUTE_FILE = re.compile(r"camels_(clim|geol|hydro|name|soil|topo|vege)\.txt")
+NETCDF_FORCING_FILE = re.compile(r"forcing_(\w+)\.nc")
+# As data.sites, this word chooses the basins of the published benchmarks.
+BENCHMARK = "benchmark"
+BENCHMARK_FILE = Path(__file__).with_name("camels_benchmark.txt")
 # The order is that of the files' columns. Some Maurer files have a faulty header, so it is not relied on.
 FORCINGS = {
     "dayl": ("day length", "s"),
@@ -37,7 +47,7 @@ ATTRS = {name: {"long_name": long_name, "units": units} for name, (long_name, un
 STATIC_UNITS = {
     "mm day-1": ("p_mean", "pet_mean", "q_mean", "q5", "q95"),
     "m": ("elev_mean", "soil_depth_pelletier", "soil_depth_statsgo", "max_water_content"),
-    "km2": ("area_gages2", "area_geospa_fabric"),
+    "km2": ("area_gages2", "area_geospa_fabric", "area_km2"),
     "m km-1": ("slope_mean",),
     "%": ("sand_frac", "silt_frac", "clay_frac"),
 }
@@ -56,25 +66,41 @@ def _product(file: str) -> str:
     return FORCING_FILE.sub(r"\1", file_name(file)).replace("cida", "daymet")
 
 
-def _forcing_files(paths: list[str], files: list[str], product: str | None) -> list[str]:
+def _forcing_files(paths: list[str], files: list[str]) -> dict[str, list[str]]:
+    """Return each product's files, which are those of the download if there are any."""
     found = [file for file in files if FORCING_FILE.fullmatch(file_name(file))]
     # The download also has forcings by elevation band and by response unit.
     found = [file for file in found if "basin_mean_forcing" in Path(file).parts] or found
-    products = group_files(found, _product)
-    if not products:
+    netcdf = [file for file in files if NETCDF_FORCING_FILE.fullmatch(file_name(file))]
+    if not found and not netcdf:
         raise UserError(
-            f"data.path is {listing(paths)}, which has no file such as 01013500_lump_nldas_forcing_leap.txt. "
-            "Point it at the folder that holds basin_mean_forcing and usgs_streamflow."
+            f"data.path is {listing(paths)}, which has no file such as 01013500_lump_nldas_forcing_leap.txt or "
+            "forcing_nldas.nc. Point it at the folder that holds basin_mean_forcing and usgs_streamflow."
         )
-    if product is None and len(products) > 1:
+    return group_files(found, _product) or group_files(netcdf, lambda f: NETCDF_FORCING_FILE.sub(r"\1", file_name(f)))
+
+
+def _chosen_products(found: Collection[str], product: str | list[str] | None, names: Names) -> list[str]:
+    if not product and len(found) > 1:
         raise Undecided(
-            f"data.path holds the forcing products {listing(sorted(products))}. "
-            f"Choose one, as in data.product={min(products)}.",
-            {"product": min(products)},
+            f"data.path holds the forcing products {listing(sorted(found))}. Choose one, as in "
+            f"data.product={min(found)}, or several, as in data.product=[{','.join(sorted(found))}].",
+            {"product": min(found)},
         )
-    if product is not None and product not in products:
-        raise UserError(f"data.product is {product}, which data.path lacks. {did_you_mean(product, sorted(products))}")
-    return products[product or min(products)]
+    return present_products(listed(product) or list(found), found, names)
+
+
+def _benchmark_among(gauges: Collection[str]) -> list[str] | None:
+    """Return the benchmark's basins among the `gauges`, or None if there are none."""
+    benchmark = wanted_sites(str(BENCHMARK_FILE)) or frozenset()
+    kept = sorted(benchmark.intersection(gauges))
+    if not kept:
+        log.warning(f"None of the basins is among the benchmark's {len(benchmark)}, so all of them are read.")
+    elif len(kept) < len(benchmark):
+        log.warning(f"The files have {len(kept)} of the benchmark's {len(benchmark)} basins.")
+    if kept and len(kept) < len(gauges):
+        log.info(f"The benchmark leaves out {counted(len(gauges) - len(kept), 'basin')}. data.sites=null reads all.")
+    return kept or None
 
 
 def _read_forcing(file: str) -> tuple[Record, float, float]:
@@ -107,33 +133,82 @@ def _read_discharge(file: str, area: float) -> Record:
     return replace(record, series={"discharge": depth}, attrs=ATTRS, available=())
 
 
-def read(
-    paths: list[str],
-    names: Collection[str] | None,
-    *,
-    sites: list[str] | FileOrText | None = None,
-    product: str | None = None,
-) -> xr.Dataset:
-    """Read CAMELS US. `product` is a folder of basin_mean_forcing, such as daymet, if there are several."""
-    files = find_files(paths, (".txt",))
-    forcings = choose_files(_forcing_files(paths, files, product), _gauge, sites)
+def _read_download(
+    files: list[str], products: Mapping[str, list[str]], names: Names, sites: SiteChoice
+) -> list[Record]:
+    every = [file for product_files in products.values() for file in product_files]
+    basins = choose_files(every, _gauge, _benchmark_among(set(map(_gauge, every))) if sites == BENCHMARK else sites)
     flows = group_files((file for file in files if STREAMFLOW_FILE.fullmatch(file_name(file))), _gauge)
     records = [
         record
         for file in files
         if ATTRIBUTE_FILE.fullmatch(file_name(file))
-        for record in attribute_records(file, names, ReadOptions(decimal="."), forcings)
+        for record in attribute_records(file, names, ReadOptions(decimal="."), basins)
     ]
     located = {record.site for record in records if "latitude" in record.available}
-    for site, site_files in forcings.items():
+    by_product: dict[str, list[Record]] = {product: [] for product in products}
+    for site, site_files in basins.items():
+        areas = {}
         for file in site_files:
-            forcing, latitude, area = _read_forcing(file)
-            statics = {} if site in located else {"latitude": latitude}
-            unread = ("discharge",) if site in flows else ()
-            records.append(replace(forcing, statics=statics, available=unread).select(names))
+            forcing, latitude, areas[_product(file)] = _read_forcing(file)
+            by_product[_product(file)].append(forcing.select(names_in_files(names, _product(file))))
+        statics = {} if site in located else {"latitude": latitude}
+        unread = ("discharge",) if site in flows else ()
+        records.append(Record(site, file, statics=statics, available=unread).select(names))
         if match_names(names, ["discharge"], site):
+            area = next(areas[product] for product in products if product in areas)
             records += [_read_discharge(file, area).select(names) for file in flows.get(site, ())]
-    ds = assemble(records, names)
+    return [*told_apart(by_product, names), *records]
+
+
+def _read_netcdf_file(file: str, names: Names, wanted: Collection[str] | None) -> list[Record]:
+    """Read a file on (basin, time). Where a product's Tmax and Tmin are the same, it may hold them once, as tmean."""
+    records = []
+    for ds in open_container(file):
+        with ds:
+            if "tmean" in ds and "tmax" not in ds and "tmin" not in ds:
+                ds = ds.assign(tmax=ds["tmean"], tmin=ds["tmean"])
+            elif "tmean" not in ds and "tmax" in ds and "tmin" in ds:
+                ds = ds.assign(tmean=((ds["tmax"] + ds["tmin"]) / 2).assign_attrs(ds["tmax"].attrs))
+            for name in SERIES.keys() & ds.data_vars.keys():
+                ds[name].attrs = ATTRS[name] | ds[name].attrs | {"long_name": ATTRS[name]["long_name"]}
+            records += dataset_records(ds, names, file, file_name(file), wanted, ReadOptions())
+    return records
+
+
+def _read_netcdf(files: list[str], products: Mapping[str, list[str]], names: Names, sites: SiteChoice) -> list[Record]:
+    if sites == BENCHMARK:
+        listed_basins = [record for each in products.values() for record in _read_netcdf_file(each[0], (), ())]
+        sites = _benchmark_among({record.site for record in listed_basins})
+    wanted = wanted_sites(sites)
+    by_product = {
+        product: [each for file in found for each in _read_netcdf_file(file, names_in_files(names, product), wanted)]
+        for product, found in products.items()
+    }
+    records = keep_wanted(told_apart(by_product, names), wanted)
+    basins = {record.site for record in records}
+    for file in files:
+        if file_name(file) == "discharge.nc":
+            records += [record for record in _read_netcdf_file(file, names, basins) if record.site in basins]
+        elif file_name(file) == "attributes.csv":
+            records += attribute_records(file, names, ReadOptions(decimal="."), basins)
+    return records
+
+
+def read(
+    paths: list[str],
+    names: Collection[str] | None,
+    *,
+    sites: list[str] | FileOrText | None = None,
+    product: str | list[str] | None = None,
+) -> xr.Dataset:
+    """Read CAMELS US. `product` is one or several forcing products, such as daymet, if the files hold several."""
+    files = find_files(paths, (".txt", ".nc", ".csv"))
+    found = _forcing_files(paths, files)
+    products = {name: found[name] for name in _chosen_products(found, product, names)}
+    is_netcdf = all(file.endswith(".nc") for each in products.values() for file in each)
+    records = (_read_netcdf if is_netcdf else _read_download)(files, products, names, sites)
+    ds = assemble(records, with_families(names, records))
     for units, attributes in STATIC_UNITS.items():
         for name in match_names(map(str, ds.data_vars), attributes, "CAMELS"):
             ds[name].attrs["units"] = units

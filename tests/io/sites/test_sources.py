@@ -93,3 +93,32 @@ def test_ett_steps_are_not_mixed(tmp_path):
     with pytest.raises(UserError, match=r"data.sites=\[ETTh1\]"):
         ett.read([str(tmp_path)], None)
     assert ett.read([str(tmp_path)], None, sites=["ETTh1"]).OT.long_name == "oil temperature"
+
+
+def test_camels_products_are_told_apart(basins):
+    put_forcing(basins, "maurer", "00000010", prcp=7)
+    ds = camels.read([str(basins)], ["prcp", "tmean_nldas", "discharge"], product=["nldas", "maurer"])
+    assert list(ds) == ["prcp_nldas", "prcp_maurer", "tmean_nldas", "discharge"]
+    np.testing.assert_array_equal(ds.prcp_maurer, [[7] * 3, [np.nan] * 3])
+    assert (ds.prcp_nldas == 1.5).all()
+    with pytest.raises(UserError, match="names daymet"):
+        camels.read([str(basins)], ["prcp"], product=["nldas", "daymet"])
+
+
+def test_camels_as_netcdf_reads_like_the_download(basins, tmp_path_factory):
+    names = ["prcp", "tmax", "tmean", "discharge", "latitude", "elev_mean"]
+    download, folder = camels.read([str(basins)], names), tmp_path_factory.mktemp("netcdf")
+    plain = camels.read([str(basins)], ["prcp", "tmax", "tmin", "discharge"]).drop_vars("recorded").drop_attrs()
+    plain.drop_vars("discharge").rename(site="basin").to_netcdf(folder / "forcing_nldas.nc")
+    plain[["discharge"]].rename(site="basin").to_netcdf(folder / "discharge.nc")
+    put(folder, "attributes.csv", "basin,gauge_lat,elev_mean\n00000020,41.125,200\n00000010,44.125,100\n")
+    xr.testing.assert_identical(
+        camels.read([str(folder)], names).drop_attrs(deep=False), download.drop_attrs(deep=False)
+    )
+
+
+def test_camels_benchmark_basins(basins):
+    assert camels.read([str(basins)], ["prcp"], sites="benchmark").sizes["site"] == 2
+    for gauge in ("01013500", "01022500"):  # The first is larger than 2,000 km².
+        put_forcing(basins, "nldas", gauge)
+    assert camels.read([str(basins)], ["prcp"], sites="benchmark").site.item() == "01022500"

@@ -1,0 +1,100 @@
+"""Forcing products: sources of the same variables, which are told apart by a suffix, as in `prcp_daymet`."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.io.sites.records import Record
+
+# The attribute that names a variable's product.
+PRODUCT = "forcing_product"
+Names = Collection[str] | None
+
+
+def without_product(name: str, attributes: Mapping[str, str]) -> str:
+    """Return what a variable is called in its product's files."""
+    return name.removesuffix(f"_{attributes[PRODUCT]}") if PRODUCT in attributes else name
+
+
+def present_products(chosen: Sequence[str], found: Collection[str], names: Names) -> list[str]:
+    """Return those of the `chosen` products that the files hold.
+
+    An absent one is refused, unless `names` spells out its variables. Whoever asks for those sees that they are not
+    there, and a trained model goes on without them.
+    """
+    present = [product for product in dict.fromkeys(chosen) if product in found]
+    for product in chosen:
+        is_spelled_out = any(name.endswith(f"_{product}") for name in names or ())
+        if product not in found and not (present and is_spelled_out):
+            raise UserError(f"data.product names {product}, which data.path lacks. {did_you_mean(product, found)}")
+    return present
+
+
+def names_in_files(names: Names, product: str) -> Names:
+    """Return the names to ask a product's files for."""
+    if names is None:
+        return None
+    return list(dict.fromkeys([*names, *(name.removesuffix(f"_{product}") for name in names)]))
+
+
+def told_apart(by_product: Mapping[str, Sequence[Record]], names: Names) -> list[Record]:
+    """Give a suffix to each series in which the products differ, or which `names` asks for with one.
+
+    The plain name becomes its `family`, so that a role which names `prcp` takes that of every product. A lone
+    product's records stay as they are.
+    """
+    differing = _differing(by_product)
+    if len(by_product) == 1 and not any(name.endswith(f"_{product}") for name in names or () for product in by_product):
+        return list(*by_product.values())
+    return [_of_product(record, product, differing, names) for product in by_product for record in by_product[product]]
+
+
+def _differing(by_product: Mapping[str, Sequence[Record]]) -> dict[str, bool]:
+    """Tell of each series that several products have whether they differ in it. Each may repeat a gauge's record."""
+    held: dict[str, dict[str, dict[str, np.ndarray]]] = defaultdict(lambda: defaultdict(dict))
+    for product, records in by_product.items():
+        for record in records:
+            for name, values in record.series.items():
+                held[name][product][record.site] = values
+
+    def are_copies(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> bool:
+        sites = one.keys() & other.keys()
+        return bool(sites) and all(np.array_equal(one[site], other[site], equal_nan=True) for site in sites)
+
+    return {
+        name: not all(are_copies(*pair) for pair in combinations(products.values(), 2))
+        for name, products in held.items()
+        if len(products) > 1
+    }
+
+
+def _of_product(record: Record, product: str, differing: Mapping[str, bool], names: Names) -> Record:
+    series, attrs = {}, dict(record.attrs)
+    for name, values in record.series.items():
+        suffixed, own = f"{name}_{product}", record.attrs.get(name, {})
+        is_asked = names is None or name in names
+        if suffixed in (names or ()) or (is_asked and differing.get(name)):
+            series[suffixed] = values
+            attrs[suffixed] = own | {"family": name, PRODUCT: product}
+            if "long_name" in own:
+                attrs[suffixed]["long_name"] = f"{own['long_name']} ({product})"
+        if is_asked and not differing.get(name):
+            series[name] = values
+            attrs[name] = own if name in differing else own | {PRODUCT: product}
+    unread = [f"{name}_{product}" for name in record.available if name not in (*record.series, *record.statics)]
+    return replace(record, series=series, attrs=attrs, available=(*series, *record.statics, *unread))
+
+
+def with_families(names: Names, records: Sequence[Record]) -> Names:
+    """Return the names, each followed by the variables of products that it stands for."""
+    if names is None:
+        return None
+    members: dict[str | None, dict[str, None]] = defaultdict(dict)
+    for record in records:
+        for name in record.series:
+            members[record.attrs.get(name, {}).get("family")][name] = None
+    return list(dict.fromkeys(each for name in names for each in (name, *members[name])))
