@@ -11,10 +11,12 @@ from hybridcast.core.score_rows import ScoreRow, headline_rows
 SPLIT_NAMES = {"val": "Validation", "test": "Test"}
 # A metric is known by the start of its name. All others are perfect at 0.
 PERFECT_AT_ONE = (
-    *("nse", "kge", "r", "acc", "spread_error_ratio", "csi", "fss", "pod"),
+    *("nse", "log_nse", "kge", "r", "acc", "spread_error_ratio", "csi", "fss", "pod"),
     *("accuracy", "balanced_accuracy", "precision", "recall"),
 )
 PERFECT_AT_HUNDRED = ("chrf", "bleu")
+# Those among the others that don't have the unit of their variable, and so may be averaged over variables.
+UNITLESS = ("nmse", "coverage", "far", "fhv", "fms", "flv", "peak_timing", "missed_peaks")
 
 
 def is_among(metric: str, names: tuple[str, ...]) -> bool:
@@ -50,7 +52,7 @@ class Criterion:
             raise UserError(
                 f"variable={variable}: these runs have no {metric} of it. {did_you_mean(variable, variables)}"
             )
-        has_units = not is_among(metric, (*PERFECT_AT_ONE, *PERFECT_AT_HUNDRED, "nmse", "coverage"))
+        has_units = not is_among(metric, (*PERFECT_AT_ONE, *PERFECT_AT_HUNDRED, *UNITLESS))
         if variable is None and len(variables) > 1 and has_units:
             raise UserError(
                 f"The {metric} of {listing(variables)} can't be averaged. Add variable={variables[0]}, say."

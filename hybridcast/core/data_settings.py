@@ -19,6 +19,7 @@ from hybridcast.core.periods import Stamp
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.sections import Names, OpenSection, Section, as_list
 from hybridcast.core.split_settings import SplitSettings
+from hybridcast.core.thresholds import checked_threshold
 
 MAX_STEPS = 1_000_000  # More is a mistake, which would otherwise stall a run.
 EVERY = "*"  # In `data.stamp`, this name stands for every variable.
@@ -47,6 +48,7 @@ def _odd(side: int) -> int:
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Coarsening = Literal["instant", "mean", "sum", "min", "max", "direction"]
 TransformName = Literal["log", "sqrt"]
+ThresholdEntry = Annotated[float | str, BeforeValidator(checked_threshold)]
 
 
 class QualityRule(Section):
@@ -115,7 +117,7 @@ class DataSettings(OpenSection):
     transform: dict[str, TransformName | None] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
     direct: dict[str, bool] = {}
-    thresholds: dict[str, Annotated[list[float], BeforeValidator(as_list)]] = {}
+    thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}
     neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
     rim: NonNegativeInt = 0
     calendar: bool = True

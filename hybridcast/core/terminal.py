@@ -19,9 +19,19 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def print_table(headings: Iterable[str], rows: Iterable[Sequence[str]], title: str = "", whole: bool = False) -> None:
-    """Print a table after a blank line. If `whole`, no cell is cut short to fit the terminal."""
+def print_table(
+    headings: Iterable[str], rows: Iterable[Sequence[str]], title: str = "", whole: bool = False, numbers: bool = False
+) -> None:
+    """Print a table after a blank line. If `whole`, no cell is cut short to fit the terminal.
+
+    A table of `numbers` has them close together and aligned on the right, after a column of names.
+    """
     screen, table = console(), Table(*map(Column, headings), box=box.SIMPLE_HEAD, show_edge=False)
+    if numbers:
+        table.padding = (0, 0, 0, 1)
+        table.pad_edge = False
+        for column in table.columns[1:]:
+            column.justify = "right"
     for row in rows:
         table.add_row(*row)
     if whole:

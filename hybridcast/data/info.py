@@ -11,6 +11,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
+from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
@@ -38,6 +39,7 @@ class DatasetInfo:
     paired: dict[str, "DatasetInfo"] = field(default_factory=dict)  # Each paired store's info, by stream.
     layout: str = ""  # How the files lay the maps out, as JSON.
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
+    event_levels: dict[str, np.ndarray] = field(default_factory=dict)  # (site, target), by a threshold's label.
 
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
@@ -66,6 +68,7 @@ class DatasetInfo:
             cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
+            event_levels=fit_event_levels(store, training, data),
         )
         times = index.times[training]
         return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})

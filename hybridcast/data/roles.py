@@ -10,7 +10,8 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.units import same_units
+from hybridcast.core.time_axis import DAY
+from hybridcast.core.units import conversion, rescaling, same_units
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.sites.products import without_product
 
@@ -31,6 +32,9 @@ NEVER_NEGATIVE = ("ro", "tisr", "tsr", "ssr", "ssrd", "strd", "sd", "tcw", "tcwv
 FLOWS = ("discharge", "streamflow")
 FRACTIONS = ("tcc", "lcc", "mcc", "hcc", "cc", "siconc")
 RAIN = re.compile(r"pr|prcp|precip|rain(fall)?|(total_)?precipitation(_\d+hr|_amount|_flux)?|lwe_\w*precipitation\w*")
+# Words in a name that mean discharge, and those that do if the unit doesn't say otherwise: `q` is humidity too.
+DISCHARGE = re.compile(r"discharge|stream_?flow|runoff|river_?flow|water_volume_transport")
+MAYBE_DISCHARGE = re.compile(r"(?<![a-z])((in|out)?flow|q(obs|sim|mm)?)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -191,6 +195,15 @@ def is_rain(name: str, attributes: Mapping[str, str]) -> bool:
     name = without_product(name, attributes)
     matches = RAIN.fullmatch(name.lower()) or RAIN.fullmatch(attributes.get("standard_name", ""))
     return bool(matches) or short_name(name) in FALLING
+
+
+def is_discharge(name: str, attributes: Mapping[str, str]) -> bool:
+    """Tell a river's flow by its names, or by a unit of volume per time."""
+    words = " ".join([name, *(attributes.get(key, "") for key in (SOURCE_NAME, "standard_name", "long_name"))]).lower()
+    units = attributes.get("units", "")
+    if DISCHARGE.search(words) or (units and rescaling(units, "m3 s-1")):
+        return True
+    return bool(MAYBE_DISCHARGE.search(name.lower()) and (not units or conversion(units, "mm day-1", DAY, "water")))
 
 
 def physical_bounds(name: str, attributes: Mapping[str, str]) -> Bounds:

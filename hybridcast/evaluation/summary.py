@@ -1,5 +1,6 @@
 """The scores and the verdict, in brief, for the terminal."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.terminal import console, print_table
+from hybridcast.core.thresholds import BELOW, Threshold
 from hybridcast.data.info import DatasetInfo
 from hybridcast.evaluation.table import MEDIAN, overall
 from hybridcast.evaluation.verdict import Verdict, in_words
@@ -21,6 +23,16 @@ MAX_VARIABLES = 20
 MAX_BY_LEAD = 4
 MAX_LEADS = 6
 MAX_LABEL = 24
+FLOW_HEADINGS = {
+    "nse": "NSE",
+    "kge": "KGE",
+    "log_nse": "log-NSE",
+    "fhv": "FHV",
+    "fms": "FMS",
+    "flv": "FLV",
+    "peak_timing": "peak timing",
+    "missed_peaks": "missed peaks",
+}
 TITLES = {"val": "Validation", "test": "Test", "all": "All"}
 
 
@@ -48,6 +60,8 @@ def shown_leads(info: DatasetInfo) -> list[int]:
 def number(value: float, metric: str) -> str:
     if np.isnan(value):
         return ""
+    if metric in ("fhv", "fms", "flv"):
+        return f"{value:+,.{0 if abs(value) >= 100 else 1}f}%"
     return f"{value:#.4g}".rstrip(".") if metric in ("rmse", "crps") else f"{value:.3f}"
 
 
@@ -91,8 +105,9 @@ class ScoreTables:
             columns = [*errors[:2], ("spread_error_ratio", "model"), ("coverage", "model"), *errors[2:]]
         else:
             columns = [*errors[:2], (self.skill, "model"), *errors[2:5], (self.skill, best), *errors[5:]]
-            # Simulations are commonly judged by their KGE.
-            columns.insert(len(columns) if self.info.window.horizon else 3, ("kge", "model"))
+            # Simulations and the means of ensembles are commonly judged by their KGE.
+            needs_kge = not self.info.window.horizon or ("spread", "model") in self.present
+            columns.insert(3 if needs_kge else len(columns), ("kge", "model"))
             columns.append(("kge", best))
         return [Column(*each) for each in columns if each in self.present]
 
@@ -129,10 +144,21 @@ def event_scores(scores: pd.DataFrame, info: DatasetInfo) -> pd.DataFrame:
     rows = scores[scores["metric"].str.startswith(EVENT_METRICS) & scores["lead"].isna() & (scores["site"] == "")]
     table: dict[str, dict[str, float]] = {}
     for row in rows.itertuples():
-        metric, threshold, *side = row.metric.split("_")
-        label = f"{metric.upper()} of {row.variable} ≥ {threshold} {info.units(row.variable)}".strip()
-        table.setdefault(label + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
+        metric, label, *side = re.split(rf"(?<!{BELOW[:-1]})_", row.metric)
+        event = f"{metric.upper()} of {row.variable} {Threshold.of(label).describe(info.units(row.variable))}"
+        table.setdefault(event + "".join(f", {each} × {each} cells" for each in side), {})[row.forecast] = row.value
     return pd.DataFrame.from_dict(table, orient="index")
+
+
+def flow_tables(scores: pd.DataFrame, verdict: Verdict) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+    """Yield the first variables that are discharge, each with the headings and rows of its medians over all leads."""
+    rows = scores[(scores["site"] == MEDIAN) & scores["lead"].isna()]
+    for name in rows.loc[rows["metric"] == "log_nse", "variable"].unique()[:MAX_BY_LEAD]:
+        table = rows[rows["variable"] == name].pivot(index="forecast", columns="metric", values="value")
+        metrics = [metric for metric in FLOW_HEADINGS if metric in table]
+        table = table.reindex(index=["model", *verdict.baselines("rmse")], columns=metrics)
+        cells = [[forecast, *map(number, values, metrics)] for forecast, *values in table.itertuples()]
+        yield name, ["", *(FLOW_HEADINGS[metric] for metric in metrics)], cells
 
 
 def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, split: str) -> None:
@@ -142,9 +168,12 @@ def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, spli
     screen.print(f"\n{TITLES[split]} scores ({SKILLS[type(info.domain)].pooling}){origin}", style="bold")
     for table in ScoreTables(scores, verdict, info):
         screen.print("", table, soft_wrap=False)
+    for name, headings, rows in flow_tables(scores, verdict):
+        title = f"High and low flows of {name}" + (", over all leads" if info.window.horizon > 1 else "")
+        print_table([re.sub("(?<=-)| ", "\n", heading) for heading in headings], rows, title, whole=True, numbers=True)
     if len(events := event_scores(scores, info)):
         rows = [[label, *(number(value, "csi") for value in values)] for label, *values in events.itertuples()]
-        print_table(["events, pooled", *events.columns], rows)
+        print_table(["events, pooled", *events.columns], rows, numbers=True)
     if len(info.roles.targets) > MAX_VARIABLES:
         screen.print(f"The other {len(info.roles.targets) - MAX_VARIABLES} variables are in scores.csv.")
     if len(info.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):

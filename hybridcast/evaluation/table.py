@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -16,11 +16,13 @@ from torch import Tensor
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import listing
 from hybridcast.core.score_rows import MEDIAN
+from hybridcast.data.event_levels import Levels
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.verdict import POWERS, ErrorSeries, Verdict
-from hybridcast.scores.metrics import Case, Metric, metrics_for
+from hybridcast.scores.hydrographs import HydrographStore
+from hybridcast.scores.metrics import Case, FlowMetric, Metric, metrics_for
 from hybridcast.scores.sums import Fields, Moments, Sum, Totals, merged, merged_along, single_moments, sum_batch, weight
 from hybridcast.tasks.model import Prediction
 
@@ -41,6 +43,7 @@ class ScoredBatch(NamedTuple):
 
     windows: Windows
     truth: Tensor  # (batch, time, target, *space), in the files' units, and NaN where nothing is scored.
+    levels: Levels  # Those of the events at all sites. Each fold of a cross-validation has its own.
 
 
 def _sum_along(sums: Tensor, dim: int) -> Tensor:
@@ -58,6 +61,8 @@ class ScoreTable:
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
         self.series = ErrorSeries(index, windows)
+        self.hydrographs = HydrographStore(index, windows)
+        self.flow_metrics: dict[str, FlowMetric] = {}
         self.networks: list[str] = []  # Those of a blend, which have scores of their own but are no baselines.
         self.metrics: dict[str, dict[str, Metric]] = {}
         self.sums: dict[str, dict[Sum, Tensor]] = defaultdict(dict)
@@ -69,12 +74,17 @@ class ScoreTable:
         any_distribution = any(each.distribution for each in predictions.values())
         networks = {name: each for name, each in predictions["model"].parts.items() if name not in predictions}
         self.networks = list(networks)
-        for name, prediction in {**predictions, **networks}.items():
+        forecasts = {**predictions, **networks}
+        levels = {threshold: torch.from_numpy(each)[sites] for threshold, each in batch.levels.items()}
+        self.hydrographs.add(batch.windows, batch.truth, {name: each.values for name, each in forecasts.items()})
+        for name, prediction in forecasts.items():
             forecast, distribution = prediction.values, prediction.distribution
             if name not in self.metrics:
-                self.metrics[name] = metrics_for(Case(self.index, self.data, distribution, any_distribution))
+                found = metrics_for(Case(self.index, self.data, distribution, any_distribution))
+                self.metrics[name] = {key: each for key, each in found.items() if isinstance(each, Metric)}
+                self.flow_metrics |= {key: each for key, each in found.items() if isinstance(each, FlowMetric)}
             metrics = self.metrics[name]
-            fields = Fields(forecast, batch.truth, predictions["climatology"].values, distribution, self.area)
+            fields = Fields(forecast, batch.truth, predictions["climatology"].values, distribution, self.area, levels)
             sums = sum_batch({weight, *(each for metric in metrics.values() for each in metric.sums)}, fields)
             for each, values in sums.items():
                 if each not in self.sums[name]:
@@ -95,7 +105,12 @@ class ScoreTable:
 
     def compute(self) -> pd.DataFrame:
         """Return the rows of scores.csv. An undefined score, such as a constant forecast's correlation, has no row."""
-        frames = [frame.assign(split=self.split, forecast=name) for name in self.sums for frame in self._frames(name)]
+        of_flows = self._flow_scores()
+        frames = [
+            self._frame(values).assign(split=self.split, forecast=name, metric=metric)
+            for name in self.sums
+            for metric, values in (self._scores(name) | of_flows[name]).items()
+        ]
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         table = table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
         if self.at_sites:
@@ -113,7 +128,7 @@ class ScoreTable:
         return sums.numpy()
 
     def _scores(self, forecast: str) -> dict[str, np.ndarray]:
-        """Return each metric's (site, lead, target) values, laid out as by `_pooled` and NaN where undefined."""
+        """Return each metric's (site, lead, target) values, laid out as by `_pooled`."""
         totals = Totals(
             {each: self._pooled(sums) for each, sums in self.sums[forecast].items()},
             Moments(*np.moveaxis(self._pooled(self.moments[forecast], merged_along), -1, 0)),
@@ -123,18 +138,37 @@ class ScoreTable:
             scores = {name: metric.formula(totals) for name, metric in self.metrics[forecast].items()}
         if forecast == "model" and self.info.window.boundary:
             scores["prescribed_rim"] = np.full_like(scores["rmse"][:, :1], self.info.window.boundary)
-        return {name: np.where(np.isfinite(values), values, np.nan) for name, values in scores.items()}
+        return scores
 
-    def _frames(self, forecast: str) -> Iterator[pd.DataFrame]:
-        for metric, values in self._scores(forecast).items():
-            sites = [""]
-            if self.at_sites:
-                with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                    values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
-                sites += [MEDIAN, *self.index.sites]
-            labels = [sites, range(values.shape[1]), self.targets]
-            rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
-            yield rows.assign(metric=metric, value=values.ravel())
+    def _flow_scores(self) -> dict[str, dict[str, np.ndarray]]:
+        """Return each forecast's metrics of whole series, laid out as by `_pooled`.
+
+        Sites are not pooled, and the score over all leads is the mean of the leads' scores.
+        """
+        kept, names, metrics = self.hydrographs, list(self.sums), self.flow_metrics
+        if not kept.channels:
+            return {name: {} for name in names}
+        sites, leads, targets = self.shape
+        scores = np.full((len(names), len(metrics), 1 + sites, leads, targets), np.nan)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            for channel, lead in product(kept.channels, kept.leads):
+                for site, observed, forecasts in kept.series(channel, lead):
+                    found = [[each.formula(forecasts[name], observed) for each in metrics.values()] for name in names]
+                    scores[:, :, 1 + site, lead, channel] = found
+            if self.by_lead:
+                scores = np.concatenate([np.nanmean(scores, axis=3, keepdims=True), scores], axis=3)
+        return {name: dict(zip(metrics, each, strict=True)) for name, each in zip(names, scores, strict=True)}
+
+    def _frame(self, values: np.ndarray) -> pd.DataFrame:
+        """Return the rows of one metric's (site, lead, target) values, with the medians over the sites."""
+        sites, values = [""], np.where(np.isfinite(values), values, np.nan)
+        if self.at_sites:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
+            sites += [MEDIAN, *self.index.sites]
+        labels = [sites, range(values.shape[1]), self.targets]
+        rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
+        return rows.assign(value=values.ravel())
 
 
 def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: str) -> None:

@@ -16,6 +16,7 @@ from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.settings import RIVAL_NAMES
 from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.event_levels import event_levels
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
@@ -98,6 +99,7 @@ class WindowEvaluation(Evaluation):
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
         """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
         never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
+        levels = event_levels(self.store, self.windows, self.task.info, self.table.data)
         observed = scored = unforced = 0
         for batch in inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}"):
             truth = self.task.scored_truth(batch)
@@ -116,7 +118,7 @@ class WindowEvaluation(Evaluation):
                 predictions[baseline.name] = baseline.predict_beside(batch, prediction, climatology)
                 truth = truth.masked_fill(predictions[baseline.name].realizations.isnan().any(0), torch.nan)
             scored += int(truth.isfinite().sum())
-            yield ScoredBatch(batch.coordinates.windows, truth), predictions
+            yield ScoredBatch(batch.coordinates.windows, truth, levels), predictions
         if unforced:
             share = unforced / (unforced + observed)
             log.warning(f"In `{self.split}`, {share:.1%} of the observations lack a forcing, and are not scored.")

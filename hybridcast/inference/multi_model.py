@@ -13,7 +13,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec
-from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis, Members, PooledForecasts
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.inflation import inflated_to_error
 from hybridcast.tasks.maps import MapTask
@@ -85,14 +85,11 @@ class MultiModelEnsemble(Model):
             self.diagnostics = first.diagnostics
         self.averages = _traits(first)["quantiles"] is not None
         members = sum(len(model.distribution_axis.labels) if model.distribution_axis else 1 for model in self.models)
-        pooled = DistributionAxis(MEMBER, tuple(range(members)))
+        pooled = DistributionAxis(MEMBER, tuple(range(members)), PooledForecasts if members == len(models) else Members)
         self.distribution_axis = first.distribution_axis if self.averages else pooled
         self.squared_errors = _squared_errors(self.models)
         if self.squared_errors is not None:
-            log.warning(
-                "The checkpoints' forecasts are moved apart, until they spread as far as they erred on validation. "
-                "Such members are not independent, so the fair CRPS flatters them: don't compare it with another's."
-            )
+            log.warning("The checkpoints' forecasts are moved apart, to spread as far as they erred on validation.")
 
     @property
     def tasks(self) -> list[WindowTask]:

@@ -77,6 +77,15 @@ class Members:
         return fair_crps(self.ranked - truth)
 
 
+class PooledForecasts(Members):
+    """The single forecasts of several models. They are all that there is, and no sample of a larger ensemble."""
+
+    def crps(self, truth: Tensor) -> Tensor:
+        """Return the CRPS of these very values, mean |xᵢ − y| − Σ |xᵢ − xⱼ| / 2n², which is above the fair one."""
+        errors = self.ranked - truth
+        return fair_crps(errors).lerp(errors.abs().mean(0), 1 / len(errors))
+
+
 class Quantiles:
     """Quantiles at rising `levels`. The variance is that of a normal distribution with the same interval.
 
@@ -128,6 +137,7 @@ class DistributionAxis(NamedTuple):
 
     dimension: str
     labels: tuple[float, ...]
+    members: type[Members] = Members
 
     def distribution(self, values: Tensor) -> Members | Quantiles:
-        return Members(values) if self.dimension == MEMBER else Quantiles(values, self.labels)
+        return self.members(values) if self.dimension == MEMBER else Quantiles(values, self.labels)

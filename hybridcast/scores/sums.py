@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.core.thresholds import Threshold
 from hybridcast.scores.distributions import Distribution
 
 # Pointwise sums take several float64 copies of their values, so a large map is summed in pieces of this many cells.
@@ -24,6 +25,7 @@ class Fields:
     climatology: Tensor
     distribution: Distribution | None
     weights: Tensor  # (cell,), in float64.
+    levels: Mapping[Threshold, Tensor]  # The (batch, target) values at which events begin.
 
     @cached_property
     def missing(self) -> Tensor:

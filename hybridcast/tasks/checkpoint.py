@@ -51,11 +51,13 @@ class Damaged(UserError):
 
 
 def _from_format_1(contents: dict[str, Any]) -> dict[str, Any]:
-    """Turn format 1 into format 2, which adds the rivals, and the statistics that only summaries use."""
+    """Turn format 1 into format 2, which adds the rivals, the events' levels, and the summaries' statistics."""
     description = contents["hybridcast"]["description"]
     for info in (description, description.get("maps") or {}):
         for statistics in info.get("statistics", {}).values():
             statistics.update(nonnegative=False, skewed=None)
+        if "statistics" in info:
+            info["event_levels"] = {}
     return contents | {"hybridcast": contents["hybridcast"] | {"format": 2, "rivals": {}}}
 
 

@@ -48,6 +48,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "maps": dump_dataset_info(info.paired[MAPS]) if MAPS in info.paired else None,
         "layout": info.layout,
         "statics": info.statics,
+        "event_levels": info.event_levels,
     }
     return to_plain(stored)
 
@@ -72,6 +73,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         paired={MAPS: load_dataset_info(stored["maps"])} if stored.get("maps") else {},
         layout=stored.get("layout", ""),
         statics=None if stored.get("statics") is None else stored["statics"].numpy(),
+        event_levels={label: levels.numpy() for label, levels in stored.get("event_levels", {}).items()},
     )
 
 

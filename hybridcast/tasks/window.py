@@ -15,7 +15,6 @@ from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
-from hybridcast.scores.metrics.thresholds import check_thresholds
 from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.losses import Loss
@@ -38,7 +37,6 @@ class WindowTask(Task, Model):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        check_thresholds(settings.data.thresholds, info.roles.targets)
         self.targets = info.scaler(info.roles.targets)
         self.statics = info.scaler(info.roles.statics)
         self.quantiles = tuple(settings.loss.quantiles) if settings.loss.kind == "quantile" else ()

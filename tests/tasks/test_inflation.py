@@ -64,7 +64,7 @@ def test_several_seeds_spread_as_far_as_they_err(inflate, lowest, highest, here)
     for seed, kind in enumerate(["vit", "unet"]):
         line = MAPS if kind == "vit" else MAPS.replace("vit", "unet").replace("model.heads=2", "")
         train(kind, path, f"{line} seed={seed} ensemble.inflate={inflate}")
-    assert ("flatters" in succeed("evaluate checkpoint=[vit,unet] output=out").err) == (inflate == "true")
+    assert ("moved apart" in succeed("evaluate checkpoint=[vit,unet] output=out").err) == (inflate == "true")
     ratios = spread_over_error("out", "test")
     assert len(ratios) == 8
     assert ratios.between(lowest, highest).all()

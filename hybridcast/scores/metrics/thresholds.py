@@ -1,7 +1,6 @@
-"""Metrics of events, which are values at or above a threshold."""
+"""Metrics of events, which are values at or beyond a threshold. Each step of each site or cell counts once."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,18 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.data.roles import by_level
+from hybridcast.core.thresholds import Threshold
+from hybridcast.data.event_levels import thresholded_targets
 from hybridcast.scores.metrics import Case, Metric
-from hybridcast.scores.sums import Fields
+from hybridcast.scores.sums import Fields, Sum, Totals
 
-EVENT_METRICS = ("csi_", "fss_")
-
-
-def check_thresholds(thresholds: Mapping[str, Sequence[float]], targets: Sequence[str]) -> None:
-    for name in by_level(thresholds, targets):
-        if name not in targets:
-            raise UserError(f"data.thresholds names {name}, which is not a target. {did_you_mean(name, targets)}")
+EVENT_METRICS = ("csi_", "pod_", "far_", "fss_")
+# The positions of the `contingency_terms`.
+HITS, FALSE_ALARMS, OBSERVED, FORECAST, EITHER = range(5)
 
 
 def window_sums(maps: Tensor, side: int, periodic: bool) -> Tensor:
@@ -31,12 +26,11 @@ def window_sums(maps: Tensor, side: int, periodic: bool) -> Tensor:
     return F.avg_pool2d(F.pad(padded, (0, 0, reach, reach)), side, 1, divisor_override=1)
 
 
-def csi_terms(forecast: Tensor, observed: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the terms of CSI = hits / (hits + misses + false alarms)."""
-    return forecast & observed, forecast | observed
+def contingency_terms(forecast: Tensor, observed: Tensor, known: Tensor) -> tuple[Tensor, ...]:
+    return forecast & observed, forecast & ~observed, observed, forecast, forecast | observed
 
 
-def fss_terms(forecast: Tensor, observed: Tensor, known: Tensor, side: int, periodic: bool) -> tuple[Tensor, Tensor]:
+def fss_terms(forecast: Tensor, observed: Tensor, known: Tensor, side: int, periodic: bool) -> tuple[Tensor, ...]:
     """Return the terms of FSS = 2 Σ f·o / Σ (f² + o²) (Roberts and Lean 2008).
 
     f and o are the shares of a neighbourhood's known cells at which the event is forecast and observed.
@@ -46,31 +40,41 @@ def fss_terms(forecast: Tensor, observed: Tensor, known: Tensor, side: int, peri
     return 2 * f * o, f**2 + o**2
 
 
-def ratio(name: str, terms: Callable[..., tuple[Tensor, Tensor]], thresholds: Mapping[int, float]) -> Metric:
-    """Return the metric that divides the sums of two `terms`, for the targets that have `thresholds`, by channel."""
+def event_sums(terms: Callable[..., tuple[Tensor, ...]], threshold: Threshold, channels: Sequence[int]) -> Sum:
+    """Return the (batch, time, target, term) sums of the `terms` of an event, which are 0 but for these channels."""
+    reaches = torch.le if threshold.low else torch.ge
 
-    def both_sums(fields: Fields) -> Tensor:
-        sums = fields.weights.new_zeros(*fields.truth.shape[:3], 2)
-        for channel, threshold in thresholds.items():
+    def sums(fields: Fields) -> Tensor:
+        by_channel = []
+        for channel in channels:
             known = ~fields.missing[:, :, channel]
-            events = [known & (each[:, :, channel] >= threshold) for each in (fields.forecast, fields.truth)]
-            for position, term in enumerate(terms(*events, known)):
-                sums[:, :, channel, position] = term.reshape(*term.shape[:2], -1).double() @ fields.weights
-        return sums
+            level = fields.levels[threshold][:, channel].reshape(-1, *[1] * (known.ndim - 1))
+            events = [known & reaches(each[:, :, channel], level) for each in (fields.forecast, fields.truth)]
+            totals = [term.reshape(*term.shape[:2], -1).double() @ fields.weights for term in terms(*events, known)]
+            by_channel.append(torch.stack(totals, dim=-1))
+        found = fields.weights.new_zeros(*fields.truth.shape[:3], by_channel[0].shape[-1])
+        found[:, :, channels] = torch.stack(by_channel, dim=2)
+        return found
 
-    return Metric(name, [both_sums], lambda totals: np.divide(*np.moveaxis(totals.sums[both_sums], -1, 0)))
+    return sums
+
+
+def ratio(name: str, sums: Sum, numerator: int, denominator: int) -> Metric:
+    def formula(totals: Totals) -> np.ndarray:
+        return totals.sums[sums][..., numerator] / totals.sums[sums][..., denominator]
+
+    return Metric(name, [sums], formula)
 
 
 def metrics(case: Case) -> Iterator[Metric]:
-    """Yield the CSI at each threshold and, on maps, the FSS for each size of neighbourhood."""
-    targets, domain = case.data.roles.targets, case.data.domain
-    check_thresholds(case.settings.thresholds, targets)
-    by_label: dict[str, dict[int, float]] = defaultdict(dict)
-    for name, values in by_level(case.settings.thresholds, targets).items():
-        for threshold in values:
-            by_label[f"{threshold:g}"][targets.index(name)] = threshold
-    for label, thresholds in by_label.items():
-        yield ratio(f"csi_{label}", csi_terms, thresholds)
+    """Yield each threshold's critical success index, probability of detection, false alarm ratio and, on maps, FSS."""
+    domain = case.data.domain
+    for threshold, channels in thresholded_targets(case.data, case.settings).items():
+        counts = event_sums(contingency_terms, threshold, channels)
+        yield ratio(f"csi_{threshold.label}", counts, HITS, EITHER)
+        yield ratio(f"pod_{threshold.label}", counts, HITS, OBSERVED)
+        yield ratio(f"far_{threshold.label}", counts, FALSE_ALARMS, FORECAST)
         if isinstance(domain, Grid):
             for side in dict.fromkeys(case.settings.neighbourhoods):
-                yield ratio(f"fss_{label}_{side}", partial(fss_terms, side=side, periodic=domain.periodic), thresholds)
+                shares = event_sums(partial(fss_terms, side=side, periodic=domain.periodic), threshold, channels)
+                yield ratio(f"fss_{threshold.label}_{side}", shares, 0, 1)
