@@ -119,6 +119,7 @@ class DataSettings(OpenSection):
     direct: dict[str, bool] = {}
     thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}
     neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
+    published: str | None = None
     rim: NonNegativeInt = 0
     calendar: bool = True
     identify_sites: bool | None = False

@@ -13,6 +13,7 @@ from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_summary
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.published import read_published
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import (
     Segment,
@@ -56,6 +57,8 @@ class WindowDataModule(DataModule):
         super().__init__(settings.model_copy(update={"data": data}))
         self.store = cached_store(source, data, check_grid)
         log_summary(self.store, self.store.index.roles.names)
+        if data.published:  # A faulty table is refused now, and not after training.
+            read_published(data.published, self.store.index, self.store.index.present)
         self.info = DatasetInfo.of(self.store, data)
         self.tiling = Tiling.of(self.info.domain, data.tile)
         self.new_tiles = self.tiling is not None

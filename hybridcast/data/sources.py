@@ -146,9 +146,9 @@ class Source:
             reader = resolve("data.series.source", series.options.get("source", "series"), READERS)
             series = series.model_copy(update={"path": absolute(series.path)} | path_options(reader, series.options))
         coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
-        return self.data.model_copy(
-            update={"path": [] if synthetic else self.paths, "series": series, "coarse": coarse} | self.side_files
-        )
+        published = self.data.published and absolute([self.data.published])[0]
+        paths = {"path": [] if synthetic else self.paths, "series": series, "coarse": coarse, "published": published}
+        return self.data.model_copy(update=paths | self.side_files)
 
     def fingerprint(self) -> str:
         """Return a text that changes whenever reading would give something else."""

@@ -81,3 +81,4 @@ class OutOfFoldEvaluation(WindowEvaluation):
         print_table(*self.fold_table("test"), title="Each fold by itself")
         console().print(f"\nBelow, the {len(self.folds)} folds' test splits are scored together, out of fold.")
         print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)
+        self.site_comparison.print()

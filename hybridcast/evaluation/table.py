@@ -20,7 +20,8 @@ from hybridcast.data.event_levels import Levels
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.verdict import POWERS, ErrorSeries, Verdict
+from hybridcast.evaluation.error_series import POWERS, error_series
+from hybridcast.evaluation.verdict import Verdict
 from hybridcast.scores.hydrographs import HydrographStore
 from hybridcast.scores.metrics import Case, FlowMetric, Metric, metrics_for
 from hybridcast.scores.sums import Fields, Moments, Sum, Totals, merged, merged_along, single_moments, sum_batch, weight
@@ -60,7 +61,7 @@ class ScoreTable:
         self.targets = info.roles.targets
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
-        self.series = ErrorSeries(index, windows)
+        self.series = error_series(index, windows)
         self.hydrographs = HydrographStore(index, windows)
         self.flow_metrics: dict[str, FlowMetric] = {}
         self.networks: list[str] = []  # Those of a blend, which have scores of their own but are no baselines.

@@ -3,32 +3,25 @@
 A forecast's error is the one that the tables show: over all leads, weighted by area on maps, and the median over sites.
 Errors at neighbouring times are alike, so intervals come from the circular block bootstrap (Politis and Romano 1992).
 It resamples time in blocks, and every site, cell and lead goes with its time.
+
+The median error of many sites is only that of a middling one, so there each site is compared by itself.
 """
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import compress
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from hybridcast.core.errors import listing
-from hybridcast.data.store import Index
-from hybridcast.data.windows import Windows
-from hybridcast.tasks.baselines.base import spread_only_baselines
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 MIN_BLOCKS = 5
-# The metrics that verdicts on maps and sites compare. Each is this power of the mean of its one sum.
-POWERS = {"rmse": 0.5, "crps": 1.0}
-# A longer record is summed into this many runs of steps, which are still far shorter than a block.
-MAX_BINS = 2048
-# Very many sites get fewer runs, down to MIN_BINS, so that an array by time or by resample holds about MAX_VALUES.
-MIN_BINS, MAX_VALUES = 64, 2**20
+# From this many on, sites are compared in pairs.
+MANY_SITES = 10
 # Errors that agree to this many digits differ by rounding, as an untrained model's and persistence's do.
 DIGITS = 5
 METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
@@ -101,7 +94,11 @@ class Comparison(NamedTuple):
 
     @property
     def lost(self) -> list[str]:
-        return [name for name, (model, baseline) in self.errors.items() if model > baseline * (1 + 10**-DIGITS)]
+        return [
+            name
+            for name, (model, baseline) in self.errors.items()
+            if (self.gains[name].value < 0 if name in self.gains else model > baseline)
+        ]
 
     @property
     def margin(self) -> float:
@@ -132,6 +129,7 @@ class Verdict(NamedTuple):
     block: int
     unit: str = "steps"  # What `size` and the bootstrap's `block` count.
     advice: str = ""  # What to try instead, if the model loses.
+    paired_sites: int = 0  # The number of sites, if the gains are the medians of each one's own.
 
     @property
     def by_metric(self) -> dict[str, list[Comparison]]:
@@ -160,6 +158,8 @@ class Verdict(NamedTuple):
     def details(self, metric: str) -> Iterator[str]:
         """Yield the sentences that follow the gain over the best baseline, the last of which is on the others."""
         best, *others = self.by_metric[metric]
+        if self.paired_sites and best.overall:
+            yield f"Each of the {self.paired_sites:,} sites is compared by itself, and the percentages are medians."
         if len(best.gains) > 1:
             yield f"That is the geometric mean over {len(best.gains)} variables."
         if best.wins:
@@ -228,68 +228,3 @@ def interval(resampled: np.ndarray, blocks: int) -> tuple[float, float]:
     tail = NormalDist().cdf(-t * math.sqrt(blocks / freedom))
     lower, upper = np.quantile(known, [tail, 1 - tail])
     return float(lower), float(upper)
-
-
-class ErrorSeries:
-    """Each forecast's weighted errors, summed by valid time and site, from which the verdict is reached."""
-
-    def __init__(self, index: Index, windows: Windows) -> None:
-        self.targets, self.leads = index.roles.targets, windows.spec.lead_count
-        self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
-        self.sites = np.unique(index.site_of[windows.first])
-        bins = min(MAX_BINS, max(MIN_BINS, MAX_VALUES // (len(self.sites) * len(self.targets) or 1)))
-        self.per_bin = math.ceil(len(self.times) / bins) or 1
-        shape = math.ceil(len(self.times) / self.per_bin), len(self.sites), len(self.targets)
-        self.sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(shape))
-
-    def add(self, metric: str, forecast: str, times: np.ndarray, sites: np.ndarray, sums: np.ndarray) -> None:
-        """Add (batch, time, target) sums at (batch, time) valid times and (batch,) sites.
-
-        The metric "weight" counts what is scored.
-        """
-        bins = np.searchsorted(self.times[:-1], times) // self.per_bin
-        np.add.at(self.sums[metric, forecast], (bins, np.searchsorted(self.sites, sites)[:, None]), sums)
-
-    def verdict(self) -> Verdict:
-        weights = self.sums["weight", "model"]
-        observed = weights.any((1, 2))
-        steps = int(observed.sum())
-        block = block_length(steps, math.ceil(self.leads / self.per_bin))
-        counts = np.zeros((1 + RESAMPLES, len(weights)))
-        counts[0], counts[1:, observed] = 1, resampled_counts(steps, min(block, steps))
-        pieces = np.array_split(counts, min(RESAMPLES, math.ceil(len(counts) * weights[0].size / MAX_VALUES)))
-        comparisons = []
-        for metric in POWERS:
-            ignored = () if metric == "crps" else spread_only_baselines()
-            names = [name for summed, name in self.sums if summed == metric and name not in ignored]
-            errors = {name: np.concatenate([self._errors(metric, name, each) for each in pieces]) for name in names}
-            for name in names[1:]:
-                comparisons.append(self._compare(metric, name, errors["model"], errors[name], round(steps / block)))
-        return Verdict(tuple(comparisons), len(self.times), block * self.per_bin)
-
-    def _errors(self, metric: str, forecast: str, counts: np.ndarray) -> np.ndarray:
-        """Return a forecast's (resample, target) median error over the sites, for (resample, time) counts."""
-        sums, weights = (np.tensordot(counts, self.sums[key], 1) for key in ((metric, forecast), ("weight", "model")))
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return np.nanmedian((sums / weights) ** POWERS[metric], axis=1)
-
-    def _compare(self, metric: str, name: str, model: np.ndarray, baseline: np.ndarray, blocks: int) -> Comparison:
-        """Compare (resample, target) errors, whose first row is that of the record itself."""
-        pairs = zip(self.targets, model[0].tolist(), baseline[0].tolist(), strict=True)
-        errors = {target: (own, other) for target, own, other in pairs if not math.isnan(own)}
-        comparable = (model[0] > 0) & (baseline[0] > 0)
-        if not comparable.any():
-            return Comparison(metric, name, errors, {})
-        with np.errstate(all="ignore"):
-            logs = np.log(model / baseline)[:, comparable]
-            shares = (1 - np.exp(np.column_stack([logs, logs.mean(1)]))).round(DIGITS)
-        *gains, overall = (Gain(float(each[0]), *interval(each[1:], blocks)) for each in shares.T)
-        targets = compress(self.targets, comparable)
-        wins = self._wins(metric, name) if len(self.sites) > 1 else None
-        return Comparison(metric, name, errors, dict(zip(targets, gains, strict=True)), overall, wins)
-
-    def _wins(self, metric: str, baseline: str) -> tuple[int, int]:
-        """Count the series of a site and a target in which the model has the lower error, and all scored ones."""
-        own, other = (self.sums[metric, name].sum(0) for name in ("model", baseline))
-        scored = self.sums["weight", "model"].any(0) & ~np.isnan(other)
-        return int((own < other).sum()), int(scored.sum())

@@ -18,10 +18,12 @@ from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.event_levels import event_levels
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.published import PublishedScores, read_published
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
+from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
@@ -94,6 +96,8 @@ class WindowEvaluation(Evaluation):
     def of_inputs(cls, inputs: WindowInputs, scoring: ScoringOptions) -> Iterator[Self]:
         inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
         with inputs.scored_windows() as (store, windows, split), inputs.settings.open_cache().in_use():
+            if (file := inputs.settings.published) and file != inputs.task.settings.data.published:
+                read_published(file, store.index, store.index.present)  # It refuses a faulty table.
             yield cls(inputs.task, store, windows, split, inputs.settings, scoring, region)
 
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
@@ -146,8 +150,17 @@ class WindowEvaluation(Evaluation):
     def verdict(self) -> Verdict:
         return self.table.verdict().advised(self.built_in & {*RIVAL_NAMES}, self.task.settings.model.kind != "auto")
 
+    @cached_property
+    def published(self) -> list[PublishedScores]:
+        return published_scores(self.table)
+
+    @cached_property
+    def site_comparison(self) -> SiteComparison:
+        return SiteComparison(self.pooled_scores, self.verdict.baselines("rmse"), self.published)
+
     def print_scores(self) -> None:
         print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)
+        self.site_comparison.print()
         if isinstance(self.task, BlendTask):
             print_blend(self.task, self.scores)
 

@@ -42,7 +42,7 @@ TRAINED = (
     *("rim", "calendar", "identify_sites", "split", "tile"),
 )
 # These settings don't affect the decoded data.
-INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours", "thresholds"}
+INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours", "thresholds", "published"}
 # These settings describe a lone site.
 SITE_KEYS = ("site_id", "position", "area")
 

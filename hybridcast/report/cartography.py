@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
+from matplotlib.collections import PathCollection, QuadMesh
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -23,6 +23,8 @@ MAX_CELLS = 480
 MAX_SMOOTHED = 200
 # Points are placed on a projected grid from the nearest of about this many rows by as many columns.
 SEEDS = 16
+# A map of sites has a margin of this share of their extent, and of at least so many degrees.
+MARGIN, MIN_MARGIN = 0.06, 0.3
 
 
 def thinning(grid: Grid) -> tuple[slice, slice]:
@@ -121,11 +123,45 @@ def draw_cells(axes: Axes, grid: Grid, values: np.ndarray, **colours: Any) -> Qu
     x, y, _ = _plane(grid)
     axes.grid(False)
     mesh = axes.pcolormesh(x, y, values, rasterized=True, **colours)
+    _frame(axes, grid)
+    return mesh
+
+
+def grid_around(north: np.ndarray, east: np.ndarray) -> Grid:
+    """Return a coarse grid that holds some places with a margin. It may cross the date line."""
+    around = np.sort(east % 360)
+    west = around[np.diff(around, prepend=around[-1] - 360).argmax()]
+    spans = np.array([[north.min(), north.max()], [west, wrap_longitude(east % 360, west).max()]])
+    spans += max(MIN_MARGIN, MARGIN * np.ptp(spans, axis=1).max() / 2) * np.array([-1, 1])
+    edges = np.linspace(*spans[0].clip(-90, 90), SEEDS + 1), np.linspace(*spans[1], SEEDS + 1)
+    rows, columns = np.meshgrid(*((each[1:] + each[:-1]) / 2 for each in edges), indexing="ij")
+    return Grid(rows, columns, np.ones_like(rows), geographic=True, periodic=False)
+
+
+def draw_sites(
+    axes: Axes, grid: Grid, north: np.ndarray, east: np.ndarray, values: np.ndarray, width: float, **colours: Any
+) -> PathCollection:
+    """Draw a dot for each site on the `grid_around` them, in a figure of this width. The lowest values lie on top."""
+    order = np.argsort(-values)
+    x = wrap_longitude(east, grid.east.mean() - 180)
+    size = width * np.clip(80 / math.sqrt(len(values)), 1, 9)
+    dots = axes.scatter(
+        x[order], north[order], size, values[order], edgecolors=INK, linewidths=0.3, zorder=3, **colours
+    )
+    axes.grid(False)
+    _frame(axes, grid)
+    axes.set_box_aspect(height_to_width(grid))
+    draw_coordinates(axes, grid)
+    return dots
+
+
+def _frame(axes: Axes, grid: Grid) -> None:
+    """Bound the axes by the grid's edges, and draw the coastlines within them."""
+    x, y, _ = _plane(grid)
     axes.spines[:].set_visible(True)
     axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     if (coast := coastline(grid)) is not None:
         axes.add_artist(PathPatch(coast, fill=False, edgecolor=INK, linewidth=0.6, joinstyle="round", zorder=2.5))
-    return mesh
 
 
 def _to_the_edges(grid: Grid, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

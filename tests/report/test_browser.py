@@ -2,11 +2,14 @@ import re
 
 import pytest
 
-BEGINNING, END = ("Verdict", "Training"), ("All scores", "Settings", "Data")
+END = ("All scores", "Settings", "Data")
 SECTIONS = {
-    "map_page": ("Skill by lead", "Maps", "Spectra", "Drift", "Uncertainty"),
-    "event_page": ("Events", "Maps", "Spectra", "Drift"),
-    "quantile_page": ("Skill by lead", "Observed and predicted", "Time series", "Scores by site", "Uncertainty"),
+    "map_page": ("Training", "Skill by lead", "Maps", "Spectra", "Drift", "Uncertainty"),
+    "event_page": ("Training", "Events", "Maps", "Spectra", "Drift"),
+    "quantile_page": (
+        *("Across sites", "Training", "Skill by lead", "High and low flows", "Observed and predicted"),
+        *("Time series", "Scores by site", "Uncertainty"),
+    ),
 }
 # For each table that is wider than the screen, once it is scrolled to its end: whether its last row's name is what
 # shows at the left edge, and leaves room for the numbers.
@@ -43,7 +46,7 @@ def test_a_page_stands_alone_and_fits_the_screen(opened, request, kind, width):
     folder = request.getfixturevalue(kind)
     page, requests = opened(folder, width)
     assert requests == []
-    assert page.locator("h2").all_inner_texts() == [*BEGINNING, *SECTIONS[kind], *END]
+    assert page.locator("h2").all_inner_texts() == ["Verdict", *SECTIONS[kind], *END]
     assert "could not be made" not in page.inner_text("main")
     sizes = page.evaluate("[...document.images].map(image => [image.naturalWidth, image.clientWidth])")
     assert len(sizes) == len(list(folder.glob("figures/*.png"))) > 3

@@ -62,7 +62,7 @@ def test_a_model_that_loses_is_told_so_on_the_page_and_in_the_terminal(forecast_
     assert text.count("overlaps the model's training period") == 1
     assert re.search(r"RMSE: [\d,.]+% above persistence \(95% interval: [\d,.]+% to [\d,.]+%\)", outcome.out)
     figures = ("rmse_flow", "nse_flow", "scatter_flow_lead1", "scatter_flow_lead3", "series_flow", "sites_nse_flow")
-    assert stems(tmp_path) == {"loss", "sites_kge_flow", *figures}
+    assert stems(tmp_path) == {"loss", "sites_kge_flow", "duration_flow", *figures}
 
 
 def test_evaluating_again_replaces_its_own_figures_and_no_others(map_page, simulation_run, tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_a_failing_section_or_figure_costs_only_itself(tmp_path, monkeypatch, un
     outcome = running.train(run, path, f"model=lstm {running.FORECAST} report=true")
     assert words(run).count("could not be made (RuntimeError: no ink)") == outcome.err.count("no ink") == 5
     assert Sites.title in words(run)
-    assert stems(run) == {"sites_nse_flow", "sites_kge_flow"}
+    assert stems(run) == {"sites_nse_flow", "sites_kge_flow", "duration_flow"}
 
 
 @pytest.mark.parametrize("method", ["__init__", "write"])

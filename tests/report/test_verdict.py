@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from hybridcast.evaluation import verdict
+from hybridcast.evaluation import error_series, verdict
+from hybridcast.evaluation.error_series import ErrorSeries
 from hybridcast.evaluation.summary import print_verdict
 from hybridcast.evaluation.verdict import (
     Comparison,
-    ErrorSeries,
     Gain,
     Verdict,
     block_length,
@@ -45,9 +45,10 @@ def test_a_block_is_no_shorter_than_a_forecast_and_few_blocks_give_no_interval()
 
 @pytest.mark.parametrize("kind", ["maps", "forecast", "simulation"])
 def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
-    monkeypatch.setattr(verdict, "MIN_BINS", 17)
-    monkeypatch.setattr(verdict, "MAX_VALUES", 32)
-    monkeypatch.setattr(verdict, "RESAMPLES", 40)
+    monkeypatch.setattr(error_series, "MIN_BINS", 17)
+    monkeypatch.setattr(error_series, "MAX_VALUES", 32)
+    for module in (verdict, error_series):
+        monkeypatch.setattr(module, "RESAMPLES", 40)
     if kind == "maps":
         dataset, data = synthetic.maps(steps=200), {}
         dataset["t2m"][::3, 1] = np.nan

@@ -10,6 +10,7 @@ template: |
     output=DIR          where scores.csv and report.html go; by default a new folder in evaluations/
     baselines.NAME=FILE other forecasts, scored on the same values
     climatology=FILE    by dayofyear or month, in place of the training period's
+    data.published=FILE other models' published NSE by site, compared on the same sites
     margin=N            leave out so many cells at the edge of a map
     report=false        no report.html and no figures
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...

@@ -25,21 +25,25 @@ AREA = "area"
 MM_KM2_A_DAY_PER_M3_A_SECOND = 86.4
 
 
-def _table_of_sites(
+def matched_sites(ids: pd.Series, sites: Collection[str]) -> pd.Series:
+    """Return the site that each id names, if any. Spreadsheets strip the zeros from 01013500."""
+    unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
+    unpadded = unpadded[~unpadded.index.duplicated(keep=False)]
+    exact = ids.isin(sites)
+    loose = ids.str.lstrip("0").map(unpadded).astype("string")
+    return ids.where(exact, loose.where(~loose.isin(ids[exact])))
+
+
+def table_of_sites(
     file: str, options: ReadOptions, sites: Collection[str]
 ) -> tuple[Table, pd.Series, list[str], list[str]]:
     """Return a table, the ids in its rows of `sites`, the columns that give those, and all columns that might have."""
     plain = replace(options, delimiter=None, header_line=None, columns=None, sheet=None, as_written=True)
     table = read_table(file, plain)
-    # Spreadsheets strip the zeros from 01013500.
-    unpadded = pd.Series(sorted(sites), [site.lstrip("0") for site in sorted(sites)])
-    unpadded = unpadded[~unpadded.index.duplicated(keep=False)]
 
     def as_sites(columns: list[str]) -> pd.Series:
         ids = table.text(columns[0]) if len(columns) == 1 else site_ids(table, columns, "").astype("string")
-        exact = ids.isin(sites)
-        loose = ids.str.lstrip("0").map(unpadded).astype("string")
-        return ids.where(exact, loose.where(~loose.isin(ids[exact])))
+        return matched_sites(ids, sites)
 
     stated = list(match_names(listed(options.site_column), table.header, file).values())
     candidates = [stated] if stated else [[column] for column in site_columns(table) or table.header[:1]]
@@ -52,7 +56,7 @@ def attribute_texts(path: str, name: str, options: ReadOptions, sites: Collectio
     """Read one column of the tables of attributes as text, by site. It is empty if no table has the column."""
     texts: dict[str, str] = {}
     for file in find_files([path], SUFFIXES):
-        table, ids, *_ = _table_of_sites(file, options, sites)
+        table, ids, *_ = table_of_sites(file, options, sites)
         for column in match_names([name], table.header, file).values():
             texts.update(zip(ids, table.text(column).loc[ids.index].str.strip(), strict=True))
     return texts
@@ -62,7 +66,7 @@ def attribute_records(
     file: str, names: Collection[str] | None, options: ReadOptions, sites: Collection[str]
 ) -> list[Record]:
     """Read the statics of `sites` from a table with a row for each."""
-    table, ids, columns, taken = _table_of_sites(file, options, sites)
+    table, ids, columns, taken = table_of_sites(file, options, sites)
     if ids.empty:
         return []
     taken += [name for name in table.header if not holds_numbers(table.cells[name])]

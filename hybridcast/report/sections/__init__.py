@@ -1,9 +1,11 @@
 """The page's sections, in order. A new one is a subclass of `Section` and a line here."""
 
+from hybridcast.report.sections.across_sites import AcrossSites
 from hybridcast.report.sections.blend import Blend
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
 from hybridcast.report.sections.data import Data
 from hybridcast.report.sections.drift import Drift
+from hybridcast.report.sections.flows import Flows
 from hybridcast.report.sections.folds import Folds
 from hybridcast.report.sections.hybrid import Process
 from hybridcast.report.sections.maps import Maps, Spectra
@@ -15,10 +17,12 @@ from hybridcast.report.sections.uncertainty import Uncertainty
 
 SECTIONS = (
     Opening,
+    AcrossSites,
     Folds,
     Blend,
     Losses,
     Leads,
+    Flows,
     Events,
     Maps,
     Spectra,

@@ -134,12 +134,22 @@ class Opening(WindowSection):
             summary += ", and weighted by area"
         elif len(self.index.sites) > 1:
             summary += ", and are the median over the sites"
+        if verdict.paired_sites:
+            summary += ". A percentage is the median of each site's own, so it need not be that between the two medians"
         if verdict.has_intervals:
             summary += (
                 f". Intervals come from {RESAMPLES:,} block-bootstrap resamples of the {verdict.size:,} time steps, in "
-                f"blocks of {verdict.block:,}. They show how much rests on the period that was scored, and not what "
-                "another seed or place would change"
+                f"blocks of {verdict.block:,}"
             )
+            if verdict.paired_sites:
+                summary += (
+                    ", and of the sites. They show how much rests on those, and not what another seed would change"
+                )
+            else:
+                summary += (
+                    ". They show how much rests on the period that was scored, and not what another seed or place "
+                    "would change"
+                )
         yield Text(f"{summary}.", "aside")
         compared = dict.fromkeys(comparison.baseline for comparison in verdict.comparisons)
         baselines = [name for name in compared if name in self.evaluation.built_in]
@@ -188,8 +198,9 @@ class Events(WindowSection):
     def compute(self) -> Iterator[Part]:
         if len(table := event_scores(self.evaluation.scores, self.task.info)):
             yield Text(
-                "An event is a value at or above a threshold. The CSI is the share of forecast or observed events that "
-                "were both. It goes from 0 to 1, which is best."
+                "An event is a value at or beyond a threshold, at one time step. The POD is the share of observed "
+                "events that were forecast, and the FAR that of forecast events that did not happen. The CSI is the "
+                "share of forecast or observed events that were both. It goes from 0 to 1, which is best."
             )
             if table.index.str.startswith("FSS").any():
                 yield Text(

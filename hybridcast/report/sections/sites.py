@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -37,12 +36,17 @@ SKEWED = 8
 MAX_STEPS = 730
 # Beyond this many values, only the excerpts of evenly spread sites are kept.
 MAX_VALUES = 2**23
-LOWEST_EFFICIENCY = -1.0
 
 
 class SiteSection(WindowSection):
     def suits(self) -> bool:
         return isinstance(self.index.domain, Site)
+
+
+def typical_sites(ranked: list[str]) -> dict[str, str]:
+    """Choose the best, the middle and the worst of some sites, which are listed from the worst. None comes twice."""
+    chosen = {"best": ranked[-1], "middle": ranked[len(ranked) // 2], "worst": ranked[0]}
+    return {rank: chosen[rank] for rank in chosen if len(ranked) >= {"best": 1, "worst": 2, "middle": 3}[rank]}
 
 
 class Excerpts:
@@ -181,9 +185,7 @@ class Hydrographs(SiteSection):
             scores = of_variable(table, name).get("model", pd.Series())
             if not (ranked := excerpts.ranked(sign * scores)):
                 continue
-            chosen = {"best": ranked[-1], "middle": ranked[len(ranked) // 2], "worst": ranked[0]}
-            if len(ranked) < 3:
-                del chosen["middle"]
+            chosen = typical_sites(ranked)
             where = in_words([f"the {rank}" for rank in chosen]) + " site"
             if len(ranked) == 1:
                 where = self.index.site_label(ranked[0])
@@ -219,14 +221,6 @@ class Sites(SiteSection):
     def compute(self) -> Iterator[Part]:
         metrics = ["nse", "kge", "r", "rmse", "bias"]
         tables = {metric: self.by_site(metric) for metric in metrics}
-        for name, metric in product(self.drawn, ("nse", "kge")):
-            if len(scores := of_variable(tables[metric], name)) > 1 and "model" in scores:
-                model, label = scores["model"].dropna(), metric.upper()
-                caption = f"The {label} of {name} at {len(model):,} sites. Further right is better. "
-                caption += f"The model's median is {fixed(model.median(), '.2f')}"
-                if beyond := (model < LOWEST_EFFICIENCY).sum():
-                    caption += f", with {beyond} beyond the left edge"
-                yield Plate(f"sites_{metric}_{name}", f"{caption}.", partial(self.draw, scores, name, label))
         for name in self.drawn:
             if table := self.table(name, {metric: of_variable(each, name) for metric, each in tables.items()}):
                 yield table
@@ -254,13 +248,3 @@ class Sites(SiteSection):
         words = (0, 1) if self.index.site_names else (0,)
         title = f"{name} at {which if len(rows) > 1 else 'its site'}"
         return Table(title, list(rows[0]), [list(row.values()) for row in rows], words, folded=len(rows) > 8)
-
-    def draw(self, scores: pd.DataFrame, name: str, label: str, width: float) -> Figure:
-        figure, axes = style.chart(width, self.figure_title(name))
-        left = max(LOWEST_EFFICIENCY, min(0.0, scores.min(axis=None))) - 0.03
-        for forecast, line in style.lines(scores.columns).items():
-            values = np.sort(scores[forecast].dropna().clip(lower=left - 1))
-            shares = np.linspace(0, 100, len(values) + 1)
-            axes.step([left - 2, *values, 2], [*shares, 100], where="post", **line)
-        axes.set(xlim=(left, 1.01), ylim=(-1, 101), xlabel=label, ylabel="sites that score lower [%]")
-        return style.with_legend(figure)
