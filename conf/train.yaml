@@ -46,6 +46,7 @@ data:
     train: null  # [first,last], or several periods: [[1980,1989],[2003]]
     val: null
     test: null
+    table: null  # a file of each site's own train_start, train_end, test_start and test_end
     by: null  # time or site
     block: null  # deal time in blocks, such as 30D or 1year
     group: null  # an attribute; sites that share it stay together

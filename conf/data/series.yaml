@@ -7,6 +7,7 @@ source: series
 attributes: null
 site_id: null  # all the files are this one site
 file_pattern: null  # what the paths mean, as in '{site}/{variable}.csv'
+product: null  # forcing products, as the files or their folders are named: [daymet,nldas]
 position: null  # [latitude,longitude]
 area: null  # in km², or the static that holds it. Discharge is then converted to mm a day
 units: {}

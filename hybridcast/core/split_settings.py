@@ -41,6 +41,7 @@ class SplitSettings(Section):
     train: Periods | None = None
     val: Periods | None = None
     test: Periods | None = None
+    table: str | None = None
     by: Literal["time", "site"] | None = None
     block: str | None = None
     group: str | None = None
@@ -72,6 +73,8 @@ class SplitSettings(Section):
 
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:
+        if self.table and (self.train or self.val or self.test):
+            raise ValueError("table gives each site its periods, so set train, val and test to null")
         if self.block and self.by_site:
             raise ValueError("block divides time, so it can't go with by=site, group or distance_km")
         if self.groups_sites and not self.by_site:

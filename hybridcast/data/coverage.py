@@ -1,10 +1,12 @@
 """The notices of what a store covers: its gaps in time, and its missing values."""
 
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 
 from hybridcast.core.errors import at_named_sites, listing
+from hybridcast.data.product_filling import products_of
 from hybridcast.data.store import ArrayStore, Index
 
 log = logging.getLogger(__name__)
@@ -53,5 +55,28 @@ def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
         f"{index.domain.describe(len(index.sites))}; {index.present.sum():,} steps of {index.time_axis.span()}, "
         f"{index.period()}"
     )
-    for notice in filter(None, [describe_gaps(index), _missing_values(store, names)]):
+    of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
+    missing = _missing_values(store, tuple(name for name in names if name not in of_products))
+    for notice in filter(None, [describe_gaps(index), missing]):
+        log.warning(notice)
+
+
+def log_filling(store: ArrayStore, products: Mapping[str, str]) -> None:
+    """Warn of the forcing products that are filled in, and of what they still lack. `products` are by variable."""
+    index = store.index
+    rows, channels = np.divmod(store.estimated_cells, len(index.roles.varying))
+    for product in dict.fromkeys(products.values()):
+        own = [index.roles.varying.index(name) for name in products if products[name] == product]
+        filled = np.zeros(len(index.times), bool)
+        filled[rows[np.isin(channels, own)]] = True
+        if filled.all():
+            log.warning(f"The product {product} is missing, and is filled in from the others.")
+        elif filled.any():
+            sites = np.array(index.sites)[np.unique(index.site_of[filled])]
+            where = at_named_sites(sites) if len(sites) < len(index.sites) else ""
+            log.warning(
+                f"The product {product} lacks values at {100 * filled.mean():.3g}% of the steps, from "
+                f"{index.period(filled)}{where}. They are filled in from the others."
+            )
+    if products and (notice := _missing_values(store, tuple(products))):
         log.warning(notice)

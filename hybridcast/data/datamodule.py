@@ -11,7 +11,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batches
 from hybridcast.data.cache import cached_store
-from hybridcast.data.coverage import log_summary
+from hybridcast.data.coverage import log_filling, log_summary
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
 from hybridcast.data.sources import Source
@@ -60,6 +60,8 @@ class WindowDataModule(DataModule):
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)
         self.info = DatasetInfo.of(self.store, data)
+        self.store = self.info.filled(self.store)
+        log_filling(self.store, self.info.products)
         self.tiling = Tiling.of(self.info.domain, data.tile)
         self.new_tiles = self.tiling is not None
         # A batch has 32 samples, or down to 4 for large maps, each of which holds more to learn from.
@@ -122,6 +124,7 @@ class WindowDataModule(DataModule):
         """Take other splits than the settings give, and fit the statistics on their training split."""
         if segments != self.info.segments:
             self.info = DatasetInfo.of(self.store, self.settings.data, segments)
+            self.store = self.info.filled(self.store)
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.

@@ -12,6 +12,7 @@ from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
 from hybridcast.data.event_levels import fit_event_levels
+from hybridcast.data.product_filling import ProductFilling, products_of
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
@@ -40,11 +41,12 @@ class DatasetInfo:
     layout: str = ""  # How the files lay the maps out, as JSON.
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
     event_levels: dict[str, np.ndarray] = field(default_factory=dict)  # (site, target), by a threshold's label.
+    filling: ProductFilling | None = None  # It is there if the drivers are of several forcing products.
 
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
         """Describe the store. Without `segments`, it is split as the settings say."""
-        index = store.index
+        index, store = store.index, store.without_estimates()
         segments = segments or assign_splits(index, data)
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
@@ -69,6 +71,7 @@ class DatasetInfo:
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
             event_levels=fit_event_levels(store, training, data),
+            filling=ProductFilling.fit(store, training, data.horizon > 0),
         )
         times = index.times[training]
         return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
@@ -79,7 +82,17 @@ class DatasetInfo:
         transforms = {name: data.transform.get(name) for name in index.roles.names}
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
         statistics = fit_statistics(store, np.isin(index.times, training_times), data)
-        return replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain, statistics=statistics)
+        own = {"roles": index.roles, "attributes": index.attributes, "domain": index.domain, "filling": None}
+        return replace(self, statistics=statistics, **own)
+
+    @property
+    def products(self) -> dict[str, str]:
+        """Return the forcing product of each driver that has one, if there are several products."""
+        return products_of(self.roles, self.attributes)
+
+    def filled(self, store: ArrayStore) -> ArrayStore:
+        """Return the store as a model is to see it, in which missing forcing products are filled in."""
+        return self.filling.applied(store) if self.filling else store
 
     @property
     def source(self) -> "DatasetInfo":

@@ -16,6 +16,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import is_own_code
+from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
@@ -45,6 +46,7 @@ READERS = {
     "caravan": "hybridcast.io.sites.caravan:read",
     "fluxnet": "hybridcast.io.sites.fluxnet:read",
     "ett": "hybridcast.io.sites.ett:read",
+    "wells": "hybridcast.io.sites.wells:read",
 }
 # What finds, fetches or simulates a source's files when data.path is not given.
 LOCATORS = {
@@ -55,6 +57,8 @@ LOCATORS = {
     "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
+# What finds a source's table of each site's periods, when data.split gives no dates.
+PERIOD_TABLES = {"wells": "hybridcast.io.sites.wells:periods_table"}
 PRODUCTS = {"era5": "ERA5", "weatherbench": "ERA5", "camels": "CAMELS", "caravan": "Caravan", "fluxnet": "FLUXNET"}
 PACKING = {"scale_factor", "add_offset"}
 COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
@@ -139,6 +143,15 @@ class Source:
     def coarse_paths(self) -> list[str]:
         return absolute(self.data.coarse.path) if self.data.coarse else []
 
+    def located_split(self) -> SplitSettings:
+        """Return `data.split` with its table named in full, which may be the source's own."""
+        split = self.data.split
+        if split.table:
+            return split.model_copy(update={"table": absolute([split.table])[0]})
+        if self.data.source in PERIOD_TABLES and not (split.train or split.val or split.test):
+            return split.model_copy(update={"table": pkgutil.resolve_name(PERIOD_TABLES[self.data.source])(self.paths)})
+        return split
+
     def located(self) -> DataSettings:
         """Return the settings with their files named in full. Synthetic data needs no path: it can be made again."""
         synthetic = not self.data.path and self.locator and not self.locating
@@ -148,7 +161,7 @@ class Source:
         coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
         published = self.data.published and absolute([self.data.published])[0]
         paths = {"path": [] if synthetic else self.paths, "series": series, "coarse": coarse, "published": published}
-        return self.data.model_copy(update=paths | self.side_files)
+        return self.data.model_copy(update=paths | {"split": self.located_split()} | self.side_files)
 
     def fingerprint(self) -> str:
         """Return a text that changes whenever reading would give something else."""

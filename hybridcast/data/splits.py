@@ -10,9 +10,10 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.time_axis import DAY
-from hybridcast.data import folds
+from hybridcast.data import folds, site_periods
 from hybridcast.data.folds import SPLITS, TRAIN
 from hybridcast.data.site_groups import site_groups
+from hybridcast.data.sources import Source
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows, WindowSpec
 
@@ -33,7 +34,7 @@ class Segment:
 
 def assign_splits(index: Index, data: DataSettings) -> tuple[Segment, ...]:
     """Divide the rows among the splits, by time or by site."""
-    settings = data.split
+    settings = Source(data).located_split()
     dated = _dated_rows(index, settings)
     labels = _by_site(index, dated, data) if settings.by_site else _by_time(index, dated, settings)
     for position, split in enumerate(SPLITS):
@@ -148,6 +149,9 @@ def with_observations(index: Index, windows: Windows, observed: np.ndarray, what
 
 def _dated_rows(index: Index, settings: SplitSettings) -> dict[str, np.ndarray]:
     """Return, for each split that has dates, whether each row lies in one of its periods."""
+    if settings.table:
+        by_table = site_periods.rows_by_table(index, settings.table)
+        return by_table if settings.by_site else site_periods.by_time(index, by_table, bool(settings.folds))
     dated: dict[str, np.ndarray] = {}
     for split in SPLITS:
         periods = settings.periods(split)
@@ -187,7 +191,7 @@ def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings
     if settings.folds:
         divided = labels == TRAIN if "train" in dated else left
         if divided.any():
-            labels[divided] = _time_folds(index, divided, settings)
+            labels[divided] = _time_folds(index, divided, settings, "val" not in dated)
     elif undated and settings.block:
         blocks = _blocks(index, left, settings)
         labels[left] = folds.deal_in_rounds(blocks.max(initial=-1) + 1, undated)[blocks]
@@ -197,11 +201,11 @@ def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings
     return labels
 
 
-def _time_folds(index: Index, rows: np.ndarray, settings: SplitSettings) -> np.ndarray:
+def _time_folds(index: Index, rows: np.ndarray, settings: SplitSettings, validates: bool) -> np.ndarray:
     """Label the chosen rows for one fold of time. All sites have the same dates in it."""
     assert settings.folds
     blocks = _blocks(index, rows, settings)
-    count, validates = int(blocks.max()) + 1, not settings.val
+    count = int(blocks.max()) + 1
     if count < max(settings.folds, 2 + validates):
         what = f"{counted(count, 'block')} of data.split.block={settings.block}" if settings.block else f"{count} steps"
         raise UserError(
@@ -271,6 +275,8 @@ def _why_empty(index: Index, split: str, settings: SplitSettings) -> str:
     extent = f"The data has {len(index.times):,} steps, from {index.period()}."
     if getattr(settings, split):
         return f"{_as_override(split, settings)} holds no steps. {extent} Choose dates that it covers."
+    if settings.table:
+        return f"data.split.table gives data.split.{split} no steps. {extent} Choose dates that it covers."
     if settings.block:
         return f"No data.split.block={settings.block} is left for data.split.{split}. {extent} Use shorter blocks."
     return f"No steps are left for data.split.{split}. {extent} Give it dates, shorten the others, or add data."

@@ -84,6 +84,10 @@ class Index:
 class ArrayStore:
     """The decoded values in a folder, with the `paired` stores that further streams read, by the streams' names."""
 
+    # Positions in the flattened values that the files lack, and what is taken for them.
+    estimated_cells: np.ndarray = np.zeros(0, int)
+    estimates: np.ndarray = np.zeros(0, np.float32)
+
     def __init__(self, folder: Path) -> None:
         # `inspect` uses this module's Index, and should not wait for torch.
         import torch
@@ -100,7 +104,7 @@ class ArrayStore:
     def in_memory(cls, index: Index, values: np.ndarray, folder: Path) -> "ArrayStore":
         """Make a store of values that are in memory. Its outputs may be kept in `folder`."""
         store = cls.__new__(cls)
-        vars(store).update(folder=folder, index=index, paired={}, values=values)
+        vars(store).update(folder=folder, index=index, paired={}, as_read=values)
         return store
 
     @property
@@ -109,10 +113,28 @@ class ArrayStore:
         return self.values[0].size + sum(each.step_size for each in self.paired.values())
 
     @cached_property
-    def values(self) -> np.ndarray:
-        """Map the (row, channel, *space) values, which are in the files' units and NaN where missing."""
+    def as_read(self) -> np.ndarray:
+        """Map the (row, channel, *space) values of the files, which are in their units and NaN where missing."""
         shape = (len(self.index.times), len(self.index.roles.varying), *self.index.domain.shape)
         return np.asarray(np.memmap(self.folder / VALUES, np.float32, "r", shape=shape))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Return the values that a model is given, which are those of the files with any estimates."""
+        if not len(self.estimated_cells):
+            return self.as_read
+        values = self.as_read.copy()
+        values.put(self.estimated_cells, self.estimates)
+        return values
+
+    def with_estimates(self, cells: np.ndarray, estimates: np.ndarray) -> "ArrayStore":
+        """Return the same store with these estimates, in place of any that it has."""
+        store = ArrayStore.in_memory(self.index, self.as_read, self.folder)
+        store.paired, store.estimated_cells, store.estimates = self.paired, cells, estimates
+        return store
+
+    def without_estimates(self) -> "ArrayStore":
+        return self.with_estimates(ArrayStore.estimated_cells, ArrayStore.estimates)
 
     def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
         """Cut `rows` into blocks whose values are small enough to hold in memory."""
@@ -125,7 +147,7 @@ class ArrayStore:
         return "-".join([self._sample_hash(), *(each.index.checksum for each in large)])
 
     def _sample_hash(self) -> str:
-        index, values = self.index, self.values
+        index, values = self.index, self.as_read
         stride = math.ceil(values.nbytes / FINGERPRINT_BYTES) or 1
         digest = hashlib.sha256(repr((index.roles.names, index.sites, values.shape)).encode())
         for part in (index.times, index.site_of, index.statics):
@@ -138,4 +160,4 @@ class ArrayStore:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the values out, so that a loader's worker maps the file anew and is not sent a copy."""
-        return {name: value for name, value in vars(self).items() if name != "values"}
+        return {name: value for name, value in vars(self).items() if name not in ("as_read", "values")}

@@ -41,9 +41,10 @@ class OutOfFoldEvaluation(WindowEvaluation):
     def __init__(self, models: Mapping[Path, Model], store: ArrayStore) -> None:
         self.folds: dict[Path, WindowEvaluation] = {}
         for folder, model in models.items():
-            model.prepare(store, training=False)
+            filled = model.info.filled(store)
+            model.prepare(filled, training=False)
             windows = observed_windows(store, tested_windows(model, store), "data.split.test")
-            self.folds[folder] = WindowEvaluation(model, store, windows, "test", model.settings.data, ScoringOptions())
+            self.folds[folder] = WindowEvaluation(model, filled, windows, "test", model.settings.data, ScoringOptions())
         folds = list(self.folds.values())
         windows, first = joined([fold.windows for fold in folds]), folds[0].task
         super().__init__(first, store, windows, "test", first.settings.data, ScoringOptions())

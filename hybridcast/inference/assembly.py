@@ -102,7 +102,7 @@ def assemble(
     by_realization = np.moveaxis(values, len(dims), 0) if axis else values[None]
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, times) as features:
         for model, own in folds or [(task, windows)]:
-            for batch in inference_batches(model, store, own, "Forecasting"):
+            for batch in inference_batches(model, model.info.filled(store) if folds else store, own, "Forecasting"):
                 chosen = batch.coordinates.windows
                 if features:
                     features.tiles_to_come = len(chosen) * features.tiles

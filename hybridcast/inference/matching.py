@@ -11,7 +11,7 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.periods import PERIODS, STAMP
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
@@ -31,6 +31,8 @@ from hybridcast.io.recognition import recognise
 from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
+# A matched Dataset has this attribute if the files lack some variables of forcing products.
+ABSENT = "absent"
 
 
 def are_maps(data: xr.Dataset | Paths) -> bool:
@@ -114,6 +116,7 @@ def match(
 ) -> tuple[xr.Dataset, TimeAxis]:
     """Return the data in the model's units, and its time axis. Absent targets are blank, unless they are `needed`."""
     roles, choices = info.roles, available(tidy)
+    tidy = _with_blank_products(tidy, info)
     for name in [name for name in roles.names if name not in tidy]:
         if name in needed or name not in roles.targets:
             raise UserError(f"The model needs {name}, which the data lacks. {did_you_mean(name, choices)}")
@@ -131,6 +134,25 @@ def match(
     # Running totals are told by their values, so this is done before the times of a forecast are cut out.
     tidy = without_running_totals(tidy, roles.varying, data.accumulation, native)
     return tidy if data.legacy_reading else _with_trained_periods(tidy, info, native), native
+
+
+def _with_blank_products(tidy: xr.Dataset, info: DatasetInfo) -> xr.Dataset:
+    """Add the absent variables of forcing products without values, so that they can be filled in from the others."""
+    absent = [name for name in info.products if name not in tidy]
+    if not absent or not info.filling:
+        return tidy
+    if len(absent) == len(info.products):
+        raise _no_product(info, did_you_mean(absent[0], available(tidy)))
+    blank = np.full(tidy["recorded"].shape, np.nan, np.float32)
+    variables = {name: (tidy["recorded"].dims, blank, info.attributes[name]) for name in absent}
+    return tidy.assign(variables).assign_attrs({ABSENT: absent})
+
+
+def _no_product(info: DatasetInfo, advice: str) -> UserError:
+    return UserError(
+        f"The model needs at least one of the forcing products {listing(dict.fromkeys(info.products.values()))}, and "
+        f"the data has no value of any, such as {next(iter(info.products))}. {advice}"
+    )
 
 
 def _with_trained_periods(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis) -> xr.Dataset:
@@ -197,6 +219,8 @@ def refuse_other_units(store: ArrayStore, info: DatasetInfo) -> None:
 def refuse_blanks(store: ArrayStore, info: DatasetInfo, needed: Collection[str] = ()) -> None:
     """Refuse data without any value of a `needed` target, or of another variable that training always had."""
     roles, blocks = info.roles, store.blocks(np.arange(len(store.values)))
+    if info.products and all(np.isnan(store.values[:, roles.varying.index(name)]).all() for name in info.products):
+        raise _no_product(info, "Give it for the times in question.")
     for channel, name in enumerate(roles.varying):
         optional = info.statistics[name].gappy or name in roles.targets
         if (name in needed or not optional) and all(np.isnan(store.values[rows, channel]).all() for rows in blocks):

@@ -15,7 +15,7 @@ from hybridcast.core.record import same_data
 from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
-from hybridcast.data.coverage import log_summary
+from hybridcast.data.coverage import log_filling, log_summary
 from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.info import DatasetInfo
@@ -150,13 +150,13 @@ class WindowInputs(Inputs):
         """Yield the store, its windows that have observations, and the name of the split that they make up."""
         info = self.task.info
         if self.data is None:
-            _, store = self._training_files()
-            windows = held_out_windows(store.index, info.segments, info.window, "test", self.settings.start_hours)
-            if info.trained_on_test_of(info):
-                who = "Some of these checkpoints trained on the first one's"
-                who = who if len(self.task.tasks) > 1 else "This model is a refit, which trained on its"
-                log.warning(f"{who} test data, so the scores will flatter.")
-            yield store, observed_windows(store, windows, "data.split.test"), "test"
+            with self._training_files() as (_, store):
+                windows = held_out_windows(store.index, info.segments, info.window, "test", self.settings.start_hours)
+                if info.trained_on_test_of(info):
+                    who = "Some of these checkpoints trained on the first one's"
+                    who = who if len(self.task.tasks) > 1 else "This model is a refit, which trained on its"
+                    log.warning(f"{who} test data, so the scores will flatter.")
+                yield store, observed_windows(store, windows, "data.split.test"), "test"
             return
         with self._store(*self._read(needs_targets=True), needs_targets=True) as store:
             index = store.index
@@ -172,27 +172,33 @@ class WindowInputs(Inputs):
     def explained_rows(self) -> Iterator[tuple[ArrayStore, xr.Dataset, np.ndarray, str]]:
         """Yield the store, the tidy Dataset, a mask of the rows to explain, and the key that chose those."""
         if self.data is None:
-            dataset, store = self._training_files()
-            yield store, dataset, rows_of(store.index, self.task.info.segments, "test"), "data.split.test"
+            with self._training_files() as (dataset, store):
+                yield store, dataset, rows_of(store.index, self.task.info.segments, "test"), "data.split.test"
             return
         dataset, native = self._read(needs_targets=False)
         with self._store(dataset, native, needs_targets=False) as store:
             yield store, dataset, store.index.present, "data.path"
 
-    def _training_files(self) -> tuple[xr.Dataset, ArrayStore]:
-        """Return the Dataset and the store of training's files, with a notice if they have changed since."""
+    @contextmanager
+    def _training_files(self) -> Iterator[tuple[xr.Dataset, ArrayStore]]:
+        """Yield the Dataset and the store of training's files, with a notice if they have changed since."""
         try:
             source = Source(self.settings)
-            dataset, _ = self._read(needs_targets=True)
+            dataset, native = self._read(needs_targets=True)
         except UserError as error:
             raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
-        store = cached_store(source, self.settings)
+        if matching.ABSENT in dataset.attrs:
+            with self._store(dataset, native, needs_targets=True) as store:
+                yield dataset, store
+            return
+        store = self.task.info.filled(cached_store(source, self.settings))
         matching.refuse_other_units(store, self.task.info)
         log_summary(store, store.index.roles.names)
+        log_filling(store, self.task.info.products)
         trained = self.settings_for(None, {})
         if self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL):
             self.note_changes(lambda fingerprint: same_data(fingerprint, store.fingerprint()))
-        return dataset, store
+        yield dataset, store
 
     def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
         """Return what `data.path` holds, in the model's units, and its time axis."""
@@ -216,7 +222,7 @@ class WindowInputs(Inputs):
         info, roles, settings = self.task.info, self.task.info.roles, self.settings
         with self._cache.in_use(), self._cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
-            store = ArrayStore(folder)
+            store = info.source.filled(ArrayStore(folder))
             matching.refuse_blanks(store, info.source, self._needed)
             if MAPS in info.paired:
                 unread = not needs_targets and roles.names == roles.targets
@@ -224,10 +230,11 @@ class WindowInputs(Inputs):
                 dataset = series.read(names_to_read(series.data))
                 dataset, native = matching.match(dataset, info, series.data, roles.targets if needs_targets else ())
                 write_store(dataset, roles, series.data, native, folder / "series")
-                store = paired_with_maps(ArrayStore(folder / "series"), store)
+                store = info.filled(paired_with_maps(ArrayStore(folder / "series"), store))
                 matching.refuse_blanks(store, info)
             unseen = set(roles.targets) - set(seen_state(store, info.window))
             log_summary(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
+            log_filling(store, info.products)
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)
             self.task.prepare(store, training=False)

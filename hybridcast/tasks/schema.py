@@ -10,6 +10,7 @@ from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.product_filling import ProductFilling
 from hybridcast.data.roles import Roles
 from hybridcast.data.samples import SampleInfo
 from hybridcast.data.scaling import Statistics
@@ -25,6 +26,7 @@ STATISTICS = (
     *("mean", "std", "change", "variance", "gappy", "transform", "knee"),
     *("lower", "upper", "span", "direct", "nonnegative", "skewed"),
 )
+FILLING = ("names", "sites", "centre", "scale", "lowest", "sources", "moments")
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 
@@ -49,6 +51,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "layout": info.layout,
         "statics": info.statics,
         "event_levels": info.event_levels,
+        "filling": _fields(info.filling, FILLING),
     }
     return to_plain(stored)
 
@@ -74,6 +77,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         layout=stored.get("layout", ""),
         statics=None if stored.get("statics") is None else stored["statics"].numpy(),
         event_levels={label: levels.numpy() for label, levels in stored.get("event_levels", {}).items()},
+        filling=from_plain(ProductFilling, stored["filling"]) if stored.get("filling") else None,
     )
 
 

@@ -110,14 +110,19 @@ def with_stated_statics(
 def with_stated_units(records: Sequence[Record], units: Mapping[str, str]) -> list[Record]:
     """Give variables the units that the user states, in place of any in their files."""
     available = dict.fromkeys(name for record in records for name in (*record.available, *record.series))
+    available |= dict.fromkeys(own["family"] for record in records for own in record.attrs.values() if "family" in own)
     by_key = {plain_key(name): {"units": spell_units(unit)} for name, unit in units.items()}
     for name in units:
         if plain_key(name) not in map(plain_key, available):
             log.warning(f"data.units names {name}, which the files lack. {did_you_mean(name, available)}")
 
     def restated(record: Record) -> dict[str, dict[str, str]]:
-        names = [name for name in (*record.series, *record.statics) if plain_key(name) in by_key]
-        return record.attrs | {name: record.attrs.get(name, {}) | by_key[plain_key(name)] for name in names}
+        attrs = dict(record.attrs)
+        for name in (*record.series, *record.statics):
+            own = attrs.get(name, {})
+            if stated := by_key.get(plain_key(name)) or by_key.get(plain_key(own.get("family", name))):
+                attrs[name] = own | stated
+        return attrs
 
     return [replace(record, attrs=restated(record)) for record in records]
 

@@ -132,7 +132,7 @@ def _by_folder(named: Sequence[Record], chosen: Collection[str]) -> Ids:
         raise UserError(
             f"{one.origin} and {other.origin} hold different series under one name, as do files of one name in "
             "different folders. Say what the paths mean, with data.file_pattern='{site}/{variable}.*' or "
-            "'{variable}/{site}.*', or leave some out of data.path."
+            "'{variable}/{site}.*', name forcing products in data.product, or leave some out of data.path."
         )
     log.info(f"Each folder is read as a site: {listing(sorted(set(ids.values())))}. If not, set data.file_pattern.")
     return ids

@@ -19,7 +19,7 @@ def _as_regex(pattern: str) -> re.Pattern[str]:
     if not fields or not set(fields) <= set(FIELDS):
         raise UserError(
             f"data.file_pattern is {pattern!r}. It takes {{site}}, {{variable}} or both, with * for any other text, "
-            "as in '{site}/*.csv' or '{site}_{variable}.txt'."
+            "as in '{site}/*.csv' or '{site}_{variable}.txt'. Forcing products are named in data.product."
         )
     regex = ""
     for n, token in enumerate(TOKEN.split(pattern.removeprefix("./"))):

@@ -1,14 +1,21 @@
 """Forcing products: sources of the same variables, which are told apart by a suffix, as in `prcp_daymet`."""
 
+import itertools
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
-from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.io.sites.joining import phrases
 from hybridcast.io.sites.records import Record
+from hybridcast.io.tables.table import position_names
+
+log = logging.getLogger(__name__)
 
 # The attribute that names a variable's product.
 PRODUCT = "forcing_product"
@@ -27,11 +34,21 @@ def present_products(chosen: Sequence[str], found: Collection[str], names: Names
     there, and a trained model goes on without them.
     """
     present = [product for product in dict.fromkeys(chosen) if product in found]
+    if len(chosen) > 1 and not present:
+        raise UserError(f"data.path lacks every one of data.product: {listing(chosen)}. At least one is needed.")
     for product in chosen:
         is_spelled_out = any(name.endswith(f"_{product}") for name in names or ())
         if product not in found and not (present and is_spelled_out):
             raise UserError(f"data.product names {product}, which data.path lacks. {did_you_mean(product, found)}")
     return present
+
+
+def product_of(file: str, products: Collection[str]) -> str | None:
+    """Return the product whose name is among the words of the file's name or, failing that, of its nearest folder's."""
+    for part in reversed(Path(file).parts):
+        if found := [product for product in products if product.casefold() in phrases(part.casefold())]:
+            return max(found, key=len)
+    return None
 
 
 def names_in_files(names: Names, product: str) -> Names:
@@ -66,7 +83,7 @@ def _differing(by_product: Mapping[str, Sequence[Record]]) -> dict[str, bool]:
         return bool(sites) and all(np.array_equal(one[site], other[site], equal_nan=True) for site in sites)
 
     return {
-        name: not all(are_copies(*pair) for pair in combinations(products.values(), 2))
+        name: not all(are_copies(*pair) for pair in itertools.combinations(products.values(), 2))
         for name, products in held.items()
         if len(products) > 1
     }
@@ -85,8 +102,31 @@ def _of_product(record: Record, product: str, differing: Mapping[str, bool], nam
         if is_asked and not differing.get(name):
             series[name] = values
             attrs[name] = own if name in differing else own | {PRODUCT: product}
-    unread = [f"{name}_{product}" for name in record.available if name not in (*record.series, *record.statics)]
-    return replace(record, series=series, attrs=attrs, available=(*series, *record.statics, *unread))
+    position = position_names(record.available)
+    of_site = [*record.statics, *position, *position.values()]
+    unread = [f"{name}_{product}" for name in record.available if name not in (*record.series, *of_site)]
+    return replace(record, series=series, attrs=attrs, available=(*series, *unread, *of_site))
+
+
+def not_of_products(others: Sequence[Record], of_products: Sequence[Record]) -> list[Record]:
+    """Leave out the other files' series that a chosen product has too, as those of a product that is not chosen."""
+    taken = {without_product(name, each.attrs.get(name, {})) for each in of_products for name in each.series}
+    if files := sorted({record.origin for record in others if taken.intersection(record.series)}):
+        log.info(f"What data.product gives is not read from other files too: {listing(files[:3])}.")
+    kept = []
+    for record in others:
+        series = {name: values for name, values in record.series.items() if name not in taken}
+        if series or not record.series:
+            kept.append(replace(record, series=series))
+    return kept
+
+
+def with_named_products(ds: xr.Dataset, products: Collection[str]) -> xr.Dataset:
+    """Give their product to the series whose files already call them by it, as a column `rain_gauge` does."""
+    for product, name in itertools.product(products, map(str, ds.data_vars)):
+        if name.endswith(f"_{product}") and "time" in ds[name].dims:
+            ds[name].attrs.setdefault(PRODUCT, product)
+    return ds
 
 
 def with_families(names: Names, records: Sequence[Record]) -> Names:

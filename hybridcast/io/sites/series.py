@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io import containers
 from hybridcast.io.missing import MissingValues
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.sites import products
 from hybridcast.io.sites.attributes import as_depths, attribute_records, with_stated_statics, with_stated_units
 from hybridcast.io.sites.ids import keep_wanted, wanted_sites
 from hybridcast.io.sites.joining import join_parts, name_values_by_file, phrases, undated_id
@@ -23,7 +25,7 @@ from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.stations import check_selection, dataset_records
 from hybridcast.io.sites.tabular import read_records
 from hybridcast.io.tables import reader
-from hybridcast.io.tables.table import ReadOptions, match_names
+from hybridcast.io.tables.table import ReadOptions, listed, match_names
 from hybridcast.io.tables.workbooks import is_workbook
 
 log = logging.getLogger(__name__)
@@ -54,7 +56,7 @@ def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: f
 
 @dataclass
 class Files:
-    """The files of data.path, with the `site` and `variable` that the user states for each."""
+    """The files of data.path, with the `site`, `variable` and `product` that the user states for each."""
 
     paths: list[str]
     stated: Mapping[str, Mapping[str, str]]
@@ -66,13 +68,22 @@ class Files:
 
     def records(self, chosen: Names) -> list[Record]:
         """Read the `chosen` sites, or all. Where files are named for their sites, those of others are never opened."""
-        likely = {file: self._read(file, chosen) for file in self.stated if self._may_hold(file, chosen)}
-        records = [record for found in likely.values() for record in found]
-        if chosen is not None and not set(chosen) <= {name for each in records for name in self._answers_to(each)}:
-            records += [record for file in self.stated if file not in likely for record in self._read(file, chosen)]
+        found = {file: self._read(file, chosen) for file in self.stated if self._may_hold(file, chosen)}
+        answered = {name for records in found.values() for each in records for name in self._answers_to(each)}
+        if chosen is not None and not set(chosen) <= answered:
+            found |= {file: self._read(file, chosen) for file in self.stated if file not in found}
+        records = self._with_products_apart(found)
         if self.options.site_column is None and not any("site" in each for each in self.stated.values()):
             records = join_parts(records, chosen or (), self.options.as_written)
         return keep_wanted(name_values_by_file(records) if self.names is None else records, chosen)
+
+    def _with_products_apart(self, by_file: Mapping[str, list[Record]]) -> list[Record]:
+        by_product: dict[str, list[Record]] = defaultdict(list)
+        for file, records in by_file.items():
+            by_product[self.stated[file].get("product", "")] += records
+        others = by_product.pop("", [])
+        of_products = products.told_apart(by_product, self.names)
+        return [*of_products, *products.not_of_products(others, of_products)]
 
     def _may_hold(self, file: str, chosen: Names) -> bool:
         if chosen is None or "site" in self.stated[file]:
@@ -84,23 +95,24 @@ class Files:
         return {record.site, undated_id(record.origin)}
 
     def _read(self, file: str, chosen: Names) -> list[Record]:
-        site, variable = (self.stated[file].get(key) for key in ("site", "variable"))
+        site, variable, product = (self.stated[file].get(key) for key in ("site", "variable", "product"))
+        names = products.names_in_files(self.names, product) if product else self.names
         if site is not None and chosen is not None and site not in chosen:
             return [Record(site, file)]
         if file_name(file).lower().endswith(containers.SUFFIXES) or Path(file).is_dir():
-            records = self._read_container(file, None if site or chosen is None else {*chosen, file_id(file)})
+            records = self._read_container(file, names, None if site or chosen is None else {*chosen, file_id(file)})
         else:
-            records = read_records(file, self.names, self.options, None, None if site else chosen, variable)
+            records = read_records(file, names, self.options, None, None if site else chosen, variable)
         return records if site is None else _of_one_site(records, site)
 
-    def _read_container(self, file: str, wanted: Names) -> list[Record]:
+    def _read_container(self, file: str, names: Names, wanted: Names) -> list[Record]:
         records = []
         for ds in containers.open_container(file, max_unpacked_gb=self.max_unpacked_gb):
             with ds:
                 if len(self.stated) > 1 and containers.is_stray_forecast(ds, self.paths):
                     continue
                 self.dims.update(ds.dims)
-                records += dataset_records(ds, self.names, file, file_id(file), wanted, self.options)
+                records += dataset_records(ds, names, file, file_id(file), wanted, self.options)
         return records
 
 
@@ -135,6 +147,7 @@ def read(
     attributes: Location | None = None,
     site_id: str | None = None,
     file_pattern: str | None = None,
+    product: str | list[str] | None = None,
     position: tuple[float, float] | None = None,
     area: float | str | None = None,
     units: dict[str, str] | None = None,
@@ -177,6 +190,9 @@ def read(
     stated = fields_of(found, file_pattern) if file_pattern else {file: {} for file in found}
     if site_id:
         stated = {file: {"site": site_id} | fields for file, fields in stated.items()}
+    for file in stated:
+        if found_product := products.product_of(file, listed(product)):
+            stated[file] |= {"product": found_product}
     # The static that holds the areas is read even if it has no role.
     unasked = (
         [area] if isinstance(area, str) and names is not None and not match_names([area], names, "data.area") else []
@@ -185,8 +201,13 @@ def read(
     files = Files(paths, stated, read_names, options, max_unpacked_gb)
     records = files.records(chosen)
     check_selection(select, files.dims)
+    columns_found = {name for record in records for name in record.available}
+    held = {each for each in listed(product) if any(name.endswith(f"_{each}") for name in columns_found)}
+    held |= {fields["product"] for fields in stated.values() if "product" in fields}
+    products.present_products(listed(product), held, names)
     if attributes is not None:
         records += _statics(attributes, read_names, options, {record.site for record in records})
     records = with_stated_statics(records, names, position, None if isinstance(area, str) else area)
-    ds = assemble(with_stated_units(records, units) if units else records, read_names)
+    ds = assemble(with_stated_units(records, units) if units else records, products.with_families(read_names, records))
+    ds = products.with_named_products(ds, listed(product))
     return ds if area is None else as_depths(ds, area).drop_vars(unasked)
