@@ -4,6 +4,7 @@ import pkgutil
 import sys
 from importlib.metadata import version
 
+from hybridcast.core.allocator import keep_freed_memory
 from hybridcast.core.errors import UserError, did_you_mean
 
 # Each function, in hybridcast.commands, takes the rest of the command line.
@@ -59,4 +60,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    keep_freed_memory()
     sys.exit(run(sys.argv[1:]))

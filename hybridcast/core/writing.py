@@ -123,10 +123,15 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
+def _column_as_text(column: "pd.Series") -> "pd.Series":
+    """Apply `as_text` to the cells. Few columns need it, which their distinct values show far sooner."""
+    return column.map(as_text) if any(as_text(cell) is not cell for cell in set(column.tolist())) else column
+
+
 def write_csv(tables: Iterable["pd.DataFrame"], path: Path) -> None:
     """Write tables with the same columns one below the other. An apostrophe keeps a would-be formula as text."""
     with atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for position, table in enumerate(tables):
             text = table.select_dtypes(exclude=["number", "datetime", "timedelta", "bool"])
-            safe = table.assign(**{str(name): column.map(as_text) for name, column in text.items()})
+            safe = table.assign(**{str(name): _column_as_text(column) for name, column in text.items()})
             safe.rename(columns=as_text).to_csv(file, index=False, header=position == 0)

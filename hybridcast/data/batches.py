@@ -149,16 +149,21 @@ class Batches(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.windows) * self.per_window
 
-    def _times(self, windows: Windows) -> np.ndarray:
-        """Return the (window, step) times, which go on beyond a window's end."""
+    def _calendar(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (window, step) times and their phases, which go on beyond a window's end."""
         index, rows = self.store.index, windows.rows
-        recorded = np.minimum(rows, windows.end[:, None] - 1)
-        times = index.times[recorded]
-        return np.where(rows == recorded, times, index.time_axis.advance(times, rows - recorded))
+        times, phases = index.times.take(rows, mode="clip"), index.phases.take(rows, axis=0, mode="clip")
+        if (windows.first + windows.spec.length > windows.end).any():
+            beyond = rows >= windows.end[:, None]
+            last = np.broadcast_to(windows.end[:, None] - 1, rows.shape)[beyond]
+            times[beyond] = index.time_axis.advance(index.times[last], rows[beyond] - last)
+            phases[beyond] = index.time_axis.phases(times[beyond])
+        return times, phases
 
     def __getitem__(self, chosen: np.ndarray) -> Batch:
         index, windows = self.store.index, self.windows[chosen % len(self) // self.per_window]
-        window, times, sites = windows.spec, self._times(windows), index.site_of[windows.first]
+        window, sites = windows.spec, index.site_of[windows.first]
+        times, phases = self._calendar(windows)
         corners, cells = np.zeros((0, 2), int), None
         if self.tiling:
             corners = self.tiling.random_corners(self.seed, chosen)
@@ -175,7 +180,7 @@ class Batches(torch.utils.data.Dataset):
             future=_as_tensor(future),
             statics=_as_tensor(self.statics.read(windows, cells)),
             truth=_as_tensor(truth),
-            phases=torch.from_numpy(index.time_axis.phases(times)).float(),
+            phases=torch.from_numpy(phases),
             site=torch.from_numpy(self.site_positions[sites]),
             coordinates=Coordinates(windows, times[:, window.past :], noise_keys),
             corner=torch.from_numpy(corners),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, listing
@@ -73,8 +74,8 @@ def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarr
 
 def periods_of(index: Index, rows: np.ndarray) -> list[tuple[int, int]]:
     """Return the first and last time of each period of the rows. A step of the data that they lack ends a period."""
-    times = np.unique(index.times[index.present])
-    edges = np.flatnonzero(np.diff(np.isin(times, index.times[rows]), prepend=False, append=False))
+    times = index.distinct_times
+    edges = np.flatnonzero(np.diff(np.isin(times, pd.unique(index.times[rows])), prepend=False, append=False))
     return list(zip(times[edges[::2]].tolist(), times[edges[1::2] - 1].tolist(), strict=True))
 
 

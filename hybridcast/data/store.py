@@ -67,6 +67,16 @@ class Index:
         steps = np.diff(self.time_axis.ordinals(self.times)) == self.time_axis.stride
         return np.concatenate([[False], steps & (np.diff(self.site_of) == 0)])
 
+    @cached_property
+    def distinct_times(self) -> np.ndarray:
+        """Return the times that are present at some site, in order."""
+        return np.unique(self.times[self.present])
+
+    @cached_property
+    def phases(self) -> np.ndarray:
+        """Return the (row, 2) times of day and of year, as a batch holds them."""
+        return self.time_axis.phases(self.times).astype(np.float32)
+
     def period(self, rows: np.ndarray | slice = slice(None)) -> str:
         """Name the first and the last time of some rows."""
         return f"{self.time_axis.format(self.times[rows].min())} to {self.time_axis.format(self.times[rows].max())}"

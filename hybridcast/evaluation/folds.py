@@ -15,6 +15,7 @@ from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.summary import SKILLS, number, print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.inference.assembly import Assembly, inference_batches
 from hybridcast.tasks.model import Model
 
 MAX_VARIABLES = 2  # In the table of folds.
@@ -55,7 +56,16 @@ class OutOfFoldEvaluation(WindowEvaluation):
 
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
         for fold in self.folds.values():
+            fold.assembly = self.assembly
             yield from fold.batches()
+
+    def assemble_unscored(self, assembly: Assembly) -> None:
+        """Add the predictions that scoring has not made, since their windows have no observation."""
+        for fold in self.folds.values():
+            windows = tested_windows(fold.task, self.store)
+            if len(unscored := windows[~np.isin(windows.begin, fold.windows.begin)]):
+                for batch in inference_batches(fold.task, fold.store, unscored, "Forecasting"):
+                    assembly.add(fold.task, batch, fold.task.predict(batch))
 
     def describe_split(self, fold: WindowEvaluation, split: str) -> str:
         """Say which sites and dates one of a fold's splits has."""

@@ -28,7 +28,7 @@ from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.verdict import Verdict
-from hybridcast.inference.assembly import inference_batches
+from hybridcast.inference.assembly import Assembly, inference_batches
 from hybridcast.inference.matching import scored_region
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
@@ -46,6 +46,7 @@ class WindowEvaluation(Evaluation):
 
     task: Model
     table: ScoreTable
+    assembly: Assembly | None = None  # If it is set, the model's predictions are written into it too.
 
     def __init__(
         self,
@@ -115,6 +116,8 @@ class WindowEvaluation(Evaluation):
                     "The model's forecast is not finite. Check the data for fill values or other units; if it is "
                     "sound, train again with a lower optimizer.lr."
                 )
+            if self.assembly:
+                self.assembly.add(self.task, batch, prediction)
             observed += int(truth.isfinite().sum())
             climatology = self.climatology.predict(batch)
             predictions = {"model": prediction}

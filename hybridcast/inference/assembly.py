@@ -28,10 +28,12 @@ from hybridcast.io.maps.restore import restore_layout
 from hybridcast.models.series import first_copy
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
-from hybridcast.tasks.model import Model
+from hybridcast.tasks.model import Model, Prediction
 
 BATCH_VALUES = 2**19
 MAX_SAMPLES = 512
+# A batch may be this many times as large, if the networks see only summaries of most of its steps.
+MAX_ENLARGEMENT = 4
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
 TRAINING_DATA = "training_data"  # The attribute that names what the model was trained on.
@@ -48,8 +50,10 @@ def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: 
     batches = Batches(store, windows, model.info.sites)
     for task in model.tasks:
         task.eval()
+    tokens = windows.spec.length - min(task.summarised_steps for task in model.tasks)
+    size = batch_size(store, windows, MAX_SAMPLES) * min(MAX_ENLARGEMENT, windows.spec.length // tokens)
     with progress_bar() as bar:
-        for chosen in bar.track(in_order(len(windows), batch_size(store, windows, MAX_SAMPLES)), description=title):
+        for chosen in bar.track(in_order(len(windows), size), description=title):
             yield batches[chosen]
 
 
@@ -78,62 +82,96 @@ def assemble(
     tidy: xr.Dataset,
     blocks: Sequence[int] | None = None,
     taken: Collection[str] = (),
-    folds: Sequence[tuple[Model, Windows]] = (),
 ) -> xr.Dataset:
     """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
-    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`. In a
-    cross-validation, each of the `folds` forecasts its own part of the windows in the place of `task`.
+    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
     """
-    index, window, axis = store.index, windows.spec, task.distribution_axis
-    methods = {
-        name: _cell_methods(index.attributes[name] | task.info.attributes[name]) for name in task.info.roles.targets
-    }
-    attributes = {name: {"long_name": name} | task.info.attributes[name] | methods[name] for name in methods}
-    attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
-    dims = list(window.output_dims)
-    times = np.unique(index.times[window.output_rows(windows)])
-    coords = _time_coordinates(window.output_dims, times, horizon, index.time_axis)
-    if axis:
-        dims.append(axis.dimension)
-        coords[axis.dimension] = _distribution_coordinate(axis)
-    sizes, records = [len(attributes), *(coords[dim].size for dim in dims)], index.domain.record_sizes(len(index.sites))
-    values = _file_array(store, "forecast", (*sizes, len(index.sites), *index.domain.shape))
-    by_realization = np.moveaxis(values, len(dims), 0) if axis else values[None]
-    with nullcontext() if blocks is None else FeatureStore(task, blocks, store, times) as features:
-        for model, own in folds or [(task, windows)]:
-            for batch in inference_batches(model, model.info.filled(store) if folds else store, own, "Forecasting"):
-                chosen = batch.coordinates.windows
-                if features:
-                    features.tiles_to_come = len(chosen) * features.tiles
-                _write_batch(by_realization, times, store, chosen, _predict_channels(model, batch), horizon)
-                if features:
-                    features.add(chosen)
+    assembly = Assembly(task, store, windows, horizon)
+    with nullcontext() if blocks is None else FeatureStore(task, blocks, store, assembly.times) as features:
+        for batch in inference_batches(task, store, windows, "Forecasting"):
+            chosen = batch.coordinates.windows
+            if features:
+                features.tiles_to_come = len(chosen) * features.tiles
+            assembly.add(task, batch, task.predict(batch))
+            if features:
+                features.add(chosen)
+    return assembly.dataset(tidy, taken, features)
 
-    unread = lazy(values.reshape(*sizes, *records.values(), *index.domain.shape), 1, "auto")
-    dims += [*records, *index.domain.dims]
-    renamed = free_names(attributes, {*dims, *coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())})
-    dataset = xr.Dataset(coords=coords, attrs=file_attributes(task, index.synthetic, type(window).__name__))
-    for channel, (name, described) in enumerate(attributes.items()):
-        variable = xr.Variable(dims, unread[channel], with_true_name(described, name) if name in renamed else described)
-        if name in task.diagnostics and not folds:  # What is constant in one model differs between the folds.
-            constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
-            variable = variable.max(constant, keep_attrs=True) if constant else variable
-        dataset[renamed.get(name, name)] = variable
-    if isinstance(index.domain, Grid):
-        for name in attributes.keys() - renamed.keys():
-            dataset[name].attrs = methods.get(name, {})  # They get the others of the files.
-        dataset = restore_layout(dataset, tidy)
-    else:
-        dataset["site"] = site_coordinate(index.sites)
-    if features:
-        stored = lazy(features.values.reshape(len(times), *records.values(), *features.values.shape[2:]), "auto")
-        described = {"long_name": "outputs of the encoder's blocks", "units": "1"}
-        dataset[FEATURES] = (dims[0], *records, *FEATURE_DIMS), stored, described
-        dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
-    # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
-    dataset.encoding["unlimited_dims"] = {dims[0]}
-    return dataset
+
+class Assembly:
+    """The forecast of some windows, in a file in the store's folder that is filled batch by batch."""
+
+    def __init__(self, task: Model, store: ArrayStore, windows: Windows, horizon: int) -> None:
+        self.task, self.index, self.window, self.horizon = task, store.index, windows.spec, horizon
+        index, info = store.index, task.info
+        self.methods = {
+            name: _cell_methods(index.attributes[name] | info.attributes[name]) for name in info.roles.targets
+        }
+        self.attributes = {
+            name: {"long_name": name} | info.attributes[name] | own for name, own in self.methods.items()
+        }
+        self.attributes |= {name: each.attributes for name, each in task.diagnostics.items()}
+        self.dims = list(self.window.output_dims)
+        self.times = np.unique(index.times[self.window.output_rows(windows)])
+        self.coords = _time_coordinates(self.window.output_dims, self.times, horizon, index.time_axis)
+        if axis := task.distribution_axis:
+            self.dims.append(axis.dimension)
+            self.coords[axis.dimension] = _distribution_coordinate(axis)
+        self.sizes = [len(self.attributes), *(self.coords[dim].size for dim in self.dims)]
+        self.values = _file_array(store, "forecast", (*self.sizes, len(index.sites), *index.domain.shape))
+        self.is_of_one_model = True
+
+    def add(self, model: Model, batch: Batch, prediction: Prediction) -> None:
+        """Write the prediction of the task or, in a cross-validation, of another fold's `model`."""
+        self.is_of_one_model &= model is self.task
+        index, windows = self.index, batch.coordinates.windows
+        diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
+        channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
+        channels[:, model.missing_forcing(batch)] = np.nan
+        rows = self.window.output_rows(windows)
+        positions = np.searchsorted(self.times, index.times[rows]), index.site_of[rows]
+        site_axis = 1 + len(self.window.output_dims)
+        realizations = np.moveaxis(self.values, len(self.dims), 0) if model.distribution_axis else self.values[None]
+        for destination, forecast in zip(realizations, channels.numpy(), strict=True):
+            by_time_and_site = np.moveaxis(destination, (0, site_axis), (site_axis, 1))
+            by_time_and_site[positions] = self.window.outputs(windows, forecast, self.horizon)
+
+    def dataset(
+        self, tidy: xr.Dataset, taken: Collection[str] = (), features: "FeatureStore | None" = None
+    ) -> xr.Dataset:
+        """Return the CF Dataset, whose values stay in the file."""
+        task, index, attributes = self.task, self.index, self.attributes
+        records = index.domain.record_sizes(len(index.sites))
+        unread = lazy(self.values.reshape(*self.sizes, *records.values(), *index.domain.shape), 1, "auto")
+        dims = [*self.dims, *records, *index.domain.dims]
+        reserved = {*dims, *self.coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())}
+        renamed = free_names(attributes, reserved)
+        dataset = xr.Dataset(
+            coords=self.coords, attrs=file_attributes(task, index.synthetic, type(self.window).__name__)
+        )
+        for channel, (name, described) in enumerate(attributes.items()):
+            described = with_true_name(described, name) if name in renamed else described
+            variable = xr.Variable(dims, unread[channel], described)
+            if name in task.diagnostics and self.is_of_one_model:  # What is constant in one differs between folds.
+                constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
+                variable = variable.max(constant, keep_attrs=True) if constant else variable
+            dataset[renamed.get(name, name)] = variable
+        if isinstance(index.domain, Grid):
+            for name in attributes.keys() - renamed.keys():
+                dataset[name].attrs = self.methods.get(name, {})  # They get the others of the files.
+            dataset = restore_layout(dataset, tidy)
+        else:
+            dataset["site"] = site_coordinate(index.sites)
+        if features:
+            shape = len(self.times), *records.values(), *features.values.shape[2:]
+            described = {"long_name": "outputs of the encoder's blocks", "units": "1"}
+            stored = lazy(features.values.reshape(shape), "auto")
+            dataset[FEATURES] = (dims[0], *records, *FEATURE_DIMS), stored, described
+            dataset["block"] = "block", np.array(features.blocks, np.int32), {"long_name": "block, counted from 0"}
+        # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
+        dataset.encoding["unlimited_dims"] = {dims[0]}
+        return dataset
 
 
 def _cell_methods(attributes: Mapping[str, str]) -> dict[str, str]:
@@ -148,28 +186,6 @@ def _file_array(store: ArrayStore, name: str, shape: tuple[int, ...]) -> np.ndar
     if len(store.index.sites) > 1:
         values[:] = np.nan
     return values
-
-
-def _predict_channels(task: Model, batch: Batch) -> np.ndarray:
-    """Return the (realization, window, step, channel, *space) targets and diagnostics, or NaN without a forcing."""
-    prediction = task.predict(batch)
-    diagnostics = [each.unsqueeze(3) for each in prediction.diagnostics.values()]
-    channels = torch.cat([prediction.realizations, *diagnostics], dim=3)
-    channels[:, task.missing_forcing(batch)] = np.nan
-    return channels.numpy()
-
-
-def _write_batch(
-    values: np.ndarray, times: np.ndarray, store: ArrayStore, windows: Windows, channels: np.ndarray, horizon: int
-) -> None:
-    """Write a batch's `channels` into the (realization, channel, *output_dims, site, *space) values."""
-    index, window = store.index, windows.spec
-    rows = window.output_rows(windows)
-    positions = np.searchsorted(times, index.times[rows]), index.site_of[rows]
-    site_axis = 1 + len(window.output_dims)
-    for destination, forecast in zip(values, channels, strict=True):
-        by_time_and_site = np.moveaxis(destination, (0, site_axis), (site_axis, 1))
-        by_time_and_site[positions] = window.outputs(windows, forecast, horizon)
 
 
 def _time_coordinates(

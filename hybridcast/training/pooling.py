@@ -2,7 +2,8 @@
 
 import logging
 import statistics
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -18,7 +19,7 @@ from hybridcast.data.roles import names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
 from hybridcast.evaluation.folds import OutOfFoldEvaluation, joined, tested_windows
-from hybridcast.inference.assembly import assemble
+from hybridcast.inference.assembly import Assembly
 from hybridcast.inference.output import write_forecast
 from hybridcast.io.containers import closing_files
 from hybridcast.report.evaluation import write_evaluation
@@ -51,27 +52,44 @@ def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
                 "the files as they were with data.path, or start a new run."
             )
     evaluation = OutOfFoldEvaluation(tasks, store)
-    report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
-    try:
-        write_predictions(evaluation, folder / PREDICTIONS)
-    except UserError as error:  # The forecasts of maps from every start may fit on no disk.
-        log.warning(f"{PREDICTIONS} is left out. {error}")
+    with writing_predictions(evaluation, folder / PREDICTIONS):
+        report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
     score = statistics.fmean(record.validation_score or 0.0 for record in records.values())
     Record.read(folder).model_copy(update={"validation_score": score, "data_fingerprint": fingerprint}).write(folder)
     return Result(first, evaluation.scores, score, evaluation, report)
 
 
-def write_predictions(evaluation: OutOfFoldEvaluation, path: Path) -> None:
-    """Write every fold's predictions of its test split into one file, which is laid out as those of `predict` are."""
-    task, cached, data = evaluation.task, evaluation.store, evaluation.task.settings.data
-    folds = [(fold.task, tested_windows(fold.task, cached)) for fold in evaluation.folds.values()]
-    windows, cache, tidy = joined([each for _, each in folds]), data.open_cache(), xr.Dataset()
-    with cache.in_use(), cache.scratch() as scratch, closing_files(), ExitStack() as files:
-        if cached.index.domain.dims:  # Maps are written in the layout of their files.
+@contextmanager
+def writing_predictions(evaluation: OutOfFoldEvaluation, path: Path) -> Iterator[None]:
+    """Keep the predictions that the block scores, and then write them into one file, laid out as by `predict`."""
+    task, cached, cache = evaluation.task, evaluation.store, evaluation.task.settings.data.open_cache()
+    windows = joined([tested_windows(fold.task, cached) for fold in evaluation.folds.values()])
+    with cache.in_use(), cache.scratch() as scratch:
+        with left_out_if_refused():
+            store = ArrayStore.in_memory(cached.index, cached.values, scratch)
+            evaluation.assembly = Assembly(task, store, windows, windows.spec.future)
+        yield
+        if assembly := evaluation.assembly:
+            with left_out_if_refused():
+                write_predictions(evaluation, assembly, path)
+
+
+def write_predictions(evaluation: OutOfFoldEvaluation, assembly: Assembly, path: Path) -> None:
+    evaluation.assemble_unscored(assembly)
+    data, tidy, folds = evaluation.task.settings.data, xr.Dataset(), len(evaluation.folds)
+    with closing_files(), ExitStack() as files:
+        if evaluation.store.index.domain.dims:  # Maps are written in the layout of their files.
             with quietly():
                 tidy = files.enter_context(Source(data).read(names_to_read(data)))
-        store = ArrayStore.in_memory(cached.index, cached.values, scratch)
-        store.paired = cached.paired
-        forecast = assemble(task, store, windows, windows.spec.future, tidy, folds=folds)
-        forecast.attrs["comment"] = f"Out of fold: each value comes from the one of {len(folds)} models that tested it."
+        forecast = assembly.dataset(tidy)
+        forecast.attrs["comment"] = f"Out of fold: each value comes from the one of {folds} models that tested it."
         write_forecast(forecast, path)
+
+
+@contextmanager
+def left_out_if_refused() -> Iterator[None]:
+    """Go on without the predictions, since the forecasts of maps from every start may fit on no disk."""
+    try:
+        yield
+    except UserError as error:
+        log.warning(f"{PREDICTIONS} is left out. {error}")

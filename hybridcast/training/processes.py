@@ -16,6 +16,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from hybridcast.core.allocator import keep_freed_memory
 from hybridcast.core.errors import UserError
 from hybridcast.core.signals import Stopped, requested, stoppable
 
@@ -107,6 +108,7 @@ def _receive(reader: Any, child: Any) -> Any:
 def _run_child(function: Callable[[], Any], environment: dict[str, str], writer: Connection) -> None:
     os.environ.clear()
     os.environ.update(environment)
+    keep_freed_memory()
     # A loader's workers start as they would in any other process, and must not hold the pipe open.
     multiprocessing.set_start_method(None, force=True)
     if hasattr(os, "register_at_fork"):

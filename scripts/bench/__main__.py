@@ -7,13 +7,14 @@ from pathlib import Path
 import torch
 
 from scripts import bench
-from scripts.bench import commands, peers, tables, throughput
+from scripts.bench import commands, peers, sites, tables, throughput
 
 PARTS = {
     "start": commands.start,
     "blocks": throughput.blocks,
     "path": throughput.path,
     "loader": throughput.loader,
+    "sites": sites.sites,
     "table": tables.table,
     "neuralhydrology": peers.neuralhydrology,
     "neuralforecast": peers.neuralforecast,

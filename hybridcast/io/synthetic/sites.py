@@ -53,7 +53,7 @@ def _red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation
     return noise
 
 
-def _weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
+def simulate_weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
     shape = (len(days), len(latitude))
     summer = -np.cos(2 * np.pi * (days.day_of_year.to_numpy()[:, None] - 15) / 365.25)
     tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * _red_noise(rng, shape, 0.8)
@@ -64,7 +64,7 @@ def _weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndar
     return {"prcp": prcp, "tmean": tmean, "pet": pet}
 
 
-def _discharge(weather: dict[str, np.ndarray], statics: dict[str, np.ndarray]) -> np.ndarray:
+def simulate_discharge(weather: dict[str, np.ndarray], statics: dict[str, np.ndarray]) -> np.ndarray:
     capacity, slow_share = statics["soil_capacity"], statics["baseflow_fraction"]
     snow, quick, slow = np.zeros((3, len(capacity)))
     soil = capacity / 2
@@ -89,8 +89,8 @@ def simulate_catchments(seed: int = 0) -> xr.Dataset:
     # The first year fills the stores, and is dropped.
     days = pd.date_range(f"{min(FIRST_YEARS) - 1}-01-01", f"{LAST_YEAR}-12-31")
     statics = {name: np.array(values) for name, (values, _, _) in STATICS.items()}
-    series = _weather(rng, days, statics["latitude"])
-    flow = _discharge(series, statics)
+    series = simulate_weather(rng, days, statics["latitude"])
+    flow = simulate_discharge(series, statics)
     series["discharge"] = flow * rng.lognormal(0, 0.03, flow.shape)
     for site, first_year in enumerate(FIRST_YEARS):
         first_day = int((days.year < first_year).sum())

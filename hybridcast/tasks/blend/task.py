@@ -43,6 +43,10 @@ class BlendTask(WindowTask):
     def suits(cls, info: Any, settings: Settings) -> bool:
         return isinstance(info, DatasetInfo) and settings.model.kind == AUTO
 
+    @property
+    def summarised_steps(self) -> int:
+        return min((network.summarised_steps for network in self.networks.values()), default=0)
+
     def configure_optimizers(self) -> Any:
         raise UserError(NO_TRAINER)
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.data.batches import Batch, batch_first
@@ -35,6 +34,12 @@ class Table:
         """Return the (row, column) predictors of these pairs of a window and a step."""
         return np.concatenate([self.shared[windows], self.stepwise[windows, steps]], axis=1)
 
+    def columns(self, steps: slice) -> np.ndarray:
+        """Return the (column, step, window) predictors of these steps in all windows."""
+        stepwise = self.stepwise[:, steps].T
+        shared = np.broadcast_to(self.shared.T[:, None], (self.shared.shape[1], *stepwise.shape[1:]))
+        return np.concatenate([shared, stepwise], out=np.empty((len(self.variables), *stepwise.shape[1:]), np.float32))
+
 
 class Scales(NamedTuple):
     """How the time-varying variables are standardised. The last site stands for all unknown ones."""
@@ -43,25 +48,52 @@ class Scales(NamedTuple):
     spread: np.ndarray  # (site + 1, variable)
     identified: np.ndarray  # (site + 1,): whether the site is told apart from the others.
     rooted: np.ndarray  # (variable,): whether its square root is a predictor too.
+    proportioned: np.ndarray  # (variable,): the same for its ratio to the site's spread of the first target.
 
 
 class Series:
-    """(batch, time, channel) values, whose channels are made from the `variables` at these positions."""
+    """(time, channel, batch) values, whose channels are made from the `variables` at these positions.
 
-    def __init__(self, values: Tensor, variables: Tensor) -> None:
-        self.values, self.variables = values, variables
-        self.sums = F.pad(values.nan_to_num(0.0), (0, 0, 1, 0)).cumsum(1)
-        seen = ~values.isnan()
-        self.counts = F.pad((seen[:1, :, :1] if seen.all() else seen).float(), (0, 0, 1, 0)).cumsum(1)
+    The batch is last in memory, so that each operation runs along it, and choosing a step copies one block.
+    """
+
+    def __init__(self, by_step: Tensor, variables: Tensor) -> None:
+        self.by_step, self.variables = by_step, variables
+        has_gaps = bool(by_step.sum().isnan())
+        self.sums = _running_totals(by_step.nan_to_num(0.0) if has_gaps else by_step)
+        self.counts = _running_totals(~by_step.isnan()) if has_gaps else torch.arange(len(self.sums))[:, None, None]
+
+    def last(self) -> Tensor:
+        """Return the (batch, 1, 1, channel) values that were last observed, or 0 where there are none."""
+        last = self.by_step[-1:].movedim(-1, 0).clone()
+        gappy = last.isnan().any(dim=2)[:, 0]
+        last[gappy] = fill_forward(self.by_step.movedim(-1, 0)[gappy])[:, -1:]
+        return last[:, None].nan_to_num(0.0)
 
     def at(self, steps: Tensor) -> Tensor:
         """Return the (batch, *steps.shape, channel) values, which are missing before the window's start."""
-        return self.values[:, steps.clamp_min(0)].masked_fill((steps < 0)[..., None], torch.nan)
+        values = _at(self.by_step, steps.clamp_min(0))
+        values[steps < 0] = torch.nan
+        return values.movedim(-1, 0)
 
     def means(self, steps: Tensor, spans: Tensor) -> Tensor:
         """Return the means of the values that are observed in the `spans` that end with the `steps`."""
-        first, end = torch.broadcast_tensors((steps + 1 - spans).clamp_min(0), steps + 1)
-        return (self.sums[:, end] - self.sums[:, first]) / (self.counts[:, end] - self.counts[:, first])
+        first, end = (steps + 1 - spans).clamp_min(0), steps + 1
+        sums, counts = (_at(totals, end) - _at(totals, first) for totals in (self.sums, self.counts))
+        return sums.div_(counts).movedim(-1, 0)
+
+
+def _at(by_step: Tensor, steps: Tensor) -> Tensor:
+    return by_step.index_select(0, steps.flatten()).unflatten(0, steps.shape)
+
+
+def _running_totals(by_step: Tensor) -> Tensor:
+    """Return the sums of the steps before each one, and of all. A loop over whole steps is far quicker than cumsum."""
+    totals, running = np.zeros((len(by_step) + 1, *by_step.shape[1:]), np.float32), np.zeros(by_step.shape[1:])
+    for after, step in enumerate(by_step.numpy(), 1):
+        running += step
+        totals[after] = running
+    return torch.from_numpy(totals)
 
 
 class Columns(NamedTuple):
@@ -74,7 +106,7 @@ class Features:
 
     def __init__(self, info: DatasetInfo, scales: Scales, products: bool) -> None:
         self.info, self.products = info, products
-        self.centre, self.spread, self.identified, self.rooted = map(torch.from_numpy, scales)
+        self.centre, self.spread, self.identified, self.rooted, self.proportioned = map(torch.from_numpy, scales)
         self.statics = info.scaler(info.roles.statics)
         history = info.window.history
         spans = [SPAN_RATIO**power for power in range(1, history.bit_length())]
@@ -112,7 +144,7 @@ class Features:
         if window.horizon:
             targets = self.series(past[:, :, : len(roles.targets)], 0, centre, spread)
             inputs = self.series(past[:, :, len(roles.targets) : observed], len(roles.targets), centre, spread)
-            last = fill_forward(targets.values)[:, None, -1:].nan_to_num(0.0)
+            last = targets.last()
             shared = list(self.history_columns(targets, last, inputs, drivers))
             since_start = drivers.means(valid, valid - start)
             stepwise += [Columns(since_start, drivers.variables), *self.seasonal_columns(targets, last, valid)]
@@ -144,12 +176,19 @@ class Features:
         return centre, self.spread[site, None]
 
     def series(self, values: Tensor, first: int, centre: Tensor, spread: Tensor) -> Series:
-        """Standardise the (batch, time, variable) values of the variables from the `first` on, and add their roots."""
+        """Standardise the (batch, time, variable) values of the variables from the `first` on.
+
+        The roots and the ratios that the scales ask for follow as further channels.
+        """
         variables = first + torch.arange(values.shape[2])
-        centre, spread = centre[..., variables], spread[..., variables]
-        rooted = self.rooted[variables]
-        roots = (values[:, :, rooted] / spread[:, :, rooted]).clamp_min(0).sqrt()
-        return Series(torch.cat([(values - centre) / spread, roots], dim=2), torch.cat([variables, variables[rooted]]))
+        by_step, centre, spread = (each.movedim(0, -1).contiguous() for each in (values, centre, spread))
+        rooted, proportioned = variables[self.rooted[variables]], variables[self.proportioned[variables]]
+        channels = [
+            (by_step - centre[:, variables]).div_(spread[:, variables]),
+            (by_step.index_select(1, rooted - first) / spread[:, rooted]).clamp_min(0).sqrt(),
+            by_step.index_select(1, proportioned - first) / spread[:, :1],
+        ]
+        return Series(torch.cat(channels, dim=1), torch.cat([variables, rooted, proportioned]))
 
     def driver_columns(self, drivers: Series, steps: Tensor) -> Iterator[Columns]:
         """Yield the values at and before the (step, 1) `steps`, and the trailing means up to them."""
@@ -158,7 +197,7 @@ class Features:
 
     def history_columns(self, targets: Series, last: Tensor, inputs: Series, drivers: Series) -> Iterator[Columns]:
         """Yield what is known at a forecast's start. The targets' past is given as its difference from the `last`."""
-        start = torch.tensor([[targets.values.shape[1] - 1]])
+        start = torch.tensor([[len(targets.by_step) - 1]])
         lags = torch.tensor([*range(1, TARGET_LAGS + 1), *([self.season] if self.season else [])])
         yield Columns(last, targets.variables)
         yield Columns(targets.at(start - lags) - last, targets.variables)
@@ -169,7 +208,7 @@ class Features:
     def seasonal_columns(self, targets: Series, last: Tensor, valid: Tensor) -> Iterator[Columns]:
         """Yield the latest value at the same time of day or of year as the `valid` steps, and the mean of all such."""
         if self.season:
-            history = targets.values.shape[1]
+            history = len(targets.by_step)
             latest = history - self.season + (valid - history) % self.season
             values = targets.at(latest - self.season * torch.arange(history // self.season))
             both = torch.cat([values[:, :, :1], values.nanmean(2, keepdim=True)], dim=2)
@@ -182,4 +221,5 @@ def _general(values: Tensor) -> Columns:
 
 
 def _joined(columns: list[Columns]) -> np.ndarray:
-    return torch.cat([each.values.flatten(2) for each in columns], dim=2).numpy()
+    """Return the (batch, step, column) values, with the batch last in memory."""
+    return torch.cat([each.values.movedim(0, -1).flatten(1, 2) for each in columns], dim=1).movedim(-1, 0).numpy()

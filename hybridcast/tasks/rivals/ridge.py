@@ -1,8 +1,10 @@
 """Ridge regression for the series of sites."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.tasks.rivals.base import Arrays
@@ -25,25 +27,36 @@ class LinearMap(Regression):
     weights: np.ndarray  # (site + 1, lead, column + 1, target), or with one site that stands for all.
 
     def __call__(self, table: Table) -> np.ndarray:
-        shared, stepwise = np.nan_to_num(table.shared), np.nan_to_num(table.stepwise)
+        shared, stepwise = _filled(table.shared).T, np.moveaxis(_filled(table.stepwise), 0, -1)
         sites = table.site if len(self.weights) > 1 else np.zeros_like(table.site)
-        values = np.empty((*stepwise.shape[:2], self.weights.shape[3]), np.float32)
-        for site in np.unique(sites):
-            of_shared, of_steps, constant = np.split(self.weights[site], [shared.shape[1], -1], axis=1)
-            here = sites == site
-            values[here] = (shared[here] @ of_shared + stepwise[here].swapaxes(0, 1) @ of_steps + constant).swapaxes(
-                0, 1
-            )
-        return values
+        values = np.empty((len(stepwise), self.weights.shape[3], len(sites)), np.float32)
+        for site, here in _runs(sites):
+            of_shared, of_steps, constant = np.split(self.weights[site].swapaxes(1, 2), [len(shared), -1], axis=2)
+            values[..., here] = of_shared @ shared[:, here] + of_steps @ stepwise[..., here] + constant
+        return np.moveaxis(values, -1, 0)
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    """Put 0 for what is missing. Torch does so many times faster than NumPy."""
+    return torch.from_numpy(values).nan_to_num().numpy()
+
+
+def _runs(sites: np.ndarray) -> list[tuple[int, slice]]:
+    """Return the site and the positions of each stretch of equal sites."""
+    edges = np.r_[np.flatnonzero(np.diff(sites, prepend=sites[:1] - 1)), len(sites)]
+    return [(sites[first], slice(first, end)) for first, end in pairwise(edges)]
 
 
 class Design:
-    """The rows of one lead in one split: (row, column) predictors with a last column of ones, and their targets."""
+    """The rows of one lead in one split: (row, column) predictors with a last column of ones, and their targets.
+
+    Each site's rows follow each other.
+    """
 
     def __init__(self, samples: Samples, lead: int) -> None:
         windows, steps = samples.observed(range(lead, lead + 1), slice(None))
         self.x = np.ones((len(windows), len(samples.table.variables) + 1))
-        self.x[:, :-1] = np.nan_to_num(samples.table.rows(windows, steps), copy=False)
+        self.x[:, :-1] = _filled(samples.table.rows(windows, steps))
         self.y = samples.truth[windows, steps].astype(float)
         self.site, self.places = samples.table.site[windows], samples.places[windows]
 
@@ -127,10 +140,11 @@ def _corrections(train: Design, val: Design, pooled: np.ndarray, target: int, si
     corrections = np.zeros((1 + len(SITE_PENALTIES), sites, len(pooled)))
     predictions = np.tile(val.x @ pooled, (len(corrections), 1))
     seen = ~np.isnan(residuals) & (train.site >= 0)
-    fitted = np.unique(train.site[seen])
-    for site in fitted:
-        rows, scored = seen & (train.site == site), val.site == site
-        x, penalties = train.x[rows], np.array(SITE_PENALTIES) * seen.sum() / len(fitted)
-        corrections[1:, site] = _solutions(x.T @ x, x.T @ residuals[rows], penalties)
+    fitted = {site: rows for site, rows in _runs(train.site) if seen[rows].any()}
+    validated = dict(_runs(val.site))
+    for site, rows in fitted.items():
+        x, penalties = train.x[rows][seen[rows]], np.array(SITE_PENALTIES) * seen.sum() / len(fitted)
+        corrections[1:, site] = _solutions(x.T @ x, x.T @ residuals[rows][seen[rows]], penalties)
+        scored = validated.get(site, slice(0))
         predictions[:, scored] += corrections[:, site] @ val.x[scored].T
     return corrections[val.best(predictions, target)]

@@ -1,5 +1,6 @@
 """What the rivals of sites share: their samples, the scaling of each site's targets, and quantiles."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -22,12 +23,16 @@ from hybridcast.tasks.rivals.features import Features, Scales, Table
 
 # A sample holds at most so many windows, and so many predictors in all.
 MAX_WINDOWS, MAX_VALUES = 60_000, 2**25
+# Where that is too little, a simulation's windows keep as few as one in so many steps.
+MAX_THINNING = 6
 VALIDATION_SHARE = 0.3
 BATCH_VALUES = 2**19
 # A site's scale is its deviation and this share of the lower quartile of all, lest a nearly constant site rule.
 SPREAD_FLOOR = 0.05
 # A variable gets a root if it is never negative, and its deviation is above this share of its mean.
 ROOT_FROM = 0.75
+# From so many sites on, trees can't learn each one's scale by splitting on it, and get the `proportioned` drivers.
+MANY_SITES = 50
 # Beside an ensemble, a rival gives these quantiles, which are enough to measure its CRPS.
 ENSEMBLE_LEVELS = tuple(twentieth / 20 for twentieth in range(1, 20))
 TOO_WIDE = "There are too many variables and leads to fit it in good time."
@@ -122,11 +127,13 @@ class SiteRival(Rival):
         """Take the arrays, and build the features from the scales among them."""
         super().load(arrays)
         sites, variables = len(self.info.sites) + 1, len(self.info.roles.varying)
+        self.arrays.setdefault("proportioned", np.zeros(variables, bool))
         scales = Scales(
             self.require("centre", (sites, variables)),
             self.require("spread", (sites, variables)),
             self.require("identified", (sites,), np.bool_),
             self.require("rooted", (variables,), np.bool_),
+            self.require("proportioned", (variables,), np.bool_),
         )
         self.features = Features(self.info, scales, self.products)
         self.identifies_sites = bool(scales.identified.any())
@@ -148,30 +155,26 @@ class SiteRival(Rival):
         return centre[..., :targets].numpy(), spread[..., :targets].numpy()
 
     def samples(self, batches: Batches, share: float) -> Samples:
-        """Read as many of the windows as this share of the limits allows, and count each value once at each lead."""
-        windows, spec = batches.windows, batches.windows.spec
-        probe = self.features(batches[np.zeros(1, int)])
+        """Read as much of the windows as this share of the limits allows, and count each value once at each lead."""
+        spec, probe = batches.windows.spec, self.features(batches[np.zeros(1, int)])
         most = max(1, int(share * min(MAX_WINDOWS, MAX_VALUES / (probe.shared.size + probe.stepwise.size))))
-        chosen = _covering(batches)
-        if len(chosen) > most:
-            chosen = np.sort(np.random.default_rng(self.settings.seed).choice(chosen, most, replace=False))
-        shared, stepwise = (
-            np.empty((len(chosen), *each.shape[1:]), np.float32) for each in (probe.shared, probe.stepwise)
-        )
+        chosen, steps = _draw(batches, most, self.settings.seed)
+        windows = batches.windows[chosen]
+        shared = np.empty((len(chosen), probe.shared.shape[1]), np.float32)
+        stepwise = np.empty((*steps.shape, probe.stepwise.shape[2]), np.float32)
         site = np.empty(len(chosen), int)
-        truth = np.empty((len(chosen), spec.future, len(self.info.roles.targets)), np.float32)
+        truth = np.empty((*steps.shape, len(self.info.roles.targets)), np.float32)
         for part in in_order(len(chosen), max(1, BATCH_VALUES // (batches.store.step_size * spec.length))):
-            table = self.features(batch := batches[chosen[part]])
-            shared[part], stepwise[part], site[part] = table.shared, table.stepwise, table.site
+            table, kept = self.features(batch := batches[chosen[part]]), (np.arange(len(part))[:, None], steps[part])
+            shared[part], stepwise[part], site[part] = table.shared, table.stepwise[kept], table.site
             centre, spread = self.scale(batch)
-            truth[part] = (batch_first(batch.truth).numpy() - centre) / spread
-        leads = step_leads(spec.future, spec.lead_count)
-        scored = windows[chosen].is_scored
-        keys = np.where(scored, windows[chosen].future_rows * spec.lead_count + leads, -1)
-        is_first = np.zeros(keys.shape, bool)
-        is_first.flat[np.unique(keys, return_index=True)[1]] = True
+            truth[part] = (batch_first(batch.truth).numpy()[kept] - centre) / spread
+        leads = step_leads(steps.shape[1], spec.lead_count)
+        rows = np.take_along_axis(np.where(windows.is_scored, windows.future_rows, -1), steps, axis=1)
+        is_first = np.zeros(rows.shape, bool)
+        is_first.flat[np.unique(rows * spec.lead_count + leads, return_index=True)[1]] = True
         truth[~is_first] = np.nan
-        places = batches.store.index.site_of[windows.first[chosen]]
+        places = batches.store.index.site_of[windows.first]
         return Samples(Table(shared, stepwise, site, probe.variables), truth, places, leads)
 
     def realizations(self, batch: Batch) -> Tensor:
@@ -196,6 +199,19 @@ class SiteRival(Rival):
         return Prediction(values[0], Quantiles(values[1:], self.levels))
 
 
+def _draw(batches: Batches, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return some windows and their (window, step) future steps, which hold no more than `most` whole windows do.
+
+    A simulation's neighbouring steps are much alike, so it gives up some steps of each window before whole windows.
+    """
+    spec, chosen, random = batches.windows.spec, _covering(batches), np.random.default_rng(seed)
+    thinning = 1 if spec.horizon else min(math.ceil(len(chosen) / most), MAX_THINNING, spec.future)
+    if len(chosen) > most * thinning:
+        chosen = np.sort(random.choice(chosen, most * thinning, replace=False))
+    steps = np.broadcast_to(np.arange(spec.future), (len(chosen), spec.future))
+    return chosen, random.permuted(steps, axis=1)[:, : spec.future // thinning] if thinning > 1 else steps
+
+
 def _covering(batches: Batches) -> np.ndarray:
     """Return few windows that between them cover each step at each lead. Those of a simulation overlap by much."""
     windows = batches.windows
@@ -212,7 +228,7 @@ def fit_scales(info: DatasetInfo, train: Batches, val: Batches, roots: bool) -> 
     pooled = [Moments(store.values[rows, channel] for rows in blocks) for channel in range(len(info.roles.varying))]
     centre = np.tile([each.mean for each in pooled], (len(info.sites) + 1, 1))
     spread = np.tile([each.variance**0.5 or 1.0 for each in pooled], (len(info.sites) + 1, 1))
-    rooted = np.array([roots and each.low >= 0 and each.variance > (ROOT_FROM * each.mean) ** 2 for each in pooled])
+    skewed = np.array([each.low >= 0 and each.variance > (ROOT_FROM * each.mean) ** 2 for each in pooled])
     trained, validated = (np.unique(store.index.site_of[each.windows.first]) for each in (train, val))
     identified = np.zeros(len(info.sites) + 1, bool)
     if len(trained) > 1 and np.isin(validated, trained).mean() > 0.5:
@@ -228,4 +244,5 @@ def fit_scales(info: DatasetInfo, train: Batches, val: Batches, roots: bool) -> 
                 spread[:, target] = np.median(deviations)
                 spread[sites, target] = deviations + SPREAD_FLOOR * np.quantile(deviations, 0.25, method="lower")
                 centre[sites, target] = [measured[site].mean for site in sites]
-    return Scales(centre.astype(np.float32), spread.astype(np.float32), identified, rooted)
+    proportioned = skewed & (np.arange(len(skewed)) >= targets) & (not roots and identified.sum() >= MANY_SITES)
+    return Scales(centre.astype(np.float32), spread.astype(np.float32), identified, skewed & roots, proportioned)

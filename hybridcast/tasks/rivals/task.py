@@ -70,6 +70,10 @@ class RivalTask(WindowTask):
     def suits(cls, info: Any, settings: Settings) -> bool:
         return isinstance(info, DatasetInfo) and settings.model.kind in RIVAL_NAMES
 
+    @property
+    def summarised_steps(self) -> int:
+        return 0 if self.info.source.domain.dims else self.info.window.past
+
     def fit(self, datamodule: WindowDataModule) -> None:
         """Fit the model, which takes the place of a Trainer's `fit`."""
         self.rivals[self.kind.name] = fit_rival(self.kind, self, datamodule)

@@ -12,7 +12,7 @@ import torch
 from hybridcast.core.errors import UserError
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.features import Table
-from hybridcast.tasks.rivals.forest import Forest
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error, step_leads
 
 # The rows times the columns of all final fits together, which decides how long they take.
@@ -23,11 +23,12 @@ MIN_ROWS, MAX_AVERAGED = 200, 3
 # The trials, and validation, take these shares of the rows that a final fit may.
 TRIAL_SHARE, VALIDATION_SHARE = 0.15, 0.3
 MAX_GROUPS, MAX_FORESTS = 4, 32
+DEPTH = 7
 # A site's slope is shrunk towards that of all sites, which counts as much as so many of its own rows.
 PRIOR_ROWS = 100
 FIXED = {
-    "max_depth": 7,
     "min_data_in_bin": 20,
+    "bin_construct_sample_cnt": 50_000,
     "lambda_l2": 5.0,
     "min_data_per_group": 20,
     "metric": "none",
@@ -44,9 +45,12 @@ class Pace(NamedTuple):
     rounds: int
     patience: int
     bins: int  # It takes many to tell the largest floods or storms from large ones.
+    leaf_factor: int = 1
 
 
 TRIAL, FINAL = Pace(0.15, 100, 12, 63), Pace(0.06, 400, 35, 255)
+# From so many rows on, the rounds end before the trees overfit, so larger trees and steps use the time better.
+MANY_ROWS, FINAL_ON_MANY = 100_000, Pace(0.1, 300, 25, 255, leaf_factor=2)
 
 
 @dataclass(frozen=True)
@@ -110,33 +114,48 @@ def import_lightgbm() -> ModuleType:
     return lightgbm
 
 
-def boost(recipe: Recipe, train: Rows, val: Rows, pace: Pace, seed: int) -> tuple[float, Any]:
-    """Return the best validation error, and LightGBM's booster with the trees up to it."""
-    lightgbm = import_lightgbm()
-    y, val_y = train.less_anchor(recipe), val.less_anchor(recipe)
-    x, val_x = (each.x if recipe.by_site else each.x[:, :-1] for each in (train, val))
-    options = FIXED | {
-        "objective": "huber" if recipe.huber else "l2",
-        "alpha": float(y.std()) or 1.0,
-        "learning_rate": pace.learning_rate,
-        "max_bin": pace.bins,
-        "num_leaves": recipe.leaves,
-        "extra_trees": recipe.extra_trees,
-        "feature_fraction": recipe.column_share,
-        "seed": seed % 2**31,
-    }
-    data = lightgbm.Dataset(x, y, categorical_feature=[x.shape[1] - 1] if recipe.by_site else [], params=options)
-    if not len(val_y):
-        return 0.0, lightgbm.train(options, data, pace.rounds // 5)
-    booster = lightgbm.train(
-        options,
-        data,
-        pace.rounds,
-        valid_sets=[data.create_valid(val_x, val_y)],
-        feval=lambda predicted, _: ("error", site_error(predicted - val_y, val.places), False),
-        callbacks=[lightgbm.early_stopping(pace.patience, verbose=False)],
-    )
-    return booster.best_score["valid_0"]["error"], booster
+class Boosting:
+    """The fitting of recipes to some rows at one pace. The rows are sorted into LightGBM's bins only once."""
+
+    def __init__(self, train: Rows, val: Rows, pace: Pace) -> None:
+        self.train, self.val, self.pace = train, val, pace
+        self.binned: dict[bool, tuple[Any, Any]] = {}
+
+    def datasets(self, by_site: bool, options: dict[str, Any]) -> tuple[Any, Any]:
+        if by_site not in self.binned:
+            x, val_x = (each.x if by_site else each.x[:, :-1] for each in (self.train, self.val))
+            categories = [x.shape[1] - 1] if by_site else []
+            data = import_lightgbm().Dataset(x, categorical_feature=categories, params=options, free_raw_data=False)
+            self.binned[by_site] = data, data.create_valid(val_x)
+        return self.binned[by_site]
+
+    def fit(self, recipe: Recipe, seed: int) -> tuple[float, Any]:
+        """Return the best validation error, and LightGBM's booster with the trees up to it."""
+        lightgbm, pace = import_lightgbm(), self.pace
+        y, val_y = self.train.less_anchor(recipe), self.val.less_anchor(recipe)
+        options = FIXED | {
+            "objective": "huber" if recipe.huber else "l2",
+            "alpha": float(y.std()) or 1.0,
+            "learning_rate": pace.learning_rate,
+            "max_bin": pace.bins,
+            "num_leaves": recipe.leaves * pace.leaf_factor,
+            "max_depth": DEPTH * pace.leaf_factor,
+            "extra_trees": recipe.extra_trees,
+            "feature_fraction": recipe.column_share,
+            "seed": seed % 2**31,
+        }
+        data, val_data = self.datasets(recipe.by_site, options)
+        if not len(val_y):
+            return 0.0, lightgbm.train(options, data.set_label(y), pace.rounds // 5)
+        booster = lightgbm.train(
+            options,
+            data.set_label(y),
+            pace.rounds,
+            valid_sets=[val_data.set_label(val_y)],
+            feval=lambda predicted, _: ("error", site_error(predicted - val_y, self.val.places), False),
+            callbacks=[lightgbm.early_stopping(pace.patience, verbose=False)],
+        )
+        return booster.best_score["valid_0"]["error"], booster
 
 
 def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
@@ -148,9 +167,10 @@ def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
         changes.append({"by_site": True})
     changes += [{"column_share": 0.6}, {"extra_trees": True}, {"leaves": 7}, {"huber": True}]
     errors: dict[Recipe, float] = {}
+    trials = Boosting(train, val, TRIAL)
     for change in changes:
         recipe = replace(min(errors, key=errors.__getitem__, default=Recipe()), **change)
-        errors[recipe], _ = boost(recipe, train, val, TRIAL, seed)
+        errors[recipe], _ = trials.fit(recipe, seed)
     return sorted(errors, key=errors.__getitem__)
 
 
@@ -160,8 +180,9 @@ def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> 
     if len(train.y):
         recipes = ranked_recipes(train.first(TRIAL_SHARE * most), val.first(TRIAL_SHARE * most), seed)
         recipes = recipes[: min(MAX_AVERAGED, int(most // len(train.y)))]
+        pace = FINAL_ON_MANY if len(train.y) >= MANY_ROWS else FINAL
         for number, recipe in enumerate(recipes):
-            trees += boost(recipe, train, val, FINAL, seed + number)[1].dump_model()["tree_info"]
+            trees += Boosting(train, val, pace).fit(recipe, seed + number)[1].dump_model()["tree_info"]
     forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, len(slopes) - 1)
     anchors = [slopes if each.anchor is None else np.full_like(slopes, each.anchor) for each in recipes]
     return forest._asdict() | {"anchors": np.mean(anchors, axis=0).astype(np.float32)}
@@ -173,8 +194,7 @@ class Part(NamedTuple):
     target: int
     leads: range
     anchors: np.ndarray  # (site + 1, lead of the group): the share of the last value that is added to the leaves.
-    forest: Forest
-    depth: int
+    forest: BitSlicedForest
 
 
 @dataclass(frozen=True)
@@ -187,12 +207,11 @@ class Forests(Regression):
         values = np.empty((count, length, self.parts[-1].target + 1), np.float32)
         leads = step_leads(length, self.lead_count)
         for part in self.parts:
-            in_group = (leads >= part.leads.start) & (leads < part.leads.stop)
-            windows, steps = np.nonzero(np.broadcast_to(in_group, (count, length)))
-            rows = table.rows(windows, steps)
-            leaves = part.forest.predict(rows, table.site[windows], part.depth)
-            anchors = part.anchors[table.site[windows], leads[steps] - part.leads.start]
-            values[windows, steps, part.target] = anchors * rows[:, part.target] + leaves
+            first, end = np.searchsorted(leads, [part.leads.start, part.leads.stop])
+            columns = table.columns(slice(first, end))
+            leaves = part.forest.predict(columns.reshape(len(columns), -1), np.tile(table.site, end - first))
+            anchors = part.anchors[table.site[:, None], leads[first:end] - part.leads.start]
+            values[:, first:end, part.target] = anchors * table.shared[:, [part.target]] + leaves.reshape(-1, count).T
         return values
 
 
@@ -242,5 +261,5 @@ class SiteTrees(SiteRival):
                 self.require(f"{key}site_sets", (len(self.info.sites) + 1, None), np.uint8),
             )
             anchors = self.require(f"{key}anchors", (len(self.info.sites) + 1, end - first))
-            parts.append(Part(target, range(first, end), anchors, forest, forest.depth(self.column_count)))
+            parts.append(Part(target, range(first, end), anchors, BitSlicedForest(forest, self.column_count)))
         return Forests(parts, leads)

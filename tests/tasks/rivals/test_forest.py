@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from hybridcast.tasks.rivals.forest import Forest
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 
 SITES, COLUMNS = 12, 4
 
@@ -31,18 +31,25 @@ def test_it_equals_lightgbm_with_gaps_and_sites_that_training_had_or_lacked(fitt
     booster, forest = fitted
     assert forest.site_sets.size
     assert {0, 1, 2} == set((forest.test // COLUMNS).clip(max=2))
-    x, site = rows(3000, [0, 1, 2, 3], seed=1)
+    x, site = rows(5003, [0, 1, 2, 3], seed=1)  # The last block of rows ends within a byte.
     site[:50] = SITES + 1
     numeric = (forest.test < 2 * COLUMNS) & (forest.threshold < 1e30)
     for row, (test, threshold) in enumerate(zip(forest.test[numeric], forest.threshold[numeric], strict=True)):
         x[2 * row : 2 * row + 2, test % COLUMNS] = threshold, np.nextafter(threshold, np.float32(np.inf))
     expected = 0.5 * booster.predict(np.c_[x, site].astype("f4"))
-    np.testing.assert_allclose(forest.predict(x, site, forest.depth(COLUMNS)), expected, atol=1e-5)
+    np.testing.assert_allclose(BitSlicedForest(forest, COLUMNS).predict(x.T, site), expected, atol=1e-5)
 
 
 def test_no_trees_predict_nothing():
     forest = Forest.of([], 1.0, COLUMNS, SITES)
-    assert forest.predict(*rows(3, [0], seed=0), forest.depth(COLUMNS)).tolist() == [0, 0, 0]
+    x, site = rows(3, [0], seed=0)
+    assert BitSlicedForest(forest, COLUMNS).predict(x.T, site).tolist() == [0, 0, 0]
+
+
+def test_a_tree_that_is_one_leaf_adds_its_value_everywhere():
+    forest = Forest.of([{"tree_structure": {"leaf_value": 3.0}}] * 2, 0.5, COLUMNS, SITES)
+    x, site = rows(3, [0], seed=0)
+    assert BitSlicedForest(forest, COLUMNS).predict(x.T, site).tolist() == [3, 3, 3]
 
 
 @pytest.mark.parametrize(
@@ -53,4 +60,4 @@ def test_nodes_that_loop_or_point_outside_are_refused(fitted, name, value):
     changed = getattr(forest, name).copy()
     changed[0] = value
     with pytest.raises(ValueError, match="make no tree"):
-        forest._replace(**{name: changed}).depth(COLUMNS)
+        BitSlicedForest(forest._replace(**{name: changed}), COLUMNS)

@@ -231,6 +231,26 @@ def test_a_large_record_is_subsampled(data, monkeypatch):
     assert set(samples.places) == {0, 1, 2}
 
 
+def test_a_large_simulation_keeps_some_steps_of_every_window_and_each_has_its_own_truth(data, monkeypatch):
+    monkeypatch.setattr(sites, "MAX_WINDOWS", 40)
+    echo = data.assign(flow=data["rain"])
+    rival, datamodule = fitted("linear", echo, **JOBS["simulation"])
+    samples = rival.samples(datamodule.batches("train"), 1)
+    assert len(samples.truth) > 100
+    assert samples.truth.size <= 40 * 8
+    assert nse(rival, datamodule) > 0.999
+
+
+def test_trees_of_many_sites_get_the_rain_in_proportion_to_each_sites_spread(data, monkeypatch):
+    monkeypatch.setattr(sites, "MANY_SITES", 3)
+    monkeypatch.setattr(trees, "MANY_ROWS", 100)
+    rival, datamodule = fitted("trees", data, **JOBS["simulation"])
+    batch = whole_batch(datamodule, "test")
+    expected = batch_first(batch.future)[..., -1].numpy() / rival.arrays["spread"][batch.site, :1]
+    np.testing.assert_allclose(rival.features(batch).stepwise[..., 2], expected, rtol=1e-6)
+    assert nse(rival, datamodule) > 0.8
+
+
 def test_a_rival_that_would_take_too_long_is_left_out_with_a_notice(data, monkeypatch, caplog):
     monkeypatch.setattr(ridge, "MAX_WORK", 1000)
     monkeypatch.setattr(trees, "CELLS", 1000)
