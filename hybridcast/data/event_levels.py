@@ -89,7 +89,7 @@ def event_levels(store: ArrayStore, windows: Windows, info: "DatasetInfo", data:
     """
     index, stored, levels = store.index, info.event_levels, Levels()
     positions, site_rows = {site: position for position, site in enumerate(info.sites)}, index.site_rows()
-    untrained, lacking = dict[str, None](), dict[str, list[str]]()
+    has_untrained, lacking = False, dict[str, list[str]]()
     for threshold, channels in thresholded_targets(index, data).items():
         table = levels[threshold] = np.full((len(index.sites), len(index.roles.targets)), np.nan, "f4")
         if not threshold.is_fitted:
@@ -106,11 +106,11 @@ def event_levels(store: ArrayStore, windows: Windows, info: "DatasetInfo", data:
                 if np.isnan(table[site, channel]):
                     lacking.setdefault(threshold.label, []).append(index.sites[site])
                 elif not is_trained:
-                    untrained[index.sites[site]] = None
-    if untrained:
+                    has_untrained = True
+    if has_untrained:
         log.warning(
-            f"Training gives no level for data.thresholds at {listing(untrained)}. There, events are defined by the "
-            "site's whole record, which includes the values that are scored."
+            "Where training has no level of data.thresholds for a site, as for one that is held out, the level comes "
+            "from the site's whole record, which includes the values that are scored."
         )
     for label, sites in lacking.items():
         log.warning(

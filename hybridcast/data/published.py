@@ -10,8 +10,9 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
 from hybridcast.data.store import Index
 from hybridcast.io.paths import is_url
-from hybridcast.io.sites.attributes import matched_sites, table_of_sites
+from hybridcast.io.sites.attributes import matched_sites
 from hybridcast.io.tables.numbers import to_numbers
+from hybridcast.io.tables.reader import read_table
 from hybridcast.io.tables.table import ReadOptions
 
 DEFAULT_NAME = "published_nse.csv"
@@ -58,15 +59,17 @@ def _read_rows(file: str, sites: list[str], targets: tuple[str, ...]) -> pd.Data
     file = file if is_url(file) else str(Path(file).expanduser())
     if not is_url(file) and not Path(file).is_file():
         raise UserError("there is no such file.")
-    table, _, (site_column,), _ = table_of_sites(file, ReadOptions(), sites)
-    columns = {name.lower(): name for name in table.header if name != site_column}
+    table = read_table(file, ReadOptions())
+    columns = {name.lower(): name for name in table.header}
     model = next((name for name in MODEL_COLUMNS if name in columns), None)
-    if model is None or "nse" not in columns:
+    if model is None or "nse" not in columns or len(columns) < 3:
         raise UserError(f"it needs a column of sites, `model` and `nse`, and has {listing(table.header)}.")
+    others = [column for name, column in columns.items() if name not in (model, "nse")]
+    ids = table.text(max(others, key=lambda column: matched_sites(table.text(column), sites).nunique()))
+    del columns[str(ids.name).lower()]
     rows = pd.DataFrame({name: table.text(column) for name, column in columns.items()}).rename(columns={model: "model"})
     rows["nse"] = to_numbers(table, columns["nse"], "nse")
     # Rows from different sources may spell one id in different ways.
-    ids = table.text(site_column)
     rows["site"] = ids.groupby(ids.str.len()).transform(matched_sites, sites)
     rows["variable"] = rows.get("variable", targets[0])
     rows = rows[rows["site"].notna() & np.isfinite(rows["nse"]) & rows["variable"].isin(targets)]

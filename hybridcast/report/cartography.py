@@ -133,7 +133,7 @@ def grid_around(north: np.ndarray, east: np.ndarray) -> Grid:
     west = around[np.diff(around, prepend=around[-1] - 360).argmax()]
     spans = np.array([[north.min(), north.max()], [west, wrap_longitude(east % 360, west).max()]])
     spans += max(MIN_MARGIN, MARGIN * np.ptp(spans, axis=1).max() / 2) * np.array([-1, 1])
-    edges = np.linspace(*spans[0].clip(-90, 90), SEEDS + 1), np.linspace(*spans[1], SEEDS + 1)
+    edges = [np.linspace(first, last, SEEDS + 1) for first, last in (spans[0].clip(-90, 90), spans[1])]
     rows, columns = np.meshgrid(*((each[1:] + each[:-1]) / 2 for each in edges), indexing="ij")
     return Grid(rows, columns, np.ones_like(rows), geographic=True, periodic=False)
 

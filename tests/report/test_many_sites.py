@@ -63,7 +63,7 @@ def run(tmp_path_factory, isolated_environment):
 
 
 def published(ids=IDS, model="theirs", nse=0.5, **columns):
-    return pd.DataFrame({"basin": ids, "model": model, "nse": nse, **columns})
+    return pd.DataFrame({"model": model, "well": ids, "nse": nse, **columns})
 
 
 def test_published_scores_are_paired_on_the_same_sites_and_period(run, here, monkeypatch):

@@ -45,7 +45,7 @@ def test_new_data_is_scored_at_the_levels_of_training_and_an_unknown_site_at_its
     (here / "data.nc").unlink()
 
     outcome = running.succeed(f"evaluate checkpoint=run data.path={running.saved(new, 'new.nc')} output=.")
-    assert "no level for data.thresholds at elm." in outcome.err
+    assert "from the site's whole record" in outcome.err
     listed, forecast = running.read_scores(here)["all", "model", "flow"], hybridcast.load("run").predict(new).flow
     for site, record in (("birch", data.flow[1, :140]), ("elm", new.flow[1])):
         pair = xr.align(forecast.sel(site=site), new.flow.sel(site=site))

@@ -34,7 +34,7 @@ def matched_sites(ids: pd.Series, sites: Collection[str]) -> pd.Series:
     return ids.where(exact, loose.where(~loose.isin(ids[exact])))
 
 
-def table_of_sites(
+def _table_of_sites(
     file: str, options: ReadOptions, sites: Collection[str]
 ) -> tuple[Table, pd.Series, list[str], list[str]]:
     """Return a table, the ids in its rows of `sites`, the columns that give those, and all columns that might have."""
@@ -56,7 +56,7 @@ def attribute_texts(path: str, name: str, options: ReadOptions, sites: Collectio
     """Read one column of the tables of attributes as text, by site. It is empty if no table has the column."""
     texts: dict[str, str] = {}
     for file in find_files([path], SUFFIXES):
-        table, ids, *_ = table_of_sites(file, options, sites)
+        table, ids, *_ = _table_of_sites(file, options, sites)
         for column in match_names([name], table.header, file).values():
             texts.update(zip(ids, table.text(column).loc[ids.index].str.strip(), strict=True))
     return texts
@@ -66,7 +66,7 @@ def attribute_records(
     file: str, names: Collection[str] | None, options: ReadOptions, sites: Collection[str]
 ) -> list[Record]:
     """Read the statics of `sites` from a table with a row for each."""
-    table, ids, columns, taken = table_of_sites(file, options, sites)
+    table, ids, columns, taken = _table_of_sites(file, options, sites)
     if ids.empty:
         return []
     taken += [name for name in table.header if not holds_numbers(table.cells[name])]

@@ -100,7 +100,8 @@ class AcrossSites(SiteSection):
         left = left_edge(scores)
         for forecast, line in lines.items():
             values = np.sort(scores[forecast].dropna().clip(lower=left - 1))
-            line["label"] = f"{style.short(forecast, 26)} {fixed(scores[forecast].median())}"
+            brief = style.short(forecast.replace("(published)", "(publ.)"), 22)
+            line["label"] = f"{brief} {fixed(scores[forecast].median())}"
             axes.step([left - 2, *values, 2], [*np.linspace(0, 100, len(values) + 1), 100], where="post", **line)
         axes.set(xlim=(left, 1.01), ylim=(-1, 101), xlabel=label, ylabel="sites that score lower [%]")
         return style.with_legend(figure)
