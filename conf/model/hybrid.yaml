@@ -12,6 +12,8 @@ physics:
   variables: {}  # the data's name for a forcing or an output, where it has another
   units: {}  # the data's unit for one, where the files state none
   parameters: {}  # for each: kind (neural, site, global or fixed), default, lower, upper, predictors, lr
+  components: 1  # copies of the process model with their own site and neural parameters, which are averaged
+  weights: {}  # for a forcing of several variables, to learn their weights: the same keys as a parameter has
   predictors: null  # of the neural parameters; null is what the process model doesn't use
   lr: 0.05  # of the global parameters
   penalties: {}

@@ -27,7 +27,7 @@ from hybridcast.core.sections import CodeSection, Names, OpenSection, Section, a
 HYBRID, AUTO = "hybrid", "auto"
 LEVELLED = ("vit", "unet")  # The kinds of network that take `model.levels`.
 LIMITS = ("max_steps", "max_epochs", "max_time")  # The `trainer.*` keys that end a run.
-MAX_MEMBERS = 10_000  # More is a mistake, which would otherwise fill the memory.
+MAX_MEMBERS, MAX_COMPONENTS = 10_000, 256  # More is a mistake, which would otherwise fill the memory.
 
 
 def _own_code_or(*built_in: str) -> AfterValidator:
@@ -155,6 +155,8 @@ class PhysicsSettings(Section):
     predictors: Names | None = None
     lr: PositiveFloat = 0.05
     penalties: dict[str, PenaltySettings] = {}
+    components: Annotated[PositiveInt, Field(le=MAX_COMPONENTS)] = 1
+    weights: dict[str, ParameterSettings] = {}  # By forcing: how the weights of its variables are learned.
 
 
 class Settings(Section):

@@ -1,4 +1,4 @@
-"""Process models, which import torch only. The names below are the public interface for writing one's own."""
+"""Process models and their time loop. The names below are the public interface for writing one's own."""
 
 from hybridcast.physics.process import Forcing, Output, Parameter, Process, State
 

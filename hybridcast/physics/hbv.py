@@ -137,8 +137,39 @@ class HBV(Process):
 
     def after(self, runoff: Tensor, routing_shape: Tensor, routing_time: Tensor) -> Values:
         """Route each day's runoff over the days from then on, in the shares of a gamma density at their middles."""
+        if routing_shape.stride(1) == routing_time.stride(1) == 0:  # They are constant, so one day's shares serve all.
+            routing_shape, routing_time = routing_shape[:, :1], routing_time[:, :1]
         days = torch.arange(ROUTING_DAYS, device=runoff.device)[:, None, None] + 0.5
         shares = ((routing_shape - 1) * days.log() - days * (routing_shape / routing_time)).softmax(dim=0)
-        steps = runoff.shape[1]
-        discharge = torch.stack([F.pad(part, (lag, 0))[:, :steps] for lag, part in enumerate(shares * runoff)]).sum(0)
+        discharge = shares[0] * runoff
+        for lag, share in enumerate(shares[1 : runoff.shape[1]], start=1):
+            discharge = discharge + F.pad(share * runoff, (lag, -lag))
         return {"discharge": discharge, "channel_store": (runoff - discharge).cumsum(dim=1)}
+
+
+class CorrectedHBV(HBV):
+    """HBV with a factor on precipitation, for the snow that gauges miss and the bias of a gridded product.
+
+    Its water balance closes with the `corrected_precipitation`.
+    """
+
+    parameters = HBV.parameters | {"precipitation_factor": Parameter(1.0, 0.3, 2.5, "1", "scale of precipitation")}
+    outputs = HBV.outputs | {
+        "corrected_precipitation": Output(FLUX, long_name="precipitation after its correction", substance="water")
+    }
+
+    def before(  # type: ignore[override]
+        self,
+        precipitation: Tensor,
+        temperature: Tensor,
+        latitude: Tensor,
+        time_of_year: Tensor,
+        tt: Tensor,
+        cfmax: Tensor,
+        cfr: Tensor,
+        pet_factor: Tensor,
+        precipitation_factor: Tensor,
+    ) -> Values:
+        corrected = precipitation_factor * precipitation.clamp_min(0)
+        fluxes = super().before(corrected, temperature, latitude, time_of_year, tt, cfmax, cfr, pet_factor)
+        return fluxes | {"corrected_precipitation": corrected}

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from hybridcast.physics.time_loop import Step, integrate, integrate_plainly, suits_adjoint
+from hybridcast.physics.time_loop import integrate, integrate_plainly, suits_adjoint
+from hybridcast.physics.traced_step import Step
 
 log = logging.getLogger(__name__)
 Values = dict[str, Tensor]

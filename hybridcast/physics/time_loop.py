@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Step = Callable[..., dict[str, Tensor]]
+from hybridcast.physics.traced_step import Step, traced
+
 TRIAL_STEPS = 32
 # The two loops agree within this share of the largest value. Rounding alone stays far below it.
 TRIAL_TOLERANCE = 1e-3
@@ -24,6 +25,8 @@ TRIAL_TOLERANCE = 1e-3
 
 def trajectory(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> Tensor:
     """Return the (s, b, t) states at the start of each step, with no gradient."""
+    if replay := traced(step, series, initial):
+        return replay.trajectory(series)
     history: list[Tensor] = []
     with torch.inference_mode():
         states = initial

@@ -1,25 +1,26 @@
-"""Running a process model on the data: converting its forcings and outputs, and checking its values and gradients."""
+"""The data's variables as a process model's forcings and outputs: converting them, and checking their values."""
 
 import math
-from contextlib import suppress
-from functools import partial
+from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, listing
+from hybridcast.core.errors import UserError
 from hybridcast.core.periods import time_method
 from hybridcast.core.settings import PhysicsSettings
 from hybridcast.core.units import Conversion, conversion, rescaling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward
 from hybridcast.data.store import ArrayStore
-from hybridcast.physics.process import Forcing, Process, Quantity, Values, arguments
+from hybridcast.physics.process import Forcing, Process, Quantity, Values
+from hybridcast.tasks.hybrid.plan import mixes, weight_name
 
 # °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
 CELSIUS = (-100.0, 120.0)
+LEAST_WEIGHT = 1e-6
 
 
 class Bindings:
@@ -27,7 +28,7 @@ class Bindings:
 
     def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, data: DataSettings) -> None:
         self.process, self.info, self.physics, self.data = process, info, physics, data
-        self.variables = physics.variables
+        self.variables, self.mixes = physics.variables, mixes(physics)
         if process.step_seconds not in (None, info.time_axis.seconds):
             raise UserError(
                 f"physics={physics.kind} needs steps of {process.step_seconds} s, and the data's are "
@@ -76,13 +77,29 @@ class Bindings:
         """Convert the variables' (batch, time) values to forcings with no gaps, and mark where any had a gap."""
         forcings, gaps = {}, []
         for name, forcing in self.process.forcings.items():
-            values = torch.stack([self._converted(name, each, raw[each]) for each in self.variables[name]]).mean(0)
+            values = self._stacked(name, raw).nanmean(0) if name in self.mixes else self._stacked(name, raw).mean(0)
             gaps.append(values.isnan())
             if forcing.missing is None:
                 forcings[name] = fill_forward(values).nan_to_num(self._training_mean(name))
             else:
                 forcings[name] = values.nan_to_num(forcing.missing)
         return forcings, torch.stack(gaps).any(0) if gaps else torch.tensor(False)
+
+    def mixed(self, raw: Values, forcings: Values, parameters: Values) -> Values:
+        """Return the forcings that are weighted means, each over those of its variables that have a value."""
+        means = {}
+        for name, variables in self.mixes.items():
+            departures = self._stacked(name, raw) - forcings[name]
+            weights = [
+                parameters[weight_name(variable)] * departure.isfinite()
+                for variable, departure in zip(variables, departures, strict=True)
+            ]
+            shift = reduce(torch.add, map(torch.mul, weights, departures.nan_to_num(0.0)))
+            means[name] = forcings[name] + shift / reduce(torch.add, weights).clamp_min(LEAST_WEIGHT)
+        return means
+
+    def _stacked(self, name: str, raw: Values) -> Tensor:
+        return torch.stack([self._converted(name, each, raw[each]) for each in self.variables[name]])
 
     def targets(self, results: Values) -> Tensor:
         """Convert the process model's outputs to (batch, time, target) values in the files' units."""
@@ -128,51 +145,3 @@ class Bindings:
             f"{variable} runs from {low:g} to {high:g} {unit or 'with no unit stated'}, which can't be right: {name} "
             f"{reason} {forcing.unit}. {remedy}, or mark its fill values as missing."
         )
-
-
-def watch_gradients(process: Process, given: Values, results: Values) -> None:
-    """Make the backward pass stop, and say why, before a gradient that isn't finite reaches a learned parameter.
-
-    `given` and `results` are the (batch, time) values that the process model took and returned.
-    """
-    learned = [name for name, value in given.items() if value.requires_grad]
-    values = {name: value.detach() for name, value in (given | results).items()}
-
-    def check(parameter: str, gradient: Tensor) -> None:
-        # Parameters that aren't finite come from a network that has diverged, which the trainer reports.
-        if gradient.isfinite().all() or not all(values[name].isfinite().all() for name in learned):
-            return
-        faults = _faults(process, values, learned) or [f"the loss has no finite gradient by {parameter}"]
-        raise UserError(
-            f"In the process model {type(process).__name__}, {listing(faults[:3])}. Look in its equations and "
-            "penalties for a root, power, logarithm or division at or below 0, and guard it, as in "
-            "x.clamp_min(1e-6).sqrt()."
-        )
-
-    for name in learned:
-        given[name].register_hook(partial(check, name))
-
-
-def _faults(process: Process, values: Values, learned: list[str]) -> list[str]:
-    """Run each method again on whole series, and describe the results whose value or gradient isn't finite."""
-    values = {name: value.clone().requires_grad_(name in (*learned, *process.states)) for name, value in values.items()}
-    faults: list[str] = []
-    for method in [getattr(process, name) for name in ("before", "step", "after") if hasattr(process, name)]:
-        with torch.enable_grad(), suppress(RuntimeError):  # A step that couples samples may not take whole series.
-            taken = arguments(method, values)
-            inputs = {name: each.detach().requires_grad_(each.requires_grad) for name, each in taken.items()}
-            results = method(**inputs)
-            faults += [fault for name, result in results.items() for fault in _result_faults(name, result, inputs)]
-            values |= results
-    return faults
-
-
-def _result_faults(name: str, result: Tensor, inputs: Values) -> list[str]:
-    if not result.isfinite().all():
-        return [f"{name} is not finite"]
-    if not result.requires_grad:
-        return []
-    free = {each: value for each, value in inputs.items() if value.requires_grad}
-    gradients = torch.autograd.grad(result.sum(), list(free.values()), retain_graph=True, materialize_grads=True)
-    singular = [each for each, gradient in zip(free, gradients, strict=True) if not gradient.isfinite().all()]
-    return [f"{name} has no finite gradient by {each}" for each in singular]

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 SITE_NETWORK = ModelSettings(kind="mlp")
 # A learned value never reaches a bound. It counts as sitting there within this share of the distance between the two.
 AT_BOUND = 0.01
+# A parameter's logit starts evenly spread over the components, up to this far from that of its default.
+COMPONENT_SPREAD = 1.0
 
 
 class HybridSettings(Section):
@@ -59,11 +61,23 @@ def bounded(logit: Tensor, parameter: Any) -> Tensor:
     return torch.lerp(logit.new_tensor(parameter.lower), logit.new_tensor(parameter.upper), logit.sigmoid())
 
 
+def component_offsets(parameters: int, components: int) -> Tensor:
+    """Draw (parameter, component) offsets as a Latin hypercube. Components that started alike would stay alike."""
+    if components == 1:
+        return torch.zeros(parameters, 1)
+    return torch.linspace(-COMPONENT_SPREAD, COMPONENT_SPREAD, components)[torch.rand(parameters, components).argsort()]
+
+
 class Group(nn.Module):
     """One network, for the parameters that share their kind, predictors and learning rate."""
 
-    def __init__(self, members: dict[str, ParameterSettings], info: DatasetInfo, model: ModelSettings) -> None:
+    offsets: Tensor
+
+    def __init__(
+        self, members: dict[str, ParameterSettings], components: int, info: DatasetInfo, model: ModelSettings
+    ) -> None:
         super().__init__()
+        self.register_buffer("offsets", component_offsets(len(members), components), persistent=components > 1)
         self.members, self.window = members, info.window
         roles, first = info.roles, next(iter(members.values()))
         self.per_site, self.lr = first.kind == "site", first.lr
@@ -84,12 +98,12 @@ class Group(nn.Module):
         statics = self.static_scaler.feature_count + (len(info.sites) if self.identifies else 0)
         features = max(1, len(self.varying) + 2 * len(self.cycles))
         length = 1 if self.per_site else self.window.length
-        layout = SeriesLayout(features, features, statics, len(members), history=0, horizon=length, causal=True)
+        layout = SeriesLayout(features, features, statics, self.offsets.numel(), history=0, horizon=length, causal=True)
         factory = NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(model)
         self.network = factory.build(layout)
 
     def forward(self, raw: Values, identity: Tensor) -> Values:
-        """Predict each parameter as (batch, time) or, per site, (batch, 1), from (batch, time) variables."""
+        """Predict each parameter as (component, batch, time), from (batch, time) variables. A site's has one step."""
         statics = [identity.float() if self.identifies else identity[..., :0].float()]
         if self.static:
             statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
@@ -103,9 +117,10 @@ class Group(nn.Module):
         series = torch.stack(features or [torch.zeros_like(raw[CALENDAR[0]])], dim=2)
         static = torch.cat(statics, dim=2)
         logits = self._run(series[:, :1], static) if self.per_site else self._run_in_windows(series, static)
+        logits = rearrange(logits.float(), "b t (p c) -> p c b t", p=len(self.members)).contiguous()
         return {
-            name: bounded(logit + logit_of_default(member), member)
-            for logit, (name, member) in zip(logits.float().unbind(2), self.members.items(), strict=True)
+            name: bounded(logit + (offsets + logit_of_default(member))[:, None, None], member)
+            for logit, offsets, (name, member) in zip(logits, self.offsets, self.members.items(), strict=True)
         }
 
     def _run(self, series: Tensor, statics: Tensor) -> Tensor:
@@ -114,6 +129,8 @@ class Group(nn.Module):
     def _run_in_windows(self, series: Tensor, statics: Tensor) -> Tensor:
         """Run the network on a (batch, time, features) series in training's windows, which overlap by the warm-up."""
         window, steps = self.window, series.shape[1]
+        if steps == window.length:
+            return self._run(series, statics)
         padding = max(window.length - steps, -(steps - window.past) % window.future)
         tiles = F.pad(series, (0, 0, 0, padding)).unfold(1, window.length, window.future)
         logits = self._run(rearrange(tiles, "b n f t -> (b n) t f"), statics.repeat_interleave(tiles.shape[1], dim=0))
@@ -132,7 +149,7 @@ class Parameters(nn.Module):
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        groups = nn.ModuleList(Group(members, info, model) for members in grouped.values())
+        groups = nn.ModuleList(Group(members, physics.components, info, model) for members in grouped.values())
         self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]

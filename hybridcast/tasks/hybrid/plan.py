@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from hybridcast.core.data_settings import DataSettings
@@ -15,9 +16,12 @@ PROCESSES = {
     "q10": "hybridcast.physics.carbon:Q10",
     "flux_partition": "hybridcast.physics.carbon:FluxPartition",
     "hbv": "hybridcast.physics.hbv:HBV",
+    "hbv_corrected": "hybridcast.physics.hbv:CorrectedHBV",
 }
 SITE = "site"
+STATICS = "statics"  # Among predictors, it stands for all the statics that the process model doesn't use.
 BUILT_IN = (*CALENDAR, SITE)
+WEIGHT = Parameter(0.5, 0.0, 1.0, "1", "weight in a forcing, relative to the others'")
 
 
 def new_process(physics: PhysicsSettings) -> Process:
@@ -30,7 +34,19 @@ def new_process(physics: PhysicsSettings) -> Process:
     names = [*kind.forcings, *kind.parameters, *kind.states, *kind.outputs, *BUILT_IN, "time"]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise UserError(f"physics.kind={physics.kind} uses {listing(repeated)} twice, or it is reserved. Rename it.")
-    return kind()
+    process = kind()
+    if weights := {weight_name(each): WEIGHT for variables in mixes(physics).values() for each in variables}:
+        process.parameters = {**process.parameters, **weights}
+    return process
+
+
+def mixes(physics: PhysicsSettings) -> dict[str, list[str]]:
+    """Return the variables of each forcing that is a weighted mean of several."""
+    return {name: each for name, each in physics.variables.items() if name in physics.weights and len(each) > 1}
+
+
+def weight_name(variable: str) -> str:
+    return f"weight_of_{variable}"
 
 
 def split_predictor(predictor: str, variables: Collection[str] = ()) -> tuple[str, int]:
@@ -50,7 +66,7 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
             f"data.horizon={settings.data.horizon}: a hybrid model simulates each step from its forcings, so set "
             "data.horizon=0. To forecast with it, give predict the forecast weather."
         )
-    _refuse_unknown("physics.parameters", physics.parameters, process.parameters)
+    _refuse_unknown("physics.weights", physics.weights, process.forcings)
     _refuse_unknown("physics.variables", physics.variables, [*process.forcings, *process.outputs])
     _refuse_unknown("physics.units", physics.units, [*process.forcings, *process.outputs])
     variables = _bind_outputs(physics, process, settings.data.targets, in_files)
@@ -58,22 +74,58 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
     for name, forcing in process.forcings.items():
         variables[name] = _bind_forcing(physics, name, forcing, data, in_files)
         data = _including(data, "statics" if forcing.static else "forcings", variables[name])
-    driving = {name for forcing in process.forcings for name in variables[forcing]}
-    parameters = {}
-    for name, declared in process.parameters.items():
-        chosen = _with_bounds(name, physics.parameters.get(name, ParameterSettings()), declared)
-        parameters[name] = chosen.model_copy(update={"predictors": _predictors(name, chosen, physics, data, driving)})
-    if all(parameter.kind == "fixed" for parameter in parameters.values()):
-        raise UserError("Every one of physics.parameters is fixed, so nothing would be learnt. Make one global.")
+    by_product = partial(_by_product, data=data, in_files=in_files)
+    data = data.model_copy(update={"inputs": by_product(data.inputs), "forcings": by_product(data.forcings)})
+    physics = physics.model_copy(update={"variables": {name: by_product(each) for name, each in variables.items()}})
+    parameters = _parameters(physics, data, by_product)
     known = [*data.targets, *data.inputs, *data.forcings, *data.statics]
     for parameter in parameters.values():
         used = [split_predictor(predictor, known)[0] for predictor in parameter.predictors or ()]
         if leaked := set(used) & set(data.targets):
             raise UserError(f"{listing(leaked)} is a target, so it can't be a predictor: it would show the answer.")
         data = _including(data, "statics" if parameter.kind == "site" else "inputs", set(used) - set(BUILT_IN))
-    physics = physics.model_copy(update={"variables": variables, "parameters": parameters, "predictors": None})
+    physics = physics.model_copy(update={"parameters": parameters, "predictors": None})
     _warn_of_confounding(physics, process)
     return settings.model_copy(update={"physics": physics, "data": data})
+
+
+def _parameters(
+    physics: PhysicsSettings, data: DataSettings, by_product: Callable[[list[str]], list[str]]
+) -> dict[str, ParameterSettings]:
+    """Return the settings of all parameters, the forcings' weights included, with their bounds and predictors."""
+    process = new_process(physics)
+    _refuse_unknown("physics.parameters", physics.parameters, process.parameters)
+    weights = {weight_name(each): physics.weights[name] for name, mixed in mixes(physics).items() for each in mixed}
+    driving = {name for forcing in process.forcings for name in physics.variables[forcing]}
+    parameters = {}
+    for name, declared in process.parameters.items():
+        chosen = _with_bounds(name, (weights | physics.parameters).get(name, ParameterSettings()), declared)
+        if name in weights and (chosen.lower or 0) < 0:
+            raise UserError(f"The lower bound of {name} is {chosen.lower:g}, and a weight can't be negative.")
+        predictors = _predictors(name, chosen, physics, data, driving)
+        parameters[name] = chosen.model_copy(update={"predictors": predictors and by_product(predictors)})
+    kinds = {parameter.kind for parameter in parameters.values()}
+    if kinds <= {"fixed"}:
+        raise UserError("Every one of physics.parameters is fixed, so nothing would be learnt. Make one global.")
+    if physics.components > 1 and not kinds & {"site", "neural"}:
+        raise UserError(
+            f"physics.components={physics.components}: components differ only in their site and neural parameters, "
+            "and there are none. Give some of physics.parameters such a kind, or set physics.components=1."
+        )
+    return parameters
+
+
+def _by_product(names: list[str], data: DataSettings, in_files: Callable[[], list[str]]) -> list[str]:
+    """Spell out the variables, or predictors, that several forcing products have: `prcp:4` as `prcp_daymet:4`, …"""
+    products = data.options.get("product")
+    if not isinstance(products, list) or len(products) < 2:
+        return names
+    spelled_out = []
+    for each in names:
+        name, _ = split_predictor(each)
+        members = [member for product in products if (member := f"{name}_{product}") in in_files()]
+        spelled_out += [member + each.removeprefix(name) for member in members] or [each]
+    return list(dict.fromkeys(spelled_out))
 
 
 def _refuse_unknown(key: str, given: Iterable[str], choices: Collection[str]) -> None:
@@ -177,17 +229,20 @@ def _predictors(
         return None
     statics = [each for each in data.statics if each not in driving]
     site = [SITE] if data.identify_sites else []
+    named = chosen.predictors or (physics.predictors if chosen.kind == "neural" else None) or []
+    if STATICS not in (*data.inputs, *data.forcings, *data.statics):
+        named = list(dict.fromkeys(each for word in named for each in (statics if word == STATICS else [word])))
     if chosen.kind == "site":
         varying = {*data.inputs, *data.forcings, *CALENDAR}
-        if moving := [each for each in chosen.predictors or () if split_predictor(each)[0] in varying]:
+        if moving := [each for each in named if split_predictor(each)[0] in varying]:
             raise UserError(
                 f"physics.parameters.{name} is one value a site, and its predictor {listing(moving)} varies in time. "
                 f"Give it statics, or set physics.parameters.{name}.kind=neural."
             )
-        return chosen.predictors or statics + site or [SITE]
+        return named or statics + site or [SITE]
     series = [each for each in data.inputs + data.forcings if each not in driving]
     season = ["time_of_year"] if data.calendar else []  # The time of day would mimic the forcings.
-    if not (predictors := chosen.predictors or physics.predictors or series + statics + season + site):
+    if not (predictors := named or series + statics + season + site):
         raise UserError(f"Nothing is left to predict {name} from. Name some variables in physics.predictors.")
     return predictors
 

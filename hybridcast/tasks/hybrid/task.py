@@ -15,9 +15,10 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, unbroken_windows
 from hybridcast.physics.process import CALENDAR, Values, arguments
-from hybridcast.tasks.hybrid.bindings import Bindings, watch_gradients
+from hybridcast.tasks.hybrid.bindings import Bindings
 from hybridcast.tasks.hybrid.parameters import Parameters
 from hybridcast.tasks.hybrid.plan import SITE, new_process
+from hybridcast.tasks.hybrid.simulation import calendar_of, simulate, variables_of
 from hybridcast.tasks.model import Diagnostic
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
@@ -81,12 +82,13 @@ class HybridTask(WindowTask):
         self.loss_function = self.build_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
+        mixed = {name: process.forcings[name] for name in self.bindings.mixes}
         self.diagnostics = {
             name: Diagnostic(
                 DIMENSIONS[settings.physics.parameters[name].kind if name in process.parameters else "neural"],
                 {"long_name": each.long_name or name, "units": each.unit},
             )
-            for group in (process.outputs, process.states, process.parameters)
+            for group in (process.outputs, process.states, process.parameters, mixed)
             for name, each in group.items()
             if name not in self.bindings.scored
         }
@@ -105,44 +107,20 @@ class HybridTask(WindowTask):
         return unbroken_windows(index, windows) if self.process.states else windows
 
     def missing_forcing(self, batch: Batch) -> Tensor:
-        _, gaps = self.bindings.forcings(self.variables(batch))
+        _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles))
         return gaps.expand(batch.phases.shape[:2])[:, batch.past.shape[1] :]
-
-    def variables(self, batch: Batch) -> Values:
-        """Return each variable but the targets by its name, as (batch, time) over the whole window."""
-        roles = self.info.roles
-        series = torch.cat([batch_first(batch.past), batch_first(batch.future)], dim=1)
-        statics = batch_first(batch.statics).expand(-1, series.shape[1], -1)
-        return dict(zip(roles.names[len(roles.targets) :], torch.cat([series, statics], 2).unbind(2), strict=True))
 
     def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
         """Return every (batch, time) quantity after the warm-up for each variant, and the steps that lack a forcing.
 
-        The variants are `model` and the baseline `process`. They run as one batch.
+        The variants are `model` and the baseline `process`.
         """
-        raw, past = self.variables(batch), batch.past.shape[1]
-        calendar = dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
-        forcings, gaps = self.bindings.forcings(raw)
-        identity = self.identity(batch.site)
+        predictors, identity = variables_of(batch, self.info.roles) | calendar_of(batch), self.identity(batch.site)
         parameters = [
-            self.network(raw | calendar, identity) if variant == "model" else self.network.constants(baseline=True)
+            self.network(predictors, identity) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants
         ]
-        shape = batch.phases.shape[:2]
-        start = 0 if self.process.states or hasattr(self.process, "after") else past  # Only a memory needs the warm-up.
-        given = {
-            name: torch.cat([(forcings | calendar | each)[name].expand(shape)[:, start:] for each in parameters])
-            for name in (*forcings, *calendar, *self.process.parameters)
-        }
-        try:
-            with torch.autocast(self.device.type, enabled=False):
-                outputs = self.process(given)
-        except ValueError as error:
-            raise UserError(f"physics.kind={self.settings.physics.kind}: {error}.") from error
-        watch_gradients(self.process, given, outputs)
-        parts = {name: value[:, past - start :].split(shape[0]) for name, value in (given | outputs).items()}
-        results = [{name: part[k] for name, part in parts.items()} for k in range(len(variants))]
-        return results, gaps.expand(shape)[:, past:]
+        return simulate(self.bindings, batch, parameters)
 
     def forward(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))

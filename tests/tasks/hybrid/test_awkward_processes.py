@@ -78,7 +78,7 @@ def test_a_step_that_works_value_by_value_is_tried_once_and_keeps_the_adjoint(ca
     process({"rain": rain})
     process.calls = 0
     process({"rain": rain})
-    assert process.calls == 5 + 2  # The bare loop, and then all steps at once for the Jacobians and for the results.
+    assert process.calls == 1 + 2  # The trace, and then all steps at once for the Jacobians and for the results.
     assert not caplog.records
 
 

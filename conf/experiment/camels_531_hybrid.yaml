@@ -1,0 +1,46 @@
+# @package _global_
+# The CAMELS benchmark with four HBV models side by side, whose parameters follow from the basin and its recent weather.
+defaults:
+  - /_camels_531
+  - override /model: hybrid
+  - override /data: camels
+  - override /physics: hbv_corrected
+  - _self_
+
+data:
+  batch_size: 32
+  identify_sites: true
+
+model:
+  network: {kind: mlp, width: 64, depth: 2}
+
+physics:
+  components: 4
+  weights:
+    precipitation: {kind: neural}
+    temperature: {kind: site}
+  predictors: [
+    site, statics, time_of_year, prcp, tmax, tmin, srad, vp,
+    "prcp:4", "prcp:16", "prcp:64", "prcp:256", "tmax:8", "tmax:32", "tmax:128",
+  ]
+  parameters:
+    precipitation_factor: {kind: neural}
+    tt: {kind: neural, lower: -5, upper: 5}
+    cfmax: {kind: neural}
+    beta: {kind: neural}
+    pet_factor: {kind: neural}
+    perc: {kind: neural}
+    uzl: {kind: neural}
+    k0: {kind: neural}
+    k1: {kind: neural}
+    k2: {kind: neural}
+
+loss:
+  kind: nse_huber
+
+optimizer:
+  kind: adamw
+  lr: 0.01
+
+trainer:
+  max_steps: ${budget:2000}
