@@ -76,6 +76,14 @@ def respiration() -> xr.Dataset:
     return data[["rain"]].assign(temperature=temperature, respiration=flux)
 
 
+def basins() -> xr.Dataset:
+    """Sites with the forcings of HBV, and two measurements of rain."""
+    data = sites()
+    depths = {"flow": data["flow"], "rain": data["rain"], "radar": data["rain"] + abs(data["wind"])}
+    water = xr.Dataset({name: each.assign_attrs(units="mm day-1") for name, each in depths.items()}, attrs=data.attrs)
+    return water.assign(temperature=respiration()["temperature"], latitude=("site", [40.0, 50.0]))
+
+
 def pictures() -> Path:
     return synthetic.pictures(Path("data"), 3, (6, 8))
 
@@ -113,6 +121,12 @@ FIXTURES = {
         respiration,
         f"model=hybrid physics=q10 {TRANSFORMER.replace('model.', 'model.network.')} data.targets=[respiration] "
         "data.forcings=[temperature,rain] data.history=8",
+    ),
+    "hybrid_components": (
+        basins,
+        "model=hybrid physics=hbv_corrected model.network.kind=mlp model.network.width=8 data.targets=[flow] "
+        "data.history=8 data.warmup=4 physics.components=2 physics.parameters.beta.kind=neural "
+        "physics.weights.precipitation.kind=site physics.variables.precipitation=[rain,radar] rivals=[process_by_site]",
     ),
     "downscaling": (maps, f"{PLAIN_VIT} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
     "rim": (maps, f"{PLAIN_VIT} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),

@@ -18,5 +18,7 @@ physics:
   lr: 0.05  # of the global parameters
   penalties: {}
 
+rivals: [linear, trees, process_by_site]
+
 trainer:
   max_steps: ${budget:500}

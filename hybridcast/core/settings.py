@@ -43,6 +43,7 @@ def _own_code_or(*built_in: str) -> AfterValidator:
 Share = Annotated[float, Field(ge=0, le=1)]
 RivalName = Literal["linear", "trees"]
 RIVAL_NAMES = get_args(RivalName)
+PROCESS_BY_SITE = "process_by_site"  # It is the rival of a hybrid, and unlike the others is no `model.kind`.
 LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "kge")
 
 
@@ -174,7 +175,7 @@ class Settings(Section):
     logger: dict[str, Any] = {"kind": "csv"}
     compile: bool | Literal["auto"] = "auto"
     recompute: bool = False
-    rivals: Annotated[list[RivalName], BeforeValidator(as_list)] = []
+    rivals: Annotated[list[Literal[RivalName, "process_by_site"]], BeforeValidator(as_list)] = []
     report: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     resume: str | None = None

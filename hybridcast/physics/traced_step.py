@@ -1,6 +1,6 @@
 """A process model's step, traced once and replayed as NumPy calls on arrays that are allocated in advance.
 
-A step works on some tens of values, so nearly all its time goes on calling torch. NumPy's calls cost several times less.
+A step works on some tens of values, so nearly all its time goes on calling torch. NumPy's calls cost far less.
 
 Shapes: s states, b batch, t time.
 """

@@ -8,7 +8,15 @@ import torch
 from hybridcast import tasks
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate, resolve
-from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, is_own_code, whole_window_keys
+from hybridcast.core.settings import (
+    AUTO,
+    HYBRID,
+    PROCESS_BY_SITE,
+    RIVAL_NAMES,
+    Settings,
+    is_own_code,
+    whole_window_keys,
+)
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
@@ -111,6 +119,8 @@ def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
     check_summaries(settings)
+    if PROCESS_BY_SITE in settings.rivals and settings.model.kind != HYBRID:
+        raise UserError(f"rivals lists {PROCESS_BY_SITE}, which needs the process model of model=hybrid. Leave it out.")
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
         check_blend(settings)
         return settings

@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from hybridcast.physics.carbon import Q10, FluxPartition
-from hybridcast.physics.hbv import HBV, extraterrestrial_radiation
+from hybridcast.physics.hbv import HBV, CorrectedHBV, extraterrestrial_radiation
 from hybridcast.physics.process import arguments
-from hybridcast.physics.time_loop import integrate
+from hybridcast.physics.time_loop import integrate, integrate_plainly
+from hybridcast.physics.traced_step import traced
 
 STORES = [*HBV.states, "channel_store"]
 
@@ -36,6 +37,49 @@ def test_hbv_neither_makes_nor_loses_water(seed):
     torch.testing.assert_close(gained, net, atol=1e-8, rtol=0)
     assert all(values.min() > -1e-9 for values in results.values())
     assert all(values.max() > 0.1 for values in results.values())
+
+
+def test_the_corrected_hbv_is_hbv_under_scaled_precipitation():
+    given, factor = hbv_inputs(0), uniform(0.3, 2.5, 3, 400)
+    results = CorrectedHBV()(given | {"precipitation_factor": factor})
+    corrected = results.pop("corrected_precipitation")
+    torch.testing.assert_close(corrected, factor * given["precipitation"])
+    torch.testing.assert_close(results, HBV()(given | {"precipitation": corrected}))
+
+
+@pytest.mark.parametrize("steps", [5, 40])
+def test_routing_is_the_same_with_constants_as_with_series_of_them(steps):
+    runoff, constants = uniform(0, 9, 3, steps), uniform(1, 4, 2, 3, 1).requires_grad_()
+    layouts = constants.expand(-1, -1, steps), constants.repeat(1, 1, steps)
+    routed = [HBV().after(runoff, *each)["discharge"] for each in layouts]
+    torch.testing.assert_close(*routed)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), constants) for each in routed))
+
+
+@pytest.mark.parametrize(
+    ("equation", "is_traced"),
+    [
+        (lambda rain, store: 2 / (1 + store) - (-rain).exp() + (1 + rain).log() * 2**-store, True),
+        (lambda rain, store: torch.maximum(rain.sqrt(), store.tanh()) + (store - rain).abs().clamp(max=0.3), True),
+        (lambda rain, store: torch.nn.functional.relu(rain - store).clamp_min(0.1).clamp(store / 2, rain + 1), True),
+        (lambda rain, store: rain, True),
+        (lambda rain, store: torch.where(rain > 0.5, rain, store), False),
+        (lambda rain, store: torch.add(rain, store, alpha=0.5), False),
+        (lambda rain, store: rain + store * torch.tensor([0.1, 0.2, 0.3]), False),
+        (lambda rain, store: rain if len(store) else store, False),
+    ],
+)
+def test_a_step_is_traced_only_if_numpy_can_do_the_same(equation, is_traced):
+    def step(rain, store, before):
+        return {"store": equation(rain, store), "before": store + 0 * before}
+
+    torch.manual_seed(0)
+    series, initial = {"rain": uniform(0, 1, 3, 7)}, {"store": uniform(0, 1, 3), "before": uniform(0, 1, 3)}
+    replay = traced(step, series, initial)
+    assert (replay is not None) == is_traced
+    if replay:
+        ends = torch.stack(list(integrate_plainly(step, series, initial).values()))
+        torch.testing.assert_close(replay.trajectory(series)[..., 1:], ends[..., :-1])
 
 
 @pytest.mark.parametrize(

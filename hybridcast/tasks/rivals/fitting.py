@@ -12,6 +12,7 @@ from hybridcast.data.batches import Batches
 from hybridcast.data.datamodule import WindowDataModule, observed_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
+from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
 from hybridcast.tasks.rivals.maps.series import SeriesRidge
@@ -28,6 +29,7 @@ RIVALS: tuple[type[Rival], ...] = (
     SiteRidge,
     MapRidge,
     SeriesRidge,
+    SiteCalibration,
 )
 
 

@@ -99,6 +99,8 @@ def test_kelvin_that_is_not_called_so_is_refused_until_its_unit_is_stated(unit, 
         ("physics.predictors=[respiration]", "would show the answer"),
         ("physics.variables.temperature=moisture", "moisture is in 1, which can't be converted"),
         ("physics.penalties.p={kind:change,of:rbb}", "Did you mean rb?"),
+        ("physics.components=2 physics.parameters.rb.kind=global", "components differ only in"),
+        ("physics.weights.temprature.kind=site", "Did you mean temperature?"),
         ("data.horizon=3", "data.horizon=0"),
         ("physics=hbv", "No output of physics=hbv"),
     ],
@@ -134,8 +136,10 @@ def test_a_hybrid_ensemble_has_members_of_its_parameters(here):
     assert {"model", "gaussian", "process"} <= set(read_scores("run")["test"].index.unique("forecast"))
 
 
-def test_hbv_writes_stores_that_close_the_water_balance(here):
-    succeed(f"{HBV} {QUICK} physics.parameters.fc.kind=neural data.sites=[alder,cedar]")
+@pytest.mark.parametrize("components", [1, 3])
+def test_hbv_writes_stores_that_close_the_water_balance(components, here):
+    model = f"{HBV} physics.components={components} rivals=[] report=false"
+    succeed(f"{model} {QUICK} physics.parameters.fc.kind=neural data.sites=[alder,cedar]")
     succeed("predict checkpoint=run output=out.nc")
     result = xr.load_dataset("out.nc").isel(site=0).dropna("time", subset=["discharge"])
     assert all(variable.units for variable in result.values())
