@@ -144,6 +144,12 @@ FIXTURES = {
     "linear_maps_to_series": (maps, f"model=linear {POINT} data.history=2 data.horizon=2"),
     "rivals": (seasons, f"model=lstm {LSTM} {FORECAST} {COPIES} rivals=[linear,trees]"),
     "auto": (seasons, f"model=auto {LSTM} +model.heads=2 {FORECAST} data.batch_size=16 rivals=[linear,trees]"),
+    "auto_hybrid": (
+        respiration,
+        f"model=auto physics=q10 {LSTM} data.targets=[respiration] data.forcings=[temperature,rain] data.history=8 "
+        "data.horizon=0 model.networks.hybrid.model.network.width=8 model.networks.hybrid.model.network.depth=1 "
+        "model.networks.lstm.data.history=6 model.networks.lstm.data.forcings=[temperature] data.batch_size=16",
+    ),
     "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }

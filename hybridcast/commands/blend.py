@@ -1,39 +1,112 @@
-"""Composing the networks of `model=auto`, each as the same command would with its preset in the place of `auto`."""
+"""Composing the networks of `model=auto`, each as the same command would with its recipe in the place of `auto`."""
 
+from copy import deepcopy
 from itertools import product
 from typing import Any
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 
 from hybridcast.commands.composition import resolved
-from hybridcast.commands.overrides import key_of
+from hybridcast.commands.overrides import as_words, flattened, in_sections, key_of, set_value, value_at
+from hybridcast.core.blend_keys import OWN_WINDOW, RECIPE_DATA, RECIPE_SECTIONS, RECIPE_TRAINER
 from hybridcast.core.differences import differences
-from hybridcast.core.errors import UserError
-from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
+from hybridcast.core.errors import UserError, prefixed
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, PhysicsSettings, Settings, parse
 
 BUDGETS = ("max_steps", "max_epochs")
+# Those that suit the data are trained.
+DEFAULT_NETWORKS = ["lstm", "seq2seq", "vit"]
+NO_NETWORKS = (
+    "model.networks must name the presets or experiments of networks, as in 'model.networks=[lstm,encoder]'. The key "
+    "rivals chooses among linear and trees."
+)
 
 
 def with_networks(composed: dict[str, Any], overrides: list[str], config_name: str | None) -> dict[str, Any]:
-    """Return the config with `model.networks` as a mapping from each preset to the settings in which it differs."""
-    names = composed["model"].get("networks")
-    if isinstance(names, dict):  # A run's own config.yaml has been composed again.
-        return composed
-    if not isinstance(names, list) or not names or any(name in (AUTO, *RIVAL_NAMES) for name in names):
-        raise UserError(
-            "model.networks must list the presets of networks, as in 'model.networks=[lstm,encoder]'. The key rivals "
-            "chooses among linear and trees."
-        )
-    kept = [word for word in overrides if key_of(word) not in ("model", "model.networks")]
-    # A key that took a plus may be among a network's own.
-    words = [f"+{word}" if word.startswith("+model.") else word for word in kept]
+    """Return the config with `model.networks` as a mapping from each name to the settings in which it differs."""
+    entries = _entries(composed["model"].get("networks"))
+    if all(value_at(own, "model.kind") and "recipe" not in own for own in entries.values()):
+        return composed  # A run's own config.yaml has been composed again.
     shared, networks = parse(Settings, composed), {}
-    for name in names:
-        # The limit on time is the whole run's, and leaves each network its own budget of steps.
-        config = resolved(hydra.compose(config_name, [*words, f"model={name}", "++trainer.max_time=null"]))
-        config["model"].pop("networks", None)  # An experiment may have set it.
-        networks[name] = differences(parse(Settings, config), shared)
-    return composed | {"model": composed["model"] | {"networks": networks}}
+    for name, own in entries.items():
+        with prefixed(f"model.networks.{name}"):
+            keys = _own_keys(own, f"model.networks.{name}", overrides)
+            config = _composed_network(own.get("recipe", name), keys, composed, overrides, config_name)
+            networks[name] = _settled(parse(Settings, config), shared, own.get("seed", 0))
+    composed = composed | {"data": composed["data"] | _longest_window(shared, list(networks.values()))}
+    differing = {name: differences(own, parse(Settings, composed)) for name, own in networks.items()}
+    return composed | {"model": composed["model"] | {"networks": differing}}
+
+
+def _entries(given: Any) -> dict[str, dict[str, Any]]:
+    """Return each network's own keys by its name. In a mapping, null leaves one out."""
+    given = DEFAULT_NETWORKS if given is None else given
+    if isinstance(given, list):
+        given = {str(name): {} for name in given}
+    entries = {str(name): own for name, own in given.items() if own is not None} if isinstance(given, dict) else {}
+    if not entries:
+        raise UserError(NO_NETWORKS)
+    return {name: own if isinstance(own, dict) else {"recipe": own} for name, own in entries.items()}
+
+
+def _own_keys(own: dict[str, Any], section: str, overrides: list[str]) -> dict[str, Any]:
+    """Return a network's dotted keys. A budget that the command gives to all replaces any that a file gave it."""
+    keys = dict(flattened({key: value for key, value in own.items() if key not in ("recipe", "seed")}))
+    for key in keys:
+        if key == "model" or not in_sections(key, (*RECIPE_SECTIONS, "trainer", "data")):
+            raise UserError(f"{key} can't be set for one network. Its recipe names a preset or an experiment.")
+    typed, budgets = set(map(key_of, overrides)), {f"trainer.{key}" for key in BUDGETS}
+    replaced = {key for key in budgets if typed & budgets and f"{section}.{key}" not in typed}
+    return {key: value for key, value in keys.items() if key not in replaced}
+
+
+def _composed_network(
+    recipe: Any, own: dict[str, Any], blend: dict[str, Any], overrides: list[str], config_name: str | None
+) -> dict[str, Any]:
+    """Compose the command with a model's preset or an experiment, and then the network's `own` keys."""
+    presets = GlobalHydra.instance().config_loader().get_group_options
+    group = "experiment" if recipe in presets("experiment") and recipe not in presets("model") else "model"
+    words = [word for word in overrides if key_of(word) not in ("model", group)]
+    words = [word for word in words if not in_sections(key_of(word), ["model.networks"])]
+    # The limit on time is the whole run's, and leaves each network its own budget of steps.
+    common: dict[str, Any] = {"trainer.max_time": None}
+    if "horizon" in blend["data"]:  # Other keys of the recipe follow from it.
+        common["data.horizon"] = blend["data"]["horizon"]
+    words += [f"{group}={recipe}", *as_words([common, own])]
+    # The recipe may have a key that the blend lacks, or the other way round.
+    words = [f"++{word.lstrip('+')}" if "." in key_of(word) and word[0] != "~" else word for word in words]
+    config = resolved(hydra.compose(config_name, words))
+    config["model"].pop("networks", None)  # An experiment may have set it.
+    if group == "model":
+        return config
+    taken = deepcopy(blend) | {section: config[section] for section in RECIPE_SECTIONS if section in config}
+    keys = [*(f"data.{key}" for key in RECIPE_DATA), *(f"trainer.{key}" for key in RECIPE_TRAINER), *own]
+    for key in keys:
+        if key.rpartition(".")[2] in (value_at(config, key.rpartition(".")[0]) or ()):
+            set_value(taken, key, value_at(config, key))
+    return taken
+
+
+def _settled(own: Settings, shared: Settings, seed: Any) -> Settings:
+    """Add a network's seed to the run's, so that a sweep varies them all, and keep the process model to hybrids."""
+    if own.model.kind in (AUTO, *RIVAL_NAMES):
+        raise UserError(NO_NETWORKS)
+    if type(seed) is not int or seed < 0:
+        raise UserError(f"seed={seed}: it is added to the run's seed, and should be a whole number, 0 or more.")
+    physics = own.physics if own.model.kind == HYBRID else PhysicsSettings()
+    return own.model_copy(update={"seed": (shared.seed + seed) % 2**32, "physics": physics})
+
+
+def _longest_window(shared: Settings, networks: list[Settings]) -> dict[str, Any]:
+    """Return the `data.*` keys that give the blend a past as long as any of its networks needs."""
+    if all(getattr(each.data, key) == getattr(shared.data, key) for each, key in product(networks, OWN_WINDOW)):
+        return {}
+    from hybridcast.core.domain import Site
+    from hybridcast.data.windows import WindowSpec
+
+    longest = max((each.data for each in (shared, *networks)), key=lambda data: WindowSpec.of(data, Site()).past)
+    return {key: getattr(longest, key) for key in OWN_WINDOW}
 
 
 def drop_budgets(config: dict[str, Any], changed: str) -> None:

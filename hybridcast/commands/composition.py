@@ -36,10 +36,10 @@ from hybridcast.core.settings import (
 )
 from hybridcast.core.terminal import show_notices
 
-# The presets that have no file in conf/model/. Of a blend's networks, those that suit the data are trained.
+# The presets that have no file in conf/model/.
 LATER_PRESETS: dict[str, Any] = {
     **{kind: {"model": {"kind": kind}} for kind in RIVAL_NAMES},
-    AUTO: {"model": {"kind": AUTO, "networks": ["lstm", "seq2seq", "vit"], "width": None, "depth": None}},
+    AUTO: {"model": {"kind": AUTO, "networks": None, "width": None, "depth": None}},
     "unet": {"defaults": ["/_unet"]},
 }
 # This environment variable carries the command line to the run's record, on whichever node that is written.
@@ -75,7 +75,8 @@ def all_but(steps: int, *, _parent_: DictConfig) -> int | None:
 
 def suits_summaries(*, _root_: DictConfig) -> bool:
     """Resolve `${suits_summaries:}`. They suit built-in code on sites, unless a key asks for the whole window."""
-    on_sites = "identify_sites" in _root_.get("data", {}) and not _root_.data.get("series")
+    # `in` on the section itself would resolve that key, which asks this resolver again, down to the recursion limit.
+    on_sites = "identify_sites" in list(_root_.get("data", {})) and not _root_.data.get("series")
     kinds = [OmegaConf.select(_root_, key) for key in ("model.kind", "task.kind", "task._target_")]
     built_in = not any(is_own_code(str(kind)) for kind in kinds)
     return on_sites and built_in and not whole_window_keys(_root_.model)

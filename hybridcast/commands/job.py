@@ -21,7 +21,7 @@ from omegaconf import DictConfig
 from hybridcast.commands.blend import drop_budgets, with_networks
 from hybridcast.commands.composition import COMMAND, config_flags, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
-from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, value_at
+from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, set_value, value_at
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import (
     CONFIG,
@@ -248,15 +248,6 @@ def folder_before_requeue(folders: list[Path], overrides: list[str]) -> Path | N
         if record.overrides == overrides and any(attempt.slurm_job == slurm_job() for attempt in record.attempts):
             return folder
     return None
-
-
-def set_value(config: dict[str, Any], key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        if not isinstance(config.get(section), dict):
-            config[section] = {}
-        config = config[section]
-    config[name] = value
 
 
 @contextmanager

@@ -164,6 +164,15 @@ def value_at(config: Any, key: str) -> Any:
     return config
 
 
+def set_value(config: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(config.get(section), dict):
+            config[section] = {}
+        config = config[section]
+    config[name] = value
+
+
 def as_words(settings: Iterable[str | Mapping[str, Any]]) -> list[str]:
     """Return `key=value` words for a mix of such words, lists of them and dicts, whose keys may be nested or dotted."""
     words: list[str] = []

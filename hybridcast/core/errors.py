@@ -45,6 +45,15 @@ def at_named_sites(sites: Iterable[str]) -> str:
     return f" at {listing(named)}" if named else ""
 
 
+@contextmanager
+def prefixed(key: str) -> Iterator[None]:
+    """Say in a mistake's message which key's section it was made in."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from error
+
+
 def did_you_mean(word: str, choices: Iterable[object]) -> str:
     """Write a sentence that offers the nearest choice, if one is near, and lists the choices."""
     by_lower = {str(choice).lower(): str(choice) for choice in choices}

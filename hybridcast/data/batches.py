@@ -115,6 +115,11 @@ class Batch(NamedTuple):
         streams = {name: tensors.pop(name, values) for name, values in self.streams.items()}
         return self._replace(streams=streams, **tensors)  # type: ignore[arg-type]
 
+    def with_sites_renumbered(self, present: tuple[str, ...], other: tuple[str, ...]) -> "Batch":
+        """Turn positions among the `present` sites into those among the `other`. One that they lack gets −1."""
+        known = {site: position for position, site in enumerate(other)}
+        return self._replace(site=self.site.new_tensor([*(known.get(site, -1) for site in present), -1])[self.site])
+
 
 def batch_first(values: Tensor) -> Tensor:
     """View maps or series as (batch, time, channel, *space). The function is its own inverse, and copies nothing."""

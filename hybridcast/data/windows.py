@@ -1,6 +1,7 @@
 """The stretches of rows that a model sees and is scored on. No window crosses a gap or a site."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,6 +23,12 @@ class Windows:
     first: np.ndarray
     begin: np.ndarray
     end: np.ndarray
+
+    @classmethod
+    def joined(cls, spec: "WindowSpec", pieces: Iterable["Windows"]) -> "Windows":
+        """Put several sets of windows one after the other."""
+        first, begin, end = np.hstack([np.zeros((3, 0), int), *((each.first, each.begin, each.end) for each in pieces)])
+        return cls(spec, first, begin, end)
 
     def __len__(self) -> int:
         return len(self.first)
@@ -145,8 +152,8 @@ class WindowSpec(ABC):
         for begin, end in _scorable_stretches(index, scored, seen, self.past):
             if self.past + end - begin >= self.min_length:
                 begins = np.arange(begin, max(end - self.future, begin) + 1)
-                pieces.append((begins - self.past, begins, np.minimum(begins + self.future, end)))
-        return _concatenate(self, pieces)
+                pieces.append(Windows(self, begins - self.past, begins, np.minimum(begins + self.future, end)))
+        return Windows.joined(self, pieces)
 
     def scoring_windows(
         self, index: Index, scored: np.ndarray, seen: np.ndarray, start_hours: list[int] | None = None
@@ -243,12 +250,15 @@ class Simulation(WindowSpec):
         """Lay the windows out by the calendar, so that no value depends on where its split or file begins or ends."""
         ticks = index.time_axis.ordinals(index.times) // index.time_axis.stride
         starts, _ = index.stretches(seen | scored)
-        pieces = []
-        for begin, end in _scorable_stretches(index, scored, seen, self.past):
-            edges = np.arange(begin - ticks[begin] % self.future, end, self.future)
-            first = (edges - self.past).clip(min=_stretch_start(starts, begin))
-            pieces.append((first, edges.clip(min=begin), (edges + self.future).clip(max=end)))
-        return _concatenate(self, pieces)
+        stretches = _scorable_stretches(index, scored, seen, self.past)
+        pieces = [self.tiles(_stretch_start(starts, begin), begin, end, ticks[begin]) for begin, end in stretches]
+        return Windows.joined(self, pieces)
+
+    def tiles(self, earliest: int | np.ndarray, begin: int, end: int, tick: int) -> Windows:
+        """Cover the rows from `begin` to `end`, seeing none before `earliest`. `tick` numbers `begin` by date."""
+        edges = np.arange(begin - tick % self.future, end, self.future)
+        first = (edges - self.past).clip(min=earliest)
+        return Windows(self, first, edges.clip(min=begin), (edges + self.future).clip(max=end))
 
     def output_rows(self, windows: Windows) -> np.ndarray:
         return self.outputs(windows, windows.future_rows)
@@ -287,9 +297,3 @@ def _scorable_stretches(index: Index, scored: np.ndarray, seen: np.ndarray, past
     starts, _ = index.stretches(seen | scored)
     earliest = _stretch_start(starts, begins) + past
     return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]
-
-
-def _concatenate(window: WindowSpec, pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Windows:
-    """Join (first, begin, end) rows into one set of windows."""
-    first, begin, end = np.hstack([np.zeros((3, 0), int), *pieces])
-    return Windows(window, first, begin, end)

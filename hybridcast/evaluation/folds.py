@@ -29,8 +29,8 @@ def tested_windows(model: Model, store: ArrayStore) -> Windows:
 
 def joined(parts: list[Windows]) -> Windows:
     """Return the windows of all the parts, in order of site and time."""
-    first, begin, end = np.hstack([(each.first, each.begin, each.end) for each in parts])
-    return Windows(parts[0].spec, first, begin, end)[np.argsort(begin)]
+    windows = Windows.joined(parts[0].spec, parts)
+    return windows[np.argsort(windows.begin)]
 
 
 class OutOfFoldEvaluation(WindowEvaluation):

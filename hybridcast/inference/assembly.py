@@ -32,7 +32,8 @@ from hybridcast.tasks.model import Model, Prediction
 
 BATCH_VALUES = 2**19
 MAX_SAMPLES = 512
-# A batch may be this many times as large, if the networks see only summaries of most of its steps.
+# A batch may be this many times as large, if the networks see only summaries of most of its steps, or if it holds
+# whole records. A process model's time loop takes nearly as long for a few sites as for many.
 MAX_ENLARGEMENT = 4
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
@@ -51,7 +52,8 @@ def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: 
     for task in model.tasks:
         task.eval()
     tokens = windows.spec.length - min(task.summarised_steps for task in model.tasks)
-    size = batch_size(store, windows, MAX_SAMPLES) * min(MAX_ENLARGEMENT, windows.spec.length // tokens)
+    factor = MAX_ENLARGEMENT if model.tasks[0].has_states else min(MAX_ENLARGEMENT, windows.spec.length // tokens)
+    size = factor * batch_size(store, windows, MAX_SAMPLES)
     with progress_bar() as bar:
         for chosen in bar.track(in_order(len(windows), size), description=title):
             yield batches[chosen]

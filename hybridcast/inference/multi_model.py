@@ -14,7 +14,6 @@ from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis, Members, PooledForecasts
-from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.inflation import inflated_to_error
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.model import Model, Prediction
@@ -36,7 +35,7 @@ def _traits(model: Model) -> dict[str, Any]:
         "maps": [name for each in info.paired.values() for name in each.roles.names] or None,
         "use of rollouts": isinstance(model.tasks[0], RolloutTask),
         "quantiles": list(axis.labels) if axis and axis.dimension == QUANTILE else None,
-        "use of states": any(isinstance(task, HybridTask) and task.process.states for task in model.tasks),
+        "use of states": any(task.has_states for task in model.tasks),
     }
 
 
@@ -96,7 +95,8 @@ class MultiModelEnsemble(Model):
         return [task for model in self.models for task in model.tasks]
 
     def predict(self, batch: Batch) -> Prediction:
-        predictions = [model.predict(self._with_sites_of(model, batch)) for model in self.models]
+        sites = self.info.sites
+        predictions = [model.predict(batch.with_sites_renumbered(sites, model.info.sites)) for model in self.models]
         realizations = self._combine([each.realizations for each in predictions])
         if self.squared_errors is not None and isinstance(first := self.models[0], MapTask):
             area, bounds = first.area.cpu(), first.targets.bounds.cpu()
@@ -108,12 +108,6 @@ class MultiModelEnsemble(Model):
 
     def _combine(self, realizations: list[Tensor]) -> Tensor:
         return torch.stack(realizations).mean(0) if self.averages else torch.cat(realizations)
-
-    def _with_sites_of(self, model: Model, batch: Batch) -> Batch:
-        """Renumber the batch's sites as one of the models does. A site that it doesn't know gets −1."""
-        known = {site: position for position, site in enumerate(model.info.sites)}
-        positions = batch.site.new_tensor([*(known.get(site, -1) for site in self.info.sites), -1])
-        return batch._replace(site=positions[batch.site])
 
     def window_for(self, horizon: int) -> WindowSpec:
         return self.models[0].window_for(horizon)

@@ -1,7 +1,7 @@
 """The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
 
 `state_dict` holds the weights, and `hybridcast` the format version, the settings, the task's `info` and the arrays of
-its rivals. last.ckpt has Lightning's training state beside them.
+its rivals. Of a blend's `networks`, it has the infos that differ. last.ckpt has Lightning's training state beside them.
 """
 
 import os
@@ -25,6 +25,7 @@ from hybridcast.core.settings import Settings, parse
 from hybridcast.core.writing import atomically
 from hybridcast.data.samples import SampleInfo
 from hybridcast.tasks.base import Task
+from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.choice import build_task, sample_task
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.fitting import load_rival
@@ -68,12 +69,14 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_fo
 def header(task: Task) -> dict[str, Any]:
     """Return all that a checkpoint stores about a task besides its weights."""
     dump = dump_sample_info if isinstance(task.info, SampleInfo) else dump_dataset_info
+    own_infos = task.own_infos if isinstance(task, BlendTask) else {}
     return {
         "format": FORMAT,
         "version": version("hybridcast"),
         "settings": task.settings.model_dump(mode="json"),
         "description": dump(task.info),
         "rivals": to_plain({name: rival.arrays for name, rival in task.rivals.items()}),
+        "networks": {name: dump_dataset_info(info) for name, info in own_infos.items()},
     }
 
 
@@ -142,7 +145,8 @@ def load(path: Path, kind: type[L]) -> L:
     with _explain_errors(contents, path):
         settings = parse(Settings, contents["hybridcast"]["settings"])
         load_info = load_sample_info if sample_task(settings) else load_dataset_info
-        task = build_task(load_info(contents["hybridcast"]["description"]), settings)
+        own_infos = {name: load_dataset_info(each) for name, each in contents["hybridcast"].get("networks", {}).items()}
+        task = build_task(load_info(contents["hybridcast"]["description"]), settings, own_infos)
         task.load_state_dict(contents["state_dict"])
         for name, arrays in from_plain(dict[str, Arrays], contents["hybridcast"]["rivals"]).items():
             task.rivals[name] = load_rival(name, task.info, settings, arrays)

@@ -1,5 +1,6 @@
 """The table of tasks, choosing among them, and refusing settings that suit none."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import cast
 
@@ -69,11 +70,17 @@ def sample_task(settings: Settings) -> type[SampleTask] | None:
     return next((kind for kind in TASKS if issubclass(kind, SampleTask) and kind.suits(None, settings)), None)
 
 
-def build_task(info: DatasetInfo | SampleInfo, settings: Settings) -> Task:
-    """Build the task that suits the data, or the user's subclass of it if `task.kind` names one."""
+def build_task(
+    info: DatasetInfo | SampleInfo, settings: Settings, own_infos: Mapping[str, DatasetInfo] | None = None
+) -> Task:
+    """Build the task that suits the data, or the user's subclass of it if `task.kind` names one.
+
+    Some of a blend's networks may have their `own_infos`.
+    """
     kind = task_class(info, settings)
     if kind is BlendTask:
-        networks = {name: build_task(info, each) for name, each in network_settings(settings).items()}
+        infos = own_infos or {}
+        networks = {name: build_task(infos.get(name, info), each) for name, each in network_settings(settings).items()}
         return BlendTask(cast(DatasetInfo, info), settings, cast(dict[str, WindowTask], networks))
     if settings.task.kind is None:
         return kind(info, settings)

@@ -13,7 +13,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows, WindowSpec
+from hybridcast.data.windows import Windows, WindowSpec, unbroken_windows
 from hybridcast.scores.distributions import Distribution, DistributionAxis, Members, Quantiles
 
 if TYPE_CHECKING:
@@ -67,6 +67,11 @@ class Model:
         """The trained tasks behind this model, one for each checkpoint."""
         raise NotImplementedError
 
+    @property
+    def has_states(self) -> bool:
+        """Whether a simulation runs on through the whole record, as a process model's stores do."""
+        return False
+
     def predict(self, batch: Batch) -> Prediction:
         """Predict from a batch on any device, without reading its `truth`."""
         raise NotImplementedError
@@ -94,5 +99,5 @@ class Model:
         """Get ready to run on a store's data, or refuse it, as a process model does a forcing in the wrong unit."""
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
-        """Return the windows in which to predict the steps of `windows`. A model with states joins them."""
-        return windows
+        """Return the windows in which to predict the steps of `windows`. With states, they are joined without seams."""
+        return unbroken_windows(index, windows) if self.has_states else windows

@@ -1,5 +1,6 @@
 """Training `model=auto`: each network as a run of its own in a subfolder, one after the other, and then the blend."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass
@@ -10,16 +11,17 @@ import numpy as np
 import torch
 
 from hybridcast.core.differences import differences
+from hybridcast.core.errors import prefixed
 from hybridcast.core.record import NETWORKS, Record, write_config
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import quietly
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
-from hybridcast.data.splits import Segment
+from hybridcast.data.info import DatasetInfo
 from hybridcast.inference.assembly import inference_batches
+from hybridcast.inference.notices import identifies_sites
 from hybridcast.tasks import checkpoint
-from hybridcast.tasks.base import Task
-from hybridcast.tasks.blend.networks import network_settings, replace_networks, with_suitable_networks
+from hybridcast.tasks.blend.networks import check_served, network_settings, replace_networks, with_suitable_networks
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.rivals.fitting import fit_rivals
 from hybridcast.tasks.window import WindowTask
@@ -29,6 +31,7 @@ from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import Ranks
 from hybridcast.training.trainer import allowed_seconds, build_trainer, check_keys, fit, leave_ranks
 
+log = logging.getLogger(__name__)
 # These are shares of `trainer.max_time`: what is kept for blending and scoring, and the least that a network gets.
 SCORING_SHARE, MIN_NETWORK_SHARE = 0.2, 0.1
 # The weights are fitted on a sample of windows with at most this many steps and targets in all.
@@ -39,20 +42,23 @@ MAX_ERRORS = 2**20
 class NetworkRun:
     """One network of a blend, which is ready to train in its own folder, or to go on from the checkpoint `last`."""
 
-    task: Task
+    task: WindowTask
     datamodule: DataModule
     folder: Path
     last: Path | None
 
     @classmethod
-    def of(cls, settings: Settings, folder: Path, resuming: bool, segments: tuple[Segment, ...]) -> "NetworkRun":
-        """Prepare the network to train on the blend's splits, which are the `segments`."""
+    def of(cls, settings: Settings, folder: Path, resuming: bool, whole: DatasetInfo) -> "NetworkRun":
+        """Prepare the network to train on the splits of the blend, whose data the `whole` describes."""
         check_keys(settings)
-        with quietly():  # The notices on the data were given when it was first read.
+        # The notices on the data were given when it was first read.
+        with quietly(), prefixed(f"model.networks.{folder.name}"):
             datamodule = read_data(settings)
             assert isinstance(datamodule, WindowDataModule)
-            datamodule.use_segments(segments)
+            check_served(datamodule.info, whole)
+            datamodule.use_segments(whole.segments)
             task = make_task(datamodule)
+        assert isinstance(task, WindowTask)
         return cls(task, datamodule, folder, resume_point(folder) if resuming else None)
 
     def train(self, seconds: float, ranks: Ranks, tracker: Tracker) -> lightning.Trainer:
@@ -60,10 +66,11 @@ class NetworkRun:
         task, threads = self.task, torch.get_num_threads()
         if seconds < math.inf:
             task.settings = task.settings.model_copy(update={"trainer": task.settings.trainer | {"max_time": seconds}})
+        log.info(f"\nNetwork {self.folder.name}")
         trainer = build_trainer(task, self.datamodule, self.folder, ranks)
         if ranks.leads:
             write_config(task.settings, self.folder)
-            Record(seed=task.settings.seed, data_fingerprint=tracker.record.data_fingerprint).write(self.folder)
+            Record(seed=task.settings.seed, data_fingerprint=self.datamodule.fingerprint()).write(self.folder)
             tracker.attach(trainer, self.folder.name)
         fit(trainer, task, self.datamodule, self.last)
         torch.set_num_threads(threads)  # Each trainer divides them among the ranks.
@@ -80,14 +87,14 @@ class Blending:
         settings = with_suitable_networks(datamodule.settings, datamodule.info)
         self.seconds = allowed_seconds(settings.trainer)
         self.runs = {
-            name: NetworkRun.of(own, folder / NETWORKS / name, resuming, datamodule.info.segments)
+            name: NetworkRun.of(own, folder / NETWORKS / name, resuming, datamodule.info)
             for name, own in network_settings(settings).items()
         }
         # The sizes that have followed from the data are stored, so that a resumed run has them too.
         networks = {name: differences(run.task.settings, settings) for name, run in self.runs.items()}
         self.settings = replace_networks(settings, networks)
         # The blend tells sites apart if a network does, which the network may have decided from the data.
-        identifies = any(run.task.settings.data.identify_sites for run in self.runs.values())
+        identifies = any(identifies_sites(run.task) for run in self.runs.values())
         data = self.settings.data.model_copy(update={"identify_sites": identifies})
         # The rivals are fitted for a blend that has none of its networks yet.
         self.untrained = BlendTask(datamodule.info, self.settings.model_copy(update={"data": data}), {})
@@ -114,8 +121,8 @@ class Blending:
         settings = replace_networks(settings, networks).model_copy(update={"rivals": list(rivals)})
         task = BlendTask(datamodule.info, settings, trained).to(device).eval()
         task.rivals = rivals
-        windows = datamodule.windows["val"]
-        most = math.ceil(MAX_ERRORS / (windows.spec.future * len(task.info.roles.targets)))
+        windows = task.prediction_windows(datamodule.store.index, datamodule.windows["val"])
+        most = math.ceil(MAX_ERRORS / ((windows.end - windows.begin).max() * len(task.info.roles.targets)))
         windows = windows[np.sort(np.random.default_rng(settings.seed).permutation(len(windows))[:most])]
         held_out = task.fit_weights(datamodule.store, inference_batches(task, datamodule.store, windows, "Blending"))
         checkpoint.save(task, self.folder / checkpoint.BEST)

@@ -12,7 +12,7 @@ from hybridcast.report.sections.base import Part, Plate, Table, Text, WindowSect
 from hybridcast.report.style import BLUE, chart, colour, lead_axis, with_legend
 from hybridcast.tasks.blend.task import BlendTask
 
-NETWORK_COLOURS = (BLUE, "#7fc0e8", "#003f63")
+NETWORK_COLOURS = (BLUE, "#7fc0e8", "#003f63", "#009e73", "#8fd9c2", "#00523b")
 
 
 class Blend(WindowSection):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
+from operator import attrgetter
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,7 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.blend.networks import NO_TRAINER
+from hybridcast.tasks.blend.parts import Part
 from hybridcast.tasks.blend.weights import CrossFit, ValidationErrors
 from hybridcast.tasks.model import Prediction
 from hybridcast.tasks.window import WindowTask
@@ -47,6 +49,22 @@ class BlendTask(WindowTask):
     def summarised_steps(self) -> int:
         return min((network.summarised_steps for network in self.networks.values()), default=0)
 
+    @property
+    def has_states(self) -> bool:
+        """Whether it is given whole records, which a part's states need, and from which any window can be cut."""
+        window = self.info.window
+        return any(each.has_states or (window.causal and each.info.window != window) for each in self.networks.values())
+
+    @property
+    def own_infos(self) -> dict[str, DatasetInfo]:
+        """What the networks know of their data, where that is not what the blend knows."""
+        traits = attrgetter("roles", "window", "sites", "statistics", "cycles")
+        return {name: each.info for name, each in self.networks.items() if traits(each.info) != traits(self.info)}
+
+    def missing_forcing(self, batch: Batch) -> Tensor:
+        """Mark the steps for which no part has its forcings."""
+        return reduce(torch.logical_and, (each.missing_forcing(batch) for each in self.served().values()))
+
     def configure_optimizers(self) -> Any:
         raise UserError(NO_TRAINER)
 
@@ -68,9 +86,12 @@ class BlendTask(WindowTask):
         self.weights.copy_(weights)
         return held_out
 
-    def predict_parts(self, batch: Batch) -> dict[str, Prediction]:
+    def served(self) -> dict[str, Part]:
         models = {**self.networks, **self.rivals}
-        return {name: models[name].predict(batch) for name in self.parts}
+        return {name: Part(models[name], self.info) for name in self.parts}
+
+    def predict_parts(self, batch: Batch) -> dict[str, Prediction]:
+        return {name: part.predict(batch) for name, part in self.served().items()}
 
     def predict(self, batch: Batch) -> Prediction:
         """Blend the parts' predictions. Where a part gives no value, the others share its weight."""

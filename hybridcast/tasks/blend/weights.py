@@ -1,6 +1,6 @@
 """Fitting a blend's weights to its parts' errors on validation, by least squares on the simplex (Breiman 1996).
 
-Shapes: w windows, t future steps, l leads, c targets, p parts.
+Shapes: w windows, t future steps, which are the l leads, c targets, p parts.
 """
 
 import math
@@ -48,10 +48,14 @@ class ValidationErrors:
     def add(self, coordinates: Coordinates, errors: Tensor) -> None:
         """Add a batch's (p, w, t, c, *space) errors. A value counts only where every part has one."""
         errors = errors.double().reshape(*errors.shape[:4], -1)
+        times, sites = coordinates.valid_times, self.index.site_of[coordinates.windows.first]
+        if coordinates.windows.spec.causal:  # Each step counts as a window, since much of a whole record isn't scored.
+            window, step = coordinates.windows.is_scored.nonzero()
+            errors, times, sites = errors[:, window, step, None], times[window, step, None], sites[window]
         area = self.area * errors.isfinite().all(0)
         errors = errors.nan_to_num(0.0, 0.0, 0.0)
         products = torch.einsum("pwtcx,qwtcx->wtcpq", errors * area / area.sum(-1, keepdim=True), errors)
-        self.batches.append((products, coordinates.valid_times, self.index.site_of[coordinates.windows.first]))
+        self.batches.append((products, times, sites))
 
     def fit(self) -> tuple[Tensor, CrossFit]:
         """Return the (l, c, p) weights that fit all errors, and those that leave out each block of time.
@@ -76,17 +80,13 @@ def fit_weights(products: Tensor, times: np.ndarray, sites: np.ndarray, used: np
     products = products.where(counted[..., None, None], 0.0)
     squares, site = products.diagonal(dim1=-2, dim2=-1), torch.from_numpy(sites)
 
-    def by_lead(values: Tensor) -> Tensor:
-        """Sum the steps of a simulation, which share one lead."""
-        return values.sum_to_size(len(values), leads, *values.shape[2:])
-
     def site_total(values: Tensor) -> Tensor:
-        return values.new_zeros(sites.max() + 1, leads, values.shape[2]).index_add(0, site, by_lead(values))[site]
+        return values.new_zeros(sites.max() + 1, leads, values.shape[2]).index_add(0, site, values)[site]
 
     # Errors are scaled so that a large site counts no more than a small one, as in the scores' median over sites.
     site_mean = site_total(squares.mean(-1)) / site_total(counted.double())
     importance = (1 / (site_mean + squares.amin(-1) / OUTLIER)).nan_to_num(0.0, 0.0)
-    sums = by_lead(products * importance[..., None, None]).sum(0)
+    sums = (products * importance[..., None, None]).sum(0)
     logarithms = torch.arange(1, leads + 1, dtype=torch.float64).log()
     kernel = (-((logarithms[:, None] - logarithms) / SMOOTHING).square() / 2).exp()
     sums = torch.einsum("kl,lcpq->kcpq", kernel, sums)

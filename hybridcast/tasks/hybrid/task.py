@@ -12,8 +12,7 @@ from hybridcast.core.registry import resolve
 from hybridcast.core.settings import HYBRID, PenaltySettings, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import ArrayStore, Index
-from hybridcast.data.windows import Windows, unbroken_windows
+from hybridcast.data.store import ArrayStore
 from hybridcast.physics.process import CALENDAR, Values, arguments
 from hybridcast.tasks.hybrid.bindings import Bindings
 from hybridcast.tasks.hybrid.parameters import Parameters
@@ -102,9 +101,9 @@ class HybridTask(WindowTask):
     def prepare(self, store: ArrayStore, training: bool) -> None:
         self.bindings.check(store, training)
 
-    def prediction_windows(self, index: Index, windows: Windows) -> Windows:
-        """Join windows so that the states run on through the whole record, and their balances have no seams."""
-        return unbroken_windows(index, windows) if self.process.states else windows
+    @property
+    def has_states(self) -> bool:
+        return bool(self.process.states)
 
     def missing_forcing(self, batch: Batch) -> Tensor:
         _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles))
