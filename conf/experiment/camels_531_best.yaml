@@ -14,4 +14,4 @@ model:
   networks:
     lstm: {recipe: camels_531}
     lstm_2: {recipe: camels_531, seed: 1}
-    hbv: {recipe: camels_hybrid}
+    hbv: {recipe: camels_531_hybrid}

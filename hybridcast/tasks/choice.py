@@ -25,7 +25,7 @@ from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import tile_shape
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.blend.networks import check_blend, network_settings
+from hybridcast.tasks.blend.networks import check_blend, network_settings, with_statics_of_hybrids
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
@@ -130,7 +130,7 @@ def checked_model(settings: Settings) -> Settings:
         raise UserError(f"rivals lists {PROCESS_BY_SITE}, which needs the process model of model=hybrid. Leave it out.")
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
         check_blend(settings)
-        return settings
+        return with_statics_of_hybrids(settings, checked_model)
     if is_rival := settings.model.kind in RIVAL_NAMES:
         check_rival(settings)
     if kind := sample_task(settings):

@@ -28,7 +28,7 @@ optimizer: {lr: 0.02}
 """,
     "together": """
 defaults: [override /model: auto, override /data: series, _self_]
-data: {targets: [flow], forcings: [rain, wind, tmean], statics: [rate, latitude], history: 16, horizon: 0}
+data: {targets: [flow], forcings: [rain, wind, tmean], statics: [rate], history: 16, horizon: 0}
 model:
   networks:
     hbv: stores
@@ -41,8 +41,7 @@ NETWORKS = ("hbv", "short")
 
 def catchments():
     data = synthetic.sites()
-    data["rate"].attrs = {}
-    return data.assign(tmean=(3 * data["wind"]).assign_attrs(units="degC"), latitude=40 + 10 * data["rate"])
+    return data.assign(tmean=(3 * data["wind"]).assign_attrs(units="degC"), latitude=("site", [40, 42, 44, 46, 48]))
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +66,7 @@ def test_each_network_has_its_recipe_and_own_keys_and_the_blend_the_longest_warm
     hbv, short = (blend.networks[name].settings for name in NETWORKS)
     assert (hbv.physics.kind, hbv.optimizer.lr, hbv.data.batch_size, hbv.data.source) == ("hbv", 0.02, 4, "series")
     assert (short.physics.kind, short.model.options["width"], short.data.forcings) == (None, 8, ["wind", "rain"])
+    assert [each.info.roles.statics for each in blend.networks.values()] == [("rate", "latitude"), ("rate",)]
     assert [(each.seed, each.trainer["max_steps"]) for each in (hbv, short)] == [(5, 4), (6, 4)]
     assert [each.info.window.past for each in (blend, *blend.networks.values())] == [30, 30, 4]
 

@@ -1,14 +1,16 @@
 """The settings of a blend's networks, and refusing what can't be blended."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
 from hybridcast.core.blend_keys import OWN_VARIABLES, RECIPE_DATA
-from hybridcast.core.differences import with_differences
+from hybridcast.core.differences import differences, with_differences
 from hybridcast.core.errors import UserError, listing, prefixed
 from hybridcast.core.settings import HYBRID, ModelSettings, Settings
+from hybridcast.core.terminal import quietly
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.models.layouts import MapLayout, SeriesLayout
@@ -87,6 +89,19 @@ def network_settings(settings: Settings) -> dict[str, Settings]:
     """Return each network's whole settings, which are the run's with the differences in `model.networks`."""
     shared = settings.model_copy(update={"rivals": []})
     return {name: with_differences(shared, own) for name, own in settings.model.options["networks"].items()}
+
+
+def with_statics_of_hybrids(settings: Settings, completed: Callable[[Settings], Settings]) -> Settings:
+    """Have the run read the statics that its hybrids take unasked, such as latitude. Other networks don't get them."""
+    networks, statics = network_settings(settings), list(settings.data.statics)
+    for name, own in networks.items():
+        if own.model.kind == HYBRID:
+            with quietly(), prefixed(f"model.networks.{name}"):
+                statics += [each for each in completed(own).data.statics if each not in (*own.data.statics, *statics)]
+    if statics == settings.data.statics:
+        return settings
+    settings = settings.model_copy(update={"data": settings.data.model_copy(update={"statics": statics})})
+    return replace_networks(settings, {name: differences(own, settings) for name, own in networks.items()})
 
 
 def with_suitable_networks(settings: Settings, info: DatasetInfo) -> Settings:
