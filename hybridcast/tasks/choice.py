@@ -130,7 +130,7 @@ def checked_model(settings: Settings) -> Settings:
         raise UserError(f"rivals lists {PROCESS_BY_SITE}, which needs the process model of model=hybrid. Leave it out.")
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.
         check_blend(settings)
-        return with_statics_of_hybrids(settings, checked_model)
+        return with_statics_of_hybrids(settings, completed_hybrid)
     if is_rival := settings.model.kind in RIVAL_NAMES:
         check_rival(settings)
     if kind := sample_task(settings):
@@ -152,9 +152,13 @@ def checked_model(settings: Settings) -> Settings:
         if not is_rival:
             NetworkFactory(settings.model)
         return settings
+    network_factory(settings.model)
+    return completed_hybrid(settings)
+
+
+def completed_hybrid(settings: Settings) -> Settings:
     if READERS.get(settings.data.source) == GRID:
         raise UserError(MAPS_REFUSED)
-    network_factory(settings.model)
     return completed(settings, cache(lambda: available(Source(settings.data).read(settings.data.targets or None))))
 
 

@@ -1,5 +1,7 @@
 """Serving each part of a blend from the blend's batch, with the variables and windows that it was trained on."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,8 +27,8 @@ class Part:
         missing, batch = self.missing_forcing(batch), self.selected(batch)
         if batch.coordinates.windows.spec == self.window or self.model.has_states:
             prediction = self.model.predict(batch)
-        elif isinstance(self.window, Simulation):
-            prediction = self.in_own_windows(batch, self.window)
+        elif self.window.causal:
+            prediction = self.in_own_windows(batch, cast(Simulation, self.window))
         else:
             prediction = self.model.predict(self.with_own_history(batch))
         if not missing.any():
