@@ -84,6 +84,16 @@ def basins() -> xr.Dataset:
     return water.assign(temperature=respiration()["temperature"], latitude=("site", [40.0, 50.0]))
 
 
+def wells() -> xr.Dataset:
+    """Heads far apart, and two products of rain, of which one has a gap."""
+    data = sites()
+    radar = 1.5 * data["rain"]
+    radar[0, 7:10] = float("nan")
+    head = (data["flow"] + xr.DataArray([10, 300], dims="site")).drop_attrs()
+    weather = {"rain_gauge": data["rain"], "rain_radar": radar, "tmean": 4 * data["wind"], "pet": abs(data["wind"])}
+    return xr.Dataset({"head": head, **weather}).drop_attrs()
+
+
 def pictures() -> Path:
     return synthetic.pictures(Path("data"), 3, (6, 8))
 
@@ -127,6 +137,11 @@ FIXTURES = {
         "model=hybrid physics=hbv_corrected model.network.kind=mlp model.network.width=8 data.targets=[flow] "
         "data.history=8 data.warmup=4 physics.components=2 physics.parameters.beta.kind=neural "
         "physics.weights.precipitation.kind=site physics.variables.precipitation=[rain,radar] rivals=[process_by_site]",
+    ),
+    "aquifer": (
+        wells,
+        "model=hybrid physics=aquifer data.targets=[head] data.forcings=[rain_gauge,rain_radar,tmean,pet] "
+        "data.product=[gauge,radar] physics.variables.precipitation=rain_radar data.history=8 data.warmup=4",
     ),
     "downscaling": (maps, f"{PLAIN_VIT} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
     "rim": (maps, f"{PLAIN_VIT} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data import folds
 from hybridcast.data.store import Index
 from hybridcast.io.sites.attributes import attribute_texts
@@ -34,7 +35,7 @@ def rows_by_table(index: Index, table: str) -> dict[str, np.ndarray]:
     return dated
 
 
-def by_time(index: Index, dated: dict[str, np.ndarray], has_folds: bool) -> dict[str, np.ndarray]:
+def by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> dict[str, np.ndarray]:
     """Return a table's rows for a split by time, in which validation is by default the end of each site's training.
 
     Folds divide the training period alone, so that choices can be made without the test period.
@@ -42,12 +43,21 @@ def by_time(index: Index, dated: dict[str, np.ndarray], has_folds: bool) -> dict
     if (shared := sum(dated.values()) > 1).any():
         sites = listing(index.sites[site] for site in np.unique(index.site_of[shared]))
         raise UserError(f"The periods in {KEY} overlap at {sites}. Give each split its own dates.")
-    if has_folds:
+    if settings.folds:
         return {split: rows for split, rows in dated.items() if split != "test"}
     if "val" in dated:
         return dated
     val = np.zeros_like(dated["train"])
     for rows in index.site_rows():
         training = rows.start + np.flatnonzero(dated["train"][rows])
-        val[training] = folds.deal_in_order(len(training), ["train", "val"]) == folds.VAL
+        val[training] = _last_part(index, training, settings.block)
     return {"train": dated["train"] & ~val, "val": val, "test": dated["test"]}
+
+
+def _last_part(index: Index, rows: np.ndarray, block: str | None) -> np.ndarray:
+    """Mark those of a site's rows that lie in the last `block`, or else in validation's usual share."""
+    if not block or not len(rows):
+        return folds.deal_in_order(len(rows), ["train", "val"]) == folds.VAL
+    times = index.times[rows]
+    length = index.time_axis.with_step("data.split.block", block)
+    return times > times[-1] - length.duration

@@ -95,7 +95,7 @@ def describe_division(settings: SplitSettings) -> str:
     if settings.distance_km:
         kept.append(f"within {settings.distance_km:g} km of each other")
     sentences = [f"Sites {' or '.join(kept)} stay together."] if kept else []
-    if settings.block:
+    if settings.block and (settings.folds or not settings.table):
         sentences.append(f"Time is dealt in blocks of {settings.block}.")
     if settings.folds:
         what = "sites" if settings.by_site else "time"
@@ -152,7 +152,7 @@ def _dated_rows(index: Index, settings: SplitSettings) -> dict[str, np.ndarray]:
     """Return, for each split that has dates, whether each row lies in one of its periods."""
     if settings.table:
         by_table = site_periods.rows_by_table(index, settings.table)
-        return by_table if settings.by_site else site_periods.by_time(index, by_table, bool(settings.folds))
+        return by_table if settings.by_site else site_periods.by_time(index, by_table, settings)
     dated: dict[str, np.ndarray] = {}
     for split in SPLITS:
         periods = settings.periods(split)

@@ -62,8 +62,15 @@ class State(Quantity):
 
 @dataclass(frozen=True)
 class Output(Quantity):
+    """A result of a process model.
+
+    The equations give a `standardised` target as deviations from its mean, both of the site's own training record. That
+    suits a quantity such as a head, whose datum has nothing to do with the process.
+    """
+
     _: KW_ONLY
     aliases: tuple[str, ...] = ()
+    standardised: bool = False
 
 
 def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Values:

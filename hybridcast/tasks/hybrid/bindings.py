@@ -106,6 +106,20 @@ class Bindings:
         pairs = [(results[name], self.conversions[name, self.variables[name][0]]) for name in self.scored]
         return torch.stack([(values - each.offset) / each.scale for values, each in pairs], dim=2)
 
+    def at_sites(self, results: Values, site: Tensor) -> Values:
+        """Give the standardised outputs the mean and deviation of each sample's site, or typical ones at a new site."""
+        results, info = dict(results), self.info
+        for channel, (name, target) in enumerate(zip(self.scored, info.roles.targets, strict=True)):
+            if self.process.outputs[name].standardised:
+                spreads = info.site_spreads[:, channel]
+                deviations = np.append(spreads, np.median(spreads)) * info.statistics[target].std
+                mean, deviation = (
+                    results[name].new_tensor(each)[site, None]
+                    for each in (info.climatology.mean[:, channel], deviations)
+                )
+                results[name] = self._converted(name, target, mean + deviation * results[name])
+        return results
+
     def _converted(self, name: str, variable: str, values: Tensor) -> Tensor:
         each = self.conversions[name, variable]
         return values * each.scale + each.offset

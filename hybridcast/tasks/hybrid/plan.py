@@ -13,6 +13,7 @@ from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Pro
 
 log = logging.getLogger(__name__)
 PROCESSES = {
+    "aquifer": "hybridcast.physics.aquifer:Aquifer",
     "q10": "hybridcast.physics.carbon:Q10",
     "flux_partition": "hybridcast.physics.carbon:FluxPartition",
     "hbv": "hybridcast.physics.hbv:HBV",

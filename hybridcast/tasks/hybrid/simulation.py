@@ -55,7 +55,7 @@ def simulate(bindings: Bindings, batch: Batch, sets: list[Values]) -> tuple[list
         by_set = values[:, past - start :].unflatten(0, (-1, samples)).split(counts)
         for result, components in zip(results, by_set, strict=True):
             result[name] = components.mean(0) if len(components) > 1 else components[0]
-    return results, gaps.expand(samples, steps)[:, past:]
+    return [bindings.at_sites(each, batch.site) for each in results], gaps.expand(samples, steps)[:, past:]
 
 
 def watch_gradients(process: Process, given: Values, results: Values) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import hybridcast
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import parse
@@ -12,6 +13,7 @@ from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import assign_splits
 from hybridcast.io.sites import wells
+from tests.running import succeed
 
 DAYS = pd.date_range("2014-01-01", "2017-12-31")
 COLUMNS = {"Sweden_2": {"rr": 1, "et": 2, "tg": 3}, "USA": {"PRCP": 4, "ET": 5, "TMAX": 8, "TMIN": 4, "Stage_m": 7}}
@@ -55,6 +57,7 @@ def test_each_well_has_its_own_periods(layouts):
     # Of 1,037 days, 15 in 85 are 183.
     expected = {"train": "2014-03-01 2016-07-01", "val": "2016-07-02 2016-12-31", "test": "2017-02-01 2017-06-30"}
     assert periods("joined") == periods("repository", table="joined/wells.csv") == expected
+    assert periods("joined", block="30D")["val"] == "2016-12-02 2016-12-31"
     assert periods("repository")["test"] == "2017-01-01 2017-12-31"
     assert periods("joined", test="2017")["test"] == "2017-01-01 2017-12-31"
 
@@ -74,3 +77,13 @@ def test_a_faulty_table_is_refused(layouts, here, rows, message):
     (here / "own.csv").write_text("well,lat,train_start,train_end,test_start,test_end\n" + rows)
     with pytest.raises(UserError, match=message):
         periods("joined", table="own.csv")
+
+
+def test_an_aquifer_model_simulates_each_well_about_its_own_datum(layouts):
+    table = pd.read_csv("joined/USA.csv")
+    table.assign(head=table["head"] / 100 + 300).to_csv("joined/USA.csv", index=False)
+    small = "data.history=200 data.warmup=130 data.batch_size=2 trainer.max_steps=1 rivals=[] report=false"
+    succeed(f"train experiment=groundwater_hybrid data.path=joined {small} hydra.run.dir=run")
+    heads = hybridcast.load("run").predict("joined")["head"]
+    assert abs(heads.sel(site="USA") - 300.05).max() < 0.3
+    assert heads.sel(site="Sweden_2").max() < 20

@@ -1,0 +1,7 @@
+# @package _global_
+# The challenge of Collenteur et al. 2024, in which a model sees no past head.
+# An experiment that includes this also needs `override /data: wells`.
+data:
+  forcings: [prcp, pet, tmean, stage]
+  split:
+    block: 1year  # the last of each well's training period validates. Wells change, so training needs the late years
