@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ from hybridcast.io.paths import FileOrText, file_name, find_files
 from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.ids import SiteChoice, choose_files, group_files, keep_wanted, wanted_sites
 from hybridcast.io.sites.products import Names, names_in_files, present_products, told_apart, with_families
-from hybridcast.io.sites.records import Record, assemble
+from hybridcast.io.sites.records import Record, assemble, to_ticks
 from hybridcast.io.sites.stations import dataset_records
 from hybridcast.io.sites.tabular import table_records
 from hybridcast.io.tables.opening import open_lines
@@ -51,6 +52,7 @@ STATIC_UNITS = {
     "m km-1": ("slope_mean",),
     "%": ("sand_frac", "silt_frac", "clay_frac"),
 }
+MISSING = -999
 MM_M2_A_DAY_PER_CFS = 0.3048**3 * 86400 * 1000
 
 
@@ -103,6 +105,28 @@ def _benchmark_among(gauges: Collection[str]) -> list[str] | None:
     return kept or None
 
 
+def _read_days(file: str, header: list[str], variables: list[str], first_line: int = 1) -> Record:
+    """Read a blank-separated file with a row for each day, whose `header` names the year, month and day.
+
+    The download has thousands of these, so NumPy reads them. The general reader, which is several times slower, takes
+    over where a file is in any way unusual, and mends or explains it.
+    """
+    columns = [header.index(name) for name in ("year", "month", "day", *variables)]
+    with suppress(ValueError), open_lines(file) as lines:
+        rows = [line for line in islice(lines, first_line - 1, None) if line.strip()]
+        year, month, day, *values = np.loadtxt(rows or ["none"], usecols=columns, ndmin=2, unpack=True)
+        months = (12 * (year - 1970) + month - 1).astype(int).astype("datetime64[M]")
+        days = months + (day - 1).astype("timedelta64[D]")
+        if (np.diff(days).astype(int) == 1).all() and np.isfinite(values).all():
+            series = np.where(np.less_equal(values, MISSING), np.nan, values).astype(np.float32)
+            return Record(_gauge(file), file, to_ticks(days), dict(zip(variables, series, strict=True)))
+    table = read_known_columns(file, header, first_line)
+    if header[-1] in variables and (short := table.cells[header[-1]] == "").any():
+        raise UserError(f"{file}, line {short.idxmax()} has fewer than {len(header)} values. Download the file again.")
+    (record,) = table_records(table, variables, _gauge(file))
+    return record
+
+
 def _read_forcing(file: str) -> tuple[Record, float, float]:
     """Return a forcing file's record, the basin's latitude, and its area in m²."""
     with open_lines(file) as lines:
@@ -117,17 +141,13 @@ def _read_forcing(file: str) -> tuple[Record, float, float]:
     stated = [word.partition("(")[0].lower() for word in "".join(head[3:]).split()[4:]]
     if set(FORCINGS) <= set(stated):
         header[4:] = stated
-    table = read_known_columns(file, header, first_line=5)
-    if (short := table.cells[header[-1]] == "").any():
-        raise UserError(f"{file}, line {short.idxmax()} has fewer than {len(header)} values. Download the file again.")
-    (record,) = table_records(table, list(FORCINGS), _gauge(file))
+    record = _read_days(file, header, list(FORCINGS), first_line=5)
     series = record.series | {"tmean": (record.series["tmax"] + record.series["tmin"]) / 2}
     return replace(record, series=series, attrs=ATTRS, available=()), latitude, area
 
 
 def _read_discharge(file: str, area: float) -> Record:
-    table = read_known_columns(file, ["gauge", "year", "month", "day", "discharge", "flag"])
-    (record,) = table_records(table, ["discharge"], _gauge(file))
+    record = _read_days(file, ["gauge", "year", "month", "day", "discharge", "flag"], ["discharge"])
     flow = record.series["discharge"].astype(np.float64)
     depth = np.where(flow < 0, np.nan, flow * MM_M2_A_DAY_PER_CFS / area).astype(np.float32)
     return replace(record, series={"discharge": depth}, attrs=ATTRS, available=())

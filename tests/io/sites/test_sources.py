@@ -48,6 +48,13 @@ def test_camels_without_gauges_or_attributes(basins):
     assert "discharge" not in ds.attrs["available"]
 
 
+def test_camels_names_the_line_that_is_cut_short(basins):
+    with next(basins.rglob("00000010_lump*")).open("a") as file:
+        file.write("2000 01 04 12\t30000.00\t1.5\n")
+    with pytest.raises(UserError, match="line 8 has fewer than 11 values"):
+        camels.read([str(basins)], ["prcp"])
+
+
 def test_camels_products_are_not_mixed(basins):
     put_forcing(basins, "maurer", "00000010", prcp=7)
     with pytest.raises(UserError, match=r"data\.product=maurer"):
