@@ -90,11 +90,13 @@ def test_published_scores_are_paired_on_the_same_sites_and_period(run, here, mon
 
 
 def test_a_table_beside_the_data_is_found_and_a_faulty_one_is_only_a_notice(run, here):
-    line = f"evaluate checkpoint={run} data.path={running.saved(synthetic.sites(ids=IDS[:3]), 'new.nc')} output=."
+    (here / "new").mkdir()
+    running.saved(synthetic.sites(ids=IDS[:3]), "new/data.nc")
+    line = f"evaluate checkpoint={run} data.path=new output=."
     assert "paired" not in running.succeed(line).out
-    published().to_csv("published_nse.csv", index=False)
+    published().to_csv("new/published_nse.csv", index=False)
     assert "theirs (published)" in running.succeed(line).out
-    published().drop(columns="nse").to_csv("published_nse.csv", index=False)
+    published().drop(columns="nse").to_csv("new/published_nse.csv", index=False)
     assert "No published scores are shown" in running.succeed(line).err
 
 

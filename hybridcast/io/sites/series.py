@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 # These files lie beside the data in a download. The DWD describes each station in a dozen tables, and Excel keeps a
 # lock beside a workbook that is open.
-NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten)([-_. ].*)?|~\$.*", re.IGNORECASE)
+NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten|published_nse)([-_. ].*)?|~\$.*", re.IGNORECASE)
 Names = Collection[str] | None
 
 
