@@ -4,9 +4,9 @@ import ctypes
 import os
 import platform
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-# Blocks up to the first size come from the heap, which is glibc's limit. Up to the second may lie free at its end.
-LARGEST_BLOCK, KEPT_BYTES = 2**25, 2**29
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+# So much may lie free at the heap's end.
+KEPT_BYTES = 2**29
 
 
 def keep_freed_memory() -> None:
@@ -16,5 +16,6 @@ def keep_freed_memory() -> None:
     """
     is_tuned = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
     if platform.system() == "Linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_BLOCK)
+        # Raising M_MMAP_THRESHOLD is not enough: it stops at 32 MB, which an LSTM's workspace exceeds.
+        libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
