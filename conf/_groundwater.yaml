@@ -5,3 +5,6 @@ data:
   forcings: [prcp, pet, tmean, stage]
   split:
     block: 1year  # the last of each well's training period validates. Wells change, so training needs the late years
+
+loss:
+  kind: nse_window  # the Swedish heads are weekly

@@ -21,9 +21,6 @@ physics:
       kind: neural
       predictors: [site, time_of_year, stage, "stage:4", "stage:16", "stage:48", "stage:128"]
 
-loss:
-  kind: nse_huber
-
 optimizer:
   kind: adamw
   lr: 0.02

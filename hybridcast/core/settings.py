@@ -44,7 +44,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 RivalName = Literal["linear", "trees"]
 RIVAL_NAMES = get_args(RivalName)
 PROCESS_BY_SITE = "process_by_site"  # It is the rival of a hybrid, and unlike the others is no `model.kind`.
-LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "kge")
+LOSSES = ("mse", "mae", "huber", "nse", "nse_huber", "nse_window", "kge")
 
 
 class ModelSettings(OpenSection):

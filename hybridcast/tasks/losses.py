@@ -72,6 +72,15 @@ class RelativeNSELoss(NSELoss):
         return NSE_FLOOR * target.usual_spread
 
 
+class WindowNSELoss(RelativeNSELoss):
+    """An NSE loss in which each window counts alike, so that a weekly record weighs as much as a daily one."""
+
+    def __call__(self, members: Tensor, target: Target) -> Tensor:
+        totals = target.weight.sum(dim=tuple(range(1, target.weight.ndim)), keepdim=True)
+        weight = target.weight / totals.clamp_min(TINY) / (totals > 0).sum().clamp_min(1)
+        return super().__call__(members, target._replace(weight=weight))
+
+
 class KGELoss(PointLoss):
     """1 − KGE (Gupta et al. 2009) of all the batch's values together."""
 
@@ -127,6 +136,7 @@ BUILT_IN: dict[str, TargetLoss] = {
     "mae": MeanLoss(partial(F.l1_loss, reduction="none")),
     "huber": MeanLoss(partial(F.huber_loss, reduction="none")),
     "nse": NSELoss(partial(F.mse_loss, reduction="none")),
+    "nse_window": WindowNSELoss(partial(F.mse_loss, reduction="none")),
     "nse_huber": RelativeNSELoss(partial(F.huber_loss, reduction="none")),
     "kge": KGELoss(),
 }

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import hybridcast
 from hybridcast.core.errors import UserError
 from hybridcast.io.sites import series
-from tests.running import prepared, read_forecast, read_scores, refusal, succeed
+from tests.running import prepared, read_forecast, read_scores, refusal, saved, succeed
 
 DAYS = pd.date_range("2001-01-01", periods=400)
 SITES = ["alder", "birch"]
@@ -117,3 +118,15 @@ def test_a_model_goes_on_without_a_products_folder(here):
     assert read_forecast("out.nc").flow.notnull().all()
     shutil.rmtree("data/gauge")
     assert "data.path lacks every one of data.product" in refusal("predict checkpoint=run data.path=data output=no.nc")
+
+
+def test_folds_are_pooled_with_their_gaps_filled(here):
+    saved(without(rivers(), ["rain_gauge", "temp_gauge"], slice(100, 160)), "data.nc")
+    roles = "data.targets=[flow] data.forcings=[rain_gauge,rain_radar,temp_gauge] data.history=8 data.horizon=0"
+    folds = "data.split.by=time data.split.folds=2 data.split.fold=all rivals=[] report=false"
+    succeed(
+        f"train model=linear data=series data.path=data.nc data.product=[gauge,radar] {roles} {folds} hydra.run.dir=run"
+    )
+    gap = {"time": DAYS[101:160]}
+    pooled, alone = read_forecast(next(here.glob("run/*.nc"))), hybridcast.load(min(here.glob("run/**/model.ckpt")))
+    np.testing.assert_allclose(pooled.flow.sel(gap), alone.predict("data.nc").flow.sel(gap), atol=1e-4)

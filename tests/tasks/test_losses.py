@@ -7,7 +7,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.settings import LossSettings
 from hybridcast.tasks.losses import NSE_FLOOR, Loss
 
-KINDS = ["mse", "mae", "huber", "nse", "nse_huber", "kge"]
+KINDS = ["mse", "mae", "huber", "nse", "nse_huber", "nse_window", "kge"]
 # Two samples of two steps, from sites whose deviations are 0.9 and 1.9. The errors are 0.5, −3, missing and 2.
 SITE, SPREADS = torch.tensor([0, 1]), torch.tensor([[0.9, 0.9], [1.9, 1.9]])
 TRUTH = torch.tensor([[1.0, 5], [torch.nan, 2]])[..., None]
@@ -33,6 +33,12 @@ def test_nse_huber_is_the_huber_loss_of_errors_in_each_sites_own_scale():
     assert loss(kind="nse_huber")(FORECAST, TRUTH, SITE).item() == pytest.approx(expected.item())
     shrunk = Loss(LossSettings(kind="nse_huber"), ("a",), [0.0], SPREADS / 1000)
     assert shrunk(FORECAST / 1000, TRUTH / 1000, SITE).item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_nse_window_gives_a_sample_with_one_value_the_weight_of_one_with_two():
+    first, second = (SPREADS[:, 0] + NSE_FLOOR * SPREADS[:, 0].median()).tolist()
+    expected = ((0.25 + 9) / 2 / first**2 + 4 / second**2) / 2
+    assert loss(kind="nse_window")(FORECAST, TRUTH, SITE).item() == pytest.approx(expected)
 
 
 def test_kge_is_that_of_the_physical_values():
