@@ -82,8 +82,8 @@ class DatasetInfo:
         transforms = {name: data.transform.get(name) for name in index.roles.names}
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
         statistics = fit_statistics(store, np.isin(index.times, training_times), data)
-        own = {"roles": index.roles, "attributes": index.attributes, "domain": index.domain, "filling": None}
-        return replace(self, statistics=statistics, **own)
+        described = replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain)
+        return replace(described, statistics=statistics, filling=None)
 
     @property
     def products(self) -> dict[str, str]:

@@ -110,10 +110,10 @@ class ProductFilling:
         )
         for number, pattern in enumerate(known[gaps[first]]):
             steps = gaps[pattern_of == number]
-            for variable in np.flatnonzero(~pattern[:count]):
+            for variable in np.flatnonzero(~pattern[:count]).tolist():
                 used = pattern & self.sources[variable]
                 if used[:count].any():
-                    yield steps, int(variable), columns[steps][:, used] @ _weights(moments, variable, used)
+                    yield steps, variable, columns[steps][:, used] @ _weights(moments, variable, used)
 
 
 def _sources(names: tuple[str, ...], roles: Roles, rain: np.ndarray, forecasts: bool) -> np.ndarray:

@@ -40,7 +40,7 @@ def by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings)
 
     Folds divide the training period alone, so that choices can be made without the test period.
     """
-    if (shared := sum(dated.values()) > 1).any():
+    if (shared := np.sum(list(dated.values()), axis=0) > 1).any():
         sites = listing(index.sites[site] for site in np.unique(index.site_of[shared]))
         raise UserError(f"The periods in {KEY} overlap at {sites}. Give each split its own dates.")
     if settings.folds:

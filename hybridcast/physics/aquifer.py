@@ -7,13 +7,11 @@ responses to the recharge, which flattens above the level at which drains or the
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcast.physics.hbv import DRIEST, FLUX, SLEET_DEGREES
 from hybridcast.physics.process import PRECIPITATION, TEMPERATURE, Forcing, Output, Parameter, Process, State, Values
 
-FLUX = "mm day-1"
 GAIN = "day mm-1"
-SLEET_DEGREES = 2.0  # Snow turns to rain over this range.
 STRESS = 0.5  # Below this wetness of the soil, evaporation falls short of the potential.
-DRIEST = 1e-5  # The slope of a power is infinite at 0.
 # The responses are departures from this wetness and this recharge in mm a day, so that a gain hardly moves the mean.
 USUAL_WETNESS, USUAL_RECHARGE = 0.7, 1.0
 DRAIN_SHARPNESS = 3.0
