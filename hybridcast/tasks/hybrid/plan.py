@@ -13,11 +13,11 @@ from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Pro
 
 log = logging.getLogger(__name__)
 PROCESSES = {
-    "aquifer": "hybridcast.physics.aquifer:Aquifer",
     "q10": "hybridcast.physics.carbon:Q10",
     "flux_partition": "hybridcast.physics.carbon:FluxPartition",
     "hbv": "hybridcast.physics.hbv:HBV",
     "hbv_corrected": "hybridcast.physics.hbv:CorrectedHBV",
+    "aquifer": "hybridcast.physics.aquifer:Aquifer",
 }
 SITE = "site"
 STATICS = "statics"  # Among predictors, it stands for all the statics that the process model doesn't use.
