@@ -51,8 +51,9 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "layout": info.layout,
         "statics": info.statics,
         "event_levels": info.event_levels,
-        "filling": _fields(info.filling, FILLING),
     }
+    if info.filling:
+        stored["filling"] = _fields(info.filling, FILLING)
     return to_plain(stored)
 
 
