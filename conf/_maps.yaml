@@ -4,6 +4,7 @@ history: ${seen:3}
 horizon: ${ahead:4}
 series: null  # a file of series to predict from the maps; or series.points.NAME=[latitude,longitude]
 coarse: null  # downscaling: coarse.path=FILES, or coarse.factor=N to make the inputs from these maps
+forecasts: null  # an archive of outside forecasts; or forecasts.path with forecasts.delay, .names and so on
 rim: 0  # cells at the edge that a rollout takes from the data
 neighbourhoods: [3, 9]  # of the FSS, in cells
 select: null

@@ -36,7 +36,7 @@ DEFAULT_FOLDER = "runs/python"
 # In a run's folder: the file with the digest of the call that began it, and the folder of a Dataset or DataFrame.
 CALL, DATA = ".call", "data"
 # The last parts of the keys whose values may name files, and of those that may name the user's own code.
-FILE_KEYS = ("path", "attributes", "sites", "series", "init_from")
+FILE_KEYS = ("path", "attributes", "sites", "series", "forecasts", "init_from")
 CODE_KEYS = ("kind", "source", "_target_")
 
 

@@ -23,6 +23,7 @@ PATHS = (
     "data.series",
     "data.series.path",
     "data.coarse.path",
+    "data.forecasts.path",
     "data.cache",
     "climatology",
     "checkpoint",
@@ -125,6 +126,8 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
         raise UserError(
             f"{key} can't be a key on the command line. Use the variable's plain name, as in {section}.NAME."
         )
+    if key == "data.forecasts" and prefix != "~" and value != "null" and not value.startswith("{"):
+        prefix, key = "", "data.forecasts.path"  # The section's other keys are then kept, wherever they were set.
     choices = [value] if (key in PATHS and exists(value)) or value == "," else split_commas(value)
     if len(choices) > 1 and not sweeping:
         if key not in PATHS + TEXTS:

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.durations import Duration, duration_seconds
 from hybridcast.core.periods import Stamp
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.sections import Names, OpenSection, Section, as_list
@@ -90,6 +91,27 @@ class CoarseSettings(Section):
         return self
 
 
+class ForecastSettings(OpenSection):
+    """An archive of outside forecasts. Further keys say how to read the `path`.
+
+    `names` gives, for a variable of the run, the archive's variable that forecasts it, or several that are members.
+    `delay` is the time from a forecast's issue to its delivery.
+    """
+
+    path: Annotated[Names, Field(min_length=1)]
+    names: dict[str, Names] = {}
+    delay: Duration = "0h"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | list) else value
+
+    @property
+    def delay_seconds(self) -> int:
+        return duration_seconds(self.delay)
+
+
 class DataSettings(OpenSection):
     """What to read and how to cut it into windows. Further keys are the source's own arguments."""
 
@@ -102,6 +124,7 @@ class DataSettings(OpenSection):
     statics: Names = []
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None
+    forecasts: ForecastSettings | None = None
     names: dict[str, str] = {}
     legacy_reading: bool = True
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)]

@@ -160,7 +160,10 @@ class Source:
             series = series.model_copy(update={"path": absolute(series.path)} | path_options(reader, series.options))
         coarse = self.data.coarse and self.data.coarse.model_copy(update={"path": self.coarse_paths})
         published = self.data.published and absolute([self.data.published])[0]
-        paths = {"path": [] if synthetic else self.paths, "series": series, "coarse": coarse, "published": published}
+        paths: dict[str, Any] = {"series": series, "coarse": coarse, "published": published}
+        paths["path"] = [] if synthetic else self.paths
+        if forecasts := self.data.forecasts:
+            paths["forecasts"] = forecasts.model_copy(update={"path": absolute(forecasts.path)})
         return self.data.model_copy(update=paths | {"split": self.located_split()} | self.side_files)
 
     def fingerprint(self) -> str:

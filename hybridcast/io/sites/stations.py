@@ -133,7 +133,7 @@ def dataset_records(
     time_dim = None if time is None else ds[time].dims[0]
     if time is not None:
         ds = stamped_by_bounds(_at_valid_times(ds, time), time, origin)
-    label = _find_ids(ds, time_dim, next(iter(listed(options.site_column)), None), origin)
+    label = find_ids(ds, time_dim, next(iter(listed(options.site_column)), None), origin)
     unnamed = label is None or (ds[label].size == 1 and (label not in ds.variables or options.site_column == ""))
     ids = [site] if unnamed else as_text(ds[label].values)
     site_dim = None if label is None else next(iter(ds[label].dims), None)
@@ -238,7 +238,7 @@ def _time_ticks(time: xr.DataArray) -> tuple[np.ndarray, np.ndarray, str | None]
     return to_ticks(dates.round("ms").to_numpy()), np.asarray(dates.notna()), None
 
 
-def _find_ids(ds: xr.Dataset, time_dim: Hashable | None, site_column: str | None, origin: str) -> Hashable | None:
+def find_ids(ds: xr.Dataset, time_dim: Hashable | None, site_column: str | None, origin: str) -> Hashable | None:
     """Return the name of the variable, or else of the dimension, that identifies the sites."""
     if site_column:
         choices = {str(name) for name in (*ds.dims, *ds.variables) if ds[name].ndim < 2}
