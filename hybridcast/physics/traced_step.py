@@ -59,7 +59,7 @@ class TracedStep:
         if name == "clamp":
             return self._clamp(*operands, **keywords)
         if name == "relu" and not any(keywords.values()):
-            return self._clamp(*operands, min=0)
+            return self._translate("maximum", *operands, 0)
         if keywords or len(operands) != UFUNCS[name].nin:
             raise NotImplementedError(name)
         like = self.states[0]

@@ -6,6 +6,7 @@ import torch
 import xarray as xr
 
 import hybridcast
+from hybridcast.tasks import checkpoint
 from hybridcast.tasks.hybrid.simulation import calendar_of, simulate, variables_of
 from hybridcast.training.preparation import make_datamodule, make_task
 from tests.running import refusal, saved, stirred, succeed, whole_batch
@@ -42,6 +43,21 @@ def test_a_forcings_weights_are_found_and_one_variable_stands_in_for_the_other(h
     np.testing.assert_allclose(result.temperature, expected.sel(time=result.time).T, atol=1e-3)
     assert result.temperature.units == "degC"
     assert result.respiration.notnull().all()
+
+
+def test_a_forcing_or_a_predictor_stands_for_that_of_each_product(here):
+    data = two_thermometers().sel(site="a", drop=True)
+    for folder, column, name in [("mast", "air", "tair"), ("grid", "soil", "tair"), ("flux", *["respiration"] * 2)]:
+        (here / "data" / folder).mkdir(parents=True)
+        (data[column] % 273.15).rename(name).to_dataframe().to_csv(here / "data" / folder / "a.csv")
+    succeed(
+        "train model=hybrid physics=q10 data=series data.path=data data.product=[mast,grid] data.history=4 "
+        "data.targets=[respiration] data.forcings=[tair] model.network.kind=mlp physics.predictors=[tair:2] "
+        f"physics.weights.temperature.kind=neural trainer.max_steps=1 {QUICK}"
+    )
+    physics = checkpoint.stored_settings(here / "run/model.ckpt").physics
+    assert physics.variables["temperature"] == ["tair_mast", "tair_grid"]
+    assert physics.parameters["weight_of_tair_grid"].predictors == ["tair_mast:2", "tair_grid:2"]
 
 
 def test_a_weight_may_not_be_negative(here):
