@@ -4,6 +4,7 @@ summaries: ${suits_summaries:}  # give the network summaries of the window. Size
 copies: ${summarised:null,1}  # separate networks, averaged. Each trains on its own part of the batch
 patch: ${summarised:null,1}  # steps that a token sees
 stride: null  # steps between tokens; null is the patch
+gated: ${summarised:null,false}  # the statics also scale each token
 averages: []  # lengths of trailing means that are added to the features
 stem: []  # widths of causal convolutions ahead of the embedding
 normalize: false  # each window's targets, by their own mean and deviation

@@ -1,6 +1,6 @@
 # @package data
 # The keys that every source of sites has.
-history: 96
+history: ${unless_simulated:96}  # null: nine months of warm-up where the record can spare them
 horizon: ${ahead:1}
 warmup: null  # of a simulation: the steps of the history that aren't scored; null is half
 identify_sites: ${summarised:null,false}  # null: where validation has the sites of training

@@ -151,6 +151,7 @@ FIXTURES = {
     "translation": (sentences, f"model=seq2seq data=translation {TRANSFORMER} {TOKENS} trainer.max_steps=200"),
     "summaries": (hours, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES}"),
     "summaries_simulation": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=0 {COPIES}"),
+    "gated": (sites, f"model=lstm {LSTM} {SITES} data.horizon=0 model.gated=true data.identify_sites=false {COPIES}"),
     "linear": (seasons, f"model=linear {FORECAST}"),
     "linear_quantiles": (seasons, f"model=linear {FORECAST} {QUANTILES}"),
     "trees": (seasons, f"model=trees {FORECAST}"),

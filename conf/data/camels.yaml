@@ -14,5 +14,5 @@ statics: [
   carbonate_rocks_frac, geol_permeability, p_mean, pet_mean, aridity, frac_snow, high_prec_freq, high_prec_dur,
   low_prec_freq, low_prec_dur,
 ]
-history: 450
+history: ${unless_simulated:450}
 horizon: 0

@@ -8,5 +8,5 @@ path: ${oc.env:HYBRIDCAST_DATA,data}/caravan
 targets: [streamflow]
 forcings: [total_precipitation_sum, temperature_2m_mean, surface_net_solar_radiation_mean]
 statics: [area, latitude]
-history: 450
+history: ${unless_simulated:450}
 horizon: 0

@@ -34,7 +34,11 @@ def with_networks(composed: dict[str, Any], overrides: list[str], config_name: s
             keys = _own_keys(own, f"model.networks.{name}", overrides)
             config = _composed_network(own.get("recipe", name), keys, composed, overrides, config_name)
             networks[name] = _settled(parse(Settings, config), shared, own.get("seed", 0))
-    composed = composed | {"data": composed["data"] | _longest_window(shared, list(networks.values()))}
+    window = _longest_window(shared, list(networks.values()))
+    for name, network in networks.items():
+        if network.data.history is None:
+            networks[name] = network.model_copy(update={"data": network.data.model_copy(update=window)})
+    composed = composed | {"data": composed["data"] | window}
     differing = {name: differences(own, parse(Settings, composed)) for name, own in networks.items()}
     return composed | {"model": composed["model"] | {"networks": differing}}
 
@@ -103,9 +107,12 @@ def _longest_window(shared: Settings, networks: list[Settings]) -> dict[str, Any
     if all(getattr(each.data, key) == getattr(shared.data, key) for each, key in product(networks, OWN_WINDOW)):
         return {}
     from hybridcast.core.domain import Site
+    from hybridcast.data.window_choice import SHORT_HISTORY
     from hybridcast.data.windows import WindowSpec
 
-    longest = max((each.data for each in (shared, *networks)), key=lambda data: WindowSpec.of(data, Site()).past)
+    given = [each.data for each in (shared, *networks)]
+    given = [data.model_copy(update={"history": data.history or SHORT_HISTORY}) for data in given]
+    longest = max(given, key=lambda data: WindowSpec.of(data, Site()).past)
     return {key: getattr(longest, key) for key in OWN_WINDOW}
 
 

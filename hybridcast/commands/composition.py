@@ -67,6 +67,14 @@ def seen(steps: int, *, _root_: DictConfig) -> int:
     return steps if OmegaConf.select(_root_, "data.horizon") else 1
 
 
+def unless_simulated(steps: int, *, _parent_: DictConfig, _root_: DictConfig) -> int | None:
+    """Resolve `${unless_simulated:N}`, a history of N steps. It follows the data in a simulation from summaries."""
+    has_warmup = OmegaConf.is_interpolation(_parent_, "warmup") or _parent_.warmup is not None
+    summarises = OmegaConf.select(_root_, "model.summaries")
+    summarises = summarises or OmegaConf.select(_root_, "model.kind") in (AUTO, *RIVAL_NAMES)
+    return None if summarises and not _parent_.horizon and not has_warmup else steps
+
+
 def all_but(steps: int, *, _parent_: DictConfig) -> int | None:
     """Resolve `${all_but:N}`, a warm-up that leaves N steps of a simulation to be scored, and no more than half."""
     history = _parent_.history
@@ -133,6 +141,7 @@ OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("default_levels", default_levels, replace=True)
 OmegaConf.register_new_resolver("levelled", levelled, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)
+OmegaConf.register_new_resolver("unless_simulated", unless_simulated, replace=True)
 OmegaConf.register_new_resolver("all_but", all_but, replace=True)
 OmegaConf.register_new_resolver("seen", seen, replace=True)
 OmegaConf.register_new_resolver("ahead", ahead, replace=True)

@@ -31,7 +31,7 @@ EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocab
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "transform", "direct", "bounds")
 # The `model.*` keys that may follow from the data.
-SIZED_KEYS = ("width", "copies", "patch", "level_depth", "shifts")
+SIZED_KEYS = ("width", "copies", "patch", "gated", "level_depth", "shifts")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.
 BODY_KEYS = ("width", "depth", "heads", "rope", "norm", "feed_forward", "bias")
 
@@ -96,7 +96,7 @@ def with_parents_sizes(config: dict[str, Any], parent: Settings) -> dict[str, An
     """Fill in the parent's values for the keys that shape the network, where they would otherwise follow the data."""
     if not config["model"].get("summaries") and not config["model"].get("levels"):
         return config
-    options = {"copies": 1} | parent.model.options
+    options = {"copies": 1, "gated": False} | parent.model.options
     model = {key: options.get(key) for key in SIZED_KEYS if config["model"].get(key, 0) is None}
     data = {"identify_sites": parent.data.identify_sites} if config["data"].get("identify_sites", 0) is None else {}
     return config | {"model": config["model"] | model, "data": config["data"] | data}

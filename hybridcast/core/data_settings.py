@@ -127,7 +127,7 @@ class DataSettings(OpenSection):
     forecasts: ForecastSettings | None = None
     names: dict[str, str] = {}
     legacy_reading: bool = True
-    history: Annotated[PositiveInt, Field(le=MAX_STEPS)]
+    history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
     horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)]
     warmup: NonNegativeInt | None = None
     step: str | None = None
@@ -168,6 +168,8 @@ class DataSettings(OpenSection):
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:
+        if self.history is None and (self.horizon or self.warmup is not None or self.series or self.coarse):
+            raise ValueError("data.history=null is for a simulation at sites, without data.warmup. Give a number")
         if self.coarse and (self.horizon or self.series):
             raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
         if self.rim and (not self.horizon or self.series):

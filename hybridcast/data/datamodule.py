@@ -25,6 +25,7 @@ from hybridcast.data.splits import (
 )
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
+from hybridcast.data.window_choice import with_window
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -54,8 +55,9 @@ class WindowDataModule(DataModule):
         reordered = {key: names for key, names in roles.items() if set(names) == set(getattr(settings.data, key))}
         source = Source(settings.data.model_copy(update=reordered))
         data = source.located()
-        super().__init__(settings.model_copy(update={"data": data}))
         self.store = cached_store(source, data, check_grid)
+        data = with_window(data, self.store.index)
+        super().__init__(settings.model_copy(update={"data": data}))
         log_summary(self.store, self.store.index.roles.names)
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)

@@ -14,6 +14,8 @@ from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
 from hybridcast.data.store import Index
 
+NEEDS_HISTORY = "data.history=null is for a simulation at sites, and this data is maps. Give a number."
+
 
 @dataclass(frozen=True, eq=False)
 class Windows:
@@ -76,6 +78,8 @@ class WindowSpec(ABC):
     @staticmethod
     def of(data: DataSettings, domain: Domain) -> "WindowSpec":
         """Return the window that the `data.*` keys ask for."""
+        if data.history is None:
+            raise UserError(NEEDS_HISTORY)
         if data.rim and domain.boundary(data.rim).all():
             raise UserError(
                 f"data.rim={data.rim} leaves no cell to forecast. It is for maps that are over twice as wide."

@@ -128,7 +128,26 @@ class SeriesEmbedding(nn.Module):
         after = -(series.shape[1] - self.history) % self.stride
         patches = F.pad(self.stem(series), (0, 0, before, after)).unfold(1, self.patch, self.stride)
         tokens = self.linear(patches.flatten(2))
-        return tokens if self.statics is None else tokens + self.statics(statics)
+        return tokens if self.statics is None else self.combined(tokens, self.statics(statics))
+
+    def combined(self, tokens: Tensor, statics: Tensor) -> Tensor:
+        return tokens + statics
+
+
+class GatedSeriesEmbedding(SeriesEmbedding):
+    """An embedding in which the statics also scale each token, so that the same rain can mean more at one site."""
+
+    def __init__(
+        self, features: int, statics: int, width: int, patch: int, stride: int, history: int, stem: Sequence[int] = ()
+    ) -> None:
+        super().__init__(features, statics, width, patch, stride, history, stem)
+        if statics:
+            self.gate = nn.Linear(width, width)
+            nn.init.zeros_(self.gate.weight)
+            nn.init.ones_(self.gate.bias)
+
+    def combined(self, tokens: Tensor, statics: Tensor) -> Tensor:
+        return F.silu(torch.addcmul(statics, tokens, self.gate(statics)))
 
 
 class SeriesHead(nn.Module):

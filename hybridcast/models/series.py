@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from hybridcast.layers.embeddings import SeriesEmbedding, SeriesHead, trailing_means
+from hybridcast.layers.embeddings import GatedSeriesEmbedding, SeriesEmbedding, SeriesHead, trailing_means
 from hybridcast.layers.noise import Modulation
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
 from hybridcast.models.layouts import SeriesLayout
@@ -39,6 +40,7 @@ class Framing:
     relative: bool = True
     independent: bool = False
     shortcut: bool = False
+    gated: bool = False
 
     def __post_init__(self) -> None:
         if self.patch < 1 or not 1 <= (self.patch if self.stride is None else self.stride) <= self.patch:
@@ -74,7 +76,8 @@ class SeriesNetwork(nn.Module):
         if self.independent:  # A target sees neither the other targets nor their flags.
             features -= (layout.targets - 1) * (2 if layout.flagged else 1)
         features = features * (1 + len(framing.averages)) + (0 if layout.causal else 1)
-        return SeriesEmbedding(
+        embedding = GatedSeriesEmbedding if framing.gated else SeriesEmbedding
+        return embedding(
             features, layout.static_features, width, framing.patch, self.stride, layout.history, framing.stem
         )
 
@@ -233,12 +236,12 @@ class Seq2Seq(SeriesNetwork):
         return self.head(self.decoder(tokens[:, future], angles=future_angles, causal=True, memory=memory))
 
 
-class FullPrecisionLSTM(nn.LSTM):
-    """An LSTM outside autocast, under which cuDNN takes float16 even for bfloat16, and most gradients underflow."""
+class LSTMStates(nn.LSTM):
+    """An LSTM that leaves autocast on a GPU, where cuDNN takes float16 even for bfloat16, and gradients underflow."""
 
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
         """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
-        with torch.autocast(tokens.device.type, enabled=False):
+        with nullcontext() if tokens.is_cpu else torch.autocast(tokens.device.type, enabled=False):
             states, _ = super().forward(tokens.to(next(self.parameters()).dtype))
         return states
 
@@ -262,7 +265,7 @@ class LSTM(SeriesNetwork):
         between = dropout if depth > 1 else 0.0
         self.embedding = nn.ModuleList(self.new_embedding(width) for _ in range(copies))
         self.encoder = nn.ModuleList(
-            FullPrecisionLSTM(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
+            LSTMStates(width, width, depth, batch_first=True, dropout=between) for _ in range(copies)
         )
         self.dropout = nn.Dropout(dropout)
         self.before, self.after = Modulation(width), Modulation(width)

@@ -42,7 +42,7 @@ class Task(lightning.LightningModule):
     # The class of layout that its network is built with. A hybrid model, which has several networks, has none.
     layout_type: ClassVar[Any] = None
     # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
-    compute_bound: ClassVar[bool] = False
+    compute_bound: bool = False
     # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
     decays_kernels = True
     network: nn.Module

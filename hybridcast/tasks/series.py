@@ -26,6 +26,8 @@ from hybridcast.tasks.window import WindowTask
 SITE_DROPOUT = 0.1
 # Summaries are measured on evenly spread windows: between these numbers of them, with about so many features in all.
 MIN_CALIBRATION_WINDOWS, CALIBRATION_WINDOWS, CALIBRATION_VALUES = 128, 6000, 2**23
+# From this width on, a network with summaries spends its time in matmuls, and gains by bfloat16 and by compiling.
+COMPUTE_BOUND_WIDTH = 96
 
 
 class SiteIdentity(nn.Module):
@@ -90,6 +92,7 @@ class SeriesTask(WindowTask):
         if self.settings.model.summaries:
             patch = 1 if window.causal else factory.options.get("stride") or factory.options.get("patch", 1)
             self.summaries = Summaries(self.info, layout, self.statics.feature_count, self.identity.count > 0, patch)
+            self.compute_bound = factory.options.get("width", 0) >= COMPUTE_BOUND_WIDTH
             layout = self.summaries.layout
         return factory.build(layout)
 
@@ -136,7 +139,7 @@ class SeriesTask(WindowTask):
         chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * len(train) / count).astype(int)
         groups = [chosen[group] for group in in_order(count, MIN_CALIBRATION_WINDOWS)]
         truth = torch.cat([self.targets(batch_first(train[group].truth)) for group in groups])
-        self.summaries.fit((self.scaled(train[group]) for group in groups), truth)
+        self.summaries.fit([self.scaled(train[group]) for group in groups], truth)
 
     def predict_quantiles(self, batch: Batch) -> Tensor:
         """Return the scaled (quantile, batch, time, target) quantiles, which never cross. A single forecast is one."""

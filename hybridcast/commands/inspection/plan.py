@@ -22,6 +22,7 @@ from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_c
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import assign_splits, rows_of, windows_by_split, with_observations
 from hybridcast.data.store import Index
+from hybridcast.data.window_choice import with_window
 from hybridcast.data.windows import WindowSpec
 
 # A record with fewer steps can hardly be split three ways.
@@ -175,14 +176,15 @@ class Plan:
 
     def _choose_window(self, rows: Rows) -> None:
         """Keep the given window if it fits. Otherwise take the longest shorter one that leaves enough to learn from."""
-        data, index = self.data, self.index
+        data, index = with_window(self.data, self.index), self.index
         segments = assign_splits(index, data)
         split_rows = {split: rows_of(index, segments, split) for split in SPLITS}
         for name, valid in zip(index.roles.varying, rows.valid[split_rows["train"]].any(axis=0), strict=True):
             if not valid:
                 raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
         observed = np.asarray(rows.valid[:, : len(index.roles.targets)].any(axis=1))
-        for shorter in _shorter_windows(data):
+        given = WindowSpec.of(data, index.domain)
+        for shorter in _shorter_windows(data, given):
             window = WindowSpec.of(with_choices(data, shorter), index.domain)
             horizon = min(self.settings.rollout.most, window.future) if index.domain.dims else window.future
             try:
@@ -200,14 +202,13 @@ class Plan:
         if not self.splits:
             raise last_error
         if best:
-            given = WindowSpec.of(data, index.domain)
             self._choose(f"The record is too short or too broken for {given}, so the command shortens it.", **best)
 
 
-def _shorter_windows(data: DataSettings) -> Iterator[dict[str, Any]]:
+def _shorter_windows(data: DataSettings, given: WindowSpec) -> Iterator[dict[str, Any]]:
     """Yield no change at first, and then the `data.*` keys that halve the window again and again."""
     yield {}
-    history, horizon = data.history, data.horizon
+    history, horizon = given.history, given.horizon
     while history > 1 or horizon > 1:
         history, horizon = math.ceil(history / 2), math.ceil(horizon / 2)
         keys = {"history": history, "horizon": horizon, "warmup": None}

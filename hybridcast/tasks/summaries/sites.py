@@ -19,6 +19,7 @@ class SiteScale(nn.Module):
 
     levels: Tensor
     spreads: Tensor
+    measured: Tensor
     known: Tensor
     usual_spread: Tensor
 
@@ -32,16 +33,17 @@ class SiteScale(nn.Module):
         usual = spreads.masked_fill(~measured, torch.nan).nanmedian(dim=0).values.nan_to_num(1.0)
         self.register_buffer("levels", levels, persistent=False)
         self.register_buffer("spreads", spreads + 0.1 * usual, persistent=False)
+        self.register_buffer("measured", measured, persistent=False)
         self.register_buffer("known", measured & (identified or len(info.sites) == 1), persistent=False)
         self.register_buffer("usual_spread", usual, persistent=False)
         self.from_statics = Ridge(statics, 2 * targets)
 
     def fit(self, site: Tensor, statics: Tensor) -> None:
-        """Regress the known sites' levels and log spreads on their statics, which these samples give."""
+        """Regress the training sites' levels and log spreads on their statics, which these samples give."""
         first = torch.cat([torch.tensor([True]), site[1:] != site[:-1]])
         site, statics = site[first], statics[first, 0]
         scales = torch.cat([self.levels[site], self.spreads[site].log()], dim=2)
-        self.from_statics.fit(statics, scales.masked_fill(~self.known[site].repeat(1, 1, 2), torch.nan)[:, 0])
+        self.from_statics.fit(statics, scales.masked_fill(~self.measured[site].repeat(1, 1, 2), torch.nan)[:, 0])
 
     def forward(self, site: Tensor, history: Tensor, statics: Tensor) -> tuple[Tensor, Tensor]:
         level, log_spread = self.from_statics(statics).chunk(2, dim=2)

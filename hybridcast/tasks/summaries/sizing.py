@@ -12,32 +12,38 @@ from hybridcast.data.info import DatasetInfo
 FUTURE_TOKENS = 8
 # Each copy of the network takes so many forecasts, or so many simulated steps, at a time.
 FORECASTS, SIMULATED_STEPS = 256, 2500
+# With more data a simulation's batch grows, up to this size, so that a run passes over the data this often.
+MOST_SIMULATED_STEPS, PASSES = 8000, 24
 # A run takes this many steps for the square root of the number of observed steps in training.
 STEPS_PER_ROOT, MIN_STEPS, MAX_STEPS = 4, 100, 4000
 # There are as many copies as keep the steps of all of them within this.
 ALL_STEPS, MAX_COPIES = 4000, 4
 # The width for up to so many observed steps.
-WIDTHS = {10_000: 32, 200_000: 48, math.inf: 64}
+WIDTHS = {10_000: 32, 200_000: 48, 500_000: 64, math.inf: 128}
+# With so many sites, a simulation can learn how their statics change the response to the forcings.
+GATED_FROM_SITES = 50
 
 
 def sized(settings: Settings, info: DatasetInfo, observations: int) -> Settings:
     """Fill in the keys that are null, for a training split with so many steps at which a target is observed."""
     window, options = info.window, settings.model.options
     steps = int(np.clip(round(STEPS_PER_ROOT * observations**0.5, -1), MIN_STEPS, MAX_STEPS))
-    per_copy = max(4, min(FORECASTS, SIMULATED_STEPS // window.future)) if window.causal else FORECASTS
+    simulated = int(np.clip(PASSES * observations / steps, SIMULATED_STEPS, MOST_SIMULATED_STEPS))
+    per_copy = max(4, min(FORECASTS, simulated // window.future)) if window.causal else FORECASTS
     copies = min(MAX_COPIES, ALL_STEPS // steps) if settings.model.members == 1 else 1
     if settings.data.batch_size:
         copies = max(1, min(copies, settings.data.batch_size // per_copy))
     width = next(width for most, width in WIDTHS.items() if observations <= most)
     multiple = 2 * (options.get("heads") or 1)
+    trained = {segment.site for segment in info.segments_of("train")}
     model = {
+        "gated": window.causal and len(trained) >= GATED_FROM_SITES,
         "width": multiple * math.ceil(width / multiple),
         "copies": copies,
         "patch": options.get("stride") or (1 if window.causal else math.ceil(window.future / FUTURE_TOKENS)),
     }
     model = {key: value for key, value in model.items() if key in options}
     sized_model = _filled(settings.model, model)
-    trained = {segment.site for segment in info.segments_of("train")}
     data = {
         "batch_size": per_copy * (sized_model.options.get("copies") or 1),
         "identify_sites": len(trained) > 1 and any(each.site in trained for each in info.segments_of("val")),

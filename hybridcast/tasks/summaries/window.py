@@ -1,6 +1,6 @@
 """Turning a window into summaries and a few steps for a network, and the network's outputs into a forecast."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,8 @@ SKEWED = 0.8
 TARGET_KNEE, KNEE = 0.03, 0.3
 STATE_DROPOUT = 0.1
 MAX_PERSISTENCE = 0.99
-# The drift that is assumed of a useless forcing's means over so many steps or more.
-IDLE_DRIFT, LONG_SPAN = 0.5, 32
+# The drift that is assumed of a useless forcing's means over so many steps or more, at up to so many sites.
+IDLE_DRIFT, LONG_SPAN, FEW_SITES = 0.5, 32, 20
 # The linear path's penalty grows by this factor for a feature whose drift is 1, and by that for an input.
 DISTRUST, INPUT_DISTRUST = 30.0, 10
 # The hyperbolic sine of this is 200 typical errors.
@@ -181,12 +181,12 @@ class Summaries(nn.Module):
         return Summary(state, recent, torch.cat(steps, dim=2), level, spread, last, zero)
 
     @torch.no_grad()
-    def fit(self, windows: Iterable[ScaledWindow], truth: Tensor) -> None:
+    def fit(self, windows: Sequence[ScaledWindow], truth: Tensor) -> None:
         """Measure the features and solve for the linear path, on training windows and their scaled `truth`."""
-        parts, sites, statics = zip(*((self.summarise(each), each.site, each.statics) for each in windows), strict=True)
-        self.site_scale.fit(torch.cat(sites), torch.cat(statics))
-        order = in_time_order(torch.cat(sites))
-        summary = Summary(*(torch.cat(each)[order] for each in zip(*parts, strict=True)))
+        sites = torch.cat([each.site for each in windows])
+        self.site_scale.fit(sites, torch.cat([each.statics for each in windows]))
+        order = in_time_order(sites)
+        summary = Summary(*(torch.cat(each)[order] for each in zip(*map(self.summarise, windows), strict=True)))
         rest = (truth[order] - summary.level) / summary.spread
         steps = summary.steps[:, self.recent :]
         self.state.fit(summary.state)
@@ -204,13 +204,14 @@ class Summaries(nn.Module):
             distrust[: doubt.numel()] *= doubt.flatten()
         self.linear.fit(self.state(summary.state), self.steps(steps), rest, distrust)
         if self.whole.causal and self.forcing_count:
-            self._blur_idle_forcings(self.steps(steps))
+            self._blur_idle_forcings(self.steps(steps), len(sites.unique()))
         self.fitted.fill_(True)
 
-    def _blur_idle_forcings(self, steps: Tensor) -> None:
+    def _blur_idle_forcings(self, steps: Tensor, sites: int) -> None:
         """Count a forcing's long means as drifting, the more so the less the regression uses that forcing.
 
-        Rain makes a river, but at a flux tower its long means mainly tell a network which year it is looking at.
+        Rain makes a river, but at a flux tower its long means mainly tell a network which year it is looking at. With
+        many sites there are too many years to learn by heart, and the noise would only hide what the means do tell.
         """
         channels = [*range(self.forcing_count), *self.forcing_logs.channels]
         forcing_of = torch.tensor(channels).repeat(len(self.step_spans))
@@ -221,7 +222,7 @@ class Summaries(nn.Module):
         idleness = 1 - (use / use.amax(dim=0).clamp_min(1e-9)).amax(dim=1)
         lengths = torch.tensor([stop - first for first, stop in self.step_spans]).repeat_interleave(len(channels))
         assumed = IDLE_DRIFT * idleness[forcing_of] ** 2 * (lengths / LONG_SPAN).clamp_max(1).sqrt()
-        self.steps.drift[:columns].clamp_(min=assumed)
+        self.steps.drift[:columns].clamp_(min=assumed * min(1.0, FEW_SITES / sites))
 
     def _fit_persistence(self, truth: Tensor, last: Tensor) -> None:
         """Regress the truth on the last value. A target whose level drifts isn't expected to return to its mean."""

@@ -11,7 +11,7 @@ from hybridcast.tasks.summaries.sizing import sized
 from tests import synthetic
 from tests.jobs import assert_same_run
 from tests.release.interface import flattened
-from tests.running import FORECAST, SIMULATION, prepared, refusal, saved, succeed
+from tests.running import FORECAST, ROLES, SIMULATION, prepared, refusal, saved, succeed
 
 TRANSFORMER = {
     **{"model.depth": 2, "model.dropout": 0.1, "model.patch": 4},
@@ -116,6 +116,46 @@ def test_sites_are_identified_only_where_there_are_several_and_validation_has_th
     ungauged = prepared(synthetic.sites(), split={"by": "site"})[0].info
     lone = prepared(synthetic.sites(ids=["elm"]))[0].info
     assert [filled(each, 300).data.identify_sites for each in (info, ungauged, lone)] == [True, False, False]
+
+
+@pytest.mark.parametrize(("count", "horizon", "gated"), [(5, 0, False), (50, 0, True), (50, 3, False)])
+def test_a_simulation_of_many_sites_is_gated(count, horizon, gated):
+    info = prepared(
+        synthetic.sites(60, ids=[f"s{number}" for number in range(count)]), horizon=horizon, forcings=["rain"]
+    )[0].info
+    assert filled(info, 300).model.options["gated"] is gated
+
+
+def test_a_simulation_of_much_data_gets_larger_batches():
+    info = prepared(synthetic.sites(), horizon=0, history=128, forcings=["rain"])[0].info
+    per_copy = [each.data.batch_size // each.model.copies for each in (filled(info, n) for n in (300, 10**4, 10**7))]
+    assert per_copy[0] == per_copy[1] < per_copy[2]
+
+
+@pytest.mark.parametrize(
+    ("steps", "frequency", "words", "window"),
+    [
+        (4000, "1D", "", (270, 64)),
+        (800, "7D", "", (48, 48)),
+        (600, "1D", "", (48, 48)),
+        (4000, "1h", "", (48, 48)),
+        (4000, "1D", "data.warmup=10", (10, 86)),
+        (4000, "1D", "data.history=20", (10, 10)),
+        (4000, "1D", "model.summaries=false", (48, 48)),
+    ],
+)
+def test_a_simulation_warms_up_for_nine_months_if_the_record_can_spare_them(steps, frequency, words, window):
+    config = hybridcast.compose("model=lstm", *ROLES.split(), "data.horizon=0", *words.split())
+    chosen = hybridcast.make_datamodule(config, synthetic.sites(steps, frequency)).info.window
+    assert (chosen.past, chosen.future) == window
+
+
+def test_beside_a_network_with_a_window_of_its_own_the_others_take_the_blends(here):
+    path = saved(synthetic.sites(1200), "data.nc")
+    own = "model.networks.long.recipe=lstm model.networks.long.data.history=120 model.networks.lstm.seed=1"
+    line = f"model=auto {ROLES} data.horizon=0 data.path={path} {own} model.width=8 trainer.max_steps=1"
+    succeed(f"train {line} trainer=cpu report=false rivals=[] hydra.run.dir=run")
+    assert yaml.safe_load(Path("run/networks/lstm/config.yaml").read_text())["data"]["history"] == 120
 
 
 @pytest.mark.parametrize("word", ["trainer.max_epochs=2", "trainer.limit_train_batches=0.1"])

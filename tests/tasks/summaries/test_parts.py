@@ -126,8 +126,9 @@ def test_a_known_site_has_its_scale_of_training_and_any_other_that_of_its_histor
     torch.testing.assert_close(unidentified, history.mean(dim=1, keepdim=True))
 
 
-def test_without_a_history_an_unknown_site_has_the_scale_of_sites_with_like_statics(info):
-    scale, statics = SiteScale(info, True, 1), torch.linspace(-1.5, 1.5, 5)[:, None, None]
+@pytest.mark.parametrize("identified", [True, False])
+def test_without_a_history_an_unknown_site_has_the_scale_of_sites_with_like_statics(info, identified):
+    scale, statics = SiteScale(info, identified, 1), torch.linspace(-1.5, 1.5, 5)[:, None, None]
     scale.fit(torch.arange(5), statics)
     for history in (torch.zeros(2, 8, 0), torch.full((2, 8, 1), torch.nan)):
         level, spread = scale(torch.tensor([-1, -1]), history, statics[[0, 4]])
