@@ -11,6 +11,8 @@ data:
     carbonate_rocks_frac, geol_permeability, p_mean, pet_mean, aridity, frac_snow, high_prec_freq, high_prec_dur,
     low_prec_freq, low_prec_dur, p_seasonality,
   ]
+  thresholds:
+    discharge: [q0.98, 2years]
   split:
     train: [1999-10-01, 2008-09-30]
     val: [1980-10-01, 1989-09-30]  # the weather starts in 1980, so scoring starts once a window has warmed up

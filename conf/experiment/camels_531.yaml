@@ -5,3 +5,19 @@ defaults:
   - override /model: lstm
   - override /data: camels
   - _self_
+
+data:
+  history: 334
+  warmup: ${all_but:64}
+  batch_size: 128
+
+model:
+  copies: 2
+  dropout: 0.3
+
+optimizer:
+  kind: muon
+  lr: 4.0e-3
+
+trainer:
+  max_steps: ${budget:6000}
