@@ -95,12 +95,17 @@ class ForecastSettings(OpenSection):
     """An archive of outside forecasts. Further keys say how to read the `path`.
 
     `names` gives, for a variable of the run, the archive's variable that forecasts it, or several that are members.
-    `delay` is the time from a forecast's issue to its delivery.
+    `delay` is the time from a forecast's issue to its delivery. `known` are forcings whose future is no forecast, and
+    `predictors` the further variables of post-processing, by default all. The first `observed_share` of training has
+    observed weather.
     """
 
     path: Annotated[Names, Field(min_length=1)]
     names: dict[str, Names] = {}
     delay: Duration = "0h"
+    known: Names = []
+    predictors: Names | None = None
+    observed_share: Annotated[float, Field(ge=0, le=1)] = 0.5
 
     @model_validator(mode="before")
     @classmethod

@@ -1,83 +1,17 @@
-"""Batches of windows, and the streams that read their values from a store."""
+"""Batches of windows, whose values streams read from a store."""
 
 import zlib
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.data.forecasts.streams import ISSUED, ForecastWeather, post_processing_streams
 from hybridcast.data.store import MAPS, ArrayStore
+from hybridcast.data.streams import BOUNDARY, Boundary, Observed, PredictorMaps, Static, Stream
 from hybridcast.data.tiles import Tiling
-from hybridcast.data.windows import Windows, WindowSpec
-
-BOUNDARY = "boundary"
-# The rows (window, y, 1) and columns (window, 1, x) of each window's tile, or None for the whole domain.
-Cells = tuple[np.ndarray, np.ndarray] | None
-
-
-@dataclass
-class Stream(ABC):
-    """A source of a batch's values, which is read for many windows at once."""
-
-    store: ArrayStore
-
-    @abstractmethod
-    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        """Return (window, step, variable, *space) values in the files' units, with NaN where missing."""
-
-
-class Observed(Stream):
-    """Every varying variable at every step of a window. `WindowSpec.hide` decides what a model sees of it."""
-
-    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        rows = windows.rows
-        values = _gather(self.store.values, rows, cells)
-        values[rows >= windows.end[:, None]] = np.nan
-        return values
-
-
-class Static(Stream):
-    """The statics of each window's site, as a single step."""
-
-    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        index = self.store.index
-        return _gather(index.statics, index.site_of[windows.first, None], cells)
-
-
-class Boundary(Stream):
-    """The state over a window's future steps at the edge of a limited area, and NaN within."""
-
-    def edge(self, spec: WindowSpec, cells: Cells) -> np.ndarray:
-        """Mark the prescribed cells, in a shape that broadcasts to that of the values."""
-        edge = self.store.index.domain.boundary(spec.boundary)
-        return edge if cells is None else edge[cells][:, None, None]
-
-    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        channels = len(self.store.index.roles.state)
-        state = _gather(self.store.values, windows.future_rows, cells)[:, :, :channels]
-        state[~windows.is_scored] = np.nan
-        return np.where(self.edge(windows.spec, cells), state, np.nan)
-
-
-class PredictorMaps(Stream):
-    """The maps that a store's series are predicted from, over a window's history."""
-
-    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        maps = self.store.paired[MAPS]
-        times = self.store.index.times[windows.rows[:, : windows.spec.history]]
-        return _gather(maps.values, np.searchsorted(maps.index.times, times), cells)
-
-
-def _gather(values: np.ndarray, rows: np.ndarray, cells: Cells) -> np.ndarray:
-    """Copy the (window, step) rows out of (row, variable, *space) values. A row beyond the end repeats the last."""
-    if cells is None:
-        return values.take(rows, axis=0, mode="clip")
-    y, x = (each[:, None, None] for each in cells)
-    rows = rows.clip(max=len(values) - 1)
-    return values[rows[:, :, None, None, None], np.arange(values.shape[1])[:, None, None], y, x]
+from hybridcast.data.windows import Windows
 
 
 class Coordinates:
@@ -97,14 +31,14 @@ class Batch(NamedTuple):
     """
 
     past: Tensor  # Targets, inputs and forcings. Diagnostics are NaN, and a simulation has no targets here.
-    future: Tensor  # Forcings. A simulation has its inputs before them.
+    future: Tensor  # Forcings, as forecast if the store has an archive. A simulation has its inputs before them.
     statics: Tensor  # One time step.
     truth: Tensor  # Targets over the future steps; NaN where the window isn't scored.
     phases: Tensor  # (batch, past + future, 2): the time of day and of year, from 0 to 1.
     site: Tensor  # (batch,): the position among the training sites, or −1.
     coordinates: Coordinates
     corner: Tensor  # (batch, 2): a tile's first row and column. It is empty for the whole domain.
-    streams: dict[str, Tensor]  # The values of the further streams, `maps` and `boundary`, by name.
+    streams: dict[str, Tensor]  # The values of further streams, such as `maps` and `boundary`, by name.
 
     def by_name(self) -> dict[str, Any]:
         """Return the fields and the streams' values by name."""
@@ -146,6 +80,10 @@ class Batches(torch.utils.data.Dataset):
         self.streams: dict[str, Stream] = {MAPS: PredictorMaps(store)} if MAPS in store.paired else {}
         if windows.spec.boundary:
             self.streams[BOUNDARY] = Boundary(store)
+        self.weather: Stream | None = None
+        if store.forecasts and windows.spec.horizon:
+            self.weather = ForecastWeather(store)
+            self.streams |= post_processing_streams(store)
         self.per_window = tiling.per_window(len(windows)) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}
         self.site_positions = np.array([positions.get(site, -1) for site in store.index.known_as])
@@ -175,10 +113,16 @@ class Batches(torch.utils.data.Dataset):
             cells = self.tiling.cells(corners)
         values = self.observed.read(windows, cells)
         past, future = window.hide(values, index.roles)
+        if self.weather:
+            future = self.weather.read(windows, cells)
+        streams = {name: stream.read(windows, cells) for name, stream in self.streams.items()}
         truth = values[:, window.past :, : len(index.roles.targets)].copy()
         truth[~windows.is_scored] = np.nan
         if isinstance(boundary := self.streams.get(BOUNDARY), Boundary):  # What is prescribed is not scored.
             np.copyto(truth, np.nan, where=boundary.edge(window, cells))
+        for channel, name in enumerate(index.roles.targets):
+            if ISSUED + name in streams:  # Without a raw forecast there is nothing to post-process.
+                truth[:, :, channel][np.isnan(streams[ISSUED + name]).all(axis=2)] = np.nan
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
         return Batch(
             past=_as_tensor(past),
@@ -189,7 +133,7 @@ class Batches(torch.utils.data.Dataset):
             site=torch.from_numpy(self.site_positions[sites]),
             coordinates=Coordinates(windows, times[:, window.past :], noise_keys),
             corner=torch.from_numpy(corners),
-            streams={name: _as_tensor(stream.read(windows, cells)) for name, stream in self.streams.items()},
+            streams={name: _as_tensor(each) for name, each in streams.items()},
         )
 
 

@@ -5,17 +5,19 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
+from hybridcast.data.forecasts.decoding import Attributes
+from hybridcast.data.forecasts.pairing import paired_with_forecasts
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import Source
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import ArrayStore, opening
 from hybridcast.io.containers import closing_files
 
 log = logging.getLogger(__name__)
@@ -27,49 +29,61 @@ SELECTION = {*KEYS, *TIME_KEYS, "coarse", "names", "quality", "legacy_reading"}
 
 
 def cached_store(
-    source: Source, data: DataSettings, check_grid: Callable[[tuple[int, int]], None] = lambda shape: None
+    source: Source,
+    data: DataSettings,
+    check_grid: Callable[[tuple[int, int]], None] = lambda shape: None,
+    trained: Attributes | None = None,
 ) -> ArrayStore:
-    """Return the source's store, decoding it if need be. `check_grid` may refuse maps before they are read."""
-    maps = _cached(source, map_settings(data), check_grid)
-    if data.series is None:
-        return maps
-    series = SeriesSource(data, maps)
-    return paired_with_maps(_cached(series, series.data, check_grid), maps)
+    """Return the source's store, decoding it if need be. `check_grid` may refuse maps before they are read.
+
+    For a trained model, `trained` has the attributes of the forecasts that it post-processes, which may be none.
+    """
+    store = _cached(source, map_settings(data), check_grid)
+    if data.series is not None:
+        series = SeriesSource(data, store)
+        store = paired_with_maps(_cached(series, series.data, check_grid), store)
+    return paired_with_forecasts(store, data, partial(_entry, data), trained)
 
 
 def _cached(
     source: Source | SeriesSource, data: DataSettings, check_grid: Callable[[tuple[int, int]], None]
 ) -> ArrayStore:
-    """Open or write one store. The warnings of its decoding are kept with it, and every later run repeats them."""
-    identity = [CACHE_VERSION, source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0]
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
-    shown: list[str] = []
+    """Open or write one store."""
 
     def write(draft: Path) -> None:
-        with closing_files(), recorded_warnings() as warnings, source.read(names_to_read(data)) as tidy:
+        with source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
             if holds_maps(tidy):
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
+
+    folder = _entry(data, [source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0], write)
+    with opening(folder):
+        store = ArrayStore(folder)
+        store.values  # noqa: B018 (mapping it fails if it is cut short)
+    if isinstance(store.index.domain, Grid):
+        check_grid(store.index.domain.shape)
+    return store
+
+
+def _entry(data: DataSettings, identity: list[object], write: Callable[[Path], None]) -> Path:
+    """Return the folder of a store. The warnings of its decoding are kept with it, and every later run repeats them."""
+    key = hashlib.sha256(json.dumps([CACHE_VERSION, *identity], sort_keys=True).encode()).hexdigest()[:24]
+    shown: list[str] = []
+
+    def write_with_notices(draft: Path) -> None:
+        with closing_files(), recorded_warnings() as warnings:
+            write(draft)
         shown.extend(warnings)
         with (draft / NOTICES).open("w") as file:
             json.dump(shown, file)
             file.flush()
             os.fsync(file.fileno())
 
-    folder = data.open_cache().entry("archives", key, write)
-    try:
-        store = ArrayStore(folder)
-        store.values  # noqa: B018 (mapping it fails if it is cut short)
+    folder = data.open_cache().entry("archives", key, write_with_notices)
+    with opening(folder):
         notices = json.loads((folder / NOTICES).read_text())
-    except (OSError, ValueError, RuntimeError, EOFError) as error:
-        # Clusters purge old files from their scratch disks one by one.
-        raise UserError(
-            f"The cached data in {folder} is no longer whole. Delete that folder, and run again."
-        ) from error
-    if isinstance(store.index.domain, Grid):
-        check_grid(store.index.domain.shape)
     for notice in notices:
         if notice not in shown:
             log.warning(notice)
-    return store
+    return folder

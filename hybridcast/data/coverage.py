@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hybridcast.core.errors import at_named_sites, listing
+from hybridcast.data.forecasts.coverage import log_archive
 from hybridcast.data.product_filling import products_of
 from hybridcast.data.store import ArrayStore, Index
 
@@ -56,9 +57,12 @@ def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
         f"{index.period()}"
     )
     of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
-    missing = _missing_values(store, tuple(name for name in names if name not in of_products))
+    padded = store.forecasts.targets if store.forecasts else ()
+    missing = _missing_values(store, tuple(name for name in names if name not in (*of_products, *padded)))
     for notice in filter(None, [describe_gaps(index), missing]):
         log.warning(notice)
+    if store.forecasts:
+        log_archive(store.forecasts)
 
 
 def log_filling(store: ArrayStore, products: Mapping[str, str]) -> None:

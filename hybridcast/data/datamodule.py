@@ -9,9 +9,10 @@ import numpy as np
 
 from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
-from hybridcast.data.batches import Batches
+from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_filling, log_summary
+from hybridcast.data.forecasts.coverage import has_enough_forecasts, reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
 from hybridcast.data.sources import Source
@@ -92,13 +93,17 @@ class WindowDataModule(DataModule):
         start_hours = self.settings.data.start_hours
         self.windows = windows_by_split(index, info.segments, info.window, task.training_horizon, start_hours)
         refits = info.trained_on_test_of(info)
+        self.stores: dict[str, ArrayStore] = {}
+        self.later_batches: Batches | None = None
         for split, windows in self.windows.items():
-            self.windows[split] = observed_windows(store, windows, f"data.split.{split}")
+            self._choose_weather(split, observed_windows(store, windows, f"data.split.{split}"))
             if refits and split == "test":
                 continue
             rows = rows_of(index, info.segments, split)
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
+            if split == "train" and self.later_batches:
+                where += f", of which {len(self.later_batches.windows):,} have forecast weather too"
             log.info(f"  {split + ':':6} {describe_periods(index, rows)}, {len(self.windows[split]):,} windows{where}")
         if (division := describe_fold(self.settings.data.split)) and not refits:
             log.info(f"  {division}")
@@ -107,6 +112,33 @@ class WindowDataModule(DataModule):
             size = math.ceil(len(self.windows["val"]) / self.validation_batches)
             self.validation_size = int(np.clip(size, self.validation_size, SUMMARISED_VALIDATION_SIZE))
         task.calibrate(self.batches("train"))
+
+    def _choose_weather(self, split: str, windows: Windows) -> None:
+        """Set a split's windows and its store, which has forecast weather if the archive reaches enough of them.
+
+        A network's first stage has observed weather all the same, and its `later_batches` have the forecasts.
+        """
+        store, what = self.store, f"data.split.{split}"
+        self.stores[split], self.windows[split] = store.without_forecasts(), windows
+        if not (forecasts := store.forecasts):
+            return
+        if forecasts.targets or (
+            forecasts.reaches(windows).any() if split == "test" else has_enough_forecasts(store, windows)
+        ):
+            reached = reached_windows(store, windows, what, quietly=split == "train")
+            if split == "train" and not forecasts.targets:
+                self.later_batches = Batches(store, reached, self.task.info.sites, self.tiling, self.settings.seed)
+            else:
+                self.stores[split], self.windows[split] = store, reached
+        else:
+            log.warning(f"data.forecasts reaches too little of {what}, which therefore has the observed weather.")
+
+    def later_batch(self, number: int, rank: int, ranks: int) -> Batch:
+        """Draw one rank's share of a batch with forecast weather. It follows from the seed and its `number` alone."""
+        assert self.later_batches is not None
+        count, size = len(self.later_batches), self.sampler(rank, ranks).batch_size
+        chosen = np.random.default_rng([self.settings.seed, number]).choice(count, size, replace=size > count)
+        return self.later_batches[number * count + chosen[rank::ranks]]
 
     def training_steps(self) -> int:
         """Count the time steps of the training split."""
@@ -130,7 +162,7 @@ class WindowDataModule(DataModule):
 
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.
-        return Batches(self.store, self.windows[split], self.task.info.sites, tiling, self.settings.seed)
+        return Batches(self.stores[split], self.windows[split], self.task.info.sites, tiling, self.settings.seed)
 
     def fingerprint(self) -> str:
         return self.store.fingerprint()

@@ -12,6 +12,8 @@ from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
 from hybridcast.data.event_levels import fit_event_levels
+from hybridcast.data.forecasts.splits import archive_period
+from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
 from hybridcast.data.product_filling import ProductFilling, products_of
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
@@ -42,14 +44,16 @@ class DatasetInfo:
     statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
     event_levels: dict[str, np.ndarray] = field(default_factory=dict)  # (site, target), by a threshold's label.
     filling: ProductFilling | None = None  # It is there if the drivers are of several forcing products.
+    forecasts: dict[str, ForecastVariable] = field(default_factory=dict)  # The archive's, if it is post-processed.
 
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
         """Describe the store. Without `segments`, it is split as the settings say."""
         index, store = store.index, store.without_estimates()
-        segments = segments or assign_splits(index, data)
+        segments = segments or assign_splits(index, data, archive_period(store, data.horizon))
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
+        paired_only |= store.forecasts.members.keys() - {*index.roles.names} if store.forecasts else set()
         transforms = {name: each for name, each in data.transform.items() if name not in paired_only}
         statistics = fit_statistics(store, training, data.model_copy(update={"transform": transforms}))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
@@ -72,6 +76,7 @@ class DatasetInfo:
             statics=index.statics[0] if data.coarse else None,
             event_levels=fit_event_levels(store, training, data),
             filling=ProductFilling.fit(store, training, data.horizon > 0),
+            forecasts=describe_forecasts(store, training, data),
         )
         times = index.times[training]
         return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
@@ -113,7 +118,9 @@ class DatasetInfo:
         return xr.Dataset(maps, coords, {"periodic": grid.periodic, "layout": self.layout})
 
     def scaler(self, names: tuple[str, ...]) -> Scaler:
-        return Scaler([self.statistics[name] for name in names], space_dimensions=len(self.domain.dims))
+        """Build the scaler of some variables. One that is both observed and forecast is scaled as observed."""
+        statistics = {name: each.statistics for name, each in self.forecasts.items()} | self.statistics
+        return Scaler([statistics[name] for name in names], space_dimensions=len(self.domain.dims))
 
     def units(self, name: str) -> str:
         return self.attributes[name].get("units", "")

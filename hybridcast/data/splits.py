@@ -13,6 +13,7 @@ from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.time_axis import DAY
 from hybridcast.data import folds, site_periods
 from hybridcast.data.folds import SPLITS, TRAIN
+from hybridcast.data.forecasts.splits import ArchivePeriod
 from hybridcast.data.site_groups import site_groups
 from hybridcast.data.sources import Source
 from hybridcast.data.store import Index
@@ -33,11 +34,11 @@ class Segment:
     last: int
 
 
-def assign_splits(index: Index, data: DataSettings) -> tuple[Segment, ...]:
-    """Divide the rows among the splits, by time or by site."""
+def assign_splits(index: Index, data: DataSettings, archive: ArchivePeriod | None = None) -> tuple[Segment, ...]:
+    """Divide the rows among the splits, by time or by site. Without dates, an `archive` of forecasts sets them."""
     settings = Source(data).located_split()
     dated = _dated_rows(index, settings)
-    labels = _by_site(index, dated, data) if settings.by_site else _by_time(index, dated, settings)
+    labels = _by_site(index, dated, data) if settings.by_site else _by_time(index, dated, settings, archive)
     for position, split in enumerate(SPLITS):
         if not (labels == position).any():
             raise UserError(_why_empty(index, split, settings))
@@ -177,7 +178,9 @@ def _segments(index: Index, labels: np.ndarray) -> tuple[Segment, ...]:
     )
 
 
-def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings) -> np.ndarray:
+def _by_time(
+    index: Index, dated: dict[str, np.ndarray], settings: SplitSettings, archive: ArchivePeriod | None
+) -> np.ndarray:
     """Label each row with its split's position. Splits without dates share what is left, and folds divide training."""
     labels = np.full(len(index.times), UNUSED)
     for split, rows in dated.items():
@@ -196,6 +199,8 @@ def _by_time(index: Index, dated: dict[str, np.ndarray], settings: SplitSettings
     elif undated and settings.block:
         blocks = _blocks(index, left, settings)
         labels[left] = folds.deal_in_rounds(blocks.max(initial=-1) + 1, undated)[blocks]
+    elif undated and archive and (dealt := archive.deal(index.times, left, undated, UNUSED)) is not None:
+        labels[left] = dealt
     elif undated:
         for site in index.site_rows():
             labels[site][left[site]] = folds.deal_in_order(left[site].sum(), undated)

@@ -57,7 +57,7 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
     statistics = {}
     for channel, name in enumerate(roles.varying):
         values, attributes = store.values[:, channel], index.attributes[name]
-        summary, raw = _measure(name, values, blocks, data.transform.get(name))
+        summary, raw = measure(name, values, blocks, data.transform.get(name))
         if name in roles.targets:
             # A flow that is summed over a step is as persistent as it was before.
             direct_by_default = is_rain(name, attributes) or accumulates(name, attributes | {"cell_methods": ""})
@@ -75,7 +75,7 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
         statistics[name] = summary
     sites = np.unique(index.site_of[training])
     for channel, name in enumerate(roles.statics):
-        statistics[name], _ = _measure(name, index.statics[:, channel], [sites], data.transform.get(name))
+        statistics[name], _ = measure(name, index.statics[:, channel], [sites], data.transform.get(name))
     if constant := [name for name, each in statistics.items() if not each.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
     return statistics
@@ -109,7 +109,7 @@ def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSetti
     return lower, upper
 
 
-def _measure(
+def measure(
     name: str, values: np.ndarray, blocks: list[np.ndarray], transform: TransformName | None
 ) -> tuple[Statistics, Moments]:
     """Return the statistics of the `values` in these blocks of rows, and their moments before the transform."""

@@ -6,16 +6,22 @@ that the files lack has no row. Training reads nothing else, so it touches no xa
 
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hybridcast.core.domain import Domain, Grid, Site
+from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.roles import Roles
+
+if TYPE_CHECKING:
+    from hybridcast.data.forecasts.store import ForecastStore
 
 VALUES = "values.f32"
 INDEX = "index.pt"
@@ -91,12 +97,24 @@ class Index:
         return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
 
 
+@contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Explain a failure to open the cached files in a folder. Clusters purge old files from their disks one by one."""
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, EOFError) as error:
+        raise UserError(
+            f"The cached data in {folder} is no longer whole. Delete that folder, and run again."
+        ) from error
+
+
 class ArrayStore:
     """The decoded values in a folder, with the `paired` stores that further streams read, by the streams' names."""
 
     # Positions in the flattened values that the files lack, and what is taken for them.
     estimated_cells: np.ndarray = np.zeros(0, int)
     estimates: np.ndarray = np.zeros(0, np.float32)
+    forecasts: "ForecastStore | None" = None  # The archive of `data.forecasts`.
 
     def __init__(self, folder: Path) -> None:
         # `inspect` uses this module's Index, and should not wait for torch.
@@ -120,7 +138,8 @@ class ArrayStore:
     @property
     def step_size(self) -> int:
         """Count the values that a model is given for one time step."""
-        return self.values[0].size + sum(each.step_size for each in self.paired.values())
+        issued = self.forecasts.values[0, 0, 0].size if self.forecasts else 0
+        return self.values[0].size + issued + sum(each.step_size for each in self.paired.values())
 
     @cached_property
     def as_read(self) -> np.ndarray:
@@ -141,6 +160,13 @@ class ArrayStore:
         """Return the same store with these estimates, in place of any that it has."""
         store = ArrayStore.in_memory(self.index, self.as_read, self.folder)
         store.paired, store.estimated_cells, store.estimates = self.paired, cells, estimates
+        store.forecasts = self.forecasts
+        return store
+
+    def without_forecasts(self) -> "ArrayStore":
+        """Return the same store without its archive, so that its batches have the weather that was observed."""
+        store = ArrayStore.__new__(ArrayStore)
+        vars(store).update(vars(self), forecasts=None)
         return store
 
     def without_estimates(self) -> "ArrayStore":
@@ -164,6 +190,8 @@ class ArrayStore:
             digest.update(part.tobytes())
         for each in self.paired.values():
             digest.update(each._sample_hash().encode())
+        if self.forecasts:
+            digest.update(self.forecasts.runs.checksum.encode())
         for rows in self.blocks(np.arange(0, len(values), stride)):
             digest.update(values[rows].tobytes())
         return digest.hexdigest()[:32]

@@ -8,6 +8,7 @@ import numpy as np
 from hybridcast.core.score_rows import headline_rows
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.datamodule import observed_windows
+from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.splits import describe_periods, held_out_windows, rows_of
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
@@ -45,6 +46,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
             filled = model.info.filled(store)
             model.prepare(filled, training=False)
             windows = observed_windows(store, tested_windows(model, store), "data.split.test")
+            windows = reached_windows(store, windows, "data.split.test")
             self.folds[folder] = WindowEvaluation(model, filled, windows, "test", model.settings.data, ScoringOptions())
         folds = list(self.folds.values())
         windows, first = joined([fold.windows for fold in folds]), folds[0].task
@@ -63,6 +65,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
         """Add the predictions that scoring has not made, since their windows have no observation."""
         for fold in self.folds.values():
             windows = tested_windows(fold.task, self.store)
+            windows = reached_windows(self.store, windows, "data.split.test", quietly=True)
             if len(unscored := windows[~np.isin(windows.begin, fold.windows.begin)]):
                 for batch in inference_batches(fold.task, fold.store, unscored, "Forecasting"):
                     assembly.add(fold.task, batch, fold.task.predict(batch))

@@ -82,7 +82,8 @@ class WindowEvaluation(Evaluation):
     @classmethod
     def fit_baselines(cls, task: WindowTask, datamodule: WindowDataModule) -> bool:
         def batches(split: str) -> Iterator[Batch]:
-            return inference_batches(task, datamodule.store, datamodule.windows[split], f"Fitting baselines on {split}")
+            store, windows = datamodule.stores[split], datamodule.windows[split]
+            return inference_batches(task, store, windows, f"Fitting baselines on {split}")
 
         fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
         fitted.append(task.fit_inflation(batches("val")))
@@ -90,7 +91,8 @@ class WindowEvaluation(Evaluation):
 
     @classmethod
     def of_split(cls, task: Model, datamodule: WindowDataModule, split: str) -> Self:
-        return cls(task, datamodule.store, datamodule.windows[split], split, task.settings.data, ScoringOptions())
+        store, windows = datamodule.stores[split], datamodule.windows[split]
+        return cls(task, store, windows, split, task.settings.data, ScoringOptions())
 
     @classmethod
     @contextmanager

@@ -12,6 +12,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, at_named_sites, listing
 from hybridcast.core.periods import EXCERPT
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, open_windows
@@ -83,6 +84,8 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
     if latest and window.boundary:  # Take the last start whose boundary is known to the end, or else the very last.
         known = windows.last_seen[windows.end - windows.begin >= horizon]
         chosen = windows.last_seen == (known if len(known) else windows.last_seen).max(initial=0)
+    elif latest and store.forecasts:
+        chosen = np.isin(windows.last_seen, _last_rows_with_archive(store, windows))
     elif latest:
         chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
     windows = windows[chosen]
@@ -92,6 +95,9 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
             "without a gap, and the data doesn't hold them. Give more of the record, or choose other starts."
         )
     windows = _with_forcings(store, windows, horizon, strict=latest)
+    if store.forecasts:
+        wanted = replace(windows, spec=replace(window, future=horizon))
+        windows = replace(reached_windows(store, wanted, "the data" if latest else "starts"), spec=window)
     if latest and not window.boundary:
         note_early_starts(store, windows, horizon)
     return windows
@@ -117,10 +123,34 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
     return last
 
 
+def _last_rows_with_archive(store: ArrayStore, windows: Windows) -> list[int]:
+    """Return each site's latest start, which is its last observation or else that of the newest run, if it has rows.
+
+    Post-processing goes back to the last start that a run reaches.
+    """
+    index, forecasts = store.index, store.forecasts
+    assert forecasts is not None
+    held = index.present
+    if index.domain.keeps_empty_steps and MAPS not in store.paired:
+        has_value = ~np.isnan(store.values)
+        weather = [index.roles.varying.index(name) for name in forecasts.forcings]
+        may_start = has_value[:, weather].any(axis=1) | bool(forecasts.targets)
+        held = has_value[:, : len(index.roles.targets + index.roles.inputs)].any(axis=1)
+        held |= may_start & (index.times <= forecasts.newest_start)
+    if forecasts.targets and (reached := forecasts.reaches(windows)).any():
+        held = held & np.isin(np.arange(len(held)), windows.last_seen[reached])
+    return [rows.start + np.flatnonzero(held[rows])[-1] for rows in index.site_rows() if held[rows].any()]
+
+
+def _observed_ahead(store: ArrayStore) -> tuple[str, ...]:
+    """Return the forcings whose future the observations' files must hold."""
+    return tuple(store.forecasts.settings.known) if store.forecasts else store.index.roles.forcings
+
+
 def _with_forcings(store: ArrayStore, windows: Windows, horizon: int, strict: bool) -> Windows:
     """Keep the windows whose future has its forcings. Holes are masked, as in training, unless `strict`."""
     index = store.index
-    if not index.roles.forcings and not windows.spec.boundary:
+    if not _observed_ahead(store) and not windows.spec.boundary:
         return windows
     whole = windows.end - windows.begin >= horizon
     if strict or not whole.any():
@@ -148,7 +178,7 @@ def _start(index: Index, window: Windows) -> str:
 def _lacking(store: ArrayStore, window: Windows, horizon: int) -> str:
     """Name the forcings that one window lacks, with their dates."""
     index = store.index
-    names = {name: name for name in index.roles.forcings}
+    names = {name: name for name in _observed_ahead(store)}
     names |= {name: f"the rim of {name}" for name in index.roles.state if window.spec.boundary}
     channels = [index.roles.varying.index(name) for name in names]
     held = store.values[window.begin : min(window.end, window.begin + horizon), channels]

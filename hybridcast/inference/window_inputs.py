@@ -18,6 +18,8 @@ from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_filling, log_summary
 from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
+from hybridcast.data.forecasts.coverage import reached_windows
+from hybridcast.data.forecasts.pairing import paired_with_forecasts, scratch_folders
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
@@ -70,6 +72,7 @@ class WindowInputs(Inputs):
         self._cache = self.settings.open_cache()
         self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
         self._needed = _needed_targets(task.info)
+        self._post_processed = {name: each.attributes for name, each in task.info.forecasts.items()}
 
     @classmethod
     def table_options(cls, task: Model) -> dict[str, Any]:
@@ -156,17 +159,21 @@ class WindowInputs(Inputs):
                     who = "Some of these checkpoints trained on the first one's"
                     who = who if len(self.task.tasks) > 1 else "This model is a refit, which trained on its"
                     log.warning(f"{who} test data, so the scores will flatter.")
-                yield store, observed_windows(store, windows, "data.split.test"), "test"
+                windows = observed_windows(store, windows, "data.split.test")
+                yield store, reached_windows(store, windows, "data.split.test"), "test"
             return
         with self._store(*self._read(needs_targets=True), needs_targets=True) as store:
             index = store.index
             windows = info.window.scoring_windows(index, index.present, index.present, self.settings.start_hours)
             if not len(windows):
                 raise info.window.too_few_steps(index, index.present, "data.path")
-            spans = [(site, index.times[rows]) for site, rows in zip(index.known_as, index.site_rows(), strict=True)]
+            windows = reached_windows(store, observed_windows(store, windows, "data.path"), "data.path")
+            scored = windows.scored_rows(len(index.times)) if store.forecasts else np.ones_like(index.present)
+            by_site = zip(index.known_as, index.site_rows(), strict=True)
+            spans = [(site, index.times[rows][scored[rows]]) for site, rows in by_site]
             if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
-            yield store, observed_windows(store, windows, "data.path"), "all"
+            yield store, windows, "all"
 
     @contextmanager
     def explained_rows(self) -> Iterator[tuple[ArrayStore, xr.Dataset, np.ndarray, str]]:
@@ -191,7 +198,7 @@ class WindowInputs(Inputs):
             with self._store(dataset, native, needs_targets=True) as store:
                 yield dataset, store
             return
-        store = self.task.info.filled(cached_store(source, self.settings))
+        store = self.task.info.filled(cached_store(source, self.settings, trained=self._post_processed))
         matching.refuse_other_units(store, self.task.info)
         log_summary(store, store.index.roles.names)
         log_filling(store, self.task.info.products)
@@ -232,6 +239,10 @@ class WindowInputs(Inputs):
                 write_store(dataset, roles, series.data, native, folder / "series")
                 store = info.filled(paired_with_maps(ArrayStore(folder / "series"), store))
                 matching.refuse_blanks(store, info)
+            if settings.forecasts or self._post_processed:
+                store = info.filled(
+                    paired_with_forecasts(store, settings, scratch_folders(folder), self._post_processed)
+                )
             unseen = set(roles.targets) - set(seen_state(store, info.window))
             log_summary(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             log_filling(store, info.products)

@@ -99,6 +99,11 @@ class Task(lightning.LightningModule):
         """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
         return self.ensemble is not None and bool(self.ensemble.started)
 
+    @property
+    def awaits_forecasts(self) -> bool | None:
+        """Whether training's stage with forecast weather is yet to come, or None if it has no such stage."""
+        return None
+
     def loss(self, batch: Any) -> Tensor:
         """Return the scalar loss of a batch, in training and in validation."""
         raise NotImplementedError

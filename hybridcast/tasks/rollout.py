@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import BOUNDARY, Batch, Batches
+from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.windows import Forecast, WindowSpec
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.drift import Conservation, Relaxation, Restraint

@@ -9,6 +9,7 @@ from typing import Any
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
+from hybridcast.data.forecasts.variables import ForecastVariable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.product_filling import ProductFilling
 from hybridcast.data.roles import Roles
@@ -54,6 +55,15 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
     }
     if info.filling:
         stored["filling"] = _fields(info.filling, FILLING)
+    if info.forecasts:
+        stored["forecasts"] = {
+            name: {
+                "members": each.members,
+                "attributes": each.attributes,
+                "statistics": _fields(each.statistics, STATISTICS),
+            }
+            for name, each in info.forecasts.items()
+        }
     return to_plain(stored)
 
 
@@ -79,6 +89,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         statics=None if stored.get("statics") is None else stored["statics"].numpy(),
         event_levels={label: levels.numpy() for label, levels in stored.get("event_levels", {}).items()},
         filling=from_plain(ProductFilling, stored["filling"]) if stored.get("filling") else None,
+        forecasts=from_plain(dict[str, ForecastVariable], stored.get("forecasts", {})),
     )
 
 

@@ -17,6 +17,7 @@ from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.ensemble import Ensemble
+from hybridcast.tasks.fit_loop import share_done, timers
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.model import Model, Prediction
 
@@ -81,6 +82,27 @@ class WindowTask(Task, Model):
     def summarised_steps(self) -> int:
         """The number of steps at a window's start that have no tokens, and reach the network only in summaries."""
         return 0
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        """Give training's second stage forecast weather in every other batch, or in all if the archive is long.
+
+        The batches with observed weather keep a network from learning a short archive by heart.
+        """
+        trainer = self.trainer
+        if not trainer.training or self.awaits_forecasts is not False:
+            return batch
+        datamodule, number = trainer.datamodule, trainer.fit_loop.total_batch_idx  # type: ignore[attr-defined]
+        if number % 2 and 2 * len(datamodule.later_batches.windows) < len(datamodule.windows["train"]):
+            return batch
+        return datamodule.later_batch(number, trainer.global_rank, trainer.world_size)
+
+    @property
+    def awaits_forecasts(self) -> bool | None:
+        datamodule, settings = getattr(self.trainer, "datamodule", None), self.settings.data.forecasts
+        if not settings or not getattr(datamodule, "later_batches", None) or settings.observed_share == 1:
+            return None
+        share = share_done(self.trainer)
+        return (self.trainer.strategy.broadcast(share) if timers(self.trainer) else share) < settings.observed_share
 
     def noise_steps(self, batch: Batch) -> int:
         """Count the noise vectors that a member's forecast takes."""

@@ -124,6 +124,7 @@ class Blending:
         windows = task.prediction_windows(datamodule.store.index, datamodule.windows["val"])
         most = math.ceil(MAX_ERRORS / ((windows.end - windows.begin).max() * len(task.info.roles.targets)))
         windows = windows[np.sort(np.random.default_rng(settings.seed).permutation(len(windows))[:most])]
-        held_out = task.fit_weights(datamodule.store, inference_batches(task, datamodule.store, windows, "Blending"))
+        store = datamodule.stores["val"]
+        held_out = task.fit_weights(store, inference_batches(task, store, windows, "Blending"))
         checkpoint.save(task, self.folder / checkpoint.BEST)
         return task, held_out

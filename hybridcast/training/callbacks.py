@@ -90,6 +90,11 @@ class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
     def on_fit_start(self, trainer: lightning.Trainer, task: Any) -> None:
         trainer.should_stop |= self.wait_count >= self.patience
 
+    def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        """Lose no patience before the stage with forecast weather."""
+        if not task.awaits_forecasts:
+            super().on_validation_end(trainer, task)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"patience": self.patience})
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from hybridcast import Forecaster, UserError
-from hybridcast.data.batches import BOUNDARY, Boundary, Observed, Static
 from hybridcast.data.store import MAPS
+from hybridcast.data.streams import BOUNDARY, Boundary, Observed, Static
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from tests import running, synthetic
 

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
-from hybridcast.data.batches import Batches
+from hybridcast.data.base import in_order
+from hybridcast.data.batches import Batches, batch_first
 from hybridcast.data.datamodule import WindowDataModule, observed_windows
+from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
 from hybridcast.tasks.hybrid.calibration import SiteCalibration
@@ -17,12 +20,14 @@ from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
 from hybridcast.tasks.rivals.maps.series import SeriesRidge
 from hybridcast.tasks.rivals.ridge import SiteRidge
+from hybridcast.tasks.rivals.sites import BATCH_VALUES
 from hybridcast.tasks.rivals.trees import SiteTrees
 
 if TYPE_CHECKING:
     from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
+MAX_COMPARED = 2000  # Two fits of a rival are compared on about so many validation windows.
 # Classes may share a name if they suit different data.
 RIVALS: tuple[type[Rival], ...] = (
     SiteTrees,
@@ -48,16 +53,37 @@ def load_rival(name: str, info: DatasetInfo, settings: Settings, arrays: Mapping
 
 
 def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModule) -> Rival:
-    """Fit a rival on the task's training windows, with the whole horizon, and on its validation windows."""
-    store, info, windows = datamodule.store, task.info, datamodule.windows["train"]
+    """Fit a rival on the task's training windows, with the whole horizon, and on its validation windows.
+
+    Where training has both observed and forecast weather, it is fitted on each, and validation chooses.
+    """
+    store, info, windows = datamodule.stores["train"], task.info, datamodule.windows["train"]
     if windows.spec != info.window:  # A rollout trains on fewer steps than it forecasts.
         windows = windows_by_split(store.index, info.segments, info.window, info.window.future, None)["train"]
         windows = observed_windows(store, windows, "data.split.train")
-    train, val = (Batches(store, each, info.sites) for each in (windows, datamodule.windows["val"]))
-    log.info(f"Fitting {kind.name} on {len(windows):,} windows.")
-    rival = kind(info, task.settings)
-    rival.load(rival.fit(train, val))
-    return rival
+        windows = reached_windows(store, windows, "data.split.train", quietly=True)
+    choices = {"": Batches(store, windows, info.sites)}
+    if datamodule.later_batches and kind.name in RIVAL_NAMES:
+        reached = reached_windows(datamodule.store, windows, "data.split.train", quietly=True)
+        choices[" with forecast weather"] = Batches(datamodule.store, reached, info.sites)
+    val = Batches(datamodule.stores["val"], datamodule.windows["val"], info.sites)
+    rivals = []
+    for weather, train in choices.items():
+        log.info(f"Fitting {kind.name} on {len(train):,} windows{weather}.")
+        rivals.append(rival := kind(info, task.settings))
+        rival.load(rival.fit(train, val))
+    return min(rivals, key=partial(_squared_error, val)) if len(rivals) > 1 else rivals[0]
+
+
+def _squared_error(val: Batches, rival: Rival) -> float:
+    """Sum the squares of a rival's scaled errors in evenly spread validation windows."""
+    size = max(1, BATCH_VALUES // (val.store.step_size * val.windows.spec.length))
+    chosen, total = np.arange(0, len(val), max(1, len(val) // MAX_COMPARED)), 0.0
+    for part in in_order(len(chosen), size):
+        batch = val[chosen[part]]
+        errors = rival.targets(rival.predict(batch).values) - rival.targets(batch_first(batch.truth))
+        total += float(errors.square().nansum())
+    return total
 
 
 def fit_rivals(task: "WindowTask", datamodule: WindowDataModule, names: Iterable[str]) -> bool:

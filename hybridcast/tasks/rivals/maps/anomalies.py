@@ -10,10 +10,11 @@ from torch import Tensor
 
 from hybridcast.core.errors import UserError
 from hybridcast.data.base import in_order
-from hybridcast.data.batches import BOUNDARY, Batch, Batches
+from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features
 from hybridcast.data.store import ArrayStore
+from hybridcast.data.streams import BOUNDARY
 from hybridcast.tasks.rivals.base import Rival
 
 # The most values that are read for the mean, that are held in memory for the cycles, and that make one batch.

@@ -11,9 +11,10 @@ from torch import Tensor
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
-from hybridcast.data.batches import BOUNDARY, Batch, Batches
+from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features
+from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import Gaussian
 from hybridcast.tasks.maps import NO_QUANTILES

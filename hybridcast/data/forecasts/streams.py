@@ -1,0 +1,105 @@
+"""The streams that read an archive of forecasts. Each gives only what was delivered by a window's start."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridcast.core.time_axis import DAY
+from hybridcast.data.forecasts.store import NO_RUN, ForecastStore
+from hybridcast.data.store import ArrayStore
+from hybridcast.data.streams import Cells, Stream, gather
+from hybridcast.data.windows import Windows
+
+# The names of a post-processing batch's streams are one of these, followed by a variable's name.
+ISSUED, LEAD, EARLIER = "issued/", "lead/", "earlier/"
+# A forcing without a forecast gets its mean over at most so many days before the start.
+RECENT_DAYS = 30
+
+
+def member_mean(values: np.ndarray) -> np.ndarray:
+    """Average (window, step, member, *space) values over the members that have one, and keep that dimension."""
+    count = (~np.isnan(values)).sum(axis=2, keepdims=True, dtype=values.dtype)
+    return np.nansum(values, axis=2, keepdims=True) / np.where(count > 0, count, np.nan)
+
+
+@dataclass
+class ArchiveStream(Stream):
+    """A stream of a store that has forecasts."""
+
+    @property
+    def forecasts(self) -> ForecastStore:
+        assert self.store.forecasts is not None
+        return self.store.forecasts
+
+
+@dataclass
+class IssuedForecast(ArchiveStream):
+    """The members of one variable over a window's future steps."""
+
+    name: str
+
+    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
+        return self.forecasts.read(self.name, *self.forecasts.horizon_of(windows), cells)
+
+
+class ForecastLead(IssuedForecast):
+    """The (window, future step, 1) number of steps from the issue of a value's run to its valid time."""
+
+    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
+        sites, starts, valid = self.forecasts.horizon_of(windows)
+        runs = self.forecasts.newest_runs(self.name, sites, starts, valid)
+        leads = (valid - self.forecasts.runs.issued[runs]) / self.store.index.time_axis.duration
+        return np.where(runs == NO_RUN, np.nan, leads).astype(np.float32)[..., None]
+
+
+class EarlierForecast(IssuedForecast):
+    """The members' mean for each step of a window's history, as it was forecast from the step before."""
+
+    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
+        index = self.store.index
+        valid = index.times[windows.rows[:, : windows.spec.past]]
+        starts = index.time_axis.advance(valid, -1)
+        return member_mean(self.forecasts.read(self.name, index.site_of[windows.first], starts, valid, cells))
+
+
+class ForecastWeather(ArchiveStream):
+    """The forcings over a window's future steps as they were known at its start. An ensemble gives its mean.
+
+    What no run has is the forcing's recent mean. Only those in `data.forecasts.known` are read from the observations.
+    """
+
+    def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
+        forcings, roles = self.store.index.roles.forcings, self.store.index.roles
+        observed = self.store.values[:, roles.channels(forcings)]
+        values = gather(observed, windows.future_rows, cells)
+        values[windows.future_rows >= windows.end[:, None]] = np.nan
+        unknown = [channel for channel, name in enumerate(forcings) if name not in self.forecasts.settings.known]
+        values[:, :, unknown] = np.nan
+        for name in self.forecasts.forcings:
+            members = IssuedForecast(self.store, name).read(windows, cells)
+            values[:, :, forcings.index(name)] = member_mean(members)[:, :, 0]
+        if np.isnan(forecast := values[:, :, unknown]).any():
+            recent = self._recent_means(observed, windows, cells)[:, :, unknown]
+            values[:, :, unknown] = np.where(np.isnan(forecast), recent, forecast)
+        return values
+
+    def _recent_means(self, observed: np.ndarray, windows: Windows, cells: Cells) -> np.ndarray:
+        """Return, for each future step, the means over the last days of the history at the same time of day."""
+        axis, spec = self.store.index.time_axis, windows.spec
+        period = axis.steps_a_day if axis.steps_a_day <= spec.past else 1
+        count = min(spec.past, max(1, RECENT_DAYS * DAY // axis.duration)) // period
+        history = gather(observed, windows.rows[:, spec.past - count * period : spec.past], cells)
+        by_day = history.reshape(len(history), count, period, *history.shape[2:])
+        return member_mean(by_day.swapaxes(1, 2))[:, np.arange(spec.future) % period, 0]
+
+
+def post_processing_streams(store: ArrayStore) -> dict[str, Stream]:
+    """Return the streams of all the archive's variables by name, if it forecasts a target."""
+    if not store.forecasts or not store.forecasts.targets:
+        return {}
+    streams: dict[str, Stream] = {}
+    for name in store.forecasts.members:
+        streams[ISSUED + name] = IssuedForecast(store, name)
+        streams[LEAD + name] = ForecastLead(store, name)
+        streams[EARLIER + name] = EarlierForecast(store, name)
+    return streams
