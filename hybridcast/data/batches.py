@@ -82,7 +82,7 @@ class Batches(torch.utils.data.Dataset):
             self.streams[BOUNDARY] = Boundary(store)
         self.weather: Stream | None = None
         if store.forecasts and windows.spec.horizon:
-            self.weather = ForecastWeather(store)
+            self.weather = ForecastWeather(store) if store.index.roles.forcings else None
             self.streams |= post_processing_streams(store)
         self.per_window = tiling.per_window(len(windows)) if tiling else 1
         positions = {site: position for position, site in enumerate(trained_sites)}

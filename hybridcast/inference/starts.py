@@ -97,7 +97,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
     windows = _with_forcings(store, windows, horizon, strict=latest)
     if store.forecasts:
         wanted = replace(windows, spec=replace(window, future=horizon))
-        windows = replace(reached_windows(store, wanted, "the data" if latest else "starts"), spec=window)
+        windows = replace(reached_windows(store, wanted, "the data" if latest else "that period"), spec=window)
     if latest and not window.boundary:
         note_early_starts(store, windows, horizon)
     return windows

@@ -83,18 +83,14 @@ class WindowTask(Task, Model):
         """The number of steps at a window's start that have no tokens, and reach the network only in summaries."""
         return 0
 
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        """Give training's second stage forecast weather in every other batch, or in all if the archive is long.
-
-        The batches with observed weather keep a network from learning a short archive by heart.
-        """
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Train on the batch or, in the stage with forecast weather, on one that the datamodule gives in its place."""
         trainer = self.trainer
-        if not trainer.training or self.awaits_forecasts is not False:
-            return batch
-        datamodule, number = trainer.datamodule, trainer.fit_loop.total_batch_idx  # type: ignore[attr-defined]
-        if number % 2 and 2 * len(datamodule.later_batches.windows) < len(datamodule.windows["train"]):
-            return batch
-        return datamodule.later_batch(number, trainer.global_rank, trainer.world_size)
+        if self.awaits_forecasts is False:
+            place = trainer.fit_loop.total_batch_idx, trainer.global_rank, trainer.world_size
+            if later := trainer.datamodule.later_batch(*place):  # type: ignore[attr-defined]
+                batch = self.on_device(trainer.precision_plugin.convert_input(later))
+        return super().training_step(batch, batch_idx)
 
     @property
     def awaits_forecasts(self) -> bool | None:

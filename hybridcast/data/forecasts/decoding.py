@@ -62,8 +62,9 @@ def write_forecasts(
                 block = block * change.scale + change.offset
                 if name in index.roles.forcings and is_rain(name, variable.attrs):
                     block = block.clip(min=0)  # Learned weather models forecast a little less than none.
-                values[:, runs[0] : runs[-1] + 1, :, channel + some[0] : channel + some[-1] + 1] = block
-                held[:, runs, :, position] |= ~np.isnan(block).reshape(*block.shape[:3], -1).all(axis=3)
+                span = slice(runs[0], runs[-1] + 1)
+                values[:, span, :, channel + some[0] : channel + some[-1] + 1] = block
+                held[:, span, :, position] |= ~np.isnan(block).reshape(*block.shape[:3], -1).all(axis=3)
                 digest.update(block.tobytes())
         channel += members[name]
     values.flush()
@@ -117,7 +118,7 @@ def _as_trained(archive: xr.Dataset, trained: Attributes, targets: tuple[str, ..
     raw = [name for name in trained if name in targets]
     if lacking := [name for name in raw if name not in archive]:
         raise UserError(
-            f"The model post-processes {lacking[0]}, and data.forecasts holds {listing(names)}. Say which forecasts it, "
+            f"The model post-processes {lacking[0]}, and data.forecasts holds {listing(names)}. Say which it is, "
             f"as in data.forecasts.names.{lacking[0]}={names[0]}."
         )
     like = archive[raw[0]].isel(member=0, drop=True, missing_dims="ignore")

@@ -69,9 +69,8 @@ class ForecastWeather(ArchiveStream):
     """
 
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
-        forcings, roles = self.store.index.roles.forcings, self.store.index.roles
-        observed = self.store.values[:, roles.channels(forcings)]
-        values = gather(observed, windows.future_rows, cells)
+        forcings = self.store.index.roles.forcings
+        values = self._observed(windows.future_rows, cells)
         values[windows.future_rows >= windows.end[:, None]] = np.nan
         unknown = [channel for channel, name in enumerate(forcings) if name not in self.forecasts.settings.known]
         values[:, :, unknown] = np.nan
@@ -79,16 +78,20 @@ class ForecastWeather(ArchiveStream):
             members = IssuedForecast(self.store, name).read(windows, cells)
             values[:, :, forcings.index(name)] = member_mean(members)[:, :, 0]
         if np.isnan(forecast := values[:, :, unknown]).any():
-            recent = self._recent_means(observed, windows, cells)[:, :, unknown]
+            recent = self._recent_means(windows, cells)[:, :, unknown]
             values[:, :, unknown] = np.where(np.isnan(forecast), recent, forecast)
         return values
 
-    def _recent_means(self, observed: np.ndarray, windows: Windows, cells: Cells) -> np.ndarray:
+    def _observed(self, rows: np.ndarray, cells: Cells) -> np.ndarray:
+        roles = self.store.index.roles
+        return gather(self.store.values, rows, cells)[:, :, roles.channels(roles.forcings)]
+
+    def _recent_means(self, windows: Windows, cells: Cells) -> np.ndarray:
         """Return, for each future step, the means over the last days of the history at the same time of day."""
         axis, spec = self.store.index.time_axis, windows.spec
         period = axis.steps_a_day if axis.steps_a_day <= spec.past else 1
         count = min(spec.past, max(1, RECENT_DAYS * DAY // axis.duration)) // period
-        history = gather(observed, windows.rows[:, spec.past - count * period : spec.past], cells)
+        history = self._observed(windows.rows[:, spec.past - count * period : spec.past], cells)
         by_day = history.reshape(len(history), count, period, *history.shape[2:])
         return member_mean(by_day.swapaxes(1, 2))[:, np.arange(spec.future) % period, 0]
 
