@@ -50,6 +50,7 @@ NAMES = (
 TEXTS = (
     *("data.site_column", "data.variable_column", "data.site_id", "data.file_pattern", "data.sheet"),
     *("data.date_format", "data.decimal", "data.delimiter"),
+    *("data.forecasts.date_format", "data.forecasts.decimal", "data.forecasts.delimiter", "data.forecasts.site_id"),
 )
 # The further keys of these sections are arguments of the code that they name, and are checked against that code.
 OPEN_SECTIONS = ("trainer.", "logger.", "optimizer.", "scheduler.", "loss.", "task.")

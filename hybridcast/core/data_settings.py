@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF012 (pydantic copies the default of a field)
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -100,12 +100,22 @@ class ForecastSettings(OpenSection):
     observed weather.
     """
 
+    # These keys decide what is read from the files.
+    READING: ClassVar = {"names", "accumulation", "lead", "lead_unit", "dated_by", "lead_column", "member_column"}
+
     path: Annotated[Names, Field(min_length=1)]
     names: dict[str, Names] = {}
     delay: Duration = "0h"
     known: Names = []
     predictors: Names | None = None
     observed_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    accumulation: dict[str, Literal["running", "step"]] = {}
+    # These say what a file doesn't.
+    lead: Duration | None = None
+    lead_unit: Literal["min", "h", "d", "week", "month"] | None = None
+    dated_by: Literal["issue", "valid"] | None = None
+    lead_column: str | None = None
+    member_column: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -161,7 +171,7 @@ class DataSettings(OpenSection):
 
     @property
     def reading_rules(self) -> ReadingRules:
-        return ReadingRules(self.legacy_reading, self.time_origin)
+        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts)
 
     def resampling_of(self, applies: Callable[[str], bool]) -> dict[str, Any]:
         """Return the keys that say how single variables are resampled, with the entries of some variables only."""

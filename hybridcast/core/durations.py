@@ -12,7 +12,7 @@ UNIT_SECONDS = {
     **dict.fromkeys(("min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
 }
-DURATION = re.compile(r"(\d+(?:\.\d+)?) ?([a-z]*)")
+DURATION = re.compile(r"(-?\d+(?:\.\d+)?) ?([a-z]*)")
 
 
 def duration_seconds(text: str) -> int:

@@ -4,19 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hybridcast.core.periods import PERIODS
+
+if TYPE_CHECKING:
+    from hybridcast.core.data_settings import ForecastSettings
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """The keys `data.legacy_reading` and `data.time_origin`."""
+    """The keys `data.legacy_reading`, `data.time_origin` and `data.forecasts`, whose files may hold observations."""
 
     legacy: bool = False
     origin: str | None = None
+    forecasts: "ForecastSettings | None" = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

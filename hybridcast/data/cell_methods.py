@@ -10,6 +10,7 @@ from hybridcast.core.units import rescaling
 from hybridcast.data.roles import ACCUMULATED, COARSE, SOURCE_NAME, accumulates
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.sites.products import without_product
+from hybridcast.io.tables.table import words_of
 
 CF_WORDS: dict[Coarsening, str] = {
     "instant": "point",
@@ -48,12 +49,6 @@ MINUTES = re.compile(r"(\d|\b(per|in|l|mm|m3|sun|sunshine|duration|time)) min\b"
 def source_name(name: str, attributes: Mapping[str, str]) -> str:
     """Return what a variable's files call it."""
     return without_product(attributes.get(SOURCE_NAME, name.removeprefix(COARSE)), attributes)
-
-
-def words_of(text: str) -> str:
-    """Return a name's lower-case words, joined by single blanks."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", text)
-    return " ".join(spaced.lower().split())
 
 
 def _descriptions(name: str, attributes: Mapping[str, str]) -> str:

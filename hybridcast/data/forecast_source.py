@@ -1,38 +1,134 @@
 """The files of `data.forecasts`, read as the tidy archive under the run's names."""
 
-from collections.abc import Collection
+import logging
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import xarray as xr
 
-from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.data_settings import DataSettings, ForecastSettings
+from hybridcast.core.errors import Undecided, UserError, listing
+from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked, keywords
-from hybridcast.io.forecasts import archive
+from hybridcast.data.forecast_totals import as_lead_totals, check_accumulation
+from hybridcast.data.roles import SOURCE_NAME
+from hybridcast.io.forecasts import pairing
+from hybridcast.io.forecasts.archive import read_parts
+from hybridcast.io.forecasts.observed import is_among
+from hybridcast.io.forecasts.parts import LEAD, Part, by_name, join, members_of
+from hybridcast.io.forecasts.timing import MIN_REPEATED
+from hybridcast.io.forecasts.vocabulary import is_named_forecast, is_named_observed
 from hybridcast.io.paths import absolute, fingerprint
+
+log = logging.getLogger(__name__)
+READING_KEYS = keywords(read_parts, skip=1)
+# These keys of `data` hold for any archive, and the others only for one that is among the files of `data.path`.
+SHARED_KEYS = ("region", "site_id", "max_unpacked_gb")
+# The archive's attribute that lists all its variables, also those that were not read.
+AVAILABLE = "available"
+
+
+def located_forecasts(data: DataSettings) -> ForecastSettings:
+    """Return `data.forecasts` with absolute paths and, if it is among the run's files, the keys that read those."""
+    assert data.forecasts is not None
+    paths = absolute(data.forecasts.path)
+    is_shared = any(is_among(path, data.path) for path in paths) or bool(set(paths) & set(absolute(data.path)))
+    keys = READING_KEYS.keys() - {*SHARED_KEYS, "select"} if is_shared else set()
+    given = {key: value for key, value in data.options.items() if key in keys and value not in (None, {}, "utf-8")}
+    return data.forecasts.model_copy(update=given | data.forecasts.options | {"path": paths})
+
+
+@contextmanager
+def naming_forecast_keys() -> Iterator[None]:
+    """Make the messages of the shared readers name the keys under `data.forecasts`."""
+    try:
+        yield
+    except UserError as error:
+        keys = "|".join(["path", *READING_KEYS.keys() - set(SHARED_KEYS)])
+        message = re.sub(rf"\bdata\.(?=(?:{keys})\b)", "data.forecasts.", str(error))
+        raise Undecided(message, error.choice) if isinstance(error, Undecided) else UserError(message) from error
 
 
 class ForecastSource:
-    """The archive that `data.forecasts` names. Call `read` within `closing_files`, since it may return lazy values."""
+    """The archive that `data.forecasts` names. Call `read` within `closing_files`, since it returns lazy values."""
 
     def __init__(self, data: DataSettings) -> None:
-        assert data.forecasts is not None
-        self.data, self.settings = data, data.forecasts
-        self.paths = absolute(self.settings.path)
-        siblings = type(self.settings).model_fields
-        self.reading = checked("data.forecasts.", self.settings.options, keywords(archive.read, 1), siblings=siblings)
+        self.data, self.settings = data, located_forecasts(data)
+        self.paths = self.settings.path
+        shared = {key: data.options[key] for key in SHARED_KEYS if data.options.get(key) is not None}
+        options = shared | self.settings.options
+        self.reading = checked("data.forecasts.", options, READING_KEYS, siblings=ForecastSettings.model_fields)
 
     def fingerprint(self) -> str:
         """Return a text that changes whenever reading would give something else."""
-        return f"{fingerprint(self.paths)} {sorted(self.reading.items())} {sorted(self.settings.names.items())}"
+        with naming_forecast_keys():
+            files = fingerprint(self.paths)
+        settings = self.settings.model_dump_json(include=ForecastSettings.READING)
+        return f"{files} {settings} {sorted(self.reading.items())} {self._observed_names}"
+
+    @property
+    def _observed_names(self) -> list[str]:
+        """The names that the files of `data.path` have for the run's variables."""
+        data = self.data
+        return [data.names.get(name, name) for name in (*data.targets, *data.diagnostics, *data.inputs, *data.forcings)]
+
+    @cached_property
+    def _contents(self) -> tuple[list[Part], dict[str, Any]]:
+        rules = ReadingRules(origin=self.data.time_origin)
+        with naming_forecast_keys(), rules.in_use(), self.data.open_cache().in_use():
+            parts, attrs = read_parts(self.settings, **self.reading)
+        variables = by_name(parts)
+        if not (forecasts := [part for own in variables.values() if not self._are_observed(own) for part in own]):
+            raise UserError(
+                f"data.forecasts holds no forecasts, but only observations: {listing(variables) or 'none'}. If one of "
+                "them is a forecast, say what of, as in data.forecasts.names.TARGET=NAME."
+            )
+        return forecasts, attrs
+
+    def _are_observed(self, parts: Sequence[Part]) -> bool:
+        """Tell whether one variable's parts hold observations, which must never pass for forecasts."""
+        name, repeats = parts[0].name, max(part.repeats for part in parts)
+        if members_of(parts) or any(name in others for others in self.settings.names.values()):
+            return False
+        if is_named_observed(name) or repeats >= MIN_REPEATED:
+            return True
+        has_one_lead = len({lead for part in parts for lead in part.labels[LEAD].values}) == 1
+        is_of_the_run = name in self._observed_names and not is_named_forecast(name)
+        return is_of_the_run and (has_one_lead or repeats > 0) and is_among(parts[0].file, self.data.path)
+
+    def pairs(self, names: Collection[str] | None = None) -> dict[str, list[str]]:
+        """Return the archive's variables that forecast each of the run's targets and forcings, or of the `names`."""
+        parts, data = self._contents[0], self.data
+        own = {part.name for part in parts}
+        roles = (*data.targets, *data.diagnostics, *data.forcings)
+        # A name that the archive has, as that of a further predictor, means that very variable.
+        kept = {name: [name] for name in names or () if name in own and name not in roles}
+        pairs = pairing.paired(
+            parts, self.settings.names, [name for name in (*roles, *(names or ())) if name not in kept]
+        )
+        return kept | pairs
 
     def read(self, names: Collection[str] | None = None) -> xr.Dataset:
         """Read those of the named variables that the archive forecasts, or all. `attrs["available"]` lists all."""
-        with self.data.open_cache().in_use():
-            tidy = archive.read(self.paths, **self.reading)
-        for name, (other, *_) in self.settings.names.items():
-            if other not in tidy:
-                hint = did_you_mean(other, tidy.data_vars)
-                raise UserError(f"data.forecasts.names.{name}={other}: the archive lacks it. {hint}")
-            tidy = tidy.rename({other: name})
-        available = [str(name) for name in tidy]
-        return tidy[[name for name in available if names is None or name in names]].assign_attrs(available=available)
+        (parts, attrs), pairs = self._contents, self.pairs(names)
+        check_accumulation(self.settings.accumulation, [*by_name(parts), *pairs])
+        if found := [
+            f"{others[0]} for {name}"
+            for name, others in pairs.items()
+            if others != [name] and name not in self.settings.names
+        ]:
+            log.info(f"The archive's forecasts are {listing(found)}. To choose others, set data.forecasts.names.")
+        sourced = [replace(part, attrs={**part.attrs, SOURCE_NAME: part.name}) for part in parts]
+        parts = pairing.renamed(sourced, pairs)
+        attrs = attrs | {AVAILABLE: list(by_name(parts))}
+        chosen = [
+            part for part in parts if names is None or part.name in names or part.attrs.get(pairing.SPREAD_OF) in names
+        ]
+        if not chosen:
+            return xr.Dataset(attrs=attrs)
+        with naming_forecast_keys():
+            return as_lead_totals(join(chosen), self.settings.accumulation).assign_attrs(attrs)

@@ -18,8 +18,10 @@ from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
+from hybridcast.data.forecast_source import located_forecasts
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
+from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.maps.axes import find_plane
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.tidy import tidy_maps
@@ -162,8 +164,7 @@ class Source:
         published = self.data.published and absolute([self.data.published])[0]
         paths: dict[str, Any] = {"series": series, "coarse": coarse, "published": published}
         paths["path"] = [] if synthetic else self.paths
-        if forecasts := self.data.forecasts:
-            paths["forecasts"] = forecasts.model_copy(update={"path": absolute(forecasts.path)})
+        paths["forecasts"] = self.data.forecasts and located_forecasts(self.data)
         return self.data.model_copy(update=paths | {"split": self.located_split()} | self.side_files)
 
     def fingerprint(self) -> str:
@@ -172,6 +173,9 @@ class Source:
         # A side file that is missing is left for the reader to report.
         sides = [path for path in self.side_files.values() if is_url(path) or has_magic(path) or Path(path).exists()]
         files = fingerprint([*self.paths, *self.coarse_paths, *sides, *own_code])
+        if forecasts := self.data.forecasts:  # Its keys say at what times the observations in an archive are.
+            is_shared = [is_among(path, self.paths) for path in forecasts.path]
+            files += f" {is_shared} {forecasts.model_dump_json(include=forecasts.READING)}"
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:

@@ -159,12 +159,21 @@ def _detect_format(path: Path, label: str) -> str:
         return "geotiff"
     if head.startswith(b"\x0e\x03\x13\x01"):
         raise UserError(f"{label} is HDF4. Convert it to NetCDF, as with gdal_translate -of netCDF.")
-    # A bulletin header may come before the first message. The eighth byte is the edition.
-    if (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02"):
+    if _starts_grib(head):
         return "grib"
     raise UserError(
         f"{label} is not NetCDF, zarr, GRIB, GeoTIFF or a ZIP. A table needs data=series and a suffix like .csv."
     )
+
+
+def _starts_grib(head: bytes) -> bool:
+    # A bulletin header may come before the first message. The eighth byte is the edition.
+    return (start := head.find(b"GRIB")) >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02")
+
+
+def is_grib(path: Path) -> bool:
+    with reading(str(path)), path.open("rb") as stream:
+        return _starts_grib(stream.read(4096))
 
 
 def _classic_netcdf_size(stream: BinaryIO) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from hybridcast.data.cell_methods import words_of
+from hybridcast.io.tables.table import words_of
 
 # Each pattern is matched against a name's lower-case words, joined by single blanks.
 ABOUT_OTHERS = r"\b(qc|qn|qa|flags?|cd|code|quality|id|status|mask|err(or)?|uncertainty|std|stdev|stddev)\b"

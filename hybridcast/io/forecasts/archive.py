@@ -1,32 +1,109 @@
-"""The reader of `data.forecasts`: from files of forecasts to the tidy archive."""
+"""The reader of `data.forecasts`: from its files to the parts of the archive."""
 
-import numpy as np
-import xarray as xr
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.data_settings import ForecastSettings
+from hybridcast.core.units import spell_units
 from hybridcast.io import containers
-from hybridcast.io.conventions import read_values
-from hybridcast.io.maps.valid_times import as_lead
-from hybridcast.io.paths import file_id, find_files
-from hybridcast.io.sites.periods import kept_attrs
-from hybridcast.io.sites.stations import as_text, find_ids
+from hybridcast.io.forecasts.datasets import ForecastDataset, selected
+from hybridcast.io.forecasts.parts import SITE, Labels, Part
+from hybridcast.io.forecasts.tables import ForecastTable
+from hybridcast.io.maps.axes import check_selection
+from hybridcast.io.maps.tidy import GridCache
+from hybridcast.io.missing import MissingValues, plain_key
+from hybridcast.io.named_dates import without_dates
+from hybridcast.io.paths import file_id, file_name
+from hybridcast.io.sites.joining import undated_id
+from hybridcast.io.sites.patterns import fields_of
+from hybridcast.io.sites.series import data_files
+from hybridcast.io.tables import reader
+from hybridcast.io.tables.table import ReadOptions
 
-DIMS = ("site", "issue_time", "lead", "member")
+# This id stands for the site of a file that names none, until all the files are known.
+NO_ID = ""
+# The archive has this attribute if its one site has no id in the files, and so is the run's, whatever that is called.
+UNNAMED_SITE = "unnamed_site"
 
 
-def read(paths: list[str], *, max_unpacked_gb: float = 20) -> xr.Dataset:
-    """Read a NetCDF file of forecasts at sites onto (site, issue_time, lead, member)."""
-    file = find_files(paths, containers.SUFFIXES)[0]
-    dataset = containers.open_container(file, max_unpacked_gb=max_unpacked_gb)[0]
-    if not {"issue_time", "lead"} <= set(dataset.dims):
-        raise UserError(f"data.forecasts: {file} has no dimensions issue_time and lead.")
-    dataset = dataset[[name for name in dataset if "lead" in dataset[name].dims]]
-    label = find_ids(dataset, "issue_time", None, file)
-    dataset = dataset.rename({label: "site"}) if label else dataset.expand_dims(site=[file_id(file)])
-    dataset = dataset.assign_coords(site=as_text(dataset["site"].values)).sortby("site")
-    variables = {}
-    for name, array in dataset.items():
-        dims = [dim for dim in DIMS if dim in array.dims]
-        variables[name] = dims, read_values(array.variable, dims, name, file), kept_attrs(array.attrs)
-    leads = np.asarray(as_lead("lead", dataset["lead"].variable)).astype("timedelta64[ns]")
-    return xr.Dataset(variables, {"site": dataset["site"].values, "issue_time": dataset["issue_time"], "lead": leads})
+def read_parts(
+    settings: ForecastSettings,
+    *,
+    select: dict[str, Any] | None = None,
+    region: dict[str, list[float]] | None = None,
+    site_id: str | None = None,
+    file_pattern: str | None = None,
+    units: dict[str, str] | None = None,
+    time_column: str | list[str] | None = None,
+    site_column: str | list[str] | None = None,
+    variable_column: str | None = None,
+    sheet: str | None = None,
+    date_format: str | None = None,
+    timezone: str | None = None,
+    missing_values: MissingValues | None = None,
+    decimal: str | None = None,
+    delimiter: str | None = None,
+    header_line: int | None = None,
+    encoding: str = "utf-8",
+    max_unpacked_gb: float = 20,
+) -> tuple[list[Part], dict[str, str]]:
+    """Return the parts of all files, and the archive's attributes. docs/forecast-files.md has the keys."""
+    options = ReadOptions(
+        *(encoding, delimiter, header_line, decimal, missing_values, time_column, site_column, date_format, timezone),
+        select={key: value for key, value in (select or {}).items() if value is not None},
+        variable_column=variable_column,
+        sheet=sheet,
+        as_written=False,
+    )
+    found = data_files(settings.path, [], max_unpacked_gb)
+    stated = fields_of(found, file_pattern) if file_pattern else {file: {} for file in found}
+    grids, parts = GridCache(region or {}), []
+    for file, fields in stated.items():
+        site = fields.get("site") or site_id or NO_ID
+        for source in _open(file, settings, options, max_unpacked_gb, is_alone=len(found) == 1):
+            own = source.parts(site) if isinstance(source, ForecastTable) else source.parts(site, options, grids)
+            parts += [replace(part, name=fields.get("variable", part.name)) for part in own]
+    by_key = {plain_key(name): {"units": spell_units(unit)} for name, unit in (units or {}).items()}
+    parts = [replace(part, attrs={**part.attrs, **by_key.get(plain_key(part.name), {})}) for part in parts]
+    return _with_site_ids(parts)
+
+
+def is_container(file: str) -> bool:
+    name = file_name(file).lower()
+    if name.endswith(containers.SUFFIXES) or Path(file).is_dir():
+        return True
+    # NCEP's files end in their lead, as gfs.t00z.pgrb2.0p25.f024 does.
+    return not name.endswith(reader.SUFFIXES) and Path(file).is_file() and containers.is_grib(Path(file))
+
+
+def _open(
+    file: str, settings: ForecastSettings, options: ReadOptions, max_unpacked_gb: float, is_alone: bool
+) -> Iterator[ForecastTable | ForecastDataset]:
+    if not is_container(file):
+        yield ForecastTable(reader.read_table(file, options), settings)
+        return
+    datasets = containers.open_container(file, max_unpacked_gb=max_unpacked_gb)
+    if is_alone:
+        check_selection(datasets, options.select or {})
+    for dataset in datasets:
+        if is_alone or not containers.is_stray_forecast(dataset, settings.path):
+            yield ForecastDataset(selected(dataset, options.select or {}), settings)
+
+
+def _with_site_ids(parts: Sequence[Part]) -> tuple[list[Part], dict[str, str]]:
+    """Name the sites that the files don't. Files that differ only in their dates or variables are of one site."""
+    unnamed = [part for part in parts if SITE in part.labels and list(part.labels[SITE].values) == [NO_ID]]
+    files = dict.fromkeys(part.file for part in unnamed)
+    ids = {file: undated_id(file) for file in files}
+    series = {file: without_dates(file_id(file)) or Path(file).parent.name for file in files}
+    owners = {(part.name, series[part.file]) for part in unnamed}
+    is_lone = len(owners) == len({name for name, _ in owners})
+    if is_lone:
+        ids = {file: file_id(file) if len(files) == 1 else next(iter(series.values())) for file in files}
+    elif len(files) == len(set(series.values())):
+        ids = {file: file_id(file) for file in files}
+    named = {part: replace(part, labels={**part.labels, SITE: Labels.of(ids[part.file])}) for part in unnamed}
+    attrs = {UNNAMED_SITE: "true"} if is_lone and len(unnamed) == len(parts) else {}
+    return [named.get(part, part) for part in parts], attrs

@@ -158,12 +158,12 @@ def of_own_periods(
             if piece.lengths is not None and piece.times is not None:
                 lengths[times.searchsorted(piece.times)] = piece.lengths
         if lengths.any():
-            maps, lengths = _since_the_last(name, maps, time_method(attrs), seconds, lengths)
+            maps, lengths = since_the_last(name, maps, time_method(attrs), seconds, lengths)
             attrs |= {STAMP: "end", LENGTH: str(commonest(lengths[lengths > 0])[0])}
     return xr.Dataset({name: (("time", "y", "x"), maps, attrs)}, coords)
 
 
-def _since_the_last(
+def since_the_last(
     name: str, maps: dask.array.Array, method: str | None, ends: np.ndarray, lengths: np.ndarray
 ) -> tuple[dask.array.Array, np.ndarray]:
     """Take from each total or mean the part that an earlier map with the same start has. Return the new lengths too."""
@@ -173,6 +173,7 @@ def _since_the_last(
     if method not in ("sum", "mean") or not follows.any():
         return maps, lengths
     log.info(f"{name} runs on through several steps, so each is given its own part.")
+    along = (-1, *[1] * (maps.ndim - 1))
     previous = np.arange(len(ends))
     previous[stated[1:][follows]] = stated[:-1][follows]
     overlaps = np.where(previous < np.arange(len(ends)), lengths[previous], 0)
@@ -180,15 +181,15 @@ def _since_the_last(
     # A mean is a total over its length.
     share = np.float32(overlaps / own.clip(1) if method == "mean" else 1)
     earlier = maps[previous]
-    parts = maps + (maps - earlier) * np.reshape(share, (-1, 1, 1)) if method == "mean" else maps - earlier
+    parts = maps + (maps - earlier) * np.reshape(share, along) if method == "mean" else maps - earlier
     if method == "sum":  # Each message is packed anew, so a total that stays the same may seem to fall a little.
         parts = dask.array.where((parts < 0) & (-parts < 1e-3 * earlier), 0, parts)
-    maps = dask.array.where(overlaps[:, None, None] > 0, parts, maps)
+    maps = dask.array.where(overlaps.reshape(along) > 0, parts, maps)
     # After a missing step, the part is of several steps.
     neighbours = np.maximum(np.append(own[stated][1:], 0), np.append(0, own[stated][:-1]))
     too_long = np.zeros(len(ends), bool)
     too_long[stated] = (own[stated] > neighbours) & (len(stated) > 2)
     if too_long.any():
         log.warning(f"{name}: {too_long.sum()} maps are left out, since the steps that they run on from are missing.")
-        maps = dask.array.where(too_long[:, None, None], np.float32(np.nan), maps)
+        maps = dask.array.where(too_long.reshape(along), np.float32(np.nan), maps)
     return maps.astype(np.float32), own

@@ -17,6 +17,7 @@ from hybridcast.io.maps.geometry import FileGrid
 from hybridcast.io.maps.valid_times import find_times, round_to_seconds
 
 log = logging.getLogger(__name__)
+AS_ARCHIVE = "To use it as an archive of forecasts, give it as data.forecasts, with the observations in data.path."
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +119,10 @@ def split_field(field: Field, select: Mapping[str, Any], grid_of: Callable[[Fiel
         if len(positions) > 1 and not merged:
             values = [format_label(value) for value in labels(dataset, dim)[positions]]
             join_hint = f", or join them by valid time with data.select.{dim}=all" if dim == lead_dim else ""
+            as_archive = f" {AS_ARCHIVE}" if lead_dim and len(others.get(lead_dim, ())) > 1 else ""
             raise Undecided(
                 f"{field.name} in {field.source} has the extra dimension {dim} ({listing(values)}). "
-                f"Choose one with data.select.{dim}={values[0]}{join_hint}.",
+                f"Choose one with data.select.{dim}={values[0]}{join_hint}.{as_archive}",
                 {f"select.{dim}": values[0]},
             )
     pieces = []

@@ -74,7 +74,7 @@ def tidy_maps(
     inventory = list_maps(datasets, select)
     requested = look_up(inventory, without_side_variables(inventory, select) if names is None else names)
     attrs = {"available": list(inventory), "simulated": any("simulated" in dataset.attrs for dataset in datasets)}
-    grid_of = _GridCache(region)
+    grid_of = GridCache(region)
     pieces = {name: _select_pieces(name, fields, select, grid_of) for name, (fields, _) in requested.items()}
     if not pieces:
         return xr.Dataset(attrs=attrs | {"periodic": False})
@@ -90,20 +90,25 @@ def tidy_maps(
         fills = numbers_among(codes_of(missing_values, *spellings_of(name, parts[0].field)))
         joined = JoinedMaps(name, parts, times if name in timed else None, len(pieces), fills)
         joined.check_first_overlap()
-        described = merge_attrs(name, [(_kept_attrs(piece.field), piece.field.source) for piece in parts])
+        described = merge_attrs(name, [(kept_attrs(piece.field.variable), piece.field.source) for piece in parts])
         if family := requested[name][1]:
             described["family"] = family
         if name in timed and times is not None:
             maps.update(of_own_periods(name, joined.lazy(), described, parts, times))
         else:
             maps[name] = ("y", "x"), joined.lazy()[0], described
-    coords: dict[str, Any] = {"y": grid.y, "x": grid.x, "area": (("y", "x"), grid.area / grid.area.mean())}
-    if grid.geographic:
-        coords |= {"latitude": (("y", "x"), grid.north), "longitude": (("y", "x"), grid.east)}
+    coords = grid_coordinates(grid)
     if times is not None:
         coords["time"] = as_coordinate(times)
     layout = describe_layout({name: parts[0] for name, parts in pieces.items()})
     return maps.assign_coords(coords).assign_attrs(attrs, periodic=grid.periodic, layout=json.dumps(layout))
+
+
+def grid_coordinates(grid: FileGrid) -> dict[str, Any]:
+    coords: dict[str, Any] = {"y": grid.y, "x": grid.x, "area": (("y", "x"), grid.area / grid.area.mean())}
+    if grid.geographic:
+        coords |= {"latitude": (("y", "x"), grid.north), "longitude": (("y", "x"), grid.east)}
+    return coords
 
 
 def _decode(dataset: xr.Dataset) -> xr.Dataset:
@@ -125,7 +130,7 @@ def _on_valid_cells(datasets: Sequence[xr.Dataset], missing_values: MissingValue
     return without_land([on_cells(dataset, fills_of) for dataset in within_valid_ranges(datasets)])
 
 
-class _GridCache:
+class GridCache:
     """A cache of the fields' grids, which computes a grid once for all the files that share it."""
 
     def __init__(self, region: Mapping[str, Sequence[float]]) -> None:
@@ -150,7 +155,7 @@ class _GridCache:
         return self.by_dataset[key]
 
 
-def _select_pieces(name: str, fields: list[Field], select: Mapping[str, Any], grid_of: _GridCache) -> list[Piece]:
+def _select_pieces(name: str, fields: list[Field], select: Mapping[str, Any], grid_of: GridCache) -> list[Piece]:
     for key, wanted in select.items():
         # Files split by member or step carry it as a scalar.
         scalars = {
@@ -209,6 +214,6 @@ def _time_varying(pieces: dict[str, list[Piece]]) -> list[str]:
     return [name for name, many in several.items() if many]
 
 
-def _kept_attrs(field: Field) -> dict[str, str]:
-    stated = {key: str(field.variable.attrs.get(key, "")).strip() for key in KEPT_ATTRS}
+def kept_attrs(variable: xr.Variable) -> dict[str, str]:
+    stated = {key: str(variable.attrs.get(key, "")).strip() for key in KEPT_ATTRS}
     return {key: value for key, value in stated.items() if value != "unknown"}

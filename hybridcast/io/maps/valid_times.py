@@ -40,7 +40,7 @@ def find_times(dataset: xr.Dataset, dims: Sequence[Hashable], source: str) -> tu
         name: values
         for name, found in variables.items()
         if (name in dataset.coords or TIME.fullmatch(str(name).lower()))
-        and (values := _as_dates(name, found)) is not None
+        and (values := as_dates(name, found)) is not None
     }
 
     def is_valid(name: Hashable) -> bool:
@@ -89,7 +89,7 @@ def as_coordinate(times: np.ndarray) -> np.ndarray:
     return np.array([cftime.DatetimeProlepticGregorian(*time.timetuple()[:6]) for time in times.tolist()])
 
 
-def _as_dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
+def as_dates(name: Hashable, variable: xr.Variable) -> np.ndarray | None:
     """Read a variable as dates, also from years, text or numbers such as 20200101, or else return None."""
     if variable.dtype.kind == "M":
         return np.asarray(variable.values)

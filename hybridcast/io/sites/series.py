@@ -14,6 +14,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io import containers
+from hybridcast.io.forecasts.observed_datasets import observations_of
 from hybridcast.io.missing import MissingValues
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
 from hybridcast.io.sites import products
@@ -36,7 +37,7 @@ NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten|published_nse)([-_. ].*)?|~
 Names = Collection[str] | None
 
 
-def _data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
+def data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:
     """Find the data files, unpacking ZIPs of tables. `beside` names files to skip, such as the table of statics."""
     others = {Path(path).expanduser().resolve() for path in beside if isinstance(path, str)}
     files = []
@@ -112,7 +113,8 @@ class Files:
                 if len(self.stated) > 1 and containers.is_stray_forecast(ds, self.paths):
                     continue
                 self.dims.update(ds.dims)
-                records += dataset_records(ds, names, file, file_id(file), wanted, self.options)
+                for observed in observations_of(ds, names, self.options):
+                    records += dataset_records(observed, names, file, file_id(file), wanted, self.options)
         return records
 
 
@@ -186,7 +188,7 @@ def read(
     if isinstance(area, int | float) and not 0 < area < math.inf:
         raise UserError(f"data.area is {area:g}. Give the catchment's area in km², or the name of a static with it.")
     chosen = wanted_sites(sites, encoding)
-    found = _data_files(paths, [attributes, sites], max_unpacked_gb)
+    found = data_files(paths, [attributes, sites], max_unpacked_gb)
     stated = fields_of(found, file_pattern) if file_pattern else {file: {} for file in found}
     if site_id:
         stated = {file: {"site": site_id} | fields for file, fields in stated.items()}

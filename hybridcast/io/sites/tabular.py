@@ -11,7 +11,10 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.reading_rules import reading_rules
 from hybridcast.core.units import same_units, spell_units
+from hybridcast.io.forecasts.observed_tables import observations_of
+from hybridcast.io.forecasts.vocabulary import may_date_forecasts
 from hybridcast.io.sites.columns import Variables, read_variables, site_names
 from hybridcast.io.sites.joining import undated_id
 from hybridcast.io.sites.labels import (
@@ -66,10 +69,11 @@ def _needed_columns(header: Sequence[str], names: Names, options: ReadOptions, v
     is_long = options.variable_column or any(keyword(column) in VARIABLE_WORDS for column in header)
     corner_holds_dates = keyword(header[0]) in (*SITE_WORDS, "column1") and TIME_WORDS.isdisjoint(map(keyword, header))
     is_wide = options.columns == "sites" or corner_holds_dates
-    if names is None or variable or is_long or is_wide or period_columns(header)[1]:
+    if names is None or reading_rules().forecasts or variable or is_long or is_wide or period_columns(header)[1]:
         return set(header)
     asked = [*names, *listed(options.time_column), *listed(options.site_column)]
     roles = {column for column in header if keyword(column) in ROLE_WORDS or may_label(column)}
+    roles |= {column for column in header if may_date_forecasts(column)}
     return roles | {column for column in header if any(could_mean(name, column) for name in asked)}
 
 
@@ -237,7 +241,7 @@ def table_records(
     # All rows are dated, since those of another site may show whether the day or the month comes first.
     series_ids = site_ids(table, labels.columns, "") if labels.variable and table.options.timezone else ids
     times, time_attrs = read_times(table, parts, series_ids)
-    table = replace(table, time_attrs=time_attrs)
+    table = replace(table, time_attrs=time_attrs | table.time_attrs)
     if not (chosen := times.notna() & ~ids.isin(unwanted)).all():
         table, ids, times = replace(table, cells=table.cells[chosen]), ids[chosen], times[chosen]
     ticks = to_ticks(times.to_numpy())
@@ -285,4 +289,5 @@ def read_records(
         if undated := [table_id(table.file) for table in tables if not any(table is each for each in dated)]:
             log.warning(f"{file}: no series is found in the sheet {listing(undated)}. To see why, set data.sheet.")
         tables = dated if len(dated) > 1 else [replace(dated[0], file=file)]
+    tables = [observations_of(table, names) for table in tables]
     return [record for table in tables for record in table_records(table, names, site, wanted, variable)]

@@ -92,14 +92,14 @@ def period_columns(header: Collection[str]) -> tuple[str, Mapping[str, int | str
     return "day", _numbered(header, NUMBERED_DAY, 31)
 
 
-def _has_decimals(table: Table, column: str) -> bool:
+def has_decimals(table: Table, column: str) -> bool:
     return bool(table.text(column).str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any())
 
 
 def _stacked(table: Table, part: str, periods: Mapping[str, int | str], year: str | None = None) -> Table:
     """Make a row of each cell in the `periods`. Of the other columns, labels are kept, and yearly means not."""
     first = next(iter(periods))
-    left = [name for name in table.header[: table.header.index(first)] if not _has_decimals(table, name)]
+    left = [name for name in table.header[: table.header.index(first)] if not has_decimals(table, name)]
     stated = match_names(
         [*listed(table.options.site_column), *listed(table.options.variable_column)], table.header, table.file
     ).values()

@@ -147,6 +147,12 @@ def keyword(header: str) -> str:
     return re.sub(r"[\W_]+", "", bare(header).casefold())
 
 
+def words_of(text: str) -> str:
+    """Return a name's lower-case words, joined by single blanks."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", text)
+    return " ".join(spaced.lower().split())
+
+
 def plain_names(headers: Collection[str]) -> dict[str, str]:
     """Map a short name to each header: the header without its units, unless that is ambiguous."""
     uses = Counter(bare(header) for header in headers)

@@ -63,6 +63,10 @@ def _mostly_match(cells: pd.Series, pattern: re.Pattern[str] | str) -> bool:
     return 2 * sum(bool(re.fullmatch(pattern, cell)) for cell in sample) > len(sample)
 
 
+def holds_dates(cells: pd.Series) -> bool:
+    return _mostly_match(cells, DATE) or _mostly_match(cells, r"(?=\d{8})" + COMPACT_STAMP)
+
+
 def _find_parts(columns: Sequence[str]) -> dict[str, str]:
     """Map each part of a time, such as `year`, to the first column that is named for it."""
     parts: dict[str, str] = {}
