@@ -18,7 +18,7 @@ from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
-from hybridcast.data.forecast_source import located_forecasts
+from hybridcast.data.forecasts.source import located_forecasts
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.data.forecast_source import ForecastSource
 from hybridcast.data.forecasts.decoding import Attributes, write_forecasts
 from hybridcast.data.forecasts.padding import write_padded
+from hybridcast.data.forecasts.source import ForecastSource
 from hybridcast.data.forecasts.store import ForecastStore
 from hybridcast.data.store import ArrayStore
 

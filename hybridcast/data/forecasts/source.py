@@ -14,7 +14,7 @@ from hybridcast.core.data_settings import DataSettings, ForecastSettings
 from hybridcast.core.errors import Undecided, UserError, listing
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked, keywords
-from hybridcast.data.forecast_totals import as_lead_totals, check_accumulation
+from hybridcast.data.forecasts.totals import as_lead_totals, check_accumulation
 from hybridcast.data.roles import SOURCE_NAME
 from hybridcast.io.forecasts import pairing
 from hybridcast.io.forecasts.archive import read_parts
