@@ -68,7 +68,8 @@ ensemble:
   lr_factor: 0.3  # of the learning rate, once there is noise
 
 loss:
-  kind: ${summarised:nse_huber,mse}  # mse, mae, huber, nse, nse_huber, nse_window, kge, quantile, or module.function
+  # mse, mae, huber, nse, nse_huber, nse_window, kge, quantile, or module.function. auto is quantile in post-processing
+  kind: ${archived:auto,${summarised:nse_huber,mse}}
   kinds: {}  # another for some targets
   weights: {}
   quantiles: [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]

@@ -41,6 +41,7 @@ LATER_PRESETS: dict[str, Any] = {
     **{kind: {"model": {"kind": kind}} for kind in RIVAL_NAMES},
     AUTO: {"model": {"kind": AUTO, "networks": None, "width": None, "depth": None}},
     "unet": {"defaults": ["/_unet"]},
+    "mlp": {"defaults": ["/_mlp"]},
 }
 # This environment variable carries the command line to the run's record, on whichever node that is written.
 COMMAND = "HYBRIDCAST_COMMAND"
@@ -106,6 +107,11 @@ def levelled(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if _root_.model.kind in LEVELLED and _root_.model.get("levels", []) != [] else otherwise
 
 
+def archived(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve `${archived:A,B}`, a preset's value with `data.forecasts` and without."""
+    return value if OmegaConf.select(_root_, "data.forecasts") else otherwise
+
+
 def either(value: Any, otherwise: Any) -> Any:
     """Resolve `${either:A,B}`, which is A unless that is null."""
     return otherwise if value is None else value
@@ -140,6 +146,7 @@ OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True
 OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("default_levels", default_levels, replace=True)
 OmegaConf.register_new_resolver("levelled", levelled, replace=True)
+OmegaConf.register_new_resolver("archived", archived, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)
 OmegaConf.register_new_resolver("unless_simulated", unless_simulated, replace=True)
 OmegaConf.register_new_resolver("all_but", all_but, replace=True)

@@ -73,7 +73,7 @@ def whole_window_keys(model: Mapping[str, Any]) -> list[str]:
 
 
 class LossSettings(CodeSection):
-    kind: Annotated[str, _own_code_or(*LOSSES, "quantile")] = "mse"
+    kind: Annotated[str, _own_code_or(*LOSSES, "quantile", AUTO)] = "mse"
     kinds: dict[str, Annotated[str, _own_code_or(*LOSSES)]] = {}
     weights: dict[str, NonNegativeFloat] = {}
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = [0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95]

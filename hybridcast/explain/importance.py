@@ -26,6 +26,7 @@ from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
 
 CYCLES = ("time of day", "time of year")
+ALL = slice(None)  # An archive's variable is shuffled with all its members.
 REPEATS = 5
 MAX_SAMPLES = 128
 MEASURES = {
@@ -39,7 +40,7 @@ class Input(NamedTuple):
 
     name: str
     role: str
-    channels: dict[str, int]
+    channels: Mapping[str, int | slice]
 
     @property
     def has_lags(self) -> bool:
@@ -64,6 +65,9 @@ def inputs_of(task: WindowTask) -> list[Input]:
     for stream, paired in info.paired.items():
         for channel, name in enumerate(paired.roles.varying):
             inputs.append(Input(f"{name} (map)" if name in taken else name, "map", {stream: channel}))
+    for name in info.forecasts:
+        if name not in roles.forcings:
+            inputs.append(Input(f"{name} (forecast)", "forecast", dict.fromkeys((ISSUED + name, EARLIER + name), ALL)))
     # A process model may ask for the calendar itself.
     uses_cycle = (True, True) if isinstance(task, HybridTask) else info.cycles
     inputs += [Input(name, "calendar", {"phases": k}) for k, name in enumerate(CYCLES) if uses_cycle[k]]

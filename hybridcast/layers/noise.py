@@ -61,6 +61,7 @@ class Noise(nn.Module):
         self.fields = [module for module in network.modules() if isinstance(module, NoiseField)]
         self.field_weights = nn.ParameterList(torch.randn(each.width, FIELDS) * FIELD_STRENGTH for each in self.fields)
         self.pending: Iterator[Tensor] = iter(())
+        self.vector: Tensor | None = None  # The (batch, SIZE) noise that is being applied.
 
     @property
     def shapes(self) -> tuple[list[int], list[int]]:
@@ -75,7 +76,7 @@ class Noise(nn.Module):
         try:
             yield
         finally:
-            self.pending = iter(())
+            self.pending, self.vector = iter(()), None
             for place in self.places:
                 place.value = None
             for field in self.fields:
@@ -83,6 +84,7 @@ class Noise(nn.Module):
 
     def advance(self) -> None:
         if (vector := next(self.pending, None)) is not None:
+            self.vector = vector
             # Scaled so that a step of the optimiser changes the noise's strength by about the learning rate.
             values = (vector @ self.weight.T).float() / SIZE**0.5
             for place, value in zip(self.places, values.split(self.widths, dim=1), strict=True):

@@ -107,7 +107,28 @@ class Quantiles:
         self.variance = ((self.interval[1] - self.interval[0]) / deviations).double().square()
 
     def crps(self, truth: Tensor) -> Tensor:
-        """Integrate the quantile loss by the trapezoid rule, with a loss of 0 at the levels 0 and 1."""
+        """Return the exact CRPS of the distribution that is even between neighbouring quantiles.
+
+        Its tails' mass lies on the outermost ones. As the score of a real distribution, it can't flatter the forecast.
+        """
+        errors, levels = self.values - truth, _along_first_dimension(self.levels, self.values)
+        tails = levels[0] ** 2 * errors[0].abs() + (1 - levels[-1]) ** 2 * errors[-1].abs()
+        tails += 2 * levels[0] * (1 - levels[0]) * errors[0].clamp_min(0)
+        tails -= 2 * levels[-1] * (1 - levels[-1]) * errors[-1].clamp_max(0)
+        # Between two levels, the loss is a parabola on either side of the truth, which Simpson's rule integrates.
+        below = (errors[:-1] / (errors[:-1] - errors[1:])).nan_to_num(0.0).clamp(0, 1)
+        total = torch.zeros_like(below)
+        for start, end in ((0 * below, below), (below, 1 + 0 * below)):
+            for share, weight in ((start, 1), ((start + end) / 2, 4), (end, 1)):
+                error, level = errors[:-1].lerp(errors[1:], share), levels[:-1].lerp(levels[1:], share)
+                total += weight / 3 * (end - start) * ((error > 0).to(error.dtype) - level) * error
+        return tails + (levels.diff(dim=0) * total).sum(0)
+
+    def quantile_score(self, truth: Tensor) -> Tensor:
+        """Integrate the quantile loss by the trapezoid rule, with a loss of 0 at the levels 0 and 1.
+
+        This approximates the CRPS from below: by about 3% with the default levels, and by more with fewer.
+        """
         edges = (0.0, *self.levels, 1.0)
         widths = [(above - below) / 2 for below, above in zip(edges, edges[2:], strict=False)]
         return (_along_first_dimension(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)

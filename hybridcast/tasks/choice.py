@@ -30,11 +30,13 @@ from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED
-from hybridcast.tasks.losses import target_loss
+from hybridcast.tasks.losses import target_loss, with_chosen_loss
 from hybridcast.tasks.map_sizing import with_network_sizes
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
+from hybridcast.tasks.postprocessing.maps import MapPostProcessingTask, SequencePostProcessingTask
+from hybridcast.tasks.postprocessing.sites import SitePostProcessingTask
 from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
@@ -48,6 +50,9 @@ TASKS: tuple[type[Task], ...] = (
     RivalTask,
     BlendTask,
     tasks.HybridTask,
+    MapPostProcessingTask,
+    SequencePostProcessingTask,
+    SitePostProcessingTask,
     tasks.RolloutTask,
     tasks.HorizonTask,
     tasks.SameTimeTask,
@@ -97,7 +102,9 @@ def check_uncertainty(settings: Settings) -> None:
     """Refuse quantiles and members where they can't be trained."""
     members = settings.model.members
     if settings.loss.kind == "quantile":
-        if settings.model.kind == HYBRID or NetworkFactory(settings.model).takes(MapLayout):
+        if settings.model.kind == HYBRID or (
+            NetworkFactory(settings.model).takes(MapLayout) and not settings.data.forecasts
+        ):
             raise UserError(NO_QUANTILES)
         if members > 1:
             raise UserError(f"model.members={members} and loss.kind=quantile both give uncertainty. Choose one.")
@@ -139,7 +146,7 @@ def checked_model(settings: Settings) -> Settings:
     if not is_rival:
         check_uncertainty(settings)
     for target in (None, *settings.loss.kinds):
-        target_loss(settings.loss, target)
+        target_loss(with_chosen_loss(settings, post_processes=False).loss, target)
     if settings.data.names:
         raise UserError("data.names is for reading new files with a trained model. In training, use the files' names.")
     if settings.data.series and not settings.data.targets:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.registry import present_trust, resolve
-from hybridcast.core.settings import LossSettings
+from hybridcast.core.settings import AUTO, HYBRID, LossSettings, Settings
 from hybridcast.scores.distributions import fair_crps, pinball
 
 # Keeps a nearly constant site from taking over the NSE loss (Kratzert et al. 2019).
@@ -149,6 +149,16 @@ def target_loss(settings: LossSettings, target: str | None = None) -> TargetLoss
         key, kind, options = f"loss.kinds.{target}", settings.kinds[target], {}
     built_in = BUILT_IN | {"quantile": partial(quantile_loss, settings.quantiles)}
     return built_in.get(kind) or UserLoss(key, kind, options)
+
+
+def with_chosen_loss(settings: Settings, post_processes: bool) -> Settings:
+    """Settle `loss.kind=auto`, once it is known whether `data.forecasts` holds a forecast of a target."""
+    if settings.loss.kind != AUTO or (settings.model.kind == AUTO and not post_processes):
+        return settings  # Each network of such a blend settles its own.
+    kind = "nse_huber" if settings.model.summaries else "mse"
+    if post_processes and settings.model.members == 1 and settings.model.kind != HYBRID and not settings.loss.kinds:
+        kind = "quantile"
+    return settings.model_copy(update={"loss": settings.loss.model_copy(update={"kind": kind})})
 
 
 class Loss(nn.Module):

@@ -1,6 +1,7 @@
 """The tasks that predict maps in one pass, and the features, tiles and loss that they share with the rollout."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ from hybridcast.tasks.window import WindowTask
 GROUP_CELLS = 2**17
 # An ensemble's members are also scored on their differences over so many cells.
 DETAIL_REACHES = (1, 2)
-NO_QUANTILES = "loss.kind=quantile is for the series models. Here, model.members=N gives an ensemble."
+NO_QUANTILES = "loss.kind=quantile is for the series models and for post-processing. Here, model.members=N gives an ensemble."
 
 
 def high_pass(maps: Tensor, reach: int) -> Tensor:
@@ -45,6 +46,7 @@ class MapTask(WindowTask):
 
     input_domain = output_domain = Grid
     compute_bound = True
+    gives_quantiles: ClassVar[bool] = False
     change_scale: Tensor  # (target, 1, 1): the typical size of the network's output, such as a step's change.
     is_residual: Tensor  # (target, 1, 1): 1 where the network predicts a change, and 0 where it predicts the value.
     area: Tensor  # (y, x), with a mean of 1.
@@ -55,7 +57,7 @@ class MapTask(WindowTask):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         assert isinstance(info.domain, Grid)
-        if self.quantiles:
+        if self.quantiles and not self.gives_quantiles:
             raise UserError(NO_QUANTILES)
         self.grid = grid = info.domain
         roles, window = info.roles, info.window
@@ -197,13 +199,17 @@ class MapTask(WindowTask):
         """Return the number of the batch's future steps that the loss is taken over."""
         return batch.truth.shape[1]
 
+    def loss_realizations(self, batch: Batch, steps: int) -> Tensor:
+        """Return the scaled (quantile, batch, time, target, y, x) values for the loss. A single forecast is one."""
+        return self.predict_scaled(batch, steps)[None]
+
     def loss(self, batch: Batch) -> Tensor:
         steps = self.loss_steps(batch)
         truth = self.targets(batch.truth[:, :steps])
         # Squared errors grow about linearly with lead; unweighted, the last leads would drown the first.
         leads = torch.arange(1, steps + 1, device=self.device)[:, None, None]
         weight = self.crop(batch, self.area)[:, None] / leads
-        members = torch.stack(self.sample_members(lambda: self.predict_scaled(batch, steps), batch))
+        members = torch.cat(self.sample_members(lambda: self.loss_realizations(batch, steps), batch))
         loss = self.loss_function(members / self.change_scale, truth / self.change_scale, batch.site, weight)
         if self.uses_noise and self.settings.ensemble.detail:
             return loss + self.settings.ensemble.detail * self.detail_loss(batch, members, truth, weight)

@@ -23,6 +23,7 @@ from hybridcast.data.sources import LOCATORS, Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import NO_SUMMARIES, build_task, check_network, checked_model
+from hybridcast.tasks.losses import with_chosen_loss
 from hybridcast.tasks.map_sizing import sized_for_maps
 from hybridcast.tasks.summaries.sizing import sized
 from hybridcast.training.fine_tuning import freeze, load_parent
@@ -79,6 +80,8 @@ def read_data(settings: Settings) -> DataModule:
     kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
     datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
     datamodule.parent = parent
+    post_processes = isinstance(datamodule, WindowDataModule) and bool(datamodule.info.forecasts)
+    datamodule.settings = with_chosen_loss(datamodule.settings, post_processes)
     if settings.model.summaries and settings.model.kind not in (AUTO, *RIVAL_NAMES):
         if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
             raise UserError(NO_SUMMARIES)

@@ -29,6 +29,6 @@ class Trees(RivalBaseline):
 
 class Linear(RivalBaseline):
     name = "linear"
-    description = "is a ridge regression on the model's inputs"
+    description = "is a ridge regression on the model's inputs, or EMOS in post-processing"
     order = 26
     colour = "#262626"

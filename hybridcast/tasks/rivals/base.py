@@ -66,4 +66,7 @@ class Rival(Model):
     def predict(self, batch: Batch) -> Prediction:
         """Predict on the CPU, within the targets' bounds and with quantiles that never cross."""
         values = self.realizations(move_data_to_device(batch, "cpu")).sort(dim=0).values
-        return Prediction.from_realizations(self.distribution_axis, self.targets.within_bounds(values))
+        return self.prediction(self.targets.within_bounds(values))
+
+    def prediction(self, values: Tensor) -> Prediction:
+        return Prediction.from_realizations(self.distribution_axis, values)

@@ -19,6 +19,7 @@ from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
 from hybridcast.tasks.rivals.maps.series import SeriesRidge
+from hybridcast.tasks.rivals.postprocessing import CorrectionTrees, EmosRival
 from hybridcast.tasks.rivals.ridge import SiteRidge
 from hybridcast.tasks.rivals.sites import BATCH_VALUES
 from hybridcast.tasks.rivals.trees import SiteTrees
@@ -28,8 +29,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 MAX_COMPARED = 2000  # Two fits of a rival are compared on about so many validation windows.
-# Classes may share a name if they suit different data.
+# Classes may share a name if they suit different data. The first that suits is taken.
 RIVALS: tuple[type[Rival], ...] = (
+    EmosRival,
+    CorrectionTrees,
     SiteTrees,
     SiteRidge,
     MapRidge,

@@ -99,7 +99,7 @@ class SiteRival(Rival):
         raise NotImplementedError
 
     def fit(self, train: Batches, val: Batches) -> Arrays:
-        self.load_features(fit_scales(self.info, train, val, self.products)._asdict())
+        self.load_features(self.fit_features(train, val))
         effort = 3.0 if self.settings.model.kind == self.name else 1.0
         fitting, choosing = self.samples(train, effort), self.samples(val, VALIDATION_SHARE * effort)
         self.add("mean.", self.regress(fitting, choosing, effort))
@@ -122,6 +122,10 @@ class SiteRival(Rival):
 
     def add(self, prefix: str, arrays: Arrays) -> None:
         self.arrays |= {prefix + name: array for name, array in arrays.items()}
+
+    def fit_features(self, train: Batches, val: Batches) -> Arrays:
+        """Return the arrays that the predictors are made with."""
+        return fit_scales(self.info, train, val, self.products)._asdict()
 
     def load_features(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take the arrays, and build the features from the scales among them."""
@@ -148,15 +152,22 @@ class SiteRival(Rival):
             self.least = self.require("size.least", (targets,))
             self.offsets = self.require("offsets", (len(self.levels), self.info.window.lead_count, targets))
 
+    def table(self, batch: Batch) -> Table:
+        return self.features(batch)
+
+    def truth(self, batch: Batch) -> Tensor:
+        """Return the (window, step, target) values that are centred and scaled for the regression."""
+        return batch_first(batch.truth)
+
     def scale(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (window, 1, target) centres and spreads of a batch's targets."""
+        """Return the (window, 1 or step, target) centres and spreads of a batch's targets."""
         centre, spread = self.features.scales(batch_first(batch.past), batch.site)
         targets = len(self.info.roles.targets)
         return centre[..., :targets].numpy(), spread[..., :targets].numpy()
 
     def samples(self, batches: Batches, share: float) -> Samples:
         """Read as much of the windows as this share of the limits allows, and count each value once at each lead."""
-        spec, probe = batches.windows.spec, self.features(batches[np.zeros(1, int)])
+        spec, probe = batches.windows.spec, self.table(batches[np.zeros(1, int)])
         most = max(1, int(share * min(MAX_WINDOWS, MAX_VALUES / (probe.shared.size + probe.stepwise.size))))
         chosen, steps = _draw(batches, most, self.settings.seed)
         windows = batches.windows[chosen]
@@ -165,10 +176,10 @@ class SiteRival(Rival):
         site = np.empty(len(chosen), int)
         truth = np.empty((*steps.shape, len(self.info.roles.targets)), np.float32)
         for part in in_order(len(chosen), max(1, BATCH_VALUES // (batches.store.step_size * spec.length))):
-            table, kept = self.features(batch := batches[chosen[part]]), (np.arange(len(part))[:, None], steps[part])
+            table, kept = self.table(batch := batches[chosen[part]]), (np.arange(len(part))[:, None], steps[part])
             shared[part], stepwise[part], site[part] = table.shared, table.stepwise[kept], table.site
             centre, spread = self.scale(batch)
-            truth[part] = (batch_first(batch.truth).numpy()[kept] - centre) / spread
+            truth[part] = ((self.truth(batch).numpy() - centre) / spread)[kept]
         leads = step_leads(steps.shape[1], spec.lead_count)
         rows = np.take_along_axis(np.where(windows.is_scored, windows.future_rows, -1), steps, axis=1)
         is_first = np.zeros(rows.shape, bool)
@@ -183,7 +194,7 @@ class SiteRival(Rival):
 
     def outputs(self, batch: Batch) -> Tensor:
         """Return the (1 + level, batch, time, target) mean and quantiles, in the files' units."""
-        table = self.features(batch)
+        table = self.table(batch)
         values = self.mean(table)[None]
         if self.levels:
             size = np.maximum(self.size(table), self.least) ** 2

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import RIVAL_NAMES, ModelSettings, OptimizerSettings, Settings
+from hybridcast.core.settings import AUTO, RIVAL_NAMES, ModelSettings, OptimizerSettings, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.info import DatasetInfo
@@ -43,7 +43,7 @@ def check_rival(settings: Settings) -> None:
     tuning = {
         **{f"model.{name}": True for name in settings.model.options},
         **{f"trainer.{name}": settings.trainer.get(name) for name in ("max_steps", "max_epochs", "max_time")},
-        "loss.kind": settings.loss.kind not in ("mse", "quantile"),
+        "loss.kind": settings.loss.kind not in ("mse", "quantile", AUTO),
         "loss.kinds": settings.loss.kinds,
         "loss.weights": settings.loss.weights,
         "optimizer": settings.optimizer != OptimizerSettings(),
