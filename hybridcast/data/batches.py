@@ -76,6 +76,7 @@ class Batches(torch.utils.data.Dataset):
         seed: int = 0,
     ) -> None:
         self.store, self.windows, self.tiling, self.seed = store, windows, tiling, seed
+        self.trained_sites = trained_sites
         self.observed, self.statics = Observed(store), Static(store)
         self.streams: dict[str, Stream] = {MAPS: PredictorMaps(store)} if MAPS in store.paired else {}
         if windows.spec.boundary:

@@ -137,6 +137,12 @@ class DatasetInfo:
     def segments_of(self, split: str) -> list[Segment]:
         return [segment for segment in self.segments if segment.split == split]
 
+    @property
+    def validates_on_training_sites(self) -> bool:
+        """Whether training has several sites, and validation some of the same, so that telling them apart can help."""
+        trained = self._training_by_site
+        return len(trained) > 1 and any(each.site in trained for each in self.segments_of("val"))
+
     def trained_on_test_of(self, other: "DatasetInfo") -> bool:
         return any(self.trained_on(each.site, each.first, each.last) for each in other.segments_of("test"))
 

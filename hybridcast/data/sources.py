@@ -44,6 +44,7 @@ READERS = {
     "series": SERIES,
     "demo_sites": SERIES,
     "demo_respiration": SERIES,
+    "ensar": SERIES,
     "camels": "hybridcast.io.sites.camels:read",
     "caravan": "hybridcast.io.sites.caravan:read",
     "fluxnet": "hybridcast.io.sites.fluxnet:read",
@@ -59,6 +60,8 @@ LOCATORS = {
     "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
 }
+# The one file that a source reads of a folder, which may hold others.
+FILE_NAMES = {"ensar": "ecmwf_ens_t2m.nc"}
 # What finds a source's table of each site's periods, when data.split gives no dates.
 PERIOD_TABLES = {"wells": "hybridcast.io.sites.wells:periods_table"}
 PRODUCTS = {"era5": "ERA5", "weatherbench": "ERA5", "camels": "CAMELS", "caravan": "Caravan", "fluxnet": "FLUXNET"}
@@ -110,11 +113,23 @@ def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options
     return function([dataset], names, **given)
 
 
+def with_own_file(data: DataSettings) -> DataSettings:
+    """Put the file that `FILE_NAMES` gives a source in the place of each folder that holds it."""
+    if (name := FILE_NAMES.get(data.source)) is None:
+        return data
+
+    def narrowed(paths: list[str]) -> dict[str, Any]:
+        return {"path": [str(file) if (file := Path(path, name)).is_file() else path for path in absolute(paths)]}
+
+    forecasts = data.forecasts and data.forecasts.model_copy(update=narrowed(data.forecasts.path))
+    return data.model_copy(update=narrowed(data.path) | {"forecasts": forecasts})
+
+
 class Source:
     """The files that the `data.*` keys name, and the reader that `data.source` chooses for them."""
 
     def __init__(self, data: DataSettings, key: str = "data.source") -> None:
-        self.data, self.cache = data, data.open_cache()
+        self.data, self.cache = with_own_file(data), data.open_cache()
         self.reader = resolve(key, data.source, READERS)
         self.locator = resolve(key, data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}

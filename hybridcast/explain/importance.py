@@ -7,6 +7,7 @@ Shapes: r repeats, b batch, t output steps, c targets, l lags.
 """
 
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.forecasts.streams import EARLIER, ISSUED
 from hybridcast.data.store import MAPS
 from hybridcast.data.windows import WindowSpec
 from hybridcast.explain.tokens import durations

@@ -31,7 +31,9 @@ from hybridcast.tasks.window import WindowTask
 GROUP_CELLS = 2**17
 # An ensemble's members are also scored on their differences over so many cells.
 DETAIL_REACHES = (1, 2)
-NO_QUANTILES = "loss.kind=quantile is for the series models and for post-processing. Here, model.members=N gives an ensemble."
+NO_QUANTILES = (
+    "loss.kind=quantile is for the series models and for post-processing. Here, model.members=N gives an ensemble."
+)
 
 
 def high_pass(maps: Tensor, reach: int) -> Tensor:

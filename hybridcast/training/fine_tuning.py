@@ -108,6 +108,7 @@ class WindowParent(Parent):
         parent = self.task.info
         return (
             parent.roles == info.roles
+            and list(parent.forecasts) == list(info.forecasts)
             and self.task.settings.model.summaries == settings.model.summaries
             and self.task.settings.model.has_normals == settings.model.has_normals
             and type(parent.window) is type(info.window)

@@ -1,6 +1,7 @@
 """The streams that read an archive of forecasts. Each gives only what was delivered by a window's start."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -55,11 +56,23 @@ class ForecastLead(IssuedForecast):
 class EarlierForecast(IssuedForecast):
     """The members' mean for each step of a window's history, as it was forecast from the step before."""
 
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """Each row's mean at sites, which many windows share. It is infinite until it is first read."""
+        return np.full(len(self.store.index.times), np.inf, np.float32)
+
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
+        rows = windows.rows[:, : windows.spec.past]
+        if self.store.index.domain.dims:
+            return self._means(rows, cells)
+        unread = np.unique(rows[np.isinf(self.kept[rows])])
+        self.kept[unread] = self._means(unread[:, None]).ravel()
+        return self.kept[rows][..., None]
+
+    def _means(self, rows: np.ndarray, cells: Cells = None) -> np.ndarray:
         index = self.store.index
-        valid = index.times[windows.rows[:, : windows.spec.past]]
-        starts = index.time_axis.advance(valid, -1)
-        return member_mean(self.forecasts.read(self.name, index.site_of[windows.first], starts, valid, cells))
+        starts = index.time_axis.advance(valid := index.times[rows], -1)
+        return member_mean(self.forecasts.read(self.name, index.site_of[rows[:, 0]], starts, valid, cells))
 
 
 class ForecastWeather(ArchiveStream):

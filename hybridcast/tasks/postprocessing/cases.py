@@ -92,7 +92,9 @@ class CaseReader:
         self.other_runs = [
             name
             for name in self.further
-            if name not in roles.targets and units and same_units(units, info.forecasts[name].attributes.get("units", ""))
+            if name not in roles.targets
+            and units
+            and same_units(units, info.forecasts[name].attributes.get("units", ""))
         ]
 
     def members(self, batch: Batch) -> Tensor:
@@ -113,7 +115,9 @@ class CaseReader:
             earlier = self._earlier(batch, self.target)
             age = batch_first(batch.streams[LEAD + self.target])[:, :, 0].repeat_interleave(cells, dim=0)
         issued = {name: as_cases(batch.streams[ISSUED + name]).nanmean(2) for name in self.further}
-        runs = [torch.cat([self._earlier(batch, name), self.scale.forward(issued[name])], 1) for name in self.other_runs]
+        runs = [
+            torch.cat([self._earlier(batch, name), self.scale.forward(issued[name])], 1) for name in self.other_runs
+        ]
         issued |= {name: run[:, observed.shape[1] :] for name, run in zip(self.other_runs, runs, strict=True)}
         unchanging = torch.cat([past[:, -1:, len(self.info.roles.targets) :], as_cases(batch.statics)], dim=2)
         related = [

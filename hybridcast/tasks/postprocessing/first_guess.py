@@ -148,5 +148,3 @@ class FirstGuess(nn.Module):
             return guess.departures(torch.tensor(levels))
         mean = self.anchors.restored(guess.location + guess.departures(MEAN_LEVELS)).mean(0, keepdim=True)
         return self.anchors.scaled(mean) - guess.location
-
-

@@ -23,7 +23,9 @@ class MapPostProcessingTask(PostProcessingTask, MapTask):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         if info.window.boundary:
-            raise UserError("data.rim is for a rollout, and data.forecasts makes this run post-processing. Leave it out.")
+            raise UserError(
+                "data.rim is for a rollout, and data.forecasts makes this run post-processing. Leave it out."
+            )
         super().__init__(info, settings)
         self.inflation = None  # The recalibration takes its place.
 

@@ -59,7 +59,9 @@ def running_means(values: Tensor, weights: Tensor, shrinkage: float = SHRINKAGE)
     return values.nan_to_num(0.0) @ weights / (values.isfinite().float() @ weights + shrinkage * weights.sum(0))
 
 
-def running_regression(past: Tensor, errors: Tensor, ahead: Tensor, memories: tuple[float, ...], ridge: float) -> Tensor:
+def running_regression(
+    past: Tensor, errors: Tensor, ahead: Tensor, memories: tuple[float, ...], ridge: float
+) -> Tensor:
     """Regress the recent errors on a (case, past) predictor, and return its (case, lead, memory) effect `ahead`.
 
     This follows a weather model whose faults change with its versions, as a Kalman filter of the coefficients would.
@@ -154,7 +156,9 @@ class Predictors(nn.Module):
         if self.period:
             steps = torch.arange(past + raw.shape[1], device=raw.device)
             same_hour = (steps[past:] - steps[:past, None]) % self.period == 0
-            parts.append(running_means(errors, same_hour * fading(errors, (HOUR_MEMORY_DAYS * self.period,)))[..., None])
+            parts.append(
+                running_means(errors, same_hour * fading(errors, (HOUR_MEMORY_DAYS * self.period,)))[..., None]
+            )
         for run in cases.other_runs.unbind(2):
             apart, ahead = (run[:, :past] - cases.earlier) / unit, (run[:, past:] - cases.raw) / unit
             parts += [

@@ -46,7 +46,7 @@ def sized(settings: Settings, info: DatasetInfo, observations: int) -> Settings:
     sized_model = _filled(settings.model, model)
     data = {
         "batch_size": per_copy * (sized_model.options.get("copies") or 1),
-        "identify_sites": len(trained) > 1 and any(each.site in trained for each in info.segments_of("val")),
+        "identify_sites": info.validates_on_training_sites,
     }
     update = {"model": sized_model, "data": _filled(settings.data, data)}
     if all(settings.trainer.get(key) is None for key in LIMITS):
