@@ -12,8 +12,6 @@ data:
   horizon: 2
   forecasts:
     path: ${data.path}
-    names:
-      t2m_obs: t2m_ens
   split:  # the runs issued up to 2008, in 2009 and 2010, and from 2011 on
     train: [2002-01-01, 2009-01-01]
     val: [2009-01-02, 2011-01-01]
