@@ -43,7 +43,7 @@ INCIDENTAL = (
     *("data.cache", "data.keep_free_gb", "data.workers", "trainer.enable_progress_bar", "data.split.refit"),
 )
 # Scores are comparable only where these keys agree.
-COMPARABLE = ("data.horizon", "data.targets", "data.split", "data.start_hours")
+COMPARABLE = ("data.horizon", "data.targets", "data.split", "data.start_hours", "data.forecasts.delay")
 SHORTFALLS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 PLAIN_RMSE = "RMSE (the climatology has no error)"
 

@@ -126,18 +126,18 @@ class Batches(torch.utils.data.Dataset):
                 truth[:, :, channel][np.isnan(streams[ISSUED + name]).all(axis=2)] = np.nan
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
         return Batch(
-            past=_as_tensor(past),
-            future=_as_tensor(future),
-            statics=_as_tensor(self.statics.read(windows, cells)),
-            truth=_as_tensor(truth),
+            past=as_tensor(past),
+            future=as_tensor(future),
+            statics=as_tensor(self.statics.read(windows, cells)),
+            truth=as_tensor(truth),
             phases=torch.from_numpy(phases),
             site=torch.from_numpy(self.site_positions[sites]),
             coordinates=Coordinates(windows, times[:, window.past :], noise_keys),
             corner=torch.from_numpy(corners),
-            streams={name: _as_tensor(each) for name, each in streams.items()},
+            streams={name: as_tensor(each) for name, each in streams.items()},
         )
 
 
-def _as_tensor(values: np.ndarray) -> Tensor:
+def as_tensor(values: np.ndarray) -> Tensor:
     """Convert (window, step, variable, *space) values to a batch's layout."""
     return batch_first(torch.from_numpy(np.ascontiguousarray(values)))

@@ -90,6 +90,11 @@ class Evaluation(ABC):
         self.scores = self.table.compute()
         return self.scores
 
+    @property
+    def all_scores(self) -> pd.DataFrame:
+        """The `scores`, with any further rows that scores.csv gives beside them."""
+        return self.scores
+
     @cached_property
     def verdict(self) -> Verdict:
         return self.table.verdict()

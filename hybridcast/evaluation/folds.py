@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hybridcast.data.splits import describe_periods, held_out_windows, rows_of
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import ScoringOptions
-from hybridcast.evaluation.summary import SKILLS, number, print_scores
+from hybridcast.evaluation.summary import SKILLS, number
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference.assembly import Assembly, inference_batches
@@ -61,6 +62,11 @@ class OutOfFoldEvaluation(WindowEvaluation):
             fold.assembly = self.assembly
             yield from fold.batches()
 
+    def with_observed_weather(self) -> Self:
+        other = super().with_observed_weather()
+        other.folds = {folder: fold.with_observed_weather() for folder, fold in self.folds.items()}
+        return other
+
     def assemble_unscored(self, assembly: Assembly) -> None:
         """Add the predictions that scoring has not made, since their windows have no observation."""
         for fold in self.folds.values():
@@ -68,7 +74,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
             windows = reached_windows(self.store, windows, "data.split.test", quietly=True)
             if len(unscored := windows[~np.isin(windows.begin, fold.windows.begin)]):
                 for batch in inference_batches(fold.task, fold.store, unscored, "Forecasting"):
-                    assembly.add(fold.task, batch, fold.task.predict(batch))
+                    assembly.add(fold.task, batch, fold.weather.predict(fold.task.predict, batch))
 
     def describe_split(self, fold: WindowEvaluation, split: str) -> str:
         """Say which sites and dates one of a fold's splits has."""
@@ -94,5 +100,4 @@ class OutOfFoldEvaluation(WindowEvaluation):
     def print_scores(self) -> None:
         print_table(*self.fold_table("test"), title="Each fold by itself")
         console().print(f"\nBelow, the {len(self.folds)} folds' test splits are scored together, out of fold.")
-        print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)
-        self.site_comparison.print()
+        self.print_tables()

@@ -161,10 +161,11 @@ def flow_tables(scores: pd.DataFrame, verdict: Verdict) -> Iterator[tuple[str, l
         yield name, ["", *(FLOW_HEADINGS[metric] for metric in metrics)], cells
 
 
-def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, split: str) -> None:
-    """Print the scores of one split."""
+def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, split: str, weather: str = "") -> None:
+    """Print the scores of one split. `weather` says which they had."""
     screen = console()
     origin = ", on simulated data" if info.synthetic else ""
+    origin += f", {weather}" if weather else ""
     screen.print(f"\n{TITLES[split]} scores ({SKILLS[type(info.domain)].pooling}){origin}", style="bold")
     for table in ScoreTables(scores, verdict, info):
         screen.print("", table, soft_wrap=False)

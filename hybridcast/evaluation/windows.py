@@ -1,9 +1,10 @@
 """The evaluation of models of maps and sites."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,9 +12,10 @@ import pandas as pd
 import torch
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, listing
+from hybridcast.core.errors import UserError
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.settings import RIVAL_NAMES
+from hybridcast.core.terminal import print_table, quietly
 from hybridcast.data.batches import Batch
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.event_levels import event_levels
@@ -21,20 +23,23 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import PublishedScores, read_published
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.base import Evaluation, ScoringOptions
+from hybridcast.evaluation.base import Aggregator, Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.verdict import Verdict
+from hybridcast.evaluation.weather import MAX_COMPARED, OBSERVED_WEATHER, WeatherLabel, weather_table
 from hybridcast.inference.assembly import Assembly, inference_batches
 from hybridcast.inference.matching import scored_region
+from hybridcast.inference.weather import Weather
 from hybridcast.inference.window_inputs import WindowInputs
+from hybridcast.scores.distributions import DistributionAxis
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.baselines.climatology import Climatology
 from hybridcast.tasks.blend.task import BlendTask
-from hybridcast.tasks.model import Model
+from hybridcast.tasks.model import Model, Prediction
 from hybridcast.tasks.rivals.fitting import fit_rivals
 from hybridcast.tasks.window import WindowTask
 
@@ -77,7 +82,20 @@ class WindowEvaluation(Evaluation):
         self.climatology = baselines[Climatology.name]
         self.windows = windows
         self.table = ScoreTable(model.info, store.index, windows, split, data)
-        self.caveats = list(_caveats(model.info, scoring, region))
+        self.caveats = [*self.label.caveats(), *_caveats(model.info, scoring, region)]
+
+    @property
+    def weather(self) -> Weather:
+        return Weather.of(self.store)
+
+    @property
+    def label(self) -> WeatherLabel:
+        return WeatherLabel.of(self.store, self.task.info.window.horizon)
+
+    @property
+    def distribution_axis(self) -> DistributionAxis | None:
+        """The members or quantiles of the model's predictions, which may come from the weather."""
+        return self.weather.axis(self.task)
 
     @classmethod
     def fit_baselines(cls, task: WindowTask, datamodule: WindowDataModule) -> bool:
@@ -112,7 +130,7 @@ class WindowEvaluation(Evaluation):
             truth = self.task.scored_truth(batch)
             unforced += int(truth.isnan().sum() - batch.truth.isnan().sum())
             truth = truth.masked_fill(never_trained | self.left_out, torch.nan)
-            prediction = self.task.predict(batch)
+            prediction = self.weather.predict(self.task.predict, batch)
             if not (prediction.realizations.isfinite() | truth.isnan()).all():
                 raise UserError(
                     "The model's forecast is not finite. Check the data for fill values or other units; if it is "
@@ -124,7 +142,7 @@ class WindowEvaluation(Evaluation):
             climatology = self.climatology.predict(batch)
             predictions = {"model": prediction}
             for baseline in self.baselines:
-                predictions[baseline.name] = baseline.predict_beside(batch, prediction, climatology)
+                predictions[baseline.name] = self.predict_baseline(baseline, batch, prediction, climatology)
                 truth = truth.masked_fill(predictions[baseline.name].realizations.isnan().any(0), torch.nan)
             scored += int(truth.isfinite().sum())
             yield ScoredBatch(batch.coordinates.windows, truth, levels), predictions
@@ -139,6 +157,40 @@ class WindowEvaluation(Evaluation):
             log.warning(f"The outside files lack {1 - scored / observed:.1%} of the values, which are not scored.")
         for baseline in self.baselines:
             baseline.warn(self.split)
+
+    def predict_baseline(
+        self, baseline: WindowBaseline, batch: Batch, model: Prediction, climatology: Prediction
+    ) -> Prediction:
+        """Give a baseline that reads the weather each of its members, unless it has had them as a part of a blend."""
+        weather = self.weather if baseline.reads_weather and baseline.name not in model.parts else Weather()
+        return weather.predict(partial(baseline.predict_beside, model=model, climatology=climatology), batch)
+
+    def score(self, *others: Aggregator) -> pd.DataFrame:
+        scores = super().score(*others)
+        self.scores = pd.concat([scores, self.label.rows(scores)], ignore_index=True)
+        return self.scores
+
+    def with_observed_weather(self) -> Self:
+        """Return the evaluation of the same windows with the forcings that were later observed, yet to be scored."""
+        other = copy.copy(self)
+        other.store, other.assembly = self.store.without_forecasts(), None
+        split = f"{self.split}_{OBSERVED_WEATHER}"
+        other.table = ScoreTable(self.task.info, self.store.index, self.windows, split, self.table.data)
+        return other
+
+    @cached_property
+    def observed_scores(self) -> pd.DataFrame:
+        with quietly():  # Its notices would repeat those of the scores themselves.
+            return self.with_observed_weather().score()
+
+    @property
+    def compares_weather(self) -> bool:
+        """Whether it is also scored with observed weather. A raw forecast has no observed counterpart."""
+        return self.label.is_forecast and not self.task.info.forecasts
+
+    @property
+    def all_scores(self) -> pd.DataFrame:
+        return pd.concat([self.scores, self.observed_scores]) if self.compares_weather else self.scores
 
     @cached_property
     def pooled_scores(self) -> pd.DataFrame:
@@ -163,19 +215,22 @@ class WindowEvaluation(Evaluation):
     def site_comparison(self) -> SiteComparison:
         return SiteComparison(self.pooled_scores, self.verdict.baselines("rmse"), self.published)
 
-    def print_scores(self) -> None:
-        print_scores(self.pooled_scores, self.verdict, self.task.info, self.split)
+    def print_tables(self) -> None:
+        info = self.task.info
+        print_scores(self.pooled_scores, self.verdict, info, self.split, self.label.words)
+        for name in info.roles.targets[:MAX_COMPARED] if self.compares_weather else ():
+            headings, rows = weather_table(self.scores, self.observed_scores, info, name)
+            title = f"The model's scores of {name} with forecast weather, and with that later observed"
+            print_table([each.replace(", ", "\n") for each in headings], rows, title, whole=True, numbers=True)
         self.site_comparison.print()
+
+    def print_scores(self) -> None:
+        self.print_tables()
         if isinstance(self.task, BlendTask):
             print_blend(self.task, self.scores)
 
 
 def _caveats(info: DatasetInfo, scoring: ScoringOptions, region: np.ndarray | None) -> Iterator[str]:
-    if info.window.horizon and info.roles.forcings:
-        yield (
-            f"These scores assume that the future of {listing(info.roles.forcings)} is known (data.forcings). "
-            "If that is observed weather, expect larger errors with a weather forecast in its place."
-        )
     if boundary := info.window.boundary:
         yield (
             f"A rim of {boundary} cells was prescribed from the data at every lead, so these forecasts use the future. "

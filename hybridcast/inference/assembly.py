@@ -24,6 +24,7 @@ from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.output import free_names, with_true_name
+from hybridcast.inference.weather import Weather
 from hybridcast.io.maps.restore import restore_layout
 from hybridcast.models.series import first_copy
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
@@ -90,12 +91,14 @@ def assemble(
     A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
     """
     assembly = Assembly(task, store, windows, horizon)
+    if blocks is not None and assembly.weather.members > 1:
+        raise UserError("features are those of one forecast, and data.forecasts is an ensemble. Give a single member.")
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, assembly.times) as features:
         for batch in inference_batches(task, store, windows, "Forecasting"):
             chosen = batch.coordinates.windows
             if features:
                 features.tiles_to_come = len(chosen) * features.tiles
-            assembly.add(task, batch, task.predict(batch))
+            assembly.add(task, batch, assembly.weather.predict(task.predict, batch))
             if features:
                 features.add(chosen)
     return assembly.dataset(tidy, taken, features)
@@ -117,7 +120,8 @@ class Assembly:
         self.dims = list(self.window.output_dims)
         self.times = np.unique(index.times[self.window.output_rows(windows)])
         self.coords = _time_coordinates(self.window.output_dims, self.times, horizon, index.time_axis)
-        if axis := task.distribution_axis:
+        self.weather = Weather.of(store)
+        if axis := self.weather.axis(task):
             self.dims.append(axis.dimension)
             self.coords[axis.dimension] = _distribution_coordinate(axis)
         self.sizes = [len(self.attributes), *(self.coords[dim].size for dim in self.dims)]
@@ -134,7 +138,7 @@ class Assembly:
         rows = self.window.output_rows(windows)
         positions = np.searchsorted(self.times, index.times[rows]), index.site_of[rows]
         site_axis = 1 + len(self.window.output_dims)
-        realizations = np.moveaxis(self.values, len(self.dims), 0) if model.distribution_axis else self.values[None]
+        realizations = np.moveaxis(self.values, len(self.dims), 0) if self.weather.axis(model) else self.values[None]
         for destination, forecast in zip(realizations, channels.numpy(), strict=True):
             by_time_and_site = np.moveaxis(destination, (0, site_axis), (site_axis, 1))
             by_time_and_site[positions] = self.window.outputs(windows, forecast, self.horizon)

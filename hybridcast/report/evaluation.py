@@ -45,7 +45,7 @@ def write_evaluation(
 
             page = Page(evaluation, curves)
     evaluation.score(*page.sections if page else ())
-    write_csv([pd.concat([validation, evaluation.scores])], folder / SCORES)
+    write_csv([pd.concat([validation, evaluation.all_scores])], folder / SCORES)
     if page:
         with catching(REPORT, []):
             page.write(folder)

@@ -56,7 +56,7 @@ def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
         report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
     score = statistics.fmean(record.validation_score or 0.0 for record in records.values())
     Record.read(folder).model_copy(update={"validation_score": score, "data_fingerprint": fingerprint}).write(folder)
-    return Result(first, evaluation.scores, score, evaluation, report)
+    return Result(first, evaluation.all_scores, score, evaluation, report)
 
 
 @contextmanager
@@ -67,6 +67,7 @@ def writing_predictions(evaluation: OutOfFoldEvaluation, path: Path) -> Iterator
     with cache.in_use(), cache.scratch() as scratch:
         with left_out_if_refused():
             store = ArrayStore.in_memory(cached.index, cached.values, scratch)
+            store.forecasts = cached.forecasts
             evaluation.assembly = Assembly(task, store, windows, windows.spec.future)
         yield
         if assembly := evaluation.assembly:

@@ -151,4 +151,4 @@ def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path) -
     write_parameters(best, folder)
     validation, test = kind.of_split(held_out, datamodule, "val").score(), kind.of_split(best, datamodule, "test")
     report = write_evaluation(test, folder, best.settings.report, folder / METRICS, validation)
-    return Result(best, pd.concat([validation, test.scores]), validation_score(validation), test, report)
+    return Result(best, pd.concat([validation, test.all_scores]), validation_score(validation), test, report)

@@ -1,5 +1,6 @@
 """The streams that read an archive of forecasts. Each gives only what was delivered by a window's start."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -94,6 +95,17 @@ class ForecastWeather(ArchiveStream):
             recent = self._recent_means(windows, cells)[:, :, unknown]
             values[:, :, unknown] = np.where(np.isnan(forecast), recent, forecast)
         return values
+
+    def members(self, windows: Windows, count: int) -> Iterator[np.ndarray]:
+        """Yield the values for so many members. A missing one has the mean, and a smaller ensemble is repeated."""
+        mean, forcings = self.read(windows), self.store.index.roles.forcings
+        ensembles = {name: IssuedForecast(self.store, name).read(windows) for name in self.forecasts.forcings}
+        for member in range(count):
+            values = mean.copy()
+            for name, members in ensembles.items():
+                own = members[:, :, member % members.shape[2]]
+                np.copyto(values[:, :, forcings.index(name)], own, where=~np.isnan(own))
+            yield values
 
     def _observed(self, rows: np.ndarray, cells: Cells) -> np.ndarray:
         roles = self.store.index.roles

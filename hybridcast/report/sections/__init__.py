@@ -14,6 +14,7 @@ from hybridcast.report.sections.samples import Classes, Examples, SampleData, Sa
 from hybridcast.report.sections.settings import SampleSettings, WindowSettings
 from hybridcast.report.sections.sites import Hydrographs, Scatter, Sites
 from hybridcast.report.sections.uncertainty import Uncertainty
+from hybridcast.report.sections.weather import Weathers
 
 SECTIONS = (
     Opening,
@@ -22,6 +23,7 @@ SECTIONS = (
     Blend,
     Losses,
     Leads,
+    Weathers,
     Flows,
     Events,
     Maps,

@@ -45,7 +45,7 @@ class Drift(WindowSection):
         self.window = self.longest_window
         for task in self.task.tasks:
             task.eval()
-        batch = Batches(self.evaluation.store, self.window, self.task.info.sites)[np.arange(1)]
+        batch = Batches(self.evaluation.store.without_forecasts(), self.window, self.task.info.sites)[np.arange(1)]
         truth, forecast = batch.truth[0], self.task.predict(batch).realizations[0, 0]
         unknown = truth.isnan() | forecast.isnan()
         self.truth, self.forecast = (self.summary(maps.masked_fill(unknown, torch.nan)) for maps in (truth, forecast))

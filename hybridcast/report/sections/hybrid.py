@@ -55,7 +55,7 @@ class Process(WindowSection):
         self.least, self.most = np.minimum(self.least, values.min(0)), np.maximum(self.most, values.max(0))
 
     def compute(self) -> Iterator[Part]:
-        if self.task.distribution_axis:
+        if self.evaluation.distribution_axis:
             yield Text("Parameters and states are means over the members.")
         if self.out_of_fold:
             yield Text("Each fold has learned its own parameters. Means and ranges are over all the folds.")

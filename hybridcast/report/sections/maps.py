@@ -82,7 +82,7 @@ class Maps(WindowSection):
         return Plate(stem, words, partial(draw_panels, self.grid, caption, [sheet]), wide=True)
 
     def example_plates(self, channel: int, name: str, when: str) -> Iterator[Plate]:
-        quantity, axis = self.quantity(name), self.task.distribution_axis
+        quantity, axis = self.quantity(name), self.evaluation.distribution_axis
         cases = [
             Case(self.date(self.index.times[row]), self.time_axis.span(lead) if lead else "")
             for row, lead in zip(self.example.future_rows[0, self.steps], self.mapped, strict=True)
@@ -165,15 +165,17 @@ class Spectra(WindowSection):
             cells = slice(None), lead - 1, slice(len(self.drawn))
             truth, climatology = batch.truth[cells], predictions["climatology"].values[cells]
             fields = {"truth": truth} if lead == self.leads[0] else {}
-            fields["mean" if self.task.distribution_axis else "forecast"] = predictions["model"].values[cells]
-            if self.task.distribution_axis:
+            fields["mean" if self.evaluation.distribution_axis else "forecast"] = predictions["model"].values[cells]
+            if self.evaluation.distribution_axis:
                 fields["member"] = predictions["model"].realizations[0][cells]
             for name, values in fields.items():
                 anomalies = (values - climatology).masked_fill_(truth.isnan(), 0.0).double()
                 self.power[name, lead] += (self.weights @ row_power(anomalies, self.grid.periodic).sum(0)).numpy()
 
     def compute(self) -> Iterator[Part]:
-        ensemble = " An ensemble's mean should blur, and its members should not." if self.task.distribution_axis else ""
+        ensemble = (
+            " An ensemble's mean should blur, and its members should not." if self.evaluation.distribution_axis else ""
+        )
         yield Text(
             "The variance of the departures from climatology at each wavelength, along the grid's rows and averaged "
             "over them by area. Where a forecast falls below the truth, it blurs features of that size; "

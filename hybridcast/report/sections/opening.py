@@ -95,14 +95,14 @@ class Opening(WindowSection):
     def heading(self) -> Heading:
         task, index = self.task, self.index
         facts = [model_and_data(task)]
-        if task.distribution_axis:
-            facts.append(f"{len(task.distribution_axis.labels)} {task.distribution_axis.dimension}s")
+        if axis := self.evaluation.distribution_axis:
+            facts.append(f"{len(axis.labels)} {axis.dimension}s")
         facts.append(index.domain.extent(len(np.unique(index.site_of[self.scored_rows]))))
         results = "Predictions" if index.domain.dims else "Simulations"
         if self.horizon:
             results = "Forecasts"
             facts.append(f"up to {self.ahead(self.horizon)}")
-        facts.append(self.scored_on())
+        facts += filter(None, [self.evaluation.label.words, self.scored_on()])
         targets = in_words(list(self.targets)) if len(self.targets) <= 3 else f"{len(self.targets)} variables"
         return Heading(f"{results} of {targets}", " · ".join(facts))
 

@@ -36,11 +36,11 @@ class Uncertainty(WindowSection):
     title = "Uncertainty"
 
     def suits(self) -> bool:
-        return self.task.distribution_axis is not None
+        return self.evaluation.distribution_axis is not None
 
     def setup(self) -> None:
-        assert self.task.distribution_axis is not None
-        self.axis, domain = self.task.distribution_axis, self.index.domain
+        assert self.evaluation.distribution_axis is not None
+        self.axis, domain = self.evaluation.distribution_axis, self.index.domain
         self.is_ensemble = self.axis.dimension == MEMBER
         self.cells = (..., *thinning(domain)) if isinstance(domain, Grid) else (..., None)
         self.area = torch.from_numpy(domain.weights[self.cells]).double()

@@ -34,6 +34,8 @@ class WindowBaseline(Baseline, Model):
 
     # Whether it only adds a spread to the model's own forecast, and so is compared by its distribution alone.
     spread_only: ClassVar[bool] = False
+    # Whether it reads the future forcings, and so is run on each member of an ensemble of weather.
+    reads_weather: ClassVar[bool] = False
 
     def __init__(self, model: Model, store: ArrayStore) -> None:
         self.model, self.info, self.settings = model, model.info, model.settings

@@ -24,6 +24,7 @@ class ProcessAlone(WindowBaseline):
     description = "is the process model alone, with one fitted value for each parameter"
     order = 30
     colour = "#cc79a7"
+    reads_weather = True
 
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:

@@ -9,6 +9,8 @@ from hybridcast.tasks.model import Model, Prediction
 class RivalBaseline(WindowBaseline):
     """The rival of this name that the first checkpoint holds."""
 
+    reads_weather = True
+
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:
         """Accept a checkpoint that holds the rival, unless the rival is the model itself."""
