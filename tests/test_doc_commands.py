@@ -11,6 +11,7 @@ import xarray as xr
 from hybridcast.io.synthetic.showers import simulate_showers
 from tests import synthetic
 from tests.running import TINY, read_scores, succeed
+from tests.weather.archives import noisy
 
 ROOT = Path(__file__).parents[1]
 PAGES, RECIPES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ROOT / "docs" / "recipes.md"
@@ -39,7 +40,7 @@ def commands_of(page):
 def run_small(command):
     size = TINY.replace("model.", "model.network.") if re.search("hybrid|q10", command) else TINY
     size = size.replace("model.depth=1", "") if "model.depth" in command else size
-    size = re.sub(r"model\.\S+", "", size) if "model=trees" in command else size
+    size = re.sub(r"model\.\S+", "", size) if re.search("model=(trees|linear)", command) else size
     succeed(f"{command} {size} trainer.max_steps=3" if command.startswith("train") else command)
 
 
@@ -52,6 +53,8 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
     for name in ("data/era5/a.nc", "era5/a.nc", "era5.nc", "new.nc"):
         maps.to_netcdf(folder / name)
     synthetic.sites(400).to_netcdf(folder / "new-basins/a.nc")
+    synthetic.sites(400).to_netcdf(folder / "rivers.nc")
+    noisy(synthetic.sites(400)["rain"], slice(200, None)).to_netcdf(folder / "rain-forecasts.nc")
     maps.to_zarr(folder / "store.zarr", zarr_format=2)
     for name in ("stations/a.csv", "new.csv"):
         synthetic.sites(400).to_dataframe().to_csv(folder / name)

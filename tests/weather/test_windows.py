@@ -36,7 +36,8 @@ def read(tmp_path):
     """Return a function that gives the store of some observations and their archive."""
 
     def store(observed, archive, forecasts=None, **keys):
-        forecasts = {"path": str(saved(archive, tmp_path / "archive.nc"))} | (forecasts or {})
+        totals = dict.fromkeys(archive, "step")  # Values that grow with the lead would pass for running totals.
+        forecasts = {"path": str(saved(archive, tmp_path / "archive.nc")), "accumulation": totals} | (forecasts or {})
         data = {"source": "series", "targets": ["flow"], "forcings": ["rain"], "history": 4, "horizon": 3} | keys
         path = str(saved(observed, tmp_path / "observed.nc"))
         data = DataSettings(path=path, forecasts=forecasts, legacy_reading=False, **data)
