@@ -21,7 +21,7 @@ from hybridcast.report.panels import (
     round_levels,
 )
 from hybridcast.report.quantities import Quantity
-from hybridcast.scores.distributions import MEMBER, DistributionAxis
+from hybridcast.scores.distributions import DistributionAxis
 
 
 class Case(NamedTuple):
@@ -82,7 +82,7 @@ class ForecastMaps:
     def forecast(self) -> list[Panel]:
         name = "Forecast" if self.cases[0].lead else "Prediction"
         if axis := self.fields.axis:
-            name = "Mean" if axis.dimension == MEMBER else "Median"
+            name = axis.centre_name.capitalize()
         lines = self.contoured.forecast if self.contoured else None
         return self._column(self._titles(name), self.fields.forecast, lines)
 

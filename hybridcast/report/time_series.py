@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.report import style
 from hybridcast.report.quantities import Quantity
-from hybridcast.scores.distributions import MEMBER, DistributionAxis
+from hybridcast.scores.distributions import DistributionAxis
 
 MAX_MEMBERS = 50
 # A curve with no more values than this has a dot for each.
@@ -43,7 +43,7 @@ class Curve(NamedTuple):
         """Return one forecast with each of its members or quantiles."""
         if axis is None:
             return cls.of("forecast", times, realizations, axis)
-        curve = cls.of("mean" if axis.dimension == MEMBER else "median", times, realizations, axis)
+        curve = cls.of(axis.centre_name, times, realizations, axis)
         return curve._replace(strands=(f"{axis.dimension}s", realizations[:MAX_MEMBERS]))
 
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from functools import cached_property, reduce
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
@@ -134,6 +135,15 @@ class Quantiles:
         return (_along_first_dimension(widths, self.values) * pinball(self.values - truth, self.levels)).sum(0)
 
 
+class MeanCentredQuantiles(Quantiles):
+    """Quantiles whose centre is their distribution's mean, as an ensemble's is. Rain's median lies far below that."""
+
+    def __init__(self, values: Tensor, levels: tuple[float, ...]) -> None:
+        super().__init__(values, levels)
+        edges = [0.0, *((below + above) / 2 for below, above in pairwise(levels)), 1.0]
+        self.centre = (_along_first_dimension(edges, values).diff(dim=0) * values).sum(0)
+
+
 class Gaussian:
     """A normal distribution with a standard `deviation` that broadcasts to its `centre`."""
 
@@ -159,6 +169,11 @@ class DistributionAxis(NamedTuple):
     dimension: str
     labels: tuple[float, ...]
     members: type[Members] = Members
+    quantiles: type[Quantiles] = Quantiles
+
+    @property
+    def centre_name(self) -> str:
+        return "median" if self.dimension == QUANTILE and self.quantiles is Quantiles else "mean"
 
     def distribution(self, values: Tensor) -> Members | Quantiles:
-        return self.members(values) if self.dimension == MEMBER else Quantiles(values, self.labels)
+        return self.members(values) if self.dimension == MEMBER else self.quantiles(values, self.labels)

@@ -14,7 +14,14 @@ from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, unbroken_windows
-from hybridcast.scores.distributions import Distribution, DistributionAxis, Members, Quantiles
+from hybridcast.scores.distributions import (
+    QUANTILE,
+    Distribution,
+    DistributionAxis,
+    MeanCentredQuantiles,
+    Members,
+    Quantiles,
+)
 
 if TYPE_CHECKING:
     from hybridcast.tasks.window import WindowTask
@@ -52,6 +59,11 @@ class Prediction:
         if isinstance(self.distribution, Members | Quantiles):
             return self.distribution.values
         return self.values[None]
+
+
+def quantile_axis(info: DatasetInfo, levels: tuple[float, ...]) -> DistributionAxis:
+    """Return the axis of a model's quantiles. In post-processing their mean is scored, as that of `raw` is."""
+    return DistributionAxis(QUANTILE, levels, quantiles=MeanCentredQuantiles if info.forecasts else Quantiles)
 
 
 class Model:

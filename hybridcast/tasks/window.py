@@ -14,12 +14,12 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import WindowSpec
-from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
+from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import share_done, timers
 from hybridcast.tasks.losses import Loss
-from hybridcast.tasks.model import Model, Prediction
+from hybridcast.tasks.model import Model, Prediction, quantile_axis
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class WindowTask(Task, Model):
         self.statics = info.scaler(info.roles.statics)
         self.quantiles = tuple(settings.loss.quantiles) if settings.loss.kind == "quantile" else ()
         if self.quantiles:
-            self.distribution_axis = DistributionAxis(QUANTILE, self.quantiles)
+            self.distribution_axis = quantile_axis(info, self.quantiles)
         self.register_buffer("fitted_spread", None)
 
     @classmethod

@@ -119,21 +119,17 @@ class Guess(NamedTuple):
 class FirstGuess(nn.Module):
     """EMOS for each target. The cells of a map always have weights of their own, and sites if they are `identified`."""
 
-    fitted: Tensor
-
     def __init__(self, info: DatasetInfo, identified: bool) -> None:
         super().__init__()
         self.anchors = Anchors(info)
         places = math.prod(info.domain.shape) if info.domain.dims else len(info.sites) if identified else 0
         self.emos = nn.ModuleList(Emos(info.window.future, each.groups, places) for _, each in self.anchors)
-        self.register_buffer("fitted", torch.tensor(False))
 
     def fit(self, train: Batches) -> None:
         regressions = zip(cast(list[Emos], self.emos), self.anchors, self.anchors.fit(train), strict=True)
         for emos, (reader, predictors), (cases, truth, times) in regressions:
             bounds = reader.scale.forward(reader.scale.bounds(truth))
             emos.fit(predictors(cases), cases.place, truth, bounds, times)
-        self.fitted.fill_(True)
 
     def forward(self, batch: Batch) -> Guess:
         targets = self.anchors(batch)

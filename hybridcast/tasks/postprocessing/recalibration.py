@@ -14,8 +14,8 @@ from hybridcast.tasks.postprocessing.first_guess import Anchors
 
 WIDTHS = tuple(1.05**power for power in range(-6, 13))
 SHARES = (0.25, 0.5, 0.75, 1.0)
-# A gain's standard error is measured between so many blocks of time.
-BLOCKS = 10
+# A gain counts from so many standard errors on, which are measured between so many blocks of time.
+STANDARD_ERRORS, BLOCKS = 2.0, 10
 # A batch lends at most about so many values, counting members or quantiles. Only large maps have more.
 MAX_VALUES = 2**18
 # From (realization, ...) errors in rising order to a score for each forecast.
@@ -45,8 +45,8 @@ class Terms(NamedTuple):
 class Recalibration(nn.Module):
     """For each target, a factor on the first guess's `width`, and the `share` of the network's correction that is kept.
 
-    A network soon learns a short record by heart. So its correction is kept only if it gains more than one standard
-    error on validation (Breiman et al. 1984), and otherwise the forecast is that of EMOS.
+    A network soon learns a short record by heart. So its correction is kept only if it gains more on validation than
+    chance would, and otherwise the forecast is that of EMOS.
     """
 
     width: Tensor
@@ -103,4 +103,4 @@ class Trial(NamedTuple):
         share = min(SHARES, key=lambda share: float(self.sums(plain, share).sum()))
         width = self.best_width(share)
         gains = self.sums(plain, 0.0) - self.sums(width, share)
-        return (width, share) if gains.mean() > gains.std() / len(gains) ** 0.5 else (plain, 0.0)
+        return (width, share) if gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5 else (plain, 0.0)

@@ -32,6 +32,8 @@ class PostProcessingTask(WindowTask):
     A subclass calls `add_first_guess` as it builds its network, and implements `run_on`.
     """
 
+    fitted: Tensor  # Whether the first guess is.
+
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:
         return super().suits(info, settings) and bool(info.forecasts)
@@ -40,6 +42,7 @@ class PostProcessingTask(WindowTask):
         """Build what stands before and after the network, and return its numbers of features and outputs by lead."""
         self.guess, targets = FirstGuess(info, identified), len(info.roles.targets)
         self.recalibration = Recalibration(targets)
+        self.register_buffer("fitted", torch.tensor(False))
         return self.guess.anchors.column_count + 2, (2 + max(1, len(self.quantiles))) * targets
 
     def run_on(self, batch: Batch, features: Tensor) -> Tensor:
@@ -47,10 +50,10 @@ class PostProcessingTask(WindowTask):
         raise NotImplementedError
 
     def calibrate(self, train: Batches) -> None:
-        if not self.guess.fitted:
-            device = self.device
+        if not self.fitted:
             self.guess.cpu().fit(train)
-            self.guess.to(device)
+            self.guess.to(self.device)
+            self.fitted.fill_(True)
 
     def noise_steps(self, batch: Batch) -> int:
         return 1

@@ -11,8 +11,7 @@ from torch import Tensor
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
-from hybridcast.scores.distributions import QUANTILE, DistributionAxis
-from hybridcast.tasks.model import Model, Prediction
+from hybridcast.tasks.model import Model, Prediction, quantile_axis
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,7 +31,7 @@ class Rival(Model):
         self.targets = info.scaler(info.roles.targets)
         self.quantiles = tuple(settings.loss.quantiles) if settings.loss.kind == "quantile" else ()
         if self.quantiles:
-            self.distribution_axis = DistributionAxis(QUANTILE, self.quantiles)
+            self.distribution_axis = quantile_axis(info, self.quantiles)
 
     @classmethod
     def suits(cls, info: DatasetInfo) -> bool:
@@ -66,7 +65,4 @@ class Rival(Model):
     def predict(self, batch: Batch) -> Prediction:
         """Predict on the CPU, within the targets' bounds and with quantiles that never cross."""
         values = self.realizations(move_data_to_device(batch, "cpu")).sort(dim=0).values
-        return self.prediction(self.targets.within_bounds(values))
-
-    def prediction(self, values: Tensor) -> Prediction:
-        return Prediction.from_realizations(self.distribution_axis, values)
+        return Prediction.from_realizations(self.distribution_axis, self.targets.within_bounds(values))

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
-from hybridcast.scores.distributions import Quantiles
-from hybridcast.tasks.model import Prediction
+from hybridcast.tasks.model import quantile_axis
 from hybridcast.tasks.postprocessing.cases import as_windows, space_of
 from hybridcast.tasks.postprocessing.first_guess import Anchors, FirstGuess, sampled
 from hybridcast.tasks.postprocessing.recalibration import Recalibration, Terms, score_for
@@ -38,6 +37,7 @@ class EmosRival(Rival):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         self.levels = ENSEMBLE_LEVELS if settings.model.members > 1 else self.quantiles
+        self.distribution_axis = quantile_axis(info, self.levels) if self.levels else None
         self.identifies_sites = info.validates_on_training_sites
         self.guess, self.recalibration = FirstGuess(info, self.identifies_sites), Recalibration(len(info.roles.targets))
         self.modules = nn.ModuleDict({"guess": self.guess, "recalibration": self.recalibration})
@@ -63,12 +63,6 @@ class EmosRival(Rival):
     def realizations(self, batch: Batch) -> Tensor:
         values = self.guess.anchors.restored(self.recalibration(self.terms(batch)))
         return as_windows(self.guess.anchors.without_unforecast(batch, values), space_of(batch))
-
-    def prediction(self, values: Tensor) -> Prediction:
-        """Beside an ensemble, give the mean and a distribution, so that the RMSE and the CRPS both compare fairly."""
-        if self.levels == self.quantiles:
-            return super().prediction(values)
-        return Prediction(values.mean(0), Quantiles(values, self.levels))
 
 
 class CorrectionTrees(SiteTrees):
