@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.data.forecasts.streams import ISSUED, ForecastWeather, post_processing_streams
+from hybridcast.data.records import Records
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.streams import BOUNDARY, Boundary, Observed, PredictorMaps, Static, Stream
 from hybridcast.data.tiles import Tiling
@@ -16,6 +17,8 @@ from hybridcast.data.windows import Windows
 
 class Coordinates:
     """Where and when a batch's samples lie. As a plain object, Lightning and the DataLoader leave it on the CPU."""
+
+    records: Records | None = None  # In scoring and prediction, the whole records that lead up to the windows.
 
     def __init__(self, windows: Windows, valid_times: np.ndarray, noise_keys: np.ndarray) -> None:
         self.windows = windows

@@ -32,6 +32,8 @@ from hybridcast.data.windows import Windows
 log = logging.getLogger(__name__)
 # A forecast from summaries is cheap, so its validation takes batches of up to this size.
 SUMMARISED_VALIDATION_SIZE = 128
+# Windows that each hold many forecasts are dear, and this many batches of them are enough.
+MANY_STARTS_VALIDATION_BATCHES = 6
 
 
 def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
@@ -111,6 +113,8 @@ class WindowDataModule(DataModule):
             # The batches grow only once there are enough of them for `trainer.limit_val_batches` to take a share.
             size = math.ceil(len(self.windows["val"]) / self.validation_batches)
             self.validation_size = int(np.clip(size, self.validation_size, SUMMARISED_VALIDATION_SIZE))
+        if task.starts_per_window > 1:
+            self.validation_batches = MANY_STARTS_VALIDATION_BATCHES
         task.calibrate(self.batches("train"))
 
     def _choose_weather(self, split: str, windows: Windows) -> None:
@@ -175,4 +179,4 @@ class WindowDataModule(DataModule):
     def per_epoch(self) -> int:
         """Count an epoch's samples: a forecast starts once from each step, and a simulation covers each about once."""
         window = self.windows["train"].spec
-        return math.ceil(super().per_epoch() * window.lead_count / window.future)
+        return math.ceil(super().per_epoch() * window.lead_count / window.future / self.task.starts_per_window)

@@ -114,13 +114,17 @@ def windows_by_split(
     index: Index, segments: tuple[Segment, ...], window: WindowSpec, reach: int, start_hours: list[int] | None
 ) -> dict[str, Windows]:
     """Return each split's windows. Those of training have the `reach` future steps that it needs, not the horizon."""
-    rows = {split: rows_of(index, segments, split) for split in SPLITS}
-    seen = index.present & ~rows["val"] & ~rows["test"]
-    training = replace(window, future=reach).sliding_windows(index, rows["train"], seen)
+    training = training_windows(index, segments, replace(window, future=reach))
     if not len(training):
-        raise window.too_few_steps(index, rows["train"], "data.split.train")
+        raise window.too_few_steps(index, rows_of(index, segments, "train"), "data.split.train")
     held_out = {split: held_out_windows(index, segments, window, split, start_hours) for split in ("val", "test")}
     return {"train": training, **held_out}
+
+
+def training_windows(index: Index, segments: tuple[Segment, ...], window: WindowSpec) -> Windows:
+    """Return the windows that are scored on the training split, and see no validation or test step."""
+    rows = {split: rows_of(index, segments, split) for split in SPLITS}
+    return window.sliding_windows(index, rows["train"], index.present & ~rows["val"] & ~rows["test"])
 
 
 def held_out_windows(

@@ -19,6 +19,7 @@ from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
+from hybridcast.data.records import Records, SavedStores
 from hybridcast.data.sources import data_name
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
@@ -46,10 +47,12 @@ def batch_size(store: ArrayStore, windows: Windows, most: int) -> int:
     return min(most, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
 
 
-def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: str) -> Iterator[Batch]:
+def inference_batches(
+    model: Model, store: ArrayStore, windows: Windows, title: str, saved: SavedStores | None = None
+) -> Iterator[Batch]:
     """Yield the windows in batches that fit in memory, with the model's networks in evaluation mode."""
     windows = model.prediction_windows(store.index, windows)
-    batches = Batches(store, windows, model.info.sites)
+    batches, records = Batches(store, windows, model.info.sites), Records(store, windows, saved)
     for task in model.tasks:
         task.eval()
     tokens = windows.spec.length - min(task.summarised_steps for task in model.tasks)
@@ -57,7 +60,9 @@ def inference_batches(model: Model, store: ArrayStore, windows: Windows, title: 
     size = factor * batch_size(store, windows, MAX_SAMPLES)
     with progress_bar() as bar:
         for chosen in bar.track(in_order(len(windows), size), description=title):
-            yield batches[chosen]
+            batch = batches[chosen]
+            batch.coordinates.records = records
+            yield batch
 
 
 class _Uncopied:
@@ -85,6 +90,7 @@ def assemble(
     tidy: xr.Dataset,
     blocks: Sequence[int] | None = None,
     taken: Collection[str] = (),
+    saved: SavedStores | None = None,
 ) -> xr.Dataset:
     """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
@@ -94,7 +100,7 @@ def assemble(
     if blocks is not None and assembly.weather.members > 1:
         raise UserError("features are those of one forecast, and data.forecasts is an ensemble. Give a single member.")
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, assembly.times) as features:
-        for batch in inference_batches(task, store, windows, "Forecasting"):
+        for batch in inference_batches(task, store, windows, "Forecasting", saved):
             chosen = batch.coordinates.windows
             if features:
                 features.tiles_to_come = len(chosen) * features.tiles

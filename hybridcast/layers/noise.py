@@ -50,6 +50,14 @@ class NoiseField(nn.Module):
         return maps + fields.to(maps.device) @ weight.T
 
 
+def close_to_noise(network: nn.Module) -> None:
+    """Take out the places where noise would enter a part of a network."""
+    for module in list(network.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, Modulation):
+                setattr(module, name, nn.Identity())
+
+
 class Noise(nn.Module):
     """The source of noise for every place in a network. The network's own weights and names stay as they are."""
 

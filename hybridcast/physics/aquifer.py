@@ -7,7 +7,7 @@ responses to the recharge, which flattens above the level at which drains or the
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcast.physics.hbv import DRIEST, FLUX, SLEET_DEGREES
+from hybridcast.physics.hbv import DRIEST, FLUX, SLEET_DEGREES, SNOW, SOIL
 from hybridcast.physics.process import PRECIPITATION, TEMPERATURE, Forcing, Output, Parameter, Process, State, Values
 
 GAIN = "day mm-1"
@@ -21,6 +21,7 @@ class Aquifer(Process):
     """A daily model of the head. Levels and gains are in standard deviations of the well's own record."""
 
     step_seconds = 86_400
+    memory_steps = 0
     forcings = {
         "precipitation": PRECIPITATION,
         "temperature": TEMPERATURE,
@@ -48,8 +49,8 @@ class Aquifer(Process):
         "correction": Parameter(0.0, -4.0, 4.0, "1", "what else moves the head, such as a river or pumping"),
     }
     states = {
-        "snow": State("mm", long_name="water in the snowpack"),
-        "soil": State("mm", 100.0, long_name="soil moisture"),
+        "snow": SNOW,
+        "soil": SOIL,
         "fast": State(FLUX, USUAL_RECHARGE, long_name="fast response to recharge"),
         "medium": State(FLUX, USUAL_RECHARGE, long_name="medium response to recharge"),
         "slow": State(FLUX, USUAL_RECHARGE, long_name="slow response to recharge"),

@@ -14,6 +14,10 @@ ROUTING_DAYS = 12
 LATENT_HEAT = 2.45  # MJ kg-1
 SOLAR_CONSTANT = 118.08  # MJ m-2 day-1
 DRIEST = 1e-5  # The soil's least wetness in the recharge curve, since the slope of a power is infinite at 0.
+SNOW = State(
+    "mm", long_name="frozen water in the snowpack", substance="water", aliases=("swe", "snow_water_equivalent")
+)
+SOIL = State("mm", 100.0, long_name="soil moisture", substance="water", aliases=("soil_moisture", "sm"))
 
 
 def extraterrestrial_radiation(latitude: Tensor, time_of_year: Tensor) -> Tensor:
@@ -36,6 +40,7 @@ class HBV(Process):
     """A daily water balance: precipitation = evapotranspiration + discharge + the change of the six stores."""
 
     step_seconds = 86_400
+    memory_steps = ROUTING_DAYS - 1
     forcings = {"precipitation": PRECIPITATION, "temperature": TEMPERATURE, "latitude": LATITUDE}
     parameters = {
         "tt": Parameter(0.0, -3.0, 3.0, "degC", "threshold temperature of snow and melt"),
@@ -55,9 +60,9 @@ class HBV(Process):
         "routing_time": Parameter(1.3, 0.2, 6.0, "day", "mean of the gamma unit hydrograph"),
     }
     states = {
-        "snow": State("mm", long_name="frozen water in the snowpack"),
+        "snow": SNOW,
         "snow_water": State("mm", long_name="liquid water in the snowpack"),
-        "soil": State("mm", 100.0, long_name="soil moisture"),
+        "soil": SOIL,
         "upper_store": State("mm", long_name="upper groundwater store"),
         "lower_store": State("mm", 10.0, long_name="lower groundwater store"),
     }
@@ -67,7 +72,7 @@ class HBV(Process):
         ),
         "evapotranspiration": Output(FLUX, long_name="actual evapotranspiration", substance="water"),
         "potential_evapotranspiration": Output(FLUX, long_name="potential evapotranspiration", substance="water"),
-        "channel_store": Output("mm", long_name="runoff on its way to the outlet"),
+        "channel_store": Output("mm", long_name="runoff on its way to the outlet", is_store=True),
     }
 
     def before(

@@ -4,7 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -57,7 +57,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class State(Quantity):
+    """A store that `step` carries on. One that is observed may be a target, under its name or one of its `aliases`."""
+
     initial: float = 0.0
+    _: KW_ONLY
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,12 +69,32 @@ class Output(Quantity):
     """A result of a process model.
 
     The equations give a `standardised` target as deviations from its mean, both of the site's own training record. That
-    suits a quantity such as a head, whose datum has nothing to do with the process.
+    suits a quantity such as a head, whose datum has nothing to do with the process. An output that `is_store` belongs
+    to the balance as the states do, so a forecast also reports its value at the start.
     """
 
     _: KW_ONLY
     aliases: tuple[str, ...] = ()
     standardised: bool = False
+    is_store: bool = False
+
+
+class Restart(NamedTuple):
+    """The (batch,) `states` with which a run takes up its series at `step`.
+
+    `earlier` holds (batch, step) results of the steps before, for `after` to look back on.
+    """
+
+    step: int
+    states: Values
+    earlier: Values
+
+
+class Run(NamedTuple):
+    """The (batch, time) outputs and states of a process model, and all that its `step` returned on the way."""
+
+    results: Values
+    stepped: Values
 
 
 def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Values:
@@ -95,6 +119,8 @@ class Process:
     outputs: Mapping[str, Output] = {}
     # The time step that the equations assume, if they do.
     step_seconds: int | None = None
+    # How many steps `before` and `after` look back in all. None allows for a whole warm-up, which slows forecasts.
+    memory_steps: int | None = None
 
     before: Callable[..., Values]
     step: Callable[..., Values]
@@ -104,25 +130,37 @@ class Process:
 
     def __call__(self, given: Mapping[str, Tensor]) -> Values:
         """Simulate the states and outputs from the forcings and parameters. All are (batch, time)."""
+        return self.run_from(None, given).results
+
+    def run_from(self, restart: Restart | None, given: Mapping[str, Tensor]) -> Run:
+        """Simulate from the restart, or else from the first step and the states' initial values."""
         values = dict(given)
         like = next(iter(values.values()))
         if hasattr(self, "before"):
             values |= self.before(**arguments(self.before, values))
-        initial = {name: like.new_full((len(like),), state.initial) for name, state in self.states.items()}
+        declared = {name: like.new_full((len(like),), state.initial) for name, state in self.states.items()}
+        first, initial, earlier = restart or Restart(0, declared, {})
         inputs = arguments(self.step, values | initial)
         if unused := initial.keys() - inputs.keys():
             raise ValueError(f"step() must take the state {min(unused)}")
-        series = {name: value.expand_as(like) for name, value in inputs.items() if name not in initial}
+        series = {name: value.expand_as(like)[:, first:] for name, value in inputs.items() if name not in initial}
         step = self._checked_step
-        values |= self._integrate(step, series, initial) if initial else step(**series)
+        stepped = self._integrate(step, series, initial) if initial else step(**series)
+        for name, result in stepped.items() if first else ():
+            result = result.expand_as(like[:, first:])
+            stepped[name] = torch.cat([earlier.get(name, result[:, :1]).expand(-1, first), result], dim=1)
+        values |= stepped
         if hasattr(self, "after"):
             values |= self.after(**arguments(self.after, values))
         if missing := self.outputs.keys() - values.keys():
             raise ValueError(f"no method returns the output {min(missing)}")
-        return {name: torch.broadcast_to(values[name], like.shape) for name in (*self.outputs, *self.states)}
+        results = {name: torch.broadcast_to(values[name], like.shape) for name in (*self.outputs, *self.states)}
+        return Run(results, stepped)
 
     def _integrate(self, step: Step, series: Values, initial: Values) -> Values:
         """Step through time with the adjoint's gradient or, where that would be wrong, with autograd's."""
+        if any(state.requires_grad for state in initial.values()):  # The adjoint stops short of the first states.
+            return integrate_plainly(step, series, initial)
         if self._elementwise is None:
             if not suits_adjoint(step, series, initial):
                 self._elementwise = False

@@ -49,6 +49,7 @@ TASKS: tuple[type[Task], ...] = (
     tasks.TranslationTask,
     RivalTask,
     BlendTask,
+    tasks.HybridForecastTask,
     tasks.HybridTask,
     MapPostProcessingTask,
     SequencePostProcessingTask,

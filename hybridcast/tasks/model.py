@@ -81,7 +81,7 @@ class Model:
 
     @property
     def has_states(self) -> bool:
-        """Whether a simulation runs on through the whole record, as a process model's stores do."""
+        """Whether it runs on through the whole record, as a process model's stores do."""
         return False
 
     def predict(self, batch: Batch) -> Prediction:
@@ -111,5 +111,5 @@ class Model:
         """Get ready to run on a store's data, or refuse it, as a process model does a forcing in the wrong unit."""
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
-        """Return the windows in which to predict the steps of `windows`. With states, they are joined without seams."""
-        return unbroken_windows(index, windows) if self.has_states else windows
+        """Return the windows in which to predict the steps of `windows`. A simulation's states join them."""
+        return unbroken_windows(index, windows) if self.has_states and not windows.spec.horizon else windows

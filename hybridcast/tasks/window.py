@@ -147,9 +147,9 @@ class WindowTask(Task, Model):
     def realizations(self, batch: Batch) -> Tensor:
         """Return the (realization, batch, time, channel, *space) targets and diagnostics, in the files' units."""
         if self.ensemble is None:
-            return batch_first(self.with_diagnostics(batch))[None]
+            return batch_first(self(batch))[None]
         noise = self.ensemble.seeded_noise(self.noise_steps(batch), batch.coordinates.noise_keys)
-        return torch.stack(self.ensemble.run_members(lambda: batch_first(self.with_diagnostics(batch)), noise))
+        return torch.stack(self.ensemble.run_members(lambda: batch_first(self(batch)), noise))
 
     @torch.no_grad()
     @without_tf32()
@@ -167,6 +167,11 @@ class WindowTask(Task, Model):
     def training_horizon(self) -> int:
         """The number of future steps in a training window."""
         return self.info.window.future
+
+    @property
+    def starts_per_window(self) -> int:
+        """The number of forecasts that the loss takes from one window."""
+        return 1
 
     def build_loss(self, units: list[float]) -> Loss:
         """Build the loss for scaled targets that are then divided by `units`."""
@@ -187,7 +192,3 @@ class WindowTask(Task, Model):
     def forward(self, batch: Batch) -> Tensor:
         """Return the targets in the files' units, laid out like the batch's `truth`."""
         return batch_first(self.targets.inverse(self.predict_scaled(batch)))
-
-    def with_diagnostics(self, batch: Batch) -> Tensor:
-        """Return the targets as `forward` does, with the `diagnostics` as further channels."""
-        return self(batch)

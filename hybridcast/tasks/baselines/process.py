@@ -34,8 +34,7 @@ class ProcessAlone(WindowBaseline):
     def predict(self, batch: Batch) -> Prediction:
         hybrid = self.tasks[0]
         assert isinstance(hybrid, HybridTask)
-        (values,), _ = hybrid.simulate(hybrid.on_device(batch), ("process",))
-        return Prediction(hybrid.bindings.targets(values).cpu())
+        return Prediction(hybrid.process_alone(hybrid.on_device(batch)).cpu())
 
 
 class ProcessBySite(RivalBaseline):

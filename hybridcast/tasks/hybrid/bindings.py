@@ -34,13 +34,13 @@ class Bindings:
                 f"physics={physics.kind} needs steps of {process.step_seconds} s, and the data's are "
                 f"{info.time_axis.span()}. Coarsen finer data with data.step={process.step_seconds}s."
             )
-        declared: dict[str, Quantity] = {**process.forcings, **process.outputs}
+        declared: dict[str, Quantity] = {**process.forcings, **process.outputs, **process.states}
         self.conversions = {
             (name, variable): self._conversion(name, variable, declared[name])
             for name, variables in self.variables.items()
             for variable in variables
         }
-        outputs = {self.variables[name][0]: name for name in process.outputs if name in self.variables}
+        outputs = {found[0]: name for name, found in self.variables.items() if name not in process.forcings}
         self.scored = [outputs[target] for target in info.roles.targets]
 
     def _unit(self, name: str, variable: str) -> str:
@@ -110,7 +110,7 @@ class Bindings:
         """Give the standardised outputs the mean and deviation of each sample's site, or typical ones at a new site."""
         results, info = dict(results), self.info
         for channel, (name, target) in enumerate(zip(self.scored, info.roles.targets, strict=True)):
-            if self.process.outputs[name].standardised:
+            if name in self.process.outputs and self.process.outputs[name].standardised:
                 spreads = info.site_spreads[:, channel]
                 deviations = np.append(spreads, np.median(spreads)) * info.statistics[target].std
                 mean, deviation = (

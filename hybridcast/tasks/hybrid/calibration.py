@@ -4,6 +4,7 @@ Shapes: r starts, s sites, p learned parameters.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,11 +17,17 @@ from hybridcast.core.settings import PROCESS_BY_SITE, OptimizerSettings, Setting
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.splits import training_windows
+from hybridcast.data.store import Index
 from hybridcast.data.windows import Simulation, Windows
+from hybridcast.physics.process import Values
+from hybridcast.tasks.hybrid.assimilation import latest_error
 from hybridcast.tasks.hybrid.bindings import Bindings
+from hybridcast.tasks.hybrid.open_loop import OpenLoop
 from hybridcast.tasks.hybrid.parameters import bounded, logit_of_default
 from hybridcast.tasks.hybrid.plan import new_process
 from hybridcast.tasks.hybrid.simulation import simulate
+from hybridcast.tasks.hybrid.spans import Spans
 from hybridcast.tasks.optimizers import lr_factor
 from hybridcast.tasks.rivals.base import Arrays, Rival
 
@@ -31,11 +38,13 @@ GROUP_STEPS = 2**19
 ALL_STARTS_STEPS, MOST_STARTS = 2**17, 4
 # A site's errors are divided by its deviation, or by this share of the deviation of all sites if that is more.
 LEAST_SPREAD = 1e-3
+# The decay of errors is the best of these, at up to so many leads across the horizon.
+DECAYS, DECAY_LEADS = torch.cat([torch.arange(0, 0.9, 0.05), 1 - torch.logspace(-1, -3, 9)]), 8
 
 
-def whole_records(windows: Windows) -> Windows:
+def whole_records(index: Index, windows: Windows) -> Windows:
     """Join each run of windows that slide on by one step into a single window, with the warm-up of its first."""
-    apart = np.flatnonzero(np.diff(windows.first) != 1)
+    apart = np.flatnonzero((np.diff(windows.first) != 1) | ~index.continues[windows.first[1:]])
     firsts, end = windows[np.r_[0, apart + 1]], windows.end[np.r_[apart, -1]]
     return Windows(Simulation(windows.spec.past, int((end - firsts.begin).max())), firsts.first, firsts.begin, end)
 
@@ -44,6 +53,8 @@ class SiteCalibration(Rival):
     """Each site's parameters maximise its NSE on the training split, by Adam on its whole record.
 
     Sites share a batch and nothing else. Its arrays are the (s, p) `logits` and the sites that are `calibrated`.
+    As in most forecasting services, a forecast is updated with the latest error, which fades by a factor at each
+    step. That is the (s, target) `error_decay`.
     """
 
     name = PROCESS_BY_SITE
@@ -52,6 +63,7 @@ class SiteCalibration(Rival):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         self.bindings = Bindings(new_process(settings.physics), info, settings.physics, settings.data)
+        self.spans = Spans.of(info.window, settings.data, self.bindings.process)
         chosen = settings.physics.parameters
         self.learned = {name: chosen[name] for name in sorted(chosen) if chosen[name].kind != "fixed"}
         self.fixed = {name: torch.tensor(each.default) for name, each in chosen.items() if each.kind == "fixed"}
@@ -61,19 +73,30 @@ class SiteCalibration(Rival):
         return not info.domain.dims
 
     def fit(self, train: Batches, val: Batches) -> Arrays:
-        records = whole_records(train.windows)
-        site_of = train.site_positions[train.store.index.site_of[records.first]]
+        index, windows = train.store.index, train.windows
+        if self.info.window.horizon:  # It is calibrated as a simulation, which needs only the warm-up before it.
+            spec = Simulation(self.spans.warmup, self.info.window.past - self.spans.warmup)
+            windows = training_windows(index, self.info.segments, spec)
+            windows = windows[np.isin(index.site_of[windows.first], index.site_of[train.windows.first])]
+        records = whole_records(index, windows)
+        site_of = train.site_positions[index.site_of[records.first]]
         sites = np.unique(site_of)
         if {segment.site for segment in self.info.segments_of("test")}.isdisjoint(self.info.sites[k] for k in sites):
             raise UserError("It needs a site's own observations, and training has none of the sites that are tested.")
         batches = Batches(train.store, records, self.info.sites)
         groups = np.array_split(sites, min(len(sites), math.ceil(len(records) * records.spec.length / GROUP_STEPS)))
+        fitted: dict[str, list[np.ndarray]] = defaultdict(list)
         with progress_bar() as bar:
-            chosen = bar.track(groups, description="Calibrating each site")
-            fitted = np.vstack([self._calibrate(batches[np.flatnonzero(np.isin(site_of, each))]) for each in chosen])
-        logits = np.tile(np.median(fitted, axis=0), (len(self.info.sites), 1))
-        logits[sites] = fitted
-        return {"logits": logits, "calibrated": np.isin(np.arange(len(logits)), sites)}
+            for group in bar.track(groups, description="Calibrating each site"):
+                batch = batches[np.flatnonzero(np.isin(site_of, group))]
+                fitted["logits"].append(logits := self._calibrate(batch))
+                if self.info.window.horizon:
+                    fitted["error_decay"].append(self._error_decay(batch, torch.from_numpy(logits)))
+        arrays = {"calibrated": np.isin(np.arange(len(self.info.sites)), sites)}
+        for name, parts in fitted.items():
+            arrays[name] = np.tile(np.median(np.vstack(parts), axis=0), (len(self.info.sites), 1))
+            arrays[name][sites] = np.vstack(parts)
+        return arrays
 
     @torch.enable_grad()
     def _calibrate(self, batch: Batch) -> np.ndarray:
@@ -89,7 +112,7 @@ class SiteCalibration(Rival):
         steps = min(STEPS, limit) if (limit := self.settings.trainer.get("max_steps") or 0) > 0 else STEPS
         tried, errors = [], []
         for step in range(steps):
-            error = self._errors(batch, logits)
+            error = self._squared_errors(batch, logits)
             tried.append(logits.detach().clone())
             errors.append(error.detach())
             # In a dry basin the first gradients are so large that Adam would hardly move once they have passed.
@@ -98,31 +121,61 @@ class SiteCalibration(Rival):
             optimizer.step()
         return torch.cat(tried)[torch.cat(errors).argmin(0), torch.arange(sites)].numpy()
 
-    def _errors(self, batch: Batch, logits: Tensor) -> Tensor:
-        """Return the (r, s) sums of squared errors, in units of each site's deviation, for (r, s, p) logits."""
+    def _error_decay(self, batch: Batch, logits: Tensor) -> np.ndarray:
+        """Return the (s, target) factor by which the latest error best foretells those over the horizon."""
         _, position = batch.site.unique(return_inverse=True)
-        simulated, gaps = self._simulate(batch, logits[:, position])
+        errors = self._errors(batch, logits[None])[0]
+        latest, age = latest_error(errors)
+        latest = latest * (age < self.spans.lookback)
+        squares = errors.new_zeros(len(DECAYS), len(logits), errors.shape[2])
+        for lead in np.unique(np.linspace(1, self.info.window.horizon, DECAY_LEADS).round().astype(int)).tolist():
+            for total, decay in zip(squares, DECAYS, strict=True):
+                left = errors[:, lead:] - latest[:, :-lead] * decay ** (age[:, :-lead] + lead)
+                total.index_add_(0, position, left.square().nansum(1))
+        return DECAYS[squares.argmin(0)].numpy()
+
+    def _squared_errors(self, batch: Batch, logits: Tensor) -> Tensor:
+        """Return the (r, s) sums of squared errors, for (r, s, p) logits."""
+        _, position = batch.site.unique(return_inverse=True)
+        errors = self._errors(batch, logits)
+        squares = errors.masked_fill(errors.isnan(), 0).square().sum(dim=(2, 3))
+        return logits.new_zeros(logits.shape[:2]).index_add(1, position, squares)
+
+    def _errors(self, batch: Batch, logits: Tensor) -> Tensor:
+        """Return the (r, batch, time, target) errors in units of each site's deviation, or NaN where none is scored."""
+        _, position = batch.site.unique(return_inverse=True)
+        results, gaps = simulate(self.bindings, batch, [self._parameters(each) for each in logits[:, position]])
         truth = self.targets(batch_first(batch.truth)).masked_fill(gaps[..., None], torch.nan)
         spreads = torch.from_numpy(self.info.site_spreads)[batch.site, None].clamp_min(LEAST_SPREAD)
-        errors = (torch.stack([self.targets(each) for each in simulated]) - truth).masked_fill(truth.isnan(), 0)
-        return logits.new_zeros(logits.shape[:2]).index_add(1, position, (errors / spreads).square().sum(dim=(2, 3)))
+        return (torch.stack([self.targets(self.bindings.targets(each)) for each in results]) - truth) / spreads
 
-    def _simulate(self, batch: Batch, logits: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Return (batch, time, target) values for each of the (r, batch, p) logits, and the steps without a forcing."""
-        sets = [
-            self.fixed | {name: bounded(start[:, [k]], each) for k, (name, each) in enumerate(self.learned.items())}
-            for start in logits
-        ]
-        results, gaps = simulate(self.bindings, batch, sets)
-        return [self.bindings.targets(each) for each in results], gaps
+    def _parameters(self, logits: Tensor) -> Values:
+        """Return the (batch, 1) parameters of (batch, p) logits."""
+        return self.fixed | {name: bounded(logits[:, [k]], each) for k, (name, each) in enumerate(self.learned.items())}
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().load(arrays)
-        logits = self.require("logits", (len(self.info.sites), len(self.learned)))
         calibrated = self.require("calibrated", (len(self.info.sites),), np.bool_)
-        # The last row is for a site that training lacks.
-        self.logits = torch.from_numpy(np.vstack([logits, np.median(logits[calibrated], axis=0)]))
         self.sites = {site for site, is_calibrated in zip(self.info.sites, calibrated, strict=True) if is_calibrated}
 
+        def by_site(name: str, columns: int) -> Tensor:
+            """Add a last row, for a site that training lacks."""
+            values = self.require(name, (len(self.info.sites), columns))
+            return torch.from_numpy(np.vstack([values, np.median(values[calibrated], axis=0)]))
+
+        self.logits = by_site("logits", len(self.learned))
+        if self.info.window.horizon:
+            self.error_decay = by_site("error_decay", len(self.info.roles.targets))
+
     def realizations(self, batch: Batch) -> Tensor:
-        return torch.stack(self._simulate(batch, self.logits[None, batch.site])[0])
+        if not self.info.window.horizon:
+            (values,), _ = simulate(self.bindings, batch, [self._parameters(self.logits[batch.site])])
+            return self.bindings.targets(values)[None]
+        open_loop = OpenLoop(self.bindings, self.spans, lambda _, site, __: self._parameters(self.logits[site]), self)
+        starts = open_loop.starts(batch)
+        forecast, simulated = self.bindings.targets(open_loop.ahead(starts))[:, 1:], starts.recent.targets
+        observed = starts.series[:, : simulated.shape[1], : simulated.shape[2]]
+        latest, age = (each[:, -1:] for each in latest_error(self.targets(observed) - self.targets(simulated)))
+        leads = torch.arange(1, 1 + forecast.shape[1])[:, None]
+        update = latest * self.error_decay[batch.site, None] ** (age + leads)
+        return self.targets.inverse(self.targets(forecast) + update)[None]

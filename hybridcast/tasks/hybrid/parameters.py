@@ -19,11 +19,14 @@ from hybridcast.core.terminal import print_table
 from hybridcast.core.writing import write_csv
 from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.windows import Simulation
 from hybridcast.layers.embeddings import trailing_means
 from hybridcast.models.layouts import SeriesLayout
+from hybridcast.models.series import MLP, first_copy
 from hybridcast.physics.process import CALENDAR, Process, Values
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.plan import SITE, split_predictor
+from hybridcast.tasks.hybrid.simulation import last_steps
 from hybridcast.tasks.networks import NetworkFactory
 
 log = logging.getLogger(__name__)
@@ -74,11 +77,16 @@ class Group(nn.Module):
     offsets: Tensor
 
     def __init__(
-        self, members: dict[str, ParameterSettings], components: int, info: DatasetInfo, model: ModelSettings
+        self,
+        members: dict[str, ParameterSettings],
+        components: int,
+        info: DatasetInfo,
+        model: ModelSettings,
+        window: Simulation,
     ) -> None:
         super().__init__()
         self.register_buffer("offsets", component_offsets(len(members), components), persistent=components > 1)
-        self.members, self.window = members, info.window
+        self.members, self.window = members, window
         roles, first = info.roles, next(iter(members.values()))
         self.per_site, self.lr = first.kind == "site", first.lr
         predictors = [split_predictor(each, roles.names) for each in first.predictors or ()]
@@ -102,8 +110,21 @@ class Group(nn.Module):
         factory = NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(model)
         self.network = factory.build(layout)
 
-    def forward(self, raw: Values, identity: Tensor) -> Values:
-        """Predict each parameter as (component, batch, time), from (batch, time) variables. A site's has one step."""
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether the network sees each step's predictors alone, so that its window doesn't matter."""
+        network = first_copy(self.network)
+        if self.per_site or not isinstance(network, MLP):
+            return self.per_site
+        return network.framing.patch == 1 and not network.framing.averages and not network.framing.stem
+
+    def forward(self, raw: Values, identity: Tensor, last: int | None = None) -> Values:
+        """Predict each parameter as (component, batch, time), from (batch, time) variables. A site's has one step.
+
+        If only the `last` steps are wanted, the network is spared those that they don't depend on.
+        """
+        if last and self.is_stepwise:
+            raw = last_steps(raw, last + max((steps for _, steps in self.varying), default=0))
         statics = [identity.float() if self.identifies else identity[..., :0].float()]
         if self.static:
             statics.append(self.static_scaler.features(torch.stack([raw[name][:, :1] for name in self.static], dim=2)))
@@ -116,7 +137,12 @@ class Group(nn.Module):
             features += [(2 * torch.pi * raw[name]).sin(), (2 * torch.pi * raw[name]).cos()]
         series = torch.stack(features or [torch.zeros_like(raw[CALENDAR[0]])], dim=2)
         static = torch.cat(statics, dim=2)
-        logits = self._run(series[:, :1], static) if self.per_site else self._run_in_windows(series, static)
+        if self.per_site:
+            logits = self._run(series[:, :1], static)
+        elif last and self.is_stepwise:
+            logits = self._run(series[:, -last:], static)
+        else:
+            logits = self._run_in_windows(series, static)[:, -(last or 0) :]
         logits = rearrange(logits.float(), "b t (p c) -> p c b t", p=len(self.members)).contiguous()
         return {
             name: bounded(logit + (offsets + logit_of_default(member))[:, None, None], member)
@@ -141,7 +167,9 @@ class Group(nn.Module):
 class Parameters(nn.Module):
     """A process model's parameters, and a second set for the `baseline`, in which every learned one is global."""
 
-    def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings) -> None:
+    def __init__(
+        self, process: Process, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings, window: Simulation
+    ) -> None:
         super().__init__()
         self.declared = process.parameters
         self.chosen: dict[str, Any] = physics.parameters
@@ -149,7 +177,7 @@ class Parameters(nn.Module):
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        groups = nn.ModuleList(Group(members, physics.components, info, model) for members in grouped.values())
+        groups = nn.ModuleList(Group(members, physics.components, info, model, window) for members in grouped.values())
         self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]
@@ -165,8 +193,9 @@ class Parameters(nn.Module):
         fixed = {name: each.default for name, each in self.chosen.items() if each.kind == "fixed"}
         return learned | {name: self.baseline[0].new_tensor(value) for name, value in fixed.items()}
 
-    def forward(self, raw: Values, identity: Tensor) -> Values:
-        return self.constants() | {name: value for group in self.groups for name, value in group(raw, identity).items()}
+    def forward(self, raw: Values, identity: Tensor, last: int | None = None) -> Values:
+        predicted = {name: value for group in self.groups for name, value in group(raw, identity, last).items()}
+        return self.constants() | predicted
 
     def global_table(self) -> pd.DataFrame:
         values = self.constants()

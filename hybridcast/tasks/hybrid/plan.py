@@ -62,14 +62,14 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
     `in_files` gives the names of the data's variables. It is asked only for what the `data.*` keys don't name.
     """
     physics, process = settings.physics, new_process(settings.physics)
-    if settings.data.horizon:
+    if settings.data.horizon and settings.data.diagnostics:
         raise UserError(
-            f"data.horizon={settings.data.horizon}: a hybrid model simulates each step from its forcings, so set "
-            "data.horizon=0. To forecast with it, give predict the forecast weather."
+            "A hybrid model learns from the past of all that it predicts. Move data.diagnostics to targets."
         )
+    bindable = [*process.forcings, *process.outputs, *process.states]
     _refuse_unknown("physics.weights", physics.weights, process.forcings)
-    _refuse_unknown("physics.variables", physics.variables, [*process.forcings, *process.outputs])
-    _refuse_unknown("physics.units", physics.units, [*process.forcings, *process.outputs])
+    _refuse_unknown("physics.variables", physics.variables, bindable)
+    _refuse_unknown("physics.units", physics.units, bindable)
     variables = _bind_outputs(physics, process, settings.data.targets, in_files)
     data = _including(settings.data, "targets", [name for (name,) in variables.values()])
     for name, forcing in process.forcings.items():
@@ -80,11 +80,19 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
     physics = physics.model_copy(update={"variables": {name: by_product(each) for name, each in variables.items()}})
     parameters = _parameters(physics, data, by_product)
     known = [*data.targets, *data.inputs, *data.forcings, *data.statics]
+    needed = {each for name in process.forcings for each in physics.variables[name]}
     for parameter in parameters.values():
         used = [split_predictor(predictor, known)[0] for predictor in parameter.predictors or ()]
         if leaked := set(used) & set(data.targets):
             raise UserError(f"{listing(leaked)} is a target, so it can't be a predictor: it would show the answer.")
-        data = _including(data, "statics" if parameter.kind == "site" else "inputs", set(used) - set(BUILT_IN))
+        role = "statics" if parameter.kind == "site" else "forcings" if data.horizon else "inputs"
+        data = _including(data, role, set(used) - set(BUILT_IN))
+        needed |= set(used)
+    if data.horizon and (unknown := sorted(needed & set(data.inputs))):
+        raise UserError(
+            f"The process model or its parameters need {listing(unknown)} over the horizon, and data.inputs are known "
+            "only up to a forecast's start. Move that to data.forcings."
+        )
     physics = physics.model_copy(update={"parameters": parameters, "predictors": None})
     _warn_of_confounding(physics, process)
     return settings.model_copy(update={"physics": physics, "data": data})
@@ -161,15 +169,19 @@ def _built_in_aliases(name: str) -> tuple[Any, ...]:
 def _bind_outputs(
     physics: PhysicsSettings, process: Process, targets: list[str], in_files: Callable[[], list[str]]
 ) -> dict[str, list[str]]:
-    """Return the variable that each scored output stands for. With no `targets`, look for them in the files."""
+    """Return the variable that each scored output or state stands for. With no `targets`, look in the files."""
     among = targets or ([] if physics.variables.keys() >= process.outputs.keys() else in_files())
     variables = {
         name: found
         for name, output in process.outputs.items()
         if (found := physics.variables.get(name) or _find(name, output.aliases, among))
     }
-    # The built-in aliases only bind what is still wanting, or a diagnostic could become a target unasked.
-    wanting = set(targets).difference(*variables.values()) if variables else set(among)
+    # States and the built-in aliases only bind what is still wanting, or something could become a target unasked.
+    for name, state in process.states.items():
+        unbound = [target for target in targets if [target] not in (*variables.values(), *physics.variables.values())]
+        if found := physics.variables.get(name) or _find(name, state.aliases, unbound):
+            variables[name] = found
+    wanting = set(targets if variables.keys() & process.outputs.keys() else among).difference(*variables.values())
     for name in process.outputs:
         if name not in variables and (found := _find(name, _built_in_aliases(name), wanting)):
             variables[name] = found
@@ -183,7 +195,7 @@ def _bind_outputs(
         target, named = (unbound[0], f"the target {unbound[0]}") if unbound else ("VARIABLE", "the target")
         output = next((name for name in process.outputs if name not in variables), "OUTPUT")
         raise UserError(
-            f"No output of physics={physics.kind} ({listing(process.outputs)}) is named like {named}. "
+            f"No output of physics={physics.kind} ({listing(process.outputs)}), and no state, is named like {named}. "
             f"Join them, as in physics.variables.{output}={target}, or change data.targets."
         )
     return variables
@@ -241,7 +253,8 @@ def _predictors(
                 f"Give it statics, or set physics.parameters.{name}.kind=neural."
             )
         return named or statics + site or [SITE]
-    series = [each for each in data.inputs + data.forcings if each not in driving]
+    known_ahead = data.forcings if data.horizon else data.inputs + data.forcings
+    series = [each for each in known_ahead if each not in driving]
     season = ["time_of_year"] if data.calendar else []  # The time of day would mimic the forcings.
     if not (predictors := named or series + statics + season + site):
         raise UserError(f"Nothing is left to predict {name} from. Name some variables in physics.predictors.")

@@ -4,58 +4,89 @@ from contextlib import suppress
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.roles import Roles
-from hybridcast.physics.process import CALENDAR, Process, Values, arguments
+from hybridcast.physics.process import CALENDAR, Process, Restart, Run, Values, arguments
 from hybridcast.tasks.hybrid.bindings import Bindings
 
 
-def variables_of(batch: Batch, roles: Roles) -> Values:
-    """Return each variable but the targets by its name, as (batch, time) over the whole window."""
-    series = torch.cat([batch_first(batch.past), batch_first(batch.future)], dim=1)
-    statics = batch_first(batch.statics).expand(-1, series.shape[1], -1)
-    return dict(zip(roles.names[len(roles.targets) :], [*series.unbind(2), *statics.unbind(2)], strict=True))
+def series_of(batch: Batch, steps: int | None = None) -> Tensor:
+    """Return the (batch, time, variable) values of the window's last `steps`, or of all. What is hidden is NaN."""
+    past, future = batch_first(batch.past), batch_first(batch.future)
+    past = past[:, max(0, past.shape[1] + future.shape[1] - steps) :] if steps else past
+    return torch.cat([past, F.pad(future, (past.shape[2] - future.shape[2], 0), value=torch.nan)], dim=1)
 
 
-def calendar_of(batch: Batch) -> Values:
-    return dict(zip(CALENDAR, batch.phases.unbind(2), strict=True))
+def variables_of(batch: Batch, roles: Roles, steps: int | None = None) -> Values:
+    """Return each variable but the targets, and the calendar, as (batch, time) over the window or its last `steps`."""
+    series = series_of(batch, steps)
+    drivers, length = series[:, :, series.shape[2] - len(roles.drivers) :], series.shape[1]
+    statics = batch_first(batch.statics).expand(-1, length, -1)
+    values = [*drivers.unbind(2), *statics.unbind(2), *batch.phases[:, -length:].unbind(2)]
+    return dict(zip((*roles.drivers, *roles.statics, *CALENDAR), values, strict=True))
 
 
-def simulate(bindings: Bindings, batch: Batch, sets: list[Values]) -> tuple[list[Values], Tensor]:
-    """Return every (batch, time) quantity after the warm-up for each set, and the steps that lack a forcing.
+def last_steps(values: Values, steps: int) -> Values:
+    """Keep the last steps of whatever varies in time."""
+    return {name: each[..., -steps:] if each.ndim else each for name, each in values.items()}
 
-    A set's parameters broadcast to (component, batch, time), and its quantities are the means over its components.
-    All sets run as one batch, since the time loop's cost is mostly its length.
+
+def process_inputs(bindings: Bindings, raw: Values, sets: list[Values]) -> tuple[Values, list[int], Tensor]:
+    """Return what the process model is given, each set's number of components, and the steps that lack a forcing.
+
+    A set's parameters broadcast to (component, batch, time). The components of all sets are laid end to end, as one
+    (component × batch, time) batch, since the time loop's cost is mostly its length.
     """
-    process, raw, past = bindings.process, variables_of(batch, bindings.info.roles), batch.past.shape[1]
     forcings, gaps = bindings.forcings(raw)
-    inputs = [forcings | bindings.mixed(raw, forcings, each) | calendar_of(batch) | each for each in sets]
+    calendar = {name: raw[name] for name in CALENDAR}
+    inputs = [forcings | bindings.mixed(raw, forcings, each) | calendar | each for each in sets]
     counts = [max(len(value) if value.ndim == 3 else 1 for value in each.values()) for each in sets]
-    samples, steps = batch.phases.shape[:2]
-    start = 0 if process.states or hasattr(process, "after") else past  # Only a memory needs the warm-up.
+    samples, steps = raw[CALENDAR[0]].shape
 
     def joined(name: str) -> Tensor:
-        """Lay the sets' components end to end. What is constant in time stays a single column in memory."""
+        """Join the sets. What is constant in time stays a single column in memory."""
         length = max(torch.atleast_1d(each[name]).shape[-1] for each in inputs)
         parts = [each[name].expand(count, samples, length) for each, count in zip(inputs, counts, strict=True)]
-        return torch.cat(parts).flatten(0, 1).expand(-1, steps)[:, start:]
+        return torch.cat(parts).flatten(0, 1).expand(-1, steps)
 
-    given = {name: joined(name) for name in (*forcings, *CALENDAR, *process.parameters)}
+    given = {name: joined(name) for name in (*forcings, *CALENDAR, *bindings.process.parameters)}
+    return given, counts, gaps.expand(samples, steps)
+
+
+def run_process(bindings: Bindings, given: Values, restart: Restart | None = None) -> Run:
+    """Run the process model in full precision. The run's results also hold what it was given."""
     try:
-        with torch.autocast(batch.phases.device.type, enabled=False):
-            outputs = process(given)
+        with torch.autocast(given[CALENDAR[0]].device.type, enabled=False):
+            run = bindings.process.run_from(restart, given)
     except ValueError as error:
         raise UserError(f"physics.kind={bindings.physics.kind}: {error}.") from error
-    watch_gradients(process, given, outputs)
-    results: list[Values] = [{} for _ in sets]
-    for name, values in (given | outputs).items():
-        by_set = values[:, past - start :].unflatten(0, (-1, samples)).split(counts)
-        for result, components in zip(results, by_set, strict=True):
+    watch_gradients(bindings.process, given, run.results)
+    return Run(given | run.results, run.stepped)
+
+
+def component_means(bindings: Bindings, values: Values, counts: list[int], site: Tensor) -> list[Values]:
+    """Average (component × batch, time) values over each set's components."""
+    means: list[Values] = [{} for _ in counts]
+    for name, each in values.items():
+        for result, components in zip(means, each.unflatten(0, (-1, len(site))).split(counts), strict=True):
             result[name] = components.mean(0) if len(components) > 1 else components[0]
-    return [bindings.at_sites(each, batch.site) for each in results], gaps.expand(samples, steps)[:, past:]
+    return [bindings.at_sites(each, site) for each in means]
+
+
+def simulate(
+    bindings: Bindings, batch: Batch, sets: list[Values], restart: Restart | None = None
+) -> tuple[list[Values], Tensor]:
+    """Return every (batch, time) quantity after the warm-up for each set, and the steps that lack a forcing."""
+    process, steps = bindings.process, batch.future.shape[1]
+    given, counts, gaps = process_inputs(bindings, variables_of(batch, bindings.info.roles), sets)
+    if not process.states and not hasattr(process, "after"):  # Only a memory needs the warm-up.
+        given = last_steps(given, steps)
+    results = last_steps(run_process(bindings, given, restart).results, steps)
+    return component_means(bindings, results, counts, batch.site), gaps[:, -steps:]
 
 
 def watch_gradients(process: Process, given: Values, results: Values) -> None:

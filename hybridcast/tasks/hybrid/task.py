@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,18 +13,21 @@ from hybridcast.core.settings import HYBRID, PenaltySettings, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore
-from hybridcast.physics.process import CALENDAR, Values, arguments
+from hybridcast.data.windows import Simulation
+from hybridcast.physics.process import CALENDAR, Restart, Values, arguments
 from hybridcast.tasks.hybrid.bindings import Bindings
+from hybridcast.tasks.hybrid.open_loop import restart_from
 from hybridcast.tasks.hybrid.parameters import Parameters
 from hybridcast.tasks.hybrid.plan import SITE, new_process
-from hybridcast.tasks.hybrid.simulation import calendar_of, simulate, variables_of
+from hybridcast.tasks.hybrid.simulation import simulate, variables_of
+from hybridcast.tasks.hybrid.spans import Spans
 from hybridcast.tasks.model import Diagnostic
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
 
 PENALTIES = {name: f"{__name__}:{name}" for name in ("change", "magnitude", "outside")}
 MAPS_REFUSED = "model=hybrid takes site series, and this data is maps. Use model=vit with this data."
-DIMENSIONS = {"neural": ("time", "site"), "site": ("site",), "global": (), "fixed": ()}
+T = TypeVar("T")
 
 
 def change(values: Tensor, settings: PenaltySettings) -> Tensor:
@@ -77,26 +80,37 @@ class HybridTask(WindowTask):
         chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, info, settings.physics, settings.data)
         self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
-        self.set_network(Parameters(process, info, settings.physics, settings.model))
+        self.spans = Spans.of(info.window, settings.data, process)
+        self.set_network(self.build_network())
         self.loss_function = self.build_loss([1.0] * len(info.roles.targets))
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
-        mixed = {name: process.forcings[name] for name in self.bindings.mixes}
-        self.diagnostics = {
-            name: Diagnostic(
-                DIMENSIONS[settings.physics.parameters[name].kind if name in process.parameters else "neural"],
-                {"long_name": each.long_name or name, "units": each.unit},
-            )
-            for group in (process.outputs, process.states, process.parameters, mixed)
-            for name, each in group.items()
-            if name not in self.bindings.scored
-        }
+        self.diagnostics = self.describe_diagnostics()
         if name := next((name for name in info.roles.targets if name in self.diagnostics), None):
             raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:
         return settings.model.kind == HYBRID
+
+    def build_network(self) -> Parameters:
+        window = Simulation(self.spans.warmup, self.info.window.length - self.spans.warmup)
+        return Parameters(self.process, self.info, self.settings.physics, self.settings.model, window)
+
+    def describe_diagnostics(self) -> dict[str, Diagnostic]:
+        """Describe the quantities that are written beside the targets."""
+        process, chosen = self.process, self.settings.physics.parameters
+        dimensions = {"neural": (*self.info.window.output_dims, "site"), "site": ("site",), "global": (), "fixed": ()}
+        mixed = {name: process.forcings[name] for name in self.bindings.mixes}
+        return {
+            name: Diagnostic(
+                dimensions[chosen[name].kind if name in process.parameters else "neural"],
+                {"long_name": each.long_name or name, "units": each.unit},
+            )
+            for group in (process.outputs, process.states, process.parameters, mixed)
+            for name, each in group.items()
+            if name not in self.bindings.scored
+        }
 
     def prepare(self, store: ArrayStore, training: bool) -> None:
         self.bindings.check(store, training)
@@ -106,29 +120,58 @@ class HybridTask(WindowTask):
         return bool(self.process.states)
 
     def missing_forcing(self, batch: Batch) -> Tensor:
-        _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles))
-        return gaps.expand(batch.phases.shape[:2])[:, batch.past.shape[1] :]
+        steps = batch.future.shape[1]
+        _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles, steps))
+        return gaps.expand(len(batch.site), steps)
 
-    def simulate(self, batch: Batch, variants: tuple[str, ...]) -> tuple[list[Values], Tensor]:
+    def parameters_of(self, raw: Values, site: Tensor, last: int | None = None) -> Values:
+        """Return the model's parameters for the (batch, time) variables, over all steps or the `last` ones."""
+        return self.network(raw, self.identity(site), last)
+
+    def simulate(
+        self, batch: Batch, variants: tuple[str, ...], restart: Restart | None = None
+    ) -> tuple[list[Values], Tensor]:
         """Return every (batch, time) quantity after the warm-up for each variant, and the steps that lack a forcing.
 
         The variants are `model` and the baseline `process`.
         """
-        predictors, identity = variables_of(batch, self.info.roles) | calendar_of(batch), self.identity(batch.site)
+        raw = variables_of(batch, self.info.roles)
         parameters = [
-            self.network(predictors, identity) if variant == "model" else self.network.constants(baseline=True)
+            self.parameters_of(raw, batch.site) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants
         ]
-        return simulate(self.bindings, batch, parameters)
+        return simulate(self.bindings, batch, parameters, restart)
+
+    def process_alone(self, batch: Batch) -> Tensor:
+        """Return the (batch, time, target) values of the baseline `process`."""
+        (values,), _ = self.simulate(batch, ("process",))
+        return self.bindings.targets(values)
 
     def forward(self, batch: Batch) -> Tensor:
         (values,), _ = self.simulate(batch, ("model",))
         return batch_first(self.targets.within_bounds(self.bindings.targets(values)))
 
-    def with_diagnostics(self, batch: Batch) -> Tensor:
-        (values,), _ = self.simulate(batch, ("model",))
-        details = [values[name][..., None] for name in self.diagnostics]
-        return batch_first(torch.cat([self.targets.within_bounds(self.bindings.targets(values)), *details], dim=2))
+    def each_member(self, batch: Batch, run: Callable[[Restart | None], T]) -> list[T]:
+        """Call `run` for each member of a simulation, with its noise and with any stores that were saved for it."""
+        records = batch.coordinates.records
+        saved = records.saved_for(batch.coordinates.windows) if records else None
+        members = range(self.settings.model.members)
+        restarts = (restart_from(saved, self.process, member, self.device) for member in members)
+        if self.ensemble is None:
+            return [run(next(restarts))]
+        keys = saved.noise_keys if saved else batch.coordinates.noise_keys
+        return self.ensemble.run_members(lambda: run(next(restarts)), self.ensemble.seeded_noise(1, keys))
+
+    def realizations(self, batch: Batch) -> Tensor:
+        def channels(restart: Restart | None) -> Tensor:
+            (values,), _ = self.simulate(batch, ("model",), restart)
+            return self.with_details(self.targets.within_bounds(self.bindings.targets(values)), values)
+
+        return torch.stack(self.each_member(batch, channels))
+
+    def with_details(self, targets: Tensor, values: Values) -> Tensor:
+        """Return the (batch, time, target) values, with the diagnostics among the `values` as further channels."""
+        return torch.cat([targets, *(values[name][..., None] for name in self.diagnostics)], dim=2)
 
     def loss(self, batch: Batch) -> Tensor:
         runs = self.sample_members(
