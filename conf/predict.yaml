@@ -8,4 +8,6 @@ defaults:
 output: null
 starts: last
 horizon: null
+states: null  # a file from save_states, which a hybrid model goes on from
+save_states: null  # the .nc file that it leaves its states in
 features: null  # encoder blocks, counted from 0, whose outputs are written too

@@ -76,12 +76,18 @@ def respiration() -> xr.Dataset:
     return data[["rain"]].assign(temperature=temperature, respiration=flux)
 
 
-def basins() -> xr.Dataset:
+def basins(steps: int = 40, start: str = "2001-01-01") -> xr.Dataset:
     """Sites with the forcings of HBV, and two measurements of rain."""
-    data = sites()
+    data = synthetic.sites(steps, start=start, ids=["007", "birch"])
     depths = {"flow": data["flow"], "rain": data["rain"], "radar": data["rain"] + abs(data["wind"])}
     water = xr.Dataset({name: each.assign_attrs(units="mm day-1") for name, each in depths.items()}, attrs=data.attrs)
-    return water.assign(temperature=respiration()["temperature"], latitude=("site", [40.0, 50.0]))
+    return water.assign(temperature=(4 * data["wind"]).assign_attrs(units="degC"), latitude=("site", [40.0, 50.0]))
+
+
+def snowy_basins() -> xr.Dataset:
+    """Basins whose snow is observed too."""
+    data = basins(90, "2000-12-20")
+    return data.assign(swe=(-data["temperature"]).clip(min=0).assign_attrs(units="mm"))
 
 
 def wells() -> xr.Dataset:
@@ -137,6 +143,12 @@ FIXTURES = {
         "model=hybrid physics=hbv_corrected model.network.kind=mlp model.network.width=8 data.targets=[flow] "
         "data.history=8 data.warmup=4 physics.components=2 physics.parameters.beta.kind=neural "
         "physics.weights.precipitation.kind=site physics.variables.precipitation=[rain,radar] rivals=[process_by_site]",
+    ),
+    "hybrid_forecast": (
+        snowy_basins,
+        "model=hybrid physics=hbv model.network.kind=mlp model.network.width=8 data.targets=[flow,swe] data.history=16 "
+        "data.warmup=11 data.horizon=2 data.inputs=[radar] physics.components=2 physics.parameters.beta.kind=neural "
+        "rivals=[process_by_site]",
     ),
     "aquifer": (
         wells,
@@ -202,7 +214,7 @@ def make(name: str) -> None:
             folder / "forecast.nc", format="NETCDF3_CLASSIC", engine="netcdf4"
         )
         return
-    data = data.isel(time=slice(52 if simulate is gauges else 12))
+    data = data.isel(time=slice({gauges: 52, snowy_basins: 26}.get(simulate, 12)))
     forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
     for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:
         dataset.to_netcdf(folder / file, format="NETCDF3_CLASSIC", engine="netcdf4")

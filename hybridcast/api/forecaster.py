@@ -23,6 +23,7 @@ from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
+from hybridcast.inference.continuation import File
 from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
@@ -96,11 +97,18 @@ class Forecaster(TrainedModel):
         starts: Starts = "last",
         horizon: int | None = None,
         features: Sequence[int] | None = None,
+        states: File = None,
+        save_states: File = None,
         options: Options = None,
     ) -> xr.Dataset:
-        """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`."""
-        with open_inputs(self, data, options) as inputs, inputs.prediction(starts, horizon, features) as forecast:
-            return forecast.compute()
+        """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`.
+
+        A hybrid model leaves its states in the file `save_states`. Given that as `states`, it needs only the new steps.
+        """
+        with open_inputs(self, data, options) as inputs:
+            inputs.carry_states(states, save_states)
+            with inputs.prediction(starts, horizon, features) as forecast:
+                return forecast.compute()
 
     def evaluate(
         self,

@@ -90,6 +90,8 @@ class Predict(CheckpointCommand):
     starts: str | list[str] = "last"
     horizon: int | None = None
     features: list[int] | None = None
+    states: str | None = None
+    save_states: str | None = None
 
     def run(self) -> None:
         from hybridcast.inference.output import check_output, contents, write_forecast
@@ -100,6 +102,9 @@ class Predict(CheckpointCommand):
             check_output(output, maps=inputs.gives_maps or self.features is not None)
             protect_inputs(output, inputs.paths)
             protect_others(output, inputs.task.settings.data)
+            if self.save_states and Path(self.save_states).expanduser().resolve() == output.resolve():
+                raise UserError(f"output and save_states both name {output}. Give each a file of its own.")
+            inputs.carry_states(self.states, self.save_states)
             with inputs.prediction(self.starts, self.horizon, self.features) as forecast:
                 write_forecast(forecast, output)
                 console().print(f"Wrote {output}: {contents(forecast)}")

@@ -51,10 +51,3 @@ class Records:
             spec = Simulation(0, int((end - first)[chosen].max()))
             windows = Windows(spec, first[chosen], first[chosen], end[chosen])
             yield windows, record[held] % size, (rows - first[record])[held]
-
-    def saved_for(self, windows: Windows) -> SavedStores | None:
-        """Return the saved stores, if there are any, with a row for each of these windows' sites."""
-        if self.saved is None:
-            return None
-        sites = self.store.index.site_of[windows.first]
-        return SavedStores(self.saved.step, self.saved.values[sites], self.saved.noise_keys[sites])

@@ -110,23 +110,24 @@ def _show(task: WindowTask, datasets: dict[str, xr.Dataset], cell: tuple[int, in
 
 
 def _parameters(task: HybridTask, store: ArrayStore, rows: np.ndarray) -> xr.Dataset:
-    """Return a hybrid's parameters over the `rows`: the values that `predict` gives, or an ensemble's mean."""
+    """Return a hybrid's parameters over the `rows`: `predict`'s at the first lead, or an ensemble's mean."""
     index, settings = store.index, task.settings.physics.parameters
     windows = task.info.window.scoring_windows(index, rows, index.present)
     sites, firsts = np.unique(index.site_of[windows.first], return_index=True)
     kinds = {name: settings[name].kind for name in task.process.parameters}
     if "neural" not in kinds.values():  # Nothing varies in time, so one window of each site is enough.
         windows = windows[firsts]
-    times = np.unique(index.times[windows.scored_rows(len(index.times))])
+    times = np.unique(index.times[windows.spec.outputs(windows, windows.future_rows, 1)])
     shapes = {"site": (len(sites),), "neural": (len(times), len(sites))}
     by_site = {name: np.full(shapes[kind], np.nan, np.float32) for name, kind in kinds.items() if kind in shapes}
     for batch in inference_batches(task, store, windows, "Parameters") if by_site else ():
         chosen = batch.coordinates.windows
-        scored, outputs = chosen.is_scored, chosen.spec.output_rows(chosen)
+        outputs = chosen.spec.outputs(chosen, chosen.future_rows, 1).ravel()
         site, time = np.searchsorted(sites, index.site_of[outputs]), np.searchsorted(times, index.times[outputs])
         diagnostics = task.predict(batch).diagnostics
         for name, values in by_site.items():
-            values[(time, site) if kinds[name] == "neural" else site] = diagnostics[name].mean(0).numpy()[scored]
+            found = chosen.spec.outputs(chosen, diagnostics[name].mean(0).numpy(), 1)
+            values[(time, site) if kinds[name] == "neural" else site] = found.ravel()
 
     constants, variables = task.network.constants(), {}
     for name, declared in task.process.parameters.items():

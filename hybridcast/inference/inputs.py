@@ -81,6 +81,11 @@ class Inputs(ABC):
         elif not matches(self.fingerprint):
             log.warning("The data has changed since training, so these results are not those of the run's test split.")
 
+    def carry_states(self, states: Any, save_states: Any) -> None:
+        """Have the prediction go on from the file `states`, and leave its own in `save_states`. Either may be None."""
+        if states or save_states:
+            raise UserError("states= and save_states= are for a hybrid model. Leave them out.")
+
     @abstractmethod
     def prediction(
         self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None

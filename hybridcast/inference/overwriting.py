@@ -11,6 +11,7 @@ import xarray as xr
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.writing import SCORES, matches_checksum, refuse_to_replace
+from hybridcast.inference.state_file import MODEL
 from hybridcast.io.containers import FORECAST_TITLE, is_stray_forecast, open_container
 from hybridcast.io.paths import is_zarr
 
@@ -59,7 +60,8 @@ def protect_others(output: Path, trained: DataSettings) -> None:
 
 def _is_forecast(dataset: xr.Dataset) -> bool:
     of_samples = "sample" in dataset.dims and {"input", "prediction"} <= set(dataset.variables)
-    return of_samples or bool(FORECAST_TITLE.match(str(dataset.attrs.get("title"))))
+    is_forecast = bool(FORECAST_TITLE.match(str(dataset.attrs.get("title")))) and MODEL not in dataset.attrs
+    return of_samples or is_forecast
 
 
 def _is_forecast_table(path: Path) -> bool:

@@ -29,6 +29,7 @@ from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.assembly import assemble
+from hybridcast.inference.continuation import Continuation, File, FreshStart
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
@@ -63,6 +64,7 @@ class WindowInputs(Inputs):
     """The inputs of a task that cuts its data into windows of time."""
 
     task: Model
+    _states = FreshStart()
 
     def __init__(self, task: Model, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         super().__init__(task, data, options, fingerprint)
@@ -113,6 +115,12 @@ class WindowInputs(Inputs):
         series = source.data.series.path if source.data.series else []
         return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
 
+    def carry_states(self, states: File, save_states: File) -> None:
+        if states or save_states:
+            if self._upscales:
+                raise UserError("States are saved for sites, and not for the cells of a map.")
+            self._states = Continuation(self.task, states, save_states)
+
     @contextmanager
     def prediction(
         self, starts: Starts = "last", horizon: int | None = None, features: Sequence[int] | None = None
@@ -145,8 +153,11 @@ class WindowInputs(Inputs):
         if not _is_of_sites(self.task):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
-            windows = choose_windows(store, window, starts, horizon)
-            yield assemble(self.task, store, windows, horizon, dataset, features), store
+            windows = self._states.new_windows(store.index, choose_windows(store, window, starts, horizon))
+            forecast = assemble(self.task, store, windows, horizon, dataset, features, saved=self._states.saved)
+            self._states.take_states(store, windows)
+            yield forecast, store
+            self._states.save_states()
 
     @contextmanager
     def scored_windows(self) -> Iterator[tuple[ArrayStore, Windows, str]]:
@@ -229,7 +240,7 @@ class WindowInputs(Inputs):
         info, roles, settings = self.task.info, self.task.info.roles, self.settings
         with self._cache.in_use(), self._cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
-            store = info.source.filled(ArrayStore(folder))
+            store = info.source.filled(self._states.with_saved_steps(ArrayStore(folder)))
             matching.refuse_blanks(store, info.source, self._needed)
             if MAPS in info.paired:
                 unread = not needs_targets and roles.names == roles.targets

@@ -10,6 +10,7 @@ template: |
     output=F            ends in .nc or .zarr or, for sites, .csv
     starts=last         beyond the end of P; or all; or the starts within '[first,last]'
     horizon=N           steps to forecast; by default as in training
+    save_states=S.nc    keep a hybrid model's states. With states=S.nc, a later run needs only the new steps
     data.names.A=B      the model's variable A is called B in P. A model of sites takes maps too, cell by cell
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code

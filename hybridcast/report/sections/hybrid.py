@@ -13,6 +13,7 @@ from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.sections.base import Part, Plate, Table, Text, Toned, WindowSection, fixed, number, of_variable
 from hybridcast.report.sections.sites import Excerpts
 from hybridcast.report.style import BLUE, FAINT, FULL, chart, label_time_axis, labelled, new_figure, series, short
+from hybridcast.tasks.hybrid.forecast import HybridForecastTask
 from hybridcast.tasks.hybrid.parameters import AT_BOUND
 from hybridcast.tasks.hybrid.task import HybridTask
 
@@ -31,6 +32,7 @@ class Process(WindowSection):
         assert isinstance(hybrid, HybridTask)
         self.process, self.parameters = hybrid.process, self.task.settings.physics.parameters
         self.diagnostics = self.task.diagnostics
+        self.corrections = hybrid.corrections if isinstance(hybrid, HybridForecastTask) else []
         self.channels = {name: channel for channel, name in enumerate(self.diagnostics)}
         self.excerpts = Excerpts(self, 0, len(self.channels))
         self.sums = np.zeros((len(self.index.sites), len(self.channels)))
@@ -44,19 +46,24 @@ class Process(WindowSection):
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         members = torch.stack(list(predictions["model"].diagnostics.values()), dim=3)
         diagnostics = members.mean(0)
-        self.excerpts.add(batch, diagnostics, 0, slice(None))
+        self.excerpts.add(batch, diagnostics, min(1, self.horizon), slice(None))
         windows = batch.windows
-        values, sites = diagnostics.numpy()[windows.is_scored], self.index.site_of[windows.spec.output_rows(windows)]
+        by_member = windows.spec.outputs(windows, members.movedim(0, 2).numpy(), 1).reshape(-1, *members.shape[::3])
+        values, sites = by_member.mean(1), self.index.site_of[windows.spec.output_rows(windows)]
         np.add.at(self.sums, sites, values)
         np.add.at(self.counts, sites, 1)
-        chosen = members[..., [self.channels[name] for name in self.parameters]].numpy()[:, windows.is_scored]
+        chosen = by_member[..., [self.channels[name] for name in self.parameters]]
         beyond = np.stack([chosen <= self.limits[:, 0], chosen >= self.limits[:, 1]], axis=-1)
-        np.add.at(self.at_bounds, sites, beyond.mean(0))
+        np.add.at(self.at_bounds, sites, beyond.mean(1))
         self.least, self.most = np.minimum(self.least, values.min(0)), np.maximum(self.most, values.max(0))
 
     def compute(self) -> Iterator[Part]:
         if self.evaluation.distribution_axis:
             yield Text("Parameters and states are means over the members.")
+        if self.horizon:
+            yield Text(
+                f"Parameters and states are those of the forecasts {self.ahead(1)}, whose stores recent observations corrected."
+            )
         if self.out_of_fold:
             yield Text("Each fold has learned its own parameters. Means and ranges are over all the folds.")
         yield self.table()
@@ -79,6 +86,7 @@ class Process(WindowSection):
             ("parameters", "parameters that vary in time", varying),
             ("states", "states", list(self.process.states)),
             ("outputs", "outputs that are not scored", list(self.process.outputs)),
+            ("corrections", "amounts that assimilation adds to the stores and the targets", self.corrections),
         ):
             if names := [name for name in names if name in self.channels][:MAX_PANELS]:
                 draw = partial(self.over_time, group, names, site)

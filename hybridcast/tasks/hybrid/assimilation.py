@@ -67,8 +67,8 @@ class Assimilation(nn.Module):
         usual = np.median(info.site_spreads[trained], axis=0)
         spreads = np.vstack([np.where(trained[:, None], info.site_spreads, usual), usual]).clip(LEAST_SPREAD * usual)
         centres = self.targets(torch.tensor(info.climatology.mean, dtype=torch.float32)[:, None]).nan_to_num(0.0)
-        self.register_buffer("spreads", torch.tensor(spreads).float().clamp_min(1e-8)[:, None])
-        self.register_buffer("centres", centres)
+        self.register_buffer("spreads", torch.tensor(spreads).float().clamp_min(1e-8)[:, None], persistent=False)
+        self.register_buffer("centres", centres, persistent=False)
         terms = count * ERROR_TERMS + is_ensemble
         features = count * (2 * ERROR_TERMS + LAGS) + len(states) + self.statics.feature_count + site_codes
         features += self.inputs.feature_count + self.forcings.feature_count

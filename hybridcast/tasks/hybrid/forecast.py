@@ -1,5 +1,6 @@
 """A hybrid model that forecasts: its states run up to the start, and recent observations correct them."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -13,12 +14,12 @@ from hybridcast.data.folds import SPLITS
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import ArrayStore
 from hybridcast.layers.noise import close_to_noise
-from hybridcast.physics.process import Values
+from hybridcast.physics.process import Restart, Values
 from hybridcast.tasks.hybrid.assimilation import Assimilation, Situation
 from hybridcast.tasks.hybrid.open_loop import OpenLoop, Starts
 from hybridcast.tasks.hybrid.parameters import Parameters
 from hybridcast.tasks.hybrid.simulation import series_of, variables_of
-from hybridcast.tasks.hybrid.task import HybridTask
+from hybridcast.tasks.hybrid.task import HybridTask, T
 from hybridcast.tasks.model import Diagnostic
 
 INITIAL, INCREMENT, CORRECTION = "initial_{}", "{}_increment", "{}_correction"
@@ -48,10 +49,6 @@ class HybridForecastTask(HybridTask):
     @property
     def assimilation(self) -> Assimilation:
         return cast(Assimilation, self.network.assimilation)
-
-    @property
-    def open_loop(self) -> OpenLoop:
-        return OpenLoop(self.bindings, self.spans, self.parameters_of, self.network)
 
     @property
     def stores(self) -> list[str]:
@@ -121,6 +118,9 @@ class HybridForecastTask(HybridTask):
         constants = self.network.constants(baseline=True)
         return OpenLoop(self.bindings, self.spans, lambda *_: constants, self.network.baseline).forecast(batch)
 
+    def each_open_loop(self, batch: Batch, run: Callable[[Restart | None], T]) -> list[T]:
+        return [run(self.restart(batch, member=0))]
+
     def realizations(self, batch: Batch) -> Tensor:
         starts = self.open_loop.starts(batch)
         situation = self.situation(batch, starts)
@@ -156,6 +156,13 @@ class HybridForecastTask(HybridTask):
         unscored = gaps | torch.from_numpy(elsewhere).to(truth.device)
         return self.targets(truth).masked_fill(unscored[..., None], torch.nan)
 
+    def start_weights(self, batch: Batch) -> Tensor:
+        """Weight the (forecast, 1) starts. Only a window's last has forecast weather, and then counts as all do."""
+        weights = batch.phases.new_ones(len(batch.site), self.starts_per_window)
+        if self.settings.data.forecasts and not (self.training and self._trainer and self.awaits_forecasts):
+            weights[:, -1] = self.starts_per_window
+        return weights.reshape(-1, 1)
+
     def loss(self, batch: Batch) -> Tensor:
         steps, warmup, truth = self.training_starts, self.spans.warmup, self.window_truth(batch)
         baseline = [self.network.constants(baseline=True)] if self.training else []
@@ -163,7 +170,7 @@ class HybridForecastTask(HybridTask):
         situation = self.situation(batch, starts)
         members = self.sample_members(lambda: self.assimilate(starts, situation)[0], batch)
         ahead = truth[:, steps[:, None] + 1 + np.arange(batch.future.shape[1])].flatten(0, 1)
-        loss = self.loss_function(torch.stack(members), ahead, starts.site)
+        loss = self.loss_function(torch.stack(members), ahead, starts.site, self.start_weights(batch))
         if not self.training:
             return loss
         # The open loop must stand on its own too, for when nothing is observed, and the baseline is fitted alongside.

@@ -32,19 +32,29 @@ from hybridcast.tasks.hybrid.spans import Spans
 ParametersOf = Callable[[Values, Tensor, int | None], Values]
 
 
+def saved_stores(batch: Batch) -> SavedStores | None:
+    """Return the stores that were saved for each sample's site, if the batch goes on from any."""
+    records = batch.coordinates.records
+    if records is None or records.saved is None:
+        return None
+    sites = records.store.index.site_of[batch.coordinates.windows.first]
+    return SavedStores(records.saved.step, records.saved.values[sites], records.saved.noise_keys[sites])
+
+
 def restart_from(saved: SavedStores | None, process: Process, member: int, device: torch.device) -> Restart | None:
     """Return the restart from one member's saved stores, or None if there are none."""
-    if saved is None or not process.states:
+    if saved is None:
         return None
     values = torch.from_numpy(saved.values[:, member]).to(device).permute(2, 1, 0).flatten(1)
     states = dict(zip(process.states, values, strict=True))
     return Restart(saved.step, states, {name: each[:, None] for name, each in states.items()})
 
 
-def read_records(records: Records, group: Windows, info: DatasetInfo, device: torch.device) -> tuple[Values, Tensor]:
-    """Return the (record, time) variables of a group of records, and their positions among a model's sites."""
-    batch = move_data_to_device(Batches(records.store, group, info.sites)[np.arange(len(group))], device)
-    return variables_of(batch, records.store.index.roles), batch.site
+def read_records(records: Records, group: Windows, info: DatasetInfo, device: torch.device) -> Batch:
+    """Read a group of whole records, for the model that `info` belongs to."""
+    batch = Batches(records.store, group, info.sites)[np.arange(len(group))]
+    batch.coordinates.records = records
+    return move_data_to_device(batch, device)
 
 
 class Trajectory(NamedTuple):
@@ -58,6 +68,11 @@ class Trajectory(NamedTuple):
         rows, remembered = record[:, None], step[:, None] + np.arange(1 - spans.memory, 1)
         stepped = {name: each[:, rows, remembered] for name, each in self.stepped.items()}
         return Trajectory(stepped, self.targets[rows, step[:, None] + np.arange(1 - spans.lookback, 1)])
+
+    def stores(self, process: Process, record: np.ndarray, step: np.ndarray) -> Tensor:
+        """Return the (n, c, state) states at the end of each of these steps, in these records."""
+        values = torch.stack([each[:, record, step].T for each in self.stepped.values()], dim=2)
+        return values[:, :, [list(self.stepped).index(name) for name in process.states]]
 
     @classmethod
     def joined(cls, parts: list["Trajectory"]) -> "Trajectory":
@@ -128,9 +143,10 @@ class OpenLoop:
         """Return the (n, h, target) forecast in the files' units, with no correction."""
         return self.bindings.targets(self.ahead(self.starts(batch)))[:, 1:]
 
-    def through(self, raw: Values, site: Tensor, restart: Restart | None) -> Trajectory:
-        """Run through the (batch, time) variables of whole records."""
-        return self._run(raw, site, [], restart)[1]
+    def through(self, whole: Batch, restart: Restart | None) -> Trajectory:
+        """Run through a batch from `read_records`."""
+        assert whole.coordinates.records
+        return self._run(variables_of(whole, whole.coordinates.records.store.index.roles), whole.site, [], restart)[1]
 
     def _run(
         self, raw: Values, site: Tensor, others: list[Values], restart: Restart | None
@@ -151,9 +167,9 @@ class OpenLoop:
             parts = []
             for group, record, step in records.holding(windows.last_seen):
                 if kept.get("first_row") != group.first[0]:
-                    restart = restart_from(records.saved_for(group), self.bindings.process, 0, device)
-                    raw, site = read_records(records, group, self.bindings.info, device)
-                    kept.update(first_row=group.first[0], trajectory=self.through(raw, site, restart))
+                    whole = read_records(records, group, self.bindings.info, device)
+                    restart = restart_from(saved_stores(whole), self.bindings.process, 0, device)
+                    kept.update(first_row=group.first[0], trajectory=self.through(whole, restart))
                 parts.append(kept["trajectory"].up_to(record, step, self.spans))
             kept.update(windows=windows, recent=Trajectory.joined(parts))
         return kept["recent"]

@@ -197,6 +197,11 @@ class Parameters(nn.Module):
         predicted = {name: value for group in self.groups for name, value in group(raw, identity, last).items()}
         return self.constants() | predicted
 
+    @property
+    def window_stride(self) -> int:
+        """The number of steps by which a record's start may move without a change to any network's windows."""
+        return max((group.window.future for group in self.groups if not group.is_stepwise), default=1)
+
     def global_table(self) -> pd.DataFrame:
         values = self.constants()
         rows = [

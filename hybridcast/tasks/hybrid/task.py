@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,11 +14,13 @@ from hybridcast.core.registry import resolve
 from hybridcast.core.settings import HYBRID, PenaltySettings, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.records import Records
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Simulation
 from hybridcast.physics.process import CALENDAR, Restart, Values, arguments
+from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.hybrid.bindings import Bindings
-from hybridcast.tasks.hybrid.open_loop import restart_from
+from hybridcast.tasks.hybrid.open_loop import OpenLoop, read_records, restart_from, saved_stores
 from hybridcast.tasks.hybrid.parameters import Parameters
 from hybridcast.tasks.hybrid.plan import SITE, new_process
 from hybridcast.tasks.hybrid.simulation import simulate, variables_of
@@ -151,23 +155,40 @@ class HybridTask(WindowTask):
         (values,), _ = self.simulate(batch, ("model",))
         return batch_first(self.targets.within_bounds(self.bindings.targets(values)))
 
-    def each_member(self, batch: Batch, run: Callable[[Restart | None], T]) -> list[T]:
-        """Call `run` for each member of a simulation, with its noise and with any stores that were saved for it."""
-        records = batch.coordinates.records
-        saved = records.saved_for(batch.coordinates.windows) if records else None
-        members = range(self.settings.model.members)
-        restarts = (restart_from(saved, self.process, member, self.device) for member in members)
+    @property
+    def open_loop(self) -> OpenLoop:
+        """The process model with the learned parameters, which no observation corrects."""
+        return OpenLoop(self.bindings, self.spans, self.parameters_of, self.network)
+
+    def restart(self, batch: Batch, member: int) -> Restart | None:
+        return restart_from(saved_stores(batch), self.process, member, self.device)
+
+    def each_open_loop(self, batch: Batch, run: Callable[[Restart | None], T]) -> list[T]:
+        """Call `run` for each member that has states of its own, with its noise and any stores saved for it."""
+        restarts = (self.restart(batch, member) for member in range(self.settings.model.members))
         if self.ensemble is None:
             return [run(next(restarts))]
-        keys = saved.noise_keys if saved else batch.coordinates.noise_keys
-        return self.ensemble.run_members(lambda: run(next(restarts)), self.ensemble.seeded_noise(1, keys))
+        noise = self.ensemble.seeded_noise(1, (saved_stores(batch) or batch.coordinates).noise_keys)
+        return self.ensemble.run_members(lambda: run(next(restarts)), noise)
+
+    @torch.no_grad()
+    @without_tf32()
+    def stores_at(self, records: Records, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (record, member, component, state) stores after one row of each record, and its noise's keys."""
+        stores, keys = [], []
+        for group, record, step in records.holding(rows):
+            whole = read_records(records, group, self.info, self.device)
+            runs = self.each_open_loop(whole, partial(self.open_loop.through, whole))
+            stores.append(torch.stack([each.stores(self.process, record, step) for each in runs], dim=1))
+            keys.append((saved_stores(whole) or whole.coordinates).noise_keys)
+        return torch.cat(stores).numpy(force=True), np.concatenate(keys)
 
     def realizations(self, batch: Batch) -> Tensor:
         def channels(restart: Restart | None) -> Tensor:
             (values,), _ = self.simulate(batch, ("model",), restart)
             return self.with_details(self.targets.within_bounds(self.bindings.targets(values)), values)
 
-        return torch.stack(self.each_member(batch, channels))
+        return torch.stack(self.each_open_loop(batch, channels))
 
     def with_details(self, targets: Tensor, values: Values) -> Tensor:
         """Return the (batch, time, target) values, with the diagnostics among the `values` as further channels."""
