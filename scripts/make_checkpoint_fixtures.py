@@ -86,7 +86,7 @@ def basins(steps: int = 40, start: str = "2001-01-01") -> xr.Dataset:
 
 def snowy_basins() -> xr.Dataset:
     """Basins whose snow is observed too."""
-    data = basins(90, "2000-12-20")
+    data = basins(100, "2000-11-30")
     return data.assign(swe=(-data["temperature"]).clip(min=0).assign_attrs(units="mm"))
 
 
@@ -214,7 +214,7 @@ def make(name: str) -> None:
             folder / "forecast.nc", format="NETCDF3_CLASSIC", engine="netcdf4"
         )
         return
-    data = data.isel(time=slice({gauges: 52, snowy_basins: 26}.get(simulate, 12)))
+    data = data.isel(time=slice({gauges: 52, snowy_basins: 46}.get(simulate, 12)))
     forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
     for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:
         dataset.to_netcdf(folder / file, format="NETCDF3_CLASSIC", engine="netcdf4")

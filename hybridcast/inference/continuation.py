@@ -58,7 +58,7 @@ class Continuation(FreshStart):
             refuse_to_replace(self.output, "file of states", holds_states)
         window, spans = model.info.window, model.spans
         # A saved record has steps that only the networks see, and then the stores, and then steps that are run again.
-        self.rerun_steps = max(spans.memory, spans.lookback)
+        self.rerun_steps = spans.memory + spans.lookback
         self.seen_steps = max(1, spans.warmup, window.past - self.rerun_steps)
 
     def with_saved_steps(self, store: ArrayStore) -> ArrayStore:

@@ -61,9 +61,7 @@ class Process(WindowSection):
         if self.evaluation.distribution_axis:
             yield Text("Parameters and states are means over the members.")
         if self.horizon:
-            yield Text(
-                f"Parameters and states are those of the forecasts {self.ahead(1)}, whose stores recent observations corrected."
-            )
+            yield Text(f"Parameters and states are those of the forecasts {self.ahead(1)}, after assimilation.")
         if self.out_of_fold:
             yield Text("Each fold has learned its own parameters. Means and ranges are over all the folds.")
         yield self.table()

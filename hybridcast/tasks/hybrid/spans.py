@@ -36,4 +36,4 @@ class Spans(NamedTuple):
                 f"The process model looks back {memory} steps, so its forecasts need data.warmup={memory} or more, "
                 "and a longer data.history."
             )
-        return cls(warmup, memory + 1, min(LONGEST_LOOKBACK, warmup + 1, window.past - warmup))
+        return cls(warmup, memory + 1, min(LONGEST_LOOKBACK, warmup + 1))

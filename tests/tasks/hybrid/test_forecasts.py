@@ -112,19 +112,19 @@ def test_the_forecasts_within_a_training_window_see_nothing_after_their_own_star
 
     def forecasts(batch):
         starts, _ = task.open_loop.starts_within(batch, steps, [])
-        return task.assimilate(starts, task.situation(batch, starts))[0].unflatten(0, (2, -1))
+        scaled, values, _ = task.assimilate(starts, task.situation(batch, starts))
+        return torch.cat([scaled, values["soil"][:, 1:, None]], dim=2).unflatten(0, (2, -1))
 
     past = batch.past.clone()
     past[0, 28:] += 5
     changed = (forecasts(batch._replace(past=past)) != forecasts(batch)).any(dim=(0, 2, 3))
     assert changed.tolist() == [False, False, True, True, True]
-    torch.testing.assert_close(forecasts(batch)[:, -1], task.predict_scaled(batch))
+    torch.testing.assert_close(forecasts(batch)[:, -1, :, :1], task.predict_scaled(batch))
 
 
 def test_observations_before_the_training_period_are_never_its_targets():
-    task, datamodule = hybrid(
-        f"{FORECAST} data.split.train=[2015-01-01,2015-05-31] data.split.val=[2015-06,2015-07] data.split.test=[2015-08,2015-09]"
-    )
+    periods = {"train": "[2015-01,2015-05]", "val": "[2015-06,2015-07]", "test": "[2015-08,2015-09]"}
+    task, datamodule = hybrid(" ".join([FORECAST, *(f"data.split.{name}={each}" for name, each in periods.items())]))
     batch = whole_batch(datamodule)
     dates = datamodule.store.index.times[batch.coordinates.windows.rows].astype("datetime64[s]")
     scored = dates[task.window_truth(batch)[..., 0].isfinite()]
