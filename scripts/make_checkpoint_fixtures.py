@@ -87,7 +87,8 @@ def basins(steps: int = 40, start: str = "2001-01-01") -> xr.Dataset:
 def snowy_basins() -> xr.Dataset:
     """Basins whose snow is observed too."""
     data = basins(100, "2000-11-30")
-    return data.assign(swe=(-data["temperature"]).clip(min=0).assign_attrs(units="mm"))
+    temperature = (data["temperature"] - data["temperature"].mean()).assign_attrs(units="degC")
+    return data.assign(temperature=temperature, swe=(-temperature).clip(min=0).assign_attrs(units="mm"))
 
 
 def wells() -> xr.Dataset:

@@ -15,6 +15,7 @@ class WithoutAssimilation(WindowBaseline):
     description = "is the hybrid's own simulation, which no observation corrects"
     order = 27
     colour = "#5fa8a0"
+    reads_weather = True
 
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:

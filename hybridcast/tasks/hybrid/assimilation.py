@@ -31,7 +31,7 @@ LARGEST_LOG_FACTOR = 2.0
 GAIN_SCALE = 4.0  # With less, the gains are slow to grow from their start at 0.
 # In training, this share of the forecasts loses its latest observations, so that the gains suit a gauge that is down.
 OUTAGE_SHARE = 0.15
-LEAST_SPREAD = 1e-3
+LEAST_SPREAD = 0.1  # As a share of the usual site's. A site may have had no snow, or no flow, in all of training.
 
 
 def latest_error(errors: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,11 +63,12 @@ class Assimilation(nn.Module):
         self.targets, self.inputs, self.forcings, self.statics = map(
             info.scaler, (roles.targets, roles.inputs, roles.forcings, roles.statics)
         )
-        trained = np.isin(info.sites, [each.site for each in info.segments_of("train")])
-        usual = np.median(info.site_spreads[trained], axis=0)
-        spreads = np.vstack([np.where(trained[:, None], info.site_spreads, usual), usual]).clip(LEAST_SPREAD * usual)
+        trained = torch.from_numpy(np.isin(info.sites, [each.site for each in info.segments_of("train")]))
+        spreads = torch.from_numpy(info.site_spreads).masked_fill(~trained[:, None], torch.nan)
+        usual = spreads.masked_fill(spreads == 0, torch.nan).nanmedian(dim=0, keepdim=True).values.nan_to_num(1.0)
+        spreads = torch.cat([spreads.where(trained[:, None], usual), usual]).maximum(LEAST_SPREAD * usual)
         centres = self.targets(torch.tensor(info.climatology.mean, dtype=torch.float32)[:, None]).nan_to_num(0.0)
-        self.register_buffer("spreads", torch.tensor(spreads).float().clamp_min(1e-8)[:, None], persistent=False)
+        self.register_buffer("spreads", spreads[:, None], persistent=False)
         self.register_buffer("centres", centres, persistent=False)
         terms = count * ERROR_TERMS + is_ensemble
         features = count * (2 * ERROR_TERMS + LAGS) + len(states) + self.statics.feature_count + site_codes

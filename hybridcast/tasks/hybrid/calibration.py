@@ -121,6 +121,7 @@ class SiteCalibration(Rival):
             optimizer.step()
         return torch.cat(tried)[torch.cat(errors).argmin(0), torch.arange(sites)].numpy()
 
+    @torch.no_grad()
     def _error_decay(self, batch: Batch, logits: Tensor) -> np.ndarray:
         """Return the (s, target) factor by which the latest error best foretells those over the horizon."""
         _, position = batch.site.unique(return_inverse=True)

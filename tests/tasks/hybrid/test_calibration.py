@@ -2,14 +2,20 @@
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
+from scipy.optimize import differential_evolution
 
+import hybridcast
+from hybridcast.data.windows import Simulation
+from hybridcast.physics.hbv import HBV
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.hybrid.calibration import SiteCalibration
+from hybridcast.tasks.hybrid.calibration import SiteCalibration, whole_records
 from hybridcast.tasks.rivals.fitting import fit_rival
 from hybridcast.training.preparation import make_datamodule, make_task
 from tests.running import read_scores, refusal, saved, succeed
+from tests.tasks.hybrid.basins import COMMON, basins, hybrid
 
 NAME = SiteCalibration.name
 TRAIN = (
@@ -80,3 +86,50 @@ def test_a_sites_calibration_owes_nothing_to_validation_the_test_or_other_sites(
     )
     assert changed[:3] == pytest.approx(logits[:3], abs=1e-3)
     assert changed[3] != pytest.approx(logits[3], abs=0.1)
+
+
+def test_a_forecasts_calibration_owes_nothing_to_later_observations(here):
+    fits = []
+    for name, factor in (("data.nc", 1), ("later.nc", 3)):
+        data = basins()
+        data = data.assign(
+            discharge=data.discharge.where(data.time < np.datetime64("2015-06-01"), factor * data.discharge)
+        )
+        line = f"{COMMON} physics=hbv data.horizon=3 trainer.max_steps=2 data.split.train=[2014,2015-05]"
+        datamodule = make_datamodule(hybridcast.compose(*line.split()), saved(data, name))
+        fits.append(fit_rival(SiteCalibration, make_task(datamodule), datamodule).arrays)
+    assert fits[0]["error_decay"].all()
+    np.testing.assert_equal(*fits)
+
+
+def test_hbv_is_calibrated_nearly_as_well_as_by_a_global_optimiser():
+    task, datamodule = hybrid("physics=hbv data.sites=[rowan] trainer.max_steps=50")
+    rival = fit_rival(SiteCalibration, task, datamodule)
+    data = basins().sel(site="rowan").isel(time=slice(datamodule.training_steps()))
+    series = {"precipitation": data.prcp, "temperature": data.tmean, "time_of_year": (data.time.dt.dayofyear - 1) / 365}
+    forcings = {
+        name: torch.tensor(each.values).float() for name, each in (series | {"latitude": data.latitude}).items()
+    }
+    observed, names, process = torch.tensor(data.discharge.values[20:]), list(rival.learned), HBV()
+
+    def misfit(candidates):
+        """Return 1 − NSE for (parameter, candidate) values."""
+        given = forcings | dict(zip(names, torch.tensor(candidates).float()[..., None], strict=True))
+        with torch.no_grad():
+            run = process({name: each.expand(candidates.shape[1], data.sizes["time"]) for name, each in given.items()})
+        errors, anomalies = run["discharge"][:, 20:] - observed, observed - observed.nanmean()
+        return (errors.square().nansum(1) / anomalies.square().nansum()).numpy()
+
+    bounds = np.array([(rival.learned[name].lower, rival.learned[name].upper) for name in names])
+    best = differential_evolution(
+        misfit, bounds, maxiter=80, popsize=5, seed=0, polish=False, updating="deferred", vectorized=True
+    )
+    found = misfit(bounds[:, :1] + np.diff(bounds) * rival.logits[:1].sigmoid().numpy().T)
+    defaults = misfit(np.array([[rival.learned[name].default] for name in names]))
+    assert found < best.fun + 0.01 < defaults - 0.1
+
+
+def test_windows_of_one_step_are_not_joined_across_sites():
+    index = hybrid("physics=hbv")[1].store.index
+    records = whole_records(index, Simulation(0, 1).sliding_windows(index, index.present, index.present))
+    assert (records.end - records.first).tolist() == [basins().sizes["time"]] * 2
