@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark: one LSTM for all 531 basins, on Daymet.
+# The CAMELS benchmark: the mean of three LSTMs, each for all 531 basins, on Daymet.
 defaults:
   - /_camels_531
   - override /model: lstm
@@ -9,15 +9,10 @@ defaults:
 data:
   history: 334
   warmup: ${all_but:64}
-  batch_size: 128
+  batch_size: 384
 
 model:
-  copies: 2
-  dropout: 0.3
-
-optimizer:
-  kind: muon
-  lr: 4.0e-3
+  copies: 3
 
 trainer:
-  max_steps: ${budget:6000}
+  max_steps: ${budget:4000}
