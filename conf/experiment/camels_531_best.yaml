@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark with three forcing products, by a blend of networks and a hybrid.
+# The CAMELS benchmark with three forcing products, by a blend of LSTMs, a transformer and a hybrid.
 defaults:
   - /_camels_531
   - override /model: auto
@@ -13,5 +13,5 @@ data:
 model:
   networks:
     lstm: {recipe: camels_531}
-    lstm_2: {recipe: camels_531, seed: 1}
+    transformer: {recipe: camels_531_transformer, model: {copies: 1}, data: {batch_size: 96}}
     hbv: {recipe: camels_531_hybrid}

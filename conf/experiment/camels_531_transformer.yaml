@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark by a causal transformer, on Daymet.
+# The CAMELS benchmark: the mean of two causal transformers, on Daymet.
 defaults:
   - /_camels_531
   - override /model: encoder
@@ -7,14 +7,14 @@ defaults:
   - _self_
 
 data:
-  history: 318
-  warmup: ${all_but:48}
-  batch_size: 80
+  history: 334
+  warmup: ${all_but:64}
+  batch_size: 192
 
 model:
-  width: 96
-  depth: 2
-  heads: 2
+  copies: 2
+  heads: 4
+  dropout: 0.1
 
 trainer:
-  max_steps: ${budget:1500}
+  max_steps: ${budget:3500}
