@@ -10,4 +10,6 @@ starts: last
 horizon: null
 states: null  # a file from save_states, which a hybrid model goes on from
 save_states: null  # the .nc file that it leaves its states in
+thresholds: null  # also write the chance of passing these, as in [20,below_0] or thresholds.flow=[20]
+max_age: null  # fail if the last observation or the newest run is older than this, such as 36h
 features: null  # encoder blocks, counted from 0, whose outputs are written too

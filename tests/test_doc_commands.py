@@ -15,6 +15,7 @@ from tests.weather.archives import noisy
 
 ROOT = Path(__file__).parents[1]
 PAGES, RECIPES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ROOT / "docs" / "recipes.md"
+TESTED_APART = [RECIPES, ROOT / "docs" / "morning-run.md", ROOT / "docs" / "forecast-files.md"]
 
 
 def make_files():
@@ -73,7 +74,7 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page != RECIPES and commands_of(page)], ids=lambda page: page.name
+    "page", [page for page in PAGES if page not in TESTED_APART and commands_of(page)], ids=lambda page: page.name
 )
 def test_a_pages_commands_run(page, stand_ins, here, monkeypatch):
     shutil.copytree(stand_ins, here, dirs_exist_ok=True)

@@ -12,10 +12,11 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.record import Record
 from hybridcast.core.registry import Trust, present_trust
-from hybridcast.data.sources import Data
+from hybridcast.data.sources import Data, save_data
 from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
@@ -23,13 +24,14 @@ from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
+from hybridcast.inference.chances import Thresholds, parse_events, with_chances
 from hybridcast.inference.continuation import File
 from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
 from hybridcast.inference.window_inputs import WindowInputs
-from hybridcast.io.paths import Paths
+from hybridcast.io.paths import Paths, as_paths
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.task import HybridTask
@@ -61,6 +63,19 @@ def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Ite
         model._inputs.open(model._task, data, options or {}, model._data_fingerprint) as inputs,
     ):
         yield inputs
+
+
+@contextmanager
+def _with_forecasts(options: Options, forecasts: Data | None) -> Iterator[Options]:
+    """Yield the options with an archive's path. A Dataset or DataFrame is read as the file that it would make."""
+    if forecasts is None:
+        yield options
+        return
+    options = dict(options or {})
+    with Cache.at(options.get("cache")).scratch() as folder:
+        in_memory = isinstance(forecasts, xr.Dataset | pd.DataFrame)
+        paths = as_paths(save_data(forecasts, folder) if in_memory else forecasts)  # type: ignore[arg-type]
+        yield options | {"forecasts": dict(options.get("forecasts") or {}) | {"path": paths}}
 
 
 def explain_inputs(inputs: WindowInputs | SampleInputs, at: Any, windows: int | None) -> Explanation:
@@ -100,15 +115,19 @@ class Forecaster(TrainedModel):
         states: File = None,
         save_states: File = None,
         options: Options = None,
+        forecasts: Data | None = None,
+        thresholds: Thresholds | None = None,
     ) -> xr.Dataset:
         """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`.
 
+        `forecasts` are the newest outside ones. With `thresholds`, the result also has the chance of passing each.
         A hybrid model leaves its states in the file `save_states`. Given that as `states`, it needs only the new steps.
         """
-        with open_inputs(self, data, options) as inputs:
+        events = parse_events(self._task, thresholds)
+        with _with_forecasts(options, forecasts) as options, open_inputs(self, data, options) as inputs:
             inputs.carry_states(states, save_states)
             with inputs.prediction(starts, horizon, features) as forecast:
-                return forecast.compute()
+                return with_chances(forecast, self._task, events).compute()
 
     def evaluate(
         self,

@@ -8,8 +8,9 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
-from hybridcast.commands.overrides import in_hydra_grammar, in_sections, key_of, pasteable, quoted
+from hybridcast.commands.overrides import exists, in_hydra_grammar, in_sections, key_of, pasteable, quoted
 from hybridcast.core.cache import Cache
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import AUTO, Settings, parse
@@ -21,8 +22,19 @@ BLEND = "For the best forecast, a blend of networks and baselines:"
 
 
 def main(words: list[str]) -> None:
-    words = with_preset(words)
+    words = with_preset(with_paths(words))
     launch("inspect", words, lambda config: job(config, words))
+
+
+def with_paths(words: list[str]) -> list[str]:
+    """Take a bare file for `data.path`, and so an archive that is given alone, since it may hold observations too."""
+    _, overrides = sort_words(words)
+    words = [f"data.path={word}" if word in overrides and "=" not in word and exists(word) else word for word in words]
+    values = {key_of(word): word.partition("=")[2] for word in words}
+    archive = values.get("data.forecasts") or values.get("data.forecasts.path")
+    if archive and archive != "null" and not values.keys() & {"data.path", "data", "experiment"}:
+        return [f"data.path={archive}", *words]
+    return words
 
 
 def with_preset(words: list[str]) -> list[str]:
@@ -57,13 +69,21 @@ def preset_for(given: dict[str, str]) -> str:
 def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.plan import Plan
     from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
-    from hybridcast.commands.inspection.survey import survey_files
+    from hybridcast.commands.inspection.survey import survey_files, with_choices
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
     from hybridcast.data.screening import recorded_warnings
+    from hybridcast.io.containers import closing_files
 
     settings = parse(Settings, resolved(config))
     if source := SAMPLE_SOURCES.get(settings.data.source):
         console().print(*describe_samples(settings.data), how_to_train(words, {source.model: ANY_MODEL}, {}), sep="\n")
+        return
+    if not settings.data.forecasts and (archived := with_archive(words, settings.data)):
+        data = with_choices(settings.data, {"forecasts.path": settings.data.path})
+        words, settings = archived, settings.model_copy(update={"data": data})
+    if settings.data.forecasts:
+        with recorded_warnings(), closing_files():
+            console().print(*describe_with_archive(settings.data, words), sep="\n")
         return
     with recorded_warnings():  # The files are read several times, and each notice is given once.
         survey = survey_files(settings.data)
@@ -77,6 +97,49 @@ def job(config: DictConfig, words: list[str]) -> None:
             notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
         lines = [*describe_files(survey, notes), *advice]
     console().print(*lines, sep="\n")
+
+
+def with_archive(words: list[str], data: DataSettings) -> list[str] | None:
+    """Return the words with `data.forecasts`, if their `data.path` is an archive and they don't rule that out."""
+    from hybridcast.io.forecasts.recognition import holds_forecasts
+
+    given = {key_of(word): word.partition("=")[2] for word in words}
+    is_plain = any(in_sections(key, ("data.forecasts", "data.select", "experiment")) for key in given)
+    if is_plain or "data.path" not in given or data.source not in ("series", "grid") or not data.horizon:
+        return None
+    with data.open_cache().in_use(), data.reading_rules.in_use():
+        return [*words, f"data.forecasts={given['data.path']}"] if holds_forecasts(data.path, data.options) else None
+
+
+def describe_with_archive(data: DataSettings, words: list[str]) -> list[str]:
+    """Describe an archive and its observations, and give a command that trains on both."""
+    from hybridcast.commands.inspection.archive import Archive, describe_archive
+    from hybridcast.commands.inspection.archive_plan import ArchivePlan, survey_observations
+    from hybridcast.commands.inspection.report import describe_files, describe_plan
+    from hybridcast.commands.inspection.survey import with_choices
+
+    archive = Archive.read(data)
+    if (survey := survey_observations(with_choices(data, archive.choices), archive.tidy)) is None:
+        kept = [word for word in words if key_of(word) not in ("data", "data.path")]
+        chosen = [f"data.{key}={as_text(value)}" for key, value in archive.choices.items()]
+        command = pasteable("hybridcast", "inspect", "data.path=OBSERVATIONS", *kept, *chosen)
+        advice = f"These files hold no observations. For a command that trains, name those too:\n  {command}"
+        return [*describe_archive(archive.tidy), *(f"- {note}" for note in archive.notes), advice]
+    try:
+        plan = ArchivePlan(data, archive, survey, bool({"data.horizon", "experiment"} & set(map(key_of, words))))
+    except UserError as error:
+        advice = f"These files can't be trained on as they are. {error}"
+        return [*describe_archive(archive.tidy), "Its observations", *describe_files(survey, archive.notes), advice]
+    models = {AUTO: BLEND, "encoder": ONE_NETWORK}
+    if "y" in survey.tidy.dims or plan.post_processes:
+        models = {"vit" if "y" in survey.tidy.dims else "mlp": ANY_MODEL}
+    return [
+        *describe_archive(plan.archive),
+        "Its observations",
+        *describe_files(plan.survey, plan.notes),
+        *(describe_plan(plan) if plan.splits else ()),
+        how_to_train(words, models, plan.choices),
+    ]
 
 
 def how_to_train(words: list[str], models: dict[str, str], choices: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 
 from hybridcast.commands.composition import launch, resolved
 from hybridcast.commands.overrides import as_typed
+from hybridcast.core.durations import Duration
 from hybridcast.core.errors import UserError
 from hybridcast.core.sections import Names
 from hybridcast.core.settings import Section, parse
@@ -86,14 +87,19 @@ class Evaluate(CheckpointCommand):
 
 
 class Predict(CheckpointCommand):
+    open_sections = ("data", "thresholds")
     output: str
     starts: str | list[str] = "last"
+    thresholds: Any = None
+    max_age: Duration | None = None
     horizon: int | None = None
     features: list[int] | None = None
     states: str | None = None
     save_states: str | None = None
 
     def run(self) -> None:
+        from hybridcast.inference.chances import parse_events, with_chances
+        from hybridcast.inference.morning import refuse_older
         from hybridcast.inference.output import check_output, contents, write_forecast
         from hybridcast.inference.overwriting import protect_inputs, protect_others
 
@@ -105,7 +111,11 @@ class Predict(CheckpointCommand):
             if self.save_states and Path(self.save_states).expanduser().resolve() == output.resolve():
                 raise UserError(f"output and save_states both name {output}. Give each a file of its own.")
             inputs.carry_states(self.states, self.save_states)
+            events = parse_events(inputs.task, self.thresholds)
             with inputs.prediction(self.starts, self.horizon, self.features) as forecast:
+                if self.max_age:
+                    refuse_older(forecast, self.max_age)
+                forecast = with_chances(forecast, inputs.task, events)
                 write_forecast(forecast, output)
                 console().print(f"Wrote {output}: {contents(forecast)}")
 

@@ -207,6 +207,8 @@ def _explain(kind: type[BaseModel], fault: Any, prefix: str) -> tuple[str, str]:
                 key = prefix + ".".join([*steps, str(step)])
                 return key, f"There is no key {key}. {did_you_mean(str(step), section.model_fields)}"
             section = section.model_fields[step].annotation
+            if type(None) in get_args(section) and isinstance(get_args(section)[0], type):
+                section = get_args(section)[0]
         elif getattr(section, "__origin__", None) is dict:
             entry = get_args(section)[1]
             section = (get_args(entry) or [entry])[0]

@@ -38,11 +38,11 @@ def cached_store(
 
     For a trained model, `trained` has the attributes of the forecasts that it post-processes, which may be none.
     """
-    store = _cached(source, map_settings(data), check_grid)
+    store, read = _cached(source, map_settings(data), check_grid), source.read
     if data.series is not None:
         series = SeriesSource(data, store)
-        store = paired_with_maps(_cached(series, series.data, check_grid), store)
-    return paired_with_forecasts(store, data, partial(_entry, data), trained)
+        store, read = paired_with_maps(_cached(series, series.data, check_grid), store), series.read
+    return paired_with_forecasts(store, data, partial(_entry, data), trained, read)
 
 
 def _cached(

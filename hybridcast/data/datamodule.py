@@ -12,7 +12,8 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_filling, log_summary
-from hybridcast.data.forecasts.coverage import has_enough_forecasts, reached_windows
+from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
+from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
 from hybridcast.data.sources import Source
@@ -60,6 +61,7 @@ class WindowDataModule(DataModule):
         data = source.located()
         self.store = cached_store(source, data, check_grid)
         data = with_window(data, self.store.index)
+        data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})
         super().__init__(settings.model_copy(update={"data": data}))
         log_summary(self.store, self.store.index.roles.names)
         if data.published:  # A faulty table is refused now, and not after training.
@@ -126,9 +128,7 @@ class WindowDataModule(DataModule):
         self.stores[split], self.windows[split] = store.without_forecasts(), windows
         if not (forecasts := store.forecasts):
             return
-        if forecasts.targets or (
-            forecasts.reaches(windows).any() if split == "test" else has_enough_forecasts(store, windows)
-        ):
+        if has_forecast_weather(store, windows, split):
             reached = reached_windows(store, windows, what, quietly=split == "train")
             if split == "train" and not forecasts.targets:
                 self.later_batches = Batches(store, reached, self.task.info.sites, self.tiling, self.settings.seed)

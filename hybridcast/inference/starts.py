@@ -16,6 +16,7 @@ from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, open_windows
+from hybridcast.inference.morning import refuse_unreached
 from hybridcast.inference.notices import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,8 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
     windows = _with_forcings(store, windows, horizon, strict=latest)
     if store.forecasts:
         wanted = replace(windows, spec=replace(window, future=horizon))
+        if latest:
+            refuse_unreached(store, wanted)
         windows = replace(reached_windows(store, wanted, "the data" if latest else "that period"), spec=window)
     if latest and not window.boundary:
         note_early_starts(store, windows, horizon)

@@ -1,6 +1,7 @@
 """Maps or sites, read and matched for a trained model of them."""
 
 import logging
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,7 @@ from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.forecasts.pairing import paired_with_forecasts, scratch_folders
+from hybridcast.data.forecasts.source import with_own_forecasts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
@@ -31,6 +33,7 @@ from hybridcast.inference import matching
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.continuation import Continuation, File, FreshStart
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
+from hybridcast.inference.morning import note_ages, up_to_newest_run
 from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
@@ -48,6 +51,12 @@ TRAINED = (
 INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours", "thresholds", "published"}
 # These settings describe a lone site.
 SITE_KEYS = ("site_id", "position", "area")
+
+
+def _merged(stored: dict[str, Any], given: dict[str, Any], deeply: bool) -> dict[str, Any]:
+    """Override a section's entries and, if `deeply`, only the given entries of the mappings within it."""
+    inner = [key for key in given if deeply and isinstance(given[key], dict) and isinstance(stored.get(key), dict)]
+    return stored | given | {key: stored[key] | given[key] for key in inner}
 
 
 def _note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
@@ -99,10 +108,14 @@ class WindowInputs(Inputs):
         if data is not None:
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
             stored["path"] = [] if isinstance(data, xr.Dataset) else as_paths(data)
+        if isinstance(options.get("forecasts"), str | os.PathLike | list | tuple):
+            options["forecasts"] = {"path": as_paths(options["forecasts"])}
         for key, value in options.items():
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
-            stored[key] = stored[key] | value if merges else value
+            stored[key] = _merged(stored[key], value, deeply=key == "forecasts") if merges else value
         settings = parse(DataSettings, stored, "data.")
+        if data is not None and "path" not in (options.get("forecasts") or {}):
+            settings = with_own_forecasts(settings, trained)
         known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
         for name in by_level(settings.names, known):
             if name not in known:
@@ -113,7 +126,8 @@ class WindowInputs(Inputs):
     def paths(self) -> list[str]:
         source = Source(self.settings)
         series = source.data.series.path if source.data.series else []
-        return [*source.data.path, *series, *source.coarse_paths, *source.side_files.values()]
+        forecasts = source.data.forecasts.path if source.data.forecasts else []
+        return [*source.data.path, *series, *forecasts, *source.coarse_paths, *source.side_files.values()]
 
     def carry_states(self, states: File, save_states: File) -> None:
         if states or save_states:
@@ -156,7 +170,7 @@ class WindowInputs(Inputs):
             windows = self._states.new_windows(store.index, choose_windows(store, window, starts, horizon))
             forecast = assemble(self.task, store, windows, horizon, dataset, features, saved=self._states.saved)
             self._states.take_states(store, windows)
-            yield forecast, store
+            yield forecast.assign_attrs(note_ages(store, windows) if starts == "last" else {}), store
             self._states.save_states()
 
     @contextmanager
@@ -251,9 +265,9 @@ class WindowInputs(Inputs):
                 store = info.filled(paired_with_maps(ArrayStore(folder / "series"), store))
                 matching.refuse_blanks(store, info)
             if settings.forecasts or self._post_processed:
-                store = info.filled(
-                    paired_with_forecasts(store, settings, scratch_folders(folder), self._post_processed)
-                )
+                read = series.read if MAPS in info.paired else matching.reader(self.data, settings, maps=False)
+                store = paired_with_forecasts(store, settings, scratch_folders(folder), self._post_processed, read)
+                store = info.filled(store if needs_targets else up_to_newest_run(store, info.window.horizon))
             unseen = set(roles.targets) - set(seen_state(store, info.window))
             log_summary(store, tuple(name for name in roles.names if needs_targets or name not in unseen))
             log_filling(store, info.products)

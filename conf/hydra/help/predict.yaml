@@ -11,6 +11,9 @@ template: |
     starts=last         beyond the end of P; or all; or the starts within '[first,last]'
     horizon=N           steps to forecast; by default as in training
     save_states=S.nc    keep a hybrid model's states. With states=S.nc, a later run needs only the new steps
+    data.forecasts=G    the newest outside forecasts, for a model that takes them
+    thresholds=[20,50]  also write the chance of passing each; thresholds.NAME=[below_0] for one of several targets
+    max_age=36h         fail if the last observation or the newest run is older than this
     data.names.A=B      the model's variable A is called B in P. A model of sites takes maps too, cell by cell
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code

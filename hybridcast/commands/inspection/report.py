@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from hybridcast.commands.inspection.archive_plan import ArchivePlan
+from hybridcast.commands.inspection.columns import aligned, missing_share, number
 from hybridcast.commands.inspection.plan import Plan
 from hybridcast.commands.inspection.resampled import Resampled
 from hybridcast.commands.inspection.survey import Survey, native_times
@@ -32,7 +34,7 @@ def describe_files(survey: Survey, plan_notes: list[str]) -> Iterator[str]:
     yield from _place(survey)
     yield from _period(survey, resampled.index)
     yield ""
-    yield from _aligned(_table(survey, resampled.ranges), numbers=range(2, 6))
+    yield from aligned(_table(survey, resampled.ranges), numbers=range(2, 6))
     if survey.steps_read < (steps := survey.tidy.sizes.get("time", 0)):
         yield f"These figures and the windows below come from {survey.steps_read:,} of the {steps:,} times."
         yield "A wrong value at another time won't show here, but train checks every one."
@@ -91,36 +93,15 @@ def _table(survey: Survey, by_name: dict[str, Range]) -> list[list[str]]:
         numbers = ["", "", ""]
         if count:
             mean = sum(each.total for each in ranges) / count
-            numbers = [_number(n) for n in (min(each.low for each in ranges), mean, max(each.high for each in ranges))]
+            numbers = [number(n) for n in (min(each.low for each in ranges), mean, max(each.high for each in ranges))]
         about = [attrs["long_name"]] if attrs.get("long_name", label) != label else []
         if survey.variables[names[0]].valid is None:
             about.append("static")
         if len(names) > 1:
             about.append(f"{len(names)} levels, {names[0].rpartition('_')[2]} to {names[-1].rpartition('_')[2]}")
         label = label if len(names) > 1 else names[0]
-        rows.append([label, attrs.get("units", ""), *numbers, _missing_share(ranges), "; ".join(about)])
+        rows.append([label, attrs.get("units", ""), *numbers, missing_share(ranges), "; ".join(about)])
     return rows
-
-
-def _number(value: float) -> str:
-    value += 0.0  # No minus before a zero.
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
-
-
-def _missing_share(ranges: list[Range]) -> str:
-    """Write the share of missing values, never rounding it to 0% or 100%."""
-    percent = 100 * sum(each.missing for each in ranges) / len(ranges)
-    if 0 < percent < 0.1:
-        return "<0.1%"
-    return ">99.9%" if 99.9 < percent < 100 else f"{round(percent, 1):g}%"
-
-
-def _aligned(rows: list[list[str]], numbers: range) -> Iterator[str]:
-    """Align columns, with the `numbers` to the right. A table of rich's would cut names to fit the terminal."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = [cell.rjust(widths[k]) if k in numbers else cell.ljust(widths[k]) for k, cell in enumerate(row)]
-        yield "  ".join(cells).rstrip()
 
 
 def _faults(survey: Survey) -> Iterator[str]:
@@ -134,7 +115,7 @@ def _faults(survey: Survey) -> Iterator[str]:
         if not values.count:
             kinds["No values at all"].append(name)
         elif values.low == values.high and (timed or maps or tidy.sizes["site"] > 1):
-            kinds[f"Constant at {_number(values.low)}"].append(name)
+            kinds[f"Constant at {number(values.low)}"].append(name)
         elif timed and not variable.changes:
             kinds["Constant in time, so fit for data.statics"].append(name)
         elif variable.valid is not None and maps and not variable.valid.all():
@@ -157,7 +138,7 @@ def _faults(survey: Survey) -> Iterator[str]:
         yield f"The files also hold {listing(others)}.{how}"
 
 
-def describe_plan(plan: Plan) -> Iterator[str]:
+def describe_plan(plan: Plan | ArchivePlan) -> Iterator[str]:
     index = plan.index
     rows = []
     for split, (chosen, windows) in plan.splits.items():
@@ -165,7 +146,7 @@ def describe_plan(plan: Plan) -> Iterator[str]:
         where = f"at {sites} of the sites" if sites < len(index.sites) else ""
         rows.append([f"  {split}", describe_periods(index, chosen), counted(windows, "window"), where])
     yield f"Windows of {plan.window}, at steps of {index.time_axis.span()}:"
-    yield from _aligned(rows, numbers=range(2, 3))
+    yield from aligned(rows, numbers=range(2, 3))
     if division := describe_fold(plan.data.split):
         yield division
     cache = plan.data.open_cache()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.commands.overrides import set_value
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import Undecided, listing
@@ -53,8 +54,7 @@ def with_choices(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings
     """Return the settings with some keys changed. A key may name an entry, as in `select.number`."""
     values = data.model_dump()
     for key, value in choices.items():
-        section, _, entry = key.partition(".")
-        values[section] = (values.get(section) or {}) | {entry: value} if entry else value
+        set_value(values, key, value)
     return parse(DataSettings, values, "data.")
 
 

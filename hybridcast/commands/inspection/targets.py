@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from hybridcast.data.roles import is_discharge
 from hybridcast.io.tables.table import words_of
 
 # Each pattern is matched against a name's lower-case words, joined by single blanks.
@@ -18,6 +19,7 @@ HOUSEKEEPING = (
     r"\b(batt?\w?|battery\w*|volts?|voltage|vbat\w*|logger\w*|ptemp|panel temp\w*|rssi|snr|signal|serial|firmware"
     r"|uptime|diag\w*|(internal|enclosure|cpu) temp\w*)\b"
 )
+RESPONSES = r"\b(stage|level|head|inflow|soil moisture|load|demand|power)\b"
 # What a station most often exists to measure.
 USUAL_TARGETS = re.compile(
     r"\b(discharge|streamflow|flow|runoff|q|qobs|stage|level|head|precip\w*|prcp|rain\w*|temp\w*|t(mean|avg|max|min)|nee)\b"
@@ -34,3 +36,8 @@ def is_measurement(name: str, attributes: Mapping[str, str]) -> bool:
 
 def is_usual_target(name: str) -> bool:
     return bool(USUAL_TARGETS.search(words_of(name)))
+
+
+def is_response(name: str, attributes: Mapping[str, str]) -> bool:
+    """Tell whether a variable is one that follows the weather, such as a river's flow or level."""
+    return is_discharge(name, attributes) or bool(re.search(RESPONSES, words_of(name)))

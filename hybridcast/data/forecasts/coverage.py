@@ -55,9 +55,12 @@ def reached_windows(store: ArrayStore, windows: Windows, what: str, quietly: boo
     return kept
 
 
-def has_enough_forecasts(store: ArrayStore, windows: Windows) -> bool:
-    """Tell whether runs reach enough of the windows for weights to be fitted or chosen with forecast weather."""
-    return bool(store.forecasts and store.forecasts.reaches(windows).sum() >= min(FEW_WINDOWS, len(windows) / 2))
+def has_forecast_weather(store: ArrayStore, windows: Windows, split: str) -> bool:
+    """Tell whether runs reach enough of a split's windows: any to test on, and more to fit or choose weights on."""
+    if not (forecasts := store.forecasts):
+        return False
+    fewest = 1 if split == "test" else min(FEW_WINDOWS, len(windows) / 2)
+    return bool(forecasts.targets or forecasts.reaches(windows).sum() >= fewest)
 
 
 def note_fallbacks(forecasts: ForecastStore, windows: Windows, what: str) -> None:

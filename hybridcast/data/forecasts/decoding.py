@@ -26,11 +26,11 @@ from hybridcast.data.forecasts.leads import LeadResampler, lattice_of
 from hybridcast.data.forecasts.store import Runs
 from hybridcast.data.roles import SOURCE_NAME, available, is_rain
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
+from hybridcast.data.totals import RAN_ON
+from hybridcast.io.forecasts.pairing import SPREAD_OF
 
 log = logging.getLogger(__name__)
 Attributes = Mapping[str, Mapping[str, str]]
-# The attribute of a variable that is an ensemble's spread. It names the variable that is the ensemble's mean.
-SPREAD_OF = "spread_of"
 
 
 def write_forecasts(
@@ -54,7 +54,7 @@ def write_forecasts(
     for position, (name, variable) in enumerate(variables.items()):
         wanted = {**index.attributes, **(trained or {})}.get(name, {}).get("units", "")
         change = _conversion(name, variable.attrs, wanted, index.time_axis.duration)
-        own = {key: str(variable.attrs[key]) for key in (*ATTRIBUTES, SPREAD_OF) if key in variable.attrs}
+        own = {key: str(variable.attrs[key]) for key in (*ATTRIBUTES, SPREAD_OF, RAN_ON) if key in variable.attrs}
         attributes[name] = own | ({"units": wanted} if wanted else {})
         with progress_bar() as bar:
             for runs, some in bar.track(_blocks(variable), description=f"Reading the forecasts of {name}"):

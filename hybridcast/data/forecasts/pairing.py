@@ -5,13 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
+from hybridcast.data.downscaling import Reader
 from hybridcast.data.forecasts.decoding import Attributes, write_forecasts
 from hybridcast.data.forecasts.padding import write_padded
 from hybridcast.data.forecasts.source import ForecastSource
 from hybridcast.data.forecasts.store import ForecastStore
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.roles import static_values
+from hybridcast.data.store import ArrayStore, Index
+from hybridcast.io.forecasts.points import at_sites
 
 # Given what identifies some contents and a function that writes them, this returns the folder that holds them.
 Keeping = Callable[[list[object], Callable[[Path], None]], Path]
@@ -28,11 +33,12 @@ def scratch_folders(parent: Path) -> Keeping:
 
 
 def paired_with_forecasts(
-    store: ArrayStore, data: DataSettings, keep: Keeping, trained: Attributes | None
+    store: ArrayStore, data: DataSettings, keep: Keeping, trained: Attributes | None, read: Reader
 ) -> ArrayStore:
     """Return the store with its `forecasts`, if the settings name any. `trained` is as in `write_forecasts`.
 
-    For post-processing at sites, it also gains empty rows, up to the newest run.
+    For post-processing at sites, it also gains empty rows, up to the newest run. Sites take an archive of maps at
+    their positions, which `read` gives, as the reader of the store's own files.
     """
     if data.forecasts is None:
         if trained:
@@ -43,7 +49,10 @@ def paired_with_forecasts(
     source = ForecastSource(data)
 
     def write(folder: Path) -> None:
-        write_forecasts(source.read(), store.index, data, trained, folder)
+        archive, index = source.read(), store.index
+        if "y" in archive.dims and not index.domain.dims:
+            archive = at_sites(archive, index.sites, *_positions(read, index))
+        write_forecasts(archive, index, data, trained, folder)
 
     chosen = data.forecasts.model_dump(include={"known", "predictors"})
     folder = keep([store.folder.name, source.fingerprint(), chosen, trained], write)
@@ -54,3 +63,10 @@ def paired_with_forecasts(
         forecasts = ForecastStore(folder, store.index, data.forecasts)
     store.forecasts = forecasts
     return store
+
+
+def _positions(read: Reader, index: Index) -> list[np.ndarray]:
+    """Return the latitudes and longitudes of the index's sites, which are NaN where the files give none."""
+    tidy = read([*index.roles.varying, "latitude", "longitude"]).reindex(site=list(index.sites))
+    unknown = np.full(len(index.sites), np.nan)
+    return [static_values(tidy[name]).to_numpy() if name in tidy else unknown for name in ("latitude", "longitude")]

@@ -16,6 +16,7 @@ from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked, keywords
 from hybridcast.data.forecasts.totals import as_lead_totals, check_accumulation
 from hybridcast.data.roles import SOURCE_NAME
+from hybridcast.io.containers import closing_files
 from hybridcast.io.forecasts import pairing
 from hybridcast.io.forecasts.archive import read_parts
 from hybridcast.io.forecasts.observed import is_among
@@ -32,12 +33,29 @@ SHARED_KEYS = ("region", "site_id", "max_unpacked_gb")
 AVAILABLE = "available"
 
 
+def shares_files(data: DataSettings) -> bool:
+    """Tell whether the archive is among the files of `data.path`."""
+    paths = absolute(data.forecasts.path) if data.forecasts else []
+    return not set(paths).isdisjoint(absolute(data.path)) or any(is_among(path, data.path) for path in paths)
+
+
+def with_own_forecasts(data: DataSettings, trained: DataSettings) -> DataSettings:
+    """Take new files for their own archive, if they hold forecasts and training's files were theirs."""
+    if not (data.forecasts and data.path and shares_files(trained)):
+        return data
+    own = data.model_copy(update={"forecasts": data.forecasts.model_copy(update={"path": data.path})})
+    try:
+        with closing_files():
+            return own if ForecastSource(own).pairs() else data
+    except UserError:
+        return data
+
+
 def located_forecasts(data: DataSettings) -> ForecastSettings:
     """Return `data.forecasts` with absolute paths and, if it is among the run's files, the keys that read those."""
     assert data.forecasts is not None
     paths = absolute(data.forecasts.path)
-    is_shared = any(is_among(path, data.path) for path in paths) or bool(set(paths) & set(absolute(data.path)))
-    keys = READING_KEYS.keys() - {*SHARED_KEYS, "select"} if is_shared else set()
+    keys = READING_KEYS.keys() - {*SHARED_KEYS, "select"} if shares_files(data) else set()
     given = {key: value for key, value in data.options.items() if key in keys and value not in (None, {}, "utf-8")}
     return data.forecasts.model_copy(update=given | data.forecasts.options | {"path": paths})
 
@@ -92,12 +110,12 @@ class ForecastSource:
     def _are_observed(self, parts: Sequence[Part]) -> bool:
         """Tell whether one variable's parts hold observations, which must never pass for forecasts."""
         name, repeats = parts[0].name, max(part.repeats for part in parts)
-        if members_of(parts) or any(name in others for others in self.settings.names.values()):
+        if any(name in others for others in self.settings.names.values()):
             return False
         if is_named_observed(name) or repeats >= MIN_REPEATED:
             return True
         has_one_lead = len({lead for part in parts for lead in part.labels[LEAD].values}) == 1
-        is_of_the_run = name in self._observed_names and not is_named_forecast(name)
+        is_of_the_run = name in self._observed_names and not is_named_forecast(name) and not members_of(parts)
         return is_of_the_run and (has_one_lead or repeats > 0) and is_among(parts[0].file, self.data.path)
 
     def pairs(self, names: Collection[str] | None = None) -> dict[str, list[str]]:
@@ -122,7 +140,8 @@ class ForecastSource:
             if others != [name] and name not in self.settings.names
         ]:
             log.info(f"The archive's forecasts are {listing(found)}. To choose others, set data.forecasts.names.")
-        sourced = [replace(part, attrs={**part.attrs, SOURCE_NAME: part.name}) for part in parts]
+        pooled = {other: name for name, others in pairs.items() for other in others if len(others) > 1}
+        sourced = [replace(part, attrs={**part.attrs, SOURCE_NAME: pooled.get(part.name, part.name)}) for part in parts]
         parts = pairing.renamed(sourced, pairs)
         attrs = attrs | {AVAILABLE: list(by_name(parts))}
         chosen = [

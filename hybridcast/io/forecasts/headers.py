@@ -20,7 +20,9 @@ LEAD_MARKS = tuple(
         rf"(?<![a-z])(?:{_LEAD}|t?\+|h)(?P<number>\d+)(?P<unit>)",
     )
 )
-MEMBER_MARK = re.compile(rf"(?<![a-z])(?:{MEMBER_WORD}|m|e|pf|gep)[ _.]?(?P<number>\d+)(?![a-z\d])", re.IGNORECASE)
+MEMBER_MARK = re.compile(
+    rf"(?<![a-z])(?:{MEMBER_WORD}|(?<!\d)(?:m|e|pf|gep))[ _.]?(?P<number>\d+)(?![a-z\d])", re.IGNORECASE
+)
 NUMBERED = re.compile(r"(?P<number>\d+)$")
 # Fewer numbered columns than this are as likely the parts of a day, or layers of the soil.
 MIN_MEMBERS = 5

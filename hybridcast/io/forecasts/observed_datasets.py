@@ -31,7 +31,9 @@ def observations_of(dataset: xr.Dataset, names: Collection[str] | None, options:
     forecasts = source.forecasts
     if is_archive and not forecasts and source.settings.dated_by == "issue":
         return _at_valid_times(source, [name for name in source.candidates() if not source.member(dataset[name].dims)])
-    if not any(is_archive or source.timing(dataset[name].dims).has_several_leads for name in forecasts):
+    timings = [source.timing(dataset[name].dims) for name in forecasts]
+    # A single run, or a single lead, is a plain series too.
+    if not any(is_archive or (each.has_several_leads and each.has_several_runs) for each in timings):
         return [dataset]
     rest = _without(source.dataset, forecasts, source)
     timed = [str(name) for name in rest if source.timing(rest[name].dims).size > 1]

@@ -169,8 +169,15 @@ class ForecastTable:
             may_repeat = column.is_plain and len(labels[LEAD].values) > 1
             name_and_values = name if column.is_plain else column.variable, found.values[name]
             for own, values in self._by_variable(*name_and_values, variable):
+                own_labels = self._without_needless_members(labels, values)
                 repeats = count_repeats(values, issue + lead, self.series_codes) if may_repeat else 0
-                yield Part(own, table.file, values.shape, labels, partial(_take, values), attrs, repeats=repeats)
+                yield Part(own, table.file, values.shape, own_labels, partial(_take, values), attrs, repeats=repeats)
+
+    def _without_needless_members(self, labels: dict[str, Labels], values: np.ndarray) -> dict[str, Labels]:
+        """Take a column that only repeats itself in the row of each member for a single forecast."""
+        if self.member and count_repeats(values, *(labels[dim].codes for dim in (SITE, ISSUE, LEAD))) > 1:
+            return {dim: each for dim, each in labels.items() if dim != MEMBER}
+        return labels
 
     @property
     def forecast_columns(self) -> list[str]:

@@ -1,6 +1,7 @@
 """When each forecast was issued and what its lead is, from what a file and the settings say."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -68,6 +69,12 @@ class Timing:
         dates = [each.seconds for each in (self.issue, self.valid, self.date) if each]
         return len(dates) > 1 and _distinct(dates[1] - dates[0]) > 1
 
+    @property
+    def has_several_runs(self) -> bool:
+        if runs := self.issue or (self.valid and self.date):
+            return _distinct(runs.seconds) > 1
+        return self.lead is not None and self.size > _distinct(self.lead.numbers)
+
     def resolved(self, settings: ForecastSettings) -> tuple[np.ndarray, np.ndarray]:
         """Return the issue times and the leads in seconds, or say which key it takes to know them."""
         timing = self._completed(settings)._with_date_named(settings)
@@ -101,7 +108,8 @@ class Timing:
                 "forecast_2024-01-31T00."
             )
         steps = np.diff(np.unique(dates.seconds[np.isfinite(dates.seconds)]))
-        guess = format_duration(int(steps.min()) if len(steps) else DAY)
+        in_name = re.findall(r"\d+[hd](?![a-z])", file_name(self.file).lower())
+        guess = in_name[-1] if in_name else format_duration(int(steps.min()) if len(steps) else DAY)
         raise Undecided(
             f"{self.file} doesn't say how far ahead its forecasts are. Give the time from their issue to the time at "
             f"which they are valid, as in data.forecasts.lead={guess}, or name what holds the leads in "

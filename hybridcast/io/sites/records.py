@@ -205,7 +205,8 @@ def _conflict_error(name: str, site: str, tick: int, records: Sequence[Record]) 
         f"Site {site} has different values of {name} at {when if calendar else pd.Timestamp(when)}: "
         f"{'; '.join(f'{value} in {place}' for value, place in list(found.items())[:2])}. Remove the wrong row. "
         "If they are different sites, set data.site_column; if different times, data.time_column or data.timezone; "
-        "if different products, name them as their files or folders do, as in data.product=[daymet,nldas]."
+        "if different products, name them as their files or folders do, as in data.product=[daymet,nldas]. "
+        "Forecasts of different runs belong in data.forecasts."
     )
 
 
