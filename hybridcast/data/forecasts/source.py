@@ -14,7 +14,7 @@ from hybridcast.core.data_settings import DataSettings, ForecastSettings
 from hybridcast.core.errors import Undecided, UserError, listing
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked, keywords
-from hybridcast.data.forecasts.totals import as_lead_totals, check_accumulation
+from hybridcast.data.forecasts.totals import as_lead_totals, note_unknown_totals
 from hybridcast.data.roles import SOURCE_NAME
 from hybridcast.io.containers import closing_files
 from hybridcast.io.forecasts import pairing
@@ -100,23 +100,34 @@ class ForecastSource:
         with naming_forecast_keys(), rules.in_use(), self.data.open_cache().in_use():
             parts, attrs = read_parts(self.settings, **self.reading)
         variables = by_name(parts)
-        if not (forecasts := [part for own in variables.values() if not self._are_observed(own) for part in own]):
+        are_all_repeated = all(max(part.repeats for part in own) >= MIN_REPEATED for own in variables.values())
+        forecasts = [
+            part for own in variables.values() if not self._are_observed(own, are_all_repeated) for part in own
+        ]
+        if not forecasts:
             raise UserError(
                 f"data.forecasts holds no forecasts, but only observations: {listing(variables) or 'none'}. If one of "
                 "them is a forecast, say what of, as in data.forecasts.names.TARGET=NAME."
             )
         return forecasts, attrs
 
-    def _are_observed(self, parts: Sequence[Part]) -> bool:
+    def _are_observed(self, parts: Sequence[Part], are_all_repeated: bool) -> bool:
         """Tell whether one variable's parts hold observations, which must never pass for forecasts."""
         name, repeats = parts[0].name, max(part.repeats for part in parts)
-        if any(name in others for others in self.settings.names.values()):
+        if any(name in others for others in self.settings.names.values()) or is_named_forecast(name):
             return False
-        if is_named_observed(name) or repeats >= MIN_REPEATED:
+        if is_named_observed(name):
             return True
         has_one_lead = len({lead for part in parts for lead in part.labels[LEAD].values}) == 1
-        is_of_the_run = name in self._observed_names and not is_named_forecast(name) and not members_of(parts)
-        return is_of_the_run and (has_one_lead or repeats > 0) and is_among(parts[0].file, self.data.path)
+        may_be_read = name in self._observed_names and not members_of(parts) and (has_one_lead or repeats > 0)
+        if (may_be_read or repeats >= MIN_REPEATED) and is_among(parts[0].file, self.data.path):
+            return True
+        if repeats >= MIN_REPEATED and (are_all_repeated or name in self.data.forcings):
+            log.warning(
+                f"In data.forecasts, {name} is the same at all leads, as observations or perfect forecasts are."
+            )
+            return False
+        return repeats >= MIN_REPEATED
 
     def pairs(self, names: Collection[str] | None = None) -> dict[str, list[str]]:
         """Return the archive's variables that forecast each of the run's targets and forcings, or of the `names`."""
@@ -133,7 +144,7 @@ class ForecastSource:
     def read(self, names: Collection[str] | None = None) -> xr.Dataset:
         """Read those of the named variables that the archive forecasts, or all. `attrs["available"]` lists all."""
         (parts, attrs), pairs = self._contents, self.pairs(names)
-        check_accumulation(self.settings.accumulation, [*by_name(parts), *pairs])
+        note_unknown_totals(self.settings.accumulation, [*by_name(parts), *pairs])
         if found := [
             f"{others[0]} for {name}"
             for name, others in pairs.items()

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.errors import did_you_mean
 from hybridcast.core.periods import LENGTH, STAMP, time_method
 from hybridcast.core.spacing import commonest
 from hybridcast.data.cell_methods import is_amount
@@ -18,59 +18,62 @@ from hybridcast.io.grib_ranges import STEP_STARTS
 from hybridcast.io.maps.periods import since_the_last
 
 log = logging.getLogger(__name__)
+STEP = "step"
 # So many runs are examined, each at about so many values. Of those, so many must rise for the totals to tell.
 RUNS, RUN_VALUES, MIN_RISES = 32, 2**15, 12
 
 
 def as_lead_totals(archive: xr.Dataset, accumulation: Mapping[str, str]) -> xr.Dataset:
-    """Give each lead its own part of what runs on. GRIB says which variables do, and else their values or the key."""
+    """Give each lead its own part of what runs on. GRIB says which variables do, and else the key or their values."""
     for name in map(str, archive):
-        variable = archive.variables[name]
-        own_name, leads = variable.attrs.get(SOURCE_NAME, name), variable.encoding[OWN_LEADS]
-        starts, method = variable.encoding[STEP_STARTS], time_method(variable.attrs)
-        stated = accumulation.get(name) or accumulation.get(own_name)
-        marks = {}
-        if not starts and stated != "step" and (stated or is_total(own_name, variable.attrs)):
-            rises = count_rises(archive[name])
-            if stated and rises is None:
-                log.warning(
-                    f"{own_name} falls from one lead to the next, so it is taken for the amount of each step, despite "
-                    f"data.forecasts.accumulation.{name}={RUNNING}."
-                )
-            elif stated or (rises or 0) >= MIN_RISES:
-                starts, method, marks = dict.fromkeys(leads.tolist(), 0), "sum", {RAN_ON: RUNNING}
-        if starts and stated != "step":
-            lengths = leads - np.array([starts.get(lead, lead) for lead in leads.tolist()])
-            archive = archive.assign({name: _own_parts(archive[name], leads, lengths, method).assign_attrs(marks)})
+        array = archive[name]
+        leads, starts, method = array.encoding[OWN_LEADS], array.encoding[STEP_STARTS], time_method(array.attrs)
+        if not starts and (kind := _kind_of_total(array, accumulation)):
+            array = array.assign_attrs({RAN_ON: kind})
+            starts, method = dict.fromkeys(leads.tolist() if kind == RUNNING else (), 0), "sum"
+        lengths = leads - np.array([starts.get(lead, lead) for lead in leads.tolist()])
+        archive = archive.assign({name: _own_parts(array, leads, lengths, method)})
     return archive
 
 
-def check_accumulation(accumulation: Mapping[str, str], known: list[str]) -> None:
-    if unknown := accumulation.keys() - set(known):
-        name = min(unknown)
-        raise UserError(
-            f"data.forecasts.accumulation names {name}, which the archive lacks. {did_you_mean(name, known)}"
+def _kind_of_total(array: xr.DataArray, accumulation: Mapping[str, str]) -> str | None:
+    """Tell whether a variable is a running total or the amount of each step, if it is either."""
+    name, key = array.attrs.get(SOURCE_NAME, str(array.name)), f"data.forecasts.accumulation.{array.name}"
+    stated = accumulation.get(str(array.name)) or accumulation.get(name)
+    is_total = any(tells(name, array.attrs) for tells in (is_amount, accumulates, is_rain))
+    if stated == STEP or not (stated or is_total) or len(array.encoding[OWN_LEADS]) < 2:
+        return stated
+    rises = _count_rises(array)
+    if stated and rises is None:
+        log.warning(f"{name} falls from lead to lead, so it is taken for the amount of each step, despite {key}.")
+        return STEP
+    if not stated and (rises or 0) >= MIN_RISES:
+        log.warning(
+            f"{name} never falls from lead to lead, so it is taken for a running total. If not, add {key}={STEP}."
         )
+        return RUNNING
+    return stated or STEP
+
+
+def note_unknown_totals(accumulation: Mapping[str, str], known: list[str]) -> None:
+    for name in sorted(accumulation.keys() - set(known)):
+        log.warning(f"data.forecasts.accumulation names {name}, which the archive lacks. {did_you_mean(name, known)}")
 
 
 def _own_leads(array: xr.DataArray, leads: np.ndarray) -> xr.DataArray:
     return array.sel({LEAD: leads.astype("timedelta64[s]").astype(array[LEAD].dtype)})
 
 
-def is_total(name: str, attributes: Mapping[str, str]) -> bool:
-    return any(tells(name, attributes) for tells in (is_amount, accumulates, is_rain))
-
-
 def with_running_totals(data: DataSettings, attributes: Mapping[str, Mapping[str, str]]) -> DataSettings:
-    """State in the settings which totals were found to run on, since a single run may be too dry to show it."""
-    running = {name: RUNNING for name, own in attributes.items() if RAN_ON in own}
-    if not running or data.forecasts is None:
+    """State in the settings which totals were found to run on, since a single run may be too short to show it."""
+    kinds = {name: own[RAN_ON] for name, own in attributes.items() if RAN_ON in own}
+    if not kinds or data.forecasts is None:
         return data
-    forecasts = data.forecasts.model_copy(update={"accumulation": data.forecasts.accumulation | running})
+    forecasts = data.forecasts.model_copy(update={"accumulation": data.forecasts.accumulation | kinds})
     return data.model_copy(update={"forecasts": forecasts})
 
 
-def count_rises(array: xr.DataArray) -> int | None:
+def _count_rises(array: xr.DataArray) -> int | None:
     """Count how often an amount grows from lead to lead. Return None if it falls by more than packing explains."""
     array = _own_leads(array, array.encoding[OWN_LEADS])
     others = [dim for dim in array.dims if dim not in (ISSUE, LEAD)]

@@ -63,7 +63,7 @@ def _observed_among(
     return [
         part.name
         for part in source.parts("", options, GridCache({}))
-        if part.repeats >= (1 if part.name in asked else MIN_REPEATED)
+        if (part.repeats >= (1 if part.name in asked else MIN_REPEATED) and not vocabulary.is_named_forecast(part.name))
         or vocabulary.is_named_observed(part.name)
         or (part.name in asked and not source.timing(source.dataset[part.name].dims).has_several_leads)
     ]

@@ -130,6 +130,12 @@ def test_observations_under_any_name_are_told_by_their_repeating(tmp_path):
     assert list(forecasts(path)) == ["t2m"]
 
 
+def test_perfect_forecasts_in_a_file_of_their_own_are_kept_with_a_notice(tmp_path, caplog):
+    path = written(SINGLE[["site", "issue_time", "valid", "obs"]], tmp_path / "a.csv", obs="rain")
+    assert list(forecasts(path)) == ["rain"]
+    assert "rain is the same at all leads" in caplog.text
+
+
 def test_leads_in_months_have_their_own_lengths(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("init,lead_months,sst\n2021-01-01,1,1.5\n2021-01-01,2,2.5\n2021-02-01,1,3.5\n")
