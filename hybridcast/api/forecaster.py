@@ -74,7 +74,7 @@ def _with_forecasts(options: Options, forecasts: Data | None) -> Iterator[Option
     options = dict(options or {})
     with Cache.at(options.get("cache")).scratch() as folder:
         in_memory = isinstance(forecasts, xr.Dataset | pd.DataFrame)
-        paths = as_paths(save_data(forecasts, folder) if in_memory else forecasts)  # type: ignore[arg-type]
+        paths = as_paths(save_data(forecasts, folder) if in_memory else forecasts)
         yield options | {"forecasts": dict(options.get("forecasts") or {}) | {"path": paths}}
 
 

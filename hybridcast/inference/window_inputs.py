@@ -100,7 +100,7 @@ class WindowInputs(Inputs):
             )
         trained, info = self.task.settings.data, self.task.info
         # The roles are spelled out, so that a default such as every map means those of training, not of new files.
-        stored = trained.model_dump(exclude={"cache", "keep_free_gb"}) | info.roles.as_keys()
+        stored: dict[str, Any] = trained.model_dump(exclude={"cache", "keep_free_gb"}) | info.roles.as_keys()
         if MAPS in info.paired:
             stored["inputs"] = list(info.source.roles.names)
         if options.get("source", trained.source) != trained.source:

@@ -36,7 +36,7 @@ class Archive:
     def read(cls, given: DataSettings) -> "Archive":
         """Read the archive, and again with a guess at whatever its files leave open."""
         choices: dict[str, Any] = {}
-        notes = []
+        notes: list[str] = []
         for _ in range(MAX_READINGS):
             try:
                 return cls(ForecastSource(with_choices(given, choices)).read(), choices, notes)
