@@ -19,6 +19,7 @@ import hybridcast
 from hybridcast.tasks import checkpoint
 from scripts.make_release_fixtures import stop_part_way, store_run
 from tests import synthetic
+from tests.postprocessing import made_up
 from tests.running import succeed
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{checkpoint.FORMAT}"
@@ -34,6 +35,8 @@ PLAIN, COPIES = "model.summaries=false", "model.copies=2 data.batch_size=16"
 QUANTILES = "loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]"
 POINT = "data.series.points.here=[36,90] data.targets=[t2m]"
 DOCUMENTS = f"model=encoder data=documents {TRANSFORMER} {TOKENS} data.inputs=text data.targets=kind"
+# The file data.nc holds the archive beside the observations.
+RAW, BOTH = "data.forecasts=data.nc data.history=4 data.horizon=2", "data.targets=[t2m_obs,rain_obs]"
 # This fixture's run is stopped part way and stored in this subfolder. Its model is that of the resumed run.
 STOPPED, RUN = "stopped", "run"
 
@@ -99,6 +102,14 @@ def wells() -> xr.Dataset:
     head = (data["flow"] + xr.DataArray([10, 300], dims="site")).drop_attrs()
     weather = {"rain_gauge": data["rain"], "rain_radar": radar, "tmean": 4 * data["wind"], "pet": abs(data["wind"])}
     return xr.Dataset({"head": head, **weather}).drop_attrs()
+
+
+def raw_forecasts() -> xr.Dataset:
+    return made_up.stations(120, members=3)
+
+
+def raw_maps() -> xr.Dataset:
+    return made_up.maps(60, members=2)
 
 
 def pictures() -> Path:
@@ -180,6 +191,9 @@ FIXTURES = {
         "model.networks.lstm.data.history=6 model.networks.lstm.data.forcings=[temperature] data.batch_size=16",
     ),
     "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
+    "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear,trees]"),
+    "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} {BOTH}"),
+    "postprocessing_maps": (raw_maps, f"model=unet {LSTM} {RAW} data.targets=[t2m_obs] model.members=2"),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
 

@@ -4,7 +4,7 @@ import torch
 import xarray as xr
 from scores.probability import crps_for_ensemble
 
-from hybridcast.scores.distributions import Gaussian, Members, Quantiles
+from hybridcast.scores.distributions import Gaussian, MeanCentredQuantiles, Members, PooledForecasts, Quantiles
 
 
 def normal(*shape, seed=0):
@@ -44,6 +44,23 @@ def test_three_forms_of_one_normal_distribution_have_one_crps():
     np.testing.assert_allclose(quantiles.crps(truth), exact, rtol=2e-3)
     np.testing.assert_allclose(quantiles.variance, 4, rtol=1e-5)
     np.testing.assert_allclose(Members(1 + 2 * normal(20_000, 3)).crps(truth), exact, rtol=0.03)
+
+
+@pytest.mark.parametrize("values", [[-1.0, 0.5, 0.7, 4.0], [0.0, 0.0, 0.0, 3.0], [2.0, 2.0, 2.0, 2.0]])
+def test_the_crps_of_quantiles_is_that_of_an_ensemble_drawn_from_them(values):
+    levels, truth = (0.1, 0.5, 0.6, 0.95), torch.tensor([-3.0, 0.0, 0.6, 2.0, 9.0]).double()
+    drawn = torch.from_numpy(np.interp((np.arange(20_000) + 0.5) / 20_000, levels, values))[:, None].expand(-1, 5)
+    quantiles = MeanCentredQuantiles(torch.tensor(values).double()[:, None].expand(-1, 5), levels)
+    np.testing.assert_allclose(quantiles.crps(truth), PooledForecasts(drawn).crps(truth), atol=1e-5)
+    np.testing.assert_allclose(quantiles.centre, drawn.mean(0), atol=1e-5)
+
+
+def test_few_quantiles_score_no_better_than_their_whole_distribution():
+    levels, truth = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95), torch.special.ndtri((torch.arange(2000) + 0.5) / 2000)
+    quantiles = Quantiles(torch.special.ndtri(torch.tensor(levels))[:, None], levels)
+    whole = Gaussian(torch.zeros(1), torch.ones(1)).crps(truth).mean()
+    assert 1 < quantiles.crps(truth).mean() / whole < 1.005
+    assert quantiles.quantile_score(truth).mean() / whole == pytest.approx(0.965, abs=0.002)
 
 
 def test_a_normal_distribution_without_spread_is_scored_by_its_error():
