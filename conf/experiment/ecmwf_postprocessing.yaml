@@ -24,4 +24,4 @@ loss:
   quantiles: [0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99]
 
 trainer:
-  max_steps: ${budget:800}
+  max_steps: ${budget:500}
