@@ -1,7 +1,8 @@
 # @package _global_
 # ECMWF's ensemble of 2 m temperature at Magdeburg and on Sylt (Hemri et al. 2014), 24 and 48 hours ahead.
+# An MLP is blended with EMOS and the trees. With model=mlp it forecasts alone.
 defaults:
-  - override /model: mlp
+  - override /model: auto
   - override /data: series
   - _self_
 
@@ -18,6 +19,7 @@ data:
     test: [2011-01-02, 2014]
 
 model:
+  networks: [mlp]
   width: 64
 
 loss:

@@ -92,6 +92,8 @@ class Job:
         values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
         if value_at(values, "model.kind") == AUTO:
             values = with_networks(values, overrides, hydra.job.config_name)
+        elif not any(key_of(word).startswith("model.networks") for word in overrides):
+            values["model"].pop("networks", None)  # An experiment's blend gives way to the model that is typed.
         settings = parse(Settings, values)
         name = folder.name
         for key, default in (("model.kind", DEFAULT_MODEL), ("data.source", DEFAULT_DATA)):

@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import lightning
 import numpy as np
@@ -117,6 +118,10 @@ class Blending:
         datamodule, settings, rivals = self.datamodule, self.untrained.settings, self.untrained.rivals
         fit_rivals(self.untrained, datamodule, settings.rivals)
         trained = {name: checkpoint.load(run.folder / checkpoint.BEST, WindowTask) for name, run in self.runs.items()}
+        for name, network in trained.items():
+            own = cast(WindowDataModule, self.runs[name].datamodule)
+            if network.fit_inflation(inference_batches(network, own.stores["val"], own.windows["val"], "Calibrating")):
+                checkpoint.save(network, self.runs[name].folder / checkpoint.BEST)
         networks = {name: differences(each.settings, settings) for name, each in trained.items()}
         settings = replace_networks(settings, networks).model_copy(update={"rivals": list(rivals)})
         task = BlendTask(datamodule.info, settings, trained).to(device).eval()
