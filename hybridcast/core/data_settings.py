@@ -108,7 +108,7 @@ class ForecastSettings(OpenSection):
     delay: Duration = "0h"
     known: Names = []
     predictors: Names | None = None
-    observed_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    observed_share: Annotated[float, Field(ge=0, le=1)] = 0.7
     accumulation: dict[str, Literal["running", "step"]] = {}
     # These say what a file doesn't.
     lead: Duration | None = None

@@ -137,14 +137,9 @@ class WindowDataModule(DataModule):
         else:
             log.warning(f"data.forecasts reaches too little of {what}, which therefore has the observed weather.")
 
-    def later_batch(self, number: int, rank: int, ranks: int) -> Batch | None:
-        """Draw one rank's share of a batch with forecast weather. It follows from the seed and its `number` alone.
-
-        A short archive gives only every other batch. Those with observed weather keep it from being learned by heart.
-        """
+    def later_batch(self, number: int, rank: int, ranks: int) -> Batch:
+        """Draw one rank's share of a batch with forecast weather. It follows from the seed and its `number` alone."""
         assert self.later_batches is not None
-        if number % 2 and 2 * len(self.later_batches.windows) < len(self.windows["train"]):
-            return None
         count, size = len(self.later_batches), self.sampler(rank, ranks).batch_size
         chosen = np.random.default_rng([self.settings.seed, number]).choice(count, size, replace=size > count)
         return self.later_batches[number * count + chosen[rank::ranks]]

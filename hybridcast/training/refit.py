@@ -37,6 +37,11 @@ def refit_settings(settings: Settings, scored: list[Path]) -> Settings:
     if steps := [step for folder in scored if (step := best_step(folder / METRICS))]:
         limits = {"max_steps": round(statistics.median(steps)), "max_epochs": None, "max_time": None}
         update["trainer"] = settings.trainer | limits
+        if forecasts := settings.data.forecasts:  # Forecast weather starts at the same step as before, if at all.
+            whole = statistics.median(pd.read_csv(folder / METRICS)["step"].max() for folder in scored)
+            share = min(1.0, forecasts.observed_share * float(whole) / statistics.median(steps))
+            forecasts = forecasts.model_copy(update={"observed_share": share})
+            update["data"] = settings.data.model_copy(update={"forecasts": forecasts})
     return settings.model_copy(update=update)
 
 

@@ -94,7 +94,7 @@ def test_training_goes_on_from_observed_weather_to_forecasts_and_resumes_exactly
 
     monkeypatch.setattr(SeriesTask, "loss", watched)
     running.train("whole", weather_run.parent / "data.nc", line, 8)
-    assert had_forecasts == [False] * 4 + [True, False] * 2
+    assert had_forecasts == [False] * 4 + [True] * 4
     with pytest.raises(AssertionError):
         running.train("stopped", weather_run.parent / "data.nc", line, 8)
     assert "Resuming at step 5" in succeed("train resume=stopped").err

@@ -75,7 +75,11 @@ def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModul
         log.info(f"Fitting {kind.name} on {len(train):,} windows{weather}.")
         rivals.append(rival := kind(info, task.settings))
         rival.load(rival.fit(train, val))
-    return min(rivals, key=partial(_squared_error, val)) if len(rivals) > 1 else rivals[0]
+    if len(rivals) == 1:
+        return rivals[0]
+    best = min(rivals, key=partial(_squared_error, val))
+    log.info(f"Validation prefers the fit with {'observed' if best is rivals[0] else 'forecast'} weather.")
+    return best
 
 
 def _squared_error(val: Batches, rival: Rival) -> float:
