@@ -1,5 +1,6 @@
 """The evaluation of a cross-validation as one result, in which each value is predicted by the fold that tested it."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,7 @@ import numpy as np
 from hybridcast.core.score_rows import headline_rows
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.datamodule import observed_windows
-from hybridcast.data.forecasts.coverage import reached_windows
+from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
 from hybridcast.data.splits import describe_periods, held_out_windows, rows_of
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
@@ -20,6 +21,7 @@ from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference.assembly import Assembly, inference_batches
 from hybridcast.tasks.model import Model
 
+log = logging.getLogger(__name__)
 MAX_VARIABLES = 2  # In the table of folds.
 
 
@@ -43,6 +45,10 @@ class OutOfFoldEvaluation(WindowEvaluation):
 
     def __init__(self, models: Mapping[Path, Model], store: ArrayStore) -> None:
         self.folds: dict[Path, WindowEvaluation] = {}
+        reached = [has_forecast_weather(store, tested_windows(model, store), "test") for model in models.values()]
+        if store.forecasts and not all(reached):
+            log.warning("data.forecasts doesn't reach every fold, so they are scored together with observed weather.")
+            store = store.without_forecasts()
         for folder, model in models.items():
             filled = model.info.filled(store)
             model.prepare(filled, training=False)

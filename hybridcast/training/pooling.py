@@ -15,6 +15,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import quietly, shown
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_summary
+from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.roles import names_to_read
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
@@ -64,6 +65,7 @@ def writing_predictions(evaluation: OutOfFoldEvaluation, path: Path) -> Iterator
     """Keep the predictions that the block scores, and then write them into one file, laid out as by `predict`."""
     task, cached, cache = evaluation.task, evaluation.store, evaluation.task.settings.data.open_cache()
     windows = joined([tested_windows(fold.task, cached) for fold in evaluation.folds.values()])
+    windows = reached_windows(cached, windows, "data.split.test", quietly=True)
     with cache.in_use(), cache.scratch() as scratch:
         with left_out_if_refused():
             store = ArrayStore.in_memory(cached.index, cached.values, scratch)

@@ -15,6 +15,7 @@ from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from tests import running, synthetic
 from tests.running import saved
+from tests.tasks.hybrid.basins import HBV, basins, hybrid
 from tests.weather.archives import RECORDS, noisy
 
 START = RECORDS["time"].to_numpy()[380]
@@ -72,6 +73,12 @@ def test_a_rollout_of_maps_sees_nothing_later(tmp_path):
     task, _ = running.prepared(maps, targets=["msl"], forcings=["t2m"])
     archive = noisy(maps["t2m"], members=2, noise=0.01, step="6h")
     assert_no_leak(running.stirred(task), maps, archive, maps["time"].to_numpy()[100], tmp_path, {"model"})
+
+
+def test_a_hybrid_and_its_baselines_see_nothing_later(tmp_path):
+    task, _ = hybrid(f"{HBV} data.horizon=3")
+    archive, start = noisy(basins()["prcp"] + 1, members=2), np.datetime64("2015-07-10", "s")
+    assert_no_leak(task, basins(), archive, start, tmp_path, {"model", "open_loop", "process"})
 
 
 def test_a_blend_sees_nothing_later(weather_run, tmp_path):

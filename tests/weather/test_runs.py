@@ -101,6 +101,14 @@ def test_training_goes_on_from_observed_weather_to_forecasts_and_resumes_exactly
     torch.testing.assert_close(weights("stopped/last.ckpt"), weights("whole/last.ckpt"), rtol=0, atol=0)
 
 
+def test_folds_that_the_archive_does_not_all_reach_are_pooled_with_observed_weather(weather_run, here):
+    line = f"model=linear {running.FORECAST} data.forecasts={weather_run.parent / 'archive.nc'}"
+    line += " data.split.folds=2 data.split.by=time data.split.fold=all"
+    succeed(f"train {line} data.path={weather_run.parent / 'data.nc'} rivals=[] report=false hydra.run.dir=run")
+    said = [read_scores(each)["test", "model", "flow", "", 0, "observed_weather"] for each in ("run/folds/1", "run")]
+    assert said == [0, 1]
+
+
 def predictions(axis, *by_weather):
     return [Prediction.from_realizations(axis, torch.tensor(each).reshape(-1, 1, 1, 1)) for each in by_weather]
 

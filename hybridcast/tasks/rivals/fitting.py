@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
+# A fit on under a year of forecasts has not seen every season. It is tried only if it has this share of the windows.
+MIN_FORECAST_SHARE = 0.25
 MAX_COMPARED = 2000  # Two fits of a rival are compared on about so many validation windows.
 # Classes may share a name if they suit different data. The first that suits is taken.
 RIVALS: tuple[type[Rival], ...] = (
@@ -68,7 +70,9 @@ def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModul
     choices = {"": Batches(store, windows, info.sites)}
     if datamodule.later_batches and kind.name in RIVAL_NAMES:
         reached = reached_windows(datamodule.store, windows, "data.split.train", quietly=True)
-        choices[" with forecast weather"] = Batches(datamodule.store, reached, info.sites)
+        spans_a_year = np.ptp(store.index.times[reached.last_seen]) >= info.time_axis.year
+        if spans_a_year or len(reached) >= MIN_FORECAST_SHARE * len(windows):
+            choices[" with forecast weather"] = Batches(datamodule.store, reached, info.sites)
     val = Batches(datamodule.stores["val"], datamodule.windows["val"], info.sites)
     rivals = []
     for weather, train in choices.items():
