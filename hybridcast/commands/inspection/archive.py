@@ -13,7 +13,6 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.durations import format_duration
 from hybridcast.core.errors import Undecided, counted, listing
-from hybridcast.core.spacing import commonest
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.data.forecasts.source import ForecastSource
 from hybridcast.data.roles import SOURCE_NAME
@@ -57,8 +56,7 @@ def describe_archive(archive: xr.Dataset) -> Iterator[str]:
     ranges, held, read = _scan(archive)
     issued, calendar = to_seconds(archive[ISSUE].to_numpy())
     issued = issued[held | ~read] if held.any() else issued
-    interval = commonest(np.diff(issued))[0] if len(issued) > 1 else DAY
-    axis = TimeAxis(calendar, interval)
+    axis = TimeAxis.infer(issued, np.diff(issued), calendar) if len(issued) > 1 else TimeAxis(calendar, DAY)
     yield "An archive of forecasts"
     if SITE in archive.dims:
         yield f"Sites:   {archive.sizes[SITE]:,} ({listing(archive[SITE].to_numpy())})"
@@ -66,7 +64,13 @@ def describe_archive(archive: xr.Dataset) -> Iterator[str]:
         yield f"Grid:    {Grid.of(archive)}"
     every = f", as a rule every {axis.span()}" if len(issued) > 1 else ""
     yield f"Issues:  {len(issued):,}, {' to '.join(dict.fromkeys(map(axis.format, issued[[0, -1]])))}{every}"
-    leads = [format_duration(int(lead)) for lead in archive[LEAD].to_numpy() // np.timedelta64(1, "s")]
+    seconds = (archive[LEAD].to_numpy() // np.timedelta64(1, "s")).tolist()
+    months = np.array(seconds) / TimeAxis(calendar, months=1).duration
+    # Leads of whole months have several lengths, of which each run has one.
+    in_months = bool(axis.months) and months.max() > 0.5 and np.allclose(months, months.round(), atol=0.15)
+    leads = (
+        [f"{each:g}month" for each in np.unique(months.round())] if in_months else list(map(format_duration, seconds))
+    )
     yield f"Leads:   {len(leads)} ({_ends(leads)})"
     members = list(archive[MEMBER].to_numpy()) if MEMBER in archive.dims else []
     yield f"Members: {len(members)} ({_ends(members)})" if members else "Members: none"
@@ -79,7 +83,9 @@ def describe_archive(archive: xr.Dataset) -> Iterator[str]:
         about = [f"forecasts {name}"] if own != name else []
         about += ["members"] if MEMBER in archive[name].dims else []
         about += [attrs["long_name"]] if "long_name" in attrs else []
-        rows.append([own, attrs.get("units", ""), *numbers, missing_share([found]), "; ".join(about)])
+        rows.append(
+            [own, attrs.get("units", ""), *numbers, "" if in_months else missing_share([found]), "; ".join(about)]
+        )
     yield from ["", *aligned(rows, numbers=range(2, 6))]
     if not read.all():
         yield f"These figures come from {read.sum():,} of the runs."

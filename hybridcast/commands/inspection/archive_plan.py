@@ -70,10 +70,12 @@ class ArchivePlan:
             observed = [name for name in observed if name in named or name not in archive]
         source = ForecastSource(with_choices(data, {"targets": observed, "forcings": []}))
         forecast = [name for name in observed if name in source.pairs()]
-        if not forecast and len(named or observed) == 1 and (alike := _alike(archive, tidy[(named or observed)[0]])):
-            forecast = named or observed
-            self.choices[f"forecasts.names.{forecast[0]}"] = alike if len(alike) > 1 else alike[0]
-            self.notes.append(f"By their values, {listing(alike)} are taken for forecasts of {forecast[0]}.")
+        unpaired = [] if forecast else named or (observed if len(observed) == 1 else [])
+        for name in unpaired:
+            if alike := _alike(archive, tidy[name]):
+                forecast.append(name)
+                self.choices.setdefault("forecasts.names", {})[name] = alike
+                self.notes.append(f"By the values, what forecasts {name} is {listing(alike)}.")
         if not forecast:
             raise UserError(
                 f"No forecast is named as one of the observations, {listing(observed)}. Name what to predict in "

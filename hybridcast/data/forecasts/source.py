@@ -146,7 +146,7 @@ class ForecastSource:
         (parts, attrs), pairs = self._contents, self.pairs(names)
         note_unknown_totals(self.settings.accumulation, [*by_name(parts), *pairs])
         if found := [
-            f"{others[0]} for {name}"
+            f"{' and '.join(others)} for {name}"
             for name, others in pairs.items()
             if others != [name] and name not in self.settings.names
         ]:

@@ -37,7 +37,9 @@ def observations_of(dataset: xr.Dataset, names: Collection[str] | None, options:
         return [dataset]
     rest = _without(source.dataset, forecasts, source)
     timed = [str(name) for name in rest if source.timing(rest[name].dims).size > 1]
-    observed = _observed_among(source, forecasts, names, options) if settings else []
+    observed = _observed_among(source, forecasts, names, options) if is_archive else []
+    if settings and not is_archive:  # These are observations in the layout of the forecasts that they verify.
+        observed = [name for name in forecasts if not vocabulary.is_named_forecast(str(name))]
     forecasts = [name for name in forecasts if name not in observed]
     message = advice(file, list(map(str, forecasts)), timed, has_key=bool(settings and (timed or observed)))
     lacking = set(names or ()) - set(match_names(names or (), [*timed, *map(str, observed)], file))

@@ -1,5 +1,7 @@
 """Telling which of an archive's variables forecasts which of a run's, and giving them the run's names."""
 
+import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,25 +16,42 @@ SPREAD_OF = "spread_of"
 QUALIFIERS = vocabulary.FORECAST_WORDS | vocabulary.MODEL_WORDS | vocabulary.MEAN_WORDS
 
 
-def forecast_of(name: str, variables: Mapping[str, bool]) -> str | None:
+def forecasts_of(name: str, variables: Mapping[str, bool]) -> list[str]:
     """Find the variable that forecasts the one with this name. `variables` says which of them have members.
 
-    Its name has the same words, as `t2m_ens` has those of `t2m_obs`. An ensemble comes before its mean, and that
-    before a single run.
+    Its name has the same words, as `t2m_ens` has those of `t2m_obs`, or else their synonyms. An ensemble comes before
+    its mean, and that before a single run. Several that are named for their models are returned together.
     """
-    words = vocabulary.words_in(short_name(name)) - vocabulary.OBSERVED_WORDS
-    ranks = {}
-    for other, has_members in variables.items():
-        own = vocabulary.words_in(short_name(other))
-        further = own - words
-        is_other_quantity = further & vocabulary.SPREAD_WORDS or any(map(vocabulary.OTHER_QUANTITY.fullmatch, further))
-        if other == name or (words <= own and not is_other_quantity):
-            is_alike = not words or further <= vocabulary.FORECAST_WORDS | vocabulary.MEAN_WORDS
-            is_marked = bool(further & vocabulary.FORECAST_WORDS)
-            is_mean = bool(further & vocabulary.MEAN_WORDS)
-            ranks[other] = is_alike, has_members, is_marked, not further, is_mean, bool(further & QUALIFIERS)
-    best = [other for other, rank in ranks.items() if rank == max(ranks.values())]
-    return best[0] if len(best) == 1 else None
+    for synonyms in {}, vocabulary.SYNONYMS:
+        words = _words(name, synonyms) - vocabulary.OBSERVED_WORDS
+        own = {other: _words(other, synonyms) for other in variables}
+        further = {other: each - words for other, each in own.items() if words <= each}
+        further = {other: each for other, each in further.items() if other == name or not _is_other_quantity(each)}
+        if not further:
+            continue
+        ranks = {other: _rank(each, variables[other], bool(words)) for other, each in further.items()}
+        best = [other for other, rank in ranks.items() if rank == max(ranks.values())]
+        by_model = [other for other, each in further.items() if len(each) == 1 and min(each).isalpha()]
+        is_single_run = not variables[best[0]] and further[best[0]] and further[best[0]] <= vocabulary.MODEL_WORDS
+        if words and is_single_run and len(by_model) > 1:
+            return by_model
+        return best if len(best) == 1 else []
+    return []
+
+
+def _words(name: str, synonyms: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(synonyms.get(word, word) for word in vocabulary.words_in(short_name(name)))
+
+
+def _is_other_quantity(words: frozenset[str]) -> bool:
+    return bool(words & vocabulary.SPREAD_WORDS) or any(map(vocabulary.OTHER_QUANTITY.fullmatch, words))
+
+
+def _rank(further: frozenset[str], has_members: bool, is_named: bool) -> tuple[bool, ...]:
+    """Rank a variable by the `further` words in its name. The run's one `is_named` unless it is just `obs`."""
+    is_alike = not is_named or further <= vocabulary.FORECAST_WORDS | vocabulary.MEAN_WORDS
+    is_marked, is_mean = bool(further & vocabulary.FORECAST_WORDS), bool(further & vocabulary.MEAN_WORDS)
+    return is_alike, has_members, is_marked, not further, is_mean, bool(further & QUALIFIERS)
 
 
 def paired(parts: Sequence[Part], stated: Mapping[str, Sequence[str]], wanted: Collection[str]) -> dict[str, list[str]]:
@@ -49,9 +68,9 @@ def paired(parts: Sequence[Part], stated: Mapping[str, Sequence[str]], wanted: C
     # A name that says less, as `precip` does beside `precip_gfs`, chooses last.
     for name in sorted(set(wanted) - set(stated), key=lambda name: (-len(vocabulary.words_in(name)), name)):
         free = {other: each for other, each in variables.items() if other not in taken}
-        if other := forecast_of(name, free):
-            pairs[name] = [other]
-            taken.add(other)
+        if others := forecasts_of(name, free):
+            pairs[name] = others
+            taken.update(others)
     return pairs
 
 
@@ -59,9 +78,12 @@ def renamed(parts: Sequence[Part], pairs: Mapping[str, Sequence[str]]) -> list[P
     """Give the parts the run's names. Several variables that forecast one become its members."""
     variables, result = by_name(parts), []
     for name, others in pairs.items():
+        shared = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(others)))  # noqa: RUF071 (these are no paths)
         for other in others:
             for part in variables[other]:
-                result.append(replace(_as_member(part, other) if len(others) > 1 else part, name=name))
+                result.append(
+                    replace(_as_member(part, other.removeprefix(shared)) if len(others) > 1 else part, name=name)
+                )
     used = {*pairs, *(other for others in pairs.values() for other in others)}
     for part in (each for each in parts if each.name not in used):
         words = vocabulary.words_in(part.name)

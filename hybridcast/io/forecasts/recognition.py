@@ -13,7 +13,7 @@ from hybridcast.io import containers
 from hybridcast.io.forecasts import vocabulary
 from hybridcast.io.forecasts.archive import is_container
 from hybridcast.io.forecasts.datasets import ForecastDataset
-from hybridcast.io.forecasts.headers import MEMBER_MARK, parse_headers
+from hybridcast.io.forecasts.headers import parse_headers
 from hybridcast.io.forecasts.observed_tables import with_several_leads
 from hybridcast.io.forecasts.tables import ForecastTable
 from hybridcast.io.sites.series import data_files
@@ -47,15 +47,20 @@ def _names_forecasts(header: Sequence[str]) -> bool:
     is_dated = any(each.fullmatch(keyword(name)) for name in header for each in (vocabulary.ISSUE, vocabulary.VALID))
     for name, column in parse_headers(header, leads=True).items():
         is_named = vocabulary.is_named_forecast(name) or "lead" in name.lower()
-        if not column.is_plain and (is_named or (is_dated and (column.lead is None or not MEMBER_MARK.search(name)))):
+        if not column.is_plain and (is_named or is_dated):
             return True
-    values = [name for name in header if not vocabulary.may_date_forecasts(name)]
-    forecasts = [name for name in values if vocabulary.is_named_forecast(name)]
-    stems = {vocabulary.words_in(name) - vocabulary.FORECAST_WORDS for name in forecasts}
-    observed = (vocabulary.is_named_observed(name) or vocabulary.words_in(name) in stems for name in values)
-    return bool(forecasts) and any(
-        is_observed and name not in forecasts for name, is_observed in zip(values, observed, strict=True)
+    words = {name: vocabulary.words_in(name) for name in header if not vocabulary.may_date_forecasts(name)}
+    forecasts = [name for name in words if vocabulary.is_named_forecast(name)]
+    if any(
+        words[name] - vocabulary.FORECAST_WORDS in words.values()
+        for name in forecasts
+        if words[name] & vocabulary.FORECAST_WORDS
+    ):
+        return True
+    has_moments = all(
+        any(each & kind for each in words.values()) for kind in ({"mean"}, {"var", *vocabulary.SPREAD_WORDS})
     )
+    return (bool(forecasts) or has_moments) and any(map(vocabulary.is_named_observed, words))
 
 
 def _is_dated_as_forecasts(table: Table, settings: ForecastSettings) -> bool:

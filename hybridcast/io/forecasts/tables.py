@@ -72,6 +72,7 @@ class ForecastTable:
         table, (site, variable) = self.table, self.labels
         taken = [*self.label_columns, *site, *listed(variable), *position_names(table.header).values()]
         headers = value_columns(table, taken) if variable else measured_columns(table, taken)
+        headers = [name for name in headers if name not in table.cells or not holds_dates(table.cells[name])]
         in_headers = not self.rows_state_leads and not self.settings.lead
         return parse_headers(headers, in_headers, numbers_are_leads=self.settings.lead_unit is not None)
 
@@ -147,7 +148,8 @@ class ForecastTable:
             advice = f"If {listing(numbered[:2])} and so on are leads, and not members, give data.forecasts.lead_unit."
             return Undecided(f"{doubt} {advice}", doubt.choice)
         looks_ahead = any(vocabulary.words_in(header) & {"next", "tomorrow"} for header in self.columns)
-        if "forecasts.dated_by" in doubt.choice and (looks_ahead or self.has_lead_columns):
+        looks_ahead |= self.has_lead_columns and not any("previous" in header.lower() for header in self.columns)
+        if "forecasts.dated_by" in doubt.choice and looks_ahead:
             return Undecided(str(doubt), {"forecasts.dated_by": "issue"})
         return doubt
 

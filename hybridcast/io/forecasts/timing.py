@@ -147,8 +147,8 @@ class Timing:
         assert self.lead
         name, numbers, unit = self.lead
         unit = (unit or settings.lead_unit or "").strip().lower()
-        if unit.startswith("mon"):
-            known = np.isfinite(times + numbers)
+        if unit.startswith(("mon", "year")):
+            known, numbers = np.isfinite(times + numbers), numbers * (12 if unit.startswith("year") else 1)
             starts, months = (np.nan_to_num(each).astype(np.int64) for each in np.broadcast_arrays(times, numbers))
             moved = TimeAxis(self.calendar, months=1).advance(starts, direction * months)
             return np.where(known, direction * (moved - starts), np.nan)

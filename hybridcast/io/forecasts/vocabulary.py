@@ -10,11 +10,12 @@ _ISSUED = (
     r"(?:forecast|fcst|fc|model)?(?:issued?|issuance|init(?:ial(?:i[sz](?:ation|ed))?)?|ref(?:erence)?|base|run|cycle"
     r"|origin|analysis|cutoff|created|creation|made|published)|(?:forecast|fcst|fc)start"
 )
-ISSUE = re.compile(rf"(?:(?:date|time)(?:of)?)?(?:{_ISSUED}){_WHEN}*")
+ISSUE = re.compile(rf"(?:(?:date|time)(?:of)?)?(?:{_ISSUED}){_WHEN}*|i(?:date|time)")
 ISSUE_HOUR = re.compile(rf"(?:{_ISSUED})(?:hour|hr|time)?(?:utc|z)?")
 VALID_HOUR = re.compile(r"(?:valid|target)(?:hour|hr|time)(?:utc|z)?")
 VALID = re.compile(
     rf"(?:date|time)?(?:forecast|fcst|fc)?(?:valid(?:ity|for)?|verif(?:ication|ying)?|target|for){_WHEN}*"
+    r"|v(?:date|time)"
 )
 UNIT = r"minutes?|mins?|hours?|hrs?|h|days?|d|weeks?|months?"
 LEAD_WORD = r"lead(?:_?time)?|step|horizon"
@@ -40,6 +41,12 @@ MODEL_WORDS = {
 }
 MEAN_WORDS = {"mean", "avg", "ensmean", "median"}
 SPREAD_WORDS = {"sd", "std", "stdev", "stddev", "spread", "enssd", "ensspread"}
+SYNONYMS = {
+    **dict.fromkeys(("rainfall", "precip", "precipitation", "prcp", "pcp", "ppt", "pr", "tp", "apcp"), "rain"),
+    **dict.fromkeys(("temperature", "t2m", "t2", "tas", "tair", "tmean", "tavg"), "temp"),
+    **dict.fromkeys(("streamflow", "discharge"), "flow"),
+    **{"tasmax": "tmax", "mx2t": "tmax", "tasmin": "tmin", "mn2t": "tmin"},
+}
 # With such a word, a name is that of another quantity.
 OTHER_QUANTITY = re.compile(r"max\w*|min\w*|prob\w*|gust|anom\w*|dir\w*|err\w*|bias|var\w*|[qp]\d+|flag|type")
 # A word that ends so, as `rainfc` does, is two words.

@@ -16,7 +16,7 @@ import numpy as np
 from hybridcast.core.cache import Cache, current_cache
 from hybridcast.core.errors import Undecided, UserError
 from hybridcast.io.containers import RELEASE
-from hybridcast.io.maps.pieces import Piece
+from hybridcast.io.maps.pieces import AS_ARCHIVE, Piece
 
 CHUNK_BYTES = 4 * 2**20
 CHUNK_STEPS = 256
@@ -165,7 +165,8 @@ class JoinedMaps:
         fault = f"{self.name} has two maps{when} that differ by up to {difference:.3g}, in {sources}."
         if keys:
             key, value = f"select.{keys[0]}", first_labels[keys[0]]
-            return Undecided(f"{fault} Choose one with data.{key}={value}.", {key: value})
+            as_archive = f" {AS_ARCHIVE}" if "step" in keys else ""
+            return Undecided(f"{fault} Choose one with data.{key}={value}.{as_archive}", {key: value})
         if first.times is None and second.times is None:
             return UserError(
                 f"{fault} Neither has a time. Give each file a time coordinate, or a name with a date such as "

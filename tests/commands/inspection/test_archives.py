@@ -39,7 +39,7 @@ def test_what_a_file_leaves_open_is_guessed_aloud(ensemble):
     table.set_axis(["date", "observation", "gfs", "icon", "xyz"], axis=1).to_csv("models_48h.csv", index=False)
     report = running.succeed("inspect models_48h.csv").out
     assert "guesses data.forecasts.lead=48h" in report
-    assert "dated_by=valid 'data.forecasts.names.observation=[gfs,icon,xyz]'" in report.splitlines()[-1]
+    assert "dated_by=valid 'data.forecasts.names={observation:[gfs,icon,xyz]}'" in report.splitlines()[-1]
 
 
 def test_an_archive_alone_asks_for_observations_and_with_them_drives_the_flow(here):

@@ -6,8 +6,10 @@ import pytest
 import xarray as xr
 
 from hybridcast.core.errors import UserError
+from hybridcast.data.cache import cached_store
+from hybridcast.data.sources import Source
 from hybridcast.io.forecasts.points import at_sites
-from tests.io.forecasts.archives import ISSUES, LEADS, assert_same, forecasts, long_table, made_up, observed
+from tests.io.forecasts.archives import ISSUES, LEADS, assert_same, forecasts, long_table, made_up, observed, settings
 from tests.running import saved
 
 ARCHIVE = made_up()
@@ -130,6 +132,17 @@ def test_maps_on_levels_in_a_region_and_at_sites(tmp_path, maps):
     assert_same(archive.t_850, expected)
     points = at_sites(archive, ["a", "b"], np.array([51.9, 50.2]), np.array([6.1, 7.8]))
     np.testing.assert_allclose(points.t_850[1], maps.sel(latitude=50, longitude=8), rtol=1e-6)
+
+
+def test_a_run_at_sites_takes_the_maps_at_their_positions(tmp_path, maps):
+    stations = ARCHIVE[["obs"]].assign_coords(lat=("site", [51.9, 50.2]), lon=("site", [6.1, 7.8]))
+    files = saved(maps.to_dataset(name="t2m"), tmp_path / "maps.nc"), saved(stations, tmp_path / "sites.nc")
+    data = settings(*files, ["obs"])
+    values = cached_store(Source(data), data).forecasts.values
+    assert np.nanmax(values[1]) == pytest.approx(float(maps.sel(latitude=50, longitude=8).max()))
+    data = settings(files[0], saved(ARCHIVE[["obs"]], tmp_path / "nowhere.nc"), ["obs"])
+    with pytest.raises(UserError, match="latitude and longitude"):
+        cached_store(Source(data), data)
 
 
 def test_grib_with_a_file_for_each_run_and_totals_from_the_start(tmp_path, maps):
