@@ -98,8 +98,8 @@ class Predict(CheckpointCommand):
     save_states: str | None = None
 
     def run(self) -> None:
+        from hybridcast.inference.ages import refuse_older
         from hybridcast.inference.chances import parse_events, with_chances
-        from hybridcast.inference.morning import refuse_older
         from hybridcast.inference.output import check_output, contents, write_forecast
         from hybridcast.inference.overwriting import protect_inputs, protect_others
 

@@ -16,7 +16,7 @@ from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows, WindowSpec, open_windows
-from hybridcast.inference.morning import refuse_unreached
+from hybridcast.inference.ages import refuse_unreached
 from hybridcast.inference.notices import note_early_starts, note_stale_inputs
 
 log = logging.getLogger(__name__)

@@ -30,10 +30,11 @@ from hybridcast.data.splits import held_out_windows, rows_of
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
+from hybridcast.inference.ages import note_ages
 from hybridcast.inference.assembly import assemble
+from hybridcast.inference.bridging import up_to_newest_run, with_estimated_targets
 from hybridcast.inference.continuation import Continuation, File, FreshStart
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
-from hybridcast.inference.morning import note_ages, up_to_newest_run
 from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
@@ -168,9 +169,12 @@ class WindowInputs(Inputs):
             dataset = needed_maps(dataset, info.source, native, window, starts)
         with self._store(dataset, native, needs_targets=False) as store:
             windows = self._states.new_windows(store.index, choose_windows(store, window, starts, horizon))
-            forecast = assemble(self.task, store, windows, horizon, dataset, features, saved=self._states.saved)
+            seen, ages = store, {}
+            if starts == "last":
+                seen, ages = with_estimated_targets(self.task, store, windows), note_ages(store, windows)
+            forecast = assemble(self.task, seen, windows, horizon, dataset, features, saved=self._states.saved)
             self._states.take_states(store, windows)
-            yield forecast.assign_attrs(note_ages(store, windows) if starts == "last" else {}), store
+            yield forecast.assign_attrs(ages), store
             self._states.save_states()
 
     @contextmanager

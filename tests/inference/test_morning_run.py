@@ -77,8 +77,11 @@ def test_the_page_runs(river, monkeypatch, capsys):
 
 def test_late_observations_are_bridged_by_the_forecasts_of_their_days(model):
     late = model.predict(observed(2), forecasts=runs(1, 0))
-    without_flow = observed(0).assign(flow=observed(0).flow.where(lambda flow: flow.time < TODAY - DAY))
-    xr.testing.assert_allclose(late, model.predict(without_flow, forecasts=runs(0)))
+    # The made-up runs are perfect, so they give the rain that fell.
+    until_today = observed(0).assign(flow=observed(2).flow)
+    own = model.predict(until_today, starts=TODAY - 2 * DAY, horizon=2, options={"forecasts": None})
+    until_today.flow[:, -2:] = own.flow.sel(quantile=0.5)[0].T.values
+    xr.testing.assert_allclose(late, model.predict(until_today, forecasts=runs(0)), rtol=1e-4)
     assert late.init_time.values == [TODAY]
     assert (late.last_observation, late.newest_run) == (f"{TODAY - 2 * DAY:%Y-%m-%d}", f"{TODAY:%Y-%m-%d}")
 

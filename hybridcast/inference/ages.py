@@ -1,7 +1,6 @@
-"""The latest forecast from observations and runs that may each be late, and the notices of how old they are."""
+"""How old the observations and the run of the latest forecast are, and the messages when either is late."""
 
 import logging
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,67 +8,14 @@ import xarray as xr
 
 from hybridcast.core.durations import duration_seconds
 from hybridcast.core.errors import UserError, at_named_sites
-from hybridcast.core.time_axis import DAY, to_seconds
-from hybridcast.data.forecasts.leads import ticks
-from hybridcast.data.forecasts.store import ForecastStore
-from hybridcast.data.forecasts.streams import RECENT_DAYS, member_mean
+from hybridcast.core.time_axis import to_seconds
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows
+from hybridcast.inference.bridging import steps_between
 
 log = logging.getLogger(__name__)
-# Observations may end so many days, or a whole horizon, before the start of a forecast from the weather.
-MAX_LATE_DAYS = 7
 # These are attributes of the latest forecast.
 LAST_OBSERVED, NEWEST_RUN = "last_observation", "newest_run"
-
-
-def up_to_newest_run(store: ArrayStore, horizon: int) -> ArrayStore:
-    """Extend each site whose observations end a little before the newest run, so that a forecast can start there.
-
-    The forcings of the steps between are forecasts, or else their recent means. The targets stay missing.
-    """
-    forecasts, index, axis = store.forecasts, store.index, store.index.time_axis
-    if not forecasts or forecasts.targets or store.paired or not index.domain.keeps_empty_steps:
-        return store
-    newest, most = forecasts.newest_start, max(horizon, MAX_LATE_DAYS * DAY // axis.duration)
-    times, values, present = [], [], []
-    for site, rows in enumerate(index.site_rows()):
-        own, read, added = index.times[rows], store.as_read[rows], 0
-        observed = own[~np.isnan(read).all(axis=1) & (own <= newest)]
-        if len(observed) and _steps(store, observed[-1], newest) <= most:
-            added = max(0, _steps(store, own[-1], newest))
-            own = np.append(own, axis.advance(own[-1:], np.arange(1, added + 1)))
-            read = np.pad(read, ((0, added), (0, 0)), constant_values=np.nan)
-            _fill_forcings(read[: np.searchsorted(own, newest, side="right")], own, site, forecasts, most)
-        times.append(own)
-        values.append(read)
-        present.append(np.append(index.present[rows], np.ones(added, bool)))
-    site_of = np.repeat(np.arange(len(times)), list(map(len, times)))
-    index = replace(index, times=np.concatenate(times), site_of=site_of, present=np.concatenate(present))
-    extended = ArrayStore.in_memory(index, np.concatenate(values), store.folder)
-    extended.forecasts = ForecastStore(forecasts.folder, index, forecasts.settings)
-    return extended
-
-
-def _steps(store: ArrayStore, earlier: int, later: int) -> int:
-    return int(np.diff(ticks(store.index.time_axis, np.array([earlier, later])))[0])
-
-
-def _fill_forcings(values: np.ndarray, times: np.ndarray, site: int, forecasts: ForecastStore, most: int) -> None:
-    """Fill the end of one site's (step, channel) values, where a forcing lacks no more than the last `most`."""
-    roles, axis = forecasts.index.roles, forecasts.index.time_axis
-    for name in (each for each in roles.forcings if each not in forecasts.settings.known):
-        series = values[:, roles.varying.index(name)]
-        held = np.flatnonzero(~np.isnan(series))
-        if not len(held) or not 0 < len(series) - 1 - held[-1] <= most:
-            continue
-        first = held[-1] + 1
-        series[first:] = np.nanmean(series[max(0, first - max(1, RECENT_DAYS * DAY // axis.duration)) : first])
-        if name in forecasts.members:
-            # A run's lead 0 is of its own step, so each step takes the newest run that was delivered by then.
-            valid = times[None, first : len(series)]
-            forecast = member_mean(forecasts.read(name, np.array([site]), valid, valid))[0, :, 0]
-            np.copyto(series[first:], forecast, where=~np.isnan(forecast))
 
 
 def _last_observed(store: ArrayStore) -> dict[int, int]:
@@ -113,17 +59,18 @@ def note_ages(store: ArrayStore, windows: Windows) -> dict[str, str]:
     last = max(observed.values(), default=None)
     ending = "There are no observations" if last is None else f"The observations end at {axis.format(last)}"
     log.info(f"The forecast starts at {axis.format(start)}. {ending}, and its run is that of {axis.format(newest)}.")
-    lateness = {site: _steps(store, observed[site], each) for site, each in starts.items() if site in observed}
+    lateness = {site: steps_between(store, observed[site], each) for site, each in starts.items() if site in observed}
     if late := {site: steps for site, steps in lateness.items() if steps > 0}:
-        weather = " Forecasts stand in for the weather since." if forecasts.forcings and not forecasts.targets else ""
+        instead = "The model goes without them." if forecasts.targets else "Forecasts stand in for what is missing."
         log.warning(
             f"The observations{at_named_sites(index.sites[site] for site in late)} are late, by up to "
-            f"{axis.span(max(late.values()))}. The forecast goes without the missing ones.{weather}"
+            f"{axis.span(max(late.values()))}. {instead}"
         )
     if min(lateness.values(), default=0) < 0 and last is not None and last > start:
+        behind = axis.span(steps_between(store, start, last))
         log.warning(
-            f"The forecasts are late. The last start that a run reaches lies {axis.span(_steps(store, start, last))} "
-            "before the last observation, so its first steps have already been observed."
+            f"The forecasts are late. The last start that a run reaches lies {behind} before the last observation, so "
+            "its first steps have already been observed."
         )
     if forecasts.newest_start > start and newest < issued[-1]:
         log.warning(
