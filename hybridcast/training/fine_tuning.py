@@ -34,7 +34,8 @@ UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
 
 def in_body(name: str) -> bool:
     """Return whether the weight belongs to a network's body, also where a hybrid nests that network."""
-    return any(f".{part}" in f".{name}" for part in BODY)
+    is_optional = name.startswith("assimilation.")  # Only a hybrid that forecasts has these weights.
+    return not is_optional and any(f".{part}" in f".{name}" for part in BODY)
 
 
 def network_settings(settings: Settings) -> dict[str, Any]:
@@ -111,7 +112,7 @@ class WindowParent(Parent):
             and list(parent.forecasts) == list(info.forecasts)
             and self.task.settings.model.summaries == settings.model.summaries
             and self.task.settings.model.has_normals == settings.model.has_normals
-            and type(parent.window) is type(info.window)
+            and (type(parent.window) is type(info.window) or settings.model.kind == HYBRID)
             and bool(parent.window.boundary) == bool(info.window.boundary)
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
             and self.same_sites(info, settings.data)

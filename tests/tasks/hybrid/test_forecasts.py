@@ -12,6 +12,7 @@ from hybridcast.data import records
 from hybridcast.inference import assembly
 from hybridcast.physics import Forcing, Output, Parameter, Process, State
 from hybridcast.physics.hbv import HBV as Model
+from hybridcast.tasks import checkpoint
 from tests.running import read_scores, refusal, saved, succeed, whole_batch
 from tests.tasks.hybrid.basins import COMMON, HBV, basins, by_valid_time, hybrid, model
 
@@ -193,3 +194,22 @@ def test_a_forecasting_hybrid_is_explained():
 def test_a_warm_up_that_is_shorter_than_the_routing_is_refused(here):
     saved(basins(), "data.nc")
     assert "need data.warmup=11 or more" in refusal(f"train {COMMON} {FORECAST} data.path=data.nc data.warmup=10")
+
+
+def test_a_simulating_hybrid_is_fine_tuned_into_one_that_forecasts(here):
+    parent = hybrid(HBV)[0]
+    checkpoint.save(parent, here / "parent.ckpt")
+    child = hybridcast.make_task(
+        hybridcast.make_datamodule(hybridcast.compose(*f"{COMMON} {FORECAST} init_from=parent.ckpt".split()), basins())
+    )
+    trained = parent.network.state_dict()
+    torch.testing.assert_close({name: child.network.state_dict()[name] for name in trained}, trained)
+
+
+def test_in_a_blend_a_hybrid_forecasts_as_it_does_alone(here):
+    saved(basins(), "data.nc")
+    data = "data.path=data.nc data.horizon=3 data.forcings=[prcp,tmean,pet]"
+    line = f"{COMMON.replace('hybrid', 'auto')} physics=hbv model.networks=[hybrid] {data}"
+    succeed(f"train {line} rivals=[linear] trainer.max_steps=2 report=false hydra.run.dir=run")
+    alone = hybridcast.load("run/networks/hybrid").evaluate().sel(forecast="model", site="", lead=1).rmse.item()
+    assert read_scores("run")["test", "hybrid", "discharge", "", 1, "rmse"] == pytest.approx(alone)
