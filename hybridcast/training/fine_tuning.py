@@ -104,22 +104,28 @@ class WindowParent(Parent):
         identified = bool(self.task.settings.data.identify_sites)
         return identified == bool(data.identify_sites) and (not identified or self.task.info.sites == info.sites)
 
+    def same_roles(self, info: DatasetInfo, settings: Settings) -> bool:
+        """Tell whether the variables enter the weights alike. A hybrid's parameters serve with a horizon or without."""
+        parent = self.task.info
+        if type(parent.window) is type(info.window):
+            return parent.roles == info.roles
+        return settings.model.kind == HYBRID and set(parent.roles.names) == set(info.roles.names)
+
     def same_features(self, info: DatasetInfo, settings: Settings) -> bool:
         """Return whether the new data gives the network the same inputs and outputs, in the same units."""
         parent = self.task.info
         return (
-            parent.roles == info.roles
+            self.same_roles(info, settings)
             and list(parent.forecasts) == list(info.forecasts)
             and self.task.settings.model.summaries == settings.model.summaries
             and self.task.settings.model.has_normals == settings.model.has_normals
-            and (type(parent.window) is type(info.window) or settings.model.kind == HYBRID)
             and bool(parent.window.boundary) == bool(info.window.boundary)
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
             and self.same_sites(info, settings.data)
             and not parent.other_units(info)
             and all(
                 parent.statistics[name].transform == info.statistics[name].transform
-                and parent.statistics[name].direct == info.statistics[name].direct
+                and (parent.statistics[name].direct == info.statistics[name].direct or settings.model.kind == HYBRID)
                 for name in parent.roles.names
             )
         )
@@ -132,7 +138,9 @@ class WindowParent(Parent):
         if not self.same_features(info, settings):
             return info
         statistics = {
-            name: replace(parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper)
+            name: replace(
+                parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper, direct=new.direct
+            )
             for name, new in info.statistics.items()
         }
         ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]

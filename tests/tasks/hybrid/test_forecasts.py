@@ -152,7 +152,7 @@ def test_each_member_of_the_weather_gives_the_forecast_that_it_would_alone(here)
         alone = forecaster.predict(wetter, starts=START)
         for name in ("discharge", "soil"):
             np.testing.assert_allclose(members[name].isel(member=member), alone[name], rtol=1e-5)
-    assert ((members.snow + members.soil).diff("member") > 0).all()
+    assert (members.upper_store.diff("member") > 0).all()
 
 
 def test_training_learns_to_correct_errors_that_last_and_the_baselines_forecast_too(here):
