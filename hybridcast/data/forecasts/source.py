@@ -13,12 +13,12 @@ import xarray as xr
 from hybridcast.core.data_settings import DataSettings, ForecastSettings
 from hybridcast.core.errors import Undecided, UserError, listing
 from hybridcast.core.reading_rules import ReadingRules
-from hybridcast.core.registry import checked, keywords
+from hybridcast.core.registry import checked
 from hybridcast.data.forecasts.totals import as_lead_totals, note_unknown_totals
 from hybridcast.data.roles import SOURCE_NAME
 from hybridcast.io.containers import closing_files
 from hybridcast.io.forecasts import pairing
-from hybridcast.io.forecasts.archive import read_parts
+from hybridcast.io.forecasts.archive import READING_KEYS, read_parts
 from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.forecasts.parts import LEAD, Part, by_name, join, members_of
 from hybridcast.io.forecasts.timing import MIN_REPEATED
@@ -26,7 +26,6 @@ from hybridcast.io.forecasts.vocabulary import is_named_forecast, is_named_obser
 from hybridcast.io.paths import absolute, fingerprint
 
 log = logging.getLogger(__name__)
-READING_KEYS = keywords(read_parts, skip=1)
 # These keys of `data` hold for any archive, and the others only for one that is among the files of `data.path`.
 SHARED_KEYS = ("region", "site_id", "max_unpacked_gb")
 # The archive's attribute that lists all its variables, also those that were not read.
@@ -98,7 +97,7 @@ class ForecastSource:
     def _contents(self) -> tuple[list[Part], dict[str, Any]]:
         rules = ReadingRules(origin=self.data.time_origin)
         with naming_forecast_keys(), rules.in_use(), self.data.open_cache().in_use():
-            parts, attrs = read_parts(self.settings, **self.reading)
+            parts, attrs = read_parts(self.settings, self.reading)
         variables = by_name(parts)
         are_all_repeated = all(max(part.repeats for part in own) >= MIN_REPEATED for own in variables.values())
         forecasts = [

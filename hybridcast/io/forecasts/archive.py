@@ -1,24 +1,25 @@
 """The reader of `data.forecasts`: from its files to the parts of the archive."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from hybridcast.core.data_settings import ForecastSettings
+from hybridcast.core.registry import keywords
 from hybridcast.core.units import spell_units
 from hybridcast.io import containers
 from hybridcast.io.forecasts.datasets import ForecastDataset, selected
 from hybridcast.io.forecasts.parts import SITE, Labels, Part
 from hybridcast.io.forecasts.tables import ForecastTable
 from hybridcast.io.maps.axes import check_selection
-from hybridcast.io.maps.tidy import GridCache
-from hybridcast.io.missing import MissingValues, plain_key
+from hybridcast.io.maps.tidy import GridCache, grid
+from hybridcast.io.missing import plain_key
 from hybridcast.io.named_dates import without_dates
 from hybridcast.io.paths import file_id, file_name
+from hybridcast.io.sites import series
 from hybridcast.io.sites.joining import undated_id
 from hybridcast.io.sites.patterns import fields_of
-from hybridcast.io.sites.series import data_files
 from hybridcast.io.tables import reader
 from hybridcast.io.tables.table import ReadOptions
 
@@ -26,46 +27,34 @@ from hybridcast.io.tables.table import ReadOptions
 NO_ID = ""
 # The archive has this attribute if its one site has no id in the files, and so is the run's, whatever that is called.
 UNNAMED_SITE = "unnamed_site"
+# The archive takes these keys of the readers of observations, with their types and defaults.
+OF_SERIES_ALONE = ("sites", "attributes", "product", "position", "area", "columns")
+READING_KEYS = {
+    key: accepted
+    for key, accepted in (keywords(series.read, skip=2) | keywords(grid, skip=2)).items()
+    if key not in OF_SERIES_ALONE
+}
 
 
-def read_parts(
-    settings: ForecastSettings,
-    *,
-    select: dict[str, Any] | None = None,
-    region: dict[str, list[float]] | None = None,
-    site_id: str | None = None,
-    file_pattern: str | None = None,
-    units: dict[str, str] | None = None,
-    time_column: str | list[str] | None = None,
-    site_column: str | list[str] | None = None,
-    variable_column: str | None = None,
-    sheet: str | None = None,
-    date_format: str | None = None,
-    timezone: str | None = None,
-    missing_values: MissingValues | None = None,
-    decimal: str | None = None,
-    delimiter: str | None = None,
-    header_line: int | None = None,
-    encoding: str = "utf-8",
-    max_unpacked_gb: float = 20,
-) -> tuple[list[Part], dict[str, str]]:
-    """Return the parts of all files, and the archive's attributes. docs/forecast-files.md has the keys."""
-    options = ReadOptions(
-        *(encoding, delimiter, header_line, decimal, missing_values, time_column, site_column, date_format, timezone),
-        select={key: value for key, value in (select or {}).items() if value is not None},
-        variable_column=variable_column,
-        sheet=sheet,
-        as_written=False,
-    )
-    found = data_files(settings.path, [], max_unpacked_gb)
+def read_options(keys: Mapping[str, Any]) -> ReadOptions:
+    """Gather those of some reading keys that say how to read a table."""
+    given = {each.name: keys[each.name] for each in fields(ReadOptions) if keys.get(each.name) is not None}
+    select = {dim: label for dim, label in given.get("select", {}).items() if label is not None}
+    return ReadOptions(**given | {"select": select, "as_written": False})
+
+
+def read_parts(settings: ForecastSettings, keys: Mapping[str, Any]) -> tuple[list[Part], dict[str, str]]:
+    """Return the parts of all files, and the archive's attributes. `keys` has a value for each of `READING_KEYS`."""
+    options, max_unpacked_gb, file_pattern = read_options(keys), keys["max_unpacked_gb"], keys["file_pattern"]
+    found = series.data_files(settings.path, [], max_unpacked_gb)
     stated = fields_of(found, file_pattern) if file_pattern else {file: {} for file in found}
-    grids, parts = GridCache(region or {}), []
-    for file, fields in stated.items():
-        site = fields.get("site") or site_id or NO_ID
+    grids, parts = GridCache({axis: ends for axis, ends in (keys["region"] or {}).items() if ends}), []
+    for file, in_path in stated.items():
+        site = in_path.get("site") or keys["site_id"] or NO_ID
         for source in _open(file, settings, options, max_unpacked_gb, is_alone=len(found) == 1):
             own = source.parts(site) if isinstance(source, ForecastTable) else source.parts(site, options, grids)
-            parts += [replace(part, name=fields.get("variable", part.name)) for part in own]
-    by_key = {plain_key(name): {"units": spell_units(unit)} for name, unit in (units or {}).items()}
+            parts += [replace(part, name=in_path.get("variable", part.name)) for part in own]
+    by_key = {plain_key(name): {"units": spell_units(unit)} for name, unit in (keys["units"] or {}).items()}
     parts = [replace(part, attrs={**part.attrs, **by_key.get(plain_key(part.name), {})}) for part in parts]
     return _with_site_ids(parts)
 
@@ -97,12 +86,12 @@ def _with_site_ids(parts: Sequence[Part]) -> tuple[list[Part], dict[str, str]]:
     unnamed = [part for part in parts if SITE in part.labels and list(part.labels[SITE].values) == [NO_ID]]
     files = dict.fromkeys(part.file for part in unnamed)
     ids = {file: undated_id(file) for file in files}
-    series = {file: without_dates(file_id(file)) or Path(file).parent.name for file in files}
-    owners = {(part.name, series[part.file]) for part in unnamed}
+    stems = {file: without_dates(file_id(file)) or Path(file).parent.name for file in files}
+    owners = {(part.name, stems[part.file]) for part in unnamed}
     is_lone = len(owners) == len({name for name, _ in owners})
     if is_lone:
-        ids = {file: file_id(file) if len(files) == 1 else next(iter(series.values())) for file in files}
-    elif len(files) == len(set(series.values())):
+        ids = {file: file_id(file) if len(files) == 1 else next(iter(stems.values())) for file in files}
+    elif len(files) == len(set(stems.values())):
         ids = {file: file_id(file) for file in files}
     named = {part: replace(part, labels={**part.labels, SITE: Labels.of(ids[part.file])}) for part in unnamed}
     attrs = {UNNAMED_SITE: "true"} if is_lone and len(unnamed) == len(parts) else {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers
 from hybridcast.io.forecasts import vocabulary
-from hybridcast.io.forecasts.archive import is_container
+from hybridcast.io.forecasts.archive import is_container, read_options
 from hybridcast.io.forecasts.datasets import ForecastDataset
 from hybridcast.io.forecasts.headers import parse_headers
 from hybridcast.io.forecasts.observed_tables import with_several_leads
 from hybridcast.io.forecasts.tables import ForecastTable
 from hybridcast.io.sites.series import data_files
 from hybridcast.io.tables.reader import read_tables
-from hybridcast.io.tables.table import ReadOptions, Table, keyword
+from hybridcast.io.tables.table import Table, keyword
 
 # The first few files tell, if each is one run.
 FILES = 3
@@ -27,13 +26,12 @@ FILES = 3
 def holds_forecasts(paths: Sequence[str], options: Mapping[str, Any]) -> bool:
     """Tell whether files are an archive, by their names for things. `options` are the `data.*` keys that read them."""
     settings, limit = ForecastSettings(path=list(paths)), options.get("max_unpacked_gb", 20)
-    keys = {each.name: options[each.name] for each in fields(ReadOptions) if options.get(each.name) is not None}
     with suppress(UserError), containers.closing_files():  # The reader of plain data will name the fault.
         files = data_files(list(paths), [], limit)[:FILES]
         if is_container(files[0]):
             opened = [each for file in files for each in containers.open_container(file, max_unpacked_gb=limit)]
             return _datasets_hold_forecasts([ForecastDataset(dataset, settings) for dataset in opened])
-        reading = ReadOptions(**keys, as_written=False)
+        reading = read_options(options)
         header = read_tables(files[0], reading, needed=lambda _: ())[0].header
         if _names_forecasts(header):
             return True
