@@ -69,8 +69,8 @@ def note_ages(store: ArrayStore, windows: Windows) -> dict[str, str]:
     if min(lateness.values(), default=0) < 0 and last is not None and last > start:
         behind = axis.span(steps_between(store, start, last))
         log.warning(
-            f"The forecasts are late. The last start that a run reaches lies {behind} before the last observation, so "
-            "its first steps have already been observed."
+            f"The forecasts are late. The newest run starts {behind} before the last observation, so its first steps "
+            "have already been observed."
         )
     if forecasts.newest_start > start and newest < issued[-1]:
         log.warning(

@@ -101,7 +101,9 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
         if latest:
             refuse_unreached(store, wanted)
         windows = replace(reached_windows(store, wanted, "the data" if latest else "that period"), spec=window)
-    if latest and not window.boundary:
+    # If all sites go back to the same late run, their observations are not to blame.
+    follows_run = store.forecasts and store.forecasts.targets and not np.ptp(index.times[windows.last_seen])
+    if latest and not window.boundary and not follows_run:
         note_early_starts(store, windows, horizon)
     return windows
 
@@ -129,7 +131,7 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
 def _last_rows_with_archive(store: ArrayStore, windows: Windows) -> list[int]:
     """Return each site's latest start, which is its last observation or else that of the newest run, if it has rows.
 
-    Post-processing goes back to the last start that a run reaches.
+    If no run reaches that, post-processing goes back to the start of the newest run.
     """
     index, forecasts = store.index, store.forecasts
     assert forecasts is not None
@@ -141,7 +143,10 @@ def _last_rows_with_archive(store: ArrayStore, windows: Windows) -> list[int]:
         held = has_value[:, : len(index.roles.targets + index.roles.inputs)].any(axis=1)
         held |= may_start & (index.times <= forecasts.newest_start)
     if forecasts.targets and (reached := forecasts.reaches(windows)).any():
-        held = held & np.isin(np.arange(len(held)), windows.last_seen[reached])
+        is_last = np.zeros_like(held)
+        is_last[[rows.start + np.flatnonzero(held[rows])[-1] for rows in index.site_rows() if held[rows].any()]] = True
+        held = held & (is_last | (index.times <= forecasts.newest_start))
+        held &= np.isin(np.arange(len(held)), windows.last_seen[reached])
     return [rows.start + np.flatnonzero(held[rows])[-1] for rows in index.site_rows() if held[rows].any()]
 
 

@@ -106,6 +106,18 @@ def test_files_that_are_too_old_are_named(model, ages, message):
         model.predict(observed(ages[0]), forecasts=runs(ages[1]))
 
 
+def test_post_processing_takes_a_new_file_for_its_archive_and_goes_back_to_a_late_run(here):
+    def both(days_ago, runs_ago):
+        issued = RUNS.sel(issue_time=slice(TODAY - runs_ago * DAY))
+        return observed(days_ago)[["rain"]].assign(rain_fc=issued.rain + np.cos(np.arange(6)))
+
+    both(100, 100).to_netcdf("then.nc")
+    running.train("run", "then.nc", "model=mlp data=series data.forecasts=then.nc data.targets=rain data.horizon=3", 1)
+    forecast = hybridcast.load("run").predict(running.saved(both(0, 9), "now.nc"))
+    assert forecast.init_time.values == [TODAY - 9 * DAY]
+    assert forecast.rain.notnull().all()
+
+
 def test_max_age_holds_by_the_clock(river, here):
     runs(3).to_netcdf("old.nc")
     line = f"predict checkpoint={river}/runs/river data.path={river}/observed.csv data.forecasts=old.nc output=a.nc"

@@ -49,7 +49,7 @@ class ForecastTable:
 
     @property
     def rows_state_leads(self) -> bool:
-        return self.lead is not None or len(self.dates) > 1
+        return self.leads is not None or len(self.dates) > 1
 
     def _find_column(self, key: str, pattern: re.Pattern[str]) -> str | None:
         table = self.table
@@ -90,12 +90,13 @@ class ForecastTable:
             seconds = (times - pd.Timestamp(0)).dt.total_seconds().round().to_numpy()
             dates[role] = Dates(next(iter(parts.values())), seconds)
             self.time_attrs |= attrs if role != "issue" else {}
-        timing = Timing(table.file, dates.get("issue"), dates.get("valid"), dates.get("date"), self._leads())
+        timing = Timing(table.file, dates.get("issue"), dates.get("valid"), dates.get("date"), self.leads)
         if timing.date and timing.lead and len(dates) == 1 and not self.settings.dated_by:
             return self._dated_by_observations(timing)
         return timing
 
-    def _leads(self) -> Leads | None:
+    @cached_property
+    def leads(self) -> Leads | None:
         if self.lead is None:
             return None
         table, cells = self.table, self.table.text(self.lead)

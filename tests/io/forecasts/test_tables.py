@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from hybridcast.core.errors import UserError
-from tests.io.forecasts.archives import assert_same, forecasts, long_table, made_up, observed
+from tests.io.forecasts.archives import ISSUES, assert_same, forecasts, long_table, made_up, observed
 
 ARCHIVE = made_up()
 LONG = long_table(ARCHIVE)
@@ -174,3 +174,9 @@ def test_an_archive_as_plain_data_is_named_as_one(tmp_path, caplog):
 def test_a_measurement_called_lead_makes_no_archive(tmp_path):
     table = pd.DataFrame({"date": pd.date_range("2021-01-01", periods=9), "lead": np.arange(9) % 3, "zinc": 0.5})
     assert list(observed(written(table, tmp_path / "a.csv"), None)) == ["lead", "zinc"]
+
+
+def test_a_soils_horizons_are_no_leads(tmp_path):
+    table = pd.DataFrame({"date": ISSUES.repeat(2), "horizon": ["A", "B"] * 14, "water": np.arange(28)})
+    with pytest.raises(UserError, match=r"differ in horizon.*data\.site_column=horizon"):
+        observed(written(table, tmp_path / "a.csv"), None)
