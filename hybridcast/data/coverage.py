@@ -46,15 +46,23 @@ def _missing_values(store: ArrayStore, names: tuple[str, ...]) -> str | None:
     return f"Missing values are masked: {'; '.join(parts)}." if parts else None
 
 
+def recorded_rows(store: ArrayStore) -> np.ndarray:
+    """Mark the rows that are present, but for the empty ones that post-processing adds at sites."""
+    is_padded = store.forecasts and store.forecasts.targets and store.index.domain.keeps_empty_steps
+    if is_padded and (has_values := ~np.isnan(store.values).all(axis=1)).any():
+        return has_values
+    return store.index.present
+
+
 def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
     """Log what the store holds, and warn of its gaps and of the missing values of `names`."""
     for each in store.paired.values():
         log_summary(each, each.index.roles.names)
-    index = store.index
+    index, recorded = store.index, recorded_rows(store)
     log.info(
         f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; "
-        f"{index.domain.describe(len(index.sites))}; {index.present.sum():,} steps of {index.time_axis.span()}, "
-        f"{index.period()}"
+        f"{index.domain.describe(len(index.sites))}; {recorded.sum():,} steps of {index.time_axis.span()}, "
+        f"{index.period(slice(None) if recorded is index.present else recorded)}"
     )
     of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
     padded = store.forecasts.targets if store.forecasts else ()

@@ -11,7 +11,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
-from hybridcast.data.coverage import log_filling, log_summary
+from hybridcast.data.coverage import log_filling, log_summary, recorded_rows
 from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
 from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
@@ -104,6 +104,8 @@ class WindowDataModule(DataModule):
             if refits and split == "test":
                 continue
             rows = rows_of(index, info.segments, split)
+            recorded = index.times[rows & recorded_rows(store)]
+            rows &= (index.times >= recorded.min()) & (index.times <= recorded.max())
             sites = len(np.unique(index.site_of[rows]))
             where = f" at {sites} of the sites" if sites < len(index.sites) else ""
             if split == "train" and self.later_batches:

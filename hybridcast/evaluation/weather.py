@@ -69,7 +69,7 @@ def weather_table(
 ) -> tuple[list[str], list[list[str]]]:
     """Return the headings and rows of the model's scores of one target by lead, with each weather."""
     skill, site, _ = SKILLS[type(info.domain)]
-    columns = {}
+    columns: dict[tuple[str, str], pd.Series] = {}
     for weather, scores in {"forecast": forecast, "observed": observed}.items():
         rows = scores[(scores["forecast"] == "model") & (scores["variable"] == name) & (scores["site"] == site)]
         table = rows.fillna({"lead": 0}).pivot(index="lead", columns="metric", values="value")

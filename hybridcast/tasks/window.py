@@ -88,7 +88,7 @@ class WindowTask(Task, Model):
         trainer = self.trainer
         if self.awaits_forecasts is False:
             place = trainer.fit_loop.total_batch_idx, trainer.global_rank, trainer.world_size
-            later = trainer.datamodule.later_batch(*place)  # type: ignore[attr-defined]
+            later = trainer.datamodule.later_batch(*place)
             batch = self.on_device(trainer.precision_plugin.convert_input(later))
         return super().training_step(batch, batch_idx)
 

@@ -23,7 +23,7 @@ START = RECORDS["time"].to_numpy()[380]
 
 def spoiled(dataset, dim, after):
     """Change every value that lies after a time."""
-    changed = {name: each.where(each[dim] <= after, 1.2 * each + 7) for name, each in dataset.items() if dim in each.dims}
+    changed = {name: each.where(each[dim] <= after, each + 7) for name, each in dataset.items() if dim in each.dims}
     return dataset.assign({name: each.assign_attrs(dataset[name].attrs) for name, each in changed.items()})
 
 

@@ -64,7 +64,7 @@ def test_each_member_of_the_weather_gives_a_member_of_the_forecast(weather_run, 
 
 def test_a_start_that_no_run_reaches_is_refused(weather_run, here):
     saved(noisy(RECORDS["rain"], [300]), "old.nc")
-    message = refusal(f"predict checkpoint={weather_run} data.forecasts=old.nc output=out.csv")
+    message = refusal(f"predict checkpoint={weather_run} data.forecasts=old.nc starts=[2002,2002] output=out.csv")
     assert "No run of data.forecasts is delivered" in message
     assert "1 run, issued 2001-10-28" in message
 

@@ -58,7 +58,7 @@ def paired_with_forecasts(
     folder = keep([store.folder.name, source.fingerprint(), chosen, trained], write)
     forecasts = ForecastStore(folder, store.index, data.forecasts)
     if forecasts.targets and store.index.domain.keeps_empty_steps and not store.paired:
-        before, until = data.history + data.horizon, forecasts.newest_start
+        before, until = (data.history or 0) + data.horizon, forecasts.newest_start
         store = ArrayStore(keep([store.folder.name, before, until], partial(write_padded, store, before, until)))
         forecasts = ForecastStore(folder, store.index, data.forecasts)
     store.forecasts = forecasts
