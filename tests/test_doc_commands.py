@@ -10,6 +10,7 @@ import xarray as xr
 
 from hybridcast.io.synthetic.showers import simulate_showers
 from tests import synthetic
+from tests.postprocessing import made_up
 from tests.running import TINY, read_scores, succeed
 from tests.weather.archives import noisy
 
@@ -56,6 +57,7 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
     synthetic.sites(400).to_netcdf(folder / "new-basins/a.nc")
     synthetic.sites(400).to_netcdf(folder / "rivers.nc")
     noisy(synthetic.sites(400)["rain"], slice(200, None)).to_netcdf(folder / "rain-forecasts.nc")
+    made_up.stations(150).to_netcdf(folder / "stations.nc")
     maps.to_zarr(folder / "store.zarr", zarr_format=2)
     for name in ("stations/a.csv", "new.csv"):
         synthetic.sites(400).to_dataframe().to_csv(folder / name)

@@ -4,6 +4,8 @@ from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.forecast import HybridForecastTask
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.maps import HorizonTask, SameTimeTask
+from hybridcast.tasks.postprocessing.maps import MapPostProcessingTask, SequencePostProcessingTask
+from hybridcast.tasks.postprocessing.sites import SitePostProcessingTask
 from hybridcast.tasks.rollout import RolloutTask
 from hybridcast.tasks.samples import DocumentClassificationTask, ImageClassificationTask, TranslationTask
 from hybridcast.tasks.series import MapsToSeriesTask, SeriesTask
@@ -14,10 +16,13 @@ __all__ = [
     "HybridForecastTask",
     "HybridTask",
     "ImageClassificationTask",
+    "MapPostProcessingTask",
     "MapsToSeriesTask",
     "RolloutTask",
     "SameTimeTask",
+    "SequencePostProcessingTask",
     "SeriesTask",
+    "SitePostProcessingTask",
     "Task",
     "TranslationTask",
 ]

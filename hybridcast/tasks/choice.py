@@ -35,8 +35,6 @@ from hybridcast.tasks.map_sizing import with_network_sizes
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
-from hybridcast.tasks.postprocessing.maps import MapPostProcessingTask, SequencePostProcessingTask
-from hybridcast.tasks.postprocessing.sites import SitePostProcessingTask
 from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.window import WindowTask
@@ -51,9 +49,9 @@ TASKS: tuple[type[Task], ...] = (
     BlendTask,
     tasks.HybridForecastTask,
     tasks.HybridTask,
-    MapPostProcessingTask,
-    SequencePostProcessingTask,
-    SitePostProcessingTask,
+    tasks.MapPostProcessingTask,
+    tasks.SequencePostProcessingTask,
+    tasks.SitePostProcessingTask,
     tasks.RolloutTask,
     tasks.HorizonTask,
     tasks.SameTimeTask,
