@@ -35,8 +35,7 @@ PLAIN, COPIES = "model.summaries=false", "model.copies=2 data.batch_size=16"
 QUANTILES = "loss.kind=quantile loss.quantiles=[0.1,0.5,0.9]"
 POINT = "data.series.points.here=[36,90] data.targets=[t2m]"
 DOCUMENTS = f"model=encoder data=documents {TRANSFORMER} {TOKENS} data.inputs=text data.targets=kind"
-# The file data.nc holds the archive beside the observations.
-RAW, BOTH = "data.forecasts=data.nc data.history=4 data.horizon=2", "data.targets=[t2m_obs,rain_obs]"
+RAW, BOTH = "data.history=4 data.horizon=2", "data.targets=[t2m_obs,rain_obs]"
 # This fixture's run is stopped part way and stored in this subfolder. Its model is that of the resumed run.
 STOPPED, RUN = "stopped", "run"
 
@@ -191,8 +190,8 @@ FIXTURES = {
         "model.networks.lstm.data.history=6 model.networks.lstm.data.forcings=[temperature] data.batch_size=16",
     ),
     "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
-    "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear,trees]"),
-    "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} {BOTH}"),
+    "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear]"),
+    "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} data.targets=[rain_obs]"),
     "postprocessing_maps": (raw_maps, f"model=unet {LSTM} {RAW} data.targets=[t2m_obs] model.members=2"),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
@@ -209,6 +208,18 @@ def train_with_a_stop(data: xr.Dataset, settings: str, run: str, stopped: Path) 
         shutil.copy(Path("out", checkpoint.BEST), run)
 
 
+def train_on_an_archive(data: xr.Dataset, settings: str, run: str) -> None:
+    """Post-process a file that holds both forecasts and observations. The network counts, whatever it has gained."""
+    data.to_netcdf(file := Path(run, "data.nc"))
+    source = "grid" if "latitude" in data.dims else "series"
+    succeed(f"train {settings} data={source} data.path={file} data.forecasts={file} hydra.run.dir={run}/out")
+    contents = torch.load(Path(run, "out", checkpoint.BEST), weights_only=True)
+    contents["hybridcast"]["settings"]["data"]["forecasts"]["path"] = [file.name]
+    if "recalibration.share" in contents["state_dict"]:
+        contents["state_dict"]["recalibration.share"].fill_(0.5)
+    checkpoint.write(contents, Path(run, checkpoint.BEST))
+
+
 def make(name: str) -> None:
     simulate, settings = FIXTURES[name]
     shutil.rmtree(folder := FOLDER / name, ignore_errors=True)
@@ -219,6 +230,8 @@ def make(name: str) -> None:
     with tempfile.TemporaryDirectory() as run:
         if name == STOPPED:
             train_with_a_stop(data, f"{COMMON} {settings}", run, folder / RUN)
+        elif name.startswith("postprocessing"):
+            train_on_an_archive(data, f"{COMMON} {settings}", run)
         else:
             hybridcast.train(data, *f"{COMMON} {settings}".split(), folder=run)
         contents = torch.load(Path(run, checkpoint.BEST), weights_only=True)
@@ -230,9 +243,10 @@ def make(name: str) -> None:
         )
         return
     data = data.isel(time=slice({gauges: 52, snowy_basins: 46}.get(simulate, 12)))
-    forecast = hybridcast.load(folder).predict(data, starts="2001-01-10")
-    for file, dataset in [("data.nc", data), ("forecast.nc", forecast)]:
-        dataset.to_netcdf(folder / file, format="NETCDF3_CLASSIC", engine="netcdf4")
+    data = data.isel(issue_time=slice(12), missing_dims="ignore")
+    data.to_netcdf(folder / "data.nc", format="NETCDF3_CLASSIC", engine="netcdf4")
+    forecast = hybridcast.load(folder).predict(folder / "data.nc", starts="2001-01-10")
+    forecast.to_netcdf(folder / "forecast.nc", format="NETCDF3_CLASSIC", engine="netcdf4")
 
 
 if __name__ == "__main__":

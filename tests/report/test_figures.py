@@ -156,6 +156,8 @@ def test_ranks_are_weighted_by_area_and_ties_are_shared():
     draws = torch.tensor([[2.0, 0, 1, 1], [1, 0, 2, 2]])
     truth, area = torch.tensor([3, 0, 1.5, torch.nan]), torch.tensor([5.0, 3, 2, 9]).double()
     assert rank_weights(draws, truth, area).tolist() == pytest.approx([1, 3, 6])
+    dry = rank_weights(torch.zeros(2, 1), torch.zeros(1), torch.ones(1), levels=(0.1, 0.5))
+    assert dry.tolist() == pytest.approx([0.1, 0.4, 0.5])
 
 
 def test_maps_have_the_shape_of_the_ground_and_say_where_they_are():

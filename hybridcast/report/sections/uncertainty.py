@@ -20,12 +20,16 @@ from hybridcast.report.time_series import Chart, Curve, draw_charts
 from hybridcast.scores.distributions import MEMBER
 
 
-def rank_weights(members: Tensor, truth: Tensor, area: Tensor) -> Tensor:
-    """Return the weight of the truths at each rank among (member, ..., cell) values. Tied ranks share theirs."""
+def rank_weights(members: Tensor, truth: Tensor, area: Tensor, levels: tuple[float, ...] = ()) -> Tensor:
+    """Return the weight of the truths at each rank among (member, ..., cell) values, or quantiles at these `levels`.
+
+    Tied ranks share theirs, as on a dry day. Between quantiles, each takes as much as its step in level.
+    """
+    edges = area.new_tensor([0, *levels, 1] if levels else range(len(members) + 2))
     known = ~truth.isnan()
     lowest, highest = (members < truth).sum(0)[known], (members <= truth).sum(0)[known]
-    shares, size = area.expand_as(truth)[known] / (highest - lowest + 1), len(members) + 2
-    return (lowest.bincount(shares, size) - (highest + 1).bincount(shares, size)).cumsum(0)[:-1]
+    shares, size = area.expand_as(truth)[known] / (edges[highest + 1] - edges[lowest]), len(edges)
+    return (lowest.bincount(shares, size) - (highest + 1).bincount(shares, size)).cumsum(0)[:-1] * edges.diff()
 
 
 def mark_calibrated(axes: Axes) -> None:
@@ -50,8 +54,9 @@ class Uncertainty(WindowSection):
 
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         members, truth = predictions["model"].realizations[self.cells], batch.truth[self.cells]
+        levels = () if self.is_ensemble else self.axis.labels
         for channel in range(len(self.ranks)):
-            self.ranks[channel] += rank_weights(members[:, :, :, channel], truth[:, :, channel], self.area)
+            self.ranks[channel] += rank_weights(members[:, :, :, channel], truth[:, :, channel], self.area, levels)
         if self.horizon > 1:
             for sample in np.flatnonzero(batch.windows.first == self.example.first[0]):
                 past = self.example.rows[0, : -self.horizon][-self.horizon :]

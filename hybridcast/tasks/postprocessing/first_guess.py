@@ -39,7 +39,7 @@ def blank_batch(info: DatasetInfo) -> Batch:
     def zeros(steps: int, channels: int) -> Tensor:
         return batch_first(torch.zeros(1, steps, channels, *[1] * len(info.domain.dims)))
 
-    streams = {}
+    streams: dict[str, Tensor] = {}
     for name, variable in info.forecasts.items():
         streams |= {ISSUED + name: zeros(future, variable.members), EARLIER + name: zeros(past, 1)}
         streams[LEAD + name] = torch.zeros(1, future, 1)
