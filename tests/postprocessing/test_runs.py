@@ -12,7 +12,7 @@ from hybridcast.tasks import Task
 from hybridcast.training.preparation import make_datamodule, make_task
 from tests.postprocessing import made_up
 from tests.postprocessing.conftest import MAPS, SITES, post_processed
-from tests.running import read_forecast, read_scores, saved, stirred, succeed, train, whole_batch
+from tests.running import read_forecast, read_scores, saved, stirred, succeed, whole_batch
 
 
 def overall(run, variable, metric):
@@ -110,7 +110,8 @@ def test_any_network_starts_from_emos_and_can_correct_it(line, here):
 
 
 def test_the_ecmwf_experiment_finds_its_file_and_scores_both_stations(real_data, here):
-    train("run", real_data / "forecasts", "experiment=ecmwf_postprocessing model=linear", steps=None)
+    line = "experiment=ecmwf_postprocessing model=linear rivals=[] report=false hydra.run.dir=run"
+    succeed(f"train {line}", f"data.path={real_data / 'forecasts'}")
     crps = read_scores("run").xs(("test", "t2m_obs", 1, "crps"), level=(0, 2, 4, 5))
     assert crps["raw"][["Magdeburg", "List_auf_Sylt"]].tolist() == pytest.approx([0.91, 1.31], abs=0.02)
     assert (crps["model"] < 0.85 * crps["raw"]).all()
