@@ -40,7 +40,7 @@ def read_options(keys: Mapping[str, Any]) -> ReadOptions:
     """Gather those of some reading keys that say how to read a table."""
     given = {each.name: keys[each.name] for each in fields(ReadOptions) if keys.get(each.name) is not None}
     select = {dim: label for dim, label in given.get("select", {}).items() if label is not None}
-    return ReadOptions(**given | {"select": select, "as_written": False})
+    return replace(ReadOptions(**given), select=select, as_written=False)
 
 
 def read_parts(settings: ForecastSettings, keys: Mapping[str, Any]) -> tuple[list[Part], dict[str, str]]:
