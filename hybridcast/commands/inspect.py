@@ -72,6 +72,7 @@ def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.survey import survey_files, with_choices
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
     from hybridcast.data.screening import recorded_warnings
+    from hybridcast.data.sources import with_own_file
     from hybridcast.io.containers import closing_files
 
     settings = parse(Settings, resolved(config))
@@ -83,7 +84,7 @@ def job(config: DictConfig, words: list[str]) -> None:
         words, settings = archived, settings.model_copy(update={"data": data})
     if settings.data.forecasts:
         with recorded_warnings(), closing_files():
-            console().print(*describe_with_archive(settings.data, words), sep="\n")
+            console().print(*describe_with_archive(with_own_file(settings.data), words), sep="\n")
         return
     with recorded_warnings():  # The files are read several times, and each notice is given once.
         survey = survey_files(settings.data)
