@@ -26,6 +26,8 @@ MAX_WINDOWS, MAX_VALUES = 60_000, 2**25
 # Where that is too little, a simulation's windows keep as few as one in so many steps.
 MAX_THINNING = 6
 VALIDATION_SHARE = 0.3
+# As the model itself, a rival takes so many times the sample and the work.
+EFFORT_AS_MODEL = 3.0
 BATCH_VALUES = 2**19
 # A site's scale is its deviation and this share of the lower quartile of all, lest a nearly constant site rule.
 SPREAD_FLOOR = 0.05
@@ -100,8 +102,8 @@ class SiteRival(Rival):
 
     def fit(self, train: Batches, val: Batches) -> Arrays:
         self.load_features(self.fit_features(train, val))
-        effort = 3.0 if self.settings.model.kind == self.name else 1.0
-        fitting, choosing = self.samples(train, effort), self.samples(val, VALIDATION_SHARE * effort)
+        effort = EFFORT_AS_MODEL if self.settings.model.kind == self.name else 1.0
+        fitting, choosing = self.training_samples(train, effort), self.samples(val, VALIDATION_SHARE * effort)
         self.add("mean.", self.regress(fitting, choosing, effort))
         if not self.levels:
             return self.arrays
@@ -119,6 +121,9 @@ class SiteRival(Rival):
             if not np.isnan(values).all():
                 offsets[:, lead, target] = np.nanquantile(values, self.levels)
         return self.arrays | {"offsets": offsets}
+
+    def training_samples(self, train: Batches, effort: float) -> Samples:
+        return self.samples(train, effort)
 
     def add(self, prefix: str, arrays: Arrays) -> None:
         self.arrays |= {prefix + name: array for name, array in arrays.items()}

@@ -1,7 +1,9 @@
 """Gradient-boosted trees for the series of sites, which LightGBM fits."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, product
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -10,10 +12,20 @@ import numpy as np
 import torch
 
 from hybridcast.core.errors import UserError
+from hybridcast.data.batches import Batches
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.features import Table
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
-from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRival, site_error, step_leads
+from hybridcast.tasks.rivals.sites import (
+    EFFORT_AS_MODEL,
+    MANY_SITES,
+    TOO_WIDE,
+    Regression,
+    Samples,
+    SiteRival,
+    site_error,
+    step_leads,
+)
 
 # The rows times the columns of all final fits together, which decides how long they take.
 CELLS = 26e6
@@ -26,6 +38,9 @@ MAX_GROUPS, MAX_FORESTS = 4, 32
 DEPTH = 7
 # A site's slope is shrunk towards that of all sites, which counts as much as so many of its own rows.
 PRIOR_ROWS = 100
+# In `draw_extremes`, even a value at its site's mean counts as so many deviations from it.
+LEAST_SIZE = 0.2
+Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 FIXED = {
     "min_data_in_bin": 20,
     "bin_construct_sample_cnt": 50_000,
@@ -51,6 +66,8 @@ class Pace(NamedTuple):
 TRIAL, FINAL = Pace(0.15, 100, 12, 63), Pace(0.06, 400, 35, 255)
 # From so many rows on, the rounds end before the trees overfit, so larger trees and steps use the time better.
 MANY_ROWS, FINAL_ON_MANY = 100_000, Pace(0.1, 300, 25, 255, leaf_factor=2)
+# Rows that favour the extremes stand for many times their number.
+FINAL_ON_EXTREMES = FINAL_ON_MANY._replace(rounds=500)
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,28 @@ class Recipe:
     column_share: float = 0.3
 
 
+def draw_evenly(y: np.ndarray, most: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of so many of the values at most, in random order, and their weights, which are 1."""
+    chosen = np.random.default_rng(seed).permutation(len(y))[: int(most)]
+    return chosen, np.ones(len(chosen))
+
+
+def draw_extremes(y: np.ndarray, most: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draw standardised values the likelier the larger they are, with weights that undo that preference.
+
+    Most of a squared error lies in the few floods, of which an even sample would miss most. This is priority sampling
+    (Duffield, Lund and Thorup 2007).
+    """
+    if len(y) <= most:
+        return draw_evenly(y, most, seed)
+    random, sizes = np.random.default_rng(seed), np.abs(y) + LEAST_SIZE
+    priorities = sizes / (1 - random.random(len(y)))
+    order = np.argsort(-priorities)
+    chosen, threshold = random.permutation(order[: int(most)]), priorities[order[int(most)]]
+    weight = np.maximum(1, threshold / sizes[chosen])
+    return chosen, weight / weight.mean()
+
+
 class Rows(NamedTuple):
     """The rows of one target and group of leads. The last column of the predictors `x` is the site."""
 
@@ -74,16 +113,21 @@ class Rows(NamedTuple):
     last: np.ndarray
     slope: np.ndarray
     places: np.ndarray
+    weight: np.ndarray
 
     @classmethod
-    def draw(cls, samples: Samples, leads: range, target: int, slopes: np.ndarray, most: float, seed: int) -> "Rows":
-        """Draw so many of the observed rows at most, in random order."""
+    def draw(cls, samples: Samples, leads: range, target: int, slopes: np.ndarray, sampler: Sampler) -> "Rows":
+        """Draw the observed rows that the sampler chooses."""
         windows, steps = samples.observed(leads, slice(target, target + 1))
-        chosen = np.random.default_rng(seed).permutation(len(windows))[: int(most)]
+        chosen, weight = sampler(samples.truth[windows, steps, target])
         windows, steps, table = windows[chosen], steps[chosen], samples.table
         x = np.hstack([table.rows(windows, steps), table.site[windows, None]], dtype=np.float32)
         slope = slopes[table.site[windows], samples.leads[steps]]
-        return cls(x, samples.truth[windows, steps, target], x[:, target], slope, samples.places[windows])
+        return cls(x, samples.truth[windows, steps, target], x[:, target], slope, samples.places[windows], weight)
+
+    @property
+    def favours_extremes(self) -> bool:
+        return bool((self.weight != 1).any())
 
     def first(self, count: float) -> "Rows":
         return Rows(*(each[: int(count)] for each in self))
@@ -125,7 +169,9 @@ class Boosting:
         if by_site not in self.binned:
             x, val_x = (each.x if by_site else each.x[:, :-1] for each in (self.train, self.val))
             categories = [x.shape[1] - 1] if by_site else []
-            data = import_lightgbm().Dataset(x, categorical_feature=categories, params=options, free_raw_data=False)
+            data = import_lightgbm().Dataset(
+                x, weight=self.train.weight, categorical_feature=categories, params=options, free_raw_data=False
+            )
             self.binned[by_site] = data, data.create_valid(val_x)
         return self.binned[by_site]
 
@@ -165,7 +211,9 @@ def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
         changes += [{"anchor": 1.0}, {"anchor": 0.0}]
     if (train.x[:, -1] >= 0).any():
         changes.append({"by_site": True})
-    changes += [{"column_share": 0.6}, {"extra_trees": True}, {"leaves": 7}, {"huber": True}]
+    changes.append({"column_share": 0.6})
+    if not train.favours_extremes:  # These restraints can win a small trial, and then flatten a large fit's floods.
+        changes += [{"extra_trees": True}, {"leaves": 7}, {"huber": True}]
     errors: dict[Recipe, float] = {}
     trials = Boosting(train, val, TRIAL)
     for change in changes:
@@ -180,7 +228,7 @@ def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> 
     if len(train.y):
         recipes = ranked_recipes(train.first(TRIAL_SHARE * most), val.first(TRIAL_SHARE * most), seed)
         recipes = recipes[: min(MAX_AVERAGED, int(most // len(train.y)))]
-        pace = FINAL_ON_MANY if len(train.y) >= MANY_ROWS else FINAL
+        pace = FINAL_ON_EXTREMES if train.favours_extremes else FINAL_ON_MANY if len(train.y) >= MANY_ROWS else FINAL
         for number, recipe in enumerate(recipes):
             trees += Boosting(train, val, pace).fit(recipe, seed + number)[1].dump_model()["tree_info"]
     forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, len(slopes) - 1)
@@ -220,6 +268,14 @@ class SiteTrees(SiteRival):
 
     name = "trees"
 
+    @property
+    def seeks_extremes(self) -> bool:
+        """Whether this is a simulation of many sites, which has far more rows than a fit can take."""
+        return not self.info.window.horizon and len(self.info.sites) >= MANY_SITES
+
+    def training_samples(self, train: Batches, effort: float) -> Samples:
+        return self.samples(train, EFFORT_AS_MODEL if self.seeks_extremes else effort)
+
     def regress(self, train: Samples, val: Samples, effort: float) -> Arrays:
         import_lightgbm()
         leads, targets, seed = self.info.window.lead_count, train.truth.shape[2], self.settings.seed
@@ -231,11 +287,13 @@ class SiteTrees(SiteRival):
             raise UserError(TOO_WIDE)
 
         slopes = [fit_slopes(train, target, len(self.info.sites)) for target in range(targets)]
+        for_fitting = partial(draw_extremes if self.seeks_extremes else draw_evenly, most=most, seed=seed)
+        for_choosing = partial(draw_evenly, most=VALIDATION_SHARE * most, seed=seed)
 
         def fit_part(part: tuple[int, tuple[int, int]]) -> Arrays:
             target, (first, end) = part
-            fitting = Rows.draw(train, range(first, end), target, slopes[target], most, seed)
-            choosing = Rows.draw(val, range(first, end), target, slopes[target], VALIDATION_SHARE * most, seed)
+            fitting = Rows.draw(train, range(first, end), target, slopes[target], for_fitting)
+            choosing = Rows.draw(val, range(first, end), target, slopes[target], for_choosing)
             arrays = grow(fitting, choosing, slopes[target][:, first:end], most, seed)
             return {f"{target}.{first}.{name}": array for name, array in arrays.items()}
 

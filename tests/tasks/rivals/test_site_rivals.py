@@ -251,6 +251,25 @@ def test_trees_of_many_sites_get_the_rain_in_proportion_to_each_sites_spread(dat
     assert nse(rival, datamodule) > 0.8
 
 
+def test_a_sample_of_extremes_holds_every_flood_and_its_weights_restore_the_mean():
+    y = np.random.default_rng(0).lognormal(-1, 1.2, 50_000) - 0.75
+    chosen, weight = trees.draw_extremes(y, 5000, seed=1)
+    assert len(set(chosen)) == 5000
+    assert set(np.argsort(y)[-100:]) <= set(chosen)
+    assert y[chosen].mean() > y.mean() + 1
+    assert np.average(y[chosen], weights=weight) == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_trees_of_many_sites_are_unbiased_by_their_sample_of_extremes(data, monkeypatch):
+    """No driver explains this flow, so trees that ignored the weights would predict the mean of their sample."""
+    monkeypatch.setattr(trees, "MANY_SITES", 3)
+    monkeypatch.setattr(trees, "CELLS", 20_000)
+    noise = data.assign(flow=data["flow"].copy(data=np.random.default_rng(0).exponential(size=data["flow"].shape) ** 2))
+    rival, datamodule = fitted("trees", noise, **JOBS["simulation"])
+    predicted = rival.predict(whole_batch(datamodule, "test")).values
+    assert float(predicted.mean()) == pytest.approx(2, abs=0.5)
+
+
 def test_a_rival_that_would_take_too_long_is_left_out_with_a_notice(data, monkeypatch, caplog):
     monkeypatch.setattr(ridge, "MAX_WORK", 1000)
     monkeypatch.setattr(trees, "CELLS", 1000)
