@@ -1,6 +1,7 @@
 """`hybridcast inspect`."""
 
 import re
+from copy import deepcopy
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -75,7 +76,7 @@ def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.data.sources import with_own_file
     from hybridcast.io.containers import closing_files
 
-    settings = parse(Settings, resolved(config))
+    settings = parse(Settings, resolved(config if names_model(words) else with_advised_window(config)))
     if source := SAMPLE_SOURCES.get(settings.data.source):
         console().print(*describe_samples(settings.data), how_to_train(words, {source.model: ANY_MODEL}, {}), sep="\n")
         return
@@ -98,6 +99,21 @@ def job(config: DictConfig, words: list[str]) -> None:
             notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
         lines = [*describe_files(survey, notes), *advice]
     console().print(*lines, sep="\n")
+
+
+def names_model(words: list[str]) -> bool:
+    return bool({"model", "experiment"} & set(map(key_of, words)))
+
+
+def with_advised_window(config: DictConfig) -> DictConfig:
+    """Leave the history to the data where the models in the printed commands do, as the default model never does."""
+    advised = deepcopy(config)
+    advised.model.kind = AUTO
+    if advised.data.get("history", 1) is not None:
+        return config
+    advised.data.history = None
+    advised.model.kind = config.model.kind
+    return advised
 
 
 def with_archive(words: list[str], data: DataSettings) -> list[str] | None:
@@ -148,7 +164,7 @@ def how_to_train(words: list[str], models: dict[str, str], choices: dict[str, An
     chosen = {f"data.{key}": f"data.{key}={as_text(value)}" for key, value in choices.items()}
     kept = [*(word for word in words if not in_sections(key_of(word), chosen)), *chosen.values()]
     commands = {heading: [f"model={model}", *kept] for model, heading in models.items()}
-    if {"model", "experiment"} & set(map(key_of, words)):
+    if names_model(words):
         commands = {ANY_MODEL: kept}
     return "\n".join(f"\n{heading}\n  {pasteable('hybridcast', 'train', *each)}" for heading, each in commands.items())
 

@@ -150,6 +150,19 @@ def test_a_simulation_warms_up_for_nine_months_if_the_record_can_spare_them(step
     assert (chosen.past, chosen.future) == window
 
 
+def test_all_folds_get_the_same_window():
+    """Alone, a fold that trains on one long stretch could spare nine months, and one that trains on two could not."""
+    line, data = f"model=lstm {ROLES} data.horizon=0 data.split.by=time data.split.folds=4", synthetic.sites(2400)
+    configs = [hybridcast.compose(*line.split(), f"data.split.fold={fold}") for fold in range(4)]
+    assert {hybridcast.make_datamodule(config, data).info.window.past for config in configs} == {48}
+
+
+def test_inspect_shows_the_window_of_the_commands_that_it_prints(here):
+    line = f"inspect {ROLES} data.horizon=0 data.path={saved(synthetic.sites(4000), 'data.nc')}"
+    assert "data.history=334 with data.warmup=270" in succeed(line).out
+    assert "data.history=20 with data.warmup=10" in succeed(f"{line} data.history=20").out
+
+
 def test_beside_a_network_with_a_window_of_its_own_the_others_take_the_blends(here):
     path = saved(synthetic.sites(1200), "data.nc")
     own = "model.networks.long.recipe=lstm model.networks.long.data.history=120 model.networks.lstm.seed=1"
