@@ -9,15 +9,19 @@ from hybridcast.io import containers, geotiff, images
 from hybridcast.io.maps.axes import find_plane
 from hybridcast.io.named_dates import find_date
 from hybridcast.io.paths import also_compressed, file_name, find_files
-from hybridcast.io.sites.camels import FORCING_FILE
+from hybridcast.io.sites import camels, wells
 from hybridcast.io.tables import reader
 
-BY_NAME = {
-    "camels": FORCING_FILE,
-    "caravan": re.compile(r"attributes_(caravan|hydroatlas|other)_\w+\.csv"),
-    "fluxnet": re.compile(r"\w+_[A-Z]{2}-\w{3}_FLUXNET\w*_(SUB|FULL)SET_.*\.csv(\.gz)?"),
-    "ett": re.compile(r"ETT[hm][12]\.csv"),
-}
+# A preset, and patterns that each match the name of one of its files. A name that anyone might choose is not enough.
+BY_NAME = [
+    ("camels", camels.FORCING_FILE.pattern),
+    ("camels", r"forcing_(daymet|maurer|nldas)\.nc", r"discharge\.nc", r"attributes\.csv"),
+    ("caravan", r"attributes_(caravan|hydroatlas|other)_\w+\.csv"),
+    ("fluxnet", r"\w+_[A-Z]{2}-\w{3}_FLUXNET\w*_(SUB|FULL)SET_.*\.csv(\.gz)?"),
+    ("ett", r"ETT[hm][12]\.csv"),
+    ("wells", re.escape(wells.INPUTS), re.escape(wells.HEADS)),
+    ("wells", re.escape(wells.WELLS), r"Sweden_[12]\.csv"),
+]
 NOTES = re.compile(r"readme|licen[sc]e|metadata|info")
 
 
@@ -31,8 +35,9 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
     if _mostly_tiffs(files):
         return "grid"
     files = find_files(paths, (*reader.SUFFIXES, *containers.SUFFIXES))
-    for preset, pattern in BY_NAME.items():
-        if any(pattern.fullmatch(file_name(file)) for file in files):
+    names = set(map(file_name, files))
+    for preset, *patterns in BY_NAME:
+        if all(any(map(re.compile(pattern).fullmatch, names)) for pattern in patterns):
             return preset
     others = [file for file in files if not file_name(file).lower().endswith(reader.SUFFIXES)]
     if not others:

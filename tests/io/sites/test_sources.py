@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from hybridcast.core.errors import UserError
+from hybridcast.io.recognition import recognise
 from hybridcast.io.sites import camels, caravan, ett, fluxnet
 
 
@@ -122,6 +123,7 @@ def test_camels_as_netcdf_reads_like_the_download(basins, tmp_path_factory):
     xr.testing.assert_identical(
         camels.read([str(folder)], names).drop_attrs(deep=False), download.drop_attrs(deep=False)
     )
+    assert recognise([str(folder)]) == recognise([str(basins)]) == "camels"
 
 
 def test_camels_benchmark_basins(basins):

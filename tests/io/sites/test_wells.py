@@ -12,6 +12,7 @@ from hybridcast.core.settings import parse
 from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import assign_splits
+from hybridcast.io.recognition import recognise
 from hybridcast.io.sites import wells
 from tests.running import succeed
 
@@ -42,6 +43,12 @@ def test_both_layouts_give_the_same_variables(layouts):
     xr.testing.assert_equal(ds, wells.read(["joined"], NAMES))
     first = ds.isel(time=0).to_dataarray().values.T
     np.testing.assert_array_equal(first, [[0, 1, 2, 3, np.nan, 68.5], [0, 4, 5, 6, 7, 41.5]])
+
+
+def test_both_layouts_are_recognised_and_other_wells_are_not(layouts, here):
+    assert recognise(["repository"]) == recognise(["joined"]) == "wells"
+    (here / "joined" / "Sweden_2.csv").unlink()
+    assert recognise(["joined"]) == "series"
 
 
 def periods(path, **split):
