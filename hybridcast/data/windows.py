@@ -176,10 +176,11 @@ class WindowSpec(ABC):
     def too_few_steps(self, index: Index, scored: np.ndarray, what: str) -> UserError:
         """Return the error for `scored` rows that hold no window. `what` is the key that chose them."""
         starts, stops = index.stretches(scored)
+        is_trained = what == "data.path"  # Training's rows are chosen by a split.
+        remedy = "Give the files more steps." if is_trained else "Give it more dates or data, or lower those keys."
         return UserError(
             f"{what} has too few steps for {self}: a window needs {self.min_length} steps of {index.time_axis.span()} "
-            f"without a gap, and its longest stretch has {(stops - starts).max(initial=0)}. "
-            "Give it more dates or data, or lower those keys."
+            f"without a gap, and its longest stretch has {(stops - starts).max(initial=0)}. {remedy}"
         )
 
 

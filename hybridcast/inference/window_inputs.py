@@ -25,6 +25,7 @@ from hybridcast.data.forecasts.source import with_own_forecasts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
+from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import held_out_windows, rows_of
 from hybridcast.data.store import MAPS, ArrayStore
@@ -218,16 +219,19 @@ class WindowInputs(Inputs):
     @contextmanager
     def _training_files(self) -> Iterator[tuple[xr.Dataset, ArrayStore]]:
         """Yield the Dataset and the store of training's files, with a notice if they have changed since."""
-        try:
-            source = Source(self.settings)
-            dataset, native = self._read(needs_targets=True)
-        except UserError as error:
-            raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
-        if matching.ABSENT in dataset.attrs:
+        with recorded_warnings():  # The cache repeats the notices of reading.
+            try:
+                source = Source(self.settings)
+                dataset, native = self._read(needs_targets=True)
+            except UserError as error:
+                raise UserError(f"{error}\n{FILES_OF_TRAINING}") from error
+            is_whole = matching.ABSENT not in dataset.attrs
+            cached = cached_store(source, self.settings, trained=self._post_processed) if is_whole else None
+        if cached is None:
             with self._store(dataset, native, needs_targets=True) as store:
                 yield dataset, store
             return
-        store = self.task.info.filled(cached_store(source, self.settings, trained=self._post_processed))
+        store = self.task.info.filled(cached)
         matching.refuse_other_units(store, self.task.info)
         log_summary(store, store.index.roles.names)
         log_filling(store, self.task.info.products)

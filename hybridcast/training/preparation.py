@@ -19,6 +19,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.samples import SampleDataModule
+from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import LOCATORS, Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
@@ -75,10 +76,11 @@ def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Pat
 
 def read_data(settings: Settings) -> DataModule:
     """Read and split the files that the settings name. Bad settings are refused before any file is read."""
-    settings = checked_model(settings)
-    parent = load_parent(settings)
-    kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
-    datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
+    with recorded_warnings():  # A hybrid looks into the files before they are read, and each notice is given once.
+        settings = checked_model(settings)
+        parent = load_parent(settings)
+        kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
+        datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
     datamodule.parent = parent
     post_processes = isinstance(datamodule, WindowDataModule) and bool(datamodule.info.forecasts)
     datamodule.settings = with_chosen_loss(datamodule.settings, post_processes)

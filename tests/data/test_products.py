@@ -120,6 +120,25 @@ def test_a_model_goes_on_without_a_products_folder(here):
     assert "data.path lacks every one of data.product" in refusal("predict checkpoint=run data.path=data output=no.nc")
 
 
+def test_a_blend_with_a_hybrid_goes_on_without_a_product_and_gives_each_notice_once(here):
+    statics = {"latitude": ("basin", [45.0, 46.0])}
+    data = rivers().rename(site="basin").assign_coords(basin=["01022500", "01031500"])
+    (here / "data").mkdir()
+    for product, source in {"daymet": "gauge", "nldas": "radar"}.items():
+        weather = xr.Dataset({"prcp": data[f"rain_{source}"], "tmean": data[f"temp_{source}"]} | statics)
+        weather.to_netcdf(f"data/forcing_{product}.nc")
+    data["flow"].rename("discharge").to_netcdf("data/discharge.nc")
+    line = "model=auto model.networks=[lstm,hybrid] physics=hbv data=camels data.path=data data.sites=benchmark"
+    line += " data.product=[daymet,nldas] data.forcings=[prcp,tmean] data.statics=[] data.history=16 data.warmup=8"
+    trained = succeed(f"train {line} model.width=8 trainer.max_steps=1 rivals=[] report=false hydra.run.dir=run")
+    for outcome in (trained, succeed("evaluate checkpoint=run")):
+        assert outcome.err.count("The files have 2 of the benchmark's 531 basins") == 1
+    whole = hybridcast.load("run").predict("data")["discharge"]
+    (here / "data" / "forcing_nldas.nc").unlink()
+    assert "The product nldas is missing" in succeed("predict checkpoint=run data.path=data output=out.nc").err
+    assert xr.corr(read_forecast("out.nc")["discharge"].isel(site=0), whole.isel(site=0)) > 0.99
+
+
 def test_folds_are_pooled_with_their_gaps_filled(here):
     saved(without(rivers(), ["rain_gauge", "temp_gauge"], slice(100, 160)), "data.nc")
     roles = "data.targets=[flow] data.forcings=[rain_gauge,rain_radar,temp_gauge] data.history=8 data.horizon=0"
