@@ -112,6 +112,8 @@ def _longest_window(shared: Settings, networks: list[Settings]) -> dict[str, Any
 
     given = [each.data for each in (shared, *networks)]
     given = [data.model_copy(update={"history": data.history or SHORT_HISTORY}) for data in given]
+    # A horizon that is left to an archive is that of a forecast, whose past is the same at any.
+    given = [data.model_copy(update={"horizon": 1}) if data.horizon is None else data for data in given]
     longest = max(given, key=lambda data: WindowSpec.of(data, Site()).past)
     return {key: getattr(longest, key) for key in OWN_WINDOW}
 

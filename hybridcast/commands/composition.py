@@ -58,14 +58,19 @@ def budget(amount: int | None, *, _parent_: DictConfig) -> int | None:
     return None if any(_parent_[key] not in (None, -1) for key in written) else amount
 
 
-def ahead(steps: int, *, _root_: DictConfig) -> int:
-    """Resolve `${ahead:N}`, a data preset's horizon. It is 0 for hybrid models and downscaling, which simulate."""
+def ahead(steps: int, *, _root_: DictConfig) -> int | None:
+    """Resolve `${ahead:N}`, a data preset's horizon, which is left to an archive of forecasts if there is one.
+
+    Otherwise it is 0 for hybrid models and downscaling, which simulate.
+    """
+    if OmegaConf.select(_root_, "data.forecasts"):
+        return None
     return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID or OmegaConf.select(_root_, "data.coarse") else steps
 
 
 def seen(steps: int, *, _root_: DictConfig) -> int:
     """Resolve `${seen:N}`, a preset's history of maps. With no horizon, the present map is enough."""
-    return steps if OmegaConf.select(_root_, "data.horizon") else 1
+    return 1 if OmegaConf.select(_root_, "data.horizon") == 0 else steps
 
 
 def unless_simulated(steps: int, *, _parent_: DictConfig, _root_: DictConfig) -> int | None:
@@ -73,13 +78,13 @@ def unless_simulated(steps: int, *, _parent_: DictConfig, _root_: DictConfig) ->
     has_warmup = OmegaConf.is_interpolation(_parent_, "warmup") or _parent_.warmup is not None
     summarises = OmegaConf.select(_root_, "model.summaries")
     summarises = summarises or OmegaConf.select(_root_, "model.kind") in (AUTO, *RIVAL_NAMES)
-    return None if summarises and not _parent_.horizon and not has_warmup else steps
+    return None if summarises and _parent_.horizon == 0 and not has_warmup else steps
 
 
 def all_but(steps: int, *, _parent_: DictConfig) -> int | None:
     """Resolve `${all_but:N}`, a warm-up that leaves N steps of a simulation to be scored, and no more than half."""
     history = _parent_.history
-    return history - steps if isinstance(history, int) and history > 2 * steps and not _parent_.horizon else None
+    return history - steps if isinstance(history, int) and history > 2 * steps and _parent_.horizon == 0 else None
 
 
 def suits_summaries(*, _root_: DictConfig) -> bool:

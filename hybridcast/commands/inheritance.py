@@ -158,7 +158,8 @@ def embedding(parent: Settings, data: dict[str, Any], overrides: list[str]) -> d
 def same_job(data: dict[str, Any], parent: DataSettings) -> bool:
     """Tell whether a `data` section has the parent's reader, and likewise forecasts or simulates."""
     same_reader = READERS.get(data["source"], data["source"]) == READERS.get(parent.source, parent.source)
-    return same_reader and all(bool(data.get(key)) == bool(getattr(parent, key)) for key in ("horizon", "series"))
+    same_window = (data.get("horizon") == 0) == (parent.horizon == 0)
+    return same_reader and same_window and bool(data.get("series")) == bool(parent.series)
 
 
 def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: list[str]) -> dict[str, Any]:

@@ -81,7 +81,9 @@ def job(config: DictConfig, words: list[str]) -> None:
         console().print(*describe_samples(settings.data), how_to_train(words, {source.model: ANY_MODEL}, {}), sep="\n")
         return
     if not settings.data.forecasts and (archived := with_archive(words, settings.data)):
-        data = with_choices(settings.data, {"forecasts.path": settings.data.path})
+        typed = "data.horizon" in map(key_of, words)
+        keys = {"forecasts.path": settings.data.path, "horizon": settings.data.horizon if typed else None}
+        data = with_choices(settings.data, keys)
         words, settings = archived, settings.model_copy(update={"data": data})
     if settings.data.forecasts:
         with recorded_warnings(), closing_files():
@@ -122,7 +124,7 @@ def with_archive(words: list[str], data: DataSettings) -> list[str] | None:
 
     given = {key_of(word): word.partition("=")[2] for word in words}
     is_plain = any(in_sections(key, ("data.forecasts", "data.select", "experiment")) for key in given)
-    if is_plain or "data.path" not in given or data.source not in ("series", "grid") or not data.horizon:
+    if is_plain or "data.path" not in given or data.source not in ("series", "grid") or data.horizon == 0:
         return None
     with data.open_cache().in_use(), data.reading_rules.in_use():
         return [*words, f"data.forecasts={given['data.path']}"] if holds_forecasts(data.path, data.options) else None
@@ -143,7 +145,7 @@ def describe_with_archive(data: DataSettings, words: list[str]) -> list[str]:
         advice = f"These files hold no observations. For a command that trains, name those too:\n  {command}"
         return [*describe_archive(archive.tidy), *(f"- {note}" for note in archive.notes), advice]
     try:
-        plan = ArchivePlan(data, archive, survey, bool({"data.horizon", "experiment"} & set(map(key_of, words))))
+        plan = ArchivePlan(data, archive, survey)
     except UserError as error:
         advice = f"These files can't be trained on as they are. {error}"
         return [*describe_archive(archive.tidy), "Its observations", *describe_files(survey, archive.notes), advice]

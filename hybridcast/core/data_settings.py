@@ -143,7 +143,7 @@ class DataSettings(OpenSection):
     names: dict[str, str] = {}
     legacy_reading: bool = True
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
-    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)]
+    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None  # None is as far as `forecasts` reach.
     warmup: NonNegativeInt | None = None
     step: str | None = None
     finest_step: str | None = None
@@ -183,10 +183,12 @@ class DataSettings(OpenSection):
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:
-        if self.history is None and (self.horizon or self.warmup is not None or self.series or self.coarse):
+        if self.horizon is None and not self.forecasts:
+            raise ValueError("data.horizon=null follows data.forecasts, and there are none. Give a number")
+        if self.history is None and (self.horizon != 0 or self.warmup is not None or self.series or self.coarse):
             raise ValueError("data.history=null is for a simulation at sites, without data.warmup. Give a number")
-        if self.coarse and (self.horizon or self.series):
+        if self.coarse and (self.horizon != 0 or self.series):
             raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
-        if self.rim and (not self.horizon or self.series):
+        if self.rim and (self.horizon == 0 or self.series):
             raise ValueError("data.rim is for a rollout of maps. Leave it out")
         return self

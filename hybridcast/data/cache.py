@@ -23,7 +23,7 @@ from hybridcast.io.containers import closing_files
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 9
+CACHE_VERSION = 10
 TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
 SELECTION = {*KEYS, *TIME_KEYS, "coarse", "names", "quality", "legacy_reading"}
 
@@ -57,7 +57,7 @@ def _cached(
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
 
-    folder = _entry(data, [source.fingerprint(), data.model_dump(include=SELECTION), data.horizon > 0], write)
+    folder = _entry(data, [source.fingerprint(), data.model_dump(include=SELECTION), data.horizon != 0], write)
     with opening(folder):
         store = ArrayStore(folder)
         store.values  # noqa: B018 (mapping it fails if it is cut short)

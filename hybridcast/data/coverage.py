@@ -26,7 +26,7 @@ def describe_gaps(index: Index) -> str | None:
     count = "1 gap in time," if len(before) == 1 else f"{len(before):,} gaps in time, the longest"
     return (
         f"{count} between {index.time_axis.format(index.times[before[longest]])} and "
-        f"{index.time_axis.format(index.times[after[longest]])}{site}. No window crosses a gap."
+        f"{index.time_axis.format(index.times[after[longest]])}{site}."
     )
 
 
@@ -67,8 +67,10 @@ def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
     of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
     padded = store.forecasts.targets if store.forecasts else ()
     missing = _missing_values(store, tuple(name for name in names if name not in (*of_products, *padded)))
-    for notice in filter(None, [describe_gaps(index), missing]):
-        log.warning(notice)
+    if gaps := describe_gaps(index):
+        log.warning(f"{gaps} No window crosses a gap.")
+    if missing:
+        log.warning(missing)
     if store.forecasts:
         log_archive(store.forecasts)
 

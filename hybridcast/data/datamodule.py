@@ -13,6 +13,7 @@ from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_filling, log_summary, recorded_rows
 from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
+from hybridcast.data.forecasts.plausibility import note_other_units, refuse_copied_observations
 from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
@@ -27,7 +28,7 @@ from hybridcast.data.splits import (
 )
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
-from hybridcast.data.window_choice import with_window
+from hybridcast.data.window_choice import with_horizon, with_window
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
@@ -60,13 +61,15 @@ class WindowDataModule(DataModule):
         source = Source(settings.data.model_copy(update=reordered))
         data = source.located()
         self.store = cached_store(source, data, check_grid)
-        data = with_window(data, self.store.index)
+        data = with_window(with_horizon(data, self.store), self.store.index)
         data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})
         super().__init__(settings.model_copy(update={"data": data}))
         log_summary(self.store, self.store.index.roles.names)
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)
         self.info = DatasetInfo.of(self.store, data)
+        refuse_copied_observations(self.store, rows_of(self.store.index, self.info.segments, "train"))
+        note_other_units(self.store, self.info.statistics)
         self.store = self.info.filled(self.store)
         log_filling(self.store, self.info.products)
         self.tiling = Tiling.of(self.info.domain, data.tile)

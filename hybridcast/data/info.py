@@ -50,7 +50,7 @@ class DatasetInfo:
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
         """Describe the store. Without `segments`, it is split as the settings say."""
         index, store = store.index, store.without_estimates()
-        segments = segments or assign_splits(index, data, archive_period(store, data.horizon))
+        segments = segments or assign_splits(index, data, archive_period(store, data.horizon or 0))
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
         paired_only |= store.forecasts.members.keys() - {*index.roles.names} if store.forecasts else set()
@@ -75,11 +75,16 @@ class DatasetInfo:
             layout=index.layout,
             statics=index.statics[0] if data.coarse else None,
             event_levels=fit_event_levels(store, training, data),
-            filling=ProductFilling.fit(store, training, data.horizon > 0),
+            filling=ProductFilling.fit(store, training, data.horizon != 0),
             forecasts=describe_forecasts(store, training, data),
         )
         times = index.times[training]
         return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
+
+    @property
+    def usual_forecasts(self) -> dict[str, Statistics]:
+        """The statistics that the model takes an archive's variables to have: their own, or those of the observed."""
+        return self.statistics | {name: each.statistics for name, each in self.forecasts.items()}
 
     def _of_paired(self, store: ArrayStore, training_times: np.ndarray, data: DataSettings) -> "DatasetInfo":
         """Return this info with a paired store's variables, domain and statistics."""

@@ -79,7 +79,7 @@ class Roles:
 
 def _requested_names(data: DataSettings) -> dict[str, list[str]]:
     requested = {role: list(getattr(data, role)) for role in KEYS}
-    if data.diagnostics and not data.horizon:  # With nothing to forecast, the state is simply known.
+    if data.diagnostics and data.horizon == 0:  # With nothing to forecast, the state is simply known.
         state = [name for name in data.targets if name not in data.diagnostics]
         requested |= {"targets": [], "inputs": list(dict.fromkeys([*state, *data.inputs]))}
     if data.coarse:
@@ -90,7 +90,7 @@ def _requested_names(data: DataSettings) -> dict[str, list[str]]:
 def names_to_read(data: DataSettings) -> list[str] | None:
     """Return the variables to read from the files, or None if the roles call for all of them."""
     requested = _requested_names(data)
-    has_drivers = data.coarse or data.series or (not data.horizon and (requested["inputs"] or data.forcings))
+    has_drivers = data.coarse or data.series or (data.horizon == 0 and (requested["inputs"] or data.forcings))
     if not requested["targets"] and not (data.diagnostics and has_drivers):
         return None
     named = [name for names in requested.values() for name in names]
@@ -100,7 +100,7 @@ def names_to_read(data: DataSettings) -> list[str] | None:
 
 def required_channels(roles: Roles, data: DataSettings) -> slice:
     """Return the channels of which a map must have some value, for its time to count as present."""
-    return roles.channels(roles.state if data.horizon or not roles.drivers else roles.drivers)
+    return roles.channels(roles.drivers if data.horizon == 0 and roles.drivers else roles.state)
 
 
 def by_level(settings: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
@@ -128,14 +128,14 @@ def assign_roles(tidy: xr.Dataset, data: DataSettings) -> Roles:
     flags = [rule.flag for rule in data.quality.values() if rule]
     taken = set().union(*chosen.values(), flags, coarse)
     unassigned = tuple(name for name in variables if "time" in tidy[name].dims and name not in taken)
-    if chosen["diagnostics"] and not data.horizon:
+    if chosen["diagnostics"] and data.horizon == 0:
         if not (chosen["inputs"] or chosen["forcings"] or data.series):
             chosen["inputs"] = unassigned
     elif not chosen["targets"]:
         if not unassigned:
             raise UserError(f"Nothing in data.path is left to predict: no other of {listing(tidy)} varies in time.")
         chosen["targets"] = unassigned
-    if data.horizon:  # A forecast sees the targets' past in any case.
+    if data.horizon != 0:  # A forecast sees the targets' past in any case.
         chosen["inputs"] = tuple(name for name in chosen["inputs"] if name not in chosen["targets"])
     _check_one_role_each(chosen)
     chosen["targets"] += chosen["diagnostics"]

@@ -61,7 +61,7 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
         if name in roles.targets:
             # A flow that is summed over a step is as persistent as it was before.
             direct_by_default = is_rain(name, attributes) or accumulates(name, attributes | {"cell_methods": ""})
-            direct = name in roles.diagnostics or not data.horizon or data.direct.get(name, direct_by_default)
+            direct = name in roles.diagnostics or data.horizon == 0 or data.direct.get(name, direct_by_default)
             change = Moments([])
             if name in coarse:
                 _check_units(name, attributes, index.attributes[coarse[name]])

@@ -1,20 +1,31 @@
-"""The window of a simulation at sites, which follows from the data where `data.history` is null."""
+"""The window that follows from the data, where `data.history` or `data.horizon` is null."""
 
+import logging
 import math
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.splits import assign_splits, windows_by_split
-from hybridcast.data.store import Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Simulation
 
+log = logging.getLogger(__name__)
 SHORT_HISTORY = 96
 SHORT = Simulation(SHORT_HISTORY // 2, SHORT_HISTORY // 2)
 # Snow, soil and groundwater remember the weather of several seasons.
 WARMUP_DAYS, SCORED_STEPS = 270, 64
 # The long warm-up must leave each split this share of the steps that the short one would score.
 KEPT_SHARE = 0.8
+
+
+def with_horizon(data: DataSettings, store: ArrayStore) -> DataSettings:
+    """Fill in a null horizon with the reach of the store's archive of forecasts."""
+    if data.horizon is not None or not store.forecasts:
+        return data
+    horizon = store.forecasts.reach
+    log.info(f"The archive reaches {store.index.time_axis.span(horizon)} ahead, so data.horizon={horizon}.")
+    return data.model_copy(update={"horizon": horizon})
 
 
 def with_window(data: DataSettings, index: Index) -> DataSettings:

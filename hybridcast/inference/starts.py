@@ -73,7 +73,8 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
         raise window.too_few_steps(index, index.present, "data.path")
     note_stale_inputs(store, windows, horizon)
     if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
-        log.warning(f"Too few steps without a gap, so no values, for: {listing(left_out)}.")
+        cause = "No run of data.forecasts, or too" if store.forecasts else "Too"
+        log.warning(f"{cause} few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows
 
 

@@ -21,6 +21,7 @@ from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.decoding import holds_maps, write_store
 from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.forecasts.pairing import paired_with_forecasts, scratch_folders
+from hybridcast.data.forecasts.plausibility import note_other_members, note_other_units
 from hybridcast.data.forecasts.source import with_own_forecasts
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
@@ -235,6 +236,7 @@ class WindowInputs(Inputs):
         matching.refuse_other_units(store, self.task.info)
         log_summary(store, store.index.roles.names)
         log_filling(store, self.task.info.products)
+        note_other_units(store, self.task.info.usual_forecasts)
         trained = self.settings_for(None, {})
         if self.settings.model_dump(exclude=INCIDENTAL) == trained.model_dump(exclude=INCIDENTAL):
             self.note_changes(lambda fingerprint: same_data(fingerprint, store.fingerprint()))
@@ -281,6 +283,8 @@ class WindowInputs(Inputs):
             log_filling(store, info.products)
             recognise_sites(self.task, store)
             note_far_values(store, info, roles.names)
+            note_other_units(store, info.usual_forecasts)
+            note_other_members(store, info.forecasts)
             self.task.prepare(store, training=False)
             yield store
 

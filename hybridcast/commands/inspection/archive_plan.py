@@ -7,7 +7,7 @@ import xarray as xr
 
 from hybridcast.commands.inspection.archive import Archive
 from hybridcast.commands.inspection.plan import MAX_TARGETS
-from hybridcast.commands.inspection.survey import Survey, native_times, survey_files, with_choices
+from hybridcast.commands.inspection.survey import Survey, survey_files, with_choices
 from hybridcast.commands.inspection.targets import is_measurement, is_response
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
@@ -18,7 +18,6 @@ from hybridcast.data.windows import WindowSpec
 from hybridcast.io.forecasts.parts import ISSUE, LEAD, MEMBER, SITE
 from hybridcast.io.forecasts.vocabulary import is_named_observed
 
-MAX_HORIZON = 60
 # A variable is taken for a forecast of the observations if it correlates so well with them, and is of their size.
 MIN_CORRELATION = 0.7
 # An archive that decodes to more bytes than this is not decoded just to count the windows.
@@ -41,7 +40,7 @@ def survey_observations(data: DataSettings, archive: xr.Dataset) -> Survey | Non
 class ArchivePlan:
     """The `data.*` keys (`choices`) under which the files train, with `notes` on why. It raises if there are none."""
 
-    def __init__(self, given: DataSettings, archive: Archive, survey: Survey, has_horizon: bool) -> None:
+    def __init__(self, given: DataSettings, archive: Archive, survey: Survey) -> None:
         self.given, self.survey = given, survey
         self.choices, self.notes = archive.choices | survey.choices, list(archive.notes)
         self.splits: dict[str, tuple[np.ndarray, int]] = {}  # Each split's rows, and its number of windows.
@@ -50,8 +49,6 @@ class ArchivePlan:
             self.survey = survey_files(self.data)
         self.archive = ForecastSource(self.data).read()
         self.post_processes = any(name in self.archive for name in self.data.targets)
-        if not has_horizon:
-            self._choose_horizon()
         self.cache_bytes = 4 * sum(each.size for each in (*self.archive.values(), *survey.tidy.values()))
         if self.cache_bytes <= MAX_BYTES:
             self._choose_window()
@@ -96,14 +93,6 @@ class ArchivePlan:
                 "help, name that in data.targets, and these in data.forcings."
             )
 
-    def _choose_horizon(self) -> None:
-        """Forecast as far as the archive reaches."""
-        data, (axis, _) = self.data, native_times(self.survey.tidy)
-        step = axis.with_step("data.step", data.step) if data.step else axis
-        reach = self.archive[LEAD].to_numpy().max() / np.timedelta64(1, "s") / step.duration
-        if (horizon := int(np.clip(round(reach) if step.months else reach, 1, MAX_HORIZON))) != data.horizon:
-            self.choices["horizon"] = horizon
-
     def _choose_window(self) -> None:
         """Keep the given history if it leaves each split some windows, and else take the longest shorter one."""
         # These bring torch, which `inspect` otherwise does without.
@@ -118,13 +107,16 @@ class ArchivePlan:
         for history in (given.history >> halvings for halvings in range(given.history.bit_length())):
             data = with_choices(given, {"history": history})
             store = cached_store(Source(data), Source(data).located())
+            assert store.forecasts is not None
+            horizon = data.horizon or store.forecasts.reach
+            data = with_choices(data, {"horizon": horizon})
             self.index, self.window = store.index, WindowSpec.of(data, store.index.domain)
-            segments = assign_splits(self.index, data, archive_period(store, data.horizon))
+            segments = assign_splits(self.index, data, archive_period(store, horizon))
             observed = (
                 ~np.isnan(store.values).all(axis=1) if self.index.domain.keeps_empty_steps else self.index.present
             )
             try:
-                found = windows_by_split(self.index, segments, self.window, data.horizon, data.start_hours)
+                found = windows_by_split(self.index, segments, self.window, horizon, data.start_hours)
                 for split, windows in found.items():
                     windows = observed_windows(store, windows, key := f"data.split.{split}")
                     if has_forecast_weather(store, windows, split) and (self.post_processes or split != "train"):
@@ -133,6 +125,8 @@ class ArchivePlan:
             except UserError as error:
                 last_error = error
                 continue
+            if given.horizon is None and horizon > 1:
+                self.choices["horizon"] = horizon
             if history < given.history:
                 self.choices["history"] = history
                 self.notes.append(f"The record is too short or too broken for data.history={given.history}.")

@@ -168,9 +168,9 @@ class Plan:
     def _choose_horizon(self) -> None:
         """Forecast one step of maps that can be neither rolled out nor simulated."""
         data, roles = self.data, self.index.roles
-        if data.horizon > 1 and roles.inputs:
+        if (data.horizon or 0) > 1 and roles.inputs:
             self._choose("A rollout can't use data.inputs, so the command forecasts one step.", horizon=1)
-        elif not data.horizon and roles.varying == roles.targets:
+        elif data.horizon == 0 and roles.varying == roles.targets:
             note = "No maps are named to predict these from, so the command forecasts one step."
             self._choose(note, history=data.history, horizon=1)
 
@@ -208,7 +208,7 @@ class Plan:
 def _shorter_windows(data: DataSettings, given: WindowSpec) -> Iterator[dict[str, Any]]:
     """Yield no change at first, and then the `data.*` keys that halve the window again and again."""
     yield {}
-    history, horizon = given.history, given.horizon
+    history, horizon = given.history, given.horizon or 0
     while history > 1 or horizon > 1:
         history, horizon = math.ceil(history / 2), math.ceil(horizon / 2)
         keys = {"history": history, "horizon": horizon, "warmup": None}

@@ -26,8 +26,11 @@ def describe_runs(forecasts: ForecastStore) -> str:
 
 def log_archive(forecasts: ForecastStore) -> None:
     """Log what the archive holds, and warn of the forcings that it lacks."""
-    names = [name + (f" ({count} members)" if count > 1 else "") for name, count in forecasts.members.items()]
+    counts = {name: forecasts.members[name] for name in (*forecasts.targets, *forecasts.forcings)}
+    names = [name + (f" ({count} members)" if count > 1 else "") for name, count in counts.items()]
     log.info(f"Forecasts: {listing(names)}; {describe_runs(forecasts)}")
+    if further := [name for name in forecasts.members if name not in counts]:
+        log.info(f"Further predictors: {', '.join(further)}")
     if lacking := forecasts.unforecast:
         log.warning(
             f"data.forecasts lacks {listing(lacking)}. After a forecast's start, each is given its mean over the "

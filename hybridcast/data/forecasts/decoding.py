@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 
@@ -23,11 +24,14 @@ from hybridcast.data.base import in_order
 from hybridcast.data.cell_methods import is_amount, known_method
 from hybridcast.data.decoding import ATTRIBUTES
 from hybridcast.data.forecasts.leads import LeadResampler, lattice_of
+from hybridcast.data.forecasts.predictors import without_likely_observations
 from hybridcast.data.forecasts.store import Runs
 from hybridcast.data.roles import SOURCE_NAME, available, is_rain
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
 from hybridcast.data.totals import RAN_ON
+from hybridcast.io.forecasts.archive import UNNAMED_SITE
 from hybridcast.io.forecasts.pairing import SPREAD_OF
+from hybridcast.io.sites.attributes import matched_sites
 
 log = logging.getLogger(__name__)
 Attributes = Mapping[str, Mapping[str, str]]
@@ -102,12 +106,15 @@ def _used_variables(archive: xr.Dataset, index: Index, data: DataSettings, train
         )
     if not targets:
         return archive[forcings]
-    predictors = [str(name) for name in archive] if settings.predictors is None else settings.predictors
+    spreads = [str(name) for name in archive if archive[name].attrs.get(SPREAD_OF) in targets]
+    predictors = settings.predictors
+    if predictors is None:
+        further = [str(name) for name in archive if name not in (*targets, *forcings, *spreads, *settings.known)]
+        predictors = without_likely_observations(archive, further, targets, settings)
     if lacking := [name for name in predictors if name not in archive]:
         raise UserError(
             f"data.forecasts.predictors names {lacking[0]}, which it lacks. {did_you_mean(lacking[0], names)}"
         )
-    spreads = [name for name in archive if archive[name].attrs.get(SPREAD_OF) in targets]
     used = dict.fromkeys([*targets, *forcings, *spreads, *predictors])
     return archive[[name for name in used if name not in settings.known]]
 
@@ -137,8 +144,12 @@ def _at_places(archive: xr.Dataset, index: Index) -> xr.Dataset:
                 raise UserError(f"data.forecasts has {grid}, and data.path has {index.domain}. Regrid the forecasts.")
             archive = archive.isel(y=block[0], x=block[1])
         return archive.expand_dims("site")
-    sites = [str(site) for site in archive["site"].to_numpy()]
+    ids = pd.Series(archive["site"].to_numpy(), dtype="string")
+    matched = matched_sites(ids, index.sites)
+    sites = ids.where(matched.isna() | matched.duplicated(keep=False), matched).tolist()
     if len(sites) == len(index.sites) == 1:
+        if sites[0] != index.sites[0] and UNNAMED_SITE not in archive.attrs:
+            log.warning(f"The forecasts for {sites[0]} are taken for those of {index.sites[0]}, the one observed site.")
         return archive
     lacking = [site for site in index.sites if site not in sites]
     if len(lacking) == len(index.sites):

@@ -44,7 +44,7 @@ def paired_with_forecasts(
         if trained:
             raise UserError("This model post-processes outside forecasts. Give them with data.forecasts=FILE.")
         return store
-    if not data.horizon:
+    if data.horizon == 0:
         raise UserError("data.forecasts is for forecasts, and data.horizon=0 simulates. Give a horizon of 1 or more.")
     source = ForecastSource(data)
 
@@ -58,7 +58,7 @@ def paired_with_forecasts(
     folder = keep([store.folder.name, source.fingerprint(), chosen, trained], write)
     forecasts = ForecastStore(folder, store.index, data.forecasts)
     if forecasts.targets and store.index.domain.keeps_empty_steps and not store.paired:
-        before, until = (data.history or 0) + data.horizon, forecasts.newest_start
+        before, until = (data.history or 0) + (data.horizon or forecasts.reach), forecasts.newest_start
         store = ArrayStore(keep([store.folder.name, before, until], partial(write_padded, store, before, until)))
         forecasts = ForecastStore(folder, store.index, data.forecasts)
     store.forecasts = forecasts

@@ -22,7 +22,7 @@ from hybridcast.io.forecasts.archive import READING_KEYS, read_parts
 from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.forecasts.parts import LEAD, Part, by_name, join, members_of
 from hybridcast.io.forecasts.timing import MIN_REPEATED
-from hybridcast.io.forecasts.vocabulary import is_named_forecast, is_named_observed
+from hybridcast.io.forecasts.vocabulary import is_named_forecast, is_named_moment, is_named_observed
 from hybridcast.io.paths import absolute, fingerprint
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 SHARED_KEYS = ("region", "site_id", "max_unpacked_gb")
 # The archive's attribute that lists all its variables, also those that were not read.
 AVAILABLE = "available"
+# The archive's attribute that lists the variables which nothing tells from the observations in their file.
+UNMARKED = "unmarked"
 
 
 def shares_files(data: DataSettings) -> bool:
@@ -68,6 +70,10 @@ def naming_forecast_keys() -> Iterator[None]:
         keys = "|".join(["path", *READING_KEYS.keys() - set(SHARED_KEYS)])
         message = re.sub(rf"\bdata\.(?=(?:{keys})\b)", "data.forecasts.", str(error))
         raise Undecided(message, error.choice) if isinstance(error, Undecided) else UserError(message) from error
+
+
+def _has_one_lead(parts: Sequence[Part]) -> bool:
+    return len({lead for part in parts for lead in part.labels[LEAD].values}) == 1
 
 
 class ForecastSource:
@@ -117,8 +123,7 @@ class ForecastSource:
             return False
         if is_named_observed(name):
             return True
-        has_one_lead = len({lead for part in parts for lead in part.labels[LEAD].values}) == 1
-        may_be_read = name in self._observed_names and not members_of(parts) and (has_one_lead or repeats > 0)
+        may_be_read = name in self._observed_names and not members_of(parts) and (_has_one_lead(parts) or repeats > 0)
         if (may_be_read or repeats >= MIN_REPEATED) and is_among(parts[0].file, self.data.path):
             return True
         if repeats >= MIN_REPEATED and (are_all_repeated or name in self.data.forcings):
@@ -127,6 +132,12 @@ class ForecastSource:
             )
             return False
         return repeats >= MIN_REPEATED
+
+    def _is_unmarked(self, parts: Sequence[Part]) -> bool:
+        """Tell whether a variable lies among the observations, with no leads, members or name of a forecast."""
+        name = parts[0].attrs[SOURCE_NAME]
+        is_marked = is_named_forecast(name) or is_named_moment(name) or members_of(parts) or not _has_one_lead(parts)
+        return not is_marked and is_among(parts[0].file, self.data.path)
 
     def pairs(self, names: Collection[str] | None = None) -> dict[str, list[str]]:
         """Return the archive's variables that forecast each of the run's targets and forcings, or of the `names`."""
@@ -153,7 +164,9 @@ class ForecastSource:
         pooled = {other: name for name, others in pairs.items() for other in others if len(others) > 1}
         sourced = [replace(part, attrs={**part.attrs, SOURCE_NAME: pooled.get(part.name, part.name)}) for part in parts]
         parts = pairing.renamed(sourced, pairs)
-        attrs = attrs | {AVAILABLE: list(by_name(parts))}
+        variables = by_name(parts)
+        unmarked = [name for name, own in variables.items() if self._is_unmarked(own)]
+        attrs = attrs | {AVAILABLE: list(variables), UNMARKED: unmarked}
         chosen = [
             part for part in parts if names is None or part.name in names or part.attrs.get(pairing.SPREAD_OF) in names
         ]

@@ -17,6 +17,8 @@ from hybridcast.data.streams import Cells
 from hybridcast.data.windows import Windows
 
 NO_RUN = -1
+# A horizon that follows from an archive has at most so many steps.
+MAX_REACH = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +67,21 @@ class ForecastStore:
     @property
     def newest_start(self) -> int:
         """The first of the run's times by which the newest run is delivered."""
-        axis, last, issued = self.index.time_axis, self.index.times.max(keepdims=True), self.runs.issued[-1]
+        return int(self._first_starts()[-1])
+
+    @property
+    def reach(self) -> int:
+        """The most steps that a run has of a leading variable, after the first start by which it is delivered."""
+        leading = [name in self.leading for name in self.members]
+        run, step = np.nonzero(self.runs.held[..., leading].any(axis=(0, 3)))
+        ahead = self.runs.first[run] + step - ticks(self.index.time_axis, self._first_starts())[run]
+        return min(int(ahead.max(initial=1)), MAX_REACH)
+
+    def _first_starts(self) -> np.ndarray:
+        """Return, for each run, the first of the index's steps by which it is delivered."""
+        axis, last, issued = self.index.time_axis, self.index.times.max(keepdims=True), self.runs.issued[:, None]
         times = axis.advance(last, (issued - self.latest_issue(last)) // axis.duration + np.arange(-1, 3))
-        return int(times[np.argmax(self.latest_issue(times) >= issued)])
+        return np.take_along_axis(times, np.argmax(self.latest_issue(times) >= issued, axis=1)[:, None], 1)[:, 0]
 
     def channels(self, name: str) -> slice:
         first = sum(list(self.members.values())[: list(self.members).index(name)])

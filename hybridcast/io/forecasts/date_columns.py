@@ -8,11 +8,13 @@ import pandas as pd
 
 from hybridcast.core.errors import UserError
 from hybridcast.io.forecasts import vocabulary
-from hybridcast.io.tables.table import Table, keyword, listed
+from hybridcast.io.tables.table import Table, keyword, listed, words_of
 from hybridcast.io.tables.times import EDGE_WORDS, find_time_columns, holds_dates, read_times
 
 CLOCK = r"(?:[01]?\d|2[0-3])(?::?[0-5]\d)*[zZ]?"
 PLAIN_HOUR = re.compile(r"(?:time|hour)(?:utc)?")
+# Of two dates with these words in their names, one begins a period and the other ends it.
+PERIOD_WORDS = {"start", "begin", "from", "first"}, {"end", "stop", "to", "until", "last"}
 # The columns of the parts of a time, as `find_time_columns` gives them.
 TimeColumns = dict[str, str]
 
@@ -56,7 +58,10 @@ def _clock(table: Table, patterns: list[re.Pattern[str]]) -> TimeColumns:
 
 
 def _issue_and_valid(table: Table, headers: list[str]) -> dict[str, TimeColumns]:
-    """Take the earlier of two dates for the issue, unless they may be one time in two zones."""
+    """Take the earlier of two dates for the issue, unless they bound a period or may be one time in two zones."""
+    words = {word for header in headers for word in words_of(header).split()}
+    if all(words & each for each in PERIOD_WORDS):
+        return {}
     first, second = (read_times(table, {"stamp": header})[0] for header in headers)
     between = second - first
     if between.abs().max() < pd.Timedelta("1D") and between.nunique() <= 2:

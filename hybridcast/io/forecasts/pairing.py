@@ -71,6 +71,9 @@ def paired(parts: Sequence[Part], stated: Mapping[str, Sequence[str]], wanted: C
         if others := forecasts_of(name, free):
             pairs[name] = others
             taken.update(others)
+    unnamed = [other for other in variables if vocabulary.words_in(other) <= vocabulary.FORECAST_WORDS]
+    if not pairs and len(wanted) == len(unnamed) == 1:
+        return dict.fromkeys(wanted, unnamed)
     return pairs
 
 

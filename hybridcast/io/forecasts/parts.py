@@ -142,6 +142,9 @@ class JoinedForecasts:
     def read(self, positions: list[np.ndarray]) -> np.ndarray:
         """Return the block at these positions along each dimension. A forecast that no part holds is NaN."""
         chosen, cells = positions[: len(self.axes)], positions[len(self.axes) :]
+        if any(len(np.unique(each)) < len(each) for each in chosen):  # Reindexing asks for some positions twice.
+            distinct, repeated = zip(*(np.unique(each, return_inverse=True) for each in chosen), strict=True)
+            return self.read([*distinct, *cells])[np.ix_(*repeated)]
         shape = [len(each) for each in chosen]
         block = np.full((math.prod(shape), math.prod(map(len, cells))), np.nan, np.float32)
         slots = {dim: np.full(len(labels) + 1, -1) for dim, labels in self.axes.items()}

@@ -61,6 +61,11 @@ def is_named_forecast(name: str) -> bool:
     return not words_in(name).isdisjoint(FORECAST_WORDS | MODEL_WORDS)
 
 
+def is_named_moment(name: str) -> bool:
+    """Tell whether a name is that of an ensemble's mean or spread."""
+    return not words_in(name).isdisjoint({*MEAN_WORDS, *SPREAD_WORDS, "var"})
+
+
 def is_named_observed(name: str) -> bool:
     return not words_in(name).isdisjoint(OBSERVED_WORDS) and not is_named_forecast(name)
 

@@ -62,7 +62,7 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
     `in_files` gives the names of the data's variables. It is asked only for what the `data.*` keys don't name.
     """
     physics, process = settings.physics, new_process(settings.physics)
-    if settings.data.horizon and settings.data.diagnostics:
+    if settings.data.horizon != 0 and settings.data.diagnostics:
         raise UserError(
             "A hybrid model learns from the past of all that it predicts. Move data.diagnostics to targets."
         )
@@ -85,10 +85,10 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
         used = [split_predictor(predictor, known)[0] for predictor in parameter.predictors or ()]
         if leaked := set(used) & set(data.targets):
             raise UserError(f"{listing(leaked)} is a target, so it can't be a predictor: it would show the answer.")
-        role = "statics" if parameter.kind == "site" else "forcings" if data.horizon else "inputs"
+        role = "statics" if parameter.kind == "site" else "inputs" if data.horizon == 0 else "forcings"
         data = _including(data, role, set(used) - set(BUILT_IN))
         needed |= set(used)
-    if data.horizon and (unknown := sorted(needed & set(data.inputs))):
+    if data.horizon != 0 and (unknown := sorted(needed & set(data.inputs))):
         raise UserError(
             f"The process model or its parameters need {listing(unknown)} over the horizon, and data.inputs are known "
             "only up to a forecast's start. Move that to data.forcings."
@@ -253,7 +253,7 @@ def _predictors(
                 f"Give it statics, or set physics.parameters.{name}.kind=neural."
             )
         return named or statics + site or [SITE]
-    known_ahead = data.forcings if data.horizon else data.inputs + data.forcings
+    known_ahead = data.inputs + data.forcings if data.horizon == 0 else data.forcings
     series = [each for each in known_ahead if each not in driving]
     season = ["time_of_year"] if data.calendar else []  # The time of day would mimic the forcings.
     if not (predictors := named or series + statics + season + site):

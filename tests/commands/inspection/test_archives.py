@@ -77,6 +77,12 @@ def test_a_table_is_recognised_by_its_names(here, header, expected):
     assert holds_forecasts(["a.csv"], {}) == expected
 
 
+def test_the_two_ends_of_a_period_are_no_issue_and_valid_time(here):
+    rows = [f"{basin},{model},0.8,1995-10-01,2010-09-30" for basin in range(5) for model in ("lstm", "hbv")]
+    (here / "scores.csv").write_text("\n".join(["basin,model,nse,test_start,test_end", *rows]))
+    assert not holds_forecasts(["scores.csv"], {})
+
+
 def test_runs_that_never_overlap_are_a_plain_series(here):
     archive = made_up()
     long_table(archive).drop(columns=["obs", "hours"]).to_csv("long.csv", index=False)

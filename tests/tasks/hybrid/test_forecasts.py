@@ -15,6 +15,7 @@ from hybridcast.physics.hbv import HBV as Model
 from hybridcast.tasks import checkpoint
 from tests.running import read_scores, refusal, saved, succeed, whole_batch
 from tests.tasks.hybrid.basins import COMMON, HBV, basins, by_valid_time, hybrid, model
+from tests.weather.archives import noisy
 
 FORECAST = f"{HBV} data.horizon=3"
 START = "2015-04-10"
@@ -194,6 +195,12 @@ def test_a_forecasting_hybrid_is_explained():
 def test_a_warm_up_that_is_shorter_than_the_routing_is_refused(here):
     saved(basins(), "data.nc")
     assert "need data.warmup=11 or more" in refusal(f"train {COMMON} {FORECAST} data.path=data.nc data.warmup=10")
+
+
+def test_with_an_archive_a_hybrid_forecasts_as_far_as_that_reaches(here):
+    task, _ = hybrid(f"{HBV} data.forecasts={saved(noisy(basins().prcp), here / 'archive.nc')}")
+    assert task.info.window.horizon == 4
+    assert task.info.roles == hybrid(FORECAST)[0].info.roles
 
 
 def test_a_simulating_hybrid_is_fine_tuned_into_one_that_forecasts(here):
