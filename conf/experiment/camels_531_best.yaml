@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark with three forcing products, by a blend of LSTMs, a transformer and a hybrid.
+# The CAMELS benchmark with three forcing products, by a blend of LSTMs and a hybrid.
 defaults:
   - /_camels_531
   - override /model: auto
@@ -13,5 +13,4 @@ data:
 model:
   networks:
     lstm: {recipe: camels_531}
-    transformer: {recipe: camels_531_transformer, model: {copies: 1}, data: {batch_size: 96}}
     hbv: {recipe: camels_531_hybrid}
