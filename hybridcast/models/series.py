@@ -237,11 +237,18 @@ class Seq2Seq(SeriesNetwork):
 
 
 class LSTMStates(nn.LSTM):
-    """An LSTM that leaves autocast on a GPU, where cuDNN takes float16 even for bfloat16, and gradients underflow."""
+    """An LSTM that follows autocast only on a CPU for which oneDNN has kernels in bfloat16.
+
+    On other CPUs it would fail. On a GPU, cuDNN would take float16 even for bfloat16, and gradients would underflow.
+    """
 
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
         """Return the last layer's (batch, n, width) states for (batch, n, width) tokens."""
-        with nullcontext() if tokens.is_cpu else torch.autocast(tokens.device.type, enabled=False):
+        device = tokens.device.type
+        has_kernels = (
+            device == "cpu" and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+        with nullcontext() if has_kernels else torch.autocast(device, enabled=False):
             states, _ = super().forward(tokens.to(next(self.parameters()).dtype))
         return states
 

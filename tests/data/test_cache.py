@@ -42,7 +42,7 @@ def assert_holds(store, dataset):
 
 def test_a_second_run_reads_no_file_even_with_another_window(file, monkeypatch):
     first = store(file)
-    monkeypatch.delattr(Source, "read")
+    monkeypatch.setattr(Source, "read", lambda *_: pytest.fail("The files were read again."))
     assert store(file, history=3, horizon=2, split={"test": 2001}).folder == first.folder
 
 

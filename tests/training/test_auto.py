@@ -49,7 +49,8 @@ def test_each_network_is_trained_and_scored_as_a_run_of_its_own_preset_is(here, 
     succeed(f"{line} hydra.run.dir=lone")
     run, _ = trained
     assert_same_weights("lone", run / "networks" / name)
-    pd.testing.assert_series_equal(read_scores(run).xs(name, level=1), read_scores("lone").xs("model", level=1))
+    lone = read_scores("lone").drop("observed_weather", level="metric")
+    pd.testing.assert_series_equal(read_scores(run).xs(name, level=1), lone.xs("model", level=1))
     pd.testing.assert_series_equal(*(read_scores(each).xs("linear", level=1) for each in (run, "lone")))
 
 

@@ -117,8 +117,9 @@ def test_every_kind_of_model_forecasts_on_a_gpu_without_tf32(folder, nvidia):
     assert [operation.fp32_precision for operation in operations] == ["tf32", "tf32"]
 
 
-def test_an_lstm_runs_outside_autocast(project, monkeypatch):
-    """On CUDA, autocast would run it in float16 whatever the precision."""
+def test_an_lstm_runs_outside_autocast_without_kernels_for_bfloat16(project, monkeypatch):
+    """Such a CPU would fail. On CUDA, autocast would run it in float16 whatever the precision."""
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False, raising=False)
     lstm, seen = torch._VF.lstm, set()
 
     def watched(tokens, *arguments):

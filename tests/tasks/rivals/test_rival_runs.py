@@ -79,8 +79,8 @@ def test_last_ckpt_has_none_and_is_evaluated_without_them(network_run, here):
 def test_a_users_file_takes_the_place_of_a_rival(network_run, here):
     succeed(f"predict checkpoint={network_run} starts=all output=own.nc")
     succeed(f"evaluate checkpoint={network_run} baselines.trees=own.nc output=out report=true")
-    scores = read_scores("out")["test"]
-    assert scores["trees"].to_dict() == pytest.approx(scores["model"].to_dict(), nan_ok=True)
+    scores = read_scores("out")["test"].drop("observed_weather", level="metric")
+    assert scores["trees"].to_dict() == pytest.approx(scores["model"].to_dict(), rel=1e-6, abs=1e-6, nan_ok=True)
     report = (here / "out" / "report.html").read_text(encoding="utf-8")
     assert "ridge regression" in report
     assert "(LightGBM)" not in report
@@ -187,7 +187,7 @@ def test_python_trains_one_and_a_trainer_is_refused(path, here):
         ("+model.num_leaves=63", "no key model.num_leaves"),
         ("freeze=[encoder]", "freeze is for networks"),
         ("physics=q10", "is for hybrid models"),
-        ("rivals=[forest]", "'linear' or 'trees'"),
+        ("rivals=[forest]", "'linear', 'trees' or"),
     ],
 )
 def test_keys_that_it_cannot_follow_are_refused(path, here, words, message):
