@@ -7,7 +7,7 @@ responses to the recharge, which flattens above the level at which drains or the
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcast.physics.hbv import DRIEST, FLUX, SLEET_DEGREES, SNOW, SOIL
+from hybridcast.physics.hbv import DRIEST, FLUX, SNOW, SOIL, rain_and_snowfall
 from hybridcast.physics.process import PRECIPITATION, TEMPERATURE, Forcing, Output, Parameter, Process, State, Values
 
 GAIN = "day mm-1"
@@ -72,11 +72,11 @@ class Aquifer(Process):
         medium_time: Tensor,
         slow_time: Tensor,
     ) -> Values:
-        warmth, water = temperature - tt, precipitation.clamp_min(0)
-        rain = water * (0.5 + warmth / SLEET_DEGREES).clamp(0, 1)
+        warmth = temperature - tt
+        rain, snowfall = rain_and_snowfall(precipitation, warmth)
         return {
             "rain": rain,
-            "snowfall": water - rain,
+            "snowfall": snowfall,
             "thaw": cfmax * warmth.relu(),
             "demand": pet_factor * evaporation.clamp_min(0),
             "fast_rate": 1 / (1 + fast_time),

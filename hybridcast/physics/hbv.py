@@ -36,6 +36,13 @@ def oudin_pet(temperature: Tensor, latitude: Tensor, time_of_year: Tensor) -> Te
     return extraterrestrial_radiation(latitude, time_of_year) / LATENT_HEAT * (temperature + 5).clamp_min(0) / 100
 
 
+def rain_and_snowfall(precipitation: Tensor, warmth: Tensor) -> tuple[Tensor, Tensor]:
+    """Divide precipitation into rain and snow. `warmth` is the temperature above the threshold between them."""
+    water = precipitation.clamp_min(0)
+    rain = water * (0.5 + warmth / SLEET_DEGREES).clamp(0, 1)
+    return rain, water - rain
+
+
 class HBV(Process):
     """A daily water balance: precipitation = evapotranspiration + discharge + the change of the six stores."""
 
@@ -86,11 +93,11 @@ class HBV(Process):
         cfr: Tensor,
         pet_factor: Tensor,
     ) -> Values:
-        warmth, water = temperature - tt, precipitation.clamp_min(0)
-        rain = water * (0.5 + warmth / SLEET_DEGREES).clamp(0, 1)
+        warmth = temperature - tt
+        rain, snowfall = rain_and_snowfall(precipitation, warmth)
         return {
             "rain": rain,
-            "snowfall": water - rain,
+            "snowfall": snowfall,
             "thaw": cfmax * (warmth.relu() - cfr * (-warmth).relu()),
             "potential_evapotranspiration": pet_factor * oudin_pet(temperature, latitude, time_of_year),
         }
