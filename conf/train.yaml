@@ -58,6 +58,7 @@ data:
   workers: null  # loader processes; null is none on a CPU, and a few for a GPU
   cache: null  # the folder for decoded data; null is $HYBRIDCAST_CACHE, or the user's cache folder
   keep_free_gb: 1.0  # disk space that the cache must leave
+  max_cache_gb: null  # beyond it the least recently used entries go; null is the last limit given, at first 50
 
 model:
   members: 1  # more make an ensemble, which trains on the fair CRPS

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from hybridcast.core.allocator import keep_freed_memory
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.leases import leasing
 
 # Each function, in hybridcast.commands, takes the rest of the command line.
 COMMANDS = {
@@ -47,7 +48,8 @@ def run(arguments: list[str]) -> int:
         elif command == "--version":
             print(f"hybridcast {version('hybridcast')}")
         elif command in COMMANDS:
-            pkgutil.resolve_name(f"hybridcast.commands.{COMMANDS[command]}")(arguments[1:])
+            with leasing():
+                pkgutil.resolve_name(f"hybridcast.commands.{COMMANDS[command]}")(arguments[1:])
         else:
             raise UserError(f"There is no command {command}. {did_you_mean(command, COMMANDS)}")
     except UserError as error:

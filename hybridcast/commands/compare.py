@@ -14,6 +14,7 @@ from typing import Any
 
 from hybridcast.commands.criteria import Criterion
 from hybridcast.commands.overrides import flattened, in_sections, key_of
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, fold_folders, read_config, same_data
 from hybridcast.core.score_rows import headline_rows, summary_rows
@@ -40,7 +41,8 @@ SUMMARISED = ("rmse", "crps", "nse", "kge", "acc", "accuracy", "chrf")
 # Runs that differ only in these keys are the same experiment.
 INCIDENTAL = (
     *("seed", "resume", "logger", "checkpoint_minutes", "trust_checkpoint"),
-    *("data.cache", "data.keep_free_gb", "data.workers", "trainer.enable_progress_bar", "data.split.refit"),
+    *(f"data.{key}" for key in CACHE_KEYS),
+    *("data.workers", "trainer.enable_progress_bar", "data.split.refit"),
 )
 # Scores are comparable only where these keys agree.
 COMPARABLE = ("data.horizon", "data.targets", "data.split", "data.start_hours", "data.forecasts.delay")

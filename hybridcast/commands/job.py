@@ -22,7 +22,9 @@ from hybridcast.commands.blend import drop_budgets, with_networks
 from hybridcast.commands.composition import COMMAND, config_flags, fresh, resolved
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, set_value, value_at
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.errors import UserError
+from hybridcast.core.leases import leasing
 from hybridcast.core.record import (
     CONFIG,
     ERROR,
@@ -57,7 +59,8 @@ CHANGED_TOGETHER = {"trainer": HARDWARE} | dict.fromkeys(BUDGET, BUDGET)
 # A resumed run may change these keys, except for the FIXED ones, which decide the samples that each step sees.
 CHANGEABLE = (
     *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "rivals", "report", "trust_checkpoint"),
-    *("data.path", "data.cache", "data.keep_free_gb", "data.workers", "data.split.refit"),
+    *(f"data.{key}" for key in CACHE_KEYS),
+    *("data.path", "data.workers", "data.split.refit"),
 )
 FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")
 
@@ -109,7 +112,7 @@ class Job:
         ranks = find_ranks(self.settings.trainer)
         note_idle_tasks(ranks)
         run = partial(self.trust.call, work, self.settings, self.folder)
-        with stoppable(), removed_if_empty(self.folder):
+        with stoppable(), leasing(), removed_if_empty(self.folder):
             try:
                 self.refuse_to_overwrite(ranks.leads)
                 if not ranks.leads:

@@ -14,10 +14,15 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from hybridcast.core.errors import UserError
+from hybridcast.core.eviction import USED, drop_oldest, idle_bytes, list_entries, size_of
+from hybridcast.core.leases import LEASES, guard, present_lease
 
 log = logging.getLogger(__name__)
 # Backup programs skip a folder that holds this file, and so does the search for data (bford.info/cachedir).
 TAG, SIGNATURE = "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n"
+# The keys of `data` that say where and how much to cache. They make no difference to a result.
+CACHE_KEYS = ("cache", "keep_free_gb", "max_cache_gb")
+LIMIT_FILE, DEFAULT_LIMIT_GB = "max_cache_gb.txt", 50.0
 
 
 def in_bytes(size: float) -> str:
@@ -32,45 +37,97 @@ class Cache:
     """A folder of entries that can be made again, so that all of it can be deleted while nothing runs.
 
     An entry `KEY` is made as `KEY.*.partial` under the lock `KEY.lock`, and then renamed. So a draft whose lock is free
-    belongs to a job that was killed.
+    belongs to a job that was killed. The folder remembers the last `max_gb` that it was given, since a command that
+    knew nothing of a raised limit would drop the large entries that it was raised for.
     """
 
     folder: Path
     keep_free_gb: float = 1.0
+    max_gb: float | None = None
 
     @classmethod
-    def at(cls, folder: str | None = None, keep_free_gb: float = 1.0) -> "Cache":
+    def at(cls, folder: str | None = None, keep_free_gb: float = 1.0, max_gb: float | None = None) -> "Cache":
         """Return the cache in `folder`, or else in $HYBRIDCAST_CACHE, or else in the user's cache folder."""
         chosen = folder or os.environ.get("HYBRIDCAST_CACHE") or platformdirs.user_cache_dir("hybridcast")
-        return cls(Path(chosen).expanduser().absolute(), keep_free_gb)
+        return cls(Path(chosen).expanduser().absolute(), keep_free_gb, max_gb)
 
     @property
     def free(self) -> int:
         return shutil.disk_usage(next(path for path in (self.folder, *self.folder.parents) if path.exists())).free
 
+    @property
+    def limit_gb(self) -> float:
+        if self.max_gb is not None:
+            return self.max_gb
+        try:
+            return float((self.folder / LIMIT_FILE).read_text())
+        except (OSError, ValueError):
+            return DEFAULT_LIMIT_GB
+
+    def _lacking(self, size: int) -> float:
+        """Return the bytes that the disk lacks for `size` more, which is negative where it has room to spare."""
+        return size + 1e9 * self.keep_free_gb - self.free
+
     def fits(self, size: int) -> bool:
-        return size + 1e9 * self.keep_free_gb <= self.free
+        """Tell whether `size` bytes leave `keep_free_gb`, if need be once the idle entries are dropped."""
+        lacking = self._lacking(size)
+        with suppress(OSError):
+            return lacking <= 0 or lacking <= idle_bytes(self.folder)
+        return False
 
     def require(self, size: int, what: str) -> None:
-        """Refuse to write `size` bytes unless they leave `keep_free_gb`."""
+        """Make room for `size` bytes, or refuse them if they can't leave `keep_free_gb`."""
         if not self.fits(size):
             free = self.free
             lower = "lower data.keep_free_gb, " if size < free else ""
             raise UserError(
                 f"{what} needs {in_bytes(size)} in {self.folder}, whose disk has {in_bytes(free)} free and must keep "
-                f"data.keep_free_gb={self.keep_free_gb:g}. Choose another disk with data.cache=FOLDER, {lower}use "
-                "less data, or delete that folder's old entries while nothing runs."
+                f"data.keep_free_gb={self.keep_free_gb:g}. Choose another disk with data.cache=FOLDER, {lower}or use "
+                "less data."
             )
+        if (lacking := self._lacking(size)) > 0:
+            dropped = drop_oldest(self.folder, lacking)
+            log.info(f"Dropped {in_bytes(dropped)} of old entries from the cache, to make room on its disk")
 
     def entry(self, section: str, key: str, write: Callable[[Path], object]) -> Path:
         """Return the file or folder of this key. If there is none, one job makes it with `write` while others wait."""
-        target = self.folder / section / key
+        target, added = self.folder / section / key, 0
+        with suppress(OSError):  # A cache that can only be read still serves the entries that it has.
+            self._lease(target)
         if not target.exists():
             with self._draft(section, key) as draft:
                 if not target.exists():
                     write(draft)
+                    added = size_of(draft)
                     draft.rename(target)
+        with suppress(OSError):
+            target.with_name(key + USED).touch()
+            self._keep_within_limit(added)
         return target
+
+    def _lease(self, target: Path) -> None:
+        """Keep an entry from being dropped until the job ends."""
+        lease, name = present_lease(self.folder), f"{target.parent.name}/{target.name}"
+        if name not in lease.entries:
+            with guard(self.folder):
+                _make_section(self.folder / LEASES)
+                lease.add(name)
+                if self.max_gb is not None:
+                    (self.folder / LIMIT_FILE).write_text(f"{self.max_gb}\n")
+
+    def _keep_within_limit(self, added: int) -> None:
+        """Drop old entries if the cache has passed its limit. A job measures it again after each hundredth it adds."""
+        lease, limit = present_lease(self.folder), 1e9 * self.limit_gb
+        lease.allowance -= added
+        if not added or lease.allowance > 0:
+            return
+        lease.allowance = limit / 100
+        excess = sum(entry.size for entry in list_entries(self.folder)) - limit
+        if excess > 0 and (dropped := drop_oldest(self.folder, excess)):
+            log.info(
+                f"Dropped {in_bytes(dropped)} of old entries from the cache, "
+                f"whose limit is data.max_cache_gb={self.limit_gb:g}"
+            )
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -89,9 +146,7 @@ class Cache:
         folder = self.folder / section
         stage, lock = folder / f"{key}.{uuid.uuid4().hex[:8]}.partial", FileLock(folder / f"{key}.lock")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if not (folder / TAG).exists():
-                (folder / TAG).write_text(SIGNATURE)
+            _make_section(folder)
             try:
                 lock.acquire(blocking=False)
             except Timeout:
@@ -124,6 +179,12 @@ _in_use: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 def current_cache() -> Cache:
     return _in_use.get() or Cache.at()
+
+
+def _make_section(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / TAG).exists():
+        (folder / TAG).write_text(SIGNATURE)
 
 
 def _remove_abandoned(folder: Path, locked: str) -> None:

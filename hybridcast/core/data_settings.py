@@ -168,6 +168,7 @@ class DataSettings(OpenSection):
     tile: Pair | None = None
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
+    max_cache_gb: NonNegativeFloat | None = None
 
     @property
     def reading_rules(self) -> ReadingRules:
@@ -179,7 +180,7 @@ class DataSettings(OpenSection):
         return {key: {name: value for name, value in getattr(self, key).items() if applies(name)} for key in keys}
 
     def open_cache(self) -> Cache:
-        return Cache.at(self.cache, self.keep_free_gb)
+        return Cache.at(self.cache, self.keep_free_gb, self.max_cache_gb)
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.data_settings import DataSettings, Pair
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.sections import Names
@@ -18,7 +19,7 @@ from hybridcast.io.tables.reader import TEXT_SUFFIXES
 
 Shape = tuple[int, int, int]  # An image's bands, rows and columns.
 # The presets of all data set the last two keys.
-USED = {"source", "path", "batch_size", "workers", "cache", "keep_free_gb", "legacy_reading"}
+USED = {"source", "path", "batch_size", "workers", *CACHE_KEYS, "legacy_reading"}
 MAX_CLASSES = 1000
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from torch import Tensor
 
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import parse
@@ -33,7 +34,7 @@ class SampleInputs(Inputs):
     def settings_for(self, data: Any, options: dict[str, Any]) -> DataSettings:
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(f"{listing(fixed)} can't change after training.")
-        stored = self.task.settings.data.model_dump(exclude={"cache", "keep_free_gb"})
+        stored = self.task.settings.data.model_dump(exclude=set(CACHE_KEYS))
         paths = {} if data is None else {"path": as_paths(data)}
         return parse(DataSettings, stored | paths | options, "data.")
 

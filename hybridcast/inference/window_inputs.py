@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
@@ -51,7 +52,7 @@ TRAINED = (
     *("rim", "calendar", "identify_sites", "split", "tile"),
 )
 # These settings don't affect the decoded data.
-INCIDENTAL = {"cache", "keep_free_gb", "workers", "batch_size", "start_hours", "thresholds", "published"}
+INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "published"}
 # These settings describe a lone site.
 SITE_KEYS = ("site_id", "position", "area")
 
@@ -103,7 +104,7 @@ class WindowInputs(Inputs):
             )
         trained, info = self.task.settings.data, self.task.info
         # The roles are spelled out, so that a default such as every map means those of training, not of new files.
-        stored: dict[str, Any] = trained.model_dump(exclude={"cache", "keep_free_gb"}) | info.roles.as_keys()
+        stored: dict[str, Any] = trained.model_dump(exclude=set(CACHE_KEYS)) | info.roles.as_keys()
         if MAPS in info.paired:
             stored["inputs"] = list(info.source.roles.names)
         if options.get("source", trained.source) != trained.source:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import xarray as xr
 
+from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import PREDICTIONS, Record, same_data
 from hybridcast.core.settings import Settings
@@ -40,7 +41,7 @@ def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
     tasks = {fold: checkpoint.load(fold / checkpoint.BEST, WindowTask).to(device) for fold in folds}
     first = tasks[folds[0]]
     # The files and the cache may have moved since the first fold was trained.
-    moved = settings.data.model_dump(include={"path", "cache", "keep_free_gb"})
+    moved = settings.data.model_dump(include={"path", *CACHE_KEYS})
     data = first.settings.data.model_copy(update=moved | {"split": settings.data.split})
     first.settings = first.settings.model_copy(update={"data": data, "report": settings.report})
     store = cached_store(Source(data), data)

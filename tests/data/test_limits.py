@@ -45,3 +45,12 @@ def test_the_cache_against_free_disk(file, here, monkeypatch):
     message = refused_then_allowed(here, monkeypatch, file, "", "data.keep_free_gb=0.5")
     assert "needs 12.8 kB" in message
     assert "data.cache=FOLDER" in message
+
+
+def test_the_caches_own_limit_drops_an_earlier_runs_entry(file, here):
+    line = f"{running.MAPS} data.cache={here / 'cache'} data.max_cache_gb=1e-6"
+    running.train(here / "first", file, f"{line} data.targets=[msl]", steps=1)
+    (first,) = here.glob("cache/archives/*/")
+    running.train(here / "second", file, line, steps=1)
+    (second,) = here.glob("cache/archives/*/")
+    assert second != first
