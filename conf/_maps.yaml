@@ -3,6 +3,7 @@
 history: ${seen:3}
 horizon: ${ahead:4}
 series: null  # a file of series to predict from the maps; or series.points.NAME=[latitude,longitude]
+indices: null  # means over boxes, to score or to name in a role: [nino34], or indices.NAME.latitude=[-5,5] and so on
 coarse: null  # downscaling: coarse.path=FILES, or coarse.factor=N to make the inputs from these maps
 forecasts: null  # an archive of outside forecasts; or forecasts.path with forecasts.delay, .names and so on
 rim: 0  # cells at the edge that a rollout takes from the data

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from hybridcast.core.box_settings import IndexSettings, Indices, named_boxes
+from hybridcast.core.boxes import known_box
 from hybridcast.core.cache import Cache
 from hybridcast.core.durations import Duration, duration_seconds
 from hybridcast.core.periods import Stamp
@@ -32,6 +34,11 @@ def _as_pair(value: Any) -> Any:
 
 def _by_variable(value: Any) -> Any:
     return {EVERY: value} if isinstance(value, str) else value or {}
+
+
+def _knows_boxes(data: dict[str, Any]) -> bool:
+    """Tell whether a name such as `nino34` stands for its box. It does for the readers of maps, which take a region."""
+    return "region" in data and not data.get("legacy_reading", True)
 
 
 def _rising(bounds: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
@@ -65,6 +72,7 @@ class SeriesSettings(OpenSection):
 
     path: Names = []
     points: dict[str, tuple[float, float]] = {}
+    of_indices: bool = False  # It follows from `data.targets`, if those are means over boxes.
 
     @model_validator(mode="before")
     @classmethod
@@ -73,7 +81,7 @@ class SeriesSettings(OpenSection):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if bool(self.path) == bool(self.points):
+        if sum(map(bool, (self.path, self.points, self.of_indices))) != 1:
             raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
         return self
 
@@ -137,6 +145,7 @@ class DataSettings(OpenSection):
     inputs: Names = []
     forcings: Names = []
     statics: Names = []
+    indices: Indices = {}
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None
     forecasts: ForecastSettings | None = None
@@ -174,6 +183,14 @@ class DataSettings(OpenSection):
     def reading_rules(self) -> ReadingRules:
         return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts)
 
+    @property
+    def box_means(self) -> dict[str, IndexSettings]:
+        """Return `data.indices`, with the boxes that a role calls by their known names."""
+        if not _knows_boxes(self.options | {"legacy_reading": self.legacy_reading}):
+            return self.indices
+        from_maps = self.inputs if self.series and self.series.path else (*self.targets, *self.inputs, *self.forcings)
+        return {name: IndexSettings(box=name) for name in from_maps if known_box(name)} | self.indices
+
     def resampling_of(self, applies: Callable[[str], bool]) -> dict[str, Any]:
         """Return the keys that say how single variables are resampled, with the entries of some variables only."""
         keys = ("coarsen", "accumulation", "stamp")
@@ -181,6 +198,26 @@ class DataSettings(OpenSection):
 
     def open_cache(self) -> Cache:
         return Cache.at(self.cache, self.keep_free_gb, self.max_cache_gb)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_series_of_indices(cls, values: Any) -> Any:
+        """Make targets that are means over boxes the run's series."""
+        if not isinstance(values, dict):
+            return values
+        declared, series = named_boxes(values.get("indices")), values.get("series") or {}
+        targets = [str(name) for name in as_list(values.get("targets"))]
+        if not isinstance(series, dict) or series.get("path"):
+            if listed := [name for name in (*targets, *as_list(values.get("forcings"))) if name in declared]:
+                raise ValueError(f"{listed[0]} is in data.indices, but data.series has the targets and forcings")
+            return values
+        means = [name for name in targets if name in declared or (known_box(name) and _knows_boxes(values))]
+        if means and (means != targets or series.get("points")):
+            raise ValueError(
+                f"data.targets has the index {means[0]} beside maps. Predict either alone. With maps as the targets, "
+                f"data.indices=[{means[0]}] scores the index of their forecast"
+            )
+        return values | {"series": series | {"of_indices": True}} if means else values
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:

@@ -25,7 +25,7 @@ NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
 CACHE_VERSION = 10
 TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
-SELECTION = {*KEYS, *TIME_KEYS, "coarse", "names", "quality", "legacy_reading"}
+SELECTION = {*KEYS, *TIME_KEYS, "coarse", "indices", "names", "quality", "legacy_reading"}
 
 
 def cached_store(

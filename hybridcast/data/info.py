@@ -15,7 +15,7 @@ from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
 from hybridcast.data.product_filling import ProductFilling, products_of
-from hybridcast.data.roles import Roles
+from hybridcast.data.roles import MEAN_OF, Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
 from hybridcast.data.statistics import Climatology, fit_statistics, site_spreads
@@ -99,6 +99,18 @@ class DatasetInfo:
     def products(self) -> dict[str, str]:
         """Return the forcing product of each driver that has one, if there are several products."""
         return products_of(self.roles, self.attributes)
+
+    @property
+    def prescribed_indices(self) -> str:
+        """Say which forcings are means of what is predicted, and so give some of it away. Most runs have none."""
+        origin = {name: self.attributes[name].get(MEAN_OF, name) for name in self.roles.varying}
+        predicted = {origin[name] for name in self.roles.targets}
+        return " ".join(
+            f"The forcing {name} is the {self.attributes[name]['long_name']}, and is given at every step that is "
+            f"predicted. So the model is told a part of its answer: this emulates {origin[name]}, and is no forecast."
+            for name in self.roles.forcings
+            if MEAN_OF in self.attributes[name] and origin[name] in predicted
+        )
 
     def filled(self, store: ArrayStore) -> ArrayStore:
         """Return the store as a model is to see it, in which missing forcing products are filled in."""

@@ -14,8 +14,12 @@ from hybridcast.core.domain import Grid, find_cell
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import parse
 from hybridcast.data.decoding import native_time_axis
+from hybridcast.data.indices import stored_index
 from hybridcast.data.sources import Source
 from hybridcast.data.store import MAPS, ArrayStore
+
+# The id of the one site of a run whose targets are means over boxes.
+INDEX_SITE = "index"
 
 
 def map_settings(data: DataSettings) -> DataSettings:
@@ -47,7 +51,7 @@ def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
 
 
 class SeriesSource:
-    """A source of the series at the maps' step, which come from files or from the maps at some points.
+    """A source of the series at the maps' step, which come from files, or from the maps at points or in boxes.
 
     `blank_at` names sites whose values aren't needed, and are then not read.
     """
@@ -55,12 +59,14 @@ class SeriesSource:
     def __init__(self, data: DataSettings, maps: ArrayStore, blank_at: Collection[str] = ()) -> None:
         assert data.series is not None
         self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
+        self.run = data
         in_series = {*data.targets, *data.forcings} if data.series.path else set()
         kept = data.model_dump(include=set(DataSettings.model_fields))
         changed = {
             "source": "series",
             "path": data.series.path,
             "series": None,
+            "indices": {},
             "inputs": [],
             "step": maps.index.time_axis.setting,
             **data.resampling_of(lambda name: name in in_series),
@@ -69,11 +75,11 @@ class SeriesSource:
         self.files = Source(self.data, "data.series.source") if data.series.path and not blank_at else None
 
     def fingerprint(self) -> str:
-        return self.files.fingerprint() if self.files else f"{self.maps.folder.name} {self.points}"
+        return self.files.fingerprint() if self.files else f"{self.maps.folder.name} {self.points} {self.run.box_means}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:
         if self.files is None:
-            return self._at_points(names or ())
+            return self._from_maps(names or ())
         tidy = self.files.read(names)
         time_axis = self.maps.index.time_axis
         if (native := native_time_axis(tidy, fallback=time_axis)).duration > time_axis.duration:
@@ -83,9 +89,9 @@ class SeriesSource:
             )
         return tidy
 
-    def _at_points(self, names: Collection[str]) -> xr.Dataset:
-        """Return the maps' values at the points as a tidy Dataset, or blank series if there are no points."""
-        index, sites = self.maps.index, list(self.points or self.blank_at)
+    def _from_maps(self, names: Collection[str]) -> xr.Dataset:
+        """Return the maps' indices and their values at the points as a tidy Dataset. Other series are blank."""
+        index, sites = self.maps.index, list(self.points or self.blank_at or [INDEX_SITE])
         assert isinstance(index.domain, Grid)
         cells = [find_cell(index.domain, at, f"data.series.points.{site}") for site, at in self.points.items()]
         shape, mapped = (len(sites), len(index.times)), index.roles.varying
@@ -93,8 +99,13 @@ class SeriesSource:
         coords = {"site": np.array(sites, object), "time": index.time_axis.dates(index.times)}
         tidy = xr.Dataset(coords=coords | {"recorded": (dims, np.ones(shape, bool))})
         for name in names:
-            if not cells:
+            if name in self.run.box_means and not self.data.path:
+                values, attributes = stored_index(name, self.run, self.maps)
+                tidy[name] = (dims, np.tile(values, (len(sites), 1)), attributes)
+            elif self.data.path:
                 tidy[name] = (dims, np.full(shape, np.nan, np.float32))
+            elif not cells:
+                raise UserError(f"The targets are indices, so {name} must be one too. Maps go in data.inputs.")
             elif name in mapped:
                 rows, columns = np.transpose(cells)
                 values = self.maps.values[:, mapped.index(name)][:, rows, columns]

@@ -24,6 +24,8 @@ COARSE = "coarse_"
 SOURCE_NAME = "source_name"
 # The attribute of a variable whose values are taken to be the totals of the files' steps.
 STEP_TOTAL = "step_total"
+# The attribute of an index that names the variable whose mean over a box it is.
+MEAN_OF = "box_mean_of"
 Bounds = tuple[float | None, float | None]
 # ERA5's totals over the hour before each time, in metres of water or in J m-2.
 FALLING = ("tp", "cp", "lsp", "sf")

@@ -19,6 +19,7 @@ from hybridcast.core.settings import is_own_code
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.forecasts.source import located_forecasts
+from hybridcast.data.indices import with_indices
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
@@ -213,7 +214,8 @@ class Source:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
     def read_path(self, names: Collection[str] | None) -> xr.Dataset:
-        return renaming(self.data.reading_rules.applied_to(self._read), self.data.names)(names)
+        read = renaming(self.data.reading_rules.applied_to(self._read), self.data.names)
+        return with_indices(read, self.data)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:
         with self.cache.in_use():

@@ -236,6 +236,8 @@ def _caveats(info: DatasetInfo, scoring: ScoringOptions, region: np.ndarray | No
             f"A rim of {boundary} cells was prescribed from the data at every lead, so these forecasts use the future. "
             "The rim is left out of the scores."
         )
+    if info.prescribed_indices:
+        yield info.prescribed_indices
     if scoring.margin > boundary:
         yield f"The outer {scoring.margin} cells are left out of the scores."
     if region is not None:

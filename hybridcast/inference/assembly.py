@@ -256,6 +256,8 @@ def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
         attributes["prescribed_rim"] = (
             f"The outer {boundary} cells come from the data at every lead: this uses the future."
         )
+    if task.info.prescribed_indices:
+        attributes["prescribed_indices"] = task.info.prescribed_indices
     if synthetic or task.info.synthetic:
         attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
     return attributes

@@ -19,6 +19,7 @@ from hybridcast.data import sources
 from hybridcast.data.cell_methods import known_method, known_stamp
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
+from hybridcast.data.indices import with_indices
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
 from hybridcast.data.resampling import target_time_axis
@@ -52,7 +53,7 @@ def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
         read_dataset = settings.reading_rules.applied_to(
             partial(sources.tidy, data, maps=maps, options=settings.options)
         )
-        return sources.renaming(read_dataset, settings.names)
+        return with_indices(sources.renaming(read_dataset, settings.names), settings)
     return Source(settings).read_path
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.forecasts.pairing import paired_with_forecasts, scratch_folders
 from hybridcast.data.forecasts.plausibility import note_other_members, note_other_units
 from hybridcast.data.forecasts.source import with_own_forecasts
+from hybridcast.data.indices import smoothing_steps
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
@@ -165,11 +167,14 @@ class WindowInputs(Inputs):
             with self._cache.in_use(), self._cache.scratch() as folder:
                 yield upscale(self.task, maps, settings, starts, horizon, folder), None
             return
+        if info.prescribed_indices:
+            log.warning(info.prescribed_indices)
         dataset, native = self._read(needs_targets=False)
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
         self._cache.require(size, f"A forecast of horizon={horizon}")
         if not _is_of_sites(self.task):
-            dataset = needed_maps(dataset, info.source, native, window, starts)
+            smoothing = smoothing_steps(settings, info.time_axis) if MAPS in info.paired else 0
+            dataset = needed_maps(dataset, info.source, native, replace(window, past=window.past + smoothing), starts)
         with self._store(dataset, native, needs_targets=False) as store:
             windows = self._states.new_windows(store.index, choose_windows(store, window, starts, horizon))
             seen, ages = store, {}

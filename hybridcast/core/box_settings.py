@@ -1,0 +1,62 @@
+"""The entries of `data.indices` and `data.regions`, each of which names a box."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PositiveInt, model_validator
+
+from hybridcast.core.boxes import BOXES, Box, known_box
+from hybridcast.core.errors import did_you_mean
+from hybridcast.core.sections import Section, as_list
+
+
+class BoxSettings(Section):
+    """A `box` that is known by name, or else bounds. Without one of the two bounds, it spans all of that axis."""
+
+    box: str | None = None
+    latitude: tuple[float, float] | None = None
+    longitude: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _check_box(self) -> Self:
+        if bool(self.box) == bool(self.latitude or self.longitude):
+            raise ValueError("give either a box by name, or its latitude=[south,north] and longitude=[west,east]")
+        if self.box and not known_box(self.box):
+            raise ValueError(
+                f"no box is known as {self.box}, so give its latitude=[south,north] and longitude=[west,east]. "
+                + did_you_mean(self.box, BOXES).removesuffix(".")
+            )
+        if self.latitude and max(map(abs, self.latitude)) > 90:
+            raise ValueError(f"latitude={list(self.latitude)} must lie between -90 and 90")
+        return self
+
+    @property
+    def extent(self) -> Box:
+        if name := known_box(self.box or ""):
+            return BOXES[name]
+        south, north = sorted(self.latitude or (-90, 90))
+        return Box(south, north, *self.longitude or (0, 360))
+
+
+class IndexSettings(BoxSettings):
+    """The mean of a `variable` over a box, which is smoothed over so many of the run's steps or over a time."""
+
+    variable: str | None = None
+    smooth: PositiveInt | str | None = None
+
+
+def named_boxes(value: Any) -> Any:
+    """Read a list of known names, or entries by name. An entry that gives no box is that of its own name."""
+    entries = value if isinstance(value, dict) else {str(name): {} for name in as_list(value)}
+    completed = {}
+    for name, entry in entries.items():
+        if isinstance(entry, str):  # Beside the name of a box, any other word is a variable.
+            entry = {"variable" if known_box(name) and not known_box(entry) else "box": entry}
+        if isinstance(entry, dict) and not any(entry.get(key) for key in BoxSettings.model_fields):
+            entry = entry | {"box": name}
+        if entry is not None:
+            completed[name] = entry
+    return completed
+
+
+Indices = Annotated[dict[str, IndexSettings], BeforeValidator(named_boxes)]
+Regions = Annotated[dict[str, BoxSettings], BeforeValidator(named_boxes)]
