@@ -9,7 +9,9 @@ import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.sites import series
 from hybridcast.io.sites.attributes import attribute_records
+from hybridcast.io.sites.fluxnet_names import columns_behind, with_short_names
 from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import read_records
@@ -22,6 +24,8 @@ RESOLUTIONS = {"HH": 0.5, "HR": 1, "DD": 24, "WW": 7 * 24, "MM": 28 * 24, "YY": 
 RESOLUTION = re.compile(rf"_({'|'.join(RESOLUTIONS)})(?=[_.])")
 # A download also holds reanalysis over a longer period, and tables that are not time series.
 AUXILIARY = re.compile(r"_(AUX[A-Z]+|ERA[I5]|BIF[A-Z]*|VARINFO|SITEINFO)[_.]")
+# Many towers may also come in one NetCDF file for each resolution.
+COLLECTIONS = {"HH": "half_hourly.nc", "HR": "hourly.nc", "DD": "daily.nc"}
 QUANTITIES = {
     "TA": ("air temperature", "degC"),
     "TS": ("soil temperature", "degC"),
@@ -67,8 +71,9 @@ def _site_of(file: str) -> str:
 
 
 def _resolution_of(file: str) -> str | None:
-    found = RESOLUTION.search(file_name(file))
-    return found[1] if found else None
+    if found := RESOLUTION.search(file_name(file)):
+        return found[1]
+    return next((resolution for resolution, name in COLLECTIONS.items() if name == file_name(file)), None)
 
 
 def column_attrs(name: str, resolution: str) -> dict[str, str]:
@@ -104,6 +109,8 @@ def _annotate(record: Record, flags: dict[str, str]) -> Record:
 
 def _of_one_resolution(files: list[str], resolution: str | None) -> list[str]:
     found = sorted({name for file in files if (name := _resolution_of(file))})
+    if not found:  # The files have been renamed.
+        return files
     if resolution is None and len(found) > 1:
         raise Undecided(
             f"data.path holds files of the resolutions {listing(found)}. Choose one, as in data.resolution={found[0]}.",
@@ -123,17 +130,22 @@ def read(
     attributes: Location | None = None,
 ) -> xr.Dataset:
     """Read flux towers. Times are local standard time, at the start of each period."""
-    found = find_files(paths, (".csv", ".csv.gz"))
-    towers = [file for file in found if SITE.search(file_name(file))] or found
+    found = find_files(paths, (".csv", ".csv.gz", ".nc"))
+    tables = [file for file in found if not file.lower().endswith(".nc")]
+    towers = [file for file in tables if SITE.search(file_name(file))]
+    collections = [file for file in found if file_name(file) in COLLECTIONS.values()] if tables else found
+    if collections and not towers:
+        return series.read(_of_one_resolution(collections, resolution), names, sites=sites, attributes=attributes)
+    towers = towers or tables
     towers = [file for file in towers if not AUXILIARY.search(file_name(file))] or towers
     chosen = choose_files(towers, _site_of, sites)
     files = _of_one_resolution([file for files in chosen.values() for file in files], resolution)
     # Choosing the sites again names any that lacks this resolution.
     chosen = choose_files(files, _site_of, sites)
     flags = _quality_flags(names)
-    columns = names and list(dict.fromkeys([*names, *flags.values()]))
+    columns = names and list(dict.fromkeys([*names, *flags.values(), *columns_behind(names)]))
     records = [
-        _annotate(record, flags)
+        with_short_names(_annotate(record, flags), names or ())
         for site in chosen
         for file in chosen[site]
         for record in read_records(file, columns, ReadOptions(), site)

@@ -1,0 +1,16 @@
+# The measured net exchange of FLUXNET2015, ICOS or AmeriFlux towers, by the half hour. data.resolution=HR is by the hour.
+defaults:
+  - /_sites@_here_
+  - _self_
+
+source: fluxnet
+path: ${oc.env:HYBRIDCAST_DATA,data}/fluxnet_towers
+resolution: HH
+attributes: null
+targets: [nee]
+forcings: [sw_in, ta, vpd]
+quality:
+  nee: {flag: nee_qc, max: 0}  # Higher flags mark values that the network has filled in.
+identify_sites: true
+history: 96
+horizon: 0
