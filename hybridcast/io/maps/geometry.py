@@ -11,6 +11,7 @@ import xarray as xr
 
 from hybridcast.core.domain import Grid, unit_vectors, wrap_longitude
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.regridding.cells import halfway_corners, halfway_edges, spherical_edges
 from hybridcast.core.units import size_in
 from hybridcast.io.maps.axes import Plane, axis_role, read_2d
 
@@ -101,7 +102,7 @@ def find_grid(dataset: xr.Dataset, plane: Plane, mapping: Mapping[str, Any], sou
     elif latitude is not None and longitude is not None:
         areas, periodic = _curvilinear_areas(latitude, longitude), _is_periodic(latitude, longitude)
     else:
-        areas = np.outer(np.diff(_edges(y)), np.diff(_edges(x)))
+        areas = np.outer(np.diff(halfway_edges(y)), np.diff(halfway_edges(x)))
     north, east = np.meshgrid(y, x, indexing="ij") if latitude is None or longitude is None else (latitude, longitude)
     return FileGrid(north, east, areas, latitude is not None, periodic, rows, columns, y, x, regular=kind == "regular")
 
@@ -226,34 +227,17 @@ def _unproject(
     return latitude, wrap_longitude(longitude, -180)
 
 
-def _edges(centres: np.ndarray) -> np.ndarray:
-    """Compute the n + 1 edges of n cells along the first axis, halfway between the centres or extrapolated."""
-    if len(centres) == 1:
-        return np.concatenate([centres - 0.5, centres + 0.5])
-    padded = np.concatenate([2 * centres[:1] - centres[1:2], centres, 2 * centres[-1:] - centres[-2:-1]])
-    return (padded[:-1] + padded[1:]) / 2
-
-
 def _spherical_areas(latitude: np.ndarray, longitude: np.ndarray, periodic: bool) -> np.ndarray:
     """Compute (y, x) areas from increasing 1-D angles in degrees, about the true pole or a rotated one."""
-    bounds = _edges(latitude).clip(-90, 90)
-    for end, pole in ((0, -90), (-1, 90)):
-        # The last row of a global Gaussian grid stops a little short of the pole, with no room for another.
-        if periodic and abs(pole - bounds[end]) < 0.99 * abs(bounds[end] - latitude[end]):
-            bounds[end] = pole
-    if periodic:
-        widths = np.diff(_edges(np.r_[longitude[-1] - 360, longitude, longitude[0] + 360]))[1:-1]
-    else:
-        widths = np.diff(_edges(longitude))
-    return np.outer(np.diff(np.sin(np.radians(bounds))), np.radians(widths))
+    rows, columns = spherical_edges(latitude, longitude, periodic)
+    return np.outer(np.diff(np.sin(np.radians(rows))), np.radians(np.diff(columns)))
 
 
 def _curvilinear_areas(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     """Compute (y, x) areas from 2-D centres, in three dimensions so that poles and the date line need no care."""
     if min(latitude.shape) < 2:
         return np.ones(latitude.shape)
-    corners = _edges(_edges(unit_vectors(latitude, longitude)).swapaxes(0, 1)).swapaxes(0, 1)
-    corners /= np.linalg.norm(corners, axis=-1, keepdims=True)
+    corners = halfway_corners(unit_vectors(latitude, longitude))
     diagonals = corners[1:, 1:] - corners[:-1, :-1], corners[1:, :-1] - corners[:-1, 1:]
     areas = np.linalg.norm(np.cross(*diagonals), axis=-1) / 2
     # Ocean models leave the coordinates of some land cells missing.

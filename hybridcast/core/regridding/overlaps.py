@@ -1,0 +1,95 @@
+"""The areas that the cells of two grids share, which are the weights of conservative regridding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from hybridcast.core.regridding.cells import Cells, Rectilinear, polygon_areas
+
+# So many pairs of cells are clipped at once.
+PAIRS = 2**15
+# A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
+DISTORTED = 10
+
+
+def overlaps(source: Cells, target: Cells) -> sparse.csr_array:
+    """Compute the (target, source) areas of overlap.
+
+    They are exact between two rectilinear grids. Any other cell is a polygon whose sides are great circles.
+    """
+    if not (isinstance(source, Rectilinear) and isinstance(target, Rectilinear)):
+        return _polygon_overlaps(source.corners, target.corners)
+    (source_y, source_x), (target_y, target_x) = source.measures, target.measures
+    turns = 2 * np.pi * np.arange(-2, 3) if source.geographic else [0]
+    columns = sum(_interval_overlaps(source_x + turn, target_x) for turn in turns)
+    return sparse.csr_array(sparse.kron(_interval_overlaps(source_y, target_y), columns, format="csr"))
+
+
+def _interval_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_array:
+    """Compute the (target, source) lengths that the intervals between two sets of increasing edges share."""
+    edges = np.union1d(source, target)
+    edges = edges[(edges >= max(source[0], target[0])) & (edges <= min(source[-1], target[-1]))]
+    rows, columns = (np.searchsorted(each, edges[:-1], side="right") - 1 for each in (target, source))
+    return sparse.csr_array((np.diff(edges), (rows, columns)), shape=(len(target) - 1, len(source) - 1))
+
+
+def _polygon_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_array:
+    """Compute the (target, source) areas that two sets of convex (cell, corner, 3) polygons share."""
+    inward = np.cross(target, np.roll(target, -1, axis=1) - target) * np.sign(polygon_areas(target))[:, None, None]
+    # A cell at a pole has a side of no length, which rounding would give a direction.
+    inward[np.linalg.norm(inward, axis=-1) < 1e-12] = 0
+    found = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
+    for rows, columns in _neighbours(source, target):
+        outside = np.einsum("psi,pci->psc", inward[rows], source[columns]) < 0
+        meet = ~outside.all(axis=2).any(axis=1)
+        rows, columns, cut = rows[meet], columns[meet], outside[meet].any(axis=(1, 2))
+        areas = np.empty(len(rows))
+        areas[~cut] = polygon_areas(source[columns[~cut]])
+        areas[cut] = polygon_areas(_clipped(source[columns[cut]], inward[rows[cut]]))
+        found.append((np.abs(areas), rows, columns))
+    areas, rows, columns = map(np.concatenate, zip(*found, strict=True))
+    return sparse.csr_array((areas, (rows, columns)), shape=(len(target), len(source)))
+
+
+def _circles(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return which cells have a usable shape, and the centres and radii of the balls that hold those."""
+    centres = corners.mean(axis=1)
+    centres /= np.linalg.norm(centres, axis=-1, keepdims=True)
+    radii = np.linalg.norm(corners - centres[:, None], axis=-1).max(axis=1)
+    usable = np.flatnonzero((radii <= DISTORTED * np.nanquantile(radii, 0.95)) & (np.abs(polygon_areas(corners)) > 0))
+    return usable, centres[usable], radii[usable]
+
+
+def _neighbours(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield blocks of the targets and the sources that are near enough to overlap."""
+    (sources, source_centres, source_radii), (targets, centres, radii) = _circles(source), _circles(target)
+    tree, reach = KDTree(source_centres, balanced_tree=False), radii + source_radii.max()
+    counts = tree.query_ball_point(centres, reach, return_length=True)
+    for block in np.split(np.arange(len(targets)), np.flatnonzero(np.diff(counts.cumsum() // PAIRS)) + 1):
+        rows = block.repeat(counts[block])
+        columns = np.concatenate(tree.query_ball_point(centres[block], reach[block])).astype(int)
+        near = np.linalg.norm(centres[rows] - source_centres[columns], axis=-1) <= radii[rows] + source_radii[columns]
+        yield targets[rows[near]], sources[columns[near]]
+
+
+def _clipped(polygons: np.ndarray, inward: np.ndarray) -> np.ndarray:
+    """Cut (pair, corner, 3) polygons by great circles with these (pair, side, 3) normals, as Sutherland and Hodgman do.
+
+    Each cut may add a corner. A polygon that has fewer than there is room for repeats its last.
+    """
+    for side in range(inward.shape[1]):
+        height = np.einsum("pci,pi->pc", polygons, inward[:, side])
+        following, next_height = np.roll(polygons, -1, axis=1), np.roll(height, -1, axis=1)
+        crosses = (height >= 0) != (next_height >= 0)
+        share = np.divide(height, height - next_height, out=np.zeros_like(height), where=crosses)
+        crossings = polygons + share[..., None] * (following - polygons)
+        slots = len(polygons), 2 * polygons.shape[1]
+        candidates = np.stack([polygons, crossings], axis=2).reshape(*slots, 3)
+        kept = np.stack([height >= 0, crosses], axis=2).reshape(slots)
+        counts = kept.sum(axis=1, keepdims=True)
+        ranks = np.minimum(np.arange(counts.max(initial=3)), (counts - 1).clip(0))
+        order = np.take_along_axis(np.argsort(~kept, axis=1, kind="stable"), ranks, axis=1)
+        polygons = candidates[np.arange(len(order))[:, None], order]
+    return polygons / np.linalg.norm(polygons, axis=-1, keepdims=True)
