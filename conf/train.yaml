@@ -29,6 +29,7 @@ data:
   inputs: []
   forcings: []
   statics: []
+  categories: []  # statics whose numbers are codes of classes. One that holds text is a category anyway
   step: null
   coarsen: {}
   accumulation: {}  # the time that each value of a variable is the total of, as in tp: 1h; or running

@@ -29,7 +29,8 @@ DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
 # The `data.*` keys that shape the network or its values. Those about variables hold only for the same targets.
 EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocabulary", "max_tokens")
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
-VARIABLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics", "transform", "direct", "bounds")
+ROLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics")
+VARIABLE_KEYS = (*ROLE_KEYS, "categories", "transform", "direct", "bounds")
 # The `model.*` keys that may follow from the data.
 SIZED_KEYS = ("width", "copies", "patch", "gated", "level_depth", "shifts")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.

@@ -40,6 +40,7 @@ NAMES = (
     "data.inputs",
     "data.forcings",
     "data.statics",
+    "data.categories",
     "data.sites",
     "data.time_column",
     "data.columns",

@@ -145,6 +145,7 @@ class DataSettings(OpenSection):
     inputs: Names = []
     forcings: Names = []
     statics: Names = []
+    categories: Names = []
     indices: Indices = {}
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None
@@ -181,7 +182,11 @@ class DataSettings(OpenSection):
 
     @property
     def reading_rules(self) -> ReadingRules:
-        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts)
+        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts, self.categories_in_files)
+
+    @property
+    def categories_in_files(self) -> tuple[str, ...]:
+        return tuple(self.names.get(name, name) for name in self.categories)
 
     @property
     def box_means(self) -> dict[str, IndexSettings]:

@@ -16,11 +16,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """The keys `data.legacy_reading`, `data.time_origin` and `data.forecasts`, whose files may hold observations."""
+    """The keys `data.legacy_reading`, `data.time_origin`, `data.forecasts` and `data.categories`."""
 
     legacy: bool = False
     origin: str | None = None
-    forecasts: "ForecastSettings | None" = None
+    forecasts: "ForecastSettings | None" = None  # Its files may hold observations.
+    categories: tuple[str, ...] = ()
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

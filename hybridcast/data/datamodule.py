@@ -11,6 +11,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
+from hybridcast.data.categories import check_categories
 from hybridcast.data.coverage import log_filling, log_summary, recorded_rows
 from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
 from hybridcast.data.forecasts.plausibility import note_other_units, refuse_copied_observations
@@ -64,6 +65,7 @@ class WindowDataModule(DataModule):
         data = with_window(with_horizon(data, self.store), self.store.index)
         data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})
         super().__init__(settings.model_copy(update={"data": data}))
+        check_categories(data, self.store.index.roles)
         log_summary(self.store, self.store.index.roles.names)
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)

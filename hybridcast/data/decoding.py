@@ -15,6 +15,7 @@ import dask
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError, did_you_mean
@@ -22,6 +23,7 @@ from hybridcast.core.periods import PERIODS
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.data.categories import with_categories
 from hybridcast.data.intervals import Intervals
 from hybridcast.data.legacy_resampling import LegacyResampler
 from hybridcast.data.outliers import locator
@@ -36,7 +38,7 @@ from hybridcast.io.sites.products import PRODUCT
 from hybridcast.io.sites.records import SITE_NAME
 
 log = logging.getLogger(__name__)
-ATTRIBUTES = ("units", "long_name", "standard_name", MEAN_OF, PRODUCT)
+ATTRIBUTES = ("units", "long_name", "standard_name", MEAN_OF, PRODUCT, CLASSES)
 # Short series are decoded together, in blocks of about so many rows, which fit in the processor's cache.
 SITE_ROWS = 2**16
 
@@ -81,7 +83,7 @@ class Decoder:
         self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
     ) -> None:
         maps = holds_maps(tidy)
-        tidy = _apply_quality(tidy, roles, data)
+        tidy = with_categories(_apply_quality(tidy, roles, data), roles, data)
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         kind = LegacyResampler if data.legacy_reading else Resampler
         resampler = kind(tidy, recorded_steps(tidy), roles, data, native, maps and not as_sites)
@@ -202,7 +204,7 @@ def write_store(
         raise UserError(f"A site is called {MEDIAN}, which in scores.csv means the median over sites. Rename it.")
     statics = np.empty((len(index.sites), len(roles.statics), *index.domain.shape), np.float32)
     for channel, name in enumerate(roles.statics):
-        statics[:, channel] = static_values(tidy[name]).compute(scheduler="synchronous").to_numpy()
+        statics[:, channel] = static_values(decoder.tidy[name]).compute(scheduler="synchronous").to_numpy()
     statics[~np.isfinite(statics)] = np.nan
     required = required_channels(roles, data)
     present, digest = [], hashlib.sha256()
@@ -226,8 +228,9 @@ def write_store(
 
 def _static_screens(index: Index, statics: np.ndarray) -> list[Screen]:
     """Check the (site, static, *space) values. A site has one of each, so it is compared with the other sites'."""
-    screens = [Screen(name) for name in index.roles.statics]
-    for channel, screen in enumerate(screens):
+    screens = [Screen(name) for name in index.roles.statics if CLASSES not in index.attributes[name]]
+    for screen in screens:
+        channel = index.roles.statics.index(screen.name)
         screen.add(statics[:, channel], lambda position: f"at {index.domain.place(index.sites[position[0]], position)}")
         screen.end_site()
     return screens

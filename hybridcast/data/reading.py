@@ -8,9 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.cache import Cache
+from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, total_memory
 from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.data.categories import with_categories
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, Roles, assign_roles, names_to_read, static_values
@@ -56,6 +58,7 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
     """Return the Dataset and the store of its values. Files that hold only statics make no store."""
     tidy = source.read(names_to_read(data))
     roles = roles_to_read(tidy, data)
+    tidy = with_categories(tidy, roles, data)
     dataset = tidy.coords.to_dataset().drop_dims("time", errors="ignore").drop_attrs(deep=False)
     store = None
     if roles.varying:
@@ -66,7 +69,10 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
             log.warning(notice)
     for name in roles.statics:
         static = static_values(tidy[name]).compute(scheduler="synchronous")
-        dataset[name] = static.dims, static.where(np.isfinite(static)).to_numpy(), tidy[name].attrs
+        values, attrs = static.where(np.isfinite(static)).to_numpy(), dict(tidy[name].attrs)
+        if CLASSES in attrs:
+            values = decoded(values, {CLASSES: attrs.pop(CLASSES)})
+        dataset[name] = static.dims, values, attrs
     return dataset, store
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import xarray as xr
 
+from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY
@@ -165,6 +166,8 @@ def _expand(tidy: xr.Dataset, role: str, requested: list[str]) -> tuple[str, ...
             raise UserError(f"data.statics names {name}, which varies in time. List it in data.forcings.")
         if role != "statics" and "time" not in tidy[name].dims:
             raise UserError(f"data.{role} names {name}, which has no time axis. List it in data.statics.")
+        if role != "statics" and CLASSES in tidy[name].attrs:
+            raise UserError(f"data.{role} names {name}, which holds text. Only a static can be a category.")
     return tuple(dict.fromkeys(names))
 
 

@@ -1,12 +1,13 @@
 """Scaling between the files' units and the numbers that a network works with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from hybridcast.core.categories import code_of
 from hybridcast.core.data_settings import TransformName
 
 
@@ -67,6 +68,12 @@ class Statistics:
     direct: bool = False  # Whether it is predicted as it is, and not as a change.
     nonnegative: bool = False
     skewed: bool | None = None  # It is judged from the data, unless a model that is fine-tuned has settled it.
+    classes: dict[str, float] = field(default_factory=dict)  # A category's labels, each with its share of training.
+
+    @classmethod
+    def of_classes(cls, shares: dict[str, float], gappy: bool) -> "Statistics":
+        """Describe a category. Scaling leaves its codes as they are, and its variance is that of its indicators."""
+        return cls(variance=1 - sum(share**2 for share in shares.values()), gappy=bool(gappy), classes=shares)
 
     def build_transform(self) -> Transform:
         return TRANSFORMS[self.transform](self.knee)
@@ -87,12 +94,17 @@ class Clamp(torch.autograd.Function):
 
 
 class Scaler(nn.Module):
-    """A module that standardises (batch, time, channel, *space) values, whose channels are the given variables."""
+    """A module that standardises (batch, time, channel, *space) values, whose channels are the given variables.
+
+    Among a model's inputs, a category is an indicator for each of its classes. Those follow the other variables.
+    """
 
     mean: Tensor
     std: Tensor
     gappy: Tensor
     bounds: Tensor
+    codes: Tensor
+    shares: Tensor
 
     def __init__(self, statistics: Sequence[Statistics], space_dimensions: int) -> None:
         super().__init__()
@@ -108,10 +120,17 @@ class Scaler(nn.Module):
         self.register_buffer("bounds", torch.tensor([lower, upper]).reshape(2, *self.mean.shape), persistent=False)
         gappy = [channel for channel, each in enumerate(statistics) if each.gappy]
         self.register_buffer("gappy", torch.tensor(gappy, dtype=torch.long), persistent=False)
+        self.numeric = [channel for channel, each in enumerate(statistics) if not each.classes]
+        self.class_channels = [channel for channel, each in enumerate(statistics) for _ in each.classes]
+        codes = [code_of(label) for each in statistics for label in each.classes]
+        shares = [share for each in statistics for share in each.classes.values()]
+        for name, numbers in (("codes", codes), ("shares", shares)):
+            values = torch.tensor(numbers).reshape(len(numbers), *[1] * space_dimensions)
+            self.register_buffer(name, values, persistent=False)
 
     @property
     def feature_count(self) -> int:
-        return len(self.statistics) + len(self.gappy)
+        return len(self.numeric) + len(self.class_channels) + len(self.gappy)
 
     def forward(self, values: Tensor) -> Tensor:
         if self.is_transformed:
@@ -138,9 +157,25 @@ class Scaler(nn.Module):
             values = torch.where(scaled <= lower, self.bounds[0], torch.where(scaled >= upper, self.bounds[1], values))
         return self.within_bounds(values)
 
+    def with_indicators(self, values: Tensor) -> Tensor:
+        """Replace the categories' codes, scaled or not, by indicators. All are 0 for a missing or unknown class."""
+        if not self.class_channels:
+            return values
+        indicators = values[:, :, self.class_channels] == self.codes.to(values.device)
+        return torch.cat([values[:, :, self.numeric], indicators.to(values.dtype)], dim=2)
+
+    def _centred(self, scaled: Tensor) -> Tensor:
+        """Take each class's share from its indicator, so that the zeros of an unknown class are training's mean."""
+        if not self.class_channels:
+            return scaled
+        numbers, indicators = scaled.tensor_split([len(self.numeric)], dim=2)
+        counts = [len(each.classes) for each in self.statistics if each.classes]
+        categories = zip(indicators.split(counts, dim=2), self.shares.split(counts), strict=True)
+        return torch.cat([numbers, *(own - shares * own.sum(2, keepdim=True) for own, shares in categories)], dim=2)
+
     def features(self, values: Tensor) -> Tensor:
         """Scale the values, fill missing ones with the mean, and add a flag for each variable that had gaps."""
-        scaled = self(values).nan_to_num(0.0)
+        scaled = self._centred(self.with_indicators(self(values))).nan_to_num(0.0)
         if not len(self.gappy):
             return scaled
         return torch.cat([scaled, values[:, :, self.gappy].isnan().to(values.dtype)], dim=2)

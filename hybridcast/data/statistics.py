@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import DataSettings, TransformName
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY
 from hybridcast.core.units import same_units
+from hybridcast.data.categories import fit_classes, labels_of, note_unknown_classes
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_rain, physical_bounds
 from hybridcast.data.scaling import Statistics
@@ -75,7 +77,15 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
         statistics[name] = summary
     sites = np.unique(index.site_of[training])
     for channel, name in enumerate(roles.statics):
-        statistics[name], _ = measure(name, index.statics[:, channel], [sites], data.transform.get(name))
+        values, transform = index.statics[:, channel], data.transform.get(name)
+        if CLASSES not in index.attributes[name]:
+            statistics[name], _ = measure(name, values, [sites], transform)
+        elif transform:
+            raise UserError(f"data.transform names {name}, which is a category. Leave it out.")
+        else:
+            labels = labels_of(name, index)
+            statistics[name] = Statistics.of_classes(fit_classes(name, labels[sites]), np.isnan(values[sites]).any())
+            note_unknown_classes(name, labels, statistics[name].classes, index.sites)
     if constant := [name for name, each in statistics.items() if not each.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
     return statistics

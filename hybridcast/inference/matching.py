@@ -16,6 +16,7 @@ from hybridcast.core.periods import PERIODS, STAMP
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data import sources
+from hybridcast.data.categories import in_trained_classes
 from hybridcast.data.cell_methods import known_method, known_stamp
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
@@ -249,6 +250,8 @@ def in_trained_units(
     coarsen: Mapping[str, str] | None = None,
 ) -> xr.Dataset:
     """Convert the named variables, with a notice. Given the files' `native` steps, totals and rates convert too."""
+    statics = [name for name in names if name in info.roles.statics]
+    tidy = tidy.assign({name: in_trained_classes(tidy[name], info.attributes[name]) for name in statics})
     for name in names:
         variable, trained = tidy[name], info.units(name)
         given = str(variable.attrs.get("units", ""))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from hybridcast.core.errors import at_named_sites, listing
+from hybridcast.data.categories import labels_of, note_unknown_classes
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.screening import Range
@@ -135,7 +136,9 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
     found, reversed_signs = [], []
     for name in names:
         statistics = info.statistics[name]
-        if statistics.span is None:  # It was constant in training.
+        if statistics.classes:
+            note_unknown_classes(name, labels_of(name, store.index), statistics.classes, store.index.sites)
+        if statistics.span is None:  # It is a category, or was constant in training.
             continue
         centre, width = _training_range(statistics)
         may_reverse = centre and name in store.index.roles.varying and _kept_its_sign(name, statistics)

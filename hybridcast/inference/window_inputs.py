@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 TRAINED = (
     *KEYS,
     *("history", "horizon", "warmup", "transform", "bounds", "direct"),
-    *("rim", "calendar", "identify_sites", "split", "tile"),
+    *("rim", "calendar", "identify_sites", "split", "tile", "categories"),
 )
 # These settings don't affect the decoded data.
 INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "published"}

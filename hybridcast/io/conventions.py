@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.categories import CLASSES, classes_of, with_classes
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.units import same_units
 from hybridcast.io.missing import Code, numbers_among
@@ -73,4 +74,8 @@ def merge_attrs(name: str, stated: Sequence[tuple[Mapping[str, str], str]]) -> d
     if not all(same_units(unit, next(iter(units))) for unit in units):
         found = listing(f"{unit} in {source}" for unit, source in units.items())
         raise UserError(f"{name} has different units: {found}. Convert one file, or leave it out of data.path.")
-    return {key: value for attrs, _ in reversed(stated) for key, value in attrs.items() if value}
+    merged = {key: value for attrs, _ in reversed(stated) for key, value in attrs.items() if value}
+    if CLASSES in merged:
+        lists = {attrs.get(CLASSES): attrs for attrs, _ in stated}
+        merged |= with_classes(label for attrs in lists.values() for label in classes_of(attrs))
+    return merged

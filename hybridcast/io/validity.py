@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.categories import legend_of
 from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io.conventions import read_values
 from hybridcast.io.lazy import block_of, derived
@@ -78,6 +79,7 @@ class Validity:
 
         valid = derived(variable, read)
         valid.attrs = {key: value for key, value in variable.attrs.items() if key not in ATTRS}
+        valid.attrs |= legend_of(variable.attrs)
         return valid
 
     @cached_property

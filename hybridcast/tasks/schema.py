@@ -44,7 +44,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "sites": info.sites,
         "simulated": info.synthetic,
         "segments": [_fields(segment, SEGMENT) for segment in info.segments],
-        "statistics": {name: _fields(each, STATISTICS) for name, each in info.statistics.items()},
+        "statistics": {name: dump_statistics(each) for name, each in info.statistics.items()},
         "site_spreads": info.site_spreads,
         "climatology": _fields(info.climatology, ("table", "mean")),
         "cycles": info.cycles,
@@ -65,6 +65,11 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
             for name, each in info.forecasts.items()
         }
     return to_plain(stored)
+
+
+def dump_statistics(statistics: Statistics) -> dict[str, Any] | None:
+    """Return the stored form of a variable's statistics. Only a category has `classes`."""
+    return _fields(statistics, (*STATISTICS, "classes") if statistics.classes else STATISTICS)
 
 
 def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:

@@ -125,6 +125,7 @@ class WindowParent(Parent):
             and not parent.other_units(info)
             and all(
                 parent.statistics[name].transform == info.statistics[name].transform
+                and bool(parent.statistics[name].classes) == bool(info.statistics[name].classes)
                 and (parent.statistics[name].direct == info.statistics[name].direct or settings.model.kind == HYBRID)
                 for name in parent.roles.names
             )

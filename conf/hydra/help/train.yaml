@@ -13,6 +13,7 @@ template: |
 
     data.path=FOLDER                 a file, folder, glob, list or URL
     'data.targets=[msl,t2m]'         what to predict; likewise data.inputs, data.forcings and data.statics
+    'data.categories=[soil]'         statics whose numbers are codes of classes; one of text is a category anyway
     data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
     trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS

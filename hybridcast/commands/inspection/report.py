@@ -13,6 +13,7 @@ from hybridcast.commands.inspection.plan import Plan
 from hybridcast.commands.inspection.resampled import Resampled
 from hybridcast.commands.inspection.survey import Survey, native_times
 from hybridcast.core.cache import in_bytes
+from hybridcast.core.categories import CLASSES, classes_of
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import counted, listing
@@ -91,12 +92,14 @@ def _table(survey: Survey, by_name: dict[str, Range]) -> list[list[str]]:
         attrs = survey.tidy[names[0]].attrs
         count = sum(each.count for each in ranges)
         numbers = ["", "", ""]
-        if count:
+        if count and CLASSES not in attrs:
             mean = sum(each.total for each in ranges) / count
             numbers = [number(n) for n in (min(each.low for each in ranges), mean, max(each.high for each in ranges))]
         about = [attrs["long_name"]] if attrs.get("long_name", label) != label else []
         if survey.variables[names[0]].valid is None:
             about.append("static")
+        if CLASSES in attrs:
+            about.append(f"a category for data.statics: {listing(classes_of(attrs))}")
         if len(names) > 1:
             about.append(f"{len(names)} levels, {names[0].rpartition('_')[2]} to {names[-1].rpartition('_')[2]}")
         label = label if len(names) > 1 else names[0]
@@ -114,6 +117,8 @@ def _faults(survey: Survey) -> Iterator[str]:
         timed = variable.valid is not None and tidy.sizes["time"] > 1
         if not values.count:
             kinds["No values at all"].append(name)
+        elif CLASSES in tidy[name].attrs:
+            continue
         elif values.low == values.high and (timed or maps or tidy.sizes["site"] > 1):
             kinds[f"Constant at {number(values.low)}"].append(name)
         elif timed and not variable.changes:

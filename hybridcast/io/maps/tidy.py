@@ -11,6 +11,7 @@ import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, listing
 from hybridcast.core.reading_rules import reading_rules
+from hybridcast.io.categories import category_attrs, with_text_as_codes
 from hybridcast.io.cf_times import decode_times
 from hybridcast.io.conventions import merge_attrs
 from hybridcast.io.maps.axes import (
@@ -67,7 +68,7 @@ def tidy_maps(
     """
     select = {key: value for key, value in (select or {}).items() if value is not None}
     region = {key: value for key, value in (region or {}).items() if value is not None}
-    datasets = [_decode(dataset) for dataset in datasets]
+    datasets = [with_text_as_codes(_decode(dataset), names or ()) for dataset in datasets]
     if not reading_rules().legacy:  # An older checkpoint was trained on the maps as they are stored.
         datasets = _on_valid_cells(with_dates(datasets), missing_values)
     check_selection(datasets, select)
@@ -216,4 +217,4 @@ def _time_varying(pieces: dict[str, list[Piece]]) -> list[str]:
 
 def kept_attrs(variable: xr.Variable) -> dict[str, str]:
     stated = {key: str(variable.attrs.get(key, "")).strip() for key in KEPT_ATTRS}
-    return {key: value for key, value in stated.items() if value != "unknown"}
+    return {key: value for key, value in stated.items() if value != "unknown"} | category_attrs(variable.attrs)

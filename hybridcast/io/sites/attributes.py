@@ -10,13 +10,14 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.units import rescaling, spell_units
+from hybridcast.io.categories import category_columns, column_as_codes, likely_categories
 from hybridcast.io.missing import plain_key
 from hybridcast.io.paths import find_files
 from hybridcast.io.sites.columns import read_variables, site_names
 from hybridcast.io.sites.labels import site_columns, site_ids
 from hybridcast.io.sites.records import Record
 from hybridcast.io.tables.numbers import holds_numbers
-from hybridcast.io.tables.reader import SUFFIXES, read_table
+from hybridcast.io.tables.reader import SUFFIXES, NoTable, read_table
 from hybridcast.io.tables.table import ReadOptions, Table, listed, match_names
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,10 @@ def _table_of_sites(
 ) -> tuple[Table, pd.Series, list[str], list[str]]:
     """Return a table, the ids in its rows of `sites`, the columns that give those, and all columns that might have."""
     plain = replace(options, delimiter=None, header_line=None, columns=None, sheet=None, as_written=True)
-    table = read_table(file, plain)
+    try:
+        table = read_table(file, plain)
+    except NoTable:  # Without numbers or dates, nothing but its place tells the header.
+        table = read_table(file, replace(plain, header_line=1))
 
     def as_sites(columns: list[str]) -> pd.Series:
         ids = table.text(columns[0]) if len(columns) == 1 else site_ids(table, columns, "").astype("string")
@@ -69,9 +73,14 @@ def attribute_records(
     table, ids, columns, taken = _table_of_sites(file, options, sites)
     if ids.empty:
         return []
-    taken += [name for name in table.header if not holds_numbers(table.cells[name])]
+    words = [name for name in table.header if name not in taken and not holds_numbers(table.cells[name])]
+    offered = likely_categories({name: table.cells[name].to_numpy() for name in words})
+    classes = list(category_columns(table, names or ()))
     table = replace(table, cells=table.cells.loc[ids.index])
-    values, attrs, _, available = read_variables(table, names, taken)
+    values, attrs, _, available = read_variables(table, names, [*taken, *words], classes=classes)
+    available = (*available, *offered)
+    for name in offered if names is None else ():
+        values[name], attrs[name] = column_as_codes(table, name)
     if values and (absent := sorted(set(sites).difference(ids))):
         log.warning("%s has no row for %s in its column %s.", file, listing(absent), listing(columns))
     in_words = site_names(table, range(len(ids)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from hybridcast.io.categories import column_as_codes
 from hybridcast.io.sites.labels import measured_columns
 from hybridcast.io.sites.records import read_each
 from hybridcast.io.tables.numbers import to_numbers
@@ -45,11 +46,15 @@ def _check_legible(table: Table, names: Collection[str], used: Collection[str]) 
 
 
 def read_variables(
-    table: Table, names: Collection[str] | None, taken: Collection[str], renamed: Mapping[str, str] | None = None
+    table: Table,
+    names: Collection[str] | None,
+    taken: Collection[str],
+    renamed: Mapping[str, str] | None = None,
+    classes: Collection[str] = (),
 ) -> Variables:
     """Read the columns that answer to `names`, or all numeric ones that are not `taken`. `lat` answers to `latitude`.
 
-    `renamed` gives the variable's name for a column whose header doesn't.
+    `renamed` gives the variable's name for a column whose header doesn't. The names in `classes` are categories.
     """
     renamed = renamed or {}
     headers = {name: name for name in table.header if name not in renamed} | {new: old for old, new in renamed.items()}
@@ -62,8 +67,11 @@ def read_variables(
         chosen |= match_names(names, headers, table.file)
     columns = {name: headers[variable] for name, variable in chosen.items()}
     _check_legible(table, names or (), columns.values())
+    coded = {name: column_as_codes(table, columns[name]) for name in classes if name in columns}
+    chosen = {name: variable for name, variable in chosen.items() if name not in coded}
     values = read_each(chosen, lambda name: to_numbers(table, columns[name], chosen[name]), chosen, names is not None)
-    attrs = {}
+    values |= {name: codes for name, (codes, _) in coded.items()}
+    attrs = {name: labels for name, (_, labels) in coded.items()}
     for name, variable in chosen.items():
         units = stated_units(columns[name]) or stated_units(variable)
         in_header = {"units": units} if units else None

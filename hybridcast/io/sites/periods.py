@@ -7,13 +7,15 @@ import xarray as xr
 
 from hybridcast.core.periods import STAMP, time_method
 from hybridcast.core.reading_rules import reading_rules
+from hybridcast.io.categories import category_attrs
 from hybridcast.io.cf_times import Bounds, moved
 
 
 def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, str]:
     """Return those of a variable's attributes that the tidy Dataset has."""
     of_periods = () if reading_rules().legacy else ("standard_name", "cell_methods", "GRIB_stepType", STAMP)
-    return {key: str(value) for key, value in attrs.items() if key in ("units", "long_name", *of_periods)}
+    kept = {key: str(value) for key, value in attrs.items() if key in ("units", "long_name", *of_periods)}
+    return kept | category_attrs(attrs)
 
 
 def stamped_by_bounds(dataset: xr.Dataset, time: Hashable, source: str) -> xr.Dataset:

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import Undecided, UserError, did_you_mean, listing
+from hybridcast.io.categories import with_text_as_codes
 from hybridcast.io.cf_times import NO_DATES, decode_times
 from hybridcast.io.conventions import mask_missing, read_values
 from hybridcast.io.maps import axes
@@ -150,6 +151,7 @@ def dataset_records(
     if site_dim is not None and len(keep) < len(ids):
         ds = ds.isel({site_dim: keep})
 
+    ds = with_text_as_codes(ds, names, site_dim)
     available = _available_variables(ds, [time, label, *ds.dims])
     chosen = _select_variables(available, ds, names, origin)
     loaded = read_each(

@@ -10,9 +10,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from hybridcast.core.categories import CLASSES
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.reading_rules import reading_rules
 from hybridcast.core.units import same_units, spell_units
+from hybridcast.io.categories import category_columns, column_as_codes
 from hybridcast.io.forecasts.observed_tables import observations_of
 from hybridcast.io.forecasts.vocabulary import may_date_forecasts
 from hybridcast.io.sites.columns import Variables, read_variables, site_names
@@ -137,32 +139,49 @@ def _rows_of(labels: pd.Series) -> dict[str, np.ndarray]:
     return {str(label): rows for label, rows in zip(labels.cat.categories, groups, strict=False) if len(rows)}
 
 
+def _classes_of_sites(table: Table, names: Names, ids: pd.Series) -> dict[str, str]:
+    """Return the column of each requested category. It has one class for each site, which its rows repeat."""
+    classes = {}
+    for name, column in category_columns(table, names or ()).items():
+        codes = pd.Series(column_as_codes(table, column)[0], ids.index)
+        changes = codes.groupby(ids, observed=True).nunique() > 1
+        if not changes.any():
+            classes[name] = column
+        elif codes.nunique() <= len(codes) / 2:  # Otherwise they are numbers that can't be read.
+            raise UserError(
+                f"{table.file}: {column} is not a number, and changes in time at {changes.idxmax()}. A category must "
+                "be the same in all of a site's rows."
+            )
+    return classes
+
+
 def _site_records(
     table: Table, variables: Variables, names: Names, ids: pd.Series, ticks: np.ndarray
 ) -> Iterator[Record]:
-    """Share out the rows' values among their sites. Positions, and the preamble's facts, become statics."""
+    """Share out the rows' values among their sites. Positions, classes and the preamble's facts become statics."""
     values, attrs, columns, available = variables
     position = [name for name in values if columns[name] in position_names(table.header).values()]
     for name in [name for name in position if _wanders(values[name], ids)]:
         position.remove(name)
         if names is None:
             values[bare(columns[name])] = values.pop(name)
+    constant = [*position, *(name for name in values if CLASSES in attrs.get(name, {}))]
     facts = {name: key for name, key in match_names(names, table.facts, table.file).items() if name not in values}
     attrs = attrs | {name: table.attrs[key] for name, key in facts.items() if key in table.attrs}
     lines, by_site = _lines(table), _rows_of(ids)
     in_words = site_names(table, [rows[-1] for rows in by_site.values()])
     available = (*available, *table.facts)
     for (site, own), name_in_words in zip(by_site.items(), in_words, strict=True):
-        if table.padded and (varying := [column[own] for name, column in values.items() if name not in position]):
+        if table.padded and (varying := [column[own] for name, column in values.items() if name not in constant]):
             in_record = first_to_last(ticks[own], varying)
             own = own[in_record] if in_record.any() else own
         rows = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own  # A slice needs no copy.
         series = {name: column[rows] for name, column in values.items()}
         statics = {name: table.facts[key] for name, key in facts.items()}
-        for name in position:
+        for name in constant:
             # A station that has moved keeps its last position.
-            degrees = series.pop(name)[np.argsort(ticks[rows])]
-            known = degrees[~np.isnan(degrees)]
+            repeated = series.pop(name)[np.argsort(ticks[rows])]
+            known = repeated[~np.isnan(repeated)]
             statics[name] = float(known[-1]) if len(known) else np.nan
         own_lines = None if lines is None else lines[rows]
         yield Record(
@@ -208,7 +227,7 @@ def _long_records(
         rows = groups[label]
         part = _with_units_of_rows(replace(table, cells=table.cells.iloc[rows]), renamed[label].values())
         own = names and [name for name in names if name not in matched or matched[name] in renamed[label].values()]
-        variables = read_variables(part, own, unread, renamed[label])
+        variables = read_variables(part, own, unread, renamed[label], _classes_of_sites(part, own, ids.iloc[rows]))
         return list(_site_records(part, variables, names, ids.iloc[rows], ticks[rows]))
 
     asked = [label for label in groups if not set(renamed[label].values()).isdisjoint(matched.values())]
@@ -251,7 +270,9 @@ def table_records(
     if labels.variable:
         check_unmixed(table, time_columns, labels, value_columns(table, taken))
         return records + _long_records(table, taken, labels, names, ids, ticks)
-    variables = read_variables(table, names, taken, _renamed(table, taken, names, variable))
+    classes = _classes_of_sites(table, names, ids)
+    taken += classes.values()
+    variables = read_variables(table, names, taken, _renamed(table, taken, names, variable), classes)
     if site is None:
         series = [column for column in variables.columns.values() if column not in position]
         check_unmixed(table, time_columns, labels, series)

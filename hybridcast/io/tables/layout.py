@@ -192,7 +192,8 @@ def with_header(head: Sequence[str], delimiter: str, header_line: int | None = N
     comments = _split_rows(((n, line.lstrip("#/ \t")) for n, line in enumerate(head, 1) if is_comment(line)), delimiter)
     if header_line is not None:
         header = next((row for row in rows + comments if row.line == header_line and len(row.cells) > 1), None)
-        body = [row for row in rows if row.line > header_line and is_data(row)]
+        below = [row for row in rows if row.line > header_line]
+        body = [row for row in below if is_data(row)] or below  # A table of sites may hold nothing but words.
     else:
         candidates = ((body, _find_header(body, rows, comments, delimiter)) for body in _candidate_bodies(rows))
         body, header = next(((body, header) for body, header in candidates if header), ([], None))

@@ -52,7 +52,10 @@ class Data(WindowSection):
                 attributes, statistics = source.attributes[name], source.statistics[name]
                 meaning = attributes.get("long_name") or attributes.get("standard_name", "")
                 mean = "–" if statistics.transform else number(statistics.mean)
-                rows.append([name, role, meaning, source.units(name), mean, number(statistics.variance**0.5)])
+                numbers = [mean, number(statistics.variance**0.5)]
+                if statistics.classes:
+                    meaning, numbers = f"{meaning or 'a category'}: {listing(statistics.classes)}", ["–", "–"]
+                rows.append([name, role, meaning, source.units(name), *numbers])
         columns = ["variable", "role", "meaning", "units", "training mean", "standard deviation"]
         yield Table("Variables", columns, rows, words=(0, 1, 2, 3))
 

@@ -88,7 +88,14 @@ def check_served(own: DatasetInfo, whole: DatasetInfo) -> None:
 def network_settings(settings: Settings) -> dict[str, Settings]:
     """Return each network's whole settings, which are the run's with the differences in `model.networks`."""
     shared = settings.model_copy(update={"rivals": []})
-    return {name: with_differences(shared, own) for name, own in settings.model.options["networks"].items()}
+    networks = {name: with_differences(shared, own) for name, own in settings.model.options["networks"].items()}
+    return {name: _with_own_categories(own, settings) for name, own in networks.items()}
+
+
+def _with_own_categories(own: Settings, blend: Settings) -> Settings:
+    """Leave out of `data.categories` those of the blend's statics that a network does without."""
+    kept = [name for name in own.data.categories if name in own.data.statics or name not in blend.data.statics]
+    return own.model_copy(update={"data": own.data.model_copy(update={"categories": kept})})
 
 
 def with_statics_of_hybrids(settings: Settings, completed: Callable[[Settings], Settings]) -> Settings:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.core.categories import is_word
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.periods import time_method
@@ -48,6 +49,8 @@ class Bindings:
 
     def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
         unit, data = self._unit(name, variable), self.data
+        if any(map(is_word, self.info.statistics[variable].classes)):
+            raise UserError(f"{variable} is a category, and the process model's {name} is a number. Choose another.")
         if not unit:
             return Conversion()
         found = conversion(unit, wanted.unit or "1", self.info.time_axis.duration, wanted.substance)

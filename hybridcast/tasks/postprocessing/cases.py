@@ -85,7 +85,7 @@ class CaseReader:
         roles, units = info.roles, info.units(target)
         self.channel = roles.targets.index(target)
         self.member_count = info.forecasts[target].members if target in info.forecasts else 1
-        self.spread_name = spread_variable(info, target)
+        self.spread_name, self.statics = spread_variable(info, target), info.scaler(roles.statics)
         unused = {target, self.spread_name, *roles.forcings}
         unused |= set(roles.targets) if len(roles.targets) > MAX_LINKED_TARGETS else set()
         self.further = [name for name in info.forecasts if name not in unused]
@@ -119,7 +119,8 @@ class CaseReader:
             torch.cat([self._earlier(batch, name), self.scale.forward(issued[name])], 1) for name in self.other_runs
         ]
         issued |= {name: run[:, observed.shape[1] :] for name, run in zip(self.other_runs, runs, strict=True)}
-        unchanging = torch.cat([past[:, -1:, len(self.info.roles.targets) :], as_cases(batch.statics)], dim=2)
+        statics = as_cases(batch_first(self.statics.with_indicators(batch_first(batch.statics))))
+        unchanging = torch.cat([past[:, -1:, len(self.info.roles.targets) :], statics], dim=2)
         related = [
             *(each[..., None] for each in issued.values()),
             *self._members_apart(members),

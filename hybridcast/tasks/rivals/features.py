@@ -157,7 +157,7 @@ class Features:
             stepwise.append(Columns(waves[0][..., None] * shared[0].values, shared[0].variables))
         count = len(roles.targets)
         place = torch.cat([self.centre[site, None, :count], self.spread[site, None, :count]], dim=2)
-        shared.append(_general(torch.cat([place, self.statics(statics)], dim=2)))
+        shared.append(_general(torch.cat([place, self.statics.with_indicators(self.statics(statics))], dim=2)))
         variables = torch.cat([each.variables.repeat(each.values.shape[2]) for each in shared + stepwise])
         return Table(_joined(shared)[:, 0], _joined(stepwise), site.numpy(), variables.numpy())
 
