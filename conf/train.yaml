@@ -40,15 +40,16 @@ data:
   bounds: {}
   direct: {}
   thresholds: {}
+  trajectories: null  # what tells runs of maps apart, if not the usual: names, a dimension or an attribute; or false
   legacy_reading: false  # true reads and resamples the files as version 0.1.0 did
   calendar: true
   start_hours: null
   split:
-    train: null  # [first,last], or several periods: [[1980,1989],[2003]]
+    train: null  # [first,last]; several periods: [[1980,1989],[2003]]; or trajectories: [historical,ssp585]
     val: null
     test: null
     table: null  # a file of each site's own train_start, train_end, test_start and test_end
-    by: null  # time or site
+    by: null  # time or site; of maps, also member, scenario, model or trajectory
     block: null  # deal time in blocks, such as 30D or 1year
     group: null  # an attribute; sites that share it stay together
     distance_km: null  # sites this near each other stay together

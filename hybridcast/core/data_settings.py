@@ -151,6 +151,7 @@ class DataSettings(OpenSection):
     coarse: CoarseSettings | None = None
     forecasts: ForecastSettings | None = None
     names: dict[str, str] = {}
+    trajectories: bool | str | None = None
     legacy_reading: bool = True
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
     horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None  # None is as far as `forecasts` reach.
@@ -182,7 +183,9 @@ class DataSettings(OpenSection):
 
     @property
     def reading_rules(self) -> ReadingRules:
-        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts, self.categories_in_files)
+        asks_for_trajectories = self.trajectories is None and self.split.names_trajectories
+        told_by = asks_for_trajectories or self.trajectories
+        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts, self.categories_in_files, told_by)
 
     @property
     def categories_in_files(self) -> tuple[str, ...]:

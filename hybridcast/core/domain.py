@@ -160,7 +160,8 @@ class Grid(Domain):
         return np.hypot(self.north[cells] - north, wrap_longitude(across, -180) if self.geographic else across)
 
     def place(self, site: str, position: tuple[int, ...]) -> str:
-        return ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+        cell = ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+        return f"{cell} in {site}" if site else cell
 
     def record_sizes(self, sites: int) -> dict[str, int]:
         return {}

@@ -16,12 +16,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """The keys `data.legacy_reading`, `data.time_origin`, `data.forecasts` and `data.categories`."""
+    """The keys `legacy_reading`, `time_origin`, `forecasts`, `categories` and `trajectories` of `data`."""
 
     legacy: bool = False
     origin: str | None = None
     forecasts: "ForecastSettings | None" = None  # Its files may hold observations.
     categories: tuple[str, ...] = ()
+    trajectories: bool | str | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

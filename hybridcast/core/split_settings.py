@@ -1,10 +1,12 @@
 """The `data.split.*` settings. As in `settings`, a default is what a stored checkpoint means by a key that it lacks."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from hybridcast.core.sections import Section, as_list
+from hybridcast.core.trajectories import FACETS, TRAJECTORY
 
 ALL_FOLDS = "all"
 Period = tuple[str, str]
@@ -21,8 +23,17 @@ def _as_period(value: Any) -> Any:
     return [str(dates[0]), str(dates[-1])]
 
 
+def _is_label(value: Any) -> bool:
+    """Tell a trajectory's label from a date, or from a period."""
+    return isinstance(value, str) and not re.fullmatch(r"\d[\d\s:./TZ+-]*|", value.strip())
+
+
 def _as_periods(value: Any) -> Any:
-    """Read one period, or a list that holds several."""
+    """Read one period, or a list that holds several. Labels of trajectories may stand beside them."""
+    if labels := [each for each in as_list(value) if _is_label(each)]:
+        dates = [each for each in as_list(value) if not _is_label(each)]
+        periods = _as_periods(dates) if dates else []
+        return [*labels, *([periods] if periods and isinstance(periods[0], str) else periods)]
     if any(isinstance(each, list | tuple) for each in as_list(value)):
         return [_as_period(each) for each in value]
     return _as_period(value)
@@ -34,7 +45,7 @@ def _as_fold(value: Any) -> Any:
     return value
 
 
-Periods = Annotated[Period | tuple[Period, ...], BeforeValidator(_as_periods)]
+Periods = Annotated[Period | tuple[str | Period, ...], BeforeValidator(_as_periods)]
 
 
 class SplitSettings(Section):
@@ -42,7 +53,7 @@ class SplitSettings(Section):
     val: Periods | None = None
     test: Periods | None = None
     table: str | None = None
-    by: Literal["time", "site"] | None = None
+    by: Literal["time", "site", "trajectory", "model", "scenario", "member", "run"] | None = None
     block: str | None = None
     group: str | None = None
     distance_km: PositiveFloat | None = None
@@ -52,10 +63,15 @@ class SplitSettings(Section):
 
     @property
     def by_site(self) -> bool:
-        """Whether each split has sites of its own. Folds are of sites unless another key says otherwise."""
+        """Whether each split has sites or trajectories of its own, as folds do unless another key says otherwise."""
         if self.by:
-            return self.by == "site"
+            return self.by != "time"
         return self.groups_sites or bool(self.folds and not self.block)
+
+    @property
+    def names_trajectories(self) -> bool:
+        """Whether it holds trajectories out, by their labels or by a facet."""
+        return self.by in (TRAJECTORY, *FACETS) or any(map(self.labels, ("train", "val", "test")))
 
     @property
     def groups_sites(self) -> bool:
@@ -68,8 +84,12 @@ class SplitSettings(Section):
 
     def periods(self, split: str) -> list[Period]:
         """Return the periods that a split is given, which may be none."""
-        dates = getattr(self, split) or ()
-        return [dates] if dates and isinstance(dates[0], str) else list(dates)
+        dates: Any = [each for each in getattr(self, split) or () if not _is_label(each)]
+        return [tuple(dates)] if dates and isinstance(dates[0], str) else dates
+
+    def labels(self, split: str) -> list[str]:
+        """Return the labels of the trajectories that a split is given, which may be none."""
+        return [each for each in getattr(self, split) or () if _is_label(each)]
 
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:

@@ -59,10 +59,11 @@ def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
     for each in store.paired.values():
         log_summary(each, each.index.roles.names)
     index, recorded = store.index, recorded_rows(store)
+    of_runs = f" in {len(index.sites):,} trajectories ({listing(index.sites)})" if index.has_trajectories else ""
     log.info(
         f"{'Simulated data' if index.synthetic else 'Data'}: {listing(index.roles.targets)}; "
-        f"{index.domain.describe(len(index.sites))}; {recorded.sum():,} steps of {index.time_axis.span()}, "
-        f"{index.period(slice(None) if recorded is index.present else recorded)}"
+        f"{index.domain.describe(len(index.sites))}; {(recorded & index.is_own).sum():,} steps of "
+        f"{index.time_axis.span()}, {index.period(slice(None) if recorded is index.present else recorded)}{of_runs}"
     )
     of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
     padded = store.forecasts.targets if store.forecasts else ()

@@ -13,6 +13,7 @@ from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
 from hybridcast.data.categories import check_categories
 from hybridcast.data.coverage import log_filling, log_summary, recorded_rows
+from hybridcast.data.folds import SPLITS
 from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
 from hybridcast.data.forecasts.plausibility import note_other_units, refuse_copied_observations
 from hybridcast.data.forecasts.totals import with_running_totals
@@ -29,6 +30,7 @@ from hybridcast.data.splits import (
 )
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
+from hybridcast.data.trajectory_splits import note_repeated_maps
 from hybridcast.data.window_choice import with_horizon, with_window
 from hybridcast.data.windows import Windows
 
@@ -70,7 +72,9 @@ class WindowDataModule(DataModule):
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)
         self.info = DatasetInfo.of(self.store, data)
-        refuse_copied_observations(self.store, rows_of(self.store.index, self.info.segments, "train"))
+        training, *held_out = (rows_of(self.store.index, self.info.segments, split) for split in SPLITS)
+        refuse_copied_observations(self.store, training)
+        note_repeated_maps(self.store, training, held_out)
         note_other_units(self.store, self.info.statistics)
         self.store = self.info.filled(self.store)
         log_filling(self.store, self.info.products)
@@ -111,8 +115,7 @@ class WindowDataModule(DataModule):
             rows = rows_of(index, info.segments, split)
             recorded = index.times[rows & recorded_rows(store)]
             rows &= (index.times >= recorded.min()) & (index.times <= recorded.max())
-            sites = len(np.unique(index.site_of[rows]))
-            where = f" at {sites} of the sites" if sites < len(index.sites) else ""
+            where = f" {index.which(rows)}".rstrip()
             if split == "train" and self.later_batches:
                 where += f", of which {len(self.later_batches.windows):,} have forecast weather too"
             log.info(f"  {split + ':':6} {describe_periods(index, rows)}, {len(self.windows[split]):,} windows{where}")

@@ -23,7 +23,9 @@ from hybridcast.core.periods import PERIODS
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.trajectories import trajectories_of
 from hybridcast.data.categories import with_categories
+from hybridcast.data.continuing import LeadIns
 from hybridcast.data.intervals import Intervals
 from hybridcast.data.legacy_resampling import LegacyResampler
 from hybridcast.data.outliers import locator
@@ -48,10 +50,10 @@ def holds_maps(tidy: xr.Dataset) -> bool:
 
 
 def recorded_steps(tidy: xr.Dataset) -> list[np.ndarray]:
-    """Return, for each site, the positions on the time axis at which its files have a row."""
-    if holds_maps(tidy):
+    """Return, for each site or trajectory, the positions on the time axis at which its files have a row."""
+    if "recorded" not in tidy.coords:
         return [np.arange(tidy.sizes["time"])]
-    return [np.flatnonzero(row) for row in tidy["recorded"].transpose("site", "time").to_numpy()]
+    return [np.flatnonzero(row) for row in tidy["recorded"].transpose(..., "time").to_numpy()]
 
 
 def native_time_axis(tidy: xr.Dataset, fallback: TimeAxis | None = None) -> TimeAxis:
@@ -87,10 +89,12 @@ class Decoder:
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         kind = LegacyResampler if data.legacy_reading else Resampler
         resampler = kind(tidy, recorded_steps(tidy), roles, data, native, maps and not as_sites)
-        self.plans = [resampler.plan(site) for site in range(tidy.sizes.get("site", 1))]
+        self.plans = [resampler.plan(site) for site in range(len(resampler.recorded))]
+        trajectories = trajectories_of(tidy) if maps else ()
+        self.lead_ins = LeadIns(trajectories, [plan.times for plan in self.plans], resampler.time_axis)
         self.native, self.fine_times, self.notices = native, resampler.file_times, resampler.notices()
         self.screens = [Screen(name, tidy.variables[name].attrs) for name in roles.varying]
-        counts = [len(plan.times) for plan in self.plans]
+        counts = [len(times) for times in self.lead_ins.times]
         domain = Grid.of(tidy) if maps else Site()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(domain.shape)
         # Until the values are read, every row counts as present and there are no statics.
@@ -103,14 +107,16 @@ class Decoder:
             },
             time_axis=resampler.time_axis,
             domain=domain,
-            sites=("",) if maps else tuple(str(site) for site in tidy["site"].to_numpy()),
+            sites=tuple(each.label for each in trajectories) or tuple(map(str, tidy["site"].to_numpy())),
             synthetic=bool(tidy.attrs.get("simulated")),
             statics=np.empty((len(counts), 0, *domain.shape), np.float32),
-            times=np.concatenate([plan.times for plan in self.plans]),
+            times=np.concatenate(self.lead_ins.times),
             site_of=np.repeat(np.arange(len(counts)), counts),
             present=np.ones(sum(counts), bool),
             layout=stored_layout(tidy) if maps else "",
             site_names=tuple(map(str, tidy[SITE_NAME].to_numpy())) if SITE_NAME in tidy.coords and not maps else (),
+            trajectories=trajectories,
+            originals=self.lead_ins.originals,
         )
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -128,12 +134,15 @@ class Decoder:
                 yield from self._whole_sites(arrays, list(sites))
             else:
                 for site in sites:
+                    if site in self.lead_ins.sources:
+                        yield from self._blocks_of_site(arrays, *self.lead_ins.sources[site])
                     yield from self._blocks_of_site(arrays, site)
 
-    def _blocks_of_site(self, arrays: list[Any], site: int) -> Iterator[np.ndarray]:
+    def _blocks_of_site(self, arrays: list[Any], site: int, first: int | None = None) -> Iterator[np.ndarray]:
+        """Yield a site's steps or, as a copy that is not screened again, those from the `first` on."""
         index, plan = self.index, self.plans[site]
-        series = arrays if holds_maps(self.tidy) else [array[site] for array in arrays]
-        for block in _blocks(len(plan.times), plan.intervals, math.prod(index.domain.shape)):
+        series = [array[site] if array.ndim > 1 + len(index.domain.dims) else array for array in arrays]
+        for block in _blocks(first or 0, len(plan.times), plan.intervals, math.prod(index.domain.shape)):
             # As a rule a site's variables share their intervals, whose rows are then found once.
             rows = {each: each.rows(block) for each in set(plan.intervals)}
             positions = {each: plan.positions[rows[each]] for each in rows}
@@ -141,7 +150,8 @@ class Decoder:
             channels = []
             loaded = _read(series, [positions[each] for each in plan.intervals])
             for screen, each, values in zip(self.screens, plan.intervals, loaded, strict=True):
-                screen.add(values, locator(index.sites[site], index.domain, self.native, times[each]))
+                if first is None:
+                    screen.add(values, locator(index.sites[site], index.domain, self.native, times[each]))
                 channels.append(each.reduce(block, rows[each], values))
             yield np.stack(channels, axis=1)
         for screen in self.screens:
@@ -166,11 +176,11 @@ class Decoder:
         return locator(site, self.index.domain, self.native, self.fine_times)((steps[position],))
 
 
-def _blocks(steps: int, intervals: list[Intervals], cells: int) -> list[slice]:
+def _blocks(first: int, steps: int, intervals: list[Intervals], cells: int) -> list[slice]:
     """Cut a site's steps into blocks whose values in the files fit in memory."""
     rows = sum(each.longest for each in intervals)
     size = max(1, BLOCK_VALUES // (cells * max(1, rows)))
-    return [slice(start, start + size) for start in range(0, steps, size)]
+    return [slice(start, start + size) for start in range(first, steps, size)]
 
 
 def _read(arrays: list[Any], positions: list[np.ndarray]) -> list[np.ndarray]:

@@ -65,7 +65,7 @@ class DatasetInfo:
             time_axis=index.time_axis,
             window=WindowSpec.of(data, index.domain),
             domain=index.domain,
-            sites=index.sites,
+            sites=index.model_sites,
             synthetic=index.synthetic,
             segments=segments,
             statistics=statistics,

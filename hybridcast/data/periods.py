@@ -10,6 +10,7 @@ from hybridcast.core.data_settings import Coarsening
 from hybridcast.core.periods import RECORDED
 from hybridcast.core.spacing import HOUR, REGULAR_SHARE, commonest, on_the_clock, period_lengths, usual_step
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.core.trajectories import TRAJECTORY
 from hybridcast.data.intervals import Intervals, Lattice, is_enough, least_coverage
 
 # It takes so many values to show that a variable has a coarser step than the files' rows.
@@ -26,7 +27,14 @@ def has_values(tidy: xr.Dataset, name: str, site: int) -> np.ndarray:
     if "site" in variable.dims:
         return ~np.isnan(np.take(variable.data, site, variable.dims.index("site")))
     marks = variable.attrs.get(RECORDED)
+    if TRAJECTORY in tidy.dims:
+        return tidy[marks if marks in tidy.coords else "recorded"].to_numpy()[site]
     return tidy[marks].to_numpy() if marks in tidy.coords else np.ones(tidy.sizes["time"], bool)
+
+
+def count_records(tidy: xr.Dataset) -> int:
+    """Count the sites, or the trajectories of maps."""
+    return tidy.sizes.get("site") or tidy.sizes.get(TRAJECTORY, 1)
 
 
 def count_values(tidy: xr.Dataset, name: str) -> np.ndarray:
@@ -34,7 +42,7 @@ def count_values(tidy: xr.Dataset, name: str) -> np.ndarray:
     variable = tidy.variables[name]
     if "site" in variable.dims:
         return np.count_nonzero(~np.isnan(variable.transpose("site", "time").to_numpy()), axis=1)
-    return np.full(tidy.sizes.get("site", 1), has_values(tidy, name, 0).sum())
+    return np.array([has_values(tidy, name, site).sum() for site in range(count_records(tidy))])
 
 
 def own_step(times: np.ndarray, native: TimeAxis) -> TimeAxis | None:
@@ -52,7 +60,7 @@ def own_step(times: np.ndarray, native: TimeAxis) -> TimeAxis | None:
 def variable_step(tidy: xr.Dataset, name: str, native: TimeAxis) -> TimeAxis:
     """Return a variable's step at the first site that has enough of it to tell."""
     times, _ = to_seconds(tidy["time"].to_numpy())
-    for site in range(tidy.sizes.get("site", 1)):
+    for site in range(count_records(tidy)):
         if (held := has_values(tidy, name, site)).sum() >= MIN_VALUES:
             return own_step(times[held], native) or native
     return native

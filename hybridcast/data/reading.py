@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, total_memory
 from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.core.trajectories import FACETS, TRAJECTORY
 from hybridcast.data.categories import with_categories
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.pairing import SeriesSource, map_settings
@@ -20,6 +22,7 @@ from hybridcast.data.screening import screening_notices
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore
 from hybridcast.io.containers import closing_files
+from hybridcast.io.lazy import lazy_variable
 from hybridcast.io.maps.valid_times import as_coordinate
 
 log = logging.getLogger(__name__)
@@ -30,7 +33,7 @@ LONE_STEP = TimeAxis("standard", DAY)
 
 
 def read_dataset(data: DataSettings) -> xr.Dataset:
-    """Read the variables of the roles, or all if there are none, onto (site, time) or (time, y, x).
+    """Read the variables of the roles, or all if there are none, onto (site, time) or ([trajectory,] time, y, x).
 
     With `data.series` the result holds the series and the maps, on one time axis.
     """
@@ -100,11 +103,40 @@ def _time_coordinate(time_axis: TimeAxis, times: np.ndarray) -> dict[str, np.nda
 
 def _maps(store: ArrayStore) -> xr.Dataset:
     index = store.index
+    if index.has_trajectories:
+        return _trajectories(store)
     variables = {
         name: (("time", *index.domain.dims), store.values[:, channel], index.attributes[name])
         for channel, name in enumerate(index.roles.varying)
     }
     return xr.Dataset(variables, _time_coordinate(index.time_axis, index.times))
+
+
+def _trajectories(store: ArrayStore) -> xr.Dataset:
+    """Spread the rows over (trajectory, time, y, x), lazily. A trajectory is NaN at the times that only others have."""
+    index = store.index
+    times, own = np.unique(index.times), np.flatnonzero(index.is_own)
+    rows = np.full((len(index.sites), len(times)), -1)
+    rows[index.site_of[own], times.searchsorted(index.times[own])] = own
+
+    def maps(channel: int) -> xr.Variable:
+        def read(positions: list[np.ndarray]) -> np.ndarray:
+            chosen = rows[np.ix_(*positions[:2])]
+            values = store.values[chosen, channel][(..., *np.ix_(*positions[2:]))]
+            values[chosen < 0] = np.nan
+            return values
+
+        variable = lazy_variable((TRAJECTORY, "time", *index.domain.dims), (*rows.shape, *index.domain.shape), read)
+        variable.attrs = index.attributes[index.roles.varying[channel]]
+        return variable
+
+    coords: dict[str, Any] = {
+        facet: (TRAJECTORY, [each.facets.get(facet, "") for each in index.trajectories])
+        for facet in FACETS
+        if any(facet in each.facets for each in index.trajectories) and facet not in index.roles.names
+    }
+    variables = {name: maps(channel) for channel, name in enumerate(index.roles.varying)}
+    return xr.Dataset(variables, coords | _time_coordinate(index.time_axis, times))
 
 
 def _series(store: ArrayStore) -> xr.Dataset:

@@ -26,6 +26,7 @@ from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.maps.axes import find_plane
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.tidy import tidy_maps
+from hybridcast.io.maps.trajectories import tidy_trajectories
 from hybridcast.io.missing import ALL, by_variable, plain_key
 from hybridcast.io.paths import Paths, absolute, file_id, file_name, fingerprint, is_url, path_options
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
@@ -111,6 +112,9 @@ def tidy(dataset: xr.Dataset, names: Collection[str] | None, maps: bool, options
     """Bring a user's Dataset into the tidy form, with those of the reading `options` that apply to it."""
     function: Any = tidy_maps if maps else tidy_sites
     given = {key: options[key] for key in keywords(function, 2) if options.get(key) is not None}
+    if maps:
+        select = given.pop("select", None)
+        return tidy_trajectories(partial(function, **given), [dataset], names, select)
     return function([dataset], names, **given)
 
 
@@ -192,6 +196,8 @@ class Source:
         if forecasts := self.data.forecasts:  # Its keys say at what times the observations in an archive are.
             is_shared = [is_among(path, self.paths) for path in forecasts.path]
             files += f" {is_shared} {forecasts.model_dump_json(include=forecasts.READING)}"
+        if (trajectories := self.data.reading_rules.trajectories) is not None:
+            files += f" {trajectories}"
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:

@@ -17,6 +17,7 @@ from hybridcast.data.forecasts.splits import ArchivePeriod
 from hybridcast.data.site_groups import site_groups
 from hybridcast.data.sources import Source
 from hybridcast.data.store import Index
+from hybridcast.data.trajectory_splits import trajectory_groups, with_labels
 from hybridcast.data.windows import Windows, WindowSpec
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def assign_splits(index: Index, data: DataSettings, archive: ArchivePeriod | Non
     settings = Source(data).located_split()
     dated = _dated_rows(index, settings)
     labels = _by_site(index, dated, data) if settings.by_site else _by_time(index, dated, settings, archive)
+    labels[~index.is_own] = UNUSED
     for position, split in enumerate(SPLITS):
         if not (labels == position).any():
             raise UserError(_why_empty(index, split, settings))
@@ -58,19 +60,18 @@ def refit_segments(
         rows = np.logical_or.reduce([rows_of(index, segments, split) for split in SPLITS])
     if keeps_validation:
         rows = rows & ~rows_of(index, segments, "val")
-    return *_segments(index, np.where(rows, TRAIN, UNUSED)), *(each for each in segments if each.split != "train")
+    held_out = [each for each in segments if each.split != "train"]
+    return *_segments(index, np.where(rows & index.is_own, TRAIN, UNUSED)), *held_out
 
 
 def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarray:
     """Return whether each row belongs to the split."""
     chosen = np.zeros(len(index.times), bool)
-    by_site = dict(zip(index.sites, index.site_rows(), strict=True))
     for segment in segments:
-        if segment.split == split and segment.site in by_site:
-            rows = by_site[segment.site]
+        for rows in index.rows_of_site(segment.site) if segment.split == split else ():
             first, stop = np.searchsorted(index.times[rows], [segment.first, segment.last + 1])
             chosen[rows][first:stop] = True
-    return chosen & index.present
+    return chosen & index.present & index.is_own
 
 
 def periods_of(index: Index, rows: np.ndarray) -> list[tuple[int, int]]:
@@ -99,7 +100,7 @@ def describe_division(settings: SplitSettings) -> str:
     if settings.block and (settings.folds or not settings.table):
         sentences.append(f"Time is dealt in blocks of {settings.block}.")
     if settings.folds:
-        what = "sites" if settings.by_site else "time"
+        what = f"{(settings.by or 'site').replace('ory', 'orie')}s" if settings.by_site else "time"
         sentences.insert(0, f"There are {settings.folds} folds of {what}.")
     return " ".join(sentences)
 
@@ -124,7 +125,7 @@ def windows_by_split(
 def training_windows(index: Index, segments: tuple[Segment, ...], window: WindowSpec) -> Windows:
     """Return the windows that are scored on the training split, and see no validation or test step."""
     rows = {split: rows_of(index, segments, split) for split in SPLITS}
-    return window.sliding_windows(index, rows["train"], index.present & ~rows["val"] & ~rows["test"])
+    return window.sliding_windows(index, rows["train"], index.present & ~index.with_copies(rows["val"] | rows["test"]))
 
 
 def held_out_windows(
@@ -132,7 +133,7 @@ def held_out_windows(
 ) -> Windows:
     """Return the windows that `val` or `test` is scored on. Validation chooses weights, so it sees no test value."""
     scored = rows_of(index, segments, split)
-    seen = index.present if split == "test" else index.present & ~rows_of(index, segments, "test")
+    seen = index.present if split == "test" else index.present & ~index.with_copies(rows_of(index, segments, "test"))
     windows = window.scoring_windows(index, scored, seen, start_hours)
     if not len(windows):
         if len(window.scoring_windows(index, scored, seen)):
@@ -170,7 +171,7 @@ def _dated_rows(index: Index, settings: SplitSettings) -> dict[str, np.ndarray]:
                     f"{index.period()}. Leave that period out."
                 )
             dated[split] = rows | dated.get(split, False)
-    return dated
+    return with_labels(index, dated, settings)
 
 
 def _segments(index: Index, labels: np.ndarray) -> tuple[Segment, ...]:
@@ -205,6 +206,9 @@ def _by_time(
         labels[left] = folds.deal_in_rounds(blocks.max(initial=-1) + 1, undated)[blocks]
     elif undated and archive and (dealt := archive.deal(index.times, left, undated, UNUSED)) is not None:
         labels[left] = dealt
+    elif undated and index.has_trajectories:  # Members may share their weather, so all get the same dates.
+        times, steps = np.unique(index.times[left & index.is_own], return_inverse=True)
+        labels[left & index.is_own] = folds.deal_in_order(len(times), undated)[steps]
     elif undated:
         for site in index.site_rows():
             labels[site][left[site]] = folds.deal_in_order(left[site].sum(), undated)
@@ -246,16 +250,28 @@ def _blocks(index: Index, rows: np.ndarray, settings: SplitSettings) -> np.ndarr
 
 def _by_site(index: Index, dated: dict[str, np.ndarray], data: DataSettings) -> np.ndarray:
     """Label each row with the position of its site's split, unless it lies outside that split's dates."""
-    if index.domain.dims:
+    settings = data.split
+    if index.has_trajectories:
+        groups = trajectory_groups(index, settings)
+    elif settings.names_trajectories:
+        raise UserError(f"data.split.by={settings.by} needs several trajectories of maps. Give data.split.by=time.")
+    elif index.domain.dims:
         raise UserError(
             f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates or, for folds, "
             "with data.split.by=time."
         )
-    settings, groups = data.split, site_groups(index.sites, index.roles.targets[0], data)
+    else:
+        groups = site_groups(index.sites, index.roles.targets[0], data)
     sizes = np.bincount(groups)
     count = settings.folds or min(len(sizes), folds.ROUND)
     group_labels = folds.deal_groups(sizes, count, settings.tested_fold)
     if TRAIN not in group_labels or count > len(sizes):
+        if index.has_trajectories:
+            raise UserError(
+                f"By {settings.by or 'trajectory'} the maps form {counted(len(sizes), 'group')}, and it takes "
+                f"{max(count, 3)} to train, validate and test each fold. Use fewer data.split.folds or "
+                f"data.split.by=time, or name trajectories, as in data.split.test={index.sites[-1]}."
+            )
         if settings.groups_sites:
             raise UserError(
                 f"The sites form {counted(len(sizes), 'group')}, which is too few for {counted(count, 'fold')}: each "
@@ -283,6 +299,8 @@ def _as_override(split: str, settings: SplitSettings) -> str:
 
 def _why_empty(index: Index, split: str, settings: SplitSettings) -> str:
     extent = f"The data has {len(index.times):,} steps, from {index.period()}."
+    if settings.labels(split):
+        return f"{_as_override(split, settings)} holds no steps that the other splits leave. {extent} Give it others."
     if getattr(settings, split):
         return f"{_as_override(split, settings)} holds no steps. {extent} Choose dates that it covers."
     if settings.table:

@@ -148,7 +148,7 @@ def _scaled(values: np.ndarray, statistics: Statistics) -> np.ndarray:
 def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, Statistics]) -> np.ndarray:
     """Return the (site, target) standard deviations of the scaled targets, or 1 where there is no training value."""
     index = store.index
-    spreads = np.ones((len(index.sites), len(index.roles.targets)), np.float32)
+    spreads = np.ones((len(index.model_sites), len(index.roles.targets)), np.float32)
     if not index.domain.dims:
         for site, rows in enumerate(index.site_rows()):
             for channel, name in enumerate(index.roles.targets):
@@ -178,7 +178,7 @@ class Climatology:
     @classmethod
     def fit(cls, store: ArrayStore, training: np.ndarray) -> "Climatology":
         index, targets = store.index, len(store.index.roles.targets)
-        time_axis, sites, field = index.time_axis, len(index.sites), (targets, *index.domain.shape)
+        time_axis, sites, field = index.time_axis, len(index.model_sites), (targets, *index.domain.shape)
         seasons = max(1, 12 // time_axis.months) if time_axis.months else SEASONS
         hours = min(max(1, DAY // time_axis.duration), MAX_HOURS)
         finest = seasons, hours
@@ -196,7 +196,7 @@ class Climatology:
             seen, values = (~values.isnan()).double(), values.nan_to_num(0.0)
             day, year = time_axis.phases(index.times[rows]).T
             for season, weight in _seasons(year, seasons):
-                bins = torch.from_numpy((index.site_of[rows] * seasons + season) * hours + _hours(day, hours))
+                bins = torch.from_numpy((index.model_site_of[rows] * seasons + season) * hours + _hours(day, hours))
                 sums.index_add_(0, bins, values * torch.from_numpy(weight)[:, None])
                 weights.index_add_(0, bins, seen * torch.from_numpy(weight)[:, None])
         site_sums, site_weights = (each.reshape(sites, -1, *field).sum(1) for each in (sums, weights))

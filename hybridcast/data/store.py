@@ -1,7 +1,8 @@
 """A selection of the data, decoded once into one memory-mapped array.
 
-A row is one time step of one site; maps count as a single site. Rows are in order of site and then time, and a step
-that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5 object.
+A row is one time step of one site, and each trajectory of maps counts as a site. Rows are in order of site and then
+time, and a step that the files lack has no row. Training reads nothing else, so it touches no xarray, dask or HDF5
+object.
 """
 
 import hashlib
@@ -16,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridcast.core.domain import Domain, Grid, Site
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, listing
 from hybridcast.core.time_axis import TimeAxis
+from hybridcast.core.trajectories import Trajectory
 from hybridcast.data.roles import Roles
 
 if TYPE_CHECKING:
@@ -49,6 +51,9 @@ class Index:
     checksum: str = ""  # A hash of all the values.
     aliases: tuple[str, ...] = ()  # The ids that the sites had in a model's training, if they differ.
     site_names: tuple[str, ...] = ()  # The sites' names in words, where the files have them.
+    trajectories: tuple[Trajectory, ...] = ()  # Of maps, one for each of the `sites`, which are their labels.
+    # (row,): a scenario's rows start with copies of the last ones of its parent. These are those rows, and else −1.
+    originals: np.ndarray | None = None
 
     def site_name(self, site: str) -> str:
         """Return a site's name in words, which is empty if it has none."""
@@ -65,7 +70,39 @@ class Index:
     @property
     def known_as(self) -> tuple[str, ...]:
         """Return the ids under which a model looks the sites up."""
-        return self.aliases or self.sites
+        return self.aliases or (("",) * len(self.sites) if self.has_trajectories else self.sites)
+
+    @property
+    def has_trajectories(self) -> bool:
+        return len(self.trajectories) > 1
+
+    @property
+    def model_sites(self) -> tuple[str, ...]:
+        """Return the sites for which a model keeps statistics. All trajectories share one set."""
+        return ("",) if self.has_trajectories else self.sites
+
+    @cached_property
+    def model_site_of(self) -> np.ndarray:
+        return np.zeros_like(self.site_of) if self.has_trajectories else self.site_of
+
+    def rows_of_site(self, site: str) -> list[slice]:
+        """Return the rows of a site, or of the trajectories that have all of a label from other files."""
+        if site in self._rows_by_site:
+            return [self._rows_by_site[site]]
+        return [self._rows_by_site[each.label] for each in self.trajectories if each.matches(site)]
+
+    @cached_property
+    def _rows_by_site(self) -> dict[str, slice]:
+        return dict(zip(self.sites, self.site_rows(), strict=True))
+
+    @cached_property
+    def is_own(self) -> np.ndarray:
+        """Mark the rows that are no copies. A window may look back into copies, but they are never predicted."""
+        return np.ones(len(self.times), bool) if self.originals is None else self.originals < 0
+
+    def with_copies(self, rows: np.ndarray) -> np.ndarray:
+        """Mark the copies of some marked rows too."""
+        return rows if self.originals is None else np.where(self.is_own, rows, rows[self.originals])
 
     @cached_property
     def continues(self) -> np.ndarray:
@@ -86,6 +123,15 @@ class Index:
     def period(self, rows: np.ndarray | slice = slice(None)) -> str:
         """Name the first and the last time of some rows."""
         return f"{self.time_axis.format(self.times[rows].min())} to {self.time_axis.format(self.times[rows].max())}"
+
+    def which(self, rows: np.ndarray) -> str:
+        """Say which sites or trajectories some rows are of, or nothing if they are of all."""
+        held = np.unique(self.site_of[rows])
+        if len(held) == len(self.sites):
+            return ""
+        if self.has_trajectories:
+            return f"of {listing(self.sites[each] for each in held)}"
+        return f"at {len(held):,} of the sites"
 
     def site_rows(self) -> list[slice]:
         edges = np.searchsorted(self.site_of, np.arange(len(self.sites) + 1))

@@ -287,6 +287,7 @@ def open_windows(index: Index, window: WindowSpec) -> Windows:
     stretches = zip(*index.stretches(index.present), strict=True)
     pieces = [np.arange(start + window.past, stop + 1) for start, stop in stretches]
     begins = np.concatenate([np.zeros(0, int), *pieces])
+    begins = begins[np.append(index.is_own, True)[begins] | index.is_own[begins - 1]]
     _, stops = index.stretches(np.ones_like(index.present))
     limits = stops[np.searchsorted(stops, begins)]
     return Windows(window, begins - window.past, begins, np.minimum(begins + window.future, limits))
@@ -298,7 +299,7 @@ def _stretch_start(starts: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
 
 def _scorable_stretches(index: Index, scored: np.ndarray, seen: np.ndarray, past: int) -> list[tuple[int, int]]:
     """Return the stretches of scored rows, less the first ones that lack `past` rows before them which may be seen."""
-    begins, ends = index.stretches(scored)
+    begins, ends = index.stretches(scored & index.is_own)
     starts, _ = index.stretches(seen | scored)
     earliest = _stretch_start(starts, begins) + past
     return [(begin, end) for begin, end in zip(np.maximum(begins, earliest), ends, strict=True) if begin < end]

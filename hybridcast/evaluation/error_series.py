@@ -38,7 +38,7 @@ class ErrorSeries:
     def __init__(self, index: Index, windows: Windows) -> None:
         self.targets, self.leads = index.roles.targets, windows.spec.lead_count
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
-        self.sites = np.unique(index.site_of[windows.first])
+        self.sites = np.unique(index.model_site_of[windows.first])
         bins = min(MAX_BINS, max(MIN_BINS, MAX_VALUES // (len(self.sites) * len(self.targets) or 1)))
         self.per_bin = math.ceil(len(self.times) / bins) or 1
         shape = math.ceil(len(self.times) / self.per_bin), len(self.sites), len(self.targets)
@@ -131,5 +131,5 @@ class PairedErrorSeries(ErrorSeries):
 
 
 def error_series(index: Index, windows: Windows) -> ErrorSeries:
-    many = len(np.unique(index.site_of[windows.first])) >= MANY_SITES
+    many = len(np.unique(index.model_site_of[windows.first])) >= MANY_SITES
     return (PairedErrorSeries if many else ErrorSeries)(index, windows)

@@ -86,9 +86,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
         """Say which sites and dates one of a fold's splits has."""
         index = self.store.index
         rows = rows_of(index, fold.task.info.segments, split)
-        sites = len(np.unique(index.site_of[rows]))
-        where = f" at {sites:,} of the sites" if sites < len(index.sites) else ""
-        return describe_periods(index, rows) + where
+        return f"{describe_periods(index, rows)} {index.which(rows)}".rstrip()
 
     def fold_table(self, *splits: str) -> tuple[list[str], list[list[str]]]:
         """Return the headings and the rows of a table of the folds, with these splits and their own test scores."""

@@ -58,6 +58,7 @@ class ScoreTable:
         self.info, self.index, self.windows, self.split, self.data = info, index, windows, split, data
         self.by_lead = "lead_time" in info.window.output_dims
         self.at_sites = not index.domain.dims
+        self.by_trajectory = index.has_trajectories and len(np.unique(index.site_of[windows.first])) > 1
         self.targets = info.roles.targets
         self.area = torch.tensor(index.domain.weights.ravel(), dtype=torch.float64)
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
@@ -72,6 +73,7 @@ class ScoreTable:
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         sites = torch.from_numpy(self.index.site_of[batch.windows.first])
         times = self.index.times.take(batch.windows.future_rows, mode="clip")
+        compared = self.index.model_site_of[batch.windows.first]  # The verdict takes all trajectories together.
         any_distribution = any(each.distribution for each in predictions.values())
         networks = {name: each for name, each in predictions["model"].parts.items() if name not in predictions}
         self.networks = list(networks)
@@ -96,8 +98,8 @@ class ScoreTable:
             if name in networks:
                 continue
             for metric in POWERS.keys() & metrics:
-                self.series.add(metric, name, times, sites.numpy(), sums[metrics[metric].sums[0]].numpy())
-        self.series.add("weight", "model", times, sites.numpy(), sums[weight].numpy())
+                self.series.add(metric, name, times, compared, sums[metrics[metric].sums[0]].numpy())
+        self.series.add("weight", "model", times, compared, sums[weight].numpy())
 
     def _add_moments(self, by_site: Tensor, new: Tensor, sites: Tensor) -> None:
         present, groups = sites.unique(return_inverse=True)
@@ -124,8 +126,10 @@ class ScoreTable:
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
         """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
         sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
-        if self.at_sites:
+        if self.at_sites or self.by_trajectory:
             sums = torch.cat([pool(sums, 0), sums])
+        elif len(sums) > 1:
+            sums = pool(sums, 0)
         return sums.numpy()
 
     def _scores(self, forecast: str) -> dict[str, np.ndarray]:
@@ -138,7 +142,7 @@ class ScoreTable:
         with np.errstate(all="ignore"):
             scores = {name: metric.formula(totals) for name, metric in self.metrics[forecast].items()}
         if forecast == "model" and self.info.window.boundary:
-            scores["prescribed_rim"] = np.full_like(scores["rmse"][:, :1], self.info.window.boundary)
+            scores["prescribed_rim"] = np.full_like(scores["rmse"][:1, :1], self.info.window.boundary)
         return scores
 
     def _flow_scores(self) -> dict[str, dict[str, np.ndarray]]:
@@ -167,7 +171,9 @@ class ScoreTable:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 values = np.insert(values, 1, np.nanmedian(values[1:], axis=0), axis=0)
             sites += [MEDIAN, *self.index.sites]
-        labels = [sites, range(values.shape[1]), self.targets]
+        elif self.by_trajectory:
+            sites += self.index.sites
+        labels = [sites[: len(values)], range(values.shape[1]), self.targets]
         rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
         return rows.assign(value=values.ravel())
 
@@ -185,7 +191,10 @@ def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: st
 
 
 def as_dataset(scores: pd.DataFrame) -> xr.Dataset:
-    """Return one split's rows with a variable for each metric. Lead 0 stands for all leads. Maps have no `site`."""
+    """Return one split's rows with a variable for each metric. Lead 0 stands for all leads.
+
+    Maps have no `site`, unless it labels several trajectories.
+    """
     keys = ["forecast", "variable", "site", "lead"]
     if (scores["site"] == "").all():
         keys.remove("site")

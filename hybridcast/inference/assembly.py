@@ -17,6 +17,7 @@ from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
+from hybridcast.core.trajectories import TRAJECTORY
 from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.records import Records, SavedStores
@@ -154,7 +155,8 @@ class Assembly:
     ) -> xr.Dataset:
         """Return the CF Dataset, whose values stay in the file."""
         task, index, attributes = self.task, self.index, self.attributes
-        records = index.domain.record_sizes(len(index.sites))
+        count = len(index.sites)
+        records = {TRAJECTORY: count} if index.has_trajectories else index.domain.record_sizes(count)
         unread = lazy(self.values.reshape(*self.sizes, *records.values(), *index.domain.shape), 1, "auto")
         dims = [*self.dims, *records, *index.domain.dims]
         reserved = {*dims, *self.coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())}
@@ -175,6 +177,8 @@ class Assembly:
             dataset = restore_layout(dataset, tidy)
         else:
             dataset["site"] = site_coordinate(index.sites)
+        if index.has_trajectories:
+            dataset[TRAJECTORY] = site_coordinate(index.sites, TRAJECTORY, "label of the trajectory")
         if features:
             shape = len(self.times), *records.values(), *features.values.shape[2:]
             described = {"long_name": "outputs of the encoder's blocks", "units": "1"}
@@ -213,9 +217,9 @@ def _time_coordinates(
     }
 
 
-def site_coordinate(sites: Any) -> xr.Variable:
+def site_coordinate(sites: Any, dim: str = "site", long_name: str = "site id") -> xr.Variable:
     """Return the sites' ids, to be stored as characters: CF allows only numbers in a true coordinate variable."""
-    return xr.Variable("site", np.array(sites, object), {"long_name": "site id"}, {"dtype": "S1"})
+    return xr.Variable(dim, np.array(sites, object), {"long_name": long_name}, {"dtype": "S1"})
 
 
 def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_name: str) -> xr.Variable:

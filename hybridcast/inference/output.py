@@ -17,6 +17,7 @@ from hybridcast.io.paths import is_zarr
 
 CSV_ROWS = 500_000
 LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
+PLURALS = {"lead_time": "leads", "member": "members", "quantile": "quantiles", "trajectory": "trajectories"}
 CHUNK_VALUES = 2**16
 # NetCDF and zarr limit the length of a name. A longer one is cut shorter still, to leave room for underscores.
 MAX_BYTES, CUT_BYTES = 255, 240
@@ -100,7 +101,7 @@ def contents(forecast: xr.Dataset) -> str:
     count = forecast.sizes[name]
     line = f"{listing(forecast.data_vars)}; "
     line += f"{count:,} {counted}, {times[0]} to {times[1]}" if count > 1 else f"from {times[0]}"
-    for dim, plural in {"lead_time": "leads", "member": "members", "quantile": "quantiles"}.items():
+    for dim, plural in PLURALS.items():
         if dim in forecast.dims:
             line += f", {forecast.sizes[dim]} {plural}"
     if "simulated" in forecast.attrs:

@@ -12,6 +12,7 @@ import xarray as xr
 from hybridcast.core.errors import UserError, at_named_sites, listing
 from hybridcast.core.periods import EXCERPT
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.trajectories import TRAJECTORY
 from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import MAPS, ArrayStore, Index
@@ -41,6 +42,8 @@ def needed_maps(
     times, _ = to_seconds(tidy["time"].to_numpy())
     if starts == "all" or (starts == "last" and "init_time" not in window.output_dims):
         return tidy
+    if TRAJECTORY in tidy.dims:
+        return _needed_of_each(tidy, info, native, window, starts)
     if starts == "last":
         state = tidy[list(info.roles.state)]
         if window.boundary:  # Later maps may hold the boundary alone.
@@ -54,6 +57,17 @@ def needed_maps(
     kept = np.flatnonzero((times >= first - (window.past + 2) * step) & (times <= last + (window.future + 1) * step))
     tidy = tidy.assign_attrs({EXCERPT: "true"})
     return tidy.isel(time=slice(kept[0], kept[-1] + 1)) if len(kept) else tidy.isel(time=[0, -1][: len(times)])
+
+
+def _needed_of_each(
+    tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window: WindowSpec, starts: Starts
+) -> xr.Dataset:
+    """Mark as recorded only the times that each trajectory's forecasts use. A parent's last ones are among its own."""
+    recorded = tidy["recorded"].to_numpy().copy()
+    for position, row in enumerate(recorded):
+        own = needed_maps(tidy.isel({TRAJECTORY: position, "time": row}), info, native, window, starts)
+        row &= np.isin(tidy["time"], own["time"])
+    return tidy.assign_coords(recorded=(tidy["recorded"].dims, recorded)).assign_attrs({EXCERPT: "true"})
 
 
 def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizon: int) -> Windows:
@@ -72,7 +86,9 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
     if not len(windows):
         raise window.too_few_steps(index, index.present, "data.path")
     note_stale_inputs(store, windows, horizon)
-    if left_out := np.delete(np.array(index.sites), index.site_of[windows.first]).tolist():
+    # Trajectories often differ in their periods, so one that the starts lie outside of needs no notice.
+    asked = np.unique(index.site_of[within & index.is_own]) if index.has_trajectories else range(len(index.sites))
+    if left_out := [index.sites[site] for site in np.setdiff1d(asked, index.site_of[windows.first])]:
         cause = "No run of data.forecasts, or too" if store.forecasts else "Too"
         log.warning(f"{cause} few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows
@@ -104,7 +120,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
         windows = replace(reached_windows(store, wanted, "the data" if latest else "that period"), spec=window)
     # If all sites go back to the same late run, their observations are not to blame.
     follows_run = store.forecasts and store.forecasts.targets and not np.ptp(index.times[windows.last_seen])
-    if latest and not window.boundary and not follows_run:
+    if latest and not (window.boundary or follows_run or index.has_trajectories):
         note_early_starts(store, windows, horizon)
     return windows
 

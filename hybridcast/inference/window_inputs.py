@@ -32,7 +32,7 @@ from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import held_out_windows, rows_of
-from hybridcast.data.store import MAPS, ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.ages import note_ages
@@ -205,10 +205,7 @@ class WindowInputs(Inputs):
             if not len(windows):
                 raise info.window.too_few_steps(index, index.present, "data.path")
             windows = reached_windows(store, observed_windows(store, windows, "data.path"), "data.path")
-            scored = windows.scored_rows(len(index.times)) if store.forecasts else np.ones_like(index.present)
-            by_site = zip(index.known_as, index.site_rows(), strict=True)
-            spans = [(site, index.times[rows][scored[rows]]) for site, rows in by_site]
-            if any(len(times) and info.trained_on(site, times[0], times[-1]) for site, times in spans):
+            if _was_trained_on(info, index, windows.scored_rows(len(index.times)) if store.forecasts else index.is_own):
                 log.warning("This data overlaps the model's training period, so these scores will flatter it.")
             yield store, windows, "all"
 
@@ -293,6 +290,19 @@ class WindowInputs(Inputs):
             note_other_members(store, info.forecasts)
             self.task.prepare(store, training=False)
             yield store
+
+
+def _was_trained_on(info: DatasetInfo, index: Index, scored: np.ndarray) -> bool:
+    """Tell whether the marked rows overlap the training split. Maps that don't say what they are of may be any run."""
+    labels = {segment.site for segment in info.segments} if index.trajectories else set()
+    for position, rows in enumerate(index.site_rows()):
+        sites = [index.known_as[position]]
+        if index.trajectories:
+            sites = list(filter(index.trajectories[position].may_be, labels))
+        times = index.times[rows][scored[rows]]
+        if len(times) and any(info.trained_on(site, times[0], times[-1]) for site in sites):
+            return True
+    return False
 
 
 def _needed_targets(info: DatasetInfo) -> tuple[str, ...]:

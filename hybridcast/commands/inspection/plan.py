@@ -89,6 +89,11 @@ class Plan:
         if holds_maps(survey.tidy):
             self._choose_horizon()
         self._choose_window(rows)
+        if self.index.has_trajectories and not self.data.split.names_trajectories:
+            self.notes.append(
+                "All trajectories are split by the same dates. To hold whole ones out, name them, as in "
+                f"data.split.test={self.index.sites[-1]}, or add data.split.by=member or scenario."
+            )
 
     @property
     def data(self) -> DataSettings:
@@ -138,7 +143,7 @@ class Plan:
             variable = self.survey.variables.get(str(name))
             values = np.zeros(array.shape, np.float32)
             if variable and variable.valid is not None and "time" in array.dims:
-                values[~variable.valid[0, steps]] = np.nan
+                values[~variable.valid[:, steps].reshape(values.shape[:-2])] = np.nan
             cell[name] = array.variable.copy(data=values)
         return cell
 

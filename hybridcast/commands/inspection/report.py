@@ -17,8 +17,9 @@ from hybridcast.core.categories import CLASSES, classes_of
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import counted, listing
+from hybridcast.core.trajectories import FACETS
 from hybridcast.data.coverage import describe_gaps
-from hybridcast.data.decoding import holds_maps
+from hybridcast.data.decoding import holds_maps, recorded_steps
 from hybridcast.data.roles import available
 from hybridcast.data.sample_sources import sample_source
 from hybridcast.data.screening import Range
@@ -34,6 +35,8 @@ def describe_files(survey: Survey, plan_notes: list[str]) -> Iterator[str]:
     resampled = Resampled.of(survey)
     yield from _place(survey)
     yield from _period(survey, resampled.index)
+    if resampled.index and resampled.index.has_trajectories:
+        yield from _trajectories(resampled.index)
     yield ""
     yield from aligned(_table(survey, resampled.ranges), numbers=range(2, 6))
     if survey.steps_read < (steps := survey.tidy.sizes.get("time", 0)):
@@ -72,13 +75,27 @@ def _period(survey: Survey, index: Index | None) -> Iterator[str]:
     if not len(index.times):
         yield f"Period: none; the files hold no whole step of {index.time_axis.span()}"
         return
-    lengths = np.bincount(index.site_of, minlength=len(index.sites))
+    lengths = np.bincount(index.site_of[index.is_own], minlength=len(index.sites))
     steps = " to ".join(dict.fromkeys(f"{length:,}" for length in (lengths.min(), lengths.max())))
-    each_site = " a site" if len(index.sites) > 1 else ""
+    each_site = " a trajectory" if index.has_trajectories else " a site" if len(index.sites) > 1 else ""
     origin = "" if index.time_axis == native else f", from the files' steps of {native.span()}"
     yield f"Period: {index.period()}{calendar}"
     yield f"Step:   {index.time_axis.span()}; {steps} steps{each_site}{origin}"
     yield f"Gaps:   {describe_gaps(index) or 'none'}"
+
+
+def _trajectories(index: Index) -> Iterator[str]:
+    """List the trajectories, with their periods and the runs that they go on from."""
+    facets = [name for name in FACETS if len({each.facets.get(name) for each in index.trajectories}) > 1]
+    yield f"Runs:   {len(index.sites):,} trajectories, labelled by {' and '.join(facets)}"
+    rows = []
+    for trajectory, span in list(zip(index.trajectories, index.site_rows(), strict=True))[:MAX_ROWS]:
+        own = span.start + np.flatnonzero(index.is_own[span])
+        parent = f"goes on from {trajectory.parent}" if len(own) < span.stop - span.start else ""
+        rows.append([f"        {trajectory.label}", index.period(own) if len(own) else "no whole step", parent])
+    yield from aligned(rows, numbers=range(0))
+    if len(index.sites) > MAX_ROWS:
+        yield f"        and {len(index.sites) - MAX_ROWS:,} more"
 
 
 def _table(survey: Survey, by_name: dict[str, Range]) -> list[list[str]]:
@@ -110,6 +127,7 @@ def _table(survey: Survey, by_name: dict[str, Range]) -> list[list[str]]:
 def _faults(survey: Survey) -> Iterator[str]:
     tidy, variables = survey.tidy, survey.variables
     maps = holds_maps(tidy)
+    steps = sum(map(len, recorded_steps(tidy))) if "time" in tidy.dims else 0
     maskable = "missing_values" in survey.data.options
     kinds: dict[str, list[str]] = defaultdict(list)
     for name, variable in variables.items():
@@ -123,8 +141,8 @@ def _faults(survey: Survey) -> Iterator[str]:
             kinds[f"Constant at {number(values.low)}"].append(name)
         elif timed and not variable.changes:
             kinds["Constant in time, so fit for data.statics"].append(name)
-        elif variable.valid is not None and maps and not variable.valid.all():
-            kinds["Whole maps are missing"].append(f"{name} (at {counted((~variable.valid).sum(), 'time')})")
+        elif variable.valid is not None and maps and (absent := steps - variable.valid.sum()):
+            kinds["Whole maps are missing"].append(f"{name} (at {counted(absent, 'time')})")
         elif variable.valid is not None and not maps and (lacking := ~variable.valid.any(axis=1)).any():
             sites = tidy["site"].to_numpy()[lacking]
             kinds["Absent at some sites"].append(f"{name} ({sites[0] if len(sites) == 1 else f'{len(sites)} sites'})")
@@ -147,9 +165,7 @@ def describe_plan(plan: Plan | ArchivePlan) -> Iterator[str]:
     index = plan.index
     rows = []
     for split, (chosen, windows) in plan.splits.items():
-        sites = len(np.unique(index.site_of[chosen]))
-        where = f"at {sites} of the sites" if sites < len(index.sites) else ""
-        rows.append([f"  {split}", describe_periods(index, chosen), counted(windows, "window"), where])
+        rows.append([f"  {split}", describe_periods(index, chosen), counted(windows, "window"), index.which(chosen)])
     yield f"Windows of {plan.window}, at steps of {index.time_axis.span()}:"
     yield from aligned(rows, numbers=range(2, 3))
     if division := describe_fold(plan.data.split):

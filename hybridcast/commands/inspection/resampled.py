@@ -54,7 +54,7 @@ def _keeps_the_maps(decoder: Decoder, survey: Survey) -> bool:
     """Tell whether the steps' maps are the files' own, which then need not be read a second time."""
     names = decoder.index.roles.varying
     untouched = all(decoder.tidy[name].data.name == survey.tidy[name].data.name for name in names)
-    return untouched and not decoder.notices and np.array_equal(decoder.index.times, decoder.fine_times)
+    return untouched and not decoder.notices and np.array_equal(np.unique(decoder.index.times), decoder.fine_times)
 
 
 def _sampled_blocks(decoder: Decoder, data: DataSettings) -> Iterator[np.ndarray]:

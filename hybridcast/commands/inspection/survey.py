@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from hybridcast.core.errors import Undecided, listing
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.trajectories import TRAJECTORY, trajectories_of
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.outliers import Locator, locator
+from hybridcast.data.periods import count_records
 from hybridcast.data.reading import LONE_STEP
 from hybridcast.data.roles import assign_roles, names_to_read
 from hybridcast.data.screening import Screen
@@ -163,9 +166,10 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     """Return the variables and the number of times that were read. The other times are taken to have values."""
     steps = tidy.sizes.get("time", 0)
     timed = [str(name) for name in tidy if "time" in tidy[name].dims]
-    grid = Grid.of(tidy)
+    grid, labels = Grid.of(tidy), [each.label for each in trajectories_of(tidy)]
+    recorded = tidy["recorded"].to_numpy() if "recorded" in tidy.coords else np.ones((1, steps), bool)
     variables = {
-        str(name): Variable(Screen(str(name), array.attrs), np.ones((1, steps), bool))
+        str(name): Variable(Screen(str(name), array.attrs), recorded.copy())
         if name in timed
         else _scan_static(str(name), array.to_numpy(), locator("", grid))
         for name, array in tidy.items()
@@ -176,12 +180,15 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     time_axis, times = native_times(tidy)
     first: dict[str, np.ndarray] = {}
     with progress_bar() as bar:
-        for block, name in bar.track([(block, name) for block in blocks for name in timed], description="Reading"):
-            variable = variables[name]
-            maps = tidy[name].variable[block].compute(scheduler="synchronous").to_numpy()
+        for record, block, name in bar.track(list(product(range(len(labels)), blocks, timed)), description="Reading"):
+            variable, held = variables[name], block.start + np.flatnonzero(recorded[record, block])
+            if not len(held):
+                continue
+            unread = tidy[name].variable.isel({TRAJECTORY: record, "time": held}, missing_dims="ignore")
+            maps = unread.compute(scheduler="synchronous").to_numpy()
             assert variable.valid is not None
-            variable.screen.add(maps, locator("", grid, time_axis, times[block]))
-            variable.valid[0, block] = valid = ~np.isnan(maps).all(axis=(1, 2))
+            variable.screen.add(maps, locator(labels[record], grid, time_axis, times[held]))
+            variable.valid[record, held] = valid = ~np.isnan(maps).all(axis=(1, 2))
             if valid.any() and not variable.changes:
                 reference = first.setdefault(name, maps[valid.argmax()].copy())
                 variable.changes = bool((np.abs(maps - reference) > 0).any())
@@ -191,7 +198,7 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
 
 
 def _step_size(tidy: xr.Dataset) -> int:
-    return tidy["area"].size * sum("time" in variable.dims for variable in tidy.values())
+    return tidy["area"].size * count_records(tidy) * sum("time" in variable.dims for variable in tidy.values())
 
 
 def stretches_to_read(tidy: xr.Dataset) -> list[slice]:

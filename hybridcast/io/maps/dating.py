@@ -32,7 +32,7 @@ BEGINNINGS = {
 FOLDERS = 3
 
 
-def with_dates(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
+def with_dates(datasets: Sequence[xr.Dataset], quietly: bool = False) -> list[xr.Dataset]:
     """Give a time to the datasets that have none, where the files of the same variables state different dates.
 
     A date that stands alone is often that of a static map's making, so it counts only if nothing else has a time.
@@ -49,7 +49,7 @@ def with_dates(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
         (dated if _count(dates) > 1 else lone).update(found)
     if not dated and sum(map(len, series.values())) == len(datasets):
         dated = {position: date for position, date in lone.items() if date.precision != "year"}
-    if dated:
+    if dated and not quietly:
         first = min(dated, key=lambda position: dated[position].start)
         name, start = file_name(str(datasets[first].encoding["source"])), dated[first].start
         log.info(f"Maps without a time axis take their files' dates, as {name} takes {start:%Y-%m-%d %H:%M}.")

@@ -173,7 +173,10 @@ class JoinedMaps:
                 "2021-01-31, or leave one out."
             )
         if first.field.source != second.field.source:
-            return UserError(f"{fault} Leave one of the files out of data.path.")
+            return UserError(
+                f"{fault} Leave one of the files out of data.path. If they are different runs, add "
+                "data.trajectories=names."
+            )
         return UserError(f"{fault} Remove one of them from the file.")
 
 

@@ -119,6 +119,7 @@ def split_field(field: Field, select: Mapping[str, Any], grid_of: Callable[[Fiel
         if len(positions) > 1 and not merged:
             values = [format_label(value) for value in labels(dataset, dim)[positions]]
             join_hint = f", or join them by valid time with data.select.{dim}=all" if dim == lead_dim else ""
+            join_hint = join_hint or f", or take each as a run of its own with data.trajectories={dim}"
             as_archive = f" {AS_ARCHIVE}" if lead_dim and len(others.get(lead_dim, ())) > 1 else ""
             raise Undecided(
                 f"{field.name} in {field.source} has the extra dimension {dim} ({listing(values)}). "

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from hybridcast.io.maps.periods import align_stamps, of_own_periods, valid_times
 from hybridcast.io.maps.pieces import Field, Piece, split_field
 from hybridcast.io.maps.restore import describe_layout
 from hybridcast.io.maps.staggering import on_cells
+from hybridcast.io.maps.trajectories import tidy_trajectories
 from hybridcast.io.maps.valid_times import as_coordinate
 from hybridcast.io.missing import MissingValues, codes_of, numbers_among
 
@@ -50,7 +52,7 @@ def grid(
 ) -> xr.Dataset:
     """Read and join the maps in NetCDF, zarr, GRIB or GeoTIFF files. The keyword-only arguments are `data.*` keys."""
     datasets = open_maps(paths, max_unpacked_gb)
-    return tidy_maps(datasets, names, select=select, region=region, missing_values=missing_values)
+    return tidy_trajectories(partial(tidy_maps, region=region, missing_values=missing_values), datasets, names, select)
 
 
 def tidy_maps(

@@ -13,12 +13,14 @@ from hybridcast.report.sections.opening import AllScores, Events, Opening
 from hybridcast.report.sections.samples import Classes, Examples, SampleData, SampleOpening
 from hybridcast.report.sections.settings import SampleSettings, WindowSettings
 from hybridcast.report.sections.sites import Hydrographs, Scatter, Sites
+from hybridcast.report.sections.trajectories import Trajectories
 from hybridcast.report.sections.uncertainty import Uncertainty
 from hybridcast.report.sections.weather import Weathers
 
 SECTIONS = (
     Opening,
     AcrossSites,
+    Trajectories,
     Folds,
     Blend,
     Losses,

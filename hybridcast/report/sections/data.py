@@ -71,6 +71,9 @@ class Data(WindowSection):
         if tests_on_training:
             yield Text("The test split was trained on as well, in a refit or by another of the checkpoints.")
             yield self.periods_by_site()
+        elif any(sites["train"]) and info.domain.dims:
+            yield Text("The maps are of several trajectories, and no window crosses from one into another.")
+            yield self.periods_by_site("trajectory", "trajectories")
         elif len(info.sites) > 1 and not any(one & other for one, other in combinations(sites.values(), 2)):
             shared = ", so the splits share dates but no values" if overlap else ", and dates of its own"
             yield Text(f"Each split has sites of its own{shared}.")
@@ -108,7 +111,7 @@ class Data(WindowSection):
         spans = [(period[0].first, max(each.last for each in period)) for period in _periods(segments)]
         return "; ".join(f"{self.date(first)} to {self.date(last)}" for first, last in spans) or "–"
 
-    def periods_by_site(self) -> Table:
+    def periods_by_site(self, noun: str = "site", plural: str = "sites") -> Table:
         by_site: dict[str, list[Segment]] = defaultdict(list)
         for segment in self.task.info.segments:
             by_site[segment.site].append(segment)
@@ -117,5 +120,5 @@ class Data(WindowSection):
         for site, segments in list(by_site.items())[:MAX_ROWS]:
             by_split = ([each for each in segments if each.split == split] for split in SPLITS)
             rows.append([site, *map(self.joined_periods, by_split)])
-        title = "Periods by site" if len(by_site) <= MAX_ROWS else f"Periods of the first {MAX_ROWS:,} sites"
-        return Table(title, ["site", *SPLITS], rows, words=(0, 1, 2, 3), folded=len(rows) > 8)
+        title = f"Periods by {noun}" if len(by_site) <= MAX_ROWS else f"Periods of the first {MAX_ROWS:,} {plural}"
+        return Table(title, [noun, *SPLITS], rows, words=(0, 1, 2, 3), folded=len(rows) > 8)

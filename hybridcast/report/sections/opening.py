@@ -112,6 +112,8 @@ class Opening(WindowSection):
         if self.out_of_fold:
             return f"tested out of fold, in {self.task.settings.data.split.folds} folds, within {period}"
         verb = "tested" if split == "test" else "scored"
+        if index.has_trajectories:
+            return f"{verb} on {period} {index.which(self.scored_rows) or f'of {len(index.sites):,} trajectories'}"
         if (count := len(periods_of(index, rows_of(index, self.task.info.segments, split)))) > 1:
             return f"{verb} on {count:,} periods within {period}"
         firsts = {each.first for each in self.task.info.segments_of(split)}
