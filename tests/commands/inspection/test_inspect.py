@@ -54,10 +54,10 @@ def test_sites_keep_the_users_keys_and_get_a_window_that_fits(here):
     train_as_printed(report, here / "run")
 
 
-def test_members_get_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
+def test_a_further_dimension_gets_a_selection_and_a_large_grid_gets_tiles(here, monkeypatch):
     monkeypatch.setattr("hybridcast.commands.inspection.plan.MAX_CELLS", 39)
-    report = inspected(synthetic.maps(steps=40).expand_dims(number=[3, 4]))
-    assert report.endswith("data.select.number=3 'data.tile=[64,64]'\n")
+    report = inspected(synthetic.maps(steps=40).expand_dims(kind=[3, 4]))
+    assert report.endswith("data.select.kind=3 'data.tile=[64,64]'\n")
     train_as_printed(report, here / "run")
 
 
