@@ -37,6 +37,7 @@ data:
   time_origin: null  # the date that times count from, where the files don't say
   quality: {}
   transform: {}
+  anomalies: null  # true: model departures from training's seasonal cycle and trend; seasonal: keep the trend; or [NAME]
   bounds: {}
   direct: {}
   thresholds: {}

@@ -30,7 +30,7 @@ DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
 EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocabulary", "max_tokens")
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 ROLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics")
-VARIABLE_KEYS = (*ROLE_KEYS, "categories", "transform", "direct", "bounds")
+VARIABLE_KEYS = (*ROLE_KEYS, "categories", "transform", "anomalies", "direct", "bounds")
 # The `model.*` keys that may follow from the data.
 SIZED_KEYS = ("width", "copies", "patch", "gated", "level_depth", "shifts")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.

@@ -25,7 +25,7 @@ from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.thresholds import checked_threshold
 
 MAX_STEPS = 1_000_000  # More is a mistake, which would otherwise stall a run.
-EVERY = "*"  # In `data.stamp`, this name stands for every variable.
+EVERY = "*"  # In `data.stamp` and `data.anomalies`, this name stands for every variable.
 
 
 def _as_pair(value: Any) -> Any:
@@ -34,6 +34,20 @@ def _as_pair(value: Any) -> Any:
 
 def _by_variable(value: Any) -> Any:
     return {EVERY: value} if isinstance(value, str) else value or {}
+
+
+def _anomalies_by_variable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return dict.fromkeys(value, True)
+    return {EVERY: value} if value and not isinstance(value, dict) else value or {}
+
+
+def _anomaly_kind(value: Any) -> Any:
+    if value not in (True, False, None, "seasonal"):
+        raise ValueError(
+            "give true, which removes the seasonal cycle and the trend, seasonal, which keeps the trend, or false"
+        )
+    return value or False
 
 
 def _knows_boxes(data: dict[str, Any]) -> bool:
@@ -56,6 +70,7 @@ def _odd(side: int) -> int:
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Coarsening = Literal["instant", "mean", "sum", "min", "max", "direction"]
 TransformName = Literal["log", "sqrt"]
+AnomalyKind = Annotated[bool | Literal["seasonal"], BeforeValidator(_anomaly_kind)]
 ThresholdEntry = Annotated[float | str, BeforeValidator(checked_threshold)]
 
 
@@ -164,6 +179,7 @@ class DataSettings(OpenSection):
     time_origin: str | None = None
     quality: dict[str, QualityRule | None] = {}
     transform: dict[str, TransformName | None] = {}
+    anomalies: Annotated[dict[str, AnomalyKind], BeforeValidator(_anomalies_by_variable)] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
     direct: dict[str, bool] = {}
     thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}

@@ -11,6 +11,7 @@ import pandas as pd
 from hybridcast.core.errors import UserError
 
 DAY = 86_400
+WEEK = 7 * DAY
 UNITS = "seconds since 1970-01-01"
 STANDARD = "standard"
 YEAR_DAYS = {"noleap": 365, "all_leap": 366, "360_day": 360, "julian": 365.25}
@@ -54,6 +55,7 @@ class TimeAxis:
             return TimeAxis(self.calendar, months=int(months[1] or 1) * (12 if months[2][0] in "Yy" else 1))
         try:
             spelt = re.sub(r"^(?=\D)", "1", text.replace("H", "h")).replace("1d", "1D")
+            spelt = re.sub(r" ?(w|weeks?)$", "W", spelt)
             seconds = pd.Timedelta(spelt).total_seconds()
         except ValueError:
             seconds = 0

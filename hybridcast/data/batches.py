@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.forecasts.streams import ISSUED, ForecastWeather, post_processing_streams
 from hybridcast.data.records import Records
 from hybridcast.data.store import MAPS, ArrayStore
@@ -19,11 +20,19 @@ class Coordinates:
     """Where and when a batch's samples lie. As a plain object, Lightning and the DataLoader leave it on the CPU."""
 
     records: Records | None = None  # In scoring and prediction, the whole records that lead up to the windows.
+    time_axis: TimeAxis  # That of the store, whose calendar may be another than training's.
+    are_anomalies = False  # Whether the batch's values are as a model with `data.anomalies` takes them.
 
     def __init__(self, windows: Windows, valid_times: np.ndarray, noise_keys: np.ndarray) -> None:
         self.windows = windows
         self.valid_times = valid_times  # (batch, future)
         self.noise_keys = noise_keys  # (batch, 2): the time and site, as numbers that are the same in any file.
+
+    def of_part(self, windows: Windows, valid_times: np.ndarray, noise_keys: np.ndarray) -> "Coordinates":
+        """Return the coordinates of other windows, which are cut out of this batch's."""
+        part = Coordinates(windows, valid_times, noise_keys)
+        part.time_axis, part.are_anomalies = self.time_axis, self.are_anomalies
+        return part
 
 
 class Batch(NamedTuple):
@@ -128,6 +137,8 @@ class Batches(torch.utils.data.Dataset):
             if ISSUED + name in streams:  # Without a raw forecast there is nothing to post-process.
                 truth[:, :, channel][np.isnan(streams[ISSUED + name]).all(axis=2)] = np.nan
         noise_keys = np.column_stack([times[:, 0] % 2**62, self.site_keys[sites]])
+        coordinates = Coordinates(windows, times[:, window.past :], noise_keys)
+        coordinates.time_axis, coordinates.are_anomalies = index.time_axis, self.store.holds_anomalies
         return Batch(
             past=as_tensor(past),
             future=as_tensor(future),
@@ -135,7 +146,7 @@ class Batches(torch.utils.data.Dataset):
             truth=as_tensor(truth),
             phases=torch.from_numpy(phases),
             site=torch.from_numpy(self.site_positions[sites]),
-            coordinates=Coordinates(windows, times[:, window.past :], noise_keys),
+            coordinates=coordinates,
             corner=torch.from_numpy(corners),
             streams={name: as_tensor(each) for name, each in streams.items()},
         )

@@ -24,7 +24,7 @@ from hybridcast.io.containers import closing_files
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
-CACHE_VERSION = 11
+CACHE_VERSION = 12
 TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
 SELECTION = {*KEYS, *TIME_KEYS, "coarse", "indices", "names", "quality", "legacy_reading", "categories"}
 

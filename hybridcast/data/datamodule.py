@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridcast.core.settings import Settings
+from hybridcast.data.anomalies import AnomalyStore
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.cache import cached_store
@@ -75,7 +76,7 @@ class WindowDataModule(DataModule):
         training, *held_out = (rows_of(self.store.index, self.info.segments, split) for split in SPLITS)
         refuse_copied_observations(self.store, training)
         note_repeated_maps(self.store, training, held_out)
-        note_other_units(self.store, self.info.statistics)
+        note_other_units(self.store, self.info.file_statistics)
         self.store = self.info.filled(self.store)
         log_filling(self.store, self.info.products)
         self.tiling = Tiling.of(self.info.domain, data.tile)
@@ -107,6 +108,7 @@ class WindowDataModule(DataModule):
         self.windows = windows_by_split(index, info.segments, info.window, task.training_horizon, start_hours)
         refits = info.trained_on_test_of(info)
         self.stores: dict[str, ArrayStore] = {}
+        self._anomalies = AnomalyStore(store, task.info, self.settings.data.open_cache())
         self.later_batches: Batches | None = None
         for split, windows in self.windows.items():
             self._choose_weather(split, observed_windows(store, windows, f"data.split.{split}"))
@@ -141,7 +143,9 @@ class WindowDataModule(DataModule):
         if has_forecast_weather(store, windows, split):
             reached = reached_windows(store, windows, what, quietly=split == "train")
             if split == "train" and not forecasts.targets:
-                self.later_batches = Batches(store, reached, self.task.info.sites, self.tiling, self.settings.seed)
+                self.later_batches = Batches(
+                    self.as_seen(store), reached, self.task.info.sites, self.tiling, self.settings.seed
+                )
             else:
                 self.stores[split], self.windows[split] = store, reached
         else:
@@ -174,9 +178,18 @@ class WindowDataModule(DataModule):
             self.info = DatasetInfo.of(self.store, self.settings.data, segments)
             self.store = self.info.filled(self.store)
 
+    def as_seen(self, store: ArrayStore) -> ArrayStore:
+        """Return one of the `stores` as the task trains on it, which with `data.anomalies` is as anomalies."""
+        if not self.task.info.has_anomalies:
+            return store
+        self._anomalies.values  # noqa: B018 (they are computed once, and the copy below shares them)
+        return self._anomalies if store.forecasts else self._anomalies.without_forecasts()
+
     def batches(self, split: str) -> Batches:
         tiling = None if split == "test" else self.tiling  # Tests and predictions cover whole maps.
-        return Batches(self.stores[split], self.windows[split], self.task.info.sites, tiling, self.settings.seed)
+        return Batches(
+            self.as_seen(self.stores[split]), self.windows[split], self.task.info.sites, tiling, self.settings.seed
+        )
 
     def fingerprint(self) -> str:
         return self.store.fingerprint()

@@ -11,6 +11,8 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
+from hybridcast.data.anomalies import Anomalies, check_anomalies, with_anomalies
+from hybridcast.data.autocorrelation import fit_autocorrelation
 from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
@@ -45,6 +47,9 @@ class DatasetInfo:
     event_levels: dict[str, np.ndarray] = field(default_factory=dict)  # (site, target), by a threshold's label.
     filling: ProductFilling | None = None  # It is there if the drivers are of several forcing products.
     forecasts: dict[str, ForecastVariable] = field(default_factory=dict)  # The archive's, if it is post-processed.
+    # The `statistics`, `site_spreads` and `climatology` of these variables are those of their anomalies.
+    anomalies: Anomalies = field(default_factory=Anomalies)
+    autocorrelation: np.ndarray | None = None  # (site + 1, lead, target, *space): that of the targets' anomalies.
 
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
@@ -79,12 +84,49 @@ class DatasetInfo:
             forecasts=describe_forecasts(store, training, data),
         )
         times = index.times[training]
-        return replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
+        info = replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
+        if any(data.anomalies.values()):
+            info = info._of_anomalies(store, training, data)
+        if not info.window.horizon:
+            return info
+
+        def anomalies_at(rows: np.ndarray) -> np.ndarray:
+            normals, _ = info.normals(index.model_site_of[rows], index.times[rows, None], index.time_axis)
+            return store.values[rows, : len(index.roles.targets)] - normals[:, 0]
+
+        return replace(info, autocorrelation=fit_autocorrelation(store, training, info.window.horizon, anomalies_at))
+
+    def _of_anomalies(self, store: ArrayStore, training: np.ndarray, data: DataSettings) -> "DatasetInfo":
+        """Fit the normals that `data.anomalies` asks for, and describe the departures from them."""
+        check_anomalies(store, training, data)
+        times, paired = store.index.times[training], {}
+        for name, each in self.paired.items():
+            rows = np.isin(store.paired[name].index.times, times)
+            paired[name], _ = with_anomalies(replace(each, paired={}), store.paired[name], rows, data)
+        info, seen = with_anomalies(replace(self, paired=paired), store, training, data)
+        spreads = site_spreads(seen, training, info.statistics)
+        return replace(info, site_spreads=spreads, climatology=Climatology.fit(seen, training))
+
+    @property
+    def has_anomalies(self) -> bool:
+        return bool(self.anomalies or self.source.anomalies)
+
+    @property
+    def file_statistics(self) -> dict[str, Statistics]:
+        """The statistics of the files' values, also of those that a model takes as anomalies."""
+        return self.statistics | {name: each.statistics for name, each in self.anomalies.variables.items()}
+
+    def normals(self, sites: np.ndarray, times: np.ndarray, axis: TimeAxis) -> tuple[np.ndarray, float]:
+        """Return the targets' climatology in the files' units, with any trend, as `Climatology.at` does."""
+        values, unseen = self.climatology.at(sites, axis.phases(times))
+        for channel, anomaly in self.anomalies.channels(self.roles.targets):
+            values[:, :, channel] = anomaly.climatology(sites, times, axis)
+        return values, unseen
 
     @property
     def usual_forecasts(self) -> dict[str, Statistics]:
         """The statistics that the model takes an archive's variables to have: their own, or those of the observed."""
-        return self.statistics | {name: each.statistics for name, each in self.forecasts.items()}
+        return self.file_statistics | {name: each.statistics for name, each in self.forecasts.items()}
 
     def _of_paired(self, store: ArrayStore, training_times: np.ndarray, data: DataSettings) -> "DatasetInfo":
         """Return this info with a paired store's variables, domain and statistics."""

@@ -1,7 +1,6 @@
 """The data as training sees it, as a Dataset. It is decoded as the store is, but needs no torch."""
 
 import logging
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import xarray as xr
 from hybridcast.core.cache import Cache
 from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, total_memory
+from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.trajectories import FACETS, TRAJECTORY
 from hybridcast.data.categories import with_categories
@@ -20,14 +19,12 @@ from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, Roles, assign_roles, names_to_read, static_values
 from hybridcast.data.screening import screening_notices
 from hybridcast.data.sources import Source
-from hybridcast.data.store import ArrayStore
+from hybridcast.data.store import ArrayStore, scratch_array
 from hybridcast.io.containers import closing_files
 from hybridcast.io.lazy import lazy_variable
 from hybridcast.io.maps.valid_times import as_coordinate
 
 log = logging.getLogger(__name__)
-# Values that would take more of the memory than this are mapped from a scratch file.
-MEMORY_SHARE = 0.25
 # A single time has no step of its own.
 LONE_STEP = TimeAxis("standard", DAY)
 
@@ -82,14 +79,7 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
 def _fill_store(decoder: Decoder, cache: Cache) -> ArrayStore:
     index = decoder.index
     shape = (len(index.times), len(index.roles.varying), *index.domain.shape)
-    if decoder.size <= MEMORY_SHARE * total_memory():
-        values = np.empty(shape, np.float32)
-    else:
-        cache.require(decoder.size, "The decoded data")
-        cache.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=cache.folder) as file:  # The mapping outlives the file's name and handle.
-            values = np.memmap(file, np.float32, "w+", shape=shape)
-    row = 0
+    values, row = scratch_array(shape, cache, "The decoded data"), 0
     for block in decoder.blocks():
         values[row : row + len(block)] = block
         row += len(block)

@@ -12,7 +12,7 @@ from hybridcast.core.data_settings import EVERY, Coarsening, DataSettings
 from hybridcast.core.errors import UserError, counted, did_you_mean, listing
 from hybridcast.core.periods import EXCERPT, STAMP, UTC_OFFSET
 from hybridcast.core.spacing import usual_offset
-from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.core.time_axis import DAY, WEEK, TimeAxis, to_seconds
 from hybridcast.data.cell_methods import (
     CF_WORDS,
     default_method,
@@ -50,7 +50,7 @@ class Resampler:
     """The steps of each site, and the files' rows that make up each variable's value in them.
 
     `recorded` has each site's positions on the Dataset's time axis. With `maps`, a step ends at its time and takes
-    the instant there. For sites and for months it starts there, and takes the mean.
+    the instant there, or from a week on the mean. For sites and for months it starts there, and takes the mean.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Resampler:
         self.time_axis = target_time_axis(native, data)
         self.coarsens = self.time_axis != native
         self.maps = maps and not self.time_axis.months
+        self.averages = self.coarsens and self.time_axis.duration >= WEEK  # One instant says little of a week.
         self.file_times, _ = to_seconds(tidy["time"].to_numpy())
         self.predicted = set(roles.targets) - {*data.inputs, *data.forcings}
         self.methods = by_level(data.coarsen, self.names)
@@ -142,7 +143,9 @@ class Resampler:
         stamp = self.stamps.get(name) or known_stamp(name, attributes, step)
         if stamp is None and dated and self._known(name, step) != "instant":
             stamp = "start"
-        method = default_method(name, attributes | ({STAMP: stamp} if stamp else {}), step, self.maps)
+        method = default_method(
+            name, attributes | ({STAMP: stamp} if stamp else {}), step, self.maps and not self.averages
+        )
         if self.time_axis.months and step.seconds > DAY:
             method = "mean"  # Weeks don't fill a month, so their sum would be no monthly total.
         method = self.methods.get(name, method)

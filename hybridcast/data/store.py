@@ -7,6 +7,7 @@ object.
 
 import hashlib
 import math
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hybridcast.core.cache import Cache
 from hybridcast.core.domain import Domain, Grid, Site
-from hybridcast.core.errors import UserError, listing
+from hybridcast.core.errors import UserError, listing, total_memory
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.trajectories import Trajectory
 from hybridcast.data.roles import Roles
@@ -29,6 +31,8 @@ VALUES = "values.f32"
 INDEX = "index.pt"
 MAPS = "maps"  # The name of the stream of maps that series are predicted from.
 BLOCK_VALUES = 2**22
+# Values that would take more of the memory than this are mapped from a scratch file.
+MEMORY_SHARE = 0.25
 # Beyond this size a fingerprint starts with a hash of evenly spread time steps, which is all that older runs recorded.
 FINGERPRINT_BYTES = 2**28
 
@@ -143,6 +147,16 @@ class Index:
         return np.flatnonzero(chosen & ~joined[:-1]), np.flatnonzero(chosen & ~joined[1:]) + 1
 
 
+def scratch_array(shape: tuple[int, ...], cache: Cache, what: str) -> np.ndarray:
+    """Make room for float32 values that last no longer than the process. `what` names them in a refusal."""
+    if (size := 4 * math.prod(shape)) <= MEMORY_SHARE * total_memory():
+        return np.empty(shape, np.float32)
+    cache.require(size, what)
+    cache.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache.folder) as file:  # The mapping outlives the file's name and handle.
+        return np.memmap(file, np.float32, "w+", shape=shape)
+
+
 @contextmanager
 def opening(folder: Path) -> Iterator[None]:
     """Explain a failure to open the cached files in a folder. Clusters purge old files from their disks one by one."""
@@ -160,6 +174,7 @@ class ArrayStore:
     # Positions in the flattened values that the files lack, and what is taken for them.
     estimated_cells: np.ndarray = np.zeros(0, int)
     estimates: np.ndarray = np.zeros(0, np.float32)
+    holds_anomalies = False
     forecasts: "ForecastStore | None" = None  # The archive of `data.forecasts`.
 
     def __init__(self, folder: Path) -> None:
@@ -211,7 +226,7 @@ class ArrayStore:
 
     def without_forecasts(self) -> "ArrayStore":
         """Return the same store without its archive, so that its batches have the weather that was observed."""
-        store = ArrayStore.__new__(ArrayStore)
+        store = type(self).__new__(type(self))
         vars(store).update(vars(self), forecasts=None)
         return store
 

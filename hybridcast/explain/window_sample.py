@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError
+from hybridcast.data.anomalies import as_anomalies, restored
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.store import ArrayStore
@@ -58,7 +59,8 @@ class WindowSample:
 
     def read(self, windows: Windows) -> Batch:
         batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]
-        return self.task.on_device(batch)
+        # Anomalies change places, since values from another season would make any variable seem all-important.
+        return self.task.on_device(as_anomalies(self.task.info, batch)._replace(truth=batch.truth))
 
     def groups(self, most: int) -> list[slice]:
         """Cut the windows into even batches, since a small last one would cost a process model as much as any."""
@@ -72,9 +74,10 @@ class WindowSample:
         """Return the (batch, time, target, *space) output, its median, or the mean of a few of its members."""
         task = self.task
         if task.ensemble is None:
-            return batch_first(task(batch))
+            return restored(task.info, batch_first(task(batch)), batch)
         noise = task.ensemble.seeded_noise(task.noise_steps(batch), batch.coordinates.noise_keys)
-        return torch.stack(task.ensemble.run_members(lambda: batch_first(task(batch)), noise[:MEMBERS])).mean(0)
+        members = torch.stack(task.ensemble.run_members(lambda: batch_first(task(batch)), noise[:MEMBERS]))
+        return restored(task.info, members, batch).mean(0)
 
 
 def candidate_windows(

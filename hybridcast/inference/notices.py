@@ -105,6 +105,8 @@ def _age(store: ArrayStore, steps: int, row: int) -> str:
 
 def identifies_sites(task: WindowTask) -> bool:
     """Tell whether a task's forecast depends on a site's id."""
+    if task.info.anomalies.tell_sites_apart:
+        return True
     if isinstance(task, HybridTask):
         return any(group.identifies for group in task.network.groups)
     return rivals_identify_sites(task) or (not task.info.domain.dims and bool(task.settings.data.identify_sites))
@@ -135,7 +137,7 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
         note_far_values(store.paired[stream], paired, paired.roles.names)
     found, reversed_signs = [], []
     for name in names:
-        statistics = info.statistics[name]
+        statistics = info.file_statistics[name]
         if statistics.classes:
             note_unknown_classes(name, labels_of(name, store.index), statistics.classes, store.index.sites)
         if statistics.span is None:  # It is a category, or was constant in training.

@@ -105,6 +105,8 @@ def upscale(
 ) -> xr.Dataset:
     """Forecast at every cell, and return maps whose values lie in the `folder` until they are read."""
     roles = required_roles(task)
+    if task.info.anomalies:
+        log.warning("The model takes anomalies, and every cell is given the mean normals of the training sites.")
     for name in roles.names:
         if name not in tidy:
             raise UserError(

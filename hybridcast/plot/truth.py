@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from hybridcast.core.periods import EXCERPT
 from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import to_seconds
 from hybridcast.core.units import rescaling
+from hybridcast.data.anomalies import Anomalies
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import Roles, available
@@ -39,10 +40,13 @@ class Normals:
     targets: tuple[str, ...]
     sites: tuple[str, ...]
     description: str
+    anomalies: Anomalies = field(default_factory=Anomalies)  # These variables' normals are their own fits.
 
     @classmethod
     def of_training(cls, info: DatasetInfo) -> "Normals":
-        return cls(info.climatology, info.roles.targets, info.sites, "the training period's climatology")
+        return cls(
+            info.climatology, info.roles.targets, info.sites, "the training period's climatology", info.anomalies
+        )
 
     @classmethod
     def of_store(cls, store: ArrayStore) -> "Normals":
@@ -82,6 +86,11 @@ class Truth:
             raise UserError(f"anomaly=true needs a climatology of {name}, which only observations of it give.")
         known_as = index.known_as[index.sites.index(site)]
         position = normals.sites.index(known_as) if known_as in normals.sites else -1
+        if anomaly := normals.anomalies.variables.get(name):
+            maps = (
+                anomaly.climatology(np.array([position]), time[None, None], index.time_axis)[0, 0] for time in times
+            )
+            return self._converted(name, np.array([each[self._places(cells)] for each in maps]))
         chosen: Any = (..., normals.targets.index(name), *self._places(cells))
         table, mean = normals.climatology.table[chosen][:, :, :, None], normals.climatology.mean[chosen][:, None]
         values, unseen = Climatology(table, mean).at(np.array([position]), index.time_axis.phases(times[None]))

@@ -24,6 +24,7 @@ from hybridcast.data.samples import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
 from hybridcast.data.tiles import tile_shape
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
+from hybridcast.tasks.anomalies import check_takes_anomalies
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.networks import check_blend, network_settings, with_statics_of_hybrids
 from hybridcast.tasks.blend.task import BlendTask
@@ -132,6 +133,7 @@ def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
     check_summaries(settings)
+    check_takes_anomalies(settings)
     if PROCESS_BY_SITE in settings.rivals and settings.model.kind != HYBRID:
         raise UserError(f"rivals lists {PROCESS_BY_SITE}, which needs the process model of model=hybrid. Leave it out.")
     if settings.model.kind == AUTO:  # Each of its networks is checked in its turn.

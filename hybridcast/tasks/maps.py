@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import LossSettings, Settings
+from hybridcast.data.anomalies import as_anomalies
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.info import DatasetInfo
@@ -121,6 +122,7 @@ class MapTask(WindowTask):
     @without_tf32()
     def inflation_case(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the members before any inflation, the control forecast, which has no noise, and the truth."""
+        batch = as_anomalies(self.info, batch)
         on_device = self.on_device(batch)
         return super().realizations(on_device).cpu(), self(on_device).cpu(), batch.truth
 

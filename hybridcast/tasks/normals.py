@@ -3,15 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from hybridcast.data.harmonics import MAX_HARMONICS, year_terms
 from hybridcast.data.info import DatasetInfo
-
-MAX_HARMONICS = 3
-
-
-def year_terms(phases: Tensor, harmonics: int) -> Tensor:
-    """Return the (..., 1 + 2 · harmonics) terms of a Fourier series at these phases of the year."""
-    angles = 2 * torch.pi * phases[..., None] * torch.arange(1, harmonics + 1, device=phases.device)
-    return torch.cat([torch.ones_like(phases[..., None]), angles.sin(), angles.cos()], dim=-1)
 
 
 class Normals(nn.Module):

@@ -9,6 +9,7 @@ from typing import Any
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
+from hybridcast.data.anomalies import Anomalies
 from hybridcast.data.forecasts.variables import ForecastVariable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.product_filling import ProductFilling
@@ -28,6 +29,7 @@ STATISTICS = (
     *("lower", "upper", "span", "direct", "nonnegative", "skewed"),
 )
 FILLING = ("names", "sites", "centre", "scale", "lowest", "sources", "moments")
+HARMONICS = ("coefficients", "origin")
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 
@@ -53,6 +55,17 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "statics": info.statics,
         "event_levels": info.event_levels,
     }
+    if info.anomalies:
+        stored["anomalies"] = {
+            name: {
+                "statistics": dump_statistics(each.statistics),
+                "normals": _fields(each.normals, HARMONICS),
+                "untransformed": _fields(each.untransformed, HARMONICS),
+            }
+            for name, each in info.anomalies.variables.items()
+        }
+    if info.autocorrelation is not None:
+        stored["autocorrelation"] = info.autocorrelation
     if info.filling:
         stored["filling"] = _fields(info.filling, FILLING)
     if info.forecasts:
@@ -93,6 +106,8 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         layout=stored.get("layout", ""),
         statics=None if stored.get("statics") is None else stored["statics"].numpy(),
         event_levels={label: levels.numpy() for label, levels in stored.get("event_levels", {}).items()},
+        anomalies=from_plain(Anomalies, {"variables": stored.get("anomalies", {})}),
+        autocorrelation=stored["autocorrelation"].numpy() if "autocorrelation" in stored else None,
         filling=from_plain(ProductFilling, stored["filling"]) if stored.get("filling") else None,
         forecasts=from_plain(dict[str, ForecastVariable], stored.get("forecasts", {})),
     )

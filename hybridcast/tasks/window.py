@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from hybridcast.core.domain import Domain, Site
 from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
+from hybridcast.data.anomalies import as_anomalies, restored
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
+from hybridcast.tasks.anomalies import on_anomalies
 from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.ensemble import Ensemble
 from hybridcast.tasks.fit_loop import share_done, timers
@@ -114,6 +116,7 @@ class WindowTask(Task, Model):
 
     @torch.no_grad()
     @without_tf32()
+    @on_anomalies
     def predict(self, batch: Batch) -> Prediction:
         """Predict in float32, whatever training used, so that a checkpoint scores the same on any machine."""
         channels = self.realizations(self.on_device(batch)).cpu()
@@ -123,7 +126,7 @@ class WindowTask(Task, Model):
 
     def predict_step(self, batch: Batch, index: int) -> Tensor:
         """Return the (batch, time, target, *space) forecast in the files' units, or a distribution's centre."""
-        return self.predict(batch).values
+        return restored(self.info, self.predict(as_anomalies(self.info, batch)).values, batch)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Give notice if a Trainer's `ckpt_path` brings weights that were trained with another scaling."""
@@ -159,7 +162,7 @@ class WindowTask(Task, Model):
             return None
         trained, self.network = self.network, self.ensemble.deterministic
         try:
-            return batch_first(self(self.on_device(batch))).cpu()
+            return restored(self.info, batch_first(self(self.on_device(as_anomalies(self.info, batch)))).cpu(), batch)
         finally:
             self.network = trained
 
@@ -190,5 +193,8 @@ class WindowTask(Task, Model):
         return len(batch.site)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Return the targets in the files' units, laid out like the batch's `truth`."""
+        """Return the targets in the files' units, laid out like the batch's `truth`.
+
+        With `data.anomalies` it takes and gives anomalies, which the datamodule's batches hold.
+        """
         return batch_first(self.targets.inverse(self.predict_scaled(batch)))

@@ -123,6 +123,7 @@ class WindowParent(Parent):
             and [each.roles for each in parent.paired.values()] == [each.roles for each in info.paired.values()]
             and self.same_sites(info, settings.data)
             and not parent.other_units(info)
+            and parent.source.anomalies.variables.keys() == info.source.anomalies.variables.keys()
             and all(
                 parent.statistics[name].transform == info.statistics[name].transform
                 and bool(parent.statistics[name].classes) == bool(info.statistics[name].classes)

@@ -78,10 +78,10 @@ def test_a_rival_with_a_spread_is_compared_by_its_distribution(shown):
 
 
 def test_a_narrow_terminal_loses_the_worst_baseline_and_says_so(shown):
-    narrow, wide = (shown(synthetic.sites(), columns=columns) for columns in (80, 100))
+    narrow, wide = (shown(synthetic.sites(), columns=columns) for columns in (80, 110))
     assert tables(narrow, "RMSE")[0][0][-2:] == ["model", "trees"]
     assert max(map(len, narrow.partition("High and low")[0].splitlines())) <= 80
-    assert "There is no room for seasonal" in narrow
+    assert re.search(r"There is no room for [\w, ]*seasonal", narrow)
     assert "seasonal" in tables(wide, "RMSE")[0][0]
     assert "no room" not in wide
 

@@ -74,8 +74,10 @@ def test_the_verdict_agrees_with_the_scores(kind, monkeypatch):
 def test_an_untrained_map_model_is_level_with_persistence_and_a_constant_field_has_no_gain():
     dataset = synthetic.maps(steps=200)
     dataset["t2m"][:] = 280.0
-    comparison = reviewed(dataset, stir=False).verdict.comparisons[0]
-    assert (comparison.baseline, comparison.lost, list(comparison.gains)) == ("persistence", [], ["msl"])
+    (comparison,) = (
+        each for each in reviewed(dataset, stir=False).verdict.comparisons if each.baseline == "persistence"
+    )
+    assert (comparison.lost, list(comparison.gains)) == ([], ["msl"])
     assert (comparison.overall.size, comparison.overall.outcome) == ("level with", "unclear")
 
 

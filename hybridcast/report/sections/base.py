@@ -152,7 +152,9 @@ class WindowSection(Section):
     def quantity(self, name: str) -> Quantity:
         """Return a target in its everyday unit, in which forecasts are drawn. Scores keep the unit of scores.csv."""
         info = self.task.info
-        means = info.climatology.mean[-1, self.targets.index(name)]
+        means = info.normals(np.array([-1]), self.index.times[None, :1], self.time_axis)[0][
+            0, 0, self.targets.index(name)
+        ]
         size = math.hypot(typical_size(np.asarray(means)), math.sqrt(info.statistics[name].variance))
         return Quantity.of(name, info.attributes[name], size, self.time_axis.duration)
 

@@ -49,7 +49,7 @@ class Data(WindowSection):
         groups += [("map", each.roles.names, each) for each in info.paired.values()]
         for role, names, source in groups:
             for name in names:
-                attributes, statistics = source.attributes[name], source.statistics[name]
+                attributes, statistics = source.attributes[name], source.file_statistics[name]
                 meaning = attributes.get("long_name") or attributes.get("standard_name", "")
                 mean = "–" if statistics.transform else number(statistics.mean)
                 numbers = [mean, number(statistics.variance**0.5)]

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class Climatology(WindowBaseline):
-    """The training split's mean for the time of year and of day."""
+    """The training split's mean for the time of year and of day. With `data.anomalies`, it has the trend too."""
 
     name = "climatology"
     description = "is the mean for the time of year and day, by default of the training period"
@@ -22,8 +22,8 @@ class Climatology(WindowBaseline):
     windows, unseen = 0, 0.0
 
     def predict(self, batch: Batch) -> Prediction:
-        phases = self.store.index.time_axis.phases(batch.coordinates.valid_times)
-        values, unseen = self.info.climatology.at(batch.site.cpu().numpy(), phases)
+        times, axis = batch.coordinates.valid_times, self.store.index.time_axis
+        values, unseen = self.info.normals(batch.site.cpu().numpy(), times, axis)
         self.windows += len(values)
         self.unseen += unseen * len(values)
         return Prediction(torch.from_numpy(values))

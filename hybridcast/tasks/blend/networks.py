@@ -81,6 +81,9 @@ def check_served(own: DatasetInfo, whole: DatasetInfo) -> None:
         held = whole.roles.drivers if whole.window.causal and role != "statics" else getattr(whole.roles, role)
         if lacking := [name for name in getattr(own.roles, role) if name not in held]:
             raise UserError(f"it needs {listing(lacking)}, which the run lacks. Add that to the run's data.{role}.")
+    for name, anomaly in own.anomalies.variables.items():
+        if anomaly.statistics.transform != whole.file_statistics[name].transform:
+            raise UserError(f"with data.anomalies, all networks share data.transform.{name}. Set it for the run.")
     if own.window.past > whole.window.past:
         raise UserError(f"it has {own.window}, which sees further back than the run's {whole.window}. Raise those.")
 

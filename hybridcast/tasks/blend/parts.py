@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.data.base import in_order
-from hybridcast.data.batches import Batch, Coordinates, batch_first
+from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import Simulation, Windows
 from hybridcast.tasks.model import Model, Prediction
@@ -64,7 +64,7 @@ class Part:
         return batch._replace(
             past=batch_first(batch_first(batch.past)[:, extra:]),
             phases=batch.phases[:, extra:],
-            coordinates=Coordinates(shortened, given.valid_times, given.noise_keys),
+            coordinates=given.of_part(shortened, given.valid_times, given.noise_keys),
         )
 
     def in_own_windows(self, batch: Batch, window: Simulation) -> Prediction:
@@ -102,5 +102,5 @@ class Part:
             truth=batch.truth.new_full((len(batch.truth), self.window.future, len(owner)), torch.nan),
             phases=batch.phases[at],
             site=batch.site[owner],
-            coordinates=Coordinates(windows, times, given.noise_keys[owner]),
+            coordinates=given.of_part(windows, times, given.noise_keys[owner]),
         )

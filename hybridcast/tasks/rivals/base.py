@@ -11,6 +11,7 @@ from torch import Tensor
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
+from hybridcast.tasks.anomalies import on_anomalies
 from hybridcast.tasks.model import Model, Prediction, quantile_axis
 
 Arrays = dict[str, np.ndarray]
@@ -62,6 +63,7 @@ class Rival(Model):
         raise NotImplementedError
 
     @torch.no_grad()
+    @on_anomalies
     def predict(self, batch: Batch) -> Prediction:
         """Predict on the CPU, within the targets' bounds and with quantiles that never cross."""
         values = self.realizations(move_data_to_device(batch, "cpu")).sort(dim=0).values

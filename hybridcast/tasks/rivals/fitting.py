@@ -67,13 +67,13 @@ def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModul
         windows = windows_by_split(store.index, info.segments, info.window, info.window.future, None)["train"]
         windows = observed_windows(store, windows, "data.split.train")
         windows = reached_windows(store, windows, "data.split.train", quietly=True)
-    choices = {"": Batches(store, windows, info.sites)}
+    choices = {"": Batches(datamodule.as_seen(store), windows, info.sites)}
     if datamodule.later_batches and kind.name in RIVAL_NAMES:
         reached = reached_windows(datamodule.store, windows, "data.split.train", quietly=True)
         spans_a_year = np.ptp(store.index.times[reached.last_seen]) >= info.time_axis.year
         if spans_a_year or len(reached) >= MIN_FORECAST_SHARE * len(windows):
-            choices[" with forecast weather"] = Batches(datamodule.store, reached, info.sites)
-    val = Batches(datamodule.stores["val"], datamodule.windows["val"], info.sites)
+            choices[" with forecast weather"] = Batches(datamodule.as_seen(datamodule.store), reached, info.sites)
+    val = Batches(datamodule.as_seen(datamodule.stores["val"]), datamodule.windows["val"], info.sites)
     rivals = []
     for weather, train in choices.items():
         log.info(f"Fitting {kind.name} on {len(train):,} windows{weather}.")

@@ -17,6 +17,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import rows_of
 from hybridcast.data.statistics import Moments
 from hybridcast.scores.distributions import Quantiles
+from hybridcast.tasks.anomalies import on_anomalies
 from hybridcast.tasks.model import Prediction
 from hybridcast.tasks.rivals.base import Arrays, Rival
 from hybridcast.tasks.rivals.features import Features, Scales, Table
@@ -207,6 +208,7 @@ class SiteRival(Rival):
         centre, spread = self.scale(batch)
         return torch.from_numpy(values * spread + centre).float()
 
+    @on_anomalies
     def predict(self, batch: Batch) -> Prediction:
         """Beside an ensemble, give the mean and a distribution, so that the RMSE and the CRPS both compare fairly."""
         if self.levels == self.quantiles:

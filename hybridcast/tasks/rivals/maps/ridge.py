@@ -17,6 +17,7 @@ from hybridcast.data.scaling import cycle_features
 from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.windows import WindowSpec
 from hybridcast.scores.distributions import Gaussian
+from hybridcast.tasks.anomalies import on_anomalies
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.model import Prediction
 from hybridcast.tasks.rivals.base import Arrays, Rival
@@ -114,6 +115,7 @@ class MapRidge(Rival):
             values = torch.where(torch.from_numpy(self.info.domain.boundary(window.boundary)), boundary, values)
         return values[None]
 
+    @on_anomalies
     def predict(self, batch: Batch) -> Prediction:
         """Beside an ensemble, add the spread of the validation errors, so that the CRPS compares fairly too."""
         prediction = super().predict(batch)
