@@ -10,6 +10,8 @@ rim: 0  # cells at the edge that a rollout takes from the data
 neighbourhoods: [3, 9]  # of the FSS, in cells
 select: null
 region: null
+grid: null  # regrid to cells of so many degrees, to blocks such as 2x, or to the grid of a variable or a file
+regrid: {}  # the method, where the usual one won't do: regrid.NAME=bilinear, conservative, nearest, commonest or sum
 missing_values: null  # fill values that the files don't declare; for one variable, as in missing_values.sst=-1.8
 tile: null  # [rows,columns]: train on patches of the grid
 max_unpacked_gb: 20

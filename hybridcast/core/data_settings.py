@@ -18,6 +18,7 @@ from hybridcast.core.box_settings import IndexSettings, Indices, named_boxes
 from hybridcast.core.boxes import known_box
 from hybridcast.core.cache import Cache
 from hybridcast.core.durations import Duration, duration_seconds
+from hybridcast.core.grid_settings import GridSetting, MethodSetting
 from hybridcast.core.periods import Stamp
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.sections import Names, OpenSection, Section, as_list
@@ -25,7 +26,7 @@ from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.thresholds import checked_threshold
 
 MAX_STEPS = 1_000_000  # More is a mistake, which would otherwise stall a run.
-EVERY = "*"  # In `data.stamp` and `data.anomalies`, this name stands for every variable.
+EVERY = "*"  # In `data.stamp`, `data.regrid` and `data.anomalies`, this name stands for every variable.
 
 
 def _as_pair(value: Any) -> Any:
@@ -33,7 +34,7 @@ def _as_pair(value: Any) -> Any:
 
 
 def _by_variable(value: Any) -> Any:
-    return {EVERY: value} if isinstance(value, str) else value or {}
+    return {} if value is None else value if isinstance(value, dict) else {EVERY: value}
 
 
 def _anomalies_by_variable(value: Any) -> Any:
@@ -167,6 +168,8 @@ class DataSettings(OpenSection):
     forecasts: ForecastSettings | None = None
     names: dict[str, str] = {}
     trajectories: bool | str | None = None
+    grid: GridSetting = None
+    regrid: Annotated[dict[str, MethodSetting], BeforeValidator(_by_variable)] = {}
     legacy_reading: bool = True
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
     horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None  # None is as far as `forecasts` reach.

@@ -26,7 +26,18 @@ NOTICES = "notices.json"
 # Raise this whenever the same files and settings would decode to something else.
 CACHE_VERSION = 12
 TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
-SELECTION = {*KEYS, *TIME_KEYS, "coarse", "indices", "names", "quality", "legacy_reading", "categories"}
+SELECTION = {
+    *KEYS,
+    *TIME_KEYS,
+    "coarse",
+    "grid",
+    "regrid",
+    "indices",
+    "names",
+    "quality",
+    "legacy_reading",
+    "categories",
+}
 
 
 def cached_store(

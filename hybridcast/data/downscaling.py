@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection
-from functools import partial
 
 import dask.array
 import numpy as np
@@ -11,6 +10,8 @@ import xarray as xr
 from hybridcast.core.data_settings import CoarseSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.regridding.cells import Cells, Rectilinear, cells_of, halfway_edges
+from hybridcast.core.regridding.regridder import Regridder, to_groups
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.roles import COARSE, available
@@ -106,20 +107,13 @@ def spacing(tidy: xr.Dataset) -> list[float]:
 
 def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
     """Average blocks of cells by area, skipping missing cells. The last block of a row or column may be smaller."""
-    if factor >= min(tidy["area"].shape):
-        raise UserError(f"data.coarse.factor={factor} leaves too little of {Grid.of(tidy)}. Lower it.")
-    starts = {axis: np.arange(0, tidy.sizes[axis], factor) for axis in ("y", "x")}
     area = tidy["area"].to_numpy()
-    shape = len(starts["y"]), len(starts["x"])
-
-    def sums(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(np.add.reduceat(values, starts["y"], axis=-2), starts["x"], axis=-1)
-
-    def means(maps: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return (sums(np.nan_to_num(maps) * area) / sums(~np.isnan(maps) * area)).astype(np.float32)
-
-    centres = {axis: [each.mean() for each in np.split(tidy[axis].to_numpy(), at[1:])] for axis, at in starts.items()}
+    if factor >= min(area.shape):
+        raise UserError(f"data.coarse.factor={factor} leaves too little of {Grid.of(tidy)}. Lower it.")
+    blocks = {axis: np.arange(tidy.sizes[axis]) // factor for axis in ("y", "x")}
+    centres = {axis: np.bincount(each, _axis(tidy, axis)) / np.bincount(each) for axis, each in blocks.items()}
+    shape = len(centres["y"]), len(centres["x"])
+    means = to_groups(blocks["y"][:, None] * shape[1] + blocks["x"], area, shape)
     maps = {name: (each.dims, _apply_to_maps(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
     return xr.Dataset(
         maps,
@@ -141,55 +135,49 @@ def _is_regular(tidy: xr.Dataset) -> bool:
     return "latitude" in tidy.coords and bool(np.allclose(tidy["latitude"], tidy["y"].to_numpy()[:, None], atol=1e-3))
 
 
-def _neighbours(axis: np.ndarray, wanted: np.ndarray, wraps: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Find the positions on either side of each value and the second's weight, or None if a value lies outside."""
-    count, step = len(axis), np.diff(axis).max()
-    if wraps:
-        axis, wanted = np.append(axis, axis[0] + 360), (wanted - axis[0]) % 360 + axis[0]
-    elif np.nanmin(wanted) < axis[0] - step or np.nanmax(wanted) > axis[-1] + step:
-        return None
-    place = np.interp(wanted, axis, np.arange(len(axis)))
-    before = np.nan_to_num(place).astype(int).clip(max=len(axis) - 2)
-    return before, (before + 1) % count, place - before
+def _axis(tidy: xr.Dataset, axis: str) -> np.ndarray:
+    """Return y or x as increasing numbers, which the files' own longitudes are not across their seam."""
+    values = tidy[axis].to_numpy().astype(float)
+    return np.unwrap(values, period=360) if (np.diff(values) < 0).any() else values
 
 
-def _bilinear(rows: tuple[np.ndarray, ...], columns: tuple[np.ndarray, ...], maps: np.ndarray) -> np.ndarray:
-    """Interpolate (time, y, x) maps. Edge values extend outwards, and a missing corner's weight goes to the others."""
-    total = weights = np.zeros((len(maps), *rows[0].shape))
-    for row, down in ((rows[0], 1 - rows[2]), (rows[1], rows[2])):
-        for column, across in ((columns[0], 1 - columns[2]), (columns[1], columns[2])):
-            corner = maps[:, row, column]
-            total = total + np.nan_to_num(corner) * down * across
-            weights = weights + ~np.isnan(corner) * down * across
-    with np.errstate(invalid="ignore"):
-        return (total / weights).astype(np.float32)
+def _placed(coarse: xr.Dataset, fine: xr.Dataset) -> tuple[Cells, np.ndarray, np.ndarray]:
+    """Return the coarse cells, and the fine centres among them: along the axes that they share, or on the globe."""
+    y, x, periodic = _axis(coarse, "y"), _axis(coarse, "x"), coarse.attrs["periodic"]
+    is_on_axes = "layout" not in coarse.attrs
+    if not is_on_axes and not _is_regular(coarse) and not _is_regular(fine):
+        layouts = [json.loads(each.attrs["layout"]) for each in (coarse, fine)]
+        named = all(axis["name"] for axis in layouts[0]["axes"].values())
+        is_on_axes = named and layouts[0]["grid_mapping"]["attrs"] == layouts[1]["grid_mapping"]["attrs"]
+    is_on_globe = "latitude" in coarse.coords and "latitude" in fine.coords
+    if min(len(y), len(x)) < 2 or not (is_on_axes or is_on_globe):
+        raise UserError(
+            "The coarse maps need two or more rows and columns, and either latitudes and longitudes as the fine maps "
+            "have, or the y and x of the fine maps' own projection."
+        )
+    north, east = np.meshgrid(_axis(fine, "y"), _axis(fine, "x"), indexing="ij")
+    if not is_on_axes:
+        north, east = fine["latitude"].to_numpy(), fine["longitude"].to_numpy()
+        if not _is_regular(coarse):
+            return cells_of(Grid.of(coarse)), north, east
+    # The values at the edge go on for a whole cell.
+    edges = [
+        np.r_[each[0] - np.diff(each).max(), halfway_edges(each)[1:-1], each[-1] + np.diff(each).max()]
+        for each in (y, x)
+    ]
+    return Rectilinear(y, x, not is_on_axes, periodic, (edges[0], edges[1])), north, east
 
 
 def interpolated(coarse: xr.Dataset, fine: xr.Dataset) -> dict[str, xr.Variable]:
-    """Interpolate coarse maps to the fine cells. They must be on latitude and longitude, or on the fine axes."""
-    y, x = (coarse[axis].to_numpy().astype(float) for axis in ("y", "x"))
-    north, east = (each.to_numpy() for each in xr.broadcast(fine["y"], fine["x"]))
-    comparable = min(len(y), len(x)) > 1
-    if _is_regular(coarse) and "latitude" in fine.coords:
-        middle = (x[0] + x[-1]) / 2
-        north, east = fine["latitude"].to_numpy(), (fine["longitude"].to_numpy() - middle + 180) % 360 + middle - 180
-    elif "layout" in coarse.attrs:
-        mappings = [json.loads(each.attrs["layout"])["grid_mapping"]["attrs"] for each in (coarse, fine)]
-        named = all(axis["name"] for axis in json.loads(coarse.attrs["layout"])["axes"].values())
-        comparable &= named and mappings[0] == mappings[1] and _is_regular(coarse) == _is_regular(fine)
-    if not comparable:
-        raise UserError(
-            "The coarse maps need two or more rows and columns, either of latitude and longitude, or along the y and "
-            "x of the fine maps' own projection. Regrid them."
-        )
-    rows, columns = _neighbours(y, north, False), _neighbours(x, east, coarse.attrs["periodic"])
-    if rows is None or columns is None:
+    """Interpolate coarse maps bilinearly to the fine cells."""
+    cells, north, east = _placed(coarse, fine)
+    regridder = Regridder.of(cells.stencil(north.ravel(), east.ravel()), cells, north.shape, sliver=0)
+    if (np.isfinite(north + east) & ~regridder.reached).any():
         raise UserError(
             f"The coarse maps, {Grid.of(coarse)}, don't cover the fine ones, {Grid.of(fine)}. Give larger coarse "
             "maps, or train on a smaller data.region."
         )
-    function = partial(_bilinear, rows, columns)
     return {
-        str(name): xr.Variable(each.dims, _apply_to_maps(function, each, north.shape, 4 * north.size), each.attrs)
+        str(name): xr.Variable(each.dims, _apply_to_maps(regridder, each, north.shape, 4 * north.size), each.attrs)
         for name, each in coarse.items()
     }

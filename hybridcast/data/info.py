@@ -135,7 +135,7 @@ class DatasetInfo:
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
         statistics = fit_statistics(store, np.isin(index.times, training_times), data)
         described = replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain)
-        return replace(described, statistics=statistics, filling=None)
+        return replace(described, layout=index.layout, statistics=statistics, filling=None)
 
     @property
     def products(self) -> dict[str, str]:

@@ -14,12 +14,14 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.grid_settings import grid_file
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.forecasts.source import located_forecasts
 from hybridcast.data.indices import with_indices
+from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
@@ -131,10 +133,14 @@ def with_own_file(data: DataSettings) -> DataSettings:
 
 
 class Source:
-    """The files that the `data.*` keys name, and the reader that `data.source` chooses for them."""
+    """The files that the `data.*` keys name, and the reader that `data.source` chooses for them.
 
-    def __init__(self, data: DataSettings, key: str = "data.source") -> None:
+    Maps end on the grid that the keys choose, unless another `regridding` is given.
+    """
+
+    def __init__(self, data: DataSettings, key: str = "data.source", regridding: Regridding | None = None) -> None:
         self.data, self.cache = with_own_file(data), data.open_cache()
+        self.regridding = regridding or ChosenGrid(data)
         self.reader = resolve(key, data.source, READERS)
         self.locator = resolve(key, data.source, LOCATORS) if data.source in LOCATORS else None
         reading, locating = keywords(self.reader, skip=2), keywords(self.locator) if self.locator else {}
@@ -184,6 +190,7 @@ class Source:
         published = self.data.published and absolute([self.data.published])[0]
         paths: dict[str, Any] = {"series": series, "coarse": coarse, "published": published}
         paths["path"] = [] if synthetic else self.paths
+        paths["grid"] = grid_file(self.data.grid) or self.data.grid
         paths["forecasts"] = self.data.forecasts and located_forecasts(self.data)
         return self.data.model_copy(update=paths | {"split": self.located_split()} | self.side_files)
 
@@ -192,6 +199,7 @@ class Source:
         own_code = [inspect.getfile(self.reader)] if is_own_code(self.data.source) else []
         # A side file that is missing is left for the reader to report.
         sides = [path for path in self.side_files.values() if is_url(path) or has_magic(path) or Path(path).exists()]
+        sides += filter(None, [grid_file(self.data.grid)])
         files = fingerprint([*self.paths, *self.coarse_paths, *sides, *own_code])
         if forecasts := self.data.forecasts:  # Its keys say at what times the observations in an archive are.
             is_shared = [is_among(path, self.paths) for path in forecasts.path]
@@ -220,7 +228,7 @@ class Source:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
     def read_path(self, names: Collection[str] | None) -> xr.Dataset:
-        read = renaming(self.data.reading_rules.applied_to(self._read), self.data.names)
+        read = renaming(self.regridding.applied_to(self.data.reading_rules.applied_to(self._read)), self.data.names)
         return with_indices(read, self.data)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:

@@ -11,16 +11,15 @@ import pandas as pd
 import torch
 import xarray as xr
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis, to_seconds
-from hybridcast.core.units import rescaling, size_in
+from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis
+from hybridcast.core.units import size_in
 from hybridcast.data.batches import Batch
-from hybridcast.data.roles import available
-from hybridcast.data.store import ArrayStore, Index
+from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
+from hybridcast.evaluation.outside_files import OutsideFile, TargetSeries
 from hybridcast.io.containers import SUFFIXES, open_container
-from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import find_files
 from hybridcast.io.sites.stations import as_text
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
@@ -96,59 +95,6 @@ def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
             yield dataset.isel({dataset[name].dims[0]: position}).drop_vars(name, errors="ignore")
 
 
-class TargetSeries:
-    """The targets at the model's cells or sites, from Datasets whose one other dimension is `time`."""
-
-    def __init__(self, key: str, datasets: list[xr.Dataset], index: Index, notify: Callable[[str], None]) -> None:
-        self.key, self.index = key, index
-        targets = list(index.roles.targets)
-        try:
-            data = self._maps(datasets, index.domain) if isinstance(index.domain, Grid) else self._sites(datasets)
-        except UserError as error:
-            raise UserError(f"{key}: {error}") from error
-        if lacking := [name for name in targets if name not in data]:
-            raise UserError(f"{key} lacks {listing(lacking)}. It has {listing(available(data))}.")
-        for name in targets:
-            given, expected = data[name].attrs.get("units"), index.attributes[name].get("units")
-            if not (given and expected):
-                continue
-            if (change := rescaling(given, expected)) is None:
-                raise UserError(f"{key} has {name} in {given}, and the data in {expected}. Convert it first.")
-            if change.changes_values:
-                notify(f"{key}: {name} is converted from {given} to {expected}.")
-                data[name] = data[name] * change.scale + change.offset
-        if "time" not in data.dims or data["time"].dtype.kind in "iufSU":
-            raise UserError(f"{key}: its times are no dates. Give them CF units such as 'hours since 2000-01-01'.")
-        self.data = data[targets]
-        self.times, self.calendar = to_seconds(data["time"].to_numpy())
-
-    def _maps(self, datasets: list[xr.Dataset], domain: Grid) -> xr.Dataset:
-        """Join the maps, and cut a larger grid to the model's cells."""
-        tidy = tidy_maps(datasets, self.index.roles.targets)
-        if "area" in tidy.coords and not domain.matches(grid := Grid.of(tidy)):
-            if (block := grid.find(domain)) is None:
-                raise UserError(f"its grid, {grid}, doesn't hold the cells of the data, {domain}. Regrid it.")
-            tidy = tidy.isel(y=block[0], x=block[1])
-        return tidy
-
-    def _sites(self, datasets: list[xr.Dataset]) -> xr.Dataset:
-        data = xr.merge(datasets, join="outer", compat="no_conflicts")
-        if "site" not in data.dims or (extra := set(data.dims) - {"site", "time"}):
-            others = extra if "site" in data.dims else data.dims
-            raise UserError(f"it needs the dimension site, and has {listing(others)}.")
-        data = data.assign_coords(site=as_text(data["site"].to_numpy())).reindex(site=list(self.index.sites))
-        return data.transpose("time", "site").compute(scheduler="synchronous")
-
-    def at(self, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """Return (n, target, *space) values for n positions among its times and n sites. Position −1 gives NaN."""
-        needed, order = np.unique(rows.clip(0), return_inverse=True)
-        part = self.data.isel(time=needed).compute(scheduler="synchronous")
-        values = np.stack([each.to_numpy() for each in part.values()], axis=1, dtype=np.float32)
-        values = values[order, :, sites] if "site" in part.dims else values[order]
-        values[rows < 0] = np.nan
-        return values
-
-
 class ValidTimeLookup:
     """A record whose values are found by the date at which they are valid, `steps` after their own times.
 
@@ -192,12 +138,13 @@ class ForecastFile(WindowBaseline):
 
     order = 20
 
-    def __init__(self, model: Model, store: ArrayStore, name: str, path: str) -> None:
+    def __init__(self, model: Model, store: ArrayStore, name: str, path: str, data: DataSettings) -> None:
         super().__init__(model, store)
         self.name, self.key = name, f"baselines.{name}"
         self.index = index = store.index
         self.window = model.info.window
-        self.notify = cache(log.warning)  # A file is read in many slices, and gives each notice once.
+        file = OutsideFile(self.key, index, data)
+        self.notify = file.notify
         parts, kinds = defaultdict(list), set()
         for dataset in _open(self.key, path, index.time_axis):
             along = next((name for name in REALIZATIONS if name in dataset.dims), None)
@@ -218,10 +165,7 @@ class ForecastFile(WindowBaseline):
             )
         if len(labels) > 1:
             self.distribution_axis = DistributionAxis(QUANTILE if QUANTILE in kinds else MEMBER, tuple(labels))
-        self.lookups = {
-            slot: ValidTimeLookup(TargetSeries(self.key, slices, index, self.notify), slot.steps)
-            for slot, slices in parts.items()
-        }
+        self.lookups = {slot: ValidTimeLookup(TargetSeries(file, slices), slot.steps) for slot, slices in parts.items()}
 
     def _labels(self, dataset: xr.Dataset, along: str | None) -> list[Any]:
         if along is None:
@@ -289,9 +233,9 @@ class ForecastFile(WindowBaseline):
 
 
 class ClimatologyFile(Climatology):
-    """A climatology by `dayofyear` or `month`, and perhaps by `hour`. Nothing is interpolated."""
+    """A climatology by `dayofyear` or `month`, and perhaps by `hour`. Nothing is interpolated in time."""
 
-    def __init__(self, model: Model, store: ArrayStore, path: str) -> None:
+    def __init__(self, model: Model, store: ArrayStore, path: str, data: DataSettings) -> None:
         super().__init__(model, store)
         self.index = index = store.index
         datasets = _open("climatology", path, index.time_axis)
@@ -300,7 +244,7 @@ class ClimatologyFile(Climatology):
                 f"climatology={path} needs the dimension dayofyear or month. It has {listing(datasets[0].dims)}."
             )
         self.season, self.hours = seasons[0], datasets[0].indexes.get("hour")
-        notify = cache(log.warning)  # Each notice is given once for all hours.
+        file = OutsideFile("climatology", index, data)
 
         def by_hour(hour: int) -> TargetSeries:
             if self.hours is not None and hour not in self.hours:
@@ -310,7 +254,7 @@ class ClimatologyFile(Climatology):
             days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
             parts = [as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
             dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]
-            return TargetSeries("climatology", dated, index, notify)
+            return TargetSeries(file, dated)
 
         self.by_hour: Callable[[int], TargetSeries] = cache(by_hour)
 

@@ -74,9 +74,9 @@ class WindowEvaluation(Evaluation):
         classes = baseline_classes(WindowBaseline).values()
         baselines = {each.name: each(model, store) for each in classes if each.suits(model, store)}
         if scoring.climatology:
-            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, scoring.climatology)
+            baselines[ClimatologyFile.name] = ClimatologyFile(model, store, scoring.climatology, data)
         for name, path in scoring.baselines.items():
-            baselines[name] = file = ForecastFile(model, store, name, path)
+            baselines[name] = file = ForecastFile(model, store, name, path, data)
             windows = file.shared(windows)
         self.baselines = sorted(baselines.values(), key=lambda each: each.order)
         self.climatology = baselines[Climatology.name]

@@ -60,7 +60,7 @@ def with_chances(forecast: xr.Dataset, model: Model, events: Events) -> xr.Datas
     if events and not {MEMBER, QUANTILE} & set(forecast.dims):
         raise UserError(
             "This model gives a single forecast, which has no chance of passing a threshold. Train one with "
-            "loss.kind=quantile or with ensemble.members=20, give it forecasts that have members, or give several "
+            "loss.kind=quantile or with model.members=20, give it forecasts that have members, or give several "
             "checkpoints."
         )
     forecast = forecast.copy()

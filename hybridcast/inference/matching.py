@@ -23,6 +23,7 @@ from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse,
 from hybridcast.data.indices import with_indices
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
+from hybridcast.data.regridding.alignments import ChosenGrid, GivenGrid, Regridding
 from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
 from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
@@ -35,6 +36,8 @@ from hybridcast.tasks.model import Model
 log = logging.getLogger(__name__)
 # A matched Dataset has this attribute if the files lack some variables of forcing products.
 ABSENT = "absent"
+# A model's targets may come on cells that are up to so many times as wide as its own.
+MAX_REFINEMENT = 3.0
 
 
 def are_maps(data: xr.Dataset | Paths) -> bool:
@@ -48,20 +51,30 @@ def are_maps(data: xr.Dataset | Paths) -> bool:
         return False
 
 
-def reader(data: Any, settings: DataSettings, maps: bool) -> Reader:
+def reader(data: Any, settings: DataSettings, maps: bool, regridding: Regridding | None = None) -> Reader:
     """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
+    regridding = regridding or ChosenGrid(settings)
     if isinstance(data, xr.Dataset):
         read_dataset = settings.reading_rules.applied_to(
             partial(sources.tidy, data, maps=maps, options=settings.options)
         )
-        return with_indices(sources.renaming(read_dataset, settings.names), settings)
-    return Source(settings).read_path
+        return with_indices(sources.renaming(regridding.applied_to(read_dataset), settings.names), settings)
+    return Source(settings, regridding=regridding).read_path
+
+
+def onto_model(settings: DataSettings, info: DatasetInfo) -> Regridding | None:
+    """Return the regridding of new maps to a model's grid. In downscaling, other maps than its own are the inputs."""
+    if not isinstance(info.domain, Grid) or settings.coarse:
+        return None
+    means = info.climatology.mean[-1]  # Where series are predicted from the maps, they are the series'.
+    masks = dict(zip(info.roles.targets, np.isfinite(means), strict=True)) if means.ndim > 1 else {}
+    return GivenGrid(settings, info.domain, info.layout, "the model's grid", MAX_REFINEMENT, masks, info.attributes)
 
 
 def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
     """Read the model's variables. Given only coarse maps, a downscaling model adds its own fine grid and statics."""
     maps = isinstance(info.domain, Grid)
-    read_variables, names = reader(data, settings, maps), names_to_read(settings)
+    read_variables, names = reader(data, settings, maps, onto_model(settings, info)), names_to_read(settings)
     if settings.coarse is None or not maps:
         return read_variables(names)
     fine = xr.Dataset()
@@ -77,7 +90,7 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
             f"Scoring needs the fine maps, of {info.domain}, in data.path, and coarse files in data.coarse.path."
         )
     else:  # Interpolation needs the cells just beyond the region.
-        whole = {"region": None} if "region" in settings.options else {}
+        whole = {"grid": None} | ({"region": None} if "region" in settings.options else {})
         alone = settings.model_copy(update=whole | {"names": settings.names | sources.of_coarse_maps(settings.names)})
         downscaled = join_coarse(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
     check_spacing(downscaled.attrs["layout"], info.layout)
@@ -92,7 +105,7 @@ def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataS
     grid, trained = task.info.domain, task.settings.data.options.get("region")
     if not isinstance(grid, Grid) or settings.options.get("region") in (None, trained):
         return settings, None
-    maps = reader(data, settings, maps=True)(task.info.roles.targets)
+    maps = reader(data, settings, True, onto_model(settings, task.info))(task.info.roles.targets)
     if "area" not in maps.coords or grid.matches(part := Grid.of(maps)):
         return settings, None
     if (block := grid.find(part)) is None:
@@ -176,10 +189,8 @@ def _with_trained_periods(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis)
 def _refuse_other_grid(trained: Grid, given: Grid) -> None:
     if trained.matches(given):
         return
-    remedy = "Regrid it."
-    if given.find(trained):
-        remedy = "Cut it out with data.region."
-    elif trained.find(given):
+    remedy = "Give a data.region that holds all of the model's."
+    if trained.find(given):
         remedy = "It forecasts from its whole grid only, though evaluate can score a data.region of that."
     raise UserError(f"The grid differs. The model knows {trained}; the data has {given}. {remedy}")
 

@@ -28,6 +28,7 @@ from hybridcast.data.forecasts.source import with_own_forecasts
 from hybridcast.data.indices import smoothing_steps
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
+from hybridcast.data.regridding.alignments import REGRIDDED
 from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
@@ -51,7 +52,7 @@ log = logging.getLogger(__name__)
 TRAINED = (
     *KEYS,
     *("history", "horizon", "warmup", "transform", "anomalies", "bounds", "direct"),
-    *("rim", "calendar", "identify_sites", "split", "tile", "categories"),
+    *("rim", "calendar", "identify_sites", "split", "tile", "grid", "categories"),
 )
 # These settings don't affect the decoded data.
 INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "published"}
@@ -186,7 +187,8 @@ class WindowInputs(Inputs):
                 seen, ages = with_estimated_targets(self.task, store, windows), note_ages(store, windows)
             forecast = assemble(self.task, seen, windows, horizon, dataset, features, saved=self._states.saved)
             self._states.take_states(store, windows)
-            yield forecast.assign_attrs(ages), store
+            regridded = {key: text for key, text in dataset.attrs.items() if key == REGRIDDED}
+            yield forecast.assign_attrs(ages | regridded), store
             self._states.save_states()
 
     @contextmanager

@@ -16,6 +16,7 @@ from hybridcast.evaluation.references import LEADS, REALIZATIONS, TIMES, as_dime
 from hybridcast.inference.hooks import FEATURES
 from hybridcast.inference.output import LABELS
 from hybridcast.io.containers import open_container
+from hybridcast.io.maps.restore import stored_layout
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import is_url
 from hybridcast.io.sites.stations import as_text
@@ -146,6 +147,10 @@ class MapForecasts(Forecasts):
     @cached_property
     def grid(self) -> Grid:
         return Grid.of(self._first)
+
+    @property
+    def layout(self) -> str:
+        return stored_layout(self._first)
 
     @property
     def names(self) -> list[str]:

@@ -20,6 +20,7 @@ from hybridcast.core.units import rescaling
 from hybridcast.data.anomalies import Anomalies
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.regridding.alignments import GivenGrid
 from hybridcast.data.roles import Roles, available
 from hybridcast.data.sources import Source
 from hybridcast.data.statistics import Climatology
@@ -131,7 +132,10 @@ class TruthFiles:
         values.pop("region", None)  # The forecast's cells are found in the whole grid.
         self.settings = parse(DataSettings, values, "data.")
         flags = [rule.flag for rule in self.settings.quality.values() if rule]
-        self.tidy = Source(self.settings).read([*names, *flags])
+        regridding = None
+        if isinstance(forecasts, MapForecasts) and isinstance(forecasts.grid, Grid):
+            regridding = GivenGrid(self.settings, forecasts.grid, forecasts.layout, "the forecast's grid")
+        self.tidy = Source(self.settings, regridding=regridding).read([*names, *flags])
         self.names = tuple(name for name in names if name in self.tidy and "time" in self.tidy[name].dims)
         if not self.names:
             raise UserError(

@@ -49,7 +49,7 @@ def test_era5s_other_names_give_the_same_forecast(map_run):
     [
         (lambda data: data.assign(msl=data.msl.assign_attrs(units="gpm")), "msl is in gpm.* trained on Pa"),
         (lambda data: data.isel(latitude=slice(4)), "grid differs.*5 × 8 cells.*4 × 8 cells"),
-        (lambda data: data.assign_coords(longitude=data.longitude + 10), "grid differs.*0 to 315.*10 to 325"),
+        (lambda data: data.isel(longitude=slice(1, 5)), "grid differs.*0 to 315.*45 to 180"),
         (lambda data: data.isel(time=slice(None, None, 2)), "step differs.*6 h.*12 h"),
         (lambda data: synthetic.maps(12, "3h"), "step differs.*6 h.*3 h.*data.step=6h"),
         (lambda data: data.rename(t2m="t2"), "needs t2m.*Did you mean t2"),

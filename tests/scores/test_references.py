@@ -74,7 +74,7 @@ def test_a_file_in_other_units_is_converted_and_says_so_once(map_run, here):
     [
         (lambda file: file.drop_vars("t2m"), "lacks t2m"),
         (lambda file: file.assign(msl=file["msl"].assign_attrs(units="K")), "msl in K"),
-        (lambda file: file.assign_coords(longitude=file["longitude"] + 9), "Regrid it"),
+        (lambda file: file.isel(longitude=slice(4)), "doesn't cover 20 of the cells"),
         (lambda file: file.isel(init_time=slice(5)), "shares no forecast"),
         (lambda file: file.assign_coords(lead_time=file["lead_time"] * 10), "none of the model's leads"),
         (lambda file: file.isel(lead_time=0, drop=True), "must have a start"),

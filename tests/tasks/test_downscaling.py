@@ -26,6 +26,8 @@ def test_interpolation_is_bilinear_across_the_seam():
     coarse, smooth, fine = pair()
     ours = interpolated(tidy_maps([coarse]), tidy_maps([fine]))["t2m"]
     np.testing.assert_allclose(ours, smooth["t2m"].sortby("latitude"), rtol=1e-6)
+    from_the_date_line = coarse.assign_coords(longitude=(coarse["longitude"] + 180) % 360 - 180).sortby("longitude")
+    np.testing.assert_array_equal(interpolated(tidy_maps([from_the_date_line]), tidy_maps([fine]))["t2m"], ours)
 
 
 def test_block_means_keep_the_area_mean_and_pass_over_missing_cells():

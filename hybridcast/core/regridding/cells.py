@@ -192,15 +192,15 @@ class Curvilinear(Cells):
         return np.abs(polygon_areas(self.corners))
 
 
-def cells_of(grid: Grid, edges: tuple[np.ndarray, np.ndarray] | None = None) -> Cells:
-    """Describe a grid's cells. `edges` are those of its rows and columns, which count if these are straight."""
+def cells_of(grid: Grid) -> Cells:
+    """Describe a grid's cells, which end halfway between their centres."""
     y, x = grid.north[:, 0].astype(float), grid.east[0].astype(float)
     if not grid.geographic:
-        return Rectilinear(y, x, False, False, edges)
+        return Rectilinear(y, x, False, False)
     if (np.abs(grid.north - y[:, None]) < STRAIGHT).all() and (np.abs(grid.east - x) < STRAIGHT).all():
         x = np.unwrap(x, period=360) if (np.diff(x) < 0).any() else x
         if (np.diff(y) > 0).all() and (np.diff(x) > 0).all():
-            return Rectilinear(y, x, True, grid.periodic, edges)
+            return Rectilinear(y, x, True, grid.periodic)
     return Curvilinear(grid.north, grid.east, grid.periodic)
 
 

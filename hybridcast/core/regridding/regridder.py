@@ -121,3 +121,9 @@ def to_cells(source: Cells, target: Cells, method: Method) -> Regridder:
         areas.data /= source.areas[areas.indices]
     kind = {"conservative": Regridder, "commonest": Commonest, "sum": Summing}[method]
     return kind(areas, source.shape, target.shape)
+
+
+def to_groups(groups: np.ndarray, areas: np.ndarray, shape: tuple[int, ...]) -> Regridder:
+    """Make the regridder that averages cells by area, into the results whose flat indices are their `groups`."""
+    entries = areas.ravel().astype(float), (groups.ravel(), np.arange(groups.size))
+    return Regridder(sparse.csr_array(entries, (math.prod(shape), groups.size)), groups.shape, shape, sliver=0)

@@ -137,12 +137,9 @@ def _at_places(archive: xr.Dataset, index: Index) -> xr.Dataset:
     """Return the archive at the index's sites, or in its cells. Maps get a `site` dimension of length 1."""
     if ("site" in archive.dims) == bool(index.domain.dims):
         raise UserError(f"data.path holds {index.domain.noun}, and data.forecasts doesn't. Give both in one form.")
-    if isinstance(index.domain, Grid):
-        grid = Grid.of(archive)
-        if not grid.matches(index.domain):
-            if (block := grid.find(index.domain)) is None:
-                raise UserError(f"data.forecasts has {grid}, and data.path has {index.domain}. Regrid the forecasts.")
-            archive = archive.isel(y=block[0], x=block[1])
+    if index.domain.dims:
+        if not index.domain.matches(grid := Grid.of(archive)):
+            raise UserError(f"data.forecasts has {grid}, and data.path has {index.domain}. Give both the same places.")
         return archive.expand_dims("site")
     ids = pd.Series(archive["site"].to_numpy(), dtype="string")
     matched = matched_sites(ids, index.sites)

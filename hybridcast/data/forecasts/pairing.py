@@ -14,6 +14,7 @@ from hybridcast.data.forecasts.decoding import Attributes, write_forecasts
 from hybridcast.data.forecasts.padding import write_padded
 from hybridcast.data.forecasts.source import ForecastSource
 from hybridcast.data.forecasts.store import ForecastStore
+from hybridcast.data.regridding.routes import Routes
 from hybridcast.data.roles import static_values
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.io.forecasts.points import at_sites
@@ -46,7 +47,7 @@ def paired_with_forecasts(
         return store
     if data.horizon == 0:
         raise UserError("data.forecasts is for forecasts, and data.horizon=0 simulates. Give a horizon of 1 or more.")
-    source = ForecastSource(data)
+    source = ForecastSource(data, Routes.onto_store(store.index, data))
 
     def write(folder: Path) -> None:
         archive, index = source.read(), store.index

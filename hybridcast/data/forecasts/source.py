@@ -5,16 +5,17 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings, ForecastSettings
-from hybridcast.core.errors import Undecided, UserError, listing
+from hybridcast.core.errors import Undecided, UserError, listing, prefixed
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked
 from hybridcast.data.forecasts.totals import as_lead_totals, note_unknown_totals
+from hybridcast.data.regridding.routes import Routes, Variable
 from hybridcast.data.roles import SOURCE_NAME
 from hybridcast.io.containers import closing_files
 from hybridcast.io.forecasts import pairing
@@ -23,6 +24,7 @@ from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.forecasts.parts import LEAD, Part, by_name, join, members_of
 from hybridcast.io.forecasts.timing import MIN_REPEATED
 from hybridcast.io.forecasts.vocabulary import is_named_forecast, is_named_moment, is_named_observed
+from hybridcast.io.maps.geometry import FileGrid
 from hybridcast.io.paths import absolute, fingerprint
 
 log = logging.getLogger(__name__)
@@ -77,13 +79,18 @@ def _has_one_lead(parts: Sequence[Part]) -> bool:
 
 
 class ForecastSource:
-    """The archive that `data.forecasts` names. Call `read` within `closing_files`, since it returns lazy values."""
+    """The archive that `data.forecasts` names. Call `read` within `closing_files`, since it returns lazy values.
 
-    def __init__(self, data: DataSettings) -> None:
-        self.data, self.settings = data, located_forecasts(data)
+    Given `routes`, its maps are brought onto their grid.
+    """
+
+    def __init__(self, data: DataSettings, routes: Routes | None = None) -> None:
+        self.data, self.settings, self.routes = data, located_forecasts(data), routes
         self.paths = self.settings.path
         shared = {key: data.options[key] for key in SHARED_KEYS if data.options.get(key) is not None}
         options = shared | self.settings.options
+        if routes:  # Regridding needs the cells just beyond a region.
+            options.pop("region", None)
         self.reading = checked("data.forecasts.", options, READING_KEYS, siblings=ForecastSettings.model_fields)
 
     def fingerprint(self) -> str:
@@ -172,5 +179,20 @@ class ForecastSource:
         ]
         if not chosen:
             return xr.Dataset(attrs=attrs)
+        chosen = _regridded(chosen, self.routes) if self.routes else chosen
         with naming_forecast_keys():
             return as_lead_totals(join(chosen), self.settings.accumulation).assign_attrs(attrs)
+
+
+def _regridded(parts: Sequence[Part], routes: Routes) -> list[Part]:
+    """Bring the parts that are maps onto the routes' grid. Some may have had their cells already."""
+
+    @cache
+    def grid_for(name: str, source: FileGrid) -> FileGrid:
+        attributes = next(part.attrs for part in parts if part.name == name)
+        return routes.grid_for(Variable([name, attributes[SOURCE_NAME]], attributes), source)
+
+    with prefixed("data.forecasts"):
+        parts = [part.on(grid_for(part.name, part.grid)) if part.grid else part for part in parts]
+    routes.announce("data.forecasts")
+    return parts

@@ -1,5 +1,6 @@
 """Forecasts in NetCDF, zarr and GRIB: the coordinates that date them, and their parts at sites or on maps."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from hybridcast.core.time_axis import STANDARD, to_seconds
 from hybridcast.io.conventions import mask_missing, read_values
 from hybridcast.io.forecasts import vocabulary
 from hybridcast.io.forecasts.parts import ISSUE, LEAD, MEMBER, SITE, Labels, Part
+from hybridcast.io.forecasts.points import BLOCK_VALUES
 from hybridcast.io.forecasts.timing import Dates, Leads, Timing, count_repeats
 from hybridcast.io.grib_ranges import STEP_STARTS
 from hybridcast.io.lazy import BlockReader, block_of
@@ -150,7 +152,7 @@ class ForecastDataset:
                 plane, grid = (field.plane.y_dim, field.plane.x_dim), grids(field)
                 dims = [dim for dim in variable.dims if dim not in plane]
                 fills = numbers_among(codes_of(options.missing_values, name, str(field.name)))
-                read = partial(_read_maps, variable, dims, plane, grid, fills, name, self.file)
+                read = partial(_read_maps, variable, dims, plane, fills, name, self.file, grid=grid)
                 yield replace(self._part(name, field.variable, dims, read, {}), grid=grid)
 
     def _site_part(self, name: Hashable, site: str, options: ReadOptions) -> Part:
@@ -217,15 +219,21 @@ def _read_maps(
     variable: xr.Variable,
     dims: list[Hashable],
     plane: tuple[str, str],
-    grid: FileGrid,
     fills: Sequence[float],
     name: str,
     file: str,
     at: list[np.ndarray],
+    grid: FileGrid,
 ) -> np.ndarray:
+    """Read (forecast, y, x) maps onto a grid. The file's may be far larger, and so they are read in parts."""
+    count = math.prod(map(len, at))
+    if count > 1 and count * math.prod(grid.box_shape) > BLOCK_VALUES:
+        axis = next(axis for axis, each in enumerate(at) if len(each) > 1)
+        halves = ([*at[:axis], half, *at[axis + 1 :]] for half in np.array_split(at[axis], 2))
+        return np.concatenate([_read_maps(variable, dims, plane, fills, name, file, half, grid) for half in halves])
     positions = dict(zip(dims, at, strict=True))
     positions |= {dim: np.arange(box.start, box.stop) for dim, box in zip(plane, grid.box, strict=True)}
     values = read_values(block_of(variable, [positions[dim] for dim in variable.dims]), (*dims, *plane), name, file)
-    maps = grid.orient(values.reshape(-1, *grid.box_shape))
-    maps[np.isin(maps, np.array(fills, np.float32))] = np.nan
-    return maps
+    if len(fills):
+        values = np.where(np.isin(values, np.array(fills, np.float32)), np.float32(np.nan), values)
+    return grid.orient(values.reshape(-1, *grid.box_shape))

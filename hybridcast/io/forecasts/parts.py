@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,14 +47,15 @@ class Labels(NamedTuple):
 class Part:
     """An array of forecasts of this `shape`, against which the codes of its `labels` broadcast.
 
-    A forecast is one number or, with a `grid`, one map. `read` takes the positions along each axis of the shape.
+    A forecast is one number or, with a `grid`, one map. `read` takes the positions along each axis of the shape
+    and, for maps, the `grid` to read them onto.
     """
 
     name: str
     file: str
     shape: tuple[int, ...]
     labels: Mapping[str, Labels]
-    read: Callable[[list[np.ndarray]], np.ndarray]
+    read: Callable[..., np.ndarray]
     attrs: Mapping[str, str] = field(default_factory=dict)
     calendar: str = STANDARD
     grid: FileGrid | None = None
@@ -61,6 +63,10 @@ class Part:
     step_starts: Mapping[int, int] = field(default_factory=dict)
     # So many distinct values are the same in all forecasts of their time, as observations are, and no others differ.
     repeats: int = 0
+
+    def on(self, grid: FileGrid) -> "Part":
+        """Return the same maps, to be read onto a grid that is made from their own."""
+        return replace(self, grid=grid, read=partial(self.read, grid=grid))
 
 
 def members_of(parts: Sequence[Part]) -> list[str]:
@@ -86,7 +92,7 @@ def _common_grid(parts: Sequence[Part]) -> FileGrid | None:
         if part.grid is not first.grid and not (part.grid and first.grid and first.grid.can_join(part.grid)):
             raise UserError(
                 f"{first.name} in {first.file} is on {first.grid or 'sites'}, and {part.name} in {part.file} on "
-                f"{part.grid or 'sites'}. Regrid one, or leave it out of data.forecasts."
+                f"{part.grid or 'sites'}. Leave one of them out of data.forecasts."
             )
     return first.grid
 

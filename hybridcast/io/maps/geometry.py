@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,18 @@ import xarray as xr
 
 from hybridcast.core.domain import Grid, unit_vectors, wrap_longitude
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.regridding.cells import halfway_corners, halfway_edges, spherical_edges
+from hybridcast.core.regridding.cells import (
+    Cells,
+    Curvilinear,
+    Rectilinear,
+    cells_of,
+    halfway_corners,
+    halfway_edges,
+    spherical_edges,
+)
 from hybridcast.core.units import size_in
 from hybridcast.io.maps.axes import Plane, axis_role, read_2d
+from hybridcast.io.maps.bounds import Bounds
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +40,21 @@ class FileGrid(Grid):
     y: np.ndarray
     x: np.ndarray
     regular: bool  # y and x are themselves latitude and longitude.
+    # The attributes of the grid mapping that y and x are in. It is None if they only count rows and columns.
+    projection: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    bounds: Bounds | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The geometry of the cells, within the bounds that the file states or else halfway between the centres."""
+        cells = cells_of(self)
+        if self.bounds and isinstance(cells, Rectilinear):
+            edges = self.bounds.edges(cells.y, cells.x, self.rows, self.columns, self.geographic)
+            return Rectilinear(cells.y, cells.x, self.geographic, self.periodic, edges)
+        if self.bounds and isinstance(cells, Curvilinear):
+            corners = self.bounds.corners(cells.centres, self.rows, self.columns)
+            return Curvilinear(self.north, self.east, self.periodic, corners)
+        return cells
 
     @cached_property
     def box(self) -> tuple[slice, slice]:
@@ -104,7 +128,10 @@ def find_grid(dataset: xr.Dataset, plane: Plane, mapping: Mapping[str, Any], sou
     else:
         areas = np.outer(np.diff(halfway_edges(y)), np.diff(halfway_edges(x)))
     north, east = np.meshgrid(y, x, indexing="ij") if latitude is None or longitude is None else (latitude, longitude)
-    return FileGrid(north, east, areas, latitude is not None, periodic, rows, columns, y, x, regular=kind == "regular")
+    cells, regular = (north, east, areas, latitude is not None, periodic), kind == "regular"
+    projection = dict(mapping) if plane.y and plane.x else None
+    bounds = Bounds.stated(dataset, plane, of_axes=regular or latitude is None)
+    return FileGrid(*cells, rows, columns, y, x, regular, projection=projection, bounds=bounds)
 
 
 def crop(grid: FileGrid, region: Mapping[str, Sequence[float]]) -> FileGrid:
@@ -133,8 +160,8 @@ def crop(grid: FileGrid, region: Mapping[str, Sequence[float]]) -> FileGrid:
     y, x = grid.y[rows], grid.x[columns]
     periodic = grid.periodic and len(columns) == width
     east = np.tile(_unwrap(x, periodic), (len(y), 1)) if grid.regular else grid.east[cells]
-    in_file = grid.rows[rows], grid.columns[columns]
-    return FileGrid(grid.north[cells], east, grid.area[cells], grid.geographic, periodic, *in_file, y, x, grid.regular)
+    grid = replace(grid, north=grid.north[cells], east=east, area=grid.area[cells], periodic=periodic)
+    return replace(grid, rows=grid.rows[rows], columns=grid.columns[columns], y=y, x=x)
 
 
 def _inside(grid: FileGrid, region: Mapping[str, Sequence[float]]) -> np.ndarray:

@@ -70,7 +70,7 @@ class JoinedMaps:
         self.slabs: dict[tuple[int, int], Slab | None] = {}
 
     def lazy(self) -> dask.array.Array:
-        cells = max(math.prod(piece.grid.box_shape) for piece in self.pieces)
+        cells = max(math.prod(shape) for piece in self.pieces for shape in (piece.grid.box_shape, piece.grid.shape))
         steps = min(CHUNK_STEPS, max(1, min(CHUNK_BYTES, self.slab_bytes) // (4 * cells)))
         meta = np.empty((0, 0, 0), self.dtype)
         return dask.array.from_array(self, (steps, -1, -1), name=f"maps-{uuid.uuid4().hex}", fancy=False, meta=meta)
@@ -102,8 +102,6 @@ class JoinedMaps:
             owned = np.flatnonzero(owners == owner)
             for batch in np.array_split(owned, math.ceil(len(owned) / max(len(block), 16))):
                 maps = self._read(owner, steps[batch])
-                if len(self.fills):
-                    maps[np.isin(maps, self.fills)] = np.nan
                 for place, values in zip(places[batch], maps, strict=True):
                     if writers[place] < 0:
                         block[place], writers[place] = values, owner
@@ -121,9 +119,9 @@ class JoinedMaps:
         if length <= 2 * len(steps) and not has_slab:
             self.slabs[owner, -1] = self.slabs.pop((owner, -1), None)
             if last - first < 2 * len(steps):
-                return piece.grid.orient(piece.read(slice(first, last + 1), *piece.grid.box)[steps - first])
+                return self._on_grid(piece, piece.read(slice(first, last + 1), *piece.grid.box)[steps - first])
             distinct, where = np.unique(steps, return_inverse=True)
-            return piece.grid.orient(piece.read(distinct, *piece.grid.box)[where])
+            return self._on_grid(piece, piece.read(distinct, *piece.grid.box)[where])
         values = np.empty((len(steps), *self.shape[1:]), self.dtype)
         for number in np.unique(steps // length).tolist():
             slab = self.slabs.pop((owner, number), None)
@@ -132,8 +130,14 @@ class JoinedMaps:
             slab = slab or Slab(piece, number * length, length, self.slab_bytes, self.cache)
             self.slabs[owner, number] = slab
             inside = steps // length == number
-            values[inside] = piece.grid.orient(slab.take(steps[inside]))
+            values[inside] = self._on_grid(piece, slab.take(steps[inside]))
         return values
+
+    def _on_grid(self, piece: Piece, block: np.ndarray) -> np.ndarray:
+        """Put a block of the file on the grid. Fill values go first, so that regridding never averages them."""
+        if len(self.fills):
+            block = np.where(np.isin(block, self.fills), np.float32(np.nan), block)
+        return piece.grid.orient(block)
 
     def _evict(self, kept: int) -> None:
         """Drop all but the latest `kept` slabs, and close the files that have none left."""

@@ -116,8 +116,8 @@ def _check_grids(runs: Sequence[Run]) -> None:
             differs = first.facets.get(MODEL) != run.facets.get(MODEL) and MODEL in first.facets
             key, value = (MODEL, first.facets[MODEL]) if differs else (TRAJECTORY, first.label)
             raise Undecided(
-                f"The grids differ: {first.label} is on {grid}, and {run.label} on {other}. Regrid them, or choose one "
-                f"with data.select.{key}={value}.",
+                f"The grids differ: {first.label} is on {grid}, and {run.label} on {other}. Regrid them, as with "
+                f"data.grid=2.5, or choose one with data.select.{key}={value}.",
                 {f"select.{key}": value},
             )
 

@@ -15,6 +15,7 @@ from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io.categories import category_attrs, with_text_as_codes
 from hybridcast.io.cf_times import decode_times
 from hybridcast.io.conventions import merge_attrs
+from hybridcast.io.maps.alignment import Request, alignment
 from hybridcast.io.maps.axes import (
     check_selection,
     format_label,
@@ -77,12 +78,13 @@ def tidy_maps(
     inventory = list_maps(datasets, select)
     requested = look_up(inventory, without_side_variables(inventory, select) if names is None else names)
     attrs = {"available": list(inventory), "simulated": any("simulated" in dataset.attrs for dataset in datasets)}
-    grid_of = GridCache(region)
+    grid_of = GridCache({})
     pieces = {name: _select_pieces(name, fields, select, grid_of) for name, (fields, _) in requested.items()}
     if not pieces:
         return xr.Dataset(attrs=attrs | {"periodic": False})
     if names is None:
         pieces = without_companions(pieces)
+    pieces, of_grid = alignment().aligned(Request(pieces, region, inventory))
     grid = _common_grid(pieces)
     timed = _time_varying(pieces)
     pieces |= align_stamps({name: pieces[name] for name in timed})
@@ -103,7 +105,7 @@ def tidy_maps(
     coords = grid_coordinates(grid)
     if times is not None:
         coords["time"] = as_coordinate(times)
-    layout = describe_layout({name: parts[0] for name, parts in pieces.items()})
+    layout = describe_layout({name: parts[0] for name, parts in pieces.items()}) | of_grid
     return maps.assign_coords(coords).assign_attrs(attrs, periodic=grid.periodic, layout=json.dumps(layout))
 
 
@@ -189,8 +191,8 @@ def _common_grid(pieces: dict[str, list[Piece]]) -> FileGrid:
                 names = _on_commonest_grid(pieces)
                 raise Undecided(
                     f"The grids differ: {first_name} in {first.field.source} is on {first.grid}; {name} in "
-                    f"{piece.field.source} is on {piece.grid}. Regrid one, {choose}narrow data.path, or give the "
-                    "cells that they share as data.region.",
+                    f"{piece.field.source} is on {piece.grid}. Choose one for both as data.grid, {choose}narrow "
+                    "data.path, or give the cells that they share as data.region.",
                     {"targets": names} if names else {},
                 )
             checked.add(piece.grid)
