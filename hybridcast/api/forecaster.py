@@ -136,14 +136,16 @@ class Forecaster(TrainedModel):
         climatology: str | os.PathLike[str] | None = None,
         baselines: Mapping[str, str | os.PathLike[str]] | None = None,
         margin: int = 0,
+        horizon: int | None = None,
         options: Options = None,
     ) -> xr.Dataset:
         """Score all of the data or, with none given, the test period of training's files.
 
         `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
+        With a `horizon`, a rollout is scored over so many steps, which may be more than in training.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
-        scoring = ScoringOptions(str(climatology) if climatology else None, files, margin)
+        scoring = ScoringOptions(str(climatology) if climatology else None, files, margin, horizon)
         with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, scoring) as evaluation:
             return as_dataset(evaluation.score())
 

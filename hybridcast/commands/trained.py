@@ -57,6 +57,7 @@ class Evaluate(CheckpointCommand):
     climatology: str | None = None
     baselines: dict[str, str] = Field(default_factory=dict)
     margin: int = 0
+    horizon: int | None = None
 
     def run(self) -> None:
         from hybridcast.evaluation.base import ScoringOptions
@@ -66,7 +67,7 @@ class Evaluate(CheckpointCommand):
         from hybridcast.tasks.checkpoint import locate
         from hybridcast.training.callbacks import METRICS
 
-        scoring = ScoringOptions(self.climatology, self.baselines, self.margin)
+        scoring = ScoringOptions(self.climatology, self.baselines, self.margin, self.horizon)
         with gathering_notices(), self.open_inputs() as inputs:
             folder = output_folder(self.output, "evaluations")
             if folder.is_file():

@@ -47,6 +47,11 @@ class Trajectory:
     facets: dict[str, str] = field(default_factory=dict)
     parent: str = ""
 
+    @classmethod
+    def of_label(cls, label: str) -> "Trajectory":
+        """Make a trajectory of which only the label is known, as in a forecast's file."""
+        return cls(label, {str(position): value for position, value in enumerate(label.split(SEPARATOR))})
+
     def matches(self, pattern: str) -> bool:
         """Tell whether it has all that a pattern names, such as `ssp585` or `ssp585/r2i1p1f1`."""
 

@@ -121,7 +121,9 @@ class AnomalyStore(ArrayStore):
         values = scratch_array(original.values.shape, self.cache, "The anomalies")
         for rows in original.blocks(np.arange(len(values))):
             block, times = torch.from_numpy(original.values[rows, None]), index.times[rows, None]
-            removed = self.anomalies.removed(block, index.roles.varying, index.site_of[rows], times, index.time_axis)
+            removed = self.anomalies.removed(
+                block, index.roles.varying, index.model_site_of[rows], times, index.time_axis
+            )
             values[rows] = removed[:, 0].numpy()
         return values
 

@@ -31,7 +31,7 @@ from hybridcast.data.legacy_resampling import LegacyResampler
 from hybridcast.data.outliers import locator
 from hybridcast.data.periods import step_of_series
 from hybridcast.data.resampling import Resampler
-from hybridcast.data.roles import MEAN_OF, Roles, available, required_channels, static_values
+from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles, available, required_channels, static_values
 from hybridcast.data.screening import Screen, screening_notices
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
 from hybridcast.data.totals import as_step_totals
@@ -40,7 +40,7 @@ from hybridcast.io.sites.products import PRODUCT
 from hybridcast.io.sites.records import SITE_NAME
 
 log = logging.getLogger(__name__)
-ATTRIBUTES = ("units", "long_name", "standard_name", MEAN_OF, PRODUCT, CLASSES)
+ATTRIBUTES = ("units", "long_name", "standard_name", MEAN_OF, UNIFORM, PRODUCT, CLASSES)
 # Short series are decoded together, in blocks of about so many rows, which fit in the processor's cache.
 SITE_ROWS = 2**16
 

@@ -14,7 +14,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Domain, Grid, find_cell
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import TimeAxis, to_seconds
-from hybridcast.data.roles import MEAN_OF, SOURCE_NAME, available
+from hybridcast.data.roles import MEAN_OF, SOURCE_NAME, UNIFORM, available
 from hybridcast.data.store import ArrayStore
 
 log = logging.getLogger(__name__)
@@ -193,4 +193,4 @@ def _even_map(name: str, index: IndexSettings, variable: str, tidy: xr.Dataset, 
         values = mean.compute(scheduler="synchronous").to_numpy()
         mean = mean.copy(data=smoothed(values, times, native, seconds, centred=name in data.forcings))
     even = mean.set_dims(dict(maps.sizes))
-    return xr.Variable(even.dims, even.data, index_attributes(index, variable, maps.attrs) | {"uniform": "true"})
+    return xr.Variable(even.dims, even.data, index_attributes(index, variable, maps.attrs) | {UNIFORM: "true"})

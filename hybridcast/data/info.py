@@ -17,7 +17,7 @@ from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
 from hybridcast.data.product_filling import ProductFilling, products_of
-from hybridcast.data.roles import MEAN_OF, Roles
+from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
 from hybridcast.data.statistics import Climatology, fit_statistics, site_spreads
@@ -43,7 +43,7 @@ class DatasetInfo:
     cycles: tuple[bool, bool]  # Whether the model is told the time of day, and of year.
     paired: dict[str, "DatasetInfo"] = field(default_factory=dict)  # Each paired store's info, by stream.
     layout: str = ""  # How the files lay the maps out, as JSON.
-    statics: np.ndarray | None = None  # A downscaling model keeps its (static, y, x) maps, to need only coarse ones.
+    statics: np.ndarray | None = None  # (static, y, x): kept for downscaling and emulation, whose new data has none.
     event_levels: dict[str, np.ndarray] = field(default_factory=dict)  # (site, target), by a threshold's label.
     filling: ProductFilling | None = None  # It is there if the drivers are of several forcing products.
     forecasts: dict[str, ForecastVariable] = field(default_factory=dict)  # The archive's, if it is post-processed.
@@ -78,11 +78,11 @@ class DatasetInfo:
             climatology=Climatology.fit(store, training),
             cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
-            statics=index.statics[0] if data.coarse else None,
             event_levels=fit_event_levels(store, training, data),
             filling=ProductFilling.fit(store, training, data.horizon != 0),
             forecasts=describe_forecasts(store, training, data),
         )
+        info = replace(info, statics=index.statics[0] if data.coarse or info.emulates else None)
         times = index.times[training]
         info = replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
         if any(data.anomalies.values()):
@@ -143,6 +143,12 @@ class DatasetInfo:
         return products_of(self.roles, self.attributes)
 
     @property
+    def emulates(self) -> bool:
+        """Whether maps are predicted from drivers that depend on time alone, and from no other map."""
+        uniform = [UNIFORM in self.attributes[name] for name in self.roles.drivers]
+        return bool(self.domain.dims and not self.window.horizon and uniform and all(uniform))
+
+    @property
     def prescribed_indices(self) -> str:
         """Say which forcings are means of what is predicted, and so give some of it away. Most runs have none."""
         origin = {name: self.attributes[name].get(MEAN_OF, name) for name in self.roles.varying}
@@ -164,7 +170,7 @@ class DatasetInfo:
         return self.paired.get(MAPS, self)
 
     def fine_grid(self) -> xr.Dataset:
-        """Return a downscaling model's fine grid, as a tidy Dataset of its statics alone."""
+        """Return the grid of a downscaling model or an emulator, as a tidy Dataset of its statics alone."""
         assert isinstance(self.domain, Grid)
         assert self.statics is not None
         layout, grid, dims = json.loads(self.layout), self.domain, self.domain.dims

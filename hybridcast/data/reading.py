@@ -16,7 +16,7 @@ from hybridcast.core.trajectories import FACETS, TRAJECTORY
 from hybridcast.data.categories import with_categories
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.pairing import SeriesSource, map_settings
-from hybridcast.data.roles import KEYS, Roles, assign_roles, names_to_read, static_values
+from hybridcast.data.roles import KEYS, UNIFORM, Roles, assign_roles, names_to_read, static_values
 from hybridcast.data.screening import screening_notices
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore, scratch_array
@@ -65,6 +65,9 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
         decoder = Decoder(tidy, roles, data, native_time_axis(tidy, fallback=LONE_STEP))
         store = _fill_store(decoder, data.open_cache())
         dataset = dataset.merge(_maps(store) if holds_maps(tidy) else _series(store))
+        dataset = dataset.assign(
+            {name: _of_time_alone(dataset[name]) for name in dataset if UNIFORM in dataset[name].attrs}
+        )
         for notice in (*decoder.notices, *screening_notices(decoder.screens)):
             log.warning(notice)
     for name in roles.statics:
@@ -74,6 +77,12 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
             values = decoded(values, {CLASSES: attrs.pop(CLASSES)})
         dataset[name] = static.dims, values, attrs
     return dataset, store
+
+
+def _of_time_alone(maps: xr.DataArray) -> xr.Variable:
+    """Return the one value of each even map."""
+    series = maps.variable[..., 0, 0].load()
+    return xr.Variable(series.dims, series.data, {key: text for key, text in maps.attrs.items() if key != UNIFORM})
 
 
 def _fill_store(decoder: Decoder, cache: Cache) -> ArrayStore:

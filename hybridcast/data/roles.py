@@ -27,6 +27,8 @@ SOURCE_NAME = "source_name"
 STEP_TOTAL = "step_total"
 # The attribute of an index that names the variable whose mean over a box it is.
 MEAN_OF = "box_mean_of"
+# The attribute of a map that is the same in every cell, since its variable depends on time alone.
+UNIFORM = "uniform"
 Bounds = tuple[float | None, float | None]
 # ERA5's totals over the hour before each time, in metres of water or in J m-2.
 FALLING = ("tp", "cp", "lsp", "sf")

@@ -23,6 +23,7 @@ from hybridcast.data.forecasts.source import located_forecasts
 from hybridcast.data.indices import with_indices
 from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
+from hybridcast.data.uniform_drivers import with_uniform_drivers
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.maps.axes import find_plane
@@ -227,8 +228,12 @@ class Source:
         except UserError as error:
             raise UserError(f"In data.coarse.path: {str(error).removeprefix('data.path: ')}") from error
 
-    def read_path(self, names: Collection[str] | None) -> xr.Dataset:
-        read = renaming(self.regridding.applied_to(self.data.reading_rules.applied_to(self._read)), self.data.names)
+    def read_path(self, names: Collection[str] | None, ahead: int = 0) -> xr.Dataset:
+        """Read `data.path`, with up to `ahead` seconds of any forcings of time alone beyond its last map."""
+        read = self.regridding.applied_to(self._read)
+        if READERS.get(self.data.source) == GRID:
+            read = with_uniform_drivers(read, self.data, self.paths, ahead)
+        read = renaming(self.data.reading_rules.applied_to(read), self.data.names)
         return with_indices(read, self.data)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:

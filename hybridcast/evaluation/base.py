@@ -19,11 +19,15 @@ from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    """The user's files of a climatology and of named baselines, and the `margin` of cells that isn't scored."""
+    """The user's files of a climatology and of named baselines, and the `margin` of cells that isn't scored.
+
+    With a `horizon`, a rollout is scored over so many steps.
+    """
 
     climatology: str | None = None
     baselines: Mapping[str, str] = field(default_factory=dict)
     margin: int = 0
+    horizon: int | None = None
 
     def __post_init__(self) -> None:
         for name in self.baselines:

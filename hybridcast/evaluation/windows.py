@@ -25,6 +25,7 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Aggregator, Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
+from hybridcast.evaluation.horizons import AtHorizon, beyond_training
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.summary import print_scores
@@ -82,7 +83,7 @@ class WindowEvaluation(Evaluation):
         self.climatology = baselines[Climatology.name]
         self.windows = windows
         self.table = ScoreTable(model.info, store.index, windows, split, data)
-        self.caveats = [*self.label.caveats(), *_caveats(model.info, scoring, region)]
+        self.caveats = [*self.label.caveats(), *beyond_training(model), *_caveats(model.info, scoring, region)]
 
     @property
     def weather(self) -> Weather:
@@ -115,6 +116,8 @@ class WindowEvaluation(Evaluation):
     @classmethod
     @contextmanager
     def of_inputs(cls, inputs: WindowInputs, scoring: ScoringOptions) -> Iterator[Self]:
+        if scoring.horizon is not None and scoring.horizon != inputs.task.info.window.horizon:
+            inputs.task = AtHorizon(inputs.task, scoring.horizon)
         inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
         with inputs.scored_windows() as (store, windows, split), inputs.settings.open_cache().in_use():
             if (file := inputs.settings.published) and file != inputs.task.settings.data.published:

@@ -29,6 +29,8 @@ from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, availa
 from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.totals import refuse_running_totals, without_running_totals
+from hybridcast.data.uniform_drivers import with_uniform_drivers
+from hybridcast.inference.pathways import read_pathways
 from hybridcast.io.paths import Paths, as_paths, is_url
 from hybridcast.io.recognition import recognise
 from hybridcast.tasks.model import Model
@@ -46,20 +48,25 @@ def are_maps(data: xr.Dataset | Paths) -> bool:
         return sources.looks_like_maps(data) and {data.sizes.get("y"), data.sizes.get("x")} != {1}
     paths = as_paths(data)
     try:
-        return not any(map(is_url, paths)) and recognise(paths) == "grid"
+        return not _is_remote(paths) and recognise(paths) == "grid"
     except UserError:  # The reader will say what is wrong.
         return False
 
 
-def reader(data: Any, settings: DataSettings, maps: bool, regridding: Regridding | None = None) -> Reader:
+def _is_remote(data: xr.Dataset | Paths) -> bool:
+    return not isinstance(data, xr.Dataset) and any(map(is_url, as_paths(data)))
+
+
+def reader(
+    data: Any, settings: DataSettings, maps: bool, regridding: Regridding | None = None, ahead: int = 0
+) -> Reader:
     """Return a function that reads variables by name from a Dataset, or else from the settings' files."""
     regridding = regridding or ChosenGrid(settings)
     if isinstance(data, xr.Dataset):
-        read_dataset = settings.reading_rules.applied_to(
-            partial(sources.tidy, data, maps=maps, options=settings.options)
-        )
-        return with_indices(sources.renaming(regridding.applied_to(read_dataset), settings.names), settings)
-    return Source(settings, regridding=regridding).read_path
+        read_dataset = regridding.applied_to(partial(sources.tidy, data, maps=maps, options=settings.options))
+        read_dataset = settings.reading_rules.applied_to(with_uniform_drivers(read_dataset, settings, data, ahead))
+        return with_indices(sources.renaming(read_dataset, settings.names), settings)
+    return partial(Source(settings, regridding=regridding).read_path, ahead=ahead)
 
 
 def onto_model(settings: DataSettings, info: DatasetInfo) -> Regridding | None:
@@ -71,10 +78,17 @@ def onto_model(settings: DataSettings, info: DatasetInfo) -> Regridding | None:
     return GivenGrid(settings, info.domain, info.layout, "the model's grid", MAX_REFINEMENT, masks, info.attributes)
 
 
-def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool) -> xr.Dataset:
-    """Read the model's variables. Given only coarse maps, a downscaling model adds its own fine grid and statics."""
+def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool, horizon: int = 0) -> xr.Dataset:
+    """Read the model's variables. Given only coarse maps, a downscaling model adds its own fine grid and statics.
+
+    So does an emulator that is given only its drivers. Forcings of time alone are read a `horizon` beyond the maps.
+    """
+    if info.emulates and data is not None and not needs_targets and not are_maps(data) and not _is_remote(data):
+        with settings.open_cache().in_use(), settings.reading_rules.in_use():
+            return read_pathways(data if isinstance(data, xr.Dataset) else settings.path, settings, info)
     maps = isinstance(info.domain, Grid)
-    read_variables, names = reader(data, settings, maps, onto_model(settings, info)), names_to_read(settings)
+    ahead = horizon * info.time_axis.duration
+    read_variables, names = reader(data, settings, maps, onto_model(settings, info), ahead), names_to_read(settings)
     if settings.coarse is None or not maps:
         return read_variables(names)
     fine = xr.Dataset()

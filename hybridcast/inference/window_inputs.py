@@ -94,6 +94,8 @@ class WindowInputs(Inputs):
 
     @classmethod
     def table_options(cls, task: Model) -> dict[str, Any]:
+        if task.info.emulates:
+            return {}
         if not _is_of_sites(task):
             raise UserError("This model takes maps, and a DataFrame is read as sites. Give an xarray Dataset.")
         return {} if READERS.get(task.settings.data.source) == SERIES else {"source": "series"}
@@ -103,7 +105,7 @@ class WindowInputs(Inputs):
             options["source"] = "grid"
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(
-                f"{listing(fixed)} can't change after training. To forecast further, predict takes horizon=."
+                f"{listing(fixed)} can't change after training. To forecast further, predict and evaluate take horizon=."
             )
         trained, info = self.task.settings.data, self.task.info
         # The roles are spelled out, so that a default such as every map means those of training, not of new files.
@@ -174,7 +176,7 @@ class WindowInputs(Inputs):
             return
         if info.prescribed_indices:
             log.warning(info.prescribed_indices)
-        dataset, native = self._read(needs_targets=False)
+        dataset, native = self._read(needs_targets=False, horizon=min(horizon, window.horizon))
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
         self._cache.require(size, f"A forecast of horizon={horizon}")
         if not _is_of_sites(self.task):
@@ -251,13 +253,13 @@ class WindowInputs(Inputs):
             self.note_changes(lambda fingerprint: same_data(fingerprint, store.fingerprint()))
         yield dataset, store
 
-    def _read(self, needs_targets: bool) -> tuple[xr.Dataset, TimeAxis]:
+    def _read(self, needs_targets: bool, horizon: int = 0) -> tuple[xr.Dataset, TimeAxis]:
         """Return what `data.path` holds, in the model's units, and its time axis."""
         if self._upscales:
             raise UserError("These are maps, and the model is one of sites. Only predict takes maps, cell by cell.")
         data, info, settings = self.data, self.task.info.source, map_settings(self.settings)
         try:
-            dataset = matching.read(data, settings, info, needs_targets)
+            dataset = matching.read(data, settings, info, needs_targets, horizon)
         except UserError as error:
             if isinstance(data, xr.Dataset) or not data:
                 raise

@@ -46,7 +46,11 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
         with zipfile.ZipFile(others[0]) as archive:
             return "grid" if _mostly_tiffs(archive.namelist()) else "series"
     try:
-        return "grid" if _holds_maps(others[0], max_unpacked_gb) else "series"
+        if _holds_maps(others[0], max_unpacked_gb):
+            return "grid"
+        # The first file may hold a forcing of the maps in the others.
+        later = {others[len(others) // 2], others[-1]} - {others[0]}
+        return "grid" if any(_holds_maps(file, max_unpacked_gb, dimensions=3) for file in later) else "series"
     except UserError:  # The preset's reader will say what is wrong. Under an unknown suffix, it may be a table.
         return "grid" if file_name(others[0]).lower().endswith(containers.SUFFIXES) else "series"
 
@@ -70,13 +74,15 @@ def _are_one_series(pictures: list[str]) -> bool:
     return first is not None and first == last
 
 
-def _holds_maps(file: str, max_unpacked_gb: float) -> bool:
-    """Tell whether a file holds maps. A map of one cell counts as a site."""
+def _holds_maps(file: str, max_unpacked_gb: float, dimensions: int = 2) -> bool:
+    """Tell whether a file holds maps with at least so many `dimensions`. A map of one cell counts as a site."""
     if file.lower().endswith(also_compressed(containers.GRIB_SUFFIXES)):  # Opening one means reading all of it.
         return True
     for dataset in containers.open_container(file, max_unpacked_gb=max_unpacked_gb):
         with dataset:
-            planes = (find_plane(dataset, variable.dims) for variable in dataset.values())
+            planes = (
+                find_plane(dataset, variable.dims) for variable in dataset.values() if variable.ndim >= dimensions
+            )
             if any(plane and dataset.sizes[plane.y_dim] * dataset.sizes[plane.x_dim] > 1 for plane in planes):
                 return True
     return False

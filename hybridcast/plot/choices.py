@@ -14,6 +14,7 @@ class Choices(Section):
     starts: str | list[str] | None = None
     leads: Names = Field(default_factory=list)
     sites: Names = Field(default_factory=list)
+    trajectory: str | None = None
     at: Any = None
     members: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] = Field(default_factory=list)
     contours: bool | str | None = None

@@ -21,6 +21,7 @@ from hybridcast.io.paths import file_name
 from hybridcast.plot.choices import Choices
 from hybridcast.plot.forecasts import Forecasts, MapForecasts, open_forecast
 from hybridcast.plot.times import lead_steps, within
+from hybridcast.plot.trajectories import chosen_label, of_one_trajectory, truth_of
 from hybridcast.plot.truth import Normals, Truth, TruthFiles
 from hybridcast.report.quantities import Quantity, typical_size
 from hybridcast.report.style import date, model_and_data
@@ -41,6 +42,7 @@ class Subject:
     info: DatasetInfo | None = None
     # Each site's own first and last start, where they differ.
     periods: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    trajectory: str = ""  # Its label, if the maps are of one among several.
 
     @property
     def truth_name(self) -> str:
@@ -64,7 +66,7 @@ class Subject:
 
     def facts(self, starts: Mapping[str, np.ndarray]) -> Iterator[str]:
         """Name the model, the data and the time of each site's forecasts, and what else a viewer must know."""
-        yield from self.origin
+        yield from filter(None, [*self.origin, self.trajectory])
         time_axis, every = self.forecasts.time_axis, np.concatenate(list(starts.values()))
         dates = " to ".join(dict.fromkeys(date(time_axis, time) for time in (every.min(), every.max())))
         yield f"forecast{'s' if np.ptp(every) else ''} from {dates}" if self.forecasts.has_leads else dates
@@ -75,7 +77,8 @@ class Subject:
         if "prescribed_rim" in self.forecasts.attributes:
             yield "the rim is taken from the truth"
         valid = {site: time_axis.advance(times, int(self.forecasts.leads[0])) for site, times in starts.items()}
-        if self.info and any(self.info.trained_on(site, times.min(), times.max()) for site, times in valid.items()):
+        spans = ((site or self.trajectory, times.min(), times.max()) for site, times in valid.items())
+        if self.info and any(self.info.trained_on(*span) for span in spans):
             yield "the model was trained on this period"
 
 
@@ -95,7 +98,8 @@ def _one_time(time_axis: TimeAxis, time: int) -> Starts:
 def subject_of_file(path: str, data: Mapping[str, Any], choices: Choices) -> Iterator[Subject]:
     """Yield a forecast file, with the truth in the files that the `data.*` keys name."""
     with closing_files():
-        forecasts = Forecasts.of(open_forecast(path), data.get("region"))
+        dataset, label = of_one_trajectory(open_forecast(path), choices.trajectory)
+        forecasts = Forecasts.of(dataset, data.get("region"))
         variables, attributes, time_axis = _variables(forecasts, choices), forecasts.attributes, forecasts.time_axis
         _, stated, kind = str(attributes.get("source")).partition(", model ")
         origin = [f"Model {kind}" if stated else file_name(path)]
@@ -106,7 +110,7 @@ def subject_of_file(path: str, data: Mapping[str, Any], choices: Choices) -> Ite
         if data.get("path") is None:
             if unused := data.keys() - {"path", "region"}:
                 raise UserError(f"data.{min(unused)} says how to read the truth. Give its files as data.path.")
-            yield Subject(forecasts, None, choices, variables, starts, tuple(origin))
+            yield Subject(forecasts, None, choices, variables, starts, tuple(origin), trajectory=label)
             return
         lines = [forecasts.check("contours", choices.contours)] if isinstance(choices.contours, str) else []
         files = TruthFiles(data, forecasts, list(dict.fromkeys([*variables, *lines])))
@@ -117,9 +121,10 @@ def subject_of_file(path: str, data: Mapping[str, Any], choices: Choices) -> Ite
         chosen = within(forecasts.starts, starts, time_axis)[-1 if on_maps and starts == "last" else 0 :]
         # A plume shows as much of the past as of the future.
         period = 2 * forecasts.starts[chosen[0]] - ends[chosen[0]], ends[chosen[-1]]
-        with files.decoded(None if choices.anomaly else period) as store:
+        with files.decoded(None if choices.anomaly else period) as decoded:
+            store = truth_of(decoded, label or choices.trajectory)
             truth = Truth(store, forecasts, Normals.of_store(store) if choices.anomaly else None)
-            yield Subject(forecasts, truth, choices, variables, starts, tuple(origin))
+            yield Subject(forecasts, truth, choices, variables, starts, tuple(origin), trajectory=label)
 
 
 @contextmanager
@@ -136,27 +141,35 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
             task.window_for(horizon)
         except UserError as error:
             raise UserError(f"leads: {info.time_axis.span(horizon)} is out of the model's reach. {error}") from error
-    sites = choices.sites
+    sites, label = choices.sites, choices.trajectory
     if inputs.data is None:
         tested = {each.site: (each.first, each.last) for each in info.segments_of("test")}
         if not isinstance(info.domain, Grid):
             sites = sites or [site for site in tested if site in (inputs.settings.options.get("sites") or tested)]
             sites = _known_sites(sites if choices.sites else sites[:DEFAULT_SITES], info)
+        elif any(tested):  # Any trajectory may be drawn, and one that was tested comes first.
+            tested = tested | {each.site: (each.first, each.last) for each in info.segments if each.site not in tested}
+            label = chosen_label(list(tested), label)
         if not choices.starts:
-            periods = _test_periods(info, tested, sites or list(tested)[:1], horizon or info.window.horizon)
+            drawn = sites or [label if label in tested else next(iter(tested))]
+            periods = _test_periods(info, tested, drawn, horizon or info.window.horizon)
             firsts, lasts = zip(*periods.values(), strict=True)
-            first = max(lasts) if isinstance(info.domain, Grid) else min(firsts)
+            # A simulation's chart at a cell shows its whole period.
+            shows_one = isinstance(info.domain, Grid) and (info.window.horizon or choices.at is None)
+            first = max(lasts) if shows_one else min(firsts)
             starts = info.time_axis.format(first), info.time_axis.format(max(lasts))
     if sites and "sites" in task.settings.data.options and not inputs.gives_maps:
         inputs.settings = inputs.settings.model_copy(update={"sites": sites})  # No other site need be forecast.
     with inputs.prediction_and_store(starts, horizon) as (dataset, store):
+        dataset, label = of_one_trajectory(dataset, label)
         forecasts = Forecasts.of(dataset, None if part is None else region, info.time_axis)
-        truth = Truth(store, forecasts, Normals.of_training(info)) if store else None
+        truth = Truth(truth_of(store, label), forecasts, Normals.of_training(info)) if store else None
         origin = [model_and_data(task)]
         if data_name(inputs.settings) != data_name(task.settings.data):
             origin.append(f"run on {data_name(inputs.settings)}")
         choices = choices.model_copy(update={"sites": sites})
-        yield Subject(forecasts, truth, choices, _variables(forecasts, choices), starts, tuple(origin), info, periods)
+        variables = _variables(forecasts, choices)
+        yield Subject(forecasts, truth, choices, variables, starts, tuple(origin), info, periods, label)
 
 
 def _known_sites(sites: list[str], info: DatasetInfo) -> list[str]:

@@ -1,6 +1,7 @@
 """LightningModules: scaling, rollout, loss and optimiser around a network. `task.kind` names a subclass of one."""
 
 from hybridcast.tasks.base import Task
+from hybridcast.tasks.emulation import EmulationTask
 from hybridcast.tasks.hybrid.forecast import HybridForecastTask
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.maps import HorizonTask, SameTimeTask
@@ -12,6 +13,7 @@ from hybridcast.tasks.series import MapsToSeriesTask, SeriesTask
 
 __all__ = [
     "DocumentClassificationTask",
+    "EmulationTask",
     "HorizonTask",
     "HybridForecastTask",
     "HybridTask",

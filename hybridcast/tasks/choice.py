@@ -55,6 +55,7 @@ TASKS: tuple[type[Task], ...] = (
     tasks.SitePostProcessingTask,
     tasks.RolloutTask,
     tasks.HorizonTask,
+    tasks.EmulationTask,
     tasks.SameTimeTask,
     tasks.MapsToSeriesTask,
     tasks.SeriesTask,

@@ -304,7 +304,8 @@ class SameTimeTask(MapTask):
     def first_guess(self, batch: Batch) -> Tensor:
         return self.targets(self.interpolation(batch)).nan_to_num(0.0)
 
-    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+    def correction(self, batch: Batch) -> Tensor:
+        """Return what the network adds to the first guess."""
         features = [
             self.predictors.features(torch.cat([batch.past, batch.future], dim=1)).flatten(1, 2),
             self.statics.features(batch.statics)[:, 0],
@@ -313,5 +314,7 @@ class SameTimeTask(MapTask):
         ]
         if self.normals:
             features.append(self.normals_at(batch, batch.phases.shape[1])[:, -1])
-        output = self.run_tiled(torch.cat(features, dim=1))[:, None] * self.change_scale
-        return self.targets.bounded(self.first_guess(batch) + output)
+        return self.run_tiled(torch.cat(features, dim=1))[:, None] * self.change_scale
+
+    def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
+        return self.targets.bounded(self.first_guess(batch) + self.correction(batch))

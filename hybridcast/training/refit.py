@@ -57,7 +57,7 @@ def best_step(path: Path) -> int | None:
 def take_spread(task: MapTask, scored: list[Path]) -> None:
     """Give a refit the mean of what the `scored` runs fitted to their errors on validation, which it has none of."""
     states = [checkpoint.read(folder / checkpoint.BEST)["state_dict"] for folder in scored]
-    names = states[0].keys() & {"fitted_spread", "inflation.factors"}
+    names = states[0].keys() & {"fitted_spread", "inflation.factors", "kept_share"}
     task.load_state_dict({name: torch.stack([each[name] for each in states]).mean(0) for name in names}, strict=False)
 
 
@@ -80,7 +80,7 @@ class Refitting(Scoring):
         return datamodule
 
     def conclude(self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int) -> None:
-        if isinstance(best, MapTask) and best.settings.ensemble.inflate:
+        if isinstance(best, MapTask) and (best.settings.ensemble.inflate or best.info.emulates):
             take_spread(best, self.scored)
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
         write_parameters(best, tracker.folder)

@@ -11,6 +11,7 @@ template: |
     baselines.NAME=FILE other forecasts, scored on the same values
     climatology=FILE    by dayofyear or month, in place of the training period's
     data.published=FILE other models' published NSE by site, compared on the same sites
+    horizon=N           score a rollout of maps over N steps, also beyond the horizon of training
     margin=N            leave out so many cells at the edge of a map
     report=false        no report.html and no figures
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...

@@ -14,6 +14,7 @@ template: |
     starts=DATE         one forecast; or those within '[first,last]', a month or a year; or last; or all
     leads=[24h,3d]      lengths of time, or numbers of steps, or all
     sites=[A,B]         by default the first four
+    trajectory=LABEL    one of several runs of maps, such as ssp126 or ssp585/r2i1p1f1
     at=[LAT,LON]        a time series at one cell of a map
     members=[0,1]       maps of these members, beside the ensemble's mean
     contours=B          lines of another variable over the map; or true for its own, or false

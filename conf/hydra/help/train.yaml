@@ -16,6 +16,8 @@ template: |
     'data.categories=[soil]'         statics whose numbers are codes of classes; one of text is a category anyway
     data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
+    data.split.test=ssp126           of maps of several members or scenarios, a label that inspect lists
+    init_from=RUN                    fine-tune, also with other variables or on another grid
     trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS
     hydra.run.dir=FOLDER             where the run is written
     resume=FOLDER                    go on with a run that was stopped

@@ -11,6 +11,7 @@ from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io.containers import MAP_SUFFIXES, TIFF_SUFFIXES, is_stray_forecast, open_container
 from hybridcast.io.maps.axes import find_plane
 from hybridcast.io.paths import COMPRESSED, absolute, file_name, find_files
+from hybridcast.io.tables.reader import SUFFIXES as TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 def open_maps(paths: Sequence[str], max_unpacked_gb: float) -> list[xr.Dataset]:
     """Open the files lazily, without what merely lies among them: our own forecasts, and TIFFs of something else."""
     files = find_files(paths, MAP_SUFFIXES)
+    files = [file for file in files if not file.lower().endswith(TABLE_SUFFIXES)] or files  # They may hold forcings.
     if reading_rules().legacy:  # An older checkpoint's folder may hold files that it could not yet read.
         files = [file for file in files if not file.lower().endswith((*TIFF_SUFFIXES, *COMPRESSED))] or files
     named = {Path(path) for path in absolute(paths)}

@@ -123,7 +123,7 @@ def _check_grids(runs: Sequence[Run]) -> None:
 
 
 def _with_monthly_stamps_alike(runs: Sequence[Run]) -> Sequence[Run]:
-    """Give a month or a year one stamp in all runs: the first run's or, if their calendars differ, its start."""
+    """Give a month or a year one stamp in all runs: the first run's or, where they differ by more, its start."""
     axes = [axis for run in runs if (axis := run.time_axis) and axis.months]
     if len(axes) < len(runs):
         return runs
@@ -134,7 +134,8 @@ def _with_monthly_stamps_alike(runs: Sequence[Run]) -> Sequence[Run]:
         times = np.concatenate([run.times for run in runs])[first]
         stamps = [axes[0].dates(times[distinct.searchsorted(each)]) for each in months]
     else:
-        log.info("The trajectories differ in their calendars, so each step is dated by its start in the standard one.")
+        if len({axis.calendar for axis in axes}) > 1:
+            log.info("The trajectories' calendars differ, so each step is dated by its start in the standard one.")
         stamps = [(each - each % 12 * yearly).astype("datetime64[M]").astype("datetime64[s]") for each in months]
     pairs = zip(runs, stamps, strict=True)
     return [replace(run, tidy=run.tidy.assign_coords(time=as_coordinate(each))) for run, each in pairs]

@@ -1,5 +1,6 @@
 """The baselines `linear` and `trees`, which are fitted after training and stored in the checkpoint."""
 
+from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
 from hybridcast.tasks.baselines.base import WindowBaseline
@@ -13,10 +14,16 @@ class RivalBaseline(WindowBaseline):
 
     @classmethod
     def suits(cls, model: Model, store: ArrayStore) -> bool:
-        """Accept a checkpoint that holds the rival, unless the rival is the model itself."""
+        """Accept a checkpoint that holds the rival, unless the rival is the model itself or can't reach as far."""
         task = model.tasks[0]
-        is_the_model = model is task and task.settings.model.kind == cls.name
-        return cls.name in task.rivals and not is_the_model
+        is_the_model = len(model.tasks) == 1 and task.settings.model.kind == cls.name
+        if cls.name not in task.rivals or is_the_model:
+            return False
+        try:
+            task.rivals[cls.name].window_for(model.info.window.future)
+        except UserError:
+            return False
+        return True
 
     def predict(self, batch: Batch) -> Prediction:
         return self.tasks[0].rivals[self.name].predict(batch)
@@ -31,6 +38,8 @@ class Trees(RivalBaseline):
 
 class Linear(RivalBaseline):
     name = "linear"
-    description = "is a ridge regression on the model's inputs, or EMOS in post-processing"
+    description = (
+        "is a ridge regression on the model's inputs, EMOS in post-processing, or pattern scaling in emulation"
+    )
     order = 26
     colour = "#262626"

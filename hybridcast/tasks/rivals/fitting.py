@@ -17,6 +17,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
 from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
+from hybridcast.tasks.rivals.maps.pattern_scaling import PatternScaling
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
 from hybridcast.tasks.rivals.maps.series import SeriesRidge
 from hybridcast.tasks.rivals.postprocessing import CorrectionTrees, EmosRival
@@ -37,6 +38,7 @@ RIVALS: tuple[type[Rival], ...] = (
     CorrectionTrees,
     SiteTrees,
     SiteRidge,
+    PatternScaling,
     MapRidge,
     SeriesRidge,
     SiteCalibration,

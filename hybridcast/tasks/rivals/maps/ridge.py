@@ -1,6 +1,6 @@
 """The rival that adds the stencil's and the EOFs' regressions to the normal values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,34 +9,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import cycle_features
 from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.windows import WindowSpec
-from hybridcast.scores.distributions import Gaussian
-from hybridcast.tasks.anomalies import on_anomalies
-from hybridcast.tasks.maps import NO_QUANTILES
-from hybridcast.tasks.model import Prediction
-from hybridcast.tasks.rivals.base import Arrays, Rival
-from hybridcast.tasks.rivals.maps.anomalies import MIN_WINDOWS, Cycles, affordable_windows, drawn_batches
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.maps.anomalies import MIN_WINDOWS, Cycles, affordable_windows
+from hybridcast.tasks.rivals.maps.base import MapRival
 from hybridcast.tasks.rivals.maps.eofs import EofRegression
 from hybridcast.tasks.rivals.maps.stencil import Stencil
 
 STENCIL_WINDOWS, VALIDATION_WINDOWS = 1000, 500
 
 
-class MapRidge(Rival):
+class MapRidge(MapRival):
     """A direct forecast of each lead. Beyond the horizon of training, it starts again from its own forecast."""
 
     name = "linear"
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        if self.quantiles:
-            raise UserError(NO_QUANTILES)
         self.cycles, self.stencil, self.eofs = Cycles(info), Stencil(info), EofRegression(info)
 
     @classmethod
@@ -59,8 +53,7 @@ class MapRidge(Rival):
         stencil.fit(read(train, counts[0], random), read(val, counts[1], random), counts, random)
         is_dropped = eofs.fit(read(train, windows, random), read(val, counts[1], random), stencil, random)
         stencil.weights.masked_fill_(is_dropped.T[:, None, :, None], 0.0)
-        if self.settings.model.members > 1:
-            arrays["spread"] = self.errors(drawn_batches(val, counts[1], random)).numpy()
+        arrays |= self.fit_spread(val, counts[1], random)
         return arrays | {
             "cycles": self.cycles.amplitudes.numpy(),
             "stencil_terms": stencil.terms.numpy(),
@@ -68,23 +61,12 @@ class MapRidge(Rival):
             "eof_weights": eofs.weights.half().numpy(),
         }
 
-    def errors(self, batches: Iterable[Batch]) -> Tensor:
-        """Return the area-weighted (lead, target) RMSE of these batches, in the files' units."""
-        area, squares, weights = torch.from_numpy(self.info.domain.weights), torch.zeros(()), torch.zeros(())
-        for batch in batches:
-            errors = (self.realizations(batch)[0] - batch.truth).double()
-            squares = squares + (area * errors.square()).nansum((0, 3, 4))
-            weights = weights + (area * errors.isfinite()).sum((0, 3, 4))
-        return (squares / weights).sqrt().nan_to_num(0.0).float().clamp_min(torch.finfo().tiny)
-
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().load(arrays)
         for part in (self.cycles, self.stencil, self.eofs.components):
             part.load(self)
         shape = len(self.eofs.components.terms), *self.eofs.output_shape
         self.eofs.weights = torch.from_numpy(self.require("eof_weights", shape, np.float16)).float()
-        if self.settings.model.members > 1:
-            self.spread = torch.from_numpy(self.require("spread", shape[1:3]))
 
     def anomalies(self, known: Tensor, phases: Tensor) -> Tensor:
         """Predict the (batch, time, target, y, x) anomalies over any number of steps, a horizon at a time."""
@@ -114,12 +96,3 @@ class MapRidge(Rival):
             boundary = F.pad(batch.streams[BOUNDARY], (0, 0, 0, 0, 0, len(roles.diagnostics)), value=torch.nan)
             values = torch.where(torch.from_numpy(self.info.domain.boundary(window.boundary)), boundary, values)
         return values[None]
-
-    @on_anomalies
-    def predict(self, batch: Batch) -> Prediction:
-        """Beside an ensemble, add the spread of the validation errors, so that the CRPS compares fairly too."""
-        prediction = super().predict(batch)
-        if self.settings.model.members == 1:
-            return prediction
-        leads = torch.arange(prediction.values.shape[1]).clamp_max(len(self.spread) - 1)
-        return Prediction(prediction.values, Gaussian(prediction.values, self.spread[None, leads, :, None, None]))

@@ -1,0 +1,23 @@
+# @package _global_
+# Yearly maps of temperature from their smoothed global mean, `gmt`, in a scenario that training never sees.
+defaults:
+  - override /model: unet
+  - override /data: grid
+  - _self_
+
+data:
+  targets: [tas]
+  forcings: [gmt]
+  indices:
+    gmt: {box: global, smooth: 21years}
+  horizon: 0
+  split:
+    train: [historical, ssp585]
+    val: ssp585/r2i1p1f1
+    test: ssp126
+
+model:
+  width: 32
+
+trainer:
+  max_steps: ${budget:800}
