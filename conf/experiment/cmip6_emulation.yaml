@@ -18,6 +18,3 @@ data:
 
 model:
   width: 32
-
-trainer:
-  max_steps: ${budget:800}

@@ -155,7 +155,7 @@ class SampleEvaluation(Evaluation):
     @contextmanager
     def of_inputs(cls, inputs: SampleInputs, scoring: ScoringOptions) -> Iterator[Self]:
         if scoring != ScoringOptions():
-            raise UserError("climatology, baselines and margin are for models of maps and sites. Leave them out.")
+            raise UserError("climatology, baselines, margin and horizon are for maps and sites. Leave them out.")
         yield cls(inputs.task, *inputs.scored_samples())
 
     def batches(self) -> Iterator[tuple[Collection, Answers]]:

@@ -154,8 +154,8 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
             drawn = sites or [label if label in tested else next(iter(tested))]
             periods = _test_periods(info, tested, drawn, horizon or info.window.horizon)
             firsts, lasts = zip(*periods.values(), strict=True)
-            # A simulation's chart at a cell shows its whole period.
-            shows_one = isinstance(info.domain, Grid) and (info.window.horizon or choices.at is None)
+            # An emulator's chart at a cell shows the whole period.
+            shows_one = isinstance(info.domain, Grid) and not (info.emulates and choices.at is not None)
             first = max(lasts) if shows_one else min(firsts)
             starts = info.time_axis.format(first), info.time_axis.format(max(lasts))
     if sites and "sites" in task.settings.data.options and not inputs.gives_maps:

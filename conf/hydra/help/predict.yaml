@@ -4,7 +4,7 @@ footer: ""
 template: |
   hybridcast predict checkpoint=C data.path=P output=F [key=value ...]
 
-  Forecasts from the files in P with a trained model.
+  Forecasts from the files in P with a trained model. For an emulator, P may be just a table of its forcings.
 
     checkpoint=C        a run's model.ckpt, or its folder
     output=F            ends in .nc or .zarr or, for sites, .csv
