@@ -42,8 +42,8 @@ def needed_maps(
     times, _ = to_seconds(tidy["time"].to_numpy())
     if starts == "all" or (starts == "last" and "init_time" not in window.output_dims):
         return tidy
-    if TRAJECTORY in tidy.dims:
-        return _needed_of_each(tidy, info, native, window, starts)
+    if starts == "last" and TRAJECTORY in tidy.dims:
+        return _last_of_each(tidy, info, native, window)
     if starts == "last":
         state = tidy[list(info.roles.state)]
         if window.boundary:  # Later maps may hold the boundary alone.
@@ -59,13 +59,11 @@ def needed_maps(
     return tidy.isel(time=slice(kept[0], kept[-1] + 1)) if len(kept) else tidy.isel(time=[0, -1][: len(times)])
 
 
-def _needed_of_each(
-    tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window: WindowSpec, starts: Starts
-) -> xr.Dataset:
-    """Mark as recorded only the times that each trajectory's forecasts use. A parent's last ones are among its own."""
+def _last_of_each(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window: WindowSpec) -> xr.Dataset:
+    """Mark as recorded only the times that each trajectory's last forecast uses."""
     recorded = tidy["recorded"].to_numpy().copy()
     for position, row in enumerate(recorded):
-        own = needed_maps(tidy.isel({TRAJECTORY: position, "time": row}), info, native, window, starts)
+        own = needed_maps(tidy.isel({TRAJECTORY: position, "time": row}), info, native, window, "last")
         row &= np.isin(tidy["time"], own["time"])
     return tidy.assign_coords(recorded=(tidy["recorded"].dims, recorded)).assign_attrs({EXCERPT: "true"})
 

@@ -105,7 +105,7 @@ class WindowInputs(Inputs):
             options["source"] = "grid"
         if fixed := [f"data.{key}" for key in options if key in TRAINED]:
             raise UserError(
-                f"{listing(fixed)} can't change after training. To forecast further, predict and evaluate take horizon=."
+                f"{listing(fixed)} can't change after training. To go further, predict and evaluate take horizon=."
             )
         trained, info = self.task.settings.data, self.task.info
         # The roles are spelled out, so that a default such as every map means those of training, not of new files.
