@@ -2,7 +2,7 @@
 # The keys that every source of maps has.
 history: ${seen:3}
 horizon: ${ahead:4}
-series: null  # a file of series to predict from the maps; or series.points.NAME=[latitude,longitude]
+series: null  # a file of series to predict from the maps; or series.points.NAME=[latitude,longitude]. See series.own_past
 indices: null  # means over boxes, to score or to name in a role: [nino34], or indices.NAME.latitude=[-5,5] and so on
 coarse: null  # downscaling: coarse.path=FILES, or coarse.factor=N to make the inputs from these maps
 forecasts: null  # an archive of outside forecasts; or forecasts.path with forecasts.delay, .names and so on

@@ -42,6 +42,7 @@ data:
   direct: {}
   thresholds: {}
   trajectories: null  # what tells runs of maps apart, if not the usual: names, a dimension or an attribute; or false
+  regions: null  # boxes that are scored apart: [tropics,europe], or regions.NAME.latitude=[30,45] and so on
   legacy_reading: false  # true reads and resamples the files as version 0.1.0 did
   calendar: true
   start_hours: null

@@ -137,17 +137,24 @@ class Forecaster(TrainedModel):
         baselines: Mapping[str, str | os.PathLike[str]] | None = None,
         margin: int = 0,
         horizon: int | None = None,
+        by: str | None = None,
         options: Options = None,
     ) -> xr.Dataset:
         """Score all of the data or, with none given, the test period of training's files.
 
         `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
         With a `horizon`, a rollout is scored over so many steps, which may be more than in training.
+        `by` breaks the scores down by `start_month`, `season` or `region`.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         scoring = ScoringOptions(str(climatology) if climatology else None, files, margin, horizon)
         with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, scoring) as evaluation:
-            return as_dataset(evaluation.score())
+            tables = evaluation.score_in_full()
+            if by is None:
+                return as_dataset(pd.concat([evaluation.scores, evaluation.index_scores]))
+            if by not in tables:
+                raise UserError(f"by={by}: these scores can be broken down by {listing(tables) or 'nothing'}.")
+            return as_dataset(tables[by], by)
 
     def explain(
         self,

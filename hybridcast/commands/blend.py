@@ -17,6 +17,7 @@ from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, PhysicsSettings,
 BUDGETS = ("max_steps", "max_epochs")
 # Those that suit the data are trained.
 DEFAULT_NETWORKS = ["lstm", "seq2seq", "vit"]
+FOR_SERIES_FROM_MAPS = ["vit_scalar"]
 NO_NETWORKS = (
     "model.networks must name the presets or experiments of networks, as in 'model.networks=[lstm,encoder]'. The key "
     "rivals chooses among linear and trees."
@@ -25,7 +26,7 @@ NO_NETWORKS = (
 
 def with_networks(composed: dict[str, Any], overrides: list[str], config_name: str | None) -> dict[str, Any]:
     """Return the config with `model.networks` as a mapping from each name to the settings in which it differs."""
-    entries = _entries(composed["model"].get("networks"))
+    entries = _entries(composed["model"].get("networks"), composed)
     if all(value_at(own, "model.kind") and "recipe" not in own for own in entries.values()):
         return composed  # A run's own config.yaml has been composed again.
     shared, networks = parse(Settings, composed), {}
@@ -43,9 +44,10 @@ def with_networks(composed: dict[str, Any], overrides: list[str], config_name: s
     return composed | {"model": composed["model"] | {"networks": differing}}
 
 
-def _entries(given: Any) -> dict[str, dict[str, Any]]:
+def _entries(given: Any, composed: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return each network's own keys by its name. In a mapping, null leaves one out."""
-    given = DEFAULT_NETWORKS if given is None else given
+    if given is None:
+        given = FOR_SERIES_FROM_MAPS if parse(Settings, composed).data.series else DEFAULT_NETWORKS
     if isinstance(given, list):
         given = {str(name): {} for name in given}
     entries = {str(name): own for name, own in given.items() if own is not None} if isinstance(given, dict) else {}

@@ -71,6 +71,7 @@ def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.plan import Plan
     from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
     from hybridcast.commands.inspection.survey import survey_files, with_choices
+    from hybridcast.data.pairing import map_settings
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
     from hybridcast.data.screening import recorded_warnings
     from hybridcast.data.sources import with_own_file
@@ -90,6 +91,11 @@ def job(config: DictConfig, words: list[str]) -> None:
             console().print(*describe_with_archive(with_own_file(settings.data), words), sep="\n")
         return
     with recorded_warnings():  # The files are read several times, and each notice is given once.
+        if series := settings.data.series:  # The maps set the steps and the windows.
+            maps = [name for name in settings.data.inputs if name not in settings.data.box_means]
+            settings = settings.model_copy(
+                update={"data": map_settings(settings.data.model_copy(update={"inputs": maps}))}
+            )
         survey = survey_files(settings.data)
         try:
             plan = Plan(survey, settings)
@@ -97,7 +103,9 @@ def job(config: DictConfig, words: list[str]) -> None:
             notes, advice = [], [f"These files can't be trained on as they are. {error}"]
         else:
             network = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
-            models = {network: ANY_MODEL} if settings.data.series else {AUTO: BLEND, network: ONE_NETWORK}
+            models = {AUTO: BLEND, "vit_scalar" if series else network: ONE_NETWORK}
+            if series and "targets" in plan.choices:
+                plan.choices["inputs"] = plan.choices.pop("targets")
             notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
         lines = [*describe_files(survey, notes), *advice]
     console().print(*lines, sep="\n")

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from hybridcast.core.box_settings import IndexSettings, Indices, named_boxes
+from hybridcast.core.box_settings import IndexSettings, Indices, Regions, named_boxes
 from hybridcast.core.boxes import known_box
 from hybridcast.core.cache import Cache
 from hybridcast.core.durations import Duration, duration_seconds
@@ -88,6 +88,7 @@ class SeriesSettings(OpenSection):
 
     path: Names = []
     points: dict[str, tuple[float, float]] = {}
+    own_past: bool = False  # Whether a forecast sees the series' history beside the maps. Indices do by default.
     of_indices: bool = False  # It follows from `data.targets`, if those are means over boxes.
 
     @model_validator(mode="before")
@@ -187,6 +188,7 @@ class DataSettings(OpenSection):
     direct: dict[str, bool] = {}
     thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}
     neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
+    regions: Regions = {}
     published: str | None = None
     rim: NonNegativeInt = 0
     calendar: bool = True
@@ -218,6 +220,11 @@ class DataSettings(OpenSection):
         from_maps = self.inputs if self.series and self.series.path else (*self.targets, *self.inputs, *self.forcings)
         return {name: IndexSettings(box=name) for name in from_maps if known_box(name)} | self.indices
 
+    @property
+    def hides_own_past(self) -> bool:
+        """Whether series are predicted from maps alone."""
+        return self.series is not None and not (self.series.own_past and self.horizon)
+
     def resampling_of(self, applies: Callable[[str], bool]) -> dict[str, Any]:
         """Return the keys that say how single variables are resampled, with the entries of some variables only."""
         keys = ("coarsen", "accumulation", "stamp")
@@ -244,7 +251,7 @@ class DataSettings(OpenSection):
                 f"data.targets has the index {means[0]} beside maps. Predict either alone. With maps as the targets, "
                 f"data.indices=[{means[0]}] scores the index of their forecast"
             )
-        return values | {"series": series | {"of_indices": True}} if means else values
+        return values | {"series": {"own_past": True} | series | {"of_indices": True}} if means else values
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:
@@ -254,6 +261,8 @@ class DataSettings(OpenSection):
             raise ValueError("data.history=null is for a simulation at sites, without data.warmup. Give a number")
         if self.coarse and (self.horizon != 0 or self.series):
             raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
+        if self.series and self.series.own_past and self.horizon == 0 and not self.series.of_indices:
+            raise ValueError("data.series.own_past is for a forecast, and data.horizon is 0. Leave it out")
         if self.rim and (self.horizon == 0 or self.series):
             raise ValueError("data.rim is for a rollout of maps. Leave it out")
         return self

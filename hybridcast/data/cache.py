@@ -54,7 +54,7 @@ def cached_store(
     refuse_trajectories(store.index, data)
     if data.series is not None:
         series = SeriesSource(data, store)
-        store, read = paired_with_maps(_cached(series, series.data, check_grid), store), series.read
+        store, read = paired_with_maps(_cached(series, series.data, check_grid), store, data), series.read
     return paired_with_forecasts(store, data, partial(_entry, data), trained, read)
 
 

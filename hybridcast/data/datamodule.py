@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridcast.core.settings import Settings
+from hybridcast.core.terminal import quietly
 from hybridcast.data.anomalies import AnomalyStore
 from hybridcast.data.base import DataModule
 from hybridcast.data.batches import Batch, Batches
@@ -20,6 +21,7 @@ from hybridcast.data.forecasts.plausibility import note_other_units, refuse_copi
 from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
+from hybridcast.data.regions import scored_indices, scored_regions
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import (
     Segment,
@@ -72,6 +74,9 @@ class WindowDataModule(DataModule):
         log_summary(self.store, self.store.index.roles.names)
         if data.published:  # A faulty table is refused now, and not after training.
             read_published(data.published, self.store.index, self.store.index.present)
+        with quietly():  # So are faulty regions and indices, whose notices come with the scores.
+            scored_regions(self.store.index, data)
+            scored_indices(self.store.index, data)
         self.info = DatasetInfo.of(self.store, data)
         training, *held_out = (rows_of(self.store.index, self.info.segments, split) for split in SPLITS)
         refuse_copied_observations(self.store, training)

@@ -84,6 +84,10 @@ class HarmonicFit:
     def tells_sites_apart(self) -> bool:
         return len(self.coefficients) > 2
 
+    @property
+    def has_trend(self) -> bool:
+        return bool(np.nan_to_num(self.coefficients[:, :, -1]).any())
+
     def pooled(self) -> Self:
         """Return the fit that gives every site the mean of all."""
         return type(self)(self.coefficients[-1:], self.origin)

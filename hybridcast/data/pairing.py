@@ -32,7 +32,7 @@ def map_settings(data: DataSettings) -> DataSettings:
     return data.model_copy(update={"series": None, "quality": {}, **of_maps, **roles})
 
 
-def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
+def paired_with_maps(series: ArrayStore, maps: ArrayStore, data: DataSettings) -> ArrayStore:
     """Give a store of series the maps that they are predicted from. A step without a map is then not present."""
     index, map_index = series.index, maps.index
     present = np.isin(index.times, map_index.times[map_index.present])
@@ -46,7 +46,7 @@ def paired_with_maps(series: ArrayStore, maps: ArrayStore) -> ArrayStore:
             f"{starts[1]}. Give them the same period, time of day and calendar."
         )
     series.index = replace(index, present=present, synthetic=index.synthetic or map_index.synthetic)
-    series.paired[MAPS] = maps
+    series.paired[MAPS], series.hides_own_past = maps, data.hides_own_past
     return series
 
 

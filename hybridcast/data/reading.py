@@ -15,6 +15,7 @@ from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.trajectories import FACETS, TRAJECTORY
 from hybridcast.data.categories import with_categories
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
+from hybridcast.data.indices import stored_index
 from hybridcast.data.pairing import SeriesSource, map_settings
 from hybridcast.data.roles import KEYS, UNIFORM, Roles, assign_roles, names_to_read, static_values
 from hybridcast.data.screening import screening_notices
@@ -36,12 +37,25 @@ def read_dataset(data: DataSettings) -> xr.Dataset:
     """
     with closing_files():
         dataset, store = _decode(Source(data), map_settings(data))
+        if store is not None and store.index.domain.dims:
+            dataset = dataset.assign(_scored_indices(dataset, store, data))
         if data.series is None or store is None:
             return dataset
         source = SeriesSource(data, store)
         series, _ = _decode(source, source.data)
     clashing = {name: f"{name}_map" for name in dataset.variables if name in series.variables and name != "time"}
     return xr.merge([series, dataset.rename(clashing)], join="outer", compat="no_conflicts")
+
+
+def _scored_indices(maps: xr.Dataset, store: ArrayStore, data: DataSettings) -> dict[str, xr.Variable]:
+    """Return those of `data.indices` that have no role, as series."""
+    index, series = store.index, {}
+    for name in data.indices.keys() - {*data.targets, *data.inputs, *data.forcings}:
+        values, attributes = stored_index(name, data, store)
+        by_time = np.full((len(index.sites), maps.sizes["time"]), np.nan, np.float32)
+        by_time[index.site_of, np.searchsorted(np.unique(index.times), index.times)] = values
+        series[name] = xr.Variable((TRAJECTORY, "time"), by_time, attributes)
+    return series if TRAJECTORY in maps.dims else {name: each[0] for name, each in series.items()}
 
 
 def roles_to_read(tidy: xr.Dataset, data: DataSettings) -> Roles:

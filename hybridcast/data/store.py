@@ -175,6 +175,7 @@ class ArrayStore:
     estimated_cells: np.ndarray = np.zeros(0, int)
     estimates: np.ndarray = np.zeros(0, np.float32)
     holds_anomalies = False
+    hides_own_past = False  # Whether its series are predicted from the paired maps alone.
     forecasts: "ForecastStore | None" = None  # The archive of `data.forecasts`.
 
     def __init__(self, folder: Path) -> None:
@@ -221,7 +222,7 @@ class ArrayStore:
         """Return the same store with these estimates, in place of any that it has."""
         store = ArrayStore.in_memory(self.index, self.as_read, self.folder)
         store.paired, store.estimated_cells, store.estimates = self.paired, cells, estimates
-        store.forecasts = self.forecasts
+        store.forecasts, store.hides_own_past = self.forecasts, self.hides_own_past
         return store
 
     def without_forecasts(self) -> "ArrayStore":

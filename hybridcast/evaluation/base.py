@@ -94,6 +94,11 @@ class Evaluation(ABC):
         self.scores = self.table.compute()
         return self.scores
 
+    def score_in_full(self, *others: Aggregator) -> dict[str, pd.DataFrame]:
+        """Do as `score`, and return any tables that break the scores down, by what they are grouped by."""
+        self.score(*others)
+        return {}
+
     @property
     def all_scores(self) -> pd.DataFrame:
         """The `scores`, with any further rows that scores.csv gives beside them."""

@@ -109,6 +109,8 @@ class ScoreTables:
             needs_kge = not self.info.window.horizon or ("spread", "model") in self.present
             columns.insert(3 if needs_kge else len(columns), ("kge", "model"))
             columns.append(("kge", best))
+            if self.skill != "acc":  # Series of anomalies have one too.
+                columns[2:2] = [("acc", "model"), ("acc", best)]
         return [Column(*each) for each in columns if each in self.present]
 
     def fitted(self, metric: str, title: str, rows: list[tuple[str, str, int]]) -> Table:
@@ -179,6 +181,20 @@ def print_scores(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo, spli
         screen.print(f"The other {len(info.roles.targets) - MAX_VARIABLES} variables are in scores.csv.")
     if len(info.roles.targets) > 1 and len(nmse := overall(scores, split, "nmse")):
         screen.print(f"MSE of the training z-scores, over all targets and leads: {nmse['model'].mean():.4f}")
+
+
+def print_indices(scores: pd.DataFrame, verdict: Verdict, info: DatasetInfo) -> None:
+    """Print the `scores` of the indices that are means of the forecast maps, beside the best baseline's."""
+    columns = list(product(("rmse", "acc"), ("model", verdict.baselines("rmse")[0])))
+    for name, rows in scores.groupby("variable", sort=False):
+        values = rows.set_index([rows["lead"].fillna(0), "metric", "forecast"])["value"].to_dict()
+        leads = {info.time_axis.span(lead): lead for lead in shown_leads(info)} or {"": 0}
+        cells = [
+            [label, *(number(values.get((lead, *each), np.nan), each[0]) for each in columns)]
+            for label, lead in leads.items()
+        ]
+        headings = [f"{metric.upper()}\n{forecast}" for metric, forecast in columns]
+        print_table(["", *headings], cells, f"The index {name}", whole=True, numbers=True)
 
 
 def print_verdict(verdict: Verdict) -> None:

@@ -190,14 +190,14 @@ def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: st
         pairs = [pair for pair in pairs if (metric, *pair) in scored]
 
 
-def as_dataset(scores: pd.DataFrame) -> xr.Dataset:
+def as_dataset(scores: pd.DataFrame, by: str = "site") -> xr.Dataset:
     """Return one split's rows with a variable for each metric. Lead 0 stands for all leads.
 
     Maps have no `site`, unless it labels several trajectories.
     """
-    keys = ["forecast", "variable", "site", "lead"]
-    if (scores["site"] == "").all():
-        keys.remove("site")
+    keys = ["forecast", "variable", by, "lead"]
+    if (scores[by] == "").all():
+        keys.remove(by)
     table = scores.assign(lead=scores["lead"].fillna(0).astype(int)).pivot(index=keys, columns="metric", values="value")
     return table.to_xarray().assign_attrs(split=scores["split"].iloc[0])
 

@@ -25,11 +25,13 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Aggregator, Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
+from hybridcast.evaluation.breakdown import Breakdown
 from hybridcast.evaluation.horizons import AtHorizon, beyond_training
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
-from hybridcast.evaluation.summary import print_scores
+from hybridcast.evaluation.summary import print_indices, print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
+from hybridcast.evaluation.trends import note_trends
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.evaluation.weather import MAX_COMPARED, OBSERVED_WEATHER, WeatherLabel, weather_table
 from hybridcast.inference.assembly import Assembly, inference_batches
@@ -53,6 +55,7 @@ class WindowEvaluation(Evaluation):
     task: Model
     table: ScoreTable
     assembly: Assembly | None = None  # If it is set, the model's predictions are written into it too.
+    index_scores: pd.DataFrame | None = None
 
     def __init__(
         self,
@@ -84,6 +87,11 @@ class WindowEvaluation(Evaluation):
         self.windows = windows
         self.table = ScoreTable(model.info, store.index, windows, split, data)
         self.caveats = [*self.label.caveats(), *beyond_training(model), *_caveats(model.info, scoring, region)]
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        """The aggregator of the scores by start month, season and region, which `score_in_full` feeds."""
+        return Breakdown(self.store.index, self.windows, self.split, self.table.data)
 
     @property
     def weather(self) -> Weather:
@@ -173,6 +181,12 @@ class WindowEvaluation(Evaluation):
         self.scores = pd.concat([scores, self.label.rows(scores)], ignore_index=True)
         return self.scores
 
+    def score_in_full(self, *others: Aggregator) -> dict[str, pd.DataFrame]:
+        self.score(self.breakdown, *others)
+        self.index_scores = self.breakdown.index_scores()
+        note_trends(self.scores, self.task.info, self.store.index, self.windows)
+        return self.breakdown.compute()
+
     def with_observed_weather(self) -> Self:
         """Return the evaluation of the same windows with the forcings that were later observed, yet to be scored."""
         other = copy.copy(self)
@@ -193,7 +207,7 @@ class WindowEvaluation(Evaluation):
 
     @property
     def all_scores(self) -> pd.DataFrame:
-        return pd.concat([self.scores, self.observed_scores]) if self.compares_weather else self.scores
+        return pd.concat([self.scores, self.index_scores, self.observed_scores if self.compares_weather else None])
 
     @cached_property
     def pooled_scores(self) -> pd.DataFrame:
@@ -221,6 +235,8 @@ class WindowEvaluation(Evaluation):
     def print_tables(self) -> None:
         info = self.task.info
         print_scores(self.pooled_scores, self.verdict, info, self.split, self.label.words)
+        if self.index_scores is not None:
+            print_indices(self.index_scores, self.verdict, info)
         for name in info.roles.targets[:MAX_COMPARED] if self.compares_weather else ():
             headings, rows = weather_table(self.scores, self.observed_scores, info, name)
             title = f"The model's scores of {name} with forecast weather, and with that later observed"

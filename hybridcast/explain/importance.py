@@ -55,7 +55,7 @@ def inputs_of(task: WindowTask) -> list[Input]:
     roles = info.roles
     fields = {"past": info.window.known_past(roles), "future": info.window.known_ahead(roles), "statics": roles.statics}
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
-    if MAPS in info.paired:  # Such a model sees the past in the maps alone.
+    if task.settings.data.hides_own_past:
         del fields["past"]
     inputs = [
         Input(name, role, channels)

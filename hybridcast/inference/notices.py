@@ -35,8 +35,8 @@ MOSTLY, MIRRORED = 0.9, 0.1
 
 
 def seen_state(store: ArrayStore, window: WindowSpec) -> tuple[str, ...]:
-    """Return the targets whose past a model reads. Series that are predicted from maps have none."""
-    return () if MAPS in store.paired else window.initial_state(store.index.roles)
+    """Return the targets whose past a model reads. Series that are predicted from maps alone have none."""
+    return () if store.hides_own_past else window.initial_state(store.index.roles)
 
 
 def note_stale_inputs(store: ArrayStore, windows: Windows, horizon: int) -> None:

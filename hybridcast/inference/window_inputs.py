@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.box_settings import named_boxes
 from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid, Site
@@ -55,7 +56,7 @@ TRAINED = (
     *("rim", "calendar", "identify_sites", "split", "tile", "grid", "categories"),
 )
 # These settings don't affect the decoded data.
-INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "published"}
+INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "regions", "published"}
 # These settings describe a lone site.
 SITE_KEYS = ("site_id", "position", "area")
 
@@ -64,6 +65,15 @@ def _merged(stored: dict[str, Any], given: dict[str, Any], deeply: bool) -> dict
     """Override a section's entries and, if `deeply`, only the given entries of the mappings within it."""
     inner = [key for key in given if deeply and isinstance(given[key], dict) and isinstance(stored.get(key), dict)]
     return stored | given | {key: stored[key] | given[key] for key in inner}
+
+
+def _refuse_other_series(settings: DataSettings, trained: DataSettings, info: DatasetInfo) -> None:
+    """Refuse another meaning for an index that the model uses, or for what it sees of its series."""
+    for name in (*info.roles.names, *info.source.roles.names):
+        if settings.box_means.get(name) != trained.box_means.get(name):
+            raise UserError(f"data.indices.{name} can't change after training, since the model uses that variable.")
+    if settings.hides_own_past != trained.hides_own_past:
+        raise UserError("data.series.own_past can't change after training. Give new files as data.series.path.")
 
 
 def _note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
@@ -124,11 +134,14 @@ class WindowInputs(Inputs):
         if isinstance(options.get("forecasts"), str | os.PathLike | list | tuple):
             options["forecasts"] = {"path": as_paths(options["forecasts"])}
         for key, value in options.items():
+            if key in ("indices", "regions"):
+                value = value if isinstance(value, dict) else named_boxes(value)
             merges = isinstance(value, dict) and isinstance(stored.get(key), dict) and key != "coarse"
             stored[key] = _merged(stored[key], value, deeply=key == "forecasts") if merges else value
         settings = parse(DataSettings, stored, "data.")
         if data is not None and "path" not in (options.get("forecasts") or {}):
             settings = with_own_forecasts(settings, trained)
+        _refuse_other_series(settings, trained, info)
         known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
         for name in by_level(settings.names, known):
             if name not in known:
@@ -278,12 +291,12 @@ class WindowInputs(Inputs):
             store = info.source.filled(self._states.with_saved_steps(ArrayStore(folder)))
             matching.refuse_blanks(store, info.source, self._needed)
             if MAPS in info.paired:
-                unread = not needs_targets and roles.names == roles.targets
+                unread = not needs_targets and roles.names == roles.targets and settings.hides_own_past
                 series = SeriesSource(settings, store, info.sites if unread else ())
                 dataset = series.read(names_to_read(series.data))
                 dataset, native = matching.match(dataset, info, series.data, roles.targets if needs_targets else ())
                 write_store(dataset, roles, series.data, native, folder / "series")
-                store = info.filled(paired_with_maps(ArrayStore(folder / "series"), store))
+                store = info.filled(paired_with_maps(ArrayStore(folder / "series"), store, settings))
                 matching.refuse_blanks(store, info)
             if settings.forecasts or self._post_processed:
                 read = series.read if MAPS in info.paired else matching.reader(self.data, settings, maps=False)

@@ -1,14 +1,15 @@
 """Running an evaluation, and writing its scores and its report."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from hybridcast.core.writing import SCORES, write_csv
+from hybridcast.core.writing import SCORES, has_line, write_csv
 from hybridcast.evaluation.base import Evaluation
+from hybridcast.evaluation.breakdown import GROUPINGS, columns_by
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.tasks.samples import SampleTask
@@ -31,6 +32,18 @@ def evaluation_class(task: object) -> type[Evaluation]:
     return SampleEvaluation if isinstance(task, SampleTask) else WindowEvaluation
 
 
+def write_breakdowns(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
+    """Write each table as scores_by_GROUPING.csv. They replace an earlier evaluation's, and no other file."""
+    for grouping in GROUPINGS:
+        path = folder / f"scores_by_{grouping}.csv"
+        if path.is_file() and has_line(",".join(columns_by(grouping)))(path):
+            path.unlink()
+        if grouping in tables and path.exists():
+            log.warning(f"{path} is not hybridcast's own, so it is kept, and the scores by {grouping} are left out.")
+        elif grouping in tables:
+            write_csv([tables[grouping]], path)
+
+
 def write_evaluation(
     evaluation: Evaluation, folder: Path, report: bool, curves: Path | None, validation: pd.DataFrame | None = None
 ) -> Path | None:
@@ -44,8 +57,9 @@ def write_evaluation(
             from hybridcast.report.page import Page
 
             page = Page(evaluation, curves)
-    evaluation.score(*page.sections if page else ())
+    breakdowns = evaluation.score_in_full(*page.sections if page else ())
     write_csv([pd.concat([validation, evaluation.all_scores])], folder / SCORES)
+    write_breakdowns(breakdowns, folder)
     if page:
         with catching(REPORT, []):
             page.write(folder)

@@ -24,7 +24,7 @@ class Fields:
     truth: Tensor
     climatology: Tensor
     distribution: Distribution | None
-    weights: Tensor  # (cell,), in float64.
+    weights: Tensor  # (cell,), in float64. With (cell, region), each sum gains that last dimension.
     levels: Mapping[Threshold, Tensor]  # The (batch, target) values at which events begin.
 
     @cached_property
@@ -61,7 +61,11 @@ weight = PointwiseSum(lambda points: torch.ones_like(points.error))
 def sum_batch(sums: Collection[Sum], fields: Fields) -> dict[Sum, Tensor]:
     """Return each of the `sums` over the cells, as (batch, time, target, ...) values."""
     shape = fields.truth.shape[:3]
-    pointwise = {each: fields.weights.new_zeros(shape) for each in sums if isinstance(each, PointwiseSum)}
+    pointwise = {
+        each: fields.weights.new_zeros(*shape, *fields.weights.shape[1:])
+        for each in sums
+        if isinstance(each, PointwiseSum)
+    }
     by_cell = [each.reshape(*shape, -1) for each in (fields.forecast, fields.truth, fields.climatology)]
     for start in range(0, len(fields.weights), PIECE_CELLS):
         cells = slice(start, start + PIECE_CELLS)

@@ -19,6 +19,7 @@ from hybridcast.data.store import MAPS
 from hybridcast.models.layouts import MapsToSeriesLayout, SeriesLayout
 from hybridcast.models.series import Copies
 from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.own_past import Autoregression
 from hybridcast.tasks.summaries.window import ScaledWindow, Summaries
 from hybridcast.tasks.window import WindowTask
 
@@ -170,7 +171,10 @@ class SeriesTask(WindowTask):
 
 
 class MapsToSeriesTask(SeriesTask):
-    """A prediction of series, such as an index or a station's record, from maps alone and not from their own past."""
+    """A prediction of series, such as an index or a station's record, from maps.
+
+    With `data.series.own_past` the network is given the series' history at each lead, and corrects a regression on it.
+    """
 
     input_domain, layout_type = Grid, MapsToSeriesLayout
     compute_bound = True
@@ -181,9 +185,34 @@ class MapsToSeriesTask(SeriesTask):
         if window.future > window.lead_count:
             raise UserError(f"Maps give one value a window. Set data.warmup={window.length - 1}.")
         self.maps = maps.scaler(maps.roles.targets)
-        sizes = self.maps.feature_count, forcings + statics, outputs, window.history, window.future
+        own_past = 0
+        if not self.settings.data.hides_own_past:
+            own_past = window.past * (self.past_targets * (2 if self.masks_gaps else 1) + self.forcings.feature_count)
+        self.autoregression = Autoregression(own_past, window.future, self.past_targets) if own_past else None
+        sizes = self.maps.feature_count, forcings + statics + own_past, outputs, window.history, window.future
         return factory.build(MapsToSeriesLayout(*sizes, maps.domain.shape, maps.domain.periodic))
 
+    def own_past(self, batch: Batch) -> Tensor:
+        """Return the (batch, feature) history of the scaled targets, of their gaps and of the forcings."""
+        window = self.scaled(batch)
+        forcings = window.forcings[:, : self.info.window.past]
+        return torch.cat([window.history.nan_to_num(0.0), window.gaps, forcings], dim=2).flatten(1)
+
+    def calibrate(self, train: Batches) -> None:
+        if self.autoregression is None or self.autoregression.fitted:
+            return
+        chosen, past, truth = self.autoregression.sample(len(train)), [], []
+        for group in in_order(
+            len(chosen), max(1, CALIBRATION_VALUES // (train.store.step_size * self.info.window.length))
+        ):
+            past.append(self.own_past(batch := train[chosen[group]]))
+            truth.append(self.targets(batch_first(batch.truth)))
+        self.autoregression.fit(torch.cat(past), torch.cat(truth))
+
     def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
-        future = torch.cat([future, statics.expand(-1, future.shape[1], -1)], dim=2)
-        return batch_first(self.network(self.maps.features(batch.streams[MAPS]), batch_first(future)))
+        known = statics if self.autoregression is None else torch.cat([statics, self.own_past(batch)[:, None]], dim=2)
+        future = torch.cat([future, known.expand(-1, future.shape[1], -1)], dim=2)
+        outputs = batch_first(self.network(self.maps.features(batch.streams[MAPS]), batch_first(future)))
+        if self.autoregression is None:
+            return outputs
+        return outputs + self.autoregression(known[:, 0, statics.shape[2] :]).repeat(1, 1, max(1, len(self.quantiles)))

@@ -213,7 +213,6 @@ def test_two_ranks_train_the_blend_of_one_process(here, data):
     [
         ("data=images", "use model=vit_scalar"),
         ("data=documents", "use model=encoder"),
-        ("data=grid data.series.points.paris=[49,2]", "Use model=vit_scalar"),
         (f"{FORECAST} physics=q10", "Use model=hybrid"),
         (f"{FORECAST} model.members=4", "loss.kind=quantile"),
         (f"{FORECAST} freeze=[encoder]", "freeze is for a single network"),

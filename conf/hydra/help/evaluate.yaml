@@ -12,6 +12,8 @@ template: |
     climatology=FILE    by dayofyear or month, in place of the training period's
     data.published=FILE other models' published NSE by site, compared on the same sites
     horizon=N           score a rollout of maps over N steps, also beyond the horizon of training
+    'data.regions=[tropics,europe]'   boxes for scores_by_region.csv; or data.regions.NAME.latitude=[30,45] and so on
+    'data.indices=[nino34]'           also score these means of the forecast maps
     margin=N            leave out so many cells at the edge of a map
     report=false        no report.html and no figures
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...

@@ -18,6 +18,8 @@ template: |
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
     data.split.test=ssp126           of maps of several members or scenarios, a label that inspect lists
     init_from=RUN                    fine-tune, also with other variables or on another grid
+    data.anomalies=true              model departures from training's seasonal cycle and trend; seasonal keeps the trend
+    'data.indices=[nino34]'          also score the mean over a box; data.targets and data.forcings take such names too
     trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS
     hydra.run.dir=FOLDER             where the run is written
     resume=FOLDER                    go on with a run that was stopped

@@ -15,7 +15,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, counted
 from hybridcast.core.settings import Settings
-from hybridcast.core.time_axis import DAY
+from hybridcast.core.time_axis import DAY, WEEK
 from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
 from hybridcast.data.folds import SPLITS
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
@@ -34,6 +34,8 @@ MAX_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
 # A 1° globe is taken whole. Past that, a patch of the default model would span several hundred cells.
 MAX_CELLS, TILE = 2**16, [64, 64]
+# From so many years of weekly or longer steps on, anomalies are suggested.
+CLIMATE_YEARS = 15
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,9 @@ class Plan:
         if holds_maps(survey.tidy):
             self._choose_horizon()
         self._choose_window(rows)
+        axis, years = self.index.time_axis, np.ptp(self.index.times) / self.index.time_axis.year
+        if axis.duration >= WEEK and years >= CLIMATE_YEARS and self.window.horizon and not self.data.anomalies:
+            self.notes.append("To forecast departures from the seasonal cycle and the trend, add data.anomalies=true.")
         if self.index.has_trajectories and not self.data.split.names_trajectories:
             self.notes.append(
                 "All trajectories are split by the same dates. To hold whole ones out, name them, as in "

@@ -2,6 +2,7 @@
 
 from hybridcast.report.sections.across_sites import AcrossSites
 from hybridcast.report.sections.blend import Blend
+from hybridcast.report.sections.breakdown import SeasonsAndRegions
 from hybridcast.report.sections.curves import Leads, Losses, SampleLosses
 from hybridcast.report.sections.data import Data
 from hybridcast.report.sections.drift import Drift
@@ -25,6 +26,7 @@ SECTIONS = (
     Blend,
     Losses,
     Leads,
+    SeasonsAndRegions,
     Weathers,
     Flows,
     Events,

@@ -10,6 +10,11 @@ from hybridcast.scores.sums import PointwiseSum, Totals
 anomaly_product = PointwiseSum(lambda at: (at.forecast - at.climatology).mul_(at.truth - at.climatology))
 forecast_power = PointwiseSum(lambda at: (at.forecast - at.climatology).square_())
 observed_power = PointwiseSum(lambda at: (at.truth - at.climatology).square_())
+forecast_sum, observed_sum = PointwiseSum(lambda at: at.forecast), PointwiseSum(lambda at: at.truth)
+forecast_square, observed_square = PointwiseSum(lambda at: at.forecast**2), PointwiseSum(lambda at: at.truth**2)
+product = PointwiseSum(lambda at: at.forecast * at.truth)
+# A variance below this share of the mean square is only the rounding of the sums.
+ROUNDING = 1e-13
 
 
 def acc(totals: Totals) -> np.ndarray:
@@ -21,8 +26,23 @@ def pearson(totals: Totals) -> np.ndarray:
     return totals.moments.fo / np.sqrt(totals.moments.ff * totals.moments.oo)
 
 
+def pearson_of_sums(totals: Totals) -> np.ndarray:
+    """Return the correlation from plain sums, which unlike the moments can be gathered for any group of values."""
+    f, o, ff, oo, fo = map(totals.mean, SERIES_R.sums)
+    spreads = [
+        np.where(square - mean**2 > ROUNDING * square, square - mean**2, 0) for mean, square in ((f, ff), (o, oo))
+    ]
+    return (fo - f * o) / np.sqrt(spreads[0] * spreads[1])
+
+
+ACC = Metric("acc", [anomaly_product, forecast_power, observed_power], acc)
+SERIES_R = Metric("r", [forecast_sum, observed_sum, forecast_square, observed_square, product], pearson_of_sums)
+
+
 def metrics(case: Case) -> Iterator[Metric]:
     if case.at_sites:
         yield Metric("r", [], pearson)
-    else:
-        yield Metric("acc", [anomaly_product, forecast_power, observed_power], acc)
+    # At sites, the seasonal cycle alone gives r a high value, which a run on anomalies or indices must not go by.
+    series = case.settings.series
+    if not case.at_sites or any(case.settings.anomalies.values()) or (series and series.of_indices):
+        yield ACC

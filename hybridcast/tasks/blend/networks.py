@@ -13,7 +13,8 @@ from hybridcast.core.settings import HYBRID, ModelSettings, Settings
 from hybridcast.core.terminal import quietly
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
-from hybridcast.models.layouts import MapLayout, SeriesLayout
+from hybridcast.data.store import MAPS
+from hybridcast.models.layouts import MapLayout, MapsToSeriesLayout, SeriesLayout
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
 from hybridcast.tasks.networks import COMMON_KEYS, USAGES, NetworkFactory
 
@@ -31,8 +32,6 @@ def check_blend(settings: Settings) -> None:
     """Refuse, before any data is read, the settings that suit a single network only."""
     if source := SAMPLE_SOURCES.get(settings.data.source):
         raise UserError(f"model=auto is for sites and maps. For this data, use model={source.model}.")
-    if settings.data.series:
-        raise UserError("model=auto blends no series that are predicted from maps. Use model=vit_scalar.")
     if settings.model.members > 1:
         raise UserError(
             "model=auto makes no ensemble. For uncertainty at sites, give loss.kind=quantile. For model.members, "
@@ -116,13 +115,13 @@ def with_statics_of_hybrids(settings: Settings, completed: Callable[[Settings], 
 
 def with_suitable_networks(settings: Settings, info: DatasetInfo) -> Settings:
     """Keep the networks that take this data, and give each only those of the run's `model.*` keys that it knows."""
-    layout = MapLayout if info.domain.dims else SeriesLayout
+    layout = MapsToSeriesLayout if MAPS in info.paired else MapLayout if info.domain.dims else SeriesLayout
     shared = settings.model.options.keys() - {"networks"}
     unknown, suitable = {key for key in shared if settings.model.options[key] is not None}, {}
     for name, own in settings.model.options["networks"].items():
         if (known := _model_keys(own["model"]["kind"], layout)) is None:
             continue
-        if fixed := sorted(own.get("data", {}).keys() - (OWN_MAP_KEYS if info.domain.dims else OWN_DATA_KEYS)):
+        if fixed := sorted(own.get("data", {}).keys() - (OWN_MAP_KEYS if info.source.domain.dims else OWN_DATA_KEYS)):
             raise UserError(
                 f"model.networks.{name} sets data.{fixed[0]}, which all networks share. Set it for the run."
             )

@@ -19,7 +19,7 @@ from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.pattern_scaling import PatternScaling
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
-from hybridcast.tasks.rivals.maps.series import SeriesRidge
+from hybridcast.tasks.rivals.maps.series import SeriesRidge, SeriesTrees
 from hybridcast.tasks.rivals.postprocessing import CorrectionTrees, EmosRival
 from hybridcast.tasks.rivals.ridge import SiteRidge
 from hybridcast.tasks.rivals.sites import BATCH_VALUES
@@ -40,6 +40,7 @@ RIVALS: tuple[type[Rival], ...] = (
     SiteRidge,
     PatternScaling,
     MapRidge,
+    SeriesTrees,
     SeriesRidge,
     SiteCalibration,
 )

@@ -1,4 +1,4 @@
-"""The rival of a model that predicts series from maps."""
+"""The rivals of a model that predicts series from maps."""
 
 import itertools
 import math
@@ -17,31 +17,42 @@ from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.features import NO_VARIABLE, Features, Scales, Table
 from hybridcast.tasks.rivals.maps.anomalies import Cycles, affordable_windows, drawn
 from hybridcast.tasks.rivals.maps.eofs import Components
+from hybridcast.tasks.rivals.maps.short_record import cross_validated_weights
 from hybridcast.tasks.rivals.ridge import MAX_WORK, SiteRidge
+from hybridcast.tasks.rivals.sites import Samples, SiteRival
+from hybridcast.tasks.rivals.trees import SiteTrees
 
 MAX_TERMS, WINDOWS_PER_TERM = 560, 4
 # Validation chooses between all the terms and those up to this cost.
 LEADING_COST = 10
+# With fewer validation windows than this, the penalties are chosen by cross-validation.
+MIN_VALIDATION_WINDOWS = 200
+# It tries these costs for the columns that are made from the series, and for those of the calendar.
+SERIES_COSTS, CALENDAR_COSTS = (4.0, 0.1), (50.0, 0.01)
 
 
 class MapFeatures(Features):
-    """The features of sites, with the maps' principal components in the place of the series' own past."""
+    """The features of sites, with the maps' principal components beside the series' own past, or in its place."""
 
-    def __init__(self, info: DatasetInfo, scales: Scales, cycles: Cycles, components: Components) -> None:
-        super().__init__(info, scales, products=True)
-        self.cycles, self.components = cycles, components
-        costs = components.costs()
-        is_leading = np.array([costs[tuple(term)] <= LEADING_COST for term in components.terms.tolist()], bool)
-        self.term_variables = np.where(is_leading, NO_VARIABLE, len(info.roles.varying))
+    def __init__(self, rival: "MapsToSeriesRival", scales: Scales) -> None:
+        super().__init__(rival.info, scales, rival.products)
+        self.cycles, self.components = rival.cycles, rival.components
+        self.hides_own_past = rival.settings.data.hides_own_past
+        costs = self.components.costs()
+        self.term_costs = np.array([costs[tuple(term)] for term in self.components.terms.tolist()], float)
+        self.term_variables = np.where(self.term_costs <= LEADING_COST, NO_VARIABLE, len(self.info.roles.varying))
+
+    def seen(self, past: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(past, torch.nan) if self.hides_own_past else past
 
     def count(self) -> int:
         return super().count() + len(self.term_variables) + len(self.cycles.amplitudes)
 
     def scales(self, past: torch.Tensor, site: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return super().scales(torch.full_like(past, torch.nan), site)
+        return super().scales(self.seen(past), site)
 
     def __call__(self, batch: Batch) -> Table:
-        table, window = super().__call__(batch.replace(past=torch.full_like(batch.past, torch.nan))), self.info.window
+        table, window = super().__call__(batch.replace(past=self.seen(batch.past))), self.info.window
         anomalies = self.cycles.scaler(batch.streams[MAPS]) - self.cycles.normal(batch.phases[:, : window.history])
         calendar = cycle_features(batch.phases[:, window.past], self.info.cycles)
         shared = np.hstack([table.shared, self.components(anomalies.nan_to_num(0.0), calendar).numpy()])
@@ -52,8 +63,10 @@ class MapFeatures(Features):
         return Table(shared, np.concatenate([table.stepwise, harmonics], axis=2), table.site, variables)
 
 
-class SeriesRidge(SiteRidge):
-    """The ridge regression of sites, on the leading EOFs of the maps."""
+class MapsToSeriesRival(SiteRival):
+    """A rival of sites, whose predictors include the leading EOFs of the maps."""
+
+    features: MapFeatures
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
@@ -87,5 +100,22 @@ class SeriesRidge(SiteRidge):
         self.cycles.load(self)
         self.components.load(self)
         scales = Scales(*(self.arrays[name] for name in Scales._fields))
-        self.features = MapFeatures(self.info, scales, self.cycles, self.components)
+        self.features = MapFeatures(self, scales)
         self.column_count = self.features.count()
+
+
+class SeriesRidge(MapsToSeriesRival, SiteRidge):
+    """The ridge regression of series from maps."""
+
+    def regress(self, train: Samples, val: Samples, effort: float) -> Arrays:
+        if len(val.truth) >= MIN_VALIDATION_WINDOWS or self.identifies_sites:
+            return super().regress(train, val, effort)
+        terms, end, candidates = self.features.term_costs, train.table.shared.shape[1], []
+        for series, calendar in itertools.product(SERIES_COSTS, CALENDAR_COSTS):
+            candidates.append(np.where(train.table.variables == NO_VARIABLE, calendar, series))
+            candidates[-1][end - len(terms) : end] = terms
+        return {"weights": cross_validated_weights(train, val, self.info.window.lead_count, candidates)[None]}
+
+
+class SeriesTrees(MapsToSeriesRival, SiteTrees):
+    """The boosted trees of series from maps."""

@@ -1,0 +1,35 @@
+"""The notice that a trend has left the climatology behind, which makes it easy to beat."""
+
+import logging
+
+import pandas as pd
+
+from hybridcast.data.harmonics import LONG_YEARS, spanned_years
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import Index
+from hybridcast.data.windows import Windows
+
+log = logging.getLogger(__name__)
+# The notice is given if the climatology's bias over at least so many years is above this share of its RMSE.
+MIN_YEARS, BIAS_SHARE = 5, 0.5
+
+
+def note_trends(scores: pd.DataFrame, info: DatasetInfo, index: Index, windows: Windows) -> None:
+    """Warn of targets that keep to one side of the climatology for years, after a training that could fit a trend."""
+    training = info.segments_of("train")
+    trained_years = (max(each.last for each in training) - min(each.first for each in training)) / info.time_axis.year
+    scored_years = spanned_years(index.times[windows.begin], index.time_axis)
+    if not info.window.horizon or trained_years < LONG_YEARS or scored_years < MIN_YEARS:
+        return
+    rows = scores[(scores["forecast"] == "climatology") & (scores["site"] == "") & scores["lead"].isna()]
+    table = rows.pivot(index="variable", columns="metric", values="value")
+    for name in table.index[table["bias"].abs() > BIAS_SHARE * table["rmse"]]:
+        anomaly = info.anomalies.variables.get(name)
+        if anomaly and anomaly.normals.has_trend:
+            remedy = "Training's trend did not go on as it was"
+        else:
+            remedy = "If that is a trend, data.anomalies=true gives it to the model and the climatology alike"
+        log.warning(
+            f"The climatology of {name} is off by {table['bias'][name]:.3g} on average in the scored years, which "
+            f"makes it easy to beat and flatters the ACC. {remedy}."
+        )
