@@ -6,9 +6,10 @@ defaults:
 
 model:
   kind: mlp
-  width: ${summarised:null,64}
+  width: ${tabular:null,${summarised:null,64}}
+  copies: ${tabular:null,${summarised:null,1}}
   depth: 2
-  dropout: 0.0
+  dropout: ${tabular:0.1,0.0}
 
 trainer:
   max_steps: ${budget:${summarised:null,1000}}

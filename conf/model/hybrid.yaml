@@ -3,7 +3,7 @@
 model:
   kind: hybrid
   network:  # a series model (encoder, seq2seq, lstm or mlp), and any of its keys
-    kind: encoder
+    kind: ${tabular:mlp,encoder}
     width: 32
     depth: 2
 

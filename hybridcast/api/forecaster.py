@@ -20,8 +20,10 @@ from hybridcast.data.sources import Data, save_data
 from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.table import as_dataset
+from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.explain.explanation import Explanation
+from hybridcast.explain.rows import explain_rows
 from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
 from hybridcast.inference.chances import Thresholds, parse_events, with_chances
@@ -30,12 +32,17 @@ from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
+from hybridcast.inference.table_inputs import TableInputs
+from hybridcast.inference.table_rows import TableEnsemble
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.paths import Paths, as_paths
+from hybridcast.io.tables.samples import ROW
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.samples import SampleTask
+from hybridcast.tasks.tables.hybrid import TableHybridTask
+from hybridcast.tasks.tables.task import TableTask
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
@@ -78,10 +85,12 @@ def _with_forecasts(options: Options, forecasts: Data | None) -> Iterator[Option
         yield options | {"forecasts": dict(options.get("forecasts") or {}) | {"path": paths}}
 
 
-def explain_inputs(inputs: WindowInputs | SampleInputs, at: Any, windows: int | None) -> Explanation:
+def explain_inputs(inputs: WindowInputs | SampleInputs | TableInputs, at: Any, windows: int | None) -> Explanation:
     """Explain the model on its inputs, with the `at` and `windows` of `Forecaster.explain` or `Predictor.explain`."""
     if windows is not None and not (isinstance(windows, Integral) and windows > 0):
         raise UserError(f"windows={windows} must be a whole number, 1 or more.")
+    if isinstance(inputs, TableInputs):
+        return explain_rows(inputs, at, windows)
     if isinstance(inputs, SampleInputs):
         return explain_sample(inputs, at, windows)
     return explain_windows(inputs, at, windows)
@@ -204,10 +213,38 @@ class Predictor(TrainedModel):
             return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets)
 
 
+class TablePredictor(Predictor):
+    """A trained model of a table without time. Its methods take a DataFrame or paths, and `predict` also maps."""
+
+    _inputs: type[Inputs] = TableInputs  # type: ignore[assignment]
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """The `value`, `unit` and bounds of a hybrid's global parameters, by name. `predict` gives the others."""
+        if not isinstance(self._task, TableHybridTask):
+            raise AttributeError("Only a single hybrid model has physical parameters.")
+        return self._task.network.global_table().set_index("name")
+
+    def predict(self, data: Data, *, features: Sequence[int] | None = None, options: Options = None) -> xr.Dataset:
+        """Return each target on the maps' grid, or along `row` with the table's columns and a DataFrame's index."""
+        if isinstance(data, xr.Dataset):
+            with Cache.at((options or {}).get("cache")).scratch() as folder:
+                return self.predict(save_data(data, folder), features=features, options=options)
+        prediction = super().predict(data, features=features, options=options)
+        if isinstance(data, pd.DataFrame) and data.index.nlevels == 1:
+            return prediction.assign_coords({ROW: data.index.to_numpy()})
+        return prediction
+
+    def evaluate(self, data: Data | None = None, *, options: Options = None) -> xr.Dataset:
+        """Score all of the data or, with none given, the test rows of training's table."""
+        with open_inputs(self, data, options) as inputs:
+            return as_dataset(TableEvaluation(inputs.task, *inputs.scored_samples()).score()).squeeze("lead", drop=True)
+
+
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:
     """Open a checkpoint, or the best one of a run's folder. Several forecast together, as one ensemble.
 
-    A model of maps or sites gives a Forecaster, and one of images or text a Predictor.
+    A model of maps or sites gives a Forecaster, and one of a table, images or text a Predictor.
     """
     return Trust(stored=trust_checkpoint).call(open_model, path)
 
@@ -226,7 +263,11 @@ def open_model(path: Paths) -> Forecaster | Predictor:
         fingerprint = Record.read(folder).data_fingerprint
     if isinstance(first, SampleTask) and not others:
         return Predictor(first, fingerprint, folder)
+    if len(of_tables := {name: task for name, task in loaded.items() if isinstance(task, TableTask)}) == len(loaded):
+        return TablePredictor(TableEnsemble(of_tables) if others else first, fingerprint, folder)
     tasks = {name: task for name, task in loaded.items() if isinstance(task, WindowTask)}
     if len(tasks) < len(loaded):
-        raise UserError("Several checkpoints make an ensemble of forecasts. Give a model of images or text alone.")
+        raise UserError(
+            "Several checkpoints make an ensemble of forecasts. Give those of one kind of data, but not images or text."
+        )
     return Forecaster(MultiModelEnsemble(tasks) if others else first, fingerprint, folder)

@@ -123,5 +123,5 @@ def _longest_window(shared: Settings, networks: list[Settings]) -> dict[str, Any
 def drop_budgets(config: dict[str, Any], changed: str) -> None:
     """Remove the networks' own budgets from a blend's stored config, if the `changed` key sets one for all."""
     if config["model"]["kind"] == AUTO and changed.removeprefix("trainer.") in BUDGETS:
-        for network, key in product(config["model"]["networks"].values(), BUDGETS):
+        for network, key in product(config["model"].get("networks", {}).values(), BUDGETS):
             network.get("trainer", {}).pop(key, None)

@@ -21,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from hybridcast.commands.overrides import as_words, in_hydra_grammar, key_of, pasteable
+from hybridcast.core.data_settings import TABLE_SOURCES
 from hybridcast.core.errors import FORECASTING_ADVICE, UserError, did_you_mean, explaining_memory
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import (
@@ -117,6 +118,11 @@ def archived(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if OmegaConf.select(_root_, "data.forecasts") else otherwise
 
 
+def tabular(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve `${tabular:A,B}`, a preset's value for a table without time and for other data."""
+    return value if OmegaConf.select(_root_, "data.source") in TABLE_SOURCES else otherwise
+
+
 def either(value: Any, otherwise: Any) -> Any:
     """Resolve `${either:A,B}`, which is A unless that is null."""
     return otherwise if value is None else value
@@ -152,6 +158,7 @@ OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("default_levels", default_levels, replace=True)
 OmegaConf.register_new_resolver("levelled", levelled, replace=True)
 OmegaConf.register_new_resolver("archived", archived, replace=True)
+OmegaConf.register_new_resolver("tabular", tabular, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)
 OmegaConf.register_new_resolver("unless_simulated", unless_simulated, replace=True)
 OmegaConf.register_new_resolver("all_but", all_but, replace=True)

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
 from hybridcast.commands.overrides import exists, in_hydra_grammar, in_sections, key_of, pasteable, quoted
+from hybridcast.commands.table_advice import leading_to_tables, speaks_of_time, table_advice
 from hybridcast.core.cache import Cache
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
@@ -19,6 +20,7 @@ from hybridcast.core.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
 ANY_MODEL, ONE_NETWORK = "To train on it:", "To train a single network:"
+TABLE_BLEND = "For the best prediction, a blend of a network and the baselines:"
 BLEND = "For the best forecast, a blend of networks and baselines:"
 
 
@@ -64,13 +66,15 @@ def preset_for(given: dict[str, str]) -> str:
     path = value("data.path")
     limits = {key: number for key in LIMITS if isinstance(number := value(f"data.{key}"), int | float)}
     with Cache.at(value("data.cache"), limits.pop("keep_free_gb", 1.0)).in_use():
-        return recognise([str(each) for each in (path if isinstance(path, list) else [path])], **limits)
+        preset = recognise([str(each) for each in (path if isinstance(path, list) else [path])], **limits)
+    return "series" if preset == "table" and speaks_of_time(given) else preset
 
 
 def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.plan import Plan
     from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
     from hybridcast.commands.inspection.survey import survey_files, with_choices
+    from hybridcast.commands.inspection.table import describe_table
     from hybridcast.data.pairing import map_settings
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
     from hybridcast.data.screening import recorded_warnings
@@ -81,6 +85,10 @@ def job(config: DictConfig, words: list[str]) -> None:
     if source := SAMPLE_SOURCES.get(settings.data.source):
         console().print(*describe_samples(settings.data), how_to_train(words, {source.model: ANY_MODEL}, {}), sep="\n")
         return
+    if settings.data.is_table:
+        lines, choices = describe_table(settings.data)
+        console().print(*lines, how_to_train(words, {AUTO: TABLE_BLEND, "mlp": ONE_NETWORK}, choices), sep="\n")
+        return
     if not settings.data.forecasts and (archived := with_archive(words, settings.data)):
         typed = "data.horizon" in map(key_of, words)
         keys = {"forecasts.path": settings.data.path, "horizon": settings.data.horizon if typed else None}
@@ -90,7 +98,8 @@ def job(config: DictConfig, words: list[str]) -> None:
         with recorded_warnings(), closing_files():
             console().print(*describe_with_archive(with_own_file(settings.data), words), sep="\n")
         return
-    with recorded_warnings():  # The files are read several times, and each notice is given once.
+    # The files are read several times, and each notice is given once.
+    with recorded_warnings(), leading_to_tables("inspect", words, settings.data):
         if series := settings.data.series:  # The maps set the steps and the windows.
             maps = [name for name in settings.data.inputs if name not in settings.data.box_means]
             settings = settings.model_copy(
@@ -101,6 +110,7 @@ def job(config: DictConfig, words: list[str]) -> None:
             plan = Plan(survey, settings)
         except UserError as error:
             notes, advice = [], [f"These files can't be trained on as they are. {error}"]
+            advice += table_advice("inspect", words, settings.data)
         else:
             network = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
             models = {AUTO: BLEND, "vit_scalar" if series else network: ONE_NETWORK}

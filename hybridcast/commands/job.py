@@ -23,6 +23,7 @@ from hybridcast.commands.composition import COMMAND, config_flags, fresh, resolv
 from hybridcast.commands.inheritance import DEFAULT_DATA, DEFAULT_MODEL, with_parents_architecture
 from hybridcast.commands.overrides import as_typed, in_sections, key_of, pasteable, set_value, value_at
 from hybridcast.core.cache import CACHE_KEYS
+from hybridcast.core.data_settings import TABLE_SOURCES
 from hybridcast.core.errors import UserError
 from hybridcast.core.leases import leasing
 from hybridcast.core.record import (
@@ -93,7 +94,7 @@ class Job:
         if earlier:
             return cls(resumed_settings(earlier, composed, overrides), earlier, overrides, sweep, number, trust, flags)
         values = with_parents_architecture(composed, overrides, hydra) if composed.get("init_from") else composed
-        if value_at(values, "model.kind") == AUTO:
+        if value_at(values, "model.kind") == AUTO and value_at(values, "data.source") not in TABLE_SOURCES:
             values = with_networks(values, overrides, hydra.job.config_name)
         elif not any(key_of(word).startswith("model.networks") for word in overrides):
             values["model"].pop("networks", None)  # An experiment's blend gives way to the model that is typed.

@@ -20,6 +20,7 @@ from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, holds_results
 from hybridcast.commands.overrides import as_words, key_of, path_word, quoted
+from hybridcast.commands.table_advice import speaks_of_time
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import RECORD, final_models, has_finished, lacks_refit
@@ -60,7 +61,7 @@ def train(
     if resumes:
         raise UserError("To go on with a run on a Dataset or DataFrame, repeat its call, without resume.")
     if not values.keys() & {"data", "experiment"}:
-        words.insert(0, f"data={preset_of(data)}")
+        words.insert(0, f"data={preset_of(data, speaks_of_time(values))}")
     cache = compose(*[word for word in words if key_of(word) == "data.cache"])["data"]["cache"]
     with Cache.at(cache).scratch() as scratch:
         return _train_once(words, first, save_data(data, scratch))

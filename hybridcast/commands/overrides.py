@@ -41,6 +41,8 @@ NAMES = (
     "data.forcings",
     "data.statics",
     "data.categories",
+    "data.exclude",
+    "data.id_column",
     "data.sites",
     "data.time_column",
     "data.columns",

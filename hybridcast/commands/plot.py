@@ -51,6 +51,8 @@ class Plot(CheckpointCommand, Choices):
             return
         with self.open_inputs() as inputs:
             if not isinstance(inputs, WindowInputs):
-                raise UserError("plot draws maps and sites. For a model of images or text, see explain and its report.")
+                raise UserError(
+                    "plot draws maps and sites. For a model of images, text or a table, see explain and its report."
+                )
             with subject_of_model(inputs, self) as subject:
                 yield subject

@@ -9,6 +9,7 @@ import xarray as xr
 from hybridcast.commands.composition import compose, launch, resolved, sort_words
 from hybridcast.commands.inspect import with_preset
 from hybridcast.commands.overrides import as_words, key_of, path_word
+from hybridcast.commands.table_advice import speaks_of_time
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.registry import Trust
@@ -18,6 +19,7 @@ from hybridcast.data.reading import read_dataset
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import Data, preset_of, save_data
+from hybridcast.data.tables.reading import read_rows
 from hybridcast.io.paths import as_paths
 
 
@@ -25,7 +27,7 @@ def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     """Return the data as training sees it, after `data.step` and `data.quality`, on (site, time) or (time, y, x).
 
     It takes what `train` takes. Without roles, such as `data.targets`, the Dataset holds every variable. Without
-    `data=` or `experiment=`, the preset is the one that suits the data.
+    `data=` or `experiment=`, the preset is the one that suits the data. A table without time lies along `row`.
     """
     show_notices()
     words = as_words(settings)
@@ -33,13 +35,13 @@ def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     if not in_memory:
         words = with_preset([*words, path_word(as_paths(data))])
     elif not {"data", "experiment"} & set(map(key_of, words)):
-        words.insert(0, f"data={preset_of(data)}")
+        words.insert(0, f"data={preset_of(data, speaks_of_time(map(key_of, words)))}")
     config = _compose(words)
     given = parse(Settings, config).data
     if given.source in SAMPLE_SOURCES:
         raise UserError(f"hybridcast.read is for maps and site series, and data={given.source} has no time axis.")
     with Trust.of_command(config).granted(), recorded_warnings():
-        return _read_as_file(data, given) if in_memory else read_dataset(given)
+        return _read_as_file(data, given) if in_memory else _read(given)
 
 
 def _compose(words: list[str]) -> dict[str, Any]:
@@ -53,11 +55,15 @@ def _compose(words: list[str]) -> dict[str, Any]:
     return configs[0]
 
 
+def _read(settings: DataSettings) -> xr.Dataset:
+    return read_rows(settings) if settings.is_table else read_dataset(settings)
+
+
 def _read_as_file(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> xr.Dataset:
     """Read the file that `train` would store the data in."""
     with settings.open_cache().scratch() as scratch:
         path = str(save_data(data, scratch))
         try:
-            return read_dataset(settings.model_copy(update={"path": [path]}))
+            return _read(settings.model_copy(update={"path": [path]}))
         except UserError as error:
             raise UserError(str(error).replace(path, f"the {type(data).__name__}")) from error

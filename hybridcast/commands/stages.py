@@ -27,6 +27,7 @@ from hybridcast.core.record import (
     PREDICTIONS,
     RECORD,
     REFIT,
+    ROW_PREDICTIONS,
     Record,
     has_finished,
     is_run,
@@ -186,8 +187,9 @@ class CrossValidation(Stages):
         job, folder = self.job, self.job.folder
         self.refuse_samples()
         job.refuse_to_overwrite(leads=True)
-        if (folder / PREDICTIONS).exists() and not job.settings.resume:
-            raise UserError(f"A run would overwrite {shown(folder / PREDICTIONS)}. Choose another hydra.run.dir.")
+        predictions = ROW_PREDICTIONS if job.settings.data.is_table else PREDICTIONS
+        if (folder / predictions).exists() and not job.settings.resume:
+            raise UserError(f"A run would overwrite {shown(folder / predictions)}. Choose another hydra.run.dir.")
         settings = job.trust.call(self.located_settings)
         with job.locked_folder(ranks=0):
             write_config(settings, folder)
@@ -201,16 +203,19 @@ class CrossValidation(Stages):
                     mark_unfinished(part)
             pending = [number for number, part in enumerate(self.parts) if not has_finished(part)]
             mark_unfinished(folder)
-            for name in (SCORES, PREDICTIONS) if pending else ():
+            for name in (SCORES, predictions) if pending else ():
                 (folder / name).unlink(missing_ok=True)
             return pending
 
     def located_settings(self) -> Settings:
         """Return the settings to store, whose files are named in full so that a fold may start from any folder."""
         from hybridcast.data.sources import Source
+        from hybridcast.data.tables.source import table_source
 
         settings = self.job.settings
-        data = Source(settings.data).located() if settings.data.path else settings.data
+        data = settings.data
+        if data.path:
+            data = table_source(data).data if data.is_table else Source(data).located()
         return settings.model_copy(update={"data": data, "resume": None})
 
     def train(self, part: int) -> float:

@@ -13,6 +13,7 @@ from hybridcast.commands.composition import launch
 from hybridcast.commands.job import Job, error_text, removed_if_empty, unwritable, write_error
 from hybridcast.commands.overrides import as_typed, pasteable
 from hybridcast.commands.stages import CONCLUSION, stages_of, submitted_stage
+from hybridcast.commands.table_advice import leading_to_tables
 from hybridcast.core.registry import Trust
 from hybridcast.core.signals import Stopped
 from hybridcast.core.terminal import console
@@ -38,7 +39,9 @@ def job(config: DictConfig) -> float:
     folder = Path(hydra.runtime.output_dir)
     with removed_if_empty(folder):  # Hydra has made it, even for a run that is resumed in another.
         if hydra.mode != RunMode.MULTIRUN:
-            return run(Job.of(config), isolated=False)
+            single = Job.of(config)
+            with leading_to_tables("train", list(map(as_typed, single.overrides)), single.settings.data):
+                return run(single, isolated=False)
         words = map(as_typed, hydra.overrides.task)
         log.info(f"\nRun {hydra.job.num}: {pasteable(*words)}")
         try:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from hybridcast.commands.overrides import pasteable, quoted
 from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
-from hybridcast.core.record import PREDICTIONS, Record
+from hybridcast.core.record import PREDICTIONS, ROW_PREDICTIONS, Record
 from hybridcast.core.registry import present_trust
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import console, show_notices, shown
@@ -84,14 +84,15 @@ def train_refit(scored: list[Path], settings: Settings, folder: Path) -> float:
 def pool(folds: list[Path], settings: Settings, folder: Path) -> float:
     from hybridcast.data.screening import recorded_warnings
     from hybridcast.training.pooling import pool_folds
+    from hybridcast.training.table_pooling import pool_table_folds
 
     if not start_rank(settings):
         return math.nan
     with recorded_warnings(), gathering_notices():  # Most notices come once for each fold.
-        result = pool_folds(settings, folder, folds)
+        result = (pool_table_folds if settings.data.is_table else pool_folds)(settings, folder, folds)
     result.evaluation.show()
     point_to_report(result)
-    files = " and ".join(name for name in (SCORES, PREDICTIONS) if (folder / name).exists())
+    files = " and ".join(name for name in (SCORES, PREDICTIONS, ROW_PREDICTIONS) if (folder / name).exists())
     console().print(f"\nThe run is in {shown(folder)}{os.sep}, with the out-of-fold {files}.")
     if not settings.data.split.refit:
         again = pasteable("hybridcast", "train", f"resume={shown(folder)}", "data.split.refit=true")
@@ -112,7 +113,7 @@ def predict_command(task: "Task", folder: Path) -> str:
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
     if 0 < len(paths) <= MAX_PATHS:  # Without data.path, predict reads the files of training.
         words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
-    samples = isinstance(info, SampleInfo)
+    samples = isinstance(info, SampleInfo) or task.settings.data.is_table
     if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:
         # Beyond the end of these files there are no forcings to forecast from.
         test = info.segments_of("test")

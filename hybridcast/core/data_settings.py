@@ -27,6 +27,7 @@ from hybridcast.core.thresholds import checked_threshold
 
 MAX_STEPS = 1_000_000  # More is a mistake, which would otherwise stall a run.
 EVERY = "*"  # In `data.stamp`, `data.regrid` and `data.anomalies`, this name stands for every variable.
+TABLE_SOURCES = ("table", "demo_table")
 
 
 def _as_pair(value: Any) -> Any:
@@ -201,6 +202,11 @@ class DataSettings(OpenSection):
     cache: str | None = None
     keep_free_gb: NonNegativeFloat = 1.0
     max_cache_gb: NonNegativeFloat | None = None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the data is a table without time, whose rows are samples."""
+        return self.source in TABLE_SOURCES
 
     @property
     def reading_rules(self) -> ReadingRules:

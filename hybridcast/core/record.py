@@ -21,6 +21,7 @@ CONFIG, RECORD, ERROR = "config.yaml", "run.json", "error.txt"
 NETWORKS = "networks"  # The folder in which a blend's networks have runs of their own.
 FOLDS, REFIT = "folds", "refit"  # The folders of a cross-validation's folds, and of a run's refit.
 PREDICTIONS = "predictions.nc"  # A cross-validation's out-of-fold predictions.
+ROW_PREDICTIONS = "predictions.csv"  # The same, of a table without time.
 
 
 class Attempt(BaseModel):

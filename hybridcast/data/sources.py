@@ -34,7 +34,10 @@ from hybridcast.io.missing import ALL, by_variable, plain_key
 from hybridcast.io.paths import Paths, absolute, file_id, file_name, fingerprint, is_url, path_options
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
 from hybridcast.io.sites.stations import NAMELESS, tidy_sites
-from hybridcast.io.tables.reader import write_parquet
+from hybridcast.io.tables.reader import as_table, write_parquet
+from hybridcast.io.tables.table import ReadOptions
+from hybridcast.io.tables.timeless import is_undated
+from hybridcast.io.tables.times import SAMPLED_ROWS
 from hybridcast.io.validity import valid_values
 
 log = logging.getLogger(__name__)
@@ -92,7 +95,13 @@ def looks_like_maps(dataset: xr.Dataset) -> bool:
     return "site" not in dataset.dims and any(maps)
 
 
-def preset_of(data: xr.Dataset | pd.DataFrame) -> str:
+def preset_of(data: xr.Dataset | pd.DataFrame, has_time: bool = False) -> str:
+    """Name the preset that suits the data. A DataFrame without dates is a table, unless it surely `has_time`."""
+    if isinstance(data, pd.DataFrame) and not has_time:
+        head = as_table(data.head(SAMPLED_ROWS).copy(), "the DataFrame", ReadOptions(as_written=False))
+        if is_undated(head):
+            log.info("The DataFrame has no dates, so its rows are taken as samples, with data=table.")
+            return "table"
     return "grid" if isinstance(data, xr.Dataset) and looks_like_maps(data) else "series"
 
 

@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from hybridcast.core.categories import CLASSES
+from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings, TransformName
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY
@@ -80,15 +80,40 @@ def fit_statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) 
         values, transform = index.statics[:, channel], data.transform.get(name)
         if CLASSES not in index.attributes[name]:
             statistics[name], _ = measure(name, values, [sites], transform)
-        elif transform:
-            raise UserError(f"data.transform names {name}, which is a category. Leave it out.")
         else:
             labels = labels_of(name, index)
-            statistics[name] = Statistics.of_classes(fit_classes(name, labels[sites]), np.isnan(values[sites]).any())
+            statistics[name] = _of_category(name, labels[sites], data)
             note_unknown_classes(name, labels, statistics[name].classes, index.sites)
+    _note_constants(statistics)
+    return statistics
+
+
+def fit_column_statistics(
+    columns: Mapping[str, np.ndarray], attributes: Mapping[str, dict[str, str]], roles: Roles, data: DataSettings
+) -> dict[str, Statistics]:
+    """Compute the statistics of a table's `columns`, which hold its training rows."""
+    data, statistics = _per_variable(data, roles), {}
+    for name, values in columns.items():
+        if CLASSES in attributes[name]:
+            statistics[name] = _of_category(name, decoded(values, attributes[name]), data)
+            continue
+        statistics[name], raw = measure(name, values, [np.arange(len(values))], data.transform.get(name))
+        if name in roles.targets:
+            lower, upper = _bounds(name, attributes[name], raw, data)
+            statistics[name] = replace(statistics[name], lower=lower, upper=upper)
+    _note_constants(statistics)
+    return statistics
+
+
+def _of_category(name: str, labels: np.ndarray, data: DataSettings) -> Statistics:
+    if data.transform.get(name):
+        raise UserError(f"data.transform names {name}, which is a category. Leave it out.")
+    return Statistics.of_classes(fit_classes(name, labels), bool((labels == "").any()))
+
+
+def _note_constants(statistics: Mapping[str, Statistics]) -> None:
     if constant := [name for name, each in statistics.items() if not each.variance]:
         log.warning(f"Constant throughout the training split, so nothing is learnt from: {listing(constant)}.")
-    return statistics
 
 
 def _per_variable(data: DataSettings, roles: Roles) -> DataSettings:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 COLUMNS = ["split", "forecast", "variable", "site", "lead", "metric", "value"]
 # The leading metric of maps and sites, of classes and of translations, each with its value for a perfect model.
 PERFECT = {"rmse": 0.0, "accuracy": 1.0, "chrf": 100.0}
-PLAINEST_BASELINES = ("climatology", "commonest", "copy")
+PLAINEST_BASELINES = ("climatology", "mean", "commonest", "copy")
 REASONS = {
     "nse": "there is no NSE or KGE where the observations are missing or never vary",
     "kge": "there is no KGE where the forecast never varies, or the observations' mean is 0",

@@ -68,7 +68,7 @@ def write_explanation(explanation: Explanation, folder: Path) -> list[str]:
     _refuse_foreign(writers, folder)
     for name, write in writers.items():
         write(folder / name)
-    patterns = "importance*", "attention*", "parameters*"
+    patterns = "importance*", "attention*", "parameters*", "dependence*"
     others = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.name not in writers)
     if stale := [file.name for file in others if _written_by_explain(file)]:
         log.warning(f"These files in {folder} are left from an earlier explanation: {listing(stale)}.")

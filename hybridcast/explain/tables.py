@@ -7,11 +7,13 @@ import xarray as xr
 from hybridcast.core.terminal import console, print_table
 
 IMPORTANCE, BY_LAG, PARAMETERS = "importance.csv", "importance_by_lag.csv", "parameters.csv"
+DEPENDENCE = "dependence.csv"
 MEASURES = ["rmse_increase", "rmse_increase_error", "change", "change_error"]
 # The columns also distinguish these files from a user's of the same name.
 COLUMNS = {
     IMPORTANCE: ["target", "variable", "role", *MEASURES, "rmse", "units"],
     BY_LAG: ["target", "variable", "lag", "lag_units", *MEASURES, "units"],
+    DEPENDENCE: ["target", "variable", "value", "mean", "units"],
     PARAMETERS: ["name", "kind", "site", "value", "least", "most", "unit", "lower", "upper"],
 }
 MAX_VARIABLES = 5

@@ -15,6 +15,7 @@ import xarray as xr
 from hybridcast.core.cache import current_cache
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
 from hybridcast.core.trajectories import TRAJECTORY
@@ -246,24 +247,30 @@ def _lead_coordinate(leads: np.ndarray, time_axis: TimeAxis) -> xr.Variable:
     return xr.Variable("lead_time", (leads * time_axis.duration).astype("timedelta64[s]"), attributes, encoding)
 
 
-def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
-    """Return the global attributes of a file that holds this `kind` of output."""
-    source = f"hybridcast {version('hybridcast')}, model {task.settings.model.kind}"
+def run_attributes(settings: Settings, synthetic: bool, kind: str) -> dict[str, str]:
+    """Return the global attributes that say which run made a file of this `kind` of output."""
+    source = f"hybridcast {version('hybridcast')}, model {settings.model.kind}"
     attributes = {
         "Conventions": "CF-1.8",
         "title": f"{kind} by hybridcast",
         "source": source,
         "history": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {source}",
-        TRAINING_DATA: data_name(task.settings.data),
+        TRAINING_DATA: data_name(settings.data),
     }
+    if synthetic:
+        attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
+    return attributes
+
+
+def file_attributes(task: Model, synthetic: bool, kind: str) -> dict[str, str]:
+    """Return the global attributes of a file that holds this `kind` of output on maps or sites."""
+    attributes = run_attributes(task.settings, synthetic or task.info.synthetic, kind)
     if boundary := task.info.window.boundary:
         attributes["prescribed_rim"] = (
             f"The outer {boundary} cells come from the data at every lead: this uses the future."
         )
     if task.info.prescribed_indices:
         attributes["prescribed_indices"] = task.info.prescribed_indices
-    if synthetic or task.info.synthetic:
-        attributes |= {"title": f"{kind} by hybridcast from simulated data", "simulated": "true"}
     return attributes
 
 

@@ -36,7 +36,7 @@ class Inputs(ABC):
         self.task, self.data, self.fingerprint = task, data, fingerprint
         self.settings = self.settings_for(data, dict(options))
         source = self.settings.source
-        if data is None and not (self.settings.path or source in LOCATORS or is_own_code(source)):
+        if data is None and not (self.settings.path or source in (*LOCATORS, "demo_table") or is_own_code(source)):
             raise UserError(
                 "This model was trained on a Dataset or DataFrame, so its checkpoint names no files. Pass the data to "
                 "use, or give the command data.path."

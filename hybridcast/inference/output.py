@@ -14,10 +14,12 @@ import xarray as xr
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.writing import atomically, write_checksum, write_csv
 from hybridcast.io.paths import is_zarr
+from hybridcast.io.tables.samples import ROW
 
 CSV_ROWS = 500_000
 LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
 PLURALS = {"lead_time": "leads", "member": "members", "quantile": "quantiles", "trajectory": "trajectories"}
+HEADER = "header"  # The attribute with the header of a column that a prediction takes over from its table.
 CHUNK_VALUES = 2**16
 # NetCDF and zarr limit the length of a name. A longer one is cut shorter still, to leave room for underscores.
 MAX_BYTES, CUT_BYTES = 255, 240
@@ -38,7 +40,7 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
     with dask.config.set(scheduler="synchronous"):
         if output.suffix == ".csv":
             write_csv(_tables(forecast), output)
-            if "time" in forecast.dims:  # Nothing in a simulation's table tells it from observations.
+            if {"time", ROW} & set(forecast.dims):  # Nothing in such a table tells it from observations.
                 write_checksum(output)
         elif output.suffix == ".zarr":
             with atomically(output) as draft, warnings.catch_warnings():
@@ -57,6 +59,8 @@ def write_netcdf(dataset: xr.Dataset, path: Path, encoding: Mapping[Any, Any] | 
 
 
 def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.Dataset:
+    if ROW in forecast.dims:  # A header may have spaces, which the name of a coordinate in a file may not.
+        forecast = forecast.reset_coords()
     taken = {str(name) for name in (*forecast.coords, *forecast.dims)}
     renamed = free_names(map(str, forecast.data_vars), taken, legal)
     forecast = forecast.copy().rename_vars(renamed)
@@ -77,6 +81,10 @@ def _chunked(forecast: xr.Dataset) -> xr.Dataset:
 
 def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
     """Yield the forecast in pieces, with a row for each sample, or for each site and time in order of site."""
+    if ROW in forecast.dims:
+        columns = [*forecast.coords.values(), *forecast.values()]
+        yield pd.DataFrame({each.attrs.get(HEADER, each.name): each.to_numpy() for each in columns})
+        return
     if "sample" in forecast.dims:
         table = forecast["prediction"].to_dataframe()[["input", "prediction"]]
         if "class" in forecast.dims:
@@ -96,6 +104,10 @@ def contents(forecast: xr.Dataset) -> str:
     """Describe a forecast's variables and extent in one line."""
     if "sample" in forecast.dims:
         return f"{listing(forecast.data_vars)}; {forecast.sizes['sample']:,} samples"
+    if not {"time", "init_time"} & set(forecast.dims):
+        names = [name for name, each in forecast.items() if each.ndim]
+        size = " × ".join(f"{size:,}" for size in forecast[names[0]].shape)
+        return f"{listing(names)}; {size} {'rows' if set(forecast.dims) == {ROW} else 'cells'}"
     name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
     times = [str(time).replace("T", " ")[:16] for time in forecast[name].to_numpy()[[0, -1]]]
     count = forecast.sizes[name]

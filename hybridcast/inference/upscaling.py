@@ -93,7 +93,7 @@ class Cells:
                 yield cells, self.store(self.values[:, :, cells], cells), Windows(windows.spec, *rows)
 
 
-def _names_of_grid(tidy: xr.Dataset) -> set[str]:
+def names_of_grid(tidy: xr.Dataset) -> set[str]:
     """Return the names of the maps' axes and coordinates, which no output may bear."""
     layout = json.loads(tidy.attrs["layout"])
     described = [*layout["axes"].values(), *layout["sheets"].values(), layout["grid_mapping"]]
@@ -134,7 +134,7 @@ def upscale(
     arrays: dict[str, np.ndarray] = {}
     for chosen, store, each in cells.blocks(windows, len(windows) * horizon * outputs):
         task.prepare(store, training=False)
-        part = assemble(task, store, each, horizon, tidy, taken=_names_of_grid(tidy)).compute(scheduler="synchronous")
+        part = assemble(task, store, each, horizon, tidy, taken=names_of_grid(tidy)).compute(scheduler="synchronous")
         if not arrays:
             sizes = {str(name): (*each.shape[:-1], *shape) for name, each in part.items() if "site" in each.dims}
             current_cache().require(4 * sum(map(math.prod, sizes.values())), "The maps")

@@ -11,6 +11,8 @@ from hybridcast.io.named_dates import find_date
 from hybridcast.io.paths import also_compressed, file_name, find_files
 from hybridcast.io.sites import camels, wells
 from hybridcast.io.tables import reader
+from hybridcast.io.tables.table import ReadOptions
+from hybridcast.io.tables.timeless import lacks_time
 
 # A preset, and patterns that each match the name of one of its files. A name that anyone might choose is not enough.
 BY_NAME = [
@@ -41,7 +43,9 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
             return preset
     others = [file for file in files if not file_name(file).lower().endswith(reader.SUFFIXES)]
     if not others:
-        return "series"
+        tables = [file for file in files if not NOTES.search(file_name(file).lower())] or files
+        # Beside series there may be a table of the sites' attributes.
+        return "table" if all(lacks_time(file, ReadOptions(as_written=False)) for file in tables) else "series"
     if containers.holds_tables(others[0]):
         with zipfile.ZipFile(others[0]) as archive:
             return "grid" if _mostly_tiffs(archive.namelist()) else "series"

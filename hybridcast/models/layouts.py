@@ -83,3 +83,18 @@ class TranslationLayout:
 
     vocabulary: int
     length: int
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """A network for a table's rows takes (batch, features), and returns (batch, outputs) or (copy, batch, outputs).
+
+    `owners` numbers the predictor that each feature comes from. Each class and each flag of gaps counts as one.
+    """
+
+    owners: tuple[int, ...]
+    outputs: int
+
+    @property
+    def features(self) -> int:
+        return len(self.owners)

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 Values = dict[str, Tensor]
 # Any equation may ask for these, which run from 0 to 1.
 CALENDAR = ("time_of_day", "time_of_year")
+ANY_UNIT = "any"  # A quantity of this unit is taken as the data gives it.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from hybridcast.core.writing import SCORES, has_line, write_csv
 from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.breakdown import GROUPINGS, columns_by
 from hybridcast.evaluation.samples import SampleEvaluation
+from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
+from hybridcast.inference.table_rows import TableModel
 from hybridcast.tasks.samples import SampleTask
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,8 @@ def catching(what: str, failures: list[str]) -> Iterator[None]:
 
 
 def evaluation_class(task: object) -> type[Evaluation]:
+    if isinstance(task, TableModel):
+        return TableEvaluation
     return SampleEvaluation if isinstance(task, SampleTask) else WindowEvaluation
 
 

@@ -24,12 +24,21 @@ from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.writing import atomically
 from hybridcast.data.samples import SampleInfo
+from hybridcast.data.tables.samples import TableInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.choice import build_task, sample_task
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.fitting import load_rival
-from hybridcast.tasks.schema import dump_dataset_info, dump_sample_info, load_dataset_info, load_sample_info
+from hybridcast.tasks.schema import (
+    dump_dataset_info,
+    dump_sample_info,
+    dump_table_info,
+    load_dataset_info,
+    load_sample_info,
+    load_table_info,
+)
+from hybridcast.tasks.tables.rivals import load_table_rival
 
 L = TypeVar("L", bound=Task)
 FORMAT = 2
@@ -66,9 +75,12 @@ def _from_format_1(contents: dict[str, Any]) -> dict[str, Any]:
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_format_1}
 
 
+DUMPS: dict[type, Callable[[Any], dict[str, Any]]] = {SampleInfo: dump_sample_info, TableInfo: dump_table_info}
+
+
 def header(task: Task) -> dict[str, Any]:
     """Return all that a checkpoint stores about a task besides its weights."""
-    dump = dump_sample_info if isinstance(task.info, SampleInfo) else dump_dataset_info
+    dump = DUMPS.get(type(task.info), dump_dataset_info)
     own_infos = task.own_infos if isinstance(task, BlendTask) else {}
     return {
         "format": FORMAT,
@@ -144,12 +156,13 @@ def load(path: Path, kind: type[L]) -> L:
     contents = read(path)
     with _explain_errors(contents, path):
         settings = parse(Settings, contents["hybridcast"]["settings"])
-        load_info = load_sample_info if sample_task(settings) else load_dataset_info
+        load_info: Any = load_sample_info if sample_task(settings) else load_dataset_info
+        load_info, load_fit = (load_table_info, load_table_rival) if settings.data.is_table else (load_info, load_rival)
         own_infos = {name: load_dataset_info(each) for name, each in contents["hybridcast"].get("networks", {}).items()}
         task = build_task(load_info(contents["hybridcast"]["description"]), settings, own_infos)
         task.load_state_dict(contents["state_dict"])
         for name, arrays in from_plain(dict[str, Arrays], contents["hybridcast"]["rivals"]).items():
-            task.rivals[name] = load_rival(name, task.info, settings, arrays)
+            task.rivals[name] = load_fit(name, task.info, settings, arrays)
     if not isinstance(task, kind):
         raise UserError(
             f"{path} holds a model of data={settings.data.source}, which is of no use here: its class is "

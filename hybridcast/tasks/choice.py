@@ -22,6 +22,7 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.samples import SampleInfo
 from hybridcast.data.sources import GRID, READERS, Source
+from hybridcast.data.tables.samples import TableInfo
 from hybridcast.data.tiles import tile_shape
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout, MapsToSeriesLayout
 from hybridcast.tasks.anomalies import check_takes_anomalies
@@ -38,8 +39,10 @@ from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
 from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
+from hybridcast.tasks.tables.choice import table_task
 from hybridcast.tasks.window import WindowTask
 
+Info = DatasetInfo | SampleInfo | TableInfo
 NO_SUMMARIES = "model.summaries=true is for a network that predicts sites from their series. Set model.summaries=false."
 # A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
 TASKS: tuple[type[Task], ...] = (
@@ -62,8 +65,10 @@ TASKS: tuple[type[Task], ...] = (
 )
 
 
-def task_class(info: DatasetInfo | SampleInfo, settings: Settings) -> type[Task]:
+def task_class(info: Info, settings: Settings) -> type[Task]:
     """Choose the task for the data and the network. If the network fits none, the first task will say why."""
+    if settings.data.is_table:
+        return table_task(settings)
     suitable = [kind for kind in TASKS if kind.suits(info, settings)]
     for kind in suitable:
         if kind.layout_type is None or NetworkFactory(settings.model).takes(kind.layout_type):
@@ -76,9 +81,7 @@ def sample_task(settings: Settings) -> type[SampleTask] | None:
     return next((kind for kind in TASKS if issubclass(kind, SampleTask) and kind.suits(None, settings)), None)
 
 
-def build_task(
-    info: DatasetInfo | SampleInfo, settings: Settings, own_infos: Mapping[str, DatasetInfo] | None = None
-) -> Task:
+def build_task(info: Info, settings: Settings, own_infos: Mapping[str, DatasetInfo] | None = None) -> Task:
     """Build the task that suits the data, or the user's subclass of it if `task.kind` names one.
 
     Some of a blend's networks may have their `own_infos`.

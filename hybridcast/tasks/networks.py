@@ -29,7 +29,7 @@ NETWORKS = {
         "hybridcast.models.text:Translator",
     ],
     "lstm": ["hybridcast.models.series:LSTM"],
-    "mlp": ["hybridcast.models.series:MLP"],
+    "mlp": ["hybridcast.models.series:MLP", "hybridcast.models.tables:TableMLP"],
 }
 # Training holds each weight four times over: itself, its gradient and the optimiser's two moments.
 COPIES_IN_TRAINING = 4
@@ -57,6 +57,7 @@ USAGES: dict[type, Usage] = {
         "maps with a series or a class to predict", "model=vit_scalar", "data=images, or maps with data.series,"
     ),
     layouts.SeriesLayout: Usage("site series", "model=encoder, seq2seq or lstm", "data=demo_sites, camels or series"),
+    layouts.TableLayout: Usage("a table without time", "model=mlp, linear, trees, auto or hybrid", "data=table"),
     layouts.DocumentLayout: Usage("documents", "model=encoder", "data=documents"),
     layouts.TranslationLayout: Usage("sentence pairs", "model=seq2seq", "data=translation"),
 }

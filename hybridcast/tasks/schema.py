@@ -19,6 +19,7 @@ from hybridcast.data.scaling import Statistics
 from hybridcast.data.splits import Segment
 from hybridcast.data.statistics import Climatology
 from hybridcast.data.store import MAPS
+from hybridcast.data.tables.samples import TableInfo
 from hybridcast.data.windows import Forecast, Simulation
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
@@ -30,6 +31,7 @@ STATISTICS = (
 )
 FILLING = ("names", "sites", "centre", "scale", "lowest", "sources", "moments")
 HARMONICS = ("coefficients", "origin")
+TABLE = ("attributes", "quantiles", "means", "sizes", "trained", "synthetic")
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 
@@ -125,6 +127,20 @@ def dump_sample_info(info: SampleInfo) -> dict[str, Any]:
 def load_sample_info(stored: dict[str, Any]) -> SampleInfo:
     """Rebuild what a model knows about its images or texts from its stored form."""
     return from_plain(SampleInfo, stored)
+
+
+def dump_table_info(info: TableInfo) -> dict[str, Any]:
+    """Return the stored form of what a model knows about its table."""
+    records = {
+        "roles": _fields(info.roles, ("targets", "statics")),
+        "statistics": {name: dump_statistics(each) for name, each in info.statistics.items()},
+    }
+    return to_plain({key: getattr(info, key) for key in TABLE} | records)
+
+
+def load_table_info(stored: dict[str, Any]) -> TableInfo:
+    """Rebuild what a model knows about its table from its stored form."""
+    return from_plain(TableInfo, stored)
 
 
 def _fields(record: Any, keys: tuple[str, ...]) -> dict[str, Any] | None:

@@ -27,6 +27,7 @@ from hybridcast.tasks.choice import NO_SUMMARIES, build_task, check_network, che
 from hybridcast.tasks.losses import with_chosen_loss
 from hybridcast.tasks.map_sizing import sized_for_maps
 from hybridcast.tasks.summaries.sizing import sized
+from hybridcast.tasks.tables.choice import read_table_data
 from hybridcast.training.fine_tuning import freeze, load_parent
 
 
@@ -59,10 +60,10 @@ def _with_paths(settings: Settings, paths: list[str]) -> Settings:
 
 def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Path:
     """Write the data to a file that is named by its hash, so that the same data finds its cached store again."""
-    if settings.source in LOCATORS:
+    if settings.source in (*LOCATORS, "demo_table"):
         raise UserError(
             f"data={settings.source} brings data of its own. For your {type(data).__name__}, compose the config with "
-            "data=grid, for maps, or with data=series, for sites."
+            "data=grid, for maps, with data=series, for sites, or with data=table, for rows without time."
         )
     cache = settings.open_cache()
     cache.require(data.nbytes if isinstance(data, xr.Dataset) else data.memory_usage().sum(), "A copy of the data")
@@ -77,6 +78,8 @@ def _cached_copy(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> Pat
 def read_data(settings: Settings) -> DataModule:
     """Read and split the files that the settings name. Bad settings are refused before any file is read."""
     with recorded_warnings():  # A hybrid looks into the files before they are read, and each notice is given once.
+        if settings.data.is_table:
+            return read_table_data(settings)
         settings = checked_model(settings)
         parent = load_parent(settings)
         kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule

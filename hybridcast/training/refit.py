@@ -13,10 +13,12 @@ from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.splits import refit_segments
+from hybridcast.data.tables.datamodule import TableDataModule
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.tasks.maps import MapTask
+from hybridcast.tasks.tables.task import TableBlendTask
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.loggers import Tracker
 from hybridcast.training.run import Scoring
@@ -69,10 +71,13 @@ class Refitting(Scoring):
 
     def read(self, settings: Settings) -> DataModule:
         datamodule = super().read(settings)
-        assert isinstance(datamodule, WindowDataModule)
         keeps_validation = settings.model.kind in NEED_VALIDATION
-        index, segments = datamodule.store.index, datamodule.info.segments
-        datamodule.use_segments(refit_segments(index, segments, settings.data.split, keeps_validation))
+        if isinstance(datamodule, TableDataModule):
+            datamodule.take_in_held_out(keeps_validation)
+        else:
+            assert isinstance(datamodule, WindowDataModule)
+            index, segments = datamodule.store.index, datamodule.info.segments
+            datamodule.use_segments(refit_segments(index, segments, settings.data.split, keeps_validation))
         if keeps_validation:
             log.info(f"Training takes in the test split. model={settings.model.kind} still needs validation apart.")
         else:
@@ -82,6 +87,9 @@ class Refitting(Scoring):
     def conclude(self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int) -> None:
         if isinstance(best, MapTask) and (best.settings.ensemble.inflate or best.info.emulates):
             take_spread(best, self.scored)
+            checkpoint.save(best, tracker.folder / checkpoint.BEST)
+        if isinstance(best, TableBlendTask) and isinstance(datamodule, TableDataModule):
+            best.fit_baselines(datamodule)
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
         write_parameters(best, tracker.folder)
         scores = [Record.read(folder).validation_score or 0.0 for folder in self.scored]

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import pandas as pd
 
@@ -18,6 +19,7 @@ from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.tasks.rivals.task import RivalTask
+from hybridcast.tasks.tables.task import TableRivalTask
 from hybridcast.training.blending import Blending
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
@@ -59,7 +61,7 @@ class Scoring:
 @without_subnormals()
 def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
-    if settings.model.kind == AUTO:
+    if settings.model.kind == AUTO and not settings.data.is_table:
         return train_blend(settings, folder, purpose)
     if settings.model.kind in RIVAL_NAMES:
         return train_rival(settings, folder, purpose)
@@ -96,14 +98,13 @@ def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = purpose.read(settings)
     task = make_task(datamodule)
-    assert isinstance(task, RivalTask)
-    assert isinstance(datamodule, WindowDataModule)
+    assert isinstance(task, RivalTask | TableRivalTask)
     record_data(record, datamodule, folder, goes_on=path.exists())
     write_config(task.settings, folder)
     record.write(folder)
     with tracker.running(task.settings):
         if not path.exists():
-            task.fit(datamodule)
+            task.fit(cast(Any, datamodule))
             checkpoint.save(task, path)
         best = checkpoint.load(path, Task)
         return purpose.conclude(best, best, datamodule, tracker, 0)

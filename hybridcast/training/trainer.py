@@ -57,7 +57,7 @@ def check_keys(settings: Settings) -> None:
     if unknown := [key for key in arguments if key not in accepted]:
         raise UserError(f"There is no key trainer.{unknown[0]}. {did_you_mean(unknown[0], sorted(accepted))}")
     limits = [arguments.get(key) for key in LIMITS]
-    follows_data = settings.model.summaries and all(limit is None for limit in limits)
+    follows_data = (settings.model.summaries or settings.data.is_table) and all(limit is None for limit in limits)
     if all(limit in (None, -1) for limit in limits) and not follows_data:
         raise UserError("Training needs an end. Set trainer.max_steps, trainer.max_epochs or trainer.max_time.")
     for key in ("max_steps", "max_epochs"):

@@ -84,7 +84,11 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> Path:
 
 def _read_parquet(file: str, options: ReadOptions) -> Table:
     with opened(file, "rb") as stream:
-        cells = pd.read_parquet(stream)
+        return as_table(pd.read_parquet(stream), file, options)
+
+
+def as_table(cells: pd.DataFrame, file: str, options: ReadOptions) -> Table:
+    """Turn a DataFrame, which this may change, into a table. Any index but the rows' numbers becomes a column."""
     if any(cells.index.names) or not pd.api.types.is_integer_dtype(cells.index):
         cells = cells.reset_index(allow_duplicates=True)
     cells.columns = _column_names([str(name) for name in cells.columns])
@@ -218,6 +222,14 @@ def read_tables(file: str, options: ReadOptions, needed: ColumnFilter = set) -> 
 def read_table(file: str, options: ReadOptions) -> Table:
     """Read a file's table, or that of its first sheet."""
     return read_tables(file, options)[0]
+
+
+def read_head(file: str, options: ReadOptions) -> Table:
+    """Read as `read_table` does, but no more of a text file than its first lines."""
+    if file.lower().endswith(PARQUET_SUFFIXES) or workbooks.is_workbook(file):
+        return read_table(file, options)
+    with opened(file, "rt", options.encoding, errors="replace") as stream:
+        return _read_text(file, io.StringIO("".join(islice(stream, 2 * HEAD_LINES[-1]))), options, set)
 
 
 def read_known_columns(file: str, header: list[str], first_line: int = 1) -> Table:

@@ -16,7 +16,7 @@ from hybridcast.core.units import Conversion, conversion, rescaling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward
 from hybridcast.data.store import ArrayStore
-from hybridcast.physics.process import Forcing, Process, Quantity, Values
+from hybridcast.physics.process import ANY_UNIT, Forcing, Process, Quantity, Values
 from hybridcast.tasks.hybrid.plan import mixes, weight_name
 
 # °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
@@ -30,11 +30,7 @@ class Bindings:
     def __init__(self, process: Process, info: DatasetInfo, physics: PhysicsSettings, data: DataSettings) -> None:
         self.process, self.info, self.physics, self.data = process, info, physics, data
         self.variables, self.mixes = physics.variables, mixes(physics)
-        if process.step_seconds not in (None, info.time_axis.seconds):
-            raise UserError(
-                f"physics={physics.kind} needs steps of {process.step_seconds} s, and the data's are "
-                f"{info.time_axis.span()}. Coarsen finer data with data.step={process.step_seconds}s."
-            )
+        self._check_step()
         declared: dict[str, Quantity] = {**process.forcings, **process.outputs, **process.states}
         self.conversions = {
             (name, variable): self._conversion(name, variable, declared[name])
@@ -44,15 +40,25 @@ class Bindings:
         outputs = {found[0]: name for name, found in self.variables.items() if name not in process.forcings}
         self.scored = [outputs[target] for target in info.roles.targets]
 
+    def _check_step(self) -> None:
+        if (seconds := self.process.step_seconds) not in (None, self.info.time_axis.seconds):
+            raise UserError(
+                f"physics={self.physics.kind} needs steps of {seconds} s, and the data's are "
+                f"{self.info.time_axis.span()}. Coarsen finer data with data.step={seconds}s."
+            )
+
     def _unit(self, name: str, variable: str) -> str:
         return self.physics.units.get(name) or self.info.units(variable)
 
     def _conversion(self, name: str, variable: str, wanted: Quantity) -> Conversion:
-        unit, data = self._unit(name, variable), self.data
+        unit = self._unit(name, variable)
         if any(map(is_word, self.info.statistics[variable].classes)):
             raise UserError(f"{variable} is a category, and the process model's {name} is a number. Choose another.")
-        if not unit:
-            return Conversion()
+        return self._between(unit, name, variable, wanted) if unit and wanted.unit != ANY_UNIT else Conversion()
+
+    def _between(self, unit: str, name: str, variable: str, wanted: Quantity) -> Conversion:
+        """Convert from a variable's unit to that of the process model."""
+        data = self.data
         found = conversion(unit, wanted.unit or "1", self.info.time_axis.duration, wanted.substance)
         if found is None:
             by_area = (

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -168,8 +168,9 @@ class Parameters(nn.Module):
     """A process model's parameters, and a second set for the `baseline`, in which every learned one is global."""
 
     def __init__(
-        self, process: Process, info: DatasetInfo, physics: PhysicsSettings, model: ModelSettings, window: Simulation
+        self, process: Process, physics: PhysicsSettings, new_group: Callable[[dict[str, ParameterSettings]], nn.Module]
     ) -> None:
+        """Take `new_group`, which builds the network of some parameters that share one."""
         super().__init__()
         self.declared = process.parameters
         self.chosen: dict[str, Any] = physics.parameters
@@ -177,7 +178,7 @@ class Parameters(nn.Module):
         for name, each in self.chosen.items():
             if each.predictors:
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
-        groups = nn.ModuleList(Group(members, physics.components, info, model, window) for members in grouped.values())
+        groups = nn.ModuleList(map(new_group, grouped.values()))
         self.groups = cast(Sequence[Group], groups)
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]

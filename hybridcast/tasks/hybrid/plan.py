@@ -1,5 +1,6 @@
 """The `physics.*` settings, checked against the process model and completed with what it declares."""
 
+import inspect
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -9,6 +10,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.registry import resolve
 from hybridcast.core.settings import ParameterSettings, PhysicsSettings, Settings
+from hybridcast.physics.function import process_of
 from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Process
 
 log = logging.getLogger(__name__)
@@ -17,6 +19,7 @@ PROCESSES = {
     "flux_partition": "hybridcast.physics.carbon:FluxPartition",
     "hbv": "hybridcast.physics.hbv:HBV",
     "hbv_corrected": "hybridcast.physics.hbv:CorrectedHBV",
+    "soil_carbon": "hybridcast.physics.soil:SoilCarbon",
     "aquifer": "hybridcast.physics.aquifer:Aquifer",
 }
 SITE = "site"
@@ -30,8 +33,16 @@ def new_process(physics: PhysicsSettings) -> Process:
         presets = ", ".join(f"physics={name}" for name in PROCESSES)
         raise UserError(f"model=hybrid needs a process model. Add {presets}, or physics.kind=module.Class.")
     kind = resolve("physics.kind", physics.kind, PROCESSES)
+    if inspect.isfunction(kind):
+        try:
+            kind = process_of(kind)
+        except ValueError as error:
+            raise UserError(f"physics.kind={physics.kind}: {error}.") from error
     if not (isinstance(kind, type) and issubclass(kind, Process) and hasattr(kind, "step")):
-        raise UserError(f"physics.kind={physics.kind} must be a subclass of hybridcast.physics.Process with a step().")
+        raise UserError(
+            f"physics.kind={physics.kind} must be a subclass of hybridcast.physics.Process with a step(), or a "
+            "function."
+        )
     names = [*kind.forcings, *kind.parameters, *kind.states, *kind.outputs, *BUILT_IN, "time"]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise UserError(f"physics.kind={physics.kind} uses {listing(repeated)} twice, or it is reserved. Rename it.")
@@ -164,6 +175,14 @@ def _built_in_aliases(name: str) -> tuple[Any, ...]:
     built_in = [resolve("physics.kind", kind, PROCESSES) for kind in PROCESSES]
     declared: list[Mapping[str, Forcing | Output]] = [{**each.forcings, **each.outputs} for each in built_in]
     return tuple(alias for each in declared if name in each for alias in each[name].aliases)
+
+
+def observed_outputs(physics: PhysicsSettings, names: list[str]) -> list[str]:
+    """Return the data's variables that have an output's name, or that `physics.variables` joins to one."""
+    outputs = new_process(physics).outputs.items()
+    return [
+        each for name, output in outputs for each in physics.variables.get(name) or _find(name, output.aliases, names)
+    ]
 
 
 def _bind_outputs(

@@ -18,10 +18,10 @@ from hybridcast.data.records import Records
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Simulation
 from hybridcast.physics.process import CALENDAR, Restart, Values, arguments
-from hybridcast.tasks.base import without_tf32
+from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.hybrid.bindings import Bindings
 from hybridcast.tasks.hybrid.open_loop import OpenLoop, read_records, restart_from, saved_stores
-from hybridcast.tasks.hybrid.parameters import Parameters
+from hybridcast.tasks.hybrid.parameters import Group, Parameters
 from hybridcast.tasks.hybrid.plan import SITE, new_process
 from hybridcast.tasks.hybrid.simulation import simulate, variables_of
 from hybridcast.tasks.hybrid.spans import Spans
@@ -99,7 +99,9 @@ class HybridTask(WindowTask):
 
     def build_network(self) -> Parameters:
         window = Simulation(self.spans.warmup, self.info.window.length - self.spans.warmup)
-        return Parameters(self.process, self.info, self.settings.physics, self.settings.model, window)
+        physics = self.settings.physics
+        group = partial(Group, components=physics.components, info=self.info, model=self.settings.model, window=window)
+        return Parameters(self.process, physics, group)
 
     def describe_diagnostics(self) -> dict[str, Diagnostic]:
         """Describe the quantities that are written beside the targets."""
@@ -213,12 +215,17 @@ class HybridTask(WindowTask):
         return misfit(members) + penalties + (baseline - baseline.detach())
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        physics, network = self.settings.physics, self.network
-        groups = [
-            part | {"lr": group.lr or self.settings.optimizer.lr}
-            for group in network.groups
-            for part in self.weight_groups(group.network)
-        ]
-        for name, logit in zip(network.global_names, network.globals, strict=True):
-            groups.append({"params": [logit], "lr": physics.parameters[name].lr or physics.lr, "weight_decay": 0.0})
-        return [*groups, {"params": list(network.baseline), "lr": physics.lr, "weight_decay": 0.0}]
+        return hybrid_parameter_groups(self, self.network)
+
+
+def hybrid_parameter_groups(task: Task, network: Parameters) -> list[dict[str, Any]]:
+    """Group a hybrid's weights for the optimiser: those of each network, each global parameter, and the baseline."""
+    physics = task.settings.physics
+    groups = [
+        part | {"lr": group.lr or task.settings.optimizer.lr}
+        for group in network.groups
+        for part in task.weight_groups(group.network)
+    ]
+    for name, logit in zip(network.global_names, network.globals, strict=True):
+        groups.append({"params": [logit], "lr": physics.parameters[name].lr or physics.lr, "weight_decay": 0.0})
+    return [*groups, {"params": list(network.baseline), "lr": physics.lr, "weight_decay": 0.0}]

@@ -17,14 +17,31 @@ from hybridcast.tasks.model import Model, Prediction, quantile_axis
 Arrays = dict[str, np.ndarray]
 
 
-class Rival(Model):
-    """A method that is fitted on the training split, with settings that validation chooses.
-
-    All that it learns is in its `arrays`, whose names and meanings belong to the checkpoint's format.
-    """
+class StoredFit:
+    """A method that has all it learns in its `arrays`, whose names and meanings belong to the checkpoint's format."""
 
     name: ClassVar[str]  # Its name as a baseline, and as a `model.kind`.
     arrays: Arrays
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take fitted or stored arrays. A subclass checks them with `require`, since a file may hold anything."""
+        self.arrays = dict(arrays)
+
+    def require(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
+        """Return a stored array, or refuse one of another shape or type, or with NaN. None stands for any size."""
+        array = self.arrays.get(name)
+        if not isinstance(array, np.ndarray) or array.dtype != dtype or array.ndim != len(shape):
+            raise ValueError(f"Its fit of {self.name} lacks a valid array {name}.")
+        if any(size not in (None, found) for size, found in zip(shape, array.shape, strict=True)):
+            raise ValueError(f"In its fit of {self.name}, the shape of {name} doesn't suit the data.")
+        if np.isnan(array).any():
+            raise ValueError(f"In its fit of {self.name}, {name} has missing values.")
+        return array
+
+
+class Rival(StoredFit, Model):
+    """A method for maps or sites that is fitted on the training split, with settings that validation chooses."""
+
     identifies_sites = False  # Whether its forecast depends on a site's id.
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
@@ -42,21 +59,6 @@ class Rival(Model):
     def fit(self, train: Batches, val: Batches) -> Arrays:
         """Return the arrays that are learned from `train`, with settings chosen on `val`. The seed fixes them."""
         raise NotImplementedError
-
-    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take fitted or stored arrays. A subclass checks them with `require`, since a file may hold anything."""
-        self.arrays = dict(arrays)
-
-    def require(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
-        """Return a stored array, or refuse one of another shape or type, or with NaN. None stands for any size."""
-        array = self.arrays.get(name)
-        if not isinstance(array, np.ndarray) or array.dtype != dtype or array.ndim != len(shape):
-            raise ValueError(f"Its fit of {self.name} lacks a valid array {name}.")
-        if any(size not in (None, found) for size, found in zip(shape, array.shape, strict=True)):
-            raise ValueError(f"In its fit of {self.name}, the shape of {name} doesn't suit the data.")
-        if np.isnan(array).any():
-            raise ValueError(f"In its fit of {self.name}, {name} has missing values.")
-        return array
 
     def realizations(self, batch: Batch) -> Tensor:
         """Return the (quantile, batch, time, target, *space) targets in the files' units. A single forecast is one."""

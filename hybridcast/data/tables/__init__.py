@@ -1,0 +1,1 @@
+"""Tables without time: their columns, their splits and their datamodule."""

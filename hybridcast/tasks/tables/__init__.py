@@ -1,0 +1,1 @@
+"""The tasks and the rivals for tables without time."""

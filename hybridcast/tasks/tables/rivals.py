@@ -1,0 +1,176 @@
+"""The rivals `linear` and `trees` for the rows of a table."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.settings import Settings
+from hybridcast.data.tables.samples import Samples, TableInfo
+from hybridcast.tasks.rivals.base import Arrays, StoredFit
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
+from hybridcast.tasks.rivals.trees import import_lightgbm
+
+log = logging.getLogger(__name__)
+# Each is multiplied by the number of rows. The first serves a target that validation lacks.
+PENALTIES = (0.1, 10.0, 3.0, 1.0, 0.3, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-6)
+FIXED = {"verbose": -1, "deterministic": True, "force_col_wise": True, "metric": "l2", "max_depth": 16}
+BAGGED = {"bagging_fraction": 0.8, "bagging_freq": 1}
+# From so many rows on, one forest is fitted. Below, several recipes are, and the best are averaged.
+MANY_ROWS, AVERAGED = 20_000, 3
+ROUNDS, PATIENCE = 800, 50
+
+
+class Pair(NamedTuple):
+    """The (row, feature) predictors and the scaled values of one target, in the rows that have it."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+class TableRival(StoredFit):
+    """A method that is fitted to each target on the training split, with settings that validation chooses."""
+
+    def __init__(self, info: TableInfo, settings: Settings) -> None:
+        self.info, self.seed = info, settings.seed % 2**30
+        self.predictors, self.targets = info.scaler(info.roles.statics), info.scaler(info.roles.targets)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        """Turn (row, predictor) values into the (row, feature) that the method takes."""
+        raise NotImplementedError
+
+    def fit_target(self, train: Pair, val: Pair) -> Arrays:
+        raise NotImplementedError
+
+    def predict_target(self, features: np.ndarray, target: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def fit(self, train: Samples, val: Samples) -> Arrays:
+        """Return the arrays of all targets, each under the target's position."""
+        parts = [
+            (self.features(each.values), self.targets(torch.from_numpy(each.truth)[:, None])[:, 0].numpy())
+            for each in (train, val)
+        ]
+        arrays = {}
+        for target in range(len(self.info.roles.targets)):
+            pairs = [Pair(x[~np.isnan(y[:, target])], y[~np.isnan(y[:, target]), target]) for x, y in parts]
+            arrays |= {f"{target}.{name}": array for name, array in self.fit_target(*pairs).items()}
+        return arrays
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        """Map (row, predictor) values to (row, target), both in the files' units."""
+        features = self.features(values)
+        scaled = np.stack([self.predict_target(features, k) for k in range(len(self.info.roles.targets))], axis=1)
+        return self.targets.inverse(torch.from_numpy(scaled)[:, None])[:, 0].numpy()
+
+
+class TableRidge(TableRival):
+    """A ridge regression on the standardised numbers, and on indicators of the classes and the gaps."""
+
+    name = "linear"
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        return self.predictors.features(torch.from_numpy(values)[:, None])[:, 0].numpy()
+
+    def fit_target(self, train: Pair, val: Pair) -> Arrays:
+        centre, level = train.x.mean(axis=0, dtype=float), train.y.mean(dtype=float)
+        centred = train.x - centre
+        strengths, directions = np.linalg.eigh(centred.T @ centred / len(centred))
+        moments = directions.T @ (centred.T @ (train.y - level)) / len(centred)
+        candidates = directions @ (moments[:, None] / (strengths[:, None] + np.array(PENALTIES)))
+        errors = np.square((val.x - centre) @ candidates + level - val.y[:, None]).sum(axis=0)
+        weights = candidates[:, errors.argmin()]
+        return {"weights": np.append(weights, level - centre @ weights).astype(np.float32)}
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load(arrays)
+        shape = (self.predictors.feature_count + 1,)
+        self.weights = [self.require(f"{target}.weights", shape) for target in range(len(self.info.roles.targets))]
+
+    def predict_target(self, features: np.ndarray, target: int) -> np.ndarray:
+        return features @ self.weights[target][:-1] + self.weights[target][-1]
+
+
+def recipes(rows: int) -> list[dict[str, Any]]:
+    """Return the settings of LightGBM that are tried on so many rows."""
+    if rows >= MANY_ROWS:
+        return [{"num_leaves": 63, "learning_rate": 0.08, "feature_fraction": 0.6}]
+    leaves = int(np.clip(np.sqrt(rows) / 1.5, 4, 48))
+    common = {"learning_rate": 0.05, "num_leaves": leaves, "min_data_in_leaf": int(np.clip(rows // 60, 2, 20))}
+    return [
+        common | BAGGED | {"feature_fraction": 0.4},
+        common | BAGGED | {"feature_fraction": 0.7, "extra_trees": True},
+        common | BAGGED | {"feature_fraction": 0.8, "num_leaves": max(3, leaves // 3)},
+        common | {"extra_trees": True, "num_leaves": 2 * leaves},
+    ]
+
+
+class TableTrees(TableRival):
+    """Gradient-boosted trees on the numbers as they are, gaps included, and on indicators of the classes."""
+
+    name = "trees"
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        return self.predictors.with_indicators(torch.from_numpy(values)[:, None])[:, 0].numpy()
+
+    def fit_target(self, train: Pair, val: Pair) -> Arrays:
+        lightgbm, boosters = import_lightgbm(), []
+        for number, recipe in enumerate(recipes(len(train.y))):
+            options = FIXED | recipe | {"seed": self.seed + number, "num_threads": torch.get_num_threads()}
+            data = lightgbm.Dataset(train.x, train.y)
+            if len(val.y):
+                stopping = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+                booster = lightgbm.train(options, data, ROUNDS, [data.create_valid(val.x, val.y)], callbacks=stopping)
+                boosters.append((booster.best_score["valid_0"]["l2"], booster))
+            else:
+                boosters.append((0.0, lightgbm.train(options, data, ROUNDS // 8)))
+        best = sorted(boosters, key=lambda scored: scored[0])[:AVERAGED]
+        trees = [tree for _, booster in best for tree in booster.dump_model()["tree_info"]]
+        forest = Forest.of(trees, 1 / len(best), train.x.shape[1], 0)
+        return {name: array for name, array in forest._asdict().items() if name != "site_sets"}
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load(arrays)
+        columns = len(self.predictors.numeric) + len(self.predictors.class_channels)
+        self.forests = []
+        for target in range(len(self.info.roles.targets)):
+            roots, child = (self.require(f"{target}.{name}", (None,), np.int32) for name in ("roots", "child"))
+            test = self.require(f"{target}.test", child.shape, np.int32)
+            threshold, value = (self.require(f"{target}.{name}", child.shape) for name in ("threshold", "value"))
+            forest = Forest(roots, child, test, threshold, value, site_sets=np.zeros((1, 0), np.uint8))
+            self.forests.append(BitSlicedForest(forest, columns))
+
+    def predict_target(self, features: np.ndarray, target: int) -> np.ndarray:
+        return self.forests[target].predict(np.ascontiguousarray(features.T), np.zeros(len(features), int))
+
+
+TABLE_RIVALS = {kind.name: kind for kind in (TableTrees, TableRidge)}
+
+
+def load_table_rival(name: str, info: TableInfo, settings: Settings, arrays: Mapping[str, np.ndarray]) -> TableRival:
+    rival = TABLE_RIVALS[name](info, settings)
+    rival.load(arrays)
+    return rival
+
+
+def fit_table_rival(name: str, info: TableInfo, settings: Settings, splits: Mapping[str, Samples]) -> TableRival:
+    log.info(f"Fitting {name} on {len(splits['train']):,} rows.")
+    return load_table_rival(
+        name, info, settings, TABLE_RIVALS[name](info, settings).fit(splits["train"], splits["val"])
+    )
+
+
+def fit_table_rivals(
+    names: Iterable[str], info: TableInfo, settings: Settings, splits: Mapping[str, Samples]
+) -> dict[str, TableRival]:
+    """Fit those of the named rivals that take tables. One that can't be fitted is left out with a notice."""
+    rivals = {}
+    for name in filter(TABLE_RIVALS.__contains__, names):
+        try:
+            rivals[name] = fit_table_rival(name, info, settings, splits)
+        except UserError as error:
+            log.warning(f"The baseline {name} could not be fitted, and is left out. {error}")
+    return rivals
