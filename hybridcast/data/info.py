@@ -12,7 +12,9 @@ from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.units import same_units
 from hybridcast.data.anomalies import Anomalies, check_anomalies, with_anomalies
+from hybridcast.data.applicability import Applicability
 from hybridcast.data.autocorrelation import fit_autocorrelation
+from hybridcast.data.conditions import fit_applicability
 from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
@@ -50,6 +52,7 @@ class DatasetInfo:
     # The `statistics`, `site_spreads` and `climatology` of these variables are those of their anomalies.
     anomalies: Anomalies = field(default_factory=Anomalies)
     autocorrelation: np.ndarray | None = None  # (site + 1, lead, target, *space): that of the targets' anomalies.
+    applicability: Applicability | None = None  # A model of sites knows what conditions its training covered.
 
     @classmethod
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
@@ -64,11 +67,12 @@ class DatasetInfo:
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
+        window = WindowSpec.of(data, index.domain)
         info = cls(
             roles=index.roles,
             attributes=index.attributes,
             time_axis=index.time_axis,
-            window=WindowSpec.of(data, index.domain),
+            window=window,
             domain=index.domain,
             sites=index.model_sites,
             synthetic=index.synthetic,
@@ -81,6 +85,7 @@ class DatasetInfo:
             event_levels=fit_event_levels(store, training, data),
             filling=ProductFilling.fit(store, training, data.horizon != 0),
             forecasts=describe_forecasts(store, training, data),
+            applicability=fit_applicability(store, training, window, statistics, data),
         )
         info = replace(info, statics=index.statics[0] if data.coarse or info.emulates else None)
         times = index.times[training]

@@ -164,7 +164,7 @@ def _expand(tidy: xr.Dataset, role: str, requested: list[str]) -> tuple[str, ...
             raise UserError(f"data.{role} names {name}, which the files lack. {did_you_mean(name, available(tidy))}")
         names += [name] if name in tidy.data_vars else levels
     for name in names:
-        if role == "statics" and tidy[name].sizes.get("time", 1) > 1 and not _is_constant_in_time(tidy[name]):
+        if role == "statics" and not is_constant_in_time(tidy[name]):
             raise UserError(f"data.statics names {name}, which varies in time. List it in data.forcings.")
         if role != "statics" and "time" not in tidy[name].dims:
             raise UserError(f"data.{role} names {name}, which has no time axis. List it in data.statics.")
@@ -178,8 +178,8 @@ def static_values(variable: xr.DataArray) -> xr.DataArray:
     return variable.max("time") if "time" in variable.dims else variable
 
 
-def _is_constant_in_time(variable: xr.DataArray) -> bool:
-    return not (variable.max("time") > variable.min("time")).any()
+def is_constant_in_time(variable: xr.DataArray) -> bool:
+    return variable.sizes.get("time", 1) <= 1 or not (variable.max("time") > variable.min("time")).any()
 
 
 def accumulates(name: str, attributes: Mapping[str, str]) -> bool:

@@ -21,6 +21,7 @@ from hybridcast.core.split_settings import SplitSettings
 from hybridcast.data.downscaling import Reader, with_coarse
 from hybridcast.data.forecasts.source import located_forecasts
 from hybridcast.data.indices import with_indices
+from hybridcast.data.insolation import with_potential_radiation
 from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.data.uniform_drivers import with_uniform_drivers
@@ -242,8 +243,7 @@ class Source:
         read = self.regridding.applied_to(self._read)
         if READERS.get(self.data.source) == GRID:
             read = with_uniform_drivers(read, self.data, self.paths, ahead)
-        read = renaming(self.data.reading_rules.applied_to(read), self.data.names)
-        return with_indices(read, self.data)(names)
+        return as_settings_say(read, self.data)(names)
 
     def _read(self, names: Collection[str] | None) -> xr.Dataset:
         with self.cache.in_use():
@@ -266,6 +266,12 @@ def _note_unknown_variables(missing_values: Any, dataset: xr.Dataset) -> None:
 def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:
     """Return the entries of `data.names` that concern the coarse maps, without their prefix."""
     return {name.removeprefix(COARSE): other for name, other in given.items() if name.startswith(COARSE)}
+
+
+def as_settings_say(read: Reader, data: DataSettings) -> Reader:
+    """Wrap a reader so that it follows the reading rules, takes the model's names, and adds the computed variables."""
+    renamed = renaming(data.reading_rules.applied_to(read), data.names)
+    return with_indices(with_potential_radiation(renamed), data)
 
 
 def renaming(read: Reader, given: Mapping[str, str]) -> Reader:

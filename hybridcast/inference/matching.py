@@ -20,7 +20,6 @@ from hybridcast.data.categories import in_trained_classes
 from hybridcast.data.cell_methods import known_method, known_stamp
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
-from hybridcast.data.indices import with_indices
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
 from hybridcast.data.regridding.alignments import ChosenGrid, GivenGrid, Regridding
@@ -64,8 +63,7 @@ def reader(
     regridding = regridding or ChosenGrid(settings)
     if isinstance(data, xr.Dataset):
         read_dataset = regridding.applied_to(partial(sources.tidy, data, maps=maps, options=settings.options))
-        read_dataset = settings.reading_rules.applied_to(with_uniform_drivers(read_dataset, settings, data, ahead))
-        return with_indices(sources.renaming(read_dataset, settings.names), settings)
+        return sources.as_settings_say(with_uniform_drivers(read_dataset, settings, data, ahead), settings)
     return partial(Source(settings, regridding=regridding).read_path, ahead=ahead)
 
 

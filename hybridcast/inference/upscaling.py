@@ -16,10 +16,11 @@ from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.decoding import write_store
-from hybridcast.data.roles import Roles, available
+from hybridcast.data.roles import Roles, available, is_constant_in_time
 from hybridcast.data.store import BLOCK_VALUES, ArrayStore
 from hybridcast.data.totals import as_step_totals
 from hybridcast.data.windows import Windows
+from hybridcast.inference.applicability import MASK, note_outside_cells, with_applicability
 from hybridcast.inference.assembly import assemble, lazy
 from hybridcast.inference.matching import in_trained_units, matching_time_axis
 from hybridcast.inference.notices import identifies_sites, note_far_values
@@ -115,6 +116,8 @@ def upscale(
             )
         if name in roles.varying and "time" not in tidy[name].dims:
             raise UserError(f"The model needs {name} to vary in time, and its map doesn't.")
+        if name in roles.statics and not is_constant_in_time(tidy[name]):
+            raise UserError(f"The model needs {name} to be constant in time, and its map varies. Give a single map.")
     native = matching_time_axis(tidy, task.info, data)
     unread = set(task.info.roles.names) - set(roles.names)
     data = data.model_copy(update=data.resampling_of(lambda name: name not in unread))
@@ -135,6 +138,7 @@ def upscale(
     for chosen, store, each in cells.blocks(windows, len(windows) * horizon * outputs):
         task.prepare(store, training=False)
         part = assemble(task, store, each, horizon, tidy, taken=names_of_grid(tidy)).compute(scheduler="synchronous")
+        part = with_applicability(part, task.info, store, each)
         if not arrays:
             sizes = {str(name): (*each.shape[:-1], *shape) for name, each in part.items() if "site" in each.dims}
             current_cache().require(4 * sum(map(math.prod, sizes.values())), "The maps")
@@ -144,6 +148,10 @@ def upscale(
         rows, columns = np.divmod(chosen, shape[1])
         for name, array in arrays.items():
             array[..., rows, columns] = part[name].to_numpy()
+    if MASK in arrays:
+        note_outside_cells(arrays[MASK], cells.maps.index.domain.weights)
+    else:
+        log.warning("The checkpoint doesn't say what its training covered, so no cell is marked as lying outside that.")
     maps = {}
     for name, array in arrays.items():
         values = lazy(array, *["auto" for _ in array.shape[:-2]])

@@ -38,6 +38,7 @@ from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.ages import note_ages
+from hybridcast.inference.applicability import note_outside_sites, with_applicability
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.bridging import up_to_newest_run, with_estimated_targets
 from hybridcast.inference.continuation import Continuation, File, FreshStart
@@ -201,6 +202,7 @@ class WindowInputs(Inputs):
             if starts == "last":
                 seen, ages = with_estimated_targets(self.task, store, windows), note_ages(store, windows)
             forecast = assemble(self.task, seen, windows, horizon, dataset, features, saved=self._states.saved)
+            note_outside_sites(forecast := with_applicability(forecast, info, seen, windows))
             self._states.take_states(store, windows)
             regridded = {key: text for key, text in dataset.attrs.items() if key == REGRIDDED}
             yield forecast.assign_attrs(ages | regridded), store

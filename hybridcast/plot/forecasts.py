@@ -13,6 +13,7 @@ from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.evaluation.references import LEADS, REALIZATIONS, TIMES, as_dimension, find_coordinate, lead_seconds
+from hybridcast.inference.applicability import INDEX, MASK
 from hybridcast.inference.hooks import FEATURES
 from hybridcast.inference.output import LABELS
 from hybridcast.io.containers import open_container
@@ -68,6 +69,10 @@ class Forecasts:
             if name and name not in data.coords:
                 data = data.assign_coords({name: np.arange(data.sizes[name])})
             data = as_dimension(data, name).rename({name: dim}) if name else data.expand_dims({dim: [0]})
+        # What is said of each place holds at every time, and is drawn as any forecast is.
+        for name in (name for name in (INDEX, MASK) if name in dataset and name not in data):
+            sizes = {dim: data.sizes[dim] for dim in DIMS} | dict(dataset[name].sizes)
+            data[name] = dataset[name].variable.chunk().set_dims(sizes)
         self.data = data.isel({dim: data[dim].argsort().to_numpy() for dim in DIMS})
         self.starts, calendar = to_seconds(self.data[START].to_numpy())
         seconds = np.rint(lead_seconds("forecast", self.data[LEAD])).astype(int) if lead else np.zeros(1, int)
@@ -111,6 +116,10 @@ class SiteForecasts(Forecasts):
 
     def described(self, name: str) -> dict[str, str]:
         return dict(self.data[name].attrs)
+
+    def is_outside(self, site: str) -> bool:
+        """Tell whether a site is marked as lying outside the model's area of applicability."""
+        return MASK in self.names and bool((self.read(MASK, np.arange(len(self.starts)), site) == 0).any())
 
     def read(self, name: str, starts: np.ndarray, site: str) -> np.ndarray:
         """Return the (realization, start, lead) values at the positions `starts`."""
@@ -158,6 +167,10 @@ class MapForecasts(Forecasts):
 
     def described(self, name: str) -> dict[str, str]:
         return dict(self._first[name].attrs)
+
+    def outside(self, cells: tuple[Any, Any]) -> np.ndarray | None:
+        """Mark those of the (y, x) cells that lie outside the model's area of applicability, if the file tells."""
+        return self._first[MASK].to_numpy()[0][cells] == 0 if MASK in self.names else None
 
     def read(self, name: str, starts: np.ndarray, leads: np.ndarray, cells: tuple[Any, Any]) -> np.ndarray:
         """Return the (start, lead, realization, y, x) values at the given positions, and slices of `cells`."""

@@ -44,8 +44,20 @@ class MapFigures:
         self.valid = self.forecasts.valid_times(self.starts, self.leads)
         self.maps = [self._maps(name) for name in subject.variables]
         self.sheets = [sheet for maps in self.maps for sheet in maps.sheets(subject.truth_name)]
+        self.hatching = self._hatch_outside()
         if subject.truth and not any(maps.has_truth for maps in self.maps):
             log.warning("The data has no values for these times, so no truth is drawn. Earlier starts may have some.")
+
+    def _hatch_outside(self) -> str:
+        """Hatch the cells outside the model's area of applicability in every panel, and return the words for that."""
+        outside = self.forecasts.outside(thinning(self.forecasts.grid))
+        if outside is None or not outside.any():
+            return ""
+        hatched = outside[:, self.columns]
+        self.sheets = [
+            [[panel._replace(hatched=hatched) for panel in column] for column in sheet] for sheet in self.sheets
+        ]
+        return "hatched: outside the area of applicability"
 
     def _leads(self, animated: bool) -> np.ndarray:
         held = self.forecasts.leads
@@ -93,6 +105,7 @@ class MapFigures:
 
     def _figure(self, sheets: list[Sheet], starts: np.ndarray) -> Figure:
         facts = [*self.subject.facts({"": self.forecasts.starts[starts]}), *(maps.contour_key for maps in self.maps)]
+        facts.append(self.hatching)
         title = "; ".join(maps.quantity.title for maps in self.maps)
         return draw_panels(self.grid, Caption(title, tuple(dict.fromkeys(facts))), sheets, FULL)
 

@@ -15,6 +15,7 @@ from hybridcast.report.style import FULL, Caption
 from hybridcast.report.time_series import COLOURS, Chart, Curve, draw_charts
 
 MAX_CHARTS = 24
+OUTSIDE = " (outside the area of applicability)"
 
 
 class SeriesFigure:
@@ -28,6 +29,7 @@ class SeriesFigure:
         if isinstance(self.forecasts, MapForecasts):
             row, column = find_cell(self.forecasts.grid, self.choices.at)
             self.cell, self.places = (row, column), {"": place(self.forecasts.grid, row, column)}
+            self.places[""] += OUTSIDE if self.forecasts.outside((row, column)) else ""
             if subject.starts == "last" and self.forecasts.has_leads:
                 self.starts = self.starts[-1:]
         else:
@@ -45,7 +47,9 @@ class SeriesFigure:
         return self.choices.sites or held[:DEFAULT_SITES]
 
     def _label(self, site: str) -> str:
-        return self.subject.truth.index.site_label(site) if self.subject.truth else site
+        assert isinstance(self.forecasts, SiteForecasts)
+        label = self.subject.truth.index.site_label(site) if self.subject.truth else site
+        return label + OUTSIDE if self.forecasts.is_outside(site) else label
 
     def _read(self, name: str, site: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the starts at which a site has a forecast, and (realization, start, lead) values."""

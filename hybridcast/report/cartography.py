@@ -191,6 +191,14 @@ def draw_contours(axes: Axes, grid: Grid, values: np.ndarray, levels: np.ndarray
             axes.text(x, y, words, size=6.5, ha="center", va="center", bbox=BACKDROP, clip_on=True)
 
 
+def hatch_cells(axes: Axes, grid: Grid, marked: np.ndarray) -> None:
+    """Hatch the marked cells. Each is given by its four corners, so that the hatching ends at its edges."""
+    if marked.any():
+        x, y = (edges.repeat(2)[1:-1] for edges in _plane(grid)[:2])
+        corners = marked.repeat(2, axis=0).repeat(2, axis=1).astype(float)
+        axes.contourf(x, y, corners, [0.5, 1.5], colors=[(1, 1, 1, 0.3)], hatches=["///"])
+
+
 def mark_cell(axes: Axes, grid: Grid, row: int, column: int) -> None:
     x, y = _centres(grid)
     cross: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "markeredgewidth": 0.9, "markersize": 8}

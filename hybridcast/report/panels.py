@@ -96,6 +96,7 @@ class Panel(NamedTuple):
     smooth: bool = False
     mark: tuple[int, int] | None = None
     contours: tuple[np.ndarray, np.ndarray] | None = None  # Their values and their levels.
+    hatched: np.ndarray | None = None
 
 
 # Panels with one scale. In a sheet, the columns stand side by side.
@@ -186,6 +187,8 @@ def _draw_panel(axes: Axes, grid: Grid, panel: Panel, inches: float, is_leftmost
     if panel.contours:
         is_pale = np.mean(panel.scale.colours(0.5)[:3]) > 0.7
         cartography.draw_contours(axes, grid, *panel.contours, colour="#444444" if is_pale else "white")
+    if panel.hatched is not None:
+        cartography.hatch_cells(axes, grid, panel.hatched)
     if panel.mark:
         cartography.mark_cell(axes, grid, *panel.mark)
     cartography.draw_coordinates(axes, grid, north=is_leftmost, east=is_lowest)

@@ -4,6 +4,7 @@
 its rivals. Of a blend's `networks`, it has the infos that differ. last.ckpt has Lightning's training state beside them.
 """
 
+import logging
 import os
 import pickle
 import textwrap
@@ -18,7 +19,7 @@ from typing import Any, TypeVar
 import torch
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.record import REFIT, fold_folders
+from hybridcast.core.record import REFIT, fold_folders, has_finished
 from hybridcast.core.registry import Untrusted
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
@@ -40,6 +41,7 @@ from hybridcast.tasks.schema import (
 )
 from hybridcast.tasks.tables.rivals import load_table_rival
 
+log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Task)
 FORMAT = 2
 BEST, LAST = "model.ckpt", "last.ckpt"
@@ -111,10 +113,13 @@ def save(task: Task, path: Path) -> None:
 
 
 def locate(path: str | Path, key: str = "checkpoint") -> Path:
-    """Return the checkpoint's file that `key=path` names. A run's folder stands for its best checkpoint."""
+    """Return the file that `key=path` names. A run's folder stands for its best checkpoint, or its refit's."""
     file = Path(path).expanduser()
     file = file / BEST if file.is_dir() else file
     if not file.is_file() and (folds := fold_folders(file.parent)):
+        if has_finished(refit := file.parent / REFIT):
+            log.info(f"{key}={path} is a cross-validation, and stands for its refit on all the data, {refit}.")
+            return refit / BEST
         raise UserError(
             f"{key}={path} is a cross-validation, which has a model for each fold. Name one, such as {folds[0]}, or "
             f"{file.parent / REFIT}, which data.split.refit=true trains on all the data."

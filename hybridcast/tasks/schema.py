@@ -10,6 +10,7 @@ from hybridcast.core.domain import Grid, Site
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.anomalies import Anomalies
+from hybridcast.data.applicability import Applicability
 from hybridcast.data.forecasts.variables import ForecastVariable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.product_filling import ProductFilling
@@ -32,6 +33,7 @@ STATISTICS = (
 FILLING = ("names", "sites", "centre", "scale", "lowest", "sources", "moments")
 HARMONICS = ("coefficients", "origin")
 TABLE = ("attributes", "quantiles", "means", "sizes", "trained", "synthetic")
+APPLICABILITY = ("names", "classes", "centre", "scale", "samples", "mean_distance", "threshold")
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 
 
@@ -70,6 +72,8 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         stored["autocorrelation"] = info.autocorrelation
     if info.filling:
         stored["filling"] = _fields(info.filling, FILLING)
+    if info.applicability:
+        stored["applicability"] = _fields(info.applicability, APPLICABILITY)
     if info.forecasts:
         stored["forecasts"] = {
             name: {
@@ -112,6 +116,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         autocorrelation=stored["autocorrelation"].numpy() if "autocorrelation" in stored else None,
         filling=from_plain(ProductFilling, stored["filling"]) if stored.get("filling") else None,
         forecasts=from_plain(dict[str, ForecastVariable], stored.get("forecasts", {})),
+        applicability=from_plain(Applicability, stored["applicability"]) if stored.get("applicability") else None,
     )
 
 

@@ -12,6 +12,7 @@ from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_f
 from hybridcast.io.sites import series
 from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.fluxnet_names import columns_behind, with_short_names
+from hybridcast.io.sites.fluxnet_sites import badm_records, sites_table
 from hybridcast.io.sites.ids import choose_files
 from hybridcast.io.sites.records import Record, assemble
 from hybridcast.io.sites.tabular import read_records
@@ -134,6 +135,7 @@ def read(
     tables = [file for file in found if not file.lower().endswith(".nc")]
     towers = [file for file in tables if SITE.search(file_name(file))]
     collections = [file for file in found if file_name(file) in COLLECTIONS.values()] if tables else found
+    attributes = attributes or sites_table(tables)
     if collections and not towers:
         return series.read(_of_one_resolution(collections, resolution), names, sites=sites, attributes=attributes)
     towers = towers or tables
@@ -152,4 +154,6 @@ def read(
     ]
     for file in find_files([attributes], reader.SUFFIXES) if attributes else ():
         records += attribute_records(file, names, ReadOptions(), chosen)
+    if not attributes:
+        records += badm_records(paths, names, chosen)
     return assemble(records, names)

@@ -1,0 +1,69 @@
+"""The variable `potential_radiation`, which tells a model the season alike in both hemispheres."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from hybridcast.core.errors import UserError
+from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+
+NAME = "potential_radiation"
+ATTRIBUTES = {
+    "units": "W m-2",
+    "long_name": "daily mean of the sunshine at the top of the atmosphere",
+    "cell_methods": "time: mean",
+}
+SOLAR_CONSTANT = 1366.7  # W m-2, as in FAO-56
+BLOCK_VALUES = 2**20
+Reader = Callable[[Collection[str] | None], xr.Dataset]
+
+
+def potential_radiation(latitude: np.ndarray, time_of_year: np.ndarray) -> np.ndarray:
+    """Return the day's mean in W m-2, by equations 21 to 25 of FAO-56 (Allen et al. 1998). The arguments broadcast."""
+    angle, phi = 2 * np.pi * (time_of_year + 1 / 365), np.radians(latitude)
+    declination = 0.409 * np.sin(angle - 1.39)
+    sunset = np.arccos(np.clip(-np.tan(phi) * np.tan(declination), -1, 1))
+    height = sunset * np.sin(phi) * np.sin(declination) + np.cos(phi) * np.cos(declination) * np.sin(sunset)
+    return (SOLAR_CONSTANT / np.pi * (1 + 0.033 * np.cos(angle)) * height).astype(np.float32)
+
+
+def _times_of_year(tidy: xr.Dataset) -> np.ndarray:
+    """Return how far through the year each time's day is. A step of several days takes its middle one."""
+    times, calendar = to_seconds(tidy["time"].to_numpy())
+    step = int(np.median(np.diff(times))) if len(times) > 1 else DAY
+    middles = times - times % DAY + max(0, step - DAY) // 2
+    return TimeAxis(calendar, DAY).phases(middles)[:, 1]
+
+
+def _computed(tidy: xr.Dataset) -> xr.Variable:
+    latitude, time_of_year = tidy["latitude"].variable, _times_of_year(tidy)
+    if "site" in tidy.dims:
+        values = potential_radiation(latitude.to_numpy()[:, None], time_of_year)
+        return xr.Variable(("site", "time"), np.where(tidy["recorded"], values, np.nan), ATTRIBUTES)
+    blocks = dask.array.from_array(time_of_year[:, None, None], chunks=(max(1, BLOCK_VALUES // latitude.size), 1, 1))
+    chunks = (blocks.chunks[0], *((size,) for size in latitude.shape))
+    maps = blocks.map_blocks(partial(potential_radiation, latitude.to_numpy()), chunks=chunks, dtype=np.float32)
+    return xr.Variable(("time", *latitude.dims), maps, ATTRIBUTES)
+
+
+def with_potential_radiation(read: Reader) -> Reader:
+    """Wrap a reader so that it computes the variable from latitude and date, where the files lack it."""
+
+    def extended(names: Collection[str] | None) -> xr.Dataset:
+        if names is None or NAME not in names:
+            return read(names)
+        tidy = read(list(dict.fromkeys([*names, "latitude"])))
+        if NAME not in tidy and "time" in tidy.coords:
+            if "latitude" not in tidy.variables or "time" in tidy["latitude"].dims:
+                raise UserError(
+                    f"{NAME} is computed from the latitude, which the files lack. Give the sites a column latitude in "
+                    "a table data.attributes, or one site its data.position."
+                )
+            tidy[NAME] = _computed(tidy)
+        is_unasked = "latitude" in tidy.data_vars and "latitude" not in names
+        return tidy.drop_vars("latitude") if is_unasked else tidy
+
+    return extended
