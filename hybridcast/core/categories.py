@@ -9,7 +9,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,26 @@ CLASSES = "classes"
 LEGEND = "legend"
 # These are fewer than the words for a missing number, since `M` and `none` may well be classes.
 NO_CLASS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "--", "-999", "-9999"})
+# The IGBP's classes in the order in which MODIS numbers them, as FLUXNET abbreviates them and as maps spell them out.
+IGBP = {
+    "ENF": "evergreen needleleaf forests",
+    "EBF": "evergreen broadleaf forests",
+    "DNF": "deciduous needleleaf forests",
+    "DBF": "deciduous broadleaf forests",
+    "MF": "mixed forests",
+    "CSH": "closed shrublands",
+    "OSH": "open shrublands",
+    "WSA": "woody savannas",
+    "SAV": "savannas",
+    "GRA": "grasslands",
+    "WET": "permanent wetlands",
+    "CRO": "croplands",
+    "URB": "urban and built up lands",
+    "CVM": "cropland natural vegetation mosaics",
+    "SNO": "permanent snow and ice",
+    "BSV": "barren",
+    "WAT": "water bodies",
+}
 NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 
 
@@ -90,4 +110,10 @@ def legend_of(attributes: Mapping[Any, Any]) -> dict[str, str]:
     meanings = meanings.replace(",", " ").split() if isinstance(meanings, str) else list(meanings)
     if not codes or len(codes) != len(meanings) or "flag_masks" in attributes:
         return {}
-    return {LEGEND: json.dumps(dict(zip(map(label_of, codes), map(label_of, meanings), strict=True)))}
+    return with_legend(dict(zip(codes, meanings, strict=True)))
+
+
+def with_legend(meanings: Mapping[Any, str] | Literal["modis"]) -> dict[str, str]:
+    """Return the attribute of a variable whose codes have these meanings."""
+    meanings = dict(enumerate(IGBP, 1)) if isinstance(meanings, str) else meanings
+    return {LEGEND: json.dumps({label_of(code): label_of(meaning) for code, meaning in meanings.items()})}

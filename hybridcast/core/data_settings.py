@@ -164,6 +164,7 @@ class DataSettings(OpenSection):
     forcings: Names = []
     statics: Names = []
     categories: Names = []
+    legends: dict[str, Literal["modis"] | dict[int, str]] = {}  # For a static, the class that each code stands for.
     indices: Indices = {}
     series: SeriesSettings | None = None
     coarse: CoarseSettings | None = None

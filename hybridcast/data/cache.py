@@ -37,6 +37,7 @@ SELECTION = {
     "quality",
     "legacy_reading",
     "categories",
+    "legends",
 }
 
 

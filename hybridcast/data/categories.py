@@ -9,35 +9,26 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.categories import CLASSES, LEGEND, classes_of, code_of, decoded, encoded, is_word, with_classes
+from hybridcast.core.categories import (
+    CLASSES,
+    IGBP,
+    LEGEND,
+    classes_of,
+    code_of,
+    decoded,
+    encoded,
+    is_word,
+    with_classes,
+)
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, did_you_mean, listing
+from hybridcast.core.terminal import pasteable
 from hybridcast.data.roles import Roles, static_values
 from hybridcast.data.store import Index
 
 log = logging.getLogger(__name__)
 # A model gets an input for each class, up to so many of the commonest.
 MAX_CLASSES = 100
-# The IGBP's classes as FLUXNET abbreviates them, and as land cover maps spell them out, in the singular.
-IGBP = {
-    "enf": "evergreen needleleaf forest",
-    "ebf": "evergreen broadleaf forest",
-    "dnf": "deciduous needleleaf forest",
-    "dbf": "deciduous broadleaf forest",
-    "mf": "mixed forest",
-    "csh": "closed shrubland",
-    "osh": "open shrubland",
-    "wsa": "woody savanna",
-    "sav": "savanna",
-    "gra": "grassland",
-    "wet": "permanent wetland",
-    "cro": "cropland",
-    "urb": "urban and built up land",
-    "cvm": "cropland natural vegetation mosaic",
-    "sno": "permanent snow and ice",
-    "bsv": "barren",
-    "wat": "water bodie",
-}
 
 
 def _static(variable: xr.DataArray) -> xr.DataArray:
@@ -67,7 +58,7 @@ def with_categories(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Da
         raise UserError(f"data.categories names {varying[0]}, which varies in time. Only a static can be a category.")
     marked = {}
     for name in roles.statics:
-        legend, is_declared = _legend(tidy[name]), name in data.categories
+        legend, is_declared = _legend(tidy[name]), name in (*data.categories, *data.legends)
         if CLASSES not in tidy[name].attrs and (is_declared or (len(legend) > 2 and not data.legacy_reading)):
             category = _relabelled(_static(tidy[name]), legend)
             if is_declared or set(classes_of(category.attrs)) <= set(legend.values()):
@@ -124,7 +115,7 @@ def note_unknown_classes(name: str, labels: np.ndarray, known: Collection[str], 
 def _spelling(label: str) -> str:
     """Reduce a label to what other files are likely to share with it."""
     words = " ".join(re.split(r"[\s_/-]+", label.casefold())).strip()
-    return IGBP.get(words, words.removesuffix("s") if words.removesuffix("s") in IGBP.values() else words)
+    return next((short.lower() for short, name in IGBP.items() if name in (words, f"{words}s")), words)
 
 
 def in_trained_classes(variable: xr.DataArray, trained: Mapping[str, str]) -> xr.Variable:
@@ -143,9 +134,11 @@ def in_trained_classes(variable: xr.DataArray, trained: Mapping[str, str]) -> xr
     category = xr.DataArray(_relabelled(_static(variable), _legend(variable) if expects_words else {}))
     given = classes_of(category.attrs)
     if given and all(map(is_word, known)) and not any(map(is_word, given)):
+        legend = f"data.legends.{name}={{1:{known[0]},2:{known[-1]}}}"
         raise UserError(
             f"{name} holds numbers here, such as {given[0]}, and its classes in training were {listing(known)}. Give "
-            "it as text, or say what the codes mean in its attributes flag_values and flag_meanings."
+            "it as text, or say what the codes mean: in its attributes flag_values and flag_meanings, or as in "
+            f"{pasteable(legend)}. For MODIS's land cover, that is data.legends.{name}=modis."
         )
     uses = Counter(map(_spelling, known))
     by_spelling = {_spelling(label): label for label in known if uses[_spelling(label)] == 1}

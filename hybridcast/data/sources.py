@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, cast
 import pandas as pd
 import xarray as xr
 
+from hybridcast.core.categories import with_legend
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid_settings import grid_file
@@ -271,7 +272,19 @@ def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:
 def as_settings_say(read: Reader, data: DataSettings) -> Reader:
     """Wrap a reader so that it follows the reading rules, takes the model's names, and adds the computed variables."""
     renamed = renaming(data.reading_rules.applied_to(read), data.names)
-    return with_indices(with_potential_radiation(renamed), data)
+    return with_indices(with_potential_radiation(with_legends(renamed, data)), data)
+
+
+def with_legends(read: Reader, data: DataSettings) -> Reader:
+    """Wrap a reader so that the variables in `data.legends` have those, in place of any in their files."""
+
+    def explained(names: Collection[str] | None) -> xr.Dataset:
+        tidy = read(names)
+        for name in data.legends.keys() & tidy.keys():
+            tidy.variables[name].attrs |= with_legend(data.legends[name])
+        return tidy
+
+    return explained
 
 
 def renaming(read: Reader, given: Mapping[str, str]) -> Reader:

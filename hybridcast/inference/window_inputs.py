@@ -130,6 +130,7 @@ class WindowInputs(Inputs):
         if options.get("source", trained.source) != trained.source:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:
+            stored["legends"] = {}  # Other files may number their classes otherwise.
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
             stored["path"] = [] if isinstance(data, xr.Dataset) else as_paths(data)
         if isinstance(options.get("forecasts"), str | os.PathLike | list | tuple):
@@ -144,9 +145,10 @@ class WindowInputs(Inputs):
             settings = with_own_forecasts(settings, trained)
         _refuse_other_series(settings, trained, info)
         known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
-        for name in by_level(settings.names, known):
-            if name not in known:
-                raise UserError(f"data.names.{name}: the model has no such variable. {did_you_mean(name, known)}")
+        for key in ("names", "legends"):
+            for name in by_level(getattr(settings, key), known):
+                if name not in known:
+                    raise UserError(f"data.{key}.{name}: the model has no such variable. {did_you_mean(name, known)}")
         return settings
 
     @property

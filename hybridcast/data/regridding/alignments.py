@@ -17,6 +17,7 @@ from hybridcast.core.errors import UserError, did_you_mean, prefixed
 from hybridcast.core.grid_settings import as_written, cell_sizes, factor_of, grid_file
 from hybridcast.data.regridding.routes import COARSER, COVER_IT, Route, Routes, Variable
 from hybridcast.data.roles import KEYS, SOURCE_NAME
+from hybridcast.io.categories import ENCODED
 from hybridcast.io.containers import open_container
 from hybridcast.io.maps.alignment import Alignment, Pieces, Region, Regridded, Request
 from hybridcast.io.maps.destination import Destination
@@ -92,7 +93,7 @@ class Regridding(Alignment, ABC):
     def variable(self, name: str, field: Field) -> Variable:
         spellings = self.spellings(name, field)
         attributes = {key: str(value) for key, value in field.variable.attrs.items()} | {SOURCE_NAME: name}
-        if not set(spellings).isdisjoint(self.data.categories):
+        if ENCODED in attributes or not set(spellings).isdisjoint([*self.data.categories, *self.data.legends]):
             attributes.setdefault(CLASSES, "[]")
         return Variable(spellings, attributes, self.coarsest if self.is_target(name, field) else np.inf)
 
