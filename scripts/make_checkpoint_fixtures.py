@@ -71,6 +71,12 @@ def seasons() -> xr.Dataset:
     return synthetic.sites(150, ids=["007", "birch"])
 
 
+def towers() -> xr.Dataset:
+    """Sites of two classes, some of which training doesn't see."""
+    data = synthetic.sites(60, ids=list("abcdefgh"))[["flow", "rain"]]
+    return data.assign(cover=("site", ["ENF", "GRA"] * 4), latitude=("site", [49.0, 49, 50, 50] * 2))
+
+
 def respiration() -> xr.Dataset:
     data = sites()
     temperature = (4 * data["wind"]).assign_attrs(units="degC")
@@ -165,6 +171,11 @@ FIXTURES = {
         wells,
         "model=hybrid physics=aquifer data.targets=[head] data.forcings=[rain_gauge,rain_radar,tmean,pet] "
         "data.product=[gauge,radar] physics.variables.precipitation=rain_radar data.history=8 data.warmup=4",
+    ),
+    "categories": (
+        towers,
+        f"model=mlp {LSTM} data.targets=[flow] data.forcings=[rain,potential_radiation] data.statics=[cover] "
+        "data.history=8 data.horizon=0 data.split.by=site model.copies=1",
     ),
     "downscaling": (maps, f"{PLAIN_VIT} model.patch=2 data.targets=[t2m] data.coarse.factor=2"),
     "rim": (maps, f"{PLAIN_VIT} model.patch=2 data.horizon=2 data.rim=1 data.diagnostics=[t2m]"),

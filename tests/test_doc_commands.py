@@ -29,8 +29,11 @@ def make_files():
     fine.expand_dims(prediction_timedelta=np.array([6, 12], "timedelta64[h]")).to_zarr("hres.zarr", zarr_format=2)
     sites = synthetic.sites(800, ids=list("abcdef"))
     towers = xr.Dataset({"temperature (degC)": 4 * sites["wind"], "wetness": sites["level"] / 400})
+    towers["igbp"] = "site", ["ENF", "GRA"] * 3
+    towers["lat"], towers["lon"] = ("site", 40.0 + np.arange(6)), ("site", np.zeros(6))
     towers.assign(respiration=1.5 ** (sites["wind"] / 2.5)).to_dataframe().to_csv("towers.csv")
     land = xr.Dataset({"t2m": (4 * sites["wind"] + 273.15).assign_attrs(units="K"), "swvl1": towers["wetness"]})
+    land["igbp"] = "site", [1, 10] * 3
     synthetic.on_a_grid(land.assign(swvl1=land["swvl1"].drop_attrs()), (2, 3)).to_netcdf("land.nc")
 
 

@@ -85,13 +85,14 @@ class Applicability:
     def dissimilarity(self, values: np.ndarray) -> np.ndarray:
         """Return each sample's index. A class that training never saw adds the threshold, and so lies outside."""
         points, reference = self.points(values), self.points(self.samples)
-        squares = np.empty(len(points), np.float32)
+        nearest = np.empty(len(points), int)
         for part in _parts(len(points)):
-            squares[part] = _squared_distances(points[part], reference).min(axis=1)
+            nearest[part] = _squared_distances(points[part], reference).argmin(axis=1)
+        distances = np.linalg.norm(points - reference[nearest], axis=1)  # The squares are rounded too much near 0.
         is_unseen = np.zeros(len(values), bool)
         for name in self.classes:
             is_unseen |= ~self._indicators(values, name).any(axis=1) & ~np.isnan(values[:, self.names.index(name)])
-        return np.sqrt(squares) / self.mean_distance + self.threshold * is_unseen
+        return distances / self.mean_distance + self.threshold * is_unseen
 
 
 def _parts(count: int) -> list[slice]:

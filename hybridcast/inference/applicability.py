@@ -15,7 +15,7 @@ from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
 INDEX, MASK = "dissimilarity_index", "area_of_applicability"
-MEANING = "unlike those of training, so its scores say nothing of them"
+MEANING = "unlike those of training, so the model's scores don't hold there"
 
 
 def applicability_variables(
@@ -55,7 +55,7 @@ def note_outside_sites(forecast: xr.Dataset) -> None:
     """Warn of the sites of a forecast that lie outside the area of applicability."""
     if MASK in forecast and (outside := forecast[MASK].to_numpy() == 0).any():
         log.warning(
-            f"Outside the model's area of applicability lie {outside.sum():,} of the {len(outside):,} sites: "
+            f"The area of applicability leaves out {outside.sum():,} of the {len(outside):,} sites: "
             f"{listing(forecast['site'].to_numpy()[outside])}. Their inputs are {MEANING}."
         )
 
@@ -67,7 +67,7 @@ def note_outside_cells(inside: np.ndarray, area: np.ndarray) -> None:
         log.info(f"All {predicted.sum():,} cells lie within the model's area of applicability: 0% are outside.")
         return
     log.warning(
-        f"Outside the model's area of applicability lie {outside.sum():,} of the {predicted.sum():,} cells "
-        f"({outside.sum() / predicted.sum():.1%}, and {area[outside].sum() / area[predicted].sum():.1%} by area). "
+        f"{outside.sum():,} of the {predicted.sum():,} cells ({outside.sum() / predicted.sum():.1%}, and "
+        f"{area[outside].sum() / area[predicted].sum():.1%} by area) lie outside the area of applicability. "
         f"Their inputs are {MEANING}. They are 0 in {MASK}."
     )

@@ -14,6 +14,8 @@ template: |
     data.forecasts=G    the newest outside forecasts, for a model that takes them
     thresholds=[20,50]  also write the chance of passing each; thresholds.NAME=[below_0] for one of several targets
     max_age=36h         fail if the last observation or the newest run is older than this
-    data.names.A=B      the model's variable A is called B in P. A model of sites takes maps too, cell by cell
+    data.names.A=B      the model's variable A is called B in P. A model of sites takes maps too, cell by cell,
+                        and marks the cells that lie outside what training covered
+    data.legends.A=L    what the codes of the category A stand for: '{1:forest,2:grass}', or modis
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code
