@@ -45,7 +45,7 @@ def table_advice(command: str, words: Sequence[str], data: DataSettings) -> list
     keys = ("encoding", "delimiter", "header_line", "sheet", "time_column")
     with suppress(UserError):
         files = find_files(data.path, SUFFIXES)
-        options = ReadOptions(**{key: data.options[key] for key in keys if data.options.get(key)}, as_written=False)
+        options = ReadOptions(**{key: data.options[key] for key in keys if data.options.get(key)})
         if files[0].lower().endswith(SUFFIXES) and (lacks_time if files[1:] else may_hold_samples)(files[0], options):
             line = pasteable("hybridcast", command, "data=table", *_for_a_table(words))
             return ["If its rows are samples, and no series in time, use data=table:", f"  {line}"]

@@ -25,6 +25,7 @@ from hybridcast.tasks.tables.hybrid import TableHybridTask
 from hybridcast.tasks.tables.task import TableTask
 
 ROWS, REPEATS = 2000, 5
+ROUNDING = 1e-5  # An output may differ by this share with its place in a batch.
 # An effect is the mean over so many rows. It is measured for so many of each output's predictors, and classes of one.
 EFFECT_ROWS, EFFECTS, EFFECT_CLASSES, PANELS_ACROSS = 300, 6, 10, 3
 
@@ -107,6 +108,7 @@ def permutation_importance(task: TableTask, samples: Samples, outputs: np.ndarra
         for repeat in values.reshape(REPEATS, *samples.values.shape):
             repeat[donors, column] = repeat[random.permutation(donors), column]
         changed = task.outputs(values).reshape(REPEATS, *outputs.shape).astype(float)
+        changed = np.where(np.isclose(changed, outputs, rtol=ROUNDING, atol=0), outputs, changed)
         errors, changes = (((changed - other) ** 2).mean(axis=0) for other in (truth, outputs))
         rmse, change = _root_mean(errors), _root_mean(changes)
         measured[0, :, :, column] = rmse - _root_mean(squares), _error_of_root(errors - squares, rmse)

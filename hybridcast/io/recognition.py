@@ -45,7 +45,7 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
     if not others:
         tables = [file for file in files if not NOTES.search(file_name(file).lower())] or files
         # Beside series there may be a table of the sites' attributes.
-        return "table" if all(lacks_time(file, ReadOptions(as_written=False)) for file in tables) else "series"
+        return "table" if all(lacks_time(file, ReadOptions()) for file in tables) else "series"
     if containers.holds_tables(others[0]):
         with zipfile.ZipFile(others[0]) as archive:
             return "grid" if _mostly_tiffs(archive.namelist()) else "series"

@@ -1,11 +1,13 @@
 """The datamodule of a table without time."""
 
 import logging
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from hybridcast.core.categories import classes_of, is_word
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.settings import Settings
@@ -18,6 +20,7 @@ from hybridcast.data.tables.samples import Samples, TableInfo, roles_of
 from hybridcast.data.tables.source import table_source
 from hybridcast.data.tables.splits import Division, describe_division, divide
 from hybridcast.io.tables.samples import Column, SampleTable
+from hybridcast.io.tables.table import fold
 
 log = logging.getLogger(__name__)
 # A predictor whose ranks agree this well with a target's is more likely that target in another form than its cause.
@@ -63,6 +66,7 @@ class TableDataModule(DataModule):
         sizes = listing(f"{size:,} {name}" for name, size in self.info.sizes.items())
         log.info(f"Rows: {sizes}. {describe_division(data.split)}")
         self.batch_size = data.batch_size or int(np.clip(2 ** round(np.log2(3 * np.sqrt(len(table)))), 64, 1024))
+        self.note_spellings()
         self.note_copies_of_targets()
         self.note_shared_rows(table)
 
@@ -79,6 +83,17 @@ class TableDataModule(DataModule):
             labels[validation.rows] = VAL
         self.use_labels(labels)
         self.splits["val"] = validation
+
+    def note_spellings(self) -> None:
+        """Warn of classes that are probably one, typed in two ways."""
+        for name in self.settings.data.categories:
+            by_spelling = defaultdict(list)
+            for label in filter(is_word, classes_of(self.attributes[name])):
+                by_spelling[fold(label).rstrip(".")].append(label)
+            if alike := [" and ".join(labels) for labels in by_spelling.values() if len(labels) > 1]:
+                log.warning(
+                    f"In {name}, these count as different classes: {listing(alike)}. If they are not, mend them."
+                )
 
     def note_copies_of_targets(self) -> None:
         train, roles = self.splits["train"], self.info.roles

@@ -86,7 +86,9 @@ class TableSource:
     def read(self) -> SampleTable:
         reading = self.options.model_dump(include=ReadOptions.__dataclass_fields__.keys())
         with self.data.open_cache().in_use():
-            table = read_samples(self.files(), ReadOptions(**reading, as_written=False), self.options.id_column)
+            table = read_samples(
+                self.files(), ReadOptions(**reading, as_written=False, timeless=True), self.options.id_column
+            )
         known = {ALL, *map(plain_key, table.headers)}
         for key, names in {
             "units": self.options.units,

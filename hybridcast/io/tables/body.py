@@ -109,6 +109,8 @@ def _is_header(row: Row) -> bool:
 
 
 def _is_note(row: Row, layout: Layout) -> bool:
+    if layout.bare_ids and len(row.cells) == len(layout.header.cells) and " " not in row.filled[0]:
+        return False
     if layout.headerless and (place := time_place(layout.body[0])) is not None and time_place(row) != place:
         return True
     if layout.delimiter in BLANKS and time_place(layout.body[0]) == 0 and row.filled[0][0].isalpha():

@@ -64,6 +64,8 @@ class Layout:
     ragged: bool = False
     # In a table of fixed widths, the columns end at these places in a line.
     edges: tuple[int, ...] = ()
+    # A row may hold nothing but the id of its sample.
+    bare_ids: bool = False
 
     @property
     def heading(self) -> list[Row]:
@@ -216,6 +218,30 @@ def with_dates_for_names(head: Sequence[str], delimiter: str) -> Layout | None:
     if not body or not is_data(body[0]) or any(DATE.fullmatch(cell) for cell in body[0].cells):
         return None
     return Layout(delimiter, header, rows[: rows.index(header)], [], body)
+
+
+def with_first_row_as_header(head: Sequence[str], delimiter: str) -> Layout | None:
+    """Return the layout of a table whose values don't tell its header, as with wavelengths for names, or no numbers."""
+    header, *body = uncommented_rows(head, delimiter) or [Row(0, [])]
+    widths = {len(row.cells) for row in body}
+    if not body or all(map(is_value, header.filled)) or len(widths) > 1:
+        return None
+    if widths == {len(header.cells) + 1} and body[0].cells[0] == "1":  # R leaves the rows' numbers out of the header.
+        header = Row(header.line, ["", *header.cells])
+    return Layout(delimiter, header, [], [], body) if widths == {len(header.cells)} else None
+
+
+def of_samples(layout: Layout) -> Layout:
+    """Take the rows of words under the header for samples that lack their numbers, unless they are units."""
+    numeric = {place for row in layout.body[:SCORED_ROWS] for place, cell in enumerate(row.cells) if is_value(cell)}
+
+    def is_sample(row: Row) -> bool:
+        lacks_numbers = all(cell.lower() in MISSING_WORDS for place, cell in enumerate(row.cells) if place in numeric)
+        return lacks_numbers and len(row.cells) == len(layout.header.cells) and not is_units_row(row)
+
+    first = next((row.line for row in layout.under_header if is_sample(row)), layout.body[0].line)
+    units = [row for row in layout.under_header if row.line < first]
+    return replace(layout, under_header=units, body=[*layout.under_header[len(units) :], *layout.body], bare_ids=True)
 
 
 def cell_ends(line: str) -> tuple[int, ...]:

@@ -182,7 +182,8 @@ def is_number_or_missing(cell: str) -> bool:
 def _is_meant_as_number(cell: str) -> bool:
     """(4.4), 4.4- and 4.4 cm can't be read, but their column must not vanish without a word."""
     stripped = cell.strip("()<>≤≥=-$€£ ").rstrip(MARKS)
-    number = NUMBER.fullmatch(stripped) or NUMBER.match(stripped)  # Alone, match would stop at the 43.976 of 43.9761.
+    # Alone, match would stop at the 43.976 of 43.9761.
+    number = NUMBER.fullmatch(stripped) or NUMBER.fullmatch(stripped.partition(" ")[0]) or NUMBER.match(stripped)
     return cell in BOOLEANS or bool(number and (number.end() == len(stripped) or is_unit(stripped[number.end() :])))
 
 

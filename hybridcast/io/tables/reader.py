@@ -31,8 +31,10 @@ from hybridcast.io.tables.layout import (
     choose_delimiter,
     is_comment,
     names_time,
+    of_samples,
     with_dates_for_names,
     with_edges,
+    with_first_row_as_header,
     with_header,
 )
 from hybridcast.io.tables.numbers import NUMBER, marks_shown
@@ -111,9 +113,11 @@ def _find_layout(file: str, head: Sequence[str], options: ReadOptions) -> Layout
         bare = choose_delimiter(head, delimiters, partial(without_header, named=isinstance(options.columns, list)))
         if bare and (layout is None or is_false_header(layout, bare, options)):
             return bare
-    if layout:
-        return layout
     text = "".join(head)
+    if options.timeless and not layout and STRAY not in text and "<" not in text[:9]:
+        layout = choose_delimiter(head, delimiters, with_first_row_as_header)
+    if layout:
+        return of_samples(layout) if options.timeless else layout
     if sum(bool(line.strip()) and not is_comment(line) for line in head) < 2 and "<" not in text:
         raise NoTable(f"{file} has no rows. Download or export it again, or leave it out of data.path.")
     if re.match(r"\s*<(!doctype|html|\?xml|head|body)", text, re.IGNORECASE):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ from hybridcast.io.conventions import merge_attrs
 from hybridcast.io.sites.columns import read_variables
 from hybridcast.io.tables.numbers import holds_numbers
 from hybridcast.io.tables.reader import read_tables
-from hybridcast.io.tables.table import STRAY, ReadOptions, Table, match_names, position_names
+from hybridcast.io.tables.table import STRAY, ReadOptions, Table, keyword, match_names, position_names
 
 log = logging.getLogger(__name__)
 ROW = "row"  # The dimension of the samples in a Dataset.
+TOTALS = ("total", "totals", "sum", "mean", "average", "median", "min", "max", "sd", "stdev", "summe", "mittelwert")
 
 
 class Column(NamedTuple):
@@ -96,6 +97,17 @@ class SampleTable:
         return Column(values, attributes | with_classes(labels) if CLASSES in attributes else attributes)
 
 
+def _without_totals(table: Table) -> Table:
+    """Leave out the last rows where they sum up the others, as those of a spreadsheet often do."""
+    while len(table.cells) > 1:
+        first = table.text(table.header[0])
+        if keyword(label := first.iloc[-1]) not in TOTALS or (first == label).sum() > 1:
+            break
+        log.warning(f"{table.file}: the last row, {label}, is no sample, and is left out.")
+        table = replace(table, cells=table.cells.iloc[:-1])
+    return table
+
+
 def _stacked(tables: Sequence[Table]) -> list[Part]:
     starts = np.cumsum([0, *(len(table.cells) for table in tables)])
     return [Part(table, start + np.arange(len(table.cells))) for table, start in zip(tables, starts, strict=False)]
@@ -131,7 +143,7 @@ def _combined(tables: Sequence[Table], ids: Collection[str]) -> list[Part] | Non
 def read_samples(files: Sequence[str], options: ReadOptions, ids: Collection[str] = ()) -> SampleTable:
     """Read the files as one table. `ids` name the columns by which tables of different columns are joined."""
     by_file: Mapping[str, list[Table]] = {file: read_tables(file, options) for file in files}
-    tables = [table for sheets in by_file.values() for table in sheets if len(table.cells)]
+    tables = [_without_totals(table) for sheets in by_file.values() for table in sheets if len(table.cells)]
     if not tables:
         raise UserError(f"{files[0]} has no rows.")
     if len(files) == 1 and any(table.header != tables[0].header for table in tables):

@@ -47,7 +47,7 @@ NAMES_KEPT = 4096
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The user's settings for reading tables and station files. All but the last are `data.*` keys."""
+    """The user's settings for reading tables and station files. All but the last two are `data.*` keys."""
 
     encoding: str = "utf-8"
     delimiter: str | None = None
@@ -64,6 +64,8 @@ class ReadOptions:
     sheet: str | None = None
     # No shape or code is inferred. That suits the named sources, which know their files, and `data.legacy_reading`.
     as_written: bool = True
+    # The rows are samples, which need hold neither a time nor a number.
+    timeless: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -1,5 +1,7 @@
 """Telling a table of samples from one of series, by its first rows."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from hybridcast.core.errors import UserError
@@ -17,7 +19,7 @@ LEAST_ROWS = 20
 def _head(file: str, options: ReadOptions) -> Table | None:
     try:
         with quietly():
-            return read_head(file, options)
+            return read_head(file, replace(options, as_written=False, timeless=True))
     except UserError:  # The preset's reader will say what is wrong.
         return None
 
@@ -28,7 +30,12 @@ def is_undated(table: Table) -> bool:
         return not find_time_columns(table)
     except UserError:
         dated = [name for name in table.cells if table.cells[name].dtype.kind == "M" or holds_dates(table.cells[name])]
-        return not dated and not any(map(DATE.fullmatch, table.header)) and not table.options.time_column
+        return (
+            len(table.header) > 1
+            and not dated
+            and not any(map(DATE.fullmatch, table.header))
+            and not table.options.time_column
+        )
 
 
 def lacks_time(file: str, options: ReadOptions) -> bool:
