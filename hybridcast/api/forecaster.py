@@ -12,13 +12,16 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from hybridcast.api.stations import Ground, Table, station_settings
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.record import Record
 from hybridcast.core.registry import Trust, present_trust
+from hybridcast.core.station_settings import ScoredStationSettings, StationSettings
 from hybridcast.data.sources import Data, save_data
 from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.samples import SampleEvaluation
+from hybridcast.evaluation.stations import evaluation_of
 from hybridcast.evaluation.table import as_dataset
 from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
@@ -32,6 +35,7 @@ from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
+from hybridcast.inference.stations import go_to_stations
 from hybridcast.inference.table_inputs import TableInputs
 from hybridcast.inference.table_rows import TableEnsemble
 from hybridcast.inference.window_inputs import WindowInputs
@@ -126,14 +130,25 @@ class Forecaster(TrainedModel):
         options: Options = None,
         forecasts: Data | None = None,
         thresholds: Thresholds | None = None,
+        points: Table | None = None,
+        correct_height: bool | None = None,
+        lapse_rate: float | None = None,
+        orography: Ground | None = None,
     ) -> xr.Dataset:
         """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`.
 
         `forecasts` are the newest outside ones. With `thresholds`, the result also has the chance of passing each.
         A hybrid model leaves its states in the file `save_states`. Given that as `states`, it needs only the new steps.
+        Maps are interpolated to any table of `points` and, with `correct_height`, adjusted to their elevations.
         """
         events = parse_events(self._task, thresholds)
-        with _with_forecasts(options, forecasts) as options, open_inputs(self, data, options) as inputs:
+        heights = {"correct_height": correct_height, "lapse_rate": lapse_rate, "orography": orography}
+        with (
+            _with_forecasts(options, forecasts) as options,
+            station_settings(StationSettings, {"points": points, **heights}, options) as stations,
+            open_inputs(self, data, options) as inputs,
+        ):
+            go_to_stations(inputs, stations, features)
             inputs.carry_states(states, save_states)
             with inputs.prediction(starts, horizon, features) as forecast:
                 return with_chances(forecast, self._task, events).compute()
@@ -148,16 +163,28 @@ class Forecaster(TrainedModel):
         horizon: int | None = None,
         by: str | None = None,
         options: Options = None,
+        points: Table | None = None,
+        observations: Table | None = None,
+        correct_height: bool | None = None,
+        lapse_rate: float | None = None,
+        orography: Ground | None = None,
     ) -> xr.Dataset:
         """Score all of the data or, with none given, the test period of training's files.
 
         `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
         With a `horizon`, a rollout is scored over so many steps, which may be more than in training.
         `by` breaks the scores down by `start_month`, `season` or `region`.
+        Maps are scored at any `points`, as `predict` takes them, and against their `observations` if there are any.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         scoring = ScoringOptions(str(climatology) if climatology else None, files, margin, horizon)
-        with open_inputs(self, data, options) as inputs, WindowEvaluation.of_inputs(inputs, scoring) as evaluation:
+        given: dict[str, Any] = {"points": points, "observations": observations}
+        given |= {"correct_height": correct_height, "lapse_rate": lapse_rate, "orography": orography}
+        with (
+            station_settings(ScoredStationSettings, given, options) as stations,
+            open_inputs(self, data, options) as inputs,
+            evaluation_of(WindowEvaluation, inputs, scoring, stations) as evaluation,
+        ):
             tables = evaluation.score_in_full()
             if by is None:
                 return as_dataset(pd.concat([evaluation.scores, evaluation.index_scores]))

@@ -26,6 +26,10 @@ PATHS = (
     "data.forecasts.path",
     "data.cache",
     "climatology",
+    "points.path",
+    "observations.path",
+    "observations.attributes",
+    "orography",
     "checkpoint",
     "forecast",
     "output",
@@ -55,6 +59,8 @@ TEXTS = (
     *("data.date_format", "data.decimal", "data.delimiter"),
     *("data.forecasts.date_format", "data.forecasts.decimal", "data.forecasts.delimiter", "data.forecasts.site_id"),
 )
+# Each of these sections may be given as its path alone.
+PATH_SECTIONS = ("data.forecasts", "points", "observations")
 # The further keys of these sections are arguments of the code that they name, and are checked against that code.
 OPEN_SECTIONS = ("trainer.", "logger.", "optimizer.", "scheduler.", "loss.", "task.")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
@@ -130,8 +136,8 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
         raise UserError(
             f"{key} can't be a key on the command line. Use the variable's plain name, as in {section}.NAME."
         )
-    if key == "data.forecasts" and prefix != "~" and value != "null" and not value.startswith("{"):
-        prefix, key = "", "data.forecasts.path"  # The section's other keys are then kept, wherever they were set.
+    if key in PATH_SECTIONS and prefix != "~" and value != "null" and not value.startswith("{"):
+        prefix, key = "", f"{key}.path"  # The section's other keys are then kept, wherever they were set.
     choices = [value] if (key in PATHS and exists(value)) or value == "," else split_commas(value)
     if len(choices) > 1 and not sweeping:
         if key not in PATHS + TEXTS:

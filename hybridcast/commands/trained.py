@@ -17,6 +17,7 @@ from hybridcast.core.durations import Duration
 from hybridcast.core.errors import UserError
 from hybridcast.core.sections import Names
 from hybridcast.core.settings import Section, parse
+from hybridcast.core.station_settings import ScoredStationSettings, StationSettings
 from hybridcast.core.terminal import console
 from hybridcast.core.writing import SCORES, has_line, refuse_to_replace
 from hybridcast.evaluation.notices import gathering_notices
@@ -50,8 +51,8 @@ class CheckpointCommand(Section):
         return open_inputs(model, paths, options)
 
 
-class Evaluate(CheckpointCommand):
-    open_sections = ("data", "baselines")
+class Evaluate(CheckpointCommand, ScoredStationSettings):
+    open_sections = ("data", "baselines", "points", "observations")
     output: str | None = None
     report: bool = True
     climatology: str | None = None
@@ -61,6 +62,7 @@ class Evaluate(CheckpointCommand):
 
     def run(self) -> None:
         from hybridcast.evaluation.base import ScoringOptions
+        from hybridcast.evaluation.stations import evaluation_of
         from hybridcast.evaluation.table import COLUMNS
         from hybridcast.inference.overwriting import protect_inputs
         from hybridcast.report.evaluation import REPORT, evaluation_class, write_evaluation
@@ -74,21 +76,21 @@ class Evaluate(CheckpointCommand):
                 raise UserError(f"output={folder} is a file. Give a folder, in which {SCORES} will be written.")
             if (folder / SCORES).exists() and (folder / "config.yaml").exists():
                 raise UserError(f"output={folder} is a run's folder, whose {SCORES} would be lost. Choose another.")
-            protect_inputs(folder / SCORES, [*inputs.paths, *scoring.files])
+            protect_inputs(folder / SCORES, [*inputs.paths, *scoring.files, *self.station_paths])
             refuse_to_replace(folder / SCORES, "table of scores", has_line(",".join(COLUMNS)))
             if self.report:
                 refuse_to_replace(folder / REPORT, "report", has_line(REPORT_FOOTER))
             first, *others = self.checkpoint
             curves = None if others else locate(Path(first)).with_name(METRICS)
-            with evaluation_class(inputs.task).of_inputs(inputs, scoring) as evaluation:
+            with evaluation_of(evaluation_class(inputs.task), inputs, scoring, self) as evaluation:
                 evaluation.arguments = [as_typed(word.removeprefix("++")) for word in HydraConfig.get().overrides.task]
                 report = write_evaluation(evaluation, folder, self.report, curves)
         evaluation.show()
         console().print(f"\nWrote {folder / SCORES}" + (f" and {report}" if report else ""))
 
 
-class Predict(CheckpointCommand):
-    open_sections = ("data", "thresholds")
+class Predict(CheckpointCommand, StationSettings):
+    open_sections = ("data", "thresholds", "points")
     output: str
     starts: str | list[str] = "last"
     thresholds: Any = None
@@ -103,11 +105,13 @@ class Predict(CheckpointCommand):
         from hybridcast.inference.chances import parse_events, with_chances
         from hybridcast.inference.output import check_output, contents, write_forecast
         from hybridcast.inference.overwriting import protect_inputs, protect_others
+        from hybridcast.inference.stations import go_to_stations
 
         with self.open_inputs() as inputs:
             output = Path(self.output).expanduser()
+            go_to_stations(inputs, self, self.features)
             check_output(output, maps=inputs.gives_maps or self.features is not None)
-            protect_inputs(output, inputs.paths)
+            protect_inputs(output, [*inputs.paths, *self.station_paths])
             protect_others(output, inputs.task.settings.data)
             if self.save_states and Path(self.save_states).expanduser().resolve() == output.resolve():
                 raise UserError(f"output and save_states both name {output}. Give each a file of its own.")

@@ -78,17 +78,23 @@ class Decoder:
     """A decoder of some of a tidy Dataset's variables, at the time step that the settings ask for.
 
     `notices` say what resampling moves or leaves out. With `as_sites`, maps are coarsened in time as their cells'
-    series would be.
+    series would be, and with `as_maps` the other way round.
     """
 
     def __init__(
-        self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
+        self,
+        tidy: xr.Dataset,
+        roles: Roles,
+        data: DataSettings,
+        native: TimeAxis,
+        as_sites: bool = False,
+        as_maps: bool = False,
     ) -> None:
         maps = holds_maps(tidy)
         tidy = with_categories(_apply_quality(tidy, roles, data), roles, data)
         self.tidy = tidy = as_step_totals(tidy, roles.varying, data.accumulation, native)
         kind = LegacyResampler if data.legacy_reading else Resampler
-        resampler = kind(tidy, recorded_steps(tidy), roles, data, native, maps and not as_sites)
+        resampler = kind(tidy, recorded_steps(tidy), roles, data, native, as_maps or (maps and not as_sites))
         self.plans = [resampler.plan(site) for site in range(len(resampler.recorded))]
         trajectories = trajectories_of(tidy) if maps else ()
         self.lead_ins = LeadIns(trajectories, [plan.times for plan in self.plans], resampler.time_axis)

@@ -1,7 +1,7 @@
 """Running a model over windows, and assembling its forecasts into a CF Dataset whose values lie in a file."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -13,7 +13,6 @@ import torch
 import xarray as xr
 
 from hybridcast.core.cache import current_cache
-from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import progress_bar
@@ -93,12 +92,14 @@ def assemble(
     blocks: Sequence[int] | None = None,
     taken: Collection[str] = (),
     saved: SavedStores | None = None,
+    kind: "Callable[..., Assembly] | None" = None,
 ) -> xr.Dataset:
     """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
-    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`.
+    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`. `kind`
+    makes another assembly than the usual one.
     """
-    assembly = Assembly(task, store, windows, horizon)
+    assembly = (kind or Assembly)(task, store, windows, horizon)
     if blocks is not None and assembly.weather.members > 1:
         raise UserError("features are those of one forecast, and data.forecasts is an ensemble. Give a single member.")
     with nullcontext() if blocks is None else FeatureStore(task, blocks, store, assembly.times) as features:
@@ -172,12 +173,7 @@ class Assembly:
                 constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
                 variable = variable.max(constant, keep_attrs=True) if constant else variable
             dataset[renamed.get(name, name)] = variable
-        if isinstance(index.domain, Grid):
-            for name in attributes.keys() - renamed.keys():
-                dataset[name].attrs = self.methods.get(name, {})  # They get the others of the files.
-            dataset = restore_layout(dataset, tidy)
-        else:
-            dataset["site"] = site_coordinate(index.sites)
+        dataset = self.with_places(dataset, tidy, renamed)
         if index.has_trajectories:
             dataset[TRAJECTORY] = site_coordinate(index.sites, TRAJECTORY, "label of the trajectory")
         if features:
@@ -189,6 +185,14 @@ class Assembly:
         # CF wants time after all dimensions but those of space, unless it is NetCDF's record dimension.
         dataset.encoding["unlimited_dims"] = {dims[0]}
         return dataset
+
+    def with_places(self, dataset: xr.Dataset, tidy: xr.Dataset, renamed: Collection[str]) -> xr.Dataset:
+        """Give the forecast the ids of its sites, or the layout of the files' maps."""
+        if not self.index.domain.dims:
+            return dataset.assign_coords(site=site_coordinate(self.index.sites))
+        for name in self.attributes.keys() - set(renamed):
+            dataset[name].attrs = self.methods.get(name, {})  # They get the others of the files.
+        return restore_layout(dataset, tidy)
 
 
 def _cell_methods(attributes: Mapping[str, str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from hybridcast.io.paths import is_zarr
 from hybridcast.io.tables.samples import ROW
 
 CSV_ROWS = 500_000
-LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "member", "quantile")
+LABELS = ("site", "time", "init_time", "lead_time", "valid_time", "trajectory", "member", "quantile")
 PLURALS = {"lead_time": "leads", "member": "members", "quantile": "quantiles", "trajectory": "trajectories"}
 HEADER = "header"  # The attribute with the header of a column that a prediction takes over from its table.
 CHUNK_VALUES = 2**16

@@ -203,7 +203,9 @@ class WindowInputs(Inputs):
             seen, ages = store, {}
             if starts == "last":
                 seen, ages = with_estimated_targets(self.task, store, windows), note_ages(store, windows)
-            forecast = assemble(self.task, seen, windows, horizon, dataset, features, saved=self._states.saved)
+            forecast = assemble(
+                self.task, seen, windows, horizon, dataset, features, (), self._states.saved, self.assembly
+            )
             note_outside_sites(forecast := with_applicability(forecast, info, seen, windows))
             self._states.take_states(store, windows)
             regridded = {key: text for key, text in dataset.attrs.items() if key == REGRIDDED}

@@ -26,7 +26,7 @@ class Drift(WindowSection):
 
     def suits(self) -> bool:
         rolls_out = isinstance(self.task.tasks[0], RolloutTask) and not self.index.roles.inputs
-        if not rolls_out or self.out_of_fold:
+        if not rolls_out or self.out_of_fold or not self.index.domain.dims:
             return False
         return self.longest_window.spec.future >= max(MIN_STEPS, self.horizon + 1)
 
