@@ -18,6 +18,7 @@ from hybridcast.core.station_settings import Files, ScoredStationSettings
 from hybridcast.data.event_levels import event_levels
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import fill_forward
+from hybridcast.data.site_groups import POSITION
 from hybridcast.data.store import ArrayStore, Index, scratch_array
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Evaluation, ScoringOptions
@@ -60,7 +61,8 @@ class StationEvaluation(WindowEvaluation):
         self.rows = np.arange(maps.windows.first.min(), maps.windows.end.max())
         self.store = self._store(observed)
         self.windows = self._at_stations(maps.windows)
-        self.table = ScoreTable(self.task.info, self.store.index, self.windows, self.split, maps.table.data)
+        data = maps.table.data.model_copy(update={"indices": {}})  # Those are means of whole maps.
+        self.table = ScoreTable(self.task.info, self.store.index, self.windows, self.split, data)
         truth = "The truth is the maps, interpolated in the same way, and no station's own observation."
         if self.is_observed:
             truth = "The truth is the stations' own observations. The baselines are those of the maps"
@@ -81,12 +83,8 @@ class StationEvaluation(WindowEvaluation):
 
     def _store(self, observed: Files | None) -> ArrayStore:
         """Make the store of the truth. With several trajectories, each gives each station a series of its own."""
-        maps, index, ids, targets = (
-            self.maps.store,
-            self.maps.store.index,
-            self.stations.places.ids,
-            self.stations.targets,
-        )
+        maps, places, targets = self.maps.store, self.stations.places, self.stations.targets
+        index, ids = maps.index, places.ids
         if MEDIAN in ids:
             raise UserError(f"A point is called {MEDIAN}, which in scores.csv means the median over them. Rename it.")
         values = scratch_array(
@@ -100,13 +98,13 @@ class StationEvaluation(WindowEvaluation):
         records, record_of = np.unique(index.site_of[self.rows], return_inverse=True)
         labels = [f" ({index.sites[each]})" for each in records] if len(records) > 1 else [""]
         of_stations = Index(
-            roles=Roles(targets),
+            roles=Roles(targets, statics=POSITION),
             attributes=index.attributes,
             time_axis=index.time_axis,
             domain=Site(),
             sites=tuple(f"{station}{label}" for station in ids for label in labels),
             synthetic=index.synthetic,
-            statics=np.empty((len(ids) * len(labels), 0), np.float32),
+            statics=np.c_[places.north, places.east].repeat(len(labels), axis=0),
             times=np.tile(index.times[self.rows], len(ids)),
             site_of=(len(labels) * np.arange(len(ids))[:, None] + record_of).ravel(),
             present=np.tile(index.present[self.rows], len(ids)),

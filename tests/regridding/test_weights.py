@@ -100,10 +100,11 @@ def test_a_projected_grid_is_interpolated_around_its_pole():
 
 
 def test_polygons_share_out_all_of_their_area():
-    cells, world = polar(), WORLDS["poles"]
+    cells, world = polar(), Rectilinear(np.arange(62.5, 90, 5), np.arange(0.0, 360, 30), True, True)
     np.testing.assert_allclose(overlaps(cells, world).sum(axis=0), cells.areas, rtol=1e-9)
-    np.testing.assert_allclose(overlaps(world, cells).sum(axis=1), cells.areas, rtol=1e-9)
-    result = to_cells(polar(5e4), cells, "conservative")(smooth(polar(5e4).north, polar(5e4).east))
+    cap = Rectilinear(np.arange(81.0, 90, 2), world.x, True, True)
+    np.testing.assert_allclose(overlaps(cells, cap).sum(axis=1), cap.areas, rtol=1e-6)
+    result = to_cells(fine := polar(7e4), cells, "conservative")(smooth(fine.north, fine.east))
     np.testing.assert_allclose(result[1:-1, 1:-1], smooth(cells.north, cells.east)[1:-1, 1:-1], atol=1e-3)
 
 

@@ -1,5 +1,6 @@
 """The areas that the cells of two grids share, which are the weights of conservative regridding."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ from hybridcast.core.regridding.cells import Cells, Rectilinear, polygon_areas
 PAIRS = 2**15
 # A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
 DISTORTED = 10
+# A parallel is no great circle, so a cell between two is cut into strips so narrow, as far as their number allows.
+STRIP_DEGREES, MAX_STRIPS = 0.125, 2**19
 
 
 def overlaps(source: Cells, target: Cells) -> sparse.csr_array:
@@ -20,7 +23,11 @@ def overlaps(source: Cells, target: Cells) -> sparse.csr_array:
     They are exact between two rectilinear grids. Any other cell is a polygon whose sides are great circles.
     """
     if not (isinstance(source, Rectilinear) and isinstance(target, Rectilinear)):
-        return _polygon_overlaps(source.corners, target.corners)
+        most = max(1, MAX_STRIPS // max(source.north.size, target.north.size))
+        (sources, source_strips), (targets, target_strips) = _strips(source, most), _strips(target, most)
+        areas = _polygon_overlaps(sources, targets).tocoo()
+        cells = areas.row // target_strips, areas.col // source_strips
+        return sparse.csr_array((areas.data, cells), shape=(target.north.size, source.north.size))
     (source_y, source_x), (target_y, target_x) = source.measures, target.measures
     turns = 2 * np.pi * np.arange(-2, 3) if source.geographic else [0]
     columns = sum(_interval_overlaps(source_x + turn, target_x) for turn in turns)
@@ -33,6 +40,15 @@ def _interval_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_arr
     edges = edges[(edges >= max(source[0], target[0])) & (edges <= min(source[-1], target[-1]))]
     rows, columns = (np.searchsorted(each, edges[:-1], side="right") - 1 for each in (target, source))
     return sparse.csr_array((np.diff(edges), (rows, columns)), shape=(len(target) - 1, len(source) - 1))
+
+
+def _strips(cells: Cells, most: int) -> tuple[np.ndarray, int]:
+    """Return the corners of the polygons that make up the cells, and how many each cell has, which is at `most`."""
+    if not isinstance(cells, Rectilinear):
+        return cells.corners, 1
+    count = min(most, math.ceil(np.diff(cells.x_edges).max() / STRIP_DEGREES))
+    edges = np.interp(np.arange(len(cells.x) * count + 1) / count, np.arange(len(cells.x_edges)), cells.x_edges)
+    return Rectilinear(cells.y, (edges[1:] + edges[:-1]) / 2, True, False, (cells.y_edges, edges)).corners, count
 
 
 def _polygon_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_array:
