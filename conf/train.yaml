@@ -37,6 +37,7 @@ data:
   stamp: {}  # where in its period a value's time lies: start, middle or end; for one variable, as in rain: end
   time_origin: null  # the date that times count from, where the files don't say
   quality: {}
+  ustar_threshold: null  # in m/s, or auto: at flux towers, targets that were measured in calmer air are left out
   transform: {}
   anomalies: null  # true: model departures from training's seasonal cycle and trend; seasonal: keep the trend; or [NAME]
   bounds: {}

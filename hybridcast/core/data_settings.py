@@ -11,6 +11,8 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    ValidationError,
+    WrapValidator,
     model_validator,
 )
 
@@ -69,6 +71,14 @@ def _odd(side: int) -> int:
     return side
 
 
+def _checked_ustar(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("give auto, a friction velocity in m/s, or one for each site, as in {DE-Tha:0.3}") from None
+
+
+UstarThreshold = Literal["auto"] | NonNegativeFloat | dict[str, NonNegativeFloat] | None
 Pair = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_as_pair)]
 Coarsening = Literal["instant", "mean", "sum", "min", "max", "direction"]
 TransformName = Literal["log", "sqrt"]
@@ -184,6 +194,7 @@ class DataSettings(OpenSection):
     stamp: Annotated[dict[str, Stamp], BeforeValidator(_by_variable)] = {}
     time_origin: str | None = None
     quality: dict[str, QualityRule | None] = {}
+    ustar_threshold: Annotated[UstarThreshold, WrapValidator(_checked_ustar)] = None
     transform: dict[str, TransformName | None] = {}
     anomalies: Annotated[dict[str, AnomalyKind], BeforeValidator(_anomalies_by_variable)] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}

@@ -71,7 +71,9 @@ def _cached(
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
 
-    folder = _entry(data, [source.fingerprint(), data.model_dump(include=SELECTION), data.horizon != 0], write)
+    # Thresholds of u* are estimated on the training split.
+    keys = SELECTION if data.ustar_threshold is None else {*SELECTION, "ustar_threshold", "split"}
+    folder = _entry(data, [source.fingerprint(), data.model_dump(include=keys), data.horizon != 0], write)
     with opening(folder):
         store = ArrayStore(folder)
         store.values  # noqa: B018 (mapping it fails if it is cut short)

@@ -65,6 +65,11 @@ def log_summary(store: ArrayStore, names: tuple[str, ...]) -> None:
         f"{index.domain.describe(len(index.sites))}; {(recorded & index.is_own).sum():,} steps of "
         f"{index.time_axis.span()}, {index.period(slice(None) if recorded is index.present else recorded)}{of_runs}"
     )
+    if thresholds := index.ustar_thresholds:
+        by_site = listing(f"{threshold:g} m/s at {site}" for site, threshold in thresholds.items())
+        log.info(
+            f"  The u* filter leaves out {index.ustar_loss:.0%} of the measured values. Its threshold is {by_site}."
+        )
     of_products = products_of(index.roles, index.attributes)  # These may yet be filled in.
     padded = store.forecasts.targets if store.forecasts else ()
     missing = _missing_values(store, tuple(name for name in names if name not in (*of_products, *padded)))

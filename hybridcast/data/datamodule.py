@@ -34,6 +34,7 @@ from hybridcast.data.splits import (
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.tiles import Tiling
 from hybridcast.data.trajectory_splits import note_repeated_maps
+from hybridcast.data.ustar_filter import with_found_thresholds
 from hybridcast.data.window_choice import with_horizon, with_window
 from hybridcast.data.windows import Windows
 
@@ -69,6 +70,7 @@ class WindowDataModule(DataModule):
         self.store = cached_store(source, data, check_grid)
         data = with_window(with_horizon(data, self.store), self.store.index)
         data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})
+        data = with_found_thresholds(data, self.store.index)
         super().__init__(settings.model_copy(update={"data": data}))
         check_categories(data, self.store.index.roles)
         log_summary(self.store, self.store.index.roles.names)

@@ -35,6 +35,7 @@ from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles, available, required_c
 from hybridcast.data.screening import Screen, screening_notices
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
 from hybridcast.data.totals import as_step_totals
+from hybridcast.data.ustar_filter import with_ustar_filter
 from hybridcast.io.maps.restore import stored_layout
 from hybridcast.io.sites.products import PRODUCT
 from hybridcast.io.sites.records import SITE_NAME
@@ -124,6 +125,7 @@ class Decoder:
             trajectories=trajectories,
             originals=self.lead_ins.originals,
         )
+        self.tidy, self.index = with_ustar_filter(tidy, self.index, data, native)
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Yield the store's (row, channel, *space) values, in order.

@@ -29,6 +29,8 @@ STEP_TOTAL = "step_total"
 MEAN_OF = "box_mean_of"
 # The attribute of a map that is the same in every cell, since its variable depends on time alone.
 UNIFORM = "uniform"
+# What `data.ustar_threshold` reads: the friction velocity, and the temperature and light by which it is estimated.
+USTAR_VARIABLES = ("ustar", "ta", "sw_in")
 Bounds = tuple[float | None, float | None]
 # ERA5's totals over the hour before each time, in metres of water or in J m-2.
 FALLING = ("tp", "cp", "lsp", "sf")
@@ -100,7 +102,8 @@ def names_to_read(data: DataSettings) -> list[str] | None:
         return None
     named = [name for names in requested.values() for name in names]
     flags = [rule.flag for name, rule in data.quality.items() if rule and name in named]
-    return list(dict.fromkeys(named + flags))
+    turbulence = USTAR_VARIABLES if data.ustar_threshold is not None else ()
+    return list(dict.fromkeys([*named, *flags, *turbulence]))
 
 
 def required_channels(roles: Roles, data: DataSettings) -> slice:

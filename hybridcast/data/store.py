@@ -10,7 +10,7 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,6 +58,8 @@ class Index:
     trajectories: tuple[Trajectory, ...] = ()  # Of maps, one for each of the `sites`, which are their labels.
     # (row,): a scenario's rows start with copies of the last ones of its parent. These are those rows, and else −1.
     originals: np.ndarray | None = None
+    ustar_thresholds: dict[str, float] = field(default_factory=dict)  # By site, where the targets have been filtered.
+    ustar_loss: float = 0.0  # The share of the first target's values that this has left out.
 
     def site_name(self, site: str) -> str:
         """Return a site's name in words, which is empty if it has none."""

@@ -108,7 +108,7 @@ def identifies_sites(task: WindowTask) -> bool:
     if task.info.anomalies.tell_sites_apart:
         return True
     if isinstance(task, HybridTask):
-        return any(group.identifies for group in task.network.groups)
+        return any(group.identifies or len(group.dates) for group in task.network.groups)
     return rivals_identify_sites(task) or (not task.info.domain.dims and bool(task.settings.data.identify_sites))
 
 

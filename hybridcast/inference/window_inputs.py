@@ -30,7 +30,7 @@ from hybridcast.data.indices import smoothing_steps
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.regridding.alignments import REGRIDDED
-from hybridcast.data.roles import COARSE, KEYS, by_level, names_to_read
+from hybridcast.data.roles import COARSE, KEYS, USTAR_VARIABLES, by_level, names_to_read
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.splits import held_out_windows, rows_of
@@ -145,6 +145,7 @@ class WindowInputs(Inputs):
             settings = with_own_forecasts(settings, trained)
         _refuse_other_series(settings, trained, info)
         known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
+        known += USTAR_VARIABLES if settings.ustar_threshold is not None else ()
         for key in ("names", "legends"):
             for name in by_level(getattr(settings, key), known):
                 if name not in known:

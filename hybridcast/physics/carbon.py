@@ -1,11 +1,17 @@
 """Ecosystem respiration, and the partition of net exchange into respiration and photosynthesis."""
 
+import torch
 from torch import Tensor
 
-from hybridcast.physics.process import RADIATION, TEMPERATURE, Output, Parameter, Process, Values
+from hybridcast.physics.process import RADIATION, TEMPERATURE, Forcing, Output, Parameter, Process, Values
 
 REFERENCE_CELSIUS = 15.0
 MEGAJOULES_PER_WATT_DAY = 0.0864
+# °C: where Lloyd and Taylor's respiration would cease.
+LLOYD_TAYLOR_ZERO = -46.02
+# hPa: the vapour pressure deficit at which stomata begin to close.
+CLOSING_DEFICIT = 10.0
+NEE_ALIASES = ("NEE_VUT_REF", "NEE_CUT_REF", "NEE_PI", "fc")
 Q10_FACTOR = Parameter(2.0, 1.0, 4.0, "1", "rise of respiration over 10 degrees")
 
 
@@ -50,7 +56,7 @@ class FluxPartition(Process):
             "g m-2 day-1",
             long_name="net ecosystem exchange of carbon",
             substance="carbon",
-            aliases=("NEE_VUT_REF", "NEE_CUT_REF", "NEE_PI", "fc"),
+            aliases=NEE_ALIASES,
         ),
         "gpp": Output("g m-2 day-1", long_name="gross primary production of carbon", substance="carbon"),
         "respiration": Output("g m-2 day-1", long_name="ecosystem respiration of carbon", substance="carbon"),
@@ -65,3 +71,59 @@ class FluxPartition(Process):
         gpp = lue * light * MEGAJOULES_PER_WATT_DAY
         respired = respiration(temperature, rb, q10)
         return {"nee": respired - gpp, "gpp": gpp, "respiration": respired, "lue": lue}
+
+
+class Lasslop(Process):
+    """NEE = R − GPP by the half hour or hour, with the equations of Lasslop et al. (2010).
+
+    R = rb · exp(E0 · (1 / (15 − T0) − 1 / (T − T0))), with T0 = −46.02 °C (Lloyd and Taylor 1994).
+    GPP = α β Rg / (α Rg + β), where β = β0 · exp(−k · (VPD − 10 hPa)) in air that is drier than 10 hPa.
+
+    Pyranometers read a few W m-2 in the dark, so radiation below `darkness` counts as none.
+
+    Respiration learns from the night alone, as in Reichstein et al. (2005). Days have far more measurements, and would
+    bend it to make up for whatever the light response lacks.
+    """
+
+    longest_step_seconds = 3600
+    forcings = {
+        "temperature": TEMPERATURE,
+        "radiation": RADIATION,
+        "vpd": Forcing(
+            "hPa", -5, 150, long_name="vapour pressure deficit", reaches=1.0, aliases=("VPD_F", "VPD_PI", "VPD_PI_F")
+        ),
+    }
+    parameters = {
+        "rb": Parameter(3.0, 0.0, 25.0, "umol m-2 s-1", "respiration at 15 degrees"),
+        "e0": Parameter(150.0, 50.0, 400.0, "K", "sensitivity of respiration to temperature"),
+        "alpha": Parameter(0.05, 0.0, 0.25, "umol J-1", "carbon fixed for each unit of dim shortwave light"),
+        "beta": Parameter(20.0, 0.0, 120.0, "umol m-2 s-1", "GPP in saturating light and moist air"),
+        "k": Parameter(0.02, 0.0, 0.25, "hPa-1", "fall of beta with the vapour pressure deficit"),
+        "darkness": Parameter(10.0, 0.0, 100.0, "W m-2", "radiation below which it is night"),
+    }
+    outputs = {
+        "nee": Output("umol m-2 s-1", long_name="net ecosystem exchange", substance="carbon", aliases=NEE_ALIASES),
+        "gpp": Output("umol m-2 s-1", long_name="gross primary production", substance="carbon"),
+        "respiration": Output("umol m-2 s-1", long_name="ecosystem respiration", substance="carbon"),
+    }
+
+    def step(
+        self,
+        temperature: Tensor,
+        radiation: Tensor,
+        vpd: Tensor,
+        rb: Tensor,
+        e0: Tensor,
+        alpha: Tensor,
+        beta: Tensor,
+        k: Tensor,
+        darkness: Tensor,
+    ) -> Values:
+        is_dark = radiation < darkness
+        warmth = (temperature - LLOYD_TAYLOR_ZERO).clamp_min(1)
+        respired = rb * torch.exp(e0 * (1 / (REFERENCE_CELSIUS - LLOYD_TAYLOR_ZERO) - 1 / warmth))
+        respired = torch.where(is_dark, respired, respired.detach())
+        by_light = alpha * torch.where(is_dark, 0, radiation)
+        capacity = beta * torch.exp(-k * (vpd - CLOSING_DEFICIT).clamp_min(0))
+        gpp = by_light * capacity / (by_light + capacity).clamp_min(1e-6)
+        return {"nee": respired - gpp, "gpp": gpp, "respiration": respired}

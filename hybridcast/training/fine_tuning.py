@@ -21,6 +21,7 @@ from hybridcast.models.series import copies_of, first_copy, name_in_copy
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.choice import sample_task
+from hybridcast.tasks.hybrid.dates import DateOffsets
 from hybridcast.tasks.hybrid.plan import SITE
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.series import SeriesTask
@@ -98,6 +99,13 @@ class WindowParent(Parent):
     """A trained task for maps or site series."""
 
     task: WindowTask
+
+    def weights_for(self, task: Task) -> dict[str, Tensor]:
+        weights, modules = super().weights_for(task), dict(task.network.named_modules())
+        for name, trained in self.task.network.named_modules():
+            if isinstance(trained, DateOffsets) and isinstance(untrained := modules.get(name), DateOffsets):
+                weights[f"{name}.table"] = trained.table_for(untrained)
+        return weights
 
     def same_sites(self, info: DatasetInfo, data: DataSettings) -> bool:
         """Tell whether the new data's sites have the codes that the weights were trained with, if any."""

@@ -46,6 +46,11 @@ class Bindings:
                 f"physics={self.physics.kind} needs steps of {seconds} s, and the data's are "
                 f"{self.info.time_axis.span()}. Coarsen finer data with data.step={seconds}s."
             )
+        if (longest := self.process.longest_step_seconds) and self.info.time_axis.duration > longest:
+            raise UserError(
+                f"physics={self.physics.kind} needs steps of at most {longest} s, and the data's are "
+                f"{self.info.time_axis.span()}. Give finer data, or choose another process model."
+            )
 
     def _unit(self, name: str, variable: str) -> str:
         return self.physics.units.get(name) or self.info.units(variable)

@@ -152,7 +152,7 @@ class HybridForecastTask(HybridTask):
         windows, past = batch.coordinates.windows, batch.past.shape[1]
         truth = torch.cat([series_of(batch)[:, :past, : len(batch.truth)], batch_first(batch.truth)], dim=1)
         elsewhere = self.split_of_row.take(windows.rows, mode="clip") != self.split_of_row[windows.begin, None]
-        _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles))
+        _, gaps = self.bindings.forcings(variables_of(batch, self.info))
         unscored = gaps | torch.from_numpy(elsewhere).to(truth.device)
         return self.targets(truth).masked_fill(unscored[..., None], torch.nan)
 

@@ -104,7 +104,7 @@ class OpenLoop:
         if records is None:
             return self.starts_within(batch, np.array([batch.past.shape[1] - 1]), [])[0]
         horizon = batch.future.shape[1]
-        raw, steps = variables_of(batch, info.roles, info.window.past + horizon), self.spans.memory + horizon
+        raw, steps = variables_of(batch, info, info.window.past + horizon), self.spans.memory + horizon
         given, _, _ = process_inputs(
             self.bindings, last_steps(raw, steps), [self.parameters_of(raw, batch.site, steps)]
         )
@@ -117,7 +117,7 @@ class OpenLoop:
         Also return the open loop's (batch, time) quantities, and then those under the `others`' parameters.
         """
         samples, horizon, spans = len(batch.site), batch.future.shape[1], self.spans
-        given, trajectory, means = self._run(variables_of(batch, self.bindings.info.roles), batch.site, others, None)
+        given, trajectory, means = self._run(variables_of(batch, self.bindings.info), batch.site, others, None)
         size, spacing = spans.memory + horizon, int(np.diff(steps).max(initial=1))
 
         def branches(values: Tensor) -> Tensor:
@@ -146,7 +146,7 @@ class OpenLoop:
     def through(self, whole: Batch, restart: Restart | None) -> Trajectory:
         """Run through a batch from `read_records`."""
         assert whole.coordinates.records
-        return self._run(variables_of(whole, whole.coordinates.records.store.index.roles), whole.site, [], restart)[1]
+        return self._run(variables_of(whole, whole.coordinates.records.store.index), whole.site, [], restart)[1]
 
     def _run(
         self, raw: Values, site: Tensor, others: list[Values], restart: Restart | None

@@ -25,8 +25,9 @@ from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import MLP, first_copy
 from hybridcast.physics.process import CALENDAR, Process, Values
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.hybrid.plan import SITE, split_predictor
-from hybridcast.tasks.hybrid.simulation import last_steps
+from hybridcast.tasks.hybrid.dates import SPACINGS, DateOffsets
+from hybridcast.tasks.hybrid.plan import DATE, SITE, split_predictor
+from hybridcast.tasks.hybrid.simulation import DAYS, last_steps
 from hybridcast.tasks.networks import NetworkFactory
 
 log = logging.getLogger(__name__)
@@ -109,6 +110,8 @@ class Group(nn.Module):
         layout = SeriesLayout(features, features, statics, self.offsets.numel(), history=0, horizon=length, causal=True)
         factory = NetworkFactory(SITE_NETWORK) if self.per_site else network_factory(model)
         self.network = factory.build(layout)
+        spacings = SPACINGS if DATE in names and DATE not in roles.names else ()
+        self.dates = nn.ModuleList(DateOffsets(info, self.offsets.numel(), spacing) for spacing in spacings)
 
     @property
     def is_stepwise(self) -> bool:
@@ -143,6 +146,8 @@ class Group(nn.Module):
             logits = self._run(series[:, -last:], static)
         else:
             logits = self._run_in_windows(series, static)[:, -(last or 0) :]
+        for by_date in self.dates:
+            logits = logits + by_date(raw[DAYS][:, -logits.shape[1] :], identity)
         logits = rearrange(logits.float(), "b t (p c) -> p c b t", p=len(self.members)).contiguous()
         return {
             name: bounded(logit + (offsets + logit_of_default(member))[:, None, None], member)

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 PROCESSES = {
     "q10": "hybridcast.physics.carbon:Q10",
     "flux_partition": "hybridcast.physics.carbon:FluxPartition",
+    "lasslop": "hybridcast.physics.carbon:Lasslop",
     "hbv": "hybridcast.physics.hbv:HBV",
     "hbv_corrected": "hybridcast.physics.hbv:CorrectedHBV",
     "soil_carbon": "hybridcast.physics.soil:SoilCarbon",
@@ -25,6 +26,7 @@ PROCESSES = {
 SITE = "site"
 STATICS = "statics"  # Among predictors, it stands for all the statics that the process model doesn't use.
 BUILT_IN = (*CALENDAR, SITE)
+DATE = "date"  # A predictor too, unless the run has a variable of that name.
 WEIGHT = Parameter(0.5, 0.0, 1.0, "1", "weight in a forcing, relative to the others'")
 
 
@@ -97,7 +99,9 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
         if leaked := set(used) & set(data.targets):
             raise UserError(f"{listing(leaked)} is a target, so it can't be a predictor: it would show the answer.")
         role = "statics" if parameter.kind == "site" else "inputs" if data.horizon == 0 else "forcings"
-        data = _including(data, role, set(used) - set(BUILT_IN))
+        if DATE in used and DATE not in known and data.horizon != 0:
+            raise UserError(f"The predictor {DATE} says nothing of days after training, so a forecast can't use it.")
+        data = _including(data, role, set(used) - {*BUILT_IN, DATE})
         needed |= set(used)
     if data.horizon != 0 and (unknown := sorted(needed & set(data.inputs))):
         raise UserError(
@@ -265,7 +269,7 @@ def _predictors(
     if STATICS not in (*data.inputs, *data.forcings, *data.statics):
         named = list(dict.fromkeys(each for word in named for each in (statics if word == STATICS else [word])))
     if chosen.kind == "site":
-        varying = {*data.inputs, *data.forcings, *CALENDAR}
+        varying = {*data.inputs, *data.forcings, *CALENDAR, DATE} - {*data.statics}
         if moving := [each for each in named if split_predictor(each)[0] in varying]:
             raise UserError(
                 f"physics.parameters.{name} is one value a site, and its predictor {listing(moving)} varies in time. "

@@ -3,15 +3,20 @@
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.time_axis import DAY
 from hybridcast.data.batches import Batch, batch_first
-from hybridcast.data.roles import Roles
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import Index
 from hybridcast.physics.process import CALENDAR, Process, Restart, Run, Values, arguments
 from hybridcast.tasks.hybrid.bindings import Bindings
+
+DAYS = "time"  # Among the variables, the days since 1970. No variable of the files can have that name.
 
 
 def series_of(batch: Batch, steps: int | None = None) -> Tensor:
@@ -21,13 +26,15 @@ def series_of(batch: Batch, steps: int | None = None) -> Tensor:
     return torch.cat([past, F.pad(future, (past.shape[2] - future.shape[2], 0), value=torch.nan)], dim=1)
 
 
-def variables_of(batch: Batch, roles: Roles, steps: int | None = None) -> Values:
+def variables_of(batch: Batch, data: DatasetInfo | Index, steps: int | None = None) -> Values:
     """Return each variable but the targets, and the calendar, as (batch, time) over the window or its last `steps`."""
-    series = series_of(batch, steps)
+    series, roles = series_of(batch, steps), data.roles
     drivers, length = series[:, :, series.shape[2] - len(roles.drivers) :], series.shape[1]
     statics = batch_first(batch.statics).expand(-1, length, -1)
     values = [*drivers.unbind(2), *statics.unbind(2), *batch.phases[:, -length:].unbind(2)]
-    return dict(zip((*roles.drivers, *roles.statics, *CALENDAR), values, strict=True))
+    seconds = batch.coordinates.valid_times[:, -1:] + data.time_axis.duration * np.arange(1 - length, 1)
+    days = torch.as_tensor(seconds / DAY, dtype=torch.float32, device=series.device)
+    return dict(zip((*roles.drivers, *roles.statics, *CALENDAR), values, strict=True)) | {DAYS: days}
 
 
 def last_steps(values: Values, steps: int) -> Values:
@@ -82,7 +89,7 @@ def simulate(
 ) -> tuple[list[Values], Tensor]:
     """Return every (batch, time) quantity after the warm-up for each set, and the steps that lack a forcing."""
     process, steps = bindings.process, batch.future.shape[1]
-    given, counts, gaps = process_inputs(bindings, variables_of(batch, bindings.info.roles), sets)
+    given, counts, gaps = process_inputs(bindings, variables_of(batch, bindings.info), sets)
     if not process.states and not hasattr(process, "after"):  # Only a memory needs the warm-up.
         given = last_steps(given, steps)
     results = last_steps(run_process(bindings, given, restart).results, steps)

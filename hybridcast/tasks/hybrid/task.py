@@ -19,10 +19,11 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Simulation
 from hybridcast.physics.process import CALENDAR, Restart, Values, arguments
 from hybridcast.tasks.base import Task, without_tf32
+from hybridcast.tasks.hybrid import dates
 from hybridcast.tasks.hybrid.bindings import Bindings
 from hybridcast.tasks.hybrid.open_loop import OpenLoop, read_records, restart_from, saved_stores
 from hybridcast.tasks.hybrid.parameters import Group, Parameters
-from hybridcast.tasks.hybrid.plan import SITE, new_process
+from hybridcast.tasks.hybrid.plan import DATE, SITE, new_process
 from hybridcast.tasks.hybrid.simulation import simulate, variables_of
 from hybridcast.tasks.hybrid.spans import Spans
 from hybridcast.tasks.model import Diagnostic
@@ -83,7 +84,8 @@ class HybridTask(WindowTask):
         self.process = process = new_process(settings.physics)
         chosen = settings.physics.parameters.values()
         self.bindings = Bindings(process, info, settings.physics, settings.data)
-        self.identity = SiteIdentity(info, any(SITE in (each.predictors or ()) for each in chosen))
+        by_site = {SITE, DATE}.difference(info.roles.names)
+        self.identity = SiteIdentity(info, any(by_site.intersection(each.predictors or ()) for each in chosen))
         self.spans = Spans.of(info.window, settings.data, process)
         self.set_network(self.build_network())
         self.loss_function = self.build_loss([1.0] * len(info.roles.targets))
@@ -127,7 +129,7 @@ class HybridTask(WindowTask):
 
     def missing_forcing(self, batch: Batch) -> Tensor:
         steps = batch.future.shape[1]
-        _, gaps = self.bindings.forcings(variables_of(batch, self.info.roles, steps))
+        _, gaps = self.bindings.forcings(variables_of(batch, self.info, steps))
         return gaps.expand(len(batch.site), steps)
 
     def parameters_of(self, raw: Values, site: Tensor, last: int | None = None) -> Values:
@@ -141,7 +143,7 @@ class HybridTask(WindowTask):
 
         The variants are `model` and the baseline `process`.
         """
-        raw = variables_of(batch, self.info.roles)
+        raw = variables_of(batch, self.info)
         parameters = [
             self.parameters_of(raw, batch.site) if variant == "model" else self.network.constants(baseline=True)
             for variant in variants
@@ -226,6 +228,10 @@ def hybrid_parameter_groups(task: Task, network: Parameters) -> list[dict[str, A
         for group in network.groups
         for part in task.weight_groups(group.network)
     ]
+    for group in network.groups:
+        if tables := [each.table for each in group.modules() if isinstance(each, dates.DateOffsets)]:
+            lr = dates.LR_FACTOR * (group.lr or task.settings.optimizer.lr)
+            groups.append({"params": tables, "lr": lr, "weight_decay": dates.WEIGHT_DECAY})
     for name, logit in zip(network.global_names, network.globals, strict=True):
         groups.append({"params": [logit], "lr": physics.parameters[name].lr or physics.lr, "weight_decay": 0.0})
     return [*groups, {"params": list(network.baseline), "lr": physics.lr, "weight_decay": 0.0}]

@@ -79,7 +79,7 @@ def test_components_start_apart_and_the_model_is_their_mean(here):
     batch = whole_batch(datamodule)
 
     def components():
-        return task.network(variables_of(batch, task.info.roles), task.identity(batch.site))
+        return task.network(variables_of(batch, task.info), task.identity(batch.site))
 
     assert components()["q10"][:, 0, 0].sort().values.tolist() == pytest.approx([1.466, 2.0, 2.728], abs=1e-3)
     prediction, values = stirred(task).predict(batch), components()
