@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from hybridcast.core.errors import UserError
 from hybridcast.core.sections import Names, OpenSection, Section
 
 # K per km, as in the standard atmosphere.
@@ -46,9 +47,11 @@ class StationSettings(Section):
     @model_validator(mode="after")
     def _check_points(self) -> Self:
         if not self.position_files.path and (self.corrects_height or self.points.options):
-            raise ValueError("these keys are for stations. Give a table of them as points=FILE")
+            raise UserError("The keys of points and of their heights need a table of stations. Give it as points=FILE.")
         if self.lapse_rate and abs(self.lapse_rate) < 0.05:
-            raise ValueError(f"lapse_rate={self.lapse_rate} is in K per km, as in lapse_rate={LAPSE_RATE}")
+            raise UserError(
+                f"lapse_rate={self.lapse_rate} seems to be per metre. Give it in K per km, as in {LAPSE_RATE}."
+            )
         return self
 
 

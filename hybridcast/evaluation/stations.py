@@ -16,7 +16,7 @@ from hybridcast.core.errors import UserError, listing
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.station_settings import Files, ScoredStationSettings
 from hybridcast.data.event_levels import event_levels
-from hybridcast.data.roles import Roles
+from hybridcast.data.roles import Roles, by_level
 from hybridcast.data.scaling import fill_forward
 from hybridcast.data.site_groups import POSITION
 from hybridcast.data.store import ArrayStore, Index, scratch_array
@@ -38,11 +38,16 @@ OWN_PERSISTENCE = "station_persistence"
 
 
 class AtStations(Model):
-    """A model of maps as the scores and the report of stations describe it."""
+    """A model of maps as the scores and the report of stations describe it, with the targets in some `channels`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, channels: list[int]) -> None:
         self.model, self.settings, self.distribution_axis = model, model.settings, model.distribution_axis
-        self.info = replace(model.info, domain=Site())
+        info, targets = model.info, tuple(model.info.roles.targets[channel] for channel in channels)
+        roles = replace(
+            info.roles, targets=targets, diagnostics=tuple(name for name in targets if name in info.roles.diagnostics)
+        )
+        climatology = replace(info.climatology, mean=info.climatology.mean[:, channels])
+        self.info = replace(info, domain=Site(), roles=roles, climatology=climatology)
 
     @property
     def tasks(self) -> list[WindowTask]:
@@ -55,13 +60,16 @@ class StationEvaluation(WindowEvaluation):
     Its store has each station's truth, at the rows of the maps that the windows span.
     """
 
-    def __init__(self, maps: WindowEvaluation, stations: Stations, observed: Files | None) -> None:
+    def __init__(self, maps: WindowEvaluation, stations: Stations, observed: Observations | None) -> None:
         self.maps, self.stations, self.is_observed = maps, stations, observed is not None
-        self.task, self.split, self.baselines = AtStations(maps.task), maps.split, maps.baselines
+        self.channels = [stations.targets.index(name) for name in (observed.names if observed else stations.targets)]
+        self.task, self.split, self.baselines = AtStations(maps.task, self.channels), maps.split, maps.baselines
         self.rows = np.arange(maps.windows.first.min(), maps.windows.end.max())
         self.store = self._store(observed)
         self.windows = self._at_stations(maps.windows)
-        data = maps.table.data.model_copy(update={"indices": {}})  # Those are means of whole maps.
+        thresholds = by_level(maps.table.data.thresholds, stations.targets)
+        thresholds = {name: each for name, each in thresholds.items() if name in self.task.info.roles.targets}
+        data = maps.table.data.model_copy(update={"thresholds": thresholds, "indices": {}})
         self.table = ScoreTable(self.task.info, self.store.index, self.windows, self.split, data)
         truth = "The truth is the maps, interpolated in the same way, and no station's own observation."
         if self.is_observed:
@@ -81,9 +89,9 @@ class StationEvaluation(WindowEvaluation):
     def _persists(self) -> bool:
         return self.is_observed and self.windows.spec.horizon > 0
 
-    def _store(self, observed: Files | None) -> ArrayStore:
+    def _store(self, observed: Observations | None) -> ArrayStore:
         """Make the store of the truth. With several trajectories, each gives each station a series of its own."""
-        maps, places, targets = self.maps.store, self.stations.places, self.stations.targets
+        maps, places, targets = self.maps.store, self.stations.places, self.task.info.roles.targets
         index, ids = maps.index, places.ids
         if MEDIAN in ids:
             raise UserError(f"A point is called {MEDIAN}, which in scores.csv means the median over them. Rename it.")
@@ -91,8 +99,8 @@ class StationEvaluation(WindowEvaluation):
             (len(ids), len(self.rows), len(targets)), self.maps.table.data.open_cache(), "The series"
         )
         for rows in maps.blocks(self.rows):
-            block = self.stations.values(torch.from_numpy(maps.values[rows, : len(targets)]))
-            values[:, rows - self.rows[0]] = block.permute(2, 0, 1).numpy()
+            block = self.stations.values(torch.from_numpy(maps.values[rows, : len(self.stations.targets)]))
+            values[:, rows - self.rows[0]] = block[:, self.channels].permute(2, 0, 1).numpy()
         if observed is not None:
             self._observe(values, observed)
         records, record_of = np.unique(index.site_of[self.rows], return_inverse=True)
@@ -111,14 +119,12 @@ class StationEvaluation(WindowEvaluation):
         )
         return ArrayStore.in_memory(of_stations, values.reshape(-1, len(targets)), maps.folder)
 
-    def _observe(self, values: np.ndarray, files: Files) -> None:
+    def _observe(self, values: np.ndarray, observations: Observations) -> None:
         """Put the observations in the place of the maps' (station, row, target) values."""
         maps, ids, index = self.maps, self.stations.places.ids, self.maps.store.index
         with naming_keys_of("observations"):
-            observations = Observations(files, ids, maps.task.info, index, maps.table.data)
-            for channel, name in enumerate(self.stations.targets):
-                own = values[:, :, channel]
-                own[:] = observations.at(name, index.times[self.rows], own) if name in observations.names else np.nan
+            for channel, name in enumerate(observations.names):
+                values[:, :, channel] = observations.at(name, index.times[self.rows], values[:, :, channel])
         scored = maps.windows.scored_rows(len(index.times))
         if not (has_values := np.isfinite(values[:, scored[self.rows]]).any(axis=(1, 2))).any():
             raise UserError(
@@ -141,15 +147,15 @@ class StationEvaluation(WindowEvaluation):
             if self.is_observed:
                 truth = torch.from_numpy(self.store.values.take(windows.future_rows, axis=0, mode="clip"))
             else:  # Forecasts and truth are then made of the same cells.
-                truth = _by_station(self.stations.values(batch.truth))
+                truth = self._by_station(self.stations.values(batch.truth))
                 of_maps = {name: _changed(each, _masking(missing)) for name, each in of_maps.items()}
             predictions = {
-                name: _changed(self.stations.prediction(each), _by_station) for name, each in of_maps.items()
+                name: _changed(self.stations.prediction(each), self._by_station) for name, each in of_maps.items()
             }
             if self._persists:
                 predictions[OWN_PERSISTENCE] = self._own_persistence(windows, predictions["persistence"])
             # What is not scored in a station's own cell, as in a margin or a rim, is not scored at the station.
-            unscored = _by_station(torch.from_numpy(self.stations.nearest(missing.numpy()) > 0))
+            unscored = self._by_station(torch.from_numpy(self.stations.nearest(missing.numpy()) > 0))
             for each in predictions.values():
                 unscored = unscored | each.values.isnan()
             truth = truth.masked_fill(unscored, torch.nan)
@@ -157,6 +163,10 @@ class StationEvaluation(WindowEvaluation):
             yield ScoredBatch(windows, truth, levels), predictions
         if not scored:
             raise UserError("No point lies in the cells that are scored. Widen data.region, or lower the margin.")
+
+    def _by_station(self, values: Tensor) -> Tensor:
+        """Turn (..., batch, time, target, station) values into (..., station × batch, time, scored target) ones."""
+        return values.movedim(-1, -4).flatten(-4, -3)[..., self.channels]
 
     def _own_persistence(self, windows: Windows, of_maps: Prediction) -> Prediction:
         """Repeat each station's last observation. Where its history has none, the maps' persistence stands in."""
@@ -168,11 +178,6 @@ class StationEvaluation(WindowEvaluation):
         other.maps, split = self.maps.with_observed_weather(), f"{self.split}_{OBSERVED_WEATHER}"
         other.table = ScoreTable(self.task.info, self.store.index, self.windows, split, self.table.data)
         return other
-
-
-def _by_station(values: Tensor) -> Tensor:
-    """Turn (..., batch, time, target, station) values into (..., station × batch, time, target) ones."""
-    return values.movedim(-1, -4).flatten(-4, -3)
 
 
 def _masking(missing: Tensor) -> Callable[[Tensor], Tensor]:
@@ -204,4 +209,7 @@ def evaluation_of(
         stations, observed = stations_in(evaluation.store), settings.observations
         if not observed.path and (stations.places.has_series or observed.options):
             observed = Files(**settings.points.model_dump() | observed.options)
-        yield StationEvaluation(evaluation, stations, observed if observed.path else None)
+        with naming_keys_of("observations"):
+            of_maps = evaluation.task.info, evaluation.store.index, inputs.settings
+            observations = Observations(observed, stations.places.ids, *of_maps) if observed.path else None
+        yield StationEvaluation(evaluation, stations, observations)

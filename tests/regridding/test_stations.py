@@ -90,6 +90,7 @@ def test_observations_are_converted_and_taken_at_the_maps_times(regional_run, he
     files = f"data.path={saved(fields.weather(), 'data.nc')} points=stations.csv observations=observed.csv"
     outcome = succeed(f"evaluate checkpoint={regional_run} {files} output=scores")
     assert "The observations lack sp" in outcome.err
+    assert "sp [Pa]" not in outcome.out
     assert "own observations" in outcome.out
     bias, change = read_scores("scores")["all"].xs("bias", level="metric"), float(fields.WAVE.diff("time")[1:-1].mean())
     assert bias["persistence", "t2m", "007", 1] == pytest.approx(-1 - change, abs=1e-4)

@@ -111,7 +111,7 @@ def test_polygons_share_out_all_of_their_area():
 def test_the_commonest_class_is_found_by_area():
     source, target = region(0.5, 0.5, 2, 6, 1.0), region(1.0, 1.0, 1, 3, 2.0)
     target.y_edges = np.array([0.0, 2])
-    values = np.array([[7, 7, 1, np.nan, np.nan, np.nan], [7, 90, np.nan, np.nan, np.nan, np.nan]])
+    values = np.array([[7, 7.0003, 1, np.nan, np.nan, np.nan], [6.9998, 3, np.nan, np.nan, np.nan, np.nan]])
     np.testing.assert_array_equal(to_cells(source, target, "commonest")(values), [[7, 1, np.nan]])
 
 

@@ -14,6 +14,8 @@ from hybridcast.core.regridding.overlaps import overlaps
 Method = Literal["bilinear", "conservative", "nearest", "commonest", "sum"]
 # A smaller share of a result's weight than this comes from the rounding of coordinates, and gives it no value.
 SLIVER = 1e-4
+# Codes of classes that were packed are no further than this from whole numbers.
+PACKING = 0.01
 
 
 class Regridder:
@@ -81,6 +83,8 @@ class Commonest(Regridder):
     """The value with the greatest weight, for classes. Of two that weigh the same, it is the lower."""
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
+        if not (np.abs(values - values.round()) > PACKING).any():
+            values = values.round()
         entries = self.weights.tocoo()
         shares = entries.data / self.totals[entries.row, 0]
         results = np.full((self.weights.shape[0], values.shape[1]), np.nan)
