@@ -11,6 +11,7 @@ import xarray as xr
 from hybridcast.io.synthetic.showers import simulate_showers
 from tests import synthetic
 from tests.postprocessing import made_up
+from tests.regridding import fields
 from tests.running import TINY, read_scores, succeed
 from tests.weather.archives import noisy
 
@@ -61,6 +62,9 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
     synthetic.sites(400).to_netcdf(folder / "rivers.nc")
     noisy(synthetic.sites(400)["rain"], slice(200, None)).to_netcdf(folder / "rain-forecasts.nc")
     made_up.stations(150).to_netcdf(folder / "stations.nc")
+    fields.weather().to_netcdf(folder / "europe.nc")
+    (folder / "points.csv").write_text("station,lat,lon,elevation\n07156,44,2,75\n")
+    fields.temperature(44, 2).to_dataframe("t2m (K)").assign(station="07156").to_csv(folder / "observed.csv")
     maps.to_zarr(folder / "store.zarr", zarr_format=2)
     for name in ("stations/a.csv", "new.csv"):
         synthetic.sites(400).to_dataframe().to_csv(folder / name)

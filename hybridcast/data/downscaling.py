@@ -96,8 +96,15 @@ def check_spacing(layout: str, trained: str) -> None:
     if not np.allclose(given, known, rtol=0.1):
         raise UserError(
             "The model was trained on coarse cells of {:g} × {:g}, and these are {:g} × {:g}. ".format(*known, *given)
-            + "Regrid them, or train on inputs like these."
+            + "Give maps with cells of that size, or train on inputs like these."
         )
+
+
+def trained_sizes(coarse: xr.Dataset, fine: xr.Dataset) -> list[float] | None:
+    """Return the degrees of the coarse cells in training, if a regular fine grid is now given finer ones."""
+    known = json.loads(fine.attrs["layout"])["coarse"]
+    are_finer = (np.array(spacing(coarse)) < 0.9 * np.array(known)).all()
+    return known if are_finer and _is_regular(coarse) and _is_regular(fine) and max(known) <= 90 else None
 
 
 def spacing(tidy: xr.Dataset) -> list[float]:

@@ -123,7 +123,7 @@ class Observations:
         if abs(observed - mapped) > MAX_OFFSET * deviation:
             raise UserError(
                 f"{name} has no units and a mean of {observed:.4g}, where the maps have {mapped:.4g} {units}. State "
-                f"them with data.units.{name}=UNIT."
+                f"them with data.units.{self.settings.names.get(name, name)}=UNIT."
             )
         log.warning(f"The observations of {name} have no units, and are taken to be in {units}.")
 

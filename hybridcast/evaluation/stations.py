@@ -27,7 +27,7 @@ from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.weather import OBSERVED_WEATHER, WeatherLabel
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference.inputs import Inputs
-from hybridcast.inference.stations import Stations, go_to_stations, naming_keys_of, rebuilt
+from hybridcast.inference.stations import StationInterpolation, go_to_stations, naming_keys_of, rebuilt
 from hybridcast.inference.weather import Weather
 from hybridcast.scores.distributions import Gaussian
 from hybridcast.tasks.model import Model, Prediction
@@ -60,7 +60,7 @@ class StationEvaluation(WindowEvaluation):
     Its store has each station's truth, at the rows of the maps that the windows span.
     """
 
-    def __init__(self, maps: WindowEvaluation, stations: Stations, observed: Observations | None) -> None:
+    def __init__(self, maps: WindowEvaluation, stations: StationInterpolation, observed: Observations | None) -> None:
         self.maps, self.stations, self.is_observed = maps, stations, observed is not None
         self.channels = [stations.targets.index(name) for name in (observed.names if observed else stations.targets)]
         self.task, self.split, self.baselines = AtStations(maps.task, self.channels), maps.split, maps.baselines

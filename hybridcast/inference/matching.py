@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.data_settings import EVERY, DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.periods import PERIODS, STAMP
@@ -19,7 +19,7 @@ from hybridcast.data import sources
 from hybridcast.data.categories import in_trained_classes
 from hybridcast.data.cell_methods import known_method, known_stamp
 from hybridcast.data.decoding import holds_maps, native_time_axis
-from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, with_coarse
+from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, trained_sizes, with_coarse
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
 from hybridcast.data.regridding.alignments import ChosenGrid, GivenGrid, Regridding
@@ -104,7 +104,11 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
     else:  # Interpolation needs the cells just beyond the region.
         whole = {"grid": None} | ({"region": None} if "region" in settings.options else {})
         alone = settings.model_copy(update=whole | {"names": settings.names | sources.of_coarse_maps(settings.names)})
-        downscaled = join_coarse(info.fine_grid(), coarse_maps(reader(data, alone, maps=True), names))
+        coarse = coarse_maps(reader(data, alone, maps=True), names)
+        if sizes := trained_sizes(coarse, info.fine_grid()):
+            averaged = {"regrid": {EVERY: "conservative"} | alone.regrid} if settings.coarse.factor else {}
+            coarse = coarse_maps(reader(data, alone.model_copy(update={"grid": sizes} | averaged), maps=True), names)
+        downscaled = join_coarse(info.fine_grid(), coarse)
     check_spacing(downscaled.attrs["layout"], info.layout)
     return downscaled
 

@@ -72,7 +72,7 @@ def read_points(settings: StationSettings, info: DatasetInfo) -> Positions:
     return places
 
 
-class Stations:
+class StationInterpolation:
     """The places that a model has values for, and the interpolation of its targets to them.
 
     `usable` marks the (target, station) pairs whose own cell is not masked. `read` reads more of the data's maps.
@@ -202,7 +202,9 @@ class _AllStations(Site):
 class StationAssembly(Assembly):
     """The forecast of some windows at the stations. No map is kept."""
 
-    def __init__(self, stations: Stations, task: Model, store: ArrayStore, windows: Windows, horizon: int) -> None:
+    def __init__(
+        self, stations: StationInterpolation, task: Model, store: ArrayStore, windows: Windows, horizon: int
+    ) -> None:
         self.stations, store = stations, copy.copy(store)
         store.index = replace(store.index, domain=_AllStations(len(stations.places.ids)))
         super().__init__(task, store, windows, horizon)
@@ -228,7 +230,7 @@ class StationAssembly(Assembly):
 
 def go_to_stations(
     inputs: Inputs, settings: StationSettings, features: Sequence[int] | None = None
-) -> Callable[[ArrayStore], Stations] | None:
+) -> Callable[[ArrayStore], StationInterpolation] | None:
     """Have the inputs predict at the points that the settings name, if any. Return what places those in a store."""
     if not settings.position_files.path:
         return None
@@ -238,10 +240,10 @@ def go_to_stations(
         raise UserError("features are those of the maps, and have no place at points=. Give one of the two.")
     places = read_points(settings, inputs.task.info)
 
-    def stations(store: ArrayStore) -> Stations:
+    def stations(store: ArrayStore) -> StationInterpolation:
         info, data = inputs.task.info, inputs.settings
         read = matching.reader(inputs.data, data, True, matching.onto_model(data, info))
-        return Stations(places, settings, info, store.index, data, read)
+        return StationInterpolation(places, settings, info, store.index, data, read)
 
     inputs.gives_maps = False
     inputs.assembly = lambda task, store, *windows: StationAssembly(stations(store), task, store, *windows)

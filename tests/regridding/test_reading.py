@@ -165,3 +165,11 @@ def test_the_grid_its_file_and_the_methods_are_in_the_caches_key(here):
     folders = [folder(), folder(), folder(grid=2.0), folder(regrid={"t2m": "conservative"})]
     saved(fields.axes(1.5, 41), "template.nc")
     assert len({*folders, folder()}) == 4
+
+
+def test_real_global_files_keep_their_integral(real_data):
+    data = settings(path=[str(real_data / "era5_global")], regrid="conservative")
+    fine, coarse = read_dataset(data), read_dataset(data.model_copy(update={"grid": 7.0}))
+    for name in fine:
+        change = area_mean(coarse, name) - area_mean(fine, name)
+        assert np.abs(change / area_mean(abs(fine), name)).max() < 1e-7

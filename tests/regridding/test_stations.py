@@ -102,7 +102,7 @@ def test_one_table_may_hold_both_and_unlikely_values_need_units(model):
     data, section = fields.weather(), {"names": {"t2m": "temp"}}
     with pytest.raises(hybridcast.UserError, match=r"observations\.names\.t2m=NAME"):
         model.evaluate(data, points=table)
-    with pytest.raises(hybridcast.UserError, match=r"no units and a mean of .* observations\.units\.t2m"):
+    with pytest.raises(hybridcast.UserError, match=r"no units and a mean of .* observations\.units\.temp"):
         model.evaluate(data, points=table, observations=section)
     with pytest.raises(hybridcast.UserError, match="t2m is in mm here"):
         model.evaluate(data, points=table, observations=section | {"units": {"temp": "mm"}})

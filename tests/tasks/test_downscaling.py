@@ -77,6 +77,9 @@ def test_a_factor_makes_the_inputs_and_the_model_sees_nothing_finer(here):
     blocks = fine[["t2m"]].coarsen(latitude=2, longitude=2).mean()
     for data in (checked, blocks):
         xr.testing.assert_allclose(model.predict(data), model.predict(fine))
+    halves = {axis: np.repeat(fine[axis].values, 2) + np.resize([-25e-4, 25e-4], 2 * fine.sizes[axis]) for axis in FINE}
+    finer = fine[["t2m"]].reindex(halves, method="nearest")
+    xr.testing.assert_allclose(model.predict(finer), model.predict(fine))
 
 
 @pytest.mark.parametrize(
