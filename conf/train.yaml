@@ -31,6 +31,7 @@ data:
   statics: []
   categories: []  # statics whose numbers are codes of classes. One that holds text is a category anyway
   legends: {}  # what a static's codes stand for, as in cover: {1: forest, 2: grass}; modis is MODIS's numbering of IGBP
+  gaps: false  # true fills the gaps of series. A list, such as [6h,10d], also sets the lengths that are scored
   step: null
   coarsen: {}
   accumulation: {}  # the time that each value of a variable is the total of, as in tp: 1h; or running

@@ -20,6 +20,7 @@ from hybridcast.core.registry import Trust, present_trust
 from hybridcast.core.station_settings import ScoredStationSettings, StationSettings
 from hybridcast.data.sources import Data, save_data
 from hybridcast.evaluation.base import ScoringOptions
+from hybridcast.evaluation.gaps import GapEvaluation
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.stations import evaluation_of
 from hybridcast.evaluation.table import as_dataset
@@ -31,6 +32,7 @@ from hybridcast.explain.samples import explain_sample
 from hybridcast.explain.windows import explain_windows
 from hybridcast.inference.chances import Thresholds, parse_events, with_chances
 from hybridcast.inference.continuation import File
+from hybridcast.inference.gap_inputs import GapInputs
 from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
 from hybridcast.inference.sample_inputs import SampleInputs
@@ -106,7 +108,8 @@ class Forecaster(TrainedModel):
     Its methods take a Dataset, a DataFrame or paths, and `options`: the `data.*` keys for reading, without the prefix.
     """
 
-    _inputs = WindowInputs
+    _inputs: type[WindowInputs] = WindowInputs
+    _evaluation: type[WindowEvaluation] = WindowEvaluation
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -183,7 +186,7 @@ class Forecaster(TrainedModel):
         with (
             station_settings(ScoredStationSettings, given, options) as stations,
             open_inputs(self, data, options) as inputs,
-            evaluation_of(WindowEvaluation, inputs, scoring, stations) as evaluation,
+            evaluation_of(self._evaluation, inputs, scoring, stations) as evaluation,
         ):
             tables = evaluation.score_in_full()
             if by is None:
@@ -207,6 +210,12 @@ class Forecaster(TrainedModel):
         """
         with open_inputs(self, data, options) as inputs:
             return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets).load()
+
+
+class GapFiller(Forecaster):
+    """A trained model of `data.gaps`, whose `predict` returns the whole record with its gaps filled."""
+
+    _inputs, _evaluation = GapInputs, GapEvaluation
 
 
 class Predictor(TrainedModel):
@@ -297,4 +306,5 @@ def open_model(path: Paths) -> Forecaster | Predictor:
         raise UserError(
             "Several checkpoints make an ensemble of forecasts. Give those of one kind of data, but not images or text."
         )
-    return Forecaster(MultiModelEnsemble(tasks) if others else first, fingerprint, folder)
+    kind = GapFiller if first.settings.data.gaps else Forecaster
+    return kind(MultiModelEnsemble(tasks) if others else first, fingerprint, folder)

@@ -62,11 +62,12 @@ def budget(amount: int | None, *, _parent_: DictConfig) -> int | None:
 def ahead(steps: int, *, _root_: DictConfig) -> int | None:
     """Resolve `${ahead:N}`, a data preset's horizon, which is left to an archive of forecasts if there is one.
 
-    Otherwise it is 0 for hybrid models and downscaling, which simulate.
+    Otherwise it is 0 for hybrid models and downscaling, which simulate, and for gap-filling.
     """
     if OmegaConf.select(_root_, "data.forecasts"):
         return None
-    return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID or OmegaConf.select(_root_, "data.coarse") else steps
+    same_time = any(OmegaConf.select(_root_, key) for key in ("data.coarse", "data.gaps"))
+    return 0 if OmegaConf.select(_root_, "model.kind") == HYBRID or same_time else steps
 
 
 def seen(steps: int, *, _root_: DictConfig) -> int:

@@ -106,6 +106,7 @@ class Predict(CheckpointCommand, StationSettings):
         from hybridcast.inference.output import check_output, contents, write_forecast
         from hybridcast.inference.overwriting import protect_inputs, protect_others
         from hybridcast.inference.stations import go_to_stations
+        from hybridcast.inference.yearly import YEAR, print_yearly
 
         with self.open_inputs() as inputs:
             output = Path(self.output).expanduser()
@@ -123,6 +124,8 @@ class Predict(CheckpointCommand, StationSettings):
                 forecast = with_chances(forecast, inputs.task, events)
                 write_forecast(forecast, output)
                 console().print(f"Wrote {output}: {contents(forecast)}")
+                if YEAR in forecast.dims:
+                    print_yearly(forecast, output)
 
 
 class Explain(CheckpointCommand):

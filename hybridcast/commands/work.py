@@ -121,4 +121,5 @@ def predict_command(task: "Task", folder: Path) -> str:
         words.append(f"starts=[{info.time_axis.format(first)},{info.time_axis.format(last)}]")
     if present_trust().needed_for_loading:
         words.append("trust_checkpoint=true")
-    return pasteable(*words, f"output={folder / ('predictions.csv' if samples else 'forecast.nc')}")
+    name = "filled.nc" if task.settings.data.gaps else "forecast.nc"
+    return pasteable(*words, f"output={folder / ('predictions.csv' if samples else name)}")

@@ -187,6 +187,7 @@ class DataSettings(OpenSection):
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
     horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None  # None is as far as `forecasts` reach.
     warmup: NonNegativeInt | None = None
+    gaps: bool | Names = False  # Whether the job is to fill gaps, or the lengths of the artificial ones.
     step: str | None = None
     finest_step: str | None = None
     coarsen: dict[str, Coarsening] = {}
@@ -273,6 +274,10 @@ class DataSettings(OpenSection):
 
     @model_validator(mode="after")
     def _check_job(self) -> Self:
+        if self.gaps and (self.forecasts or self.series or self.coarse or self.diagnostics):
+            raise ValueError("data.gaps takes no data.forecasts, data.series, data.coarse or data.diagnostics")
+        if self.gaps and self.horizon != 0:
+            raise ValueError("data.gaps fills a record, and forecasts nothing. Set data.horizon=0")
         if self.horizon is None and not self.forecasts:
             raise ValueError("data.horizon=null follows data.forecasts, and there are none. Give a number")
         if self.history is None and (self.horizon != 0 or self.warmup is not None or self.series or self.coarse):

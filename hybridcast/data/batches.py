@@ -91,6 +91,7 @@ class Batches(torch.utils.data.Dataset):
         self.trained_sites = trained_sites
         self.observed, self.statics = Observed(store), Static(store)
         self.streams: dict[str, Stream] = {MAPS: PredictorMaps(store)} if MAPS in store.paired else {}
+        self.streams |= windows.spec.streams(store)
         if windows.spec.boundary:
             self.streams[BOUNDARY] = Boundary(store)
         self.weather: Stream | None = None

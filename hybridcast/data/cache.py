@@ -13,6 +13,7 @@ from hybridcast.core.domain import Grid
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.forecasts.decoding import Attributes
 from hybridcast.data.forecasts.pairing import paired_with_forecasts
+from hybridcast.data.gaps.record import GappyRecord
 from hybridcast.data.pairing import SeriesSource, map_settings, paired_with_maps
 from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.screening import recorded_warnings
@@ -53,6 +54,8 @@ def cached_store(
     """
     store, read = _cached(source, map_settings(data), check_grid), source.read
     refuse_trajectories(store.index, data)
+    if data.gaps:
+        return GappyRecord.of(store)
     if data.series is not None:
         series = SeriesSource(data, store)
         store, read = paired_with_maps(_cached(series, series.data, check_grid), store, data), series.read

@@ -18,6 +18,8 @@ from hybridcast.data.conditions import fit_applicability
 from hybridcast.data.event_levels import fit_event_levels
 from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
+from hybridcast.data.gaps.artificial import artificial_gaps
+from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.product_filling import ProductFilling, products_of
 from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles
 from hybridcast.data.scaling import Scaler, Statistics
@@ -58,6 +60,8 @@ class DatasetInfo:
     def of(cls, store: ArrayStore, data: DataSettings, segments: tuple[Segment, ...] = ()) -> "DatasetInfo":
         """Describe the store. Without `segments`, it is split as the settings say."""
         index, store = store.index, store.without_estimates()
+        if data.gaps:
+            segments = segments or artificial_gaps(index, ~np.isnan(store.values[:, : len(index.roles.targets)]), data)
         segments = segments or assign_splits(index, data, archive_period(store, data.horizon or 0))
         training = rows_of(index, segments, "train")
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
@@ -67,7 +71,7 @@ class DatasetInfo:
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
-        window = WindowSpec.of(data, index.domain)
+        window = GapFilling.at(index.time_axis) if data.gaps else WindowSpec.of(data, index.domain)
         info = cls(
             roles=index.roles,
             attributes=index.attributes,
@@ -83,9 +87,9 @@ class DatasetInfo:
             cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
             event_levels=fit_event_levels(store, training, data),
-            filling=ProductFilling.fit(store, training, data.horizon != 0),
+            filling=None if data.gaps else ProductFilling.fit(store, training, data.horizon != 0),
             forecasts=describe_forecasts(store, training, data),
-            applicability=fit_applicability(store, training, window, statistics, data),
+            applicability=None if data.gaps else fit_applicability(store, training, window, statistics, data),
         )
         info = replace(info, statics=index.statics[0] if data.coarse or info.emulates else None)
         times = index.times[training]

@@ -44,7 +44,7 @@ def assign_splits(index: Index, data: DataSettings, archive: ArchivePeriod | Non
     for position, split in enumerate(SPLITS):
         if not (labels == position).any():
             raise UserError(_why_empty(index, split, settings))
-    return _segments(index, labels)
+    return segments_of_labels(index, labels)
 
 
 def refit_segments(
@@ -61,7 +61,7 @@ def refit_segments(
     if keeps_validation:
         rows = rows & ~rows_of(index, segments, "val")
     held_out = [each for each in segments if each.split != "train"]
-    return *_segments(index, np.where(rows & index.is_own, TRAIN, UNUSED)), *held_out
+    return *segments_of_labels(index, np.where(rows & index.is_own, TRAIN, UNUSED)), *held_out
 
 
 def rows_of(index: Index, segments: tuple[Segment, ...], split: str) -> np.ndarray:
@@ -174,7 +174,8 @@ def _dated_rows(index: Index, settings: SplitSettings) -> dict[str, np.ndarray]:
     return with_labels(index, dated, settings)
 
 
-def _segments(index: Index, labels: np.ndarray) -> tuple[Segment, ...]:
+def segments_of_labels(index: Index, labels: np.ndarray) -> tuple[Segment, ...]:
+    """Return the runs of rows that have one site and one label, which is a position in `SPLITS` or `UNUSED`."""
     changes = np.flatnonzero((np.diff(labels) != 0) | (np.diff(index.site_of) != 0)) + 1
     return tuple(
         Segment(SPLITS[labels[a]], index.sites[index.site_of[a]], int(index.times[a]), int(index.times[b - 1]))

@@ -33,7 +33,7 @@ def with_window(data: DataSettings, index: Index) -> DataSettings:
 
     All folds get the same window, so that their scores compare and their predictions can be pooled.
     """
-    if data.history is not None or index.domain.dims:
+    if data.history is not None or index.domain.dims or data.gaps:
         return data
     long = Simulation(math.ceil(WARMUP_DAYS * DAY / index.time_axis.duration), SCORED_STEPS)
     if SHORT.past < long.past <= WARMUP_DAYS:

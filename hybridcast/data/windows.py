@@ -12,7 +12,7 @@ from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.data.roles import Roles
-from hybridcast.data.store import Index
+from hybridcast.data.store import ArrayStore, Index
 
 NEEDS_HISTORY = "data.history=null is for a simulation at sites, and this data is maps. Give a number."
 
@@ -123,6 +123,10 @@ class WindowSpec(ABC):
     @abstractmethod
     def known_ahead(self, roles: Roles) -> tuple[str, ...]:
         """Return the variables that a batch holds over the future steps, in the order of its channels."""
+
+    def streams(self, store: ArrayStore) -> dict[str, Any]:
+        """Return the further streams that this kind of window adds to a batch, by name."""
+        return {}
 
     def initial_state(self, roles: Roles) -> tuple[str, ...]:
         """Return the targets whose past a model starts from."""

@@ -18,6 +18,7 @@ from torch import Tensor
 from hybridcast.core.terminal import progress_bar
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.forecasts.streams import EARLIER, ISSUED
+from hybridcast.data.gaps.window import SURROUNDINGS, GapFilling
 from hybridcast.data.store import MAPS
 from hybridcast.data.windows import WindowSpec
 from hybridcast.explain.tokens import durations
@@ -54,6 +55,8 @@ def inputs_of(task: WindowTask) -> list[Input]:
     info = task.info
     roles = info.roles
     fields = {"past": info.window.known_past(roles), "future": info.window.known_ahead(roles), "statics": roles.statics}
+    if isinstance(info.window, GapFilling):
+        fields[SURROUNDINGS] = roles.varying
     named = {"target": roles.state, "input": roles.inputs, "forcing": roles.forcings, "static": roles.statics}
     if task.settings.data.hides_own_past:
         del fields["past"]

@@ -24,6 +24,8 @@ def parse_events(model: Model, thresholds: Thresholds | None) -> Events:
         return []
     if not isinstance(model, Model):
         raise UserError("thresholds are for forecasts of maps and sites. Leave them out.")
+    if model.settings.data.gaps:
+        raise UserError("thresholds are for forecasts, and this model fills gaps. Leave them out.")
     targets = model.info.roles.targets
     if not isinstance(thresholds, Mapping):
         if len(targets) > 1:

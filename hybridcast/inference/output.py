@@ -13,6 +13,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.writing import atomically, write_checksum, write_csv
+from hybridcast.inference.yearly import YEAR, write_yearly
 from hybridcast.io.paths import is_zarr
 from hybridcast.io.tables.samples import ROW
 
@@ -39,7 +40,9 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
     """Write the forecast piece by piece, in the format that the output's suffix names."""
     with dask.config.set(scheduler="synchronous"):
         if output.suffix == ".csv":
-            write_csv(_tables(forecast), output)
+            if YEAR in forecast.dims:  # The yearly values of a filled record get a table of their own.
+                write_yearly(forecast, output)
+            write_csv(_tables(forecast.drop_dims(YEAR, errors="ignore")), output)
             if {"time", ROW} & set(forecast.dims):  # Nothing in such a table tells it from observations.
                 write_checksum(output)
         elif output.suffix == ".zarr":
@@ -97,6 +100,7 @@ def _tables(forecast: xr.Dataset) -> Iterator[pd.DataFrame]:
     for start in range(0, forecast.sizes["site"], size):
         some = forecast.isel(site=slice(start, start + size))
         table = some.to_dataframe([name for name in labels if name in some.dims]).reset_index()
+        table = table.astype({name: "Int64" for name in varying if "flag_values" in forecast[name].attrs})
         yield table[[*labels, *forecast.data_vars]].dropna(subset=varying, how="all")
 
 
@@ -111,7 +115,7 @@ def contents(forecast: xr.Dataset) -> str:
     name, counted = ("time", "steps") if "time" in forecast.dims else ("init_time", "starts")
     times = [str(time).replace("T", " ")[:16] for time in forecast[name].to_numpy()[[0, -1]]]
     count = forecast.sizes[name]
-    line = f"{listing(forecast.data_vars)}; "
+    line = f"{listing(forecast.drop_dims(YEAR, errors='ignore').data_vars)}; "
     line += f"{count:,} {counted}, {times[0]} to {times[1]}" if count > 1 else f"from {times[0]}"
     for dim, plural in PLURALS.items():
         if dim in forecast.dims:

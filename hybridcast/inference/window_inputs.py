@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -289,13 +290,16 @@ class WindowInputs(Inputs):
             raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
         return matching.match(dataset, info, settings, info.roles.targets if needs_targets else self._needed)
 
+    def _open_store(self, folder: Path) -> ArrayStore:
+        return self._states.with_saved_steps(ArrayStore(folder))
+
     @contextmanager
     def _store(self, dataset: xr.Dataset, native: TimeAxis, needs_targets: bool) -> Iterator[ArrayStore]:
         """Decode the Dataset into a store that lasts for the block, since data that is used once is not cached."""
         info, roles, settings = self.task.info, self.task.info.roles, self.settings
         with self._cache.in_use(), self._cache.scratch() as folder:
             write_store(dataset, info.source.roles, map_settings(settings), native, folder)
-            store = info.source.filled(self._states.with_saved_steps(ArrayStore(folder)))
+            store = info.source.filled(self._open_store(folder))
             matching.refuse_blanks(store, info.source, self._needed)
             if MAPS in info.paired:
                 unread = not needs_targets and roles.names == roles.targets and settings.hides_own_past

@@ -36,7 +36,7 @@ LAZY: dict[str, Any] = {"chunks": None, "cache": False, "decode_times": False, "
 # The key in a Dataset's encoding of a function that closes its file until the next read.
 RELEASE = "release"
 # The `title` attribute of hybridcast's own forecast files.
-FORECAST_TITLE = re.compile(r"(Forecast|Simulation|Prediction) by hybridcast")
+FORECAST_TITLE = re.compile(r"(Forecast|Simulation|Prediction|Gap-filling) by hybridcast")
 ARCHIVES = ("zip", "compressed")
 DOWNLOAD_AGAIN = "Download or copy it again."
 _open_files: ContextVar[ExitStack | None] = ContextVar("open_files", default=None)

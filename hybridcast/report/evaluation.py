@@ -10,10 +10,12 @@ import pandas as pd
 from hybridcast.core.writing import SCORES, has_line, write_csv
 from hybridcast.evaluation.base import Evaluation
 from hybridcast.evaluation.breakdown import GROUPINGS, columns_by
+from hybridcast.evaluation.gaps import GapEvaluation
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference.table_rows import TableModel
+from hybridcast.tasks.model import Model
 from hybridcast.tasks.samples import SampleTask
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ def catching(what: str, failures: list[str]) -> Iterator[None]:
 def evaluation_class(task: object) -> type[Evaluation]:
     if isinstance(task, TableModel):
         return TableEvaluation
+    if isinstance(task, Model) and task.settings.data.gaps:
+        return GapEvaluation
     return SampleEvaluation if isinstance(task, SampleTask) else WindowEvaluation
 
 

@@ -15,11 +15,13 @@ from matplotlib.figure import Figure
 from PIL.PngImagePlugin import PngInfo
 
 from hybridcast.core.writing import atomically
+from hybridcast.evaluation.gaps import GapEvaluation
 from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.report.evaluation import REPORT, catching
 from hybridcast.report.sections import SAMPLE_SECTIONS, SECTIONS
 from hybridcast.report.sections.base import Part, Plate, Section
+from hybridcast.report.sections.gaps import GAP_SECTIONS
 from hybridcast.report.sections.tables import TABLE_SECTIONS
 from hybridcast.report.style import FULL, HALF, file_stem, in_palette, save, styled
 
@@ -89,6 +91,8 @@ class Page:
         kinds: Any = SAMPLE_SECTIONS if isinstance(evaluation, SampleEvaluation) else SECTIONS
         if isinstance(evaluation, TableEvaluation):
             kinds = TABLE_SECTIONS
+        if isinstance(evaluation, GapEvaluation):
+            kinds = GAP_SECTIONS
         self.heading = kinds[0](evaluation, training_log).heading()
         self.sections = [GuardedSection(kind, evaluation, training_log) for kind in kinds]
 

@@ -2,6 +2,7 @@
 
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.emulation import EmulationTask
+from hybridcast.tasks.gaps.task import GapFillingTask
 from hybridcast.tasks.hybrid.forecast import HybridForecastTask
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.maps import HorizonTask, SameTimeTask
@@ -14,6 +15,7 @@ from hybridcast.tasks.series import MapsToSeriesTask, SeriesTask
 __all__ = [
     "DocumentClassificationTask",
     "EmulationTask",
+    "GapFillingTask",
     "HorizonTask",
     "HybridForecastTask",
     "HybridTask",

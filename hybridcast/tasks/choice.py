@@ -29,6 +29,7 @@ from hybridcast.tasks.anomalies import check_takes_anomalies
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.networks import check_blend, network_settings, with_statics_of_hybrids
 from hybridcast.tasks.blend.task import BlendTask
+from hybridcast.tasks.gaps.settings import check_gap_filling
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED
@@ -49,6 +50,7 @@ TASKS: tuple[type[Task], ...] = (
     tasks.ImageClassificationTask,
     tasks.DocumentClassificationTask,
     tasks.TranslationTask,
+    tasks.GapFillingTask,
     RivalTask,
     BlendTask,
     tasks.HybridForecastTask,
@@ -136,6 +138,8 @@ def check_summaries(settings: Settings) -> None:
 def checked_model(settings: Settings) -> Settings:
     """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
+    if settings.data.gaps and not sample_task(settings):
+        check_gap_filling(settings)
     check_summaries(settings)
     check_takes_anomalies(settings)
     if PROCESS_BY_SITE in settings.rivals and settings.model.kind != HYBRID:

@@ -12,6 +12,7 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.anomalies import Anomalies
 from hybridcast.data.applicability import Applicability
 from hybridcast.data.forecasts.variables import ForecastVariable
+from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.product_filling import ProductFilling
 from hybridcast.data.roles import Roles
@@ -70,6 +71,8 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         }
     if info.autocorrelation is not None:
         stored["autocorrelation"] = info.autocorrelation
+    if isinstance(window, GapFilling):
+        stored["gap_reach"] = window.reach
     if info.filling:
         stored["filling"] = _fields(info.filling, FILLING)
     if info.applicability:
@@ -95,11 +98,14 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
     """Rebuild what a model knows about its maps or sites from its stored form."""
     window = stored["frame"]
     window_type = Simulation if window["simulates"] else Forecast
+    spec = window_type(window["past"], window["future"], window.get("rim", 0))
+    if "gap_reach" in stored:
+        spec = GapFilling(window["past"], window["future"], reach=stored["gap_reach"])
     return DatasetInfo(
         roles=from_plain(Roles, stored["roles"]),
         attributes=stored["attributes"],
         time_axis=from_plain(TimeAxis, stored["clock"]),
-        window=window_type(window["past"], window["future"], window.get("rim", 0)),
+        window=spec,
         domain=from_plain(Grid, stored["grid"]) if stored["grid"] else Site(),
         sites=tuple(stored["sites"]),
         synthetic=stored["simulated"],

@@ -17,6 +17,7 @@ from hybridcast.core.registry import Trust
 from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
+from hybridcast.data.gaps.datamodule import GapDataModule
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.samples import SampleDataModule
 from hybridcast.data.screening import recorded_warnings
@@ -24,6 +25,7 @@ from hybridcast.data.sources import LOCATORS, Data, save_data
 from hybridcast.io.paths import as_paths
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.choice import NO_SUMMARIES, build_task, check_network, checked_model
+from hybridcast.tasks.gaps.settings import sized_for_gaps
 from hybridcast.tasks.losses import with_chosen_loss
 from hybridcast.tasks.map_sizing import sized_for_maps
 from hybridcast.tasks.summaries.sizing import sized
@@ -83,6 +85,7 @@ def read_data(settings: Settings) -> DataModule:
         settings = checked_model(settings)
         parent = load_parent(settings)
         kind = SampleDataModule if settings.data.source in SAMPLE_SOURCES else WindowDataModule
+        kind = GapDataModule if settings.data.gaps and kind is WindowDataModule else kind
         datamodule = kind(settings, parent.task.info if parent else None, partial(check_network, settings))
     datamodule.parent = parent
     post_processes = isinstance(datamodule, WindowDataModule) and bool(datamodule.info.forecasts)
@@ -106,7 +109,7 @@ def _with_sizes(datamodule: WindowDataModule) -> Settings:
     if takes_share or trainer.get("max_epochs") not in (None, -1):
         data = settings.data.model_copy(update={"batch_size": datamodule.batch_size})
         settings = settings.model_copy(update={"data": data})
-    return sized(settings, datamodule.info, datamodule.observations())
+    return (sized_for_gaps if settings.data.gaps else sized)(settings, datamodule.info, datamodule.observations())
 
 
 def make_task(datamodule: DataModule) -> Task:

@@ -14,6 +14,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.splits import refit_segments
 from hybridcast.data.tables.datamodule import TableDataModule
+from hybridcast.report.evaluation import evaluation_class
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
 from hybridcast.tasks.hybrid.parameters import write_parameters
@@ -28,12 +29,16 @@ log = logging.getLogger(__name__)
 NEED_VALIDATION = (AUTO, *RIVAL_NAMES)
 
 
+def needs_validation(settings: Settings) -> bool:
+    return settings.model.kind in NEED_VALIDATION or bool(settings.data.gaps)
+
+
 def refit_settings(settings: Settings, scored: list[Path]) -> Settings:
     """Return the settings of a scored run, with the number of steps that validation found best in the `scored` runs.
 
     Nothing is held out that could stop a refit before it overfits.
     """
-    if settings.model.kind in NEED_VALIDATION:
+    if needs_validation(settings):
         return settings
     update = {"rivals": [], "early_stopping": settings.early_stopping.model_copy(update={"patience": None})}
     if steps := [step for folder in scored if (step := best_step(folder / METRICS))]:
@@ -71,7 +76,7 @@ class Refitting(Scoring):
 
     def read(self, settings: Settings) -> DataModule:
         datamodule = super().read(settings)
-        keeps_validation = settings.model.kind in NEED_VALIDATION
+        keeps_validation = needs_validation(settings)
         if isinstance(datamodule, TableDataModule):
             datamodule.take_in_held_out(keeps_validation)
         else:
@@ -90,6 +95,8 @@ class Refitting(Scoring):
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
         if isinstance(best, TableBlendTask) and isinstance(datamodule, TableDataModule):
             best.fit_baselines(datamodule)
+            checkpoint.save(best, tracker.folder / checkpoint.BEST)
+        if best.settings.data.gaps and evaluation_class(best).fit_baselines(best, datamodule):
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
         write_parameters(best, tracker.folder)
         scores = [Record.read(folder).validation_score or 0.0 for folder in self.scored]

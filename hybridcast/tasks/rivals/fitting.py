@@ -15,6 +15,7 @@ from hybridcast.data.datamodule import WindowDataModule, observed_windows
 from hybridcast.data.forecasts.coverage import reached_windows
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.splits import windows_by_split
+from hybridcast.tasks.gaps.trees import GapTrees, GuessForest
 from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.pattern_scaling import PatternScaling
@@ -34,6 +35,8 @@ MIN_FORECAST_SHARE = 0.25
 MAX_COMPARED = 2000  # Two fits of a rival are compared on about so many validation windows.
 # Classes may share a name if they suit different data. The first that suits is taken.
 RIVALS: tuple[type[Rival], ...] = (
+    GapTrees,
+    GuessForest,
     EmosRival,
     CorrectionTrees,
     SiteTrees,

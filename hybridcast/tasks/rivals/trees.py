@@ -13,7 +13,7 @@ import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batches
-from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.base import Arrays, StoredFit
 from hybridcast.tasks.rivals.features import Table
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 from hybridcast.tasks.rivals.sites import (
@@ -236,6 +236,19 @@ def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> 
     return forest._asdict() | {"anchors": np.mean(anchors, axis=0).astype(np.float32)}
 
 
+def stored_forest(fit: StoredFit, key: str, sites: int) -> Forest:
+    """Return the forest whose arrays a fit holds under the prefix `key`."""
+    child = fit.require(f"{key}child", (None,), np.int32)
+    return Forest(
+        fit.require(f"{key}roots", (None,), np.int32),
+        child,
+        fit.require(f"{key}test", child.shape, np.int32),
+        fit.require(f"{key}threshold", child.shape),
+        fit.require(f"{key}value", child.shape),
+        fit.require(f"{key}site_sets", (sites + 1, None), np.uint8),
+    )
+
+
 class Part(NamedTuple):
     """The forest of one target and group of leads."""
 
@@ -309,15 +322,7 @@ class SiteTrees(SiteRival):
         parts = []
         for target, (first, end) in product(range(len(self.info.roles.targets)), pairwise(edges)):
             key = f"{prefix}{target}.{first}."
-            child = self.require(f"{key}child", (None,), np.int32)
-            forest = Forest(
-                self.require(f"{key}roots", (None,), np.int32),
-                child,
-                self.require(f"{key}test", child.shape, np.int32),
-                self.require(f"{key}threshold", child.shape),
-                self.require(f"{key}value", child.shape),
-                self.require(f"{key}site_sets", (len(self.info.sites) + 1, None), np.uint8),
-            )
+            forest = stored_forest(self, key, len(self.info.sites))
             anchors = self.require(f"{key}anchors", (len(self.info.sites) + 1, end - first))
             parts.append(Part(target, range(first, end), anchors, BitSlicedForest(forest, self.column_count)))
         return Forests(parts, leads)

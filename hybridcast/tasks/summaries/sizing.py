@@ -42,13 +42,15 @@ def sized(settings: Settings, info: DatasetInfo, observations: int) -> Settings:
         "copies": copies,
         "patch": options.get("stride") or (1 if window.causal else math.ceil(window.future / FUTURE_TOKENS)),
     }
-    model = {key: value for key, value in model.items() if key in options}
-    sized_model = _filled(settings.model, model)
-    data = {
-        "batch_size": per_copy * (sized_model.options.get("copies") or 1),
-        "identify_sites": info.validates_on_training_sites,
-    }
-    update = {"model": sized_model, "data": _filled(settings.data, data)}
+    copies = (options["copies"] or copies) if "copies" in options else 1
+    data = {"batch_size": per_copy * copies, "identify_sites": info.validates_on_training_sites}
+    return with_sizes(settings, model, data, steps)
+
+
+def with_sizes(settings: Settings, model: dict[str, Any], data: dict[str, Any], steps: int) -> Settings:
+    """Put these values into the `model.*` and `data.*` keys that are null, and give a run without a limit its steps."""
+    model = {key: value for key, value in model.items() if key in settings.model.options}
+    update = {"model": _filled(settings.model, model), "data": _filled(settings.data, data)}
     if all(settings.trainer.get(key) is None for key in LIMITS):
         update["trainer"] = settings.trainer | {"max_steps": steps}
     return settings.model_copy(update=update)

@@ -1,0 +1,163 @@
+"""The task that fills gaps."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.core.settings import Settings
+from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.gaps.window import GapFilling
+from hybridcast.data.info import DatasetInfo
+from hybridcast.data.store import Index
+from hybridcast.models.layouts import SeriesLayout
+from hybridcast.models.series import copies_of
+from hybridcast.tasks.gaps.correlation import Correlation, Errors
+from hybridcast.tasks.gaps.features import BRIDGED, GUESSES, LINE, Features, GapFeatures
+from hybridcast.tasks.gaps.trees import GuessForest
+from hybridcast.tasks.model import Prediction, quantile_axis
+from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.series import SiteIdentity
+from hybridcast.tasks.window import WindowTask
+
+# Training starts with little weight on the guesses that follow a single measured value, and so its noise.
+DISTRUST = 2.0
+# The loss of the errors' sizes is weighted by this share of the fills' own loss.
+SIZE_WEIGHT = 0.3
+# With fewer validation values than this, a target keeps the calibration that it starts with.
+FEWEST_VALUES = 20
+# An even blend counts as much as so many rows in which the network and the forest differ by a whole error.
+EVEN_SHARE_ROWS = 100
+
+
+class GapFillingTask(WindowTask):
+    """A network that weighs first guesses at each step of a gap, corrects them, and says how wrong it expects to be.
+
+    After training, validation blends it with a forest on the same features, and calibrates the quantiles.
+    """
+
+    window_type = GapFilling
+    layout_type: ClassVar[type] = SeriesLayout
+    doubts: Tensor  # (guess,)
+    forest_share: Tensor  # (target,)
+    multiples: Tensor  # (quantile, target): how many expected errors each quantile lies from the fill.
+    deviation_per_width: Tensor  # (target,): the root-mean-square error, as a share of the interval's width.
+    correlations: Tensor  # (target, 2, shape): the weights of each target's `Correlation`.
+
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        self.features, self.identity = GapFeatures(info), SiteIdentity(info, bool(settings.data.identify_sites))
+        targets, statics = len(info.roles.targets), self.statics.feature_count + self.identity.count
+        count, outputs = self.features.count, targets * (GUESSES + 2)
+        layout = SeriesLayout(count, count, statics, outputs, history=0, horizon=info.window.length)
+        self.set_network(NetworkFactory(settings.model).build(layout))
+        self.loss_function = self.build_loss([1.0] * targets)
+        self.quantiles = tuple(settings.loss.quantiles)
+        self.distribution_axis = quantile_axis(info, self.quantiles)
+        doubts = torch.zeros(GUESSES).index_fill(0, torch.tensor([LINE, BRIDGED]), DISTRUST)
+        self.register_buffer("doubts", doubts, persistent=False)
+        # Until validation says otherwise, the errors are Laplace's, as a flux's are (Richardson et al. 2006).
+        levels = torch.tensor(self.quantiles)[:, None].repeat(1, targets)
+        multiples = (0.5 - levels).sign() * (1 - 2 * (levels - 0.5).abs()).log()
+        lower, upper = self.distribution_axis.distribution(multiples).interval
+        self.register_buffer("forest_share", torch.zeros(targets))
+        self.register_buffer("multiples", multiples)
+        self.register_buffer("deviation_per_width", 2**0.5 / (upper - lower))
+        self.register_buffer("correlations", torch.tensor(np.array([Correlation.cautious()] * targets)).float())
+
+    def run_copies(self, batch: Batch, features: Features) -> tuple[Tensor, Tensor]:
+        """Return each copy's scaled (copy, batch, time, target) fills, and the absolute errors that it expects."""
+        values = batch_first(torch.cat([features.plain, features.derived], dim=2))
+        statics = torch.cat([self.statics.features(batch_first(batch.statics)), self.identity(batch.site)], dim=2)
+        outputs = [batch_first(each(values[:, :0], values, batch_first(statics))) for each in copies_of(self.network)]
+        trust, correction, size = torch.stack(outputs).unflatten(3, (-1, GUESSES + 2)).split([GUESSES, 1, 1], dim=4)
+        mixture = ((trust - self.doubts).softmax(dim=4) * features.guesses).sum(dim=4)
+        fills = features.level + features.spread * (mixture + correction[..., 0] * features.roughness)
+        return self.targets.bounded(fills.flatten(0, 1)).view_as(fills), (
+            features.spread * features.roughness * size[..., 0].clamp(-6, 6).exp()
+        )
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Return the loss of the fills. In training, that of their expected errors adds its gradient."""
+        truth = self.targets(batch_first(batch.truth))
+        fills, sizes = self.run_copies(batch, self.features(batch))
+        if not self.training:
+            return self.loss_function(fills.mean(dim=0), truth, batch.site)
+        # A short gap has few values, and would hardly count beside the long ones.
+        known = ~truth.isnan()
+        weight = known.any(dim=2).sum(dim=1, keepdim=True).clamp_min(1).rsqrt()
+        loss = torch.stack([self.loss_function(each, truth, batch.site, weight) for each in fills]).mean()
+        weights, errors = known * weight[..., None], (fills.detach() - truth.nan_to_num(0.0)).abs()
+        laplace = (weights * (errors / sizes + sizes.log())).mean(dim=0).sum() / weights.sum().clamp_min(1e-9)
+        return loss + SIZE_WEIGHT * loss.detach() * (laplace - laplace.detach())
+
+    def parts(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the scaled (batch, time, target) fills of the network and of the forest, and the expected errors."""
+        features, forest = self.features(batch), self.rivals.get(GuessForest.name)
+        fills, sizes = (each.mean(dim=0) for each in self.run_copies(batch, features))
+        others = forest.predict_scaled(batch, features).to(fills) if isinstance(forest, GuessForest) else fills
+        return fills, others, sizes
+
+    def predict_scaled(self, batch: Batch) -> Tensor:
+        fills, others, _ = self.parts(batch)
+        return fills.lerp(others, self.forest_share)
+
+    def realizations(self, batch: Batch) -> Tensor:
+        return self._quantiles(*self.parts(batch))
+
+    def _quantiles(self, fills: Tensor, others: Tensor, sizes: Tensor) -> Tensor:
+        fills = fills.lerp(others, self.forest_share)
+        return torch.stack([self.targets.inverse(fills + multiple * sizes) for multiple in self.multiples])
+
+    def deviation(self, prediction: Prediction) -> Tensor:
+        """Return the (batch, time, target) root-mean-square errors that a prediction's intervals stand for."""
+        assert prediction.distribution is not None
+        lower, upper = prediction.distribution.interval
+        return (upper - lower) * self.deviation_per_width.cpu()
+
+    def correlation(self, target: int) -> Correlation:
+        return Correlation(*self.correlations[target].double().cpu().numpy())
+
+    @torch.no_grad()
+    def fit_errors(self, validation: Iterable[Batch], index: Index, gaps: np.ndarray) -> None:
+        """Fit the forest's share, the quantiles and the correlations on validation's (gap, 2) rows of the `index`."""
+        pieces, rows = [], []
+        for batch in validation:
+            windows, batch = batch.coordinates.windows, self.on_device(batch)
+            pieces.append(torch.stack([*self.parts(batch), batch_first(batch.truth)])[:, windows.is_scored])
+            rows.append(windows.future_rows[windows.is_scored])
+        fills, others, sizes, truth = torch.cat(pieces, dim=1)[:, None]
+        scaled, enough = self.targets(truth), (~truth.isnan()).sum(dim=(0, 1)) >= FEWEST_VALUES
+        self.forest_share.copy_(_best_share(fills[0], others[0], sizes[0], scaled[0]))
+        relative = ((scaled - fills.lerp(others, self.forest_share)) / sizes)[0].cpu().numpy()
+        levels = np.array(self.quantiles)
+        for target in np.flatnonzero(enough.cpu()).tolist():
+            multiples = np.nanquantile(relative[:, target], levels)
+            side = np.sign(levels - 0.5)  # The fill stays the middle quantile.
+            self.multiples[:, target] = torch.from_numpy(side * (side * multiples).clip(min=0))
+        prediction = Prediction.from_realizations(self.distribution_axis, self._quantiles(fills, others, sizes).cpu())
+        errors, deviations = np.zeros((2, len(index.times), len(enough)))
+        errors[np.concatenate(rows)] = (prediction.values - truth.cpu()).nan_to_num(0.0)[0]
+        deviations[np.concatenate(rows)] = self.deviation(prediction).masked_fill(truth.cpu().isnan(), 0.0)[0]
+        for target in np.flatnonzero(enough.cpu().numpy() & deviations.any(axis=0)).tolist():
+            factor = float(np.linalg.norm(errors[:, target]) / np.linalg.norm(deviations[:, target]))
+            self.deviation_per_width[target] *= factor
+            by_site = (
+                Errors(errors[own, target], factor * deviations[own, target], gaps[of_site] - own.start)
+                for site, own in enumerate(index.site_rows())
+                if (of_site := index.site_of[gaps[:, 0]] == site).any()
+            )
+            self.correlations[target] = torch.tensor(np.array(Correlation.fit(by_site)))
+
+
+def _best_share(fills: Tensor, others: Tensor, sizes: Tensor, truth: Tensor) -> Tensor:
+    """Return the (target,) shares of the `others` in the best blend of (row, target) fills.
+
+    The noisiest rows count for less. Where the errors say little about the share, it stays near a half.
+    """
+    errors, apart = truth - fills, (others - fills).masked_fill(truth.isnan(), torch.nan)
+    prior = EVEN_SHARE_ROWS * (errors**2 / sizes).nanmean(dim=0)
+    share = ((errors * apart / sizes).nansum(dim=0) + prior / 2) / ((apart**2 / sizes).nansum(dim=0) + prior)
+    return share.nan_to_num(0.5).clamp(0, 1)

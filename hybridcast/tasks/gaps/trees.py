@@ -1,0 +1,156 @@
+"""Gradient-boosted trees on the features of a gap's steps: the baseline `trees`, and the model's own forest."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcast.core.settings import Settings
+from hybridcast.data.base import in_order
+from hybridcast.data.batches import Batch, Batches, batch_first
+from hybridcast.data.gaps.window import GapFilling
+from hybridcast.data.info import DatasetInfo
+from hybridcast.tasks.gaps.features import BRIDGED, GUESSES, LINE, SMOOTH, Features, GapFeatures
+from hybridcast.tasks.rivals.base import Arrays, Rival
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
+from hybridcast.tasks.rivals.trees import FIXED, import_lightgbm, stored_forest
+
+BATCH_SIZE = 64
+# Trees take a window for so many measured steps of the data, and no more windows than the second number.
+STEPS_PER_WINDOW, MOST_WINDOWS = 4, 16_000
+# The neighbouring steps of a long gap say much the same, so a window gives about so many rows at most.
+ROWS_PER_WINDOW = 8
+ROUNDS, PATIENCE = 600, 40
+TRIAL_ROWS, TRIAL_ROUNDS = 15_000, 60
+OPTIONS = FIXED | {
+    "objective": "huber",
+    "alpha": 1.0,
+    "metric": "l2",
+    "learning_rate": 0.07,
+    "num_leaves": 48,
+    "max_depth": 20,
+    "min_data_in_leaf": 30,
+    "feature_fraction": 0.35,
+    "max_bin": 63,
+}
+
+
+class Rows(NamedTuple):
+    """Measured steps that were hidden, with all their features. The last column is the site."""
+
+    columns: np.ndarray
+    guesses: np.ndarray  # (row, target, guess)
+    truth: np.ndarray  # (row, target), in the guesses' units.
+
+
+class GapTrees(Rival):
+    """A forest for each target, on the statics, the site and the plain features.
+
+    It predicts what is left after one of its `anchors`, which validation chooses. Each is the mean of some guesses.
+    """
+
+    name = "trees"
+    anchors: ClassVar[tuple[tuple[int, ...], ...]] = ((), (LINE,))
+    options: ClassVar[dict[str, Any]] = OPTIONS
+
+    def __init__(self, info: DatasetInfo, settings: Settings) -> None:
+        super().__init__(info, settings)
+        self.features, self.statics = GapFeatures(info), info.scaler(info.roles.statics)
+        self.identifies_sites = bool(settings.data.identify_sites)
+
+    @classmethod
+    def suits(cls, info: DatasetInfo) -> bool:
+        return isinstance(info.window, GapFilling)
+
+    @property
+    def column_count(self) -> int:
+        """The number of the first columns that it reads."""
+        return self.statics.feature_count + self.features.plain_count
+
+    def columns(self, batch: Batch, features: Features) -> np.ndarray:
+        """Return the (batch, time, column) statics, features and site."""
+        site = batch.site if self.identifies_sites else torch.full_like(batch.site, -1)
+        statics, site = self.statics.features(batch_first(batch.statics).cpu()), site.cpu()[:, None, None].float()
+        statics, site = (each.expand(-1, features.plain.shape[1], -1) for each in (statics, site))
+        return torch.cat([statics, features.plain.cpu(), features.derived.cpu(), site], dim=2).numpy()
+
+    def rows(self, batches: Batches, thinned: bool) -> Rows:
+        """Gather the rows of evenly spread windows. If they are `thinned`, long gaps give only some of their steps."""
+        measured = int((~np.isnan(batches.store.values[:, : len(self.info.roles.targets)])).any(axis=1).sum())
+        count = min(len(batches), MOST_WINDOWS, max(1000, measured // STEPS_PER_WINDOW))
+        chosen, random = np.linspace(0, len(batches) - 1, count).astype(int), np.random.default_rng(self.settings.seed)
+        parts = []
+        for part in in_order(count, BATCH_SIZE):
+            features = self.features(batch := batches[chosen[part]])
+            truth = ((self.targets(batch_first(batch.truth)) - features.level) / features.spread).numpy()
+            kept = ~np.isnan(truth).all(axis=2)
+            if thinned:
+                kept &= random.random(kept.shape) * kept.sum(axis=1, keepdims=True) < ROWS_PER_WINDOW
+            parts.append((self.columns(batch, features)[kept], features.guesses.numpy()[kept], truth[kept]))
+        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def fit(self, train: Batches, val: Batches) -> Arrays:
+        return self.grow(self.rows(train, thinned=True), self.rows(val, thinned=False))
+
+    def grow(self, train: Rows, val: Rows) -> Arrays:
+        """Return the arrays of all targets' forests."""
+        anchors = [np.isin(range(GUESSES), each) / np.float32(max(1, len(each))) for each in self.anchors]
+        trial, arrays = Rows(*(each[:TRIAL_ROWS] for each in train)), {}
+        for target in range(len(self.info.roles.targets)):
+            anchor = min(anchors, key=lambda each: self._boost(trial, val, target, each, TRIAL_ROUNDS)[0])
+            _, trees = self._boost(train, val, target, anchor, ROUNDS)
+            forest = Forest.of(trees, 1.0, self.column_count, len(self.info.sites))
+            arrays |= {f"{target}.{name}": each for name, each in (forest._asdict() | {"anchor": anchor}).items()}
+        return arrays
+
+    def _boost(self, train: Rows, val: Rows, target: int, anchor: np.ndarray, rounds: int) -> tuple[float, list[Any]]:
+        """Return the least validation error, and the trees up to it. Without rows of both splits there are none."""
+        lightgbm, datasets = import_lightgbm(), list[Any]()
+        options = self.options | {"seed": self.settings.seed % 2**31}
+        if rounds == TRIAL_ROUNDS:
+            options["learning_rate"] = 0.2
+        for rows in (train, val):
+            left = rows.truth[:, target] - rows.guesses[:, target] @ anchor
+            if (known := ~np.isnan(left)).sum() < 2:
+                return 0.0, []
+            columns = rows.columns[known][:, [*range(self.column_count), -1]]
+            reference = datasets[0] if datasets else None
+            datasets.append(lightgbm.Dataset(columns, left[known], reference, categorical_feature=[self.column_count]))
+        stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
+        booster = lightgbm.train(options, datasets[0], rounds, valid_sets=datasets[1:], callbacks=[stopping])
+        return booster.best_score["valid_0"]["l2"], booster.dump_model()["tree_info"] if rounds == ROUNDS else []
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load(arrays)
+        self.forests = []
+        for target in range(len(self.info.roles.targets)):
+            forest = BitSlicedForest(stored_forest(self, f"{target}.", len(self.info.sites)), self.column_count)
+            self.forests.append((self.require(f"{target}.anchor", (GUESSES,)), forest))
+
+    def predict_scaled(self, batch: Batch, features: Features) -> Tensor:
+        """Return the scaled (batch, time, target) fills, on the CPU."""
+        columns, guesses = self.columns(batch, features), features.guesses.cpu().numpy()
+        columns = np.ascontiguousarray(columns.reshape(-1, columns.shape[2]).T)
+        fills = [
+            guesses[:, :, target] @ anchor
+            + forest.predict(columns[: self.column_count], columns[-1].astype(int)).reshape(guesses.shape[:2])
+            for target, (anchor, forest) in enumerate(self.forests)
+        ]
+        return features.level.cpu() + features.spread.cpu() * torch.from_numpy(np.stack(fills, axis=2))
+
+    def realizations(self, batch: Batch) -> Tensor:
+        return self.targets.inverse(self.predict_scaled(batch, self.features(batch)))[None]
+
+
+class GuessForest(GapTrees):
+    """The part of the model that is trees. Unlike the baseline, it corrects the local regressions."""
+
+    name = "guess_forest"
+    anchors = SMOOTH, (BRIDGED,)
+    options = OPTIONS | {"extra_trees": True}
+
+    @property
+    def column_count(self) -> int:
+        return self.statics.feature_count + self.features.count
