@@ -16,6 +16,7 @@ import torch
 import xarray as xr
 
 import hybridcast
+from hybridcast.io.synthetic.soils import simulate_soils
 from hybridcast.tasks import checkpoint
 from scripts.make_release_fixtures import stop_part_way, store_run
 from tests import synthetic
@@ -126,6 +127,11 @@ def reports() -> Path:
     return path
 
 
+def soils() -> Path:
+    simulate_soils(1.8, 60).to_csv(path := Path("data.csv"), index=False, float_format="%.3f")
+    return path
+
+
 def sentences() -> Path:
     path = Path("data.txt")
     path.write_text("".join(synthetic.sentences().splitlines(keepends=True)[:42]), encoding="utf-8")
@@ -204,6 +210,11 @@ FIXTURES = {
     "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear]"),
     "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} data.targets=[rain_obs]"),
     "postprocessing_maps": (raw_maps, f"model=unet {LSTM} {RAW} data.targets=[t2m_obs] model.members=2"),
+    "table_auto": (soils, f"model=auto data=table {LSTM} +model.copies=2 data.targets=[soc] rivals=[linear,trees]"),
+    "table_hybrid": (
+        soils,
+        "model=hybrid data=table physics=soil_carbon model.network.width=4 +model.network.copies=2",
+    ),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
 

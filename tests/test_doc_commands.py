@@ -5,10 +5,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from hybridcast.io.synthetic.showers import simulate_showers
+from hybridcast.io.synthetic.soils import simulate_soils
 from tests import synthetic
 from tests.postprocessing import made_up
 from tests.regridding import fields
@@ -69,6 +71,12 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
     for name in ("stations/a.csv", "new.csv"):
         synthetic.sites(400).to_dataframe().to_csv(folder / name)
     maps["msl"][::4, 0, 0].reset_coords(drop=True).rename("nao").to_dataframe().to_csv(folder / "nao.csv")
+    soil = simulate_soils(1.8, 120)
+    soil.to_csv(folder / "soil.csv", index=False)
+    layers = soil.iloc[:12, 4:11].rename(columns=lambda name: name.partition(" ")[0])
+    layers.set_index(
+        pd.MultiIndex.from_product([[50.0, 51, 52], [5.0, 6, 7, 8]], names=["lat", "lon"])
+    ).to_xarray().to_netcdf(folder / "layers.nc")
     for name in ("land-cover", "new"):
         synthetic.pictures(folder / name, 4)
     synthetic.reports().rename(columns={"text": "NARRATIVE", "kind": "TYPE"}).to_csv(folder / "storms.csv")

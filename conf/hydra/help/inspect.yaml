@@ -8,5 +8,5 @@ template: |
 
     data.path=P         a file, folder, glob, list or URL
     data.forecasts=G    an archive of forecasts; one in P is recognised, unless data.forecasts=null
-    data=D              a preset, such as grid or series; by default the one that suits P
+    data=D              a preset, such as grid, series or table; by default the one that suits P
     data.KEY=VALUE      as for train: data.targets, data.history, data.region, data.split.test...

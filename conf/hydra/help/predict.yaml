@@ -7,7 +7,7 @@ template: |
   Forecasts from the files in P with a trained model. For an emulator, P may be just a table of its forcings.
 
     checkpoint=C        a run's model.ckpt, or its folder
-    output=F            ends in .nc or .zarr or, for sites and points, .csv
+    output=F            ends in .nc or .zarr or, for sites, points and tables, .csv
     starts=last         beyond the end of P; or all; or the starts within '[first,last]'
     horizon=N           steps to forecast; by default as in training
     save_states=S.nc    keep a hybrid model's states. With states=S.nc, a later run needs only the new steps
@@ -16,7 +16,7 @@ template: |
     points=FILE         a table of stations with latitude and longitude: write their series, and no maps
     correct_height=true adjust temperature and surface pressure to its elevations; also lapse_rate=, orography=FILE
     max_age=36h         fail if the last observation or the newest run is older than this
-    data.names.A=B      the model's variable A is called B in P. A model of sites takes maps too, cell by cell,
+    data.names.A=B      the model's variable A is called B in P. A model of sites or tables takes maps too, cell by cell,
                         and marks the cells that lie outside what training covered
     data.legends.A=L    what the codes of the category A stand for: '{1:forest,2:grass}', or modis
     data.regrid.A=M     maps on another grid are regridded. This chooses the method: bilinear, conservative, nearest...

@@ -14,6 +14,7 @@ template: |
     data.path=FOLDER                 a file, folder, glob, list or URL
     'data.targets=[msl,t2m]'         what to predict; likewise data.inputs, data.forcings and data.statics
     'data.categories=[soil]'         statics whose numbers are codes of classes; one of text is a category anyway
+    data=table                       rows of samples without time; data.split.group or .distance_km keeps some together
     data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
     data.grid=2                      regrid maps to cells of 2°; or 3x, a variable or a file. data.regrid: the method
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
