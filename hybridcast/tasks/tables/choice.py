@@ -82,9 +82,9 @@ def sized_for_rows(settings: Settings, rows: int) -> Settings:
 
 def read_table_data(settings: Settings) -> TableDataModule:
     """Read and split a table, and write into the settings all that follows from it."""
-    source = table_source(settings.data)
     check_optimizer(settings.optimizer, settings.scheduler)
     check_table_model(settings)
+    source = table_source(settings.data)
     table, rivals = source.read(), [name for name in settings.rivals if name != PROCESS_BY_SITE]
     settings = with_chosen_loss(settings, post_processes=False).model_copy(
         update={"data": source.data, "rivals": rivals}
