@@ -75,7 +75,7 @@ def sized_for_rows(settings: Settings, rows: int) -> Settings:
     if model.kind in ("mlp", AUTO):
         update["model"] = _sized(model, rows)
     elif model.kind == HYBRID and (network := ModelSettings(**model.options["network"])).kind == "mlp":
-        sized = _sized(network, rows).model_dump(exclude={"members", "summaries"})
+        sized = {"dropout": 0.0} | _sized(network, rows).model_dump(exclude={"members", "summaries"})
         update["model"] = model.model_copy(update={"network": sized})
     return settings.model_copy(update=update)
 

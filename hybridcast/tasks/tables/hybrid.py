@@ -162,6 +162,8 @@ class TableHybridTask(TableTask):
     """A process model whose parameters are learned from a table. The baseline `process` is fitted alongside."""
 
     network: RowParameters
+    # What a penalty keeps the networks from explaining falls to the global parameters, and so biases them.
+    sparsity = 0.007
 
     def __init__(self, info: TableInfo, settings: Settings) -> None:
         super().__init__(info, settings)

@@ -23,8 +23,6 @@ from hybridcast.tasks.tables.features import Features
 from hybridcast.tasks.tables.rivals import TableRival, fit_table_rival, fit_table_rivals
 
 PREDICTED_AT_ONCE = 8192
-# The weight of the penalty on a network's gates is this over the root of the training rows, as a lasso's is.
-SPARSITY = 0.035
 MEAN = "mean"
 
 
@@ -34,6 +32,8 @@ class TableTask(Task):
     info: TableInfo
     rivals: dict[str, TableRival]  # type: ignore[assignment]
     diagnostics: Mapping[str, dict[str, str]] = MappingProxyType({})  # The attributes of each, by its name.
+    # The weight of the penalty on a network's gates is this over the root of the training rows, as a lasso's is.
+    sparsity = 0.035
 
     def __init__(self, info: TableInfo, settings: Settings) -> None:
         super().__init__(info, settings)
@@ -94,7 +94,7 @@ class TableTask(Task):
         return self.loss_function(scaled.reshape(truth.shape), truth, truth.new_zeros(len(truth), dtype=torch.long))
 
     def gate_penalty(self) -> Tensor | float:
-        weight = SPARSITY / (self.info.sizes["train"] ** 0.5 * len(self.info.roles.targets))
+        weight = self.sparsity / (self.info.sizes["train"] ** 0.5 * len(self.info.roles.targets))
         return weight * sum(each.penalty() for each in self.network.modules() if isinstance(each, TableMLP))
 
 
