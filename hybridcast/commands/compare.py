@@ -86,6 +86,8 @@ class Run:
                 if value == {"accuracy": 1, "chrf": 100}[metric]:
                     return f"{shortfall} (the baseline {name} has no error)"
                 return f"{shortfall} as a share of the {name} baseline's"
+        if self.validation["rmse"].get("mean"):
+            return "RMSE as a share of the training mean's"
         errors = self.validation["rmse"]["climatology"]
         return PLAIN_RMSE if errors and not any(errors) else "RMSE as a share of the climatology's"
 

@@ -48,7 +48,7 @@ class TableEnsemble:
 
     def outputs(self, values: np.ndarray) -> np.ndarray:
         count = len(self.info.roles.targets) + len(self.diagnostics)
-        return sum(task.outputs(values)[:, :count] for task in self.tasks) / np.float32(len(self.tasks))
+        return np.mean([task.outputs(values)[:, :count] for task in self.tasks], axis=0)
 
 
 TableModel = TableTask | TableEnsemble

@@ -162,7 +162,9 @@ def load(path: Path, kind: type[L]) -> L:
     with _explain_errors(contents, path):
         settings = parse(Settings, contents["hybridcast"]["settings"])
         load_info: Any = load_sample_info if sample_task(settings) else load_dataset_info
-        load_info, load_fit = (load_table_info, load_table_rival) if settings.data.is_table else (load_info, load_rival)
+        load_fit: Any = load_rival
+        if settings.data.is_table:
+            load_info, load_fit = load_table_info, load_table_rival
         own_infos = {name: load_dataset_info(each) for name, each in contents["hybridcast"].get("networks", {}).items()}
         task = build_task(load_info(contents["hybridcast"]["description"]), settings, own_infos)
         task.load_state_dict(contents["state_dict"])

@@ -12,7 +12,7 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.tables.samples import Samples, TableInfo
 from hybridcast.tasks.rivals.base import Arrays, StoredFit
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
-from hybridcast.tasks.rivals.trees import import_lightgbm
+from hybridcast.tasks.rivals.trees import import_lightgbm, stored_forest
 
 log = logging.getLogger(__name__)
 # Each is multiplied by the number of rows. The first serves a target that validation lacks.
@@ -54,7 +54,7 @@ class TableRival(StoredFit):
             (self.features(each.values), self.targets(torch.from_numpy(each.truth)[:, None])[:, 0].numpy())
             for each in (train, val)
         ]
-        arrays = {}
+        arrays: Arrays = {}
         for target in range(len(self.info.roles.targets)):
             pairs = [Pair(x[~np.isnan(y[:, target])], y[~np.isnan(y[:, target]), target]) for x, y in parts]
             arrays |= {f"{target}.{name}": array for name, array in self.fit_target(*pairs).items()}
@@ -129,19 +129,13 @@ class TableTrees(TableRival):
                 boosters.append((0.0, lightgbm.train(options, data, ROUNDS // 8)))
         best = sorted(boosters, key=lambda scored: scored[0])[:AVERAGED]
         trees = [tree for _, booster in best for tree in booster.dump_model()["tree_info"]]
-        forest = Forest.of(trees, 1 / len(best), train.x.shape[1], 0)
-        return {name: array for name, array in forest._asdict().items() if name != "site_sets"}
+        return Forest.of(trees, 1 / len(best), train.x.shape[1], sites=0)._asdict()
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().load(arrays)
         columns = len(self.predictors.numeric) + len(self.predictors.class_channels)
-        self.forests = []
-        for target in range(len(self.info.roles.targets)):
-            roots, child = (self.require(f"{target}.{name}", (None,), np.int32) for name in ("roots", "child"))
-            test = self.require(f"{target}.test", child.shape, np.int32)
-            threshold, value = (self.require(f"{target}.{name}", child.shape) for name in ("threshold", "value"))
-            forest = Forest(roots, child, test, threshold, value, site_sets=np.zeros((1, 0), np.uint8))
-            self.forests.append(BitSlicedForest(forest, columns))
+        forests = (stored_forest(self, f"{target}.", sites=0) for target in range(len(self.info.roles.targets)))
+        self.forests = [BitSlicedForest(forest, columns) for forest in forests]
 
     def predict_target(self, features: np.ndarray, target: int) -> np.ndarray:
         return self.forests[target].predict(np.ascontiguousarray(features.T), np.zeros(len(features), int))
