@@ -13,7 +13,6 @@ from hybridcast.commands.overrides import exists, in_hydra_grammar, in_sections,
 from hybridcast.commands.table_advice import leading_to_tables, speaks_of_time, table_advice
 from hybridcast.core.cache import Cache
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import AUTO, Settings, parse
 from hybridcast.core.terminal import console
@@ -112,7 +111,7 @@ def job(config: DictConfig, words: list[str]) -> None:
             notes, advice = [], [f"These files can't be trained on as they are. {error}"]
             advice += table_advice("inspect", words, settings.data)
         else:
-            network = "vit" if isinstance(plan.index.domain, Grid) else "encoder"
+            network = "vit" if plan.index.domain.dims else "encoder"
             models = {AUTO: BLEND, "vit_scalar" if series else network: ONE_NETWORK}
             if series and "targets" in plan.choices:
                 plan.choices["inputs"] = plan.choices.pop("targets")

@@ -27,7 +27,8 @@ def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     """Return the data as training sees it, after `data.step` and `data.quality`, on (site, time) or (time, y, x).
 
     It takes what `train` takes. Without roles, such as `data.targets`, the Dataset holds every variable. Without
-    `data=` or `experiment=`, the preset is the one that suits the data. A table without time lies along `row`.
+    `data=` or `experiment=`, the preset is the one that suits the data. A table without time lies along `row`,
+    and a mesh along `point`.
     """
     show_notices()
     words = as_words(settings)

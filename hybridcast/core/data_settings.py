@@ -206,6 +206,7 @@ class DataSettings(OpenSection):
     published: str | None = None
     rim: NonNegativeInt = 0
     calendar: bool = True
+    as_points: bool = False
     identify_sites: bool | None = False
     start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
     split: SplitSettings = SplitSettings()
@@ -286,6 +287,8 @@ class DataSettings(OpenSection):
             raise ValueError("data.coarse predicts maps from others of the same time, so it needs data.horizon=0")
         if self.series and self.series.own_past and self.horizon == 0 and not self.series.of_indices:
             raise ValueError("data.series.own_past is for a forecast, and data.horizon is 0. Leave it out")
+        if self.as_points and (self.forecasts or self.series or self.history is None):
+            raise ValueError("a network of stations needs a number for data.history, and takes no data.forecasts")
         if self.rim and (self.horizon == 0 or self.series):
             raise ValueError("data.rim is for a rollout of maps. Leave it out")
         return self

@@ -1,4 +1,4 @@
-"""The domain: the places that one time step of a record covers, which are a site or the cells of a grid."""
+"""The domain: the places that one time step of a record covers, such as a site or the cells of a grid."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ SEAM = 90
 
 
 class Domain(ABC):
-    """What one time step covers: a `Site`, or the cells of a `Grid`. Values are (..., variable, *shape)."""
+    """What one time step covers: a `Site`, or the `Places` of a map. Values are (..., variable, *shape)."""
 
     dims: ClassVar[tuple[str, ...]]
     noun: ClassVar[str]  # What messages call data on such a domain.
@@ -93,8 +93,11 @@ class Site(Domain):
 
 
 @dataclass(frozen=True, eq=False)
-class Grid(Domain):
-    """The (y, x) centres and areas of cells. Centres are in degrees if `geographic`, else in the files' y and x."""
+class Places(Domain):
+    """The (y, x) centres and areas of a map's places. Centres are in degrees if `geographic`, else the files' y and x.
+
+    A map is `periodic` if its last column is the neighbour of its first.
+    """
 
     north: np.ndarray
     east: np.ndarray
@@ -105,12 +108,6 @@ class Grid(Domain):
     dims = ("y", "x")
     noun = "maps"
     keeps_empty_steps = False
-
-    @classmethod
-    def of(cls, tidy: xr.Dataset) -> "Grid":
-        geographic = "latitude" in tidy.coords
-        north, east = (tidy["latitude"], tidy["longitude"]) if geographic else xr.broadcast(tidy["y"], tidy["x"])
-        return cls(north.to_numpy(), east.to_numpy(), tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -125,6 +122,51 @@ class Grid(Domain):
         """Return the (y, x) centres of the cells, under the names of their two axes."""
         north, east = ("latitude", "longitude") if self.geographic else ("y", "x")
         return {north: self.north, east: self.east}
+
+    def place(self, site: str, position: tuple[int, ...]) -> str:
+        cell = ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
+        return f"{cell} in {site}" if site else cell
+
+    def record_sizes(self, sites: int) -> dict[str, int]:
+        return {}
+
+    @abstractmethod
+    def extent(self, sites: int = 1) -> str:
+        """Count the places in words."""
+
+    @abstractmethod
+    def around(self, row: int, column: int) -> tuple[slice | np.ndarray, ...]:
+        """Return the index of a place's neighbours."""
+
+    def describe(self, sites: int) -> str:
+        return str(self)
+
+    def _west_and_east(self) -> tuple[float, float]:
+        """Return the ends of the cells from west to east, which on a projected grid lie in different rows."""
+        east = np.unique(self.east[np.isfinite(self.east)])
+        gaps = np.diff(east)
+        if self.geographic and gaps.size and gaps.max() > max(SEAM, 360 - (east[-1] - east[0])):
+            return east[gaps.argmax() + 1], east[gaps.argmax()]
+        return east[0], east[-1]
+
+    def __str__(self) -> str:
+        north, east = self.coordinates
+        first, last = self._west_and_east()
+        return (
+            f"{self.extent()}, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
+            f"{east} {first:g} to {last:g}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Places):
+    """Cells in rows and columns, whose neighbours in the array are their neighbours on the ground."""
+
+    @classmethod
+    def of(cls, tidy: xr.Dataset) -> "Grid":
+        geographic = "latitude" in tidy.coords
+        north, east = (tidy["latitude"], tidy["longitude"]) if geographic else xr.broadcast(tidy["y"], tidy["x"])
+        return cls(north.to_numpy(), east.to_numpy(), tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
 
     def boundary(self, cells: int) -> np.ndarray:
         """Mark the (y, x) cells within so many of an edge. A periodic grid has no eastern or western edge."""
@@ -159,34 +201,11 @@ class Grid(Domain):
         across = self.east[cells] - east
         return np.hypot(self.north[cells] - north, wrap_longitude(across, -180) if self.geographic else across)
 
-    def place(self, site: str, position: tuple[int, ...]) -> str:
-        cell = ", ".join(f"{name} {centres[position[-2:]]:g}" for name, centres in self.coordinates.items())
-        return f"{cell} in {site}" if site else cell
-
-    def record_sizes(self, sites: int) -> dict[str, int]:
-        return {}
+    def around(self, row: int, column: int) -> tuple[slice | np.ndarray, ...]:
+        return slice(max(row - 1, 0), row + 2), slice(max(column - 1, 0), column + 2)
 
     def extent(self, sites: int = 1) -> str:
         return f"{self.shape[0]} × {self.shape[1]} cells"
-
-    def describe(self, sites: int) -> str:
-        return str(self)
-
-    def _west_and_east(self) -> tuple[float, float]:
-        """Return the ends of the cells from west to east, which on a projected grid lie in different rows."""
-        east = np.unique(self.east[np.isfinite(self.east)])
-        gaps = np.diff(east)
-        if self.geographic and gaps.size and gaps.max() > max(SEAM, 360 - (east[-1] - east[0])):
-            return east[gaps.argmax() + 1], east[gaps.argmax()]
-        return east[0], east[-1]
-
-    def __str__(self) -> str:
-        north, east = self.coordinates
-        first, last = self._west_and_east()
-        return (
-            f"{self.extent()}, {north} {np.nanmin(self.north):g} to {np.nanmax(self.north):g}, "
-            f"{east} {first:g} to {last:g}"
-        )
 
 
 def wrap_longitude(longitude: np.ndarray, west: float) -> np.ndarray:
@@ -200,7 +219,7 @@ def unit_vectors(latitude: np.ndarray | float, longitude: np.ndarray | float) ->
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 
 
-def find_cell(grid: Grid, at: Sequence[float] | None, key: str = "at") -> tuple[int, int]:
+def find_cell(grid: Places, at: Sequence[float] | None, key: str = "at") -> tuple[int, int]:
     """Find the row and column nearest to [latitude, longitude], or else [y, x]. None gives the middle cell."""
     if at is None:
         return grid.shape[0] // 2, grid.shape[1] // 2
@@ -217,7 +236,7 @@ def find_cell(grid: Grid, at: Sequence[float] | None, key: str = "at") -> tuple[
     # The cells of a pole lie in one place, and the longitude chooses among them.
     nearest = np.where(distances <= distances.min() + 1e-9, abs(wrap_longitude(grid.east - east, -180)), np.inf)
     row, column = (int(each) for each in np.unravel_index(nearest.argmin(), grid.shape))
-    around = cells[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] - cells[row, column]
+    around = cells[grid.around(row, column)] - cells[row, column]
     inside = distances[row, column] <= REACH * np.nanmax(np.linalg.norm(around, axis=-1), initial=1e-6)
     if not inside or (grid.geographic and abs(north) > 90):
         raise UserError(f"{key}=[{north:g},{east:g}] lies outside the grid ({grid}). Give a {form} within it.")

@@ -7,7 +7,12 @@ import numpy as np
 import torch
 from pydantic import ConfigDict, TypeAdapter
 
+from hybridcast.core.domain import Domain, Grid, Places, Site
+from hybridcast.core.points import Points, Stations
+
 T = TypeVar("T")
+PLACES = ("north", "east", "area", "geographic", "periodic")
+POINTS: dict[str, type[Places]] = {"points": Points, "stations": Stations}
 
 
 def to_plain(value: Any) -> Any:
@@ -26,6 +31,23 @@ def from_plain(kind: type[T], plain: Any) -> T:
     # Pydantic takes no config for a dataclass itself, but does for a list of them.
     adapter = TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
     return adapter.validate_python([_with_arrays(plain)])[0]
+
+
+def dump_domain(domain: Domain) -> dict[str, Any] | None:
+    """Return the stored form of a domain, whose keys belong to the checkpoint's format. A site has none."""
+    if not isinstance(domain, Places):
+        return None
+    stored = {key: getattr(domain, key) for key in PLACES}
+    if isinstance(domain, Points):
+        stored["kind"] = next(name for name, kind in POINTS.items() if type(domain) is kind)
+    return to_plain(stored | ({"ids": domain.ids} if isinstance(domain, Stations) else {}))
+
+
+def load_domain(stored: dict[str, Any] | None) -> Domain:
+    if not stored:
+        return Site()
+    kind = POINTS[stored["kind"]] if "kind" in stored else Grid
+    return from_plain(kind, {key: value for key, value in stored.items() if key != "kind"})
 
 
 def _with_arrays(value: Any) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
+from hybridcast.core.points import POINTS
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.forecasts.decoding import Attributes
 from hybridcast.data.forecasts.pairing import paired_with_forecasts
@@ -70,7 +71,7 @@ def _cached(
     def write(draft: Path) -> None:
         with source.read(names_to_read(data)) as tidy:
             roles = assign_roles(tidy, data)
-            if holds_maps(tidy):
+            if holds_maps(tidy) and POINTS not in tidy.attrs:
                 check_grid((tidy.sizes["y"], tidy.sizes["x"]))
             write_store(tidy, roles, data, native_time_axis(tidy), draft)
 

@@ -17,9 +17,10 @@ import xarray as xr
 
 from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid, Site
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.periods import PERIODS
+from hybridcast.core.points import POINTS, Stations, places_of
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import TimeAxis, to_seconds
@@ -33,6 +34,7 @@ from hybridcast.data.periods import step_of_series
 from hybridcast.data.resampling import Resampler
 from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles, available, required_channels, static_values
 from hybridcast.data.screening import Screen, screening_notices
+from hybridcast.data.stations import StationRows
 from hybridcast.data.store import BLOCK_VALUES, INDEX, VALUES, Index
 from hybridcast.data.totals import as_step_totals
 from hybridcast.data.ustar_filter import with_ustar_filter
@@ -102,7 +104,7 @@ class Decoder:
         self.native, self.fine_times, self.notices = native, resampler.file_times, resampler.notices()
         self.screens = [Screen(name, tidy.variables[name].attrs) for name in roles.varying]
         counts = [len(times) for times in self.lead_ins.times]
-        domain = Grid.of(tidy) if maps else Site()
+        domain = places_of(tidy) if maps else Site()
         self.size = 4 * sum(counts) * len(roles.varying) * math.prod(domain.shape)
         # Until the values are read, every row counts as present and there are no statics.
         self.index = Index(
@@ -184,6 +186,29 @@ class Decoder:
         return locator(site, self.index.domain, self.native, self.fine_times)((steps[position],))
 
 
+class StationDecoder(Decoder):
+    """A decoder of sites whose steps become the maps of a network."""
+
+    def __init__(self, tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis) -> None:
+        self.by_site = Decoder(tidy, roles, data, native)
+        vars(self).update(vars(self.by_site))
+        self.rows = StationRows(self.index, Stations.of(tidy))
+        self.index, self.notices = self.rows.index, [*self.notices, *self.rows.notices]
+        self.size = 4 * len(self.index.times) * len(roles.varying) * tidy.sizes["site"]
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return self.rows.blocks(self.by_site.blocks())
+
+
+def decoder_for(
+    tidy: xr.Dataset, roles: Roles, data: DataSettings, native: TimeAxis, as_sites: bool = False
+) -> Decoder:
+    """Return the decoder that makes the rows which a model is trained or run on."""
+    if POINTS in tidy.attrs and not holds_maps(tidy):
+        return StationDecoder(tidy, roles, data, native)
+    return Decoder(tidy, roles, data, native, as_sites)
+
+
 def _blocks(first: int, steps: int, intervals: list[Intervals], cells: int) -> list[slice]:
     """Cut a site's steps into blocks whose values in the files fit in memory."""
     rows = sum(each.longest for each in intervals)
@@ -213,9 +238,9 @@ def write_store(
     """Decode the variables of `roles` into a store in `folder`, and warn of fill values and outliers."""
     import torch  # `inspect` uses the rest of this module, and should not wait for torch.
 
-    from hybridcast.core.serialization import to_plain
+    from hybridcast.core.serialization import dump_domain, to_plain
 
-    decoder = Decoder(tidy, roles, data, native, as_sites)
+    decoder = decoder_for(tidy, roles, data, native, as_sites)
     data.open_cache().require(decoder.size, "The decoded data")
     index = decoder.index
     if MEDIAN in index.sites:
@@ -236,7 +261,7 @@ def write_store(
             present.append(state.any(axis=1) | index.domain.keeps_empty_steps)
             bar.advance(task, len(block))
         index = replace(index, statics=statics, present=np.concatenate(present), checksum=digest.hexdigest()[:32])
-        torch.save(to_plain(index), header)
+        torch.save(to_plain(index) | {"domain": dump_domain(index.domain)}, header)
         for file in (values, header):  # Or a crash of the machine could leave zeros that pass for data.
             file.flush()
             os.fsync(file.fileno())

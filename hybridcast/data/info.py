@@ -20,6 +20,7 @@ from hybridcast.data.forecasts.splits import archive_period
 from hybridcast.data.forecasts.variables import ForecastVariable, describe_forecasts
 from hybridcast.data.gaps.artificial import artificial_gaps
 from hybridcast.data.gaps.window import GapFilling
+from hybridcast.data.point_transfer import completed
 from hybridcast.data.product_filling import ProductFilling, products_of
 from hybridcast.data.roles import MEAN_OF, UNIFORM, Roles
 from hybridcast.data.scaling import Scaler, Statistics
@@ -83,7 +84,7 @@ class DatasetInfo:
             segments=segments,
             statistics=statistics,
             site_spreads=site_spreads(store, training, statistics),
-            climatology=Climatology.fit(store, training),
+            climatology=completed(Climatology.fit(store, training), index.domain),
             cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
             event_levels=fit_event_levels(store, training, data),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hybridcast.core.points import POINTS
 from hybridcast.core.cache import Cache
 from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
@@ -90,6 +91,8 @@ def _decode(source: Source | SeriesSource, data: DataSettings) -> tuple[xr.Datas
         if CLASSES in attrs:
             values = decoded(values, {CLASSES: attrs.pop(CLASSES)})
         dataset[name] = static.dims, values, attrs
+    if POINTS in tidy.attrs and holds_maps(tidy):
+        dataset = dataset.isel(y=0, drop=True).drop_vars("x").rename_dims(x="point")
     return dataset, store
 
 

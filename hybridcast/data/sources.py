@@ -26,9 +26,11 @@ from hybridcast.data.insolation import with_potential_radiation
 from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.data.uniform_drivers import with_uniform_drivers
+from hybridcast.data.stations import with_positions
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.maps.axes import find_plane
+from hybridcast.io.maps.meshes import holds_mesh
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.maps.trajectories import tidy_trajectories
@@ -47,6 +49,8 @@ GRID = "hybridcast.io.maps.tidy:grid"
 SERIES = "hybridcast.io.sites.series:read"
 READERS = {
     "grid": GRID,
+    "mesh": GRID,
+    "points": "hybridcast.io.points:read",
     "era5": GRID,
     "weatherbench": GRID,
     "demo": GRID,
@@ -94,7 +98,7 @@ def data_name(data: DataSettings) -> str:
 
 def looks_like_maps(dataset: xr.Dataset) -> bool:
     maps = (each.ndim > 2 or (each.ndim == 2 and find_plane(dataset, each.dims)) for each in dataset.values())
-    return "site" not in dataset.dims and any(maps)
+    return "site" not in dataset.dims and (holds_mesh(dataset) or any(maps))
 
 
 def preset_of(data: xr.Dataset | pd.DataFrame, has_time: bool = False) -> str:
@@ -218,6 +222,7 @@ class Source:
             files += f" {is_shared} {forecasts.model_dump_json(include=forecasts.READING)}"
         if (trajectories := self.data.reading_rules.trajectories) is not None:
             files += f" {trajectories}"
+        files += " as points" if self.data.as_points else ""
         return f"{files} {READERS.get(self.data.source, self.data.source)} {sorted(self.reading.items())}"
 
     def read(self, names: Collection[str] | None) -> xr.Dataset:

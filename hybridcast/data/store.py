@@ -184,12 +184,11 @@ class ArrayStore:
         # `inspect` uses this module's Index, and should not wait for torch.
         import torch
 
-        from hybridcast.core.serialization import from_plain
+        from hybridcast.core.serialization import from_plain, load_domain
 
         self.folder = folder
         stored = torch.load(folder / INDEX, weights_only=True)
-        domain = from_plain(Grid, stored["domain"]) if stored["domain"] else Site()
-        self.index = from_plain(Index, stored | {"domain": domain})
+        self.index = from_plain(Index, stored | {"domain": load_domain(stored["domain"])})
         self.paired: dict[str, ArrayStore] = {}
 
     @classmethod

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hybridcast.core.domain import Grid, Site
+from hybridcast.core.points import Points, Stations
 from hybridcast.core.terminal import console, print_table
 from hybridcast.core.thresholds import BELOW, Threshold
 from hybridcast.data.info import DatasetInfo
@@ -44,7 +45,12 @@ class Skill(NamedTuple):
     pooling: str
 
 
-SKILLS = {Grid: Skill("acc", "", "area-weighted"), Site: Skill("nse", MEDIAN, "median over sites")}
+SKILLS = {
+    Grid: Skill("acc", "", "area-weighted"),
+    Points: Skill("acc", "", "area-weighted"),
+    Stations: Skill("acc", "", "all stations pooled"),
+    Site: Skill("nse", MEDIAN, "median over sites"),
+}
 
 
 def shown_leads(info: DatasetInfo) -> list[int]:

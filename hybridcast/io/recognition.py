@@ -7,6 +7,7 @@ from pathlib import Path
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers, geotiff, images
 from hybridcast.io.maps.axes import find_plane
+from hybridcast.io.maps.meshes import MESH_FILE, holds_mesh
 from hybridcast.io.named_dates import find_date
 from hybridcast.io.paths import also_compressed, file_name, find_files
 from hybridcast.io.sites import camels, wells
@@ -52,6 +53,9 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
     try:
         if _holds_maps(others[0], max_unpacked_gb):
             return "grid"
+        mesh_files = [file for file in others[1:] if MESH_FILE.fullmatch(file_name(file))]
+        if any(_holds_mesh(file, max_unpacked_gb) for file in (others[0], *mesh_files[:1])):
+            return "mesh"
         # The first file may hold a forcing of the maps in the others.
         later = {others[len(others) // 2], others[-1]} - {others[0]}
         return "grid" if any(_holds_maps(file, max_unpacked_gb, dimensions=3) for file in later) else "series"
@@ -76,6 +80,11 @@ def _are_one_series(pictures: list[str]) -> bool:
     except (UserError, OSError):  # Without the extra, only the names can tell.
         return all((date := find_date(file_name(file))) and date.precision != "year" for file in ends)
     return first is not None and first == last
+
+
+def _holds_mesh(file: str, max_unpacked_gb: float) -> bool:
+    with containers.closing_files():
+        return any(map(holds_mesh, containers.open_container(file, max_unpacked_gb=max_unpacked_gb)))
 
 
 def _holds_maps(file: str, max_unpacked_gb: float, dimensions: int = 2) -> bool:

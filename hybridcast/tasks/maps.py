@@ -1,5 +1,6 @@
 """The tasks that predict maps in one pass, and the features, tiles and loss that they share with the rollout."""
 
+import math
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Domain, Grid, Places
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import LossSettings, Settings
 from hybridcast.data.anomalies import as_anomalies
@@ -47,7 +48,8 @@ def high_pass(maps: Tensor, reach: int) -> Tensor:
 class MapTask(WindowTask):
     """A task that predicts maps from maps. A subclass implements `build_network` and `predict_scaled`."""
 
-    input_domain = output_domain = Grid
+    input_domain: ClassVar[type[Domain]] = Grid
+    output_domain: ClassVar[type[Domain]] = Grid
     compute_bound = True
     gives_quantiles: ClassVar[bool] = False
     change_scale: Tensor  # (target, 1, 1): the typical size of the network's output, such as a step's change.
@@ -59,7 +61,7 @@ class MapTask(WindowTask):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        assert isinstance(info.domain, Grid)
+        assert isinstance(info.domain, Places)
         if self.quantiles and not self.gives_quantiles:
             raise UserError(NO_QUANTILES)
         self.grid = grid = info.domain
@@ -100,13 +102,18 @@ class MapTask(WindowTask):
         """Build the network for maps or tiles of this shape."""
         raise NotImplementedError
 
+    def map_network(self, factory: NetworkFactory, layout: MapLayout) -> nn.Module:
+        """Build the network that `run_tiled` gives maps of this layout."""
+        return factory.build(layout)
+
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         """Return the scaled (batch, time, target, y, x) targets. A rollout stops after `steps`."""
         raise NotImplementedError
 
     def calibrate(self, train: Batches) -> None:
         if isinstance(self.network, UShaped):
-            solve_shortcut(self.network, train, self.first_lead_errors)
+            weight, cells = self.network.head.shortcut.weight, math.prod(self.network.canvas.shape)
+            solve_shortcut(self.network, weight, cells, train, self.first_lead_errors)
 
     def first_lead_errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the truth minus the forecast at the first lead, in units of a step's change, and each cell's area."""
@@ -133,11 +140,14 @@ class MapTask(WindowTask):
     def noise_steps(self, batch: Batch) -> int:
         return batch.future.shape[1]
 
+    def location_angles(self) -> np.ndarray:
+        """Return (2, y, x) angles that make half a turn along the rows and the columns, or a whole one if they wrap."""
+        row, column = np.indices(self.grid.shape) / np.reshape(self.grid.shape, (2, 1, 1))
+        return np.pi * np.stack([row, column * (2 if self.grid.periodic else 1)])
+
     def location_features(self) -> Tensor:
         """Return (feature, y, x) maps of angles and of the mean state, which tell a tile where it lies."""
-        grid = self.grid
-        row, column = np.indices(grid.shape) / np.reshape(grid.shape, (2, 1, 1))
-        angles = torch.from_numpy(np.pi * np.stack([row, column * (2 if grid.periodic else 1)])).float()
+        angles = torch.from_numpy(self.location_angles()).float()
         mean = self.targets(torch.from_numpy(self.info.climatology.mean[None, :1]))[0, 0]
         return torch.cat([angles.sin(), angles.cos(), mean.nan_to_num(0.0)])
 
@@ -296,7 +306,7 @@ class SameTimeTask(MapTask):
         self.coarse_channels = coarse_channels(info, self.settings)
         features = self.predictors.feature_count * info.window.length + self.statics.feature_count
         features += 2 * sum(info.cycles) + len(self.location) + (len(roles.targets) if self.normals else 0)
-        return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
+        return self.map_network(factory, MapLayout(features, len(roles.targets), shape, periodic))
 
     def interpolation(self, batch: Batch) -> Tensor:
         return interpolation(batch, self.coarse_channels)

@@ -63,7 +63,7 @@ class RolloutTask(MapTask):
             + len(self.location)
             + (2 * len(roles.targets) if self.normals else 0)
         )
-        return factory.build(MapLayout(features, len(roles.targets), shape, periodic))
+        return self.map_network(factory, MapLayout(features, len(roles.targets), shape, periodic))
 
     def calibrate(self, train: Batches) -> None:
         super().calibrate(train)

@@ -6,8 +6,7 @@ them needs a new `checkpoint.FORMAT` and a migration.
 
 from typing import Any
 
-from hybridcast.core.domain import Grid, Site
-from hybridcast.core.serialization import from_plain, to_plain
+from hybridcast.core.serialization import dump_domain, from_plain, load_domain, to_plain
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.anomalies import Anomalies
 from hybridcast.data.applicability import Applicability
@@ -25,7 +24,6 @@ from hybridcast.data.tables.samples import TableInfo
 from hybridcast.data.windows import Forecast, Simulation
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
-GRID = ("north", "east", "area", "geographic", "periodic")
 SEGMENT = ("split", "site", "first", "last")
 STATISTICS = (
     *("mean", "std", "change", "variance", "gappy", "transform", "knee"),
@@ -47,7 +45,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
         "attributes": info.attributes,
         "clock": _fields(info.time_axis, ("calendar", "seconds", "months")),
         "frame": {"past": window.past, "future": window.future, "simulates": simulates, "rim": window.boundary},
-        "grid": _fields(info.domain, GRID) if isinstance(info.domain, Grid) else None,
+        "grid": dump_domain(info.domain),
         "sites": info.sites,
         "simulated": info.synthetic,
         "segments": [_fields(segment, SEGMENT) for segment in info.segments],
@@ -106,7 +104,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
         attributes=stored["attributes"],
         time_axis=from_plain(TimeAxis, stored["clock"]),
         window=spec,
-        domain=from_plain(Grid, stored["grid"]) if stored["grid"] else Site(),
+        domain=load_domain(stored["grid"]),
         sites=tuple(stored["sites"]),
         synthetic=stored["simulated"],
         segments=tuple(from_plain(list[Segment], stored["segments"])),

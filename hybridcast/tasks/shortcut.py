@@ -1,13 +1,12 @@
-"""Solving a U-shaped network's linear shortcut before training, so that it starts from a regression."""
+"""Solving a network's linear shortcut before training, so that it starts from a regression."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch, Batches
-from hybridcast.models.unet import UShaped
 
 # The regression is fitted to at most this many cells, and with many variables to as few as take so many products.
 CELLS, PRODUCTS = 400_000, 2e11
@@ -16,19 +15,25 @@ PENALTY = 1e-3  # It is small beside a feature's variance, and settles only thos
 
 
 @torch.no_grad()
-def solve_shortcut(network: UShaped, train: Batches, errors_of: Callable[[Batch], tuple[Tensor, Tensor]]) -> None:
-    """Set the shortcut of an untrained network to the least-squares map from each cell's inputs to its targets.
+def solve_shortcut(
+    network: nn.Module,
+    weight: Tensor,
+    map_cells: int,
+    train: Batches,
+    errors_of: Callable[[Batch], tuple[Tensor, Tensor]],
+) -> None:
+    """Set the `weight` of an untrained network's shortcut to the least-squares map from a cell's inputs to its targets.
 
+    The inputs are the network's first argument, whose maps have so many cells.
     `errors_of` runs the network once, and returns the (batch, output, y, x) truth minus forecast, and each cell's area.
     """
-    weight = network.head.shortcut.weight
     if weight.any():
         return
     inputs: list[Tensor] = []
     squares, products = torch.zeros(*weight.shape, weight.shape[1]).double(), torch.zeros_like(weight).double()
     totals = torch.zeros(len(weight), 1)
     cells = int(np.clip(PRODUCTS / squares.numel(), MIN_CELLS_PER_INPUT * weight.shape[1], CELLS))
-    count = min(len(train), max(MIN_MAPS, cells // int(np.prod(network.canvas.shape))))
+    count = min(len(train), max(MIN_MAPS, cells // map_cells))
     random = np.random.default_rng(0)
     samples = random.permutation(len(train))[:count]
     with network.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):

@@ -14,9 +14,10 @@ from hybridcast.commands.inspection.targets import is_measurement, is_usual_targ
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, counted
+from hybridcast.core.points import places_of
 from hybridcast.core.settings import Settings
 from hybridcast.core.time_axis import DAY, WEEK
-from hybridcast.data.decoding import Decoder, holds_maps, native_time_axis
+from hybridcast.data.decoding import decoder_for, holds_maps, native_time_axis
 from hybridcast.data.folds import SPLITS
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
@@ -49,8 +50,8 @@ class Rows:
     @classmethod
     def of(cls, tidy: xr.Dataset, data: DataSettings) -> "Rows":
         roles = assign_roles(tidy, data)
-        decoder = Decoder(tidy, roles, data, native_time_axis(tidy))
-        valid = np.concatenate([np.isfinite(block).reshape(len(block), -1) for block in decoder.blocks()])
+        decoder = decoder_for(tidy, roles, data, native_time_axis(tidy))
+        valid = np.concatenate([np.isfinite(block).reshape(*block.shape[:2], -1).any(2) for block in decoder.blocks()])
         present = valid[:, required_channels(roles, data)].any(axis=1) | decoder.index.domain.keeps_empty_steps
         return cls(replace(decoder.index, present=np.asarray(present)), valid, decoder.notices)
 
@@ -83,12 +84,12 @@ class Plan:
         rows = self._choose_step()
         self.index = rows.index
         if holds_maps(survey.tidy):
-            self.index = replace(rows.index, domain=Grid.of(survey.tidy))  # The rows were found on one cell.
+            self.index = replace(rows.index, domain=places_of(survey.tidy))  # The rows were found on one cell.
         cells = self.index.domain.weights.size
         self.cache_bytes = 4 * cells * (rows.valid.size + len(self.index.sites) * len(self.index.roles.statics))
-        if cells > MAX_CELLS and self.data.tile is None:
+        if cells > MAX_CELLS and isinstance(self.index.domain, Grid) and self.data.tile is None:
             self._choose("The grid is large for one pass, so the command trains on tiles of it.", tile=TILE)
-        if holds_maps(survey.tidy):
+        if self.index.domain.dims:
             self._choose_horizon()
         self._choose_window(rows)
         axis, years = self.index.time_axis, np.ptp(self.index.times) / self.index.time_axis.year

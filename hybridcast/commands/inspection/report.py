@@ -15,20 +15,22 @@ from hybridcast.commands.inspection.survey import Survey, native_times
 from hybridcast.core.cache import in_bytes
 from hybridcast.core.categories import CLASSES, classes_of
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid
 from hybridcast.core.errors import counted, listing
 from hybridcast.core.trajectories import FACETS
+from hybridcast.core.points import POINTS, places_of
 from hybridcast.data.coverage import describe_gaps
 from hybridcast.data.decoding import holds_maps, recorded_steps
 from hybridcast.data.roles import available
 from hybridcast.data.sample_sources import sample_source
 from hybridcast.data.screening import Range
 from hybridcast.data.splits import describe_fold, describe_periods
+from hybridcast.data.stations import POSITION
 from hybridcast.data.store import Index
 
 # With more variables than this, one on levels takes a single row.
 MAX_ROWS = 24
 MAX_CLASSES = 40
+MIN_NETWORK = 10  # Fewer sites are hardly a network.
 
 
 def describe_files(survey: Survey, plan_notes: list[str]) -> Iterator[str]:
@@ -53,10 +55,15 @@ def _place(survey: Survey) -> Iterator[str]:
         yield "This data is simulated."
     if not holds_maps(tidy):
         yield f"Sites:  {tidy.sizes['site']:,} ({listing(tidy['site'].to_numpy())})"
+        if tidy.sizes["site"] >= MIN_NETWORK and {*POSITION} <= {*available(tidy)} and POINTS not in tidy.attrs:
+            yield "        With data=points they are forecast together, and neighbours inform each other."
         return
-    grid = Grid.of(tidy)
+    grid, layout = places_of(tidy), json.loads(tidy.attrs["layout"])
+    if POINTS in layout:
+        yield f"Mesh:   {grid}"
+        yield f"        They lie along {layout[POINTS]['dim']}, and their areas come from {layout[POINTS]['areas']}."
+        return
     yield f"Grid:   {grid}" + (", round the globe" if grid.periodic else "")
-    layout = json.loads(tidy.attrs["layout"])
     if grid.geographic and layout["sheets"] and all(axis["name"] for axis in layout["axes"].values()):
         ends = (f"{axis} {tidy[axis][0]:.8g} to {tidy[axis][-1]:.8g}" for axis in grid.dims)
         yield f"        In its own coordinates, {', '.join(ends)}"

@@ -12,8 +12,9 @@ import xarray as xr
 
 from hybridcast.commands.overrides import set_value
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid, Site
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import Undecided, listing
+from hybridcast.core.points import places_of
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import TimeAxis, to_seconds
@@ -166,7 +167,7 @@ def _scan_maps(tidy: xr.Dataset) -> tuple[dict[str, Variable], int]:
     """Return the variables and the number of times that were read. The other times are taken to have values."""
     steps = tidy.sizes.get("time", 0)
     timed = [str(name) for name in tidy if "time" in tidy[name].dims]
-    grid, labels = Grid.of(tidy), [each.label for each in trajectories_of(tidy)]
+    grid, labels = places_of(tidy), [each.label for each in trajectories_of(tidy)]
     recorded = tidy["recorded"].to_numpy() if "recorded" in tidy.coords else np.ones((1, steps), bool)
     variables = {
         str(name): Variable(Screen(str(name), array.attrs), recorded.copy())

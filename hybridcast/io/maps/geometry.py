@@ -86,6 +86,17 @@ class FileGrid(Grid):
         limit = min(2e-3, max(TOLERANCE, 0.1 * np.nanmax(np.abs(np.diff(self.north, axis=0)), initial=0)))
         return not (apart > limit).any()
 
+    def own_coordinates(self) -> dict[str, Any]:
+        """Return the coordinates that a tidy Dataset needs for this grid, beyond those of any."""
+        return {}
+
+    def tidy_attributes(self) -> dict[str, Any]:
+        return {"periodic": self.periodic}
+
+    def own_layout(self) -> dict[str, Any]:
+        """Return what a layout must record of this grid beyond its axes."""
+        return {}
+
     def __str__(self) -> str:
         if self.regular or not self.geographic:
             return super().__str__()
@@ -169,13 +180,22 @@ def _inside(grid: FileGrid, region: Mapping[str, Sequence[float]]) -> np.ndarray
     coordinates = {"y": grid.y[:, None], "x": grid.x}
     if grid.geographic:
         coordinates |= {"latitude": grid.north, "longitude": grid.east}
-    inside = np.ones(grid.shape, dtype=bool)
+    if grid.regular:
+        renamed = {"y": "latitude", "x": "longitude"}
+        region = {renamed.get(key, key): bounds for key, bounds in region.items()}
+    return inside_region(coordinates, region, grid.shape)
+
+
+def inside_region(
+    coordinates: Mapping[str, np.ndarray], region: Mapping[str, Sequence[float]], shape: tuple[int, int]
+) -> np.ndarray:
+    """Mark the places whose `coordinates`, which broadcast to the shape, are in the region."""
+    inside = np.ones(shape, dtype=bool)
     for key, bounds in region.items():
         first, last = _parse_bounds(key, bounds)
-        if grid.regular:
-            key = {"y": "latitude", "x": "longitude"}.get(key, key)
         if (values := coordinates.get(key)) is None:
-            raise UserError(f"data.region.{key}: the grid has no {key}. Use data.region.y and data.region.x.")
+            usable = " and ".join(f"data.region.{each}" for each in coordinates)
+            raise UserError(f"data.region.{key}: the grid has no {key}. Use {usable}.")
         if key == "longitude":
             span = 360 if last - first >= 360 else (last - first) % 360
             inside &= wrap_longitude(values, first - TOLERANCE) <= first + span + TOLERANCE

@@ -10,12 +10,13 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.points import EASTING, NORTHING
 from hybridcast.io.maps.axes import Level, Plane, find_levels, find_plane, labels, matching
 from hybridcast.io.maps.names import ERA5, short_name
 from hybridcast.io.maps.pieces import Field, Piece
 
 log = logging.getLogger(__name__)
-COORDINATES = ("time", "y", "x", "latitude", "longitude", "area")
+COORDINATES = ("time", "y", "x", "latitude", "longitude", "area", NORTHING, EASTING)
 # Copies of one map differ by less than this share of its greatest value, however they are packed.
 AGREEMENT = 0.005
 
@@ -48,7 +49,8 @@ def list_maps(datasets: Sequence[xr.Dataset], select: Mapping[str, Any]) -> dict
         dims = listing(dict.fromkeys(dim for dataset in datasets for dim in dataset.dims)) or "none"
         raise UserError(
             f"Found no maps in {sources} (dimensions: {dims}). A map needs two dimensions that are named, or marked "
-            "by CF attributes, as latitude and longitude or y and x. For sites, use data=series."
+            "by CF attributes, as latitude and longitude or y and x, and a mesh needs the positions of its points. "
+            "For sites, use data=series."
         )
     heights = defaultdict(set)
     spellings: dict[str, str] = {}

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.domain import wrap_longitude
+from hybridcast.core.points import POINTS, Points
 from hybridcast.core.units import CF_SPELLINGS
 from hybridcast.io.maps.axes import axis_role, hectopascals
 from hybridcast.io.maps.geometry import TOLERANCE
@@ -58,7 +59,7 @@ def describe_layout(pieces: Mapping[str, Piece]) -> dict[str, Any]:
         "sheets": sheets,
         "grid_mapping": {"name": mapping_name, "attrs": mapping},
         "variables": {name: _describe_variable(name, piece.field) for name, piece in pieces.items()},
-    }
+    } | grid.own_layout()
 
 
 def _describe_coordinate(name: str, variable: xr.Variable) -> dict[str, Any]:
@@ -160,7 +161,22 @@ def restore_layout(forecast: xr.Dataset, tidy: xr.Dataset, renaming: bool = True
             variables[f"{name}_{dim}" if name in variables else name] = _stack_levels(stack, dim, heights)
     if mapping["name"]:
         variables[mapping["name"]] = xr.Variable((), np.int32(0), mapping["attrs"])
-    return xr.Dataset(variables, coords, forecast.attrs)
+    restored = xr.Dataset(variables, coords, forecast.attrs)
+    return along_points(restored, tidy, layout[POINTS]) if POINTS in layout else restored
+
+
+def along_points(row: xr.Dataset, tidy: xr.Dataset, layout: Mapping[str, Any]) -> xr.Dataset:
+    """Turn maps of one row into variables along a mesh's own dimension, with its coordinates. Angles are in degrees."""
+    points, dim = Points.of(tidy), layout["dim"]
+    north, east = points.north[0], points.east[0]
+    attrs = [{"standard_name": f"projection_{axis}_coordinate", "units": layout["units"] or "m"} for axis in "yx"]
+    if points.geographic:
+        attrs = [LATITUDE, LONGITUDE]
+    coords = {
+        name: xr.Variable(dim, values, described, {"_FillValue": None})
+        for name, values, described in zip(layout["names"], (north, east), attrs, strict=True)
+    }
+    return row.isel(y=0).rename_dims(x=dim).assign_coords(coords)
 
 
 def _indexer(order: list[int]) -> slice | list[int]:

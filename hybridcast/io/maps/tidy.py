@@ -28,6 +28,7 @@ from hybridcast.io.maps.geometry import FileGrid, crop, find_grid
 from hybridcast.io.maps.inventory import list_maps, look_up, spellings_of, without_companions, without_side_variables
 from hybridcast.io.maps.joining import JoinedMaps
 from hybridcast.io.maps.masks import within_valid_ranges, without_land
+from hybridcast.io.maps.meshes import MESH, as_rows
 from hybridcast.io.maps.periods import align_stamps, of_own_periods, valid_times
 from hybridcast.io.maps.pieces import Field, Piece, split_field
 from hybridcast.io.maps.restore import describe_layout
@@ -72,6 +73,7 @@ def tidy_maps(
     select = {key: value for key, value in (select or {}).items() if value is not None}
     region = {key: value for key, value in (region or {}).items() if value is not None}
     datasets = [with_text_as_codes(_decode(dataset), names or ()) for dataset in datasets]
+    datasets = as_rows(datasets)
     if not reading_rules().legacy:  # An older checkpoint was trained on the maps as they are stored.
         datasets = _on_valid_cells(with_dates(datasets), missing_values)
     check_selection(datasets, select)
@@ -106,14 +108,14 @@ def tidy_maps(
     if times is not None:
         coords["time"] = as_coordinate(times)
     layout = describe_layout({name: parts[0] for name, parts in pieces.items()}) | of_grid
-    return maps.assign_coords(coords).assign_attrs(attrs, periodic=grid.periodic, layout=json.dumps(layout))
+    return maps.assign_coords(coords).assign_attrs(attrs | grid.tidy_attributes(), layout=json.dumps(layout))
 
 
 def grid_coordinates(grid: FileGrid) -> dict[str, Any]:
     coords: dict[str, Any] = {"y": grid.y, "x": grid.x, "area": (("y", "x"), grid.area / grid.area.mean())}
     if grid.geographic:
         coords |= {"latitude": (("y", "x"), grid.north), "longitude": (("y", "x"), grid.east)}
-    return coords
+    return coords | grid.own_coordinates()
 
 
 def _decode(dataset: xr.Dataset) -> xr.Dataset:
@@ -145,6 +147,10 @@ class GridCache:
 
     def __call__(self, field: Field) -> FileGrid:
         dataset, plane = field.dataset, field.plane
+        if points := dataset.encoding.get(MESH):
+            if (id(points),) not in self.by_content:
+                self.by_content[id(points),] = points.cropped(self.region)
+            return self.by_content[id(points),]
         _, mapping = field.grid_mapping()
         key = id(dataset), plane, repr(mapping)
         if key not in self.by_dataset:

@@ -19,6 +19,7 @@ from hybridcast.tasks.gaps.trees import GapTrees, GuessForest
 from hybridcast.tasks.hybrid.calibration import SiteCalibration
 from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.pattern_scaling import PatternScaling
+from hybridcast.tasks.rivals.maps.points import PointRidge
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
 from hybridcast.tasks.rivals.maps.series import SeriesRidge, SeriesTrees
 from hybridcast.tasks.rivals.postprocessing import CorrectionTrees, EmosRival
@@ -43,6 +44,7 @@ RIVALS: tuple[type[Rival], ...] = (
     SiteRidge,
     PatternScaling,
     MapRidge,
+    PointRidge,
     SeriesTrees,
     SeriesRidge,
     SiteCalibration,

@@ -123,6 +123,9 @@ class Cycles:
         amplitudes = rival.require("cycles", (None, len(self.info.roles.varying), *self.info.domain.shape))
         self.amplitudes = torch.from_numpy(amplitudes[: len(self.orders)])
 
+    def anomalies(self, values: Tensor, normal: Tensor) -> Tensor:
+        return self.scaler(values) - normal
+
     def known(self, batch: Batch, normal: Tensor) -> Tensor:
         """Return the (batch, step, variable, y, x) anomalies of all that a batch shows, and NaN for the rest."""
         roles, window = self.info.roles, self.info.window
@@ -131,7 +134,7 @@ class Cycles:
         values[:, window.past :, roles.channels(window.known_ahead(roles))] = batch.future
         if window.boundary:
             values[:, window.past :, : len(roles.state)] = batch.streams[BOUNDARY]
-        known = self.scaler(values) - normal
+        known = self.anomalies(values, normal)
         for step in range(1, window.past if len(self.scaler.gappy) else 0):  # The last anomaly seen fills a gap.
             known[:, step] = torch.where(known[:, step].isnan(), known[:, step - 1], known[:, step])
         return known

@@ -31,7 +31,12 @@ class MapRidge(MapRival):
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
-        self.cycles, self.stencil, self.eofs = Cycles(info), Stencil(info), EofRegression(info)
+        self.cycles, self.stencil = self.local_parts()
+        self.eofs = EofRegression(info)
+
+    def local_parts(self) -> tuple[Cycles, Stencil]:
+        """Build the parts that depend on how the places lie."""
+        return Cycles(self.info), Stencil(self.info)
 
     @classmethod
     def suits(cls, info: DatasetInfo) -> bool:

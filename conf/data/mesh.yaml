@@ -1,0 +1,6 @@
+# An unstructured mesh or a reduced Gaussian grid.
+defaults:
+  - /_maps@_here_
+  - _self_
+
+source: mesh
