@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.points import POINTS
 from hybridcast.core.cache import Cache
 from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
+from hybridcast.core.points import POINTS
 from hybridcast.core.time_axis import DAY, TimeAxis
 from hybridcast.core.trajectories import FACETS, TRAJECTORY
 from hybridcast.data.categories import with_categories

@@ -26,7 +26,6 @@ from hybridcast.data.insolation import with_potential_radiation
 from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
 from hybridcast.data.uniform_drivers import with_uniform_drivers
-from hybridcast.data.stations import with_positions
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
 from hybridcast.io.maps.axes import find_plane

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.domain import Domain, Grid, Site
+from hybridcast.core.domain import Domain
 from hybridcast.core.errors import UserError, listing, total_memory
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.trajectories import Trajectory

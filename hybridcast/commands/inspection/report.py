@@ -16,8 +16,8 @@ from hybridcast.core.cache import in_bytes
 from hybridcast.core.categories import CLASSES, classes_of
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import counted, listing
-from hybridcast.core.trajectories import FACETS
 from hybridcast.core.points import POINTS, places_of
+from hybridcast.core.trajectories import FACETS
 from hybridcast.data.coverage import describe_gaps
 from hybridcast.data.decoding import holds_maps, recorded_steps
 from hybridcast.data.roles import available
