@@ -93,3 +93,36 @@ def on_a_grid(records, shape):
     cells = records.drop_vars("site").coarsen(site=shape[1]).construct(site=("latitude", "longitude"), keep_attrs=True)
     coords = {"latitude": 50.0 - np.arange(shape[0]), "longitude": 3.0 + np.arange(shape[1])}
     return cells.assign_coords(coords).transpose("time", ...)
+
+
+def stations(steps=160, count=30, seed=0):
+    """Scattered stations, over which the weather moves 2° east in a day. Each has a level of its own."""
+    random = np.random.default_rng(seed)
+    north, east = random.uniform(44, 50, count), random.uniform(-4, 8, count)
+    numbers, phases = random.uniform(0.2, 0.9, (12, 1, 1)), random.uniform(0, 7, (12, 1, 1))
+    weather = np.sin(numbers * (east[:, None] - 2 * np.arange(steps)) + phases).sum(0)
+    return xr.Dataset(
+        {
+            "tmax": (("site", "time"), (60 - north[:, None] + weather).astype("f4"), {"units": "degC"}),
+            "wind": (("site", "time"), random.normal(4, 1, weather.shape).astype("f4"), {"units": "m s-1"}),
+        },
+        {
+            "site": [f"{number:03}" for number in range(count)],
+            "time": xr.date_range("2001-01-01", periods=steps),
+            "latitude": ("site", north, {"units": "degrees_north"}),
+            "longitude": ("site", east, {"units": "degrees_east"}),
+        },
+        {"simulated": "travelling waves"},
+    )
+
+
+def mesh(steps=60, count=150, seed=0):
+    """Random points all over the globe, round which a wave of `msl` travels."""
+    random = np.random.default_rng(seed)
+    north, east = np.degrees(np.arcsin(random.uniform(-1, 1, count))), random.uniform(0, 360, count)
+    wave = np.cos(np.radians(north)) * np.sin(np.radians(2 * east) - 0.7 * np.arange(steps)[:, None])
+    return xr.Dataset(
+        {"msl": (("time", "cell"), (101_300 + 900 * wave).astype("f4"), {"units": "Pa"})},
+        {"time": xr.date_range("2001-01-01", periods=steps, freq="6h"), "lat": ("cell", north), "lon": ("cell", east)},
+        {"simulated": "a travelling wave"},
+    )

@@ -23,6 +23,7 @@ class Domain(ABC):
 
     dims: ClassVar[tuple[str, ...]]
     noun: ClassVar[str]  # What messages call data on such a domain.
+    weighting: ClassVar[str] = "weighted by area"  # How a map's places count in its scores, in words.
     # Whether a step without any value counts as observed, so that windows pass over it. Otherwise it is a gap.
     keeps_empty_steps: ClassVar[bool]
 

@@ -92,8 +92,8 @@ class Points(Places):
         distances, indices = (each[..., 0] for each in nearest(self.vectors, vectors, 1))
         return indices, distances <= reach * self.spacings[indices]
 
-    def grid_around(self, spacing: float, most: int) -> Grid:
-        """Lay a regular grid of this spacing over the points, or a coarser one that has about `most` cells."""
+    def grid_around(self, spacing: float, most: int, fineness: int = 1) -> Grid:
+        """Lay a regular grid over the points, with `fineness` cells to a spacing if that makes no more than `most`."""
         step, narrowing, periodic = spacing, 1.0, False
         (south, north), (west, east) = (self.north.min(), self.north.max()), (self.east.min(), self.east.max())
         if self.geographic:
@@ -101,17 +101,19 @@ class Points(Places):
             gaps = np.diff(around, prepend=around[-1] - 360)
             west = float(wrap_longitude(around[gaps.argmax()], -180))
             east, periodic = west + 360 - gaps.max(), gaps.max() < 45
-            narrowing = math.cos(math.radians(np.clip(0, south, north) / 2 + (south + north) / 4))
+            # Cells are square halfway between the middle latitude and the one that is nearest to the equator.
+            narrowing = max(0.1, math.cos(math.radians(np.clip(0, south, north) / 2 + (south + north) / 4)))
         height, width = north - south, (360 if periodic else east - west) * narrowing
-        step = max(step, math.sqrt(height * width / most), (height + width) / most)
+        margin = step / 2
+        step = max(step / fineness, math.sqrt(height * width / most), (height + width) / most)
+        margin = max(margin, step / 2)
         limit = 90 if self.geographic else math.inf
-        rows = _centres(max(south - step / 2, -limit), min(north + step / 2, limit), step)
+        rows = _centres(max(south - margin, -limit), min(north + margin, limit), step)
         if periodic:
             count = COLUMN_MULTIPLE * math.ceil(width / step / COLUMN_MULTIPLE)
             columns = (np.arange(count) + 0.5) * 360 / count - 180
         else:
-            step /= max(narrowing, 1e-3)
-            columns = _centres(west - step / 2, east + step / 2, step)
+            columns = _centres(west - margin / narrowing, east + margin / narrowing, step / narrowing)
         norths, easts = np.meshgrid(rows, columns, indexing="ij")
         area = np.cos(np.radians(norths)) if self.geographic else np.ones_like(norths)
         return Grid(norths, easts, area, self.geographic, bool(periodic))
@@ -155,6 +157,7 @@ class Stations(Points):
     ids: tuple[str, ...] = ()
 
     noun = "stations"
+    weighting = "pooled over all stations"
 
     @classmethod
     def of(cls, tidy: xr.Dataset) -> Self:
@@ -185,6 +188,11 @@ def _centres(first: float, last: float, step: float) -> np.ndarray:
     """Return the centres of equal cells, of about this size, between two edges."""
     count = max(MIN_SIDE, round((last - first) / step))
     return first + (np.arange(count) + 0.5) * (last - first) / count
+
+
+def grid_behind(domain: Domain) -> Domain:
+    """Return the domain on which a network works, which for points is their latent grid."""
+    return domain.latent_grid if isinstance(domain, Points) else domain
 
 
 def places_of(tidy: xr.Dataset) -> Places:

@@ -11,8 +11,9 @@ import xarray as xr
 from hybridcast.core.box_settings import IndexSettings
 from hybridcast.core.boxes import OCEAN_BOXES, Box, known_box
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Domain, Grid, find_cell
+from hybridcast.core.domain import Domain, Places, find_cell
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.points import places_of
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.roles import MEAN_OF, SOURCE_NAME, UNIFORM, available
 from hybridcast.data.store import ArrayStore
@@ -38,7 +39,7 @@ def box_weights(domain: Domain, box: Box, key: str) -> np.ndarray:
 
 def note_partial_cover(domain: Domain, box: Box, name: str) -> None:
     """Warn if a grid covers only a part of an index's box."""
-    if not isinstance(domain, Grid) or not domain.geographic:
+    if not isinstance(domain, Places) or not domain.geographic:
         return
     try:
         for up, across in product(PROBES, PROBES):
@@ -179,7 +180,7 @@ def with_indices(read: Reader, data: DataSettings) -> Reader:
 
 def _even_map(name: str, index: IndexSettings, variable: str, tidy: xr.Dataset, data: DataSettings) -> xr.Variable:
     """Return an index in every cell. It is read only when it is used, unless it is smoothed."""
-    maps, grid = tidy[variable].variable, Grid.of(tidy)
+    maps, grid = tidy[variable].variable, places_of(tidy)
     weights = xr.Variable(grid.dims, box_weights(grid, index.extent, name).astype(np.float64))
     note_partial_cover(grid, index.extent, name)
     total = (maps.fillna(0.0) * weights).sum(grid.dims)

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid, find_cell
+from hybridcast.core.domain import Places, find_cell
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.settings import parse
 from hybridcast.data.decoding import native_time_axis
@@ -92,7 +92,7 @@ class SeriesSource:
     def _from_maps(self, names: Collection[str]) -> xr.Dataset:
         """Return the maps' indices and their values at the points as a tidy Dataset. Other series are blank."""
         index, sites = self.maps.index, list(self.points or self.blank_at or [INDEX_SITE])
-        assert isinstance(index.domain, Grid)
+        assert isinstance(index.domain, Places)
         cells = [find_cell(index.domain, at, f"data.series.points.{site}") for site, at in self.points.items()]
         shape, mapped = (len(sites), len(index.times)), index.roles.varying
         dims = ("site", "time")

@@ -25,6 +25,7 @@ from hybridcast.data.indices import with_indices
 from hybridcast.data.insolation import with_potential_radiation
 from hybridcast.data.regridding.alignments import ChosenGrid, Regridding
 from hybridcast.data.roles import COARSE, SOURCE_NAME, available, by_level
+from hybridcast.data.stations import with_positions
 from hybridcast.data.uniform_drivers import with_uniform_drivers
 from hybridcast.io.containers import close_later
 from hybridcast.io.forecasts.observed import is_among
@@ -276,7 +277,7 @@ def of_coarse_maps(given: Mapping[str, str]) -> dict[str, str]:
 def as_settings_say(read: Reader, data: DataSettings) -> Reader:
     """Wrap a reader so that it follows the reading rules, takes the model's names, and adds the computed variables."""
     renamed = renaming(data.reading_rules.applied_to(read), data.names)
-    return with_indices(with_potential_radiation(with_legends(renamed, data)), data)
+    return with_positions(with_indices(with_potential_radiation(with_legends(renamed, data)), data), data)
 
 
 def with_legends(read: Reader, data: DataSettings) -> Reader:

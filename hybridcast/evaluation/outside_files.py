@@ -9,6 +9,7 @@ import xarray as xr
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.points import Stations, places_of
 from hybridcast.core.time_axis import to_seconds
 from hybridcast.core.units import rescaling
 from hybridcast.data.regridding.alignments import GivenGrid
@@ -33,7 +34,7 @@ class OutsideFile:
     def maps(self, datasets: list[xr.Dataset]) -> xr.Dataset:
         with self.alignment.in_use():
             tidy = tidy_maps(datasets, self.index.roles.targets)
-        if "area" in tidy.coords and not self.index.domain.matches(grid := Grid.of(tidy)):
+        if "area" in tidy.coords and not self.index.domain.matches(grid := places_of(tidy)):
             raise UserError(f"it has {grid}, and the data has {self.index.domain}. Give both the same places.")
         return tidy
 
@@ -45,7 +46,10 @@ class TargetSeries:
         self.key, self.index = key, index = file.key, file.index
         targets = list(index.roles.targets)
         try:
-            data = file.maps(datasets) if index.domain.dims else self._sites(datasets)
+            if isinstance(index.domain, Stations):
+                data = self._sites(datasets, index.domain.ids).rename(site="x").expand_dims("y", axis=1)
+            else:
+                data = file.maps(datasets) if index.domain.dims else self._sites(datasets, index.sites)
         except UserError as error:
             raise UserError(f"{key}: {error}") from error
         if lacking := [name for name in targets if name not in data]:
@@ -64,12 +68,12 @@ class TargetSeries:
         self.data = data[targets]
         self.times, self.calendar = to_seconds(data["time"].to_numpy())
 
-    def _sites(self, datasets: list[xr.Dataset]) -> xr.Dataset:
+    def _sites(self, datasets: list[xr.Dataset], ids: tuple[str, ...]) -> xr.Dataset:
         data = xr.merge(datasets, join="outer", compat="no_conflicts")
         if "site" not in data.dims or (extra := set(data.dims) - {"site", "time"}):
             others = extra if "site" in data.dims else data.dims
             raise UserError(f"it needs the dimension site, and has {listing(others)}.")
-        data = data.assign_coords(site=as_text(data["site"].to_numpy())).reindex(site=list(self.index.sites))
+        data = data.assign_coords(site=as_text(data["site"].to_numpy())).reindex(site=list(ids))
         return data.transpose("time", "site").compute(scheduler="synchronous")
 
     def at(self, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import xarray as xr
 from torch import nn
 
 from hybridcast.core.domain import Grid
+from hybridcast.core.points import grid_behind
 from hybridcast.data.tiles import Tiling
 from hybridcast.explain.tokens import Patches, Steps, Timeline, Tokens, durations, tokens_of
 from hybridcast.explain.window_sample import WindowSample
@@ -62,7 +63,7 @@ def map_attention(sample: WindowSample, layers: Layers, tokens: dict[str, Tokens
     With tiles, those that hold the `cell` are blended as their outputs are, and a cell in none of them is NaN.
     """
     info, window = sample.task.info, sample.windows.spec
-    grid = info.source.domain
+    grid = grid_behind(info.source.domain)
     assert isinstance(grid, Grid)
     tiling = Tiling.of(grid, sample.task.settings.data.tile) or Tiling(grid.shape, grid.shape, wraps=False)
     keys = {group: each for group in layers if isinstance(each := tokens[group.source], Patches)}

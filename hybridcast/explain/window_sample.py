@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.domain import Grid, Site
 from hybridcast.core.errors import UserError
+from hybridcast.core.points import grid_behind
 from hybridcast.data.anomalies import as_anomalies, restored
 from hybridcast.data.batches import Batch, Batches, batch_first
 from hybridcast.data.datamodule import observed_windows
@@ -114,4 +115,4 @@ def affordable_count(task: WindowTask, store: ArrayStore, among: Windows, runs: 
         for module in task.network.modules():
             hooks.enter_context(module.register_forward_pre_hook(count))
         one.forecast(one.read(one.windows))
-    return int(np.clip(WORK // (work * runs), *WINDOW_LIMITS[type(store.index.domain)]))
+    return int(np.clip(WORK // (work * runs), *WINDOW_LIMITS[type(grid_behind(store.index.domain))]))

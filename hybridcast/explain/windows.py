@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Grid, find_cell
+from hybridcast.core.domain import Domain, Grid, find_cell
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.points import POINTS, grid_behind
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.terminal import console
 from hybridcast.data.store import ArrayStore
@@ -42,12 +43,13 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
     """Explain a task on so many `windows`, with attention mapped for the point `at`."""
     refuse_several(len(inputs.task.tasks))
     (task,) = inputs.task.tasks
-    domain = task.info.source.domain
+    domain = grid_behind(task.info.source.domain)
     if not isinstance(domain, Grid) and at is not None:
         raise UserError(f"at chooses a point on a map, and this model takes {domain.noun}. Leave it out.")
     # A series that comes from maps lies at no point of them.
     cell = find_cell(domain, at) if isinstance(domain, Grid) and (task.info.domain.dims or at is not None) else None
     with inputs.explained_rows() as (store, tidy, rows, key):
+        (task,) = inputs.task.tasks  # A model of points is now on those of the data.
         among = candidate_windows(task.eval(), store, rows, inputs.settings.start_hours, key)
         index, variables = store.index, inputs_of(task)
         runs = 1 + len(variables) + (0 if index.domain.dims else sum(each.has_lags for each in variables))
@@ -61,7 +63,7 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
     attributes.update(period=period, leads=leads, windows=len(sample.windows))
     attributes.update(available_windows=len(among), repeats=REPEATS)
 
-    restored = restore_layout(attention, tidy) if "y" in attention.dims else attention
+    restored = _with_coordinates(attention, tidy, domain) if "y" in attention.dims else attention
     datasets = {"importance": importance, "attention": restored, "parameters": parameters}
     datasets = {name: dataset.assign_attrs(attributes) for name, dataset in datasets.items() if dataset}
     figures: Figures = {"importance": partial(importance_figure, importance)}
@@ -78,9 +80,18 @@ def explain_windows(inputs: WindowInputs, at: Any, windows: int | None) -> Expla
     return Explanation(datasets, csv_tables(importance, parameters), figures, footnote, show)
 
 
+def _with_coordinates(attention: xr.Dataset, tidy: xr.Dataset, grid: Domain) -> xr.Dataset:
+    """Put maps of attention into the files' layout or, for points, give them the axes of the latent grid."""
+    if POINTS not in tidy.attrs:
+        return restore_layout(attention, tidy)
+    assert isinstance(grid, Grid)
+    axes = attention.assign_coords(y=grid.north[:, 0], x=grid.east[0])
+    return axes.rename(dict(zip(grid.dims, grid.coordinates, strict=True)))
+
+
 def _show(task: WindowTask, datasets: dict[str, xr.Dataset], cell: tuple[int, int] | None) -> None:
     """Print the main findings. `cell` is the point that the attention maps are for, if there are any."""
-    screen, importance, domain = console(), datasets["importance"], task.info.source.domain
+    screen, importance, domain = console(), datasets["importance"], grid_behind(task.info.source.domain)
     attributes = importance.attrs
     synthetic = " (simulated data)" if "simulated" in attributes else ""
     leads = f", {attributes['leads']} ahead" if attributes["leads"] else ""

@@ -14,6 +14,7 @@ import xarray as xr
 
 from hybridcast.core.cache import current_cache
 from hybridcast.core.errors import UserError
+from hybridcast.core.points import Stations
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import progress_bar
 from hybridcast.core.time_axis import STANDARD, TimeAxis
@@ -27,7 +28,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.inference.hooks import FEATURES, FeatureHooks
 from hybridcast.inference.output import free_names, with_true_name
 from hybridcast.inference.weather import Weather
-from hybridcast.io.maps.restore import restore_layout
+from hybridcast.io.maps.restore import LATITUDE, LONGITUDE, restore_layout
 from hybridcast.models.series import first_copy
 from hybridcast.scores.distributions import MEMBER, DistributionAxis
 from hybridcast.tasks.maps import MapTask
@@ -40,6 +41,7 @@ MAX_SAMPLES = 512
 MAX_ENLARGEMENT = 4
 CHUNK_BYTES = "16 MiB"
 FEATURE_DIMS = ("block", "token", "channel")
+NETWORK = "station_network"  # The attribute of a forecast whose sites were forecast together.
 TRAINING_DATA = "training_data"  # The attribute that names what the model was trained on.
 
 
@@ -188,6 +190,8 @@ class Assembly:
 
     def with_places(self, dataset: xr.Dataset, tidy: xr.Dataset, renamed: Collection[str]) -> xr.Dataset:
         """Give the forecast the ids of its sites, or the layout of the files' maps."""
+        if isinstance(self.index.domain, Stations):
+            return along_stations(dataset, self.index.domain)
         if not self.index.domain.dims:
             return dataset.assign_coords(site=site_coordinate(self.index.sites))
         for name in self.attributes.keys() - set(renamed):
@@ -220,6 +224,16 @@ def _time_coordinates(
         "lead_time": _lead_coordinate(leads, time_axis),
         "valid_time": time_coordinate(dims, time_axis.advance(times[:, None], leads), time_axis, "time"),
     }
+
+
+def along_stations(row: xr.Dataset, stations: Stations) -> xr.Dataset:
+    """Turn maps of one row into variables along `site`, with the stations' ids and positions."""
+    coords = {
+        name: xr.Variable("site", values[0], attrs, {"_FillValue": None})
+        for (name, values), attrs in zip(stations.coordinates.items(), (LATITUDE, LONGITUDE), strict=True)
+    }
+    dataset = row.isel(y=0).rename_dims(x="site").assign_coords(coords | {"site": site_coordinate(stations.ids)})
+    return dataset.assign_attrs({NETWORK: stations.extent()})
 
 
 def site_coordinate(sites: Any, dim: str = "site", long_name: str = "site id") -> xr.Variable:

@@ -13,6 +13,7 @@ from hybridcast.core.data_settings import EVERY, DataSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.periods import PERIODS, STAMP
+from hybridcast.core.points import Stations
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.units import Conversion, conversion, rescaling, same_units
 from hybridcast.data import sources
@@ -84,7 +85,7 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
     if info.emulates and data is not None and not needs_targets and not are_maps(data) and not _is_remote(data):
         with settings.open_cache().in_use(), settings.reading_rules.in_use():
             return read_pathways(data if isinstance(data, xr.Dataset) else settings.path, settings, info)
-    maps = isinstance(info.domain, Grid)
+    maps = bool(info.domain.dims) and not isinstance(info.domain, Stations)
     ahead = horizon * info.time_axis.duration
     read_variables, names = reader(data, settings, maps, onto_model(settings, info), ahead), names_to_read(settings)
     if settings.coarse is None or not maps:
@@ -134,7 +135,7 @@ def scored_region(task: Model, data: Any, settings: DataSettings) -> tuple[DataS
 def inherited_settings_advice(data: DataSettings, trained: DataSettings) -> str:
     """Return advice for new files that could not be read with the settings of training."""
     advice = ""
-    if data.source == trained.source and READERS.get(data.source) not in (GRID, SERIES):
+    if data.source == trained.source and READERS.get(data.source) not in (GRID, SERIES, READERS["points"]):
         advice += f" The files were read as in training, with data.source={data.source}. A plain table or NetCDF file"
         advice += " needs data.source=series or grid."
     if (table := data.options.get("attributes")) and table == trained.options.get("attributes"):

@@ -14,8 +14,9 @@ import xarray as xr
 from hybridcast.core.box_settings import named_boxes
 from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid, Site
+from hybridcast.core.domain import Site
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.points import Stations
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import WEEK, TimeAxis
@@ -45,6 +46,7 @@ from hybridcast.inference.bridging import up_to_newest_run, with_estimated_targe
 from hybridcast.inference.continuation import Continuation, File, FreshStart
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
+from hybridcast.inference.relocation import on_points_of
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
 from hybridcast.io.paths import absolute, as_paths
@@ -55,7 +57,7 @@ log = logging.getLogger(__name__)
 TRAINED = (
     *KEYS,
     *("history", "horizon", "warmup", "transform", "anomalies", "bounds", "direct"),
-    *("rim", "calendar", "identify_sites", "split", "tile", "grid", "categories"),
+    *("rim", "calendar", "identify_sites", "as_points", "split", "tile", "grid", "categories"),
 )
 # These settings don't affect the decoded data.
 INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "regions", "published"}
@@ -100,7 +102,8 @@ class WindowInputs(Inputs):
             _note_stated_site(self.settings, task.settings.data, options)
         self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
         self._cache = self.settings.open_cache()
-        self.gives_maps = isinstance(task.info.domain, Grid) or self._upscales
+        self._trained = task
+        self.gives_maps = not isinstance(task.info.domain, Site | Stations) or self._upscales
         self._needed = _needed_targets(task.info)
         self._post_processed = {name: each.attributes for name, each in task.info.forecasts.items()}
 
@@ -108,7 +111,7 @@ class WindowInputs(Inputs):
     def table_options(cls, task: Model) -> dict[str, Any]:
         if task.info.emulates:
             return {}
-        if not _is_of_sites(task):
+        if not _reads_sites(task):
             raise UserError("This model takes maps, and a DataFrame is read as sites. Give an xarray Dataset.")
         return {} if READERS.get(task.settings.data.source) == SERIES else {"source": "series"}
 
@@ -197,7 +200,7 @@ class WindowInputs(Inputs):
         dataset, native = self._read(needs_targets=False, horizon=min(horizon, window.horizon))
         size = 4 * horizon * len(info.roles.targets) * info.domain.weights.size
         self._cache.require(size, f"A forecast of horizon={horizon}")
-        if not _is_of_sites(self.task):
+        if holds_maps(dataset):
             smoothing = smoothing_steps(settings, info.time_axis) if MAPS in info.paired else 0
             dataset = needed_maps(dataset, info.source, native, replace(window, past=window.past + smoothing), starts)
         with self._store(dataset, native, needs_targets=False) as store:
@@ -286,8 +289,9 @@ class WindowInputs(Inputs):
                 raise
             advice = matching.inherited_settings_advice(settings, self.task.settings.data)
             raise UserError(f"{error}{advice}") from error
-        if holds_maps(dataset) == _is_of_sites(self.task):
+        if holds_maps(dataset) == _reads_sites(self.task):
             raise UserError(f"This model takes {info.domain.noun}, which data.source doesn't read.")
+        self.task = on_points_of(self._trained, dataset)
         return matching.match(dataset, info, settings, info.roles.targets if needs_targets else self._needed)
 
     def _open_store(self, folder: Path) -> ArrayStore:
@@ -342,6 +346,10 @@ def _needed_targets(info: DatasetInfo) -> tuple[str, ...]:
     if MAPS in info.paired:
         return info.source.roles.targets
     return () if info.domain.keeps_empty_steps else info.window.initial_state(info.roles)
+
+
+def _reads_sites(task: Model) -> bool:
+    return isinstance(task.info.source.domain, Site | Stations)
 
 
 def _is_of_sites(task: Model) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hybridcast.core.errors import UserError
 from hybridcast.io import containers, geotiff, images
 from hybridcast.io.maps.axes import find_plane
-from hybridcast.io.maps.meshes import MESH_FILE, holds_mesh
+from hybridcast.io.maps.meshes import holds_mesh
 from hybridcast.io.named_dates import find_date
 from hybridcast.io.paths import also_compressed, file_name, find_files
 from hybridcast.io.sites import camels, wells
@@ -53,8 +53,7 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
     try:
         if _holds_maps(others[0], max_unpacked_gb):
             return "grid"
-        mesh_files = [file for file in others[1:] if MESH_FILE.fullmatch(file_name(file))]
-        if any(_holds_mesh(file, max_unpacked_gb) for file in (others[0], *mesh_files[:1])):
+        if _holds_mesh(others[0], max_unpacked_gb):
             return "mesh"
         # The first file may hold a forcing of the maps in the others.
         later = {others[len(others) // 2], others[-1]} - {others[0]}

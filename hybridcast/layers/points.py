@@ -88,13 +88,16 @@ class PointHead(nn.Module):
     It sees a point's own features, the latent grid there, and the features around it by direction and distance.
     """
 
-    def __init__(self, inputs: int, outputs: int, from_grid: Interpolation, to_surroundings: Interpolation) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, from_grid: Interpolation, to_surroundings: Interpolation, dropout: float
+    ) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
         self.from_grid, self.to_surroundings = from_grid, to_surroundings
         self.message = nn.Linear(inputs, SURROUNDING_CHANNELS)
         features = inputs + outputs + LATENT_CHANNELS + to_surroundings.shape[1] * SURROUNDING_CHANNELS
         self.hidden = nn.Linear(features, 2 * HEAD_WIDTH)
+        self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(HEAD_WIDTH, outputs)
         self.shortcut = nn.Linear(features, outputs, bias=False)
         for parameter in (*self.linear.parameters(), self.shortcut.weight):
@@ -110,5 +113,6 @@ class PointHead(nn.Module):
         latent = self.from_grid(maps.flatten(2).permute(2, 0, 1))
         surroundings = self.to_surroundings(self.message(own)).transpose(1, 2).flatten(2)
         features = torch.cat([own, latent, surroundings], dim=2)
-        outputs = latent[..., : self.outputs] + self.shortcut(features) + self.linear(gated(self.hidden(features)))
+        hidden = self.dropout(gated(self.hidden(features)))
+        outputs = latent[..., : self.outputs] + self.shortcut(features) + self.linear(hidden)
         return outputs.permute(1, 2, 0)[:, :, None]

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.points import places_of
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
 from hybridcast.evaluation.references import LEADS, REALIZATIONS, TIMES, as_dimension, find_coordinate, lead_seconds
 from hybridcast.inference.applicability import INDEX, MASK
+from hybridcast.inference.assembly import NETWORK
 from hybridcast.inference.hooks import FEATURES
 from hybridcast.inference.output import LABELS
 from hybridcast.io.containers import open_container
@@ -44,6 +46,13 @@ def open_forecast(path: str) -> xr.Dataset:
             f"forecast={path} is not a table like those that predict writes, in the standard calendar. Predict to a "
             ".nc file instead."
         ) from error
+
+
+def as_drawn(dataset: xr.Dataset, sites: Sequence[str]) -> xr.Dataset:
+    """Make a map of a network's stations, unless some `sites` are chosen for charts."""
+    if NETWORK not in dataset.attrs or sites or "site" not in dataset.dims:
+        return dataset
+    return dataset.drop_vars("site").rename_dims(site="point")
 
 
 class Forecasts:
@@ -154,8 +163,8 @@ class MapForecasts(Forecasts):
         return self._tidy(None, dict.fromkeys(DIMS, slice(1)))
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid.of(self._first)
+    def grid(self) -> Places:
+        return places_of(self._first)
 
     @property
     def layout(self) -> str:

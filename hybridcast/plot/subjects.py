@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.info import DatasetInfo
@@ -19,7 +18,7 @@ from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.containers import closing_files
 from hybridcast.io.paths import file_name
 from hybridcast.plot.choices import Choices
-from hybridcast.plot.forecasts import Forecasts, MapForecasts, open_forecast
+from hybridcast.plot.forecasts import Forecasts, MapForecasts, as_drawn, open_forecast
 from hybridcast.plot.times import lead_steps, within
 from hybridcast.plot.trajectories import chosen_label, of_one_trajectory, truth_of
 from hybridcast.plot.truth import Normals, Truth, TruthFiles
@@ -99,7 +98,7 @@ def subject_of_file(path: str, data: Mapping[str, Any], choices: Choices) -> Ite
     """Yield a forecast file, with the truth in the files that the `data.*` keys name."""
     with closing_files():
         dataset, label = of_one_trajectory(open_forecast(path), choices.trajectory)
-        forecasts = Forecasts.of(dataset, data.get("region"))
+        forecasts = Forecasts.of(as_drawn(dataset, choices.sites), data.get("region"))
         variables, attributes, time_axis = _variables(forecasts, choices), forecasts.attributes, forecasts.time_axis
         _, stated, kind = str(attributes.get("source")).partition(", model ")
         origin = [f"Model {kind}" if stated else file_name(path)]
@@ -144,7 +143,7 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
     sites, label = choices.sites, choices.trajectory
     if inputs.data is None:
         tested = {each.site: (each.first, each.last) for each in info.segments_of("test")}
-        if not isinstance(info.domain, Grid):
+        if not info.domain.dims:
             sites = sites or [site for site in tested if site in (inputs.settings.options.get("sites") or tested)]
             sites = _known_sites(sites if choices.sites else sites[:DEFAULT_SITES], info)
         elif any(tested):  # Any trajectory may be drawn, and one that was tested comes first.
@@ -155,15 +154,15 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
             periods = _test_periods(info, tested, drawn, horizon or info.window.horizon)
             firsts, lasts = zip(*periods.values(), strict=True)
             # An emulator's chart at a cell shows the whole period.
-            shows_one = isinstance(info.domain, Grid) and not (info.emulates and choices.at is not None)
+            shows_one = info.domain.dims and not sites and not (info.emulates and choices.at is not None)
             first = max(lasts) if shows_one else min(firsts)
             starts = info.time_axis.format(first), info.time_axis.format(max(lasts))
-    if sites and "sites" in task.settings.data.options and not inputs.gives_maps:
+    if sites and "sites" in task.settings.data.options and not (inputs.gives_maps or info.domain.dims):
         inputs.settings = inputs.settings.model_copy(update={"sites": sites})  # No other site need be forecast.
     with inputs.prediction_and_store(starts, horizon) as (dataset, store):
         dataset, label = of_one_trajectory(dataset, label)
-        forecasts = Forecasts.of(dataset, None if part is None else region, info.time_axis)
-        truth = Truth(truth_of(store, label), forecasts, Normals.of_training(info)) if store else None
+        forecasts = Forecasts.of(as_drawn(dataset, sites), None if part is None else region, info.time_axis)
+        truth = Truth(truth_of(store, label), forecasts, Normals.of_training(inputs.task.info)) if store else None
         origin = [model_and_data(task)]
         if data_name(inputs.settings) != data_name(task.settings.data):
             origin.append(f"run on {data_name(inputs.settings)}")

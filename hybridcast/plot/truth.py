@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Domain, Grid
+from hybridcast.core.domain import Domain, Grid, Places
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.periods import EXCERPT
+from hybridcast.core.points import Points, Stations
 from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import to_seconds
 from hybridcast.core.units import rescaling
@@ -26,6 +27,7 @@ from hybridcast.data.sources import Source
 from hybridcast.data.statistics import Climatology
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.totals import without_running_totals
+from hybridcast.inference.assembly import NETWORK
 from hybridcast.io.paths import as_paths
 from hybridcast.io.recognition import recognise
 from hybridcast.plot.forecasts import Forecasts, MapForecasts
@@ -69,7 +71,7 @@ class Truth:
 
     def at(self, name: str, times: np.ndarray, site: str, cells: tuple[Any, ...]) -> np.ndarray:
         """Return the (time, *cells) observations. The `cells` index the forecast's maps."""
-        index, places = self.index, self._places(cells)
+        index, (site, places) = self.index, self._located(site, cells)
         values = np.full((len(times), *index.domain.weights[places].shape), np.nan, np.float32)
         if name in index.roles.targets and site in index.sites:
             rows, ordinals = index.site_rows()[index.sites.index(site)], index.time_axis.ordinals
@@ -82,7 +84,7 @@ class Truth:
 
     def normal(self, name: str, times: np.ndarray, site: str, cells: tuple[Any, ...]) -> np.ndarray:
         """Return the (time, *cells) climatology."""
-        normals, index = self.normals, self.index
+        normals, index, (site, places) = self.normals, self.index, self._located(site, cells)
         if normals is None or name not in normals.targets or site not in index.sites:
             raise UserError(f"anomaly=true needs a climatology of {name}, which only observations of it give.")
         known_as = index.known_as[index.sites.index(site)]
@@ -91,17 +93,19 @@ class Truth:
             maps = (
                 anomaly.climatology(np.array([position]), time[None, None], index.time_axis)[0, 0] for time in times
             )
-            return self._converted(name, np.array([each[self._places(cells)] for each in maps]))
-        chosen: Any = (..., normals.targets.index(name), *self._places(cells))
+            return self._converted(name, np.array([each[places] for each in maps]))
+        chosen: Any = (..., normals.targets.index(name), *places)
         table, mean = normals.climatology.table[chosen][:, :, :, None], normals.climatology.mean[chosen][:, None]
         values, unseen = Climatology(table, mean).at(np.array([position]), index.time_axis.phases(times[None]))
         if unseen:
             self.notify("The climatology lacks this season or site, so the anomalies are from its overall mean.")
         return self._converted(name, values[0, :, 0])
 
-    def _places(self, cells: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
-        """Return the index that takes the forecast's `cells` from a map of the store."""
-        return tuple(each[cells] for each in self.positions)
+    def _located(self, site: str, cells: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+        """Return the store's record that holds a forecast's site or `cells`, and the index that takes them from it."""
+        if site and isinstance(stations := self.index.domain, Stations):
+            return "", (0, stations.ids.index(site))
+        return site, tuple(each[cells] for each in self.positions)
 
     def _converted(self, name: str, values: np.ndarray) -> np.ndarray:
         given = self.index.attributes.get(name, {}).get("units")
@@ -113,11 +117,13 @@ class Truth:
         return values * change.scale + change.offset
 
 
-def _positions(domain: Domain, grid: Grid) -> Sequence[np.ndarray]:
+def _positions(domain: Domain, grid: Places) -> Sequence[np.ndarray]:
     """Return the row and the column in the truth's domain of each of a forecast's (y, x) cells."""
     if grid.matches(domain):
         return list(np.indices(grid.shape))
-    if not isinstance(domain, Grid) or (block := domain.find(grid)) is None:
+    if isinstance(domain, Points) and isinstance(grid, Points) and (found := domain.positions_of(grid)).min() >= 0:
+        return [np.zeros(grid.shape, int), found[None]]
+    if not isinstance(domain, Grid) or not isinstance(grid, Grid) or (block := domain.find(grid)) is None:
         raise UserError(f"The forecast has {grid}, and data.path has {domain}. Give files that hold its cells.")
     return np.meshgrid(*block, indexing="ij")
 
@@ -129,6 +135,7 @@ class TruthFiles:
         paths = as_paths([str(path) for path in np.ravel(data["path"])])
         values = {"source": data.get("source") or recognise(paths), **data, "path": paths, "history": 1, "horizon": 1}
         values.setdefault("legacy_reading", False)
+        values["as_points"] = isinstance(forecasts, MapForecasts) and NETWORK in forecasts.attributes
         values.pop("region", None)  # The forecast's cells are found in the whole grid.
         self.settings = parse(DataSettings, values, "data.")
         flags = [rule.flag for rule in self.settings.quality.values() if rule]
@@ -142,7 +149,7 @@ class TruthFiles:
                 f"data.path lacks {listing(names)}. It has {listing(available(self.tidy))}. To draw one of them as "
                 f"the truth, add data.names.{names[0]}=NAME."
             )
-        if holds_maps(self.tidy) != isinstance(forecasts, MapForecasts):
+        if (holds_maps(self.tidy) or self.settings.as_points) != isinstance(forecasts, MapForecasts):
             raise UserError("Of the forecast and data.path, one holds maps and the other sites. Give one kind.")
         self.native = native_time_axis(self.tidy, forecasts.time_axis)
         self.tidy = without_running_totals(self.tidy, self.names, self.settings.accumulation, self.native)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,9 +12,11 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.core.domain import Grid, unit_vectors, wrap_longitude
+from hybridcast.core.domain import Grid, Places, unit_vectors, wrap_longitude
 from hybridcast.report.coastlines import shores
 from hybridcast.report.style import BACKDROP, INK
+
+P = TypeVar("P", bound=Places)
 
 EARTH_RADIUS_KM = 6371.0
 # A figure has no pixels for more rows or columns than this.
@@ -27,16 +29,16 @@ SEEDS = 16
 MARGIN, MIN_MARGIN = 0.06, 0.3
 
 
-def thinning(grid: Grid) -> tuple[slice, slice]:
-    """Return the rows and columns that are drawn."""
-    every = slice(None, None, math.ceil(max(grid.shape) / MAX_CELLS))
+def thinning(grid: Places) -> tuple[slice, slice]:
+    """Return the rows and columns that are drawn. Points are all kept."""
+    every = slice(None, None, math.ceil(max(grid.shape) / MAX_CELLS) if isinstance(grid, Grid) else 1)
     return every, every
 
 
 @lru_cache(maxsize=4)
-def thinned(grid: Grid) -> Grid:
+def thinned(grid: P) -> P:
     cells = thinning(grid)
-    return Grid(grid.north[cells], grid.east[cells], grid.area[cells], grid.geographic, grid.periodic)
+    return replace(grid, north=grid.north[cells], east=grid.east[cells], area=grid.area[cells])
 
 
 def latitude(degrees: float) -> str:
@@ -50,16 +52,16 @@ def longitude(degrees: float) -> str:
     return f"{abs(east):g}°{side}" if east not in (0, -180) else f"{abs(east):g}°"
 
 
-def place(grid: Grid, row: int, column: int) -> str:
+def place(grid: Places, row: int, column: int) -> str:
     north, east = float(grid.north[row, column]), float(grid.east[row, column])
     return f"{latitude(round(north, 2))} {longitude(round(east, 2))}" if grid.geographic else f"y={north:g} x={east:g}"
 
 
-def rectilinear(grid: Grid) -> bool:
+def rectilinear(grid: Places) -> bool:
     return bool((grid.north == grid.north[:, :1]).all() and (grid.east == grid.east[:1]).all())
 
 
-def centred(grid: Grid) -> tuple[Grid, np.ndarray]:
+def centred(grid: P) -> tuple[P, np.ndarray]:
     """Turn a global grid so that its seam is the date line. Also return the columns in their new order."""
     columns = np.arange(grid.shape[1])
     if not (grid.periodic and grid.geographic and rectilinear(grid)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Places
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.report.cartography import place
 from hybridcast.report.panels import (
@@ -58,7 +58,7 @@ class ForecastMaps:
     """
 
     def __init__(
-        self, grid: Grid, fields: Fields, contoured: Fields | None = None, members: Mapping[int, int] | None = None
+        self, grid: Places, fields: Fields, contoured: Fields | None = None, members: Mapping[int, int] | None = None
     ) -> None:
         self.grid, self.fields, self.contoured, self.members = grid, fields, contoured, members or {}
         self.quantity, self.cases = fields.quantity, fields.cases

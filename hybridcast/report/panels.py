@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,8 +13,10 @@ from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Grid, Places
+from hybridcast.core.points import Points
 from hybridcast.report import cartography, style
+from hybridcast.report.point_pictures import PointPicture, picture_of
 
 # Lengths in inches: the margins, the gap between maps, and the room for a line of words and for a colour bar.
 LEFT, RIGHT, GAP, LINE, TICKS, BAR, BAR_LABELS = 0.55, 0.2, 0.12, 0.19, 0.34, 0.13, 0.52
@@ -138,8 +140,10 @@ def arranged(sheet: Sheet, ratio: float, width: float) -> list[Block]:
     return blocks
 
 
-def draw_panels(grid: Grid, caption: style.Caption, sheets: Sequence[Sheet], width: float) -> Figure:
+def draw_panels(places: Places, caption: style.Caption, sheets: Sequence[Sheet], width: float) -> Figure:
     """Draw sheets of maps, one below the other."""
+    picture = picture_of(places) if isinstance(places, Points) else None
+    grid = picture.grid if picture else cast(Grid, places)
     ratio, room = cartography.height_to_width(grid), width - LEFT - RIGHT
     arrangements = [arranged(sheet, ratio, width) for sheet in sheets]
     # A sheet's maps are all of the size that suits its fullest row.
@@ -173,10 +177,19 @@ def draw_panels(grid: Grid, caption: style.Caption, sheets: Sequence[Sheet], wid
         return figure.add_axes((left / width, 1 - (upper + down) / top, across / width, down / top))
 
     for panel, is_leftmost, is_lowest, box in maps:
-        _draw_panel(add_axes(*box), grid, panel, box[2], is_leftmost, is_lowest)
+        axes = add_axes(*box)
+        _draw_panel(axes, grid, _in_pixels(panel, picture) if picture else panel, box[2], is_leftmost, is_lowest)
+        if picture:
+            picture.draw_dots(axes)
     for scale, box in bars:
         _draw_bar(add_axes(*box), scale, box[2])
     return figure
+
+
+def _in_pixels(panel: Panel, picture: PointPicture) -> Panel:
+    contours = panel.contours and (picture.smooth(panel.contours[0]), panel.contours[1])
+    mark = panel.mark and picture.pixel(panel.mark[1])
+    return panel._replace(values=picture.cells(panel.values), smooth=False, mark=mark, contours=contours)
 
 
 def _draw_panel(axes: Axes, grid: Grid, panel: Panel, inches: float, is_leftmost: bool, is_lowest: bool) -> None:

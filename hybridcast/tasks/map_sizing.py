@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hybridcast.core.domain import Grid
-from hybridcast.core.points import Points
+from hybridcast.core.points import grid_behind
 from hybridcast.core.settings import ModelSettings, Settings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.tiles import tile_shape
@@ -54,7 +54,7 @@ def with_network_sizes(
 
 def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings:
     """Fill in the network's and the batch's sizes, for a training split of so many maps."""
-    grid = info.domain.latent_grid if isinstance(info.domain, Points) else info.domain
+    grid = grid_behind(info.domain)
     assert isinstance(grid, Grid)
     shape = tile_shape(settings.data.tile, grid.shape)
     periodic = grid.periodic and shape[1] == grid.shape[1]

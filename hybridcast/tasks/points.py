@@ -27,6 +27,7 @@ TO_GRID, FROM_GRID, TO_SURROUNDINGS = (12, 0.01), (9, 0.001), (6, 0.3)
 # A point's surroundings are its own place, and eight directions at each of these distances, in spacings.
 DISTANCES = (2, 4, 7)
 FILLING_NEIGHBOURS = 16
+INPUT_CHANGE_SCALE = 2.0  # A step changes an input by about half of its standard deviation, or less.
 
 
 def as_module(neighbours: Neighbours) -> Interpolation:
@@ -38,7 +39,9 @@ def gap_filler(points: Points) -> Interpolation:
     return as_module(inverse_distance(points.vectors, points.vectors, FILLING_NEIGHBOURS))
 
 
-def embedding_and_head(points: Points, inputs: int, outputs: int) -> tuple[PointEmbedding, PointHead]:
+def embedding_and_head(
+    points: Points, inputs: int, outputs: int, dropout: float = 0.0
+) -> tuple[PointEmbedding, PointHead]:
     """Build the layers that carry features from the points to their latent grid, and outputs back."""
     grid = points.latent_grid
     cells = points.as_vectors(grid.north, grid.east)
@@ -50,7 +53,7 @@ def embedding_and_head(points: Points, inputs: int, outputs: int) -> tuple[Point
     )
     to_surroundings = kriging(points.vectors, points.displaced(offsets), *TO_SURROUNDINGS)
     from_grid = kriging(cells.reshape(-1, 3), points.vectors, *FROM_GRID)
-    return embedding, PointHead(inputs, outputs, as_module(from_grid), as_module(to_surroundings))
+    return embedding, PointHead(inputs, outputs, as_module(from_grid), as_module(to_surroundings), dropout)
 
 
 class PointTask(MapTask):
@@ -74,7 +77,8 @@ class PointTask(MapTask):
         grid = self.grid.latent_grid
         sizes = {"inputs": layout.inputs + 1, "outputs": layout.outputs + LATENT_CHANNELS}
         network = factory.build(replace(layout, **sizes, shape=grid.shape, periodic=grid.periodic))
-        network.point_embedding, network.point_head = embedding_and_head(self.grid, layout.inputs, layout.outputs)
+        layers = embedding_and_head(self.grid, layout.inputs, layout.outputs, factory.options.get("dropout", 0.0))
+        network.point_embedding, network.point_head = layers
         return network
 
     def run_tiled(self, *features: Tensor) -> Tensor:
@@ -103,6 +107,9 @@ class PointTask(MapTask):
         states = (normals + fill_forward(departures).nan_to_num(0.0)).masked_fill(self.unobserved[state], 0.0)
         all_forcings = torch.cat([past[:, :, roles.channels(roles.forcings)], batch.future[:, :steps]], dim=1)
         inputs = self.with_neighbours(inputs, self.inputs, past[:, :, roles.channels(roles.inputs)])
+        # As with the state, the network is shown the changes, which it would have to find as small differences.
+        earlier = inputs[:, :-1, : len(roles.inputs)]
+        earlier.copy_(INPUT_CHANGE_SCALE * inputs[:, :, : len(roles.inputs)].diff(dim=1))
         return states, missing, inputs, self.with_neighbours(forcings, self.forcings, all_forcings)
 
     def with_neighbours(self, features: Tensor, scaler: Scaler, values: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -145,6 +145,7 @@ def find_grid(dataset: xr.Dataset, plane: Plane, mapping: Mapping[str, Any], sou
     return FileGrid(*cells, rows, columns, y, x, regular, projection=projection, bounds=bounds)
 
 
+@singledispatch
 def crop(grid: FileGrid, region: Mapping[str, Sequence[float]]) -> FileGrid:
     """Crop a grid to the smallest block of rows and columns that holds every cell whose centre is in the region."""
     if not region:

@@ -18,6 +18,7 @@ POSITION = re.compile(r"(?:[cve]|.*_)?(lat|lon)(?:c|cell|vertex|edge)?")
 ROLES = {"lat": "latitude", "lon": "longitude"}
 FACES = re.compile(r"elements|elem(ent)?_?nodes|nv|tri(angles)?|vertex_of_cell|(.*_)?face_nodes?(_connectivity)?")
 AREA = re.compile(r"((cell|face|node?|elem|dual|grid|mesh\w*|flowelem)_?)?area(s|cell[ao]?|triangle)?")
+MAX_CORNERS = 8
 # The mean of a face's corners has no name in the files.
 CENTRE_NAMES = {True: ("latitude", "longitude"), False: ("y", "x")}
 
@@ -64,10 +65,9 @@ class Mesh:
             if variable.ndim != 2 or variable.dtype.kind not in "iuf":
                 continue
             if name in named or FACES.fullmatch(str(name).lower()):
-                dim = next(
-                    (each for each in variable.dims if each in meshes),
-                    max(variable.dims, key=variable.sizes.__getitem__),
-                )
+                # Corners come last in UGRID, and first in Fortran's files, where they are the few.
+                is_first = variable.dims[1] in meshes or (variable.shape[0] <= MAX_CORNERS < variable.shape[1])
+                dim = variable.dims[is_first]
                 nodes = np.nan_to_num(variable.transpose(dim, ...).to_numpy(), nan=-1).astype(int)
                 nodes = (nodes - int(variable.attrs.get("start_index", nodes[nodes >= 0].min() > 0))).clip(min=-1)
                 if dim != self.dim and nodes.max() + 1 == len(self.north):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from hybridcast.io.containers import open_container
 from hybridcast.io.conventions import read_values
 from hybridcast.io.lazy import block_of, lazy_variable
 from hybridcast.io.maps.axes import find_plane
-from hybridcast.io.maps.geometry import FileGrid, inside_region
+from hybridcast.io.maps.geometry import FileGrid, crop, inside_region
 from hybridcast.io.maps.mesh_geometry import AREA, Mesh, areas_of
 from hybridcast.io.maps.valid_times import TIME
 
@@ -50,20 +51,9 @@ class FilePoints(FileGrid):
             points.north, points.east, areas[None], points.geographic, False, row, columns, row, columns, False, layout
         )
 
-    @property
+    @cached_property
     def points(self) -> Points:
         return Points(self.north, self.east, self.area, self.geographic)
-
-    def cropped(self, region: Mapping[str, Sequence[float]]) -> "FilePoints":
-        """Keep the points that lie in the region."""
-        coordinates = self.coordinates
-        kept = np.flatnonzero(inside_region(coordinates, region, self.shape))
-        if not len(kept):
-            raise UserError(f"data.region holds none of the {self}. Widen or move it; longitudes go west to east.")
-        values: dict[str, Any] = {
-            name: getattr(self, name)[..., kept] for name in ("north", "east", "area", "columns", "x")
-        }
-        return replace(self, **values)
 
     def own_coordinates(self) -> dict[str, Any]:
         in_plane = {NORTHING: (self.dims, self.north), EASTING: (self.dims, self.east)}
@@ -82,6 +72,18 @@ class FilePoints(FileGrid):
         return str(self.points)
 
 
+@crop.register
+def crop_points(points: FilePoints, region: Mapping[str, Sequence[float]]) -> FilePoints:
+    """Keep the points that lie in the region."""
+    kept = np.flatnonzero(inside_region(points.coordinates, region, points.shape))
+    if not len(kept):
+        raise UserError(f"data.region holds none of the {points}. Widen or move it; longitudes go west to east.")
+    parts: dict[str, Any] = {
+        name: getattr(points, name)[..., kept] for name in ("north", "east", "area", "columns", "x")
+    }
+    return replace(points, **parts) if region else points
+
+
 def holds_mesh(dataset: xr.Dataset) -> bool:
     """Tell a mesh from a file of stations, which also has one dimension of places, by what it calls them."""
     if _holds_maps(dataset) or _names_stations(dataset):
@@ -92,7 +94,16 @@ def holds_mesh(dataset: xr.Dataset) -> bool:
         dim for dim in Mesh.all_in(dataset) if not _is_time(dim) and not STATION_DIMENSION.fullmatch(str(dim).lower())
     }
     named = {dim for dim in dataset.dims if MESH_DIMENSION.fullmatch(str(dim).lower())}
-    return bool(named & located) or any(dataset.sizes[dim] >= MANY_POINTS for dim in named | located)
+    return (
+        bool(named & located)
+        or any(dataset.sizes[dim] >= MANY_POINTS for dim in named | located)
+        or _has_mesh_file(dataset, named)
+    )
+
+
+def _has_mesh_file(dataset: xr.Dataset, dims: set[Hashable]) -> bool:
+    source = str(dataset.encoding.get("source", "the Dataset"))
+    return any(next(_meshes_beside(source, dataset.sizes[dim]), None) for dim in dims)
 
 
 def as_rows(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
@@ -159,7 +170,9 @@ def _meshes_of(dataset: xr.Dataset, dim: Hashable, own: Mapping[Hashable, Mesh],
         return [own[dim], *(mesh for mesh in shared if own[dim].points.matches(mesh.points))][:2]
     source, size = str(dataset.encoding["source"]), dataset.sizes[dim]
     if not any(len(mesh.north) == size for mesh in shared):
-        shared += _meshes_beside(source, size)
+        shared += (beside := list(_meshes_beside(source, size)))
+        if beside:
+            log.info(f"The mesh is taken from {beside[0].dataset.encoding['source']}.")
     fitting = [mesh for mesh in shared if len(mesh.north) == size]
     if not fitting:
         raise UserError(
@@ -180,7 +193,6 @@ def _meshes_beside(source: str, size: int) -> Iterator[Mesh]:
             with suppress(UserError):
                 meshes = [mesh for each in open_container(str(file)) for mesh in Mesh.all_in(each).values()]
                 if any(len(mesh.north) == size for mesh in meshes):
-                    log.info(f"The mesh is taken from {file}.")
                     yield from meshes
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Grid
 from hybridcast.core.errors import Undecided
+from hybridcast.core.points import places_of
 from hybridcast.core.time_axis import STANDARD, TimeAxis, to_seconds
 from hybridcast.core.trajectories import (
     MEMBER,
@@ -110,9 +110,9 @@ def _at_places(maps: xr.Variable, places: np.ndarray) -> xr.Variable:
 
 
 def _check_grids(runs: Sequence[Run]) -> None:
-    first, grid = runs[0], Grid.of(runs[0].tidy)
+    first, grid = runs[0], places_of(runs[0].tidy)
     for run in runs[1:]:
-        if not grid.matches(other := Grid.of(run.tidy)):
+        if not grid.matches(other := places_of(run.tidy)):
             differs = first.facets.get(MODEL) != run.facets.get(MODEL) and MODEL in first.facets
             key, value = (MODEL, first.facets[MODEL]) if differs else (TRAJECTORY, first.label)
             raise Undecided(

@@ -148,9 +148,7 @@ class GridCache:
     def __call__(self, field: Field) -> FileGrid:
         dataset, plane = field.dataset, field.plane
         if points := dataset.encoding.get(MESH):
-            if (id(points),) not in self.by_content:
-                self.by_content[id(points),] = points.cropped(self.region)
-            return self.by_content[id(points),]
+            return crop(points, self.region)
         _, mapping = field.grid_mapping()
         key = id(dataset), plane, repr(mapping)
         if key not in self.by_dataset:

@@ -20,6 +20,7 @@ from hybridcast.io.maps.axes import check_selection
 from hybridcast.io.maps.dating import with_dates
 from hybridcast.io.maps.facets import Part, check_facets, chosen, facet_keys, find_parts, is_scalar
 from hybridcast.io.maps.inventory import list_maps, look_up
+from hybridcast.io.maps.meshes import as_rows
 from hybridcast.io.maps.stacking import Run, stacked, without_empty_ends
 from hybridcast.io.maps.valid_times import find_times
 
@@ -34,7 +35,7 @@ def tidy_trajectories(
     """Read maps on (time, y, x) or, if they are of several trajectories, on (trajectory, time, y, x)."""
     told_by = reading_rules().trajectories
     select = {key: value for key, value in (select or {}).items() if value is not None}
-    datasets = [with_source(each) for each in datasets]
+    datasets = as_rows([with_source(each) for each in datasets])
     parts = find_parts(datasets, told_by) if told_by is not False else []
     if not any(part.facets for part in parts):
         return join(datasets, names, select=select)

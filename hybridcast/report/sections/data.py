@@ -34,6 +34,8 @@ class Data(WindowSection):
         facts = [f"Steps of {time_axis.span()} in the {time_axis.calendar} calendar.", f"A window is {window_text}."]
         if isinstance(info.source.domain, Grid):
             facts.append(f"The grid has {info.source.domain}.")
+        elif info.source.domain.dims:
+            facts.append(f"There are {info.source.domain}.")
         if self.horizon:
             facts.append(f"{len(self.windows):,} forecasts were scored.")
         yield Text(" ".join(["Simulated data.", *facts] if index.synthetic else facts))

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Grid, Places
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report import style
@@ -27,10 +27,10 @@ class Maps(WindowSection):
     title = "Maps"
 
     def suits(self) -> bool:
-        return isinstance(self.index.domain, Grid)
+        return isinstance(self.index.domain, Places)
 
     def setup(self) -> None:
-        assert isinstance(self.index.domain, Grid)
+        assert isinstance(self.index.domain, Places)
         self.grid, self.columns = centred(thinned(self.index.domain))
         self.mapped = example_leads(range(1, self.horizon + 1), self.time_axis) if self.horizon else [0]
         self.steps = [lead - 1 for lead in self.mapped]

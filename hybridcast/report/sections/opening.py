@@ -133,7 +133,7 @@ class Opening(WindowSection):
             yield self.table(metric, comparisons)
         summary = "Errors are over all times and leads" if self.horizon > 1 else "Errors are over all times"
         if self.index.domain.dims:
-            summary += ", and weighted by area"
+            summary += f", and {self.index.domain.weighting}"
         elif len(self.index.sites) > 1:
             summary += ", and are the median over the sites"
         if verdict.paired_sites:
@@ -216,7 +216,11 @@ class AllScores(WindowSection):
     title = "All scores"
 
     def compute(self) -> Iterator[Part]:
-        site, how = ("", "Weighted by area") if self.index.domain.dims else (MEDIAN, "The median over sites")
+        site, how = (
+            ("", self.index.domain.weighting.capitalize())
+            if self.index.domain.dims
+            else (MEDIAN, "The median over sites")
+        )
         scores = self.evaluation.pooled_scores
         scores = scores[(scores["site"] == site) & scores["lead"].isna()]
         table = scores.pivot_table("value", ["variable", "metric"], "forecast", sort=False)

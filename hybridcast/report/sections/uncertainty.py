@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Places
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.cartography import place, thinned, thinning
 from hybridcast.report.sections.base import Part, Plate, Table, Text, WindowSection, fixed, number, of_variable
@@ -46,7 +46,7 @@ class Uncertainty(WindowSection):
         assert self.evaluation.distribution_axis is not None
         self.axis, domain = self.evaluation.distribution_axis, self.index.domain
         self.is_ensemble = self.axis.dimension == MEMBER
-        self.cells = (..., *thinning(domain)) if isinstance(domain, Grid) else (..., None)
+        self.cells = (..., *thinning(domain)) if isinstance(domain, Places) else (..., None)
         self.area = torch.from_numpy(domain.weights[self.cells]).double()
         self.ranks = torch.zeros(len(self.drawn), len(self.axis.labels) + 1, dtype=torch.float64)
         # For each drawn target: where the example is, its observations, and its (member, time) values.
@@ -69,7 +69,7 @@ class Uncertainty(WindowSection):
     def point(self, truth: Tensor) -> tuple[str, tuple[Any, ...]]:
         """Name and index the example's site, or the observed cell nearest to its map's middle."""
         index = self.index
-        if not isinstance(index.domain, Grid):
+        if not isinstance(index.domain, Places):
             return index.site_label(index.sites[index.site_of[self.example.first[0]]]), (..., 0)
         rows, columns = np.indices(truth.shape)
         distances = np.hypot(rows - rows.mean(), columns - columns.mean())
