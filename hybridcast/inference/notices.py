@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import at_named_sites, listing
 from hybridcast.data.categories import labels_of, note_unknown_classes
 from hybridcast.data.info import DatasetInfo
@@ -15,6 +16,7 @@ from hybridcast.data.scaling import Statistics
 from hybridcast.data.screening import Range
 from hybridcast.data.store import MAPS, ArrayStore
 from hybridcast.data.windows import Windows, WindowSpec
+from hybridcast.io.paths import absolute
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.model import Model
 from hybridcast.tasks.rivals.fitting import rivals_identify_sites
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 # Distances from the training mean, in widths of the training range. A flood may break the record several times over,
 # so a single value counts only at the larger distance, while a majority of the values counts at the smaller.
 FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
+# These settings describe a lone site.
+SITE_KEYS = ("site_id", "position", "area")
 # Units may also change within a record, which shows in its latest steps.
 LATEST_STEPS = 8
 # A mean of this many standard deviations leaves few values on the other side of 0.
@@ -32,6 +36,16 @@ ONE_SIDED = 1.5
 EVAPORATION = re.compile(r"pet|pev|e|et[0op]?|.*evap.*", re.IGNORECASE)
 # A sign counts as reversed if this share of the values has it, and their mean is this share of training's in size.
 MOSTLY, MIRRORED = 0.9, 0.1
+
+
+def note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
+    """Say that other files than training's are taken to be of the site that its settings described."""
+    kept = {key: settings.options.get(key) for key in SITE_KEYS if key not in given}
+    if isinstance(kept.get("area"), str):  # Each site has its own value of that static.
+        del kept["area"]
+    words = [f"data.{key}={value}".replace(", ", ",") for key, value in kept.items() if value is not None]
+    if words and absolute(settings.path) != trained.path:
+        log.warning(f"As in training, these files are read with {' '.join(words)}. For another site, give them anew.")
 
 
 def seen_state(store: ArrayStore, window: WindowSpec) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -45,11 +45,11 @@ from hybridcast.inference.assembly import assemble
 from hybridcast.inference.bridging import up_to_newest_run, with_estimated_targets
 from hybridcast.inference.continuation import Continuation, File, FreshStart
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
-from hybridcast.inference.notices import note_far_values, recognise_sites, seen_state
+from hybridcast.inference.notices import note_far_values, note_stated_site, recognise_sites, seen_state
 from hybridcast.inference.relocation import on_points_of
 from hybridcast.inference.starts import Starts, choose_windows, needed_maps, parse_starts
 from hybridcast.inference.upscaling import required_roles, upscale
-from hybridcast.io.paths import absolute, as_paths
+from hybridcast.io.paths import as_paths
 from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,6 @@ TRAINED = (
 )
 # These settings don't affect the decoded data.
 INCIDENTAL = {*CACHE_KEYS, "workers", "batch_size", "start_hours", "thresholds", "regions", "published"}
-# These settings describe a lone site.
-SITE_KEYS = ("site_id", "position", "area")
 
 
 def _merged(stored: dict[str, Any], given: dict[str, Any], deeply: bool) -> dict[str, Any]:
@@ -80,16 +78,6 @@ def _refuse_other_series(settings: DataSettings, trained: DataSettings, info: Da
         raise UserError("data.series.own_past can't change after training. Give new files as data.series.path.")
 
 
-def _note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
-    """Say that other files than training's are taken to be of the site that its settings described."""
-    kept = {key: settings.options.get(key) for key in SITE_KEYS if key not in given}
-    if isinstance(kept.get("area"), str):  # Each site has its own value of that static.
-        del kept["area"]
-    words = [f"data.{key}={value}".replace(", ", ",") for key, value in kept.items() if value is not None]
-    if words and absolute(settings.path) != trained.path:
-        log.warning(f"As in training, these files are read with {' '.join(words)}. For another site, give them anew.")
-
-
 class WindowInputs(Inputs):
     """The inputs of a task that cuts its data into windows of time."""
 
@@ -99,7 +87,7 @@ class WindowInputs(Inputs):
     def __init__(self, task: Model, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         super().__init__(task, data, options, fingerprint)
         if data is not None and not isinstance(data, xr.Dataset):
-            _note_stated_site(self.settings, task.settings.data, options)
+            note_stated_site(self.settings, task.settings.data, options)
         self._upscales = _is_of_sites(task) and READERS.get(self.settings.source) == GRID
         self._cache = self.settings.open_cache()
         self._trained = task

@@ -29,7 +29,9 @@ MESH = "mesh"
 MESH_DIMENSION = re.compile(
     r"(n_?|.*_n?)?(cells?(_\d)?|nodes?|faces?|edges?|vert(ex|ices)|elem(ent)?s?)|nod2d?|nele|ncol|values|rgrid|npoin"
 )
-STATION_DIMENSION = re.compile(r".*(stat|stn|site|gau?ge|basin|well|catch|loc|feature|reach|riv|hru|id$).*")
+STATION_DIMENSION = re.compile(
+    r".*(station|stn|site|gau?ge|basin|well|catchment|location|feature|reach|river|hru).*|(.*_)?id|comid|rivid"
+)
 MESH_FILE = re.compile(r".*(mesh|grid).*\.nc4?", re.IGNORECASE)
 # So many points without ids are a mesh, whatever their dimension is called.
 MANY_POINTS = 1000
@@ -90,9 +92,7 @@ def holds_mesh(dataset: xr.Dataset) -> bool:
         return False
     if any(each.attrs.get("cf_role") == "mesh_topology" for each in dataset.variables.values()):
         return True
-    located = {
-        dim for dim in Mesh.all_in(dataset) if not _is_time(dim) and not STATION_DIMENSION.fullmatch(str(dim).lower())
-    }
+    located = {dim for dim in Mesh.all_in(dataset) if not _is_time(dim)}
     named = {dim for dim in dataset.dims if MESH_DIMENSION.fullmatch(str(dim).lower())}
     return (
         bool(named & located)
@@ -137,7 +137,9 @@ def _holds_maps(dataset: xr.Dataset) -> bool:
 
 def _names_stations(dataset: xr.Dataset) -> bool:
     has_ids = any(str(each.attrs.get("cf_role")).endswith("_id") for each in dataset.variables.values())
-    return has_ids or "site" in dataset.dims or str(dataset.attrs.get("featureType")).lower().startswith("timeseries")
+    dims = [dim for dim in dataset.dims if not MESH_DIMENSION.fullmatch(str(dim).lower())]
+    is_named = any(STATION_DIMENSION.fullmatch(str(dim).lower()) for dim in dims)
+    return has_ids or is_named or str(dataset.attrs.get("featureType")).lower().startswith("timeseries")
 
 
 def _is_time(name: Hashable) -> bool:
