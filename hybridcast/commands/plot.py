@@ -52,7 +52,8 @@ class Plot(CheckpointCommand, Choices):
         with self.open_inputs() as inputs:
             if not isinstance(inputs, WindowInputs):
                 raise UserError(
-                    "plot draws maps and sites. For a model of images, text or a table, see explain and its report."
+                    "plot draws maps and sites. For a model of images, text or a table, see explain and its report. "
+                    "For a table's predictions on maps, give the file that predict wrote, as forecast=FILE."
                 )
             with subject_of_model(inputs, self) as subject:
                 yield subject

@@ -25,6 +25,7 @@ from hybridcast.core.errors import UserError, counted, did_you_mean, listing
 from hybridcast.core.terminal import pasteable
 from hybridcast.data.roles import Roles, static_values
 from hybridcast.data.store import Index
+from hybridcast.io.missing import key_for
 
 log = logging.getLogger(__name__)
 # A model gets an input for each class, up to so many of the commonest.
@@ -134,11 +135,12 @@ def in_trained_classes(variable: xr.DataArray, trained: Mapping[str, str]) -> xr
     category = xr.DataArray(_relabelled(_static(variable), _legend(variable) if expects_words else {}))
     given = classes_of(category.attrs)
     if given and all(map(is_word, known)) and not any(map(is_word, given)):
-        legend = f"data.legends.{name}={{1:{known[0]},2:{known[-1]}}}"
+        key = f"data.legends.{key_for(name)}"
+        legend = f"{key}={{1:{known[0]},2:{known[-1]}}}"
         raise UserError(
             f"{name} holds numbers here, such as {given[0]}, and its classes in training were {listing(known)}. Give "
             "it as text, or say what the codes mean: in its attributes flag_values and flag_meanings, or as in "
-            f"{pasteable(legend)}. For MODIS's land cover, that is data.legends.{name}=modis."
+            f"{pasteable(legend)}. For MODIS's land cover, that is {key}=modis."
         )
     uses = Counter(map(_spelling, known))
     by_spelling = {_spelling(label): label for label in known if uses[_spelling(label)] == 1}

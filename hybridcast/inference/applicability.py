@@ -1,7 +1,6 @@
 """Marking the cells and the new sites of a prediction that lie outside the model's area of applicability."""
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -18,10 +17,8 @@ INDEX, MASK = "dissimilarity_index", "area_of_applicability"
 MEANING = "unlike those of training, so the model's scores don't hold there"
 
 
-def applicability_variables(
-    applicability: Applicability, index: np.ndarray, dims: Sequence[str]
-) -> dict[str, xr.Variable]:
-    """Return the index and the mask, which is 1 inside the area and 0 outside. Both are NaN where the index is."""
+def applicability_variables(applicability: Applicability, index: np.ndarray) -> dict[str, tuple[np.ndarray, dict]]:
+    """Return the values and attributes of the index and the mask, which is 1 inside the area and 0 outside."""
     index, threshold = index.astype(np.float32), np.float32(applicability.threshold)
     described = {
         "long_name": "dissimilarity from training",
@@ -36,7 +33,7 @@ def applicability_variables(
         "flag_meanings": "outside inside",
     }
     inside = np.where(np.isnan(index), np.nan, index <= threshold).astype(np.float32)
-    return {INDEX: xr.Variable(dims, index, described), MASK: xr.Variable(dims, inside, flags)}
+    return {INDEX: (index, described), MASK: (inside, flags)}
 
 
 def with_applicability(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStore, windows: Windows) -> xr.Dataset:
@@ -48,7 +45,9 @@ def with_applicability(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStor
     values = applicability.dissimilarity(conditions(store, applicability.names, rows, index.present, info.window))
     sums, counts = (np.bincount(index.site_of[rows], each, len(index.sites)) for each in (values, None))
     means = np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0)
-    return forecast.assign(applicability_variables(applicability, means, ["site"]))
+    return forecast.assign(
+        {name: ("site", *each) for name, each in applicability_variables(applicability, means).items()}
+    )
 
 
 def note_outside_sites(forecast: xr.Dataset) -> None:
@@ -57,6 +56,15 @@ def note_outside_sites(forecast: xr.Dataset) -> None:
         log.warning(
             f"The area of applicability leaves out {outside.sum():,} of the {len(outside):,} sites: "
             f"{listing(forecast['site'].to_numpy()[outside])}. Their inputs are {MEANING}."
+        )
+
+
+def note_outside_rows(inside: np.ndarray) -> None:
+    """Warn of the share of a table's rows that lies outside the area of applicability, given their mask."""
+    if (outside := inside == 0).any():
+        log.warning(
+            f"{outside.sum():,} of the {len(outside):,} rows ({outside.mean():.1%}) lie outside the area of "
+            f"applicability. Their inputs are {MEANING}. They are 0 in {MASK}."
         )
 
 

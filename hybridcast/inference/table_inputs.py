@@ -1,18 +1,17 @@
 """A table or maps, read for a model that was trained on a table without time."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import CACHE_KEYS, Cache
-from hybridcast.core.categories import LEGEND, label_of
+from hybridcast.core.categories import with_legend
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.sections import Section
@@ -25,6 +24,7 @@ from hybridcast.data.tables.datamodule import divided
 from hybridcast.data.tables.samples import Samples
 from hybridcast.data.tables.source import table_source
 from hybridcast.data.tables.splits import named_groups
+from hybridcast.inference.applicability import MASK, applicability_variables, note_outside_rows
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
 from hybridcast.inference.table_maps import predict_maps
@@ -45,7 +45,7 @@ class Stated(Section):
     """The keys that say what the values of new files mean."""
 
     units: dict[str, str]
-    legends: dict[str, dict[str, str]]  # For a category, the class that each code stands for.
+    legends: dict[str, Literal["modis"] | dict[str, str]]  # For a category, the class that each code stands for.
 
 
 class TableInputs(Inputs):
@@ -134,6 +134,9 @@ class TableInputs(Inputs):
         variables = output_variables(self.task, self.task.outputs(samples.values))
         if (splits := self._splits_of_training(samples)) is not None and "split" not in variables:
             variables["split"] = splits, {"long_name": "the split that the row was in"}
+        if splits is None and (applicability := self.task.info.applicability):
+            variables |= applicability_variables(applicability, applicability.dissimilarity(samples.values))
+            note_outside_rows(variables[MASK][0])
         yield as_rows(self.task, self.table, columns, variables)
 
     def _splits_of_training(self, samples: Samples) -> np.ndarray | None:
@@ -178,8 +181,7 @@ def _stated_attributes(options: dict[str, Any]) -> dict[str, dict[str, str]]:
     given = parse(Stated, {"units": options.get("units") or {}, "legends": options.pop("legends", None) or {}}, "data.")
     stated = {plain_key(name): {"units": spell_units(unit)} for name, unit in given.units.items()}
     for name, legend in given.legends.items():
-        labels = {label_of(code): label_of(meaning) for code, meaning in legend.items()}
-        stated[plain_key(name)] = {LEGEND: json.dumps(labels)}
+        stated[plain_key(name)] = with_legend(legend)
     return stated
 
 

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.data.roles import available
 from hybridcast.data.sources import Source
+from hybridcast.inference.applicability import MASK, applicability_variables, note_outside_cells
 from hybridcast.inference.output import free_names
 from hybridcast.inference.table_rows import (
     TableModel,
@@ -70,6 +72,9 @@ def predict_maps(model: TableModel, source: Source, stated: Mapping[str, dict[st
     model.check_values(values, training=False)
 
     variables, maps = output_variables(model, model.outputs(values)), {}
+    if info.applicability:
+        variables |= applicability_variables(info.applicability, info.applicability.dissimilarity(values))
+        note_outside_cells(variables[MASK][0], np.broadcast_to(Grid.of(tidy).area, layers[0].shape).ravel()[kept])
     renamed = free_names(variables, names_of_grid(tidy))
     for name, (found, attributes) in variables.items():
         whole = np.full(kept.size, np.nan, np.float32)

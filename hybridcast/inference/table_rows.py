@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.categories import CLASSES, decoded, is_word
+from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.terminal import pasteable
 from hybridcast.core.units import rescaling, same_units
@@ -67,13 +67,7 @@ def as_trained(name: str, column: Column, info: TableInfo, stated: Mapping[str, 
     variable = xr.DataArray(
         column.values, dims=ROW, name=name, attrs=column.attributes | stated.get(plain_key(name), {})
     )
-    try:
-        matched = in_trained_classes(variable, info.attributes[name])
-    except UserError as error:
-        if not (words := list(filter(is_word, info.statistics[name].classes))):
-            raise
-        legend = pasteable(f"data.legends.{key_for(name)}={{1:{words[0]},2:{words[-1]}}}")
-        raise UserError(f"{error} Or say it in the command, as in {legend}") from error
+    matched = in_trained_classes(variable, info.attributes[name])
     values, given, trained = (
         matched.to_numpy(),
         matched.attrs.get("units"),

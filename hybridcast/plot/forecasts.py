@@ -23,6 +23,7 @@ from hybridcast.io.maps.restore import stored_layout
 from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.paths import is_url
 from hybridcast.io.sites.stations import as_text
+from hybridcast.report.style import date
 from hybridcast.scores.distributions import MEMBER, QUANTILE, DistributionAxis
 
 START, LEAD, REALIZATION = DIMS = "_start", "_lead", "_realization"
@@ -94,7 +95,17 @@ class Forecasts:
     def of(dataset: xr.Dataset, region: Mapping[str, Any] | None, time_axis: TimeAxis | None = None) -> "Forecasts":
         if "site" in dataset.coords:
             return SiteForecasts(dataset, time_axis)
+        if (
+            find_coordinate(dataset, TIMES) is None
+            and "sample" not in dataset.dims
+            and any(each.ndim == 2 for each in dataset.values())
+        ):
+            return TimelessMaps(dataset, region)
         return MapForecasts(dataset, region, time_axis)
+
+    def date(self, time: int) -> str:
+        """Write a time as a figure shows it."""
+        return date(self.time_axis, time)
 
     @property
     def names(self) -> list[str]:
@@ -186,6 +197,17 @@ class MapForecasts(Forecasts):
         maps = self._tidy([name], {START: starts, LEAD: leads})[name].variable[(slice(None), *cells)]
         values = maps.compute(scheduler="synchronous").to_numpy()
         return values.reshape(len(starts), len(leads), -1, *values.shape[1:])
+
+
+class TimelessMaps(MapForecasts):
+    """The maps that a model of a table predicts. They are held as a simulation of one step, whose date isn't shown."""
+
+    def __init__(self, dataset: xr.Dataset, region: Mapping[str, Any] | None) -> None:
+        maps = {name: each.expand_dims(time=[np.datetime64(0, "ns")]) for name, each in dataset.items() if each.ndim}
+        super().__init__(dataset.assign(maps), region, None)
+
+    def date(self, time: int) -> str:
+        return ""
 
 
 def _time_axis(starts: np.ndarray, leads: np.ndarray, calendar: str) -> TimeAxis:

@@ -13,7 +13,7 @@ from hybridcast.plot.times import is_one_day, lead_positions, within
 from hybridcast.report.cartography import centred, thinned, thinning
 from hybridcast.report.forecast_maps import Case, Fields, ForecastMaps, example_leads
 from hybridcast.report.panels import Sheet, draw_panels
-from hybridcast.report.style import FULL, Caption, date
+from hybridcast.report.style import FULL, Caption
 from hybridcast.scores.distributions import MEMBER
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class MapFigures:
             quantity, values, observed = quantity.anomaly(), values - normal[:, None], observed - normal
         steps = np.tile(forecasts.leads[self.leads], len(self.starts))
         leads = [self.time_axis.span(step) if forecasts.has_leads else "" for step in steps]
-        cases = [Case(date(self.time_axis, time), lead) for time, lead in zip(times, leads, strict=True)]
+        cases = [Case(self.forecasts.date(time), lead) for time, lead in zip(times, leads, strict=True)]
         return Fields(quantity, cases, values.swapaxes(0, 1), observed, forecasts.axis)
 
     def _figure(self, sheets: list[Sheet], starts: np.ndarray) -> Figure:

@@ -23,7 +23,7 @@ from hybridcast.plot.times import lead_steps, within
 from hybridcast.plot.trajectories import chosen_label, of_one_trajectory, truth_of
 from hybridcast.plot.truth import Normals, Truth, TruthFiles
 from hybridcast.report.quantities import Quantity, typical_size
-from hybridcast.report.style import date, model_and_data
+from hybridcast.report.style import model_and_data
 
 DEFAULT_SITES = 4
 
@@ -67,7 +67,7 @@ class Subject:
         """Name the model, the data and the time of each site's forecasts, and what else a viewer must know."""
         yield from filter(None, [*self.origin, self.trajectory])
         time_axis, every = self.forecasts.time_axis, np.concatenate(list(starts.values()))
-        dates = " to ".join(dict.fromkeys(date(time_axis, time) for time in (every.min(), every.max())))
+        dates = " to ".join(dict.fromkeys(self.forecasts.date(time) for time in (every.min(), every.max())))
         yield f"forecast{'s' if np.ptp(every) else ''} from {dates}" if self.forecasts.has_leads else dates
         if self.choices.anomaly and self.truth and self.truth.normals:
             yield f"anomalies from {self.truth.normals.description}"

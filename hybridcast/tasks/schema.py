@@ -142,6 +142,7 @@ def dump_table_info(info: TableInfo) -> dict[str, Any]:
     """Return the stored form of what a model knows about its table."""
     records = {
         "roles": _fields(info.roles, ("targets", "statics")),
+        "applicability": _fields(info.applicability, APPLICABILITY),
         "statistics": {name: dump_statistics(each) for name, each in info.statistics.items()},
     }
     return to_plain({key: getattr(info, key) for key in TABLE} | records)

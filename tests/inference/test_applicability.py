@@ -17,6 +17,7 @@ from tests.running import prepared, saved, succeed
 
 FIXTURES = Path(synthetic.__file__).with_name("fixtures")
 MODEL = FIXTURES / "format-2" / "categories"
+RUN = "hydra.run.dir=run"
 
 
 def fitted(values, groups):
@@ -67,6 +68,23 @@ def test_new_sites_are_marked_and_named(here):
     said = succeed(f"predict checkpoint={MODEL} data.path=new.csv output=flow.csv").err
     assert "2 of the 4 sites: w, x." in said
     assert pd.read_csv("flow.csv").groupby("site")["area_of_applicability"].max().tolist() == [1, 1, 0, 0]
+
+
+def test_a_model_of_a_table_marks_rows_and_cells(here):
+    random = np.random.default_rng(0)
+    soils = pd.DataFrame({"clay": random.uniform(0, 40, 80), "cover": ["ENF", "GRA"] * 40})
+    soils.assign(carbon=soils["clay"] + random.normal(0, 9, 80)).to_csv("soils.csv", index=False)
+    succeed("train model=linear data=table data.path=soils.csv data.targets=[carbon] rivals=[] report=false", RUN)
+    layers = {"clay": [[soils["clay"].median(), 90], [20, np.nan]], "cover": [[1, 1], [13, 1]]}
+    maps = xr.Dataset({name: (("lat", "lon"), each) for name, each in layers.items()}, {"lat": [1, 0], "lon": [3, 4]})
+    command = f"predict checkpoint=run data.path={saved(maps, 'maps.nc')} data.legends.cover=modis output=carbon.nc"
+    assert "2 of the 3 cells" in succeed(command).err
+    with subject_of_file("carbon.nc", {}, Choices()) as subject:
+        ((panel,),) = MapFigures(subject, animated=False).sheets[0]
+        assert (panel.note, panel.hatched.sum()) == ("", 2)
+    pd.DataFrame({"clay": [90, soils["clay"].median()], "cover": "GRA"}).to_csv("new.csv", index=False)
+    assert "1 of the 2 rows" in succeed("predict checkpoint=run data.path=new.csv output=carbon.csv").err
+    assert pd.read_csv("carbon.csv")["area_of_applicability"].tolist() == [0, 1]
 
 
 def test_a_map_is_marked_and_its_plot_is_hatched(here):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.data.applicability import Applicability
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.statistics import fit_column_statistics
@@ -84,6 +85,7 @@ class TableInfo:
     sizes: dict[str, int]  # The number of rows in each split.
     trained: np.ndarray  # The keys of the training rows, in order.
     synthetic: bool = False
+    applicability: Applicability | None = None
 
     @classmethod
     def of(
@@ -91,15 +93,18 @@ class TableInfo:
     ) -> "TableInfo":
         train, roles = splits["train"], roles_of(data)
         columns = dict(zip(roles.names, [*train.truth.T, *train.values.T], strict=True))
+        statistics = fit_column_statistics(columns, attributes, roles, data)
+        classes = {name: statistics[name].classes for name in roles.statics}
         return cls(
             roles,
             attributes,
-            fit_column_statistics(columns, attributes, roles, data),
+            statistics,
             np.nanquantile(train.values, np.linspace(0, 1, BINS + 1), axis=0).T.astype(np.float32),
             np.nanmean(train.truth, axis=0, dtype=float).astype(np.float32),
             {name: len(part) for name, part in splits.items()},
             np.unique(train.keys()),
             synthetic,
+            Applicability.fit(roles.statics, train.values, classes, train.groups),
         )
 
     def units(self, name: str) -> str:
