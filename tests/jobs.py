@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from hybridcast import cli
@@ -47,6 +48,12 @@ def assert_same_run(folder, other):
         )
     for name in ("metrics.csv", "scores.csv"):
         assert Path(folder, name).read_text() == Path(other, name).read_text()
+
+
+def assert_alike(folder, other):
+    torch.testing.assert_close(*(running.weights(f"{each}/model.ckpt") for each in (folder, other)), rtol=0, atol=1e-4)
+    pd.testing.assert_series_equal(running.read_scores(folder), running.read_scores(other), rtol=1e-3, atol=1e-3)
+    pd.testing.assert_frame_equal(*(pd.read_csv(f"{each}/metrics.csv") for each in (folder, other)), rtol=1e-3)
 
 
 def wait_until(condition, what, seconds=PATIENCE):

@@ -62,7 +62,8 @@ def progress_bar() -> Progress:
     """Return a bar that shows on a terminal only, and clears itself."""
     screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal, refresh_per_second=2)
+    hidden = not screen.is_terminal or logging.getLogger("hybridcast").level == logging.ERROR
+    return Progress(*columns, console=screen, transient=True, disable=hidden, refresh_per_second=2)
 
 
 class Notices(logging.Handler):
@@ -82,7 +83,7 @@ def show_notices() -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hold back all of the package's log but errors."""
+    """Hold back all of the package's log but errors, and its progress bars."""
     log = logging.getLogger("hybridcast")
     level = log.level
     log.setLevel(logging.ERROR)

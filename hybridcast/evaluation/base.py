@@ -12,6 +12,7 @@ import pandas as pd
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import RIVAL_NAMES
 from hybridcast.core.terminal import console
+from hybridcast.evaluation.sharing import SharedAmongRanks, Unshared
 from hybridcast.evaluation.summary import print_verdict
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
@@ -62,6 +63,7 @@ class Evaluation(ABC):
     table: Any  # The aggregator that gives the rows of scores.csv, and has a method `verdict`.
     caveats: Sequence[str] = ()  # What a reader of the scores must know.
     arguments: Sequence[str] = ()  # The words after `hybridcast evaluate`, if that command asked for it.
+    sharing = Unshared()  # Who predicts which batches.
     scores: pd.DataFrame
 
     @classmethod
@@ -82,6 +84,9 @@ class Evaluation(ABC):
     @abstractmethod
     def batches(self) -> Iterator[tuple[Any, Mapping[str, Any]]]:
         """Yield each batch with the predictions of the model and its baselines."""
+
+    def contribute(self, sharing: SharedAmongRanks) -> None:  # noqa: B027
+        """On a rank that doesn't lead, predict its share of the batches, if `batches` shares them."""
 
     @abstractmethod
     def print_scores(self) -> None: ...

@@ -29,6 +29,7 @@ from hybridcast.evaluation.breakdown import Breakdown
 from hybridcast.evaluation.horizons import AtHorizon, beyond_training
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
+from hybridcast.evaluation.sharing import SharedAmongRanks, Unshared
 from hybridcast.evaluation.summary import print_indices, print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.trends import note_trends
@@ -132,16 +133,24 @@ class WindowEvaluation(Evaluation):
                 read_published(file, store.index, store.index.present)  # It refuses a faulty table.
             yield cls(inputs.task, store, windows, split, inputs.settings, scoring, region)
 
+    def _batches_to_predict(self) -> Iterator[Batch]:
+        return inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}")
+
+    def _predict(self, batch: Batch) -> Prediction:
+        return self.weather.predict(self.task.predict, batch)
+
+    def contribute(self, sharing: SharedAmongRanks) -> None:
+        sharing.contribute(self._predict, self._batches_to_predict())
+
     def batches(self) -> Iterator[tuple[ScoredBatch, Predictions]]:
         """Yield each batch's predictions by the model and its baselines, with the truth that all of them cover."""
         never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
         levels = event_levels(self.store, self.windows, self.task.info, self.table.data)
         observed = scored = unforced = 0
-        for batch in inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}"):
+        for batch, prediction in self.sharing.predicted(self._predict, self._batches_to_predict()):
             truth = self.task.scored_truth(batch)
             unforced += int(truth.isnan().sum() - batch.truth.isnan().sum())
             truth = truth.masked_fill(never_trained | self.left_out, torch.nan)
-            prediction = self.weather.predict(self.task.predict, batch)
             if not (prediction.realizations.isfinite() | truth.isnan()).all():
                 raise UserError(
                     "The model's forecast is not finite. Check the data for fill values or other units; if it is "
@@ -190,7 +199,7 @@ class WindowEvaluation(Evaluation):
     def with_observed_weather(self) -> Self:
         """Return the evaluation of the same windows with the forcings that were later observed, yet to be scored."""
         other = copy.copy(self)
-        other.store, other.assembly = self.store.without_forecasts(), None
+        other.store, other.assembly, other.sharing = self.store.without_forecasts(), None, Unshared()
         split = f"{self.split}_{OBSERVED_WEATHER}"
         other.table = ScoreTable(self.task.info, self.store.index, self.windows, split, self.table.data)
         return other

@@ -7,6 +7,8 @@ import torch
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
 
+from hybridcast.tasks.shards import placed_like
+
 # A checkpoint's `state_dict` holds the average, and this entry holds the weights from which training goes on.
 TRAINED = "trained_weights"
 
@@ -37,7 +39,7 @@ class WeightAverage:
         named = module.named_parameters(remove_duplicate=False)
         weights = {name: weight.float() for name, weight in named if weight.requires_grad}
         for name, weight in weights.items():
-            self.means[name] = self.means[name].to(weight.device) if name in self.means else weight.clone()
+            self.means[name] = placed_like(self.means[name], weight) if name in self.means else weight.clone()
         means = [self.means[name] for name in weights]
         torch._foreach_lerp_(means, list(weights.values()), 1 / max(1.0, self.share * steps))
 
@@ -67,5 +69,6 @@ class WeightAverage:
 
 @torch.no_grad()
 def _assign(module: nn.Module, weights: dict[str, Tensor]) -> None:
-    for name, weight in weights.items():
-        module.get_parameter(name).copy_(weight)
+    for name, values in weights.items():
+        weight = module.get_parameter(name)
+        weight.copy_(placed_like(values, weight))

@@ -40,6 +40,7 @@ from hybridcast.tasks.schema import (
     load_table_info,
 )
 from hybridcast.tasks.tables.rivals import load_table_rival
+from hybridcast.tasks.shards import whole
 
 log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Task)
@@ -105,11 +106,18 @@ def write(contents: dict[str, Any], path: Path) -> None:
         os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
 
 
-def save(task: Task, path: Path) -> None:
-    """Write the task's weights, in float32 whatever the precision of training."""
-    state = task.state_dict()
-    weights = {name: each.cpu().float() if each.is_floating_point() else each.cpu() for name, each in state.items()}
-    write({"state_dict": weights, "hybridcast": header(task)}, path)
+def save(task: Task, path: Path, leads: bool = True) -> None:
+    """Write the task's weights, in float32 whatever the precision of training.
+
+    During training every rank calls this, since each may hold a share of them. Only the one that `leads` writes.
+    """
+    weights = {}
+    for name, share in task.state_dict().items():
+        weight = whole(share)
+        if leads:
+            weights[name] = weight.cpu().float() if weight.is_floating_point() else weight.cpu()
+    if leads:
+        write({"state_dict": weights, "hybridcast": header(task)}, path)
 
 
 def locate(path: str | Path, key: str = "checkpoint") -> Path:

@@ -13,6 +13,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.registry import instantiate
 from hybridcast.core.sections import is_own_code
 from hybridcast.core.settings import OptimizerSettings, ReplacementSettings
+from hybridcast.tasks.shards import is_sharded, placed_like, whole
 
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 MOMENTUM = 0.95
@@ -59,23 +60,23 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def orthogonal_step(self, group: dict[str, Any]) -> None:
-        by_shape = defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is not None:
-                by_shape[weight.shape].append(weight)
-        for shape, weights in by_shape.items():
+        stacks = defaultdict(list)
+        for position, weight in enumerate(group["params"]):
+            if weight.grad is not None:  # Sharded matrices are gathered one at a time, since all might not fit.
+                stacks[position if is_sharded(weight) else weight.shape].append(weight)
+        for weights in stacks.values():
             directions = []
             for weight in weights:
                 state = self.state[weight]
                 if not state:
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
                 state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-                directions.append(weight.grad.lerp(state["momentum"], MOMENTUM))
+                directions.append(whole(weight.grad.lerp(state["momentum"], MOMENTUM)))
             updates = orthogonalise(torch.stack(directions).flatten(2).to(self.dtype))
             rate = group["lr"] * UPDATE_RMS * max(updates.shape[1:]) ** 0.5
             for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.reshape(shape), alpha=-rate)
+                weight.add_(placed_like(update.reshape(weight.shape), weight), alpha=-rate)
 
 
 def build_optimizer(

@@ -25,6 +25,7 @@ from hybridcast.core.terminal import pasteable, shown
 from hybridcast.core.writing import SCORES
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
+from hybridcast.tasks.shards import whole
 
 log = logging.getLogger(__name__)
 # Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
@@ -73,16 +74,16 @@ class BestCheckpoint(lightning.Callback):
         loss = float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.divergence_error(trainer, task, loss)
+        loss = trainer.strategy.broadcast(loss)  # The ranks save together, however each has rounded.
         if loss < self.best or task.uses_noise != self.noisy:
             self.best, self.noisy = loss, task.uses_noise
-            if trainer.is_global_zero:
-                checkpoint.save(task, self.folder / checkpoint.BEST)
+            checkpoint.save(task, self.folder / checkpoint.BEST, trainer.is_global_zero)
 
     def on_fit_end(self, trainer: Any, task: Any) -> None:
         """Keep the final weights if none were validated, or if they are SWA's average, which it never validates."""
         averaged = any(isinstance(each, StochasticWeightAveraging) and each.n_averaged for each in trainer.callbacks)
-        if (averaged or self.best == math.inf) and trainer.is_global_zero:
-            checkpoint.save(task, self.folder / checkpoint.BEST)
+        if averaged or self.best == math.inf:
+            checkpoint.save(task, self.folder / checkpoint.BEST, trainer.is_global_zero)
 
     def divergence_error(self, trainer: lightning.Trainer, task: Task, loss: float) -> UserError:
         lr = task.settings.optimizer.lr
@@ -213,7 +214,7 @@ class LastCheckpoint(lightning.Callback):
 
     def save(self, trainer: lightning.Trainer, task: Task) -> None:
         """Write last.ckpt, unless the run is diverging and would overwrite its last good state."""
-        if not self.best.high_steps and all(weight.isfinite().all() for weight in task.parameters()):
+        if not self.best.high_steps and all(whole(weight.detach()).isfinite().all() for weight in task.parameters()):
             trainer.save_checkpoint(self.path)
             if trainer.is_global_zero:
                 self.path.with_name(UNSAVED).unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from hybridcast.layers.stack import Stack
 from hybridcast.tasks.base import Task
+from hybridcast.tasks.shards import is_sharded
 
 log = logging.getLogger(__name__)
 # One graph runs about a tenth faster than one for each block, and takes some seconds a block longer to compile.
@@ -90,6 +91,8 @@ class Execution(lightning.Callback):
         manner.append(f"in batches of {self.batch_size}")
         if trainer.world_size > 1:
             manner.append(f"shared by {trainer.world_size} ranks on {trainer.num_nodes} node(s)")
+        if any(map(is_sharded, task.parameters())):
+            manner.append("with sharded weights")
         if trainer.accumulate_grad_batches > 1:
             manner.append(f"{trainer.accumulate_grad_batches} to a step")
         weights = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
@@ -153,7 +156,7 @@ def compiler_message(error: Exception) -> str:
 class CompiledStacks:
     """Compiles the training passes of a network's stacks. A pass that fails to compile runs uncompiled.
 
-    A deep or recomputed stack's blocks share one graph, so depth adds no compile time.
+    A deep, recomputed or sharded stack's blocks share one graph, so depth adds no compile time.
     """
 
     def __init__(self, network: nn.Module, recomputing: bool = False) -> None:
@@ -165,7 +168,8 @@ class CompiledStacks:
         logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
         for stack in network.modules():
             if isinstance(stack, Stack):
-                for part in stack.blocks if recomputing or len(stack.blocks) > WHOLE_UP_TO_BLOCKS else [stack]:
+                by_block = recomputing or len(stack.blocks) > WHOLE_UP_TO_BLOCKS
+                for part in stack.blocks if by_block or any(map(is_sharded, stack.parameters())) else [stack]:
                     part.forward = partial(self.run, part, part.forward, torch.compile(part.forward, dynamic=False))
 
     def run(

@@ -95,14 +95,15 @@ def find_ranks(trainer: dict[str, Any]) -> Ranks:
 
 
 def usable_devices(trainer: dict[str, Any]) -> int:
-    """Count the GPUs or, on the CPU, return two for DDP. Torch is imported late, to keep commands quick to start."""
+    """Count the GPUs or, on the CPU, return two for DDP or FSDP. Torch is imported late, for a quick start."""
     import torch
 
     from hybridcast.training.hardware import uses_cuda
 
     if uses_cuda(trainer.get("accelerator") or "auto"):
         return torch.cuda.device_count()
-    return 2 if "ddp" in str(trainer.get("strategy")).lower() else 1
+    strategy = str(trainer.get("strategy")).lower()
+    return 2 if "ddp" in strategy or strategy == "fsdp" else 1
 
 
 def note_idle_tasks(ranks: Ranks) -> None:

@@ -1,18 +1,22 @@
 """Training and scoring one run, which fills its folder with checkpoints, scores and a report."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
+import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import Record, same_data, write_config
 from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings
+from hybridcast.core.terminal import quietly
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.evaluation.base import Evaluation
+from hybridcast.evaluation.sharing import LeaderGone, SharedAmongRanks, Unshared
 from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
@@ -44,6 +48,8 @@ class Result:
 class Scoring:
     """The usual purpose of training: to train on the splits that the settings give, and to score the best weights."""
 
+    sharing = Unshared()
+
     def read(self, settings: Settings) -> DataModule:
         return read_data(settings.model_copy(update={"resume": None}))
 
@@ -51,7 +57,7 @@ class Scoring:
         self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int
     ) -> Result | None:
         """Evaluate, record the validation score, which marks the run as finished, and log the scores."""
-        result = evaluate(best, held_out, datamodule, tracker.folder)
+        result = evaluate(best, held_out, datamodule, tracker.folder, self.sharing)
         tracker.record.validation_score = result.validation_score
         tracker.record.write(tracker.folder)
         tracker.log_scores(result.scores, step)
@@ -60,7 +66,7 @@ class Scoring:
 
 @without_subnormals()
 def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
-    """Train on every rank. The leading rank alone writes files, scores the best weights and returns a result."""
+    """Train on every rank. The leading rank alone writes files, adds up the scores and returns a result."""
     if settings.model.kind == AUTO and not settings.data.is_table:
         return train_blend(settings, folder, purpose)
     if settings.model.kind in RIVAL_NAMES:
@@ -76,6 +82,7 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
         fit(trainer, task, datamodule, last)
+        help_to_score(datamodule, folder, trainer.strategy.root_device)
         leave_ranks()
         return None
     write_config(task.settings, folder)
@@ -83,11 +90,24 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     with tracker.running(task.settings):
         tracker.attach(trainer)
         fit(trainer, task, datamodule, last)
-        leave_ranks()
+        purpose.sharing = SharedAmongRanks() if ranks.total > 1 else Unshared()
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        return purpose.conclude(best, best, datamodule, tracker, trainer.global_step)
+        result = purpose.conclude(best, best, datamodule, tracker, trainer.global_step)
+        purpose.sharing.announce([])
+        leave_ranks()
+        return result
+
+
+def help_to_score(datamodule: DataModule, folder: Path, device: torch.device) -> None:
+    """On a rank that doesn't lead, predict a share of each split that the leader scores."""
+    sharing = SharedAmongRanks()
+    with suppress(LeaderGone), quietly():
+        while splits := sharing.next_splits():
+            best = checkpoint.load(folder / checkpoint.BEST, Task).to(device)
+            for split in splits:
+                evaluation_class(best).of_split(best, datamodule, split).contribute(sharing)
 
 
 def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
@@ -141,7 +161,7 @@ def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: b
     record.data_fingerprint = fingerprint
 
 
-def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path) -> Result:
+def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path, sharing: Unshared) -> Result:
     """Score `held_out` on validation and `best` on the test split, and write the scores and the report.
 
     The two differ only for a blend, whose own weights were fitted on validation.
@@ -150,6 +170,9 @@ def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path) -
     if kind.fit_baselines(best, datamodule):
         checkpoint.save(best, folder / checkpoint.BEST)
     write_parameters(best, folder)
-    validation, test = kind.of_split(held_out, datamodule, "val").score(), kind.of_split(best, datamodule, "test")
+    on_validation, test = kind.of_split(held_out, datamodule, "val"), kind.of_split(best, datamodule, "test")
+    on_validation.sharing = test.sharing = sharing
+    sharing.announce(["val", "test"])
+    validation = on_validation.score()
     report = write_evaluation(test, folder, best.settings.report, folder / METRICS, validation)
     return Result(best, pd.concat([validation, test.all_scores]), validation_score(validation), test, report)

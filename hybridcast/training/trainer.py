@@ -43,7 +43,7 @@ MIN_STEPS_PER_VALIDATION = 20
 # Compiling takes some tens of seconds, which a run with fewer forward passes or less time doesn't win back.
 COMPILE_FROM_PASSES, COMPILE_FROM_SECONDS = 1200, 180
 DEFAULTS: dict[str, Any] = {"accelerator": "auto", "max_steps": -1, "max_epochs": -1, "enable_model_summary": False}
-STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
+STRATEGIES = ("auto", "ddp", "fsdp", "ddp_find_unused_parameters_false", "ddp_find_unused_parameters_true")
 LATE_CHECKS = ("val_check_interval", "Early stopping conditioned on")
 RESERVED_KEYS = ("logger", "plugins", "default_root_dir", "enable_checkpointing", "use_distributed_sampler")
 
@@ -76,6 +76,8 @@ def check_keys(settings: Settings) -> None:
             "trainer.precision=16-true can't train, because the optimiser's squared gradients round to 0 in float16. "
             "Use 16-mixed or bf16-true."
         )
+    if strategy == "fsdp" and arguments.get("precision") == hardware.BFloat16Weights.precision:
+        raise UserError("trainer=fsdp keeps all weights in float32, so it can't take bf16-true. Use bf16-mixed.")
     if validates and arguments.get("barebones"):
         raise UserError("trainer.barebones=true hides the validation loss, which chooses the weights. Leave it out.")
 
@@ -191,12 +193,21 @@ def device_arguments(arguments: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
             f"{torch.cuda.device_count()}. Ask SLURM for --gpus-per-node={ranks.per_node}, with no --gpus-per-task or "
             "--gpu-bind."
         )
-    strategy = named or DDPStrategy(
+    strategy = named or built_in_strategy(arguments.get("strategy"))
+    return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
+
+
+def built_in_strategy(name: str | None) -> Strategy:
+    """Build the strategy for several ranks that `trainer.strategy` names."""
+    if name == "fsdp":
+        from hybridcast.training.sharding import FullySharded  # It takes a second to import.
+
+        return FullySharded(process_group_backend=backend())
+    return DDPStrategy(
         process_group_backend=backend(),
         broadcast_buffers=False,  # Buffers hold statistics, which every rank has already.
-        find_unused_parameters=arguments.get("strategy") == "ddp_find_unused_parameters_true",
+        find_unused_parameters=name == "ddp_find_unused_parameters_true",
     )
-    return {"accelerator": accelerator, "devices": devices, "num_nodes": ranks.nodes, "strategy": strategy}
 
 
 def configured_strategy(section: dict[str, Any], ranks: Ranks) -> Strategy:
@@ -207,7 +218,7 @@ def configured_strategy(section: dict[str, Any], ranks: Ranks) -> Strategy:
     if not isinstance(strategy, DDPStrategy) or isinstance(strategy, DeepSpeedStrategy) or section.get("start_method"):
         raise UserError(
             f"trainer.strategy names a {type(strategy).__name__}, which is not supported here. Give a DDPStrategy "
-            "without a start_method or, for one device, a SingleDeviceStrategy."
+            "without a start_method or, for one device, a SingleDeviceStrategy. To shard the model, use trainer=fsdp."
         )
     return strategy
 

@@ -3,26 +3,30 @@ import signal
 from contextlib import ExitStack
 from pathlib import Path
 
-import pandas as pd
 import pytest
-import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.training.processes import Crash, rank_environments
 from hybridcast.training.ranks import Ranks, find_ranks
 from tests import synthetic
-from tests.jobs import CALM, CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
-from tests.running import MAPS, attempt, read_scores, refusal, succeed, weights
+from tests.jobs import (
+    CALM,
+    CPU,
+    RUN,
+    TROUBLED,
+    assert_alike,
+    assert_same_run,
+    record,
+    saved_step,
+    started,
+    status_of,
+    wait_until,
+)
+from tests.running import MAPS, attempt, read_scores, refusal, succeed
 
 pytestmark = pytest.mark.usefixtures("project")
 STEP = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "8", "SLURM_PROCID": "5"}
 STEP |= {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}
-
-
-def assert_alike(folder, other):
-    torch.testing.assert_close(*(weights(f"{each}/model.ckpt") for each in (folder, other)), rtol=0, atol=1e-4)
-    pd.testing.assert_series_equal(read_scores(folder), read_scores(other), rtol=1e-3, atol=1e-3)
-    pd.testing.assert_frame_equal(*(pd.read_csv(f"{each}/metrics.csv") for each in (folder, other)), rtol=1e-3)
 
 
 @pytest.mark.parametrize(
