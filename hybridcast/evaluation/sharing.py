@@ -14,12 +14,15 @@ PATIENCE = timedelta(days=1)
 class Unshared:
     """One process that predicts every batch itself."""
 
-    def announce(self, splits: list[str]) -> None:
-        """Tell any other ranks which splits are about to be scored, in order."""
+    def offer(self, evaluation: Any) -> None:
+        """Let any other ranks help with an evaluation of one of training's splits, which they can make themselves."""
 
-    def predicted(self, predict: Callable[[B], P], batches: Iterable[B]) -> Iterator[tuple[B, P]]:
+    def predicted(self, evaluation: Any, predict: Callable[[B], P], batches: Iterable[B]) -> Iterator[tuple[B, P]]:
         for batch in batches:
             yield batch, predict(batch)
+
+    def dismiss(self) -> None:
+        """Tell any other ranks that no more help is needed."""
 
 
 class LeaderGone(Exception):
@@ -35,18 +38,30 @@ class SharedAmongRanks(Unshared):
     def __init__(self) -> None:
         self.group = distributed.new_group(backend="gloo", timeout=PATIENCE)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+        self.offered: list[Any] = []
 
-    def announce(self, splits: list[str]) -> None:
-        for rank in range(1, self.count):
-            distributed.send_object_list([splits], rank, self.group)
+    def offer(self, evaluation: Any) -> None:
+        evaluation.sharing = self
+        self.offered.append(evaluation)
 
-    def predicted(self, predict: Callable[[B], P], batches: Iterable[B]) -> Iterator[tuple[B, P]]:
+    def predicted(self, evaluation: Any, predict: Callable[[B], P], batches: Iterable[B]) -> Iterator[tuple[B, P]]:
+        if not any(each is evaluation for each in self.offered):  # A copy may have other windows or weather.
+            yield from super().predicted(evaluation, predict, batches)
+            return
+        self._announce(evaluation.split)
         for number, batch in enumerate(batches):
             rank = number % self.count
             yield batch, self._receive(rank) if rank else predict(batch)
 
-    def next_splits(self) -> list[str]:
-        """Wait for the leader's announcement. An empty one means that it needs no more help."""
+    def dismiss(self) -> None:
+        self._announce(None)
+
+    def _announce(self, split: str | None) -> None:
+        for rank in range(1, self.count):
+            distributed.send_object_list([split], rank, self.group)
+
+    def next_split(self) -> str | None:
+        """Wait until the leader names the split that it begins to score, or dismisses this rank with None."""
         try:
             return self._receive(0)
         except RuntimeError as error:

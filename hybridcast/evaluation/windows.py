@@ -29,7 +29,7 @@ from hybridcast.evaluation.breakdown import Breakdown
 from hybridcast.evaluation.horizons import AtHorizon, beyond_training
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
-from hybridcast.evaluation.sharing import SharedAmongRanks, Unshared
+from hybridcast.evaluation.sharing import SharedAmongRanks
 from hybridcast.evaluation.summary import print_indices, print_scores
 from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
 from hybridcast.evaluation.trends import note_trends
@@ -147,7 +147,7 @@ class WindowEvaluation(Evaluation):
         never_trained = torch.from_numpy(self.task.info.climatology.mean[-1]).isnan()
         levels = event_levels(self.store, self.windows, self.task.info, self.table.data)
         observed = scored = unforced = 0
-        for batch, prediction in self.sharing.predicted(self._predict, self._batches_to_predict()):
+        for batch, prediction in self.sharing.predicted(self, self._predict, self._batches_to_predict()):
             truth = self.task.scored_truth(batch)
             unforced += int(truth.isnan().sum() - batch.truth.isnan().sum())
             truth = truth.masked_fill(never_trained | self.left_out, torch.nan)
@@ -199,7 +199,7 @@ class WindowEvaluation(Evaluation):
     def with_observed_weather(self) -> Self:
         """Return the evaluation of the same windows with the forcings that were later observed, yet to be scored."""
         other = copy.copy(self)
-        other.store, other.assembly, other.sharing = self.store.without_forecasts(), None, Unshared()
+        other.store, other.assembly = self.store.without_forecasts(), None
         split = f"{self.split}_{OBSERVED_WEATHER}"
         other.table = ScoreTable(self.task.info, self.store.index, self.windows, split, self.table.data)
         return other

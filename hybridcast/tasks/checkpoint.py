@@ -39,8 +39,8 @@ from hybridcast.tasks.schema import (
     load_sample_info,
     load_table_info,
 )
-from hybridcast.tasks.tables.rivals import load_table_rival
 from hybridcast.tasks.shards import whole
+from hybridcast.tasks.tables.rivals import load_table_rival
 
 log = logging.getLogger(__name__)
 L = TypeVar("L", bound=Task)

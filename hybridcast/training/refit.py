@@ -14,6 +14,7 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.splits import refit_segments
 from hybridcast.data.tables.datamodule import TableDataModule
+from hybridcast.evaluation.sharing import Unshared
 from hybridcast.report.evaluation import evaluation_class
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
@@ -89,7 +90,9 @@ class Refitting(Scoring):
             log.info("Training takes in validation and the test split, so the validation loss is no longer a check.")
         return datamodule
 
-    def conclude(self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int) -> None:
+    def conclude(
+        self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int, sharing: Unshared
+    ) -> None:
         if isinstance(best, MapTask) and (best.settings.ensemble.inflate or best.info.emulates):
             take_spread(best, self.scored)
             checkpoint.save(best, tracker.folder / checkpoint.BEST)

@@ -48,16 +48,14 @@ class Result:
 class Scoring:
     """The usual purpose of training: to train on the splits that the settings give, and to score the best weights."""
 
-    sharing = Unshared()
-
     def read(self, settings: Settings) -> DataModule:
         return read_data(settings.model_copy(update={"resume": None}))
 
     def conclude(
-        self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int
+        self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int, sharing: Unshared
     ) -> Result | None:
         """Evaluate, record the validation score, which marks the run as finished, and log the scores."""
-        result = evaluate(best, held_out, datamodule, tracker.folder, self.sharing)
+        result = evaluate(best, held_out, datamodule, tracker.folder, sharing)
         tracker.record.validation_score = result.validation_score
         tracker.record.write(tracker.folder)
         tracker.log_scores(result.scores, step)
@@ -90,12 +88,12 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     with tracker.running(task.settings):
         tracker.attach(trainer)
         fit(trainer, task, datamodule, last)
-        purpose.sharing = SharedAmongRanks() if ranks.total > 1 else Unshared()
+        sharing = SharedAmongRanks() if ranks.total > 1 else Unshared()
         if not (folder / checkpoint.BEST).exists():  # A limit of 0 steps scores the weights as they start.
             checkpoint.save(task, folder / checkpoint.BEST)
         best = checkpoint.load(folder / checkpoint.BEST, Task).to(trainer.strategy.root_device)
-        result = purpose.conclude(best, best, datamodule, tracker, trainer.global_step)
-        purpose.sharing.announce([])
+        result = purpose.conclude(best, best, datamodule, tracker, trainer.global_step, sharing)
+        sharing.dismiss()
         leave_ranks()
         return result
 
@@ -104,10 +102,9 @@ def help_to_score(datamodule: DataModule, folder: Path, device: torch.device) ->
     """On a rank that doesn't lead, predict a share of each split that the leader scores."""
     sharing = SharedAmongRanks()
     with suppress(LeaderGone), quietly():
-        while splits := sharing.next_splits():
+        while split := sharing.next_split():
             best = checkpoint.load(folder / checkpoint.BEST, Task).to(device)
-            for split in splits:
-                evaluation_class(best).of_split(best, datamodule, split).contribute(sharing)
+            evaluation_class(best).of_split(best, datamodule, split).contribute(sharing)
 
 
 def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
@@ -127,7 +124,7 @@ def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
             task.fit(cast(Any, datamodule))
             checkpoint.save(task, path)
         best = checkpoint.load(path, Task)
-        return purpose.conclude(best, best, datamodule, tracker, 0)
+        return purpose.conclude(best, best, datamodule, tracker, 0, Unshared())
 
 
 def train_blend(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
@@ -147,7 +144,7 @@ def train_blend(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
     with tracker.running(blending.settings):
         *_, trainer = blending.train_networks(ranks, tracker)
         best, held_out = blending.blend(trainer.strategy.root_device)
-        return purpose.conclude(best, held_out, datamodule, tracker, trainer.global_step)
+        return purpose.conclude(best, held_out, datamodule, tracker, trainer.global_step, Unshared())
 
 
 def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: bool) -> None:
@@ -171,8 +168,8 @@ def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path, s
         checkpoint.save(best, folder / checkpoint.BEST)
     write_parameters(best, folder)
     on_validation, test = kind.of_split(held_out, datamodule, "val"), kind.of_split(best, datamodule, "test")
-    on_validation.sharing = test.sharing = sharing
-    sharing.announce(["val", "test"])
+    sharing.offer(on_validation)
+    sharing.offer(test)
     validation = on_validation.score()
     report = write_evaluation(test, folder, best.settings.report, folder / METRICS, validation)
     return Result(best, pd.concat([validation, test.all_scores]), validation_score(validation), test, report)
