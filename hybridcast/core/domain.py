@@ -1,14 +1,13 @@
 """The domain: the places that one time step of a record covers, such as a site or the cells of a grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.errors import UserError, counted
+from hybridcast.core.errors import counted
 
 # Grids match within this fraction of a cell, which allows for float32 and for another program's rounding.
 TOLERANCE = 0.01
@@ -218,27 +217,3 @@ def unit_vectors(latitude: np.ndarray | float, longitude: np.ndarray | float) ->
     """Convert degrees to (..., 3) points on the unit sphere, where the poles and the date line are nothing special."""
     north, east = np.radians(latitude, dtype=float), np.radians(longitude, dtype=float)
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
-
-
-def find_cell(grid: Places, at: Sequence[float] | None, key: str = "at") -> tuple[int, int]:
-    """Find the row and column nearest to [latitude, longitude], or else [y, x]. None gives the middle cell."""
-    if at is None:
-        return grid.shape[0] // 2, grid.shape[1] // 2
-    form = "[latitude,longitude]" if grid.geographic else "[y,x]"
-    try:
-        north, east = (float(value) for value in np.ravel(at))
-    except (TypeError, ValueError):
-        raise UserError(f"{key}={at} must be two numbers: {form}.") from None
-    if grid.geographic:
-        cells, point = unit_vectors(grid.north, grid.east), unit_vectors(north, east)
-    else:
-        cells, point = np.stack([grid.north, grid.east], axis=-1), np.array([north, east])
-    distances = np.nan_to_num(np.linalg.norm(cells - point, axis=-1), nan=np.inf)
-    # The cells of a pole lie in one place, and the longitude chooses among them.
-    nearest = np.where(distances <= distances.min() + 1e-9, abs(wrap_longitude(grid.east - east, -180)), np.inf)
-    row, column = (int(each) for each in np.unravel_index(nearest.argmin(), grid.shape))
-    around = cells[grid.around(row, column)] - cells[row, column]
-    inside = distances[row, column] <= REACH * np.nanmax(np.linalg.norm(around, axis=-1), initial=1e-6)
-    if not inside or (grid.geographic and abs(north) > 90):
-        raise UserError(f"{key}=[{north:g},{east:g}] lies outside the grid ({grid}). Give a {form} within it.")
-    return row, column

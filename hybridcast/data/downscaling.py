@@ -10,7 +10,8 @@ import xarray as xr
 from hybridcast.core.data_settings import CoarseSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.regridding.cells import Cells, Rectilinear, cells_of, halfway_edges
+from hybridcast.core.regridding.cells import Cells, Rectilinear, halfway_edges
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.regridder import Regridder, to_groups
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.decoding import native_time_axis

@@ -11,9 +11,10 @@ import xarray as xr
 from hybridcast.core.box_settings import IndexSettings
 from hybridcast.core.boxes import OCEAN_BOXES, Box, known_box
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Domain, Places, find_cell
+from hybridcast.core.domain import Domain, Places
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.points import places_of
+from hybridcast.core.regridding.lookup import find_cell
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.roles import MEAN_OF, SOURCE_NAME, UNIFORM, available
 from hybridcast.data.store import ArrayStore

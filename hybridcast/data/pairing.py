@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Places, find_cell
+from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.regridding.lookup import find_cells
 from hybridcast.core.settings import parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.indices import stored_index
@@ -93,7 +94,7 @@ class SeriesSource:
         """Return the maps' indices and their values at the points as a tidy Dataset. Other series are blank."""
         index, sites = self.maps.index, list(self.points or self.blank_at or [INDEX_SITE])
         assert isinstance(index.domain, Places)
-        cells = [find_cell(index.domain, at, f"data.series.points.{site}") for site, at in self.points.items()]
+        cells = find_cells(index.domain, {f"data.series.points.{site}": at for site, at in self.points.items()})
         shape, mapped = (len(sites), len(index.times)), index.roles.varying
         dims = ("site", "time")
         coords = {"site": np.array(sites, object), "time": index.time_axis.dates(index.times)}

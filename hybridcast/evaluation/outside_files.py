@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.points import Stations, places_of
 from hybridcast.core.time_axis import to_seconds
@@ -28,7 +28,7 @@ class OutsideFile:
     def __init__(self, key: str, index: Index, data: DataSettings) -> None:
         self.key, self.index, self.notify = key, index, cache(log.warning)
         self.alignment = Alignment()
-        if isinstance(index.domain, Grid):
+        if isinstance(index.domain, Places) and not isinstance(index.domain, Stations):
             self.alignment = GivenGrid.for_files(key, data, index.domain, index.layout, "the model's grid")
 
     def maps(self, datasets: list[xr.Dataset]) -> xr.Dataset:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Domain, Grid, find_cell
+from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.points import POINTS, grid_behind
 from hybridcast.core.record import NETWORKS
+from hybridcast.core.regridding.lookup import find_cell
 from hybridcast.core.terminal import console
 from hybridcast.data.store import ArrayStore
 from hybridcast.explain.attention import mean_attention

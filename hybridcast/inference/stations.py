@@ -15,8 +15,9 @@ import xarray as xr
 from torch import Tensor
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.domain import Grid, Site
+from hybridcast.core.domain import Places, Site
 from hybridcast.core.errors import UserError, counted, listing
+from hybridcast.core.points import Stations
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked, keywords
 from hybridcast.core.regridding.regridder import Regridder, to_points
@@ -61,7 +62,7 @@ def read_points(settings: StationSettings, info: DatasetInfo) -> Positions:
     """Read the places that the settings name, or refuse them for a model that predicts no maps."""
     files = settings.position_files
     section = "points" if files is settings.points else "observations"
-    if not isinstance(info.domain, Grid):
+    if not isinstance(info.domain, Places) or isinstance(info.domain, Stations):
         raise UserError(f"{section}= is for a model that predicts maps, and this one predicts {info.domain.noun}.")
     options = {key: value for key, value in files.options.items() if section == "points" or key in READING_KEYS}
     keys = checked(f"{section}.", options, READING_KEYS, siblings=["path"])
@@ -87,7 +88,7 @@ class StationInterpolation:
         data: DataSettings,
         read: Reader,
     ) -> None:
-        assert isinstance(index.domain, Grid)
+        assert isinstance(index.domain, Places)
         self.targets, self.domain = info.roles.targets, index.domain
         self.known = np.isfinite(info.climatology.mean[-1])
         cells = Destination.stored(index.domain, index.layout).grid.cells
@@ -177,7 +178,7 @@ def _method(name: str, attributes: Mapping[str, str], data: DataSettings) -> Any
 def _orography(setting: str | None, index: Index, data: DataSettings, read: Reader) -> tuple[str, np.ndarray]:
     if setting is None or not (path := Path(setting).expanduser()).exists():
         return find_orography(index, read, setting, is_alone=False)
-    assert isinstance(index.domain, Grid)
+    assert isinstance(index.domain, Places)
     own = DataSettings(source="grid", path=[str(path)], history=1, horizon=0, legacy_reading=False, cache=data.cache)
     regridding = GivenGrid.for_files("orography", data, index.domain, index.layout, "the model's grid")
     with naming_keys_of("orography"):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from hybridcast.core.domain import find_cell
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.regridding.lookup import find_cell
 from hybridcast.plot.forecasts import MapForecasts, SiteForecasts
 from hybridcast.plot.subjects import DEFAULT_SITES, Subject
 from hybridcast.plot.times import is_one_day, lead_positions, within

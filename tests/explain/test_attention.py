@@ -5,8 +5,8 @@ import pytest
 import torch
 import xarray as xr
 
-from hybridcast.core.domain import find_cell
 from hybridcast.core.errors import UserError
+from hybridcast.core.regridding.lookup import find_cell
 from hybridcast.inference import hooks
 from hybridcast.inference.hooks import attention_layers
 from hybridcast.layers.attention import SelfAttention

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 from hybridcast.core.domain import Grid, unit_vectors
-from hybridcast.core.regridding.cells import Curvilinear, Rectilinear, cells_of
+from hybridcast.core.regridding.cells import Curvilinear, Rectilinear
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.overlaps import overlaps
 from hybridcast.core.regridding.regridder import to_cells, to_points
 

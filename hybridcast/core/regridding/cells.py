@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from hybridcast.core.domain import REACH, TOLERANCE, Grid, unit_vectors, wrap_longitude
+from hybridcast.core.domain import REACH, TOLERANCE, unit_vectors, wrap_longitude
 
-# Degrees by which the centres of a row or a column may differ, if they were computed in float32.
-STRAIGHT = 1e-4
+# A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
+DISTORTED = 10
 # Distances on the unit sphere that differ by less than this are equal.
 TIE = 1e-9
 NEWTON_STEPS = 8
@@ -44,6 +44,11 @@ class Cells(ABC):
     @abstractmethod
     def areas(self) -> np.ndarray:
         """Return the flat areas, on the unit sphere or in the axes' units."""
+
+    @property
+    def widths(self) -> np.ndarray:
+        """Return the flat sides of squares with about the cells' areas."""
+        return np.sqrt(self.areas)
 
     def vectors(self, north: np.ndarray, east: np.ndarray) -> np.ndarray:
         """Return positions in a space where the nearest by a straight line is the nearest on the ground."""
@@ -149,14 +154,14 @@ class Curvilinear(Cells):
         They are where the bilinear surface through the centres lies neither north nor east of the point.
         """
         height, width = self.shape
-        tangents = np.stack([unit_vectors(north + 90, east), unit_vectors(0 * north, east + 90)], axis=1)
+        plane = tangents(north, east)
         place, step = start.copy(), np.zeros_like(start)
         for _ in range(NEWTON_STEPS):
             row, column = np.floor(place).astype(int)
             row = row.clip(0, max(height - 2, 0))
             column = column if self.periodic else column.clip(0, max(width - 2, 0))
             first, right, above, last = (
-                np.einsum("pij,pj->ip", tangents, self.centres[(row + up) % height, (column + across) % width])
+                np.einsum("pij,pj->ip", plane, self.centres[(row + up) % height, (column + across) % width])
                 for up, across in ((0, 0), (0, 1), (1, 0), (1, 1))
             )
             up, across, twist = place[0] - row, place[1] - column, first - right - above + last
@@ -182,26 +187,28 @@ class Curvilinear(Cells):
     @cached_property
     def corners(self) -> np.ndarray:
         if self._stated_corners is not None:
-            return self._stated_corners.reshape(-1, *self._stated_corners.shape[2:])
-        if not self.periodic:
-            return _around_cells(halfway_corners(self.centres))
-        return _around_cells(halfway_corners(self.centres[:, np.r_[-1 : self.shape[1], 0]])[:, 1:-1])
+            corners = self._stated_corners.reshape(-1, *self._stated_corners.shape[2:])
+        elif self.periodic:
+            corners = _around_cells(halfway_corners(self.centres[:, np.r_[-1 : self.shape[1], 0]])[:, 1:-1])
+        else:
+            corners = _around_cells(halfway_corners(self.centres))
+        # Beside a cell without a position, one has no corners halfway, and is given a square of its own reach.
+        centres, north, east = self.centres.reshape(-1, 1, 3), self.north.ravel(), self.east.ravel()
+        square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ tangents(north, east)
+        own = centres + square * self._reach.reshape(-1, 1, 1) / (2 * REACH)
+        corners = np.where(np.isnan(corners).any(axis=(1, 2), keepdims=True), own, corners)
+        radii = np.linalg.norm(corners - centres, axis=-1).max(axis=1)
+        corners[radii > DISTORTED * np.nanquantile(radii, 0.95)] = np.nan
+        return corners / np.linalg.norm(corners, axis=-1, keepdims=True)
 
     @cached_property
     def areas(self) -> np.ndarray:
         return np.abs(polygon_areas(self.corners))
 
 
-def cells_of(grid: Grid) -> Cells:
-    """Describe a grid's cells, which end halfway between their centres."""
-    y, x = grid.north[:, 0].astype(float), grid.east[0].astype(float)
-    if not grid.geographic:
-        return Rectilinear(y, x, False, False)
-    if (np.abs(grid.north - y[:, None]) < STRAIGHT).all() and (np.abs(grid.east - x) < STRAIGHT).all():
-        x = np.unwrap(x, period=360) if (np.diff(x) < 0).any() else x
-        if (np.diff(y) > 0).all() and (np.diff(x) > 0).all():
-            return Rectilinear(y, x, True, grid.periodic)
-    return Curvilinear(grid.north, grid.east, grid.periodic)
+def tangents(north: np.ndarray, east: np.ndarray) -> np.ndarray:
+    """Return the (..., 2, 3) directions east and north at some positions."""
+    return np.stack([unit_vectors(0 * north, east + 90), unit_vectors(north + 90, east)], axis=-2)
 
 
 def halfway_edges(centres: np.ndarray) -> np.ndarray:

@@ -11,8 +11,6 @@ from hybridcast.core.regridding.cells import Cells, Rectilinear, polygon_areas
 
 # So many pairs of cells are clipped at once.
 PAIRS = 2**15
-# A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
-DISTORTED = 10
 # A parallel is no great circle, so a cell between two is cut into strips so narrow, as far as their number allows.
 STRIP_DEGREES, MAX_STRIPS = 0.125, 2**19
 
@@ -63,7 +61,7 @@ def _polygon_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_arra
         rows, columns, cut = rows[meet], columns[meet], outside[meet].any(axis=(1, 2))
         areas = np.empty(len(rows))
         areas[~cut] = polygon_areas(source[columns[~cut]])
-        areas[cut] = polygon_areas(_clipped(source[columns[cut]], inward[rows[cut]]))
+        areas[cut] = polygon_areas(clipped(source[columns[cut]], inward[rows[cut]]))
         found.append((np.abs(areas), rows, columns))
     areas, rows, columns = map(np.concatenate, zip(*found, strict=True))
     return sparse.csr_array((areas, (rows, columns)), shape=(len(target), len(source)))
@@ -74,23 +72,27 @@ def _circles(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     centres = corners.mean(axis=1)
     centres /= np.linalg.norm(centres, axis=-1, keepdims=True)
     radii = np.linalg.norm(corners - centres[:, None], axis=-1).max(axis=1)
-    usable = np.flatnonzero((radii <= DISTORTED * np.nanquantile(radii, 0.95)) & (np.abs(polygon_areas(corners)) > 0))
+    usable = np.flatnonzero(np.abs(polygon_areas(corners)) > 0)
     return usable, centres[usable], radii[usable]
 
 
 def _neighbours(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield blocks of the targets and the sources that are near enough to overlap."""
     (sources, source_centres, source_radii), (targets, centres, radii) = _circles(source), _circles(target)
-    tree, reach = KDTree(source_centres, balanced_tree=False), radii + source_radii.max()
-    counts = tree.query_ball_point(centres, reach, return_length=True)
-    for block in np.split(np.arange(len(targets)), np.flatnonzero(np.diff(counts.cumsum() // PAIRS)) + 1):
-        rows = block.repeat(counts[block])
-        columns = np.concatenate(tree.query_ball_point(centres[block], reach[block])).astype(int)
-        near = np.linalg.norm(centres[rows] - source_centres[columns], axis=-1) <= radii[rows] + source_radii[columns]
-        yield targets[rows[near]], sources[columns[near]]
+    sizes = np.log2(source_radii / source_radii.max()).astype(int)
+    for size in np.unique(sizes):  # Within reach of the largest cells there would be too many of the smallest.
+        alike = np.flatnonzero(sizes == size)
+        tree, reach = KDTree(source_centres[alike], balanced_tree=False), radii + source_radii[alike].max()
+        counts = tree.query_ball_point(centres, reach, return_length=True)
+        for block in np.split(np.arange(len(targets)), np.flatnonzero(np.diff(counts.cumsum() // PAIRS)) + 1):
+            rows = block.repeat(counts[block])
+            columns = alike[np.concatenate(tree.query_ball_point(centres[block], reach[block])).astype(int)]
+            apart = np.linalg.norm(centres[rows] - source_centres[columns], axis=-1)
+            near = apart <= radii[rows] + source_radii[columns]
+            yield targets[rows[near]], sources[columns[near]]
 
 
-def _clipped(polygons: np.ndarray, inward: np.ndarray) -> np.ndarray:
+def clipped(polygons: np.ndarray, inward: np.ndarray) -> np.ndarray:
     """Cut (pair, corner, 3) polygons by great circles with these (pair, side, 3) normals, as Sutherland and Hodgman do.
 
     Each cut may add a corner. A polygon that has fewer than there is room for repeats its last.

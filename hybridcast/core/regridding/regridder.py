@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from hybridcast.core.domain import Grid
-from hybridcast.core.regridding.cells import Cells, Stencil, cells_of
+from hybridcast.core.domain import Places
+from hybridcast.core.regridding.cells import Cells, Stencil
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.overlaps import overlaps
 
 Method = Literal["bilinear", "conservative", "nearest", "commonest", "sum"]
@@ -101,9 +102,9 @@ class Commonest(Regridder):
 
 
 def to_points(
-    source: Grid | Cells, north: ArrayLike, east: ArrayLike, method: Literal["bilinear", "nearest"] = "bilinear"
+    source: Places | Cells, north: ArrayLike, east: ArrayLike, method: Literal["bilinear", "nearest"] = "bilinear"
 ) -> Regridder:
-    """Make the regridder from a grid to latitudes and longitudes of any shape, or to y and x if it has none.
+    """Make the regridder from a grid or mesh to latitudes and longitudes of any shape, or to y and x if it has none.
 
     Longitudes may follow either convention. A point outside the grid's cells is not `reached`, and gets NaN.
     """

@@ -12,7 +12,7 @@ import xarray as xr
 
 from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import EVERY, DataSettings
-from hybridcast.core.domain import Grid
+from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, did_you_mean, prefixed
 from hybridcast.core.grid_settings import as_written, cell_sizes, factor_of, grid_file
 from hybridcast.data.regridding.routes import COARSER, COVER_IT, Route, Routes, Variable
@@ -143,7 +143,7 @@ class ChosenGrid(Regridding):
         def rank(name: str) -> tuple[bool, float]:
             routes = [Route(source, grids[name]) for source in dict.fromkeys(piece.grid for piece in firsts.values())]
             is_covered = all(route.is_possible and not route.lacking(True).any() for route in routes)
-            return is_covered, float(f"{np.nanmedian(grids[name].cells.areas):.1e}")
+            return is_covered, float(f"{np.nanmedian(grids[name].cells.widths):.1e}")
 
         name = max(grids, key=rank) if len(grids) > 1 else next(iter(grids))
         return name, Destination.of_field(targets[name].field, grids[name])
@@ -183,7 +183,7 @@ class GivenGrid(Regridding):
     def __init__(
         self,
         data: DataSettings,
-        grid: Grid,
+        grid: Places,
         layout: str,
         title: str,
         coarsest: float = np.inf,
@@ -197,7 +197,7 @@ class GivenGrid(Regridding):
         self.whole = Routes(self.given.grid, title, data.regrid, COVER_IT, needed)
 
     @classmethod
-    def for_files(cls, key: str, data: DataSettings, grid: Grid, layout: str, title: str) -> "GivenGrid":
+    def for_files(cls, key: str, data: DataSettings, grid: Places, layout: str, title: str) -> "GivenGrid":
         """Regrid the files that a key names beside a run's own, of whose settings only the methods apply."""
         regridding = cls(data.model_copy(update={"names": {}, "quality": {}}), grid, layout, title)
         regridding.key = key

@@ -91,8 +91,8 @@ class Route:
     @cached_property
     def coarser(self) -> float:
         """How many times as wide the source's cells are as the target's, where the two meet."""
-        areas = self.regridder("bilinear")(self.source.cells.areas.reshape(self.source.shape))
-        return float(np.sqrt(np.nanmedian(areas.ravel() / self.target.cells.areas)))
+        widths = self.regridder("bilinear")(self.source.cells.widths.reshape(self.source.shape))
+        return float(np.nanmedian(widths.ravel() / self.target.cells.widths))
 
     def lacking(self, needed: np.ndarray | bool) -> np.ndarray:
         """Mark the target's cells that are `needed` and that the source doesn't cover."""

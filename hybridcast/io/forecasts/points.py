@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import Grid, find_cell
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.regridding.lookup import find_cells
 from hybridcast.io.forecasts.parts import SITE
 from hybridcast.io.lazy import block_of, lazy_variable
 
@@ -24,7 +25,7 @@ def at_sites(archive: xr.Dataset, sites: Sequence[str], latitude: np.ndarray, lo
         )
     grid = Grid.of(archive)
     positions = zip(sites, latitude, longitude, strict=True)
-    cells = np.array([find_cell(grid, at, f"data.forecasts: the position of {site}") for site, *at in positions])
+    cells = np.array(find_cells(grid, {f"data.forecasts: the position of {site}": at for site, *at in positions}))
     result = archive.drop_dims(["y", "x"]).assign_coords({SITE: np.array(sites, object)})
     for name, array in archive.items():
         read = partial(_read, array.variable, cells)

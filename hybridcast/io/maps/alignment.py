@@ -25,12 +25,22 @@ class Regridded(FileGrid):
     """
 
     source: FileGrid
+    target: FileGrid
     regridder: Regridder
     kept: np.ndarray
 
     @classmethod
     def of(cls, grid: FileGrid, **how: Any) -> "Regridded":
-        return cls(**{each.name: getattr(grid, each.name) for each in fields(FileGrid)}, **how)
+        return cls(**{each.name: getattr(grid, each.name) for each in fields(FileGrid)}, target=grid, **how)
+
+    def own_coordinates(self) -> dict[str, Any]:
+        return self.target.own_coordinates()
+
+    def tidy_attributes(self) -> dict[str, Any]:
+        return self.target.tidy_attributes()
+
+    def own_layout(self) -> dict[str, Any]:
+        return self.target.own_layout()
 
     @cached_property
     def _used(self) -> tuple[np.ndarray, np.ndarray]:

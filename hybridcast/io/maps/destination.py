@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import TOLERANCE, Grid, unit_vectors, wrap_longitude
+from hybridcast.core.domain import TOLERANCE, Grid, Places, unit_vectors, wrap_longitude
 from hybridcast.core.errors import UserError
-from hybridcast.core.regridding.cells import Rectilinear, cells_of
+from hybridcast.core.points import POINTS
+from hybridcast.core.regridding.cells import Rectilinear
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.io.maps.axes import find_plane
 from hybridcast.io.maps.bounds import Bounds
 from hybridcast.io.maps.geometry import FileGrid, crop, find_grid
+from hybridcast.io.maps.meshes import FilePoints
 from hybridcast.io.maps.pieces import Field, Piece
 from hybridcast.io.maps.restore import LATITUDE, LONGITUDE, describe_layout
 
@@ -46,7 +49,7 @@ class Destination:
         return cls.of_field(field, find_grid(dataset, plane, field.grid_mapping()[1], "data.grid"))
 
     @classmethod
-    def stored(cls, grid: Grid, layout: str) -> Self:
+    def stored(cls, grid: Places, layout: str) -> Self:
         """Rebuild the grid of a store or a model from its domain and its `stored_layout`."""
         described = json.loads(layout) if layout else cls._plain_layout(grid)
         y, x = (np.array(described[axis]) for axis in "yx")
@@ -58,10 +61,12 @@ class Destination:
         cells = grid.north, grid.east, grid.area, grid.geographic, grid.periodic
         projection = described["grid_mapping"]["attrs"] if named else None
         placed = FileGrid(*cells, rows, columns, y, x, regular, projection=projection, bounds=bounds)
+        if POINTS in described:
+            placed = FilePoints(*cells, rows, columns, y, x, False, described[POINTS])
         return cls(placed, {key: described[key] for key in ("axes", "sheets", "grid_mapping")})
 
     @classmethod
-    def _plain_layout(cls, grid: Grid) -> dict[str, Any]:
+    def _plain_layout(cls, grid: Places) -> dict[str, Any]:
         """Make up the `stored_layout` that an older checkpoint lacks, with the rows and columns in the grid's order."""
         north, east = grid.coordinates
         if isinstance(cells := cells_of(grid), Rectilinear):
@@ -95,6 +100,8 @@ class Destination:
         """
         grid, cells = self.grid, self.grid.cells
         if not isinstance(cells, Rectilinear):
+            if not grid.geographic:
+                raise UserError(f"a mesh needs latitudes and longitudes to be regridded, and this one has {grid}.")
             y, x = _enclosing(grid, sizes)
         else:
             y = _tiling(cells.y_edges, sizes[0], closes=grid.geographic and np.ptp(cells.y_edges) > 180 - 1e-3)
@@ -118,7 +125,7 @@ class Destination:
         """Make a grid whose cells are blocks of so many rows and columns of this one's."""
         grid, cells = self.grid, self.grid.cells
         if min(grid.shape) < 2 * factor:
-            raise UserError(f"it leaves fewer than two rows or columns of {grid}. Give a smaller factor.")
+            raise UserError(f"it leaves fewer than two rows or columns of {grid}. Give a smaller factor, or degrees.")
         if grid.regular and isinstance(cells, Rectilinear):
             north, east = (factor * float(np.median(np.diff(axis))) for axis in (cells.y, cells.x))
             return self.with_cells_of((north, east))

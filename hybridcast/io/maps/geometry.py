@@ -15,11 +15,11 @@ from hybridcast.core.regridding.cells import (
     Cells,
     Curvilinear,
     Rectilinear,
-    cells_of,
     halfway_corners,
     halfway_edges,
     spherical_edges,
 )
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.units import size_in
 from hybridcast.io.maps.axes import Plane, axis_role, read_2d
 from hybridcast.io.maps.bounds import Bounds

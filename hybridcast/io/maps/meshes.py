@@ -12,8 +12,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError
 from hybridcast.core.points import EASTING, NORTHING, POINTS, Points
+from hybridcast.core.reading_rules import reading_rules
+from hybridcast.core.regridding.cells import Cells
+from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.io.containers import open_container
 from hybridcast.io.conventions import read_values
 from hybridcast.io.lazy import block_of, lazy_variable
@@ -57,6 +61,13 @@ class FilePoints(FileGrid):
     def points(self) -> Points:
         return Points(self.north, self.east, self.area, self.geographic)
 
+    @cached_property
+    def cells(self) -> Cells:
+        return cells_of(self.points)
+
+    def find(self, part: Grid) -> None:
+        """Find no block of rows and columns, since points have none."""
+
     def own_coordinates(self) -> dict[str, Any]:
         in_plane = {NORTHING: (self.dims, self.north), EASTING: (self.dims, self.east)}
         return {} if self.geographic else in_plane
@@ -68,7 +79,7 @@ class FilePoints(FileGrid):
         return {POINTS: self.layout, "sheets": {}}
 
     def can_join(self, other: FileGrid) -> bool:
-        return isinstance(other, FilePoints) and self.points.matches(other.points)
+        return self.points.matches(Points(other.north, other.east, other.area, other.geographic))
 
     def __str__(self) -> str:
         return str(self.points)
@@ -107,11 +118,18 @@ def _has_mesh_file(dataset: xr.Dataset, dims: set[Hashable]) -> bool:
 
 
 def as_rows(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
-    """Turn the variables on meshes into lazy maps of one row. Datasets among which there are maps stay as they are.
+    """Turn the variables on meshes into lazy maps of one row. Datasets that hold maps stay as they are.
 
     A file without coordinates takes those of a mesh file among the others, or else of one in its folder.
     """
-    if any(map(_holds_maps, datasets)) or any(map(_names_stations, datasets)):
+    if any(map(_holds_maps, datasets)):
+        # An older checkpoint was trained without any meshes that lay among its maps.
+        meshes = [] if reading_rules().legacy else [each for each in datasets if holds_mesh(each)]
+        others = [each for each in datasets if not any(each is mesh for mesh in meshes)]
+        with suppress(UserError):  # A mesh that can't be placed is no reason to refuse the maps.
+            return [*others, *as_rows(meshes)]
+        return list(datasets)
+    if any(map(_names_stations, datasets)):
         return list(datasets)
     own = {id(dataset): Mesh.all_in(dataset) for dataset in datasets}
     timed = [dataset for dataset in datasets if _is_dated(dataset)]
