@@ -263,6 +263,8 @@ class TablePredictor(Predictor):
 
     def predict(self, data: Data, *, features: Sequence[int] | None = None, options: Options = None) -> xr.Dataset:
         """Return each target on the maps' grid, or along `row` with the table's columns and a DataFrame's index."""
+        if isinstance(data, xr.Dataset) and len(data.dims) == 1:
+            data = data.to_dataframe()
         if isinstance(data, xr.Dataset):
             with Cache.at((options or {}).get("cache")).scratch() as folder:
                 return self.predict(save_data(data, folder), features=features, options=options)

@@ -26,10 +26,16 @@ def process_of(function: Callable[..., Values]) -> type[Process]:
             raise ValueError(f"write the default of {name} as Parameter(default, lower, upper), or leave it out")
     if not parameters:
         raise ValueError("it has nothing to learn. Give an argument a default such as Parameter(2.0, 1.0, 4.0)")
-    trial = {
-        name: torch.full((2, 1), float(parameters[name].default if name in parameters else 1)) for name in defaults
-    }
-    if not isinstance(results := function(**trial), dict):
+    trial = {name: torch.ones(2, 1) for name in defaults}
+    trial |= {name: torch.full((2, 1), float(each.default), requires_grad=True) for name, each in parameters.items()}
+    try:
+        results = function(**trial)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"it fails on tensors ({error}). Use torch's functions, such as torch.exp and torch.where, in place of "
+            "those of NumPy or math, and of if"
+        ) from error
+    if not isinstance(results, dict):
         raise ValueError('it must return its outputs by name, as in return {"soc": ...}')
     outputs = {name: Output(ANY_UNIT) for name in results}
     declared = {"forcings": forcings, "parameters": parameters, "outputs": outputs, "step": staticmethod(function)}

@@ -33,6 +33,8 @@ def test_a_function_declares_a_process_model():
     assert (process.forcings["heat"].unit, list(process.outputs)) == ("degC", ["loss", "left"])
     with pytest.raises(ValueError, match=r"write the default of rate as Parameter"):
         process_of(lambda stock, rate=0.5: {"loss": rate * stock})
+    with pytest.raises(ValueError, match=r"Use torch's functions"):
+        process_of(lambda rate=process.parameters["rate"]: {"loss": np.exp(rate)})
 
 
 def test_a_process_model_with_states_is_refused():

@@ -52,6 +52,13 @@ def test_nothing_that_is_learned_from_lies_near_a_tested_row(width):
         assert width == 2 or (division.labels >= 0).all()
 
 
+def test_a_row_without_a_position_is_in_no_spatial_split(caplog):
+    frame = survey(40)
+    frame.loc[7, "lon"] = np.nan
+    assert all(np.flatnonzero(each.labels < 0).tolist() == [7] for each in divisions(frame, distance_km=15))
+    assert "The position is missing in 1 row" in caplog.text
+
+
 def test_a_distance_that_joins_all_rows_is_refused():
     with pytest.raises(UserError, match=r"a shorter data\.split\.distance_km"):
         divisions(survey(1), distance_km=500)

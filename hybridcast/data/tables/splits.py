@@ -41,9 +41,10 @@ def describe_division(split: SplitSettings) -> str:
 def divide(table: SampleTable, usable: np.ndarray, split: SplitSettings) -> Division:
     """Divide the `usable` rows. The result depends on neither the seed nor the predictors."""
     rows, folds = np.flatnonzero(usable), split.folds or ROUND
+    if split.distance_km:
+        rows, points = _located(table, rows)
     groups = named_groups(table, split.group, rows) if split.group else np.arange(len(rows))
     if split.distance_km:
-        points = _points(table, rows)
         reach = 2 * EARTH_RADIUS_KM * np.sin(min(split.distance_km / EARTH_RADIUS_KM, np.pi) / 2)
         groups = spatial_blocks(points, groups, reach, folds)
     labels = deal_groups(np.bincount(groups), folds, split.tested_fold)[groups]
@@ -80,8 +81,8 @@ def named_groups(table: SampleTable, name: str, rows: np.ndarray) -> np.ndarray:
     return np.unique(labels, return_inverse=True)[1][positions]
 
 
-def _points(table: SampleTable, rows: np.ndarray) -> np.ndarray:
-    """Return the rows' (row, 3) places in km from the Earth's centre."""
+def _located(table: SampleTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of the rows that have a position, and their (row, 3) places in km from the Earth's centre."""
     angles = []
     for name, limit in {"latitude": 90, "longitude": 360}.items():
         if (header := table.find(name)) is None:
@@ -90,14 +91,17 @@ def _points(table: SampleTable, rows: np.ndarray) -> np.ndarray:
                 f"table has {listing(table.headers)}."
             )
         degrees = table.column(header, is_category=False).values[rows].astype(float)
-        if (faulty := ~(np.abs(degrees) <= limit)).any():
+        if np.isnan(degrees).all() or np.nanmax(np.abs(degrees)) > limit:
             raise UserError(
-                f"data.split.distance_km needs each row's {name} in degrees, and {header} is missing or beyond "
-                f"±{limit} in {counted(int(faulty.sum()), 'row')}, first in row {rows[faulty][0] + 1}. Mend that."
+                f"data.split.distance_km needs each row's {name} in degrees, and {header} is empty or goes beyond "
+                f"±{limit}. Convert the coordinates, or keep rows together with data.split.group."
             )
         angles.append(np.radians(degrees))
     north, east = angles
-    return EARTH_RADIUS_KM * np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+    points = EARTH_RADIUS_KM * np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+    if not (known := np.isfinite(points).all(axis=1)).all():
+        log.warning(f"The position is missing in {counted(int((~known).sum()), 'row')}, which the splits leave out.")
+    return rows[known], points[known]
 
 
 def spatial_blocks(points: np.ndarray, groups: np.ndarray, reach: float, folds: int) -> np.ndarray:
