@@ -62,8 +62,6 @@ def write_netcdf(dataset: xr.Dataset, path: Path, encoding: Mapping[Any, Any] | 
 
 
 def _with_legal_names(forecast: xr.Dataset, legal: Callable[[str], str]) -> xr.Dataset:
-    if ROW in forecast.dims:  # A header may have spaces, which the name of a coordinate in a file may not.
-        forecast = forecast.reset_coords()
     taken = {str(name) for name in (*forecast.coords, *forecast.dims)}
     renamed = free_names(map(str, forecast.data_vars), taken, legal)
     forecast = forecast.copy().rename_vars(renamed)

@@ -66,7 +66,8 @@ class TableInputs(Inputs):
         self.gives_maps = options.pop("source", None) == MAP_SOURCE or _holds_maps(paths, options)
         if self.gives_maps:
             options.pop("units", None)
-            common = {"source": MAP_SOURCE, "history": 1, "horizon": 0, "legacy_reading": False}
+            common: dict[str, Any] = {"source": MAP_SOURCE, "history": 1, "horizon": 0, "legacy_reading": False}
+            common["categories"] = trained.categories  # Regridding must not average their codes.
             return parse(DataSettings, common | {"path": paths} | options, "data.")
         if paths != trained.path:
             stored = {key: value for key, value in stored.items() if key not in OF_ONE_FILE}

@@ -14,9 +14,10 @@ from hybridcast.core.units import rescaling, same_units
 from hybridcast.data.categories import in_trained_classes, note_unknown_classes
 from hybridcast.data.tables.samples import TableInfo
 from hybridcast.inference.assembly import run_attributes
-from hybridcast.inference.output import HEADER, free_names
+from hybridcast.inference.output import HEADER, free_names, netcdf_name
 from hybridcast.io.missing import key_for, plain_key
 from hybridcast.io.tables.samples import ROW, Column, SampleTable
+from hybridcast.io.tables.table import bare
 from hybridcast.tasks.tables.task import TableTask
 
 log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ def as_rows(model: TableModel, table: SampleTable, read: Mapping[str, Column], v
     observed = {table.find(name): name for name in model.info.roles.targets if name in read}
     wanted = {header: f"{observed[header]}_observed" if header in observed else header for header in table.headers}
     headers = dict(zip(wanted, _distinct(list(wanted.values()), list(variables)), strict=True))
-    names, coords = free_names(headers.values(), [ROW, *variables]), {}
+    names, coords = free_names(headers.values(), [ROW, *variables], _coordinate_name), {}
     for header, written in headers.items():
         if header in observed:
             values = read[observed[header]].values
@@ -140,6 +141,11 @@ def as_rows(model: TableModel, table: SampleTable, read: Mapping[str, Column], v
         coords[names.get(written, written)] = ROW, values, {HEADER: written}
     data = {name: (ROW, values, attributes) for name, (values, attributes) in variables.items()}
     return xr.Dataset(data, coords, prediction_attributes(model))
+
+
+def _coordinate_name(header: str) -> str:
+    """Return a header without its unit and its spaces, which the name of a coordinate in a file may not have."""
+    return netcdf_name("_".join(bare(header).split()))
 
 
 def _distinct(names: Sequence[str], taken: list[str]) -> list[str]:

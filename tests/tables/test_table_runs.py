@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,16 @@ def test_a_map_gives_what_a_table_of_its_cells_gives(soil_run, soil_file):
     found = model.predict(maps, options={"names": {"slope": "tilt"}})
     assert found["soc"].dims == ("lat", "lon")
     np.testing.assert_allclose(found["soc"].to_numpy().ravel(), [np.nan, *expected[1:]], rtol=1e-3)
+
+
+def test_the_manuals_python_runs(soil_file, here):
+    shutil.copy(soil_file, here)
+    manual = (Path(__file__).parents[2] / "docs" / "tables.md").read_text(encoding="utf-8")
+    example = re.findall(r"```python\n(.*?)```", manual, re.S)[-1].replace(
+        '"model=', '"rivals=[]", "report=false", "model='
+    )
+    exec(example, found := {})
+    assert found["soil"][["predicted", "soc (kg/m2)"]].corr().iloc[0, 1] > 0.7
 
 
 def test_explain_finds_the_predictor_without_an_effect(soil_run, soil_file):
