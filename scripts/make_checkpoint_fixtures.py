@@ -206,6 +206,12 @@ FIXTURES = {
         "data.horizon=0 model.networks.hybrid.model.network.width=8 model.networks.hybrid.model.network.depth=1 "
         "model.networks.lstm.data.history=6 model.networks.lstm.data.forcings=[temperature] data.batch_size=16",
     ),
+    "anomalies": (years, f"model=vit {TRANSFORMER} model.patch=4 data.history=2 data.horizon=2 data.anomalies=true"),
+    "index": (
+        years,
+        f"model=auto {LSTM} +model.heads=2 data.targets=[tropics] data.indices.tropics.variable=t2m data.history=2 "
+        "data.horizon=2 data.anomalies=seasonal rivals=[linear,trees]",
+    ),
     "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
     "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear]"),
     "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} data.targets=[rain_obs]"),

@@ -264,6 +264,13 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
             yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(reworded(error, command)) from error
+    except TypeError as error:
+        if not (entry := re.fullmatch(r"Index '(.+)' \(str\) is not an int", str(error))):
+            raise
+        raise UserError(
+            f"A key is given as a list, and then with the entry {entry[1]}. Give all of its entries by name, as in "
+            "data.regions.tropics.box=tropics."
+        ) from error
     finally:
         sys.argv, HydraConfig.instance().cfg = argv, earlier_config
 

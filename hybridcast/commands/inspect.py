@@ -14,7 +14,7 @@ from hybridcast.commands.table_advice import leading_to_tables, speaks_of_time, 
 from hybridcast.core.cache import Cache
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import AUTO, Settings, parse
+from hybridcast.core.settings import AUTO, RolloutSettings, Settings, parse
 from hybridcast.core.terminal import console
 
 LIMITS = ("keep_free_gb", "max_unpacked_gb")
@@ -99,11 +99,12 @@ def job(config: DictConfig, words: list[str]) -> None:
         return
     # The files are read several times, and each notice is given once.
     with recorded_warnings(), leading_to_tables("inspect", words, settings.data):
-        if series := settings.data.series:  # The maps set the steps and the windows.
+        if series := settings.data.series:  # The maps set the steps, and training takes the whole horizon.
             maps = [name for name in settings.data.inputs if name not in settings.data.box_means]
             settings = settings.model_copy(
                 update={"data": map_settings(settings.data.model_copy(update={"inputs": maps}))}
             )
+            settings = settings.model_copy(update={"rollout": RolloutSettings(steps=settings.data.horizon or 1)})
         survey = survey_files(settings.data)
         try:
             plan = Plan(survey, settings)

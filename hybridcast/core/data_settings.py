@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveInt,
     ValidationError,
     WrapValidator,
@@ -43,7 +44,13 @@ def _by_variable(value: Any) -> Any:
 def _anomalies_by_variable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return dict.fromkeys(value, True)
+    if isinstance(value, dict) and value and not any(value.values()):  # This entry has replaced data.anomalies=true.
+        raise ValueError("an entry can't exempt a variable. List those that are to be anomalies, as in [sst,t2m]")
     return {EVERY: value} if value and not isinstance(value, dict) else value or {}
+
+
+def _as_typed(by_variable: dict[str, Any]) -> Any:
+    return by_variable[EVERY] if by_variable.keys() == {EVERY} else by_variable
 
 
 def _anomaly_kind(value: Any) -> Any:
@@ -197,7 +204,9 @@ class DataSettings(OpenSection):
     quality: dict[str, QualityRule | None] = {}
     ustar_threshold: Annotated[UstarThreshold, WrapValidator(_checked_ustar)] = None
     transform: dict[str, TransformName | None] = {}
-    anomalies: Annotated[dict[str, AnomalyKind], BeforeValidator(_anomalies_by_variable)] = {}
+    anomalies: Annotated[
+        dict[str, AnomalyKind], BeforeValidator(_anomalies_by_variable), PlainSerializer(_as_typed)
+    ] = {}
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
     direct: dict[str, bool] = {}
     thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}

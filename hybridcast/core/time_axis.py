@@ -54,7 +54,8 @@ class TimeAxis:
         if months := MONTHS.fullmatch(text):
             return TimeAxis(self.calendar, months=int(months[1] or 1) * (12 if months[2][0] in "Yy" else 1))
         try:
-            spelt = re.sub(r"^(?=\D)", "1", text.replace("H", "h")).replace("1d", "1D")
+            spelt = re.sub(r"^(?=\D)", "1", text.replace("H", "h"))
+            spelt = re.sub(r"(?<=\d)d\b", "D", spelt)
             spelt = re.sub(r" ?(w|weeks?)$", "W", spelt)
             seconds = pd.Timedelta(spelt).total_seconds()
         except ValueError:

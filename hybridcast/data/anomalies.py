@@ -28,6 +28,7 @@ from hybridcast.data.scaling import Statistics, Transform
 from hybridcast.data.statistics import fit_statistics
 from hybridcast.data.store import ArrayStore, scratch_array
 from hybridcast.data.streams import BOUNDARY
+from hybridcast.data.tiles import Tiling
 
 if TYPE_CHECKING:
     from hybridcast.data.info import DatasetInfo
@@ -157,6 +158,10 @@ def restored(info: "DatasetInfo", anomalies: Tensor, batch: Batch) -> Tensor:
     values, coordinates, dim = anomalies.clone(), batch.coordinates, -1 - len(info.domain.dims)
     for channel, anomaly in info.anomalies.channels(info.roles.targets):
         normals = anomaly.normals.at(batch.site.cpu().numpy(), coordinates.valid_times, coordinates.time_axis)
+        if len(batch.corner):  # Each window covers a tile of its own.
+            tiling = Tiling(normals.shape[-2:], (anomalies.shape[-2], anomalies.shape[-1]), wraps=True)
+            tiles = zip(normals, *tiling.cells(batch.corner.cpu().numpy()), strict=True)
+            normals = np.stack([maps[:, rows, columns] for maps, rows, columns in tiles])
         values.select(dim, channel).copy_(anomaly.inverse(anomalies.select(dim, channel), normals))
     return values
 

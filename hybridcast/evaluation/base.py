@@ -65,6 +65,7 @@ class Evaluation(ABC):
     arguments: Sequence[str] = ()  # The words after `hybridcast evaluate`, if that command asked for it.
     sharing = Unshared()  # Who predicts which batches.
     scores: pd.DataFrame
+    index_scores: pd.DataFrame | None = None  # The rows of any indices of maps, after `score_in_full`.
 
     @classmethod
     def fit_baselines(cls, task: Any, datamodule: Any) -> bool:

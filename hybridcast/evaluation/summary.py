@@ -116,7 +116,7 @@ class ScoreTables:
             columns.insert(3 if needs_kge else len(columns), ("kge", "model"))
             columns.append(("kge", best))
             if self.skill != "acc":  # Series of anomalies have one too.
-                columns[2:2] = [("acc", "model"), ("acc", best)]
+                columns.insert(2, ("acc", "model"))
         return [Column(*each) for each in columns if each in self.present]
 
     def fitted(self, metric: str, title: str, rows: list[tuple[str, str, int]]) -> Table:

@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import pandas as pd
 
 from hybridcast.data.harmonics import LONG_YEARS, spanned_years
@@ -21,6 +22,9 @@ def note_trends(scores: pd.DataFrame, info: DatasetInfo, index: Index, windows: 
     scored_years = spanned_years(index.times[windows.begin], index.time_axis)
     if not info.window.horizon or trained_years < LONG_YEARS or scored_years < MIN_YEARS:
         return
+    scored_sites = {index.known_as[site] for site in np.unique(index.site_of[windows.first])}
+    if not index.domain.dims and not scored_sites <= {each.site for each in training}:
+        return  # A new site has a level of its own.
     rows = scores[(scores["forecast"] == "climatology") & (scores["site"] == "") & scores["lead"].isna()]
     table = rows.pivot(index="variable", columns="metric", values="value")
     for name in table.index[table["bias"].abs() > BIAS_SHARE * table["rmse"]]:

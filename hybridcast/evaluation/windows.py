@@ -56,7 +56,6 @@ class WindowEvaluation(Evaluation):
     task: Model
     table: ScoreTable
     assembly: Assembly | None = None  # If it is set, the model's predictions are written into it too.
-    index_scores: pd.DataFrame | None = None
 
     def __init__(
         self,

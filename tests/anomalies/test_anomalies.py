@@ -6,7 +6,7 @@ import torch
 
 import hybridcast
 from hybridcast.core.errors import UserError
-from hybridcast.data.anomalies import as_anomalies
+from hybridcast.data.anomalies import as_anomalies, restored
 from hybridcast.data.batches import Batches, batch_first
 from hybridcast.tasks.baselines.damped import Damped
 from tests.anomalies.climates import MEMORY, ocean, stations
@@ -26,7 +26,7 @@ def fitted_normals(datamodule):
 )
 def test_the_normals_find_the_cycle_and_carry_the_trend_beyond_training(steps, freq, calendar):
     dataset, normals = stations(steps, freq, calendar)
-    dataset["tas"][:, 1::7] = np.nan
+    dataset["tas"][:, 1:-1:7] = np.nan
     _, datamodule = prepared(dataset, targets=["tas"], anomalies=True)
     errors = fitted_normals(datamodule) - normals[0].to_numpy()
     assert np.sqrt(np.mean(errors**2)) < 0.25
@@ -71,6 +71,13 @@ def test_prediction_sees_the_anomalies_that_training_saw(horizon):
     assert (forecast / batch_first(files.truth) - 1).abs().median() < 0.1
 
 
+def test_a_tile_gets_back_the_normals_of_its_own_cells():
+    task, datamodule = prepared(ocean(120)[0], anomalies=True, tile=[3, 4])
+    tiles, chosen = datamodule.batches("train"), np.arange(0, 60, 7)
+    files = Batches(datamodule.store, tiles.windows, task.info.sites, tiles.tiling, tiles.seed)[chosen]
+    torch.testing.assert_close(restored(task.info, tiles[chosen].truth, tiles[chosen]), files.truth, equal_nan=True)
+
+
 @pytest.mark.parametrize("make, keys", [(ocean, {}), (stations, {"targets": ["tas"]})])
 def test_damped_fades_the_last_anomaly_seen_by_its_autocorrelation(make, keys):
     dataset, _ = make(1800)
@@ -110,6 +117,7 @@ def test_a_run_on_a_warming_climate_is_scored_fairly_and_forecasts_on_its_own(he
     "keys, message",
     [
         ({"anomalies": ["flw"]}, "Did you mean flow"),
+        ({"anomalies": {"flow": False}}, "can't exempt"),
         ({"anomalies": "monthly"}, "seasonal, which keeps the trend"),
         ({"anomalies": True, "settings": {"loss": {"kind": "kge"}}}, "needs the values themselves"),
     ],

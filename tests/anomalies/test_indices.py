@@ -80,3 +80,14 @@ def test_a_forcing_that_is_a_mean_of_the_target_is_announced(here):
 def test_a_faulty_index_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         hybridcast.read(MAPS, *settings)
+
+
+def test_files_of_one_month_each_are_joined_across_calendars(here):
+    for month in range(4):
+        one = MAPS.isel(time=[month]).assign_coords(time=[0.0])
+        calendar, day = ("360_day", "01") if month < 2 else ("gregorian", "15")
+        one["time"].attrs = {"units": f"days since 1980-0{month + 1}-{day}", "calendar": calendar}
+        saved(one, f"sst.{month}.nc")
+    found = hybridcast.read("sst.*.nc", "data=grid")
+    np.testing.assert_array_equal(found["time"], MAPS["time"][:4])
+    np.testing.assert_array_equal(found["sst"], MAPS["sst"][:4])

@@ -5,8 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from hybridcast.core.errors import UserError
@@ -53,7 +55,20 @@ def with_dates(datasets: Sequence[xr.Dataset], quietly: bool = False) -> list[xr
         first = min(dated, key=lambda position: dated[position].start)
         name, start = file_name(str(datasets[first].encoding["source"])), dated[first].start
         log.info(f"Maps without a time axis take their files' dates, as {name} takes {start:%Y-%m-%d %H:%M}.")
-    return [_at(dataset, dated[n]) if n in dated else dataset for n, dataset in enumerate(datasets)]
+    return _in_one_calendar([_at(each, dated[n].start) if n in dated else each for n, each in enumerate(datasets)])
+
+
+def _in_one_calendar(datasets: list[xr.Dataset]) -> list[xr.Dataset]:
+    """Date files of one month each by their months, if their calendars differ, as those of NCEI's ERSST do."""
+    stamps = [each["time"].to_numpy().ravel() for each in datasets if "time" in each.coords and each["time"].size == 1]
+    if len(stamps) < len(datasets) or {each.dtype.kind for each in stamps} != {"M", "O"}:
+        return datasets
+    dates = [pd.Timestamp(each[0]) if each.dtype.kind == "M" else each[0] for each in stamps]
+    months = [datetime(date.year, date.month, 1) for date in dates]
+    if len(set(months)) < len(months):
+        return datasets
+    log.info("The files hold a month each, in different calendars, and are dated by their months.")
+    return [_at(dataset, month) for dataset, month in zip(datasets, months, strict=True)]
 
 
 def _has_times(dataset: xr.Dataset) -> bool:
@@ -88,10 +103,10 @@ def _stated_date(dataset: xr.Dataset) -> NamedDate | None:
     return next(filter(None, dates), None)
 
 
-def _at(dataset: xr.Dataset, date: NamedDate) -> xr.Dataset:
+def _at(dataset: xr.Dataset, time: datetime) -> xr.Dataset:
     """Give the dataset one time, in the place of any that is no date."""
     counters = [name for name in dataset.variables if TIME.fullmatch(str(name).lower()) and dataset[name].size == 1]
     steps = [dim for dim, size in dataset.sizes.items() if size == 1 and TIME.fullmatch(str(dim).lower())]
-    dated = dataset.drop_vars(counters).squeeze(steps).assign_coords(time=np.datetime64(date.start, "s"))
+    dated = dataset.drop_vars(counters).squeeze(steps).assign_coords(time=np.datetime64(time, "s"))
     dated.encoding = dataset.encoding
     return dated

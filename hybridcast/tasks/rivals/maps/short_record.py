@@ -28,7 +28,7 @@ def cross_validated_weights(train: Samples, val: Samples, leads: int, costs: Seq
             rows = np.flatnonzero(~np.isnan(y[:, target]))
             if len(own := rows[rows < len(fitting.x)]):
                 errors = np.array([_errors(x[rows], y[rows, target], each, lead + 1) for each in costs])
-                choice, strength = np.unravel_index(errors.argmin(), errors.shape)
+                choice, strength = divmod(int(errors.argmin()), len(STRENGTHS))
                 weights[lead, :, target] = _solutions(x[own], y[own, target], costs[choice])[strength]
     return weights
 
