@@ -28,11 +28,11 @@ PROBES = (0.1, 0.5, 0.9)
 
 def box_weights(domain: Domain, box: Box, key: str) -> np.ndarray:
     """Return the area of each place whose centre lies in the box, and 0 for the others. `key` names the box."""
-    if not getattr(domain, "geographic", False):
+    if not isinstance(domain, Places) or not domain.geographic:
         if box == Box():
             return domain.weights
         raise UserError(f"{key} is a box of latitude and longitude, and the maps have neither. Use the box global.")
-    inside = box.contains(domain.north, domain.east)  # type: ignore[attr-defined]
+    inside = box.contains(domain.north, domain.east)
     if not inside.any():
         raise UserError(f"{key}, which is {box}, holds no centre of a cell ({domain}). Widen it, or data.region.")
     return domain.weights * inside

@@ -7,6 +7,7 @@ import numpy as np
 
 from hybridcast.core.boxes import ZONES
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.data.indices import averaged_variable, box_weights, note_partial_cover
 from hybridcast.data.site_groups import POSITION, site_positions
@@ -34,9 +35,9 @@ def scored_regions(index: Index, data: DataSettings) -> dict[str, np.ndarray]:
         if empty := [name for name, sites in regions.items() if not sites.any()]:
             log.warning(f"No site lies in {listing(empty)} of data.regions, so that has no scores.")
         return regions
-    if boxes or not getattr(domain, "geographic", False):
+    if boxes or not isinstance(domain, Places) or not domain.geographic:
         return {name: box_weights(domain, box, f"data.regions.{name}") > 0 for name, box in boxes.items()}
-    zones = {name: box.contains(domain.north, domain.east) for name, box in ZONES.items()}  # type: ignore[attr-defined]
+    zones = {name: box.contains(domain.north, domain.east) for name, box in ZONES.items()}
     zones = {name: cells for name, cells in zones.items() if cells.any()}
     return zones if len(zones) > 1 else {}
 
