@@ -72,6 +72,13 @@ def seasons() -> xr.Dataset:
     return synthetic.sites(150, ids=["007", "birch"])
 
 
+def broken() -> xr.Dataset:
+    """Sites with gaps in the target and in its driver."""
+    data = synthetic.sites(120, ids=["007", "birch"])
+    data["flow"][0, 7:10] = data["flow"][1, 9] = data["rain"][1, 9] = float("nan")
+    return data
+
+
 def towers() -> xr.Dataset:
     """Sites of two classes, some of which training doesn't see."""
     data = synthetic.sites(60, ids=list("abcdefgh"))[["flow", "rain"]]
@@ -212,6 +219,7 @@ FIXTURES = {
         f"model=auto {LSTM} +model.heads=2 data.targets=[tropics] data.indices.tropics.variable=t2m data.history=2 "
         "data.horizon=2 data.anomalies=seasonal rivals=[linear,trees]",
     ),
+    "gap_filling": (broken, f"model=encoder {TRANSFORMER} {SITES} data.gaps=true rivals=[trees]"),
     "daily_totals": (gauges, f"model=lstm {LSTM} {SITES} data.horizon=2 data.step=1D data.stamp.rain=end {PLAIN}"),
     "postprocessing": (raw_forecasts, f"model=mlp model.width=8 {RAW} {COPIES} {BOTH} rivals=[linear]"),
     "postprocessing_trees": (raw_forecasts, f"model=trees {RAW} data.targets=[rain_obs]"),

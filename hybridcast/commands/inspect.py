@@ -70,6 +70,7 @@ def preset_for(given: dict[str, str]) -> str:
 
 
 def job(config: DictConfig, words: list[str]) -> None:
+    from hybridcast.commands.inspection.gaps import GapPlan, gap_advice
     from hybridcast.commands.inspection.plan import Plan
     from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
     from hybridcast.commands.inspection.survey import survey_files, with_choices
@@ -107,16 +108,19 @@ def job(config: DictConfig, words: list[str]) -> None:
             settings = settings.model_copy(update={"rollout": RolloutSettings(steps=settings.data.horizon or 1)})
         survey = survey_files(settings.data)
         try:
-            plan = Plan(survey, settings)
+            plan = (GapPlan if settings.data.gaps else Plan)(survey, settings)
         except UserError as error:
             notes, advice = [], [f"These files can't be trained on as they are. {error}"]
             advice += table_advice("inspect", words, settings.data)
         else:
             network = "vit" if plan.index.domain.dims else "encoder"
             models = {AUTO: BLEND, "vit_scalar" if series else network: ONE_NETWORK}
+            if settings.data.gaps:
+                models = {network: ANY_MODEL}
             if series and "targets" in plan.choices:
                 plan.choices["inputs"] = plan.choices.pop("targets")
-            notes, advice = plan.notes, [*describe_plan(plan), how_to_train(words, models, plan.choices)]
+            notes = plan.notes
+            advice = [*describe_plan(plan), *gap_advice(plan), how_to_train(words, models, plan.choices)]
         lines = [*describe_files(survey, notes), *advice]
     console().print(*lines, sep="\n")
 

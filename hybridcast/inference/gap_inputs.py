@@ -25,6 +25,7 @@ from hybridcast.inference.output import free_names
 from hybridcast.inference.starts import KEYWORDS, Starts, parse_starts
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.inference.yearly import YEAR, YearlyTotals
+from hybridcast.scores.distributions import QUANTILE
 from hybridcast.tasks.gaps.task import GapFillingTask
 from hybridcast.tasks.model import Model
 
@@ -150,6 +151,19 @@ def filled_record(model: Model, record: GappyRecord, chosen: np.ndarray) -> xr.D
     dataset = xr.Dataset(variables | dict(totals), coordinates, attributes)
     dataset.encoding["unlimited_dims"] = {"time"}
     return dataset
+
+
+def fills_alone(filled: xr.Dataset, model: Model) -> xr.Dataset:
+    """Return the targets' fills as three quantiles, without the measured values, to be drawn beside those."""
+    assert model.distribution_axis is not None
+    levels = torch.tensor(model.distribution_axis.labels, dtype=torch.float64)
+    lower, upper = model.distribution_axis.distribution(levels).interval
+    axis = xr.DataArray([float(lower), 0.5, float(upper)], dims=QUANTILE, name=QUANTILE)
+    fills = {}
+    for name in model.info.roles.targets:
+        quantiles = xr.concat([filled[name + suffix] for suffix in ("_lower", "", "_upper")], axis)
+        fills[name] = quantiles.where(filled[f"{name}_flag"] == 1).drop_attrs().assign_attrs(filled[name].attrs)
+    return xr.Dataset(fills, attrs=filled.attrs).transpose("time", ...)
 
 
 def _fills(model: Model, record: GappyRecord, missing: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from hybridcast.core.terminal import console, print_table
 from hybridcast.core.time_axis import TimeAxis
-from hybridcast.core.units import conversion, rescaling
+from hybridcast.core.units import conversion, rescaling, same_units
 from hybridcast.core.writing import refuse_to_replace, write_csv
 from hybridcast.data.roles import accumulates, is_discharge, is_rain
 from hybridcast.data.store import Index
@@ -45,7 +45,8 @@ class Summing(NamedTuple):
         is_carbon = CARBON.search(words) and not MASS_OF_CO2.search(units)
         if is_carbon and (rate := conversion(units, "g m-2 s-1", 1, "carbon")) and not rate.per_step:
             return cls("g C m-2", rate.scale, True)
-        for total in TOTALS if units else ():
+        is_speed = re.search("wind|speed|velocity|ustar", words) or same_units(units, "m s-1")
+        for total in TOTALS if units and not is_speed else ():
             if rate := rescaling(units, f"{total} s-1"):
                 return cls(total, rate.scale, True)
         is_amount = accumulates(name, attributes) or is_rain(name, attributes) or is_discharge(name, attributes)
@@ -130,10 +131,12 @@ def print_yearly(filled: xr.Dataset, output: Path) -> None:
     table = yearly_table(filled)
     for target in [name.removesuffix("_share_filled") for name in table if name.endswith("_share_filled")]:
         name, rows = f"{target}_sum" if f"{target}_sum" in table else f"{target}_mean", []
-        for row in table.dropna(subset=name).head(MAX_PRINTED).to_dict("records"):
+        shown = table.dropna(subset=name).head(MAX_PRINTED)
+        size = (shown[f"{name}_upper"] - shown[name]).max() or shown[name].abs().max() / 100
+        decimals = int(np.clip(1 - np.floor(np.log10(size)), 0, 9)) if size > 0 else 0
+        for row in shown.to_dict("records"):
             part = f" ({row[RECORDED]:.0%} of it)" if row[RECORDED] < 0.98 else ""
             value, reach = row[name], row[f"{name}_upper"] - row[name]
-            decimals = int(np.clip(1 - np.floor(np.log10(reach or abs(value) / 100 or 1)), 0, 9))
             cells = [f"{value:,.{decimals}f}", f"± {reach:,.{decimals}f}", f"{row[f'{target}_share_filled']:.0%}"]
             rows.append([f"{row['site']} {row[YEAR]}{part}", *cells])
         heading = f"{name} [{filled[name].attrs.get('units', '')}]".removesuffix(" []")

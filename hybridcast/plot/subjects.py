@@ -12,6 +12,7 @@ from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sources import data_name
 from hybridcast.inference.assembly import TRAINING_DATA
+from hybridcast.inference.gap_inputs import fills_alone
 from hybridcast.inference.matching import scored_region
 from hybridcast.inference.starts import Starts, parse_starts
 from hybridcast.inference.window_inputs import WindowInputs
@@ -149,7 +150,7 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
         elif any(tested):  # Any trajectory may be drawn, and one that was tested comes first.
             tested = tested | {each.site: (each.first, each.last) for each in info.segments if each.site not in tested}
             label = chosen_label(list(tested), label)
-        if not choices.starts:
+        if not choices.starts and not task.settings.data.gaps:
             drawn = sites or [label if label in tested else next(iter(tested))]
             periods = _test_periods(info, tested, drawn, horizon or info.window.horizon)
             firsts, lasts = zip(*periods.values(), strict=True)
@@ -161,6 +162,7 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
         inputs.settings = inputs.settings.model_copy(update={"sites": sites})  # No other site need be forecast.
     with inputs.prediction_and_store(starts, horizon) as (dataset, store):
         dataset, label = of_one_trajectory(dataset, label)
+        dataset = fills_alone(dataset, task) if task.settings.data.gaps else dataset
         forecasts = Forecasts.of(as_drawn(dataset, sites), None if part is None else region, info.time_axis)
         truth = Truth(truth_of(store, label), forecasts, Normals.of_training(inputs.task.info)) if store else None
         origin = [model_and_data(task)]

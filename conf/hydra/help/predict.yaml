@@ -5,6 +5,7 @@ template: |
   hybridcast predict checkpoint=C data.path=P output=F [key=value ...]
 
   Forecasts from the files in P with a trained model. For an emulator, P may be just a table of its forcings.
+  A model that was trained with data.gaps writes the whole record with its gaps filled, and yearly sums.
 
     checkpoint=C        a run's model.ckpt, or its folder
     output=F            ends in .nc or .zarr or, for sites, points and tables, .csv

@@ -17,6 +17,7 @@ template: |
     data=table                       rows of samples without time; data.split.group or .distance_km keeps some together
     data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
     data.grid=2                      regrid maps to cells of 2°; or 3x, a variable or a file. data.regrid: the method
+    data.gaps=true                   fill the gaps in series, from both sides and from data.forcings
     'data.split.test=[2023,2024]'    first and last date; likewise data.split.train and data.split.val
     data.split.test=ssp126           of maps of several members or scenarios, a label that inspect lists
     init_from=RUN                    fine-tune, also with other variables or on another grid

@@ -83,6 +83,7 @@ class Plan:
             self._choose_targets()
         rows = self._choose_step()
         self.index = rows.index
+        self.has_gaps = bool(rows.gap_share or not rows.valid[:, : len(rows.index.roles.targets)].all())
         if holds_maps(survey.tidy):
             self.index = replace(rows.index, domain=places_of(survey.tidy))  # The rows were found on one cell.
         cells = self.index.domain.weights.size

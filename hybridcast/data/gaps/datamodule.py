@@ -10,7 +10,7 @@ from hybridcast.core.errors import counted
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.folds import SPLITS
-from hybridcast.data.gaps.artificial import name_of_length
+from hybridcast.data.gaps.artificial import gap_lengths, name_of_length
 from hybridcast.data.gaps.record import GappyRecord
 from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.splits import Segment, rows_of
@@ -54,7 +54,8 @@ class GapDataModule(WindowDataModule):
         self.stores = {split: held_out(self.store, info.segments, split) for split in SPLITS}
         trained = self.stores["train"].measured.any(axis=1)
         count = int(np.clip(WINDOWS_PER_STEP * trained.sum(), FEWEST_WINDOWS, MOST_WINDOWS))
-        self.windows = {"train": info.window.training_windows(index, trained, count, self.settings.seed)}
+        longest = gap_lengths(self.settings.data, index.time_axis)[-1]
+        self.windows = {"train": info.window.training_windows(index, trained, longest, count, self.settings.seed)}
         log.info(f"  train: {trained.sum():,} measured steps, of which stretches are hidden at random")
         for split in ("val", "test"):
             self.windows[split] = windows = gap_windows(self.store, info.window, info.segments, split)

@@ -29,7 +29,7 @@ class GappyRecord(ArrayStore):
         """Give each site a row for every step from its first to its last, and fill the gaps in its drivers."""
         if not isinstance(store.index.domain, Site):
             raise UserError(NOT_SITES)
-        index, rows = _with_every_step(store.index)
+        index, rows = with_every_step(store.index)
         values = np.full((len(index.times), store.as_read.shape[1]), np.nan, np.float32)
         values[rows] = store.as_read
         visible, drivers = values.copy(), index.roles.channels(index.roles.drivers)
@@ -77,7 +77,7 @@ class GappyRecord(ArrayStore):
         return dict(vars(self))
 
 
-def _with_every_step(index: Index) -> tuple[Index, np.ndarray]:
+def with_every_step(index: Index) -> tuple[Index, np.ndarray]:
     """Return the index without gaps in time, and the row in it of each of the given index's rows."""
     time_axis, times, rows = index.time_axis, list[np.ndarray](), []
     for site, own in zip(index.sites, index.site_rows(), strict=True):

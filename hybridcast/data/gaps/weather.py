@@ -7,7 +7,7 @@ from hybridcast.data.roles import SOURCE_NAME
 
 # Each pattern must match the start of a name, up to a separator or a digit, or else a part of a description.
 RADIATION = (
-    r"sw_?in(?!_?pot)|sw_?down|sw|rg|rsds|ssrd|srad|ppfd(?!_out)|par|ghi|(global_|solar_)?rad(iation)?|solar",
+    r"sw_?in|sw_?down|sw$|rg|rsds|ssrd|srad|ppfd(?!_out)|par|ghi|(global_|solar_)?rad(iation)?|solar",
     r"(incoming|downwelling|downward) short-?wave|(solar|global) radiation|photon flux",
 )
 TEMPERATURE = r"ta|tair|t_air|tas|t2m|tmean|temp(erature)?|air_?temp(erature)?", r"air temperature"

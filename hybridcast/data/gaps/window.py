@@ -18,6 +18,8 @@ SURROUNDINGS, ESTIMATED, DISTRIBUTION = "surroundings", "estimated", "distributi
 FEWEST_STEPS, MOST_STEPS = 24, 96
 # It sees so many days on either side, within these numbers of steps. The fewest are over a year of days.
 REACH_DAYS, SHORTEST_REACH, LONGEST_REACH = 45, 400, 4320
+# This share of the stretches that training hides is longer than any gap that is scored.
+LONG_SHARE = 0.07
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,19 @@ class GapFilling(WindowSpec):
         end = np.minimum(first + self.length, np.searchsorted(index.site_of, index.site_of[first], "right"))
         return Windows(self, first, end, end)
 
-    def training_windows(self, index: Index, measured: np.ndarray, count: int, seed: int) -> Windows:
+    def training_windows(self, index: Index, measured: np.ndarray, longest: int, count: int, seed: int) -> Windows:
         """Draw windows, each with a stretch to hide around one of the `measured` rows.
 
-        Every order of magnitude is as likely a length, from one step to a gap that leaves no measured value in view.
+        Every order of magnitude is as likely a length, up to somewhat over the `longest` that is scored. A few
+        stretches are longer still, up to those that leave no measured value in view.
         """
-        random = np.random.default_rng(seed)
-        rows = random.choice(np.flatnonzero(measured), count)
-        lengths = np.exp(random.uniform(0, math.log(3 * self.reach), count)).round().astype(int)
+        random, candidates = np.random.default_rng(seed), np.flatnonzero(measured)
+        # A site with few values is drawn more often than its share of them.
+        chances = np.bincount(index.site_of[candidates])[index.site_of[candidates]] ** -0.5
+        rows = random.choice(candidates, count, p=chances / chances.sum())
+        usual, most = math.log(1.5 * longest), math.log(3 * max(self.reach, longest))
+        is_long = random.random(count) < LONG_SHARE
+        lengths = np.exp(random.uniform(usual * is_long, np.where(is_long, most, usual))).astype(int)
         start, stop = (np.searchsorted(index.site_of, index.site_of[rows], side) for side in ("left", "right"))
         begin, first = rows - random.integers(lengths), rows - random.integers(self.length, size=count)
         return Windows(self, first.clip(min=start), begin.clip(min=start), (begin + lengths).clip(max=stop))

@@ -82,13 +82,14 @@ class GapFillingTask(WindowTask):
     def loss(self, batch: Batch) -> Tensor:
         """Return the loss of the fills. In training, that of their expected errors adds its gradient."""
         truth = self.targets(batch_first(batch.truth))
-        fills, sizes = self.run_copies(batch, self.features(batch))
+        fills, sizes = self.run_copies(batch, features := self.features(batch))
         if not self.training:
             return self.loss_function(fills.mean(dim=0), truth, batch.site)
-        # A short gap has few values, and would hardly count beside the long ones.
+        # A short gap has few values and small errors, and would hardly count beside the long ones.
         known = ~truth.isnan()
         weight = known.any(dim=2).sum(dim=1, keepdim=True).clamp_min(1).rsqrt()
-        loss = torch.stack([self.loss_function(each, truth, batch.site, weight) for each in fills]).mean()
+        ease = (sizes.detach() / features.spread).mean(dim=(0, 3)).rsqrt()
+        loss = torch.stack([self.loss_function(each, truth, batch.site, weight * ease) for each in fills]).mean()
         weights, errors = known * weight[..., None], (fills.detach() - truth.nan_to_num(0.0)).abs()
         laplace = (weights * (errors / sizes + sizes.log())).mean(dim=0).sum() / weights.sum().clamp_min(1e-9)
         return loss + SIZE_WEIGHT * loss.detach() * (laplace - laplace.detach())

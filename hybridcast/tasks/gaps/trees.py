@@ -18,12 +18,15 @@ from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 from hybridcast.tasks.rivals.trees import FIXED, import_lightgbm, stored_forest
 
 BATCH_SIZE = 64
-# Trees take a window for so many measured steps of the data, and no more windows than the second number.
-STEPS_PER_WINDOW, MOST_WINDOWS = 4, 16_000
+# Trees take a window for each of the first few measured steps, and then one for every so many, up to a limit.
+FEW_STEPS, STEPS_PER_WINDOW, MOST_WINDOWS = 4000, 4, 16_000
 # The neighbouring steps of a long gap say much the same, so a window gives about so many rows at most.
 ROWS_PER_WINDOW = 8
-ROUNDS, PATIENCE = 600, 40
-TRIAL_ROWS, TRIAL_ROUNDS = 15_000, 60
+# A forest has at most one tree for so many measured steps, within these limits.
+STEPS_PER_TREE, FEWEST_TREES, MOST_TREES = 20, 30, 600
+PATIENCE = 40
+# The anchor is chosen by a quick fit on so many rows.
+TRIAL_ROWS, TRIAL = 15_000, {"num_iterations": 20, "learning_rate": 0.3}
 OPTIONS = FIXED | {
     "objective": "huber",
     "alpha": 1.0,
@@ -43,6 +46,34 @@ class Rows(NamedTuple):
     columns: np.ndarray
     guesses: np.ndarray  # (row, target, guess)
     truth: np.ndarray  # (row, target), in the guesses' units.
+    measured: int  # The number of the split's measured steps, which the rows are drawn from.
+
+    def of_target(self, target: int, most: int | None = None) -> "Rows":
+        """Return the first rows at which a target is measured, without the dimension of the targets."""
+        rows = np.flatnonzero(~np.isnan(self.truth[:, target]))[:most]
+        return Rows(self.columns[rows], self.guesses[rows, target], self.truth[rows, target], self.measured)
+
+
+class Boosting:
+    """The fits of one target on so many of the rows' first columns, which are sorted into LightGBM's bins only once."""
+
+    def __init__(self, train: Rows, val: Rows, columns: int) -> None:
+        self.lightgbm, self.rows = import_lightgbm(), (train, val)
+        used = [*range(columns), -1]
+        data = self.lightgbm.Dataset(train.columns[:, used], categorical_feature=[columns], free_raw_data=False)
+        self.datasets = data, data.create_valid(val.columns[:, used])
+
+    def fit(self, anchor: np.ndarray, options: dict[str, Any]) -> Any:
+        """Return the booster of what the `anchor` leaves, with the trees up to the least validation error."""
+        train, val = (
+            data.set_label(rows.truth - rows.guesses @ anchor)
+            for data, rows in zip(self.datasets, self.rows, strict=True)
+        )
+        stopping = self.lightgbm.early_stopping(PATIENCE, verbose=False)
+        return self.lightgbm.train(options, train, valid_sets=[val], callbacks=[stopping])
+
+    def error(self, anchor: np.ndarray, options: dict[str, Any]) -> float:
+        return self.fit(anchor, options).best_score["valid_0"]["l2"]
 
 
 class GapTrees(Rival):
@@ -79,7 +110,7 @@ class GapTrees(Rival):
     def rows(self, batches: Batches, thinned: bool) -> Rows:
         """Gather the rows of evenly spread windows. If they are `thinned`, long gaps give only some of their steps."""
         measured = int((~np.isnan(batches.store.values[:, : len(self.info.roles.targets)])).any(axis=1).sum())
-        count = min(len(batches), MOST_WINDOWS, max(1000, measured // STEPS_PER_WINDOW))
+        count = min(len(batches), MOST_WINDOWS, max(min(measured, FEW_STEPS), measured // STEPS_PER_WINDOW))
         chosen, random = np.linspace(0, len(batches) - 1, count).astype(int), np.random.default_rng(self.settings.seed)
         parts = []
         for part in in_order(count, BATCH_SIZE):
@@ -89,7 +120,8 @@ class GapTrees(Rival):
             if thinned:
                 kept &= random.random(kept.shape) * kept.sum(axis=1, keepdims=True) < ROWS_PER_WINDOW
             parts.append((self.columns(batch, features)[kept], features.guesses.numpy()[kept], truth[kept]))
-        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        columns, guesses, truth = map(np.concatenate, zip(*parts, strict=True))
+        return Rows(columns, guesses, truth, measured)
 
     def fit(self, train: Batches, val: Batches) -> Arrays:
         return self.grow(self.rows(train, thinned=True), self.rows(val, thinned=False))
@@ -97,30 +129,21 @@ class GapTrees(Rival):
     def grow(self, train: Rows, val: Rows) -> Arrays:
         """Return the arrays of all targets' forests."""
         anchors = [np.isin(range(GUESSES), each) / np.float32(max(1, len(each))) for each in self.anchors]
-        trial, arrays = Rows(*(each[:TRIAL_ROWS] for each in train)), {}
+        trees = int(np.clip(train.measured // STEPS_PER_TREE, FEWEST_TREES, MOST_TREES))
+        # Fewer trees must each go further.
+        pace = {"num_iterations": trees, "learning_rate": max(OPTIONS["learning_rate"], 10 / trees)}
+        options, arrays = self.options | {"seed": self.settings.seed % 2**31}, {}
         for target in range(len(self.info.roles.targets)):
-            anchor = min(anchors, key=lambda each: self._boost(trial, val, target, each, TRIAL_ROUNDS)[0])
-            _, trees = self._boost(train, val, target, anchor, ROUNDS)
-            forest = Forest.of(trees, 1.0, self.column_count, len(self.info.sites))
+            anchor, grown = anchors[0], []
+            if min((~np.isnan(each.truth[:, target])).sum() for each in (train, val)) > 1:
+                boosting = Boosting(train.of_target(target, TRIAL_ROWS), val.of_target(target), self.column_count)
+                anchor = anchors[np.argmin([boosting.error(each, options | TRIAL) for each in anchors])]
+                if len(train.truth) > TRIAL_ROWS:
+                    boosting = Boosting(train.of_target(target), val.of_target(target), self.column_count)
+                grown = boosting.fit(anchor, options | pace).dump_model()["tree_info"]
+            forest = Forest.of(grown, 1.0, self.column_count, len(self.info.sites))
             arrays |= {f"{target}.{name}": each for name, each in (forest._asdict() | {"anchor": anchor}).items()}
         return arrays
-
-    def _boost(self, train: Rows, val: Rows, target: int, anchor: np.ndarray, rounds: int) -> tuple[float, list[Any]]:
-        """Return the least validation error, and the trees up to it. Without rows of both splits there are none."""
-        lightgbm, datasets = import_lightgbm(), list[Any]()
-        options = self.options | {"seed": self.settings.seed % 2**31}
-        if rounds == TRIAL_ROUNDS:
-            options["learning_rate"] = 0.2
-        for rows in (train, val):
-            left = rows.truth[:, target] - rows.guesses[:, target] @ anchor
-            if (known := ~np.isnan(left)).sum() < 2:
-                return 0.0, []
-            columns = rows.columns[known][:, [*range(self.column_count), -1]]
-            reference = datasets[0] if datasets else None
-            datasets.append(lightgbm.Dataset(columns, left[known], reference, categorical_feature=[self.column_count]))
-        stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
-        booster = lightgbm.train(options, datasets[0], rounds, valid_sets=datasets[1:], callbacks=[stopping])
-        return booster.best_score["valid_0"]["l2"], booster.dump_model()["tree_info"] if rounds == ROUNDS else []
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().load(arrays)
@@ -148,7 +171,7 @@ class GuessForest(GapTrees):
     """The part of the model that is trees. Unlike the baseline, it corrects the local regressions."""
 
     name = "guess_forest"
-    anchors = SMOOTH, (BRIDGED,)
+    anchors = SMOOTH, (BRIDGED,), (LINE, BRIDGED), (LINE,)
     options = OPTIONS | {"extra_trees": True}
 
     @property
