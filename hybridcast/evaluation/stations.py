@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -35,6 +35,7 @@ from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 OWN_PERSISTENCE = "station_persistence"
+E = TypeVar("E", bound=Evaluation)
 
 
 class AtStations(Model):
@@ -106,7 +107,7 @@ class StationEvaluation(WindowEvaluation):
         records, record_of = np.unique(index.site_of[self.rows], return_inverse=True)
         labels = [f" ({index.sites[each]})" for each in records] if len(records) > 1 else [""]
         of_stations = Index(
-            roles=Roles(targets, statics=POSITION),
+            roles=Roles(targets, statics=tuple(POSITION)),
             attributes=index.attributes,
             time_axis=index.time_axis,
             domain=Site(),
@@ -197,8 +198,8 @@ def _changed(prediction: Prediction, change: Callable[[Tensor], Tensor]) -> Pred
 
 @contextmanager
 def evaluation_of(
-    kind: type[Evaluation], inputs: Inputs, scoring: ScoringOptions, settings: ScoredStationSettings
-) -> Iterator[Evaluation]:
+    kind: type[E], inputs: Inputs, scoring: ScoringOptions, settings: ScoredStationSettings
+) -> Iterator[E | StationEvaluation]:
     """Prepare an evaluation of this kind, and move it to the stations that the settings name, if they name any."""
     stations_in = go_to_stations(inputs, settings)
     with kind.of_inputs(inputs, scoring) as evaluation:

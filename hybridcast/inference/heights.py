@@ -150,4 +150,5 @@ class HeightCorrection:
         }
         done = "; ".join(f"{listing(targets[each] for each in own)} {words}" for words, own in how.items() if own)
         rise = self.rise[self.channels]
-        return f"Corrected for heights of {rise.min():+,.0f} to {rise.max():+,.0f} m above {orography}: {done}."
+        metres = " to ".join(dict.fromkeys(f"{each:+,.0f}" for each in (rise.min(), rise.max())))
+        return f"Corrected for {metres} m of height above {orography}: {done}."

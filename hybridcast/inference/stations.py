@@ -190,7 +190,7 @@ class _AllStations(Site):
     """Some stations as the places of one record, which are written side by side."""
 
     count: int
-    dims = ("site",)
+    dims = ("site",)  # type: ignore[assignment]
 
     @property
     def weights(self) -> np.ndarray:

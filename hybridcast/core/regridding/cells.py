@@ -91,7 +91,8 @@ class Rectilinear(Cells):
         periodic: bool,
         edges: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        super().__init__(*np.broadcast_arrays(y[:, None], x), geographic)
+        north, east = np.broadcast_arrays(y[:, None], x)
+        super().__init__(north, east, geographic)
         self.y, self.x, self.periodic = y, x, periodic
         halfway = spherical_edges(y, x, periodic) if geographic else (halfway_edges(y), halfway_edges(x))
         self.y_edges, self.x_edges = edges or halfway

@@ -137,7 +137,7 @@ class Routes:
         method = self._method(variable, route)
         self._done[route][variable.name] = method
         kept = np.array(True) if route.only_cuts else route.covered & variable.kept
-        return Regridded.of(self.target, source=source, regridder=route.regridder(method), kept=kept)
+        return Regridded.onto(self.target, source=source, regridder=route.regridder(method), kept=kept)
 
     def _method(self, variable: Variable, route: Route) -> Method:
         name, source, target = variable.name, route.source, self.target

@@ -30,7 +30,7 @@ class Regridded(FileGrid):
     kept: np.ndarray
 
     @classmethod
-    def of(cls, grid: FileGrid, **how: Any) -> "Regridded":
+    def onto(cls, grid: FileGrid, **how: Any) -> "Regridded":
         return cls(**{each.name: getattr(grid, each.name) for each in fields(FileGrid)}, target=grid, **how)
 
     def own_coordinates(self) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Destination:
         else:
             y, x = map(np.arange, grid.shape)
             dataset = xr.Dataset(coords={north: (grid.dims, grid.north), east: (grid.dims, grid.east)})
-        layout = dict(cls.of_dataset(dataset).described, y=y, x=x)
+        layout: dict[str, Any] = {**cls.of_dataset(dataset).described, "y": y, "x": x}
         layout["axes"] = {axis: each | {"order": range(len(layout[axis]))} for axis, each in layout["axes"].items()}
         return layout
 

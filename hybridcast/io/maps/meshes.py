@@ -124,10 +124,10 @@ def as_rows(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
     """
     if any(map(_holds_maps, datasets)):
         # An older checkpoint was trained without any meshes that lay among its maps.
-        meshes = [] if reading_rules().legacy else [each for each in datasets if holds_mesh(each)]
-        others = [each for each in datasets if not any(each is mesh for mesh in meshes)]
+        on_meshes = [] if reading_rules().legacy else [each for each in datasets if holds_mesh(each)]
+        others = [each for each in datasets if not any(each is mesh for mesh in on_meshes)]
         with suppress(UserError):  # A mesh that can't be placed is no reason to refuse the maps.
-            return [*others, *as_rows(meshes)]
+            return [*others, *as_rows(on_meshes)]
         return list(datasets)
     if any(map(_names_stations, datasets)):
         return list(datasets)

@@ -145,7 +145,8 @@ def _of_table(table: Table, geographic: bool) -> Positions:
             raise UserError(f"{fault} Give each place an id of its own, or name their column with data.site_column.")
         log.warning(f"{fault} The last is taken.")
     last = by_id.last()
-    return Positions(last.index.to_numpy(object), *last.to_numpy().T, has_series=is_timed and len(last) < len(ids))
+    north, east, elevation = last.to_numpy().T
+    return Positions(last.index.to_numpy(object), north, east, elevation, is_timed and len(last) < len(ids))
 
 
 def _of_series(paths: list[str], keys: Mapping[str, Any], geographic: bool) -> Positions:
