@@ -30,14 +30,23 @@ from hybridcast.io.missing import key_for
 log = logging.getLogger(__name__)
 # A model gets an input for each class, up to so many of the commonest.
 MAX_CLASSES = 100
+PACKING_ERROR = 0.01
 
 
 def _static(variable: xr.DataArray) -> xr.DataArray:
     return static_values(variable).compute(scheduler="synchronous")
 
 
+def _whole(codes: np.ndarray) -> np.ndarray:
+    """Round codes that are all but whole numbers, as packing leaves them."""
+    rounded = codes.round() + 0.0  # The sum turns −0 into 0.
+    return codes if (np.abs(codes - rounded) > PACKING_ERROR).any() else rounded
+
+
 def _relabelled(static: xr.DataArray, labels: Mapping[str, str]) -> xr.Variable:
     """Return a static as a category in which each of the `labels` is replaced, and others stay as they are."""
+    if CLASSES not in static.attrs:
+        static = static.copy(data=_whole(static.to_numpy()))
     present = classes_of(static.attrs if CLASSES in static.attrs else encoded(static.to_numpy())[1])
     positions, codes = np.unique(static.to_numpy(), return_inverse=True)
     new = [labels.get(label, label) for label in decoded(positions, with_classes(present)).tolist()]

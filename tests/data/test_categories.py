@@ -81,7 +81,7 @@ def test_a_table_a_file_of_attributes_and_netcdf_read_alike(here):
 
 
 def test_numbers_are_classes_if_declared():
-    data = plots([*YIELDS] * 2).assign(soil=("site", [3, 12, 3, 7, 12, 3]))
+    data = plots([*YIELDS] * 2).assign(soil=("site", [3, 12, 3.0004, 7, 12, 3]))
     task, datamodule = prepared(data, statics=["soil"], categories=["soil"])
     assert task.info.statistics["soil"].classes == {"12": 2 / 6, "3": 3 / 6, "7": 1 / 6}
     assert stirred(task).predict(whole_batch(datamodule)).values.isfinite().all()

@@ -19,6 +19,7 @@ from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 from hybridcast.tasks.rivals.sites import (
     EFFORT_AS_MODEL,
     MANY_SITES,
+    SPREAD_FLOOR,
     TOO_WIDE,
     Regression,
     Samples,
@@ -128,6 +129,14 @@ class Rows(NamedTuple):
     @property
     def favours_extremes(self) -> bool:
         return bool((self.weight != 1).any())
+
+    def balanced(self) -> "Rows":
+        """Divide each row's weight by its site's spread, so that the fit aims at the mean of the sites' RMSEs."""
+        places = np.unique(self.places, return_inverse=True)[1]
+        total, first, second = (np.bincount(places, self.weight * self.y**power) for power in range(3))
+        spread = np.sqrt((second / total - (first / total) ** 2).clip(min=1e-6))
+        weight = self.weight / (spread + SPREAD_FLOOR * np.median(spread))[places]
+        return self._replace(weight=weight / weight.mean())
 
     def first(self, count: float) -> "Rows":
         return Rows(*(each[: int(count)] for each in self))
@@ -306,6 +315,8 @@ class SiteTrees(SiteRival):
         def fit_part(part: tuple[int, tuple[int, int]]) -> Arrays:
             target, (first, end) = part
             fitting = Rows.draw(train, range(first, end), target, slopes[target], for_fitting)
+            if fitting.favours_extremes and not self.identifies_sites:  # Known sites have their own scales already.
+                fitting = fitting.balanced()
             choosing = Rows.draw(val, range(first, end), target, slopes[target], for_choosing)
             arrays = grow(fitting, choosing, slopes[target][:, first:end], most, seed)
             return {f"{target}.{first}.{name}": array for name, array in arrays.items()}
