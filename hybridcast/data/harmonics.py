@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hybridcast.core.domain import Domain
+from hybridcast.core.points import Stations
 from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.data.point_transfer import from_neighbours
 from hybridcast.data.scaling import Transform
 from hybridcast.data.statistics import MAX_HOURS
 from hybridcast.data.store import BLOCK_VALUES, ArrayStore
@@ -66,7 +69,8 @@ class HarmonicFit:
         harmonics = min(harmonics, round(axis.year / axis.duration) // 2)
         records = [slice(0, len(years))] if index.domain.dims else index.site_rows()
         values = store.values.reshape(*store.values.shape[:2], -1)[:, channel]
-        fits = np.full((len(records), hours, 2 + 2 * harmonics, values.shape[1]), np.nan)
+        fits = np.full((len(records), hours, 2 + 2 * harmonics, values.shape[1]), np.nan, np.float32)
+        mean_terms, seasons = np.zeros_like(fits), np.zeros_like(fits[:, :, :1])
         for record, hour in np.ndindex(fits.shape[:2]):
             within = records[record]
             rows = within.start + np.flatnonzero(training[within] & (hour_of[within] == hour))
@@ -74,11 +78,13 @@ class HarmonicFit:
             for start in range(0, values.shape[1] if len(rows) else 0, size):
                 cells = slice(start, start + size)
                 regression = _Regression(_terms(years[rows], origin, harmonics), years[rows], axis)
-                fits[record, hour, :, cells] = regression.solved(values[:, cells], rows, transform, trend)
+                at = record, hour, slice(None), cells
+                fits[at], mean_terms[at], seasons[at] = regression.solved(values[:, cells], rows, transform, trend)
+        fits = _with_missed_seasons(fits, mean_terms, seasons.max(axis=(1, 2)), index.domain)
         fits = _with_means(fits, axis=1)
         if not index.domain.dims:
             fits = _with_means(np.concatenate([fits, np.full_like(fits[:1], np.nan)]), axis=0)
-        return cls(fits.reshape(*fits.shape[:3], *index.domain.shape).astype(np.float32), origin)
+        return cls(fits.reshape(*fits.shape[:3], *index.domain.shape), origin)
 
     @property
     def tells_sites_apart(self) -> bool:
@@ -105,6 +111,23 @@ class HarmonicFit:
         return values
 
 
+def _with_missed_seasons(fits: np.ndarray, mean_terms: np.ndarray, seasons: np.ndarray, domain: Domain) -> np.ndarray:
+    """Give a site that missed some seasons in training the others' cycle and trend, at its own level.
+
+    A station of a network takes its neighbours'. `fits` and the means of their terms over each place's values are
+    (site, hour, term, cell), and the counts of the `seasons` (site, cell).
+    """
+    is_whole = seasons == seasons.max()
+    if isinstance(domain, Stations):
+        others = from_neighbours(fits, domain, is_whole[0])
+    elif not domain.dims:
+        others = np.broadcast_to(torch.from_numpy(fits[is_whole[:, 0]]).nanmean(0).numpy(), fits.shape).copy()
+    else:  # On a map, a cell's gaps are those of sea ice or polar night, and come again each year.
+        return fits
+    others[:, :, 0] += np.nan_to_num((mean_terms * (fits - others)).sum(axis=2))
+    return np.where(is_whole[:, None, None], fits, others)
+
+
 def _with_means(fits: np.ndarray, axis: int) -> np.ndarray:
     """Give the sites, or the times of day, that lack a fit the mean of the others."""
     return np.where(np.isnan(fits), torch.from_numpy(fits).nanmean(axis, keepdim=True).numpy(), fits)
@@ -118,8 +141,11 @@ class _Regression:
         self.seasons = min(12, max(1, round(1 / self.step)))
         self.season_of = np.floor(years * self.seasons + 1e-6).astype(int) % self.seasons
 
-    def solved(self, values: np.ndarray, rows: np.ndarray, transform: Transform, trend: bool) -> np.ndarray:
-        """Return the (term, cell) coefficients for these `rows` of the (row, cell) values."""
+    def solved(self, values: np.ndarray, rows: np.ndarray, transform: Transform, trend: bool) -> tuple[np.ndarray, ...]:
+        """Fit these `rows` of the (row, cell) values.
+
+        Return the (term, cell) coefficients and means of the terms, and the number of seasons that each cell has.
+        """
         count, cells = self.terms.shape[1], values.shape[1]
         gram, moments = np.zeros((cells, count, count)), np.zeros((cells, count))
         by_season = np.zeros((cells, self.seasons))
@@ -131,7 +157,8 @@ class _Regression:
             by_season += weights @ np.eye(self.seasons)[self.season_of[part]]
             moments += np.nan_to_num(block).T @ terms
         observed = gram[:, 0, 0].clip(min=1)
-        time_variance = gram[:, -1, -1] / observed - (gram[:, 0, -1] / observed) ** 2
+        mean_terms = gram[:, 0].T / observed
+        time_variance = gram[:, -1, -1] / observed - mean_terms[-1] ** 2
         # Evenly spread times have a twelfth of their squared span as their variance.
         is_flat = (12 * time_variance + self.step**2 < (0.95 * MIN_TREND_YEARS) ** 2) | (not trend)
         gram[is_flat, -1], gram[is_flat, :, -1], moments[is_flat, -1] = 0, 0, 0
@@ -139,4 +166,4 @@ class _Regression:
         penalties = np.where(by_season.all(1), PENALTY, PARTIAL_PENALTY) * observed
         diagonal = np.column_stack([~by_season.any(1), penalties[:, None] * orders**4, is_flat])
         solution = np.linalg.solve(gram + diagonal[..., None] * np.eye(count), moments[..., None])[..., 0]
-        return np.where(by_season.any(1), solution.T, np.nan)
+        return np.where(by_season.any(1), solution.T, np.nan), mean_terms, np.count_nonzero(by_season, axis=1)

@@ -115,7 +115,7 @@ class DatasetInfo:
             paired[name], _ = with_anomalies(replace(each, paired={}), store.paired[name], rows, data)
         info, seen = with_anomalies(replace(self, paired=paired), store, training, data)
         spreads = site_spreads(seen, training, info.statistics)
-        return replace(info, site_spreads=spreads, climatology=Climatology.fit(seen, training))
+        return replace(info, site_spreads=spreads, climatology=completed(Climatology.fit(seen, training), info.domain))
 
     @property
     def has_anomalies(self) -> bool:

@@ -33,6 +33,16 @@ def test_the_normals_find_the_cycle_and_carry_the_trend_beyond_training(steps, f
     assert datamodule.info.statistics["tas"].std == pytest.approx(0.5, rel=0.15)
 
 
+@pytest.mark.parametrize("as_points", [False, True])
+def test_a_site_that_opens_late_takes_the_cycle_of_the_others_at_its_own_level(as_points):
+    dataset, normals = stations(240)
+    dataset["tas"][:] = dataset["tas"][1].to_numpy() + np.array([[20], [0], [-5]])
+    dataset["tas"][0, :165] = np.nan  # Training ends three months later.
+    _, datamodule = prepared(dataset, {"kind": "linear"}, targets=["tas"], anomalies=True, as_points=as_points)
+    found = fitted_normals(datamodule)[-72:].reshape(72, -1)[:, 0]
+    np.testing.assert_allclose(found, normals[1, -72:] + 20, atol=1.5)  # The cycle has an amplitude of over 10.
+
+
 def test_seasonal_keeps_the_trend():
     dataset, _ = ocean()
     normals = fitted_normals(prepared(dataset, anomalies="seasonal")[1])
