@@ -235,11 +235,11 @@ class DataSettings(OpenSection):
     def reading_rules(self) -> ReadingRules:
         asks_for_trajectories = self.trajectories is None and self.split.names_trajectories
         told_by = asks_for_trajectories or self.trajectories
-        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts, self.categories_in_files, told_by)
+        categories, statics = self.in_files(self.categories), self.in_files(self.statics)
+        return ReadingRules(self.legacy_reading, self.time_origin, self.forecasts, categories, told_by, statics)
 
-    @property
-    def categories_in_files(self) -> tuple[str, ...]:
-        return tuple(self.names.get(name, name) for name in self.categories)
+    def in_files(self, names: list[str]) -> tuple[str, ...]:
+        return tuple(self.names.get(name, name) for name in names)
 
     @property
     def box_means(self) -> dict[str, IndexSettings]:

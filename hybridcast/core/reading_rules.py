@@ -16,13 +16,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """The keys `legacy_reading`, `time_origin`, `forecasts`, `categories` and `trajectories` of `data`."""
+    """The keys `legacy_reading`, `time_origin`, `forecasts`, `categories`, `trajectories` and `statics` of `data`."""
 
     legacy: bool = False
     origin: str | None = None
     forecasts: "ForecastSettings | None" = None  # Its files may hold observations.
     categories: tuple[str, ...] = ()
     trajectories: bool | str | None = None
+    statics: tuple[str, ...] = ()  # These are read if they hold text, also where no variable is asked for by name.
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -23,9 +23,9 @@ def likely_categories(texts: Mapping[str, np.ndarray]) -> list[str]:
     return [name for name, count in counts.items() if 1 < count <= len(texts[name]) / 2]
 
 
-def category_columns(table: Table, names: Collection[str]) -> dict[str, str]:
-    """Return the column of each of the `names` that holds text, or is in `data.categories`."""
-    columns = match_names(names, list(table.cells.columns), table.file)
+def category_columns(table: Table, names: Collection[str] | None) -> dict[str, str]:
+    """Return the column of each of the `names`, or else of the statics, that holds text, or is in `data.categories`."""
+    columns = match_names(names or reading_rules().statics, list(table.cells.columns), table.file)
     declared = reading_rules().categories
     return {name: each for name, each in columns.items() if name in declared or not holds_numbers(table.cells[each])}
 
@@ -40,14 +40,14 @@ def column_as_codes(table: Table, column: str) -> tuple[np.ndarray, dict[str, st
 
 
 def with_text_as_codes(dataset: xr.Dataset, names: Collection[str] | None, site_dim: Hashable = None) -> xr.Dataset:
-    """Encode the variables of text that answer to `names` or, without names, the likely categories of the sites."""
+    """Encode the variables of text that answer to `names` or, without any, the statics and likely categories."""
     texts = [str(name) for name, each in dataset.variables.items() if each.dtype.kind in "OSUT" and name != "time"]
     texts = [name for name in texts if name not in dataset.dims]
+    origin = dataset.encoding.get("source", "the Dataset")
+    chosen = list(match_names(names or reading_rules().statics, texts, origin).values())
     if names is None:
-        of_sites = {name: dataset[name].to_numpy() for name in texts if dataset[name].dims == (site_dim,)}
-        chosen = likely_categories(of_sites)
-    else:
-        chosen = list(match_names(names, texts, dataset.encoding.get("source", "the Dataset")).values())
+        of_sites = [name for name in texts if dataset[name].dims == (site_dim,) and name not in chosen]
+        chosen += likely_categories({name: dataset[name].to_numpy() for name in of_sites})
     variables = {}
     for name in chosen:
         codes, classes = encoded(dataset[name].to_numpy())

@@ -147,6 +147,9 @@ class WindowParent(Parent):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
         if not self.same_features(info, settings):
             return info
+        for name in info.roles.statics:
+            if new := sorted(info.statistics[name].classes.keys() - parent.statistics[name].classes.keys()):
+                log.warning(f"{name} keeps the classes of {self.path}, so these count as unknown: {listing(new)}.")
         statistics = {
             name: replace(
                 parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper, direct=new.direct

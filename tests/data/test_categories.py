@@ -72,8 +72,9 @@ def test_a_table_a_file_of_attributes_and_netcdf_read_alike(here):
     data.drop_vars("cover").to_dataframe().to_csv("series.csv")
     data["cover"].to_dataframe().to_csv("sites.csv")
     for path, *keys in (["long.csv"], ["series.csv", "data.attributes=sites.csv"], [saved(data, "data.nc")]):
-        read = hybridcast.read(path, "data.targets=[flow]", "data.statics=[cover]", *keys)
-        assert read["cover"].to_numpy().tolist() == ["ENF", "GRA", "", "ENF"]
+        for targets in ("[flow]", "null"):
+            read = hybridcast.read(path, f"data.targets={targets}", "data.statics=[cover]", *keys)
+            assert read["cover"].to_numpy().tolist() == ["ENF", "GRA", "", "ENF"]
     table = pd.read_csv("long.csv")
     table.loc[3, "cover"] = "CRO"
     with pytest.raises(hybridcast.UserError, match="changes in time at s00"):
@@ -87,6 +88,13 @@ def test_numbers_are_classes_if_declared():
     assert stirred(task).predict(whole_batch(datamodule)).values.isfinite().all()
     with pytest.raises(hybridcast.UserError, match=r"not in data\.statics"):
         prepared(data, statics=["soil"], categories=["soils"])
+
+
+def test_a_model_of_maps_takes_a_map_of_text():
+    cover = np.resize(["sea", "ice", "forest", "sea"], (5, 8))
+    task, datamodule = prepared(synthetic.maps(40).assign(cover=(("latitude", "longitude"), cover)), statics=["cover"])
+    assert task.info.statistics["cover"].classes == {"forest": 0.25, "ice": 0.25, "sea": 0.5}
+    assert stirred(task).predict(whole_batch(datamodule)).values.isfinite().all()
 
 
 def test_a_map_gives_its_classes_as_text_or_as_codes_with_meanings(run, caplog):

@@ -72,7 +72,7 @@ def tidy_maps(
     """
     select = {key: value for key, value in (select or {}).items() if value is not None}
     region = {key: value for key, value in (region or {}).items() if value is not None}
-    datasets = [with_text_as_codes(_decode(dataset), names or ()) for dataset in datasets]
+    datasets = [with_text_as_codes(_decode(dataset), names) for dataset in datasets]
     datasets = as_rows(datasets)
     if not reading_rules().legacy:  # An older checkpoint was trained on the maps as they are stored.
         datasets = _on_valid_cells(with_dates(datasets), missing_values)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.units import rescaling, spell_units
-from hybridcast.io.categories import category_columns, column_as_codes, likely_categories
+from hybridcast.io.categories import category_columns, likely_categories
 from hybridcast.io.missing import plain_key
 from hybridcast.io.paths import find_files
 from hybridcast.io.sites.columns import read_variables, site_names
@@ -75,12 +75,10 @@ def attribute_records(
         return []
     words = [name for name in table.header if name not in taken and not holds_numbers(table.cells[name])]
     offered = likely_categories({name: table.cells[name].to_numpy() for name in words})
-    classes = list(category_columns(table, names or ()))
+    classes = [*category_columns(table, names), *(offered if names is None else ())]
     table = replace(table, cells=table.cells.loc[ids.index])
     values, attrs, _, available = read_variables(table, names, [*taken, *words], classes=classes)
     available = (*available, *offered)
-    for name in offered if names is None else ():
-        values[name], attrs[name] = column_as_codes(table, name)
     if values and (absent := sorted(set(sites).difference(ids))):
         log.warning("%s has no row for %s in its column %s.", file, listing(absent), listing(columns))
     in_words = site_names(table, range(len(ids)))

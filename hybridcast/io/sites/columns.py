@@ -62,6 +62,7 @@ def read_variables(
     position = position_names(numeric)
     if names is None:
         chosen = plain_names([name for name in numeric if name not in position.values()]) | position
+        chosen |= match_names(classes, headers, table.file)
     else:
         chosen = {name: position[key] for name, key in match_names(names, position, table.file).items()}
         chosen |= match_names(names, headers, table.file)

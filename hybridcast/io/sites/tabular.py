@@ -142,7 +142,7 @@ def _rows_of(labels: pd.Series) -> dict[str, np.ndarray]:
 def _classes_of_sites(table: Table, names: Names, ids: pd.Series) -> dict[str, str]:
     """Return the column of each requested category. It has one class for each site, which its rows repeat."""
     classes = {}
-    for name, column in category_columns(table, names or ()).items():
+    for name, column in category_columns(table, names).items():
         codes = pd.Series(column_as_codes(table, column)[0], ids.index)
         changes = codes.groupby(ids, observed=True).nunique() > 1
         if not changes.any():
