@@ -144,7 +144,7 @@ def in_trained_classes(variable: xr.DataArray, trained: Mapping[str, str]) -> xr
     category = xr.DataArray(_relabelled(_static(variable), _legend(variable) if expects_words else {}))
     given = classes_of(category.attrs)
     if given and all(map(is_word, known)) and not any(map(is_word, given)):
-        key = f"data.legends.{key_for(name)}"
+        key = f"data.legends.{key_for(str(name))}"
         legend = f"{key}={{1:{known[0]},2:{known[-1]}}}"
         raise UserError(
             f"{name} holds numbers here, such as {given[0]}, and its classes in training were {listing(known)}. Give "
