@@ -8,7 +8,23 @@ defaults:
 data:
   targets: [tmax]
   inputs: [tmin, dewpoint, precip]
+  transform: {precip: sqrt}
+  batch_size: 16
   split:
     train: [1990, 1991]
     val: [1992, 1992]
     test: [1993, 1993]
+
+model:
+  width: 32
+  depth: 1
+  heads: 2
+  levels: [16, 24]
+  dropout: 0.1
+
+optimizer:
+  lr: 5.0e-3
+  averaging: 0.3
+
+trainer:
+  max_steps: ${budget:800}
