@@ -54,6 +54,16 @@ def sites() -> xr.Dataset:
     return synthetic.sites(40, ids=["007", "birch"])
 
 
+def network() -> xr.Dataset:
+    data = synthetic.stations(40, 12)
+    data["tmax"][2, 5:10] = float("nan")
+    return data
+
+
+def mesh() -> xr.Dataset:
+    return synthetic.mesh(40, 30).assign_coords(time=xr.date_range("2001-01-01", periods=40))
+
+
 def hours() -> xr.Dataset:
     """Sites with a daily cycle, and with gaps in training."""
     data = synthetic.sites(80, "6h", "2001-01-08", ids=["007", "birch"])
@@ -229,6 +239,8 @@ FIXTURES = {
         soils,
         "model=hybrid data=table physics=soil_carbon model.network.width=4 +model.network.copies=2",
     ),
+    "stations": (network, f"data=points {TRANSFORMER} data.targets=[tmax] data.inputs=[wind] data.history=2"),
+    "linear_mesh": (mesh, "model=linear data=mesh data.history=2 data.horizon=2"),
     STOPPED: (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {COPIES} optimizer.averaging=0.5"),
 }
 

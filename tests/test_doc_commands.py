@@ -64,6 +64,8 @@ def stand_ins(tmp_path_factory, map_run, simulation_run):
     synthetic.sites(400).to_netcdf(folder / "rivers.nc")
     noisy(synthetic.sites(400)["rain"], slice(200, None)).to_netcdf(folder / "rain-forecasts.nc")
     made_up.stations(150).to_netcdf(folder / "stations.nc")
+    synthetic.stations(60, 12).to_netcdf(folder / "network.nc")
+    synthetic.mesh(60, 40).to_netcdf(folder / "mesh.nc")
     fields.weather().to_netcdf(folder / "europe.nc")
     (folder / "points.csv").write_text("station,lat,lon,elevation\n07156,44,2,75\n")
     fields.temperature(44, 2).to_dataframe("t2m (K)").assign(station="07156").to_csv(folder / "observed.csv")

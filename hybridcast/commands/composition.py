@@ -93,6 +93,7 @@ def suits_summaries(*, _root_: DictConfig) -> bool:
     """Resolve `${suits_summaries:}`. They suit built-in code on sites, unless a key asks for the whole window."""
     # `in` on the section itself would resolve that key, which asks this resolver again, down to the recursion limit.
     on_sites = "identify_sites" in list(_root_.get("data", {})) and not _root_.data.get("series")
+    on_sites = on_sites and not _root_.data.get("as_points")
     kinds = [OmegaConf.select(_root_, key) for key in ("model.kind", "task.kind", "task._target_")]
     built_in = not any(is_own_code(str(kind)) for kind in kinds)
     return on_sites and built_in and not whole_window_keys(_root_.model)

@@ -6,6 +6,7 @@ from hybridcast.tasks.gaps.task import GapFillingTask
 from hybridcast.tasks.hybrid.forecast import HybridForecastTask
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.maps import HorizonTask, SameTimeTask
+from hybridcast.tasks.points import PointRolloutTask, PointSameTimeTask
 from hybridcast.tasks.postprocessing.maps import MapPostProcessingTask, SequencePostProcessingTask
 from hybridcast.tasks.postprocessing.sites import SitePostProcessingTask
 from hybridcast.tasks.rollout import RolloutTask
@@ -22,6 +23,8 @@ __all__ = [
     "ImageClassificationTask",
     "MapPostProcessingTask",
     "MapsToSeriesTask",
+    "PointRolloutTask",
+    "PointSameTimeTask",
     "RolloutTask",
     "SameTimeTask",
     "SequencePostProcessingTask",

@@ -38,7 +38,6 @@ from hybridcast.tasks.map_sizing import with_network_sizes
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.optimizers import check_optimizer
-from hybridcast.tasks.points import PointRolloutTask, PointSameTimeTask
 from hybridcast.tasks.rivals.task import RivalTask, check_rival
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.tables.choice import table_task
@@ -63,8 +62,8 @@ TASKS: tuple[type[Task], ...] = (
     tasks.HorizonTask,
     tasks.EmulationTask,
     tasks.SameTimeTask,
-    PointRolloutTask,
-    PointSameTimeTask,
+    tasks.PointRolloutTask,
+    tasks.PointSameTimeTask,
     tasks.MapsToSeriesTask,
     tasks.SeriesTask,
 )

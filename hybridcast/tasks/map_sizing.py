@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hybridcast.core.domain import Grid
-from hybridcast.core.points import grid_behind
+from hybridcast.core.points import Points, grid_behind
 from hybridcast.core.settings import ModelSettings, Settings
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.tiles import tile_shape
@@ -19,6 +19,8 @@ BATCH_CELLS, MIN_BATCHES = 20_000, 16
 MIN_BATCH, MAX_BATCH = 2, 32
 # With fewer maps than this, a network would learn by heart what it sees in patches that stay in place.
 SHORT_RECORD = 8000
+# On fewer values of points than this, a network of the usual width overfits within a few epochs.
+FEW_POINT_STEPS, FEW_POINTS_WIDTH = 500_000, 32
 
 
 def default_patch(shape: tuple[int, int], periodic: bool) -> tuple[int, int]:
@@ -34,15 +36,19 @@ def default_levels(width: int, patch: int) -> list[int]:
     return [8 * math.ceil(width / share / 8) for share in range(count + 1, 1, -1)]
 
 
+def _fitting_heads(width: int, heads: int) -> int:
+    """Round a width up, so that each head has an even number of channels."""
+    return 2 * heads * math.ceil(width / (2 * heads))
+
+
 def with_network_sizes(
     model: ModelSettings, shape: tuple[int, int], periodic: bool = False, targets: int = 1, maps: int = SHORT_RECORD
 ) -> ModelSettings:
     """Fill in the `model.*` keys that are null, for so many targets and maps of this shape."""
     given = {key: value for key, value in model.options.items() if value is not None}
     width = int(np.clip(WIDTH_PER_TARGET * targets, MIN_WIDTH, MAX_WIDTH))
-    multiple = 2 * given.get("heads", 1)
     sizes = {
-        "width": multiple * math.ceil(width / multiple),
+        "width": _fitting_heads(width, given.get("heads", 1)),
         "patch": list(default_patch(shape, periodic)),
         "shifts": maps < SHORT_RECORD,
     } | given
@@ -58,7 +64,14 @@ def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings
     assert isinstance(grid, Grid)
     shape = tile_shape(settings.data.tile, grid.shape)
     periodic = grid.periodic and shape[1] == grid.shape[1]
-    model = with_network_sizes(settings.model, shape, periodic, len(info.roles.targets), maps)
+    model = settings.model
+    if (
+        isinstance(info.domain, Points)
+        and maps * info.domain.count < FEW_POINT_STEPS
+        and not model.options.get("width")
+    ):
+        model = model.model_copy(update={"width": _fitting_heads(FEW_POINTS_WIDTH, model.options.get("heads") or 1)})
+    model = with_network_sizes(model, shape, periodic, len(info.roles.targets), maps)
     batch_size = min(BATCH_CELLS / math.prod(shape), maps / MIN_BATCHES)
     batch_size = int(np.clip(2 ** round(math.log2(batch_size)), MIN_BATCH, MAX_BATCH))
     data = settings.data.model_copy(update={"batch_size": settings.data.batch_size or batch_size})

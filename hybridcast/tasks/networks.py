@@ -51,7 +51,7 @@ class Usage(NamedTuple):
 
 
 USAGES: dict[type, Usage] = {
-    layouts.MapLayout: Usage("maps", "model=vit, unet or seq2seq", "data=demo, era5 or grid"),
+    layouts.MapLayout: Usage("maps", "model=vit, unet or seq2seq", "data=demo, era5, grid or points"),
     layouts.MapsToMapsLayout: Usage("maps", "model=vit or seq2seq", "data=demo, era5 or grid"),
     layouts.MapsToSeriesLayout: Usage(
         "maps with a series or a class to predict", "model=vit_scalar", "data=images, or maps with data.series,"

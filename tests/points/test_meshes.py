@@ -61,6 +61,20 @@ def test_icon_takes_radians_and_areas_from_its_grid_file(tmp_path):
     np.testing.assert_allclose(read["area"], [0.4, 1.6])
 
 
+@pytest.mark.parametrize(("north", "east"), [("latCell", "lonCell"), ("latc", "lonc")])
+def test_other_models_names_and_the_bounds_of_cells(tmp_path, north, east):
+    corners = np.array([[0, 1, 2, 3], [1, 4, 2, 2]])
+    described = {
+        name: ("nCells", each[corners].mean(1), {"bounds": f"{name}_b"})
+        for name, each in ((north, NORTH), (east, EAST))
+    }
+    bounds = {f"{name}_b": (("nCells", "corner"), each[corners]) for name, each in ((north, NORTH), (east, EAST))}
+    file = saved(xr.Dataset({"h": (("time", "nCells"), values(3, 2))} | described | bounds, TIME), tmp_path / "a.nc")
+    tidy = grid([str(file)], None)
+    assert list(tidy) == ["h"]
+    np.testing.assert_allclose(tidy["area"][0], [2 / 3, 4 / 3], rtol=1e-4)
+
+
 def test_fesom_is_masked_under_the_sea_floor(tmp_path):
     described = {"lat": ("nod2", NORTH), "lon": ("nod2", EAST), "nlevels_nod2D": ("nod2", [3, 3, 2, 3, 2])}
     depths = {"nz1": ("nz1", [5.0, 20.0], {"long_name": "depth of layers"})}

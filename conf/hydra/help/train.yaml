@@ -15,6 +15,7 @@ template: |
     'data.targets=[msl,t2m]'         what to predict; likewise data.inputs, data.forcings and data.statics
     'data.categories=[soil]'         statics whose numbers are codes of classes; one of text is a category anyway
     data=table                       rows of samples without time; data.split.group or .distance_km keeps some together
+    data=points                      stations that inform each other, by their positions; data=mesh for unstructured meshes
     data.history=3 data.horizon=12   steps seen and steps forecast; data.horizon=0 simulates
     data.grid=2                      regrid maps to cells of 2°; or 3x, a variable or a file. data.regrid: the method
     data.gaps=true                   fill the gaps in series, from both sides and from data.forcings
