@@ -1,6 +1,7 @@
 """The size of a convolutional map network and of its batch, which follow from the data where they are null."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def with_network_sizes(
     """Fill in the `model.*` keys that are null, for so many targets and maps of this shape."""
     given = {key: value for key, value in model.options.items() if value is not None}
     width = int(np.clip(WIDTH_PER_TARGET * targets, MIN_WIDTH, MAX_WIDTH))
-    sizes = {
+    sizes: dict[str, Any] = {
         "width": _fitting_heads(width, given.get("heads", 1)),
         "patch": list(default_patch(shape, periodic)),
         "shifts": maps < SHORT_RECORD,

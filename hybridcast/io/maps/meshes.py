@@ -48,7 +48,7 @@ class FilePoints(FileGrid):
     layout: dict[str, Any]
 
     @classmethod
-    def of(cls, meshes: list[Mesh], dim: Hashable) -> "FilePoints":
+    def described_by(cls, meshes: list[Mesh], dim: Hashable) -> "FilePoints":
         """Take the same points as each of several files describes them."""
         points, (areas, origin) = meshes[0].points, areas_of(meshes)
         layout = meshes[0].described() | {"dim": str(dim), "areas": origin}
@@ -140,7 +140,7 @@ def as_rows(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
         for dim in _point_dimensions(dataset, own[id(dataset)], shared):
             meshes = _meshes_of(dataset, dim, own[id(dataset)], shared)
             if not (points := next((each for each in found if each.points.matches(meshes[0].points)), None)):
-                found.append(points := FilePoints.of(meshes, dim))
+                found.append(points := FilePoints.described_by(meshes, dim))
                 # A mesh file's own fields, such as the depth of the sea, are statics.
                 rows += [_as_row(each.dataset, each.dim, points, None) for each in meshes if timed and each in shared]
             rows.append(_as_row(dataset, dim, points, meshes[-1]))
