@@ -103,7 +103,9 @@ def holds_mesh(dataset: xr.Dataset) -> bool:
         return False
     if any(each.attrs.get("cf_role") == "mesh_topology" for each in dataset.variables.values()):
         return True
-    located = {dim for dim in Mesh.all_in(dataset) if not _is_time(dim)}
+    # The rows of a long table have positions too, but each has a time of its own.
+    dated = {dim for name, each in dataset.variables.items() if _is_time(name) for dim in each.dims}
+    located = {dim for dim in Mesh.all_in(dataset) if not _is_time(dim)} - dated
     named = {dim for dim in dataset.dims if MESH_DIMENSION.fullmatch(str(dim).lower())}
     return (
         bool(named & located)
