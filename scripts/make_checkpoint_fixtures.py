@@ -102,6 +102,14 @@ def respiration() -> xr.Dataset:
     return data[["rain"]].assign(temperature=temperature, respiration=flux)
 
 
+def net_exchange() -> xr.Dataset:
+    """Sites with hours of net exchange, and of the weather that drives it."""
+    data = synthetic.sites(120, "1h", "2001-01-09T20", ids=["007", "birch"])
+    ta, sw_in = 10 + 4 * data["wind"], 30 * data["rain"]
+    weather = {"ta": ta, "sw_in": sw_in, "vpd": abs(ta), "ustar": abs(data["wind"])}
+    return xr.Dataset({"nee": ta / 5 - sw_in / 40, **weather}).drop_attrs()
+
+
 def basins(steps: int = 40, start: str = "2001-01-01") -> xr.Dataset:
     """Sites with the forcings of HBV, and two measurements of rain."""
     data = synthetic.sites(steps, start=start, ids=["007", "birch"])
@@ -189,6 +197,11 @@ FIXTURES = {
         "model=hybrid physics=hbv model.network.kind=mlp model.network.width=8 data.targets=[flow,swe] data.history=16 "
         "data.warmup=11 data.horizon=2 data.inputs=[radar] physics.components=2 physics.parameters.beta.kind=neural "
         "rivals=[process_by_site]",
+    ),
+    "lasslop": (
+        net_exchange,
+        "model=hybrid physics=lasslop model.network.width=8 data.targets=[nee] data.history=8 data.ustar_threshold=0.1 "
+        "physics.parameters.e0.kind=global physics.intervals=true",
     ),
     "aquifer": (
         wells,

@@ -5,6 +5,7 @@ defaults:
 
 source: demo_respiration
 q10: 1.5  # the truth
+seed: 0  # of the weather and the noise
 targets: [respiration]
 forcings: [temperature, light, light_trend]
 history: 24

@@ -1,5 +1,6 @@
 # @package _global_
-# Photosynthesis and respiration, from daily net exchange alone.
+# Photosynthesis and respiration, from daily net exchange alone. Both come out too low: for GPP, use
+# experiment=fluxnet_partition_half_hourly.
 defaults:
   - override /model: hybrid
   - override /data: fluxnet

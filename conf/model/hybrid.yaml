@@ -17,6 +17,7 @@ physics:
   predictors: null  # of the neural parameters; null is what the process model doesn't use
   lr: 0.05  # of the global parameters
   penalties: {}
+  intervals: auto  # of the global parameters: true, false, or auto: unless they would take longer than training
 
 rivals: [linear, trees, process_by_site]
 

@@ -113,11 +113,11 @@ class Forecaster(TrainedModel):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """The `value`, `unit` and bounds of a hybrid's global parameters, by name. `explain` gives the other kinds."""
+        """A hybrid's global parameters by name, as in parameters.csv. `explain` gives the other kinds."""
         if not isinstance(self._task, HybridTask):
             raise AttributeError("Only a single hybrid model has physical parameters.")
         network = self._task.network
-        if predicted := [name for name in network.learned_names if name not in network.global_names]:
+        if predicted := network.predicted_names:
             log.warning(f"These vary by site or in time, and are in explain()['parameters']: {listing(predicted)}.")
         return network.global_table().set_index("name")
 
@@ -256,7 +256,7 @@ class TablePredictor(Predictor):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """The `value`, `unit` and bounds of a hybrid's global parameters, by name. `predict` gives the others."""
+        """A hybrid's global parameters by name, as in parameters.csv. `predict` gives the others."""
         if not isinstance(self._task, TableHybridTask):
             raise AttributeError("Only a single hybrid model has physical parameters.")
         return self._task.network.global_table().set_index("name")

@@ -61,7 +61,7 @@ CHANGED_TOGETHER = {"trainer": HARDWARE} | dict.fromkeys(BUDGET, BUDGET)
 CHANGEABLE = (
     *("trainer", "logger", "early_stopping", "compile", "checkpoint_minutes", "rivals", "report", "trust_checkpoint"),
     *(f"data.{key}" for key in CACHE_KEYS),
-    *("data.path", "data.workers", "data.split.refit"),
+    *("data.path", "data.workers", "data.split.refit", "physics.intervals"),
 )
 FIXED = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches", "trainer.overfit_batches")
 

@@ -37,7 +37,7 @@ def start_rank(settings: Settings) -> bool:
 
 @explaining_memory(TRAINING_ADVICE)
 def train_run(settings: Settings, folder: Path) -> float:
-    from hybridcast.tasks.hybrid.parameters import print_parameters
+    from hybridcast.evaluation.parameters import print_parameters
     from hybridcast.training.run import Scoring, train
 
     start_rank(settings)

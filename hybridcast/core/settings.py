@@ -158,6 +158,7 @@ class PhysicsSettings(Section):
     penalties: dict[str, PenaltySettings] = {}
     components: Annotated[PositiveInt, Field(le=MAX_COMPONENTS)] = 1
     weights: dict[str, ParameterSettings] = {}  # By forcing: how the weights of its variables are learned.
+    intervals: bool | Literal["auto"] = False
 
 
 class Settings(Section):

@@ -44,6 +44,10 @@ class FluxPartition(Process):
     would fit the slope of that curve, and the uptake that this leaves out would be missing from both GPP and R.
     """
 
+    caveat = (
+        "Daily net exchange can't tell a steady uptake from less respiration, so flux_partition as a rule gives too "
+        "little of both. With half-hourly files, use experiment=fluxnet_partition_half_hourly."
+    )
     forcings = {"temperature": TEMPERATURE, "radiation": RADIATION}
     parameters = {
         "rb": Parameter(3.0, 0.0, 13.0, "g m-2 day-1", "carbon respired at 15 degrees"),

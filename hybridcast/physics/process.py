@@ -120,6 +120,8 @@ class Process:
     outputs: Mapping[str, Output] = {}
     # The time step that the equations assume, if they do.
     step_seconds: int | None = None
+    # What every run should tell its user of the results.
+    caveat = ""
     # The longest step for which they hold, if they resolve something such as the course of a day.
     longest_step_seconds: int | None = None
     # How many steps `before` and `after` look back in all. None allows for a whole warm-up, which slows forecasts.

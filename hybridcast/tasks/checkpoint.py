@@ -29,6 +29,7 @@ from hybridcast.data.tables.samples import TableInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.choice import build_task, sample_task
+from hybridcast.tasks.hybrid.parameters import Interval, Parameters
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.fitting import load_rival
 from hybridcast.tasks.schema import (
@@ -92,6 +93,7 @@ def header(task: Task) -> dict[str, Any]:
         "description": dump(task.info),
         "rivals": to_plain({name: rival.arrays for name, rival in task.rivals.items()}),
         "networks": {name: dump_dataset_info(info) for name, info in own_infos.items()},
+        "intervals": to_plain(task.network.current_intervals) if isinstance(task.network, Parameters) else {},
     }
 
 
@@ -178,6 +180,8 @@ def load(path: Path, kind: type[L]) -> L:
         task.load_state_dict(contents["state_dict"])
         for name, arrays in from_plain(dict[str, Arrays], contents["hybridcast"]["rivals"]).items():
             task.rivals[name] = load_fit(name, task.info, settings, arrays)
+        if isinstance(task.network, Parameters):
+            task.network.intervals = from_plain(dict[str, Interval], contents["hybridcast"].get("intervals", {}))
     if not isinstance(task, kind):
         raise UserError(
             f"{path} holds a model of data={settings.data.source}, which is of no use here: its class is "

@@ -18,11 +18,11 @@ from hybridcast.evaluation.sharing import Unshared
 from hybridcast.report.evaluation import evaluation_class
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import MONITOR, Task
-from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.tables.task import TableBlendTask
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.loggers import Tracker
+from hybridcast.training.parameters import record_parameters
 from hybridcast.training.run import Scoring
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Refitting(Scoring):
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
         if best.settings.data.gaps and evaluation_class(best).fit_baselines(best, datamodule):
             checkpoint.save(best, tracker.folder / checkpoint.BEST)
-        write_parameters(best, tracker.folder)
+        record_parameters(best, datamodule, tracker.folder, step)
         scores = [Record.read(folder).validation_score or 0.0 for folder in self.scored]
         tracker.record.validation_score = statistics.fmean(scores)
         tracker.record.write(tracker.folder)

@@ -21,7 +21,6 @@ from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.hybrid.parameters import write_parameters
 from hybridcast.tasks.rivals.task import RivalTask
 from hybridcast.tasks.tables.task import TableRivalTask
 from hybridcast.training.blending import Blending
@@ -29,6 +28,7 @@ from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
 from hybridcast.training.hardware import without_subnormals
 from hybridcast.training.loggers import Tracker, tracker_class
+from hybridcast.training.parameters import record_parameters
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.trainer import build_trainer, check_keys, fit, leave_ranks
@@ -55,6 +55,7 @@ class Scoring:
         self, best: Task, held_out: Task, datamodule: DataModule, tracker: Tracker, step: int, sharing: Unshared
     ) -> Result | None:
         """Evaluate, record the validation score, which marks the run as finished, and log the scores."""
+        record_parameters(best, datamodule, tracker.folder, step)
         result = evaluate(best, held_out, datamodule, tracker.folder, sharing)
         tracker.record.validation_score = result.validation_score
         tracker.record.write(tracker.folder)
@@ -166,7 +167,6 @@ def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path, s
     kind = evaluation_class(best)
     if kind.fit_baselines(best, datamodule):
         checkpoint.save(best, folder / checkpoint.BEST)
-    write_parameters(best, folder)
     on_validation, test = kind.of_split(held_out, datamodule, "val"), kind.of_split(best, datamodule, "test")
     sharing.offer(on_validation)
     sharing.offer(test)

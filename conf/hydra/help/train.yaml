@@ -24,6 +24,8 @@ template: |
     init_from=RUN                    fine-tune, also with other variables or on another grid
     data.anomalies=true              model departures from training's seasonal cycle and trend; seasonal keeps the trend
     'data.indices=[nino34]'          also score the mean over a box; data.targets and data.forcings take such names too
+    data.ustar_threshold=auto        at flux towers, leave out calm periods; see experiment=fluxnet_partition_half_hourly
+    physics.intervals=true           90% intervals for a hybrid's global parameters, even where they take long
     trainer.max_steps=1000           or trainer.max_epochs, or trainer.max_time=DD:HH:MM:SS
     hydra.run.dir=FOLDER             where the run is written
     resume=FOLDER                    go on with a run that was stopped

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from hybridcast.core.cache import current_cache
 
@@ -134,6 +134,6 @@ def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
     return _station_dataset(["meadow"], hours, at_one_site).sel(time=slice("2016", None))
 
 
-def respiration_file(q10: PositiveFloat = 1.5) -> Path:
-    name = f"respiration-{q10}-v{VERSION}.nc"
-    return current_cache().entry("demo", name, lambda draft: simulate_respiration(q10).to_netcdf(draft))
+def respiration_file(q10: PositiveFloat = 1.5, seed: NonNegativeInt = 0) -> Path:
+    name = f"respiration-{q10}-{seed}-v{VERSION}.nc"
+    return current_cache().entry("demo", name, lambda draft: simulate_respiration(q10, seed).to_netcdf(draft))

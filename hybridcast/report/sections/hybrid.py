@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from hybridcast.core.errors import counted
 from hybridcast.evaluation.table import Predictions, ScoredBatch
 from hybridcast.report.sections.base import Part, Plate, Table, Text, Toned, WindowSection, fixed, number, of_variable
+from hybridcast.report.sections.intervals import interval_parts
 from hybridcast.report.sections.sites import Excerpts
 from hybridcast.report.style import BLUE, FAINT, FULL, chart, label_time_axis, labelled, new_figure, series, short
 from hybridcast.tasks.hybrid.forecast import HybridForecastTask
@@ -31,6 +32,7 @@ class Process(WindowSection):
         hybrid = self.task.tasks[0]
         assert isinstance(hybrid, HybridTask)
         self.process, self.parameters = hybrid.process, self.task.settings.physics.parameters
+        self.network = hybrid.network
         self.diagnostics = self.task.diagnostics
         self.corrections = hybrid.corrections if isinstance(hybrid, HybridForecastTask) else []
         self.channels = {name: channel for channel, name in enumerate(self.diagnostics)}
@@ -71,6 +73,8 @@ class Process(WindowSection):
                 "the data. Widen physics.parameters.NAME.lower or upper, or look for what the process model lacks.",
                 "aside",
             )
+        if not self.out_of_fold and len(self.task.tasks) == 1:
+            yield from interval_parts(self.network)
         if learned := [name for name, each in self.parameters.items() if each.kind == "site"]:
             caption = "The parameters that differ by site. Each dot is a site, placed between the parameter's bounds."
             yield Plate("parameters_by_site", caption, partial(self.over_sites, learned), wide=True)

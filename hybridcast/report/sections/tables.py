@@ -16,6 +16,7 @@ from hybridcast.evaluation.tables import OutOfFoldTableEvaluation, TableEvaluati
 from hybridcast.evaluation.verdict import RESAMPLES, in_words
 from hybridcast.report.sections.base import Heading, Part, Plate, Section, Table, Text, fixed, number
 from hybridcast.report.sections.curves import loss_plates
+from hybridcast.report.sections.intervals import interval_parts
 from hybridcast.report.sections.opening import verdict_parts
 from hybridcast.report.sections.settings import SettingsSection
 from hybridcast.report.style import BLUE, INK, chart, labelled, short
@@ -131,6 +132,8 @@ class TableProcess(TableSection):
             rows.append([name, kind, " to ".join(extremes), unit, bounds])
         title = "Parameters in the scored rows" + (", over all folds" if len(parts) > 1 else "")
         yield Table(title, ["parameter", "kind", "value", "unit", "bounds"], rows, words=(0, 1, 3))
+        if len(parts) == 1:
+            yield from interval_parts(task.network)
 
 
 class TableSettings(SettingsSection):

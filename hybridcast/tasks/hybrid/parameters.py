@@ -1,10 +1,9 @@
 """A process model's parameters: from networks, learned as single numbers, or fixed; always within their bounds."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, cast
 
 import pandas as pd
@@ -15,8 +14,6 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Section, parse
-from hybridcast.core.terminal import print_table
-from hybridcast.core.writing import write_csv
 from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import Simulation
@@ -24,18 +21,28 @@ from hybridcast.layers.embeddings import trailing_means
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import MLP, first_copy
 from hybridcast.physics.process import CALENDAR, Process, Values
-from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.dates import SPACINGS, DateOffsets
 from hybridcast.tasks.hybrid.plan import DATE, SITE, split_predictor
 from hybridcast.tasks.hybrid.simulation import DAYS, last_steps
 from hybridcast.tasks.networks import NetworkFactory
 
-log = logging.getLogger(__name__)
 SITE_NETWORK = ModelSettings(kind="mlp")
 # A learned value never reaches a bound. It counts as sitting there within this share of the distance between the two.
 AT_BOUND = 0.01
 # A parameter's logit starts evenly spread over the components, up to this far from that of its default.
 COMPONENT_SPREAD = 1.0
+INTERVAL_COLUMNS = ("interval_lower", "interval_upper", "standard_error", "confounded_with")
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The 90% interval of a global parameter that had this `value`. A checkpoint stores these fields by name."""
+
+    value: float
+    lower: float
+    upper: float
+    standard_error: float
+    confounded_with: tuple[str, ...]  # The parameters that it can't be told apart from.
 
 
 class HybridSettings(Section):
@@ -185,6 +192,7 @@ class Parameters(nn.Module):
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
         groups = nn.ModuleList(map(new_group, grouped.values()))
         self.groups = cast(Sequence[Group], groups)
+        self.intervals: dict[str, Interval] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]
         self.globals, self.baseline = (
@@ -208,31 +216,26 @@ class Parameters(nn.Module):
         """The number of steps by which a record's start may move without a change to any network's windows."""
         return max((group.window.future for group in self.groups if not group.is_stepwise), default=1)
 
-    def global_table(self) -> pd.DataFrame:
+    @property
+    def predicted_names(self) -> list[str]:
+        return [name for name in self.learned_names if name not in self.global_names]
+
+    @property
+    def current_intervals(self) -> dict[str, Interval]:
+        """The intervals, unless the parameters have been trained on since those were estimated."""
         values = self.constants()
-        rows = [
-            (name, values[name].item(), self.declared[name].unit, self.chosen[name].lower, self.chosen[name].upper)
-            for name in self.global_names
-        ]
-        return pd.DataFrame(rows, columns=["name", "value", "unit", "lower", "upper"])
+        is_current = (
+            math.isclose(values[name].item(), each.value, rel_tol=1e-5) for name, each in self.intervals.items()
+        )
+        return self.intervals if all(is_current) else {}
 
-
-def write_parameters(task: Task, folder: Path) -> None:
-    if isinstance(task.network, Parameters):
-        write_csv([task.network.global_table()], folder / "parameters.csv")
-
-
-def print_parameters(task: Task) -> None:
-    """Show a hybrid model's global parameters, and warn of those that sit at a bound."""
-    if not isinstance(task.network, Parameters) or not task.network.global_names:
-        return
-    rows = task.network.global_table().to_numpy().tolist()
-    cells = [[name, f"{value:.4g}", unit, f"{lower:g} to {upper:g}"] for name, value, unit, lower, upper in rows]
-    print_table(["", "value", "unit", "bounds"], cells, "Global parameters")
-    for name, value, _, lower, upper in rows:
-        if min(value - lower, upper - value) < AT_BOUND * (upper - lower):
-            side = "lower" if value - lower <= upper - value else "upper"
-            log.warning(
-                f"{name} = {value:.4g} sits at its {side} bound, so the bound set it, not the data. Widen "
-                f"physics.parameters.{name}.{side}, or look for what the process model lacks."
-            )
+    def global_table(self) -> pd.DataFrame:
+        values, intervals, rows = self.constants(), self.current_intervals, []
+        for name in self.global_names:
+            chosen = self.chosen[name]
+            rows.append([name, values[name].item(), self.declared[name].unit, chosen.lower, chosen.upper])
+            if each := intervals.get(name):
+                rows[-1] += [each.lower, each.upper, each.standard_error, " ".join(each.confounded_with) or math.nan]
+            else:
+                rows[-1] += [math.nan] * len(INTERVAL_COLUMNS)
+        return pd.DataFrame(rows, columns=["name", "value", "unit", "lower", "upper", *INTERVAL_COLUMNS])

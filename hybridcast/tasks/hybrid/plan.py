@@ -110,6 +110,8 @@ def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings
         )
     physics = physics.model_copy(update={"parameters": parameters, "predictors": None})
     _warn_of_confounding(physics, process)
+    if process.caveat:
+        log.warning(process.caveat)
     return settings.model_copy(update={"physics": physics, "data": data})
 
 

@@ -39,7 +39,7 @@ def parameters(folder="run"):
 def test_q10_is_found_from_kelvin_and_the_network_beats_the_process_alone(here):
     saved(tower(unit="K", offset=273.15), "data.nc")
     outcome = succeed(f"{Q10} physics.predictors=[moisture] {QUICK} trainer.max_steps=200 optimizer.lr=0.02")
-    assert list(parameters().columns) == ["value", "unit", "lower", "upper"]
+    assert list(parameters().columns[:4]) == ["value", "unit", "lower", "upper"]
     assert parameters().loc["q10", "value"] == pytest.approx(2.6, abs=0.03)
     assert re.search(r"q10 +2\.[56]", outcome.out)
     assert "identifiable" not in outcome.err

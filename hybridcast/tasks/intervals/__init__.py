@@ -1,0 +1,1 @@
+"""Intervals for a hybrid's global parameters, from its errors in training and their response to its weights."""
