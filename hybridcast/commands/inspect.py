@@ -75,7 +75,9 @@ def job(config: DictConfig, words: list[str]) -> None:
     from hybridcast.commands.inspection.report import describe_files, describe_plan, describe_samples
     from hybridcast.commands.inspection.survey import survey_files, with_choices
     from hybridcast.commands.inspection.table import describe_table
+    from hybridcast.commands.inspection.towers import partitioning_advice
     from hybridcast.data.pairing import map_settings
+    from hybridcast.data.roles import available
     from hybridcast.data.sample_sources import SAMPLE_SOURCES
     from hybridcast.data.screening import recorded_warnings
     from hybridcast.data.sources import with_own_file
@@ -120,7 +122,12 @@ def job(config: DictConfig, words: list[str]) -> None:
             if series and "targets" in plan.choices:
                 plan.choices["inputs"] = plan.choices.pop("targets")
             notes = plan.notes
-            advice = [*describe_plan(plan), *gap_advice(plan), how_to_train(words, models, plan.choices)]
+            advice = [
+                *describe_plan(plan),
+                *gap_advice(plan),
+                *partitioning_advice(plan, available(survey.tidy)),
+            ]
+            advice.append(how_to_train(words, models, plan.choices))
         lines = [*describe_files(survey, notes), *advice]
     console().print(*lines, sep="\n")
 
