@@ -37,7 +37,7 @@ class Effects(NamedTuple):
 def own_effects(misfit: Misfit, network: Parameters) -> Effects:
     errors = misfit.errors()
     derivatives = torch.stack([_derivative(misfit, network, name, errors) for name in network.global_names], dim=1)
-    weights = [weight for group in network.groups for weight in group.parameters()]
+    weights: list[Tensor] = [weight for group in network.groups for weight in group.parameters()]
     responses = _useful_responses(misfit, weights, errors, derivatives) if weights else derivatives[:, :0]
     columns = torch.cat([errors[:, None], derivatives], dim=1).cpu().double()
     basis, _ = torch.linalg.qr(responses.cpu().double())
