@@ -17,7 +17,7 @@ from hydra.core.config_store import ConfigStore
 
 from hybridcast.commands.composition import LATER_PRESETS, resolved
 from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable, value_at
-from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.data_settings import EVERY, DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
@@ -30,7 +30,8 @@ DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
 EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocabulary", "max_tokens")
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 ROLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics")
-VARIABLE_KEYS = (*ROLE_KEYS, "categories", "transform", "anomalies", "direct", "bounds")
+BY_VARIABLE_KEYS = ("transform", "anomalies", "direct", "bounds")
+VARIABLE_KEYS = (*ROLE_KEYS, "categories", *BY_VARIABLE_KEYS)
 # The `model.*` keys that may follow from the data.
 SIZED_KEYS = ("width", "copies", "patch", "gated", "level_depth", "shifts")
 # The `TransformerConfig` fields in which a network can't differ from the one whose weights it takes.
@@ -129,12 +130,20 @@ def architecture(parent: Settings, data: dict[str, Any]) -> dict[str, Any]:
     """Return the parent's settings that shape its network, as far as they apply to the `data` section of this run."""
     stored = parent.model_dump(mode="json")
     targets = data.get("targets") or []
-    same_targets = not targets or set([targets] if isinstance(targets, str) else targets) == set(parent.data.targets)
+    targets = {targets} if isinstance(targets, str) else set(targets)
+    same_targets = not targets or targets == set(parent.data.targets)
     names = WINDOW_KEYS + VARIABLE_KEYS if same_targets else WINDOW_KEYS
     inherited: dict[str, Any] = {
         "model": stored["model"],
         "data": {name: value for name, value in stored["data"].items() if name in names and name in data},
     }
+    for key in BY_VARIABLE_KEYS if not same_targets else ():  # A target that stays is prepared as it was.
+        kept = {name: each for name, each in stored["data"][key].items() if name in (*targets, EVERY)}
+        if kept and key in data:
+            inherited["data"][key] = kept
+    in_roles = {name for key in ROLE_KEYS for name in inherited["data"].get(key) or data.get(key) or ()}
+    if indices := {name: each for name, each in stored["data"]["indices"].items() if name in in_roles}:
+        inherited["data"]["indices"] = indices
     if parent.model.kind == HYBRID:
         inherited["physics"] = stored["physics"]
     if parent.loss.kind == "quantile":

@@ -1,7 +1,8 @@
 """Drivers that depend on time alone, which are put on the maps' times and given to every cell."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import dask.array
 import numpy as np
@@ -10,7 +11,18 @@ import xarray as xr
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
-from hybridcast.core.trajectories import MODEL, SCENARIO, TRAJECTORY, Trajectory, is_historical, plain, trajectories_of
+from hybridcast.core.trajectories import (
+    MODEL,
+    SCENARIO,
+    TRAJECTORY,
+    Facets,
+    Trajectory,
+    as_attribute,
+    is_historical,
+    labels_of,
+    plain,
+    trajectories_of,
+)
 from hybridcast.data.decoding import native_time_axis, recorded_steps
 from hybridcast.data.downscaling import Reader
 from hybridcast.data.roles import UNIFORM, available
@@ -48,8 +60,8 @@ def with_uniform_drivers(read: Reader, data: DataSettings, origin: Origin, ahead
             for fault in files.faults:
                 log.warning(f"A table that may hold {listing(sorted(lacking))} can't be read. {fault}")
             tidy = tidy.assign_attrs(available=[*available(tidy), *files.names])
-        if ahead and any(each.name in forcings for each in series):
-            tidy = _extended(tidy, ahead)
+        if ahead and (known_ahead := [each for each in series if each.name in forcings and len(each.dates)]):
+            tidy = _extended(_branched(tidy, known_ahead), known_ahead, ahead)
         return with_series(tidy, series, forcings)
 
     return read_all
@@ -180,17 +192,59 @@ def _note_lacking(name: str, series: Sequence[Series], tidy: xr.Dataset, lacking
         log.warning(f"{name} in {sources} lacks {len(steps):,} values for {span}.")
 
 
-def _extended(tidy: xr.Dataset, ahead: int) -> xr.Dataset:
-    """Let each trajectory that no other goes on from continue for so many seconds, with empty maps."""
+def _branched(tidy: xr.Dataset, forcings: Sequence[Series]) -> xr.Dataset:
+    """Repeat each historical run that nothing goes on from for each of the forcings' scenarios, to follow it ahead."""
+    trajectories = trajectories_of(tidy)
+    parents = {each.parent for each in trajectories if each.parent}
+    scenarios = dict.fromkeys(each.facets[SCENARIO] for each in forcings if _has_future_scenario(each.facets))
+    branches = []
+    for position, each in enumerate(trajectories):
+        is_open = scenarios and each.label not in parents and not _has_future_scenario(each.facets)
+        own = [each.facets | {SCENARIO: name} for name in scenarios] if is_open else [each.facets]
+        branches += [(position, facets) for facets in own]
+    positions, facets = map(list, zip(*branches, strict=True))
+    if facets == [each.facets for each in trajectories]:
+        return tidy
+    labels = labels_of(facets)
+    renamed = {trajectories[position].label: label for position, label in zip(positions, labels, strict=True)} | {
+        "": ""
+    }
+    branched = [
+        Trajectory(label, own, renamed[trajectories[position].parent])
+        for label, own, position in zip(labels, facets, positions, strict=True)
+    ]
+    if len(branched) > 1 and TRAJECTORY not in tidy.dims:
+        tidy = tidy.expand_dims(TRAJECTORY)
+        tidy = tidy.assign_coords({name: tidy[name].expand_dims(TRAJECTORY) for name in _marks(tidy)})
+        tidy.coords["recorded"] = (TRAJECTORY, "time"), np.ones((1, tidy.sizes["time"]), bool)
+    if len(branched) > 1:
+        tidy = tidy.isel({TRAJECTORY: positions}).assign_coords({TRAJECTORY: np.array(labels, object)})
+    return tidy.assign_attrs(as_attribute(branched))
+
+
+def _has_future_scenario(facets: Facets) -> bool:
+    return SCENARIO in facets and not is_historical(facets)
+
+
+def _marks(tidy: xr.Dataset) -> list[Hashable]:
+    """List the coordinates that mark the times which are recorded."""
+    return [name for name, each in tidy.coords.items() if each.dtype == bool]
+
+
+def _extended(tidy: xr.Dataset, forcings: Sequence[Series], ahead: int) -> xr.Dataset:
+    """Add empty maps to each trajectory that no other goes on from, as far as the `forcings` reach within `ahead`."""
     axis, (times, _) = native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())
+    periods = [max(_period(series_step(each) or axis), _period(axis)) for each in forcings]
+    lasts = [_on_common_clock(each.dates[-1:])[0] for each in forcings]
+    reach = max((last // period + 1) * period for last, period in zip(lasts, periods, strict=True))
     trajectories, own = trajectories_of(tidy), [times[steps] for steps in recorded_steps(tidy)]
-    parents, steps = {each.parent for each in trajectories if each.parent}, np.arange(1, -(-ahead // axis.duration) + 1)
+    parents = {each.parent for each in trajectories if each.parent}
     for position, trajectory in enumerate(trajectories):
         if trajectory.label not in parents:
-            own[position] = np.append(own[position], axis.advance(own[position][-1:], steps))
+            later = axis.advance(own[position][-1:], np.arange(1, math.ceil(ahead / axis.duration) + 1))
+            own[position] = np.append(own[position], later[_on_common_clock(axis.dates(later)) < reach])
     times = np.unique(np.concatenate(own))
-    marks = {name: False for name, each in tidy.coords.items() if each.dtype == bool}
-    tidy = tidy.reindex(time=as_coordinate(axis.dates(times)), fill_value=marks)
+    tidy = tidy.reindex(time=as_coordinate(axis.dates(times)), fill_value=dict.fromkeys(_marks(tidy), False))
     if TRAJECTORY in tidy.dims:
         tidy.coords["recorded"] = tidy["recorded"].dims, np.array([np.isin(times, each) for each in own])
     return tidy

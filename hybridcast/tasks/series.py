@@ -101,18 +101,6 @@ class SeriesTask(WindowTask):
     def summarised_steps(self) -> int:
         return 0 if self.summaries is None else self.info.window.past - self.summaries.layout.history
 
-    def with_sites_of(self, other: "SeriesTask", weight: Tensor) -> Tensor:
-        """Turn a (width, statics) weight for this task's sites into one for those of `other`.
-
-        A site that this task was not trained on gets zeros, which are what an unknown site adds.
-        """
-        first, count = self.statics.feature_count, self.identity.count
-        before, codes, after = weight.tensor_split([first, first + count], dim=1)
-        learned = {site: codes[:, k] for k, site in enumerate(self.info.sites[:count]) if self.identity.trained[k]}
-        unknown = weight.new_zeros(len(weight))
-        columns = [learned.get(site, unknown) for site in other.info.sites[: other.identity.count]]
-        return torch.column_stack([before, *columns, after])
-
     def run_network(self, batch: Batch, past: Tensor, future: Tensor, statics: Tensor) -> Tensor:
         """Return the network's (batch, time, output) values for (batch, time, feature) tensors."""
         return batch_first(self.network(*map(batch_first, (past, future, statics))))

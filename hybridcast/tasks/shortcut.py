@@ -27,7 +27,8 @@ def solve_shortcut(
     The inputs are the network's first argument, whose maps have so many cells.
     `errors_of` runs the network once, and returns the (batch, output, y, x) truth minus forecast, and each cell's area.
     """
-    if weight.any():
+    is_unsolved = ~weight.any(dim=1)  # In fine-tuning, those are the outputs of new variables.
+    if not is_unsolved.any():
         return
     inputs: list[Tensor] = []
     squares, products = torch.zeros(*weight.shape, weight.shape[1]).double(), torch.zeros_like(weight).double()
@@ -48,4 +49,4 @@ def solve_shortcut(
                 products[output] += weighted @ error.nan_to_num(0.0)
                 totals[output] += shares.sum()
     penalties = PENALTY * totals.clamp_min(1.0)[..., None] * torch.eye(weight.shape[1])
-    weight.copy_(torch.linalg.solve(squares + penalties, products))
+    weight[is_unsolved] = torch.linalg.solve(squares + penalties, products)[is_unsolved].to(weight.dtype)

@@ -16,17 +16,21 @@ from hybridcast.core.settings import HYBRID, Settings, is_own_code
 from hybridcast.core.terminal import pasteable
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.samples import SampleInfo
-from hybridcast.layers.embeddings import SeriesEmbedding
 from hybridcast.models.series import copies_of, first_copy, name_in_copy
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import BODY, Task
 from hybridcast.tasks.choice import sample_task
 from hybridcast.tasks.hybrid.dates import DateOffsets
 from hybridcast.tasks.hybrid.plan import SITE
+from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.samples import SampleTask
 from hybridcast.tasks.series import SeriesTask
 from hybridcast.tasks.summaries.window import is_skewed
 from hybridcast.tasks.window import WindowTask
+from hybridcast.training.transfer.axes import carried, named_axes, positions_among, translated
+from hybridcast.training.transfer.features import network_features, summary_features
+from hybridcast.training.transfer.grids import POSITIONS, GridChange, Tokens, carry_normals
+from hybridcast.training.transfer.variables import describe_variables, shared_variables, with_scaling_of
 
 log = logging.getLogger(__name__)
 # Settings that change what the weights mean, though perhaps none of their shapes.
@@ -72,13 +76,9 @@ class Parent:
         advice = f": {pasteable(*words)}" if words else ", which are in its run's config.yaml."
         raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
 
-    def weights_for(self, task: Task) -> dict[str, Tensor]:
-        """Return the trained network's weights, as the new task's network would take them."""
-        return self.task.network.state_dict()
-
-    def copy_into(self, task: Task, meaningful: Callable[[str], bool]) -> set[str]:
-        """Copy the weights that fit and are `meaningful` for this data, and return the names of the others."""
-        trained, untrained = self.weights_for(task), task.network.state_dict()
+    def copy_into(self, task: Task, trained: dict[str, Tensor], meaningful: Callable[[str], bool]) -> set[str]:
+        """Copy the `trained` weights that fit and are `meaningful` for this data, and name the others."""
+        untrained = task.network.state_dict()
         fitting = {
             name: weight
             for name, weight in trained.items()
@@ -140,51 +140,79 @@ class WindowParent(Parent):
             )
         )
 
+    def is_comparable(self, info: DatasetInfo, settings: Settings) -> bool:
+        """Tell whether a variable's weights would mean the same in the new run, whatever its other variables."""
+        parent, model = self.task, self.task.settings.model
+        return (
+            type(parent.info.window) is type(info.window)
+            and parent.info.paired.keys() == info.paired.keys()
+            and (model.summaries, model.has_normals) == (settings.model.summaries, settings.model.has_normals)
+            and not info.forecasts
+        )
+
+    def shared(self, info: DatasetInfo, settings: Settings) -> dict[str, str]:
+        """Return the new name of each variable whose weights are kept.
+
+        A network whose features have no names, such as a hybrid's or the user's own, keeps those of all or of none.
+        """
+        if self.same_features(info, settings):
+            return {name: name for each in (info.source, info) for name in each.roles.names}
+        has_names = named_axes(self.task.network, network_features(self.task))
+        return shared_variables(self.task.info, info) if has_names and self.is_comparable(info, settings) else {}
+
     def adapted(self, info: DatasetInfo, settings: Settings) -> DatasetInfo:
-        """Return the new data's info with the scaling that the weights were trained with, if the features match."""
+        """Return the new data's info, in which the shared variables have the scaling that they were trained with."""
         parent = self.task.info
         if parent.synthetic == info.synthetic and parent.trained_on_test_of(info):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
-        if not self.same_features(info, settings):
-            return info
-        for name in info.roles.statics:
-            if new := sorted(info.statistics[name].classes.keys() - parent.statistics[name].classes.keys()):
-                log.warning(f"{name} keeps the classes of {self.path}, so these count as unknown: {listing(new)}.")
-        statistics = {
-            name: replace(
-                parent.statistics[name], variance=new.variance, lower=new.lower, upper=new.upper, direct=new.direct
-            )
-            for name, new in info.statistics.items()
-        }
-        ratios = [info.statistics[name].std / statistics[name].std for name in info.roles.targets]
-        spreads = (info.site_spreads * ratios).astype("float32")
-        paired = {name: replace(each, statistics=parent.paired[name].statistics) for name, each in info.paired.items()}
-        return replace(info, statistics=statistics, cycles=parent.cycles, site_spreads=spreads, paired=paired)
+        shared = self.shared(info, settings)
+        for was, name in shared.items():
+            if was in parent.statistics and name in info.statistics:
+                if new := sorted(info.statistics[name].classes.keys() - parent.statistics[was].classes.keys()):
+                    log.warning(f"{name} keeps the classes of {self.path}, so these count as unknown: {listing(new)}.")
+        return with_scaling_of(parent, info, shared) if shared else info
 
     def initialise(self, task: WindowTask) -> set[str]:
-        """Copy all weights, or only the body's if the features differ, and return the names of the others."""
-        same = self.same_features(task.info, task.settings)
-        fresh = self.copy_into(task, lambda name: same or in_body(name))
-        self.warn_of_other_places(task, fresh)
-        if same and task.settings.model.has_normals and self.task.info.domain.matches(task.info.domain):
-            # The weights predict departures from these normals, which a short new record couldn't replace.
-            state = self.task.state_dict()
-            task.load_state_dict({name: state[name] for name in ("normals.coefficients", "location")}, strict=False)
-        return fresh
+        """Copy the weights of the shared variables and of the body. Return the names of those that must be trained."""
+        shared, same = self.shared(task.info, task.settings), self.same_features(task.info, task.settings)
+        old, new = (named_axes(each.network, network_features(each)) for each in (self.task, task))
+        by_name = bool(shared and old and new)
+        weights, untrained, extended = self.task.network.state_dict(), task.network.state_dict(), set()
+        for name in old.keys() & new.keys() if by_name else ():
+            axes = translated(old[name], shared)
+            if (weight := carried(weights.pop(name), axes, untrained[name], new[name])) is not None:
+                weights[name] = weight
+            if any(each.variable for axis in axes for each in set(new[name][axis]) - set(axes[axis])):
+                extended.add(name)
+        notes = self.adapt_to_grid(task, weights, shared)
+        fresh = self.copy_into(task, weights, lambda name: same or by_name or in_body(name))
+        kept = describe_variables(self.task.info, task.info, shared) if shared else "Only the network's body is kept."
+        log.info(f"Fine-tuning {self.path}. {kept} {notes}".strip())
+        self.warn_of_other_sites(task, fresh)
+        return fresh | extended
 
-    def warn_of_other_places(self, task: WindowTask, fresh: set[str]) -> None:
-        """Give notice of copied weights that were learned for each place, if this run has other places."""
-        old, new = self.task.info, task.info
-        learned_on, domain = old.source.domain, new.source.domain
-        has_table = "position.table" in task.network.state_dict().keys() - fresh
-        if has_table and learned_on.dims == domain.dims and not learned_on.matches(domain):
-            log.warning(
-                f"The position table of {self.path} was learned on another grid ({learned_on}). It is kept as a start, "
-                "and must be trained to suit this one."
-            )
-        parameters = task.settings.physics.parameters.values()
-        by_site = any(SITE in (each.predictors or ()) for each in parameters)
-        if by_site and not fresh and old.sites != new.sites:
+    def adapt_to_grid(self, task: WindowTask, weights: dict[str, Tensor], shared: dict[str, str]) -> str:
+        """Adapt the position table among the `weights`, give the task the normals that apply, and say what was done."""
+        parent = self.task
+        change = GridChange(parent.info.source.domain, task.info.source.domain)
+        are_maps = isinstance(parent, MapTask) and isinstance(task, MapTask)
+        normals = carry_normals(parent, task, shared, change) if are_maps else []
+        if change.is_same:
+            return ""
+        notes = [f"It was trained on another grid ({change.old})."]
+        old, new = Tokens.of(parent), Tokens.of(task)
+        if shared and old and new and POSITIONS in weights.keys() & task.network.state_dict().keys():
+            weights[POSITIONS], how = change.positions(weights[POSITIONS], old, new)
+            notes.append(f"Its position table is {how}.")
+        if task.settings.model.has_normals:
+            kept = f"Its normals of {listing(normals)} are interpolated to this one."
+            notes.append(kept if normals else "The normals are this run's own.")
+        return " ".join(notes)
+
+    def warn_of_other_sites(self, task: WindowTask, fresh: set[str]) -> None:
+        """Give notice of a hybrid's copied parameters that were learned for each site, if this run has others."""
+        by_site = any(SITE in (each.predictors or ()) for each in task.settings.physics.parameters.values())
+        if by_site and not fresh and self.task.info.sites != task.info.sites:
             log.warning(
                 f"The parameters of {self.path} were learned for other sites. This run's sites start from theirs, in "
                 "order, and must be trained."
@@ -192,7 +220,7 @@ class WindowParent(Parent):
 
 
 class SummariesParent(WindowParent):
-    """A trained task with summaries. Those tell sites apart by default, so its weights must serve other sites too."""
+    """A trained task with summaries. What those have measured doesn't depend on the sites."""
 
     task: SeriesTask
 
@@ -201,30 +229,29 @@ class SummariesParent(WindowParent):
 
     def adapted(self, info: DatasetInfo, settings: Settings) -> DatasetInfo:
         """Keep the choice of skewed variables too, since it decides which features there are."""
+        parent, shared = self.task.info, self.shared(info, settings)
         info = super().adapted(info, settings)
-        if not self.same_features(info, settings):
-            return info
-        skewed = {name: is_skewed(self.task.info, name) for name in info.roles.varying}
+        skewed = {new: is_skewed(parent, old) for old, new in shared.items() if old in parent.roles.varying}
         statistics = {name: replace(each, skewed=skewed.get(name)) for name, each in info.statistics.items()}
         return replace(info, statistics=statistics)
 
-    def weights_for(self, task: Task) -> dict[str, Tensor]:
-        weights = super().weights_for(task)
-        for name, layer in self.task.network.named_modules():
-            if isinstance(task, SeriesTask) and isinstance(layer, SeriesEmbedding) and layer.statics is not None:
-                weights[f"{name}.statics.weight"] = self.task.with_sites_of(task, layer.statics.weight.detach())
-        return weights
-
     def initialise(self, task: WindowTask) -> set[str]:
-        """Keep what the summaries have measured too, unless other features or another window give them other shapes."""
-        fresh = super().initialise(task)
-        if self.same_features(task.info, task.settings):
-            fitted, unfitted = (each.get_submodule("summaries").state_dict() for each in (self.task, task))
-            if all(fitted[name].shape == value.shape for name, value in unfitted.items()):
-                task.get_submodule("summaries").load_state_dict(fitted)
-            else:
-                log.warning(f"The window differs from that of {self.path}, so the summaries are measured afresh.")
-        return fresh
+        """Keep what the summaries have measured too. With other features, keep only the shared ones' scaling."""
+        untrained, shared = super().initialise(task), self.shared(task.info, task.settings)
+        if not shared or not isinstance(task, SeriesTask) or task.summaries is None or self.task.summaries is None:
+            return untrained
+        fitted, unfitted = self.task.summaries.state_dict(), task.summaries.state_dict()
+        same_shapes = all(fitted[name].shape == value.shape for name, value in unfitted.items())
+        if same_shapes and self.same_features(task.info, task.settings):
+            task.summaries.load_state_dict(fitted)
+            return untrained
+        _, *old = summary_features(self.task, self.task.summaries)
+        _, *new = summary_features(task, task.summaries)
+        for name, before, after in zip(("state", "steps"), old, new, strict=True):
+            positions = positions_among(translated({0: before}, shared)[0], after)
+            getattr(task.summaries, name).inherit(getattr(self.task.summaries, name), positions)
+        log.warning(f"The features differ from those of {self.path}, so the summaries are measured afresh.")
+        return untrained
 
 
 class SampleParent(Parent):
@@ -241,7 +268,8 @@ class SampleParent(Parent):
 
     def initialise(self, task: SampleTask) -> set[str]:
         same_classes = self.task.info.classes == task.info.classes
-        return self.copy_into(task, lambda name: same_classes or not name.startswith(("head.", "shortcut.")))
+        weights = self.task.network.state_dict()
+        return self.copy_into(task, weights, lambda name: same_classes or not name.startswith(("head.", "shortcut.")))
 
 
 def load_parent(settings: Settings) -> Any:
@@ -270,7 +298,10 @@ def freeze(task: Task, parts: list[str], untrained: set[str]) -> None:
             choices = [name for name in modules if name and name.count(".") <= part.count(".")]
             raise UserError(f"freeze names {part}, which the network lacks. {did_you_mean(part, choices)}")
         if not is_users_network and any(name.startswith(f"{part}.") for name in untrained):
-            raise UserError(f"freeze names {part}, which has no trained weights to keep. It needs them from init_from.")
+            raise UserError(
+                f"freeze names {part}, which has no trained weights to keep, or none for a new variable. It needs them "
+                "from init_from."
+            )
         for network in copies_of(task.network):
             network.get_submodule(part).requires_grad_(False)
     if parts and not any(weight.requires_grad for weight in task.parameters()):

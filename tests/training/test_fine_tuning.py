@@ -78,7 +78,7 @@ def test_with_summaries_other_sites_start_as_unknown_ones_and_keep_every_other_w
     ("words", "notice"),
     [
         ("data.horizon=5", "the summaries are measured afresh"),
-        ("data.inputs=[wind]", "start afresh: embedding, head"),
+        ("data.inputs=[wind]", "Those of wind start at zero"),
         ("model=seq2seq model.summaries=false", "start afresh: embedding, head"),
         ("model=seq2seq model.normalize=true", "start afresh: embedding, head"),
         ("model.members=2 ensemble.start=0", "The architecture"),
@@ -127,7 +127,7 @@ def test_frozen_parts_keep_their_weights(run, line, request, here):
 
 
 def test_other_variables_on_another_grid_keep_the_body(map_run, here):
-    path = saved(synthetic.maps(60).isel(latitude=slice(3)).rename(msl="sp"), "data.nc")
+    path = saved(synthetic.maps(60).isel(latitude=slice(3)).rename(msl="sp", t2m="skt"), "data.nc")
     outcome = train("run", path, f"{MAPS} init_from={map_run} freeze=[encoder]")
     assert "start afresh: embedding, head." in outcome.err
     assert "trained on part of this run's test period" in outcome.err

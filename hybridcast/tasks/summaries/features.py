@@ -72,6 +72,12 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("deviation", torch.ones(features))
         self.register_buffer("drift", torch.zeros(features))
+        self.inherited = torch.full((3, features), torch.nan)  # The mean, deviation and drift that `fit` must keep.
+
+    def inherit(self, other: "Standardiser", positions: Tensor) -> None:
+        """Keep a trained model's scaling of the features that it has at these `positions`. The others have −1."""
+        measured = torch.stack([other.mean, other.deviation, other.drift]).cpu()
+        self.inherited = F.pad(measured, (0, 1), value=torch.nan)[:, positions]
 
     def fit(self, values: Tensor) -> None:
         """Measure the features on training samples, which are in the order of time."""
@@ -80,9 +86,11 @@ class Standardiser(nn.Module):
         variance, mean = torch.var_mean(values, dim=(0, 1), correction=0)
         blocks = torch.stack([block.mean(dim=(0, 1)) for block in values.tensor_split(min(BLOCKS, len(values)))])
         share = (blocks.var(dim=0, correction=0) / (variance + MIN_DEVIATION**2)).clamp_max(1.0)
-        self.mean.copy_(mean)
-        self.deviation.copy_(variance.sqrt() + MIN_DEVIATION)
-        self.drift.copy_((share / (1.05 - share)).sqrt())
+        measured = mean, variance.sqrt() + MIN_DEVIATION, (share / (1.05 - share)).sqrt()
+        for buffer, own, inherited in zip(
+            (self.mean, self.deviation, self.drift), measured, self.inherited, strict=True
+        ):
+            buffer.copy_(torch.where(inherited.isnan(), own, inherited))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.deviation

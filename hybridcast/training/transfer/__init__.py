@@ -1,0 +1,1 @@
+"""Carrying trained weights over to other variables and other grids, for `init_from`."""
