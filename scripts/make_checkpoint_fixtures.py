@@ -169,6 +169,11 @@ FIXTURES = {
     "unet": (maps, f"model=unet {LSTM} data.history=2 data.horizon=2 rollout.conserve.msl=mean"),
     "ensemble_levels": (maps, f"model=vit {TRANSFORMER} data.history=2 data.horizon=2 model.members=2"),
     "downscaling_levels": (maps, f"model=vit {TRANSFORMER} data.targets=[t2m] data.coarse.factor=2"),
+    "emulation": (
+        maps,
+        f"model=unet {LSTM} data.targets=[t2m] data.forcings=[global] data.indices.global.smooth=5 data.horizon=0 "
+        "rivals=[linear]",
+    ),
     "vit_scalar": (maps, f"model=vit_scalar {TRANSFORMER} model.patch=2 {POINT} data.history=2 data.horizon=1"),
     "encoder": (sites, f"model=encoder {TRANSFORMER} {SITES} data.horizon=2 model.normalize=true"),
     "seq2seq": (sites, f"model=seq2seq {TRANSFORMER} {FORECAST} {PLAIN}"),

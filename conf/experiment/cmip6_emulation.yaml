@@ -11,6 +11,7 @@ data:
   indices:
     gmt: {box: global, smooth: 21years}
   horizon: 0
+  finest_step: 1year  # monthly files are averaged, unless data.step says otherwise
   split:
     train: [historical, ssp585]
     val: ssp585/r2i1p1f1

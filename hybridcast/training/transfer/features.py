@@ -172,4 +172,7 @@ def _(task: SeriesTask) -> NetworkFeatures:
 def _(task: MapsToSeriesTask) -> NetworkFeatures:
     window, maps = SeriesFeatures(task), task.info.paired[MAPS]
     past = marked(_scaled(maps, maps.roles.targets), "map")
-    return NetworkFeatures(past, window.outputs, window.forcings + window.calendar + window.statics)
+    future = window.forcings + window.calendar + window.statics
+    if task.autoregression is not None:
+        future += by_step(window.history + window.gaps + window.forcings, range(1 - task.info.window.past, 1))
+    return NetworkFeatures(past, window.outputs, future)
