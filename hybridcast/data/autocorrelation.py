@@ -26,7 +26,7 @@ def fit_autocorrelation(
     """
     index, rows = store.index, np.flatnonzero(training)
     field, is_map = (len(index.roles.targets), *index.domain.shape), bool(index.domain.dims)
-    records, size = 1 if is_map else len(index.sites), math.prod(field)
+    records, size = 1 if is_map else len(index.model_sites), math.prod(field)
     is_shared = records * leads * size > MAX_STORED
     stretch_of = np.cumsum(~(index.continues[rows] & (np.diff(rows, prepend=-2) == 1)))
     length = max(leads, BLOCK_VALUES // (4 * size))

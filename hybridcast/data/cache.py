@@ -20,7 +20,6 @@ from hybridcast.data.roles import KEYS, assign_roles, names_to_read
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import Source
 from hybridcast.data.store import ArrayStore, opening
-from hybridcast.data.trajectory_splits import refuse_trajectories
 from hybridcast.io.containers import closing_files
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,6 @@ def cached_store(
     For a trained model, `trained` has the attributes of the forecasts that it post-processes, which may be none.
     """
     store, read = _cached(source, map_settings(data), check_grid), source.read
-    refuse_trajectories(store.index, data)
     if data.gaps:
         return GappyRecord.of(store)
     if data.series is not None:

@@ -75,8 +75,8 @@ def fit_event_levels(store: ArrayStore, training: np.ndarray, data: DataSettings
     index, fitted = store.index, {}
     for threshold, channels in thresholded_targets(index, data).items():
         if threshold.is_fitted:
-            levels = fitted[threshold.label] = np.full((len(index.sites), len(index.roles.targets)), np.nan, "f4")
-            for site, span in enumerate(index.site_rows()):
+            levels = fitted[threshold.label] = np.full((len(index.model_sites), len(index.roles.targets)), np.nan, "f4")
+            for site, span in enumerate(index.model_site_rows()):
                 rows = span.start + np.flatnonzero(training[span])
                 levels[site, channels] = [_site_level(store, rows, channel, threshold) for channel in channels]
     return fitted

@@ -67,7 +67,7 @@ class HarmonicFit:
         span = spanned_years(index.times[training], axis)
         harmonics = LONG_HARMONICS if span >= LONG_YEARS else min(MAX_HARMONICS, int(span))
         harmonics = min(harmonics, round(axis.year / axis.duration) // 2)
-        records = [slice(0, len(years))] if index.domain.dims else index.site_rows()
+        records = [slice(0, len(years))] if index.domain.dims else index.model_site_rows()
         values = store.values.reshape(*store.values.shape[:2], -1)[:, channel]
         fits = np.full((len(records), hours, 2 + 2 * harmonics, values.shape[1]), np.nan, np.float32)
         mean_terms, seasons = np.zeros_like(fits), np.zeros_like(fits[:, :, :1])

@@ -93,8 +93,8 @@ class DatasetInfo:
             applicability=None if data.gaps else fit_applicability(store, training, window, statistics, data),
         )
         info = replace(info, statics=index.statics[0] if data.coarse or info.emulates else None)
-        times = index.times[training]
-        info = replace(info, paired={name: info._of_paired(each, times, data) for name, each in store.paired.items()})
+        paired = {name: (each, store.paired_rows(name, training)) for name, each in store.paired.items()}
+        info = replace(info, paired={name: info._of_paired(*each, data) for name, each in paired.items()})
         if any(data.anomalies.values()):
             info = info._of_anomalies(store, training, data)
         if not info.window.horizon:
@@ -109,9 +109,9 @@ class DatasetInfo:
     def _of_anomalies(self, store: ArrayStore, training: np.ndarray, data: DataSettings) -> "DatasetInfo":
         """Fit the normals that `data.anomalies` asks for, and describe the departures from them."""
         check_anomalies(store, training, data)
-        times, paired = store.index.times[training], {}
+        paired = {}
         for name, each in self.paired.items():
-            rows = np.isin(store.paired[name].index.times, times)
+            rows = store.paired_rows(name, training)
             paired[name], _ = with_anomalies(replace(each, paired={}), store.paired[name], rows, data)
         info, seen = with_anomalies(replace(self, paired=paired), store, training, data)
         spreads = site_spreads(seen, training, info.statistics)
@@ -138,12 +138,12 @@ class DatasetInfo:
         """The statistics that the model takes an archive's variables to have: their own, or those of the observed."""
         return self.file_statistics | {name: each.statistics for name, each in self.forecasts.items()}
 
-    def _of_paired(self, store: ArrayStore, training_times: np.ndarray, data: DataSettings) -> "DatasetInfo":
+    def _of_paired(self, store: ArrayStore, training: np.ndarray, data: DataSettings) -> "DatasetInfo":
         """Return this info with a paired store's variables, domain and statistics."""
         index = store.index
         transforms = {name: data.transform.get(name) for name in index.roles.names}
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
-        statistics = fit_statistics(store, np.isin(index.times, training_times), data)
+        statistics = fit_statistics(store, training, data)
         described = replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain)
         return replace(described, layout=index.layout, statistics=statistics, filling=None)
 

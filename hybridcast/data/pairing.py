@@ -17,7 +17,8 @@ from hybridcast.core.settings import parse
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.indices import stored_index
 from hybridcast.data.sources import Source
-from hybridcast.data.store import MAPS, ArrayStore
+from hybridcast.data.store import MAPS, ArrayStore, Index
+from hybridcast.data.trajectory_splits import one_trajectory_only
 
 # The id of the one site of a run whose targets are means over boxes.
 INDEX_SITE = "index"
@@ -46,6 +47,10 @@ def paired_with_maps(series: ArrayStore, maps: ArrayStore, data: DataSettings) -
             f"data.series and the maps share no time. The one starts at {starts[0]}, and the other at "
             f"{starts[1]}. Give them the same period, time of day and calendar."
         )
+    if map_index.has_trajectories:  # The series are taken from the maps, row by row, and a model knows them as one.
+        present, name = map_index.present, next(iter(data.series.points if data.series else ()), INDEX_SITE)
+        index = replace(index, trajectories=map_index.trajectories, originals=map_index.originals)
+        index = replace(index, aliases=(name,) * len(index.sites))
     series.index = replace(index, present=present, synthetic=index.synthetic or map_index.synthetic)
     series.paired[MAPS], series.hides_own_past = maps, data.hides_own_past
     return series
@@ -61,6 +66,8 @@ class SeriesSource:
         assert data.series is not None
         self.maps, self.points, self.blank_at = maps, data.series.points, blank_at
         self.run = data
+        if maps.index.has_trajectories and (data.series.path or len(self.points) > 1):
+            raise one_trajectory_only("data.series.path" if data.series.path else "More than one point", maps.index)
         in_series = {*data.targets, *data.forcings} if data.series.path else set()
         kept = data.model_dump(include=set(DataSettings.model_fields))
         changed = {
@@ -91,7 +98,10 @@ class SeriesSource:
         return tidy
 
     def _from_maps(self, names: Collection[str]) -> xr.Dataset:
-        """Return the maps' indices and their values at the points as a tidy Dataset. Other series are blank."""
+        """Return the maps' indices and their values at the points as a tidy Dataset. Other series are blank.
+
+        Of several trajectories, each becomes a site.
+        """
         index, sites = self.maps.index, list(self.points or self.blank_at or [INDEX_SITE])
         assert isinstance(index.domain, Places)
         cells = find_cells(index.domain, {f"data.series.points.{site}": at for site, at in self.points.items()})
@@ -115,4 +125,19 @@ class SeriesSource:
                 raise UserError(
                     f"data.series.points takes {name} from the maps, which lack it. {did_you_mean(name, mapped)}"
                 )
-        return tidy
+        return _by_trajectory(tidy, index) if index.has_trajectories else tidy
+
+
+def _by_trajectory(rows: xr.Dataset, index: Index) -> xr.Dataset:
+    """Spread the series of one site, which has a time for each row of the index, over a site for each trajectory."""
+    times = np.unique(index.times)
+    dims, places = ("site", "time"), (index.site_of, times.searchsorted(index.times))
+    recorded = np.zeros((len(index.sites), len(times)), bool)
+    recorded[places] = True
+    coords = {"site": np.array(index.sites, object), "time": index.time_axis.dates(times), "recorded": (dims, recorded)}
+    tidy = xr.Dataset(coords=coords)
+    for name, series in rows.items():
+        values = np.full(recorded.shape, np.nan, np.float32)
+        values[places] = series.to_numpy()[0]
+        tidy[name] = dims, values, series.attrs
+    return tidy

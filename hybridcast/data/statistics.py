@@ -175,7 +175,7 @@ def site_spreads(store: ArrayStore, training: np.ndarray, statistics: dict[str, 
     index = store.index
     spreads = np.ones((len(index.model_sites), len(index.roles.targets)), np.float32)
     if not index.domain.dims:
-        for site, rows in enumerate(index.site_rows()):
+        for site, rows in enumerate(index.model_site_rows()):
             for channel, name in enumerate(index.roles.targets):
                 moments = Moments([_scaled(store.values[rows, channel][training[rows]], statistics[name])])
                 spreads[site, channel] = moments.variance**0.5 if moments.count else 1

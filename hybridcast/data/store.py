@@ -55,7 +55,7 @@ class Index:
     checksum: str = ""  # A hash of all the values.
     aliases: tuple[str, ...] = ()  # The ids that the sites had in a model's training, if they differ.
     site_names: tuple[str, ...] = ()  # The sites' names in words, where the files have them.
-    trajectories: tuple[Trajectory, ...] = ()  # Of maps, one for each of the `sites`, which are their labels.
+    trajectories: tuple[Trajectory, ...] = ()  # One for each of the `sites`, which are their labels.
     # (row,): a scenario's rows start with copies of the last ones of its parent. These are those rows, and else −1.
     originals: np.ndarray | None = None
     ustar_thresholds: dict[str, float] = field(default_factory=dict)  # By site, where the targets have been filtered.
@@ -85,11 +85,14 @@ class Index:
     @property
     def model_sites(self) -> tuple[str, ...]:
         """Return the sites for which a model keeps statistics. All trajectories share one set."""
-        return ("",) if self.has_trajectories else self.sites
+        return self.known_as[:1] if self.has_trajectories else self.sites
 
     @cached_property
     def model_site_of(self) -> np.ndarray:
         return np.zeros_like(self.site_of) if self.has_trajectories else self.site_of
+
+    def model_site_rows(self) -> list[slice]:
+        return [slice(0, len(self.times))] if self.has_trajectories else self.site_rows()
 
     def rows_of_site(self, site: str) -> list[slice]:
         """Return the rows of a site, or of the trajectories that have all of a label from other files."""
@@ -231,6 +234,10 @@ class ArrayStore:
         store = type(self).__new__(type(self))
         vars(store).update(vars(self), forecasts=None)
         return store
+
+    def paired_rows(self, stream: str, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows of a paired store that lie at some marked rows' times, and in their trajectories."""
+        return rows if self.index.has_trajectories else np.isin(self.paired[stream].index.times, self.index.times[rows])
 
     def without_estimates(self) -> "ArrayStore":
         return self.with_estimates(ArrayStore.estimated_cells, ArrayStore.estimates)

@@ -62,8 +62,10 @@ class PredictorMaps(Stream):
 
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
         maps = self.store.paired[MAPS]
-        times = self.store.index.times[windows.rows[:, : windows.spec.history]]
-        return gather(maps.values, np.searchsorted(maps.index.times, times), cells)
+        rows = windows.rows[:, : windows.spec.history]
+        if not maps.index.has_trajectories:  # Otherwise both stores have the same rows.
+            rows = np.searchsorted(maps.index.times, self.store.index.times[rows])
+        return gather(maps.values, rows, cells)
 
 
 def gather(values: np.ndarray, rows: np.ndarray, cells: Cells) -> np.ndarray:

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 
-from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.trajectories import FACETS, MEMBER, MODEL, RUN
@@ -58,13 +57,12 @@ def trajectory_groups(index: Index, settings: SplitSettings) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def refuse_trajectories(index: Index, data: DataSettings) -> None:
-    """Refuse several trajectories beside series or forecasts, which don't say which of them they belong to."""
-    if index.has_trajectories and (data.series or data.forecasts):
-        raise UserError(
-            f"data.{'series' if data.series else 'forecasts'} goes with one trajectory of maps, and these are "
-            f"{listing(index.sites)}. Choose one with data.select.trajectory={index.sites[0]}."
-        )
+def one_trajectory_only(what: str, index: Index) -> UserError:
+    """Return the error for other data beside several trajectories, which doesn't say to which of them it belongs."""
+    return UserError(
+        f"{what} goes with one trajectory of maps, and these are {listing(index.sites)}. Choose one with "
+        f"data.select.trajectory={index.sites[0]}."
+    )
 
 
 def note_repeated_maps(store: ArrayStore, training: np.ndarray, held_out: list[np.ndarray]) -> None:

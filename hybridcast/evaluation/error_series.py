@@ -32,13 +32,18 @@ MIN_BINS, MAX_VALUES = 64, 2**20
 Errors = dict[str, np.ndarray]  # Each forecast's, as (resample, site, target).
 
 
+def compared_sites(index: Index, windows: Windows) -> np.ndarray:
+    """Return the site that each window counts for in a verdict. That of maps takes all trajectories together."""
+    return (index.model_site_of if index.domain.dims else index.site_of)[windows.first]
+
+
 class ErrorSeries:
     """Each forecast's weighted errors, summed by valid time and site, from which the verdict is reached."""
 
     def __init__(self, index: Index, windows: Windows) -> None:
         self.targets, self.leads = index.roles.targets, windows.spec.lead_count
         self.times = np.unique(index.times[windows.scored_rows(len(index.times))])
-        self.sites = np.unique(index.model_site_of[windows.first])
+        self.sites = np.unique(compared_sites(index, windows))
         bins = min(MAX_BINS, max(MIN_BINS, MAX_VALUES // (len(self.sites) * len(self.targets) or 1)))
         self.per_bin = math.ceil(len(self.times) / bins) or 1
         shape = math.ceil(len(self.times) / self.per_bin), len(self.sites), len(self.targets)
@@ -131,5 +136,5 @@ class PairedErrorSeries(ErrorSeries):
 
 
 def error_series(index: Index, windows: Windows) -> ErrorSeries:
-    many = len(np.unique(index.model_site_of[windows.first])) >= MANY_SITES
+    many = len(np.unique(compared_sites(index, windows))) >= MANY_SITES
     return (PairedErrorSeries if many else ErrorSeries)(index, windows)

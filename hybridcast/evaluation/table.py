@@ -20,7 +20,7 @@ from hybridcast.data.event_levels import Levels
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
-from hybridcast.evaluation.error_series import POWERS, error_series
+from hybridcast.evaluation.error_series import POWERS, compared_sites, error_series
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.scores.hydrographs import HydrographStore
 from hybridcast.scores.metrics import Case, FlowMetric, Metric, metrics_for
@@ -73,7 +73,7 @@ class ScoreTable:
     def update(self, batch: ScoredBatch, predictions: Predictions) -> None:
         sites = torch.from_numpy(self.index.site_of[batch.windows.first])
         times = self.index.times.take(batch.windows.future_rows, mode="clip")
-        compared = self.index.model_site_of[batch.windows.first]  # The verdict takes all trajectories together.
+        compared = compared_sites(self.index, batch.windows)
         any_distribution = any(each.distribution for each in predictions.values())
         networks = {name: each for name, each in predictions["model"].parts.items() if name not in predictions}
         self.networks = list(networks)

@@ -160,7 +160,7 @@ class Assembly:
         """Return the CF Dataset, whose values stay in the file."""
         task, index, attributes = self.task, self.index, self.attributes
         count = len(index.sites)
-        records = {TRAJECTORY: count} if index.has_trajectories else index.domain.record_sizes(count)
+        records = index.domain.record_sizes(count) or ({TRAJECTORY: count} if index.has_trajectories else {})
         unread = lazy(self.values.reshape(*self.sizes, *records.values(), *index.domain.shape), 1, "auto")
         dims = [*self.dims, *records, *index.domain.dims]
         reserved = {*dims, *self.coords, *taken, *((FEATURES, *FEATURE_DIMS) if features else ())}
@@ -176,7 +176,7 @@ class Assembly:
                 variable = variable.max(constant, keep_attrs=True) if constant else variable
             dataset[renamed.get(name, name)] = variable
         dataset = self.with_places(dataset, tidy, renamed)
-        if index.has_trajectories:
+        if TRAJECTORY in records:
             dataset[TRAJECTORY] = site_coordinate(index.sites, TRAJECTORY, "label of the trajectory")
         if features:
             shape = len(self.times), *records.values(), *features.values.shape[2:]

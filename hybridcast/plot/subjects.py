@@ -174,9 +174,10 @@ def subject_of_model(inputs: WindowInputs, choices: Choices) -> Iterator[Subject
 
 
 def _known_sites(sites: list[str], info: DatasetInfo) -> list[str]:
+    known = dict.fromkeys([*info.sites, *(segment.site for segment in info.segments)])
     for site in sites:
-        if site not in info.sites:
-            hint = did_you_mean(site, info.sites)
+        if site not in known:
+            hint = did_you_mean(site, known)
             raise UserError(f"sites names {site}, which the run lacks. For a new site, give data.path. {hint}")
     return sites
 

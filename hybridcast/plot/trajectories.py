@@ -43,7 +43,7 @@ def of_one_trajectory(forecast: xr.Dataset, pattern: str | None) -> tuple[xr.Dat
 def truth_of(store: ArrayStore, pattern: str | None) -> ArrayStore:
     """Return the store of one trajectory, as if the files held no other."""
     index = store.index
-    if not index.has_trajectories:
+    if not (index.has_trajectories and index.domain.dims):  # Series have a site for each trajectory.
         return store
     matches = [position for position, each in enumerate(index.trajectories) if pattern and each.matches(pattern)]
     if not matches:

@@ -17,6 +17,7 @@ from hybridcast.data.forecasts.store import ForecastStore
 from hybridcast.data.regridding.routes import Routes
 from hybridcast.data.roles import static_values
 from hybridcast.data.store import ArrayStore, Index
+from hybridcast.data.trajectory_splits import one_trajectory_only
 from hybridcast.io.forecasts.points import at_sites
 
 # Given what identifies some contents and a function that writes them, this returns the folder that holds them.
@@ -47,6 +48,8 @@ def paired_with_forecasts(
         return store
     if data.horizon == 0:
         raise UserError("data.forecasts is for forecasts, and data.horizon=0 simulates. Give a horizon of 1 or more.")
+    if store.index.has_trajectories:
+        raise one_trajectory_only("data.forecasts", store.index)
     source = ForecastSource(data, Routes.onto_store(store.index, data))
 
     def write(folder: Path) -> None:

@@ -173,7 +173,7 @@ class WindowSection(Section):
 
     def summarised(self, label: str) -> str:
         """Return the label of a score as `by_lead` gives it."""
-        return f"median {label}" if len(self.index.model_sites) > 1 else label
+        return f"median {label}" if len(self.index.sites) > 1 and not self.index.domain.dims else label
 
     def by_lead(self, metric: str) -> pd.DataFrame:
         """Return a metric with (variable, lead) rows and a column for each forecast. Lead 0 is over all leads.

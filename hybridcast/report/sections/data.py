@@ -73,8 +73,8 @@ class Data(WindowSection):
         if tests_on_training:
             yield Text("The test split was trained on as well, in a refit or by another of the checkpoints.")
             yield self.periods_by_site()
-        elif any(sites["train"]) and info.domain.dims:
-            yield Text("The maps are of several trajectories, and no window crosses from one into another.")
+        elif not sites["train"] <= set(info.sites):
+            yield Text("The data is of several trajectories, and no window crosses from one into another.")
             yield self.periods_by_site("trajectory", "trajectories")
         elif len(info.sites) > 1 and not any(one & other for one, other in combinations(sites.values(), 2)):
             shared = ", so the splits share dates but no values" if overlap else ", and dates of its own"

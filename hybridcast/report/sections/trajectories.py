@@ -19,7 +19,7 @@ class Trajectories(WindowSection):
     title = "Trajectories"
 
     def suits(self) -> bool:
-        return self.index.has_trajectories
+        return self.index.has_trajectories and bool(self.index.domain.dims)
 
     def setup(self) -> None:
         # The truth's and the model's (row, target) area means, at the last lead.

@@ -247,7 +247,7 @@ def fit_scales(info: DatasetInfo, train: Batches, val: Batches, roots: bool) -> 
     centre = np.tile([each.mean for each in pooled], (len(info.sites) + 1, 1))
     spread = np.tile([each.variance**0.5 or 1.0 for each in pooled], (len(info.sites) + 1, 1))
     skewed = np.array([each.low >= 0 and each.variance > (ROOT_FROM * each.mean) ** 2 for each in pooled])
-    trained, validated = (np.unique(store.index.site_of[each.windows.first]) for each in (train, val))
+    trained, validated = (np.unique(store.index.model_site_of[each.windows.first]) for each in (train, val))
     identified = np.zeros(len(info.sites) + 1, bool)
     if len(trained) > 1 and np.isin(validated, trained).mean() > 0.5:
         identified[trained] = True

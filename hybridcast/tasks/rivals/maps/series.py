@@ -82,8 +82,7 @@ class MapsToSeriesRival(SiteRival):
 
     def fit(self, train: Batches, val: Batches) -> Arrays:
         random, store = np.random.default_rng(self.settings.seed), train.store
-        times = store.index.times[train.windows.scored_rows(len(store.values))]
-        rows = np.flatnonzero(np.isin(store.paired[MAPS].index.times, times))
+        rows = np.flatnonzero(store.paired_rows(MAPS, train.windows.scored_rows(len(store.values))))
         fits = self.info.window.lead_count * len(self.info.roles.targets) * len(self.info.sites)
         solvable = int(math.cbrt(MAX_WORK / fits) / 2)  # The other half is for the calendar and the forcings.
         count = min(MAX_TERMS, solvable, affordable_windows(train) // WINDOWS_PER_TERM, len(rows) // WINDOWS_PER_TERM)
