@@ -9,11 +9,12 @@ import xarray as xr
 
 from hybridcast.core.data_settings import CoarseSettings
 from hybridcast.core.domain import Grid
-from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.regridding.cells import Cells, Rectilinear, halfway_edges
 from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.regridder import Regridder, to_groups
 from hybridcast.core.time_axis import DAY
+from hybridcast.core.trajectories import TRAJECTORIES, TRAJECTORY, trajectories_of
 from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.roles import COARSE, available
 from hybridcast.data.store import BLOCK_VALUES
@@ -59,12 +60,30 @@ def _at_shared_times(fine: xr.Dataset, coarse: xr.Dataset) -> list[xr.Dataset]:
     return [maps if len(kept) == maps.sizes["time"] else maps.isel(time=kept) for maps, kept in pairs]
 
 
+def _records(tidy: xr.Dataset) -> dict[str, xr.Variable]:
+    """Return the coordinates that say which maps there are."""
+    return {name: tidy[name].variable for name in (TRAJECTORY, "time", "recorded") if name in tidy.coords}
+
+
+def _check_trajectories(fine: xr.Dataset, coarse: xr.Dataset) -> None:
+    labels = [[each.label for each in trajectories_of(maps)] for maps in (fine, coarse)]
+    if labels[0] != labels[1]:
+        ours, theirs = (listing(each) if len(each) > 1 else "one" for each in labels)
+        raise UserError(
+            f"The trajectories differ: data.path has {ours}, and data.coarse.path {theirs}. Give both the same, as "
+            "with data.select."
+        )
+
+
 def join_coarse(fine: xr.Dataset, coarse: xr.Dataset) -> xr.Dataset:
     """Add the interpolated coarse maps to the fine ones, at the times that they share."""
     if "time" in fine.dims:
+        _check_trajectories(fine, coarse)
         fine, coarse = _at_shared_times(fine, coarse)
+        if TRAJECTORY in fine.dims:
+            fine = fine.assign_coords(recorded=fine["recorded"].variable & coarse["recorded"].variable)
     else:
-        fine = fine.assign_coords(time=coarse["time"])
+        fine = fine.assign_coords(_records(coarse)).assign_attrs({TRAJECTORIES: coarse.attrs.get(TRAJECTORIES, "[]")})
     inputs = {COARSE + name: each for name, each in interpolated(coarse, fine).items()}
     for variable in inputs.values():
         if "family" in variable.attrs:
@@ -123,15 +142,14 @@ def block_means(tidy: xr.Dataset, factor: int) -> xr.Dataset:
     shape = len(centres["y"]), len(centres["x"])
     means = to_groups(blocks["y"][:, None] * shape[1] + blocks["x"], area, shape)
     maps = {name: (each.dims, _apply_to_maps(means, each, shape, area.size), each.attrs) for name, each in tidy.items()}
-    return xr.Dataset(
-        maps,
-        centres | {"time": tidy["time"]},
-        {"periodic": tidy.attrs["periodic"], "spacing": [factor * each for each in spacing(tidy)]},
-    )
+    kept = {name: tidy.attrs[name] for name in ("periodic", TRAJECTORIES) if name in tidy.attrs}
+    return xr.Dataset(maps, centres | _records(tidy), kept | {"spacing": [factor * each for each in spacing(tidy)]})
 
 
 def _apply_to_maps(function: Callable, maps: xr.DataArray, shape: tuple[int, ...], cells: int) -> dask.array.Array:
     """Lazily apply a function from (time, y, x) to (time, *shape), in blocks sized for `cells` values a map."""
+    if TRAJECTORY in maps.dims:
+        return dask.array.stack([_apply_to_maps(function, each, shape, cells) for each in maps])
     longest_chunk = max(maps.chunks[0]) if maps.chunks else len(maps)
     steps = min(max(1, BLOCK_VALUES // cells), longest_chunk)
     whole = maps.variable.chunk({"time": steps, "y": -1, "x": -1}).data

@@ -81,3 +81,17 @@ def test_a_rollout_is_scored_beyond_its_horizon_and_runs_on_with_a_table(runs):
     beyond = model.predict([runs / "b.nc", runs / "co2.csv"], horizon=15)["tas"]
     assert beyond["trajectory"].values.tolist() == ["ssp126", "ssp585"]
     np.testing.assert_allclose(beyond.sel(trajectory="ssp585"), forecast, rtol=1e-6)
+
+
+def test_coarse_inputs_and_a_box_mean_are_those_of_each_trajectory(runs):
+    def first_batch(model, **keys):
+        data = {"source": "grid", "history": 1, "legacy_reading": False, "split": {"val": "ssp126", "test": "ssp585/r2"}}
+        return whole_batch(make_datamodule({"data": data | keys, "model": model}, runs), "test")
+
+    maps = run("ssp585", 2)["tas"]
+    batch = first_batch(NETWORK, targets=["tas"], horizon=0, coarse={"factor": 2})
+    # A corner lies beyond the centre of its block, so it has the block's mean.
+    np.testing.assert_allclose(batch.known[:, -1, 0, -1, 0], maps[:, -1, :2].mean("lon"), atol=0.3)
+    batch = first_batch({"kind": "linear"}, targets=["global"], inputs=["tas"], horizon=1)
+    mean = maps.weighted(np.cos(np.deg2rad(maps["lat"]))).mean(["lat", "lon"])
+    np.testing.assert_allclose(batch.truth.ravel(), mean, atol=1e-3)
