@@ -166,11 +166,11 @@ class WindowParent(Parent):
         if parent.synthetic == info.synthetic and parent.trained_on_test_of(info):
             log.warning(f"{self.path} was trained on part of this run's test period, so the test scores will flatter.")
         shared = self.shared(info, settings)
-        for was, name in shared.items():
-            if was in parent.statistics and name in info.statistics:
-                if new := sorted(info.statistics[name].classes.keys() - parent.statistics[was].classes.keys()):
-                    log.warning(f"{name} keeps the classes of {self.path}, so these count as unknown: {listing(new)}.")
-        return with_scaling_of(parent, info, shared) if shared else info
+        adapted = with_scaling_of(parent, info, shared) if shared else info
+        for name in info.roles.statics:
+            if new := sorted(info.statistics[name].classes.keys() - adapted.statistics[name].classes.keys()):
+                log.warning(f"{name} keeps the classes of {self.path}, so these count as unknown: {listing(new)}.")
+        return adapted
 
     def initialise(self, task: WindowTask) -> set[str]:
         """Copy the weights of the shared variables and of the body. Return the names of those that must be trained."""

@@ -47,7 +47,8 @@ def test_it_starts_from_the_parents_forecast_whatever_the_new_statistics_and_ord
     parent = request.getfixturevalue(run)
     outcome = train("run", saved(data, "data.nc"), f"{line} init_from={parent}", steps=0)
     assert "flatter" not in outcome.err
-    xr.testing.assert_equal(*(hybridcast.load(each).predict(data, starts="all") for each in (parent, "run")))
+    before, after = (hybridcast.load(each).predict(data, starts="all") for each in (parent, "run"))
+    xr.testing.assert_equal(before[list(after)], after)  # Two sites have no area of applicability.
 
 
 def test_with_summaries_it_starts_from_the_parents_forecast_at_the_sites_that_both_have(forecast_run, here):

@@ -59,6 +59,15 @@ def test_maps_keep_their_forecast_when_variables_are_added_and_reordered(here, m
     assert "The weights of msl, t2m, sun are kept. Those of q, wind, z start at zero." in caplog.text
 
 
+def test_a_network_of_stations_keeps_its_forecast_when_a_target_is_added(here):
+    model = LEVELLED | {"kind": "vit"}
+    before = {"source": "points", "as_points": True, "history": 2, "targets": ["tmax"]}
+    after = before | {"targets": ["wind", "tmax"]}
+    parent, old, child, new = parent_and_child(here, synthetic.stations(), model, before, after)
+    expected = forecast(parent, old, "tmax")
+    torch.testing.assert_close(forecast(child, new, "tmax"), expected, rtol=0, atol=0.01, equal_nan=True)
+
+
 @pytest.mark.parametrize(
     "model",
     [

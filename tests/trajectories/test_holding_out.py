@@ -85,13 +85,19 @@ def test_a_rollout_is_scored_beyond_its_horizon_and_runs_on_with_a_table(runs):
 
 def test_coarse_inputs_and_a_box_mean_are_those_of_each_trajectory(runs):
     def first_batch(model, **keys):
-        data = {"source": "grid", "history": 1, "legacy_reading": False, "split": {"val": "ssp126", "test": "ssp585/r2"}}
-        return whole_batch(make_datamodule({"data": data | keys, "model": model}, runs), "test")
+        data = {
+            "source": "grid",
+            "history": 1,
+            "legacy_reading": False,
+            "split": {"val": "ssp126", "test": "ssp585/r2"},
+        }
+        datamodule = make_datamodule({"data": data | keys, "model": model, "trainer": {"max_steps": 1}}, runs)
+        make_task(datamodule)
+        return whole_batch(datamodule, "test")
 
     maps = run("ssp585", 2)["tas"]
     batch = first_batch(NETWORK, targets=["tas"], horizon=0, coarse={"factor": 2})
-    # A corner lies beyond the centre of its block, so it has the block's mean.
-    np.testing.assert_allclose(batch.known[:, -1, 0, -1, 0], maps[:, -1, :2].mean("lon"), atol=0.3)
-    batch = first_batch({"kind": "linear"}, targets=["global"], inputs=["tas"], horizon=1)
+    np.testing.assert_allclose(batch.future[:, -1, 0, -1].mean(-1), maps[:, -1].mean("lon"), atol=1e-3)
+    batch = first_batch({"kind": "linear"}, targets=["global"], indices=["global"], inputs=["tas"], horizon=1)
     mean = maps.weighted(np.cos(np.deg2rad(maps["lat"]))).mean(["lat", "lon"])
     np.testing.assert_allclose(batch.truth.ravel(), mean, atol=1e-3)

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import singledispatch
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from hybridcast.layers.embeddings import PatchEmbedding, PatchUnembedding, SeriesEmbedding, SeriesHead
+from hybridcast.layers.points import LATENT_CHANNELS, PointHead
 from hybridcast.models.series import SeriesNetwork, copies_of
 from hybridcast.models.unet import UShaped
 from hybridcast.models.vision import MapsToMaps, MapsToSeries, VisionToVision, VisionTransformer
@@ -24,7 +26,8 @@ def named_axes(network: nn.Module, features: NetworkFeatures | None) -> dict[str
     if features is None:
         return {}
     names = {id(weight): name for name, weight in network.named_parameters()}
-    labelled = [each for copy in copies_of(network) for each in _weights(copy, features)]
+    weights_of = _on_points if hasattr(network, "point_head") else _weights
+    labelled = [each for copy in copies_of(network) for each in weights_of(copy, features)]
     if any(weight.shape[axis] != len(along) for weight, axes in labelled for axis, along in axes.items()):
         return {}  # A user's subclass of a task has features of its own.
     return {names[id(weight)]: axes for weight, axes in labelled}
@@ -77,6 +80,19 @@ def _patches_out(head: PatchUnembedding, outputs: Features) -> Labelled:
 
 def _steps_out(head: SeriesHead, outputs: Features) -> Labelled:
     return _giving(head.linear, by_step(outputs, range(head.steps)))
+
+
+def _on_points(network: nn.Module, features: NetworkFeatures) -> Labelled:
+    """Label a map network on a latent grid, and the head that takes its outputs back to the points."""
+    head = cast(PointHead, network.point_head)
+    latent = features.outputs + others("latent", range(LATENT_CHANNELS))
+    yield from _weights(network, NetworkFeatures(features.past + others("nearness", [0]), latent))
+    seen = features.past + marked(latent, "latent")
+    seen += others("surroundings", range(head.hidden.in_features - len(seen)))
+    yield head.message.weight, {INPUT: features.past}
+    yield head.hidden.weight, {INPUT: seen}
+    yield head.shortcut.weight, {OUTPUT: features.outputs, INPUT: seen}
+    yield from _giving(head.linear, features.outputs)
 
 
 @singledispatch
