@@ -101,7 +101,8 @@ class WindowParent(Parent):
     task: WindowTask
 
     def weights_for(self, task: Task) -> dict[str, Tensor]:
-        weights, modules = super().weights_for(task), dict(task.network.named_modules())
+        """Return the trained weights, with those that belong to dates moved to the task's own."""
+        weights, modules = self.task.network.state_dict(), dict(task.network.named_modules())
         for name, trained in self.task.network.named_modules():
             if isinstance(trained, DateOffsets) and isinstance(untrained := modules.get(name), DateOffsets):
                 weights[f"{name}.table"] = trained.table_for(untrained)
@@ -177,7 +178,7 @@ class WindowParent(Parent):
         shared, same = self.shared(task.info, task.settings), self.same_features(task.info, task.settings)
         old, new = (named_axes(each.network, network_features(each)) for each in (self.task, task))
         by_name = bool(shared and old and new)
-        weights, untrained, extended = self.task.network.state_dict(), task.network.state_dict(), set()
+        weights, untrained, extended = self.weights_for(task), task.network.state_dict(), set()
         for name in old.keys() & new.keys() if by_name else ():
             axes = translated(old[name], shared)
             if (weight := carried(weights.pop(name), axes, untrained[name], new[name])) is not None:
@@ -195,8 +196,9 @@ class WindowParent(Parent):
         """Adapt the position table among the `weights`, give the task the normals that apply, and say what was done."""
         parent = self.task
         change = GridChange(parent.info.source.domain, task.info.source.domain)
-        are_maps = isinstance(parent, MapTask) and isinstance(task, MapTask)
-        normals = carry_normals(parent, task, shared, change) if are_maps else []
+        normals = []
+        if isinstance(parent, MapTask) and isinstance(task, MapTask):
+            normals = carry_normals(parent, task, shared, change)
         if change.is_same:
             return ""
         notes = [f"It was trained on another grid ({change.old})."]

@@ -115,7 +115,7 @@ def _contents(parts: Sequence[Part], names: Collection[str] | None, select: Mapp
                 known[key] = _as_text(find_times(field.dataset, dims, field.source)[0])
             if len(known[key]):
                 found[positions[id(field.dataset)]][name] = known[key]
-    ends = defaultdict(set)
+    ends: dict[str, set[str]] = defaultdict(set)
     for name, times in itertools.chain.from_iterable(each.items() for each in found):
         ends[name] |= {times[0], times[-1]}
     varying = {name for name in ends if len(ends[name]) > 1} or set(ends)  # A map of one time is a static.
@@ -128,7 +128,7 @@ def _as_text(times: xr.Variable | None) -> np.ndarray:
     values = np.unique(values[~pd.isna(values)])
     if values.dtype.kind == "M":
         return values.astype("datetime64[s]").astype(str)
-    return np.array([time.isoformat() for time in values], str)
+    return np.array([time.isoformat() for time in values.tolist()], str)
 
 
 def _groups(contents: Sequence[Content]) -> list[Group]:

@@ -64,7 +64,8 @@ def _spread(features: Sequence[Feature], count: int) -> Features:
 
 
 def _giving(linear: nn.Linear, outputs: Features) -> Labelled:
-    yield from ((weight, {OUTPUT: outputs}) for weight in linear.parameters())
+    for weight in linear.parameters():
+        yield weight, {OUTPUT: outputs}
 
 
 def _patches_in(embedding: PatchEmbedding, features: Features) -> Labelled:

@@ -50,9 +50,9 @@ class GridChange:
     def __init__(self, old: Domain, new: Domain) -> None:
         self.old, self.new, self.is_same = old, new, old.matches(new)
         self.regridder = None
-        are_grids = isinstance(old, Grid) and isinstance(new, Grid) and not self.is_same
-        if are_grids and old.geographic and new.geographic and min(old.shape) > 1:
-            self.regridder = to_points(old, new.north, new.east)
+        if isinstance(old, Grid) and isinstance(new, Grid) and not self.is_same:
+            can_interpolate = old.geographic and new.geographic and min(old.shape) > 1
+            self.regridder = to_points(old, new.north, new.east) if can_interpolate else None
         self.lies_within = self.is_same or bool(self.regridder and self.regridder.reached.all())
 
     def __call__(self, maps: Tensor) -> Tensor:
