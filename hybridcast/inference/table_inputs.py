@@ -5,19 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from hybridcast.core.cache import CACHE_KEYS, Cache
-from hybridcast.core.categories import with_legend
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.sections import Section
 from hybridcast.core.settings import parse
 from hybridcast.core.terminal import quietly
-from hybridcast.core.units import spell_units
 from hybridcast.data.folds import SPLITS
 from hybridcast.data.sources import Source
 from hybridcast.data.tables.datamodule import divided
@@ -28,7 +25,7 @@ from hybridcast.inference.applicability import MASK, applicability_variables, no
 from hybridcast.inference.inputs import FILES_OF_TRAINING, Inputs
 from hybridcast.inference.starts import Starts
 from hybridcast.inference.table_maps import predict_maps
-from hybridcast.inference.table_rows import TableModel, as_rows, as_trained, note_unfamiliar, output_variables
+from hybridcast.inference.table_rows import Stated, TableModel, as_rows, as_trained, note_unfamiliar, output_variables
 from hybridcast.io.missing import key_for, plain_key
 from hybridcast.io.paths import absolute, as_paths
 from hybridcast.io.recognition import recognise
@@ -41,13 +38,6 @@ OF_ONE_FILE = ("sheet", "columns", "header_line", "delimiter", "decimal", "encod
 MAP_SOURCE = "grid"
 
 
-class Stated(Section):
-    """The keys that say what the values of new files mean."""
-
-    units: dict[str, str]
-    legends: dict[str, Literal["modis"] | dict[str, str]]  # For a category, the class that each code stands for.
-
-
 class TableInputs(Inputs):
     """The inputs of a model of a table."""
 
@@ -58,8 +48,8 @@ class TableInputs(Inputs):
             raise UserError(f"{listing(fixed)} can't change after training.")
         trained = self.task.settings.data
         stored = trained.model_dump(exclude={*CACHE_KEYS})
-        options["names"] = self._renamed(options.get("names") or {})
-        self.stated = _stated_attributes(options)
+        options["names"] = self._by_own_names("names", options.get("names") or {}, self.task.info.roles.names)
+        self.stated = self._stated(options)
         if data is None:
             return parse(DataSettings, stored | options, "data.")
         paths = absolute(as_paths(data))
@@ -73,14 +63,28 @@ class TableInputs(Inputs):
             stored = {key: value for key, value in stored.items() if key not in OF_ONE_FILE}
         return parse(DataSettings, stored | {"source": "table", "path": paths} | options, "data.")
 
-    def _renamed(self, names: dict[str, str]) -> dict[str, str]:
-        """Return `data.names` by the model's own names, whose spaces and brackets can't stand in a key."""
-        known = self.task.info.roles.names
+    def _by_own_names(self, key: str, given: Any, known: Sequence[str]) -> Any:
+        """Return the mapping `data.KEY` by the model's own names, whose spaces and brackets can't stand in a key."""
+        if not isinstance(given, dict):  # Parsing will refuse it.
+            return given
         by_key = {plain_key(name): name for name in known} | {name: name for name in known}
-        for name in names:
+        for name in given:
             if name not in by_key and plain_key(name) not in by_key:
-                raise UserError(f"data.names names {name}, which the model doesn't use. {did_you_mean(name, known)}")
-        return {by_key.get(name) or by_key[plain_key(name)]: other for name, other in names.items()}
+                raise UserError(f"data.{key} names {name}, which the model doesn't use. {did_you_mean(name, known)}")
+        return {by_key.get(name) or by_key[plain_key(name)]: value for name, value in given.items()}
+
+    def _stated(self, options: dict[str, Any]) -> Stated:
+        """Return what the options say of the model's variables, and take out the keys that no reader knows."""
+        roles = self.task.info.roles
+        given = {
+            key: self._by_own_names(key, options.pop(key, None) or {}, roles.statics)
+            for key in ("legends", "constants")
+        }
+        stated = parse(Stated, given | {"units": options.get("units") or {}}, "data.")
+        # A unit may also be given by a column's name in the file, which the reader applies.
+        by_key = {plain_key(name): unit for name, unit in stated.units.items()}
+        units = {name: by_key[plain_key(name)] for name in roles.names if plain_key(name) in by_key}
+        return stated.model_copy(update={"units": units})
 
     @cached_property
     def table(self) -> SampleTable:
@@ -96,6 +100,8 @@ class TableInputs(Inputs):
     def _column(self, name: str) -> Column:
         """Read one of the model's variables, as it was in training."""
         info, table, in_file = self.task.info, self.table, self.settings.names.get(name, name)
+        if name in self.stated.constants:
+            return as_trained(name, self.stated.constant_column(name, len(table), info), info, self.stated)
         if (header := table.find(in_file)) is None:
             raise UserError(
                 f"The model needs {name}, and {table.origin} has no column {in_file}. Say which it is with "
@@ -175,15 +181,6 @@ class TableInputs(Inputs):
                 f"The model was trained on {seen:,} of these {len(samples):,} rows, so their scores flatter it."
             )
         return samples, name
-
-
-def _stated_attributes(options: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """Return the attributes that `data.units` and `data.legends` give, and take the latter out of the options."""
-    given = parse(Stated, {"units": options.get("units") or {}, "legends": options.pop("legends", None) or {}}, "data.")
-    stated = {plain_key(name): {"units": spell_units(unit)} for name, unit in given.units.items()}
-    for name, legend in given.legends.items():
-        stated[plain_key(name)] = with_legend(legend)
-    return stated
 
 
 def _holds_maps(paths: list[str], options: dict[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Running a model of a table on maps of its predictors, with each cell as a row."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from hybridcast.data.sources import Source
 from hybridcast.inference.applicability import MASK, applicability_variables, note_outside_cells
 from hybridcast.inference.output import free_names
 from hybridcast.inference.table_rows import (
+    Stated,
     TableModel,
     as_trained,
     note_unfamiliar,
@@ -41,25 +42,31 @@ def read_layers(source: Source, names: Sequence[str]) -> xr.Dataset:
         if name not in (*present, *source.data.names):
             raise UserError(
                 f"The model needs {name}, which the maps lack. Say which of them it is with "
-                f"data.names.{key_for(name)}=MAP. {did_you_mean(name, [*present, 'latitude', 'longitude'])}"
+                f"data.names.{key_for(name)}=MAP, or give all cells one value with data.constants.{key_for(name)}. "
+                f"{did_you_mean(name, [*present, 'latitude', 'longitude'])}"
             )
     return source.read(names)
 
 
-def predict_maps(model: TableModel, source: Source, stated: Mapping[str, dict[str, str]]) -> xr.Dataset:
-    """Predict at every cell that has each predictor which training never lacked. `stated` is as in `as_trained`."""
+def predict_maps(model: TableModel, source: Source, stated: Stated) -> xr.Dataset:
+    """Predict at every cell that has each predictor which training never lacked."""
     info, names = model.info, model.info.roles.statics
-    tidy = read_layers(source, names)
+    if not (read := [name for name in names if name not in stated.constants]):
+        raise UserError("data.constants names every predictor, so there is no map to predict on. Leave one out.")
+    tidy = read_layers(source, read)
     if tidy.sizes.get("time") == 1:  # A year in a layer's name has dated it.
         tidy = tidy.isel(time=0, drop=True)
-    layers = [each.transpose(..., "y", "x") for each in xr.broadcast(*(tidy[name] for name in names))]
-    columns = {}
-    for name, layer in zip(names, layers, strict=True):
+    layers = [each.transpose(..., "y", "x") for each in xr.broadcast(*(tidy[name] for name in read))]
+    columns = {
+        name: as_trained(name, stated.constant_column(name, layers[0].size, info), info, stated)
+        for name in stated.constants
+    }
+    for name, layer in zip(read, layers, strict=True):
         values = layer.compute(scheduler="synchronous").to_numpy().astype(np.float32).ravel()
         columns[name] = as_trained(name, Column(values, tidy[name].attrs), info, stated)
     held = {name: ~np.isnan(column.values) for name, column in columns.items()}
     needed = [name for name in names if name in model.required or not info.statistics[name].gappy]
-    mapped = [name for name in names if name not in position_names(names).values()] or names
+    mapped = [name for name in read if name not in position_names(read).values()] or read
     kept = np.logical_and.reduce(
         [np.logical_or.reduce([held[name] for name in mapped]), *(held[name] for name in needed)]
     )

@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from pydantic import Field
 
-from hybridcast.core.categories import CLASSES, decoded
-from hybridcast.core.errors import UserError, counted, listing
+from hybridcast.core.categories import CLASSES, code_of, decoded, label_of, with_classes, with_legend
+from hybridcast.core.errors import UserError, counted, did_you_mean, listing
+from hybridcast.core.sections import Section
 from hybridcast.core.terminal import pasteable
-from hybridcast.core.units import rescaling, same_units
+from hybridcast.core.units import rescaling, same_units, spell_units
 from hybridcast.data.categories import in_trained_classes, note_unknown_classes
 from hybridcast.data.tables.samples import TableInfo
 from hybridcast.inference.assembly import run_attributes
 from hybridcast.inference.output import HEADER, free_names, netcdf_name
-from hybridcast.io.missing import key_for, plain_key
+from hybridcast.io.missing import key_for
 from hybridcast.io.tables.samples import ROW, Column, SampleTable
 from hybridcast.io.tables.table import bare
 from hybridcast.tasks.tables.task import TableTask
@@ -60,20 +62,39 @@ def _is_read_alike(name: str, one: TableInfo, other: TableInfo) -> bool:
     return is_same_kind and (one.units(name) == other.units(name) or same_units(one.units(name), other.units(name)))
 
 
-def as_trained(name: str, column: Column, info: TableInfo, stated: Mapping[str, dict[str, str]]) -> Column:
-    """Return a column or a map of new data with the classes, or in the unit, that it had in training.
+class Stated(Section):
+    """The keys that say what new files hold. Each maps the names of the model's variables to what it says of them."""
 
-    `stated` has the attributes that the user gives in place of the files', by each variable's plain key.
-    """
-    variable = xr.DataArray(
-        column.values, dims=ROW, name=name, attrs=column.attributes | stated.get(plain_key(name), {})
-    )
+    units: dict[str, str] = Field(default_factory=dict)
+    # For a category, the class that each code stands for.
+    legends: dict[str, Literal["modis"] | dict[str, str]] = Field(default_factory=dict)
+    # One value for every row or cell, such as the depth to map.
+    constants: dict[str, float | str] = Field(default_factory=dict)
+
+    def attributes(self, name: str) -> dict[str, str]:
+        """Return the attributes that take the place of those which the files give a variable."""
+        if name in self.legends:
+            return with_legend(self.legends[name])
+        return {"units": spell_units(self.units[name])} if name in self.units else {}
+
+    def constant_column(self, name: str, size: int, info: TableInfo) -> Column:
+        """Return a column of a predictor's constant. A class must be one that the model has learned."""
+        value, classes = self.constants[name], info.statistics[name].classes
+        key = f"data.constants.{key_for(name)}"
+        if not classes:
+            if isinstance(value, str):
+                raise UserError(f"{key} must be a number, as {name} was in training. It is {value}.")
+            return Column(np.full(size, value, np.float32), {})
+        if (label := label_of(value)) not in classes:
+            raise UserError(f"{key} is {label}, which is no class of training. {did_you_mean(label, classes)}")
+        return Column(np.full(size, code_of(label), np.float32), with_classes([label]))
+
+
+def as_trained(name: str, column: Column, info: TableInfo, stated: Stated) -> Column:
+    """Return a column or a map of new data with the classes, or in the unit, that it had in training."""
+    variable = xr.DataArray(column.values, dims=ROW, name=name, attrs=column.attributes | stated.attributes(name))
     matched = in_trained_classes(variable, info.attributes[name])
-    values, given, trained = (
-        matched.to_numpy(),
-        matched.attrs.get("units"),
-        info.units(name),
-    )
+    values, given, trained = matched.to_numpy(), matched.attrs.get("units"), info.units(name)
     if CLASSES in matched.attrs or not given or not trained:
         return Column(values, dict(matched.attrs))
     if (change := rescaling(given, trained)) is None:

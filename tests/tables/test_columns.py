@@ -90,6 +90,40 @@ def test_tables_are_joined_by_their_id_or_stacked(here):
     assert read_rows(settings("stacked"))["clay"].to_numpy().tolist() == [10.5, 20.5]
 
 
+def joined(**texts):
+    Path("tables").mkdir()
+    for name, text in texts.items():
+        Path("tables", f"{name}.csv").write_text(text)
+    return read_rows(settings("tables"))
+
+
+def test_each_layer_gets_the_columns_of_its_profile(here, caplog):
+    found = joined(a="profile,rain\nA,1.5\nB,2.5\nC,3.5\n", b="profile,soc\nB,0.5\nA,4.5\nB,5.5\nD,6.5\n")
+    np.testing.assert_array_equal([found["rain"], found["soc"]], [[2.5, 1.5, 2.5, np.nan], [0.5, 4.5, 5.5, 6.5]])
+    assert "a.csv has no row for 1 of the 4 samples" in caplog.text
+    assert "b.csv has no sample for 1 row" in caplog.text
+
+
+def test_two_tables_that_both_repeat_their_ids_are_refused(here):
+    with pytest.raises(UserError, match="'A' in column profile occurs twice"):
+        joined(a="profile,rain\nA,1.5\nA,2.5\n", b="profile,soc\nA,0.5\nA,4.5\n")
+
+
+def test_tables_of_the_same_samples_are_joined_though_they_share_most_columns(here):
+    found = joined(a="id,lat,lon,clay\nA,1.5,2.5,3.5\nB,4.5,5.5,6.5\n", b="id,lat,lon,soc\nB,4.5,5.5,7.5\n")
+    np.testing.assert_array_equal([found["clay"], found["soc"]], [[3.5, 6.5], [np.nan, 7.5]])
+
+
+@pytest.mark.parametrize("ids", [["#1", "B", "#3"], ["#1", "#2", "#3"], ["A", "B", "#C"]])
+def test_an_id_may_begin_with_a_hash_and_a_row_that_is_commented_out_is_named(here, caplog, ids):
+    rows = [f"{name},{number}.5,7.5" for number, name in enumerate(ids)]
+    found = read("\n".join(["# A survey", "id,clay,ph", *rows, "# D,9.5,7.5", "# The end", ""]))
+    assert found["id"].to_numpy().tolist() == ids
+    assert found["clay"].to_numpy().tolist() == [0.5, 1.5, 2.5]
+    assert "line 6 is a comment and is left out" in caplog.text
+    assert "The end" not in caplog.text
+
+
 def test_only_tables_without_any_dates_are_recognised(soil_file, here):
     pd.read_csv(soil_file).to_csv("attributes.csv", index=False)
     assert recognise(["."]) == "table"

@@ -64,6 +64,13 @@ def test_a_map_gives_what_a_table_of_its_cells_gives(soil_run, soil_file):
     assert found["soc"].dims == ("lat", "lon")
     np.testing.assert_allclose(found["soc"].to_numpy().ravel(), [np.nan, *expected[1:]], rtol=1e-3)
 
+    constants = {"slope": 3, "Land_Use": classes[1]}
+    filled = maps.assign(slope=0 * maps["tilt"] + 3, land_use=maps["land_use"].copy(data=np.ones((3, 4), int)))
+    given = model.predict(maps.drop_vars(["tilt", "land_use"]), options={"constants": constants})
+    np.testing.assert_allclose(given["soc"], model.predict(filled)["soc"], rtol=1e-5)
+    with pytest.raises(hybridcast.UserError, match="no class of training"):
+        model.predict(maps, options={"constants": constants | {"Land_Use": "moon"}})
+
 
 def test_the_manuals_python_runs(soil_file, here):
     shutil.copy(soil_file, here)

@@ -20,6 +20,7 @@ template: |
     data.names.A=B      the model's variable A is called B in P. A model of sites or tables takes maps too, cell by cell,
                         and marks the cells that lie outside what training covered
     data.legends.A=L    what the codes of the category A stand for: '{1:forest,2:grass}', or modis
+    data.constants.A=V  for a model of a table: the predictor A, such as the depth, is V in every cell or row
     data.regrid.A=M     maps on another grid are regridded. This chooses the method: bilinear, conservative, nearest...
     data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
     trust_checkpoint=true   for a model that uses your own code

@@ -77,7 +77,10 @@ def named_groups(table: SampleTable, name: str, rows: np.ndarray) -> np.ndarray:
     positions, cells = pd.factorize(table.text(table.require("data.split.group", name)).iloc[rows])
     labels = np.array([label_of(cell) for cell in cells])
     if lacking := int((labels == "")[positions].sum()):
-        log.warning(f"{name} is missing in {counted(lacking, 'row')}, which stay together as one group.")
+        log.warning(
+            f"{name} is missing in {counted(lacking, 'row')}, which stay together as one group. If it is written only "
+            "in each group's first row, as in merged cells, the scores are not to be trusted: fill it in for every row."
+        )
     return np.unique(labels, return_inverse=True)[1][positions]
 
 

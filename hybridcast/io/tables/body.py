@@ -19,6 +19,8 @@ from hybridcast.io.tables.layout import (
     Row,
     cell_ends,
     is_comment,
+    is_data,
+    is_hashed_sample,
     is_value,
     names_time,
     split_row,
@@ -109,7 +111,7 @@ def _is_header(row: Row) -> bool:
 
 
 def _is_note(row: Row, layout: Layout) -> bool:
-    if layout.bare_ids and len(row.cells) == len(layout.header.cells) and " " not in row.filled[0]:
+    if layout.holds_samples and len(row.cells) == len(layout.header.cells) and " " not in row.filled[0]:
         return False
     if layout.headerless and (place := time_place(layout.body[0])) is not None and time_place(row) != place:
         return True
@@ -117,6 +119,18 @@ def _is_note(row: Row, layout: Layout) -> bool:
         return True
     only_words = not row.filled[0][0].isdigit() and not any(map(is_value, row.filled))
     return only_words and (len(row.filled) == 1 or len(row.cells) != len(layout.header.cells))
+
+
+def _is_passed_over(line: str, number: int, layout: Layout, notes: list[Row]) -> bool:
+    """Tell whether a line is a comment. One that would otherwise be a sample is added to the `notes`."""
+    if not (layout.holds_samples and is_comment(line)):
+        return is_comment(line)
+    row, width = Row(number, split_row(iter([line]), layout.delimiter)[0]), len(layout.header.cells)
+    if is_hashed_sample(line, layout.delimiter, width):
+        return False
+    if len(row.cells) == width and is_data(row):
+        notes.append(row)
+    return True
 
 
 def _check_quotes(file: str, row: Row, layout: Layout) -> None:
@@ -185,7 +199,7 @@ def _parse_untidy(
     cells, regular = _split_regular(batch, layout)
     fitted, end = {}, 0
     for start in np.flatnonzero(~regular).tolist():
-        if start < end or is_comment(batch[start]):
+        if start < end or _is_passed_over(batch[start], first_line + start, layout, notes):
             continue
         row_cells, line_count = split_row(_lines_from(start, batch, rest), layout.delimiter)
         row = Row(first_line + start, row_cells)

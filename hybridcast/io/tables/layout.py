@@ -27,6 +27,7 @@ BLANKS = {
 }
 DELIMITERS = ("\t", ";", "|", ",", *BLANKS)
 COMMENT = ("#", "//")
+HASHED_ID = re.compile(r'[ "]*#[^\s#]')
 # A row of units may also hold date layouts, and the statistics of Campbell loggers.
 UNDER_HEADER = re.compile(
     r"[(\[].*[)\]]|\d+[sdn]|yy[-/.:ymdhs ]*|hh[:ms]*|mo|dy|mn|degt|utc|ts|rn|avg|smp|tot|std|units?", re.IGNORECASE
@@ -64,13 +65,17 @@ class Layout:
     ragged: bool = False
     # In a table of fixed widths, the columns end at these places in a line.
     edges: tuple[int, ...] = ()
-    # A row may hold nothing but the id of its sample.
-    bare_ids: bool = False
+    # The rows are samples, so one may hold nothing but its id, and that may begin with #.
+    holds_samples: bool = False
 
     @property
     def heading(self) -> list[Row]:
         """Return all rows above the body, which recur in files that were concatenated."""
         return [*self.preamble, self.header, *self.under_header]
+
+
+# From a table's first lines and a delimiter to the layout that they have with it, if any.
+LayOut = Callable[[Sequence[str], str], Layout | None]
 
 
 def split_row(lines: Iterator[str], delimiter: str) -> tuple[list[str], int]:
@@ -231,6 +236,21 @@ def with_first_row_as_header(head: Sequence[str], delimiter: str) -> Layout | No
     return Layout(delimiter, header, [], [], body) if widths == {len(header.cells)} else None
 
 
+def is_hashed_sample(line: str, delimiter: str, width: int) -> bool:
+    """Tell whether a line is a whole row of values whose id, such as #12, makes it look like a comment."""
+    if not HASHED_ID.match(line):
+        return False
+    row = Row(0, split_row(iter([line]), delimiter)[0])
+    return len(row.cells) == width > 1 and is_data(row)
+
+
+def with_hashed_samples(lay_out: LayOut, head: Sequence[str], delimiter: str) -> Layout | None:
+    """Lay out the first lines as if no sample's id began with #."""
+    width = mode([len(row.cells) for row in _split_rows(enumerate(head[-SCORED_ROWS:]), delimiter)] or [0])
+    plain = [line.replace("#", "", 1) if is_hashed_sample(line, delimiter, width) else line for line in head]
+    return lay_out(plain, delimiter)
+
+
 def of_samples(layout: Layout) -> Layout:
     """Take the rows of words under the header for samples that lack their numbers, unless they are units."""
     numeric = {place for row in layout.body[:SCORED_ROWS] for place, cell in enumerate(row.cells) if is_value(cell)}
@@ -241,7 +261,9 @@ def of_samples(layout: Layout) -> Layout:
 
     first = next((row.line for row in layout.under_header if is_sample(row)), layout.body[0].line)
     units = [row for row in layout.under_header if row.line < first]
-    return replace(layout, under_header=units, body=[*layout.under_header[len(units) :], *layout.body], bare_ids=True)
+    return replace(
+        layout, under_header=units, body=[*layout.under_header[len(units) :], *layout.body], holds_samples=True
+    )
 
 
 def cell_ends(line: str) -> tuple[int, ...]:
@@ -268,9 +290,7 @@ def _has_unsplit_values(layout: Layout) -> bool:
     return any(all(map(is_value, cell.split())) for cell in cells)
 
 
-def choose_delimiter(
-    head: Sequence[str], delimiters: Iterable[str], lay_out: Callable[[Sequence[str], str], Layout | None]
-) -> Layout | None:
+def choose_delimiter(head: Sequence[str], delimiters: Iterable[str], lay_out: LayOut) -> Layout | None:
     """Try each delimiter on the first lines, and return the layout in which most cells are numbers or dates.
 
     Where there are no values to judge by, the widest header wins.

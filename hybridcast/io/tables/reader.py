@@ -35,6 +35,7 @@ from hybridcast.io.tables.layout import (
     with_dates_for_names,
     with_edges,
     with_first_row_as_header,
+    with_hashed_samples,
     with_header,
 )
 from hybridcast.io.tables.numbers import NUMBER, marks_shown
@@ -105,7 +106,8 @@ def _find_layout(file: str, head: Sequence[str], options: ReadOptions) -> Layout
     """Find the layout of a table of values from its first lines, or say why it has none."""
     stated = {"tab": ["\t"], "space": list(BLANKS), " ": list(BLANKS), None: list(DELIMITERS)}
     delimiters = stated.get(options.delimiter, [options.delimiter or ""])
-    layout = choose_delimiter(head, delimiters, partial(with_header, header_line=options.header_line))
+    lay_out = partial(with_header, header_line=options.header_line)
+    layout = choose_delimiter(head, delimiters, partial(with_hashed_samples, lay_out) if options.timeless else lay_out)
     layout = layout if layout and layout.body else None
     if options.header_line is None and not (layout and names_time(layout.header)):
         if wide := choose_delimiter(head, delimiters, with_dates_for_names):
@@ -169,7 +171,8 @@ def _report_left_out(file: str, layout: Layout, notes: Sequence[Row], last_line:
         above = "above the table" if layout.headerless else f"above the header on line {layout.header.line}"
         log.warning("%s: the rows from line %d are %s, and are left out.", file, dated[0].line, above)
     for line, cells in notes:
-        log.warning("%s, line %d holds no values and is left out: %s", file, line, " ".join(cells).strip()[:60])
+        reason = "is a comment" if is_comment(cells[0]) else "holds no values"
+        log.warning("%s, line %d %s and is left out: %s", file, line, reason, " ".join(cells).strip()[:60])
 
 
 def _read_text(file: str, stream: IO[str], options: ReadOptions, needed: ColumnFilter) -> Table:

@@ -30,10 +30,11 @@ class Column(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One file or sheet, and the sample that each of its rows belongs to."""
+    """One file or sheet, and the sample that each of the `rows` describes. A row may be listed for several."""
 
     table: Table
     samples: np.ndarray
+    rows: np.ndarray | slice = slice(None)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class SampleTable:
 
     def cells(self, header: str) -> pd.Series:
         """Return each sample's cell as it is written. In a text file, all are text."""
-        pieces = [part.table.cells[header].set_axis(part.samples) for part in self._holding(header)]
+        pieces = [part.table.cells[header].iloc[part.rows].set_axis(part.samples) for part in self._holding(header)]
         cells = pd.concat(pieces)
         return cells[~cells.index.duplicated()].reindex(pd.RangeIndex(len(self)))
 
@@ -88,9 +89,9 @@ class SampleTable:
     def column(self, header: str, is_category: bool) -> Column:
         """Read a column as numbers, or as the codes of a category."""
         values, described, labels = np.full(len(self), np.nan, np.float32), [], []
-        for table, samples in self._holding(header):
+        for table, samples, rows in self._holding(header):
             read = read_variables(table, [header], table.header, classes=[header] if is_category else [])
-            values[samples] = np.where(np.isnan(values[samples]), read.values[header], values[samples])
+            values[samples] = np.where(np.isnan(values[samples]), read.values[header][rows], values[samples])
             described.append((read.attrs.get(header, {}), table.file))
             labels += classes_of(described[-1][0])
         attributes = merge_attrs(header, described)
@@ -113,16 +114,47 @@ def _stacked(tables: Sequence[Table]) -> list[Part]:
     return [Part(table, start + np.arange(len(table.cells))) for table, start in zip(tables, starts, strict=False)]
 
 
+def _ids(table: Table, key: Sequence[str]) -> pd.Series:
+    """Return each row's cells in the `key` columns as one text, without the leading zeros that spreadsheets strip."""
+    first, *others = (table.text(header).str.replace(r"^0+(\d)", r"\1", regex=True) for header in key)
+    return first.str.cat(others, sep="\0") if others else first
+
+
+def _looked_up(table: Table, ids: pd.Series, samples: Table, wanted: pd.Series) -> Part:
+    """Repeat each row of a table, such as one of profiles, for all the `samples` that have its id."""
+    positions = pd.Index(ids).get_indexer(pd.Index(wanted))
+    found = positions >= 0
+    if not found.any():
+        raise UserError(f"{table.file} and {samples.file} have no id in common, so they can't be joined.")
+    if not found.all():
+        log.warning(f"{table.file} has no row for {(~found).sum():,} of the {counted(len(found), 'sample')}.")
+    if unused := int((~ids.isin(wanted)).sum()):
+        log.warning(f"{samples.file} has no sample for {counted(unused, 'row')} of {table.file}.")
+    return Part(table, np.flatnonzero(found), positions[found])
+
+
 def _joined(tables: Sequence[Table], key: Sequence[str]) -> list[Part]:
-    """Give the rows with the same cells in the `key` columns to one sample. Spreadsheets strip leading zeros."""
-    ids = []
-    for table in tables:
-        first, *others = (table.text(header).str.lstrip("0") for header in key)
-        ids.append(first.str.cat(others, sep="\0") if others else first)
-        if (repeated := ids[-1].duplicated()).any():
-            table.refuse(table.text(key[0]), repeated, "occurs twice, so the tables can't be joined by that column.")
-    known = pd.Index(pd.concat(ids).unique())
+    """Give the rows with the same cells in the `key` columns to one sample.
+
+    If one table repeats its ids, as one of layers repeats its profiles', then its rows are the samples.
+    """
+    ids = [_ids(table, key) for table in tables]
+    repeating = [(table, own) for table, own in zip(tables, ids, strict=True) if not own.is_unique]
+    if len(repeating) > 1:
+        table, own = repeating[1]
+        table.refuse(
+            table.text(key[0]),
+            own.duplicated(),
+            f"occurs twice, and {repeating[0][0].file} repeats ids too, so they can't be joined. Name all the columns "
+            "that tell the rows apart in data.id_column.",
+        )
     log.info(f"The {len(tables)} tables are joined by {listing(key)}.")
+    if repeating:
+        samples, wanted = repeating[0]
+        log.info(f"{samples.file} has several rows for the same {listing(key)}, and each of them is a sample.")
+        others = [(table, own) for table, own in zip(tables, ids, strict=True) if table is not samples]
+        return [*_stacked([samples]), *(_looked_up(table, own, samples, wanted) for table, own in others)]
+    known = pd.Index(pd.concat(ids).unique())
     for table, own in zip(tables, ids, strict=True):
         if len(own) < len(known):
             log.warning(
@@ -131,12 +163,22 @@ def _joined(tables: Sequence[Table], key: Sequence[str]) -> list[Part]:
     return [Part(table, known.get_indexer(own)) for table, own in zip(tables, ids, strict=True)]
 
 
+def _describe_the_same_samples(tables: Sequence[Table], shared: Sequence[str]) -> bool:
+    """Tell whether each table has columns of its own, and most rows agree with another table's in all the rest."""
+    if not shared or any(len(table.header) == len(shared) for table in tables):
+        return False
+    fewest, *others = sorted((_ids(table, shared).drop_duplicates() for table in tables), key=len)
+    return all(fewest.isin(other).mean() > 0.5 for other in others)
+
+
 def _combined(tables: Sequence[Table], ids: Collection[str]) -> list[Part] | None:
-    """Stack tables that have mostly the same columns, and join those that share only their `ids` or one column."""
+    """Join tables that describe the same samples, and stack those of other samples with mostly the same columns."""
     shared = [header for header in tables[0].header if all(header in table.header for table in tables)]
+    key = list(match_names(ids, shared, tables[0].file).values())
+    if _describe_the_same_samples(tables, shared):
+        return _joined(tables, key or shared)
     if 2 * len(shared) > max(len(table.header) for table in tables):
         return _stacked(tables)
-    key = list(match_names(ids, shared, tables[0].file).values())
     return _joined(tables, key or shared) if key or len(shared) == 1 else None
 
 
