@@ -31,7 +31,7 @@ STATISTICS = (
 )
 FILLING = ("names", "sites", "centre", "scale", "lowest", "sources", "moments")
 HARMONICS = ("coefficients", "origin")
-TABLE = ("attributes", "quantiles", "means", "sizes", "trained", "synthetic")
+TABLE = ("attributes", "quantiles", "means", "sizes", "trained", "synthetic", "slopes")
 APPLICABILITY = ("names", "classes", "centre", "scale", "samples", "mean_distance", "threshold")
 SAMPLES = ("target", "sizes", "trained", "held_out", "classes", "counts", "tokenizer")
 

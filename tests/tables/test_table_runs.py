@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 
 import hybridcast
 from hybridcast.evaluation.tables import regression_scores
 from hybridcast.tasks import checkpoint
+from hybridcast.tasks.tables.task import TableTask
 from tests.running import read_scores, refusal, succeed
 from tests.tables.conftest import QUICK
 
@@ -70,6 +72,18 @@ def test_a_map_gives_what_a_table_of_its_cells_gives(soil_run, soil_file):
     np.testing.assert_allclose(given["soc"], model.predict(filled)["soc"], rtol=1e-5)
     with pytest.raises(hybridcast.UserError, match="no class of training"):
         model.predict(maps, options={"constants": constants | {"Land_Use": "moon"}})
+
+
+def test_beyond_trainings_range_the_network_follows_the_linear_slope_for_the_width_of_that_range(soil_run):
+    task = checkpoint.load(soil_run / "model.ckpt", TableTask)
+    column, rows = task.info.roles.statics.index("litter"), np.tile(task.info.applicability.samples[:1], (4, 1))
+    least, greatest = task.info.quantiles[column, [0, -1]]
+    rows[:, column] = greatest + (greatest - least) * np.array([-0.5, 0, 1, 50])
+    linear = task.baselines(rows)["linear"][:, 0]
+    added = (task.extrapolation(torch.from_numpy(rows)) * task.targets.std).numpy()[:, 0]
+    assert linear[2] > linear[1]
+    np.testing.assert_allclose(added, (linear[2] - linear[1]) * np.array([0, 0, 1, 1]), rtol=1e-3, atol=1e-4)
+    assert np.diff(task.outputs(rows)[1:3, 0]) > 0.8 * added[2]
 
 
 def test_the_manuals_python_runs(soil_file, here):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from hybridcast.data.applicability import Applicability
 from hybridcast.data.roles import Roles
 from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.statistics import fit_column_statistics
+from hybridcast.data.tables.ridge import fit_ridge, pairs_by_target, ridge_features
 from hybridcast.io.tables.samples import Column
 
 # A predictor's training values are cut into so many bins of equal counts. It is part of the checkpoint's format.
@@ -75,7 +76,7 @@ def roles_of(data: DataSettings) -> Roles:
 
 @dataclass(frozen=True)
 class TableInfo:
-    """What a model knows of its table. All but the `sizes` and `attributes` comes from the training split."""
+    """What a model knows of its table. Whatever is fitted is fitted on the training split."""
 
     roles: Roles
     attributes: dict[str, dict[str, str]]
@@ -86,6 +87,8 @@ class TableInfo:
     trained: np.ndarray  # The keys of the training rows, in order.
     synthetic: bool = False
     applicability: Applicability | None = None
+    # (number, target): a ridge regression's weights of the predictors that are numbers, with both sides scaled.
+    slopes: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -95,7 +98,7 @@ class TableInfo:
         columns = dict(zip(roles.names, [*train.truth.T, *train.values.T], strict=True))
         statistics = fit_column_statistics(columns, attributes, roles, data)
         classes = {name: statistics[name].classes for name in roles.statics}
-        return cls(
+        info = cls(
             roles,
             attributes,
             statistics,
@@ -106,6 +109,14 @@ class TableInfo:
             synthetic,
             Applicability.fit(roles.statics, train.values, classes, train.groups),
         )
+        return replace(info, slopes=info.fit_slopes(train, splits["val"]))
+
+    def fit_slopes(self, train: Samples, val: Samples) -> np.ndarray:
+        predictors, targets = self.scaler(self.roles.statics), self.scaler(self.roles.targets)
+        by_split = [
+            pairs_by_target(ridge_features(each.values, predictors), each.truth, targets) for each in (train, val)
+        ]
+        return np.stack(list(map(fit_ridge, *by_split)), axis=1)[: len(predictors.numeric)]
 
     def units(self, name: str) -> str:
         return self.attributes[name].get("units", "")

@@ -47,3 +47,33 @@ class Features(nn.Module):
         ramps = (passed.unflatten(2, (RAMPS, BINS // RAMPS)).mean(3) - self.ramp_means).nan_to_num(0.0)
         by_number = torch.cat([RANK_SCALE * ramps.mean(2, keepdim=True), ramps], dim=2)
         return torch.cat([LIMIT * (scaled / LIMIT).tanh(), by_number.flatten(1)], dim=1)
+
+
+class Extrapolation(nn.Module):
+    """A module that gives a linear regression's change in the targets over the way by which a row exceeds training.
+
+    A network's features level off there, so by itself it predicts no more for a wetter region than for the wettest that
+    it has seen. The way is cut at the width of training's range, so that a faulty value has a bounded effect.
+    """
+
+    limits: Tensor
+    slopes: Tensor
+
+    def __init__(self, info: TableInfo) -> None:
+        super().__init__()
+        self.scaler = info.scaler(info.roles.statics)
+        limits = torch.from_numpy(info.quantiles[:, [0, -1]].T)
+        slopes = torch.zeros(len(self.scaler.numeric), len(info.roles.targets))
+        if info.slopes is not None:
+            slopes = torch.from_numpy(info.slopes).reshape(slopes.shape).float()
+        self.register_buffer("limits", self._scaled_numbers(limits), persistent=False)
+        self.register_buffer("slopes", slopes, persistent=False)
+
+    def _scaled_numbers(self, values: Tensor) -> Tensor:
+        return self.scaler(values[:, None])[:, 0, self.scaler.numeric]
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Map (row, predictor) values to scaled (row, target) changes, which are 0 within training's range."""
+        scaled, (least, greatest) = self._scaled_numbers(values), self.limits
+        beyond = (scaled - scaled.clamp(least, greatest)).clamp(least - greatest, greatest - least)
+        return beyond.nan_to_num(0.0) @ self.slopes

@@ -2,33 +2,25 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
+from hybridcast.data.tables.ridge import Pair, fit_ridge, pairs_by_target, ridge_features
 from hybridcast.data.tables.samples import Samples, TableInfo
 from hybridcast.tasks.rivals.base import Arrays, StoredFit
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
 from hybridcast.tasks.rivals.trees import import_lightgbm, stored_forest
 
 log = logging.getLogger(__name__)
-# Each is multiplied by the number of rows. The first serves a target that validation lacks.
-PENALTIES = (0.1, 10.0, 3.0, 1.0, 0.3, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-6)
 FIXED = {"verbose": -1, "deterministic": True, "force_col_wise": True, "metric": "l2", "max_depth": 16}
 BAGGED = {"bagging_fraction": 0.8, "bagging_freq": 1}
 # From so many rows on, one forest is fitted. Below, several recipes are, and the best are averaged.
 MANY_ROWS, AVERAGED = 20_000, 3
 ROUNDS, PATIENCE = 800, 50
-
-
-class Pair(NamedTuple):
-    """The (row, feature) predictors and the scaled values of one target, in the rows that have it."""
-
-    x: np.ndarray
-    y: np.ndarray
 
 
 class TableRival(StoredFit):
@@ -50,13 +42,9 @@ class TableRival(StoredFit):
 
     def fit(self, train: Samples, val: Samples) -> Arrays:
         """Return the arrays of all targets, each under the target's position."""
-        parts = [
-            (self.features(each.values), self.targets(torch.from_numpy(each.truth)[:, None])[:, 0].numpy())
-            for each in (train, val)
-        ]
+        by_split = [pairs_by_target(self.features(each.values), each.truth, self.targets) for each in (train, val)]
         arrays: Arrays = {}
-        for target in range(len(self.info.roles.targets)):
-            pairs = [Pair(x[~np.isnan(y[:, target])], y[~np.isnan(y[:, target]), target]) for x, y in parts]
+        for target, pairs in enumerate(zip(*by_split, strict=True)):
             arrays |= {f"{target}.{name}": array for name, array in self.fit_target(*pairs).items()}
         return arrays
 
@@ -73,17 +61,10 @@ class TableRidge(TableRival):
     name = "linear"
 
     def features(self, values: np.ndarray) -> np.ndarray:
-        return self.predictors.features(torch.from_numpy(values)[:, None])[:, 0].numpy()
+        return ridge_features(values, self.predictors)
 
     def fit_target(self, train: Pair, val: Pair) -> Arrays:
-        centre, level = train.x.mean(axis=0, dtype=float), train.y.mean(dtype=float)
-        centred = train.x - centre
-        strengths, directions = np.linalg.eigh(centred.T @ centred / len(centred))
-        moments = directions.T @ (centred.T @ (train.y - level)) / len(centred)
-        candidates = directions @ (moments[:, None] / (strengths[:, None] + np.array(PENALTIES)))
-        errors = np.square((val.x - centre) @ candidates + level - val.y[:, None]).sum(axis=0)
-        weights = candidates[:, errors.argmin()]
-        return {"weights": np.append(weights, level - centre @ weights).astype(np.float32)}
+        return {"weights": fit_ridge(train, val)}
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().load(arrays)

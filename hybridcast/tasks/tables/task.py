@@ -19,7 +19,7 @@ from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.blend.weights import SHRINKAGE, minimise_on_simplex
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
-from hybridcast.tasks.tables.features import Features
+from hybridcast.tasks.tables.features import Extrapolation, Features
 from hybridcast.tasks.tables.rivals import TableRival, fit_table_rival, fit_table_rivals
 
 PREDICTED_AT_ONCE = 8192
@@ -121,13 +121,15 @@ class TableNetworkTask(TableTask):
         super().__init__(info, settings)
         features = Features(info, info.roles.statics)
         self.network = FeatureNetwork(self.factory(settings.model), features, len(info.roles.targets))
+        self.extrapolation = Extrapolation(info)
 
     @classmethod
     def factory(cls, model: ModelSettings) -> NetworkFactory:
         return NetworkFactory(model)
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.targets.inverse(self.network(values).mean(0)[:, None])[:, 0]
+        scaled = self.network(values).mean(0) + self.extrapolation(values)
+        return self.targets.inverse(scaled[:, None])[:, 0]
 
     def loss(self, batch: Rows) -> Tensor:
         misfit = self.misfit(self.targets.bounded(self.network(batch.values)), batch.truth)
