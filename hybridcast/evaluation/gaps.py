@@ -10,7 +10,7 @@ import torch
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.core.terminal import print_table, quietly
+from hybridcast.core.terminal import console, print_table, quietly
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.gaps.artificial import name_of_length
 from hybridcast.data.gaps.datamodule import gaps_of
@@ -18,8 +18,8 @@ from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Aggregator
 from hybridcast.evaluation.summary import MAX_BY_LEAD, number
-from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable
-from hybridcast.evaluation.verdict import Verdict
+from hybridcast.evaluation.table import Predictions, ScoredBatch, ScoreTable, overall
+from hybridcast.evaluation.verdict import Gain, Verdict, in_words
 from hybridcast.evaluation.windows import WindowEvaluation
 from hybridcast.inference.assembly import inference_batches
 from hybridcast.inference.yearly import SUM_DEVIATIONS
@@ -116,7 +116,7 @@ class GapEvaluation(WindowEvaluation):
         return {}
 
     @property
-    def verdict(self) -> Verdict:  # type: ignore[override]
+    def verdict(self) -> Verdict:
         """The verdict, without the advice to train a baseline as the model."""
         return super().verdict._replace(advice="")
 
@@ -135,6 +135,15 @@ class GapEvaluation(WindowEvaluation):
         nominal = values.get((0, "nominal_coverage", "model"), 0.9)
         return ["length", "gaps", *forecasts, f"values in the {nominal:.0%}", "sums in the 90%"], table
 
+    def pooled_gains(self, name: str) -> str:
+        """Compare a target's RMSE over the values of several sites, where the verdict compares their medians."""
+        errors = overall(self.scores, self.split, "rmse").reindex([name]).iloc[0]
+        baselines = [each for each in self.verdict.baselines("rmse") if errors[each] > 0]
+        if len(self.store.index.sites) < 2 or not baselines:
+            return ""
+        claims = [f"{Gain.between(errors['model'], errors[each]).size} {each}" for each in baselines]
+        return f"Over all gaps and sites together, the model's RMSE of {name} is {in_words(claims)}."
+
     def print_tables(self) -> None:
         super().print_tables()
         for name in self.task.info.roles.targets[:MAX_BY_LEAD]:
@@ -142,3 +151,5 @@ class GapEvaluation(WindowEvaluation):
             title = f"RMSE of {name} by the length of the gap, over the values of all sites"
             headings = [each.replace("_", "\n").replace(" in", "\nin") for each in headings]
             print_table(headings, rows, title, whole=True, numbers=True)
+            if sentence := self.pooled_gains(name):
+                console().print(sentence)

@@ -124,14 +124,17 @@ def filled_record(model: Model, record: GappyRecord, chosen: np.ndarray) -> xr.D
         table[positions, index.site_of[chosen]] = rows[chosen]
         return xr.Variable(("time", "site"), table, attributes, FLAG_ENCODING if "flag_values" in attributes else {})
 
-    variables, yearly = {}, YearlyTotals(index, chosen)
+    variables, yearly = dict[str, xr.Variable](), YearlyTotals(index, chosen)
     names = free_names(roles.varying, ("time", "site", YEAR))
     for channel, name in enumerate(roles.varying):
         own, stem = {"long_name": name} | model.info.attributes[name], names.get(name, name)
         is_target = name in roles.targets
         series = values[:, channel] if is_target else record.visible[:, channel]
         flags = np.where(np.isnan(series), np.nan, np.isnan(record.values[:, channel]))
-        made = {"": (series, own), "_flag": (flags, {"long_name": f"whether {name} is filled"} | FLAG)}
+        made: dict[str, tuple[np.ndarray, Any]] = {
+            "": (series, own),
+            "_flag": (flags, {"long_name": f"whether {name} is filled"} | FLAG),
+        }
         if is_target:
             units = {"units": own["units"]} if "units" in own else {}
             made |= {
@@ -173,7 +176,7 @@ def _fills(model: Model, record: GappyRecord, missing: np.ndarray) -> np.ndarray
     assert isinstance(window, GapFilling)
     measured = record.values[:, : missing.shape[1]]
     results = np.stack([measured, 0 * np.abs(measured), measured, measured])
-    windows = window.filling_windows(record.index, missing.any(axis=1))
+    windows = window.filling_windows(record.index, np.asarray(missing.any(axis=1)))
     for batch in inference_batches(model, record, windows, "Filling"):
         prediction, tiles = model.predict(batch), batch.coordinates.windows
         assert prediction.distribution is not None

@@ -21,7 +21,7 @@ from hybridcast.data.splits import Segment
 from hybridcast.data.statistics import Climatology
 from hybridcast.data.store import MAPS
 from hybridcast.data.tables.samples import TableInfo
-from hybridcast.data.windows import Forecast, Simulation
+from hybridcast.data.windows import Forecast, Simulation, WindowSpec
 
 ROLES = ("targets", "inputs", "forcings", "statics", "diagnostics")
 SEGMENT = ("split", "site", "first", "last")
@@ -40,7 +40,7 @@ def dump_dataset_info(info: DatasetInfo) -> dict[str, Any]:
     """Return the stored form of what a model knows about its maps or sites."""
     window = info.window
     simulates = isinstance(window, Simulation)
-    stored = {
+    stored: dict[str, Any] = {
         "roles": _fields(info.roles, ROLES),
         "attributes": info.attributes,
         "clock": _fields(info.time_axis, ("calendar", "seconds", "months")),
@@ -96,7 +96,7 @@ def load_dataset_info(stored: dict[str, Any]) -> DatasetInfo:
     """Rebuild what a model knows about its maps or sites from its stored form."""
     window = stored["frame"]
     window_type = Simulation if window["simulates"] else Forecast
-    spec = window_type(window["past"], window["future"], window.get("rim", 0))
+    spec: WindowSpec = window_type(window["past"], window["future"], window.get("rim", 0))
     if "gap_reach" in stored:
         spec = GapFilling(window["past"], window["future"], reach=stored["gap_reach"])
     return DatasetInfo(

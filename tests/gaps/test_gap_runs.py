@@ -70,6 +70,14 @@ def test_yearly_sums_add_up_the_filled_record_and_a_head_has_only_a_mean(filled)
     assert reach[1] == 0  # That year has no gap.
 
 
+def test_a_short_excerpt_is_filled_as_the_whole_record_is_and_a_site_far_from_training_by_its_own_level(run, filled):
+    excerpt = made_up.rivers().isel(site=[0], time=slice(650))  # It holds all that the windows of day 200 see.
+    again = hybridcast.load(run).predict(excerpt)["flow"][200:225, 0]
+    np.testing.assert_allclose(again, filled["flow"][0, 200:225], atol=0.01)
+    raised = hybridcast.load(run).predict(excerpt.assign(flow=excerpt["flow"] + 50))["flow"][200:225, 0]
+    np.testing.assert_allclose(raised, again + 50, atol=1)
+
+
 def test_a_table_with_rows_left_out_gets_them_back_and_a_table_of_years(run, here):
     table = made_up.rivers().to_dataframe().reset_index()
     table.drop(range(40, 50)).to_csv("new.csv", index=False)

@@ -59,7 +59,7 @@ def artificial_gaps(index: Index, measured: np.ndarray, data: DataSettings) -> t
     so that all runs on the same data are scored on the same values.
     """
     lengths = gap_lengths(data, index.time_axis)
-    labels, has_value, laid = np.full(len(index.times), TRAIN), measured.any(axis=1), set[int]()
+    labels, has_value, laid = np.full(len(index.times), TRAIN), np.asarray(measured.any(axis=1)), set[int]()
     for site, rows in zip(index.known_as, index.site_rows(), strict=True):
         if len(steps := np.flatnonzero(has_value[rows])):
             span = slice(rows.start + steps[0], rows.start + steps[-1] + 1)

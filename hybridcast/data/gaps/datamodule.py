@@ -52,6 +52,7 @@ class GapDataModule(WindowDataModule):
         info, index = self.info, self.store.index
         assert isinstance(info.window, GapFilling)
         self.stores = {split: held_out(self.store, info.segments, split) for split in SPLITS}
+        task.prepare(self.stores["train"], training=True)
         trained = self.stores["train"].measured.any(axis=1)
         count = int(np.clip(WINDOWS_PER_STEP * trained.sum(), FEWEST_WINDOWS, MOST_WINDOWS))
         longest = gap_lengths(self.settings.data, index.time_axis)[-1]

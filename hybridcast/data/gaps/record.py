@@ -1,8 +1,10 @@
 """The store of gap-filling, which has a row for every step and keeps what a model may see apart from the truth."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,7 @@ class GappyRecord(ArrayStore):
     """A store in memory with no step left out. Its `values` are as measured, and models read only what is `visible`."""
 
     visible: np.ndarray  # (row, channel): the drivers' gaps are filled, and held-out targets are NaN.
+    trained_quantiles: Mapping[str, np.ndarray] = MappingProxyType({})  # By site, the `quantiles` of training.
 
     @classmethod
     def of(cls, store: ArrayStore) -> Self:
@@ -51,13 +54,19 @@ class GappyRecord(ArrayStore):
 
     @cached_property
     def quantiles(self) -> np.ndarray:
-        """The (site, quantile, target) distribution of the visible targets, which is NaN where a site has none."""
+        """The (site, quantile, target) distribution of the visible targets, which is NaN where a site has none.
+
+        A site of training keeps its own, which a single season would not give, unless its values now lie elsewhere.
+        """
         targets, levels = len(self.index.roles.targets), (np.arange(QUANTILES) + 0.5) / QUANTILES
         quantiles = np.full((len(self.index.sites), QUANTILES, targets), np.nan, np.float32)
         for site, rows in enumerate(self.index.site_rows()):
             for target, values in enumerate(self.visible[rows, :targets].T):
                 if len(known := values[~np.isnan(values)]):
                     quantiles[site, :, target] = np.quantile(known, levels)
+            if (trained := self.trained_quantiles.get(self.index.sites[site])) is not None:
+                middle = quantiles[site, QUANTILES // 2]
+                quantiles[site] = np.where((trained[0] <= middle) & (middle <= trained[-1]), trained, quantiles[site])
         return quantiles
 
     def hiding(self, rows: np.ndarray, scored: np.ndarray) -> Self:

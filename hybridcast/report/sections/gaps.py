@@ -44,6 +44,8 @@ class Gaps(WindowSection):
         for channel, name in enumerate(self.drawn):
             headings, rows = self.evaluation.length_table(name)
             yield Table(f"{self.label('RMSE', name, 99)} of {name}, over the values of all sites", headings, rows)
+            if sentence := self.evaluation.pooled_gains(name):
+                yield Text(sentence)
             caption = f"The RMSE of {name} by the length of the gap. Lower is better."
             yield Plate(f"rmse_by_gap_{name}", caption, partial(self.by_length, name))
             caption = (

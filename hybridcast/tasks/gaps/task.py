@@ -1,5 +1,6 @@
 """The task that fills gaps."""
 
+import logging
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -9,9 +10,10 @@ from torch import Tensor
 
 from hybridcast.core.settings import Settings
 from hybridcast.data.batches import Batch, batch_first
+from hybridcast.data.gaps.record import QUANTILES, GappyRecord
 from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.info import DatasetInfo
-from hybridcast.data.store import Index
+from hybridcast.data.store import ArrayStore, Index
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import copies_of
 from hybridcast.tasks.gaps.correlation import Correlation, Errors
@@ -22,12 +24,13 @@ from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.series import SiteIdentity
 from hybridcast.tasks.window import WindowTask
 
+log = logging.getLogger(__name__)
 # Training starts with little weight on the guesses that follow a single measured value, and so its noise.
 DISTRUST = 2.0
 # The loss of the errors' sizes is weighted by this share of the fills' own loss.
 SIZE_WEIGHT = 0.3
-# With fewer validation values than this, a target keeps the calibration that it starts with.
-FEWEST_VALUES = 20
+# With few validation values a target gets a notice, and below the fewest it keeps the calibration that it starts with.
+FEW_VALUES, FEWEST_VALUES = 200, 20
 # An even blend counts as much as so many rows in which the network and the forest differ by a whole error.
 EVEN_SHARE_ROWS = 100
 
@@ -41,6 +44,7 @@ class GapFillingTask(WindowTask):
     window_type = GapFilling
     layout_type: ClassVar[type] = SeriesLayout
     doubts: Tensor  # (guess,)
+    site_quantiles: Tensor  # (site, quantile, target): the distribution of each site in training.
     forest_share: Tensor  # (target,)
     multiples: Tensor  # (quantile, target): how many expected errors each quantile lies from the fill.
     deviation_per_width: Tensor  # (target,): the root-mean-square error, as a share of the interval's width.
@@ -62,10 +66,19 @@ class GapFillingTask(WindowTask):
         levels = torch.tensor(self.quantiles)[:, None].repeat(1, targets)
         multiples = (0.5 - levels).sign() * (1 - 2 * (levels - 0.5).abs()).log()
         lower, upper = self.distribution_axis.distribution(multiples).interval
+        self.register_buffer("site_quantiles", torch.full((len(info.sites), QUANTILES, targets), torch.nan))
         self.register_buffer("forest_share", torch.zeros(targets))
         self.register_buffer("multiples", multiples)
         self.register_buffer("deviation_per_width", 2**0.5 / (upper - lower))
         self.register_buffer("correlations", torch.tensor(np.array([Correlation.cautious()] * targets)).float())
+
+    def prepare(self, store: ArrayStore, training: bool) -> None:
+        """Remember the distribution of each site of training, or give it to a record of new data."""
+        assert isinstance(store, GappyRecord)
+        if not training:
+            store.trained_quantiles = dict(zip(self.info.sites, self.site_quantiles.cpu().numpy(), strict=True))
+        elif store.index.sites == self.info.sites:
+            self.site_quantiles.copy_(torch.from_numpy(store.quantiles))
 
     def run_copies(self, batch: Batch, features: Features) -> tuple[Tensor, Tensor]:
         """Return each copy's scaled (copy, batch, time, target) fills, and the absolute errors that it expects."""
@@ -131,11 +144,18 @@ class GapFillingTask(WindowTask):
             rows.append(windows.future_rows[windows.is_scored])
         fills, others, sizes, truth = torch.cat(pieces, dim=1)[:, None]
         scaled, enough = self.targets(truth), (~truth.isnan()).sum(dim=(0, 1)) >= FEWEST_VALUES
+        for name, count in zip(self.info.roles.targets, (~truth.isnan()).sum(dim=(0, 1)).tolist(), strict=True):
+            if count < FEW_VALUES:
+                log.warning(
+                    f"The intervals of {name} rest on only {count} values of validation, and may be too narrow."
+                )
         self.forest_share.copy_(_best_share(fills[0], others[0], sizes[0], scaled[0]))
         relative = ((scaled - fills.lerp(others, self.forest_share)) / sizes)[0].cpu().numpy()
         levels = np.array(self.quantiles)
         for target in np.flatnonzero(enough.cpu()).tolist():
-            multiples = np.nanquantile(relative[:, target], levels)
+            known = relative[~np.isnan(relative[:, target]), target]
+            # A new error falls outside the range of n others with a chance of 2 / (n + 1), and so for any quantile.
+            multiples = np.quantile(known, levels, method="weibull")
             side = np.sign(levels - 0.5)  # The fill stays the middle quantile.
             self.multiples[:, target] = torch.from_numpy(side * (side * multiples).clip(min=0))
         prediction = Prediction.from_realizations(self.distribution_axis, self._quantiles(fills, others, sizes).cpu())

@@ -27,7 +27,7 @@ STEPS_PER_TREE, FEWEST_TREES, MOST_TREES = 20, 30, 600
 PATIENCE = 40
 # The anchor is chosen by a quick fit on so many rows.
 TRIAL_ROWS, TRIAL = 15_000, {"num_iterations": 20, "learning_rate": 0.3}
-OPTIONS = FIXED | {
+OPTIONS: dict[str, Any] = FIXED | {
     "objective": "huber",
     "alpha": 1.0,
     "metric": "l2",
@@ -132,7 +132,7 @@ class GapTrees(Rival):
         trees = int(np.clip(train.measured // STEPS_PER_TREE, FEWEST_TREES, MOST_TREES))
         # Fewer trees must each go further.
         pace = {"num_iterations": trees, "learning_rate": max(OPTIONS["learning_rate"], 10 / trees)}
-        options, arrays = self.options | {"seed": self.settings.seed % 2**31}, {}
+        options, arrays = self.options | {"seed": self.settings.seed % 2**31}, dict[str, np.ndarray]()
         for target in range(len(self.info.roles.targets)):
             anchor, grown = anchors[0], []
             if min((~np.isnan(each.truth[:, target])).sum() for each in (train, val)) > 1:
