@@ -44,6 +44,11 @@ class AtHorizon(Model):
         self.model.prepare(store, training)
 
 
+def at_horizon(model: Model, horizon: int | None) -> Model:
+    """Return the model as it is scored over this horizon, or over its own if none is given."""
+    return model if horizon is None or horizon == model.info.window.horizon else AtHorizon(model, horizon)
+
+
 def beyond_training(model: Model) -> list[str]:
     """Say in a sentence that a model is scored beyond its trained horizon, if it is."""
     trained, span = model.tasks[0].info.window.horizon, model.info.time_axis.span

@@ -26,7 +26,7 @@ from hybridcast.data.windows import Windows
 from hybridcast.evaluation.base import Aggregator, Evaluation, ScoringOptions
 from hybridcast.evaluation.blend import print_blend
 from hybridcast.evaluation.breakdown import Breakdown
-from hybridcast.evaluation.horizons import AtHorizon, beyond_training
+from hybridcast.evaluation.horizons import at_horizon, beyond_training
 from hybridcast.evaluation.paired import SiteComparison, published_scores
 from hybridcast.evaluation.references import ClimatologyFile, ForecastFile
 from hybridcast.evaluation.sharing import SharedAmongRanks
@@ -124,13 +124,13 @@ class WindowEvaluation(Evaluation):
     @classmethod
     @contextmanager
     def of_inputs(cls, inputs: WindowInputs, scoring: ScoringOptions) -> Iterator[Self]:
-        if scoring.horizon is not None and scoring.horizon != inputs.task.info.window.horizon:
-            inputs.task = AtHorizon(inputs.task, scoring.horizon)
+        inputs.task = at_horizon(inputs.task, scoring.horizon)
         inputs.settings, region = scored_region(inputs.task, inputs.data, inputs.settings)
         with inputs.scored_windows() as (store, windows, split), inputs.settings.open_cache().in_use():
             if (file := inputs.settings.published) and file != inputs.task.settings.data.published:
                 read_published(file, store.index, store.index.present)  # It refuses a faulty table.
-            yield cls(inputs.task, store, windows, split, inputs.settings, scoring, region)
+            model = at_horizon(inputs.task, scoring.horizon)  # Reading has fitted the trained model to the data anew.
+            yield cls(model, store, windows, split, inputs.settings, scoring, region)
 
     def _batches_to_predict(self) -> Iterator[Batch]:
         return inference_batches(self.task, self.store, self.windows, f"Scoring {self.split}")
