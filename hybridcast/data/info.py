@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.data_settings import Coarsening, DataSettings
 from hybridcast.core.domain import Domain, Grid
-from hybridcast.core.time_axis import DAY, TimeAxis
+from hybridcast.core.time_axis import DAY, WEEK, TimeAxis
 from hybridcast.core.units import same_units
 from hybridcast.data.anomalies import Anomalies, check_anomalies, with_anomalies
 from hybridcast.data.applicability import Applicability
@@ -199,6 +199,15 @@ class DatasetInfo:
 
     def units(self, name: str) -> str:
         return self.attributes[name].get("units", "")
+
+    def coarsening(self, trained: DataSettings) -> dict[str, Coarsening]:
+        """Return the `data.coarsen` that reads files as training did, which may have taken an instant of each week."""
+        maps = self.source
+        if trained.legacy_reading or self.time_axis.seconds < WEEK or not isinstance(maps.domain, Grid):
+            return trained.coarsen
+        sampled = [name for name in maps.roles.varying if maps.attributes[name].get("cell_methods") == "time: point"]
+        instants: dict[str, Coarsening] = dict.fromkeys(sampled, "instant")
+        return instants | trained.coarsen
 
     def other_units(self, other: "DatasetInfo") -> dict[str, tuple[str, str]]:
         """Return both units of each variable, or paired map, that `other` has in another unit."""

@@ -19,7 +19,7 @@ from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.points import Stations
 from hybridcast.core.record import same_data
 from hybridcast.core.settings import parse
-from hybridcast.core.time_axis import WEEK, TimeAxis
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.cache import cached_store
 from hybridcast.data.coverage import log_filling, log_summary
 from hybridcast.data.datamodule import observed_windows
@@ -115,10 +115,7 @@ class WindowInputs(Inputs):
         stored: dict[str, Any] = trained.model_dump(exclude=set(CACHE_KEYS)) | info.roles.as_keys()
         if MAPS in info.paired:
             stored["inputs"] = list(info.source.roles.names)
-        if info.time_axis.seconds >= WEEK:  # A run that took an instant of each week goes on doing so.
-            attributes = info.source.attributes
-            sampled = [name for name in attributes if attributes[name].get("cell_methods") == "time: point"]
-            stored["coarsen"] = dict.fromkeys(sampled, "instant") | stored["coarsen"]
+        stored["coarsen"] = info.coarsening(trained)
         if options.get("source", trained.source) != trained.source:
             stored = {key: value for key, value in stored.items() if key not in trained.options}
         if data is not None:

@@ -24,6 +24,7 @@ from hybridcast.core.registry import Untrusted
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.writing import atomically
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.samples import SampleInfo
 from hybridcast.data.tables.samples import TableInfo
 from hybridcast.tasks.base import Task
@@ -164,6 +165,13 @@ def stored_settings(path: Path) -> Settings:
     contents = read(path)
     with _explain_errors(contents, path):
         return parse(Settings, contents["hybridcast"]["settings"])
+
+
+def stored_info(path: Path) -> DatasetInfo:
+    """Return the description of the maps or sites that a checkpoint was trained on, without building its task."""
+    contents = read(path)
+    with _explain_errors(contents, path):
+        return load_dataset_info(contents["hybridcast"]["description"])
 
 
 def load(path: Path, kind: type[L]) -> L:

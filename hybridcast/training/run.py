@@ -72,6 +72,9 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
         return train_rival(settings, folder, purpose)
     ranks, record = find_ranks(settings.trainer), Record.read(folder)
     last = resume_point(folder) if settings.resume else None
+    if last and settings.data.step:
+        data = settings.data.model_copy(update={"coarsen": checkpoint.stored_info(last).coarsening(settings.data)})
+        settings = settings.model_copy(update={"data": data})
     check_keys(settings)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = purpose.read(settings)
