@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from hybridcast.core.data_settings import Coarsening
 from hybridcast.core.periods import STAMP, time_method
 from hybridcast.core.time_axis import DAY, TimeAxis
-from hybridcast.core.units import rescaling
+from hybridcast.core.units import Conversion, rescaling
 from hybridcast.data.roles import ACCUMULATED, COARSE, SOURCE_NAME, accumulates
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.sites.products import without_product
@@ -43,6 +43,7 @@ EXTREMES: dict[Coarsening, re.Pattern[str]] = {
     "max": re.compile(r"^t(as)?max$|\bmax(imum)?\b"),
     "min": re.compile(r"^t(as)?min$|\bmin(imum)?\b"),
 }
+ANOMALY = re.compile(r"anomal|\b(anoms?|ssta)\b")
 MINUTES = re.compile(r"(\d|\b(per|in|l|mm|m3|sun|sunshine|duration|time)) min\b")
 
 
@@ -54,7 +55,17 @@ def source_name(name: str, attributes: Mapping[str, str]) -> str:
 def _descriptions(name: str, attributes: Mapping[str, str]) -> str:
     """Return a variable's names as lower-case words."""
     names = source_name(name, attributes), attributes.get("standard_name", ""), attributes.get("long_name", "")
-    return words_of(" ".join(names))
+    return words_of(" ".join(map(str, names)))
+
+
+def unit_change(name: str, given: Mapping[str, str], wanted: Mapping[str, str]) -> Conversion | None:
+    """Convert between the units in two sets of a variable's attributes. An anomaly of 1 °C is one of 1 K."""
+    change = rescaling(str(given["units"]), str(wanted["units"]))
+    is_difference = any(
+        ANOMALY.search(_descriptions(name, each)) or each.get("units_metadata") == "temperature: difference"
+        for each in (given, wanted)
+    )
+    return Conversion(change.scale) if change and is_difference else change
 
 
 def is_amount(name: str, attributes: Mapping[str, str]) -> bool:

@@ -11,7 +11,7 @@ from hybridcast.core.domain import Places
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.points import Stations, places_of
 from hybridcast.core.time_axis import to_seconds
-from hybridcast.core.units import rescaling
+from hybridcast.data.cell_methods import unit_change
 from hybridcast.data.regridding.alignments import GivenGrid
 from hybridcast.data.roles import available
 from hybridcast.data.store import Index
@@ -58,7 +58,7 @@ class TargetSeries:
             given, expected = data[name].attrs.get("units"), index.attributes[name].get("units")
             if not (given and expected):
                 continue
-            if (change := rescaling(given, expected)) is None:
+            if (change := unit_change(name, data[name].attrs, index.attributes[name])) is None:
                 raise UserError(f"{key} has {name} in {given}, and the data in {expected}. Convert it first.")
             if change.changes_values:
                 file.notify(f"{key}: {name} is converted from {given} to {expected}.")

@@ -15,10 +15,10 @@ from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.periods import PERIODS, STAMP
 from hybridcast.core.points import Stations
 from hybridcast.core.time_axis import TimeAxis
-from hybridcast.core.units import Conversion, conversion, rescaling, same_units
+from hybridcast.core.units import Conversion, conversion, same_units
 from hybridcast.data import sources
 from hybridcast.data.categories import in_trained_classes
-from hybridcast.data.cell_methods import known_method, known_stamp
+from hybridcast.data.cell_methods import known_method, known_stamp, unit_change
 from hybridcast.data.decoding import holds_maps, native_time_axis
 from hybridcast.data.downscaling import check_spacing, coarse_maps, join_coarse, trained_sizes, with_coarse
 from hybridcast.data.info import DatasetInfo
@@ -285,7 +285,7 @@ def in_trained_units(
         given = str(variable.attrs.get("units", ""))
         if not trained or not given:
             continue
-        change = rescaling(given, trained)
+        change = unit_change(name, variable.attrs, info.attributes[name])
         attributes = variable.attrs | {"units": trained}
         if change is None and native:
             summed = (coarsen or {}).get(name) == "sum"

@@ -12,8 +12,9 @@ from hybridcast.core.categories import CLASSES, code_of, decoded, label_of, with
 from hybridcast.core.errors import UserError, counted, did_you_mean, listing
 from hybridcast.core.sections import Section
 from hybridcast.core.terminal import pasteable
-from hybridcast.core.units import rescaling, same_units, spell_units
+from hybridcast.core.units import same_units, spell_units
 from hybridcast.data.categories import in_trained_classes, note_unknown_classes
+from hybridcast.data.cell_methods import unit_change
 from hybridcast.data.tables.samples import TableInfo
 from hybridcast.inference.assembly import run_attributes
 from hybridcast.inference.output import HEADER, free_names, netcdf_name
@@ -97,7 +98,7 @@ def as_trained(name: str, column: Column, info: TableInfo, stated: Stated) -> Co
     values, given, trained = matched.to_numpy(), matched.attrs.get("units"), info.units(name)
     if CLASSES in matched.attrs or not given or not trained:
         return Column(values, dict(matched.attrs))
-    if (change := rescaling(given, trained)) is None:
+    if (change := unit_change(name, matched.attrs, info.attributes[name])) is None:
         raise UserError(
             f"{name} is in {given} here, and the model was trained on {trained}. Convert it or, if that is only "
             f"another spelling, say so with {pasteable(f'data.units.{key_for(name)}={trained}')}"

@@ -17,8 +17,8 @@ from hybridcast.core.periods import EXCERPT
 from hybridcast.core.points import Points, Stations
 from hybridcast.core.settings import parse
 from hybridcast.core.time_axis import to_seconds
-from hybridcast.core.units import rescaling
 from hybridcast.data.anomalies import Anomalies
+from hybridcast.data.cell_methods import unit_change
 from hybridcast.data.decoding import holds_maps, native_time_axis, write_store
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.regridding.alignments import GivenGrid
@@ -112,7 +112,7 @@ class Truth:
         wanted = self.forecasts.described(name).get("units")
         if not (given and wanted):
             return values
-        if (change := rescaling(given, wanted)) is None:
+        if (change := unit_change(name, self.index.attributes[name], self.forecasts.described(name))) is None:
             raise UserError(f"data.path has {name} in {given}, and the forecast in {wanted}. Convert one.")
         return values * change.scale + change.offset
 
