@@ -46,7 +46,7 @@ def _anomalies_by_variable(value: Any) -> Any:
         return dict.fromkeys(value, True)
     if isinstance(value, dict) and value and not any(value.values()):  # This entry has replaced data.anomalies=true.
         raise ValueError("an entry can't exempt a variable. List those that are to be anomalies, as in [sst,t2m]")
-    return {EVERY: value} if value and not isinstance(value, dict) else value or {}
+    return {EVERY: _anomaly_kind(value)} if value and not isinstance(value, dict) else value or {}
 
 
 def _as_typed(by_variable: dict[str, Any]) -> Any:
@@ -56,7 +56,8 @@ def _as_typed(by_variable: dict[str, Any]) -> Any:
 def _anomaly_kind(value: Any) -> Any:
     if value not in (True, False, None, "seasonal"):
         raise ValueError(
-            "give true, which removes the seasonal cycle and the trend, seasonal, which keeps the trend, or false"
+            "give true, which removes the seasonal cycle and the trend, seasonal, which keeps the trend, or false. To "
+            "choose variables, list them, as in data.anomalies=[sst]"
         )
     return value or False
 

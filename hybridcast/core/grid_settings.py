@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-SIZE = re.compile(r"([\d.]+) ?(deg(rees?)?|°)?")
+SIZE = re.compile(r"(\d*\.?\d+) ?(deg(rees?)?|°)?")
 FACTOR = re.compile(r"(\d+)x|x(\d+)")
 METHODS = ("bilinear", "conservative", "nearest", "commonest", "sum", "none")
 

@@ -19,6 +19,8 @@ class Files(OpenSection):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
+        if isinstance(value, list) and any(isinstance(each, list) for each in value):
+            raise ValueError("give a file, such as a CSV table with the columns station, lat and lon")
         return {"path": value} if value is None or isinstance(value, str | list) else value
 
 

@@ -16,6 +16,7 @@ from hybridcast.evaluation.sharing import SharedAmongRanks, Unshared
 from hybridcast.evaluation.summary import print_verdict
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.tasks.baselines.base import WindowBaseline, baseline_classes
+from hybridcast.tasks.baselines.damped import Damped
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class ScoringOptions:
 
     def __post_init__(self) -> None:
         for name in self.baselines:
-            # A file may take the place of a rival.
-            if name == "model" or (name in baseline_classes(WindowBaseline) and name not in RIVAL_NAMES):
+            # A file may take the place of a baseline that is fitted, since the user's own fit may be another.
+            if name in {"model", *baseline_classes(WindowBaseline)} - {*RIVAL_NAMES, Damped.name}:
                 raise UserError(f"baselines.{name}: scores.csv has a forecast of that name already. Choose another.")
         if self.margin < 0:
             raise UserError(f"margin={self.margin} must be 0 or more.")

@@ -1,6 +1,8 @@
 """Chosen forecasts at sites, or at one cell of a map: one start as a plume, and many as a hydrograph."""
 
+import logging
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,8 +16,13 @@ from hybridcast.report.cartography import place
 from hybridcast.report.style import FULL, Caption
 from hybridcast.report.time_series import COLOURS, Chart, Curve, draw_charts
 
+log = logging.getLogger(__name__)
 MAX_CHARTS = 24
 OUTSIDE = " (outside the area of applicability)"
+
+
+class _NoValue(UserError):
+    """A forecast has no value of a variable at a site, as it has none of an SST at a station on land."""
 
 
 class SeriesFigure:
@@ -67,7 +74,7 @@ class SeriesFigure:
             held &= (forecasts.starts[starts] >= first) & (forecasts.starts[starts] <= last)
         kept = np.flatnonzero(held)
         if not len(kept):
-            raise UserError(f"The forecast has no value of {name} at {self.places[site]} for these starts.")
+            raise _NoValue(f"The forecast has no value of {name} at {self.places[site]} for these starts.")
         if forecasts.has_leads and self.subject.starts == "last":
             kept = kept[-1:]
         elif forecasts.has_leads and is_one_day(self.subject.starts, self.time_axis):
@@ -123,8 +130,22 @@ class SeriesFigure:
             curve = Curve.of(f"model{ahead}", *_with_gaps(times, realizations), forecasts.axis)
             yield curve._replace(band=None) if rank else curve
 
+    def _charts(self) -> list[Chart]:
+        """Make the charts that have values. A site that was asked for must have all of them."""
+        charts, empty = [], []
+        for site, name in product(self.places, self.subject.variables):
+            try:
+                charts.append(self._chart(name, site))
+            except _NoValue as error:
+                empty.append(error)
+        if empty and (self.choices.sites or not charts):
+            raise empty[0]
+        for each in empty:
+            log.warning(f"{each} That chart is left out.")
+        return charts
+
     def still(self) -> Figure:
-        charts = [self._chart(name, site) for site in self.places for name in self.subject.variables]
+        charts = self._charts()
         title = "; ".join(dict.fromkeys(chart.quantity.title for chart in charts))
         caption = Caption(title, tuple(self.subject.facts(self.drawn)))
         return draw_charts(caption, charts, self.time_axis, FULL)

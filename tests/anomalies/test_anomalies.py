@@ -1,11 +1,16 @@
 """`data.anomalies` removes a fitted cycle and trend, forecasts restore them, and the baselines know them."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
 import hybridcast
+from hybridcast.api.forecaster import Forecaster
 from hybridcast.core.errors import UserError
+from hybridcast.core.record import read_config
+from hybridcast.data import resampling
 from hybridcast.data.anomalies import as_anomalies, restored
 from hybridcast.data.batches import Batches, batch_first
 from hybridcast.tasks.baselines.damped import Damped
@@ -122,6 +127,22 @@ def test_a_run_on_a_warming_climate_is_scored_fairly_and_forecasts_on_its_own(he
     assert np.sqrt(np.nanmean(errors**2)) < 0.5
     assert "can't change after training" in refusal("evaluate checkpoint=run data.anomalies=false")
 
+    succeed("predict checkpoint=run data.path=sst.nc starts=all output=own.nc")
+    succeed("evaluate checkpoint=run baselines.damped=own.nc output=own")
+    scores = read_scores("own")["test"].xs(("sst", "", 3, "rmse"), level=("variable", "site", "lead", "metric"))
+    assert scores["damped"] == pytest.approx(scores["model"])
+    shown = succeed("evaluate checkpoint=run horizon=5 output=further").out
+    assert re.search(r"^5 months +\d", shown, re.MULTILINE)
+    assert "trained for 3 months ahead, and is rolled out to 5 months" in shown
+
+
+@pytest.mark.parametrize("name, offset", [("sst", 273.15), ("sst_anomaly", 0), ("ssta", 0)])
+def test_an_anomaly_in_celsius_is_the_same_in_kelvins(name, offset):
+    dataset = ocean(60)[0].rename(sst=name)
+    model = Forecaster(prepared(dataset)[0])
+    in_celsius = (dataset[name] - offset).assign_attrs(units="degC").to_dataset()
+    np.testing.assert_allclose(model.predict(in_celsius)[name], model.predict(dataset)[name], atol=1e-3)
+
 
 @pytest.mark.parametrize(
     "keys, message",
@@ -143,3 +164,12 @@ def test_a_week_of_maps_is_their_mean_in_new_runs(settings, is_mean):
     weekly = hybridcast.read(daily, "data.step=1week", *settings)["t2m"]
     days = daily["t2m"].sortby("latitude").sel(time=slice(None, weekly["time"][-1]))
     np.testing.assert_allclose(weekly[-1], days[-7:].mean("time") if is_mean else days[-1], rtol=1e-6)
+
+
+def test_a_run_that_took_an_instant_of_each_week_resumes_so(here, monkeypatch):
+    line = "model=vit data=grid model.heads=2 data.history=1 data.horizon=1 data.step=7d data.cache=earlier"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(resampling, "WEEK", np.inf)
+        train("run", saved(maps(steps=210, freq="1D"), "daily.nc"), line, steps=1)
+    succeed("train resume=run trainer.max_steps=2 data.cache=later")
+    assert read_config(here / "run")["data"]["coarsen"]["t2m"] == "instant"

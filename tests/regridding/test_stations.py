@@ -160,3 +160,11 @@ def test_points_are_refused_where_they_mean_nothing(model):
             model.predict(data, points=points)
     with pytest.raises(hybridcast.UserError, match="this one predicts site series"):
         Forecaster(prepared(synthetic.sites(40))[0]).evaluate(points=POINTS)
+
+
+def test_a_plot_leaves_out_a_variable_that_a_station_lacks(model, here):
+    forecast = model.predict(fields.weather(), points=POINTS)
+    forecast["t2m"].loc[{"site": "12"}] = np.nan
+    forecast.to_netcdf("stations.nc")
+    assert "no value of t2m at 12" in succeed("plot forecast=stations.nc output=stations.png").err
+    assert "no value of t2m at 12" in refusal("plot forecast=stations.nc sites=[12] output=one.png")
