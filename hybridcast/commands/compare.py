@@ -37,7 +37,7 @@ perfect score first."""
 KEYS = ("metric", "variable", "lead", "split", "output")
 FOLD = "data.split.fold"
 # The test scores that are summarised over seeds, where runs have them.
-SUMMARISED = ("rmse", "crps", "nse", "kge", "acc", "accuracy", "chrf")
+SUMMARISED = ("rmse", "crps", "nse", "r2", "kge", "acc", "accuracy", "chrf")
 # Runs that differ only in these keys are the same experiment.
 INCIDENTAL = (
     *("seed", "resume", "logger", "checkpoint_minutes", "trust_checkpoint"),

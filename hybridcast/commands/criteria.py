@@ -13,6 +13,7 @@ SPLIT_NAMES = {"val": "Validation", "test": "Test"}
 PERFECT_AT_ONE = (
     *("nse", "log_nse", "kge", "r", "acc", "spread_error_ratio", "csi", "fss", "pod"),
     *("accuracy", "balanced_accuracy", "precision", "recall"),
+    *("r2", "correlation", "ccc"),
 )
 PERFECT_AT_HUNDRED = ("chrf", "bleu")
 # Those among the others that don't have the unit of their variable, and so may be averaged over variables.

@@ -101,6 +101,8 @@ class TableInputs(Inputs):
         """Read one of the model's variables, as it was in training."""
         info, table, in_file = self.task.info, self.table, self.settings.names.get(name, name)
         if name in self.stated.constants:
+            if table.find(in_file):
+                log.warning(f"The column {in_file} is not used, since data.constants gives its value.")
             return as_trained(name, self.stated.constant_column(name, len(table), info), info, self.stated)
         if (header := table.find(in_file)) is None:
             raise UserError(

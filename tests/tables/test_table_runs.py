@@ -9,6 +9,7 @@ import torch
 import xarray as xr
 
 import hybridcast
+from hybridcast.commands.criteria import Criterion
 from hybridcast.evaluation.tables import regression_scores
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.tables.task import TableTask
@@ -84,6 +85,12 @@ def test_beyond_trainings_range_the_network_follows_the_linear_slope_for_the_wid
     assert linear[2] > linear[1]
     np.testing.assert_allclose(added, (linear[2] - linear[1]) * np.array([0, 0, 1, 1]), rtol=1e-3, atol=1e-4)
     assert np.diff(task.outputs(rows)[1:3, 0]) > 0.8 * added[2]
+
+
+@pytest.mark.parametrize("metric", ["r2", "correlation", "ccc"])
+def test_compare_puts_the_highest_agreement_first(soil_run, metric):
+    criterion = Criterion.of({"metric": metric}, [soil_run])
+    assert criterion.shortfall(0.9, soil_run) < criterion.shortfall(0.5, soil_run)
 
 
 def test_the_manuals_python_runs(soil_file, here):
