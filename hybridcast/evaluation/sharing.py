@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import torch.distributed as distributed
 
-B, P = TypeVar("B"), TypeVar("P")
+B = TypeVar("B")
+P = TypeVar("P")
 # The other ranks wait while the leader fits the baselines. Its end, whatever the cause, ends their wait at once.
 PATIENCE = timedelta(days=1)
 
