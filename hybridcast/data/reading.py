@@ -36,6 +36,8 @@ def read_dataset(data: DataSettings) -> xr.Dataset:
 
     With `data.series` the result holds the series and the maps, on one time axis.
     """
+    if any(data.anomalies.values()):
+        log.warning("These are the files' own values. The normals of data.anomalies are fitted only in training.")
     with closing_files():
         dataset, store = _decode(Source(data), map_settings(data))
         if store is not None and store.index.domain.dims:

@@ -173,3 +173,9 @@ def test_a_run_that_took_an_instant_of_each_week_resumes_so(here, monkeypatch):
         train("run", saved(maps(steps=210, freq="1D"), "daily.nc"), line, steps=1)
     succeed("train resume=run trainer.max_steps=2 data.cache=later")
     assert read_config(here / "run")["data"]["coarsen"]["t2m"] == "instant"
+
+
+def test_reading_says_that_it_gives_no_anomalies(capsys):
+    dataset, _ = ocean(24)
+    np.testing.assert_array_equal(hybridcast.read(dataset, "data.anomalies=true")["sst"], dataset["sst"])
+    assert "fitted only in training" in capsys.readouterr().err
