@@ -12,10 +12,10 @@ from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings, TransformName
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY
-from hybridcast.core.units import same_units
+from hybridcast.core.units import rescaling, same_units
 from hybridcast.data.categories import fit_classes, labels_of, note_unknown_classes
 from hybridcast.data.downscaling import counterparts
-from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_rain, physical_bounds
+from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_discharge, is_rain, physical_bounds
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 
@@ -136,12 +136,20 @@ def _check_units(name: str, fine: dict[str, str], coarse: dict[str, str]) -> Non
 def _bounds(name: str, attributes: dict[str, str], raw: Moments, data: DataSettings) -> Bounds:
     """Return the bounds in `data.bounds`, or else the quantity's physical ones if the training data keeps to them."""
     lower, upper = (data.bounds[name] or (None, None)) if name in data.bounds else physical_bounds(name, attributes)
+    if data.gaps and lower is None and name not in data.bounds and _is_amount(name, attributes, raw):
+        lower = 0.0
     slack = PACKING_ERROR * (raw.high - raw.low)
     if (lower is not None and raw.low < lower - slack) or (upper is not None and raw.high > upper + slack):
         if name not in data.bounds:
             return None, None
         log.warning(f"{name} goes from {raw.low:g} to {raw.high:g} in training, which is beyond data.bounds.{name}.")
     return lower, upper
+
+
+def _is_amount(name: str, attributes: dict[str, str], raw: Moments) -> bool:
+    """Tell a flow, a concentration, or anything else whose least value is just 0."""
+    units = attributes.get("units")
+    return raw.low == 0 or is_discharge(name, attributes) or bool(units and rescaling(units, "kg m-3"))
 
 
 def measure(

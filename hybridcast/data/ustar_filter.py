@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.errors import UserError, listing
 from hybridcast.core.terminal import quietly
 from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.data.gaps import weather
 from hybridcast.data.moving_point import Nights, estimate_threshold
 from hybridcast.data.roles import USTAR_VARIABLES, available
 from hybridcast.data.store import Index
@@ -73,7 +74,7 @@ def _note_absence(tidy: xr.Dataset, data: DataSettings, targets: tuple[str, ...]
     if isinstance(data.ustar_threshold, float):
         raise UserError(
             f"data.ustar_threshold needs the friction velocity, {USTAR}, which the files lack. {remedy} Otherwise set "
-            f"data.ustar_threshold=null. {did_you_mean(USTAR, available(tidy))}"
+            f"data.ustar_threshold=null. The files have {listing(available(tidy))}."
         )
     log.warning(
         f"The files have no friction velocity, {USTAR}, so {listing(targets)} is taken to be filtered for calm periods "
@@ -85,12 +86,17 @@ def _estimates(
     tidy: xr.Dataset, index: Index, data: DataSettings, times: np.ndarray, sites: list[str]
 ) -> dict[str, float]:
     """Estimate these sites' thresholds from the first target, and warn of those for which that fails."""
-    if lacking := [name for name in (TEMPERATURE, RADIATION) if name not in tidy]:
+    names = {
+        name: name if name in tidy else weather.find_driver(kind, index.roles.drivers, index.attributes) or ""
+        for name, kind in ((TEMPERATURE, weather.TEMPERATURE), (RADIATION, weather.RADIATION))
+    }
+    if lacking := [name for name, found in names.items() if not found]:
         raise UserError(
             f"To estimate data.ustar_threshold, the files need the air temperature {TEMPERATURE} and the shortwave "
             f"radiation {RADIATION} in W m-2. Add data.names.{lacking[0]}=NAME, or give the threshold in m/s."
         )
-    flux, ustar, temperature, radiation = (_by_site(tidy, name) for name in (index.roles.targets[0], *USTAR_VARIABLES))
+    flux, ustar = _by_site(tidy, index.roles.targets[0]), _by_site(tidy, USTAR)
+    temperature, radiation = (_by_site(tidy, name) for name in names.values())
     usable = np.isfinite(flux + ustar + temperature) & (radiation < NIGHT_WATTS) & _training_steps(index, data, times)
     season = tidy["time"].dt.month.to_numpy() % 12 // 3
     thresholds = {}
@@ -110,11 +116,13 @@ def _training_steps(index: Index, data: DataSettings, times: np.ndarray) -> np.n
     """Mark the (site, time) steps from which thresholds may be estimated.
 
     Folds must agree on which values count as measured, and a site that is held out needs a threshold too. So those have
-    all the dates that data.split.train allows.
+    all the dates that data.split.train allows. Artificial gaps are cut only after the filter, which then has all steps.
     """
     from hybridcast.data.splits import assign_splits  # It imports the sources, which import the decoder.
 
     split, chosen = data.split, np.zeros((len(index.sites), len(times)), bool)
+    if data.gaps:
+        return ~chosen
     if split.folds or split.by_site:
         periods = [index.time_axis.period("data.split.train", *dates) for dates in split.periods("train")]
         for first, last in periods or [(times[0], times[-1])]:

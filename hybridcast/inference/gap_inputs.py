@@ -26,7 +26,7 @@ from hybridcast.inference.starts import KEYWORDS, Starts, parse_starts
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.inference.yearly import YEAR, YearlyTotals
 from hybridcast.scores.distributions import QUANTILE
-from hybridcast.tasks.gaps.task import GapFillingTask
+from hybridcast.tasks.gaps.task import FEWEST_VALUES, GapFillingTask
 from hybridcast.tasks.model import Model
 
 log = logging.getLogger(__name__)
@@ -111,11 +111,7 @@ def filled_record(model: Model, record: GappyRecord, chosen: np.ndarray) -> xr.D
     """Return the `chosen` rows on (time, site) with their gaps filled, and the yearly values on (year, site)."""
     index, roles, task = record.index, model.info.roles, model.tasks[0]
     assert isinstance(task, GapFillingTask)
-    fillable = ~np.isnan(record.quantiles[:, 0])
-    for target, name in enumerate(roles.targets):
-        if empty := [site for site, has in zip(index.sites, fillable[:, target], strict=True) if not has]:
-            log.warning(f"{name} has no measured value{at_named_sites(empty)}, and is left empty.")
-    missing = ~record.measured & fillable[index.site_of] & chosen[:, None]
+    missing = ~record.measured & _fillable(record)[index.site_of] & chosen[:, None]
     values, deviations, lower, upper = _fills(model, record, missing)
     times, positions = np.unique(index.times[chosen], return_inverse=True)
 
@@ -124,7 +120,7 @@ def filled_record(model: Model, record: GappyRecord, chosen: np.ndarray) -> xr.D
         table[positions, index.site_of[chosen]] = rows[chosen]
         return xr.Variable(("time", "site"), table, attributes, FLAG_ENCODING if "flag_values" in attributes else {})
 
-    variables, yearly = dict[str, xr.Variable](), YearlyTotals(index, chosen)
+    variables, yearly = dict[str, xr.Variable](), YearlyTotals(index, chosen, model.info.statistics)
     names = free_names(roles.varying, ("time", "site", YEAR))
     for channel, name in enumerate(roles.varying):
         own, stem = {"long_name": name} | model.info.attributes[name], names.get(name, name)
@@ -154,6 +150,21 @@ def filled_record(model: Model, record: GappyRecord, chosen: np.ndarray) -> xr.D
     dataset = xr.Dataset(variables | dict(totals), coordinates, attributes)
     dataset.encoding["unlimited_dims"] = {"time"}
     return dataset
+
+
+def _fillable(record: GappyRecord) -> np.ndarray:
+    """Mark each (site, target) that has a measured value, with a notice of those that have none or few."""
+    index, measured = record.index, record.measured
+    counts, sites = np.array([measured[rows].sum(axis=0) for rows in index.site_rows()]), np.array(index.sites)
+    for name, count in zip(index.roles.targets, counts.T, strict=True):
+        if empty := sites[count == 0].tolist():
+            log.warning(f"{name} has no measured value{at_named_sites(empty)}, and is left empty.")
+        if few := sites[(count > 0) & (count < FEWEST_VALUES)].tolist():
+            log.warning(
+                f"{name} has under {FEWEST_VALUES} measured values{at_named_sites(few)}, so its fills may be far less "
+                "certain than their intervals say. Give a longer record."
+            )
+    return counts > 0
 
 
 def fills_alone(filled: xr.Dataset, model: Model) -> xr.Dataset:

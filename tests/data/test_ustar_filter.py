@@ -1,6 +1,7 @@
 """Leaving out calm periods at flux towers, with a threshold that is given or estimated."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hybridcast
@@ -48,6 +49,15 @@ def test_each_site_has_its_own_threshold_from_its_training_split_alone(tmp_path)
     assert least_ustar(half_hours(60, threshold=0.15), "XX-Low") < 0.22
     table.loc[48 * 42 :, "NEE_PI"] += 1000 * table["USTAR"]
     assert least_ustar(table, "XX-Abc") == found
+
+
+def test_the_estimate_finds_temperature_and_radiation_among_the_drivers(tmp_path):
+    table = half_hours(60).rename(columns={"TA": "Tair", "SW_IN": "Rg", "NEE_PI": "NEE"})
+    table = table[["NEE", "Tair", "Rg", "USTAR"]].assign(time=pd.date_range("2001", periods=len(table), freq="30min"))
+    table.to_csv(path := tmp_path / "tower.csv", index=False)
+    words = "data=series data.targets=[NEE] data.forcings=[Rg,Tair] data.ustar_threshold=auto data.gaps=true"
+    kept = hybridcast.read(str(path), *words.split())["NEE"].notnull().to_numpy()[0]
+    assert table["USTAR"][kept].min() == pytest.approx(0.3, abs=0.05)
 
 
 def test_what_cannot_be_filtered_is_said(tmp_path, capsys):

@@ -14,6 +14,7 @@ from hybridcast.data.gaps.weather import RADIATION, find_driver
 from hybridcast.data.splits import rows_of
 from hybridcast.tasks.baselines.gap_filling import LinearInterpolation, MarginalDistributionSampling
 from hybridcast.tasks.gaps.features import LINE
+from hybridcast.tasks.gaps.task import Parts
 from tests.gaps import made_up
 
 TOWER = "model=mlp model.width=8 data=series data.gaps=true data.targets=[nee] data.forcings=[wind,sw_in]"
@@ -119,3 +120,26 @@ def test_a_drivers_gap_follows_its_cycle_and_the_other_drivers():
     np.testing.assert_allclose(filled[500:600, 0], whole[500:600, 0], atol=0.5)
     assert np.isfinite(filled[:, :2]).all()
     assert np.isnan(filled[:, 2]).all()
+
+
+def test_filled_radiation_is_dark_at_night_and_keeps_its_days_and_seasons_in_a_long_gap():
+    random, steps = np.random.default_rng(0), np.arange(24 * 730)
+    sun = np.sin(2 * np.pi * (steps / 24 - 0.25)).clip(min=0) * (500 - 300 * np.cos(2 * np.pi * steps / (24 * 365)))
+    clearness = random.uniform(0.5, 1.5, 730).repeat(24)
+    values, gap = np.column_stack([sun * clearness, 10 * clearness]), slice(24 * 10, 24 * 355)
+    values[gap, 0] = np.nan
+    filled = filled_drivers(values, 24)[gap, 0]
+    assert filled[sun[gap] == 0].max() < 0.01
+    assert np.sqrt(np.mean((filled - (sun * clearness)[gap]) ** 2)) < 70  # The seasons alone vary by about 100.
+
+
+def test_the_line_gets_its_share_at_the_site_where_it_is_right_and_none_far_from_a_measured_value():
+    words = "data.targets=[head] data.forcings=[rain]"
+    task, _ = served(made_up.whole_rivers(200), *words.split())
+    site = torch.arange(2).repeat_interleave(500)
+    truth, noise = torch.randn(2, 1000, 1, 1, generator=torch.Generator().manual_seed(0))
+    network, line = truth + noise, truth + noise * (1 + 3 * site[:, None, None]) * site[:, None, None]
+    parts = Parts(network, network, line, nearness=torch.ones_like(truth), sizes=torch.ones_like(truth))
+    task._fit_shares(parts, site, truth)
+    assert task.line_share[:2, 0].tolist() == pytest.approx([1, 0], abs=0.03)
+    assert torch.equal(task._blend(parts._replace(nearness=0 * truth), site), network)

@@ -78,6 +78,18 @@ def test_a_short_excerpt_is_filled_as_the_whole_record_is_and_a_site_far_from_tr
     np.testing.assert_allclose(raised, again + 50, atol=1)
 
 
+def test_a_stream_that_is_nearly_always_dry_has_no_negative_flow_and_no_false_certainty(run, caplog):
+    dry = made_up.rivers().isel(site=[0], time=slice(365)).assign_coords(site=["wadi"])
+    dry["flow"][0, 5:200] = dry["flow"][0, 225:] = 0
+    dry["flow"][0, 199] = 3
+    dry["head"][0, 3:] = np.nan
+    filled = hybridcast.load(run).predict(dry)
+    assert filled["flow_lower"].min() == 0
+    assert 0.01 < filled["flow_std"][200, 0] < 10
+    assert 3 <= filled["flow_sum_lower"].item() <= filled["flow_sum"].item() < 75
+    assert "head has under 20 measured values at wadi" in caplog.text
+
+
 def test_a_table_with_rows_left_out_gets_them_back_and_a_table_of_years(run, here):
     table = made_up.rivers().to_dataframe().reset_index()
     table.drop(range(40, 50)).to_csv("new.csv", index=False)

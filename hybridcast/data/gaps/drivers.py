@@ -4,6 +4,10 @@ import numpy as np
 
 # The usual course is the mean at the same point of the nearby days, or years, whose weights fade over so many.
 CYCLES = 7.0
+# Deep within a long gap, the same season of other years takes over, or else the whole record's mean cycle.
+OTHER_YEARS, MEAN_CYCLE, DAYS_A_YEAR = 0.01, 0.001, 365
+# A fill departs from the usual course by at most so many usual departures, which keeps the nights dark.
+MOST_DEPARTURES = 5.0
 RIDGE = 0.01
 MOST_CORRELATION = 0.9999
 
@@ -24,7 +28,8 @@ def filled_drivers(values: np.ndarray, period: int) -> np.ndarray:
     for driver in fillable:
         gaps, others = missing[:, driver], np.delete(bridged, driver, axis=1)
         explained = others @ _slopes(others[~gaps], anomalies[~gaps, driver])
-        estimate = usual[:, driver] + explained + _bridged(anomalies[:, driver] - explained)
+        limit = MOST_DEPARTURES * _usual_course(np.abs(anomalies[:, driver]), period).clip(min=0)
+        estimate = usual[:, driver] + (explained + _bridged(anomalies[:, driver] - explained)).clip(-limit, limit)
         filled[gaps, driver] = estimate[gaps].clip(values[~gaps, driver].min(), values[~gaps, driver].max())
     return filled
 
@@ -40,11 +45,22 @@ def _usual_course(series: np.ndarray, period: int) -> np.ndarray:
     fading = [1], [1, -np.exp(-1 / CYCLES)]
     sums = lfilter(*fading, by_cycle, axis=1) + lfilter(*fading, by_cycle[:, ::-1], axis=1)[:, ::-1]
     # Leaving a step's own value out makes the anomalies beside a gap like those within it.
-    sums = (sums - 2 * by_cycle).reshape(2, -1)[:, : len(series)]
-    if period > len(series) / (2 * CYCLES):  # A few years of days say too little about each single day.
+    sums -= 2 * by_cycle
+    has_many_cycles = len(series) >= 2 * CYCLES * period
+    if has_many_cycles:
+        sums += OTHER_YEARS * _over_the_years(sums) + MEAN_CYCLE * by_cycle.mean(axis=1, keepdims=True)
+    sums = sums.reshape(2, -1)[:, : len(series)]
+    if not has_many_cycles:  # A few years of days say too little about each single day.
         width = np.ones(1 + 2 * (min(period, len(series)) // 24))
         sums = np.stack([np.convolve(each, width, "same") for each in sums])
-    return mean + sums[0] / (sums[1] + 1e-6)
+    return mean + sums[0] / (sums[1] + 1e-9)
+
+
+def _over_the_years(sums: np.ndarray) -> np.ndarray:
+    """Add up (2, day, step) sums over the same day of all years."""
+    days = sums.shape[1]
+    whole_years = np.pad(sums, ((0, 0), (0, -days % DAYS_A_YEAR), (0, 0)))
+    return whole_years.reshape(2, -1, DAYS_A_YEAR, sums.shape[2]).sum(axis=1)[:, np.arange(days) % DAYS_A_YEAR]
 
 
 def _slopes(others: np.ndarray, own: np.ndarray) -> np.ndarray:

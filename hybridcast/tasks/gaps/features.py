@@ -46,6 +46,7 @@ class Features(NamedTuple):
     derived: Tensor  # (b, t, feature): the local regressions, and their residuals.
     guesses: Tensor  # (b, t, c, guess)
     roughness: Tensor  # (b, t, c): a first guess at the size of the error.
+    distance: Tensor  # (b, t, c): the steps to the nearest measured value.
     level: Tensor  # (b, 1, c), in the scaled targets' units, like the spread.
     spread: Tensor
 
@@ -91,7 +92,10 @@ class GapFeatures(nn.Module):
         view, count = batch_first(batch.streams[SURROUNDINGS]), len(self.targets.statistics)
         quantiles = self.targets(batch_first(batch.streams[DISTRIBUTION]))
         level = quantiles.mean(dim=1, keepdim=True).nan_to_num(0.0)
-        spread = quantiles.std(dim=1, keepdim=True).nan_to_num(1.0).clamp_min(1e-6)
+        spread = quantiles.std(dim=1, keepdim=True)
+        spread = torch.where(
+            spread > 1e-6, spread, 1.0
+        )  # The quantiles of a stream that is nearly always dry are equal.
         targets = ((self.targets(view[..., :count]) - level) / spread).mT.contiguous()
         terms, of_drivers = self._of_drivers(view[..., count:])
         plain = [cycle_features(order * batch.phases, self.cycles) for order in (1, 2)]
@@ -101,10 +105,10 @@ class GapFeatures(nn.Module):
             known = ~series.isnan()
             series, ends = series.nan_to_num(0.0), Ends.of(known, self.steps)
             plain.append(self._of_neighbours(series, known, ends))
-            results.append(self._of_regressions(series, known, ends, terms))
-        derived, guesses, roughness = zip(*results, strict=True)
-        by_target = torch.stack(guesses, dim=2), torch.stack(roughness, dim=2)
-        return Features(torch.cat(plain, dim=2), torch.cat(derived, dim=2), *by_target, level, spread)
+            results.append((*self._of_regressions(series, known, ends, terms), ends.distances.amin(dim=0)))
+        derived, *by_target = zip(*results, strict=True)
+        guesses, roughness, distance = (torch.stack(each, dim=2) for each in by_target)
+        return Features(torch.cat(plain, dim=2), torch.cat(derived, dim=2), guesses, roughness, distance, level, spread)
 
     def _of_drivers(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Turn (b, n, d) drivers into the (b, k, n) terms of the regressions, and into (b, feature, t) features."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -33,12 +33,25 @@ SIZE_WEIGHT = 0.3
 FEW_VALUES, FEWEST_VALUES = 200, 20
 # An even blend counts as much as so many rows in which the network and the forest differ by a whole error.
 EVEN_SHARE_ROWS = 100
+# Likewise for giving the straight line no share. That share fades over this part of the reach from a measured value.
+NO_LINE_ROWS, LINE_REACH = 10, 0.1
+
+
+class Parts(NamedTuple):
+    """The scaled (batch, time, target) fills that are blended, and the absolute errors that the network expects."""
+
+    network: Tensor
+    forest: Tensor
+    line: Tensor
+    nearness: Tensor  # It is 1 beside a measured value, and 0 deep within a long gap, where a line says nothing.
+    sizes: Tensor
 
 
 class GapFillingTask(WindowTask):
     """A network that weighs first guesses at each step of a gap, corrects them, and says how wrong it expects to be.
 
-    After training, validation blends it with a forest on the same features, and calibrates the quantiles.
+    After training, validation blends it with a forest on the same features and with a straight line across the gap,
+    and calibrates the quantiles.
     """
 
     window_type = GapFilling
@@ -46,6 +59,7 @@ class GapFillingTask(WindowTask):
     doubts: Tensor  # (guess,)
     site_quantiles: Tensor  # (site, quantile, target): the distribution of each site in training.
     forest_share: Tensor  # (target,)
+    line_share: Tensor  # (site + 1, target), of which the last is for unknown sites.
     multiples: Tensor  # (quantile, target): how many expected errors each quantile lies from the fill.
     deviation_per_width: Tensor  # (target,): the root-mean-square error, as a share of the interval's width.
     correlations: Tensor  # (target, 2, shape): the weights of each target's `Correlation`.
@@ -68,9 +82,15 @@ class GapFillingTask(WindowTask):
         lower, upper = self.distribution_axis.distribution(multiples).interval
         self.register_buffer("site_quantiles", torch.full((len(info.sites), QUANTILES, targets), torch.nan))
         self.register_buffer("forest_share", torch.zeros(targets))
+        self.register_buffer("line_share", torch.zeros(len(info.sites) + 1, targets))
         self.register_buffer("multiples", multiples)
         self.register_buffer("deviation_per_width", 2**0.5 / (upper - lower))
         self.register_buffer("correlations", torch.tensor(np.array([Correlation.cautious()] * targets)).float())
+        self.register_load_state_dict_pre_hook(GapFillingTask.allow_no_line)
+
+    def allow_no_line(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        """Give the straight line no share if a checkpoint stores none."""
+        state.setdefault(f"{prefix}line_share", torch.zeros_like(self.line_share))
 
     def prepare(self, store: ArrayStore, training: bool) -> None:
         """Remember the distribution of each site of training, or give it to a record of new data."""
@@ -107,23 +127,27 @@ class GapFillingTask(WindowTask):
         laplace = (weights * (errors / sizes + sizes.log())).mean(dim=0).sum() / weights.sum().clamp_min(1e-9)
         return loss + SIZE_WEIGHT * loss.detach() * (laplace - laplace.detach())
 
-    def parts(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the scaled (batch, time, target) fills of the network and of the forest, and the expected errors."""
+    def parts(self, batch: Batch) -> Parts:
         features, forest = self.features(batch), self.rivals.get(GuessForest.name)
         fills, sizes = (each.mean(dim=0) for each in self.run_copies(batch, features))
         others = forest.predict_scaled(batch, features).to(fills) if isinstance(forest, GuessForest) else fills
-        return fills, others, sizes
+        line = features.level + features.spread * features.guesses[..., LINE]
+        nearness = (-(features.distance / (LINE_REACH * self.features.steps.start)).square()).exp()
+        return Parts(fills, others, line, nearness, sizes)
+
+    def _blend(self, parts: Parts, site: Tensor) -> Tensor:
+        fills = parts.network.lerp(parts.forest, self.forest_share)
+        return fills.lerp(parts.line, self.line_share[site, None] * parts.nearness)
 
     def predict_scaled(self, batch: Batch) -> Tensor:
-        fills, others, _ = self.parts(batch)
-        return fills.lerp(others, self.forest_share)
+        return self._blend(self.parts(batch), batch.site)
 
     def realizations(self, batch: Batch) -> Tensor:
-        return self._quantiles(*self.parts(batch))
+        return self._quantiles(self.parts(batch), batch.site)
 
-    def _quantiles(self, fills: Tensor, others: Tensor, sizes: Tensor) -> Tensor:
-        fills = fills.lerp(others, self.forest_share)
-        return torch.stack([self.targets.inverse(fills + multiple * sizes) for multiple in self.multiples])
+    def _quantiles(self, parts: Parts, site: Tensor) -> Tensor:
+        fills = self._blend(parts, site)
+        return torch.stack([self.targets.inverse(fills + multiple * parts.sizes) for multiple in self.multiples])
 
     def deviation(self, prediction: Prediction) -> Tensor:
         """Return the (batch, time, target) root-mean-square errors that a prediction's intervals stand for."""
@@ -136,49 +160,62 @@ class GapFillingTask(WindowTask):
 
     @torch.no_grad()
     def fit_errors(self, validation: Iterable[Batch], index: Index, gaps: np.ndarray) -> None:
-        """Fit the forest's share, the quantiles and the correlations on validation's (gap, 2) rows of the `index`."""
-        pieces, rows = [], []
+        """Fit the blend, the quantiles and the correlations on validation's (gap, 2) rows of the `index`."""
+        pieces, scored = [], []
         for batch in validation:
             windows, batch = batch.coordinates.windows, self.on_device(batch)
-            pieces.append(torch.stack([*self.parts(batch), batch_first(batch.truth)])[:, windows.is_scored])
-            rows.append(windows.future_rows[windows.is_scored])
-        fills, others, sizes, truth = torch.cat(pieces, dim=1)[:, None]
-        scaled, enough = self.targets(truth), (~truth.isnan()).sum(dim=(0, 1)) >= FEWEST_VALUES
-        for name, count in zip(self.info.roles.targets, (~truth.isnan()).sum(dim=(0, 1)).tolist(), strict=True):
+            pieces.append(torch.stack([batch_first(batch.truth), *self.parts(batch)])[:, windows.is_scored])
+            scored.append(windows.future_rows[windows.is_scored])
+        # From here on, each row is a window of one step.
+        rows, (truth, *columns) = np.concatenate(scored), torch.cat(pieces, dim=1)[:, :, None]
+        parts, site = Parts(*columns), torch.as_tensor(index.site_of[rows], dtype=torch.long, device=truth.device)
+        counts = (~truth.isnan()).sum(dim=(0, 1)).cpu().numpy()
+        for name, count in zip(self.info.roles.targets, counts, strict=True):
             if count < FEW_VALUES:
                 log.warning(
                     f"The intervals of {name} rest on only {count} values of validation, and may be too narrow."
                 )
-        self.forest_share.copy_(_best_share(fills[0], others[0], sizes[0], scaled[0]))
-        relative = ((scaled - fills.lerp(others, self.forest_share)) / sizes)[0].cpu().numpy()
-        levels = np.array(self.quantiles)
-        for target in np.flatnonzero(enough.cpu()).tolist():
+        self._fit_shares(parts, site, scaled := self.targets(truth))
+        relative = ((scaled - self._blend(parts, site)) / parts.sizes)[:, 0].cpu().numpy()
+        levels, enough = np.array(self.quantiles), counts >= FEWEST_VALUES
+        for target in np.flatnonzero(enough).tolist():
             known = relative[~np.isnan(relative[:, target]), target]
             # A new error falls outside the range of n others with a chance of 2 / (n + 1), and so for any quantile.
             multiples = np.quantile(known, levels, method="weibull")
             side = np.sign(levels - 0.5)  # The fill stays the middle quantile.
             self.multiples[:, target] = torch.from_numpy(side * (side * multiples).clip(min=0))
-        prediction = Prediction.from_realizations(self.distribution_axis, self._quantiles(fills, others, sizes).cpu())
+        prediction = Prediction.from_realizations(self.distribution_axis, self._quantiles(parts, site).cpu())
         errors, deviations = np.zeros((2, len(index.times), len(enough)))
-        errors[np.concatenate(rows)] = (prediction.values - truth.cpu()).nan_to_num(0.0)[0]
-        deviations[np.concatenate(rows)] = self.deviation(prediction).masked_fill(truth.cpu().isnan(), 0.0)[0]
-        for target in np.flatnonzero(enough.cpu().numpy() & deviations.any(axis=0)).tolist():
+        errors[rows] = (prediction.values - truth.cpu()).nan_to_num(0.0)[:, 0]
+        deviations[rows] = self.deviation(prediction).masked_fill(truth.cpu().isnan(), 0.0)[:, 0]
+        for target in np.flatnonzero(enough & deviations.any(axis=0)).tolist():
             factor = float(np.linalg.norm(errors[:, target]) / np.linalg.norm(deviations[:, target]))
             self.deviation_per_width[target] *= factor
             by_site = (
                 Errors(errors[own, target], factor * deviations[own, target], gaps[of_site] - own.start)
-                for site, own in enumerate(index.site_rows())
-                if (of_site := index.site_of[gaps[:, 0]] == site).any()
+                for position, own in enumerate(index.site_rows())
+                if (of_site := index.site_of[gaps[:, 0]] == position).any()
             )
             self.correlations[target] = torch.tensor(np.array(Correlation.fit(by_site)))
 
+    def _fit_shares(self, parts: Parts, site: Tensor, truth: Tensor) -> None:
+        """Fit the forest's share, and then the line's at each site, since sites are measured more or less often."""
+        apart = parts.forest - parts.network
+        self.forest_share.copy_(_best_share(truth - parts.network, apart, parts.sizes, 0.5, EVEN_SHARE_ROWS))
+        fills = parts.network.lerp(parts.forest, self.forest_share)
+        errors, apart = truth - fills, (parts.line - fills) * parts.nearness
+        self.line_share[:] = _best_share(errors, apart, parts.sizes, 0.0, NO_LINE_ROWS)
+        for position in site.unique().tolist():
+            own = site == position
+            self.line_share[position] = _best_share(errors[own], apart[own], parts.sizes[own], 0.0, NO_LINE_ROWS)
 
-def _best_share(fills: Tensor, others: Tensor, sizes: Tensor, truth: Tensor) -> Tensor:
-    """Return the (target,) shares of the `others` in the best blend of (row, target) fills.
 
-    The noisiest rows count for less. Where the errors say little about the share, it stays near a half.
+def _best_share(errors: Tensor, apart: Tensor, sizes: Tensor, usual: float, usual_rows: int) -> Tensor:
+    """Return the (target,) shares of the way to other fills, which lie `apart`, that leave the least of the `errors`.
+
+    The noisiest rows count for less. Where the errors say little about the share, it stays near the `usual` one.
     """
-    errors, apart = truth - fills, (others - fills).masked_fill(truth.isnan(), torch.nan)
-    prior = EVEN_SHARE_ROWS * (errors**2 / sizes).nanmean(dim=0)
-    share = ((errors * apart / sizes).nansum(dim=0) + prior / 2) / ((apart**2 / sizes).nansum(dim=0) + prior)
-    return share.nan_to_num(0.5).clamp(0, 1)
+    apart, rows = apart.masked_fill(errors.isnan(), torch.nan), (0, 1)
+    prior = usual_rows * (errors**2 / sizes).nanmean(dim=rows)
+    share = ((errors * apart / sizes).nansum(dim=rows) + usual * prior) / ((apart**2 / sizes).nansum(dim=rows) + prior)
+    return share.nan_to_num(usual).clamp(0, 1)
