@@ -27,16 +27,19 @@ NO_POSITIONS = (
 )
 
 
-def with_positions(read: Reader, data: DataSettings) -> Reader:
-    """Wrap a reader so that, with `data.as_points`, its sites come with their positions and are marked as points."""
+def with_positions(read: Reader, data: DataSettings, trained: Stations | None = None) -> Reader:
+    """Wrap a reader so that, with `data.as_points`, its sites come with their positions and are marked as points.
+
+    Where the files give none, a model's `trained` stations lie where they did.
+    """
 
     def located(names: Collection[str] | None) -> xr.Dataset:
         tidy = read(names and list(dict.fromkeys([*names, *POSITION])))
         if "site" not in tidy.dims:
             return tidy
-        if not set(POSITION) <= tidy.keys():
-            raise UserError(NO_POSITIONS)
-        tidy = tidy.assign({name: static_values(tidy[name]).assign_attrs(tidy[name].attrs) for name in POSITION})
+        for name, known in zip(POSITION, _known_positions(tidy, trained), strict=True):
+            given = static_values(tidy[name]).assign_attrs(tidy[name].attrs) if name in tidy else known
+            tidy = tidy.assign({name: given.copy(data=np.where(given.isnull(), known, given))})
         is_placed = ((abs(tidy["latitude"]) <= 90) & (abs(tidy["longitude"]) <= 360)).to_numpy()
         if not is_placed.any():
             raise UserError(NO_POSITIONS)
@@ -46,6 +49,15 @@ def with_positions(read: Reader, data: DataSettings) -> Reader:
         return tidy.isel(site=is_placed).assign_attrs({POINTS: "true"})
 
     return located if data.as_points else read
+
+
+def _known_positions(tidy: xr.Dataset, trained: Stations | None) -> Iterator[xr.DataArray]:
+    """Yield the latitudes and then the longitudes that the sites had in training, or NaN."""
+    ids, coordinates = (trained.ids, (trained.north[0], trained.east[0])) if trained else ((), ((), ()))
+    for values, units in zip(coordinates, ("degrees_north", "degrees_east"), strict=True):
+        by_id = dict(zip(ids, values, strict=True))
+        known = np.array([by_id.get(str(site), np.nan) for site in tidy["site"].to_numpy()])
+        yield xr.DataArray(known, dims="site", attrs={"units": units})
 
 
 class StationRows:

@@ -15,11 +15,13 @@ from torch import Tensor
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import listing
+from hybridcast.core.points import Stations
 from hybridcast.core.score_rows import MEDIAN
 from hybridcast.data.event_levels import Levels
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
+from hybridcast.evaluation.by_station import StationErrors
 from hybridcast.evaluation.error_series import POWERS, compared_sites, error_series
 from hybridcast.evaluation.verdict import Verdict
 from hybridcast.scores.hydrographs import HydrographStore
@@ -64,6 +66,8 @@ class ScoreTable:
         self.shape = (len(index.sites), windows.spec.lead_count, len(self.targets))
         self.series = error_series(index, windows)
         self.hydrographs = HydrographStore(index, windows)
+        domain = index.domain
+        self.by_station = StationErrors(domain, self.targets, self.by_lead) if isinstance(domain, Stations) else None
         self.flow_metrics: dict[str, FlowMetric] = {}
         self.networks: list[str] = []  # Those of a blend, which have scores of their own but are no baselines.
         self.metrics: dict[str, dict[str, Metric]] = {}
@@ -95,6 +99,8 @@ class ScoreTable:
                 self.sums[name][each].index_add_(0, sites, values if self.by_lead else _sum_along(values, 1))
             if self.at_sites:
                 self._add_moments(self.moments[name], single_moments(forecast, batch.truth), sites)
+            if self.by_station:
+                self.by_station.add(name, forecast, batch.truth)
             if name in networks:
                 continue
             for metric in POWERS.keys() & metrics:
@@ -114,6 +120,8 @@ class ScoreTable:
             for name in self.sums
             for metric, values in (self._scores(name) | of_flows[name]).items()
         ]
+        if self.by_station:
+            frames.append(self.by_station.rows().assign(split=self.split))
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
         table = table.assign(lead=table["lead"].astype("Int64").replace(0, pd.NA))[COLUMNS]
         if self.at_sites:
@@ -193,7 +201,7 @@ def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: st
 def as_dataset(scores: pd.DataFrame, by: str = "site") -> xr.Dataset:
     """Return one split's rows with a variable for each metric. Lead 0 stands for all leads.
 
-    Maps have no `site`, unless it labels several trajectories.
+    Maps have no `site`, unless it labels several trajectories, or the stations of a network.
     """
     keys = ["forecast", "variable", by, "lead"]
     if (scores[by] == "").all():

@@ -27,6 +27,7 @@ from hybridcast.data.regridding.alignments import ChosenGrid, GivenGrid, Regridd
 from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
 from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
+from hybridcast.data.stations import with_positions
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.totals import refuse_running_totals, without_running_totals
 from hybridcast.data.uniform_drivers import with_uniform_drivers
@@ -85,7 +86,10 @@ def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bo
     if info.emulates and data is not None and not needs_targets and not are_maps(data) and not _is_remote(data):
         with settings.open_cache().in_use(), settings.reading_rules.in_use():
             return read_pathways(data if isinstance(data, xr.Dataset) else settings.path, settings, info)
-    maps = bool(info.domain.dims) and not isinstance(info.domain, Stations)
+    if isinstance(info.domain, Stations):
+        read_sites = reader(data, settings.model_copy(update={"as_points": False}), maps=False)
+        return with_positions(read_sites, settings, info.domain)(names_to_read(settings))
+    maps = bool(info.domain.dims)
     ahead = horizon * info.time_axis.duration
     read_variables, names = reader(data, settings, maps, onto_model(settings, info), ahead), names_to_read(settings)
     if settings.coarse is None or not maps:

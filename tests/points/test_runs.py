@@ -67,7 +67,23 @@ def test_stations_may_be_fewer_more_and_in_another_order(model, caplog):
 def test_the_baselines_follow_the_stations_too(model):
     data = synthetic.stations().sel(time=slice("2001-05-20", None))
     renamed = data.assign_coords(site=[f"s{99 - int(name)}" for name in data["site"].values])
-    xr.testing.assert_allclose(model.evaluate(renamed)["rmse"], model.evaluate(data)["rmse"], rtol=1e-3)
+    xr.testing.assert_allclose(*(model.evaluate(each)["rmse"].sel(site="") for each in (renamed, data)), rtol=1e-3)
+
+
+def test_each_station_has_scores_of_its_own(model):
+    data = synthetic.stations().sel(time=slice("2001-05-20", None))
+    scores = model.evaluate(data).sel(forecast="persistence", variable="tmax", lead=1)
+    errors = -data["tmax"].diff("time").isel(time=slice(1, None))
+    own = scores.sel(site=data["site"])
+    np.testing.assert_allclose(own["rmse"], np.sqrt((errors**2).mean("time")), rtol=1e-4)
+    np.testing.assert_allclose(own["bias"], errors.mean("time"), atol=1e-4)
+    assert own["mae"].mean() == pytest.approx(scores["mae"].sel(site="").item(), rel=1e-4)
+
+
+def test_the_stations_of_training_need_no_positions(model):
+    data = synthetic.stations().isel(site=slice(3, None))
+    unplaced = model.predict(data.drop_vars(["latitude", "longitude"]))
+    xr.testing.assert_allclose(unplaced["tmax"], model.predict(data)["tmax"], atol=1e-3)
 
 
 def test_stations_are_written_as_sites_and_drawn_as_a_map(run, here):
