@@ -63,8 +63,7 @@ class Patterns(nn.Module):
         count, places = len(self.coefficients), self.coefficients[0].numel()
         gram, moments = torch.zeros(count, count).double(), torch.zeros(count, places).double()
         squares, seen = torch.zeros(2, places).double()
-        # What each place's gaps take from the Gram matrix.
-        deficits = torch.zeros(places if len(self.targets.gappy) else 0, count * count).double()
+        deficits = torch.zeros(()).double()  # What each place's gaps take from the Gram matrix, once there are any.
         for chosen in in_order(len(whole), size):
             batch = whole[chosen]
             terms, truth = self.terms(batch).double(), self.targets(batch.truth).flatten(1).double()
@@ -74,11 +73,11 @@ class Patterns(nn.Module):
             moments += terms.T @ truth.nan_to_num(0.0)
             squares += truth.square().nansum(0)
             seen += truth.isfinite().sum(0)
-            if len(deficits):
-                deficits += truth.isnan().double().T @ (terms[:, :, None] * terms[:, None]).flatten(1)
+            if truth.isnan().any():
+                deficits = deficits + truth.isnan().double().T @ (terms[:, :, None] * terms[:, None]).flatten(1)
         is_slope = torch.arange(count) >= count // (1 + self.slopes)
         penalty = torch.where(is_slope & (self.slopes > 1), PENALTY, LEAST_PENALTY) * gram.diagonal().mean()
-        if len(deficits):
+        if deficits.ndim:
             grams = gram + penalty.diag() - deficits.view(places, count, count)
             solution = torch.linalg.solve(grams, moments.T).T
         else:

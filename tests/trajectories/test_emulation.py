@@ -1,5 +1,7 @@
 """Maps from their global mean alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import hybridcast
 from hybridcast.core.errors import UserError
+from hybridcast.tasks.patterns import Patterns
 from tests.running import read_scores, stirred, succeed, train
 from tests.trajectories.climate import LABELS, write_runs
 
@@ -35,6 +38,16 @@ def test_linear_is_each_cells_regression_on_the_smoothed_mean(emulator):
     errors = level + slope * (tested["gmt"] - 280) - tested["tas"]
     expected = np.sqrt((errors**2).weighted(data["area"]).mean()).item()
     assert read_scores(emulator / "run")["test", "linear", "tas", "", 0, "rmse"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_patterns_allow_for_gaps_that_the_scaling_of_a_fine_tuned_model_knows_nothing_of(emulator):
+    datamodule = hybridcast.make_datamodule(hybridcast.compose(*EXPERIMENT.split()), emulator / "esm")
+    info = hybridcast.make_task(datamodule).info
+    inherited = replace(info, statistics=info.statistics | {"tas": replace(info.statistics["tas"], gappy=False)})
+    own, fine_tuned = Patterns(info), Patterns(inherited)
+    for patterns in (own, fine_tuned):
+        patterns.fit(datamodule.batches("train"))
+    torch.testing.assert_close(fine_tuned.coefficients, own.coefficients)
 
 
 def test_a_correction_that_validation_does_not_support_is_dropped(emulator):
