@@ -74,7 +74,9 @@ def quoted(text: str) -> str:
 
 
 def path_word(paths: Iterable[str]) -> str:
-    return f"data.path=[{','.join(map(quoted, paths))}]"
+    """Write a list of paths. Only those that need it are quoted, since a shell's quotes must go round these."""
+    words = (path if re.fullmatch(r"/[\w./-]*", path, re.ASCII) else quoted(path) for path in paths)
+    return f"data.path=[{','.join(words)}]"
 
 
 def split_commas(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hybridcast.commands.overrides import pasteable, quoted
+from hybridcast.commands.overrides import pasteable, path_word
 from hybridcast.core.errors import TRAINING_ADVICE, explaining_memory
 from hybridcast.core.record import PREDICTIONS, ROW_PREDICTIONS, Record
 from hybridcast.core.registry import present_trust
@@ -112,7 +112,7 @@ def predict_command(task: "Task", folder: Path) -> str:
     info, paths = task.info, task.settings.data.path
     words = ["hybridcast", "predict", f"checkpoint={folder / 'model.ckpt'}"]
     if 0 < len(paths) <= MAX_PATHS:  # Without data.path, predict reads the files of training.
-        words.append(f"data.path={paths[0]}" if len(paths) == 1 else f"data.path=[{','.join(map(quoted, paths))}]")
+        words.append(f"data.path={paths[0]}" if len(paths) == 1 else path_word(paths))
     samples = isinstance(info, SampleInfo) or task.settings.data.is_table
     if not samples and (info.roles.forcings or info.window.boundary) and info.window.horizon:
         # Beyond the end of these files there are no forcings to forecast from.
