@@ -18,7 +18,7 @@ def _as_period(value: Any) -> Any:
     if len(dates) not in (1, 2) or any(isinstance(date, list | tuple) for date in dates):
         raise ValueError(
             "give [first,last], such as [1980,2021] or [1980-01-01,2021-06-30], or several periods, such as "
-            "[[1980,1989],[2003],[2007]]"
+            "[[1980,1989],[2003],[2007]]. Trajectories go by their labels, such as [member7,member8,member9]"
         )
     return [str(dates[0]), str(dates[-1])]
 

@@ -71,6 +71,12 @@ def labels_of(facets: Sequence[Facets]) -> list[str]:
     return [SEPARATOR.join(each[name] for name in varying if name in each) for each in facets]
 
 
+def may_be_same(label: str, other: str) -> bool:
+    """Tell whether two labels may be of one trajectory, as `ssp585`, `ssp585/r1i1p1f1` and a lone one's are."""
+    facets, other_facets = (set(each.split(SEPARATOR)) - {""} for each in (label, other))
+    return facets <= other_facets or other_facets <= facets
+
+
 def as_attribute(trajectories: Sequence[Trajectory]) -> dict[str, str]:
     """Return the attribute by which a tidy Dataset describes these trajectories."""
     return {TRAJECTORIES: json.dumps([asdict(each) for each in trajectories])}

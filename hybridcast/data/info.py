@@ -10,6 +10,7 @@ import xarray as xr
 from hybridcast.core.data_settings import Coarsening, DataSettings
 from hybridcast.core.domain import Domain, Grid
 from hybridcast.core.time_axis import DAY, WEEK, TimeAxis
+from hybridcast.core.trajectories import may_be_same
 from hybridcast.core.units import same_units
 from hybridcast.data.anomalies import Anomalies, check_anomalies, with_anomalies
 from hybridcast.data.applicability import Applicability
@@ -228,7 +229,17 @@ class DatasetInfo:
         return len(trained) > 1 and any(each.site in trained for each in self.segments_of("val"))
 
     def trained_on_test_of(self, other: "DatasetInfo") -> bool:
-        return any(self.trained_on(each.site, each.first, each.last) for each in other.segments_of("test"))
+        return any(
+            self.trained_on(site, each.first, each.last)
+            for each in other.segments_of("test")
+            for site in self._names_for(each.site)
+        )
+
+    def _names_for(self, site: str) -> list[str]:
+        """List what this run may call another's site. A trajectory's label depends on those that are read with it."""
+        if not self.domain.dims:
+            return [site]
+        return [label for label in self._training_by_site if may_be_same(label, site)]
 
     def trained_on(self, site: str, first: int, last: int) -> bool:
         """Return whether the training split holds any of a site's steps from `first` to `last`."""

@@ -133,6 +133,11 @@ def held_out_windows(
 ) -> Windows:
     """Return the windows that `val` or `test` is scored on. Validation chooses weights, so it sees no test value."""
     scored = rows_of(index, segments, split)
+    if index.trajectories and not scored.any() and (labels := _trajectories_in(segments, split)):
+        raise UserError(
+            f"The {split} split is of {listing(labels)}, which these maps lack. To score other trajectories, give "
+            "their files as data.path, beside any data.select."
+        )
     seen = index.present if split == "test" else index.present & ~index.with_copies(rows_of(index, segments, "test"))
     windows = window.scoring_windows(index, scored, seen, start_hours)
     if not len(windows):
@@ -140,6 +145,10 @@ def held_out_windows(
             raise UserError(f"No {split} forecast starts at data.start_hours={start_hours}. Set it to null.")
         raise window.too_few_steps(index, scored, f"data.split.{split}")
     return windows
+
+
+def _trajectories_in(segments: tuple[Segment, ...], split: str) -> list[str]:
+    return list(dict.fromkeys(each.site for each in segments if each.split == split and each.site))
 
 
 def with_observations(index: Index, windows: Windows, observed: np.ndarray, what: str) -> Windows:
@@ -258,8 +267,8 @@ def _by_site(index: Index, dated: dict[str, np.ndarray], data: DataSettings) -> 
         raise UserError(f"data.split.by={settings.by} needs several trajectories of maps. Give data.split.by=time.")
     elif index.domain.dims:
         raise UserError(
-            f"data.split.by=site needs sites, and these are {index.domain.noun}. Split them by dates or, for folds, "
-            "with data.split.by=time."
+            f"data.split.by=site holds out sites that are forecast one by one, and these are {index.domain.noun}, "
+            "which are forecast together. Split them by dates or, for folds, with data.split.by=time."
         )
     else:
         groups = site_groups(index.sites, index.roles.targets[0], data)
@@ -302,6 +311,12 @@ def _why_empty(index: Index, split: str, settings: SplitSettings) -> str:
     extent = f"The data has {len(index.times):,} steps, from {index.period()}."
     if settings.labels(split):
         return f"{_as_override(split, settings)} holds no steps that the other splits leave. {extent} Give it others."
+    numbers = [date for period in settings.periods(split) for date in period if date.isdecimal()]
+    if named := [each.label for each in index.trajectories if each.label and any(map(each.matches, numbers))]:
+        return (
+            f"{_as_override(split, settings)} holds no steps, since a bare number is a year. To name trajectories, "
+            f"give their labels: data.split.{split}=[{','.join(named)}]."
+        )
     if getattr(settings, split):
         return f"{_as_override(split, settings)} holds no steps. {extent} Choose dates that it covers."
     if settings.table:

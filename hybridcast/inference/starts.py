@@ -86,7 +86,11 @@ def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizo
     note_stale_inputs(store, windows, horizon)
     # Trajectories often differ in their periods, so one that the starts lie outside of needs no notice.
     asked = np.unique(index.site_of[within & index.is_own]) if index.has_trajectories else range(len(index.sites))
-    if left_out := [index.sites[site] for site in np.setdiff1d(asked, index.site_of[windows.first])]:
+    lacking = [index.sites[site] for site in np.setdiff1d(asked, index.site_of[windows.first])]
+    parents = _forced_parents(index) if window.horizon else set()
+    if ended := [site for site in lacking if site in parents]:
+        log.info(f"There is no forecast for {listing(ended)}, as the forcings ahead are those of the scenarios.")
+    if left_out := [site for site in lacking if site not in parents]:
         cause = "No run of data.forecasts, or too" if store.forecasts else "Too"
         log.warning(f"{cause} few steps without a gap, so no values, for: {listing(left_out)}.")
     return windows
@@ -104,7 +108,10 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
         chosen = np.isin(windows.last_seen, _last_rows_with_archive(store, windows))
     elif latest:
         chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
-    windows = windows[chosen]
+    # From the end of a historical run, its scenarios make the forecasts.
+    is_parent = np.isin(index.sites, list(_forced_parents(index)))
+    is_handed_on = is_parent[index.site_of[windows.last_seen]] & (windows.end == windows.begin)
+    windows = windows[chosen & ~is_handed_on if (chosen & ~is_handed_on).any() else chosen]
     if not len(windows):
         raise UserError(
             f"A forecast needs the {window.past} steps of {index.time_axis.span()} up to its start, "
@@ -121,6 +128,11 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
     if latest and not (window.boundary or follows_run or index.has_trajectories):
         note_early_starts(store, windows, horizon)
     return windows
+
+
+def _forced_parents(index: Index) -> set[str]:
+    """Return the labels of the runs that others go on from, if a forecast beyond their end would need forcings."""
+    return {each.parent for each in index.trajectories if each.parent} if index.roles.forcings else set()
 
 
 def _with_interior(store: ArrayStore, boundary: int) -> Index:

@@ -83,6 +83,33 @@ def test_a_rollout_is_scored_beyond_its_horizon_and_runs_on_with_a_table(runs):
     np.testing.assert_allclose(beyond.sel(trajectory="ssp585"), forecast, rtol=1e-6)
 
 
+def test_the_last_forecast_leaves_a_historical_run_to_its_scenarios(runs, tmp_path, caplog):
+    model = Forecaster(stirred(served(runs, val="ssp126", test="ssp585")[0]))
+    (tmp_path / "co2.csv").write_text("year,co2\n1990,350\n2040,450\n")
+    for when, year in (("last", 2029), ("2014", 2014)):
+        forecast = model.predict([*sorted(runs.glob("*.nc")), tmp_path / "co2.csv"], starts=when)["tas"]
+        assert forecast["init_time"].dt.year.values.tolist() == [year]
+        assert forecast.dropna("trajectory")["trajectory"].values.tolist() == LABELS[2:]
+    assert "historical" not in "".join(each.message for each in caplog.records if each.levelname == "WARNING")
+
+
+def test_a_members_bare_number_and_a_choice_without_the_test_are_explained(runs):
+    with pytest.raises(UserError, match=r"data.split.test=\[historical/r2i1p1f1,ssp585/r2i1p1f1\]"):
+        served(runs, test=2)
+    model = Forecaster(served(runs, test="ssp126")[0])
+    with pytest.raises(UserError, match="The test split is of ssp126/r1i1p1f1, which these maps lack"):
+        model.evaluate(options={"select": {"member": "r2"}})
+
+
+def test_a_test_period_that_another_run_trained_on_is_found_under_a_shorter_label(runs):
+    parent = served(runs, val="ssp126", test="ssp585/r2")[0].info
+    assert not parent.trained_on_test_of(parent)
+    assert parent.trained_on_test_of(served([runs / "a.nc", runs / "co2.csv"])[0].info)
+    first_member = [runs / name for name in ("a.nc", "c.nc", "d.nc", "co2.csv")]
+    assert parent.trained_on_test_of(served(first_member, val="ssp126", test="ssp585")[0].info)
+    assert not parent.trained_on_test_of(served(first_member, val="ssp585", test="ssp126")[0].info)
+
+
 def test_coarse_inputs_and_a_box_mean_are_those_of_each_trajectory(runs):
     def first_batch(model, **keys):
         data = {

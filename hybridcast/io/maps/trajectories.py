@@ -124,7 +124,9 @@ def _contents(parts: Sequence[Part], names: Collection[str] | None, select: Mapp
 
 
 def _as_text(times: xr.Variable | None) -> np.ndarray:
-    values = np.empty(0) if times is None else times.values.ravel()
+    if times is None:
+        return np.empty(0, str)
+    values = times.values.ravel()
     values = np.unique(values[~pd.isna(values)])
     if values.dtype.kind == "M":
         return values.astype("datetime64[s]").astype(str)
