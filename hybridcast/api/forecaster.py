@@ -306,7 +306,8 @@ def open_model(path: Paths) -> Forecaster | Predictor:
     tasks = {name: task for name, task in loaded.items() if isinstance(task, WindowTask)}
     if len(tasks) < len(loaded):
         raise UserError(
-            "Several checkpoints make an ensemble of forecasts. Give those of one kind of data, but not images or text."
+            "Several checkpoints make an ensemble, so give those of one kind of data. A model of images or text is "
+            "used alone."
         )
     kind = GapFiller if first.settings.data.gaps else Forecaster
     return kind(MultiModelEnsemble(tasks) if others else first, fingerprint, folder)

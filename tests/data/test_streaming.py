@@ -53,6 +53,7 @@ def test_four_times_the_steps_need_no_more_arrays(folder, here, monkeypatch, job
     values = 4 * SHAPE[0] * SHAPE[1]
     for name in ("data.store.BLOCK_VALUES", "data.decoding.BLOCK_VALUES", "inference.assembly.BATCH_VALUES"):
         monkeypatch.setattr(f"hybridcast.{name}", values)
+    monkeypatch.setattr("hybridcast.data.autocorrelation.BLOCK_VALUES", values)
     for name in ("io.maps.joining.CHUNK_BYTES", "inference.assembly.CHUNK_BYTES"):
         monkeypatch.setattr(f"hybridcast.{name}", 4 * values)
     peaks = []

@@ -58,7 +58,7 @@ CASES = [
     ("grids/cds_old_packed_levels.nc", "q_850", opened("q", level=850), True),
     ("grids/era5-2mt-2019-03-uk.grib", "t2m", opened("t2m"), True),
     ("grids/era5_64x32_lon_lat_scalar_time.nc", "geopotential", opened("geopotential"), False),
-    ("grids/era5_levels_members.grib", "t_850", opened("t", isobaricInhPa=850, number=0), False),
+    ("grids/era5_levels_members.grib", "t_850", opened("t", isobaricInhPa=850), False),
     ("grids/ersst_monthly_landmask.nc", "sst", opened("sst"), True),
     ("grids/ncep_r1_hgt.1960.nc", "hgt_1000", opened("hgt", level=1000), True),
     ("grids/weatherbench_constants_5.625deg.nc", "lsm", opened("lsm"), False),
