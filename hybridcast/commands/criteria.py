@@ -16,8 +16,9 @@ PERFECT_AT_ONE = (
     *("r2", "correlation", "ccc"),
 )
 PERFECT_AT_HUNDRED = ("chrf", "bleu")
+COVERAGES = ("coverage", "sum_coverage")  # They are perfect at the nominal coverage.
 # Those among the others that don't have the unit of their variable, and so may be averaged over variables.
-UNITLESS = ("nmse", "coverage", "far", "fhv", "fms", "flv", "peak_timing", "missed_peaks")
+UNITLESS = ("nmse", *COVERAGES, "far", "fhv", "fms", "flv", "peak_timing", "missed_peaks")
 
 
 def is_among(metric: str, names: tuple[str, ...]) -> bool:
@@ -73,7 +74,7 @@ class Criterion:
 
     def shortfall(self, score: float, folder: Path) -> float:
         """Return how far the score of the run in this folder is from a perfect one."""
-        if self.metric == "coverage":
+        if self.metric in COVERAGES:
             return abs(score - (self._mean(folder, "nominal_coverage") or 0.0))
         if is_among(self.metric, PERFECT_AT_HUNDRED):
             return abs(score - 100)

@@ -50,13 +50,20 @@ def with_applicability(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStor
     )
 
 
-def note_outside_sites(forecast: xr.Dataset) -> None:
-    """Warn of the sites of a forecast that lie outside the area of applicability."""
-    if MASK in forecast and (outside := forecast[MASK].to_numpy() == 0).any():
+def with_sites_marked(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStore, windows: Windows) -> xr.Dataset:
+    """Warn of new sites that lie outside the area of applicability, and give them its index and mask as coordinates.
+
+    So a forecast has the same variables, and its table the same columns, at new sites as at those of training.
+    """
+    forecast = with_applicability(forecast, info, store, windows)
+    if MASK not in forecast:
+        return forecast
+    if (outside := forecast[MASK].to_numpy() == 0).any():
         log.warning(
             f"The area of applicability leaves out {outside.sum():,} of the {len(outside):,} sites: "
             f"{listing(forecast['site'].to_numpy()[outside])}. Their inputs are {MEANING}."
         )
+    return forecast.set_coords([INDEX, MASK])
 
 
 def note_outside_rows(inside: np.ndarray) -> None:

@@ -117,7 +117,8 @@ def contents(forecast: xr.Dataset) -> str:
     line += f"{count:,} {counted}, {times[0]} to {times[1]}" if count > 1 else f"from {times[0]}"
     for dim, plural in PLURALS.items():
         if dim in forecast.dims:
-            line += f", {forecast.sizes[dim]} {plural}"
+            count = forecast.sizes[dim]
+            line += f", {count} {plural if count > 1 else dim.removesuffix('_time')}"
     if "simulated" in forecast.attrs:
         line += " (simulated data)"
     return f"{line}. {forecast.attrs.get('prescribed_rim', '')}".strip(" .")

@@ -40,7 +40,7 @@ from hybridcast.data.store import MAPS, ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.ages import note_ages
-from hybridcast.inference.applicability import note_outside_sites, with_applicability
+from hybridcast.inference.applicability import with_sites_marked
 from hybridcast.inference.assembly import assemble
 from hybridcast.inference.bridging import up_to_newest_run, with_estimated_targets
 from hybridcast.inference.continuation import Continuation, File, FreshStart
@@ -196,7 +196,7 @@ class WindowInputs(Inputs):
             forecast = assemble(
                 self.task, seen, windows, horizon, dataset, features, (), self._states.saved, self.assembly
             )
-            note_outside_sites(forecast := with_applicability(forecast, info, seen, windows))
+            forecast = with_sites_marked(forecast, info, seen, windows)
             self._states.take_states(store, windows)
             regridded = {key: text for key, text in dataset.attrs.items() if key == REGRIDDED}
             yield forecast.assign_attrs(ages | regridded), store

@@ -80,9 +80,9 @@ class Forecasts:
                 data = data.assign_coords({name: np.arange(data.sizes[name])})
             data = as_dimension(data, name).rename({name: dim}) if name else data.expand_dims({dim: [0]})
         # What is said of each place holds at every time, and is drawn as any forecast is.
-        for name in (name for name in (INDEX, MASK) if name in dataset and name not in data):
+        for name in (name for name in (INDEX, MASK) if name in dataset and name not in data.data_vars):
             sizes = {dim: data.sizes[dim] for dim in DIMS} | dict(dataset[name].sizes)
-            data[name] = dataset[name].variable.chunk().set_dims(sizes)
+            data = data.drop_vars(name, errors="ignore").assign({name: dataset[name].variable.chunk().set_dims(sizes)})
         self.data = data.isel({dim: data[dim].argsort().to_numpy() for dim in DIMS})
         self.starts, calendar = to_seconds(self.data[START].to_numpy())
         seconds = np.rint(lead_seconds("forecast", self.data[LEAD])).astype(int) if lead else np.zeros(1, int)

@@ -65,9 +65,11 @@ def new_places():
 
 def test_new_sites_are_marked_and_named(here):
     new_places().isel(site=slice(4)).to_dataframe().to_csv("new.csv")
-    said = succeed(f"predict checkpoint={MODEL} data.path=new.csv output=flow.csv").err
+    said = succeed(f"predict checkpoint={MODEL} data.path=new.csv output=flow.nc").err
     assert "2 of the 4 sites: w, x." in said
-    assert pd.read_csv("flow.csv").groupby("site")["area_of_applicability"].max().tolist() == [1, 1, 0, 0]
+    assert xr.load_dataset("flow.nc").coords["area_of_applicability"].to_numpy().tolist() == [1, 1, 0, 0]
+    with subject_of_file("flow.nc", {}, Choices()) as subject:
+        assert [subject.forecasts.is_outside(site) for site in "vw"] == [False, True]
 
 
 def test_a_model_of_a_table_marks_rows_and_cells(here):

@@ -163,7 +163,7 @@ def test_an_animation_has_a_frame_for_each_lead_on_one_scale(map_forecast, here)
         ("forecast={file} anomaly=true", "needs a climatology"),
         ("forecast={file} data.step=1D", "Give its files as data.path"),
         ("forecast={file} data.path=sites.nc", "data.names.msl=NAME"),
-        ("forecast={file} data.path=part.nc", "Give files that hold its cells"),
+        ("forecast={file} data.path=part.nc", "Give maps that cover all of it"),
         ("checkpoint={run} leads=0", "leads: 0 h"),
     ],
 )

@@ -14,11 +14,21 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.reading_rules import reading_rules
-from hybridcast.core.trajectories import FACETS, MEMBER, MODEL, RUN, Facets, Trajectory, as_attribute, labels_of
+from hybridcast.core.trajectories import (
+    FACETS,
+    MEMBER,
+    MODEL,
+    RUN,
+    TRAJECTORY,
+    Facets,
+    Trajectory,
+    as_attribute,
+    labels_of,
+)
 from hybridcast.io.cf_times import decode_times
 from hybridcast.io.maps.axes import check_selection
 from hybridcast.io.maps.dating import with_dates
-from hybridcast.io.maps.facets import Part, check_facets, chosen, facet_keys, find_parts, is_scalar
+from hybridcast.io.maps.facets import Part, check_facets, chosen, facet_keys, facet_of, find_parts, is_scalar
 from hybridcast.io.maps.inventory import list_maps, look_up
 from hybridcast.io.maps.meshes import as_rows
 from hybridcast.io.maps.stacking import Run, stacked, without_empty_ends
@@ -37,6 +47,11 @@ def tidy_trajectories(
     select = {key: value for key, value in (select or {}).items() if value is not None}
     datasets = as_rows([with_source(each) for each in datasets])
     parts = find_parts(datasets, told_by) if told_by is not False else []
+    if names and any(part.dims for part in parts) and not any(facet_of(key) or key == TRAJECTORY for key in select):
+        first_parts = {id(part.whole): part for part in reversed(parts)}
+        narrowed = {key: _without_unused_dims(part, names, select) for key, part in first_parts.items() if part.dims}
+        datasets = [narrowed.get(id(each), each) for each in datasets]
+        parts = find_parts(datasets, told_by)
     if not any(part.facets for part in parts):
         return join(datasets, names, select=select)
     by_facet = facet_keys(datasets, parts, select)
@@ -60,6 +75,18 @@ def tidy_trajectories(
         tidy = join(datasets, names, select=select)
     latest = max(groups, key=lambda group: group.last_time, default=Group({}, []))
     return tidy.assign_attrs(as_attribute([Trajectory(facets=dict(latest.facets))]))
+
+
+def _without_unused_dims(part: Part, names: Collection[str], select: Mapping[str, Any]) -> xr.Dataset:
+    """Return the part's whole dataset without the members that no wanted map has, such as those of forecasts in it."""
+    whole, inventory = part.whole, list_maps([part.dataset], {key: select[key] for key in select.keys() - part.dims})
+    wanted = [field.name for fields, _ in look_up(inventory, names).values() for field in fields]
+    unused = set(part.dims).difference(select, *(whole[name].dims for name in wanted))
+    if not wanted or not unused:
+        return whole
+    narrowed = whole.drop_dims(unused)
+    narrowed.encoding = whole.encoding
+    return narrowed
 
 
 def with_source(dataset: xr.Dataset) -> xr.Dataset:
