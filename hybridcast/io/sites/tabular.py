@@ -144,6 +144,8 @@ def _classes_of_sites(table: Table, names: Names, ids: pd.Series) -> dict[str, s
     classes = {}
     for name, column in category_columns(table, names).items():
         codes = pd.Series(column_as_codes(table, column)[0], ids.index)
+        if codes.isna().all() and name not in (*reading_rules().statics, *reading_rules().categories):
+            continue  # Its only text marks missing values, so it is a series like any other.
         changes = codes.groupby(ids, observed=True).nunique() > 1
         if not changes.any():
             classes[name] = column
