@@ -9,6 +9,7 @@ import xarray as xr
 
 from hybridcast import Forecaster
 from hybridcast.data.batches import Batches, batch_first
+from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.windows import WindowSpec
 from hybridcast.tasks.choice import build_task
 from tests import synthetic
@@ -55,7 +56,8 @@ def implementations(base):
     return [kind for child in base.__subclasses__() for kind in (child, *implementations(child))]
 
 
-every_window = pytest.mark.parametrize("kind", implementations(WindowSpec))
+# A window that fills gaps sees both sides, in a store of its own. tests/gaps/test_gap_data.py has its leak tests.
+every_window = pytest.mark.parametrize("kind", [each for each in implementations(WindowSpec) if each is not GapFilling])
 
 
 @pytest.fixture(scope="module")
