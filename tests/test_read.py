@@ -10,7 +10,6 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.core.settings import Settings, parse
-from hybridcast.data import reading
 from hybridcast.data.cache import cached_store
 from hybridcast.data.sources import Source
 from tests import synthetic
@@ -62,7 +61,7 @@ def test_static_maps_alone_and_values_beyond_memory_are_read(monkeypatch):
     maps = synthetic.maps(steps=3)[["t2m"]]
     expected = hybridcast.read(maps)
     xr.testing.assert_equal(hybridcast.read(maps.isel(time=0, drop=True)), expected.isel(time=0, drop=True))
-    monkeypatch.setattr(reading, "total_memory", lambda: 1)
+    monkeypatch.setattr("hybridcast.data.store.total_memory", lambda: 1)
     xr.testing.assert_identical(hybridcast.read(maps), expected)
 
 

@@ -10,9 +10,9 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import ROW_PREDICTIONS, Record
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import quietly, shown
-from hybridcast.data.tables.datamodule import divided, read_columns
+from hybridcast.data.tables.datamodule import divided
 from hybridcast.data.tables.samples import Samples
-from hybridcast.data.tables.source import table_source
+from hybridcast.data.tables.source import read_columns, table_source
 from hybridcast.evaluation.tables import OutOfFoldTableEvaluation
 from hybridcast.inference.output import write_forecast
 from hybridcast.inference.table_rows import as_rows, output_variables

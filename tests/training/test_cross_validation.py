@@ -80,7 +80,7 @@ def test_the_predictions_are_those_that_were_scored(ungauged):
 
 def test_a_stopped_run_says_how_to_resume_and_then_equals_an_unbroken_one(ungauged, here, monkeypatch):
     def stop_in_the_second(*arguments):
-        if arguments[-1].name == "1":
+        if arguments[3].name == "1":
             raise Stopped(15)
         return evaluate(*arguments)
 

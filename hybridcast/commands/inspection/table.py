@@ -20,9 +20,9 @@ from hybridcast.data.tables.columns import (
     named_predictors,
     with_predictors,
 )
-from hybridcast.data.tables.datamodule import divided, read_columns
+from hybridcast.data.tables.datamodule import divided
 from hybridcast.data.tables.samples import Samples, roles_of
-from hybridcast.data.tables.source import TableSource, table_source
+from hybridcast.data.tables.source import TableSource, read_columns, table_source
 from hybridcast.data.tables.splits import describe_division
 from hybridcast.io.tables.samples import SampleTable
 from hybridcast.io.tables.table import plain_names

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.categories import classes_of, is_word
-from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.settings import Settings
 from hybridcast.core.split_settings import SplitSettings
@@ -17,9 +16,9 @@ from hybridcast.data.base import DataModule
 from hybridcast.data.folds import SPLITS, TEST, TRAIN, VAL
 from hybridcast.data.tables.columns import id_headers
 from hybridcast.data.tables.samples import Samples, TableInfo, roles_of
-from hybridcast.data.tables.source import table_source
+from hybridcast.data.tables.source import read_columns, table_source
 from hybridcast.data.tables.splits import Division, describe_division, divide
-from hybridcast.io.tables.samples import Column, SampleTable
+from hybridcast.io.tables.samples import SampleTable
 from hybridcast.io.tables.table import fold
 
 log = logging.getLogger(__name__)
@@ -27,16 +26,6 @@ log = logging.getLogger(__name__)
 SUSPECT_CORRELATION, COMPARED_ROWS, LEAST_COMPARED = 0.99, 5000, 20
 # The user is told if this share of the test rows have an id, a place or all values in common with a training row.
 SHARED = 0.05
-
-
-def read_columns(table: SampleTable, data: DataSettings) -> dict[str, Column]:
-    """Read the targets and predictors of settings in which those are written out."""
-    source = table_source(data)
-    return {
-        name: source.column(table, table.require(key, name), name in data.categories)
-        for key, names in {"data.targets": data.targets, "data.inputs": data.inputs}.items()
-        for name in names
-    }
 
 
 def divided(table: SampleTable, samples: Samples, split: SplitSettings) -> tuple[Samples, Division]:

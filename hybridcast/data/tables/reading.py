@@ -5,8 +5,7 @@ import xarray as xr
 from hybridcast.core.categories import CLASSES, decoded
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.data.tables.columns import CATEGORY, ID, kind_of, with_table_roles
-from hybridcast.data.tables.datamodule import read_columns
-from hybridcast.data.tables.source import table_source
+from hybridcast.data.tables.source import read_columns, table_source
 from hybridcast.io.tables.samples import ROW
 from hybridcast.io.tables.table import plain_names
 

@@ -121,3 +121,13 @@ class DemoSource(TableSource):
 
 def table_source(data: DataSettings) -> TableSource:
     return {"table": TableSource, "demo_table": DemoSource}[data.source](data)
+
+
+def read_columns(table: SampleTable, data: DataSettings) -> dict[str, Column]:
+    """Read the targets and predictors of settings in which those are written out."""
+    source = table_source(data)
+    return {
+        name: source.column(table, table.require(key, name), name in data.categories)
+        for key, names in {"data.targets": data.targets, "data.inputs": data.inputs}.items()
+        for name in names
+    }
