@@ -115,11 +115,13 @@ class ScoreTable:
     def compute(self) -> pd.DataFrame:
         """Return the rows of scores.csv. An undefined score, such as a constant forecast's correlation, has no row."""
         of_flows = self._flow_scores()
-        frames = [
-            self._frame(values).assign(split=self.split, forecast=name, metric=metric)
+        parts = [
+            self._columns(values, name, metric)
             for name in self.sums
             for metric, values in (self._scores(name) | of_flows[name]).items()
         ]
+        columns = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+        frames = [pd.DataFrame(columns).assign(split=self.split)]
         if self.by_station:
             frames.append(self.by_station.rows().assign(split=self.split))
         table = pd.concat(frames, ignore_index=True).dropna(subset="value")
@@ -172,8 +174,8 @@ class ScoreTable:
                 scores = np.concatenate([np.nanmean(scores, axis=3, keepdims=True), scores], axis=3)
         return {name: dict(zip(metrics, each, strict=True)) for name, each in zip(names, scores, strict=True)}
 
-    def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        """Return the rows of one metric's (site, lead, target) values, with the medians over the sites."""
+    def _columns(self, values: np.ndarray, forecast: str, metric: str) -> dict[str, np.ndarray]:
+        """Return the columns of one metric's (site, lead, target) values, with the medians over the sites."""
         sites, values = [""], np.where(np.isfinite(values), values, np.nan)
         if self.at_sites:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
@@ -181,9 +183,15 @@ class ScoreTable:
             sites += [MEDIAN, *self.index.sites]
         elif self.by_trajectory:
             sites += self.index.sites
-        labels = [sites[: len(values)], range(values.shape[1]), self.targets]
-        rows = pd.MultiIndex.from_product(labels, names=["site", "lead", "variable"]).to_frame(index=False)
-        return rows.assign(value=values.ravel())
+        site, lead, target = np.indices(values.shape).reshape(3, -1)
+        return {
+            "site": np.array(sites, object)[site],
+            "lead": lead,
+            "variable": np.array(self.targets, object)[target],
+            "value": values.ravel(),
+            "forecast": np.full(values.size, forecast, object),
+            "metric": np.full(values.size, metric, object),
+        }
 
 
 def _name_unscored(rows: pd.DataFrame, index: Index, windows: Windows, split: str) -> None:
