@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
+from hybridcast.core.context import set_for_block
 from hybridcast.core.errors import UserError
 from hybridcast.core.eviction import USED, drop_oldest, idle_bytes, list_entries, size_of
 from hybridcast.core.leases import LEASES, guard, present_lease
@@ -167,11 +168,8 @@ class Cache:
     @contextmanager
     def in_use(self) -> Iterator["Cache"]:
         """Make this the cache of all the readers until the block ends."""
-        token = _in_use.set(self)
-        try:
+        with set_for_block(_in_use, self):
             yield self
-        finally:
-            _in_use.reset(token)
 
 
 _in_use: ContextVar[Cache | None] = ContextVar("cache", default=None)

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from hybridcast.core.context import set_for_block
+
 LEASES = "leases"
 
 
@@ -80,10 +82,9 @@ def present_lease(cache: Path) -> Lease:
 def leasing() -> Iterator[None]:
     """Keep the entries that the block takes from any cache until the block ends, and no longer."""
     leases: dict[Path, Lease] = {}
-    token = _of_job.set(leases)
     try:
-        yield
+        with set_for_block(_of_job, leases):
+            yield
     finally:
-        _of_job.reset(token)
         for lease in leases.values():
             lease.end()

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hybridcast.core.context import set_for_block
 from hybridcast.core.periods import PERIODS
 
 if TYPE_CHECKING:
@@ -28,11 +29,8 @@ class ReadingRules:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Make these the rules of all the readers until the block ends."""
-        token = _in_use.set(self)
-        try:
+        with set_for_block(_in_use, self):
             yield
-        finally:
-            _in_use.reset(token)
 
     def applied_to(self, read: Callable[[T], Any]) -> Callable[[T], Any]:
         """Wrap a function that returns a tidy Dataset, so that it reads by these rules."""

@@ -18,6 +18,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, create_model
 
+from hybridcast.core.context import set_for_block
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.sections import TARGET, is_own_code
 from hybridcast.core.settings import parse
@@ -67,11 +68,8 @@ class Trust:
     @contextmanager
     def granted(self) -> Iterator[None]:
         """Put this trust in the place of any other until the block ends."""
-        token = _present.set(self)
-        try:
+        with set_for_block(_present, self):
             yield
-        finally:
-            _present.reset(token)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call the function under this trust. Unlike a block, this can be sent to another process."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridcast.core.context import set_for_block
 from hybridcast.core.regridding.regridder import Regridder
 from hybridcast.io.maps.geometry import FileGrid, crop
 from hybridcast.io.maps.pieces import Field, Piece
@@ -79,11 +80,8 @@ class Alignment:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Have all readers of maps align them in this way until the block ends, a user's own reader included."""
-        token = _in_use.set(self)
-        try:
+        with set_for_block(_in_use, self):
             yield
-        finally:
-            _in_use.reset(token)
 
 
 _in_use: ContextVar[Alignment | None] = ContextVar("alignment", default=None)
