@@ -5,6 +5,7 @@ import xarray as xr
 
 import hybridcast
 from hybridcast.inference import upscaling
+from hybridcast.inference.applicability import INDEX, MASK
 from tests import synthetic
 from tests.conventions import cf_complaints
 from tests.running import SIMULATION, refusal, saved, succeed, train
@@ -23,6 +24,7 @@ def unknown(data):
 
 def assert_same(maps, sites):
     cells = maps.stack(site=["latitude", "longitude"])
+    sites = sites.reset_coords({INDEX, MASK} & set(sites.coords))  # At sites, these two are coordinates.
     assert set(maps.data_vars) == set(sites.data_vars)
     for name, expected in sites.items():
         np.testing.assert_allclose(cells[name].transpose(*expected.dims), expected, rtol=1e-4, atol=1e-5)

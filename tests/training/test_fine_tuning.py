@@ -8,6 +8,7 @@ import xarray as xr
 import yaml
 
 import hybridcast
+from hybridcast.inference.applicability import INDEX, MASK
 from hybridcast.tasks import checkpoint
 from tests import synthetic
 from tests.conftest import finished_run
@@ -48,7 +49,8 @@ def test_it_starts_from_the_parents_forecast_whatever_the_new_statistics_and_ord
     outcome = train("run", saved(data, "data.nc"), f"{line} init_from={parent}", steps=0)
     assert "flatter" not in outcome.err
     before, after = (hybridcast.load(each).predict(data, starts="all") for each in (parent, "run"))
-    xr.testing.assert_equal(before[list(after)], after)  # Two sites have no area of applicability.
+    # The new sites are marked by the parent's area of applicability. Two sites are too few for the child to have one.
+    xr.testing.assert_equal(before.drop_vars([INDEX, MASK], errors="ignore"), after)
 
 
 def test_with_summaries_it_starts_from_the_parents_forecast_at_the_sites_that_both_have(forecast_run, here):
