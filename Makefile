@@ -3,7 +3,7 @@ BIN := .venv/bin
 FAST := $(addprefix tests/,core layers models physics io data scores inference \
 	tasks/test_losses.py release/test_runs.py test_architecture.py test_checkpoint.py) --ignore=tests/data/test_streaming.py
 
-.PHONY: demo test test-fast test-lowest test-slurm lint hooks bench rivals
+.PHONY: demo docs test test-fast test-lowest test-slurm lint hooks bench rivals
 
 demo: .venv/.core
 	$(BIN)/hybridcast train model=vit data=demo
@@ -35,6 +35,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the manual as a site, which opens at build/site/index.html. A broken link or anchor fails the build.
+docs: .venv/.dev
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
 
 hooks: .venv/.dev
 	$(BIN)/pre-commit install

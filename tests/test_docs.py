@@ -6,11 +6,12 @@ import pytest
 from pydantic import BaseModel
 
 from hybridcast.core.settings import Settings
+from scripts.reference import contents
 from tests import synthetic
 from tests.running import read_scores, saved, succeed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def keys(section, prefix=""):
@@ -36,9 +37,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[3:] if f"(docs/{page.name})" not in readme] == []
+def test_the_front_page_lists_every_page_once():
+    listed = [ROOT / path for pages in contents.groups().values() for path in pages]
+    assert sorted([*listed, contents.FRONT_PAGE]) == sorted(PAGES)
+
+
+def test_the_readme_lists_the_same_pages():
+    readme = contents.README.read_text(encoding="utf-8")
+    assert readme == contents.readme(), "Run python -m scripts.reference.contents"
+    assert "(docs/configuration.md)" in contents.TABLE.search(readme)[0]
 
 
 def test_the_manuals_own_network_trains_from_the_users_folder(here, monkeypatch):
