@@ -5,9 +5,9 @@ depth: 4
 heads: 4
 kv_heads: null
 rope: true
-position: null  # a table added to the tokens: learned, sinusoidal or none. null suits it to the data
-norm: rms  # or layer
-feed_forward: swiglu  # or relu
+position: null
+norm: rms
+feed_forward: swiglu
 multiplier: null
 multiple_of: 32
 bias: false

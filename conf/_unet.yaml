@@ -7,7 +7,7 @@ defaults:
 model:
   kind: unet
   levels: null
-  width: null  # of the bottom
-  depth: 2  # residual blocks at the bottom
-  patch: null  # the cells that one of the bottom's covers
+  width: null
+  depth: 2
+  patch: null
   dropout: 0.0

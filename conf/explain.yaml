@@ -6,5 +6,5 @@ defaults:
   - override hydra/hydra_logging: none
 
 output: null
-at: null  # whose attention is shown: on maps [latitude,longitude]; else a sample's position, or a text of your own
-windows: null  # the size of the sample; null is as many as take some seconds
+at: null
+windows: null

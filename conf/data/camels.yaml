@@ -1,11 +1,11 @@
-# CAMELS US: discharge simulated from weather and from attributes that don't derive from discharge.
+# The CAMELS US basins. Discharge is simulated from the weather and the basins' attributes.
 defaults:
   - /_sites@_here_
   - _self_
 
 source: camels
 path: ${oc.env:HYBRIDCAST_DATA,data}/camels_us
-product: null  # daymet, maurer or nldas. With a list, variables are named as prcp_daymet is
+product: null
 targets: [discharge]
 forcings: [prcp, srad, tmax, tmin, vp]
 statics: [

@@ -1,4 +1,4 @@
-# Caravan: streamflow simulated from ERA5-Land weather.
+# The Caravan basins. Streamflow is simulated from ERA5-Land weather.
 defaults:
   - /_sites@_here_
   - _self_

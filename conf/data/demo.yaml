@@ -1,5 +1,5 @@
 # @package _global_
-# A small simulated atmosphere, made on first use.
+# Maps of a small simulated atmosphere. It needs no files.
 defaults:
   - /_maps@data
   - _self_

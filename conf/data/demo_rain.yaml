@@ -1,4 +1,4 @@
-# Simulated hourly showers, made on first use.
+# Maps of simulated hourly showers. It needs no files.
 defaults:
   - /_maps@_here_
   - _self_

@@ -1,11 +1,11 @@
-# Four years of simulated hourly respiration, made on first use.
+# Four years of simulated hourly respiration. It needs no files.
 defaults:
   - series
   - _self_
 
 source: demo_respiration
-q10: 1.5  # the truth
-seed: 0  # of the weather and the noise
+q10: 1.5
+seed: 0
 targets: [respiration]
 forcings: [temperature, light, light_trend]
 history: 24

@@ -1,4 +1,4 @@
-# Six simulated catchments, made on first use.
+# Six simulated catchments, with daily weather and discharge. It needs no files.
 defaults:
   - series
   - _self_

@@ -1,4 +1,4 @@
-# Electricity transformer temperatures, a standard forecasting benchmark.
+# The temperatures of electricity transformers, which are a standard forecasting benchmark.
 defaults:
   - /_sites@_here_
   - _self_

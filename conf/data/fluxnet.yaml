@@ -1,4 +1,4 @@
-# FLUXNET2015: net ecosystem exchange simulated from weather.
+# FLUXNET2015 towers. Net ecosystem exchange is simulated from the weather.
 defaults:
   - /_sites@_here_
   - _self_

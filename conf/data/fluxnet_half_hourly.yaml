@@ -1,4 +1,5 @@
-# The measured net exchange of FLUXNET2015, ICOS or AmeriFlux towers, by the half hour. data.resolution=HR is by the hour.
+# The measured half-hourly net exchange of FLUXNET2015, ICOS or AmeriFlux towers. For hourly files, add
+# `data.resolution=HR`.
 defaults:
   - /_sites@_here_
   - _self_

@@ -1,4 +1,4 @@
-# Any maps.
+# Your own maps, in NetCDF, zarr, GRIB or GeoTIFF files.
 defaults:
   - /_maps@_here_
   - _self_

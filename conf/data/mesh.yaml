@@ -1,4 +1,4 @@
-# An unstructured mesh or a reduced Gaussian grid.
+# Your own fields on an unstructured mesh or a reduced Gaussian grid.
 defaults:
   - /_maps@_here_
   - _self_

@@ -1,4 +1,4 @@
-# Stations that are forecast together, from any files of sites that give their positions; or a mesh.
+# Your own stations, forecast together as a network. The files must give their positions. It also reads a mesh.
 defaults:
   - series
   - _self_

@@ -1,20 +1,20 @@
-# Any sites: tables or station NetCDF.
+# Your own time series at one site or many, in tables or NetCDF files.
 defaults:
   - /_sites@_here_
   - _self_
 
 source: series
 attributes: null
-site_id: null  # all the files are this one site
-file_pattern: null  # what the paths mean, as in '{site}/{variable}.csv'
-product: null  # forcing products, as the files or their folders are named: [daymet,nldas]
-position: null  # [latitude,longitude]
-area: null  # in km², or the static that holds it. Discharge is then converted to mm a day
+site_id: null
+file_pattern: null
+product: null
+position: null
+area: null
 units: {}
 time_column: null
 site_column: null
 variable_column: null
-columns: null  # a name for each, or sites
+columns: null
 sheet: null
 date_format: null
 timezone: null

@@ -1,5 +1,6 @@
 # @package _global_
-# A table without time, whose rows are samples. data.inputs names the predictors; by default, every likely column.
+# Your own table without time, whose rows are samples. `data.inputs` names the predictors, which by default are all the
+# likely columns.
 defaults:
   - override /model: mlp
 
@@ -7,11 +8,11 @@ data:
   source: table
   history: 1
   horizon: 0
-  id_column: null  # columns that name the samples. They are no predictors, and tables are joined by them
-  exclude: []  # columns that are no predictors
+  id_column: null
+  exclude: []
   units: {}
   sheet: null
-  columns: null  # a name for each
+  columns: null
   missing_values: null
   decimal: null
   delimiter: null
@@ -24,4 +25,4 @@ optimizer:
   weight_decay: ${decoupled:0.3}
 
 trainer:
-  max_steps: null  # null follows the number of rows
+  max_steps: null

@@ -1,12 +1,12 @@
 # @package _global_
-# On each line a sentence, a tab and its translation.
+# Pairs of sentences. Each line has a sentence, a tab and its translation.
 defaults:
   - /_samples@data
   - _self_
 
 data:
   source: translation
-  max_words: null  # leave out longer sentences
+  max_words: null
   vocabulary: 4000
   max_tokens: 64
   encoding: utf-8

@@ -1,4 +1,4 @@
-# Z500 and T850 at 5.625°, tested on 2020 from 00 and 12 UTC, as in WeatherBench 2.
+# Z500 and T850 at 5.625°, tested on the forecasts from 00 and 12 UTC in 2020, as in WeatherBench 2.
 defaults:
   - era5
   - _self_

@@ -1,4 +1,4 @@
-# The groundwater challenge: heads simulated from the weather. Each well has its own periods.
+# The wells of the groundwater challenge. Heads are simulated from the weather, and each well has its own periods.
 defaults:
   - /_sites@_here_
   - _self_

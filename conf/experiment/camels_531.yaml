@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark: the mean of three LSTMs, each for all 531 basins, on Daymet.
+# The CAMELS benchmark on Daymet weather, by the mean of three LSTMs that each serve all 531 basins.
 defaults:
   - /_camels_531
   - override /model: lstm

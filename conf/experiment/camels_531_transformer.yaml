@@ -1,5 +1,5 @@
 # @package _global_
-# The CAMELS benchmark: the mean of two causal transformers, on Daymet.
+# The CAMELS benchmark on Daymet weather, by the mean of two causal transformers.
 defaults:
   - /_camels_531
   - override /model: encoder

@@ -1,5 +1,5 @@
 # @package _global_
-# Discharge simulated from weather and attributes, by a causal transformer.
+# CAMELS discharge, simulated from the weather and the basins' attributes by a causal transformer.
 defaults:
   - /_camels_periods@data.split
   - override /model: encoder

@@ -1,5 +1,6 @@
 # @package _global_
-# HBV, with parameters from each basin's attributes, and five that a transformer sets from the weather.
+# CAMELS discharge by HBV. Most parameters follow from each basin's attributes, and a transformer sets five from the
+# weather.
 defaults:
   - /_camels_periods@data.split
   - override /model: hybrid

@@ -1,5 +1,5 @@
 # @package _global_
-# A week's discharge from four HBV models side by side, whose stores and flow the recent observations correct.
+# A week's forecast of CAMELS discharge by four HBV models side by side, which recent observations correct.
 defaults:
   - /_camels_periods@data.split
   - override /model: hybrid

@@ -1,5 +1,5 @@
 # @package _global_
-# Discharge simulated from weather and attributes, by hydrology's standard network.
+# CAMELS discharge, simulated from the weather and the basins' attributes by an LSTM.
 defaults:
   - /_camels_periods@data.split
   - override /model: lstm

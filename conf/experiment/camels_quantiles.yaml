@@ -1,5 +1,5 @@
 # @package _global_
-# The week's discharge forecast, as quantiles.
+# A week's forecast of CAMELS discharge, as quantiles.
 defaults:
   - camels_seq2seq
   - _self_

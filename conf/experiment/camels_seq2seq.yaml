@@ -1,5 +1,5 @@
 # @package _global_
-# A week's discharge, forecast from its past and from the week's weather.
+# A week's forecast of CAMELS discharge, from its past and from the week's weather.
 defaults:
   - /_camels_periods@data.split
   - override /model: seq2seq

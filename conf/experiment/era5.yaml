@@ -1,5 +1,6 @@
 # @package _global_
-# The ViT on two surface fields over western Europe. It trains longer than by default, and on the absolute error.
+# A vision transformer on two ERA5 surface fields over western Europe. It trains longer than the default, and on the
+# absolute error.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit

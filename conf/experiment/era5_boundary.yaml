@@ -1,5 +1,5 @@
 # @package _global_
-# Three days in a limited area, whose rim is taken from the data.
+# A three-day ERA5 forecast in a limited area, whose edge is taken from the data.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit

@@ -1,5 +1,5 @@
 # @package _global_
-# Temperature at 1°, from temperature and pressure at 3°.
+# ERA5 temperature at 1°, downscaled from temperature and pressure at 3°.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit

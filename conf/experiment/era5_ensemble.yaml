@@ -1,5 +1,5 @@
 # @package _global_
-# A ViT that is trained without noise and then as an ensemble.
+# An ensemble forecast of ERA5, by a vision transformer that trains first without noise and then with it.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit

@@ -1,5 +1,5 @@
 # @package _global_
-# The next 24 hours' maps in one pass. A patch spans two steps.
+# The next 24 hours of ERA5 maps in one pass, with patches that span two steps.
 defaults:
   - /_era5_periods@data.split
   - override /model: seq2seq

@@ -1,5 +1,5 @@
 # @package _global_
-# The next 24 hours' temperature at one grid point, from today's maps.
+# The next 24 hours of temperature at one grid point, from today's ERA5 maps.
 defaults:
   - /_era5_periods@data.split
   - override /model: vit_scalar

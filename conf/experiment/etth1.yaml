@@ -1,5 +1,6 @@
 # @package _global_
-# The long-horizon benchmark of Zhou et al. (2021): 12 months train, 4 validate and 4 test, each of 30 days.
+# The ETTh1 long-horizon benchmark of Zhou et al. (2021). It trains on 12 months, validates on 4 and tests on 4, each of
+# 30 days.
 defaults:
   - override /model: encoder
   - override /data: ett

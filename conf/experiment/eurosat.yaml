@@ -1,5 +1,5 @@
 # @package _global_
-# Land cover of Sentinel-2 images.
+# Classifies the land cover of Sentinel-2 images.
 defaults:
   - override /model: vit_scalar
   - override /data: images

@@ -1,5 +1,5 @@
 # @package _global_
-# Short sentences, from English to German.
+# Translates short sentences from English to German.
 defaults:
   - override /model: seq2seq
   - override /data: translation

@@ -1,5 +1,9 @@
-# Lightning's MLFlowLogger; any other of its arguments takes a plus. It needs hybridcast[mlflow].
+# The curves and scores also go to MLflow. It needs `pip install 'hybridcast[mlflow]'`.
 kind: mlflow
-tracking_uri: null  # null is $MLFLOW_TRACKING_URI, or else mlflow.db in the folder where the run was first started
+#: The MLflow server or database. `null` is `$MLFLOW_TRACKING_URI`, or else `mlflow.db` in the folder where the run was
+#: first started.
+tracking_uri: null
+#: The MLflow experiment.
 experiment_name: hybridcast
-run_name: null  # null is the folder's
+#: The name of the run. `null` is the name of its folder.
+run_name: null

@@ -1,3 +1,4 @@
-# Lightning's TensorBoardLogger; any other of its arguments takes a plus. It needs hybridcast[tensorboard].
+# The curves and scores also go to TensorBoard. It needs `pip install 'hybridcast[tensorboard]'`.
 kind: tensorboard
-save_dir: null  # null is the run's folder
+#: The folder for TensorBoard's files. `null` is the run's folder.
+save_dir: null

@@ -1,8 +1,9 @@
+# The curves, scores and figures also go to Weights & Biases.
 kind: wandb
 project: hybridcast
 entity: null
-name: null  # null is the folder's
-group: null  # null is the sweep's folder
+name: null
+group: null
 tags: []
-offline: false  # it is offline anyway without a key, or with WANDB_MODE=offline
-artifacts: false  # upload model.ckpt
+offline: false
+artifacts: false

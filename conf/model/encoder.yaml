@@ -1,4 +1,5 @@
 # @package _global_
+# A transformer encoder, for series at sites or for documents.
 defaults:
   - /_transformer@model
   - /_framing@model
@@ -13,7 +14,7 @@ model:
   depth: ${summarised:1,2}
   dropout: ${summarised:0.0,0.1}
   patch: ${summarised:null,4}
-  readout: null  # steps (null); or, from the whole sequence: flat, mean or last
+  readout: null
 
 trainer:
   max_steps: ${budget:${summarised:null,1000}}

@@ -1,4 +1,5 @@
 # @package _global_
+# An LSTM for series at sites, which is the standard network of hydrology.
 defaults:
   - /_framing@model
   - _self_

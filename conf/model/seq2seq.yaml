@@ -1,4 +1,6 @@
 # @package _global_
+# A transformer with an encoder and a decoder, which forecasts the whole horizon in one pass. It takes series, maps or
+# sentences.
 defaults:
   - /_transformer@model
   - /_framing@model
@@ -12,8 +14,8 @@ model:
   multiple_of: ${summarised:16,32}
   depth: ${summarised:1,2}
   dropout: ${summarised:0.0,0.1}
-  patch: ${summarised:null,4}  # steps; on maps, cells: a side, [rows,columns] or [steps,rows,columns]
-  max_tokens: null  # on maps
+  patch: ${summarised:null,4}
+  max_tokens: null
 
 trainer:
   max_steps: ${budget:${summarised:null,1000}}

@@ -1,4 +1,5 @@
 # @package _global_
+# A vision transformer between convolutional levels, which forecasts maps step by step.
 defaults:
   - /_transformer@model
   - /_patching@model

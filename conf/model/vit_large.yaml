@@ -1,5 +1,5 @@
 # @package _global_
-# For 1.5° global maps, on a GPU. Its settings have not been tuned.
+# A large vision transformer for global maps at 1.5°, on a GPU. Its settings have not been tuned.
 defaults:
   - vit
   - _self_

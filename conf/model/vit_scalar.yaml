@@ -1,4 +1,5 @@
 # @package _global_
+# A vision transformer that predicts series or a class from maps or images.
 defaults:
   - /_transformer@model
   - /_patching@model
@@ -7,7 +8,7 @@ defaults:
 model:
   kind: vit_scalar
   width: 96
-  readout: mean  # of the patches; or cls
+  readout: mean
   registers: 0
 
 trainer:

@@ -1,4 +1,4 @@
-# Net exchange = respiration − light-use efficiency × radiation
+# Daily net exchange, as respiration minus light-use efficiency × radiation.
 kind: flux_partition
 parameters:
   rb: {kind: neural}

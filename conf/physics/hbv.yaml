@@ -1,5 +1,5 @@
 # @package _global_
-# Snow, soil moisture, two stores and routing, at daily steps.
+# The HBV rainfall-runoff model at daily steps, with snow, soil moisture, two stores and routing.
 physics:
   kind: hbv
   parameters:

@@ -1,5 +1,5 @@
 # @package _global_
-# HBV with a factor on precipitation.
+# HBV with a learned factor on precipitation.
 defaults:
   - hbv
   - _self_

@@ -1,5 +1,6 @@
 # @package _global_
-# Net exchange by the half hour = Lloyd–Taylor respiration − a light response that falls with the vapour pressure deficit
+# Half-hourly net exchange, as Lloyd–Taylor respiration minus a light response that falls with the vapour pressure
+# deficit.
 physics:
   kind: lasslop
   # The parameters change only from week to week, so the equations alone give the course of each day.

@@ -1,4 +1,4 @@
-# Carbon stock = litter / rate, and its age = 1 / rate, where rate = base_rate · q10^((temperature − 15) / 10)
+# The stock and age of soil carbon in a steady state, with a rate of decay that rises with temperature.
 kind: soil_carbon
 parameters:
   base_rate: {kind: neural}

@@ -1,3 +1,4 @@
+# One CPU process, even if there is a GPU.
 defaults:
   - default
   - _self_

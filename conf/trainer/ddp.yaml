@@ -1,8 +1,8 @@
-# One model on several devices, which share each batch between them.
+# Several devices, each of which has the whole model and a part of every batch.
 defaults:
   - default
   - _self_
 
 strategy: ddp
-devices: auto  # on each node: SLURM's tasks, or else every GPU, or else 2 processes
-num_nodes: null  # null is as many as SLURM gives, or else 1
+devices: auto
+num_nodes: null

@@ -1,4 +1,4 @@
-# One model on several devices, each of which keeps only its share of the weights and of the optimiser's state.
+# Several devices, each of which keeps only its share of the weights and of the optimiser's state.
 defaults:
   - ddp
   - _self_

@@ -1,3 +1,4 @@
+# One GPU. On SLURM, the job asks for it.
 defaults:
   - default
   - _self_

@@ -12,10 +12,13 @@ from hybridcast.commands.overrides import as_words, flattened, in_sections, key_
 from hybridcast.core.blend_keys import OWN_WINDOW, RECIPE_DATA, RECIPE_SECTIONS, RECIPE_TRAINER
 from hybridcast.core.differences import differences
 from hybridcast.core.errors import UserError, prefixed
-from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, PhysicsSettings, Settings, parse
+from hybridcast.core.physics_settings import PhysicsSettings
+from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES, Settings, parse
 
 BUDGETS = ("max_steps", "max_epochs")
-# Those that suit the data are trained.
+#: The networks to blend, as a list of presets or experiments such as `[lstm,encoder]`, or as a mapping from names to
+#: their own settings. `null` takes those of `lstm`, `seq2seq` and `vit` that suit the data, or `vit_scalar` for series
+#: from maps. Any other `model.*` key holds for every network that has it.
 DEFAULT_NETWORKS = ["lstm", "seq2seq", "vit"]
 FOR_SERIES_FROM_MAPS = ["vit_scalar"]
 NO_NETWORKS = (

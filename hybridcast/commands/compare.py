@@ -34,7 +34,18 @@ folds of one cross-validation.
 
 With metric, variable, lead or split, they are ranked by that row of scores.csv: at sites the median, and nearest to a
 perfect score first."""
-KEYS = ("metric", "variable", "lead", "split", "output")
+KEYS = (
+    #: Rank by this metric of `scores.csv`. If you give only the other keys, it is `rmse`.
+    "metric",
+    #: The target to rank by. By default the scores of all targets are averaged, if the metric has no unit.
+    "variable",
+    #: The lead to rank by, as a number of steps. By default the score is over all leads.
+    "lead",
+    #: The split to rank by: `val`, which is the default, or `test`. Use the test for reporting, and not for choosing.
+    "split",
+    #: A CSV file to write the ranking to.
+    "output",
+)
 FOLD = "data.split.fold"
 # The test scores that are summarised over seeds, where runs have them.
 SUMMARISED = ("rmse", "crps", "nse", "r2", "kge", "acc", "accuracy", "chrf")

@@ -39,9 +39,15 @@ from hybridcast.core.terminal import show_notices
 
 # The presets that have no file in conf/model/.
 LATER_PRESETS: dict[str, Any] = {
-    **{kind: {"model": {"kind": kind}} for kind in RIVAL_NAMES},
-    AUTO: {"model": {"kind": AUTO, "networks": None, "width": None, "depth": None}},
+    #: Ridge regression, for series, maps or tables.
+    "linear": {"model": {"kind": "linear"}},
+    #: Gradient-boosted trees, for series or tables.
+    "trees": {"model": {"kind": "trees"}},
+    #: A blend of the networks and baselines that suit the data. It takes longest, and is usually the most accurate.
+    "auto": {"model": {"kind": AUTO, "networks": None, "width": None, "depth": None}},
+    #: A convolutional U-Net, which forecasts maps step by step.
     "unet": {"defaults": ["/_unet"]},
+    #: A small perceptron, for tables and for post-processing at sites.
     "mlp": {"defaults": ["/_mlp"]},
 }
 # This environment variable carries the command line to the run's record, on whichever node that is written.

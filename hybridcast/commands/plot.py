@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 
 class Plot(CheckpointCommand, Choices):
     open_sections = ("data", "units")
+    #: The trained model whose forecasts are drawn. Give this or `forecast`.
     checkpoint: Names = Field(default_factory=list)
+    #: A file that `predict` wrote, to draw in place of a checkpoint's forecasts. `data.path` then gives the truth.
     forecast: str | None = None
+    #: The figure to write. It ends in `.png`, `.pdf` or `.svg` or, to animate maps, in `.gif`. `null` makes a new file
+    #: in `plots/`.
     output: str | None = None
 
     def run(self) -> None:

@@ -62,9 +62,13 @@ class Sweep(Sweeper):
 
 
 class SearchSettings(Section):
+    #: The number of trials in all, including those that `hydra.sweep.dir` already holds.
     n_trials: PositiveInt
+    #: The number of trials that are submitted to SLURM together.
     n_jobs: PositiveInt
+    #: The number of trials that are drawn at random, before the scores guide the choice.
     n_startup_trials: NonNegativeInt
+    #: The ranges to search, for each `model.kind`. Ranges on the command line replace them.
     spaces: dict[str, dict[str, str]]
 
 

@@ -29,8 +29,14 @@ class CheckpointCommand(Section):
     """A command whose keys are its fields. The file in conf/ that has its name holds their defaults."""
 
     open_sections: ClassVar[tuple[str, ...]] = ("data",)
+    #: The trained model: a `model.ckpt` or its run's folder. For `predict`, `evaluate` and `plot`, a list of several
+    #: makes an ensemble.
     checkpoint: Annotated[Names, Field(min_length=1)]
+    #: The data to use, as `data.path=FILES`. Without it, the files of training are read. Other `data.*` keys say how to
+    #: read the files where that differs from training, such as `data.names` or `data.step`.
     data: dict[str, Any] = Field(default_factory=dict)
+    #: Whether the checkpoint may import the code of your own that it names. Set it only for files whose origin you
+    #: know.
     trust_checkpoint: bool = False
 
     @classmethod
@@ -53,11 +59,17 @@ class CheckpointCommand(Section):
 
 class Evaluate(CheckpointCommand, ScoredStationSettings):
     open_sections = ("data", "baselines", "points", "observations")
+    #: The folder for the scores and the report. `null` makes a new one in `evaluations/`.
     output: str | None = None
+    #: Whether to write `report.html` and its figures.
     report: bool = True
+    #: A file with a climatology by `dayofyear` or `month`, which replaces that of the training period.
     climatology: str | None = None
+    #: Files of other forecasts to score on the same values, as in `baselines.hres=hres.zarr`.
     baselines: dict[str, str] = Field(default_factory=dict)
+    #: The number of cells at the edge of a map that are not scored.
     margin: int = 0
+    #: The number of steps over which a rollout of maps is scored. It may be more than in training.
     horizon: int | None = None
 
     def run(self) -> None:
@@ -91,13 +103,22 @@ class Evaluate(CheckpointCommand, ScoredStationSettings):
 
 class Predict(CheckpointCommand, StationSettings):
     open_sections = ("data", "thresholds", "points")
+    #: The file to write. It ends in `.nc` or `.zarr` or, for sites, points and tables, in `.csv`.
     output: str
+    #: The times from which forecasts start: `last`, `all`, one date, or `[first,last]`. `last` forecasts beyond the end
+    #: of the data.
     starts: str | list[str] = "last"
+    #: Also write the chance of passing these levels, as in `[20,below_0]`, or for one target `thresholds.flow=[20]`.
     thresholds: Any = None
+    #: Fail if the last observation or the newest outside forecast is older than this, such as `36h`.
     max_age: Duration | None = None
+    #: The number of steps to forecast. `null` is as many as in training. Only a rollout of maps can go further.
     horizon: int | None = None
+    #: Also write the outputs of these encoder blocks, which are counted from 0.
     features: list[int] | None = None
+    #: A file from `save_states`. A hybrid model goes on from it, and then needs only the new time steps.
     states: str | None = None
+    #: The NetCDF file in which a hybrid model leaves its states for the next run.
     save_states: str | None = None
 
     def run(self) -> None:
@@ -129,8 +150,12 @@ class Predict(CheckpointCommand, StationSettings):
 
 
 class Explain(CheckpointCommand):
+    #: The folder for the tables and figures. `null` makes a new one in `explanations/`.
     output: str | None = None
+    #: Whose attention is shown. On maps it is a `[latitude,longitude]`, by default the middle. For images and text it
+    #: is a sample's position, or a text of your own.
     at: Any = None
+    #: The number of samples to use. `null` takes as many as need a few seconds.
     windows: PositiveInt | None = None
 
     def run(self) -> None:

@@ -12,8 +12,11 @@ from hybridcast.core.sections import Section, as_list
 class BoxSettings(Section):
     """A `box` that is known by name, or else bounds. Without one of the two bounds, it spans all of that axis."""
 
+    #: The name of a known box, such as `nino34`, `tropics` or `europe`.
     box: str | None = None
+    #: The box's `[south,north]` edges in degrees. `null` spans all latitudes.
     latitude: tuple[float, float] | None = None
+    #: The box's `[west,east]` edges in degrees. `null` spans all longitudes.
     longitude: tuple[float, float] | None = None
 
     @model_validator(mode="after")
@@ -40,7 +43,9 @@ class BoxSettings(Section):
 class IndexSettings(BoxSettings):
     """The mean of a `variable` over a box, which is smoothed over so many of the run's steps or over a time."""
 
+    #: The map to average. `null` is the run's only map or, for a box of the ocean, its sea surface temperature.
     variable: str | None = None
+    #: The length over which the index is smoothed, as a number of steps or a time such as `21years`.
     smooth: PositiveInt | str | None = None
 
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF012 (pydantic copies the default of a field)
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,8 +20,9 @@ from pydantic import (
 from hybridcast.core.box_settings import IndexSettings, Indices, Regions, named_boxes
 from hybridcast.core.boxes import known_box
 from hybridcast.core.cache import Cache
-from hybridcast.core.durations import Duration, duration_seconds
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.grid_settings import GridSetting, MethodSetting
+from hybridcast.core.map_settings import CoarseSettings, SeriesSettings
 from hybridcast.core.periods import Stamp
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.sections import Names, OpenSection, Section, as_list
@@ -97,134 +98,150 @@ ThresholdEntry = Annotated[float | str, BeforeValidator(checked_threshold)]
 class QualityRule(Section):
     """A rule that keeps a value only where the variable `flag` lies from `min` to `max`."""
 
+    #: The variable that holds the quality flag.
     flag: str
+    #: The lowest value of the flag that is accepted.
     min: float | None = None
+    #: The highest value of the flag that is accepted.
     max: float | None = None
-
-
-class SeriesSettings(OpenSection):
-    """Where the targets of a run on maps come from, if they are series. Further keys say how to read the `path`."""
-
-    path: Names = []
-    points: dict[str, tuple[float, float]] = {}
-    own_past: bool = False  # Whether a forecast sees the series' history beside the maps. Indices do by default.
-    of_indices: bool = False  # It follows from `data.targets`, if those are means over boxes.
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str | list) else value
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if sum(map(bool, (self.path, self.points, self.of_indices))) != 1:
-            raise ValueError("give either its path, or points such as data.series.points.paris=[48.9,2.4]")
-        return self
-
-
-class CoarseSettings(Section):
-    """Where the inputs of downscaling come from: other files, or the run's own maps in blocks of `factor` cells."""
-
-    path: Names = []
-    factor: Annotated[int, Field(ge=2)] | None = None
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if bool(self.path) == bool(self.factor):
-            raise ValueError("give either data.coarse.path, of the coarse files, or data.coarse.factor")
-        return self
-
-
-class ForecastSettings(OpenSection):
-    """An archive of outside forecasts. Further keys say how to read the `path`.
-
-    `names` gives, for a variable of the run, the archive's variable that forecasts it, or several that are members.
-    `delay` is the time from a forecast's issue to its delivery. `known` are forcings whose future is no forecast, and
-    `predictors` the further variables of post-processing, by default all. The first `observed_share` of training has
-    observed weather.
-    """
-
-    # These keys decide what is read from the files.
-    READING: ClassVar = {"names", "accumulation", "lead", "lead_unit", "dated_by", "lead_column", "member_column"}
-
-    path: Annotated[Names, Field(min_length=1)]
-    names: dict[str, Names] = {}
-    delay: Duration = "0h"
-    known: Names = []
-    predictors: Names | None = None
-    observed_share: Annotated[float, Field(ge=0, le=1)] = 0.7
-    accumulation: dict[str, Literal["running", "step"]] = {}
-    # These say what a file doesn't.
-    lead: Duration | None = None
-    lead_unit: Literal["min", "h", "d", "week", "month"] | None = None
-    dated_by: Literal["issue", "valid"] | None = None
-    lead_column: str | None = None
-    member_column: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str | list) else value
-
-    @property
-    def delay_seconds(self) -> int:
-        return duration_seconds(self.delay)
 
 
 class DataSettings(OpenSection):
     """What to read and how to cut it into windows. Further keys are the source's own arguments."""
 
+    #: The reader of the files. Each `data=` preset sets it. Your own reader is written as `module.function`.
     source: str
+    #: The data to read: a file, a folder, a glob, a URL, or a list of these.
     path: Names = []
+    #: The variables to predict. If you name none, they are all the variables that vary in time and have no other role.
     targets: Names = []
+    #: Maps that are predicted and scored, but never fed to the model. New data therefore need not have them.
     diagnostics: Names = []
+    #: Variables that the model sees for the past only. A rollout of maps can't use them.
     inputs: Names = []
+    #: Variables that are known for the forecast period too, such as the weather that drives a river.
     forcings: Names = []
+    #: Variables that are constant in time, such as a basin's area or a map of the orography.
     statics: Names = []
+    #: The statics whose numbers are codes of classes. A static that holds text is always a category.
     categories: Names = []
-    legends: dict[str, Literal["modis"] | dict[int, str]] = {}  # For a static, the class that each code stands for.
+    #: The class that each code of a static stands for, as in `data.legends.cover={1:forest,2:grass}`. The word `modis`
+    #: stands for the IGBP classes as MODIS numbers them.
+    legends: dict[str, Literal["modis"] | dict[int, str]] = {}
+    #: Means of a map over a box. They are scored, and you can also name them as targets, inputs or forcings. List known
+    #: boxes, as in `data.indices=[nino34]`, or define your own with the keys below. See docs/anomalies.md.
     indices: Indices = {}
+    #: Series to predict from the maps, such as a station's record. `data.series=FILE` is short for
+    #: `data.series.path=FILE`. Further keys here are those of `data=series`, and say how to read the file.
     series: SeriesSettings | None = None
+    #: The coarse maps from which a downscaling model predicts the fine ones. Give either `path` or `factor`. See
+    #: docs/recipes.md.
     coarse: CoarseSettings | None = None
+    #: An archive of forecasts from outside, such as a weather service's. `data.forecasts=FILE` is short for
+    #: `data.forecasts.path=FILE`. Keys for reading tables, such as `site_column`, may stand here too. See
+    #: docs/forecast-files.md.
     forecasts: ForecastSettings | None = None
+    #: What the files call a variable of the model, as in `data.names.temperature=t2m`.
     names: dict[str, str] = {}
+    #: What tells separate runs of maps apart, such as a climate model's members. It may be a dimension, a global
+    #: attribute, or `names` for the files' names. `true` always separates runs, `false` never does, and `null` looks
+    #: for the usual members and scenarios. See docs/climate-runs.md.
     trajectories: bool | str | None = None
+    #: The grid that maps are regridded to: a cell size in degrees, `[latitude,longitude]` sizes, a factor such as `2x`,
+    #: or the name of a variable or a file that has the grid. See docs/regridding.md.
     grid: GridSetting = None
+    #: The method of regridding, for one variable as in `data.regrid.tp=conservative`, or for all as in
+    #: `data.regrid=nearest`. By default it follows from what each variable measures.
     regrid: Annotated[dict[str, MethodSetting], BeforeValidator(_by_variable)] = {}
+    #: Whether to read and resample the files as version 0.1.0 did. It is on for that version's checkpoints.
     legacy_reading: bool = True
+    #: The number of time steps that the model sees. In a simulation at sites, `null` lets the length of the record
+    #: decide.
     history: Annotated[PositiveInt, Field(le=MAX_STEPS)] | None
-    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None  # None is as far as `forecasts` reach.
+    #: The number of time steps to forecast. With 0, the model simulates the targets from other variables of the same
+    #: time. With `null`, it forecasts as far as `data.forecasts` reaches.
+    horizon: Annotated[NonNegativeInt, Field(le=MAX_STEPS)] | None
+    #: The steps at the start of the history that are not scored, in a simulation at sites or in a hybrid's forecasts.
+    #: `null` is half of the history.
     warmup: NonNegativeInt | None = None
-    gaps: bool | Names = False  # Whether the job is to fill gaps, or the lengths of the artificial ones.
+    #: Whether to fill the gaps of series in place of forecasting them. A list, such as `[6h,10d]`, also sets the
+    #: lengths of the artificial gaps that are scored. See docs/gap-filling.md.
+    gaps: bool | Names = False
+    #: The time step of the run, such as `6h`, `1D` or `1month`. It is the files' own step or a multiple of it. `null`
+    #: keeps the files' step. See docs/time.md.
     step: str | None = None
+    #: Files with a shorter step than this are coarsened to it, unless you set `data.step`.
     finest_step: str | None = None
+    #: How a variable's values are combined into a longer step, as in `data.coarsen.rain=sum`. By default totals are
+    #: summed, and most other variables are averaged or sampled.
     coarsen: dict[str, Coarsening] = {}
+    #: The period that each value of a variable is the total of, as in `data.accumulation.tp=1h`. It may also be
+    #: `running`, for a counter, or `since_midnight`.
     accumulation: dict[str, str | None] = {}
+    #: Where in its period a value's time lies, for one variable as in `data.stamp.rain=end`, or for all as in
+    #: `data.stamp=end`.
     stamp: Annotated[dict[str, Stamp], BeforeValidator(_by_variable)] = {}
+    #: The date that the times of a NetCDF or zarr file count from, if the file doesn't say. It may include the unit, as
+    #: in `'hours since 2000-01-01'`.
     time_origin: str | None = None
+    #: Rules that mask values by a quality flag, as in `data.quality.nee={flag:nee_qc,max:0}`. A value whose flag lies
+    #: outside the range counts as missing.
     quality: dict[str, QualityRule | None] = {}
+    #: At flux towers, targets that were measured at a lower friction velocity than this are left out. Give it in m/s,
+    #: for all sites or by site, or let `auto` estimate it. See docs/partitioning.md.
     ustar_threshold: Annotated[UstarThreshold, WrapValidator(_checked_ustar)] = None
+    #: A transform that is applied to a skewed variable before it is scaled, as in `data.transform.flow=log`. Forecasts
+    #: and scores stay in the files' units.
     transform: dict[str, TransformName | None] = {}
+    #: Whether to model departures from the training period's seasonal cycle and trend. Give `true` for all variables,
+    #: `seasonal` to keep the trend, a list of variables, or an entry for each. See docs/anomalies.md.
     anomalies: Annotated[
         dict[str, AnomalyKind], BeforeValidator(_anomalies_by_variable), PlainSerializer(_as_typed)
     ] = {}
+    #: The lower and upper limits of a variable's forecasts, as in `data.bounds.cover=[0,1]`. Either may be `null`.
+    #: Rain, discharge and fractions have limits by default, which `data.bounds.NAME=null` removes.
     bounds: dict[str, Annotated[tuple[float | None, float | None], AfterValidator(_rising)] | None] = {}
+    #: Whether a variable is predicted as a value and not as a change, as in `data.direct.tp=true`. By default this
+    #: holds for rain and other totals.
     direct: dict[str, bool] = {}
+    #: The levels at which events are scored, as in `data.thresholds.flow=[20,q0.98,2years]`. A level is a value in the
+    #: files' units, a quantile or a return period.
     thresholds: dict[str, Annotated[list[ThresholdEntry], BeforeValidator(as_list)]] = {}
+    #: The sides, in cells, of the squares over which the fractions skill score is computed. They are odd.
     neighbourhoods: Annotated[list[Annotated[PositiveInt, AfterValidator(_odd)]], BeforeValidator(as_list)] = [3, 9]
+    #: Boxes that get scores of their own. List known boxes, as in `data.regions=[tropics,europe]`, or define your own
+    #: with the keys below. See docs/anomalies.md.
     regions: Regions = {}
+    #: A table of other models' NSE by site, to compare with. `null` takes `published_nse.csv` from the data's folder,
+    #: if it is there.
     published: str | None = None
+    #: The number of cells at the edge of a limited area that a rollout takes from the data at every step.
     rim: NonNegativeInt = 0
+    #: Whether the model is told the time of day and the time of year.
     calendar: bool = True
+    #: Whether sites are forecast together, as a network of stations that inform each other. See docs/points.md.
     as_points: bool = False
+    #: Whether the model is told which site a sample is from. With `null`, a model with summaries is told if there are
+    #: several sites and validation has the same ones as training.
     identify_sites: bool | None = False
+    #: Only the forecasts that start at these hours of the day are scored, as in `[0,12]`. `null` scores all.
     start_hours: list[Annotated[int, Field(ge=0, lt=24)]] | None = None
+    #: How the data is divided into training, validation and test. By default each site's record is divided in time
+    #: order, as 70 : 15 : 15. See docs/splits.md.
     split: SplitSettings = SplitSettings()
+    #: The number of samples in a batch, which all devices share. `null` is 32, or fewer for large maps, or more for a
+    #: model with summaries.
     batch_size: PositiveInt | None = None
+    #: The number of processes that prepare batches. `null` is none on a CPU, and up to four for a GPU.
     workers: NonNegativeInt | None = None
+    #: Train on tiles of this many `[rows,columns]` in place of whole maps. See docs/large-data.md.
     tile: Pair | None = None
+    #: The folder for decoded data. `null` is `$HYBRIDCAST_CACHE`, or else your user's cache folder.
     cache: str | None = None
+    #: The disk space, in GB, that the cache must leave free.
     keep_free_gb: NonNegativeFloat = 1.0
+    #: The size limit of the cache, in GB. Beyond it, the entries that were least recently used are dropped. `null`
+    #: keeps the last limit that was given, which is 50 at first.
     max_cache_gb: NonNegativeFloat | None = None
 
     @property

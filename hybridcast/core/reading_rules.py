@@ -10,7 +10,7 @@ from hybridcast.core.context import set_for_block
 from hybridcast.core.periods import PERIODS
 
 if TYPE_CHECKING:
-    from hybridcast.core.data_settings import ForecastSettings
+    from hybridcast.core.forecast_settings import ForecastSettings
 
 T = TypeVar("T")
 

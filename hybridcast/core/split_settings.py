@@ -49,16 +49,30 @@ Periods = Annotated[Period | tuple[str | Period, ...], BeforeValidator(_as_perio
 
 
 class SplitSettings(Section):
+    #: The training period, as `[1980,2010]` or `[1980-10-01,2010-09-30]`. It may be several periods, as
+    #: `[[1980,1989],[2003]]`, or labels of climate runs, as `[historical,ssp585]`.
     train: Periods | None = None
+    #: The validation period, which chooses the best weights. It is written as `data.split.train` is.
     val: Periods | None = None
+    #: The test period, which is only scored. It is written as `data.split.train` is.
     test: Periods | None = None
+    #: A file that gives each site its own periods, in the columns `train_start`, `train_end`, `test_start` and
+    #: `test_end`.
     table: str | None = None
+    #: What is held out: periods of time, whole sites, or whole runs of maps. `null` means sites if you give `group` or
+    #: `distance_km`, or `folds` without `block`, and otherwise time.
     by: Literal["time", "site", "trajectory", "model", "scenario", "member", "run"] | None = None
+    #: Divide time into blocks of this length, such as `30D` or `1year`, and deal the blocks out to the splits.
     block: str | None = None
+    #: An attribute of the sites, or a column of a table. All that share its value stay in one split.
     group: str | None = None
+    #: Sites within this distance of each other stay in one split.
     distance_km: PositiveFloat | None = None
+    #: The number of folds for cross-validation.
     folds: Annotated[int, Field(ge=2)] | None = None
+    #: The fold to test on, counted from 0. `all` trains every fold and pools their predictions.
     fold: Annotated[int | Literal["all"], BeforeValidator(_as_fold)] = 0
+    #: Whether to train one more model on all the data at the end, in the run's folder `refit/`.
     refit: bool = False
 
     @property

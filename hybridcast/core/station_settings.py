@@ -14,6 +14,7 @@ LAPSE_RATE = 6.5
 class Files(OpenSection):
     """Some files. Further keys say how to read the `path`."""
 
+    #: The file, or several.
     path: Names = Field(default_factory=list)
 
     @model_validator(mode="before")
@@ -27,9 +28,15 @@ class Files(OpenSection):
 class StationSettings(Section):
     """A table of `points`, and whether to correct for their heights. A `lapse_rate` or an `orography` asks for that."""
 
+    #: A table of stations with latitudes and longitudes, to which a model of maps is interpolated. `points=FILE` is
+    #: short for `points.path=FILE`. Further keys here say how to read the table. See docs/regridding.md.
     points: Files = Files()
+    #: Whether to correct temperature and surface pressure from the model's ground to each station's elevation. `null`
+    #: does so if you give `lapse_rate` or `orography`.
     correct_height: bool | None = None
+    #: How fast temperature falls with height, in K per km. `null` is 6.5.
     lapse_rate: Annotated[float, Field(ge=-30, le=30)] | None = None
+    #: The height of the model's ground, as a file or as the name of a map. `null` looks for it among the data's maps.
     orography: str | None = None
 
     @property
@@ -60,6 +67,8 @@ class StationSettings(Section):
 class ScoredStationSettings(StationSettings):
     """The same, with the stations' own `observations`. Either of the two kinds of file may stand for both."""
 
+    #: The stations' own measurements, to score against. `observations=FILE` is short for `observations.path=FILE`.
+    #: Further keys here say how to read the files, as in `observations.units.t2m=degC`.
     observations: Files = Files()
 
     @property

@@ -7,9 +7,9 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.data_settings import CoarseSettings
 from hybridcast.core.domain import Grid
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.map_settings import CoarseSettings
 from hybridcast.core.regridding.cells import Cells, Rectilinear, halfway_edges
 from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.regridder import Regridder, to_groups

@@ -28,23 +28,30 @@ class Files(Section):
 
 
 class Images(Files):
+    #: The size that images are resized to: a side or `[rows,columns]`. `null` is the commonest size.
     size: Pair | None = None
+    #: Whether to train on random mirrorings and quarter turns. Switch it off where up and down matter.
     augment: bool = True
+    #: The classes to keep: their names, or how many of the commonest. `null` keeps all.
     classes: PositiveInt | Names | None = None
 
 
 class Texts(Files):
+    #: The number of tokens that the tokenizer learns.
     vocabulary: PositiveInt = 4000
+    #: A text is cut after this many tokens.
     max_tokens: PositiveInt = 128
     encoding: str = "utf-8"
 
 
 class Documents(Texts):
+    #: A column of the table. Documents that share its value stay in one split.
     group: str | None = None
     classes: PositiveInt | Names | None = None
 
 
 class Pairs(Texts):
+    #: Pairs whose source sentence has more words than this are left out.
     max_words: PositiveInt | None = None
 
 

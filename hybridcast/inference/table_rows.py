@@ -66,10 +66,14 @@ def _is_read_alike(name: str, one: TableInfo, other: TableInfo) -> bool:
 class Stated(Section):
     """The keys that say what new files hold. Each maps the names of the model's variables to what it says of them."""
 
+    #: The unit that a predictor has in the new files, as in `data.units.rain=mm`. It is converted to the unit of
+    #: training.
     units: dict[str, str] = Field(default_factory=dict)
     # For a category, the class that each code stands for.
+    #: The class that each code of a category stands for, as in `data.legends.land_use={1:cropland,2:forest}`.
     legends: dict[str, Literal["modis"] | dict[str, str]] = Field(default_factory=dict)
     # One value for every row or cell, such as the depth to map.
+    #: One value of a predictor for every row or cell, such as the depth to map: `data.constants.depth=15`.
     constants: dict[str, float | str] = Field(default_factory=dict)
 
     def attributes(self, name: str) -> dict[str, str]:

@@ -50,18 +50,32 @@ class ReluMLP(nn.Module):
 class TransformerConfig:
     """The size and design of a transformer. Checkpoints rely on these defaults for keys that they lack."""
 
+    #: The number of channels of each token. `null` follows from the data.
     width: int = 128
+    #: The number of transformer blocks.
     depth: int = 4
+    #: The number of attention heads. It must divide the width.
     heads: int = 4
+    #: The number of key and value heads, which groups of query heads share. `null` is one for each query head.
     kv_heads: int | None = None
+    #: Whether attention uses rotary position embeddings (RoPE).
     rope: bool = True
+    #: The table of positions that is added to the tokens. With `null`, maps get a learned one, and series get a
+    #: sinusoidal one only without RoPE.
     position: Table | None = None
+    #: The normalisation: RMSNorm or LayerNorm.
     norm: Literal["rms", "layer"] = "rms"
+    #: The kind of feed-forward layer.
     feed_forward: Literal["swiglu", "relu"] = "swiglu"
+    #: A factor on the width of the feed-forward layer. `null` is 1.
     multiplier: float | None = None
+    #: The width of a SwiGLU layer is rounded up to a multiple of this.
     multiple_of: int = 256
+    #: Whether the projections of self-attention have biases.
     bias: bool = False
+    #: The rate of dropout on each branch of a block.
     dropout: float = 0.0
+    #: The starting value of LayerScale, a learned factor on each branch. `null` leaves it out.
     layer_scale: float | None = None
 
     def __post_init__(self) -> None:

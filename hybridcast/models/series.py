@@ -32,14 +32,25 @@ class Framing:
     A simulation has a token at every step, whatever the stride: a longer one would show a step its successors.
     """
 
+    #: The number of time steps that one token sees. `null` follows from the horizon.
     patch: int = 1
+    #: The number of time steps between tokens. `null` is the same as `model.patch`.
     stride: int | None = None
+    #: The lengths, in steps, of trailing means that are added to the inputs, such as `[10,30,90]`.
     averages: tuple[int, ...] = ()
+    #: The widths of causal convolutions that come before the embedding.
     stem: tuple[int, ...] = ()
+    #: Whether each window's targets are scaled by their own mean and standard deviation. It switches summaries off.
     normalize: bool = False
+    #: Whether to predict the change from the last observed value. `null` does so. Any other value switches summaries
+    #: off.
     relative: bool = True
+    #: Whether each target is forecast without seeing the others. It switches summaries off.
     independent: bool = False
+    #: Whether to add a linear map from each target's history to its forecast. It switches summaries off.
     shortcut: bool = False
+    #: Whether the statics also scale each token, so that the same rain can mean more at one site than at another.
+    #: `null` does so in a simulation of 50 or more sites.
     gated: bool = False
 
     def __post_init__(self) -> None:
@@ -178,6 +189,8 @@ class Encoder(SeriesNetwork):
         config: TransformerConfig,
         framing: Framing,
         *,
+        #: Where the outputs come from. With `steps`, which `null` stands for, each step's own token gives its output.
+        #: The others read the whole sequence: all tokens side by side (`flat`), their `mean`, or the `last`.
         readout: Literal["steps", "flat", "mean", "last"] = "steps",
     ) -> None:
         super().__init__(layout, framing)
@@ -261,8 +274,11 @@ class LSTM(SeriesNetwork):
         layout: SeriesLayout,
         framing: Framing,
         *,
+        #: The size of the hidden state. `null` follows from the data.
         width: int = 64,
+        #: The number of LSTM layers.
         depth: int = 1,
+        #: The rate of dropout.
         dropout: float = 0.0,
         copies: int = 1,
     ) -> None:
@@ -303,7 +319,16 @@ class MLP(SeriesNetwork):
     """A perceptron with `depth` hidden layers, which sees each token alone."""
 
     def __init__(
-        self, layout: SeriesLayout, framing: Framing, *, width: int = 32, depth: int = 2, dropout: float = 0.0
+        self,
+        layout: SeriesLayout,
+        framing: Framing,
+        *,
+        #: The width of the hidden layers. `null` follows from the data.
+        width: int = 32,
+        #: The number of hidden layers.
+        depth: int = 2,
+        #: The rate of dropout.
+        dropout: float = 0.0,
     ) -> None:
         super().__init__(layout, framing)
         if min(width, depth) < 1:

@@ -33,7 +33,17 @@ class TableMLP(nn.Module):
     owners: Tensor
 
     def __init__(
-        self, layout: TableLayout, *, width: int = 48, depth: int = 2, dropout: float = 0.1, copies: int = 8
+        self,
+        layout: TableLayout,
+        *,
+        #: The width of the hidden layers. `null` follows from the number of rows.
+        width: int = 48,
+        #: The number of hidden layers.
+        depth: int = 2,
+        #: The rate of dropout.
+        dropout: float = 0.1,
+        #: The number of perceptrons that are averaged. `null` follows from the number of rows.
+        copies: int = 8,
     ) -> None:
         super().__init__()
         if min(width, depth, copies) < 1:

@@ -68,7 +68,14 @@ class BagOfTokens(nn.Module):
 class DocumentClassifier(TokenNetwork):
     """An encoder and a head. A `shortcut` adds a linear classifier, which needs fewer texts to learn from."""
 
-    def __init__(self, layout: DocumentLayout, config: TransformerConfig, *, shortcut: bool = False) -> None:
+    def __init__(
+        self,
+        layout: DocumentLayout,
+        config: TransformerConfig,
+        *,
+        #: Whether to add a linear classifier, which needs fewer texts to learn from.
+        shortcut: bool = False,
+    ) -> None:
         super().__init__(layout, config)
         width = config.width
         self.head = nn.Sequential(

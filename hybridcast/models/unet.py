@@ -20,8 +20,12 @@ ROPE_BASE = 30.0
 class Levels:
     """The widths of the convolutional levels, from the finest. With `shifts`, training moves the patches about."""
 
+    #: The widths of the convolutional levels, from the finest. `null` follows from the data, and `[]` gives the plain
+    #: vision transformer.
     levels: tuple[int, ...] = ()
+    #: The number of residual blocks at each level but the finest. `null` follows from the data.
     level_depth: int = 0
+    #: Whether training lays each batch on the patches at a random offset. `null` does so on a short record.
     shifts: bool = False
 
     def __post_init__(self) -> None:
@@ -62,9 +66,14 @@ class UNet(UShaped):
         layout: MapLayout,
         levels: Levels,
         *,
+        #: The number of channels at the coarsest level. `null` follows from the number of targets.
         width: int = 64,
+        #: The number of residual blocks at the coarsest level.
         depth: int = 2,
+        #: The cells that one cell of the coarsest level covers: a side or `[rows,columns]`. `null` follows from the
+        #: grid.
         patch: int | Pair = 4,
+        #: The rate of dropout in the residual blocks.
         dropout: float = 0.0,
     ) -> None:
         if not levels.levels:

@@ -24,8 +24,12 @@ HARMLESS_PATCH = 64
 class Patching:
     """How maps are cut into tokens. `patch` is a side, (rows, columns), or (steps, rows, columns)."""
 
+    #: The cells that make one token: a side, `[rows,columns]` or, for `seq2seq`, `[steps,rows,columns]`. `null` follows
+    #: from the grid.
     patch: int | tuple[int, int] | tuple[int, int, int] | None = None
+    #: A map that would give more tokens than this is refused.
     max_tokens: int = 16_384
+    #: The widths of 3 × 3 convolutions that come before the embedding.
     stem: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -114,7 +118,9 @@ class VisionTransformer(VisionNetwork):
         config: TransformerConfig,
         patching: Patching,
         *,
+        #: Whether the output comes from the `mean` of the patches or from a `cls` token.
         readout: Literal["mean", "cls"] = "mean",
+        #: The number of spare tokens that are added to the patches.
         registers: int = 0,
     ) -> None:
         super().__init__(layout, layout.history * layout.past_features, config, patching)

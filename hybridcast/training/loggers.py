@@ -167,12 +167,19 @@ class WandbSettings(Section):
     """The `logger.*` keys of logger=wandb. Runs of version 0.1.0 store them with logger=csv too."""
 
     kind: str = "csv"
+    #: The Weights & Biases project.
     project: str = "hybridcast"
+    #: The user or team that owns the project. `null` is your default.
     entity: str | None = None
+    #: The name of the run. `null` is the name of its folder.
     name: str | None = None
+    #: The group of the run. `null` is the name of the sweep's folder.
     group: str | None = None
+    #: The tags of the run.
     tags: Names = Field(default_factory=list)
+    #: Whether to log into the run's folder only. That also happens without an API key, or with `WANDB_MODE=offline`.
     offline: bool = False
+    #: Whether to upload `model.ckpt`.
     artifacts: bool = False
 
 

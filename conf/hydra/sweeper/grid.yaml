@@ -1,3 +1,4 @@
-# One run for each combination of the values given.
+# Makes one run for each combination of the values that you give.
 _target_: hydra_plugins.hybridcast_plugins.Sweep
-params: null  # for a sweep in an experiment's file, as in {seed: "0,1,2"}
+#: The values of a sweep that is written in an experiment's file, as in `{seed: "0,1,2"}`.
+params: null

@@ -1,13 +1,13 @@
 # @package _global_
-# Searches for the lowest validation score. Needs the extra: pip install 'hybridcast[search]'
+# Searches for the settings with the best validation score. It needs `pip install 'hybridcast[search]'`.
 hydra:
   mode: MULTIRUN
   sweeper:
     _target_: hydra_plugins.hybridcast_plugins.Search
-    n_trials: 20  # in all, with those that hydra.sweep.dir already holds
-    n_jobs: 1  # trials submitted to SLURM together
-    n_startup_trials: 8  # drawn at random, before the scores guide the choice
-    spaces:  # by model.kind; ranges on the command line take their place
+    n_trials: 20
+    n_jobs: 1
+    n_startup_trials: 8
+    spaces:
       vit:
         optimizer.lr: tag(log, interval(1e-3, 2e-2))
         optimizer.weight_decay: tag(log, interval(1e-2, 1.0))

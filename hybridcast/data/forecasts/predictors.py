@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from hybridcast.core.data_settings import ForecastSettings
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.terminal import pasteable
 from hybridcast.data.forecasts.source import UNMARKED
 from hybridcast.io.forecasts.parts import ISSUE, SITE

@@ -10,8 +10,9 @@ from typing import Any
 
 import xarray as xr
 
-from hybridcast.core.data_settings import DataSettings, ForecastSettings
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import Undecided, UserError, listing, prefixed
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.reading_rules import ReadingRules
 from hybridcast.core.registry import checked
 from hybridcast.data.forecasts.totals import as_lead_totals, note_unknown_totals

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hybridcast.core.data_settings import ForecastSettings
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.serialization import from_plain
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.forecasts.leads import ticks

@@ -30,7 +30,9 @@ USED = {
 
 
 class TableKeys(Section):
+    #: The columns that name the samples. They are not predictors, and several tables are joined by them.
     id_column: Names = Field(default_factory=list)
+    #: The columns that are not predictors.
     exclude: Names = Field(default_factory=list)
     units: dict[str, str] = Field(default_factory=dict)
     sheet: str | None = None
@@ -44,8 +46,11 @@ class TableKeys(Section):
 
 
 class DemoKeys(TableKeys):
+    #: The true Q10 of the simulated soils.
     q10: PositiveFloat = 1.8
+    #: The number of simulated samples.
     rows: Annotated[int, Field(ge=20, le=10**7)] = 1200
+    #: The seed of the simulated samples.
     seed: NonNegativeInt = 0
 
 

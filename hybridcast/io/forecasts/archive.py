@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from hybridcast.core.data_settings import ForecastSettings
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.registry import keywords
 from hybridcast.core.units import spell_units
 from hybridcast.io import containers

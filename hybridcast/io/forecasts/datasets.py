@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import Undecided
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.time_axis import STANDARD, to_seconds
 from hybridcast.io.conventions import mask_missing, read_values
 from hybridcast.io.forecasts import vocabulary

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import UserError, listing
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.terminal import pasteable
 from hybridcast.io import containers
 from hybridcast.io.paths import find_files, is_url

@@ -7,8 +7,8 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import UserError
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.reading_rules import reading_rules
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.io.forecasts import vocabulary

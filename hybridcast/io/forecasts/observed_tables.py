@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import UserError
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.reading_rules import reading_rules
 from hybridcast.io.forecasts import vocabulary
 from hybridcast.io.forecasts.observed import advice, holds_the_forecasts

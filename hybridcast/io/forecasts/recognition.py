@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import UserError
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.io import containers
 from hybridcast.io.forecasts import vocabulary
 from hybridcast.io.forecasts.archive import is_container, read_options

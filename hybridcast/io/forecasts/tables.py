@@ -8,8 +8,8 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.errors import Undecided, UserError, listing
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.periods import STAMP
 from hybridcast.io.forecasts import vocabulary
 from hybridcast.io.forecasts.date_columns import find_dates, named

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridcast.core.data_settings import ForecastSettings
 from hybridcast.core.durations import UNIT_SECONDS, duration_seconds, format_duration
 from hybridcast.core.errors import Undecided, UserError, listing
+from hybridcast.core.forecast_settings import ForecastSettings
 from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis
 from hybridcast.core.units import size_in
 from hybridcast.io.named_dates import find_date

@@ -51,7 +51,12 @@ class Request:
     period: tuple[str, str] | None
 
 
-def locate_era5(url: str = STORE, download: bool = True) -> list[str]:
+def locate_era5(
+    #: The WeatherBench 2 store to download from, if you give no `data.path` and the preset's folder is empty.
+    url: str = STORE,
+    #: Whether that download is allowed.
+    download: bool = True,
+) -> list[str]:
     """List the files in data/era5. If there are none, first download the store's last five years of msl and t2m."""
     variables = {"mean_sea_level_pressure": (None, "Pa"), "2m_temperature": (None, "K")}
     return _locate(Request("era5", variables, None), url, download)

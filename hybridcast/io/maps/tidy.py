@@ -47,9 +47,16 @@ def grid(
     paths: list[str],
     names: Collection[str] | None,
     *,
+    #: The labels to keep along a further dimension, as in `data.select.level=[500,850]` or
+    #: `data.select.member=r1i1p1f1`.
     select: dict[str, Any] | None = None,
+    #: The part of the grid to keep, as in `data.region.latitude=[40,60]` and `data.region.longitude=[-10,20]`. A
+    #: projected grid also takes `y` and `x`.
     region: dict[str, list[float]] | None = None,
+    #: Fill values that the files don't declare, for all variables as in `[-9999]`, or for one as in
+    #: `data.missing_values.sst=-1.8`.
     missing_values: MissingValues | None = None,
+    #: The most that one ZIP or compressed file may unpack to, in GB.
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
     """Read and join the maps in NetCDF, zarr, GRIB or GeoTIFF files. The keyword-only arguments are `data.*` keys."""

@@ -127,6 +127,7 @@ def read(
     names: Collection[str] | None,
     *,
     sites: list[str] | FileOrText | None = None,
+    #: The time step of the files to read, if the folder has several: `HH`, `HR`, `DD`, `WW`, `MM` or `YY`.
     resolution: str | None = None,
     attributes: Location | None = None,
 ) -> xr.Dataset:

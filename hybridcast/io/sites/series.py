@@ -145,30 +145,54 @@ def read(
     paths: list[str],
     names: Names,
     *,
+    #: The sites to read: a list of ids, or a text file with one id on each line. `null` reads all. With `data=camels`,
+    #: `benchmark` is the benchmark's 531 basins.
     sites: list[str] | FileOrText | None = None,
+    #: A table of statics, with a row for each site.
     attributes: Location | None = None,
+    #: Take all the files as one site with this id.
     site_id: str | None = None,
+    #: What the files' paths mean, as in `'{site}/{variable}.csv'`. Files that don't fit are left out.
     file_pattern: str | None = None,
+    #: The forcing products to read, as their files or folders are named, such as `daymet` or `[daymet,nldas]`. With
+    #: several, variables get names such as `prcp_daymet`.
     product: str | list[str] | None = None,
+    #: The `[latitude,longitude]` of a single site.
     position: tuple[float, float] | None = None,
+    #: The catchment's area in km², or the name of the static that holds it. Discharge is then converted to mm a day.
     area: float | str | None = None,
+    #: The units of a variable, in place of what the files say, as in `data.units.flow=m3/s`.
     units: dict[str, str] | None = None,
+    #: The column of times, or several such as `[year,month,day]`. `null` finds it by itself.
     time_column: str | list[str] | None = None,
+    #: The column or dimension of the sites' ids, or several columns. `''` takes the ids from the files' names.
     site_column: str | list[str] | None = None,
+    #: The column that names each row's variable, in a long table. `''` says that there is none.
     variable_column: str | None = None,
+    #: A name for each column, in place of any header. For series, `sites` says that each column is a site.
     columns: list[str] | Literal["sites"] | None = None,
+    #: The sheet to read from a workbook.
     sheet: str | None = None,
+    #: How dates are written: a `strptime` layout such as `'%d/%m/%Y'`, or a count such as `'days since 1899-12-30'`.
     date_format: str | None = None,
+    #: The zone of times that are written without one, such as `Europe/Berlin`. They are converted to UTC.
     timezone: str | None = None,
+    #: Further words or numbers that mean "no value", for all variables as in `[E,99.9]`, or for one as in
+    #: `data.missing_values.snow=[999]`.
     missing_values: MissingValues | None = None,
+    #: The decimal mark, `'.'` or `','`. `null` finds it by itself.
     decimal: str | None = None,
+    #: What separates the cells: one character, `tab` or `space`. `null` finds it by itself.
     delimiter: str | None = None,
+    #: The line of the header, counted from 1. `null` finds it by itself.
     header_line: int | None = None,
+    #: The encoding of text files, such as `cp1252` for old Windows exports.
     encoding: str = "utf-8",
+    #: The label to keep along each NetCDF dimension other than site and time, as in `data.select.depth=20`.
     select: dict[str, Any] | None = None,
     max_unpacked_gb: float = 20,
 ) -> xr.Dataset:
-    """Read tables of any shape, and station files. docs/site-files.md has the keys."""
+    """Read tables of any shape, and station files. The keyword-only arguments are `data.*` keys."""
     options = ReadOptions(
         encoding=encoding,
         delimiter=delimiter,

@@ -134,6 +134,11 @@ def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
     return _station_dataset(["meadow"], hours, at_one_site).sel(time=slice("2016", None))
 
 
-def respiration_file(q10: PositiveFloat = 1.5, seed: NonNegativeInt = 0) -> Path:
+def respiration_file(
+    #: The true Q10 of the simulated respiration.
+    q10: PositiveFloat = 1.5,
+    #: The seed of the simulated weather and noise.
+    seed: NonNegativeInt = 0,
+) -> Path:
     name = f"respiration-{q10}-{seed}-v{VERSION}.nc"
     return current_cache().entry("demo", name, lambda draft: simulate_respiration(q10, seed).to_netcdf(draft))

@@ -11,7 +11,7 @@ from hybridcast.core.categories import is_word
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.periods import time_method
-from hybridcast.core.settings import PhysicsSettings
+from hybridcast.core.physics_settings import PhysicsSettings
 from hybridcast.core.units import Conversion, conversion, rescaling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.scaling import fill_forward

@@ -13,7 +13,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Section, parse
+from hybridcast.core.physics_settings import ParameterSettings, PhysicsSettings
+from hybridcast.core.settings import ModelSettings, Section, parse
 from hybridcast.data.batches import batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import Simulation
@@ -49,6 +50,8 @@ class HybridSettings(Section):
     kind: str
     members: int
     summaries: bool
+    #: The network that predicts the neural parameters. `model.network.kind` is `encoder`, `seq2seq`, `lstm` or `mlp`,
+    #: and that model's keys go beside it, as in `model.network.width=64`.
     network: ModelSettings
 
 

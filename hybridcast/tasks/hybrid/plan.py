@@ -8,8 +8,9 @@ from typing import Any
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.core.physics_settings import ParameterSettings, PhysicsSettings
 from hybridcast.core.registry import resolve
-from hybridcast.core.settings import ParameterSettings, PhysicsSettings, Settings
+from hybridcast.core.settings import Settings
 from hybridcast.physics.function import process_of
 from hybridcast.physics.process import CALENDAR, Forcing, Output, Parameter, Process
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from hybridcast.core.errors import UserError, did_you_mean
+from hybridcast.core.physics_settings import PenaltySettings
 from hybridcast.core.registry import resolve
-from hybridcast.core.settings import HYBRID, PenaltySettings, Settings
+from hybridcast.core.settings import HYBRID, Settings
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.records import Records

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.settings import ModelSettings, ParameterSettings, PhysicsSettings, Settings, parse
+from hybridcast.core.physics_settings import ParameterSettings, PhysicsSettings
+from hybridcast.core.settings import ModelSettings, Settings, parse
 from hybridcast.core.units import Conversion, conversion
 from hybridcast.data.tables.columns import (
     checked_roles,
