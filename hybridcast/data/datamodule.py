@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridcast.core.errors import listing
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import quietly
 from hybridcast.data.anomalies import AnomalyStore
@@ -22,6 +23,7 @@ from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
 from hybridcast.data.regions import scored_indices, scored_regions
+from hybridcast.data.roles import unused_names
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import (
     Segment,
@@ -67,6 +69,11 @@ class WindowDataModule(DataModule):
         reordered = {key: names for key, names in roles.items() if set(names) == set(getattr(settings.data, key))}
         source = Source(settings.data.model_copy(update=reordered))
         data = source.located()
+        if unused := unused_names(data):
+            log.warning(
+                f"data.names has no effect for {listing(unused)}. Use the new name in data.targets, data.inputs, "
+                "data.forcings or data.statics too."
+            )
         self.store = cached_store(source, data, check_grid)
         data = with_window(with_horizon(data, self.store), self.store.index)
         data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})

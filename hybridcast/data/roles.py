@@ -106,6 +106,13 @@ def names_to_read(data: DataSettings) -> list[str] | None:
     return list(dict.fromkeys([*named, *flags, *turbulence]))
 
 
+def unused_names(data: DataSettings) -> list[str]:
+    """Return the entries of `data.names` that have no effect, because the run asks for no variable of that name."""
+    read = names_to_read(data) or []
+    read += [name.removeprefix(COARSE) for name in read]
+    return [name for name in by_level(data.names, read) if name not in read]
+
+
 def required_channels(roles: Roles, data: DataSettings) -> slice:
     """Return the channels of which a map must have some value, for its time to count as present."""
     return roles.channels(roles.drivers if data.horizon == 0 and roles.drivers else roles.state)

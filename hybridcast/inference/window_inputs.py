@@ -117,7 +117,7 @@ class WindowInputs(Inputs):
             stored["inputs"] = list(info.source.roles.names)
         stored["coarsen"] = info.coarsening(trained)
         if options.get("source", trained.source) != trained.source:
-            stored = {key: value for key, value in stored.items() if key not in trained.options}
+            stored = {key: value for key, value in stored.items() if key not in (*trained.options, "names")}
         if data is not None:
             stored["legends"] = {}  # Other files may number their classes otherwise.
             stored.pop("sites", None)  # New files are used whole, not for the sites of training alone.
@@ -135,8 +135,9 @@ class WindowInputs(Inputs):
         _refuse_other_series(settings, trained, info)
         known = [*info.source.roles.names, *(name.removeprefix(COARSE) for name in info.source.roles.names)]
         known += USTAR_VARIABLES if settings.ustar_threshold is not None else ()
-        for key in ("names", "legends"):
-            for name in by_level(getattr(settings, key), known):
+        new_names = {name: other for name, other in settings.names.items() if name not in trained.names}
+        for key, given in (("names", new_names), ("legends", settings.legends)):
+            for name in by_level(given, known):
                 if name not in known:
                     raise UserError(f"data.{key}.{name}: the model has no such variable. {did_you_mean(name, known)}")
         return settings

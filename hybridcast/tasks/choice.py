@@ -158,8 +158,6 @@ def checked_model(settings: Settings) -> Settings:
         check_uncertainty(settings)
     for target in (None, *settings.loss.kinds):
         target_loss(with_chosen_loss(settings, post_processes=False).loss, target)
-    if settings.data.names:
-        raise UserError("data.names is for reading new files with a trained model. In training, use the files' names.")
     if settings.data.series and not settings.data.targets:
         raise UserError("data.series needs data.targets: the names of the series to predict.")
     if settings.data.series and settings.data.tile:
