@@ -21,9 +21,10 @@ from hybridcast.tasks.baselines.damped import Damped
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    """The user's files of a climatology and of named baselines, and the `margin` of cells that isn't scored.
+    """The options of `evaluate` that change what is scored, and against what.
 
-    With a `horizon`, a rollout is scored over so many steps.
+    `climatology` and `baselines` name the user's own files. `margin` is the number of cells at the edge of a map that
+    are left out. `horizon` is the number of steps over which a rollout is scored.
     """
 
     climatology: str | None = None
@@ -88,7 +89,7 @@ class Evaluation(ABC):
         """Yield each batch with the predictions of the model and its baselines."""
 
     def contribute(self, sharing: SharedAmongRanks) -> None:  # noqa: B027
-        """On a rank that doesn't lead, predict its share of the batches, if `batches` shares them."""
+        """Predict this rank's share of the batches, and send it to the leading rank. By default nothing is shared."""
 
     @abstractmethod
     def print_scores(self) -> None: ...
@@ -102,7 +103,7 @@ class Evaluation(ABC):
         return self.scores
 
     def score_in_full(self, *others: Aggregator) -> dict[str, pd.DataFrame]:
-        """Do as `score`, and return any tables that break the scores down, by what they are grouped by."""
+        """Score as `score` does, and also return any tables of scores by start month, season or region."""
         self.score(*others)
         return {}
 

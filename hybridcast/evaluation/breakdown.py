@@ -36,9 +36,10 @@ def columns_by(grouping: str) -> list[str]:
 
 
 class GroupedScores:
-    """Each forecast's sums for some `variables`, by grouping, as (g, lead, c) tensors.
+    """The sums from which each forecast's scores of some `variables` are computed, for each grouping.
 
-    `weights` are (cell, 1 + region): those of the whole domain, and then those of each region of a map.
+    Each sum is a (g, lead, c) tensor. The `weights` are (cell, 1 + region): the first column weights the whole domain,
+    and each later column weights one region of a map.
     """
 
     def __init__(self, index: Index, data: DataSettings, variables: Sequence[str], weights: Tensor) -> None:
@@ -47,7 +48,7 @@ class GroupedScores:
         self.sums: dict[tuple[str, str], dict[Sum, Tensor]] = defaultdict(dict)
 
     def choose_metrics(self, predictions: Predictions) -> None:
-        """Choose each forecast's metrics. Only a single series has a correlation, which would otherwise mix places."""
+        """Choose each forecast's metrics. Only a single series gets `r`, since pooling places would inflate it."""
         any_distribution = any(each.distribution for each in predictions.values())
         is_one_series = len(self.weights) == len(self.index.model_sites) == 1
         for name, prediction in predictions.items():
@@ -96,7 +97,7 @@ class Breakdown:
         self.regions, self.indices = scored_regions(index, data), scored_indices(index, data)
         self.month_of = TimeAxis(index.time_axis.calendar, months=1).ordinals(index.distinct_times) % 12
         self.labels: dict[str, Sequence[object]] = {WHOLE: [""]}
-        # What would have a single group is left out, since scores.csv has that.
+        # A grouping with only one group is left out, because its scores would repeat those of scores.csv.
         if self.window.horizon and np.ptp(self.months(windows.last_seen)):
             self.labels[START_MONTH] = range(1, 13)
         if np.ptp(self.seasons(np.flatnonzero(windows.scored_rows(len(index.times))))):
@@ -146,7 +147,11 @@ class Breakdown:
         return torch.from_numpy(np.stack(means, axis=-1))
 
     def index_prediction(self, prediction: Prediction, missing: Tensor) -> Prediction:
-        """Return the indices of a forecast. Each member has its own, but the cells' quantiles say nothing of them."""
+        """Turn a forecast of maps into a forecast of the indices.
+
+        Each member of an ensemble gets its own index. Quantiles are dropped, because the quantiles of single cells
+        don't determine the quantiles of their mean.
+        """
         members = prediction.distribution
         of_members = type(members)(self.index_values(members.values, missing)) if isinstance(members, Members) else None
         return Prediction(self.index_values(prediction.values, missing), of_members)

@@ -23,17 +23,19 @@ from hybridcast.evaluation.verdict import (
 )
 from hybridcast.tasks.baselines.base import spread_only_baselines
 
-# The metrics that verdicts on maps and sites compare. Each is this power of the mean of its one sum.
+# The metrics that a verdict compares on maps and sites. Each is the mean of one accumulated sum, raised to this power:
+# the RMSE is the root of the mean squared error.
 POWERS = {"rmse": 0.5, "crps": 1.0}
-# A longer record is summed into this many runs of steps, which are still far shorter than a block.
+# Errors are summed into at most this many bins of consecutive steps. A bin is still far shorter than a block of the
+# bootstrap.
 MAX_BINS = 2048
-# Very many sites get fewer runs, down to MIN_BINS, so that an array by time or by resample holds about MAX_VALUES.
+# With very many sites there are fewer bins, down to MIN_BINS, so that each array holds about MAX_VALUES values.
 MIN_BINS, MAX_VALUES = 64, 2**20
 Errors = dict[str, np.ndarray]  # Each forecast's, as (resample, site, target).
 
 
 def compared_sites(index: Index, windows: Windows) -> np.ndarray:
-    """Return the site that each window counts for in a verdict. That of maps takes all trajectories together."""
+    """Return the site to which each window belongs in a verdict. On maps, all trajectories count as one site."""
     return (index.model_site_of if index.domain.dims else index.site_of)[windows.first]
 
 
@@ -91,7 +93,7 @@ class ErrorSeries:
         return {name: (np.tensordot(counts, self.sums[metric, name], 1) / weights) ** POWERS[metric] for name in names}
 
     def _resampled(self, errors: Errors, seed: int) -> Errors:
-        """Resample whatever is resampled besides time, which is nothing here."""
+        """Return the errors unchanged, since only time is resampled here. A subclass resamples the sites too."""
         return errors
 
     def _ratios(self, errors: Errors) -> dict[str, np.ndarray]:

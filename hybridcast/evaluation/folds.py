@@ -58,7 +58,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
         folds = list(self.folds.values())
         windows, first = joined([fold.windows for fold in folds]), folds[0].task
         super().__init__(first, store, windows, "test", first.settings.data, ScoringOptions())
-        # A baseline that some fold could not fit would be scored on other values than the model.
+        # Keep only the baselines that every fold has. Any other would be scored on fewer values than the model.
         shared = set.intersection(*({each.name for each in fold.baselines} for fold in folds))
         for evaluation in (self, *folds):
             evaluation.baselines = [each for each in evaluation.baselines if each.name in shared]

@@ -32,9 +32,10 @@ SUM_COVERAGE = "sum_coverage"
 
 
 class GapScoreTable(ScoreTable):
-    """The scores over all gaps, and those of each length, whose number of steps stands in the column `lead`.
+    """The scores over all gaps together, and for each length of gap. The column `lead` holds the length in steps.
 
-    It keeps the fills too: each array of `kept` is (row, target), and NaN outside the gaps.
+    The filled values are stored in `kept`, for the intervals of sums and for the report. Each of its arrays is (row,
+    target), and is NaN outside the gaps.
     """
 
     def __init__(self, model: Model, index: Index, windows: Windows, split: str, data: DataSettings) -> None:
@@ -136,7 +137,7 @@ class GapEvaluation(WindowEvaluation):
         return ["length", "gaps", *forecasts, f"values in the {nominal:.0%}", "sums in the 90%"], table
 
     def pooled_gains(self, name: str) -> str:
-        """Compare a target's RMSE over the values of several sites, where the verdict compares their medians."""
+        """Return a sentence that compares the RMSE pooled over all sites. The verdict compares medians instead."""
         errors = overall(self.scores, self.split, "rmse").reindex([name]).iloc[0]
         baselines = [each for each in self.verdict.baselines("rmse") if errors[each] > 0]
         if len(self.store.index.sites) < 2 or not baselines:

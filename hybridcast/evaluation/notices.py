@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# What these modules warn of changes what is scored, or what a score means.
+# Warnings from these modules can change what is scored, or what a score means.
 SOURCES = ("io", "data", "physics", "tasks", "inference", "evaluation", "training.fine_tuning")
-# These among them speak of files and keys alone.
+# These modules are exceptions: their warnings concern only files and settings.
 IGNORED = ("io.maps.download", "inference.overwriting", "tasks.rivals.task")
-# The report is of the test split, and each notice of validation has its own twin there if it applies.
+# Warnings about the validation split are left out. The report covers the test split, which gets the same warning if it
+# has the same problem.
 OF_VALIDATION = ("`val`", "data.split.val")
 
 
@@ -36,6 +37,6 @@ def gathering_notices() -> Iterator[None]:
 
 
 def gathered_notices() -> list[str]:
-    """Return the notices so far of the block that is gathering them, if there is one."""
+    """Return the notices that the innermost `gathering_notices` block has collected, or none outside a block."""
     gatherers = [each for each in logging.getLogger("hybridcast").handlers if isinstance(each, Gatherer)]
     return gatherers[-1].notices if gatherers else []

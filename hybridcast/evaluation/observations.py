@@ -23,9 +23,11 @@ from hybridcast.inference.matching import in_trained_units
 from hybridcast.io.sites.attributes import matched_sites
 
 log = logging.getLogger(__name__)
-# A reading counts for an instant within so many seconds, and a quarter of a step, as one at ten to the hour does.
+# A reading is matched to a map's instant if it lies within this many seconds, and within a quarter of a step. Many
+# stations report at ten minutes to the hour.
 PUNCTUAL = 900
-# Observations without units are not in the maps' if their mean is off by so many of the maps' standard deviations.
+# Observations without units are refused if their mean differs from the maps' mean by more than this many standard
+# deviations, since they must then be in another unit.
 MAX_OFFSET = 3.0
 
 
@@ -50,7 +52,7 @@ class Observations:
         self.tidy, self.stations = self._at_stations(tidy)
 
     def _at_stations(self, tidy: xr.Dataset) -> tuple[xr.Dataset, np.ndarray]:
-        """Keep the series of the stations, and return the position of each among those."""
+        """Keep the series that belong to one of the stations, and return each one's position among the `ids`."""
         sites = pd.Series(tidy["site"].to_numpy(), dtype="string")
         stations = pd.Index(self.ids).get_indexer(matched_sites(sites, list(self.ids)).fillna(""))
         if len(sites) == len(self.ids) == 1 and stations[0] < 0:
@@ -97,7 +99,7 @@ class Observations:
         return values
 
     def _method(self, name: str, native: TimeAxis) -> Coarsening:
-        """Return what a target is over a step of the maps, which the observations are made to be too."""
+        """Tell whether a target is an instant, a mean or a total in the maps. The observations are made the same."""
         attributes, axis = self.info.attributes[name], self.index.time_axis
         is_sampled = axis.duration < DAY or known_method(name, attributes, axis) == "instant"
         return self.settings.coarsen.get(name) or default_method(name, attributes, native, is_sampled)
@@ -114,7 +116,7 @@ class Observations:
         return [(decoder.index.times[rows], values[rows]) for rows in known]
 
     def _check_size(self, name: str, values: np.ndarray, of_maps: np.ndarray) -> None:
-        """Refuse observations without units that can't be in the maps', and say that others are taken to be."""
+        """Check observations that have no units: refuse them if they are far from the maps, and otherwise warn."""
         both, units = np.isfinite(values + of_maps), self.info.units(name)
         if not both.any():
             return
@@ -129,7 +131,7 @@ class Observations:
 
 
 def _to_its_day(axis: TimeAxis) -> int:
-    """Return the seconds from the end of a step of days back to the noon of its first. Hours keep their time."""
+    """Return the seconds from the end of a step back to the noon of its first day, or 0 for steps under a day."""
     return axis.seconds - DAY // 2 if axis.seconds >= DAY else 0
 
 
@@ -142,7 +144,7 @@ def _same_steps(own: np.ndarray, wanted: np.ndarray, axis: TimeAxis) -> np.ndarr
 
 
 def _nearest(own: np.ndarray, wanted: np.ndarray, tolerance: int) -> np.ndarray:
-    """Return the position among sorted times of that nearest to each wanted one, or −1 beyond the tolerance."""
+    """Return the position of the nearest of the `own` times to each `wanted` one, or −1 beyond the tolerance."""
     distinct, first = np.unique(own, return_index=True)
     found = pd.Index(distinct).get_indexer(pd.Index(wanted), method="nearest", tolerance=tolerance)
     return np.append(first, -1)[found]

@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class OutsideFile:
-    """What the slices of the file that a key names share: the way onto the index's grid, and notices given once."""
+    """A user's file of forecasts or of a climatology, which the setting `key` names.
+
+    The file is read in many slices. They share one regridding onto the model's grid, and give each notice only once.
+    """
 
     def __init__(self, key: str, index: Index, data: DataSettings) -> None:
         self.key, self.index, self.notify = key, index, cache(log.warning)

@@ -45,7 +45,11 @@ def _open(key: str, path: str, time_axis: TimeAxis) -> list[xr.Dataset]:
 
 
 def _read_table(file: str, time_axis: TimeAxis) -> xr.Dataset:
-    """Read a table like those of `predict`. It names no calendar, so its valid times count, and not its starts."""
+    """Read a CSV file in the layout that `predict` writes.
+
+    A table doesn't name its calendar, so adding a lead to a start could give the wrong date. The valid times are
+    therefore used where the table has them.
+    """
     try:
         table = pd.read_csv(file, converters={"site": str} | dict.fromkeys((*TIMES, *LEADS), str))
         if "valid_time" in table:
@@ -96,9 +100,10 @@ def _slices(dataset: xr.Dataset, name: str | None) -> Iterator[xr.Dataset]:
 
 
 class ValidTimeLookup:
-    """A record whose values are found by the date at which they are valid, `steps` after their own times.
+    """Looks up a file's values by the date at which they are valid, which is `steps` after their own time.
 
-    Dates are compared as they are written, whatever the two calendars. With monthly steps, only the month counts.
+    Dates are compared as they are written, even if the two calendars differ. With monthly steps, only the month is
+    compared.
     """
 
     def __init__(self, record: TargetSeries, steps: int) -> None:
@@ -216,7 +221,7 @@ class ForecastFile(WindowBaseline):
         return windows[kept]
 
     def predict_beside(self, batch: Batch, model: Prediction, climatology: Prediction) -> Prediction:
-        """Leave the file's gaps open, so that no forecast is scored there."""
+        """Return the file's values without filling its gaps from the climatology, so that gaps are not scored."""
         return self.predict(batch)
 
     def predict(self, batch: Batch) -> Prediction:
@@ -250,7 +255,7 @@ class ClimatologyFile(Climatology):
             if self.hours is not None and hour not in self.hours:
                 raise UserError(f"climatology={path} has the hours {listing(self.hours)}, and the data has {hour} too.")
             parts = [each if self.hours is None else each.sel(hour=hour, drop=True) for each in datasets]
-            # Each season stands as that many days after the epoch, so that it is read as a time.
+            # The readers need a time axis, so day or month number n is stored as the date n days after 1970-01-01.
             days = [each[self.season].to_numpy().astype("datetime64[D]").astype("datetime64[ns]") for each in parts]
             parts = [as_dimension(each, self.season).rename({self.season: "time"}) for each in parts]
             dated = [each.assign_coords(time=at) for each, at in zip(parts, days, strict=True)]
@@ -267,7 +272,7 @@ class ClimatologyFile(Climatology):
         values = np.empty((times.size, len(self.index.roles.targets), *self.index.domain.shape), np.float32)
         for hour in np.unique(hours):
             record, chosen = self.by_hour(int(hour)), hours == hour
-            # A climatology of 365 days lends its last to a leap year's.
+            # If the climatology has only 365 days, its last day also serves for day 366 of a leap year.
             days = pd.Index(record.times // DAY)
             wanted = np.where(seasons == 366, min(366, days.max()), seasons)
             values[chosen] = record.at(days.get_indexer(wanted[chosen]), sites[chosen])

@@ -8,7 +8,8 @@ import torch.distributed as distributed
 
 B = TypeVar("B")
 P = TypeVar("P")
-# The other ranks wait while the leader fits the baselines. Its end, whatever the cause, ends their wait at once.
+# The other ranks may wait a long time while the leader fits the baselines. A long timeout is safe, because they stop
+# waiting at once if the leader's process ends.
 PATIENCE = timedelta(days=1)
 
 
@@ -16,7 +17,7 @@ class Unshared:
     """One process that predicts every batch itself."""
 
     def offer(self, evaluation: Any) -> None:
-        """Let any other ranks help with an evaluation of one of training's splits, which they can make themselves."""
+        """Allow other ranks to help with this evaluation. It must be of a split of training, which they all have."""
 
     def predicted(self, evaluation: Any, predict: Callable[[B], P], batches: Iterable[B]) -> Iterator[tuple[B, P]]:
         for batch in batches:

@@ -39,7 +39,10 @@ E = TypeVar("E", bound=Evaluation)
 
 
 class AtStations(Model):
-    """A model of maps as the scores and the report of stations describe it, with the targets in some `channels`."""
+    """A model of maps, presented as a model of sites so that it can be scored and reported at stations.
+
+    `channels` are the positions of the targets that are scored.
+    """
 
     def __init__(self, model: Model, channels: list[int]) -> None:
         self.model, self.settings, self.distribution_axis = model, model.settings, model.distribution_axis
@@ -56,9 +59,9 @@ class AtStations(Model):
 
 
 class StationEvaluation(WindowEvaluation):
-    """The evaluation of some `maps`, whose every prediction is interpolated to the stations and scored there.
+    """An evaluation that interpolates each prediction of the evaluation `maps` to stations, and scores it there.
 
-    Its store has each station's truth, at the rows of the maps that the windows span.
+    Its store holds each station's truth, for the times that the maps' windows cover.
     """
 
     def __init__(self, maps: WindowEvaluation, stations: StationInterpolation, observed: Observations | None) -> None:
@@ -155,7 +158,7 @@ class StationEvaluation(WindowEvaluation):
             }
             if self._persists:
                 predictions[OWN_PERSISTENCE] = self._own_persistence(windows, predictions["persistence"])
-            # What is not scored in a station's own cell, as in a margin or a rim, is not scored at the station.
+            # A station is not scored where its own cell is not, as in a margin or a prescribed boundary.
             unscored = self._by_station(torch.from_numpy(self.stations.nearest(missing.numpy()) > 0))
             for each in predictions.values():
                 unscored = unscored | each.values.isnan()

@@ -134,7 +134,7 @@ class ScoreTable:
         return self.series.verdict()
 
     def _pooled(self, by_site: Tensor, pool: Callable[[Tensor, int], Tensor] = _sum_along) -> np.ndarray:
-        """Return (site, lead, target, ...) values, with those over all sites and over all leads first."""
+        """Add the pooled values to (site, lead, target, ...) ones: position 0 is over all sites, or all leads."""
         sums = torch.cat([pool(by_site, 1), by_site], dim=1) if self.by_lead else by_site
         if self.at_sites or self.by_trajectory:
             sums = torch.cat([pool(sums, 0), sums])

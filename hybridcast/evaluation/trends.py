@@ -1,4 +1,4 @@
-"""The notice that a trend has left the climatology behind, which makes it easy to beat."""
+"""A warning for when the scored years have drifted away from the climatology, which is then easy to beat."""
 
 import logging
 
@@ -11,12 +11,12 @@ from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 
 log = logging.getLogger(__name__)
-# The notice is given if the climatology's bias over at least so many years is above this share of its RMSE.
+# The warning needs MIN_YEARS scored years, and a bias of the climatology above BIAS_SHARE of its RMSE.
 MIN_YEARS, BIAS_SHARE = 5, 0.5
 
 
 def note_trends(scores: pd.DataFrame, info: DatasetInfo, index: Index, windows: Windows) -> None:
-    """Warn of targets that keep to one side of the climatology for years, after a training that could fit a trend."""
+    """Warn of targets whose climatology is biased for years, if training was long enough to fit a trend."""
     training = info.segments_of("train")
     trained_years = (max(each.last for each in training) - min(each.first for each in training)) / info.time_axis.year
     scored_years = spanned_years(index.times[windows.begin], index.time_axis)

@@ -20,9 +20,10 @@ from hybridcast.core.errors import listing
 CONFIDENCE = 0.95
 RESAMPLES = 2000
 MIN_BLOCKS = 5
-# From this many on, sites are compared in pairs.
+# With at least this many sites, the model is compared with each baseline site by site.
 MANY_SITES = 10
-# Errors that agree to this many digits differ by rounding, as an untrained model's and persistence's do.
+# Two errors that agree to this many digits count as equal. For example, an untrained model differs from persistence
+# only by rounding.
 DIGITS = 5
 METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
 ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
@@ -63,7 +64,7 @@ class Gain(NamedTuple):
 
     @property
     def bounds(self) -> str:
-        """The interval in words. It has no sign, and is on the side of `size` unless it says otherwise."""
+        """The interval in words, to follow `size`. It says "lower" and "higher" only if it includes zero."""
         return self.interval if self.outcome == "unclear" else self.interval.rpartition(" ")[0]
 
     @property
@@ -102,7 +103,10 @@ class Comparison(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """The overall gain or, where errors of 0 leave none, a value that ranks the baseline as it would."""
+        """The overall gain, by which baselines are ranked.
+
+        If an error of 0 leaves the gain undefined, this is −∞ for a loss, 0 for a tie and 1 for a win.
+        """
         if self.overall:
             return self.overall.value
         if self.lost:
@@ -111,7 +115,7 @@ class Comparison(NamedTuple):
 
     @property
     def claim(self) -> str:
-        """The verb that stands between the model and the baseline. It says no more than the interval does."""
+        """The verb of the verdict, such as "beats" or "loses to". It claims no more than the interval supports."""
         if self.margin == 0:
             return "is level with"
         if not self.overall:
@@ -156,7 +160,7 @@ class Verdict(NamedTuple):
         return f"{CONFIDENCE:.0%} interval: {gain.bounds}" if gain.bounds else f"too few {self.unit} for an interval"
 
     def details(self, metric: str) -> Iterator[str]:
-        """Yield the sentences that follow the gain over the best baseline, the last of which is on the others."""
+        """Yield the sentences that follow the headline. The last one compares the model with the other baselines."""
         best, *others = self.by_metric[metric]
         if self.paired_sites and best.overall:
             yield f"Each of the {self.paired_sites:,} sites is compared by itself, and the percentages are medians."
@@ -206,12 +210,19 @@ def in_words(items: list[str]) -> str:
 
 
 def block_length(steps: int, memory: int) -> int:
-    """Return √steps, which balances the length of blocks against their number, or the `memory` of linked steps."""
+    """Return the length of the bootstrap's blocks.
+
+    √steps balances the blocks' length against their number. A block is never shorter than `memory`, the number of steps
+    whose errors are known to be related.
+    """
     return max(round(math.sqrt(steps)), memory, 1)
 
 
 def resampled_counts(steps: int, block: int) -> np.ndarray:
-    """Return how often each resample holds each step, as a (resample, step) matrix that turns series into sums."""
+    """Draw the bootstrap's resamples, as a (resample, step) matrix that counts how often each holds each step.
+
+    Multiplying this matrix by a series gives the series' sum in every resample.
+    """
     counts, resamples = np.zeros((RESAMPLES, steps)), np.arange(RESAMPLES)[:, None]
     for starts in np.random.default_rng(0).integers(steps, size=(round(steps / block), RESAMPLES)):
         counts[resamples, (starts[:, None] + np.arange(block)) % steps] += 1

@@ -1,4 +1,4 @@
-"""Saying which weather some scores had, and putting those with forecast and with observed weather side by side."""
+"""Labels that say whether scores had forecast or observed weather, and a table that compares the two."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import ArrayStore
 from hybridcast.evaluation.summary import SKILLS, number, shown_leads
 
-# The metric of scores.csv that is 1 where the future forcings were observed. It also ends the name of such a split.
+# In scores.csv, this metric is 1 where the future forcings were observed. The same word is the suffix of the splits
+# that were scored with observed weather.
 OBSERVED_WEATHER = "observed_weather"
 MAX_COMPARED = 4
 

@@ -51,7 +51,10 @@ log = logging.getLogger(__name__)
 
 
 class WindowEvaluation(Evaluation):
-    """An evaluation on the windows that every file of baselines has. `region` marks the (y, x) cells to score."""
+    """The evaluation of a model of maps or sites. `region` marks the (y, x) cells to score.
+
+    If the user gives files of other forecasts, only the windows that all of those files cover are scored.
+    """
 
     task: Model
     table: ScoreTable
@@ -180,7 +183,11 @@ class WindowEvaluation(Evaluation):
     def predict_baseline(
         self, baseline: WindowBaseline, batch: Batch, model: Prediction, climatology: Prediction
     ) -> Prediction:
-        """Give a baseline that reads the weather each of its members, unless it has had them as a part of a blend."""
+        """Return a baseline's prediction for a batch.
+
+        A baseline that reads the future forcings is run on each member of an ensemble of weather. If it is a part of
+        the model's blend, that has been done already.
+        """
         weather = self.weather if baseline.reads_weather and baseline.name not in model.parts else Weather()
         return weather.predict(partial(baseline.predict_beside, model=model, climatology=climatology), batch)
 
@@ -210,7 +217,10 @@ class WindowEvaluation(Evaluation):
 
     @property
     def compares_weather(self) -> bool:
-        """Whether it is also scored with observed weather. A raw forecast has no observed counterpart."""
+        """Whether the windows are scored with observed weather too.
+
+        Post-processing is not, because the forecast that it corrects has no observed counterpart.
+        """
         return self.label.is_forecast and not self.task.info.forecasts
 
     @property
@@ -225,7 +235,7 @@ class WindowEvaluation(Evaluation):
 
     @property
     def built_in(self) -> set[str]:
-        """The names of the baselines that are not the user's files, which may have a rival's name."""
+        """The names of hybridcast's own baselines. A user's file is left out, even if it is named `linear`."""
         return {each.name for each in self.baselines if not isinstance(each, ForecastFile)}
 
     @cached_property

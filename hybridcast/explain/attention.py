@@ -25,7 +25,7 @@ POINT = "the point"
 Cell = tuple[int, int]
 Layers = dict[AttentionGroup, list[Attention]]
 BATCH_WEIGHTS = 2**21
-# Mean weights settle long before mean errors do, so attention takes one in eight of the windows.
+# Mean attention needs a smaller sample than importance does, so it uses one in eight of the windows, but at least 32.
 ATTENTION_SHARE, MIN_FOR_ATTENTION = 8, 32
 
 

@@ -50,7 +50,11 @@ def _panel_grid(weights: xr.DataArray, aspect: float, title: str) -> tuple[Figur
 
 
 def _add_colour_bar(figure: Figure, weights: xr.DataArray) -> dict[str, Any]:
-    """Add a colour bar, and return its scale. That clips the top weights: a causal first token attends to itself."""
+    """Add a colour bar, and return its scale.
+
+    The scale clips the largest weights. Under a causal mask the first token can attend only to itself, and its weight
+    of 1 would take up the whole scale.
+    """
     values = weights.to_numpy()
     least, most = np.quantile(values[values > 0], [0, 0.999], method="higher")
     scale = ScalarMappable(PowerNorm(0.5, least if least < 0.99 * most else 0, most), SEQUENTIAL)

@@ -120,9 +120,10 @@ class Sums(NamedTuple):
 
 
 def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Dataset:
-    """Shuffle each input whole and then, in a series, at one step of each window, and measure the effects.
+    """Measure the importance of each input and, for series, its importance at each lag.
 
-    That one step lies a different time before each of the window's outputs, so it measures many lags at once.
+    An input is first shuffled at all time steps. It is then shuffled at one step of each window. That step lies a
+    different time before each of the window's outputs, so one run of the model measures many lags.
     """
     index, window, targets = sample.store.index, sample.windows.spec, sample.task.info.roles.targets
     random = np.random.default_rng(sample.task.settings.seed)
@@ -135,7 +136,8 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
     whole = np.zeros((len(inputs), REPEATS, 1, *shape))
     by_lag = {name: np.zeros((REPEATS, len(lags), *shape)) for name in lagged}
     varies = np.zeros(len(inputs), bool)
-    # To a model that knows each site's level, another site's series would be nonsense, and would seem all-important.
+    # If the model knows the site, series are shuffled within each site. Another site's series would be so unlike the
+    # usual ones that every input would seem important.
     knows_sites = any(each.role == "site" for each in inputs)
     groups = sample.groups(MAX_SAMPLES)
     steps = np.arange(window.length)
@@ -190,7 +192,10 @@ def permutation_importance(sample: WindowSample, inputs: list[Input]) -> xr.Data
 
 
 def _lag_steps(given: Input, window: WindowSpec, count: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Return each window's step to shuffle, and its weight. Steps near the outputs come more often, and weigh less."""
+    """Choose the step to shuffle in each window, and return the steps with their weights.
+
+    Steps near the outputs are chosen more often, and get smaller weights to make up for that.
+    """
     known_steps = window.length if "future" in given.channels else window.history
     distances = (window.past - np.arange(known_steps)).clip(min=0)
     chance = 1 / (distances + known_steps - window.past)

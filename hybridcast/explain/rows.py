@@ -26,7 +26,8 @@ from hybridcast.tasks.tables.task import TableTask
 
 ROWS, REPEATS = 2000, 5
 ROUNDING = 1e-5  # An output may differ by this share with its place in a batch.
-# An effect is the mean over so many rows. It is measured for so many of each output's predictors, and classes of one.
+# A partial dependence is averaged over EFFECT_ROWS rows. It is computed for the EFFECTS most important predictors of
+# each output, and for the EFFECT_CLASSES commonest classes of a category.
 EFFECT_ROWS, EFFECTS, EFFECT_CLASSES, PANELS_ACROSS = 300, 6, 10, 3
 
 

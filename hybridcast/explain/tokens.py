@@ -26,9 +26,10 @@ class Steps(NamedTuple):
 
 
 class Patches(NamedTuple):
-    """Tokens of maps. After some `extras` they go frame by frame, and row by row over whole patches.
+    """The tokens of maps. The first `extras` belong to no patch, and the rest go frame by frame and row by row.
 
-    Without `frames`, a token holds the whole history. The queries that are shown lie in the `query_frame`.
+    If `frames` is None, each token holds the whole history of its patch. Attention is shown for queries in the frame
+    `query_frame`.
     """
 
     patch: tuple[int, int]
@@ -110,7 +111,10 @@ class Timeline:
     length: int
 
     def kept(self, last: np.ndarray) -> np.ndarray:
-        """Mask the tokens to show. A forecast's last may overshoot the window; a simulation's that do are padding."""
+        """Mark the tokens to show.
+
+        A forecast's last token is shown even if it reaches beyond the window. In a simulation, such tokens are padding.
+        """
         return (last < self.length) | (self.window.horizon > 0)
 
     def coordinates(self, dimension: str, last: np.ndarray, patch: int) -> dict[str, xr.Variable]:

@@ -26,9 +26,9 @@ from hybridcast.tasks.window import WindowTask
 # By default, a sample has as many windows as take about this many multiplications in all, within these limits.
 WORK = 7 * 10**10
 WINDOW_LIMITS = {Grid: (5, 200), Site: (40, 1000)}
-# Handling one value outside the network, and one step of a process model's states, cost as much as so many of them.
+# The cost, in multiplications, of handling one value outside the network and of one step of a process model's states.
 VALUE_WORK, STATES_WORK = 500, 15_000
-# An ensemble's members keep their noise between the runs that are compared, so a few are enough.
+# A few members of an ensemble are enough, because each has the same noise with and without the shuffle.
 MEMBERS = 4
 
 
@@ -44,7 +44,10 @@ class WindowSample:
 
     @classmethod
     def of(cls, task: WindowTask, store: ArrayStore, among: Windows, count: int) -> "WindowSample":
-        """Draw a window from each of `count` equal parts, at a random place, lest all fall on the same time of day."""
+        """Divide the windows into `count` equal parts, and draw one at random from each.
+
+        Evenly spaced windows could all fall on the same time of day.
+        """
         random = np.random.default_rng(task.settings.seed)
         drawn, donors = ((np.arange(count) + random.random((2, count))) * len(among) / count).astype(int)
         donors = random.permutation(donors)
@@ -60,7 +63,8 @@ class WindowSample:
 
     def read(self, windows: Windows) -> Batch:
         batch = Batches(self.store, windows, self.task.info.sites)[np.arange(len(windows))]
-        # Anomalies change places, since values from another season would make any variable seem all-important.
+        # In a run on anomalies, the anomalies are shuffled and not the raw values. Values from another season would
+        # make every variable seem important.
         return self.task.on_device(as_anomalies(self.task.info, batch)._replace(truth=batch.truth))
 
     def groups(self, most: int) -> list[slice]:
@@ -99,7 +103,10 @@ def candidate_windows(
 
 
 def affordable_count(task: WindowTask, store: ArrayStore, among: Windows, runs: int) -> int:
-    """Estimate how many windows can each be run so many times in seconds. The result is the same on any machine."""
+    """Estimate how many windows can be explained in a few seconds, if the model is run `runs` times on each.
+
+    The estimate counts multiplications and doesn't measure time, so it is the same on every machine.
+    """
     one = WindowSample.of(task, store, among, 1)
     states_work = STATES_WORK if isinstance(task, HybridTask) and task.process.states else 0
     work = (VALUE_WORK * store.step_size + states_work) * among.spec.length

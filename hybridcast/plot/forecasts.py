@@ -50,7 +50,7 @@ def open_forecast(path: str) -> xr.Dataset:
 
 
 def as_drawn(dataset: xr.Dataset, sites: Sequence[str]) -> xr.Dataset:
-    """Make a map of a network's stations, unless some `sites` are chosen for charts."""
+    """Return a station network's forecasts as points on a map, unless `sites` chooses some for time series."""
     if NETWORK not in dataset.attrs or sites or "site" not in dataset.dims:
         return dataset
     return dataset.drop_vars("site").rename_dims(site="point")
@@ -79,7 +79,7 @@ class Forecasts:
             if name and name not in data.coords:
                 data = data.assign_coords({name: np.arange(data.sizes[name])})
             data = as_dimension(data, name).rename({name: dim}) if name else data.expand_dims({dim: [0]})
-        # What is said of each place holds at every time, and is drawn as any forecast is.
+        # The area of applicability has no time axis. It is repeated along time, so that it is drawn like a forecast.
         for name in (name for name in (INDEX, MASK) if name in dataset and name not in data.data_vars):
             sizes = {dim: data.sizes[dim] for dim in DIMS} | dict(dataset[name].sizes)
             data = data.drop_vars(name, errors="ignore").assign({name: dataset[name].variable.chunk().set_dims(sizes)})
@@ -148,14 +148,17 @@ class SiteForecasts(Forecasts):
 
 
 class MapForecasts(Forecasts):
-    """The reader of maps finds their grid, levels and `region`, in whatever layout they were written."""
+    """Forecasts of maps. The usual reader of maps finds their grid, levels and `region`, whatever their layout."""
 
     def __init__(self, dataset: xr.Dataset, region: Mapping[str, Any] | None, time_axis: TimeAxis | None) -> None:
         super().__init__(dataset, time_axis)
         self.region = region
 
     def _tidy(self, names: Sequence[str] | None, chosen: Mapping[str, Any]) -> xr.Dataset:
-        """Return the chosen maps along `time`, by start, lead and realization. Its dates only count them."""
+        """Return the chosen maps, with their starts, leads and realizations stacked into one dimension `time`.
+
+        The reader of maps needs a time axis. Its dates are made up, and only number the maps.
+        """
         part = self.data.isel(chosen).drop_vars(DIMS).chunk({START: 1, LEAD: 1})
         stacked = {
             name: each.variable.stack(time=DIMS).transpose("time", ...)

@@ -82,7 +82,7 @@ class SeriesFigure:
         return starts[kept], values[:, kept]
 
     def _departures(self, name: str, site: str, times: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the values or, if those are asked for, their anomalies."""
+        """Return the values' anomalies if `anomaly=true` was given, and otherwise the values themselves."""
         if not self.choices.anomaly:
             return values
         return values - self.subject.normal(name, times, site, self.cell)
@@ -152,7 +152,7 @@ class SeriesFigure:
 
 
 def _with_gaps(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Put NaN among (..., time) values where the times lie further apart than they mostly do, to break the line."""
+    """Insert NaN into (..., time) values wherever the times have a gap, so that the drawn line breaks there."""
     steps = np.diff(times)
     gaps = np.flatnonzero(steps > 1.5 * np.median(steps)) + 1 if len(steps) else np.zeros(0, int)
     return np.insert(times, gaps, times[gaps - 1] + 1), np.insert(values, gaps, np.nan, axis=-1)

@@ -185,7 +185,10 @@ def _known_sites(sites: list[str], info: DatasetInfo) -> list[str]:
 def _test_periods(
     info: DatasetInfo, tested: Mapping[str, tuple[int, int]], sites: list[str], horizon: int
 ) -> dict[str, tuple[int, int]]:
-    """Return each site's first and last start whose whole forecast lies in its test period, or else in any site's."""
+    """Return each site's first and last start whose whole forecast lies in its test period.
+
+    A site that has no test period of its own gets the period that spans those of all sites.
+    """
     firsts, lasts = zip(*tested.values(), strict=True)
     periods = {}
     for site in sites:

@@ -14,7 +14,7 @@ from hybridcast.io.sites.stations import as_text
 
 
 def chosen_label(labels: Sequence[str], pattern: str | None) -> str:
-    """Return the first of the labels that the key `trajectory` means, or without it the first of all."""
+    """Return the first label that matches the setting `trajectory`, or the first of all if it is not given."""
     for label in labels:
         if not pattern or Trajectory.of_label(label).matches(pattern):
             return label
@@ -22,7 +22,7 @@ def chosen_label(labels: Sequence[str], pattern: str | None) -> str:
 
 
 def of_one_trajectory(forecast: xr.Dataset, pattern: str | None) -> tuple[xr.Dataset, str]:
-    """Return one trajectory's forecasts, at the starts that it has, and its label. Lone ones have no label."""
+    """Return one trajectory's forecasts, and its label. A file without trajectories is returned with an empty label."""
     if TRAJECTORY not in forecast.dims:
         return forecast, ""
     labels = as_text(forecast[TRAJECTORY].to_numpy())

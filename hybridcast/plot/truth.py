@@ -164,7 +164,10 @@ class TruthFiles:
             self.settings = self.settings.model_copy(update={"step": self.step.setting})
 
     def _is_finer(self, forecasts: Forecasts) -> bool:
-        """Tell whether the files must be coarsened. They are not if that would miss the forecast's times."""
+        """Tell whether to coarsen the files to the forecast's step.
+
+        They are left as they are if the coarser steps would not fall on the forecast's times.
+        """
         step = forecasts.time_axis
         if self.native.duration >= step.duration or not (forecasts.has_leads or len(forecasts.starts) > 1):
             return False

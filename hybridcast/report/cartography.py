@@ -23,7 +23,7 @@ EARTH_RADIUS_KM = 6371.0
 MAX_CELLS = 480
 # Beyond this many rows or columns, the cells are too small to see, and filled contours would only cost time.
 MAX_SMOOTHED = 200
-# Points are placed on a projected grid from the nearest of about this many rows by as many columns.
+# To find a point on a projected grid, the search starts from the nearest of SEEDS² sample cells.
 SEEDS = 16
 # A map of sites has a margin of this share of their extent, and of at least so many degrees.
 MARGIN, MIN_MARGIN = 0.06, 0.3

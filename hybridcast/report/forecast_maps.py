@@ -32,9 +32,9 @@ class Case(NamedTuple):
 
 
 class Fields:
-    """One variable's (case, y, x) maps in the units in which they are shown.
+    """One variable's (case, y, x) maps, converted from the files' units to those in which they are shown.
 
-    It takes them in the files' units. The `realizations` have the members or quantiles, or one forecast, first.
+    The first dimension of `realizations` runs over the members or quantiles, and has length 1 for a single forecast.
     """
 
     def __init__(

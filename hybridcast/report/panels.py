@@ -1,4 +1,7 @@
-"""Many maps in one figure, with their colour bars. Their places are computed, which is far quicker than a solver."""
+"""Many maps in one figure, with their colour bars.
+
+The panels' positions are computed here, which is far quicker than matplotlib's constrained layout.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,7 +79,7 @@ class Scale:
 
 
 def bulk(values: np.ndarray, percent: float = 0.1) -> tuple[float, float]:
-    """Return the range of the values but for this percentage at each end, which would take all the colours."""
+    """Return the range of the values without this percentage at each end, so that outliers don't set the colours."""
     known = values[np.isfinite(values)]
     low, high = np.percentile(known, [percent, 100 - percent]) if known.size else (0, 0)
     return float(low), float(high)
@@ -101,7 +104,7 @@ class Panel(NamedTuple):
     hatched: np.ndarray | None = None
 
 
-# Panels with one scale. In a sheet, the columns stand side by side.
+# A column is a list of panels that share a colour scale. A sheet is a list of columns that stand side by side.
 Column = Sequence[Panel]
 Sheet = Sequence[Column]
 

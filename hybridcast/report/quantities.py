@@ -74,7 +74,7 @@ class Quantity:
         return replace(self, title=f"{self.title}, anomaly", change=Conversion(self.change.scale), kind="anomaly")
 
     def label(self, what: str = "", letters: int = 60) -> str:
-        """Return the label of an axis of this quantity, or of `what` has its unit."""
+        """Return an axis label with this quantity's unit. It names the quantity itself, or else `what`."""
         name = short(self.name, 22)
         return labelled(what or (f"{name} anomaly" if self.kind == "anomaly" else name), self.units, letters)
 

@@ -88,13 +88,16 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 class Caption(NamedTuple):
-    """What stands above a figure that may be shown without its page: a title, and the `facts` of model, data, time."""
+    """The text above a figure: a title, and `facts` that name the model, the data and the time.
+
+    With this text, the figure can be understood without the report around it.
+    """
 
     title: str
     facts: tuple[str, ...]
 
     def lines(self, width: float) -> tuple[list[str], list[str]]:
-        """Wrap the title, and the facts, of which none is split if it fits on a line."""
+        """Return the lines of the title and of the facts. A fact is split only if it is too long for a line."""
         letters, lines = round(14.5 * (width - 0.3)), [""]
         for fact in filter(None, self.facts):
             if lines[-1] and len(lines[-1]) + len(fact) + 3 <= letters:

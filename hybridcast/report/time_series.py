@@ -21,7 +21,7 @@ COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PURPLE)
 
 
 class Curve(NamedTuple):
-    """Values in the files' units. The `band` is its bounds and the share that it should hold."""
+    """A line in a chart, in the files' units. `band` holds an interval's two bounds and its nominal coverage."""
 
     label: str
     times: np.ndarray

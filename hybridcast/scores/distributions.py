@@ -79,7 +79,7 @@ class Members:
 
 
 class PooledForecasts(Members):
-    """The single forecasts of several models. They are all that there is, and no sample of a larger ensemble."""
+    """The forecasts of several deterministic models, which are not a sample from a larger ensemble."""
 
     def crps(self, truth: Tensor) -> Tensor:
         """Return the CRPS of these very values, mean |xᵢ − y| − Σ |xᵢ − xⱼ| / 2n², which is above the fair one."""
@@ -108,9 +108,10 @@ class Quantiles:
         self.variance = ((self.interval[1] - self.interval[0]) / deviations).double().square()
 
     def crps(self, truth: Tensor) -> Tensor:
-        """Return the exact CRPS of the distribution that is even between neighbouring quantiles.
+        """Return the exact CRPS of the distribution that is uniform between neighbouring quantiles.
 
-        Its tails' mass lies on the outermost ones. As the score of a real distribution, it can't flatter the forecast.
+        The probability beyond the outermost quantiles is placed on those quantiles. Because this is the CRPS of a real
+        distribution, it can't flatter the forecast as an approximation could.
         """
         errors, levels = self.values - truth, _along_first_dimension(self.levels, self.values)
         tails = levels[0] ** 2 * errors[0].abs() + (1 - levels[-1]) ** 2 * errors[-1].abs()
@@ -136,7 +137,10 @@ class Quantiles:
 
 
 class MeanCentredQuantiles(Quantiles):
-    """Quantiles whose centre is their distribution's mean, as an ensemble's is. Rain's median lies far below that."""
+    """Quantiles whose central forecast is the distribution's mean, as it is for an ensemble.
+
+    The median would be a biased forecast of a skewed variable such as rain.
+    """
 
     def __init__(self, values: Tensor, levels: tuple[float, ...]) -> None:
         super().__init__(values, levels)

@@ -1,4 +1,4 @@
-"""Whole series of discharge, for the metrics that are no functions of sums."""
+"""Whole series of discharge, for the metrics that can't be computed from running sums, such as those of peaks."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,9 +13,10 @@ from hybridcast.data.roles import is_discharge
 from hybridcast.data.store import Index
 from hybridcast.data.windows import Windows
 
-# One forecast's series may hold this many values. Beyond that, evenly spread leads stand for the others.
+# At most this many values are kept for each forecast. If there are more, only some evenly spaced leads are kept.
 MAX_VALUES = 2**24
-# The least distances between peaks, in steps, and the quantile that a high peak reaches.
+# The least distance in steps between two prominent peaks and between two high peaks, and the quantile of the flows that
+# a high peak must reach.
 PROMINENT_DISTANCE, HIGH_DISTANCE, HIGH_QUANTILE = 100, 30, 0.8
 
 
@@ -45,7 +46,7 @@ class Hydrograph:
         return find_peaks(self.flows, distance=HIGH_DISTANCE, height=height)[0]
 
     def unbroken_around(self, positions: np.ndarray, reach: int) -> np.ndarray:
-        """Keep the positions that have so many steps on either side, without a gap."""
+        """Keep the positions that have `reach` steps on either side, with no gap among them."""
         inside = positions[(positions >= reach) & (positions + reach < len(self.ticks))]
         return inside[self.ticks[inside + reach] - self.ticks[inside - reach] == 2 * reach]
 

@@ -53,7 +53,8 @@ class PointwiseSum:
     term: Callable[[Points], Tensor]
 
 
-# A sum that needs whole maps, or the distribution, is a function that gives (batch, time, target, ...) values.
+# A sum that needs whole maps or the forecast's distribution is given as a function of the `Fields` instead. It returns
+# (batch, time, target, ...) values.
 Sum = PointwiseSum | Callable[[Fields], Tensor]
 weight = PointwiseSum(lambda points: torch.ones_like(points.error))
 

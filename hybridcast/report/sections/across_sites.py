@@ -18,7 +18,7 @@ from hybridcast.report.sections.base import Part, Plate, Table, Text, Toned, fix
 from hybridcast.report.sections.sites import SiteSection
 
 LOWEST_EFFICIENCY = -1.0
-# Of more published models than these have styles, the best are drawn.
+# The styles of the published models' lines. If there are more models than styles, only the best are drawn.
 PUBLISHED_LINES = [(colour, dashes) for dashes in ("dashed", "dotted") for colour in ("#a6100d", "#762a83", "#8c6d1f")]
 MAX_MAPPED = 2  # Of the targets.
 
@@ -66,7 +66,7 @@ class AcrossSites(SiteSection):
         return cells
 
     def set_ups(self, name: str) -> Iterator[Table]:
-        """Yield what the file says of the published models that are compared, since their inputs may be others."""
+        """Yield a table of what the file says about each published model, whose inputs may differ from this run's."""
         rows = [
             [each.name, each.period or "not stated", "; ".join(f"{key}: {fact}" for key, fact in each.facts.items())]
             for each in self.published

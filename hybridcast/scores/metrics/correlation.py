@@ -42,7 +42,7 @@ SERIES_R = Metric("r", [forecast_sum, observed_sum, forecast_square, observed_sq
 def metrics(case: Case) -> Iterator[Metric]:
     if case.at_sites:
         yield Metric("r", [], pearson)
-    # At sites, the seasonal cycle alone gives r a high value, which a run on anomalies or indices must not go by.
+    # At sites, the seasonal cycle alone gives r a high value. Runs on anomalies or indices therefore get the ACC too.
     series = case.settings.series
     if not case.at_sites or any(case.settings.anomalies.values()) or (series and series.of_indices):
         yield ACC

@@ -14,11 +14,13 @@ from hybridcast.scores.metrics import Case, FlowMetric
 
 # The parts of a flow-duration curve, as shares of the time.
 HIGH, MIDDLE, LOW = 0.02, (0.2, 0.7), 0.3
-# In a logarithm, a flow of 0 counts as this much, as in published scores, or as less if the unit makes flows tiny.
+# Before a logarithm is taken, a flow of 0 is replaced by DRY, as in published scores. If the unit makes all flows tiny,
+# it is replaced by DRY_SHARE_OF_MEAN times the mean flow instead.
 DRY, DRY_SHARE_OF_MEAN = 1e-6, 1e-3
 # The share of the mean observed flow that log-NSE adds to all flows (Pushpalatha et al. 2012).
 OFFSET = 0.01
-# A forecast peak is sought within this many seconds of an observed one, but at least within so many steps.
+# A forecast peak is sought within PEAK_REACH seconds of an observed one, but at least within TIMING_STEPS steps for
+# `peak_timing` and MISSED_STEPS steps for `missed_peaks`.
 PEAK_REACH, TIMING_STEPS, MISSED_STEPS = DAY // 2, 3, 1
 
 
