@@ -4,7 +4,7 @@ import pkgutil
 import sys
 from importlib.metadata import version
 
-from hybridcast.core.allocator import keep_freed_memory
+from hybridcast.core.allocator import tune_memory
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.leases import leasing
 
@@ -62,5 +62,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    keep_freed_memory()
+    tune_memory()
     sys.exit(run(sys.argv[1:]))

@@ -1,9 +1,11 @@
+import gc
 import logging
 import sys
 from pathlib import Path
 
 import pytest
 
+from hybridcast.core.allocator import tune_memory
 from tests import running, synthetic
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -12,6 +14,15 @@ REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 def pytest_make_parametrize_id(val, argname):
     """Bytes stay out of tests' names. An archive's hold the time, and parallel workers must collect the same names."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_configure():
+    tune_memory()
+
+
+def pytest_collection_finish():
+    """Keep the collector from searching the libraries and the tests for garbage, which takes a second each time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ from hybridcast.core.settings import (
 )
 from hybridcast.core.terminal import show_notices
 
+PRESETS = "hybridcast.conf"
 # The presets that have no file in conf/model/.
 LATER_PRESETS: dict[str, Any] = {
     #: Ridge regression, for series, maps or tables.
@@ -205,19 +206,13 @@ def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
     from hybridcast.commands.inheritance import with_trusted_architecture
 
     overrides = [in_hydra_grammar(word, sweeping=False) for word in as_words(settings)]
-    # The caller may be a Hydra application itself, and Hydra allows only one at a time.
-    callers_hydra = GlobalHydra.instance().hydra
-    GlobalHydra.instance().hydra = None
-    try:
-        with calling_hydra("train", []), hydra.initialize_config_module("hybridcast.conf", version_base="1.3"):
-            composed = hydra.compose("train", overrides, return_hydra_config=True)
-            with open_dict(composed):  # Resolving Hydra's own section would make a run's folder.
-                hydra_config = composed.pop("hydra")
-            config = resolved(composed)
-            if config["init_from"]:
-                config = with_trusted_architecture(config, overrides, hydra_config)
-    finally:
-        GlobalHydra.instance().hydra = callers_hydra
+    with calling_hydra("train", []), hydra.initialize_config_module(PRESETS, version_base="1.3"):
+        composed = hydra.compose("train", overrides, return_hydra_config=True)
+        with open_dict(composed):  # Resolving Hydra's own section would make a run's folder.
+            hydra_config = composed.pop("hydra")
+        config = resolved(composed)
+        if config["init_from"]:
+            config = with_trusted_architecture(config, overrides, hydra_config)
     parse(Settings, config)
     return config
 
@@ -252,10 +247,21 @@ def launch(
             errors.append(error)
 
     with calling_hydra(command, [*overrides, *flags]):
-        hydra.main("pkg://hybridcast.conf", command, version_base="1.3")(job if sweeping else single_job)()
+        if flags or any(key.startswith("hydra") and key != "hydra.run.dir" for key in map(key_of, overrides)):
+            hydra.main(f"pkg://{PRESETS}", command, version_base="1.3")(job if sweeping else single_job)()
+        else:
+            run_once(command, overrides, single_job)
     if errors:
         raise errors[0]
     return trust
+
+
+def run_once(command: str, overrides: list[str], job: Callable[[DictConfig], Any]) -> None:
+    """Run a plain command. `hydra.main` would compose its config twice, the first time only to see if it is a sweep."""
+    with hydra.initialize_config_module(PRESETS, job_name=command, version_base="1.3"):
+        application = GlobalHydra.instance().hydra
+        assert application is not None
+        application.run(command, job, overrides)
 
 
 @contextmanager
@@ -263,6 +269,8 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
     """Give Hydra the arguments through sys.argv, and turn its errors into a UserError."""
     argv, earlier_config = sys.argv, HydraConfig.instance().cfg
     sys.argv = [f"hybridcast {command}", *arguments]
+    # The caller may be a Hydra application itself, and Hydra allows only one at a time.
+    callers_hydra, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     # With an earlier command's config still set, composing would already resolve `${fresh:...}`, and make a folder.
     HydraConfig.instance().cfg = None
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Without this, Hydra prints an error and exits.
@@ -280,6 +288,7 @@ def calling_hydra(command: str, arguments: list[str]) -> Iterator[None]:
         ) from error
     finally:
         sys.argv, HydraConfig.instance().cfg = argv, earlier_config
+        GlobalHydra.instance().hydra = callers_hydra
 
 
 @contextmanager
@@ -314,7 +323,7 @@ def reworded(error: Exception, command: str) -> str:
     parent = error.__cause__.parent_node if isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError) else None
     known = [str(each) for each in parent if each != "hydra"] if isinstance(parent, DictConfig) else []
     if not section and command == "train":
-        known += [entry.name for entry in files("hybridcast.conf").iterdir() if entry.is_dir()]
+        known += [entry.name for entry in files(PRESETS).iterdir() if entry.is_dir()]
     message = f"There is no key {key}. {did_you_mean(name, [each for each in known if each[0] != '_'])}"
     if section == "trainer":
         message += f" Another of Lightning's arguments takes a plus: {pasteable(f'+{key}=...')}"

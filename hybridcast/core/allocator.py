@@ -1,18 +1,27 @@
-"""Having the C library keep the memory that a process frees, for the next batch."""
+"""Tuning how hybridcast's own processes manage their memory. The Python interface leaves a user's process alone."""
 
 import ctypes
+import gc
 import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 # So much may lie free at the heap's end.
 KEPT_BYTES = 2**29
+# Python looks for cycles of garbage after this many new objects. By default it does so after 700, and then spends a
+# fifth of the time that it takes to import torch on searching the modules again and again.
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
+
+def tune_memory() -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    keep_freed_memory()
 
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning each batch's arrays to the system, which must then fault them in and zero them again.
 
-    It holds for the whole process, so only hybridcast's own processes call it. The user's own tuning of malloc stays.
+    It holds for the whole process. The user's own tuning of malloc stays.
     """
     is_tuned = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
     if platform.system() == "Linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):

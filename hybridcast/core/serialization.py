@@ -1,7 +1,9 @@
 """Dataclasses to and from the plain containers and tensors that `torch.load(weights_only=True)` accepts."""
 
 import dataclasses
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -28,9 +30,13 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(kind: type[T], plain: Any) -> T:
+    return _adapter(cast(Hashable, kind)).validate_python([_with_arrays(plain)])[0]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter:
     # Pydantic takes no config for a dataclass itself, but does for a list of them.
-    adapter = TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
-    return adapter.validate_python([_with_arrays(plain)])[0]
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
 def dump_domain(domain: Domain) -> dict[str, Any] | None:

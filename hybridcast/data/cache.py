@@ -24,7 +24,7 @@ from hybridcast.io.containers import closing_files
 
 log = logging.getLogger(__name__)
 NOTICES = "notices.json"
-# Raise this whenever the same files and settings would decode to something else.
+# Raise this whenever the same files and settings would decode to something else, or give other `TrainingFits`.
 CACHE_VERSION = 12
 TIME_KEYS = ("step", "finest_step", "coarsen", "accumulation", "stamp", "time_origin")
 SELECTION = {
@@ -58,7 +58,7 @@ def cached_store(
     if data.series is not None:
         series = SeriesSource(data, store)
         store, read = paired_with_maps(_cached(series, series.data, check_grid), store, data), series.read
-    return paired_with_forecasts(store, data, partial(_entry, data), trained, read)
+    return paired_with_forecasts(store, data, partial(cached_entry, data), trained, read)
 
 
 def _cached(
@@ -75,7 +75,7 @@ def _cached(
 
     # Thresholds of u* are estimated on the training split.
     keys = SELECTION if data.ustar_threshold is None else {*SELECTION, "ustar_threshold", "split"}
-    folder = _entry(data, [source.fingerprint(), data.model_dump(include=keys), data.horizon != 0], write)
+    folder = cached_entry(data, [source.fingerprint(), data.model_dump(include=keys), data.horizon != 0], write)
     with opening(folder):
         store = ArrayStore(folder)
         store.values  # noqa: B018 (mapping it fails if it is cut short)
@@ -84,8 +84,8 @@ def _cached(
     return store
 
 
-def _entry(data: DataSettings, identity: list[object], write: Callable[[Path], None]) -> Path:
-    """Return the folder of a store. The warnings of its decoding are kept with it, and every later run repeats them."""
+def cached_entry(data: DataSettings, identity: list[object], write: Callable[[Path], None]) -> Path:
+    """Return the folder that `write` makes. Its warnings are kept with it, and every later run repeats them."""
     key = hashlib.sha256(json.dumps([CACHE_VERSION, *identity], sort_keys=True).encode()).hexdigest()[:24]
     shown: list[str] = []
 

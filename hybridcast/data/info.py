@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
@@ -28,7 +28,13 @@ from hybridcast.data.scaling import Scaler, Statistics
 from hybridcast.data.splits import Segment, assign_splits, rows_of
 from hybridcast.data.statistics import Climatology, fit_statistics, site_spreads
 from hybridcast.data.store import MAPS, ArrayStore
+from hybridcast.data.training_fits import TrainingFits
 from hybridcast.data.windows import WindowSpec
+
+
+def _statistics(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, Statistics]:
+    fit = partial(fit_statistics, store, training, data)
+    return TrainingFits(store, training, data).get("statistics", dict[str, Statistics], fit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +75,9 @@ class DatasetInfo:
         paired_only = {name for each in store.paired.values() for name in each.index.roles.names} - {*index.roles.names}
         paired_only |= store.forecasts.members.keys() - {*index.roles.names} if store.forecasts else set()
         transforms = {name: each for name, each in data.transform.items() if name not in paired_only}
-        statistics = fit_statistics(store, training, data.model_copy(update={"transform": transforms}))
+        statistics = _statistics(store, training, data.model_copy(update={"transform": transforms}))
+        fits = TrainingFits(store, training, data)
+        climatology = fits.get("climatology", Climatology, partial(Climatology.fit, store, training))
         # From part of a year, a model would learn a seasonal trend that is wrong for the rest of it.
         months = np.unique(np.floor(12 * index.time_axis.phases(index.times[training])[:, 1] + 1e-6))
         whole_year = len(months) >= max(2, min(12, int(index.time_axis.year // index.time_axis.duration)))
@@ -85,7 +93,7 @@ class DatasetInfo:
             segments=segments,
             statistics=statistics,
             site_spreads=site_spreads(store, training, statistics),
-            climatology=completed(Climatology.fit(store, training), index.domain),
+            climatology=completed(climatology, index.domain),
             cycles=(data.calendar and index.time_axis.duration < DAY, data.calendar and whole_year),
             layout=index.layout,
             event_levels=fit_event_levels(store, training, data),
@@ -105,7 +113,8 @@ class DatasetInfo:
             normals, _ = info.normals(index.model_site_of[rows], index.times[rows, None], index.time_axis)
             return store.values[rows, : len(index.roles.targets)] - normals[:, 0]
 
-        return replace(info, autocorrelation=fit_autocorrelation(store, training, info.window.horizon, anomalies_at))
+        fit = partial(fit_autocorrelation, store, training, info.window.horizon, anomalies_at)
+        return replace(info, autocorrelation=fits.get("autocorrelation", np.ndarray, fit))
 
     def _of_anomalies(self, store: ArrayStore, training: np.ndarray, data: DataSettings) -> "DatasetInfo":
         """Fit the normals that `data.anomalies` asks for, and describe the departures from them."""
@@ -144,7 +153,7 @@ class DatasetInfo:
         index = store.index
         transforms = {name: data.transform.get(name) for name in index.roles.names}
         data = data.model_copy(update={"transform": transforms, "bounds": {}, "direct": {}})
-        statistics = fit_statistics(store, training, data)
+        statistics = _statistics(store, training, data)
         described = replace(self, roles=index.roles, attributes=index.attributes, domain=index.domain)
         return replace(described, layout=index.layout, statistics=statistics, filling=None)
 

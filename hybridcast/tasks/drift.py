@@ -13,7 +13,6 @@ from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import by_level
 from hybridcast.data.splits import rows_of
-from hybridcast.data.statistics import Moments
 from hybridcast.data.store import ArrayStore
 
 # From a state and its normals to the state that a rollout goes on with.
@@ -61,8 +60,11 @@ class Relaxation(Restraint):
             return
         rows = np.flatnonzero(rows_of(store.index, self.info.segments, "train"))
         for channel, name in enumerate(self.info.roles.state):
-            moments = Moments(store.values[block, channel] for block in store.blocks(rows))
-            extremes = torch.tensor([moments.low, moments.high]).reshape(1, 2, 1, 1, 1)
+            low, high = np.inf, -np.inf
+            for block in store.blocks(rows):
+                values = store.values[block, channel]
+                low, high = np.fmin.reduce(values, None, initial=low), np.fmax.reduce(values, None, initial=high)
+            extremes = torch.tensor([low, high], dtype=torch.float64).reshape(1, 2, 1, 1, 1)
             self.extremes[:, channel] = self.info.scaler((name,))(extremes)[0, :, 0]
 
     def starting_from(self, initial: Tensor) -> Correction:

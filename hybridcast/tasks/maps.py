@@ -26,7 +26,7 @@ from hybridcast.tasks.inflation import FittedInflation
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.normals import Normals
-from hybridcast.tasks.shortcut import solve_shortcut
+from hybridcast.tasks.shortcut import on_first_sample, solve_shortcut
 from hybridcast.tasks.window import WindowTask
 
 # Tiles go through the network in groups of about this many cells.
@@ -113,7 +113,8 @@ class MapTask(WindowTask):
     def calibrate(self, train: Batches) -> None:
         if isinstance(self.network, UShaped):
             weight, cells = self.network.head.shortcut.weight, math.prod(self.network.canvas.shape)
-            solve_shortcut(self.network, weight, cells, train, self.first_lead_errors)
+            with on_first_sample(self.network):
+                solve_shortcut(self.network, weight, cells, train, self.first_lead_errors)
 
     def first_lead_errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the truth minus the forecast at the first lead, in units of a step's change, and each cell's area."""

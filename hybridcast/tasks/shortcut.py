@@ -1,6 +1,7 @@
 """Solving a network's linear shortcut before training, so that it starts from a regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ def solve_shortcut(
     count = min(len(train), max(MIN_MAPS, cells // map_cells))
     random = np.random.default_rng(0)
     samples = random.permutation(len(train))[:count]
-    with network.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+    with network.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]), prepend=True):
         for chosen in np.array_split(samples, min(count, 2 * MIN_MAPS)):
             errors, area = errors_of(train[chosen])
             taken = np.sort(random.permutation(area.numel())[: cells * len(chosen) // count])
@@ -50,3 +51,22 @@ def solve_shortcut(
                 totals[output] += shares.sum()
     penalties = PENALTY * totals.clamp_min(1.0)[..., None] * torch.eye(weight.shape[1])
     weight[is_unsolved] = torch.linalg.solve(squares + penalties, products)[is_unsolved].to(weight.dtype)
+
+
+@contextmanager
+def on_first_sample(network: nn.Module) -> Iterator[None]:
+    """Run the network on each batch's first sample alone, and repeat its output for the others.
+
+    That is enough for `solve_shortcut`, because an output whose shortcut is unsolved is zero for every sample.
+    """
+    sizes: list[int] = []
+
+    def keep_first(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        sizes.append(len(arguments[0]))
+        return arguments[0][:1]
+
+    def repeat(_: nn.Module, _arguments: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.expand(sizes.pop(), *output.shape[1:])
+
+    with network.register_forward_pre_hook(keep_first), network.register_forward_hook(repeat):
+        yield

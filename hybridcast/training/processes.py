@@ -4,6 +4,7 @@ They are forked from a server that has imported the libraries, so they start at 
 they don't read the command line again, which would repeat a whole sweep in each.
 """
 
+import gc
 import multiprocessing
 import os
 import platform
@@ -16,7 +17,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from hybridcast.core.allocator import keep_freed_memory
+from hybridcast.core.allocator import tune_memory
 from hybridcast.core.errors import UserError
 from hybridcast.core.signals import Stopped, requested, stoppable
 
@@ -108,7 +109,8 @@ def _receive(reader: Any, child: Any) -> Any:
 def _run_child(function: Callable[[], Any], environment: dict[str, str], writer: Connection) -> None:
     os.environ.clear()
     os.environ.update(environment)
-    keep_freed_memory()
+    gc.freeze()  # Searching the libraries for garbage would copy all the pages that this process shares.
+    tune_memory()
     # A loader's workers start as they would in any other process, and must not hold the pipe open.
     multiprocessing.set_start_method(None, force=True)
     if hasattr(os, "register_at_fork"):

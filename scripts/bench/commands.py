@@ -5,12 +5,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 DATA = Path(os.environ.get("HYBRIDCAST_DATA", "data")).absolute()
 HYBRIDCAST = [sys.executable, "-m", "hybridcast"]
-MAPS = ["experiment=era5", f"data.path={DATA / 'era5'}"] if any(DATA.glob("era5/*")) else ["model=vit", "data=demo"]
-MAPS += ["model.levels=[]", "loss.kind=mse"]  # The benchmark is of the transformer's blocks.
+ERA5 = ["experiment=era5", f"data.path={DATA / 'era5'}"]
+DEFAULT_MAPS = ERA5 if any(DATA.glob("era5/*")) else ["model=vit", "data=demo"]
+MAPS = [*DEFAULT_MAPS, "model.levels=[]", "loss.kind=mse"]  # The benchmark is of the transformer's blocks.
 
 
 class Cost(NamedTuple):
@@ -43,8 +45,15 @@ def start(folder: Path) -> None:
     for word in ("model.widht=64", "data.split.tset=2020"):
         cost = timed([*HYBRIDCAST, "train", word], folder, fails=True)
         row(f"a misspelt key, {word}", f"{cost.seconds:.2f} s", "under 2 s")
-    one_step = ["trainer.max_steps=1", "trainer.limit_val_batches=1"]
-    for cache in ("cold", "warm"):
-        cost = timed([*HYBRIDCAST, "train", *MAPS, *one_step], folder, mark="step 1:")
-        row(f"{MAPS[0]}: first step and check done, {cache} cache", f"{cost.until_mark:.1f} s")
-        row("  peak memory, with scoring and the report", f"{cost.peak_gb:.2f} GB")
+    first_step = [*HYBRIDCAST, "train", *DEFAULT_MAPS, "trainer.max_steps=1", "trainer.limit_val_batches=1"]
+    cold = timed(first_step, folder, mark="step 1:")
+    row(f"{DEFAULT_MAPS[0]}: first step and validation, cold cache", f"{cold.until_mark:.1f} s")
+    row("  peak memory, with scoring and the report", f"{cold.peak_gb:.2f} GB")
+    importing = [sys.executable, "-c", "import torch, lightning; print('imported', flush=True)"]
+    imports, starts = [], []
+    for _ in range(3):
+        imports.append(timed(importing, folder, mark="imported").until_mark)
+        starts.append(timed([*first_step, "rivals=[]", "report=false"], folder, mark="step 1:").until_mark)
+    row("importing torch and Lightning", f"{median(imports):.1f} s")
+    row("first step and validation, warm cache", f"{median(starts):.1f} s")
+    row("  against the imports", f"{median(starts) / median(imports):.2f}×", "at most 1.5×")

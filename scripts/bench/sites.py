@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.cli import run
-from hybridcast.core.allocator import keep_freed_memory
+from hybridcast.core.allocator import tune_memory
 from hybridcast.io.synthetic.sites import STATICS, simulate_discharge, simulate_weather
 from scripts.bench.commands import row
 
@@ -77,7 +77,7 @@ def seconds_by_stage(words: list[str]) -> dict[str, float]:
 
 
 def sites(folder: Path) -> None:
-    keep_freed_memory()
+    tune_memory()
     write_catchments(file := folder / "catchments.nc")
     roles = f"data.targets=[discharge] data.forcings=[prcp,tmean,pet] data.statics=[{','.join(STATICS)}]"
     for number, (job, window) in enumerate(JOBS.items()):

@@ -9,14 +9,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from hybridcast.core.cache import in_bytes
 from hybridcast.core.errors import UserError, listing
@@ -39,7 +37,6 @@ LICENSE = "ERA5 (Hersbach et al. 2020) from WeatherBench 2. Contains Copernicus 
 RECENT_YEARS = 5
 PART_STEPS = 100
 ATTEMPTS = 3
-SILENT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -110,19 +107,6 @@ def _local_files(folder: Path) -> list[str]:
         return []
 
 
-class _StrictStore(WrapperStore):
-    """A store that raises if a chunk of one of `fields` is missing, where zarr would return fill values."""
-
-    fields: frozenset[str] = frozenset()
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        value = await super().get(key, prototype, byte_range)
-        field, _, rest = key.partition("/")
-        if value is None and field in self.fields and rest[:1] in "c0123456789":
-            raise FileNotFoundError(key)
-        return value
-
-
 def _download(request: Request, url: str, folder: Path, store_id: str) -> None:
     """Fetch the missing parts into a hidden folder, where no reader looks, and publish the files in one rename."""
     stage = folder / ".download" / store_id
@@ -165,12 +149,9 @@ def _download(request: Request, url: str, folder: Path, store_id: str) -> None:
 
 def _open(request: Request, url: str) -> dict[str, tuple[xr.DataArray, slice]]:
     """Open each requested variable lazily, at its level and with time first, and find the steps to fetch."""
-    address, options = paths.remote(url, read_seconds=SILENT_SECONDS)
-    store = _StrictStore(
-        FsspecStore.from_url(address, storage_options=options, read_only=True)
-        if paths.is_url(address)
-        else LocalStore(address.removeprefix("file://"), read_only=True)
-    )
+    from hybridcast.io.maps.strict_store import open_store  # Importing zarr would delay every run on local files.
+
+    store = open_store(url)
     try:
         dataset = xr.open_dataset(store, engine="zarr", chunks=None, cache=False)  # type: ignore[arg-type]
     except (*paths.NETWORK_ERRORS, ValueError, KeyError, RuntimeError) as error:
