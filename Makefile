@@ -43,9 +43,11 @@ docs: .venv/.dev
 hooks: .venv/.dev
 	$(BIN)/pre-commit install
 
+# pip compiles no editable package. Under PYTHONDONTWRITEBYTECODE, every command would take a second to do so anew.
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m compileall -q hybridcast hydra_plugins
 	touch $@
 
 .venv/.dev: .venv/.core

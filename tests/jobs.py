@@ -20,8 +20,10 @@ from tests import running, synthetic
 
 # 650 windows in batches of 64 make an epoch of 11. The dropout shows up random numbers that a resumed run gets wrong.
 SITES = f"model=lstm model.width=8 {running.FORECAST} data.path=sites.nc data.batch_size=64 report=false"
-CPU = "trainer.accelerator=cpu trainer.precision=32-true"
+# Fitting the rivals would take longer than such a run, so a test that needs them asks for them again.
+CPU = "trainer.accelerator=cpu trainer.precision=32-true rivals=[]"
 RUN = f"train {SITES} {CPU}"
+Q10 = f"train experiment=q10_recovery physics.intervals=false {CPU} report=false"
 TROUBLED = f"{RUN} model.kind=troubled.Troubled"
 CALM = "task.kind=troubled.Calm model.summaries=true model.dropout=0"
 PATIENCE = 180

@@ -14,6 +14,7 @@ import hybridcast
 from hybridcast.core.record import Record, read_config
 from hybridcast.training import run as training
 from tests import running, synthetic
+from tests.jobs import Q10
 
 TINY = [*running.TINY.split(), "trainer.max_steps=2"]
 FLOW = [*TINY, "model=lstm", "data.targets=[flow]", "data.forcings=[rain]", "data.history=4", "data.horizon=2"]
@@ -142,7 +143,7 @@ def test_the_same_call_finishes_an_interrupted_run(here, monkeypatch):
 
 
 def test_a_hybrids_parameters_come_with_units(simulation_run, here, capsys):
-    running.succeed("train experiment=q10_recovery trainer=cpu report=false trainer.max_steps=2 hydra.run.dir=run")
+    running.succeed(f"{Q10} trainer.max_steps=2 hydra.run.dir=run")
     parameters = hybridcast.load("run").parameters
     assert "are in explain()['parameters']: rb." in capsys.readouterr().err
     assert {"value", "unit"} <= set(parameters.columns)

@@ -127,7 +127,7 @@ def test_slurms_refusal_is_passed_on(keys, reason):
 
 
 def test_folds_are_jobs_of_an_array_and_a_later_job_refits_and_pools_them():
-    folds = "data.split.folds=2 data.split.fold=all data.split.refit=true rivals=[] trainer.max_steps=3"
+    folds = "data.split.folds=2 data.split.fold=all data.split.refit=true trainer.max_steps=3"
     array, last = re.search(r"SLURM job (\d+) and (\d+)", succeed(f"{RUN} {SLURM} {folds}").err).groups()
     assert [job_of(f"sweep/0/{part}") for part in ("folds/0", "folds/1", "refit")] == [f"{array}_0", f"{array}_1", last]
     assert len(read_scores("sweep/0")["test", "model", "flow", :, 0, "nse"].drop(["", "median"])) == 5

@@ -92,8 +92,8 @@ def test_a_run_on_a_gpu_scores_as_on_the_cpu(project, apple, data, line):
 
 def test_a_hybrid_and_a_classifier_train_on_a_gpu(here, apple):
     with apple:
-        hybrid = f"train experiment=q10_recovery {ON_APPLE} trainer.max_steps=2 report=false hydra.run.dir=hybrid"
-        assert "on the MPS" in succeed(hybrid).err
+        hybrid = f"train experiment=q10_recovery {ON_APPLE} trainer.max_steps=2 report=false rivals=[]"
+        assert "on the MPS" in succeed(hybrid, "hydra.run.dir=hybrid").err
         assert "on the MPS" in train("images", synthetic.pictures(here / "pictures"), f"{IMAGES} {ON_APPLE}", 2).err
 
 

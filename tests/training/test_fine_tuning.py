@@ -15,7 +15,7 @@ from tests.conftest import finished_run
 from tests.jobs import TROUBLED
 from tests.running import FORECAST, MAPS, ROLES, SIMULATION, TINY, read_scores, refusal, saved, succeed, train, weights
 
-UNTRAINED = "train trainer=cpu trainer.precision=32-true trainer.max_steps=0 report=false"
+UNTRAINED = "train trainer=cpu trainer.precision=32-true trainer.max_steps=0 report=false rivals=[]"
 
 
 def scaled(data, factor):
@@ -88,7 +88,7 @@ def test_with_summaries_other_sites_start_as_unknown_ones_and_keep_every_other_w
     ],
 )
 def test_a_parent_with_summaries_and_copies_serves_another_job(forecast_run, here, words, notice):
-    line = f"{UNTRAINED} rivals=[] init_from={forecast_run} data.path={forecast_run.parent / 'data.nc'} {words}"
+    line = f"{UNTRAINED} init_from={forecast_run} data.path={forecast_run.parent / 'data.nc'} {words}"
     assert notice in succeed(f"{line} trainer.max_steps=2 freeze=[encoder] hydra.run.dir=run").err
     assert "encoder" not in changed_parts(forecast_run, here / "run")
 
@@ -102,7 +102,7 @@ def test_a_parent_without_summaries_gives_the_settings_of_a_run_without_them(pla
 
 
 def test_the_sizes_that_followed_the_parents_data_stay_on_other_data(here):
-    line = f"{UNTRAINED} rivals=[] model=lstm {SIMULATION} data.path={saved(synthetic.sites(60), 'data.nc')}"
+    line = f"{UNTRAINED} model=lstm {SIMULATION} data.path={saved(synthetic.sites(60), 'data.nc')}"
     succeed(f"{line} model.width=12 model.copies=3 data.identify_sites=false hydra.run.dir=parent")
     config = hybridcast.compose("model=lstm", "data=camels", "init_from=parent")
     assert (config["model"]["width"], config["model"]["copies"], config["data"]["identify_sites"]) == (12, 3, False)

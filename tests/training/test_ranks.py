@@ -12,6 +12,7 @@ from tests import synthetic
 from tests.jobs import (
     CALM,
     CPU,
+    Q10,
     RUN,
     TROUBLED,
     assert_alike,
@@ -32,9 +33,9 @@ STEP |= {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_STEP_T
 @pytest.mark.parametrize(
     "line",
     [
-        pytest.param(f"{RUN} {CALM}", id="lstm"),
+        pytest.param(f"{RUN} {CALM} rivals=[linear,trees]", id="lstm"),
         pytest.param(f"train {MAPS} data.path=maps.nc model.width=16 model.depth=1 {CPU} report=false", id="vit"),
-        pytest.param(f"train experiment=q10_recovery {CPU} report=false", id="hybrid"),
+        pytest.param(Q10, id="hybrid"),
     ],
 )
 def test_two_ranks_and_accumulation_train_the_model_of_one_process(line):

@@ -14,13 +14,13 @@ from filelock import FileLock
 from hybridcast.commands import job
 from hybridcast.tasks.window import WindowTask
 from tests import synthetic
-from tests.jobs import CPU, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
+from tests.jobs import CPU, Q10, RUN, TROUBLED, assert_same_run, record, saved_step, started, status_of, wait_until
 from tests.running import MAPS, attempt, contents, refusal, succeed
 
 pytestmark = pytest.mark.usefixtures("project")
 VIT = f"train {MAPS} {CPU} data.path=maps.nc model.width=16 model.depth=1 model.dropout=0.1 report=false"
-AVERAGED = "model=seq2seq model.copies=2 optimizer.averaging=0.5 rivals=[]"
-HYBRID = f"train experiment=q10_recovery {CPU} data.batch_size=8 report=false"
+AVERAGED = "model=seq2seq model.copies=2 optimizer.averaging=0.5"
+HYBRID = f"{Q10} data.batch_size=8"
 
 
 def during(line, batch, action):
@@ -47,7 +47,7 @@ def stopped(line, batch, number=signal.SIGTERM):
 @pytest.mark.parametrize(
     ("line", "batches", "step"),
     [
-        pytest.param(f"{RUN} trainer.max_epochs=4", [22], 22, id="after 2 of 4 epochs"),
+        pytest.param(f"{RUN} trainer.max_epochs=4 rivals=[linear,trees]", [22], 22, id="after 2 of 4 epochs"),
         pytest.param(f"{RUN} trainer.max_steps=45", [1, 19, 7, 17], 44, id="at a validation and around it"),
         pytest.param(f"{RUN} trainer.max_epochs=3 trainer.check_val_every_n_epoch=1", [11, 5], 16, id="by epochs"),
         pytest.param(f"{RUN} trainer.max_steps=25 trainer.accumulate_grad_batches=3", [16], 6, id="accumulating"),

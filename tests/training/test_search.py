@@ -43,7 +43,7 @@ def test_a_search_minimises_the_validation_score_and_can_be_continued():
         (f"model=encoder {FORECAST} data.path=sites.nc", "model.dropout"),
         (f"model=seq2seq {FORECAST} data.path=sites.nc", "model.dropout"),
         (f"model=lstm {FORECAST} data.path=sites.nc", "model.width"),
-        ("experiment=q10_recovery", "physics.lr"),
+        ("experiment=q10_recovery physics.intervals=false", "physics.lr"),
     ],
 )
 def test_each_model_family_has_a_space_from_which_fixed_keys_drop_out(keys, searched):

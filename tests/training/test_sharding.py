@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("project")
 # It has blocks of both kinds, Muon, AdamW, clipping, an average of the weights, and rollouts.
 LINE = (
     f"train {MAPS} data.path=maps.nc model.width=32 model.depth=2 model.levels=[8,8] model.level_depth=1 model.patch=2 "
-    f"model.shifts=false model.dropout=0 {CPU} report=false rivals=[] trainer.log_every_n_steps=1 trainer.max_steps=8 "
+    f"model.shifts=false model.dropout=0 {CPU} report=false trainer.log_every_n_steps=1 trainer.max_steps=8 "
     "trainer.val_check_interval=4 optimizer.averaging=0.5 rollout.start=0.5"
 )
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests import synthetic
-from tests.jobs import CALM, CPU, RUN, saved_step
+from tests.jobs import CALM, Q10, RUN, saved_step
 from tests.running import FORECAST, IMAGES, MAPS, read_scores, refusal, saved, succeed, train, weights
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -49,7 +49,7 @@ def test_bfloat16_weights_learn_a_pressure_as_well_as_float32_ones(map_run):
 def test_every_kind_of_model_trains_and_resumes_in_other_precisions_and_is_stored_in_float32(here, kind, precision):
     chosen = f"trainer.precision={precision}"
     if kind == "hybrid":
-        succeed(f"train experiment=q10_recovery {CPU} {chosen} trainer.max_steps=2 report=false hydra.run.dir=run")
+        succeed(f"{Q10} {chosen} trainer.max_steps=2 hydra.run.dir=run")
     elif kind == "images":
         train("run", synthetic.pictures(here / "pictures"), f"{IMAGES} {chosen}", steps=2)
     elif kind == "tiles":

@@ -12,7 +12,7 @@ from hybridcast.io.synthetic.sites import catchments_file
 from tests.running import read_scores, refusal, saved, succeed
 
 DOCS = Path(__file__).parents[3] / "docs"
-QUICK = "trainer=cpu trainer.max_steps=3 hydra.run.dir=run"
+QUICK = "trainer=cpu trainer.max_steps=3 hydra.run.dir=run rivals=[] report=false"
 Q10 = "train model=hybrid physics=q10 data=series data.path=data.nc data.history=4 model.network.kind=mlp"
 HBV = "train model=hybrid physics=hbv data=demo_sites data.history=60 data.warmup=30 data.batch_size=4"
 
@@ -139,7 +139,7 @@ def test_a_hybrid_ensemble_has_members_of_its_parameters(here):
 
 @pytest.mark.parametrize("components", [1, 3])
 def test_hbv_writes_stores_that_close_the_water_balance(components, here):
-    model = f"{HBV} physics.components={components} rivals=[] report=false"
+    model = f"{HBV} physics.components={components}"
     succeed(f"{model} {QUICK} physics.parameters.fc.kind=neural data.sites=[alder,cedar]")
     succeed("predict checkpoint=run output=out.nc")
     result = xr.load_dataset("out.nc").isel(site=0).dropna("time", subset=["discharge"])
@@ -158,7 +158,7 @@ def test_the_manuals_own_process_model_runs_from_the_users_folder(here, monkeypa
     (here / "physics/bucket.yaml").write_text(re.search(r"```yaml\n(kind:.*?)```", manual, re.S)[1])
     command = re.search(r"^hybridcast (train --config-dir.*)", manual, re.M)[1]
     monkeypatch.setattr(sys, "path", list(sys.path))
-    printed = succeed(f"{command} {QUICK}").out
+    printed = succeed(f"{command} {QUICK} rivals=[linear,trees] report=true").out
     assert "trust_checkpoint=true" in refusal("predict checkpoint=run output=out.nc")
     succeed(printed.rpartition("hybridcast ")[2])
     result = xr.load_dataset("run/forecast.nc")
