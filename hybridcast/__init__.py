@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from hybridcast.core.errors import UserError
 
 if TYPE_CHECKING:
-    from hybridcast.api.forecaster import Forecaster, Predictor, load
+    from hybridcast.api.forecaster import Forecaster, load
+    from hybridcast.api.predictor import Predictor
     from hybridcast.commands.composition import compose
     from hybridcast.commands.notebook import train
     from hybridcast.commands.read import read
@@ -35,7 +36,7 @@ __all__ = [
 _MODULES = {
     "DataModule": "data.base",
     "Forecaster": "api.forecaster",
-    "Predictor": "api.forecaster",
+    "Predictor": "api.predictor",
     "Task": "tasks.base",
     "compose": "commands.composition",
     "load": "api.forecaster",

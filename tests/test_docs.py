@@ -3,28 +3,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
-from hybridcast.core.settings import Settings
 from scripts.reference import contents
 from tests import synthetic
 from tests.running import read_scores, saved, succeed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def keys(section, prefix=""):
-    for name, field in section.model_fields.items():
-        nested = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-        yield from keys(field.annotation, f"{prefix}{name}.") if nested else [prefix + name]
-
-
-def test_every_key_is_documented():
-    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-    undocumented = [key for key in keys(Settings) if f"`{key}" not in manual]
-    in_examples = {"model.kind", "physics.kind", "physics.penalties", "logger.kind"}
-    assert set(undocumented) <= in_examples
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

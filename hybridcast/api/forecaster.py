@@ -1,10 +1,9 @@
-"""A trained model, ready for new data: `load`, and the Forecaster or Predictor that it returns."""
+"""`load`, and the Forecaster that it returns for a trained model of maps or sites."""
 
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,70 +11,37 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from hybridcast.api.predictor import Predictor, TablePredictor
 from hybridcast.api.stations import Ground, Table, station_settings
+from hybridcast.api.trained_model import Options, TrainedModel, explain_inputs, open_inputs
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.record import Record
-from hybridcast.core.registry import Trust, present_trust
+from hybridcast.core.registry import Trust
 from hybridcast.core.station_settings import ScoredStationSettings, StationSettings
 from hybridcast.data.sources import Data, save_data
 from hybridcast.evaluation.base import ScoringOptions
 from hybridcast.evaluation.gaps import GapEvaluation
-from hybridcast.evaluation.samples import SampleEvaluation
 from hybridcast.evaluation.stations import evaluation_of
 from hybridcast.evaluation.table import as_dataset
-from hybridcast.evaluation.tables import TableEvaluation
 from hybridcast.evaluation.windows import WindowEvaluation
-from hybridcast.explain.explanation import Explanation
-from hybridcast.explain.rows import explain_rows
-from hybridcast.explain.samples import explain_sample
-from hybridcast.explain.windows import explain_windows
 from hybridcast.inference.chances import Thresholds, parse_events, with_chances
 from hybridcast.inference.continuation import File
 from hybridcast.inference.gap_inputs import GapInputs
-from hybridcast.inference.inputs import Inputs
 from hybridcast.inference.multi_model import MultiModelEnsemble
-from hybridcast.inference.sample_inputs import SampleInputs
 from hybridcast.inference.starts import Starts
 from hybridcast.inference.stations import go_to_stations
-from hybridcast.inference.table_inputs import TableInputs
 from hybridcast.inference.table_rows import TableEnsemble
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.io.paths import Paths, as_paths
-from hybridcast.io.tables.samples import ROW
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.samples import SampleTask
-from hybridcast.tasks.tables.hybrid import TableHybridTask
 from hybridcast.tasks.tables.task import TableTask
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
-Options = Mapping[str, Any] | None
-
-
-class TrainedModel:
-    """A trained task, with the trust under which it was opened. `folder` is that of its checkpoint."""
-
-    _inputs: type[Inputs]
-
-    def __init__(self, task: Any, data_fingerprint: str | None = None, folder: Path | None = None) -> None:
-        self.folder = folder
-        self._task, self._data_fingerprint = task, data_fingerprint
-        self._trust = present_trust()
-
-
-@contextmanager
-def open_inputs(model: TrainedModel, data: Data | None, options: Options) -> Iterator[Any]:
-    """Yield the model's `Inputs`, which may import the code that the model is trusted with or that `options` name."""
-    given = {**model._trust.given.get("data", {}), **(options or {})}
-    with (
-        Trust({"data": given}, model._trust.stored).granted(),
-        model._task.settings.data.reading_rules.in_use(),  # Files of other forecasts are read as training's were.
-        model._inputs.open(model._task, data, options or {}, model._data_fingerprint) as inputs,
-    ):
-        yield inputs
 
 
 @contextmanager
@@ -91,21 +57,11 @@ def _with_forecasts(options: Options, forecasts: Data | None) -> Iterator[Option
         yield options | {"forecasts": dict(options.get("forecasts") or {}) | {"path": paths}}
 
 
-def explain_inputs(inputs: WindowInputs | SampleInputs | TableInputs, at: Any, windows: int | None) -> Explanation:
-    """Explain the model on its inputs, with the `at` and `windows` of `Forecaster.explain` or `Predictor.explain`."""
-    if windows is not None and not (isinstance(windows, Integral) and windows > 0):
-        raise UserError(f"windows={windows} must be a whole number, 1 or more.")
-    if isinstance(inputs, TableInputs):
-        return explain_rows(inputs, at, windows)
-    if isinstance(inputs, SampleInputs):
-        return explain_sample(inputs, at, windows)
-    return explain_windows(inputs, at, windows)
-
-
 class Forecaster(TrainedModel):
-    """A trained model of maps or sites.
+    """A trained model of maps or of series at sites. `train` and `load` return one.
 
-    Its methods take a Dataset, a DataFrame or paths, and `options`: the `data.*` keys for reading, without the prefix.
+    Each method takes `data` as a Dataset, a DataFrame, a path or a list of paths. Each also takes `options`, a dict of
+    the `data.*` keys that say how to read it, without their prefix, such as `{"step": "6h"}`.
     """
 
     _inputs: type[WindowInputs] = WindowInputs
@@ -113,7 +69,10 @@ class Forecaster(TrainedModel):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """A hybrid's global parameters by name, as in parameters.csv. `explain` gives the other kinds."""
+        """The global parameters of a hybrid model, as a DataFrame with the columns of `parameters.csv`.
+
+        The parameters that vary by site or in time depend on the data, so `explain` gives those.
+        """
         if not isinstance(self._task, HybridTask):
             raise AttributeError("Only a single hybrid model has physical parameters.")
         network = self._task.network
@@ -138,11 +97,28 @@ class Forecaster(TrainedModel):
         lapse_rate: float | None = None,
         orography: Ground | None = None,
     ) -> xr.Dataset:
-        """Forecast from the data's `last` time, from `all` of them, or from those within `(first, last)`.
+        """Forecast or simulate from the data. A model that was trained with `data.gaps` fills the record's gaps.
 
-        `forecasts` are the newest outside ones. With `thresholds`, the result also has the chance of passing each.
-        A hybrid model leaves its states in the file `save_states`. Given that as `states`, it needs only the new steps.
-        Maps are interpolated to any table of `points` and, with `correct_height`, adjusted to their elevations.
+        Args:
+            data: The variables that the model needs. To forecast beyond the last observation, add rows that hold the
+                forcings and leave the targets empty.
+            starts: The times from which forecasts start: `"last"`, `"all"`, one date, or `(first, last)`. A date is a
+                string, a year, or a NumPy, pandas or cftime value.
+            horizon: The number of steps to forecast, by default as in training. Only a rollout of maps can go further.
+            features: The encoder blocks, counted from 0, whose outputs are returned too.
+            states: A file from `save_states`. A hybrid model goes on from it, and then needs only the new steps.
+            save_states: The NetCDF file in which a hybrid model leaves its states.
+            options: The keys for reading `data`.
+            forecasts: The newest outside forecasts, for a model that was trained with `data.forecasts`.
+            thresholds: Levels whose chance of being passed is returned too, as a list or as a dict by target.
+            points: A table of stations with latitudes and longitudes, to which maps are interpolated.
+            correct_height: Whether to correct temperature and surface pressure to the stations' elevations.
+            lapse_rate: The fall of temperature with height for that correction, by default 6.5 K per km.
+            orography: The height of the model's ground for that correction, by default a map of `data`.
+
+        Returns:
+            What `hybridcast predict` would write, in memory and in the data's units. A forecast lies on `init_time`,
+            `lead_time`, and the sites or the grid.
         """
         events = parse_events(self._task, thresholds)
         heights = {"correct_height": correct_height, "lapse_rate": lapse_rate, "orography": orography}
@@ -172,12 +148,25 @@ class Forecaster(TrainedModel):
         lapse_rate: float | None = None,
         orography: Ground | None = None,
     ) -> xr.Dataset:
-        """Score all of the data or, with none given, the test period of training's files.
+        """Score the model beside its baselines.
 
-        `climatology` and the `baselines` are files to compare the model with. A `margin` of cells is left out.
-        With a `horizon`, a rollout is scored over so many steps, which may be more than in training.
-        `by` breaks the scores down by `start_month`, `season` or `region`.
-        Maps are scored at any `points`, as `predict` takes them, and against their `observations` if there are any.
+        Args:
+            data: The data to score, all of which is used. By default it is the test split of the files of training.
+            climatology: A file with a climatology, which replaces that of the training period.
+            baselines: Files of other forecasts to score on the same values, by the names that they should get.
+            margin: The number of cells at the edge of a map that are not scored.
+            horizon: The number of steps over which a rollout is scored. It may be more than in training.
+            by: Break the scores down by `"start_month"`, `"season"` or `"region"`.
+            options: The keys for reading `data`.
+            points: A table of stations at which maps are scored.
+            observations: The stations' own measurements, to score against.
+            correct_height: As in `predict`.
+            lapse_rate: As in `predict`.
+            orography: As in `predict`.
+
+        Returns:
+            A variable for each metric, on `forecast`, `variable`, `lead` and, at sites, `site`. Lead 0 is the score
+            over all leads, and the site `""` is the score over all sites.
         """
         files = {name: str(path) for name, path in (baselines or {}).items()}
         scoring = ScoringOptions(str(climatology) if climatology else None, files, margin, horizon)
@@ -203,10 +192,16 @@ class Forecaster(TrainedModel):
         windows: int | None = None,
         options: Options = None,
     ) -> xr.DataTree:
-        """Return the groups `importance` and, if there are any, `attention` and `parameters`.
+        """Show which inputs the model relies on, what it attends to, and the parameters of a hybrid.
 
-        `data` is as in `evaluate`. `at` is the latitude and longitude whose attention is mapped, and `windows`
-        the size of the sample.
+        Args:
+            data: The data to explain the model on. By default it is the test split of the files of training.
+            at: On maps, the latitude and longitude whose attention is shown. By default it is the middle.
+            windows: The number of samples to use. By default it is as many as need a few seconds.
+            options: The keys for reading `data`.
+
+        Returns:
+            A tree with the group `importance` and, if the model has them, `attention` and `parameters`.
         """
         with open_inputs(self, data, options) as inputs:
             return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets).load()
@@ -218,71 +213,15 @@ class GapFiller(Forecaster):
     _inputs, _evaluation = GapInputs, GapEvaluation
 
 
-class Predictor(TrainedModel):
-    """A trained classifier or translator.
-
-    Its methods take paths or a DataFrame, and `options`: the `data.*` keys for reading, without the prefix.
-    """
-
-    _inputs = SampleInputs
-
-    def predict(self, data: Data, *, features: Sequence[int] | None = None, options: Options = None) -> xr.Dataset:
-        """Return each sample's `prediction` and, from a classifier, each class's `probability`, in the files' order."""
-        with open_inputs(self, data, options) as inputs, inputs.prediction(features=features) as prediction:
-            return prediction
-
-    def evaluate(self, data: Data | None = None, *, options: Options = None) -> xr.Dataset:
-        """Score all of the data or, with none given, the test split of training's files."""
-        with open_inputs(self, data, options) as inputs:
-            return as_dataset(SampleEvaluation(inputs.task, *inputs.scored_samples()).score())
-
-    def explain(
-        self,
-        data: Data | None = None,
-        *,
-        at: int | str | None = None,
-        windows: int | None = None,
-        options: Options = None,
-    ) -> xr.DataTree:
-        """Return `attention` and `importance` for the sample or the text `at`. `windows` images are shuffled."""
-        with open_inputs(self, data, options) as inputs:
-            return xr.DataTree.from_dict(explain_inputs(inputs, at, windows).datasets)
-
-
-class TablePredictor(Predictor):
-    """A trained model of a table without time. Its methods take a DataFrame or paths, and `predict` also maps."""
-
-    _inputs: type[Inputs] = TableInputs  # type: ignore[assignment]
-
-    @property
-    def parameters(self) -> pd.DataFrame:
-        """A hybrid's global parameters by name, as in parameters.csv. `predict` gives the others."""
-        if not isinstance(self._task, TableHybridTask):
-            raise AttributeError("Only a single hybrid model has physical parameters.")
-        return self._task.network.global_table().set_index("name")
-
-    def predict(self, data: Data, *, features: Sequence[int] | None = None, options: Options = None) -> xr.Dataset:
-        """Return each target on the maps' grid, or along `row` with the table's columns and a DataFrame's index."""
-        if isinstance(data, xr.Dataset) and len(data.dims) == 1:
-            data = data.to_dataframe()
-        if isinstance(data, xr.Dataset):
-            with Cache.at((options or {}).get("cache")).scratch() as folder:
-                return self.predict(save_data(data, folder), features=features, options=options)
-        prediction = super().predict(data, features=features, options=options)
-        if isinstance(data, pd.DataFrame) and data.index.nlevels == 1:
-            return prediction.assign_coords({ROW: data.index.to_numpy()})
-        return prediction
-
-    def evaluate(self, data: Data | None = None, *, options: Options = None) -> xr.Dataset:
-        """Score all of the data or, with none given, the test rows of training's table."""
-        with open_inputs(self, data, options) as inputs:
-            return as_dataset(TableEvaluation(inputs.task, *inputs.scored_samples()).score()).squeeze("lead", drop=True)
-
-
 def load(path: Paths, *, trust_checkpoint: bool = False) -> Forecaster | Predictor:
-    """Open a checkpoint, or the best one of a run's folder. Several forecast together, as one ensemble.
+    """Open a trained model.
 
-    A model of maps or sites gives a Forecaster, and one of a table, images or text a Predictor.
+    Args:
+        path: A checkpoint, or a run's folder, which stands for its best checkpoint. Several make one ensemble.
+        trust_checkpoint: Whether the checkpoint may import the code of your own that it names.
+
+    Returns:
+        A `Forecaster` for a model of maps or sites, and a `Predictor` for one of a table, images or text.
     """
     return Trust(stored=trust_checkpoint).call(open_model, path)
 

@@ -1,4 +1,4 @@
-"""`hybridcast compare`."""
+"""This command ranks the runs in some folders, as in `hybridcast compare runs/`."""
 
 import json
 import logging

@@ -199,9 +199,11 @@ def config_flags() -> list[str]:
 
 
 def compose(*settings: str | Mapping[str, Any]) -> dict[str, Any]:
-    """Return the config that `hybridcast train` would run with, as a nested dict.
+    """Return the config that `hybridcast train` would run with, as a nested dict for `make_datamodule`.
 
-    Each setting is a `key=value` word of the command line, or a dict with nested or dotted keys. Later ones win.
+    Args:
+        *settings: Words of the command line such as `"model=lstm"`, or dicts with nested or dotted keys. Later settings
+            override earlier ones.
     """
     from hybridcast.commands.inheritance import with_trusted_architecture
 

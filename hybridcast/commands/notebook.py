@@ -14,7 +14,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from hybridcast.api.forecaster import Forecaster, Predictor, open_model
+from hybridcast.api.forecaster import Forecaster, open_model
+from hybridcast.api.predictor import Predictor
 from hybridcast.commands import train as command
 from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.inheritance import without_inheritance_notice
@@ -44,11 +45,22 @@ CODE_KEYS = ("kind", "source", "_target_")
 def train(
     data: Data, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None = None
 ) -> Forecaster | Predictor:
-    """Train as `hybridcast train` does, and return the best model. The settings are `key=value` words or dicts.
+    """Train a model as `hybridcast train` does, and write the same run's folder.
 
-    A Dataset or DataFrame is stored in the run's folder, so that the run can be evaluated and resumed like any other.
-    With `data.split.refit` the model is the refit, and otherwise with `data.split.fold=all` the ensemble of the folds'.
-    Repeating a call returns its run, or finishes it. Any other call leaves a run alone, and trains in FOLDER_2.
+    A Dataset or DataFrame is stored in that folder, so the run can be evaluated and resumed like any other. If you
+    repeat a call, you get its stored model, and an interrupted run is finished first. A call with other settings or
+    data leaves the earlier run alone, and trains in a numbered folder beside it.
+
+    Args:
+        data: A Dataset, a DataFrame, a path or a list of paths. It is None if the settings name the data, as
+            `"data=demo_sites"` does.
+        *settings: Words of the command line such as `"model=lstm"`, or dicts with nested or dotted keys. Later settings
+            override earlier ones.
+        folder: The run's folder, by default `runs/python`.
+
+    Returns:
+        The model with the best weights. With `data.split.refit` it is the refit, and otherwise with
+        `data.split.fold=all` it is the ensemble of the folds' models.
     """
     show_notices()
     words = as_words(settings)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Plot(CheckpointCommand, Choices):
+    """This command draws forecasts as maps, plumes or hydrographs, beside the truth where that is known."""
+
     open_sections = ("data", "units")
     #: The trained model whose forecasts are drawn. Give this or `forecast`.
     checkpoint: Names = Field(default_factory=list)

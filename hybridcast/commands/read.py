@@ -24,11 +24,16 @@ from hybridcast.io.paths import as_paths
 
 
 def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
-    """Return the data as training sees it, after `data.step` and `data.quality`, on (site, time) or (time, y, x).
+    """Return the data as training would see it, after `data.step` and `data.quality`. This trains nothing.
 
-    It takes what `train` takes. Without roles, such as `data.targets`, the Dataset holds every variable. Without
-    `data=` or `experiment=`, the preset is the one that suits the data. A table without time lies along `row`,
-    and a mesh along `point`.
+    Args:
+        data: What `train` takes.
+        *settings: What `train` takes. Without `data=` or `experiment=`, the preset is the one that suits the data.
+            Without roles such as `data.targets`, every variable is read.
+
+    Returns:
+        Series on `(site, time)`, or maps on `time` and the grid. A table without time lies along `row`, and a mesh
+        along `point`.
     """
     show_notices()
     words = as_words(settings)

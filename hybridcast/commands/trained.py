@@ -48,7 +48,8 @@ class CheckpointCommand(Section):
 
     def open_inputs(self) -> AbstractContextManager[Any]:
         """Load the model, and open the `Inputs` that the `data` keys name."""
-        from hybridcast.api.forecaster import load, open_inputs
+        from hybridcast.api.forecaster import load
+        from hybridcast.api.trained_model import open_inputs
 
         options = dict(self.data)
         path = options.pop("path", None)
@@ -58,6 +59,8 @@ class CheckpointCommand(Section):
 
 
 class Evaluate(CheckpointCommand, ScoredStationSettings):
+    """This command scores a trained model beside its baselines, on its test split or on new data."""
+
     open_sections = ("data", "baselines", "points", "observations")
     #: The folder for the scores and the report. `null` makes a new one in `evaluations/`.
     output: str | None = None
@@ -102,8 +105,10 @@ class Evaluate(CheckpointCommand, ScoredStationSettings):
 
 
 class Predict(CheckpointCommand, StationSettings):
+    """This command forecasts from new data with a trained model, and writes the result to a file."""
+
     open_sections = ("data", "thresholds", "points")
-    #: The file to write. It ends in `.nc` or `.zarr` or, for sites, points and tables, in `.csv`.
+    #: The file to write, which you must name. It ends in `.nc` or `.zarr` or, for sites, points and tables, in `.csv`.
     output: str
     #: The times from which forecasts start: `last`, `all`, one date, or `[first,last]`. `last` forecasts beyond the end
     #: of the data.
@@ -150,6 +155,8 @@ class Predict(CheckpointCommand, StationSettings):
 
 
 class Explain(CheckpointCommand):
+    """This command shows which inputs a trained model relies on, what it attends to, and a hybrid's parameters."""
+
     #: The folder for the tables and figures. `null` makes a new one in `explanations/`.
     output: str | None = None
     #: Whose attention is shown. On maps it is a `[latitude,longitude]`, by default the middle. For images and text it
@@ -159,7 +166,7 @@ class Explain(CheckpointCommand):
     windows: PositiveInt | None = None
 
     def run(self) -> None:
-        from hybridcast.api.forecaster import explain_inputs
+        from hybridcast.api.trained_model import explain_inputs
         from hybridcast.explain.explanation import check_folder, write_explanation
         from hybridcast.explain.windows import refuse_several
 

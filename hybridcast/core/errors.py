@@ -17,7 +17,7 @@ OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
 
 
 class UserError(Exception):
-    """A mistake of the user's. Its message names the key or file, the value and the remedy."""
+    """A mistake in the data or the settings. Its message names the key or the file, and says what to do."""
 
 
 class Undecided(UserError):

@@ -72,9 +72,10 @@ class ShuffledSampler(DistributedSampler, SequentialSampler):
 
 
 class DataModule(lightning.LightningDataModule):
-    """A run's data, read and split, in the batches that a task takes. `hybridcast.make_datamodule` makes one.
+    """The LightningDataModule of a run, which serves its splits in batches. `hybridcast.make_datamodule` makes one.
 
-    `settings` name the files in full, and `info` is all that a task and its checkpoint know of the data.
+    Its `settings` are the checked config, with the sizes that follow from the data filled in. Its `info` is all that a
+    task and its checkpoint know of the data, such as the variables and their statistics.
     """
 
     info: Any

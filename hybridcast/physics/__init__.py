@@ -1,4 +1,4 @@
-"""Process models and their time loop. The names below are the public interface for writing one's own."""
+"""Process models and their time loop. To write one, subclass `Process` and declare its quantities with the others."""
 
 from hybridcast.physics.process import Forcing, Output, Parameter, Process, State
 

@@ -21,62 +21,74 @@ ANY_UNIT = "any"  # A quantity of this unit is taken as the data gives it.
 
 @dataclass(frozen=True)
 class Quantity:
-    """A quantity with a unit. Naming its `substance` lets masses convert to depths of water, or to moles of carbon."""
+    """What a forcing, a state and an output have in common."""
 
+    #: The unit in which the equations have it, such as `"mm day-1"`. The data is converted to this unit.
     unit: str
     _: KW_ONLY
+    #: A few words that describe it in files and figures.
     long_name: str = ""
+    #: `"water"` lets a mass convert to a depth, and `"carbon"` lets it convert to moles.
     substance: Literal["water", "carbon"] | None = None
 
 
 @dataclass(frozen=True)
 class Forcing(Quantity):
-    """An input of a process model, which comes from the data.
+    """An input of a process model, which comes from the data."""
 
-    Values beyond `lower` and `upper` are refused, and so is a training record that never gets to `reaches`.
-    `aliases` are other names that files give it; a tuple stands for the mean of its variables. A gap is filled with
-    `missing`, or else with the last value before it. A `static` forcing is constant at each site.
-    """
-
+    #: Data with a value below this is refused.
     lower: float | None = None
+    #: Data with a value above this is refused.
     upper: float | None = None
     _: KW_ONLY
+    #: A training record that never gets as high as this is refused, since its unit is probably wrong.
     reaches: float | None = None
+    #: Other names that files give it. A tuple of names stands for the mean of those variables.
     aliases: tuple[str | tuple[str, ...], ...] = ()
+    #: The value that fills a gap. By default it is the last value before the gap.
     missing: float | None = None
+    #: Whether it is constant at each site, as the latitude is.
     static: bool = False
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """A number in the equations that is learned, or held fixed. A learned value stays between its bounds."""
+
+    #: The value at which learning starts.
     default: float
+    #: The lower bound.
     lower: float
+    #: The upper bound.
     upper: float
+    #: The unit, for files and figures.
     unit: str = "1"
+    #: A few words that describe it in files and figures.
     long_name: str = ""
 
 
 @dataclass(frozen=True)
 class State(Quantity):
-    """A store that `step` carries on. One that is observed may be a target, under its name or one of its `aliases`."""
+    """A store that `step` carries from one time step to the next. If it is observed, it may be a target too."""
 
+    #: Its value at the start of a run, before the warm-up.
     initial: float = 0.0
     _: KW_ONLY
+    #: Other names that files give it.
     aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Output(Quantity):
-    """A result of a process model.
-
-    The equations give a `standardised` target as deviations from its mean, both of the site's own training record. That
-    suits a quantity such as a head, whose datum has nothing to do with the process. An output that `is_store` belongs
-    to the balance as the states do, so a forecast also reports its value at the start.
-    """
+    """A result of a process model. It is scored if it is bound to a target, and is otherwise only written."""
 
     _: KW_ONLY
+    #: Other names that files give it.
     aliases: tuple[str, ...] = ()
+    #: Whether the equations give it in standard deviations about the mean of the site's training record. That suits a
+    #: quantity such as a well's head, whose datum has nothing to do with the process.
     standardised: bool = False
+    #: Whether it belongs to the balance as the states do. A forecast then also reports its value at the start.
     is_store: bool = False
 
 
@@ -107,24 +119,31 @@ def arguments(function: Callable[..., Any], values: Mapping[str, Tensor]) -> Val
 
 
 class Process:
-    """The base class of process models.
+    """The base class of process models. A subclass declares its quantities, and writes its equations in `step`.
 
-    Each method takes any of the declared names, and any that an earlier method returned, and returns new ones.
-    `step` takes the states at the start of a time step and returns them at its end; it is fastest if it works value by
-    value. The optional `before` and `after` get whole (batch, time) series, for what needs no state and for routing.
+    The arguments of `step` are named for the forcings, parameters and states that it needs, and may include
+    `time_of_day` and `time_of_year`. It gets the states at the start of a time step. It returns a dict with the
+    outputs, and the states at the end of the step. It is fastest if it treats each sample by itself.
+
+    Two further methods are optional, and get whole `(batch, time)` series. `before` computes what needs no state, and
+    `after` does such things as routing. Each method may also take whatever an earlier one has returned.
     """
 
+    #: Each input from the data, as a `Forcing` by its name.
     forcings: Mapping[str, Forcing] = {}
+    #: Each `Parameter` by its name.
     parameters: Mapping[str, Parameter] = {}
+    #: Each `State` by its name.
     states: Mapping[str, State] = {}
+    #: Each `Output` by its name.
     outputs: Mapping[str, Output] = {}
-    # The time step that the equations assume, if they do.
+    #: The time step that the equations assume, if they assume one.
     step_seconds: int | None = None
-    # What every run should tell its user of the results.
+    #: A remark on the results that every run shows to its user.
     caveat = ""
-    # The longest step for which they hold, if they resolve something such as the course of a day.
+    #: The longest time step for which the equations hold, if they resolve something such as the course of a day.
     longest_step_seconds: int | None = None
-    # How many steps `before` and `after` look back in all. None allows for a whole warm-up, which slows forecasts.
+    #: How many steps `before` and `after` look back in all. `None` allows for a whole warm-up, which slows forecasts.
     memory_steps: int | None = None
 
     before: Callable[..., Values]

@@ -1,4 +1,4 @@
-"""LightningModules: scaling, rollout, loss and optimiser around a network. `task.kind` names a subclass of one."""
+"""The LightningModules, one for each kind of job. To change how one trains, name a subclass of it as `task.kind`."""
 
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.emulation import EmulationTask

@@ -33,10 +33,10 @@ CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTran
 
 
 class Task(lightning.LightningModule):
-    """A network and all that decides how it is trained, so that any Lightning Trainer trains it alike.
+    """The base of all LightningModules here: a network together with its loss, optimiser and schedule.
 
-    It is rebuilt from the `settings` and the data's `info` that a checkpoint stores. The schedule needs no state,
-    because a resumed run's step and timer put it back where it was.
+    Any Lightning Trainer therefore trains it as the command does. `hybridcast.make_task` makes one. It is built from
+    the data's `info` and the run's `settings`, which a checkpoint stores, and its torch module is `network`.
     """
 
     # The class of layout that its network is built with. A hybrid model, which has several networks, has none.
@@ -105,7 +105,7 @@ class Task(lightning.LightningModule):
         return None
 
     def loss(self, batch: Any) -> Tensor:
-        """Return the scalar loss of a batch, in training and in validation."""
+        """Return the scalar loss of a batch. Override this to change the loss of both training and validation."""
         raise NotImplementedError
 
     def sample_count(self, batch: Any) -> int:
@@ -191,7 +191,10 @@ class Task(lightning.LightningModule):
         self.log("test/loss", self.loss(batch), batch_size=self.sample_count(batch))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Return the groups of weights for the optimiser. Each may have its own `lr` and `weight_decay`."""
+        """Return the optimiser's groups of weights, each of which may have its own `lr` and `weight_decay`.
+
+        Override this to add a group for any weights that a subclass keeps outside `network`.
+        """
         return self.weight_groups(self.network)
 
     def weight_groups(self, network: nn.Module) -> list[dict[str, Any]]:
@@ -262,9 +265,13 @@ class Task(lightning.LightningModule):
         weights_only: bool | None = True,
         trust_checkpoint: bool = False,
     ) -> Self:
-        """Rebuild the task of a checkpoint, or of a run's folder, in training mode and by default on the CPU.
+        """Rebuild the task of a checkpoint, in training mode. To forecast with it, use `hybridcast.load` instead.
 
-        The file is read as plain data, whatever `weights_only` says. Only `trust_checkpoint` lets it import code.
+        Args:
+            checkpoint_path: A checkpoint, or a run's folder.
+            map_location: The device for the weights, by default the CPU.
+            weights_only: It is ignored, because the file is always read as plain data.
+            trust_checkpoint: Whether the checkpoint may import the code of your own that it names.
         """
         from hybridcast.tasks.checkpoint import load, locate
 

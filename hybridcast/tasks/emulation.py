@@ -22,7 +22,7 @@ LEAST_SCALE = 1e-4
 
 
 class EmulationTask(SameTimeTask):
-    """Pattern scaling, plus as much of a network's correction as validation supports.
+    """An emulator of a climate model: pattern scaling, plus as much of a network's correction as validation supports.
 
     The network sees the drivers within their range in training. Beyond that, only the patterns grow.
     """

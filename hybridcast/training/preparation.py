@@ -34,9 +34,11 @@ from hybridcast.training.fine_tuning import freeze, load_parent
 
 
 def make_datamodule(config: dict[str, Any], data: Data | None = None) -> DataModule:
-    """Read and split the data under a config from `hybridcast.compose`.
+    """Read and split the data, for a Lightning Trainer of your own.
 
-    `data` is a Dataset, a DataFrame, a path or a list of paths. Without it, the config's `data.path` is read.
+    Args:
+        config: The dict from `hybridcast.compose`.
+        data: A Dataset, a DataFrame, a path or a list of paths. By default the config's `data.path` is read.
     """
     if not isinstance(config, dict):
         raise UserError(
@@ -113,9 +115,13 @@ def _with_sizes(datamodule: WindowDataModule) -> Settings:
 
 
 def make_task(datamodule: DataModule) -> Task:
-    """Build the LightningModule that suits the datamodule's data and config.
+    """Build the LightningModule that suits the data and the config, for a Lightning Trainer of your own.
 
-    Its weights are drawn from `seed`, with which this seeds Python, NumPy and torch, or are copied from `init_from`.
+    This seeds Python, NumPy and torch with the config's `seed`. The weights are drawn at random, or copied from
+    `init_from`. Any summaries are fitted on the training split.
+
+    Args:
+        datamodule: The result of `make_datamodule`.
     """
     settings, info, parent = datamodule.settings, datamodule.info, datamodule.parent
     with datamodule.trust.granted():

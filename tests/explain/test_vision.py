@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast.api.forecaster import explain_inputs, open_inputs
+from hybridcast.api.trained_model import explain_inputs, open_inputs
 from hybridcast.explain.explanation import write_explanation
 from hybridcast.inference.hooks import attention_layers
 from tests import synthetic

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcast.api.forecaster import Forecaster, open_inputs
+from hybridcast.api.forecaster import Forecaster
+from hybridcast.api.trained_model import open_inputs
 from hybridcast.core.domain import Grid
 from hybridcast.core.time_axis import TimeAxis
 from hybridcast.data.sources import Source

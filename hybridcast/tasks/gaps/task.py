@@ -48,7 +48,9 @@ class Parts(NamedTuple):
 
 
 class GapFillingTask(WindowTask):
-    """A network that weighs first guesses at each step of a gap, corrects them, and says how wrong it expects to be.
+    """The filling of gaps in the series of sites.
+
+    A network that weighs first guesses at each step of a gap, corrects them, and says how wrong it expects to be.
 
     After training, validation blends it with a forest on the same features and with a straight line across the gap,
     and calibrates the quantiles.

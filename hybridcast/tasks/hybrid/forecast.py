@@ -28,7 +28,7 @@ LEAST_SPACING = 4
 
 
 class HybridForecastTask(HybridTask):
-    """A hybrid model with learned assimilation.
+    """A hybrid model that forecasts, and learns to correct its states from recent observations.
 
     One warm-up serves many forecasts: a training window also has forecasts that start within its history. An
     ensemble's members share the open loop, and differ in their corrections.

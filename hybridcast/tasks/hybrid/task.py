@@ -71,7 +71,7 @@ def build_penalty(label: str, settings: PenaltySettings, names: Collection[str])
 
 
 class HybridTask(WindowTask):
-    """A process model whose parameters are learned.
+    """A hybrid model that simulates, which is a process model whose parameters are learned.
 
     The baseline `process` is fitted alongside on the same batches, since the time loop's cost is mostly its length.
     """

@@ -16,7 +16,10 @@ from hybridcast.tasks.postprocessing.task import PostProcessingTask
 
 
 class MapPostProcessingTask(PostProcessingTask, MapTask):
-    """A network that corrects each lead's map by itself, from the predictors of EMOS at every cell."""
+    """The post-processing of forecast maps, one lead at a time.
+
+    A network that corrects each lead's map by itself, from the predictors of EMOS at every cell.
+    """
 
     window_type, layout_type = Forecast, MapLayout
     gives_quantiles = True
@@ -53,7 +56,10 @@ class MapPostProcessingTask(PostProcessingTask, MapTask):
 
 
 class SequencePostProcessingTask(MapPostProcessingTask):
-    """An encoder of the observed maps, and a decoder that corrects all leads together."""
+    """The post-processing of forecast maps by `model=seq2seq`.
+
+    An encoder of the observed maps, and a decoder that corrects all leads together.
+    """
 
     layout_type = MapsToMapsLayout  # type: ignore[assignment]
 

@@ -16,7 +16,9 @@ PREDICTOR_DROPOUT = 0.15
 
 
 class SitePostProcessingTask(PostProcessingTask, SeriesTask):
-    """A network whose steps ahead have the predictors of EMOS, and whose past has the observations and raw forecasts.
+    """The post-processing of outside forecasts at sites.
+
+    A network whose steps ahead have the predictors of EMOS, and whose past has the observations and raw forecasts.
 
     Under `model.summaries` it is given the last few past steps only, since the predictors sum up the rest.
     """
