@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from hybridcast.tasks.points import gap_filler
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.maps.anomalies import Anomalies, Cycles, drawn
 from hybridcast.tasks.rivals.maps.ridge import MapRidge
-from hybridcast.tasks.rivals.maps.stencil import GATHERED_VALUES, Stencil
+from hybridcast.tasks.rivals.maps.stencil import GATHERED_VALUES, Cases, Stencil
 
 NEIGHBOURS, NUGGET = 4, 0.02
 
@@ -79,27 +79,24 @@ class PointStencil(Stencil):
                 output[target, points] = self.weights[target, band[points]] @ self.predictors(values, target, points)
         return output.permute(3, 2, 0, 1)[:, :, :, None]
 
-    def sums(
-        self, windows: Iterable[Anomalies], bands: int, per_window: float, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        (targets, terms, _), leads = self.terms.shape, self.info.window.future
-        grams = torch.zeros(targets, bands, terms, terms, dtype=torch.float64)
-        moments = torch.zeros(targets, bands, terms, leads, dtype=torch.float64)
-        observed, cases = torch.zeros(targets, 1, 1, leads), torch.zeros(targets, 1, 1, 1)
-        root_area = torch.from_numpy(self.points.area[0] / self.points.area.mean()).sqrt()
-        for known, _, truth in windows:
-            values = known.flatten(1).T.contiguous()
-            chosen = torch.from_numpy(drawn(self.points.count, math.ceil(per_window), random))
-            for target, band in itertools.product(range(targets), range(bands)):
-                points = chosen[self.bands(bands)[self.rows[chosen]] == band]
-                wanted = truth[:, :, target, 0, points].permute(2, 0, 1) * root_area[points, None, None]
-                is_case = wanted.isfinite().any(2)
-                predictors = (self.predictors(values, target, points).mT * root_area[points, None, None])[is_case]
-                grams[target, band].addmm_(predictors.T, predictors)
-                moments[target, band].addmm_(predictors.T, wanted[is_case].nan_to_num(0.0))
-                observed[target] += wanted.isfinite().sum((0, 1))
-                cases[target] += len(predictors)
-        return grams, moments * cases / observed.clamp_min(1)
+    @cached_property
+    def root_area(self) -> Tensor:
+        return torch.from_numpy(self.points.area[0] / self.points.area.mean()).sqrt()
+
+    def draw_cases(
+        self, windows: Anomalies, bands: int, per_window: float, random: np.random.Generator
+    ) -> Iterator[Cases]:
+        """Draw `per_window` points, which all of a batch's windows and targets share."""
+        known, _, truth = windows
+        values = known.flatten(1).T.contiguous()
+        chosen = torch.from_numpy(drawn(self.points.count, math.ceil(per_window), random))
+        for target, band in itertools.product(range(len(self.terms)), range(bands)):
+            points = chosen[self.bands(bands)[self.rows[chosen]] == band]
+            weights = self.root_area[points, None, None]
+            predictors = self.predictors(values, target, points).mT * weights
+            wanted = truth[:, :, target, 0, points].permute(2, 0, 1) * weights
+            is_case = wanted.isfinite().any(2)
+            yield Cases(target, band, predictors[is_case], wanted[is_case])
 
 
 class PointRidge(MapRidge):

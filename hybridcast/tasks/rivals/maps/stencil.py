@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +19,20 @@ from hybridcast.tasks.rivals.maps.causal_ridge import Term, age, cheapest, solve
 
 RADII = (1, 2, 3, 5, 8, 13)  # Of the rings of eight cells that make a stencil.
 MAX_TERMS, MAX_BANDS = 256, 12
-# The cases, which are one cell in one window, that all targets share, that each has at least, and that a weight needs.
+# The number of cases that all targets share, that each target has at least, and that a weight needs.
 CASES, CASES_PER_TARGET, CASES_PER_WEIGHT = 180_000, 10_000, 20
 PENALTIES = (1e3, 10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
 POOLINGS = (1.0, 0.1, 0.01)  # What a case of another band counts for.
 GATHERED_VALUES = 2**20
+
+
+class Cases(NamedTuple):
+    """Some cases of one target and band, weighted by area. A case is one place in one window."""
+
+    target: int
+    band: int
+    predictors: Tensor  # (case, term)
+    truth: Tensor  # (case, lead), with NaN where a lead is not observed.
 
 
 class Stencil:
@@ -88,31 +99,43 @@ class Stencil:
                 output[target, y] = self.weights[target, band[y]] @ gathered.view(len(y), terms, -1)
         return output.unflatten(3, (width, -1)).permute(4, 2, 0, 1, 3)
 
+    @cached_property
+    def root_area(self) -> Tensor:
+        """The square root of each place's relative area, by which its predictors and its truth are weighted."""
+        return torch.from_numpy(self.grid.area / self.grid.area.mean()).double().sqrt()
+
+    def draw_cases(
+        self, windows: Anomalies, bands: int, per_window: float, random: np.random.Generator
+    ) -> Iterator[Cases]:
+        """Draw about `per_window` observed cells from each of a batch's windows, for each target."""
+        known, _, truth = windows
+        for target in range(len(self.terms)):
+            places = truth[:, :, target].isfinite().any(1).nonzero()
+            places = places[drawn(len(places), math.ceil(per_window * len(known)), random)]
+            band_of = self.bands(bands)[places[:, 1]]
+            rows, columns = self.positions(self.terms[target])
+            for band in range(bands):
+                sample, y, x = places[band_of == band].T
+                positions = rows[y].add_(columns[x]).add_(sample[:, None] * known[0].numel())
+                weights = self.root_area[y, x, None]
+                # Neighbours are nearly collinear, and the least penalty is below the rounding of float32.
+                predictors = known.take(positions).double().mul_(weights)
+                yield Cases(target, band, predictors, truth[sample, :, target, y, x] * weights)
+
     def sums(
-        self, windows: Iterable[Anomalies], bands: int, per_window: float, random: np.random.Generator
+        self, batches: Iterable[Anomalies], bands: int, per_window: float, random: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Sum XᵀX as (target, band, term, term) and XᵀY as (target, band, term, lead), over cases weighted by area."""
         (targets, terms, _), leads = self.terms.shape, self.info.window.future
         grams = torch.zeros(targets, bands, terms, terms, dtype=torch.float64)
         moments = torch.zeros(targets, bands, terms, leads, dtype=torch.float64)
         observed, cases = torch.zeros(targets, 1, 1, leads), torch.zeros(targets, 1, 1, 1)
-        root_area = torch.from_numpy(self.grid.area / self.grid.area.mean()).double().sqrt()
-        for known, _, truth in windows:
-            for target in range(targets):
-                places = truth[:, :, target].isfinite().any(1).nonzero()
-                places = places[drawn(len(places), math.ceil(per_window * len(known)), random)]
-                band_of = self.bands(bands)[places[:, 1]]
-                rows, columns = self.positions(self.terms[target])
-                for band in range(bands):
-                    sample, y, x = places[band_of == band].T
-                    positions = rows[y].add_(columns[x]).add_(sample[:, None] * known[0].numel())
-                    # Neighbours are nearly collinear, and the least penalty is below the rounding of float32.
-                    predictors = known.take(positions).double().mul_(root_area[y, x, None])
-                    wanted = truth[sample, :, target, y, x] * root_area[y, x, None]
-                    grams[target, band].addmm_(predictors.T, predictors)
-                    moments[target, band].addmm_(predictors.T, wanted.nan_to_num(0.0))
-                    observed[target] += wanted.isfinite().sum(0)
-                cases[target] += len(places)
+        for windows in batches:
+            for target, band, predictors, truth in self.draw_cases(windows, bands, per_window, random):
+                grams[target, band].addmm_(predictors.T, predictors)
+                moments[target, band].addmm_(predictors.T, truth.nan_to_num(0.0))
+                observed[target] += truth.isfinite().sum(0)
+                cases[target] += len(predictors)
         # A case may lack some of its leads, whose sums are scaled up to all cases.
         return grams, moments * cases / observed.clamp_min(1)
 
