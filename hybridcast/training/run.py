@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
 
 import pandas as pd
 import torch
@@ -21,8 +20,7 @@ from hybridcast.evaluation.table import validation_score
 from hybridcast.report.evaluation import evaluation_class, write_evaluation
 from hybridcast.tasks import checkpoint
 from hybridcast.tasks.base import Task
-from hybridcast.tasks.rivals.task import RivalTask
-from hybridcast.tasks.tables.task import TableRivalTask
+from hybridcast.tasks.rivals.task import WithoutNetwork
 from hybridcast.training.blending import Blending
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.checkpoints import resume_point
@@ -104,10 +102,11 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
 
 def help_to_score(datamodule: DataModule, folder: Path, device: torch.device) -> None:
     """On a rank that doesn't lead, predict a share of each split that the leader scores."""
-    sharing = SharedAmongRanks()
+    sharing, best = SharedAmongRanks(), None
     with suppress(LeaderGone), quietly():
         while split := sharing.next_split():
-            best = checkpoint.load(folder / checkpoint.BEST, Task).to(device)
+            if best is None:  # The checkpoint is final only once the leader has fitted the baselines.
+                best = checkpoint.load(folder / checkpoint.BEST, Task).to(device)
             evaluation_class(best).of_split(best, datamodule, split).contribute(sharing)
 
 
@@ -119,13 +118,13 @@ def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = purpose.read(settings)
     task = make_task(datamodule)
-    assert isinstance(task, RivalTask | TableRivalTask)
+    assert isinstance(task, WithoutNetwork)
     record_data(record, datamodule, folder, goes_on=path.exists())
     write_config(task.settings, folder)
     record.write(folder)
     with tracker.running(task.settings):
         if not path.exists():
-            task.fit(cast(Any, datamodule))
+            task.fit(datamodule)
             checkpoint.save(task, path)
         best = checkpoint.load(path, Task)
         return purpose.conclude(best, best, datamodule, tracker, 0, Unshared())

@@ -12,6 +12,7 @@ from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.windows import WindowSpec
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.networks import NETWORKS, NetworkFactory
 from hybridcast.tasks.rivals.fitting import fit_rival, rival_class
 from hybridcast.tasks.window import WindowTask
@@ -54,8 +55,23 @@ def check_rival(settings: Settings) -> None:
         log.warning(f"{model} takes no steps, and chooses its own settings. It ignores {listing(ignored)}.")
 
 
-class RivalTask(WindowTask):
+class WithoutNetwork(Task):
     """A task whose model is the one of its `rivals` that `model.kind` names. It has no weights, and takes no steps."""
+
+    def __init__(self, info: Any, settings: Settings) -> None:
+        super().__init__(info, settings)
+        self.network = nn.Module()
+
+    def fit(self, datamodule: Any) -> None:
+        """Fit the model on the datamodule of the task's kind of data. This takes the place of a Trainer's `fit`."""
+        raise NotImplementedError
+
+    def configure_optimizers(self) -> Any:
+        raise UserError(f"model={self.settings.model.kind} has no weights for a Trainer to fit. Use hybridcast.train.")
+
+
+class RivalTask(WithoutNetwork, WindowTask):
+    """`model=linear` or `model=trees` on windows of sites or maps."""
 
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
@@ -64,7 +80,6 @@ class RivalTask(WindowTask):
                 f"model={settings.model.kind} takes site series, not maps. Choose model=linear or a network."
             )
         self.kind = kind
-        self.network = nn.Module()
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:
@@ -75,14 +90,10 @@ class RivalTask(WindowTask):
         return 0 if self.info.source.domain.dims else self.info.window.past
 
     def fit(self, datamodule: WindowDataModule) -> None:
-        """Fit the model, which takes the place of a Trainer's `fit`."""
         self.rivals[self.kind.name] = fit_rival(self.kind, self, datamodule)
 
     def window_for(self, horizon: int) -> WindowSpec:
         return self.kind(self.info, self.settings).window_for(horizon)
-
-    def configure_optimizers(self) -> Any:
-        raise UserError(f"model={self.kind.name} has no weights for a Trainer to fit. Use hybridcast.train.")
 
     def realizations(self, batch: Batch) -> Tensor:
         if self.kind.name not in self.rivals:

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hybridcast.core.errors import UserError
 from hybridcast.core.settings import RIVAL_NAMES, ModelSettings, Settings
 from hybridcast.data.base import in_order
 from hybridcast.data.tables.datamodule import TableDataModule
@@ -19,6 +17,7 @@ from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.blend.weights import SHRINKAGE, minimise_on_simplex
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
+from hybridcast.tasks.rivals.task import WithoutNetwork
 from hybridcast.tasks.tables.features import Extrapolation, Features
 from hybridcast.tasks.tables.rivals import TableRival, fit_table_rival, fit_table_rivals
 
@@ -143,20 +142,12 @@ def with_gradient_of(loss: Tensor, other: Tensor | float) -> Tensor:
     return loss + (other - other.detach()) if isinstance(other, Tensor) else loss
 
 
-class TableRivalTask(TableTask):
-    """A task whose model is the one of its `rivals` that `model.kind` names. It has no weights, and takes no steps."""
-
-    def __init__(self, info: TableInfo, settings: Settings) -> None:
-        super().__init__(info, settings)
-        self.network = nn.Module()
+class TableRivalTask(WithoutNetwork, TableTask):
+    """`model=linear` or `model=trees` on the rows of a table."""
 
     def fit(self, datamodule: TableDataModule) -> None:
-        """Fit the model, which takes the place of a Trainer's `fit`."""
         name = self.settings.model.kind
         self.rivals[name] = fit_table_rival(name, self.info, self.settings, datamodule.splits)
-
-    def configure_optimizers(self) -> Any:
-        raise UserError(f"model={self.settings.model.kind} has no weights for a Trainer to fit. Use hybridcast.train.")
 
     def forward(self, values: Tensor) -> Tensor:
         return torch.from_numpy(self.rivals[self.settings.model.kind].predict(values.cpu().numpy()))
