@@ -1,7 +1,7 @@
 """An ensemble of several checkpoints."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -23,6 +23,13 @@ from hybridcast.tasks.window import WindowTask
 log = logging.getLogger(__name__)
 
 
+# Models can forecast together only if each of these is true of all of them or of none.
+METHODS: dict[str, Callable[[Model], bool]] = {
+    "forecasts step by step, from its own earlier steps": lambda model: isinstance(model.tasks[0], RolloutTask),
+    "carries the states of a process model through time": lambda model: any(task.has_states for task in model.tasks),
+}
+
+
 def _traits(model: Model) -> dict[str, Any]:
     """List what models must share to take the same windows and give the same kind of forecast."""
     info, axis = model.info, model.distribution_axis
@@ -33,14 +40,12 @@ def _traits(model: Model) -> dict[str, Any]:
         "time step": info.time_axis.span(),
         "grid": str(info.source.domain),
         "maps": [name for each in info.paired.values() for name in each.roles.names] or None,
-        "use of rollouts": isinstance(model.tasks[0], RolloutTask),
         "quantiles": list(axis.labels) if axis and axis.dimension == QUANTILE else None,
-        "use of states": any(task.has_states for task in model.tasks),
     }
 
 
 def _check_alike(models: Mapping[str, Model]) -> None:
-    """Refuse models that differ in a trait, or in a variable's units."""
+    """Refuse models that differ in a trait, in a variable's units, or in how they go through time."""
     (first_name, first), *others = models.items()
     for name, model in others:
         refusal = f"{first_name} and {name} can't forecast together: they differ in their"
@@ -56,6 +61,13 @@ def _check_alike(models: Mapping[str, Model]) -> None:
                 f"{refusal} units of {variable}, {first_units or 'none'} against {units or 'none'}. "
                 "Give checkpoints that were trained in one unit."
             )
+        for method, is_true_of in METHODS.items():
+            if is_true_of(first) != is_true_of(model):
+                one, other = (first_name, name) if is_true_of(first) else (name, first_name)
+                raise UserError(
+                    f"{first_name} and {name} can't forecast together: {one} {method}, and {other} does not. "
+                    "Give checkpoints of one kind of model, or run the command on each by itself."
+                )
 
 
 def _squared_errors(models: list[Model]) -> Tensor | None:

@@ -142,6 +142,12 @@ def test_a_checkpoint_that_trained_on_the_test_data_is_pointed_out(simulation_ru
     assert "will flatter" in succeed(f"evaluate checkpoint=[{simulation_run},late]").err
 
 
+def test_a_rollout_and_a_forecast_in_one_pass_are_refused_together(map_run, here):
+    train("at_once", map_run.parent / "data.nc", MAPS.replace("model=vit", "model=seq2seq"), steps=1)
+    message = refusal(f"evaluate checkpoint=[at_once,{map_run}]")
+    assert "forecasts step by step, from its own earlier steps, and at_once" in message
+
+
 def test_checkpoints_that_differ_are_refused(simulation_run, forecast_run, here):
     assert "differ in their window" in refusal(f"evaluate checkpoint=[{simulation_run},{forecast_run}]")
     assert "each once" in refusal(f"evaluate checkpoint=[{simulation_run},{simulation_run}/model.ckpt]")
