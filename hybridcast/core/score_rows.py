@@ -39,3 +39,9 @@ def headline_rows(folder: Path, split: str) -> list[ScoreRow]:
     rows = [row for row in summary_rows(folder) if row.split == split]
     site = MEDIAN if any(row.site for row in rows) else ""
     return [row for row in rows if row.site == site]
+
+
+def model_scores(folder: Path, split: str) -> dict[tuple[str, str], float]:
+    """Return the model's headline scores over all leads, by variable and metric."""
+    rows = headline_rows(folder, split)
+    return {(row.variable, row.metric): row.value for row in rows if row.forecast == "model" and not row.lead}

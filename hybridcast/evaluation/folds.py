@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from hybridcast.core.score_rows import headline_rows
+from hybridcast.core.score_rows import model_scores
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.datamodule import observed_windows
 from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows
@@ -95,8 +95,7 @@ class OutOfFoldEvaluation(WindowEvaluation):
         keys = [(name, metric) for name in info.roles.targets[:MAX_VARIABLES] for metric in metrics]
         rows = []
         for position, (folder, fold) in enumerate(self.folds.items()):
-            own = (row for row in headline_rows(folder, "test") if row.forecast == "model" and not row.lead)
-            values = {(row.variable, row.metric): row.value for row in own}
+            values = model_scores(folder, "test")
             scores = [number(values.get(key, np.nan), key[1]) for key in keys]
             rows.append([str(position), *(self.describe_split(fold, split) for split in splits), *scores])
         return ["fold", *splits, *(f"{metric.upper()} of {name}" for name, metric in keys)], rows

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.score_rows import headline_rows
+from hybridcast.core.score_rows import model_scores
 from hybridcast.core.settings import RIVAL_NAMES
 from hybridcast.core.terminal import console, print_table
 from hybridcast.data.tables.datamodule import TableDataModule
@@ -202,11 +202,7 @@ class OutOfFoldTableEvaluation(TableEvaluation):
         targets = self.task.info.roles.targets[:TARGETS_IN_FOLD_TABLE]
         keys, rows = [(name, metric) for name in targets for metric in ("r2", "rmse")], []
         for position, (folder, (task, _)) in enumerate(self.folds.items()):
-            own = {
-                (row.variable, row.metric): row.value
-                for row in headline_rows(folder, "test")
-                if row.forecast == "model"
-            }
+            own = model_scores(folder, "test")
             sizes = (f"{size:,}" for size in task.info.sizes.values())
             rows.append([str(position), *sizes, *(_number(own.get(key, np.nan), key[1]) for key in keys)])
         return ["fold", *self.task.info.sizes, *(f"{HEADINGS[metric]} of {name}" for name, metric in keys)], rows

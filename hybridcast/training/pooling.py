@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 
 from hybridcast.core.cache import CACHE_KEYS
+from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import PREDICTIONS, Record, same_data
 from hybridcast.core.settings import Settings
@@ -26,6 +27,7 @@ from hybridcast.inference.output import write_forecast
 from hybridcast.io.containers import closing_files
 from hybridcast.report.evaluation import write_evaluation
 from hybridcast.tasks import checkpoint
+from hybridcast.tasks.base import Task
 from hybridcast.tasks.window import WindowTask
 from hybridcast.training.callbacks import METRICS
 from hybridcast.training.hardware import uses_cuda, without_subnormals
@@ -40,25 +42,44 @@ def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
     device = torch.device("cuda" if uses_cuda(settings.trainer.get("accelerator") or "auto") else "cpu")
     tasks = {fold: checkpoint.load(fold / checkpoint.BEST, WindowTask).to(device) for fold in folds}
     first = tasks[folds[0]]
-    # The files and the cache may have moved since the first fold was trained.
+    data = take_present_settings(first, settings)
+    store = cached_store(Source(data), data)
+    log_summary(store, store.index.roles.names)
+    fingerprint = store.fingerprint()
+    score = mean_validation_score(folds, fingerprint)
+    evaluation = OutOfFoldEvaluation(tasks, store)
+    with writing_predictions(evaluation, folder / PREDICTIONS):
+        report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
+    mark_finished(folder, score, fingerprint)
+    return Result(first, evaluation.all_scores, score, evaluation, report)
+
+
+def take_present_settings(first: Task, settings: Settings) -> DataSettings:
+    """Give the first fold's task the whole run's split and report, and return the settings for reading its data.
+
+    The files and the cache may have moved since that fold was trained, so it takes their present places too.
+    """
     moved = settings.data.model_dump(include={"path", *CACHE_KEYS})
     data = first.settings.data.model_copy(update=moved | {"split": settings.data.split})
     first.settings = first.settings.model_copy(update={"data": data, "report": settings.report})
-    store = cached_store(Source(data), data)
-    log_summary(store, store.index.roles.names)
-    records, fingerprint = {fold: Record.read(fold) for fold in folds}, store.fingerprint()
+    return data
+
+
+def mean_validation_score(folds: list[Path], fingerprint: str) -> float:
+    """Return the mean of the folds' validation scores. Refuse a fold whose data did not have this fingerprint."""
+    records = {fold: Record.read(fold) for fold in folds}
     for fold, record in records.items():
         if not same_data(fingerprint, record.data_fingerprint):
             raise UserError(
                 f"The data has changed since {shown(fold)} was trained, so the folds can't be scored together. Give "
                 "the files as they were with data.path, or start a new run."
             )
-    evaluation = OutOfFoldEvaluation(tasks, store)
-    with writing_predictions(evaluation, folder / PREDICTIONS):
-        report = write_evaluation(evaluation, folder, settings.report, folder / METRICS)
-    score = statistics.fmean(record.validation_score or 0.0 for record in records.values())
+    return statistics.fmean(record.validation_score or 0.0 for record in records.values())
+
+
+def mark_finished(folder: Path, score: float, fingerprint: str) -> None:
+    """Record the run's validation score, which marks it as finished."""
     Record.read(folder).model_copy(update={"validation_score": score, "data_fingerprint": fingerprint}).write(folder)
-    return Result(first, evaluation.all_scores, score, evaluation, report)
 
 
 @contextmanager
