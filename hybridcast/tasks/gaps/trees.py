@@ -14,8 +14,8 @@ from hybridcast.data.gaps.window import GapFilling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.tasks.gaps.features import BRIDGED, GUESSES, LINE, SMOOTH, Features, GapFeatures
 from hybridcast.tasks.rivals.base import Arrays, Rival
-from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
-from hybridcast.tasks.rivals.trees import FIXED, import_lightgbm, stored_forest
+from hybridcast.tasks.rivals.boosting import SERIES_OPTIONS, Boosted, boost_until_best, import_lightgbm
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_forest
 
 BATCH_SIZE = 64
 # Trees take a window for each of the first few measured steps, and then one for every so many, up to a limit.
@@ -24,14 +24,13 @@ FEW_STEPS, STEPS_PER_WINDOW, MOST_WINDOWS = 4000, 4, 16_000
 ROWS_PER_WINDOW = 8
 # A forest has at most one tree for so many measured steps, within these limits.
 STEPS_PER_TREE, FEWEST_TREES, MOST_TREES = 20, 30, 600
-PATIENCE = 40
-# The anchor is chosen by a quick fit on so many rows.
-TRIAL_ROWS, TRIAL = 15_000, {"num_iterations": 20, "learning_rate": 0.3}
-OPTIONS: dict[str, Any] = FIXED | {
+LEAST_RATE, PATIENCE = 0.07, 40
+# The anchor is chosen by a quick fit, with these numbers of rows and trees, and this learning rate.
+TRIAL_ROWS, TRIAL_TREES, TRIAL_RATE = 15_000, 20, 0.3
+OPTIONS: dict[str, Any] = SERIES_OPTIONS | {
     "objective": "huber",
     "alpha": 1.0,
     "metric": "l2",
-    "learning_rate": 0.07,
     "num_leaves": 48,
     "max_depth": 20,
     "min_data_in_leaf": 30,
@@ -58,22 +57,18 @@ class Boosting:
     """The fits of one target on so many of the rows' first columns, which are sorted into LightGBM's bins only once."""
 
     def __init__(self, train: Rows, val: Rows, columns: int) -> None:
-        self.lightgbm, self.rows = import_lightgbm(), (train, val)
+        self.rows = train, val
         used = [*range(columns), -1]
-        data = self.lightgbm.Dataset(train.columns[:, used], categorical_feature=[columns], free_raw_data=False)
+        data = import_lightgbm().Dataset(train.columns[:, used], categorical_feature=[columns], free_raw_data=False)
         self.datasets = data, data.create_valid(val.columns[:, used])
 
-    def fit(self, anchor: np.ndarray, options: dict[str, Any]) -> Any:
-        """Return the booster of what the `anchor` leaves, with the trees up to the least validation error."""
+    def fit(self, anchor: np.ndarray, options: dict[str, Any], trees: int, rate: float) -> Boosted:
+        """Fit up to so many trees, at this learning rate, to the truth less the guesses that the `anchor` weighs."""
         train, val = (
             data.set_label(rows.truth - rows.guesses @ anchor)
             for data, rows in zip(self.datasets, self.rows, strict=True)
         )
-        stopping = self.lightgbm.early_stopping(PATIENCE, verbose=False)
-        return self.lightgbm.train(options, train, valid_sets=[val], callbacks=[stopping])
-
-    def error(self, anchor: np.ndarray, options: dict[str, Any]) -> float:
-        return self.fit(anchor, options).best_score["valid_0"]["l2"]
+        return boost_until_best(options | {"learning_rate": rate}, train, val, trees, PATIENCE)
 
 
 class GapTrees(Rival):
@@ -130,17 +125,17 @@ class GapTrees(Rival):
         """Return the arrays of all targets' forests."""
         anchors = [np.isin(range(GUESSES), each) / np.float32(max(1, len(each))) for each in self.anchors]
         trees = int(np.clip(train.measured // STEPS_PER_TREE, FEWEST_TREES, MOST_TREES))
-        # Fewer trees must each go further.
-        pace = {"num_iterations": trees, "learning_rate": max(OPTIONS["learning_rate"], 10 / trees)}
+        rate = max(LEAST_RATE, 10 / trees)  # Fewer trees must each go further.
         options, arrays = self.options | {"seed": self.settings.seed % 2**31}, dict[str, np.ndarray]()
         for target in range(len(self.info.roles.targets)):
             anchor, grown = anchors[0], []
             if min((~np.isnan(each.truth[:, target])).sum() for each in (train, val)) > 1:
                 boosting = Boosting(train.of_target(target, TRIAL_ROWS), val.of_target(target), self.column_count)
-                anchor = anchors[np.argmin([boosting.error(each, options | TRIAL) for each in anchors])]
+                errors = [boosting.fit(each, options, TRIAL_TREES, TRIAL_RATE).error for each in anchors]
+                anchor = anchors[np.argmin(errors)]
                 if len(train.truth) > TRIAL_ROWS:
                     boosting = Boosting(train.of_target(target), val.of_target(target), self.column_count)
-                grown = boosting.fit(anchor, options | pace).dump_model()["tree_info"]
+                grown = boosting.fit(anchor, options, trees, rate).trees
             forest = Forest.of(grown, 1.0, self.column_count, len(self.info.sites))
             arrays |= {f"{target}.{name}": each for name, each in (forest._asdict() | {"anchor": anchor}).items()}
         return arrays

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridcast.tasks.rivals.base import StoredFit
+
 MAX_DEPTH, MAX_LEAVES = 32, 256
 # About so many rows go down the trees together, which keeps their bits in the processor's cache.
 ROWS = 6000
@@ -73,6 +75,19 @@ class Forest(NamedTuple):
                 return levels
             levels.append(np.r_[first, first + 1])
         raise ValueError(NO_TREES)
+
+
+def stored_forest(fit: StoredFit, key: str, sites: int) -> Forest:
+    """Return the forest whose arrays a fit holds under the prefix `key`."""
+    child = fit.require(f"{key}child", (None,), np.int32)
+    return Forest(
+        fit.require(f"{key}roots", (None,), np.int32),
+        child,
+        fit.require(f"{key}test", child.shape, np.int32),
+        fit.require(f"{key}threshold", child.shape),
+        fit.require(f"{key}value", child.shape),
+        fit.require(f"{key}site_sets", (sites + 1, None), np.uint8),
+    )
 
 
 class BitSlicedForest:

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, product
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ import torch
 
 from hybridcast.core.errors import UserError
 from hybridcast.data.batches import Batches
-from hybridcast.tasks.rivals.base import Arrays, StoredFit
+from hybridcast.tasks.rivals.base import Arrays
+from hybridcast.tasks.rivals.boosting import SERIES_OPTIONS, Boosted, boost, boost_until_best, import_lightgbm
 from hybridcast.tasks.rivals.features import Table
-from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_forest
 from hybridcast.tasks.rivals.sites import (
     EFFORT_AS_MODEL,
     MANY_SITES,
@@ -42,18 +42,6 @@ PRIOR_ROWS = 100
 # In `draw_extremes`, even a value at its site's mean counts as so many deviations from it.
 LEAST_SIZE = 0.2
 Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-FIXED = {
-    "min_data_in_bin": 20,
-    "bin_construct_sample_cnt": 50_000,
-    "lambda_l2": 5.0,
-    "min_data_per_group": 20,
-    "metric": "none",
-    "verbose": -1,
-    # Forests are fitted side by side, each in one thread, so their number changes no result.
-    "num_threads": 1,
-    "force_col_wise": True,
-    "deterministic": True,
-}
 
 
 class Pace(NamedTuple):
@@ -155,20 +143,8 @@ def fit_slopes(samples: Samples, target: int, sites: int) -> np.ndarray:
     return (sums[..., 0] + PRIOR_ROWS * pooled) / (sums[..., 1] + PRIOR_ROWS)
 
 
-def import_lightgbm() -> ModuleType:
-    """Import LightGBM, which takes a second and which only fitting needs."""
-    try:
-        import lightgbm
-    except (ImportError, OSError) as error:
-        raise UserError(
-            f"LightGBM can't be loaded ({error}). It needs OpenMP: `brew install libomp` on a Mac, or the package "
-            "libgomp1 on Debian."
-        ) from error
-    return lightgbm
-
-
 class Boosting:
-    """The fitting of recipes to some rows at one pace. The rows are sorted into LightGBM's bins only once."""
+    """Fits recipes to the same rows, at the same learning rate. The rows are sorted into LightGBM's bins only once."""
 
     def __init__(self, train: Rows, val: Rows, pace: Pace) -> None:
         self.train, self.val, self.pace = train, val, pace
@@ -184,11 +160,11 @@ class Boosting:
             self.binned[by_site] = data, data.create_valid(val_x)
         return self.binned[by_site]
 
-    def fit(self, recipe: Recipe, seed: int) -> tuple[float, Any]:
-        """Return the best validation error, and LightGBM's booster with the trees up to it."""
-        lightgbm, pace = import_lightgbm(), self.pace
+    def fit(self, recipe: Recipe, seed: int) -> Boosted:
+        """Fit a recipe's trees, up to the least error on validation."""
+        pace = self.pace
         y, val_y = self.train.less_anchor(recipe), self.val.less_anchor(recipe)
-        options = FIXED | {
+        options = SERIES_OPTIONS | {
             "objective": "huber" if recipe.huber else "l2",
             "alpha": float(y.std()) or 1.0,
             "learning_rate": pace.learning_rate,
@@ -200,17 +176,14 @@ class Boosting:
             "seed": seed % 2**31,
         }
         data, val_data = self.datasets(recipe.by_site, options)
+        data.set_label(y)
         if not len(val_y):
-            return 0.0, lightgbm.train(options, data.set_label(y), pace.rounds // 5)
-        booster = lightgbm.train(
-            options,
-            data.set_label(y),
-            pace.rounds,
-            valid_sets=[val_data.set_label(val_y)],
-            feval=lambda predicted, _: ("error", site_error(predicted - val_y, self.val.places), False),
-            callbacks=[lightgbm.early_stopping(pace.patience, verbose=False)],
-        )
-        return booster.best_score["valid_0"]["error"], booster
+            return boost(options, data, pace.rounds // 5)
+
+        def error(predicted: np.ndarray) -> float:
+            return site_error(predicted - val_y, self.val.places)
+
+        return boost_until_best(options, data, val_data.set_label(val_y), pace.rounds, pace.patience, error)
 
 
 def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
@@ -227,7 +200,7 @@ def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
     trials = Boosting(train, val, TRIAL)
     for change in changes:
         recipe = replace(min(errors, key=errors.__getitem__, default=Recipe()), **change)
-        errors[recipe], _ = trials.fit(recipe, seed)
+        errors[recipe] = trials.fit(recipe, seed).error
     return sorted(errors, key=errors.__getitem__)
 
 
@@ -239,23 +212,10 @@ def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> 
         recipes = recipes[: min(MAX_AVERAGED, int(most // len(train.y)))]
         pace = FINAL_ON_EXTREMES if train.favours_extremes else FINAL_ON_MANY if len(train.y) >= MANY_ROWS else FINAL
         for number, recipe in enumerate(recipes):
-            trees += Boosting(train, val, pace).fit(recipe, seed + number)[1].dump_model()["tree_info"]
+            trees += Boosting(train, val, pace).fit(recipe, seed + number).trees
     forest = Forest.of(trees, 1 / len(recipes), train.x.shape[1] - 1, len(slopes) - 1)
     anchors = [slopes if each.anchor is None else np.full_like(slopes, each.anchor) for each in recipes]
     return forest._asdict() | {"anchors": np.mean(anchors, axis=0).astype(np.float32)}
-
-
-def stored_forest(fit: StoredFit, key: str, sites: int) -> Forest:
-    """Return the forest whose arrays a fit holds under the prefix `key`."""
-    child = fit.require(f"{key}child", (None,), np.int32)
-    return Forest(
-        fit.require(f"{key}roots", (None,), np.int32),
-        child,
-        fit.require(f"{key}test", child.shape, np.int32),
-        fit.require(f"{key}threshold", child.shape),
-        fit.require(f"{key}value", child.shape),
-        fit.require(f"{key}site_sets", (sites + 1, None), np.uint8),
-    )
 
 
 class Part(NamedTuple):

@@ -12,8 +12,8 @@ from hybridcast.core.settings import Settings
 from hybridcast.data.tables.ridge import Pair, fit_ridge, pairs_by_target, ridge_features
 from hybridcast.data.tables.samples import Samples, TableInfo
 from hybridcast.tasks.rivals.base import Arrays, StoredFit
-from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest
-from hybridcast.tasks.rivals.trees import import_lightgbm, stored_forest
+from hybridcast.tasks.rivals.boosting import boost, boost_until_best, import_lightgbm
+from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_forest
 
 log = logging.getLogger(__name__)
 FIXED = {"verbose": -1, "deterministic": True, "force_col_wise": True, "metric": "l2", "max_depth": 16}
@@ -98,18 +98,16 @@ class TableTrees(TableRival):
         return self.predictors.with_indicators(torch.from_numpy(values)[:, None])[:, 0].numpy()
 
     def fit_target(self, train: Pair, val: Pair) -> Arrays:
-        lightgbm, boosters = import_lightgbm(), []
+        fits = []
         for number, recipe in enumerate(recipes(len(train.y))):
             options = FIXED | recipe | {"seed": self.seed + number, "num_threads": torch.get_num_threads()}
-            data = lightgbm.Dataset(train.x, train.y)
+            data = import_lightgbm().Dataset(train.x, train.y)
             if len(val.y):
-                stopping = [lightgbm.early_stopping(PATIENCE, verbose=False)]
-                booster = lightgbm.train(options, data, ROUNDS, [data.create_valid(val.x, val.y)], callbacks=stopping)
-                boosters.append((booster.best_score["valid_0"]["l2"], booster))
+                fits.append(boost_until_best(options, data, data.create_valid(val.x, val.y), ROUNDS, PATIENCE))
             else:
-                boosters.append((0.0, lightgbm.train(options, data, ROUNDS // 8)))
-        best = sorted(boosters, key=lambda scored: scored[0])[:AVERAGED]
-        trees = [tree for _, booster in best for tree in booster.dump_model()["tree_info"]]
+                fits.append(boost(options, data, ROUNDS // 8))
+        best = sorted(fits, key=lambda fit: fit.error)[:AVERAGED]
+        trees = [tree for fit in best for tree in fit.trees]
         return Forest.of(trees, 1 / len(best), train.x.shape[1], sites=0)._asdict()
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
