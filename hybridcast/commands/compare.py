@@ -17,7 +17,7 @@ from hybridcast.commands.overrides import flattened, in_sections, key_of
 from hybridcast.core.cache import CACHE_KEYS
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.record import CONFIG, ERROR, RECORD, Record, fold_folders, read_config, same_data
-from hybridcast.core.score_rows import headline_rows, summary_rows
+from hybridcast.core.score_rows import ERROR_LABELS, headline_rows, summary_rows
 from hybridcast.core.sections import Section
 from hybridcast.core.settings import Settings
 from hybridcast.core.split_settings import ALL_FOLDS, SplitSettings
@@ -57,7 +57,6 @@ INCIDENTAL = (
 )
 # Scores are comparable only where these keys agree.
 COMPARABLE = ("data.horizon", "data.targets", "data.split", "data.start_hours", "data.forecasts.delay")
-SHORTFALLS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 PLAIN_RMSE = "RMSE (the climatology has no error)"
 
 
@@ -91,7 +90,7 @@ class Run:
     @cached_property
     def measure(self) -> str:
         """Say what the validation score measures."""
-        for metric, shortfall in SHORTFALLS.items():
+        for metric, shortfall in ERROR_LABELS.items():
             if len(self.validation[metric]) > 1:
                 name, (value, *_) = list(self.validation[metric].items())[1]
                 if value == {"accuracy": 1, "chrf": 100}[metric]:

@@ -15,6 +15,8 @@ TOLERANCE = 0.01
 REACH = 0.6
 # A grid crosses the seam of its longitudes if they leave a gap of more degrees than this.
 SEAM = 90
+EARTH_RADIUS_KM = 6371.0
+POSITION_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 
 class Domain(ABC):
@@ -217,3 +219,13 @@ def unit_vectors(latitude: np.ndarray | float, longitude: np.ndarray | float) ->
     """Convert degrees to (..., 3) points on the unit sphere, where the poles and the date line are nothing special."""
     north, east = np.radians(latitude, dtype=float), np.radians(longitude, dtype=float)
     return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+
+
+def normalised(vectors: np.ndarray) -> np.ndarray:
+    """Move (..., 3) points onto the unit sphere."""
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def chord(distance_km: float) -> float:
+    """Return the straight distance between the unit vectors of two places that lie this far apart on a great circle."""
+    return 2 * np.sin(min(distance_km / EARTH_RADIUS_KM, np.pi) / 2)

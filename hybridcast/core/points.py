@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from hybridcast.core.domain import TOLERANCE, Domain, Grid, Places, unit_vectors, wrap_longitude
+from hybridcast.core.domain import TOLERANCE, Domain, Grid, Places, normalised, unit_vectors, wrap_longitude
 from hybridcast.core.errors import counted, listing
 from hybridcast.core.neighbours import nearest
 
@@ -85,7 +85,7 @@ class Points(Places):
                 unit_vectors(0 * self.east[0], self.east[0] + 90),
             )
         moved = self.vectors[:, None] + self.spacing * offsets @ np.stack([northward, eastward], axis=1)
-        return moved / np.linalg.norm(moved, axis=-1, keepdims=True) if self.geographic else moved
+        return normalised(moved) if self.geographic else moved
 
     def covers(self, vectors: np.ndarray, reach: float = REACH) -> tuple[np.ndarray, np.ndarray]:
         """Return the point nearest to each of the (..., 3) positions, and whether it is within so many spacings."""

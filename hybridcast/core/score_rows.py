@@ -8,6 +8,8 @@ from typing import NamedTuple
 from hybridcast.core.writing import SCORES
 
 MEDIAN = "median"  # The `site` of the median of the sites' scores.
+# What the error is called, for the metrics that are the better the higher they are.
+ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 
 
 class ScoreRow(NamedTuple):

@@ -18,6 +18,7 @@ from typing import Any
 Term = tuple[str, float]
 Dimensions = dict[str, float]
 
+GRAVITY = 9.80665  # m s-2, which turns a geopotential into a height.
 LONGEST = 100
 # Whole units, in any letter case. A table's units row is known by these and by the COMMON words.
 PHRASES = {

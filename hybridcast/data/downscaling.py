@@ -19,9 +19,9 @@ from hybridcast.data.decoding import native_time_axis
 from hybridcast.data.roles import COARSE, available
 from hybridcast.data.store import BLOCK_VALUES
 from hybridcast.io.maps.names import short_name
+from hybridcast.io.reader import Reader
 
 # A function that reads the named variables, or all of them, into a tidy Dataset.
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:

@@ -8,6 +8,7 @@ import numpy as np
 SHARES = {"train": 0.70, "val": 0.15, "test": 0.15}
 SPLITS = tuple(SHARES)
 TRAIN, VAL, TEST = range(3)
+UNUSED = -1  # The label of a row that is in no split.
 # Without folds, one in so many groups or blocks is tested.
 ROUND = round(1 / SHARES["test"])
 # Things are dealt in a fixed order, so that runs with different seeds are scored on the same ones.

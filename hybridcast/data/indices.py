@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 
 import numpy as np
@@ -18,9 +18,9 @@ from hybridcast.core.regridding.lookup import find_cell
 from hybridcast.core.time_axis import TimeAxis, to_seconds
 from hybridcast.data.roles import MEAN_OF, SOURCE_NAME, UNIFORM, available
 from hybridcast.data.store import ArrayStore
+from hybridcast.io.reader import Reader
 
 log = logging.getLogger(__name__)
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 SEA_SURFACE = re.compile(r"sst|tos|sea_surface_temperature|analysed_sst", re.IGNORECASE)
 # A grid covers a box if it holds the points at these shares of the way across it.
 PROBES = (0.1, 0.5, 0.9)

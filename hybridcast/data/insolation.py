@@ -1,6 +1,6 @@
 """The variable `potential_radiation`, which tells a model the season alike in both hemispheres."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 
 import dask.array
@@ -9,6 +9,7 @@ import xarray as xr
 
 from hybridcast.core.errors import UserError
 from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.io.reader import Reader
 
 NAME = "potential_radiation"
 ATTRIBUTES = {
@@ -18,7 +19,6 @@ ATTRIBUTES = {
 }
 SOLAR_CONSTANT = 1366.7  # W m-2, as in FAO-56
 BLOCK_VALUES = 2**20
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def potential_radiation(latitude: np.ndarray, time_of_year: np.ndarray) -> np.ndarray:

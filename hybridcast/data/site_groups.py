@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.domain import chord, unit_vectors
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.terminal import quietly
 from hybridcast.data.roles import static_values
@@ -18,7 +19,6 @@ from hybridcast.io.containers import closing_files
 from hybridcast.io.sites.attributes import attribute_texts
 from hybridcast.io.tables.table import ReadOptions
 
-EARTH_RADIUS_KM = 6371.0
 POSITION = ["latitude", "longitude"]
 Texts = dict[str, dict[str, str]]  # By attribute, and then by site.
 
@@ -41,12 +41,10 @@ def site_groups(sites: Sequence[str], target: str, data: DataSettings) -> np.nda
 
 def join_neighbours(groups: np.ndarray, north: np.ndarray, east: np.ndarray, distance_km: float) -> np.ndarray:
     """Join the groups of any two sites within the distance on a great circle. Chains of neighbours become one group."""
-    north, east = np.radians(north), np.radians(east)
-    points = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
-    chord = 2 * np.sin(min(distance_km / EARTH_RADIUS_KM, np.pi) / 2)
+    points, reach = unit_vectors(north, east), chord(distance_km)
     groups = groups.copy()
     for site, point in enumerate(points):
-        near = np.linalg.norm(points - point, axis=1) <= chord
+        near = np.linalg.norm(points - point, axis=1) <= reach
         groups[np.isin(groups, groups[near])] = groups[site]
     return pd.factorize(groups)[0]
 

@@ -14,12 +14,13 @@ import xarray as xr
 
 from hybridcast.core.categories import with_legend
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.domain import POSITION_UNITS
 from hybridcast.core.errors import UserError, did_you_mean
 from hybridcast.core.grid_settings import grid_file
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import is_own_code
 from hybridcast.core.split_settings import SplitSettings
-from hybridcast.data.downscaling import Reader, with_coarse
+from hybridcast.data.downscaling import with_coarse
 from hybridcast.data.forecasts.source import located_forecasts
 from hybridcast.data.indices import with_indices
 from hybridcast.data.insolation import with_potential_radiation
@@ -36,6 +37,7 @@ from hybridcast.io.maps.tidy import tidy_maps
 from hybridcast.io.maps.trajectories import tidy_trajectories
 from hybridcast.io.missing import ALL, by_variable, plain_key
 from hybridcast.io.paths import Paths, absolute, file_id, file_name, fingerprint, is_url, path_options
+from hybridcast.io.reader import Reader
 from hybridcast.io.sites.ids import SiteChoice, wanted_sites
 from hybridcast.io.sites.stations import NAMELESS, tidy_sites
 from hybridcast.io.tables.reader import as_table, write_parquet
@@ -80,7 +82,6 @@ FILE_NAMES = {"ensar": "ecmwf_ens_t2m.nc"}
 PERIOD_TABLES = {"wells": "hybridcast.io.sites.wells:periods_table"}
 PRODUCTS = {"era5": "ERA5", "weatherbench": "ERA5", "camels": "CAMELS", "caravan": "Caravan", "fluxnet": "FLUXNET"}
 PACKING = {"scale_factor", "add_offset"}
-COORDINATES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # A lone site takes its id from its file's name. This name gives the id of a Dataset that names no site.
 TABLE = "site.parquet"
 Data: TypeAlias = xr.Dataset | pd.DataFrame | Paths
@@ -309,7 +310,7 @@ def renaming(read: Reader, given: Mapping[str, str]) -> Reader:
             if other not in dataset.variables:
                 hint = did_you_mean(other, available(dataset))
                 raise UserError(f"data.names.{name}={other}: the data lacks it. {hint}")
-            units = {"units": COORDINATES[other]} if other in COORDINATES else {}
+            units = {"units": POSITION_UNITS[other]} if other in POSITION_UNITS else {}
             source = dataset[other]
             variables[name] = xr.Variable(source.dims, source.data, source.attrs | units | {SOURCE_NAME: other})
         # A variable of the model's that is called `latitude` is that coordinate already.

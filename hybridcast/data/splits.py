@@ -12,7 +12,7 @@ from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.split_settings import SplitSettings
 from hybridcast.core.time_axis import DAY
 from hybridcast.data import folds, site_periods
-from hybridcast.data.folds import SPLITS, TRAIN
+from hybridcast.data.folds import SPLITS, TRAIN, UNUSED
 from hybridcast.data.forecasts.splits import ArchivePeriod
 from hybridcast.data.site_groups import site_groups
 from hybridcast.data.sources import Source
@@ -21,7 +21,6 @@ from hybridcast.data.trajectory_splits import trajectory_groups, with_labels
 from hybridcast.data.windows import Windows, WindowSpec
 
 log = logging.getLogger(__name__)
-UNUSED = -1  # The label of a row that is in no split.
 MAX_NAMED_PERIODS = 3
 
 

@@ -4,7 +4,7 @@ They are read and resampled as any sites are. Only then does each step become a 
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +16,10 @@ from hybridcast.core.points import POINTS, Stations
 from hybridcast.core.spacing import usual_offset
 from hybridcast.data.roles import static_values
 from hybridcast.data.store import Index
+from hybridcast.io.reader import Reader
 
 log = logging.getLogger(__name__)
 
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 POSITION = ("latitude", "longitude")
 NO_POSITIONS = (
     "A network needs each station's latitude and longitude. Give them as columns or variables of the files, or in a "

@@ -24,11 +24,11 @@ from hybridcast.core.trajectories import (
     trajectories_of,
 )
 from hybridcast.data.decoding import native_time_axis, recorded_steps
-from hybridcast.data.downscaling import Reader
 from hybridcast.data.roles import UNIFORM, available
 from hybridcast.io.conventions import merge_attrs
 from hybridcast.io.maps.uniform import Series, SeriesFiles
 from hybridcast.io.maps.valid_times import as_coordinate
+from hybridcast.io.reader import Reader
 
 log = logging.getLogger(__name__)
 # Dates are compared on a clock whose months all have 31 days, on which a date is the same in every calendar.

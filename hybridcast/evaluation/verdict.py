@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hybridcast.core.errors import listing
+from hybridcast.core.score_rows import ERROR_LABELS
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
@@ -26,7 +27,6 @@ MANY_SITES = 10
 # only by rounding.
 DIGITS = 5
 METRIC_LABELS = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "chrf": "chrF"}
-ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 CLAIMS = {"better": "beats", "worse": "loses to", "unclear": "is not clearly different from"}
 
 

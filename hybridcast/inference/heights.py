@@ -2,23 +2,22 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
-from hybridcast.core.units import Conversion, rescaling
+from hybridcast.core.units import GRAVITY, Conversion, rescaling
 from hybridcast.data.cell_methods import source_name
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import available
 from hybridcast.data.store import Index
 from hybridcast.io.maps.names import short_name
+from hybridcast.io.reader import Reader
 from hybridcast.io.tables.table import words_of
 
 log = logging.getLogger(__name__)
-GRAVITY = 9.80665  # m s-2
 GAS_CONSTANT = 287.05  # Of dry air, in J kg-1 K-1.
 # The standard atmosphere has these kelvins at sea level.
 STANDARD_TEMPERATURE = 288.15
@@ -31,7 +30,6 @@ AIR_TEMPERATURE = re.compile(
 )
 SURFACE_PRESSURE = re.compile(r"sp|ps|psfc|psurf|pres|surface (air )?pressure")
 NOT_OF_THE_AIR = re.compile(r"\b(sea|soil|water|dew ?point|anomal\w+|potential)\b")
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 
 
 def _names(name: str, attributes: Mapping[str, str]) -> list[str]:

@@ -26,13 +26,14 @@ from hybridcast.data.periods import HELD, MIN_VALUES, variable_step
 from hybridcast.data.regridding.alignments import ChosenGrid, GivenGrid, Regridding
 from hybridcast.data.resampling import target_time_axis
 from hybridcast.data.roles import SOURCE_NAME, accumulates, assign_roles, available, is_rain, names_to_read
-from hybridcast.data.sources import GRID, READERS, SERIES, Reader, Source
+from hybridcast.data.sources import GRID, READERS, SERIES, Source
 from hybridcast.data.stations import with_positions
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.totals import refuse_running_totals, without_running_totals
 from hybridcast.data.uniform_drivers import with_uniform_drivers
 from hybridcast.inference.pathways import read_pathways
 from hybridcast.io.paths import Paths, as_paths, is_url
+from hybridcast.io.reader import Reader
 from hybridcast.io.recognition import recognise
 from hybridcast.tasks.model import Model
 

@@ -33,10 +33,11 @@ from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.windows import Windows
 from hybridcast.inference import matching
 from hybridcast.inference.assembly import Assembly, site_coordinate
-from hybridcast.inference.heights import HeightCorrection, Reader, find_orography
+from hybridcast.inference.heights import HeightCorrection, find_orography
 from hybridcast.inference.inputs import Inputs
 from hybridcast.io.maps.destination import Destination
 from hybridcast.io.maps.restore import LATITUDE, LONGITUDE
+from hybridcast.io.reader import Reader
 from hybridcast.io.sites import series
 from hybridcast.io.sites.positions import Positions, read_positions
 from hybridcast.scores.distributions import Distribution, Gaussian, Members, Quantiles

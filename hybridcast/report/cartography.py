@@ -12,13 +12,12 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hybridcast.core.domain import Grid, Places, unit_vectors, wrap_longitude
+from hybridcast.core.domain import EARTH_RADIUS_KM, Grid, Places, unit_vectors, wrap_longitude
 from hybridcast.report.coastlines import shores
 from hybridcast.report.style import BACKDROP, INK
 
 P = TypeVar("P", bound=Places)
 
-EARTH_RADIUS_KM = 6371.0
 # A figure has no pixels for more rows or columns than this.
 MAX_CELLS = 480
 # Beyond this many rows or columns, the cells are too small to see, and filled contours would only cost time.

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridcast.core.errors import UserError
-from hybridcast.core.units import CF_SPELLINGS, Conversion, conversion, rescaling, spell_units
+from hybridcast.core.units import CF_SPELLINGS, GRAVITY, Conversion, conversion, rescaling, spell_units
 from hybridcast.data.roles import is_rain
 from hybridcast.io.maps.names import ERA5, short_name
 from hybridcast.report.style import labelled, short
 
-GRAVITY = 9.80665
 WATER = ("ro", "e", "pev")  # ERA5 gives these in metres, as it does rain.
 # No temperature of air, water or ground is this low in kelvin, so such values are differences.
 COLDEST = 150.0

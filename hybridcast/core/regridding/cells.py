@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from hybridcast.core.domain import REACH, TOLERANCE, unit_vectors, wrap_longitude
+from hybridcast.core.domain import REACH, TOLERANCE, normalised, unit_vectors, wrap_longitude
 
 # A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
 DISTORTED = 10
@@ -200,7 +200,7 @@ class Curvilinear(Cells):
         corners = np.where(np.isnan(corners).any(axis=(1, 2), keepdims=True), own, corners)
         radii = np.linalg.norm(corners - centres, axis=-1).max(axis=1)
         corners[radii > DISTORTED * np.nanquantile(radii, 0.95)] = np.nan
-        return corners / np.linalg.norm(corners, axis=-1, keepdims=True)
+        return normalised(corners)
 
     @cached_property
     def areas(self) -> np.ndarray:
@@ -235,7 +235,7 @@ def spherical_edges(latitude: np.ndarray, longitude: np.ndarray, periodic: bool)
 def halfway_corners(centres: np.ndarray) -> np.ndarray:
     """Compute the (y + 1, x + 1, 3) corners between (y, x, 3) centres on the unit sphere."""
     corners = halfway_edges(halfway_edges(centres).swapaxes(0, 1)).swapaxes(0, 1)
-    return corners / np.linalg.norm(corners, axis=-1, keepdims=True)
+    return normalised(corners)
 
 
 def polygon_areas(corners: np.ndarray) -> np.ndarray:

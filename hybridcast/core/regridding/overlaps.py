@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from hybridcast.core.domain import normalised
 from hybridcast.core.regridding.cells import Cells, Rectilinear, polygon_areas
 
 # So many pairs of cells are clipped at once.
@@ -69,8 +70,7 @@ def _polygon_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_arra
 
 def _circles(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return which cells have a usable shape, and the centres and radii of the balls that hold those."""
-    centres = corners.mean(axis=1)
-    centres /= np.linalg.norm(centres, axis=-1, keepdims=True)
+    centres = normalised(corners.mean(axis=1))
     radii = np.linalg.norm(corners - centres[:, None], axis=-1).max(axis=1)
     usable = np.flatnonzero(np.abs(polygon_areas(corners)) > 0)
     return usable, centres[usable], radii[usable]
@@ -110,4 +110,4 @@ def clipped(polygons: np.ndarray, inward: np.ndarray) -> np.ndarray:
         ranks = np.minimum(np.arange(counts.max(initial=3)), (counts - 1).clip(0))
         order = np.take_along_axis(np.argsort(~kept, axis=1, kind="stable"), ranks, axis=1)
         polygons = candidates[np.arange(len(order))[:, None], order]
-    return polygons / np.linalg.norm(polygons, axis=-1, keepdims=True)
+    return normalised(polygons)

@@ -9,7 +9,6 @@ import numpy as np
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
-from hybridcast.data.downscaling import Reader
 from hybridcast.data.forecasts.decoding import Attributes, write_forecasts
 from hybridcast.data.forecasts.padding import write_padded
 from hybridcast.data.forecasts.source import ForecastSource
@@ -19,6 +18,7 @@ from hybridcast.data.roles import static_values
 from hybridcast.data.store import ArrayStore, Index
 from hybridcast.data.trajectory_splits import one_trajectory_only
 from hybridcast.io.forecasts.points import at_sites
+from hybridcast.io.reader import Reader
 
 # Given what identifies some contents and a function that writes them, this returns the folder that holds them.
 Keeping = Callable[[list[object], Callable[[Path], None]], Path]

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,9 +25,9 @@ from hybridcast.io.maps.geometry import FileGrid, crop
 from hybridcast.io.maps.inventory import look_up, spellings_of
 from hybridcast.io.maps.pieces import Field, Piece
 from hybridcast.io.maps.tidy import GridCache
+from hybridcast.io.reader import Reader
 
 log = logging.getLogger(__name__)
-Reader = Callable[[Collection[str] | None], xr.Dataset]
 # The attribute of a tidy Dataset, and of a forecast, that says what was regridded.
 REGRIDDED = "regridded"
 

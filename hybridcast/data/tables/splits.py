@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from hybridcast.core.categories import label_of
+from hybridcast.core.domain import EARTH_RADIUS_KM, chord, unit_vectors
 from hybridcast.core.errors import UserError, counted, listing
 from hybridcast.core.split_settings import SplitSettings
-from hybridcast.data.folds import ROUND, SPLITS, TEST, deal_groups
-from hybridcast.data.site_groups import EARTH_RADIUS_KM
+from hybridcast.data.folds import ROUND, SPLITS, TEST, UNUSED, deal_groups
 from hybridcast.io.tables.samples import SampleTable
 
 log = logging.getLogger(__name__)
-UNUSED = -1  # The label of a row that is in no split.
 # Each place is linked with at most so many others. A link that this misses only adds rows to the buffer.
 NEIGHBOURS = 16
 # A cluster is halved while it is this many distances long, and has over this share of a fold's rows.
@@ -45,7 +44,7 @@ def divide(table: SampleTable, usable: np.ndarray, split: SplitSettings) -> Divi
         rows, points = _located(table, rows)
     groups = named_groups(table, split.group, rows) if split.group else np.arange(len(rows))
     if split.distance_km:
-        reach = 2 * EARTH_RADIUS_KM * np.sin(min(split.distance_km / EARTH_RADIUS_KM, np.pi) / 2)
+        reach = EARTH_RADIUS_KM * chord(split.distance_km)
         groups = spatial_blocks(points, groups, reach, folds)
     labels = deal_groups(np.bincount(groups), folds, split.tested_fold)[groups]
     if split.distance_km and TEST in labels:
@@ -99,9 +98,8 @@ def _located(table: SampleTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
                 f"data.split.distance_km needs each row's {name} in degrees, and {header} is empty or goes beyond "
                 f"±{limit}. Convert the coordinates, or keep rows together with data.split.group."
             )
-        angles.append(np.radians(degrees))
-    north, east = angles
-    points = EARTH_RADIUS_KM * np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+        angles.append(degrees)
+    points = EARTH_RADIUS_KM * unit_vectors(*angles)
     if not (known := np.isfinite(points).all(axis=1)).all():
         log.warning(f"The position is missing in {counted(int((~known).sum()), 'row')}, which the splits leave out.")
     return rows[known], points[known]

@@ -14,9 +14,10 @@ import xarray as xr
 from hybridcast.core.errors import Undecided, UserError, counted, listing
 from hybridcast.io.containers import open_container
 from hybridcast.io.paths import FileOrText, file_name, find_files
+from hybridcast.io.reader import Names
 from hybridcast.io.sites.attributes import attribute_records
 from hybridcast.io.sites.ids import SiteChoice, choose_files, group_files, keep_wanted, wanted_sites
-from hybridcast.io.sites.products import Names, names_in_files, present_products, told_apart, with_families
+from hybridcast.io.sites.products import names_in_files, present_products, told_apart, with_families
 from hybridcast.io.sites.records import Record, assemble, to_ticks
 from hybridcast.io.sites.stations import dataset_records
 from hybridcast.io.sites.tabular import table_records

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from hybridcast.core.errors import UserError, did_you_mean, listing
+from hybridcast.io.reader import Names
 from hybridcast.io.sites.joining import phrases
 from hybridcast.io.sites.records import Record
 from hybridcast.io.tables.table import position_names
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 # The attribute that names a variable's product.
 PRODUCT = "forcing_product"
-Names = Collection[str] | None
 
 
 def without_product(name: str, attributes: Mapping[str, str]) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hybridcast.core.domain import POSITION_UNITS
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.periods import STAMP, UTC_OFFSET
 from hybridcast.core.spacing import commonest
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 TICKS = "microseconds since 1970-01-01"
 T = TypeVar("T")
 SITE_NAME = "site_name"  # The coordinate of the sites' names, where any has one.
-POSITION_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
 # Sites that share few times would make a (site, time) array that is nearly all padding.
 SPARSE_CELLS, SPARSE_RATIO = 200_000_000, 50
 

@@ -17,6 +17,7 @@ from hybridcast.io import containers
 from hybridcast.io.forecasts.observed_datasets import observations_of
 from hybridcast.io.missing import MissingValues
 from hybridcast.io.paths import FileOrText, Location, file_id, file_name, find_files
+from hybridcast.io.reader import Names
 from hybridcast.io.sites import products
 from hybridcast.io.sites.attributes import as_depths, attribute_records, with_stated_statics, with_stated_units
 from hybridcast.io.sites.ids import keep_wanted, wanted_sites
@@ -34,7 +35,6 @@ log = logging.getLogger(__name__)
 # These files lie beside the data in a download. The DWD describes each station in a dozen tables, and Excel keeps a
 # lock beside a workbook that is open.
 NOT_DATA = re.compile(r"(readme|licen[sc]e|metadaten|published_nse)([-_. ].*)?|~\$.*", re.IGNORECASE)
-Names = Collection[str] | None
 
 
 def data_files(paths: list[str], beside: Collection[object], max_unpacked_gb: float) -> list[str]:

@@ -17,6 +17,7 @@ from hybridcast.core.units import same_units, spell_units
 from hybridcast.io.categories import category_columns, column_as_codes
 from hybridcast.io.forecasts.observed_tables import observations_of
 from hybridcast.io.forecasts.vocabulary import may_date_forecasts
+from hybridcast.io.reader import Names
 from hybridcast.io.sites.columns import Variables, read_variables, site_names
 from hybridcast.io.sites.joining import undated_id
 from hybridcast.io.sites.labels import (
@@ -63,7 +64,6 @@ log = logging.getLogger(__name__)
 ROLE_WORDS = TIME_WORDS.union(NAME_WORDS, VALUE_WORDS, *POSITION_WORDS.values())
 GAUGE_ID = re.compile(r"[A-Za-z_.-]{0,8}\d{4,}\w*(?:\.0)?")
 UNITS_COLUMN = re.compile(r".*units?(?:code|name|ofmeasure)?|einheit")
-Names = Collection[str] | None
 
 
 def _needed_columns(header: Sequence[str], names: Names, options: ReadOptions, variable: str | None) -> set[str]:
