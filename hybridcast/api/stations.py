@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.cache import Cache
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import naming_file
 from hybridcast.core.settings import parse
 from hybridcast.core.station_settings import StationSettings
 from hybridcast.data.sources import Data, save_data
@@ -26,7 +26,6 @@ S = TypeVar("S", bound=StationSettings)
 def station_settings(kind: type[S], given: Mapping[str, Any], options: Mapping[str, Any] | None) -> Iterator[S]:
     """Yield the settings. A Dataset or DataFrame is read as the file that it would make, which lasts for the block."""
     values = {key: value for key, value in given.items() if value is not None}
-    saved: dict[str, str] = {}
     with ExitStack() as stack:
 
         def paths_of(data: Any) -> list[str]:
@@ -35,7 +34,7 @@ def station_settings(kind: type[S], given: Mapping[str, Any], options: Mapping[s
                 return as_paths(data)
             scratch = stack.enter_context(Cache.at((options or {}).get("cache")).scratch())
             path = str(save_data(data, Path(scratch)))
-            saved[path] = f"the {type(data).__name__}"
+            stack.enter_context(naming_file(path, f"the {type(data).__name__}"))
             return [path]
 
         for key in values.keys() & {"points", "observations"}:
@@ -44,9 +43,4 @@ def station_settings(kind: type[S], given: Mapping[str, Any], options: Mapping[s
             values[key] = section | {"path": paths_of(section["path"]) if "path" in section else []}
         if "orography" in values:
             values["orography"] = paths_of(values["orography"])[0]
-        try:
-            yield parse(kind, values)
-        except UserError as error:
-            for path, name in saved.items():
-                error.args = (str(error).replace(path, name),)
-            raise
+        yield parse(kind, values)

@@ -11,7 +11,7 @@ from hybridcast.commands.inspect import with_preset
 from hybridcast.commands.overrides import as_words, key_of, path_word
 from hybridcast.commands.table_advice import speaks_of_time
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, naming_file
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.terminal import show_notices
@@ -69,7 +69,5 @@ def _read_as_file(data: xr.Dataset | pd.DataFrame, settings: DataSettings) -> xr
     """Read the file that `train` would store the data in."""
     with settings.open_cache().scratch() as scratch:
         path = str(save_data(data, scratch))
-        try:
+        with naming_file(path, f"the {type(data).__name__}"):
             return _read(settings.model_copy(update={"path": [path]}))
-        except UserError as error:
-            raise UserError(str(error).replace(path, f"the {type(data).__name__}")) from error

@@ -23,7 +23,7 @@ from hybridcast.commands.compare import find_runs, last_line, print_ranking
 from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, Job, error_text, holds_results, removed_if_empty
 from hybridcast.commands.overrides import key_of, pasteable
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, require_extra
 from hybridcast.core.record import Record
 from hybridcast.core.settings import Section, parse
 from hybridcast.core.terminal import console, shown
@@ -204,10 +204,9 @@ def conclude(folders: list[Path], results: dict[int, JobReturn]) -> None:
 
 
 def import_optuna() -> Any:
-    try:
-        import optuna
-    except ImportError as error:
-        raise UserError("hydra/sweeper=optuna needs Optuna: pip install 'hybridcast[search]'") from error
+    require_extra("hydra/sweeper=optuna", "search", "optuna")
+    import optuna
+
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     return optuna
 

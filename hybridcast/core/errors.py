@@ -1,6 +1,7 @@
 """Mistakes that the user can mend, which the command line shows without a traceback."""
 
 import difflib
+import importlib.util
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -52,6 +53,22 @@ def prefixed(key: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{key}: {error}") from error
+
+
+@contextmanager
+def naming_file(path: object, name: str) -> Iterator[None]:
+    """Put `name` in place of a temporary file's path in a mistake's message, since the user never gave that file."""
+    try:
+        yield
+    except UserError as error:
+        error.args = (str(error).replace(str(path), name),)
+        raise
+
+
+def require_extra(subject: str, extra: str, *modules: str) -> None:
+    """Give the line that installs an extra, if any of these modules of it is missing. `subject` is what needs it."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UserError(f"{subject} needs an extra: pip install 'hybridcast[{extra}]'")
 
 
 def did_you_mean(word: str, choices: Iterable[object]) -> str:

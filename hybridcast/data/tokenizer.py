@@ -1,6 +1,5 @@
 """Text to numbers and back, by SentencePiece's byte-pair encoding (Kudo and Richardson 2018)."""
 
-import importlib.util
 import io
 import logging
 from collections.abc import Sequence
@@ -9,21 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, require_extra
 from hybridcast.models.text import END, PAD, START, UNKNOWN
 
 log = logging.getLogger(__name__)
 WORD_MARK = "\N{LOWER ONE EIGHTH BLOCK}"
-
-
-def require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("sentencepiece", "sacrebleu", "sklearn"))):
-        raise UserError("Models of text need the extra: pip install 'hybridcast[text]'")
+TEXT_MODULES = ("sentencepiece", "sacrebleu", "sklearn")
 
 
 def train_tokenizer(texts: Sequence[str], size: int, fold_case: bool = False) -> np.ndarray:
     """Train a tokenizer of `size` tokens, and return its bytes. It spells letters that the texts lack in bytes."""
-    require_extra()
+    require_extra("A model of text", "text", *TEXT_MODULES)
     import sentencepiece
 
     model = io.BytesIO()
@@ -52,7 +47,7 @@ class Tokenizer:
     """A trained tokenizer, which cuts each text to `length` tokens."""
 
     def __init__(self, model: np.ndarray, length: int) -> None:
-        require_extra()
+        require_extra("A model of text", "text", *TEXT_MODULES)
         import sentencepiece
 
         self.pieces, self.length = sentencepiece.SentencePieceProcessor(model_proto=model.tobytes()), length

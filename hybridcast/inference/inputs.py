@@ -12,7 +12,7 @@ import xarray as xr
 
 from hybridcast.core.cache import Cache
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, naming_file
 from hybridcast.core.record import RECORD
 from hybridcast.core.settings import is_own_code
 from hybridcast.data.sources import LOCATORS, TABLE, Data
@@ -56,10 +56,8 @@ class Inputs(ABC):
             options = {**cls.table_options(task), **options}
             with Cache.at(options.get("cache")).scratch() as folder:
                 path = write_parquet(data, Path(folder, TABLE))
-                try:
+                with naming_file(path, "the DataFrame"):
                     yield cls(task, path, options, fingerprint)
-                except UserError as error:
-                    raise UserError(str(error).replace(str(path), "the DataFrame")) from error
 
     @classmethod
     def table_options(cls, task: Any) -> dict[str, Any]:

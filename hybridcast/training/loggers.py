@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, W
 from lightning.pytorch.loggers.logger import DummyLogger
 from pydantic import Field
 
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, require_extra
 from hybridcast.core.record import Record
 from hybridcast.core.registry import TARGET, instantiate, resolve
 from hybridcast.core.sections import Names
@@ -115,7 +115,7 @@ class TensorBoardTracker(Tracker):
 
     def check(self) -> None:
         if not importlib.util.find_spec("tensorboardX"):
-            require_extra("tensorboard", "tensorboard")
+            require_extra("logger=tensorboard", "tensorboard", "tensorboard")
 
     def start(self) -> None:
         name = "tensorboard" if self.options.get("save_dir") is None else f"{self.run_name}_{self.record.id}"
@@ -132,7 +132,7 @@ class MLflowTracker(Tracker):
     """Logs every attempt to the MLflow run that is tagged with the record's id."""
 
     def check(self) -> None:
-        require_extra("mlflow", "mlflow")
+        require_extra("logger=mlflow", "mlflow", "mlflow")
 
     def start(self) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -144,7 +144,7 @@ class MLflowTracker(Tracker):
             if uri:
                 self.join_run(mlflow.MlflowClient(uri), uri)
                 return
-            require_extra("mlflow", "sqlalchemy", "alembic")
+            require_extra("logger=mlflow", "mlflow", "sqlalchemy", "alembic")
             directory = Path(self.record.attempts[0].directory) if self.record.attempts else Path.cwd()
             uri = f"sqlite:///{directory / 'mlflow.db'}"
             with FileLock(directory / ".mlflow.lock"):  # A sweep's runs would all create the tables at once.
@@ -299,8 +299,3 @@ def tracker_class(options: dict[str, Any]) -> type[Tracker]:
 def over_all_sites(scores: pd.DataFrame) -> pd.DataFrame:
     """Return the rows of scores.csv that belong to no single site."""
     return scores[scores["site"].isin(["", MEDIAN])]
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    if not all(map(importlib.util.find_spec, modules)):
-        raise UserError(f"logger={extra} needs the extra: pip install 'hybridcast[{extra}]'")

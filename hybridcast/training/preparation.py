@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
-from hybridcast.core.errors import UserError
+from hybridcast.core.errors import UserError, naming_file
 from hybridcast.core.registry import Trust
 from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
 from hybridcast.data.base import DataModule
@@ -49,10 +49,8 @@ def make_datamodule(config: dict[str, Any], data: Data | None = None) -> DataMod
         if not isinstance(data, xr.Dataset | pd.DataFrame):
             return read_data(settings if data is None else _with_paths(settings, as_paths(data)))
         path = str(_cached_copy(data, settings.data))
-        try:
+        with naming_file(path, f"the {type(data).__name__}"):
             datamodule = read_data(_with_paths(settings, [path]))
-        except UserError as error:
-            raise UserError(str(error).replace(path, f"the {type(data).__name__}")) from error
     # The cache may be deleted at any time, so a checkpoint must not name the copy.
     datamodule.settings = _with_paths(datamodule.settings, [])
     return datamodule
