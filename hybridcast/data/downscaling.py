@@ -21,8 +21,6 @@ from hybridcast.data.store import BLOCK_VALUES
 from hybridcast.io.maps.names import short_name
 from hybridcast.io.reader import Reader
 
-# A function that reads the named variables, or all of them, into a tidy Dataset.
-
 
 def coarse_maps(read: Reader, names: Collection[str] | None) -> xr.Dataset:
     """Read the coarse maps of the `names` that start with `coarse_` or, if none does, all that vary in time."""

@@ -47,6 +47,6 @@ def find_cells(grid: Places, positions: Mapping[str, Sequence[float]]) -> list[t
     return found
 
 
-def find_cell(grid: Places, at: Sequence[float] | None, key: str = "at") -> tuple[int, int]:
+def find_cell(grid: Places, at: Sequence[float] | None) -> tuple[int, int]:
     """Find the row and column nearest to one position. None gives the middle cell."""
-    return (grid.shape[0] // 2, grid.shape[1] // 2) if at is None else find_cells(grid, {key: at})[0]
+    return (grid.shape[0] // 2, grid.shape[1] // 2) if at is None else find_cells(grid, {"at": at})[0]

@@ -23,10 +23,10 @@ CASES_AT_A_TIME = 2048
 MEAN_LEVELS = (torch.arange(25) + 0.5) / 25
 
 
-def sampled(batches: Batches, most: int = MAX_VALUES) -> Iterator[Batch]:
-    """Yield whole maps or series of some of the windows, which hold at most about `most` values of each target."""
+def sampled(batches: Batches) -> Iterator[Batch]:
+    """Yield whole maps or series of some of the windows, which hold at most about MAX_VALUES values of each target."""
     windows, cells = batches.windows, math.prod(batches.store.index.domain.shape)
-    count = max(MIN_WINDOWS, most // (cells * windows.spec.future))
+    count = max(MIN_WINDOWS, MAX_VALUES // (cells * windows.spec.future))
     chosen = np.sort(np.random.default_rng(0).permutation(len(windows))[:count])
     whole = Batches(batches.store, windows[chosen], batches.trained_sites)
     return (whole[part] for part in in_order(len(whole), max(1, CASES_AT_A_TIME // cells)))
