@@ -8,7 +8,7 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 
 from hybridcast.commands.composition import resolved
-from hybridcast.commands.overrides import as_words, flattened, in_sections, key_of, set_value, value_at
+from hybridcast.commands.overrides import as_words, flattened, forced, in_sections, key_of, set_value, value_at
 from hybridcast.core.blend_keys import OWN_WINDOW, RECIPE_DATA, RECIPE_SECTIONS, RECIPE_TRAINER
 from hybridcast.core.differences import differences
 from hybridcast.core.errors import UserError, prefixed
@@ -84,8 +84,7 @@ def _composed_network(
         common["data.horizon"] = blend["data"]["horizon"]
     words += [f"{group}={recipe}", *as_words([common, own])]
     # The recipe may have a key that the blend lacks, or the other way round.
-    words = [f"++{word.lstrip('+')}" if "." in key_of(word) and word[0] != "~" else word for word in words]
-    config = resolved(hydra.compose(config_name, words))
+    config = resolved(hydra.compose(config_name, forced(words)))
     config["model"].pop("networks", None)  # An experiment may have set it.
     if group == "model":
         return config

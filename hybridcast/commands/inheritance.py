@@ -16,7 +16,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from hybridcast.commands.composition import LATER_PRESETS, resolved
-from hybridcast.commands.overrides import as_words, flattened, key_of, pasteable, value_at
+from hybridcast.commands.overrides import as_words, flattened, forced, key_of, pasteable, value_at
 from hybridcast.core.data_settings import EVERY, DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
@@ -188,8 +188,7 @@ def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: l
     ConfigStore.instance().store("_inherited", inherited, package="_global_")
     ConfigStore.instance().store("_fine_tuning", root)
     # Each word has been accepted once, but this model's keys are not those of the default one.
-    words = [f"++{word.lstrip('+')}" if "." in key_of(word) and word[0] != "~" else word for word in overrides]
-    return resolved(hydra.compose("_fine_tuning", words))
+    return resolved(hydra.compose("_fine_tuning", forced(overrides)))
 
 
 def is_preset(group: str, name: str) -> bool:

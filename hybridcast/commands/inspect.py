@@ -9,7 +9,15 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from hybridcast.commands.composition import launch, resolved, sort_words
-from hybridcast.commands.overrides import exists, in_hydra_grammar, in_sections, key_of, pasteable, quoted
+from hybridcast.commands.overrides import (
+    exists,
+    in_hydra_grammar,
+    in_sections,
+    key_of,
+    pasteable,
+    quoted,
+    values_by_key,
+)
 from hybridcast.commands.table_advice import leading_to_tables, speaks_of_time, table_advice
 from hybridcast.core.cache import Cache
 from hybridcast.core.data_settings import DataSettings
@@ -32,7 +40,7 @@ def with_paths(words: list[str]) -> list[str]:
     """Take a bare file for `data.path`, and so an archive that is given alone, since it may hold observations too."""
     _, overrides = sort_words(words)
     words = [f"data.path={word}" if word in overrides and "=" not in word and exists(word) else word for word in words]
-    values = {key_of(word): word.partition("=")[2] for word in words}
+    values = values_by_key(words)
     archive = values.get("data.forecasts") or values.get("data.forecasts.path")
     if archive and archive != "null" and not values.keys() & {"data.path", "data", "experiment"}:
         return [f"data.path={archive}", *words]
@@ -151,7 +159,7 @@ def with_archive(words: list[str], data: DataSettings) -> list[str] | None:
     """Return the words with `data.forecasts`, if their `data.path` is an archive and they don't rule that out."""
     from hybridcast.io.forecasts.recognition import holds_forecasts
 
-    given = {key_of(word): word.partition("=")[2] for word in words}
+    given = values_by_key(words)
     is_plain = any(in_sections(key, ("data.forecasts", "data.select", "experiment")) for key in given)
     if is_plain or "data.path" not in given or data.source not in ("series", "grid") or data.horizon == 0:
         return None

@@ -20,7 +20,7 @@ from hybridcast.commands import train as command
 from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, holds_results
-from hybridcast.commands.overrides import as_words, key_of, path_word, quoted
+from hybridcast.commands.overrides import as_words, key_of, path_word, quoted, values_by_key
 from hybridcast.commands.table_advice import speaks_of_time
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
@@ -65,7 +65,7 @@ def train(
     show_notices()
     words = as_words(settings)
     first = Path(folder or DEFAULT_FOLDER).expanduser()
-    values = {key_of(word): word.partition("=")[2] for word in words}
+    values = values_by_key(words)
     resumes = values.get("resume", "null") != "null"
     if not isinstance(data, xr.Dataset | pd.DataFrame):
         words.append(path_word(as_paths(data)))

@@ -167,6 +167,16 @@ def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 
 
+def values_by_key(words: Iterable[str]) -> dict[str, str]:
+    """Return the value of each `key=value` word as it was typed. The last word for a key counts."""
+    return {key_of(word): word.partition("=")[2] for word in words}
+
+
+def forced(words: Iterable[str]) -> list[str]:
+    """Mark the dotted keys with Hydra's `++`, which sets a key whether or not the config has it."""
+    return [f"++{word.lstrip('+')}" if "." in key_of(word) and word[0] != "~" else word for word in words]
+
+
 def in_sections(key: str, sections: Iterable[str]) -> bool:
     """Tell whether a dotted key is one of `sections`, or lies inside one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)

@@ -23,6 +23,7 @@ from hybridcast.core.categories import (
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, counted, did_you_mean, listing
 from hybridcast.core.terminal import pasteable
+from hybridcast.data.folds import NOT_IN_TRAINING
 from hybridcast.data.roles import Roles, static_values
 from hybridcast.data.store import Index
 from hybridcast.io.missing import key_for
@@ -95,7 +96,7 @@ def fit_classes(name: str, labels: np.ndarray) -> dict[str, float]:
     """Return each class among training's labels, with its share of them."""
     counts = Counter(labels[labels != ""].tolist())
     if not counts:
-        raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
+        raise UserError(f"{name} {NOT_IN_TRAINING}")
     if len(counts) > MAX_CLASSES:
         log.warning(
             f"{name} has {len(counts):,} classes. The {MAX_CLASSES} commonest are told apart, and the others count "

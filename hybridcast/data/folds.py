@@ -13,6 +13,7 @@ UNUSED = -1  # The label of a row that is in no split.
 ROUND = round(1 / SHARES["test"])
 # Things are dealt in a fixed order, so that runs with different seeds are scored on the same ones.
 ORDER_SEED = 0
+NOT_IN_TRAINING = "has no value in the training split. Leave it out, or change data.split.train."
 
 
 def deal_in_order(count: int, splits: list[str]) -> np.ndarray:

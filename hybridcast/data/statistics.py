@@ -15,6 +15,7 @@ from hybridcast.core.time_axis import DAY
 from hybridcast.core.units import rescaling, same_units
 from hybridcast.data.categories import fit_classes, labels_of, note_unknown_classes
 from hybridcast.data.downscaling import counterparts
+from hybridcast.data.folds import NOT_IN_TRAINING
 from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_discharge, is_rain, physical_bounds
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
@@ -158,7 +159,7 @@ def measure(
     """Return the statistics of the `values` in these blocks of rows, and their moments before the transform."""
     raw = moments = Moments(values[rows] for rows in blocks)
     if not raw.count:
-        raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
+        raise UserError(f"{name} {NOT_IN_TRAINING}")
     nonnegative = bool(raw.low >= -PACKING_ERROR * (raw.high - raw.low))
     summary = Statistics(variance=raw.variance, gappy=raw.missing > 0, nonnegative=nonnegative)
     if transform:

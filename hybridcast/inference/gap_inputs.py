@@ -22,7 +22,7 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.data.windows import Windows
 from hybridcast.inference.assembly import file_attributes, inference_batches, site_coordinate, time_coordinate
 from hybridcast.inference.output import free_names
-from hybridcast.inference.starts import KEYWORDS, Starts, parse_starts
+from hybridcast.inference.starts import Starts, parse_starts, rows_within
 from hybridcast.inference.window_inputs import WindowInputs
 from hybridcast.inference.yearly import YEAR, YearlyTotals
 from hybridcast.scores.distributions import QUANTILE
@@ -56,10 +56,7 @@ class GapInputs(WindowInputs):
         dataset, native = self._read(needs_targets=True)
         with self._store(_with_empty_ends(dataset, native), native, needs_targets=True) as record:
             assert isinstance(record, GappyRecord)
-            index, starts = record.index, parse_starts(starts)
-            first, last = (-np.inf, np.inf) if starts in KEYWORDS else index.time_axis.period("starts", *starts)
-            if not (chosen := (index.times >= first) & (index.times <= last)).any():
-                raise UserError(f"starts=[{','.join(starts)}] lies outside the data, which runs from {index.period()}.")
+            chosen = rows_within(record.index, parse_starts(starts))
             yield filled_record(self.task, record, chosen), record
 
     @contextmanager

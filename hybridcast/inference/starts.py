@@ -68,15 +68,21 @@ def _last_of_each(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis, window:
     return tidy.assign_coords(recorded=(tidy["recorded"].dims, recorded)).assign_attrs({EXCERPT: "true"})
 
 
+def rows_within(index: Index, starts: Starts) -> np.ndarray:
+    """Mark the rows in the period that `starts` gives. A keyword, such as `last` or `all`, marks every row."""
+    if starts in KEYWORDS:
+        return np.ones_like(index.present)
+    first, last = index.time_axis.period("starts", *starts)
+    within = (index.times >= first) & (index.times <= last)
+    if not within.any():
+        raise UserError(f"starts=[{','.join(starts)}] lies outside the data, which runs from {index.period()}.")
+    return within
+
+
 def choose_windows(store: ArrayStore, window: WindowSpec, starts: Starts, horizon: int) -> Windows:
     """Return the windows that `starts` asks for. `horizon` is the number of their future steps that are wanted."""
     index = store.index
-    within = np.ones_like(index.present)
-    if starts not in KEYWORDS:
-        first, last = index.time_axis.period("starts", *starts)
-        within = (index.times >= first) & (index.times <= last)
-        if not within.any():
-            raise UserError(f"starts=[{','.join(starts)}] lies outside the data, which runs from {index.period()}.")
+    within = rows_within(index, starts)
     if "init_time" in window.output_dims:
         windows = _forecast_windows(store, window, within, horizon, latest=starts == "last")
     else:

@@ -33,7 +33,7 @@ from hybridcast.tasks.gaps.settings import check_gap_filling
 from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.hybrid.plan import completed
 from hybridcast.tasks.hybrid.task import MAPS_REFUSED
-from hybridcast.tasks.losses import target_loss, with_chosen_loss
+from hybridcast.tasks.losses import check_losses
 from hybridcast.tasks.map_sizing import with_network_sizes
 from hybridcast.tasks.maps import NO_QUANTILES
 from hybridcast.tasks.networks import NetworkFactory
@@ -156,8 +156,7 @@ def checked_model(settings: Settings) -> Settings:
         return settings
     if not is_rival:
         check_uncertainty(settings)
-    for target in (None, *settings.loss.kinds):
-        target_loss(with_chosen_loss(settings, post_processes=False).loss, target)
+    check_losses(settings)
     if settings.data.series and not settings.data.targets:
         raise UserError("data.series needs data.targets: the names of the series to predict.")
     if settings.data.series and settings.data.tile:

@@ -161,6 +161,13 @@ def with_chosen_loss(settings: Settings, post_processes: bool) -> Settings:
     return settings.model_copy(update={"loss": settings.loss.model_copy(update={"kind": kind})})
 
 
+def check_losses(settings: Settings) -> None:
+    """Refuse, before any data is read, a loss that can't be built."""
+    loss = with_chosen_loss(settings, post_processes=False).loss
+    for target in (None, *loss.kinds):
+        target_loss(loss, target)
+
+
 class Loss(nn.Module):
     """The weighted mean of each target's own loss."""
 

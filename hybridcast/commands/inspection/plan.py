@@ -18,7 +18,7 @@ from hybridcast.core.points import places_of
 from hybridcast.core.settings import Settings
 from hybridcast.core.time_axis import DAY, WEEK
 from hybridcast.data.decoding import decoder_for, holds_maps, native_time_axis
-from hybridcast.data.folds import SPLITS
+from hybridcast.data.folds import NOT_IN_TRAINING, SPLITS
 from hybridcast.data.roles import ROLES, assign_roles, names_to_read, required_channels
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import assign_splits, rows_of, windows_by_split, with_observations
@@ -193,7 +193,7 @@ class Plan:
         split_rows = {split: rows_of(index, segments, split) for split in SPLITS}
         for name, valid in zip(index.roles.varying, rows.valid[split_rows["train"]].any(axis=0), strict=True):
             if not valid:
-                raise UserError(f"{name} has no value in the training split. Leave it out, or change data.split.train.")
+                raise UserError(f"{name} {NOT_IN_TRAINING}")
         observed = np.asarray(rows.valid[:, : len(index.roles.targets)].any(axis=1))
         given = WindowSpec.of(data, index.domain)
         for shorter in _shorter_windows(data, given):

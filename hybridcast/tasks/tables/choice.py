@@ -11,7 +11,7 @@ from hybridcast.data.tables.columns import with_table_roles
 from hybridcast.data.tables.datamodule import TableDataModule
 from hybridcast.data.tables.source import table_source
 from hybridcast.models.layouts import TableLayout
-from hybridcast.tasks.losses import target_loss, with_chosen_loss
+from hybridcast.tasks.losses import check_losses, with_chosen_loss
 from hybridcast.tasks.optimizers import check_optimizer
 from hybridcast.tasks.tables.hybrid import TableHybridTask, check_timeless, completed_for_table, table_network_factory
 from hybridcast.tasks.tables.task import TableBlendTask, TableNetworkTask, TableRivalTask, TableTask
@@ -42,8 +42,7 @@ def check_table_model(settings: Settings) -> None:
     }
     if given := [key for key, is_given in unavailable.items() if is_given]:
         raise UserError(f"{listing(given)} can't be used to train on {data}. Leave it out.")
-    for target in (None, *settings.loss.kinds):
-        target_loss(with_chosen_loss(settings, post_processes=False).loss, target)
+    check_losses(settings)
     if model.kind == HYBRID:
         table_network_factory(model)
         check_timeless(settings.physics)
