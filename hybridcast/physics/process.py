@@ -229,3 +229,8 @@ RADIATION = Forcing(
     aliases=("SW_IN_F", "sw_in", "rg", "rsds", "ssrd"),
 )
 LATITUDE = Forcing("degree", -90, 90, long_name="latitude", static=True, aliases=("lat", "gauge_lat"))
+
+
+def methods_of(process: Process) -> list[Callable[..., Values]]:
+    """Return those of `before`, `step` and `after` that a process model defines, in the order in which they run."""
+    return [getattr(process, name) for name in ("before", "step", "after") if hasattr(process, name)]

@@ -1,6 +1,7 @@
 """The data's variables as a process model's forcings and outputs: converting them, and checking their values."""
 
 import math
+from collections.abc import Collection, Mapping
 from functools import reduce
 
 import numpy as np
@@ -145,16 +146,26 @@ class Bindings:
         return float(self._converted(name, variable, typical))
 
     def check(self, store: ArrayStore, training: bool) -> None:
-        """Refuse forcings whose values can't be right."""
+        """Refuse a store's forcings if their values can't be right."""
         roles = store.index.roles
+        varying = {name: store.values[:, channel] for channel, name in enumerate(roles.varying)}
+        statics = {name: store.index.statics[:, channel] for channel, name in enumerate(roles.statics)}
+        self.check_values(varying | statics, training)
+
+    def check_values(self, by_variable: Mapping[str, np.ndarray], training: bool) -> None:
+        """Refuse forcings whose values can't be right."""
         for name, forcing in self.process.forcings.items():
             for variable in self.variables[name]:
-                if variable in roles.statics:
-                    values = store.index.statics[:, roles.statics.index(variable)]
-                else:
-                    values = store.values[:, roles.varying.index(variable)]
-                if not np.isnan(values).all():
+                if not np.isnan(values := by_variable[variable]).all():
                     self._check_range(name, variable, forcing, np.nanmin(values), np.nanmax(values), training)
+
+    def check_names(self, diagnostics: Collection[str]) -> None:
+        """Refuse a target that has the name of one of the quantities that are written beside the targets."""
+        for name in self.info.roles.targets:
+            if name in diagnostics:
+                raise UserError(
+                    f"The target {name} has the name of something else in the process model. Rename either."
+                )
 
     def _check_range(self, name: str, variable: str, forcing: Forcing, low: float, high: float, training: bool) -> None:
         possible = CELSIUS if forcing.unit == "degC" else (-np.inf, np.inf)

@@ -13,7 +13,7 @@ from hybridcast.core.time_axis import DAY
 from hybridcast.data.batches import Batch, batch_first
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.store import Index
-from hybridcast.physics.process import CALENDAR, Process, Restart, Run, Values, arguments
+from hybridcast.physics.process import CALENDAR, Process, Restart, Run, Values, arguments, methods_of
 from hybridcast.tasks.hybrid.bindings import Bindings
 
 DAYS = "time"  # Among the variables, the days since 1970. No variable of the files can have that name.
@@ -123,7 +123,7 @@ def _faults(process: Process, values: Values, learned: list[str]) -> list[str]:
     """Run each method again on whole series, and describe the results whose value or gradient isn't finite."""
     values = {name: value.clone().requires_grad_(name in (*learned, *process.states)) for name, value in values.items()}
     faults: list[str] = []
-    for method in [getattr(process, name) for name in ("before", "step", "after") if hasattr(process, name)]:
+    for method in methods_of(process):
         with torch.enable_grad(), suppress(RuntimeError):  # A step that couples samples may not take whole series.
             taken = arguments(method, values)
             inputs = {name: each.detach().requires_grad_(each.requires_grad) for name, each in taken.items()}

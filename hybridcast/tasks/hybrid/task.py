@@ -93,8 +93,7 @@ class HybridTask(WindowTask):
         names = [*process.outputs, *process.states, *process.parameters, *process.forcings, *CALENDAR]
         self.penalties = [build_penalty(*entry, names) for entry in settings.physics.penalties.items()]
         self.diagnostics = self.describe_diagnostics()
-        if name := next((name for name in info.roles.targets if name in self.diagnostics), None):
-            raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
+        self.bindings.check_names(self.diagnostics)
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:

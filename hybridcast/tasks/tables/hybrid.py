@@ -24,7 +24,7 @@ from hybridcast.data.tables.source import table_source
 from hybridcast.io.tables.samples import SampleTable
 from hybridcast.io.tables.table import plain_names
 from hybridcast.models.layouts import TableLayout
-from hybridcast.physics.process import ANY_UNIT, CALENDAR, Process, Quantity, Values
+from hybridcast.physics.process import ANY_UNIT, CALENDAR, Process, Quantity, Values, methods_of
 from hybridcast.tasks.hybrid.bindings import Bindings
 from hybridcast.tasks.hybrid.parameters import HybridSettings, Parameters, bounded, logit_of_default
 from hybridcast.tasks.hybrid.plan import completed, new_process, observed_outputs
@@ -48,10 +48,9 @@ def table_network_factory(model: ModelSettings) -> NetworkFactory:
 def check_timeless(physics: PhysicsSettings) -> None:
     """Refuse a process model that needs time or sites, and the `physics.*` keys that do."""
     process = new_process(physics)
-    methods = [getattr(process, name) for name in ("before", "step", "after") if hasattr(process, name)]
     needs = [
         *process.states,
-        *(name for each in methods for name in inspect.signature(each).parameters if name in CALENDAR),
+        *(name for each in methods_of(process) for name in inspect.signature(each).parameters if name in CALENDAR),
     ]
     needs += [name for name, output in process.outputs.items() if output.standardised]
     if needs:
@@ -123,13 +122,6 @@ class TableBindings(Bindings):
     def _check_step(self) -> None:
         """Accept any step that the equations assume, since their rates are converted by their units alone."""
 
-    def check_columns(self, columns: dict[str, np.ndarray], training: bool) -> None:
-        """Refuse forcings whose values can't be right."""
-        for name, forcing in self.process.forcings.items():
-            for variable in self.variables[name]:
-                if not np.isnan(values := columns[variable]).all():
-                    self._check_range(name, variable, forcing, np.nanmin(values), np.nanmax(values), training)
-
 
 class RowGroup(nn.Module):
     """One network, for the parameters that share their predictors and learning rate."""
@@ -180,8 +172,7 @@ class TableHybridTask(TableTask):
             for name, each in group.items()
             if name not in self.bindings.scored
         }
-        if name := next((name for name in info.roles.targets if name in self.diagnostics), None):
-            raise UserError(f"The target {name} has the name of something else in the process model. Rename either.")
+        self.bindings.check_names(self.diagnostics)
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -189,7 +180,7 @@ class TableHybridTask(TableTask):
         return tuple(dict.fromkeys(variable for name in needed for variable in self.bindings.variables[name]))
 
     def check_values(self, values: np.ndarray, training: bool) -> None:
-        self.bindings.check_columns(dict(zip(self.info.roles.statics, values.T, strict=True)), training)
+        self.bindings.check_values(dict(zip(self.info.roles.statics, values.T, strict=True)), training)
 
     def lacks_forcing(self, values: Tensor) -> Tensor:
         """Mark the (row, 1) rows that the process model can't be run on."""
