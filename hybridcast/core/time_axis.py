@@ -104,10 +104,14 @@ class TimeAxis:
             return months.astype("datetime64[M]").astype("datetime64[s]").astype(np.int64)
         return np.vectorize(lambda month: self._at(1970 + month // 12, month % 12 + 1), [np.int64])(months)
 
+    @property
+    def cf_calendar(self) -> str:
+        """The calendar's name in cftime and in files. The standard one here is Gregorian even before 1582."""
+        return "proleptic_gregorian" if self.calendar == STANDARD else self.calendar
+
     def _at(self, year: int, month: int = 1, day: int = 1, hour: int = 0, minute: int = 0, second: int = 0) -> int:
-        calendar = "proleptic_gregorian" if self.calendar == STANDARD else self.calendar
-        date = cftime.datetime(year, month, day, hour, minute, second, calendar=calendar)
-        return int(cftime.date2num(date, UNITS, calendar))
+        date = cftime.datetime(year, month, day, hour, minute, second, calendar=self.cf_calendar)
+        return int(cftime.date2num(date, UNITS, self.cf_calendar))
 
     def advance(self, times: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
         """Move times on by so many steps. Monthly stamps keep their day, and one on a month's last day stays on it."""
@@ -169,3 +173,17 @@ class TimeAxis:
             if self.seconds % unit == 0:
                 return f"{steps * self.seconds // unit} {name}"
         return f"{steps * self.seconds} s"
+
+
+def on_common_clock(times: np.ndarray, calendar: str) -> np.ndarray:
+    """Give each time a number that is the same for the same date in every calendar, as if all months had 31 days."""
+    monthly = TimeAxis(calendar, months=1)
+    months = monthly.ordinals(times)
+    return months * 31 * DAY + times - monthly.from_ordinals(months)
+
+
+def usual_step(dates: np.ndarray) -> TimeAxis | None:
+    """Return the usual step between some dates, or None if fewer than two of them differ."""
+    times, calendar = to_seconds(dates) if len(dates) else (np.zeros(0, int), "")
+    times = np.unique(times)
+    return TimeAxis.infer(times, np.diff(times), calendar) if len(times) > 1 else None

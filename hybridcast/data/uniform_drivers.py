@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.time_axis import DAY, TimeAxis, to_seconds
+from hybridcast.core.time_axis import DAY, TimeAxis, on_common_clock, to_seconds, usual_step
 from hybridcast.core.trajectories import (
     MODEL,
     SCENARIO,
@@ -31,7 +31,7 @@ from hybridcast.io.maps.valid_times import as_coordinate
 from hybridcast.io.reader import Reader
 
 log = logging.getLogger(__name__)
-# Dates are compared on a clock whose months all have 31 days, on which a date is the same in every calendar.
+# Dates are compared by `on_common_clock`, whose months all have 31 days.
 MONTH = 31 * DAY
 YEAR = 12 * MONTH
 # Two sources agree on a value within this share of it.
@@ -72,7 +72,7 @@ def with_series(tidy: xr.Dataset, series: Sequence[Series], forcings: Collection
     if not series:
         return tidy
     trajectories, axis = trajectories_of(tidy), native_time_axis(tidy, fallback=TimeAxis("standard", DAY))
-    clock, recorded = _on_common_clock(tidy["time"].to_numpy()), recorded_steps(tidy)
+    clock, recorded = _clock(tidy["time"].to_numpy()), recorded_steps(tidy)
     variables = {}
     for name in dict.fromkeys(each.name for each in series):
         own = [each for each in series if each.name == name]
@@ -89,18 +89,8 @@ def with_series(tidy: xr.Dataset, series: Sequence[Series], forcings: Collection
     return tidy.assign(variables)
 
 
-def _on_common_clock(dates: np.ndarray) -> np.ndarray:
-    times, calendar = to_seconds(dates)
-    monthly = TimeAxis(calendar, months=1)
-    months = monthly.ordinals(times)
-    return months * MONTH + times - monthly.from_ordinals(months)
-
-
-def series_step(series: Series) -> TimeAxis | None:
-    """Return a series' usual step, or None if it has a single time."""
-    times, calendar = to_seconds(series.dates) if len(series.dates) else (np.zeros(0, int), "")
-    times = np.unique(times)
-    return TimeAxis.infer(times, np.diff(times), calendar) if len(times) > 1 else None
+def _clock(dates: np.ndarray) -> np.ndarray:
+    return on_common_clock(*to_seconds(dates))
 
 
 def _period(step: TimeAxis) -> int:
@@ -116,14 +106,14 @@ def _at_times(series: Series, clock: np.ndarray, axis: TimeAxis, is_forcing: boo
     """
     if not len(series.dates):
         return np.full(len(clock), np.nan)
-    step = series_step(series) or axis
+    step = usual_step(series.dates) or axis
     if _period(step) > _period(axis) and not is_forcing:
         raise UserError(
             f"{series.name} has steps of {step.span()}, so a map of {axis.span()} would see it before it is known. "
             "List it in data.forcings, or give it at the maps' step."
         )
     period = max(_period(step), _period(axis))
-    times = _on_common_clock(series.dates)
+    times = _clock(series.dates)
     if (repeats := (np.diff(times) == 0) & (np.diff(series.values) != 0)).any():
         date = str(series.dates[repeats.argmax()])[:10]
         raise UserError(
@@ -234,15 +224,15 @@ def _marks(tidy: xr.Dataset) -> list[Hashable]:
 def _extended(tidy: xr.Dataset, forcings: Sequence[Series], ahead: int) -> xr.Dataset:
     """Add empty maps to each trajectory that no other goes on from, as far as the `forcings` reach within `ahead`."""
     axis, (times, _) = native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())
-    periods = [max(_period(series_step(each) or axis), _period(axis)) for each in forcings]
-    lasts = [_on_common_clock(each.dates[-1:])[0] for each in forcings]
+    periods = [max(_period(usual_step(each.dates) or axis), _period(axis)) for each in forcings]
+    lasts = [_clock(each.dates[-1:])[0] for each in forcings]
     reach = max((last // period + 1) * period for last, period in zip(lasts, periods, strict=True))
     trajectories, own = trajectories_of(tidy), [times[steps] for steps in recorded_steps(tidy)]
     parents = {each.parent for each in trajectories if each.parent}
     for position, trajectory in enumerate(trajectories):
         if trajectory.label not in parents:
             later = axis.advance(own[position][-1:], np.arange(1, math.ceil(ahead / axis.duration) + 1))
-            own[position] = np.append(own[position], later[_on_common_clock(axis.dates(later)) < reach])
+            own[position] = np.append(own[position], later[_clock(axis.dates(later)) < reach])
     times = np.unique(np.concatenate(own))
     tidy = tidy.reindex(time=as_coordinate(axis.dates(times)), fill_value=dict.fromkeys(_marks(tidy), False))
     if TRAJECTORY in tidy.dims:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis
+from hybridcast.core.time_axis import DAY, STANDARD, TimeAxis, on_common_clock
 from hybridcast.core.units import size_in
 from hybridcast.data.batches import Batch
 from hybridcast.data.store import ArrayStore
@@ -120,9 +120,9 @@ class ValidTimeLookup:
         """Give each date a number that is the same in the record's calendar and the data's."""
         if self.record.calendar == self.time_axis.calendar:
             return self.time_axis.ordinals(times)
-        monthly = TimeAxis(calendar, months=1)
-        months = monthly.ordinals(times)
-        return months if self.time_axis.months else months * 31 * DAY + times - monthly.from_ordinals(months)
+        if self.time_axis.months:
+            return TimeAxis(calendar, months=1).ordinals(times)
+        return on_common_clock(times, calendar)
 
     def rows(self, times: np.ndarray) -> np.ndarray:
         """Return the record's position for each of the data's times, or −1."""

@@ -17,7 +17,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.points import Stations
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import progress_bar
-from hybridcast.core.time_axis import STANDARD, TimeAxis
+from hybridcast.core.time_axis import TimeAxis
 from hybridcast.core.trajectories import TRAJECTORY
 from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
@@ -242,7 +242,7 @@ def site_coordinate(sites: Any, dim: str = "site", long_name: str = "site id") -
 
 
 def time_coordinate(dims: Any, times: np.ndarray, time_axis: TimeAxis, standard_name: str) -> xr.Variable:
-    calendar = "proleptic_gregorian" if time_axis.calendar == STANDARD else time_axis.calendar
+    calendar = time_axis.cf_calendar
     encoding = {"units": "seconds since 1970-01-01", "calendar": calendar, "dtype": "float64", "_FillValue": None}
     attributes = {"standard_name": standard_name, "long_name": standard_name.replace("_", " ")}
     return xr.Variable(dims, time_axis.dates(times), attributes, encoding)

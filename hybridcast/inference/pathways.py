@@ -8,13 +8,13 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.time_axis import TimeAxis, to_seconds
+from hybridcast.core.time_axis import TimeAxis, to_seconds, usual_step
 from hybridcast.core.trajectories import labels_of
 from hybridcast.core.units import Conversion, rescaling
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import MEAN_OF
 from hybridcast.data.sources import renaming
-from hybridcast.data.uniform_drivers import Origin, series_step, with_series
+from hybridcast.data.uniform_drivers import Origin, with_series
 from hybridcast.io.maps.stacking import Run, stacked
 from hybridcast.io.maps.uniform import Series, SeriesFiles
 from hybridcast.io.maps.valid_times import as_coordinate
@@ -57,7 +57,7 @@ def _steps(series: Sequence[Series], trained: TimeAxis) -> np.ndarray:
     times = np.concatenate([to_seconds(each.dates)[0] for each in series])
     axis = replace(trained, calendar=to_seconds(series[0].dates)[1])
     first, last = int(times.min()), int(times.max())
-    step = series_step(series[0]) or axis
+    step = usual_step(series[0].dates) or axis
     if step.months and step.duration > axis.duration:
         digits = len("2000") if step.months >= 12 else len("2000-01")
         first, last = axis.period("data.path", axis.format(first)[:digits], axis.format(last)[:digits])
