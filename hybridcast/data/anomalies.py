@@ -40,7 +40,7 @@ LEAST_SPREAD = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Anomaly:
-    """The step from one variable's values to their departures from its normals, after any `data.transform`."""
+    """The conversion between one variable's values and its departures from the normals, after any `data.transform`."""
 
     statistics: Statistics  # Those of the files' values, with their transform and their bounds.
     normals: HarmonicFit
@@ -65,7 +65,7 @@ class Anomaly:
 
 @dataclass(frozen=True, eq=False)
 class Anomalies:
-    """The `variables` that a model takes as anomalies. Without any, it is false, and changes nothing."""
+    """The variables that a model takes as anomalies. An empty instance is falsy, and changes no values."""
 
     variables: dict[str, Anomaly] = field(default_factory=dict)
 
@@ -91,7 +91,7 @@ class Anomalies:
         return any(each.normals.tells_sites_apart for each in self.variables.values())
 
     def channels(self, names: tuple[str, ...]) -> Iterator[tuple[int, Anomaly]]:
-        """Yield the position among the `names`, and the anomaly, of each that has one."""
+        """Yield the position in `names` and the `Anomaly` of each variable that is taken as an anomaly."""
         return ((channel, self.variables[name]) for channel, name in enumerate(names) if name in self.variables)
 
     def removed(
@@ -130,7 +130,7 @@ class AnomalyStore(ArrayStore):
 
 
 def as_anomalies(info: "DatasetInfo", batch: Batch) -> Batch:
-    """Return the batch as the model that `info` describes takes it."""
+    """Convert a batch to anomalies, if the model that `info` describes takes anomalies."""
     if not info.has_anomalies or batch.coordinates.are_anomalies:
         return batch
     roles, window, coordinates = info.roles, batch.coordinates.windows.spec, copy.copy(batch.coordinates)
@@ -169,7 +169,7 @@ def restored(info: "DatasetInfo", anomalies: Tensor, batch: Batch) -> Tensor:
 def with_anomalies(
     info: "DatasetInfo", store: ArrayStore, training: np.ndarray, data: DataSettings
 ) -> tuple["DatasetInfo", AnomalyStore]:
-    """Fit a store's normals. Return the info with them and with the anomalies' statistics, and the anomalies."""
+    """Fit the normals. Return `info` with the normals and the anomalies' statistics added, and a store of anomalies."""
     info = replace(info, anomalies=Anomalies.fit(store, training, data, info))
     seen, statistics = AnomalyStore(store, info, data.open_cache()), dict(info.statistics)
     direct = {name: statistics[name].direct for name in info.roles.targets}

@@ -39,7 +39,7 @@ def _static(variable: xr.DataArray) -> xr.DataArray:
 
 
 def _whole(codes: np.ndarray) -> np.ndarray:
-    """Round codes that are all but whole numbers, as packing leaves them."""
+    """Round the codes if all of them are nearly whole numbers, as they are after unpacking."""
     rounded = codes.round() + 0.0  # The sum turns −0 into 0.
     return codes if (np.abs(codes - rounded) > PACKING_ERROR).any() else rounded
 
@@ -61,9 +61,9 @@ def _legend(variable: xr.DataArray) -> dict[str, str]:
 
 
 def with_categories(tidy: xr.Dataset, roles: Roles, data: DataSettings) -> xr.Dataset:
-    """Mark the statics of numbers that are categories: those in `data.categories`, and those whose file says so.
+    """Mark the numeric statics that are categories, according to `data.categories` or to their own attributes.
 
-    A file says so by giving each value a meaning. A mask of two values needs no more than its numbers.
+    A file declares a category by giving a meaning to every value. A mask with only two values stays numeric.
     """
     if varying := [name for name in data.categories if name in roles.varying]:
         raise UserError(f"data.categories names {varying[0]}, which varies in time. Only a static can be a category.")
@@ -124,15 +124,15 @@ def note_unknown_classes(name: str, labels: np.ndarray, known: Collection[str], 
 
 
 def _spelling(label: str) -> str:
-    """Reduce a label to what other files are likely to share with it."""
+    """Normalise a label's case and separators, and abbreviate IGBP classes, so that other files' labels match."""
     words = " ".join(re.split(r"[\s_/-]+", label.casefold())).strip()
     return next((short.lower() for short, name in IGBP.items() if name in (words, f"{words}s")), words)
 
 
 def in_trained_classes(variable: xr.DataArray, trained: Mapping[str, str]) -> xr.Variable:
-    """Return a variable of new data with the labels of training, whose attributes were `trained`.
+    """Relabel a category in new data with the classes of training. `trained` holds its attributes in training.
 
-    A label that differs only in letter case or underscores, or spells an IGBP class out, is that of training.
+    A label matches a class of training if it differs only in letter case or underscores, or spells out an IGBP class.
     """
     name, known, given = variable.name, classes_of(trained), classes_of(variable.attrs)
     expects_words, words = any(map(is_word, known)), [label for label in given if is_word(label)]

@@ -1,4 +1,4 @@
-"""What a variable is over time, such as a total or a direction, as its attributes, name and units tell."""
+"""Telling from a variable's attributes, name and units how it aggregates over time: as a total, a mean and so on."""
 
 import re
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ def _descriptions(name: str, attributes: Mapping[str, str]) -> str:
 
 
 def unit_change(name: str, given: Mapping[str, str], wanted: Mapping[str, str]) -> Conversion | None:
-    """Convert between the units in two sets of a variable's attributes. An anomaly of 1 °C is one of 1 K."""
+    """Return the conversion between the units in two sets of attributes. Anomalies of temperature get no offset."""
     change = rescaling(str(given["units"]), str(wanted["units"]))
     is_difference = any(
         ANOMALY.search(_descriptions(name, each)) or each.get("units_metadata") == "temperature: difference"
@@ -98,7 +98,7 @@ def is_other_direction(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def known_method(name: str, attributes: Mapping[str, str], step: TimeAxis) -> Coarsening | None:
-    """Return what a variable's values are over their `step`, where anything tells."""
+    """Return whether a variable is a sum, mean, extreme or instant over its `step`, or None if nothing says."""
     stated = STATED.get(time_method(attributes))
     if accumulates(name.removeprefix(COARSE), attributes):
         return "sum"
@@ -114,7 +114,7 @@ def is_named_cumulative(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def default_method(name: str, attributes: Mapping[str, str], step: TimeAxis, samples_maps: bool) -> Coarsening:
-    """Return how a coarser step is made of a variable's values. With `samples_maps`, an instant stays one."""
+    """Return how to coarsen a variable in time. With `samples_maps`, instantaneous values are sampled, not averaged."""
     method = known_method(name, attributes, step)
     if method in (None, "instant") and samples_maps and STAMP not in attributes:
         return "instant"
@@ -136,7 +136,7 @@ def has_era5_name(name: str, attributes: Mapping[str, str]) -> bool:
 
 
 def known_stamp(name: str, attributes: Mapping[str, str], step: TimeAxis) -> str | None:
-    """Return where in its period a value's time lies. In GRIB and ERA5 that is the end, but for daily statistics."""
+    """Return where in its period a value's time lies, or None. GRIB and ERA5 stamp sub-daily periods at their end."""
     if STAMP in attributes:
         return attributes[STAMP]
     of_grib = attributes.get("GRIB_stepType") in ("accum", "avg", "max", "min")

@@ -1,6 +1,6 @@
-"""Dealing groups of sites, or blocks of time, to the training, validation and test splits.
+"""Assigning groups of sites, or blocks of time, to the training, validation and test splits.
 
-Each function returns a label for each thing that it deals: the position of its split in `SPLITS`.
+Each `deal_` function returns one label for each item, which is the position of the item's split in `SPLITS`.
 """
 
 import numpy as np
@@ -17,23 +17,23 @@ NOT_IN_TRAINING = "has no value in the training split. Leave it out, or change d
 
 
 def deal_in_order(count: int, splits: list[str]) -> np.ndarray:
-    """Give each of the `splits` one stretch of so many things, in the proportions of `SHARES`."""
+    """Divide `count` items into one consecutive stretch for each of the `splits`, in the proportions of `SHARES`."""
     shares = np.array([SHARES[split] for split in splits])
     edges = np.rint(count * shares.cumsum() / shares.sum()).astype(int)
     return np.repeat([SPLITS.index(split) for split in splits], np.diff(edges, prepend=0))
 
 
 def deal_in_rounds(count: int, splits: list[str]) -> np.ndarray:
-    """Deal blocks in rounds that end with one for validation and one to test. The last round ends with the record."""
+    """Assign blocks in a repeating pattern of training, validation and test, which ends with the last block."""
     held_out = [SPLITS.index(split) for split in splits if split != "train"]
     pattern = [TRAIN] * (ROUND - len(held_out)) * ("train" in splits) + held_out
     return np.array(pattern)[np.arange(-count, 0) % len(pattern)]
 
 
 def deal_groups(sizes: np.ndarray, folds: int, fold: int) -> np.ndarray:
-    """Deal groups of so many sites. From the largest on, each joins the fold that has the fewest sites so far.
+    """Assign groups with these numbers of sites. From the largest on, each joins the fold that has the fewest sites.
 
-    Validation takes whole groups of the other folds, up to its share of the sites.
+    Validation takes whole groups from the folds that are not tested, up to its share of the sites.
     """
     order = np.random.RandomState(ORDER_SEED).permutation(len(sizes))
     labels, filled = np.full(len(sizes), TRAIN), np.zeros(folds, int)
@@ -55,15 +55,16 @@ def deal_groups(sizes: np.ndarray, folds: int, fold: int) -> np.ndarray:
 
 
 def deal_stretches(count: int, folds: int, fold: int, validates: bool) -> np.ndarray:
-    """Deal steps to folds that are one stretch each."""
+    """Divide `count` steps into folds that are each one consecutive stretch, and label the steps for one fold."""
     tested = np.arange(count) * folds // count == fold
     return _with_validation(tested, _distance_to_next(tested), validates)
 
 
 def deal_blocks(count: int, folds: int, fold: int, validates: bool) -> np.ndarray:
-    """Deal blocks in rounds of one to each fold, so that every fold is spread over the record.
+    """Assign blocks to the folds in rounds of one block each, so that every fold is spread over the record.
 
-    The first round is in order. The others are shuffled, or a fold of months would hold the same ones of every year.
+    The first round is in order. Later rounds are shuffled, because a fold of months could otherwise get the same months
+    in every year.
     """
     random = np.random.RandomState(ORDER_SEED)
     rounds = [np.arange(folds), *(random.permutation(folds) for _ in range(count // folds))]
@@ -74,15 +75,16 @@ def deal_blocks(count: int, folds: int, fold: int, validates: bool) -> np.ndarra
 
 
 def _distance_to_next(tested: np.ndarray) -> np.ndarray:
-    """Count the places from each thing to the next that is tested, going round from the end to the start."""
+    """Return the distance from each item to the next tested one, wrapping around from the end to the start."""
     places, ahead = np.arange(len(tested)), np.flatnonzero(np.tile(tested, 2))
     return ahead[np.searchsorted(ahead, places)] - places
 
 
 def _with_validation(tested: np.ndarray, distances: np.ndarray, validates: bool) -> np.ndarray:
-    """Validate on what comes just before the test.
+    """Label the items, giving validation those that come just before the tested ones.
 
-    Validation may not look back into the test split, nor training into either, so this order costs the fewest windows.
+    Validation may not look back into the test split, and training may look back into neither. This order therefore
+    loses the fewest windows.
     """
     labels, rest = np.where(tested, TEST, TRAIN), np.flatnonzero(~tested)
     if validates:

@@ -50,9 +50,9 @@ def _terms(years: np.ndarray, origin: float, harmonics: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class HarmonicFit:
-    """A least-squares fit of the cycle and the trend together. It is NaN at places where training has no value.
+    """A joint least-squares fit of the seasonal cycle and the trend. It is NaN at places without training values.
 
-    Sites have a fit each, and the last is their mean, which serves unknown ones. Maps have only that last.
+    Each site has its own fit. A last entry holds the mean of these, for unknown sites. Maps have only that one entry.
     """
 
     coefficients: np.ndarray  # (site + 1 or 1, hour, term, *space). The last term is the trend, by the year.

@@ -150,9 +150,9 @@ def stored_index(name: str, data: DataSettings, maps: ArrayStore) -> tuple[np.nd
 
 
 def with_indices(read: Reader, data: DataSettings) -> Reader:
-    """Wrap a reader of maps so that it gives the indices that are asked of it too, each as an even map.
+    """Wrap a reader of maps so that it also returns the requested indices, each as a spatially uniform map.
 
-    A variable that the files hold is taken in the place of an index of its name.
+    If the files hold a variable with the name of an index, that variable is returned instead.
     """
 
     def read_all(names: Collection[str] | None) -> xr.Dataset:
@@ -180,7 +180,7 @@ def with_indices(read: Reader, data: DataSettings) -> Reader:
 
 
 def _even_map(name: str, index: IndexSettings, variable: str, tidy: xr.Dataset, data: DataSettings) -> xr.Variable:
-    """Return an index in every cell. It is read only when it is used, unless it is smoothed."""
+    """Return an index as a map with the same value in every cell. It is lazy, unless it has to be smoothed."""
     maps, grid = tidy[variable].variable, places_of(tidy)
     weights = xr.Variable(grid.dims, box_weights(grid, index.extent, name).astype(np.float64))
     note_partial_cover(grid, index.extent, name)

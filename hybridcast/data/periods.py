@@ -46,7 +46,7 @@ def count_values(tidy: xr.Dataset, name: str) -> np.ndarray:
 
 
 def own_step(times: np.ndarray, native: TimeAxis) -> TimeAxis | None:
-    """Return the step of one variable's times among rows of a `native` step, or None if they are those of samples."""
+    """Return the step of one variable within rows of the `native` step, or None if its times are irregular samples."""
     if len(times) < MIN_VALUES:
         return native
     step = usual_step(times, native.calendar)
@@ -67,10 +67,10 @@ def variable_step(tidy: xr.Dataset, name: str, native: TimeAxis) -> TimeAxis:
 
 
 def step_of_series(tidy: xr.Dataset, times: np.ndarray, differences: np.ndarray, of_rows: TimeAxis) -> TimeAxis:
-    """Return the step of sites whose rows are `differences` apart, and most often by the step `of_rows`.
+    """Return the time step of site files whose rows are `differences` apart, and most often by the step `of_rows`.
 
-    Where the variables are stamped at different moments, the rows' step is none of theirs. The step that most of one
-    variable's values keep to is then the files'.
+    If the variables are stamped at different times of day, the spacing of the rows is not the step of any variable. The
+    step of the variable with the most values is then returned.
     """
     if of_rows.months:
         return of_rows

@@ -1,4 +1,4 @@
-"""Carrying what was fitted at some points over to others, which lack it or which training never saw."""
+"""Transferring values that were fitted at some points to other points, by interpolation from the nearest neighbours."""
 
 import warnings
 from dataclasses import fields, is_dataclass, replace
@@ -15,7 +15,7 @@ NEIGHBOURS = 6
 
 
 class PointTransfer:
-    """A map from values at the `source` points to the `target` ones. A point of both keeps its own value."""
+    """An interpolation from the `source` points to the `target` points. A point in both sets keeps its own value."""
 
     def __init__(self, source: Points, target: Points) -> None:
         self.source, self.target = source, target
@@ -54,9 +54,10 @@ def from_neighbours(values: np.ndarray, points: Points, is_known: np.ndarray) ->
 
 
 def completed(climatology: Climatology, domain: Domain) -> Climatology:
-    """Give a station the seasons that it missed in training from its neighbours, shifted to its own level.
+    """Fill in the seasons that a station missed in training from its neighbours, shifted to the station's own level.
 
-    So one that opens later can be forecast too. Elsewhere a place without values is land or rock, and stays without.
+    This lets a station that opened later be forecast. On a grid or a mesh, a place without values is masked, and stays
+    so.
     """
     if not isinstance(domain, Stations):
         return climatology

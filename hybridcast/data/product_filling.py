@@ -42,7 +42,7 @@ def _columns(index: Index, values: np.ndarray, rows: slice) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ProductFilling:
-    """The mean products of the standardised columns, from which follows the regression on any of them."""
+    """The second moments of the standardised columns, from which the regression on any subset of them is solved."""
 
     names: tuple[str, ...]
     sites: tuple[str, ...]
@@ -119,8 +119,8 @@ class ProductFilling:
 def _sources(names: tuple[str, ...], roles: Roles, rain: np.ndarray, forecasts: bool) -> np.ndarray:
     """Mark the (v, c) columns that each variable may be estimated from.
 
-    Rain comes from rain alone and without a constant, so that dry days stay dry. In a forecast, what is known ahead
-    can't come from what is not.
+    Rain is estimated from rain alone and without a constant, so that dry days stay dry. In a forecast, a forcing can't
+    be estimated from an input, whose future is unknown.
     """
     ahead = np.array([forecasts and name in roles.forcings for name in names])
     allowed = (~rain[:, None] | rain) & (~ahead[:, None] | ahead)

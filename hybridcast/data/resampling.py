@@ -47,10 +47,11 @@ def target_time_axis(native: TimeAxis, data: DataSettings) -> TimeAxis:
 
 
 class Resampler:
-    """The steps of each site, and the files' rows that make up each variable's value in them.
+    """The resampler, which finds each site's time steps and the files' rows that make up each value in them.
 
-    `recorded` has each site's positions on the Dataset's time axis. With `maps`, a step ends at its time and takes
-    the instant there, or from a week on the mean. For sites and for months it starts there, and takes the mean.
+    `recorded` has each site's positions on the Dataset's time axis. With `maps`, a step ends at its time, and by
+    default takes the instantaneous value there, or the mean if it lasts a week or more. For sites and for months, a
+    step starts at its time, and by default takes the mean.
     """
 
     def __init__(
@@ -163,13 +164,13 @@ class Resampler:
         return method, None if stays else stamp
 
     def _names_its_period(self, times: np.ndarray, step: TimeAxis) -> bool:
-        """Tell whether values among finer rows are dated by their day or month, and so are of the whole of it."""
+        """Tell whether coarse values among finer rows are dated by a day or a month, and so cover that whole period."""
         if step.duration <= self.native.duration or not (step.months or step.seconds == DAY) or (times % DAY).any():
             return False
         return bool((step.from_ordinals(step.ordinals(times)) == times).all())
 
     def _is_held(self, name: str, periods: Periods) -> bool:
-        """Tell whether a driver's values are of periods that are longer than the run's steps."""
+        """Tell whether a variable is a driver with longer periods than the run's steps, and so is carried forward."""
         if periods.step is None or periods.step.duration <= self.time_axis.duration:
             return False
         if periods.stamp is None and self._known(name, periods.step) in (None, "instant") and periods.method != "sum":
@@ -211,7 +212,7 @@ class Resampler:
         return Lattice(axis, offset, lead=1 - axis.seconds)
 
     def _gather(self, times: np.ndarray, periods: dict[str, Periods]) -> tuple[np.ndarray, dict[str, Intervals]]:
-        """Put the values into the steps that hold them, and count those that make no step."""
+        """Assign the values to the steps that contain them, and count the values that are lost in incomplete steps."""
         lattice = self._lattice(times, periods.values())
         if not self.coarsens and self.time_axis.duration >= DAY:  # A day has the value of whatever hour it was read at.
             periods = {
@@ -239,7 +240,7 @@ class Resampler:
         return labels, {name: each.within(lattice, labels, own[name]) for name, each in periods.items()}
 
     def _remark_on_clock(self, name: str, periods: Periods, labels: np.ndarray) -> None:
-        """Say that values at the run's own step have moved to its times."""
+        """Record a notice if values that already have the run's step were moved to its exact times."""
         if self.coarsens or periods.stamp or periods.method == "instant" or (periods.times == labels).all():
             return
         remark = f"some values lie between the steps of {self.time_axis.span()}, and each is put into its step."

@@ -114,7 +114,7 @@ def unused_names(data: DataSettings) -> list[str]:
 
 
 def required_channels(roles: Roles, data: DataSettings) -> slice:
-    """Return the channels of which a map must have some value, for its time to count as present."""
+    """Return the channels in which a map must have at least one value for its time step to count as present."""
     return roles.channels(roles.drivers if data.horizon == 0 and roles.drivers else roles.state)
 
 

@@ -113,7 +113,7 @@ def describe_fold(settings: SplitSettings) -> str:
 def windows_by_split(
     index: Index, segments: tuple[Segment, ...], window: WindowSpec, reach: int, start_hours: list[int] | None
 ) -> dict[str, Windows]:
-    """Return each split's windows. Those of training have the `reach` future steps that it needs, not the horizon."""
+    """Return each split's windows. Training windows have `reach` future steps, which may be fewer than the horizon."""
     training = training_windows(index, segments, replace(window, future=reach))
     if not len(training):
         raise window.too_few_steps(index, rows_of(index, segments, "train"), "data.split.train")

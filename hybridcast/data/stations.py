@@ -30,7 +30,7 @@ NO_POSITIONS = (
 def with_positions(read: Reader, data: DataSettings, trained: Stations | None = None) -> Reader:
     """Wrap a reader so that, with `data.as_points`, its sites come with their positions and are marked as points.
 
-    Where the files give none, a model's `trained` stations lie where they did.
+    If the files give no position for one of a model's `trained` stations, it keeps its position from training.
     """
 
     def located(names: Collection[str] | None) -> xr.Dataset:

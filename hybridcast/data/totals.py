@@ -1,4 +1,4 @@
-"""Totals that are not those of the files' steps: running totals, and totals of a shorter time."""
+"""Converting running totals, and totals over only part of a step, into the total of each time step."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -127,7 +127,7 @@ def without_running_totals(
 
 
 def _kind_of_total(tidy: xr.Dataset, name: str, native: TimeAxis) -> str | None:
-    """Tell how a variable runs on, where a convention and its values agree. Other suspects get a notice."""
+    """Detect the running totals of WRF and ERA5-Land by name and values, and warn of other likely running totals."""
     variable = tidy[name]
     of_wrf, of_era5 = source_name(name, variable.attrs) in WRF_TOTALS, has_era5_name(name, variable.attrs)
     if not (of_wrf or of_era5 or is_amount(name, variable.attrs)):
@@ -154,9 +154,9 @@ def _often_falls(values: np.ndarray) -> bool:
 
 
 def _is_like_a_counter(variable: xr.DataArray, step: TimeAxis) -> bool:
-    """Tell whether amounts mostly stay, and else rise at uneven intervals, as the total of all rain so far does.
+    """Tell whether the values mostly stay constant and otherwise rise at uneven intervals, as a gauge's counter does.
 
-    Under a name such as `cumulative_rain`, it is enough that they seldom fall.
+    With a name such as `cumulative_rain`, it is enough that they seldom fall.
     """
     if "site" not in variable.dims and step.duration >= DAY:
         return False
@@ -188,7 +188,10 @@ def _stretches(variable: xr.DataArray, step: TimeAxis) -> Iterator[tuple[np.ndar
 
 
 class Changes(NamedTuple):
-    """How much totals have `dropped` after midnights, and `risen` and `fallen` at other times. So many are `wet`."""
+    """The sums by which totals `dropped` after midnight, and have `risen` and `fallen` at other times.
+
+    `wet` counts the values that are not 0.
+    """
 
     dropped: float
     risen: float
@@ -216,9 +219,10 @@ class Changes(NamedTuple):
 
 
 def _starts_anew_each_day(variable: xr.DataArray, step: TimeAxis) -> bool:
-    """Tell whether totals drop after each midnight by much of all that they change in the day.
+    """Tell whether a total drops after each midnight by a large part of what it gained during the day.
 
-    At longer steps than an hour, sunshine does that too where the sun sets at midnight UTC. So only rain tells there.
+    At steps longer than an hour, radiation does this too wherever the sun sets at midnight UTC. At such steps, only
+    precipitation is tested.
     """
     if short_name(source_name(str(variable.name), variable.attrs)) in FALLING:
         return step.duration <= 6 * HOUR and Changes.of(variable, step).grow_all_day

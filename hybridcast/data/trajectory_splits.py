@@ -58,7 +58,7 @@ def trajectory_groups(index: Index, settings: SplitSettings) -> np.ndarray:
 
 
 def one_trajectory_only(what: str, index: Index) -> UserError:
-    """Return the error for other data beside several trajectories, which doesn't say to which of them it belongs."""
+    """Return the error for a key that works with only one trajectory, if the maps have several."""
     return UserError(
         f"{what} goes with one trajectory of maps, and these are {listing(index.sites)}. Choose one with "
         f"data.select.trajectory={index.sites[0]}."

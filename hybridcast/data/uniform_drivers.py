@@ -40,9 +40,9 @@ Origin = xr.Dataset | Sequence[str]
 
 
 def with_uniform_drivers(read: Reader, data: DataSettings, origin: Origin, ahead: int = 0) -> Reader:
-    """Wrap a reader of maps, so that it finds the drivers that are no maps among the series in the same `origin`.
+    """Wrap a reader of maps, so that a requested driver without maps is looked up among the time series in `origin`.
 
-    Where the forcings go on beyond the last map, up to `ahead` seconds of them are added, with empty maps beside them.
+    If the forcings continue beyond the last map, up to `ahead` seconds of them are added, with empty maps.
     """
     forcings, inputs = ([data.names.get(name, name) for name in role] for role in (data.forcings, data.inputs))
 
@@ -68,7 +68,7 @@ def with_uniform_drivers(read: Reader, data: DataSettings, origin: Origin, ahead
 
 
 def with_series(tidy: xr.Dataset, series: Sequence[Series], forcings: Collection[str]) -> xr.Dataset:
-    """Add each variable of the series as even maps, with the values that are for each trajectory."""
+    """Add each series to the Dataset as spatially uniform maps, giving each trajectory the values that apply to it."""
     if not series:
         return tidy
     trajectories, axis = trajectories_of(tidy), native_time_axis(tidy, fallback=TimeAxis("standard", DAY))
@@ -129,9 +129,10 @@ def _at_times(series: Series, clock: np.ndarray, axis: TimeAxis, is_forcing: boo
 def _for_trajectory(
     name: str, aligned: Mapping[Series, np.ndarray], trajectory: Trajectory, trajectories: Sequence[Trajectory]
 ) -> np.ndarray:
-    """Join the series that are for a trajectory.
+    """Merge the series that apply to a trajectory.
 
-    A scenario's gaps are filled from the historical series, and a historical run's from what all scenarios agree on.
+    A scenario's gaps are filled from the historical series. A historical run's gaps are filled with the values on which
+    all scenarios agree.
     """
     # A forcing's own source is no climate model.
     models = {plain(each.facets.get(MODEL, "")) for each in trajectories}
@@ -183,7 +184,7 @@ def _note_lacking(name: str, series: Sequence[Series], tidy: xr.Dataset, lacking
 
 
 def _branched(tidy: xr.Dataset, forcings: Sequence[Series]) -> xr.Dataset:
-    """Repeat each historical run that nothing goes on from for each of the forcings' scenarios, to follow it ahead."""
+    """Copy each historical run that no scenario continues, once for each scenario of the forcings."""
     trajectories = trajectories_of(tidy)
     parents = {each.parent for each in trajectories if each.parent}
     scenarios = dict.fromkeys(each.facets[SCENARIO] for each in forcings if _has_future_scenario(each.facets))
@@ -222,7 +223,7 @@ def _marks(tidy: xr.Dataset) -> list[Hashable]:
 
 
 def _extended(tidy: xr.Dataset, forcings: Sequence[Series], ahead: int) -> xr.Dataset:
-    """Add empty maps to each trajectory that no other goes on from, as far as the `forcings` reach within `ahead`."""
+    """Append empty maps to each trajectory without a continuation, as far as `forcings` and `ahead` both reach."""
     axis, (times, _) = native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())
     periods = [max(_period(usual_step(each.dates) or axis), _period(axis)) for each in forcings]
     lasts = [_clock(each.dates[-1:])[0] for each in forcings]

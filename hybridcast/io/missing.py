@@ -44,12 +44,12 @@ def plain_key(name: str) -> str:
 
 
 def as_key(name: str) -> str:
-    """Spell a name as it is, unless it then can't stand in a key."""
+    """Return the name unchanged if it can be part of a config key, and otherwise its `plain_key`."""
     return name if name.isidentifier() else plain_key(name)
 
 
 def key_for(name: str) -> str:
-    """Return the entry by which a command can name a variable, or else that of all variables."""
+    """Return the key by which a command line can refer to a variable, or `all` if Hydra can't spell its name."""
     key = as_key(name)
     # Hydra's keys are ASCII, and don't start with a digit.
     return re.sub(r"^(?=\d)", "_", key) if re.fullmatch(r"\w+", key, re.ASCII) else ALL

@@ -39,7 +39,7 @@ YEAR_LAST = re.compile(
 
 @dataclass(frozen=True)
 class NamedDate:
-    """The `start` of the day, month or year that a name gives, at any time of day that it adds."""
+    """A date that was found in a name. `start` is the start of that day, month or year, plus any time of day."""
 
     start: datetime
     precision: Precision

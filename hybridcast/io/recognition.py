@@ -63,14 +63,14 @@ def recognise(paths: list[str], max_unpacked_gb: float = 20) -> str:
 
 
 def _mostly_tiffs(files: list[str]) -> bool:
-    """Tell whether TIFFs outnumber the tables, and so are more than a map of where the sites lie."""
+    """Tell whether TIFFs outnumber the tables. A few TIFFs among tables are usually just a map of the sites."""
     names = [file_name(file).lower() for file in files]
     tables = [name for name in names if name.endswith(reader.SUFFIXES) and not NOTES.search(name)]
     return sum(name.endswith(containers.TIFF_SUFFIXES) for name in names) > len(tables)
 
 
 def _are_one_series(pictures: list[str]) -> bool:
-    """Tell maps in a folder for each year or variable from pictures in a folder for each class."""
+    """Tell whether the pictures are one series of maps, and not images that are sorted into a folder for each class."""
     ends = pictures[0], pictures[-1]
     if not all(file.lower().endswith(geotiff.SUFFIXES) for file in ends):
         return False

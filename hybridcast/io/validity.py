@@ -47,10 +47,10 @@ class Limits:
 
 
 class Validity:
-    """What a variable's attributes say of its values. It is worked out when the first of them are read.
+    """The valid range and the flags of one variable, which are interpreted when its first values are read.
 
-    CF gives the limits of a packed variable in packed numbers. Many files give them unpacked, and some keep limits
-    that a conversion has outdated, so each reading of them is tried on a sample of the values.
+    CF requires the limits of a packed variable to be in packed numbers. Many files give them unpacked, and some keep
+    limits from before a conversion of units. Each interpretation is therefore tried on a sample of the values.
     """
 
     def __init__(self, variable: xr.Variable, name: Hashable, source: str) -> None:
@@ -71,7 +71,7 @@ class Validity:
         return repr([variable.attrs.get(key) for key in ATTRS] + [variable.encoding.get(key) for key in PACKING])
 
     def applied_to(self, variable: xr.Variable, source: str) -> xr.Variable:
-        """Return a variable of this statement lazily, with NaN for what is ruled out."""
+        """Return a lazy copy of a variable that has the same limits and packing, with NaN for its invalid values."""
 
         def read(positions: list[np.ndarray]) -> np.ndarray:
             values = read_values(block_of(variable, positions), variable.dims, self.name, source)
@@ -161,7 +161,7 @@ class Validity:
 
 
 def valid_values(variable: xr.Variable, name: Hashable, source: str) -> xr.Variable:
-    """Return the variable lazily, with NaN for what its attributes rule out. An older checkpoint was trained on all."""
+    """Return a lazy copy of the variable with NaN for its invalid values, unless `data.legacy_reading` is set."""
     if reading_rules().legacy or not Validity.is_stated(variable):
         return variable
     return Validity(variable, name, source).applied_to(variable, source)

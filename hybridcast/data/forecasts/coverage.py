@@ -1,4 +1,4 @@
-"""The windows that an archive reaches, and the notices of what it lacks for them."""
+"""Finding the windows that an archive of forecasts covers, and warning of the forecasts that it lacks."""
 
 import logging
 
@@ -59,7 +59,7 @@ def reached_windows(store: ArrayStore, windows: Windows, what: str, quietly: boo
 
 
 def has_forecast_weather(store: ArrayStore, windows: Windows, split: str) -> bool:
-    """Tell whether runs reach enough of a split's windows: any to test on, and more to fit or choose weights on."""
+    """Tell whether the archive covers enough of a split's windows. The test needs one, and the others need more."""
     if not (forecasts := store.forecasts):
         return False
     fewest = 1 if split == "test" else min(FEW_WINDOWS, len(windows) / 2)

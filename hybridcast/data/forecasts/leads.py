@@ -17,7 +17,7 @@ from hybridcast.data.store import Index
 
 
 def ticks(time_axis: TimeAxis, times: np.ndarray) -> np.ndarray:
-    """Number the steps that have these times."""
+    """Return the number of each time's step on the time axis."""
     return time_axis.ordinals(times) // time_axis.stride
 
 
@@ -36,7 +36,7 @@ def lattice_of(index: Index, data: DataSettings) -> Lattice:
 
 @dataclass(frozen=True)
 class LeadPlan:
-    """How a run's steps are made: by `combining` the leads within each or else as a sum of `shares` of longer ones."""
+    """How to resample one run: by `combining` the leads within each step, or else from `shares` of longer leads."""
 
     combining: Intervals
     shares: tuple[Intervals, ...]
@@ -53,7 +53,10 @@ def _reduce(intervals: Intervals, values: np.ndarray) -> np.ndarray:
 
 
 class LeadResampler:
-    """The `count` steps that are kept of each run, from its `first` on. Issue times and leads are in seconds."""
+    """The resampler of an archive's leads. It keeps `count` steps of each run, starting at that run's `first` step.
+
+    Issue times and leads are in seconds.
+    """
 
     def __init__(self, index: Index, data: DataSettings, issued: np.ndarray, leads: np.ndarray) -> None:
         self.index, self.data, self.issued, self.leads = index, data, issued, leads
@@ -80,7 +83,7 @@ class LeadResampler:
 
     @property
     def phases(self) -> np.ndarray:
-        """Return a number for each run. Runs with the same one lie alike among the steps."""
+        """Return each run's offset from the steps. Runs with the same offset can share one `LeadPlan`."""
         return self.issued if self.axis.months else self.issued % self.axis.seconds
 
     def plan(self, name: str, attributes: Mapping[str, str], run: int, rows: np.ndarray) -> LeadPlan:
@@ -105,7 +108,7 @@ class LeadResampler:
         return LeadPlan(combining, (_spreading(periods, lengths, middles, axis.duration),))
 
     def _bridged(self, step: TimeAxis) -> int:
-        """Return the longest time between two instants that is interpolated over. A day's course would be lost."""
+        """Return the longest gap between two instants that can be interpolated without losing the daily cycle."""
         return max(step.duration, DAY // 4) if step.duration < DAY or step.duration > self.axis.duration else 0
 
     def _periods(self, name: str, attributes: Mapping[str, str], rows: np.ndarray, times: np.ndarray) -> Periods:
@@ -125,7 +128,7 @@ class LeadResampler:
         return Periods(method, rows, times, step, stamp)
 
     def _method(self, name: str, attributes: Mapping[str, str], step: TimeAxis) -> Coarsening:
-        """Choose as for observations, and give a day's extreme to a variable of the run that is one."""
+        """Choose the method as for observations. If the observed variable is an extreme, its forecasts are too."""
         observed = self.index.attributes.get(name, {})
         samples = bool(self.lattice.lead) and known_method(name, observed, self.axis) in (None, "instant")
         method = default_method(name, attributes, step, samples and not is_rain(name, attributes))

@@ -16,9 +16,10 @@ log = logging.getLogger(__name__)
 def without_likely_observations(
     archive: xr.Dataset, further: list[str], targets: Sequence[str], settings: ForecastSettings
 ) -> list[str]:
-    """Return the `further` variables that serve by default, and warn of those that may be observations.
+    """Return the `further` variables that are predictors by default, and warn of any that may be observations.
 
-    Those are left out if the forecasts of the `targets` look different from them, and rows are dated by valid time.
+    The doubtful ones are left out if the rows are dated by valid time and the targets' forecasts are marked as
+    forecasts.
     """
     unmarked = archive.attrs.get(UNMARKED, ())
     doubtful = [name for name in further if name in unmarked and not _is_static(archive[name])]
@@ -37,7 +38,7 @@ def without_likely_observations(
 
 
 def _is_static(variable: xr.DataArray) -> bool:
-    """Tell whether a variable never changes at most sites, as their height doesn't."""
+    """Tell whether a variable is constant in time at most sites, as an elevation is."""
     if SITE not in variable.dims:
         return False
     values = variable.compute()

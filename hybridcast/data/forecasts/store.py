@@ -23,7 +23,7 @@ MAX_REACH = 60
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Everything about an archive's runs but their values."""
+    """The metadata of an archive's forecast runs, which is everything except the values."""
 
     members: dict[str, int]  # The variables in the order of their channels, each with its number of members.
     attributes: dict[str, dict[str, str]]
@@ -66,12 +66,12 @@ class ForecastStore:
 
     @property
     def newest_start(self) -> int:
-        """The first of the run's times by which the newest run is delivered."""
+        """The earliest time step at which a forecast can start with the archive's newest run."""
         return int(self._first_starts()[-1])
 
     @property
     def reach(self) -> int:
-        """The most steps that a run has of a leading variable, after the first start by which it is delivered."""
+        """The longest horizon, in steps, that any run covers from the first start by which it is delivered."""
         leading = [name in self.leading for name in self.members]
         run, step = np.nonzero(self.runs.held[..., leading].any(axis=(0, 3)))
         ahead = self.runs.first[run] + step - ticks(self.index.time_axis, self._first_starts())[run]

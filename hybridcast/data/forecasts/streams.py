@@ -77,9 +77,10 @@ class EarlierForecast(IssuedForecast):
 
 
 class ForecastWeather(ArchiveStream):
-    """The forcings over a window's future steps as they were known at its start. An ensemble gives its mean.
+    """The forcings over a window's future steps, as they were forecast at its start. An ensemble gives its mean.
 
-    What no run has is the forcing's recent mean. Only those in `data.forecasts.known` are read from the observations.
+    A value that no run provides is replaced by the forcing's recent mean. Only the forcings in `data.forecasts.known`
+    are read from the observations.
     """
 
     def read(self, windows: Windows, cells: Cells = None) -> np.ndarray:
@@ -97,7 +98,7 @@ class ForecastWeather(ArchiveStream):
         return values
 
     def members(self, windows: Windows, count: int) -> Iterator[np.ndarray]:
-        """Yield the values for so many members. A missing one has the mean, and a smaller ensemble is repeated."""
+        """Yield the forcings of `count` members. Gaps get the ensemble mean, and a smaller ensemble is repeated."""
         mean, forcings = self.read(windows), self.store.index.roles.forcings
         ensembles = {name: IssuedForecast(self.store, name).read(windows) for name in self.forecasts.forcings}
         for member in range(count):

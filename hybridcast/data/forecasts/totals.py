@@ -1,4 +1,4 @@
-"""Totals and means that run on from the start of a forecast, turned into those of each lead's own period."""
+"""Converting totals and means since the start of a forecast into the values between one lead and the next."""
 
 import logging
 from collections.abc import Mapping
@@ -24,7 +24,10 @@ RUNS, RUN_VALUES, MIN_RISES = 32, 2**15, 12
 
 
 def as_lead_totals(archive: xr.Dataset, accumulation: Mapping[str, str]) -> xr.Dataset:
-    """Give each lead its own part of what runs on. GRIB says which variables do, and else the key or their values."""
+    """Convert running totals into the amount since the previous lead.
+
+    GRIB states which variables are running totals. Otherwise `accumulation` says so or, failing that, the values do.
+    """
     for name in map(str, archive):
         array = archive[name]
         leads, starts, method = array.encoding[OWN_LEADS], array.encoding[STEP_STARTS], time_method(array.attrs)
@@ -90,7 +93,7 @@ def _count_rises(array: xr.DataArray) -> int | None:
 
 
 def _own_parts(array: xr.DataArray, leads: np.ndarray, lengths: np.ndarray, method: str | None) -> xr.DataArray:
-    """Return the values of the periods since each lead before. `lengths` are those of the periods that it has."""
+    """Return each lead's value for the period since the previous lead. `lengths` are the given values' periods."""
     if not lengths.any():
         return array
     # The total at the start of a forecast is of no time at all.

@@ -22,7 +22,7 @@ class ForecastVariable:
 
 
 def describe_forecasts(store: ArrayStore, training: np.ndarray, data: DataSettings) -> dict[str, ForecastVariable]:
-    """Measure the latest forecasts for the `training` rows, or for evenly spread ones. Only post-processing has any."""
+    """Compute the statistics of the forecasts for the `training` rows. Only post-processing has any."""
     forecasts, index, described = store.forecasts, store.index, {}
     if not forecasts or not forecasts.targets:
         return {}

@@ -1,4 +1,4 @@
-"""Bringing variables onto one grid: the way from each other grid, its checks, and the notices of what was done."""
+"""Bringing variables onto one grid: the regridder from each other grid, its checks, and the notices that it gives."""
 
 import logging
 from collections import defaultdict
@@ -52,14 +52,14 @@ class Variable:
         return self.spellings[0]
 
     def stated_method(self, methods: Mapping[str, str], usual: Method) -> str | None:
-        """Return the method that `data.regrid` gives it. One for all variables never averages classes or directions."""
+        """Return its method in `data.regrid`. A method given for all variables never averages classes or directions."""
         own, common = by_level(methods, self.spellings), methods.get(EVERY)
         is_averaged = usual in ("commonest", "nearest") and common in ("bilinear", "conservative", "sum")
         return next((own[name] for name in self.spellings if name in own), usual if is_averaged else common)
 
 
 class Route:
-    """The way from a source's grid to the target's. It keeps the weights of each method that it has used."""
+    """The regridding from one source grid to the target grid. It caches the weights of each method."""
 
     def __init__(self, source: FileGrid, target: FileGrid) -> None:
         self.source, self.target = source, target
@@ -100,9 +100,10 @@ class Route:
 
 
 class Routes:
-    """The ways onto one grid, which messages call `title`, by the `methods` of `data.regrid` or the usual ones.
+    """The regridding from any source grid to one target grid, which messages call `title`.
 
-    A source must cover the `needed` (y, x) cells. `advice` is for one that doesn't.
+    `methods` is `data.regrid`. A source must cover the `needed` (y, x) cells, and `advice` ends the error if it
+    doesn't.
     """
 
     def __init__(
@@ -115,7 +116,7 @@ class Routes:
 
     @classmethod
     def onto_store(cls, index: Index, data: DataSettings) -> "Routes | None":
-        """Return the ways onto a store's grid, if it has one."""
+        """Return the routes to a store's grid, or None if the store has no grid."""
         if not isinstance(index.domain, Grid):
             return None
         return cls(Destination.stored(index.domain, index.layout).grid, RUN_GRID, data.regrid, COVER_IT)

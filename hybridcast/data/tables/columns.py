@@ -68,7 +68,7 @@ def _may_be_dates(header: str, is_numeric: bool) -> bool:
 
 
 def _names_an_id(header: str, counts: pd.Series, is_numeric: bool) -> bool:
-    """Tell whether a column is named as an id is. One with fractions is a measurement, such as that of NO."""
+    """Tell whether a column's name marks it as an id. One with decimals is a measurement, even if it is called NO."""
     if not (keyword(header) in ID_WORDS or ID_NAME.fullmatch(words_of(bare(header)))):
         return False
     return not is_numeric or keyword(header).endswith("id") or not counts.index.str.contains(r"[.,]\d*[1-9]").any()
@@ -96,7 +96,7 @@ def with_predictors(data: DataSettings, names: Collection[str]) -> DataSettings:
 
 
 def reserved_headers(table: SampleTable, source: TableSource) -> dict[str, str]:
-    """Return the key that names each column which is no predictor unless the user says so."""
+    """Map each column that a key keeps from being a default predictor to that key, such as `data.exclude`."""
     data, options = source.data, source.options
     keys = {
         "data.exclude": options.exclude,

@@ -48,7 +48,7 @@ def _without(name: str, mark: re.Match[str]) -> str:
 
 
 def _families(columns: dict[str, Column], marks: Sequence[re.Pattern[str]]) -> list[dict[str, re.Match[str]]]:
-    """Group the headers that differ in the number of a mark alone."""
+    """Group the headers that are the same except for one number, such as `t2m_24h` and `t2m_48h`."""
     families: dict[str, dict[str, re.Match[str]]] = defaultdict(dict)
     for header, column in columns.items():
         if found := next(filter(None, (mark.search(column.variable) for mark in marks)), None):

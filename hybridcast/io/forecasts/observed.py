@@ -1,4 +1,4 @@
-"""What the readers of `data.path` need to know of an archive among its files."""
+"""Helpers for the readers of `data.path`, for the case that one of its files is also an archive of forecasts."""
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
@@ -34,7 +34,7 @@ def holds_the_forecasts(file: str, variables: Collection[str], settings: Forecas
 
 
 def advice(file: str, forecasts: Collection[str], observed: Collection[str], has_key: bool) -> str:
-    """Say that a file of `data.path` is an archive, and what to type."""
+    """Return a message that says that a file in `data.path` is an archive of forecasts, and which key to add."""
     fault = f"{file} is an archive of forecasts, with values of {listing(forecasts)} for each lead."
     if has_key:
         return f"{fault} They come through data.forecasts. Name observed variables in data.targets and data.forcings."

@@ -1,4 +1,4 @@
-"""The observations in a table of forecasts, as a plain table that is dated by the times at which they were made."""
+"""Extracting the observations from a table of forecasts, as an ordinary table of time series."""
 
 import logging
 from collections import defaultdict
@@ -23,7 +23,7 @@ TIME = "timestamp"
 
 
 def observations_of(table: Table, names: Collection[str] | None) -> Table:
-    """Return the observations that a table of `data.path` holds. Any but a table of forecasts stays as it is."""
+    """Return the observations in a table of `data.path`. A table without forecasts is returned unchanged."""
     if table.options.as_written:
         return table
     settings = reading_rules().forecasts
@@ -37,7 +37,7 @@ def observations_of(table: Table, names: Collection[str] | None) -> Table:
 
 
 def with_several_leads(table: Table, settings: ForecastSettings) -> ForecastTable | None:
-    """Return the table as one of forecasts, if its issue times or leads tell apart the rows of one site and time."""
+    """Return the table as a `ForecastTable` if it has several forecasts for one site and time, and otherwise None."""
     if not any(map(vocabulary.may_date_forecasts, table.header)):
         return None
     try:
@@ -54,7 +54,7 @@ def with_several_leads(table: Table, settings: ForecastSettings) -> ForecastTabl
 
 
 def _without_forecasts(forecasts: ForecastTable, names: Collection[str] | None) -> Table:
-    """Leave out the columns that differ by lead, in a run that has no `data.forecasts`, or refuse them."""
+    """Drop the forecast columns, because `data.forecasts` is not set. Raise an error if the run asks for one."""
     table, time = forecasts.table, list(forecasts.dates.values())[-1]
     times = table.cells.groupby(list(time.values()), sort=False).ngroup().to_numpy()
     headers = [header for header in forecasts.columns if header in table.cells]

@@ -1,4 +1,4 @@
-"""Telling which of an archive's variables forecasts which of a run's, and giving them the run's names."""
+"""Matching the variables of an archive of forecasts to the run's targets and forcings, by their names."""
 
 import os
 import re
@@ -17,10 +17,11 @@ QUALIFIERS = vocabulary.FORECAST_WORDS | vocabulary.MODEL_WORDS | vocabulary.MEA
 
 
 def forecasts_of(name: str, variables: Mapping[str, bool]) -> list[str]:
-    """Find the variable that forecasts the one with this name. `variables` says which of them have members.
+    """Find the archive's variables that forecast `name`. `variables` says whether each one has ensemble members.
 
-    Its name has the same words, as `t2m_ens` has those of `t2m_obs`, or else their synonyms. An ensemble comes before
-    its mean, and that before a single run. Several that are named for their models are returned together.
+    A forecast's name contains the words of `name`, as `t2m_ens` contains those of `t2m_obs`, or else their synonyms. An
+    ensemble is preferred to its mean, and a mean to a single run. Single runs that are named after different weather
+    models are returned together.
     """
     for synonyms in {}, vocabulary.SYNONYMS:
         words = _words(name, synonyms) - vocabulary.OBSERVED_WORDS
@@ -48,14 +49,17 @@ def _is_other_quantity(words: frozenset[str]) -> bool:
 
 
 def _rank(further: frozenset[str], has_members: bool, is_named: bool) -> tuple[bool, ...]:
-    """Rank a variable by the `further` words in its name. The run's one `is_named` unless it is just `obs`."""
+    """Return a sort key for a candidate forecast, from the `further` words in its name. A higher key is better.
+
+    `is_named` is false if the run's variable is only called `obs` or the like, which says nothing of the quantity.
+    """
     is_alike = not is_named or further <= vocabulary.FORECAST_WORDS | vocabulary.MEAN_WORDS
     is_marked, is_mean = bool(further & vocabulary.FORECAST_WORDS), bool(further & vocabulary.MEAN_WORDS)
     return is_alike, has_members, is_marked, not further, is_mean, bool(further & QUALIFIERS)
 
 
 def paired(parts: Sequence[Part], stated: Mapping[str, Sequence[str]], wanted: Collection[str]) -> dict[str, list[str]]:
-    """Return the archive's variables for each of the run's, as they are `stated`, or else for the `wanted` ones."""
+    """Map each of the run's variables to its forecasts: first those that are `stated`, then those found by name."""
     variables = {name: bool(members_of(own)) for name, own in by_name(parts).items()}
     pairs = {}
     for name, others in stated.items():

@@ -1,4 +1,4 @@
-"""When each forecast was issued and what its lead is, from what a file and the settings say."""
+"""Working out each forecast's issue time and lead, from its file and from the settings."""
 
 import math
 import re
@@ -38,9 +38,9 @@ class Leads(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """What a file says of the times of some forecasts. The arrays broadcast against each other.
+    """The times that a file gives for some forecasts. The arrays broadcast against each other.
 
-    The `date` is one whose name doesn't tell whether it is that of the issue or the one at which a value is valid.
+    `date` is a column with a plain name, which could be either the issue time or the valid time.
     """
 
     file: str
@@ -129,7 +129,7 @@ class Timing:
         return Dates("the date in its name", np.array(issue))
 
     def _with_date_named(self, settings: ForecastSettings) -> "Timing":
-        """Take the plain date for the one that is missing."""
+        """Decide whether the plain `date` is the issue time or the valid time, or raise an error that asks the user."""
         if self.date is None or (self.issue and self.valid):
             return self
         if self.issue or (settings.dated_by == "valid" and not self.valid):
@@ -178,9 +178,9 @@ def repeat_alike(values: np.ndarray, *keys: np.ndarray) -> tuple[bool, int]:
 
 
 def count_repeats(values: np.ndarray, *keys: np.ndarray) -> int:
-    """Count the distinct values that are repeated, if all that share their keys are equal.
+    """Count the distinct values that occur more than once for the same keys, or return 0 if any such values differ.
 
-    Forecasts agree so exactly only on a few values, such as no rain.
+    A high count shows that a column holds observations. True forecasts repeat only a few values exactly, such as 0 mm.
     """
     alike, repeated = repeat_alike(values, *keys)
     return repeated if alike else 0

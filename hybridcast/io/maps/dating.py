@@ -35,9 +35,9 @@ FOLDERS = 3
 
 
 def with_dates(datasets: Sequence[xr.Dataset], quietly: bool = False) -> list[xr.Dataset]:
-    """Give a time to the datasets that have none, where the files of the same variables state different dates.
+    """Give each dataset without a time axis the date of its file, if the files of its variables have several dates.
 
-    A date that stands alone is often that of a static map's making, so it counts only if nothing else has a time.
+    A single date often says only when a static map was made, so it is used only if no other dataset has a time.
     """
     series = defaultdict(list)
     for position, dataset in enumerate(datasets):
@@ -104,7 +104,7 @@ def _stated_date(dataset: xr.Dataset) -> NamedDate | None:
 
 
 def _at(dataset: xr.Dataset, time: datetime) -> xr.Dataset:
-    """Give the dataset one time, in the place of any that is no date."""
+    """Give the dataset this one time, replacing any time coordinate that holds no date."""
     counters = [name for name in dataset.variables if TIME.fullmatch(str(name).lower()) and dataset[name].size == 1]
     steps = [dim for dim, size in dataset.sizes.items() if size == 1 and TIME.fullmatch(str(dim).lower())]
     dated = dataset.drop_vars(counters).squeeze(steps).assign_coords(time=np.datetime64(time, "s"))

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def open_maps(paths: Sequence[str], max_unpacked_gb: float) -> list[xr.Dataset]:
-    """Open the files lazily, without what merely lies among them: our own forecasts, and TIFFs of something else."""
+    """Open the map files lazily, skipping our own forecast files and stray TIFFs on other grids."""
     files = find_files(paths, MAP_SUFFIXES)
     files = [file for file in files if not file.lower().endswith(TABLE_SUFFIXES)] or files  # They may hold forcings.
     if reading_rules().legacy:  # An older checkpoint's folder may hold files that it could not yet read.

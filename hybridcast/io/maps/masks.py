@@ -35,7 +35,7 @@ def with_variables(dataset: xr.Dataset, variables: dict[Hashable, xr.Variable]) 
 
 
 def within_valid_ranges(datasets: Sequence[xr.Dataset]) -> list[xr.Dataset]:
-    """Apply valid ranges and flags. The files that state the same of a variable share the first one's reading of it."""
+    """Apply valid ranges and flags. Files with the same limits and packing share one interpretation of the limits."""
     shared: dict[tuple[Hashable, str], Validity] = {}
     masked = []
     for dataset in datasets:
@@ -67,7 +67,7 @@ class LandMask:
         return self.dataset.variables[self.name]
 
     def covers(self, variable: xr.Variable, dataset: xr.Dataset) -> bool:
-        """Tell whether a variable is subject to this mask. Only an ocean model's serves other files than its own."""
+        """Tell whether this mask applies to a variable. Only the mask of an ocean model applies to other files too."""
         plane = list(self.variable.sizes.items())[-2:]
         if any(variable.sizes.get(dim) != size for dim, size in plane):
             return False

@@ -78,7 +78,7 @@ def tidy_trajectories(
 
 
 def _without_unused_dims(part: Part, names: Collection[str], select: Mapping[str, Any]) -> xr.Dataset:
-    """Return the part's whole dataset without the members that no wanted map has, such as those of forecasts in it."""
+    """Return the part's whole dataset, without the member or scenario dimensions that no requested map has."""
     whole, inventory = part.whole, list_maps([part.dataset], {key: select[key] for key in select.keys() - part.dims})
     wanted = [field.name for fields, _ in look_up(inventory, names).values() for field in fields]
     unused = set(part.dims).difference(select, *(whole[name].dims for name in wanted))
@@ -100,7 +100,7 @@ def with_source(dataset: xr.Dataset) -> xr.Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    """A part, with the sorted times of each wanted map that varies in time. As text, they compare in any calendar."""
+    """A part, and the sorted times of each requested map in it. The times are text, so that any calendars compare."""
 
     part: Part
     facets: Facets
@@ -161,7 +161,10 @@ def _as_text(times: xr.Variable | None) -> np.ndarray:
 
 
 def _groups(contents: Sequence[Content]) -> list[Group]:
-    """Make a group for each set of facets that is no part of a fuller one. A forcing's file may thus serve several."""
+    """Make one group for each of the most specific sets of facets.
+
+    A part with fewer facets, such as a file of forcings, joins every group that agrees with the facets that it has.
+    """
     distinct = {frozenset(content.facets.items()) for content in contents}
     fullest = [dict(facets) for facets in distinct if not any(facets < other for other in distinct)]
     fullest.sort(key=lambda facets: [_in_natural_order(facets.get(name, "")) for name in FACETS])
@@ -176,7 +179,7 @@ def _in_natural_order(value: str) -> str:
 
 
 def _without_pieces(contents: list[Content]) -> list[Content]:
-    """Drop a facet that only tells apart files which follow each other, as restarts and a product's versions do."""
+    """Drop the run or model facet if it only distinguishes consecutive files, such as restarts or product versions."""
     for facet in (RUN, MODEL):
         alike = defaultdict(list)
         for group in _groups(contents):
@@ -234,7 +237,7 @@ def _joined_apart(
 
 
 def _best(alike: Sequence[Part], group: Group) -> list[Part]:
-    """Choose among files of the same statics. CMIP often has a model's orography for one experiment alone."""
+    """Choose the files of a static that fit a group best. CMIP often has the orography for only one experiment."""
 
     def fit(part: Part) -> tuple[int, int]:
         agreements = {name: value == group.facets.get(name, value) for name, value in part.facets.items()}

@@ -1,4 +1,4 @@
-"""What is known of the sites beside their series: a table of statics, and the position, area and units in settings."""
+"""Facts about sites that don't come from their series: a table of statics, and a stated position, area or unit."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -38,7 +38,11 @@ def matched_sites(ids: pd.Series, sites: Collection[str]) -> pd.Series:
 def _table_of_sites(
     file: str, options: ReadOptions, sites: Collection[str]
 ) -> tuple[Table, pd.Series, list[str], list[str]]:
-    """Return a table, the ids in its rows of `sites`, the columns that give those, and all columns that might have."""
+    """Read a table of sites, and find its column of ids.
+
+    Return the table, the site of each row that matches one of `sites`, the columns that the ids came from, and all the
+    columns that were candidates for the ids.
+    """
     plain = replace(options, delimiter=None, header_line=None, columns=None, sheet=None, as_written=True)
     try:
         table = read_table(file, plain)

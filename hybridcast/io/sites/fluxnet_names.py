@@ -33,7 +33,7 @@ FLAG = "_qc"
 
 
 def columns_behind(names: Collection[str]) -> list[str]:
-    """List the columns that the short ones among the names may need."""
+    """List the columns that must be read to provide the short names, such as `nee`, that are among `names`."""
     columns = []
     for name in names:
         variable = name.removesuffix(FLAG)
@@ -80,7 +80,7 @@ def _with_storage(record: Record, flux: str) -> np.ndarray:
 
 
 def _vapour_pressure_deficit(record: Record) -> np.ndarray | None:
-    """Compute it in hPa from temperature and relative humidity, with Tetens' formula for the saturation pressure."""
+    """Compute the vapour pressure deficit in hPa from temperature and relative humidity, with Tetens' formula."""
     temperature, humidity = _first_with_values(record, COLUMNS["ta"]), _first_with_values(record, HUMIDITY)
     if temperature is None or humidity is None:
         return None

@@ -1,4 +1,4 @@
-"""Which files make one site: those of its periods, those of its variables, or those in its folder."""
+"""Deciding which files belong to one site. docs/table-formats.md lists the cases."""
 
 import logging
 import re
@@ -64,13 +64,13 @@ def _variables(record: Record) -> frozenset[str]:
 
 
 def _measured(record: Record) -> frozenset[str]:
-    """Return those of the variables that are no flags, which files of any kind may share."""
+    """Return a record's variables without its quality flags, whose names may recur in files of other variables."""
     variables = _variables(record) - {"area"}
     return frozenset(name for name in variables if not FLAG.fullmatch(keyword(name))) or variables
 
 
 def _disagree(one: Record, other: Record) -> bool:
-    """Tell whether two records hold different series under one name, and not the same with some revised values."""
+    """Tell whether two records hold different series under one name. A few revised values don't count."""
     if not (shared := [name for name in one.series if name in other.series and fold(name) in _measured(one)]):
         return False
     _, rows, other_rows = np.intersect1d(one.time, other.time, return_indices=True)
@@ -92,7 +92,10 @@ def _clashes(records: Sequence[Record]) -> list[tuple[Record, Record]]:
 
 
 def _named_for_its_period(record: Record) -> bool:
-    """Tell whether the id holds the record's first year, give or take one for water years, and not a gauge number."""
+    """Tell whether a number in the file's name is the record's first year, and not the number of a gauge.
+
+    The number may be off by one, as the name of a water year is.
+    """
     first_year = 1970 + int(np.datetime64(int(record.time.min()), "us").astype("datetime64[Y]").astype(int))
     return any(abs(int(stamp[:4]) - first_year) <= 1 for stamp in PERIOD.findall(record.site))
 
@@ -116,7 +119,7 @@ def _by_period(named: Sequence[Record]) -> Ids:
 
 
 def _by_folder(named: Sequence[Record], chosen: Collection[str]) -> Ids:
-    """Name sites for their folders, if files of one name disagree between folders, or the user asks for those."""
+    """Use folder names as site ids, if files of one name disagree between folders or the user asks for a folder."""
     folders = {record.origin: Path(record.origin).parents[::-1] for record in named}
     levels = []
     for one, other in _clashes(named):
@@ -174,7 +177,11 @@ def _by_id_in_name(named: Sequence[Record], others: Sequence[Record], chosen: Co
 
 
 def _as_one_site(named: Sequence[Record], as_written: bool) -> Ids:
-    """Join all the files if no two have a variable in common: under their folder's name, else what theirs share."""
+    """Join all the files as one site if no two of them have a variable in common.
+
+    The site is named after the words that the files' names share if they lie in several folders, and otherwise after
+    their folder.
+    """
     groups = _grouped(named, lambda record: record.site)
     held = [frozenset().union(*map(_variables if as_written else _measured, group)) for group in groups]
     folders = {Path(record.origin).parent for record in named}
@@ -193,7 +200,7 @@ def _renamed(records: Sequence[Record], ids: Ids) -> list[Record]:
 
 
 def _note_joined_folders(named: Sequence[Record]) -> None:
-    """Tell of files of one name and the same variables in several folders, unless those are named for periods."""
+    """Log that files of one name in several folders are joined, unless the folders are named after periods."""
     for group in _grouped(named, lambda record: (record.site, _measured(record))):
         folders = sorted({Path(record.origin).parent.name for record in group})
         if len(folders) > 1 and not all(map(PERIOD.search, folders)):
@@ -205,7 +212,7 @@ def _note_joined_folders(named: Sequence[Record]) -> None:
 
 
 def join_parts(records: Sequence[Record], chosen: Collection[str], as_written: bool) -> list[Record]:
-    """Give the records that are named after their files the id of the site that they are a part of."""
+    """Replace the site ids that came from file names by the id of the whole site that each file is a part of."""
 
     def is_part(record: Record) -> bool:
         return record.site == table_id(record.origin) and len(record.time) > 0 and record.site not in chosen
@@ -226,7 +233,7 @@ def join_parts(records: Sequence[Record], chosen: Collection[str], as_written: b
 
 
 def name_values_by_file(records: Sequence[Record]) -> list[Record]:
-    """Name the columns that are only called `value` after their files, if a site has different ones in several."""
+    """Rename each column called `value` after its file, if one site has different such columns in several files."""
     bare = {name for record in records for name in record.series if keyword(name) in VALUE_WORDS}
     clashes = _clashes([record for record in records if bare.intersection(record.series) and len(record.time)])
     if all(undated_id(one.origin) == undated_id(other.origin) for one, other in clashes):

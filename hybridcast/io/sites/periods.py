@@ -19,9 +19,10 @@ def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def stamped_by_bounds(dataset: xr.Dataset, time: Hashable, source: str) -> xr.Dataset:
-    """Stamp the periods that the times' bounds give by their start, and days and months by their first midnight.
+    """Use the time bounds to move each stamp to the start of its period, or for days and months to the first midnight.
 
-    Shorter periods that are stamped at their end stay there, beside the instants of that time, and are marked so.
+    A period shorter than a day that is stamped at its end keeps that stamp, so that it stays in the same row as the
+    instantaneous values of that time. The variable's attributes then record that the stamp is the end.
     """
     bounds = Bounds.of(dataset, time)
     if bounds is None or bounds.overlap:

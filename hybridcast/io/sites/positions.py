@@ -113,7 +113,11 @@ def _in_metres(values: np.ndarray, name: str, units: str | None) -> np.ndarray:
 
 
 def _id_columns(table: Table, taken: Sequence[str]) -> list[str]:
-    """Find the columns of the ids: those stated, or by their name, or else the first of words or of distinct values."""
+    """Find the columns of the site ids.
+
+    These are the columns in `site_column`. Without that key, it is the first of: a column that is named like an id or a
+    name, a column of words, and a first column whose values are all distinct.
+    """
     if table.options.site_column:
         return [
             named_column("data.site_column", name, table.header, table.file)

@@ -28,10 +28,10 @@ def without_product(name: str, attributes: Mapping[str, str]) -> str:
 
 
 def present_products(chosen: Sequence[str], found: Collection[str], names: Names) -> list[str]:
-    """Return those of the `chosen` products that the files hold.
+    """Return the `chosen` products that the files hold.
 
-    An absent one is refused, unless `names` spells out its variables. Whoever asks for those sees that they are not
-    there, and a trained model goes on without them.
+    An absent product is an error, unless `names` includes its variables with their suffix. The caller then finds those
+    variables missing, and a trained model fills them in from the other products.
     """
     present = [product for product in dict.fromkeys(chosen) if product in found]
     if len(chosen) > 1 and not present:
@@ -59,10 +59,10 @@ def names_in_files(names: Names, product: str) -> Names:
 
 
 def told_apart(by_product: Mapping[str, Sequence[Record]], names: Names) -> list[Record]:
-    """Give a suffix to each series in which the products differ, or which `names` asks for with one.
+    """Add the product as a suffix to each series that differs between products, or that `names` asks for with a suffix.
 
-    The plain name becomes its `family`, so that a role which names `prcp` takes that of every product. A lone
-    product's records stay as they are.
+    The plain name becomes the series' `family`, so that a role which names `prcp` takes the `prcp` of every product. If
+    there is only one product, its records are unchanged.
     """
     differing = _differing(by_product)
     if len(by_product) == 1 and not any(name.endswith(f"_{product}") for name in names or () for product in by_product):
@@ -71,7 +71,7 @@ def told_apart(by_product: Mapping[str, Sequence[Record]], names: Names) -> list
 
 
 def _differing(by_product: Mapping[str, Sequence[Record]]) -> dict[str, bool]:
-    """Tell of each series that several products have whether they differ in it. Each may repeat a gauge's record."""
+    """Tell, for each series that several products have, whether they differ. All may include the same gauge record."""
     held: dict[str, dict[str, dict[str, np.ndarray]]] = defaultdict(lambda: defaultdict(dict))
     for product, records in by_product.items():
         for record in records:
@@ -109,7 +109,7 @@ def _of_product(record: Record, product: str, differing: Mapping[str, bool], nam
 
 
 def not_of_products(others: Sequence[Record], of_products: Sequence[Record]) -> list[Record]:
-    """Leave out the other files' series that a chosen product has too, as those of a product that is not chosen."""
+    """Drop the series of other files that a chosen product also provides. They are usually of another product."""
     taken = {without_product(name, each.attrs.get(name, {})) for each in of_products for name in each.series}
     if files := sorted({record.origin for record in others if taken.intersection(record.series)}):
         log.info(f"What data.product gives is not read from other files too: {listing(files[:3])}.")
@@ -122,7 +122,7 @@ def not_of_products(others: Sequence[Record], of_products: Sequence[Record]) -> 
 
 
 def with_named_products(ds: xr.Dataset, products: Collection[str]) -> xr.Dataset:
-    """Give their product to the series whose files already call them by it, as a column `rain_gauge` does."""
+    """Record the product of each series whose name already ends in it, such as a column `rain_gauge`."""
     for product, name in itertools.product(products, map(str, ds.data_vars)):
         if name.endswith(f"_{product}") and "time" in ds[name].dims:
             ds[name].attrs.setdefault(PRODUCT, product)

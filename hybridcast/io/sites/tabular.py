@@ -80,13 +80,13 @@ def _needed_columns(header: Sequence[str], names: Names, options: ReadOptions, v
 
 
 def _lone_name(table: Table, names: Names, variable: str | None) -> str:
-    """Name values that the table doesn't name: as the user does, else after the file if that is asked for."""
+    """Return the name for values that the table doesn't name: `variable`, the file's name if requested, or `value`."""
     by_file = match_names(names or (), {table_id(table.file), undated_id(table.file)}, table.file)
     return variable or next(iter(by_file.values()), VALUE)
 
 
 def _has_column_for_each_site(table: Table, times: Sequence[str], names: Names) -> bool:
-    """Tell whether the headers are sites' ids: by the user's word, or by the corner above the dates."""
+    """Tell whether the headers are site ids, going by `data.columns=sites` or by the header of the date column."""
     ids = [column for column in table.header if column not in times]
     if table.options.columns == "sites":
         return not any(keyword(column) in SITE_WORDS for column in ids)
@@ -127,7 +127,10 @@ def _lines(table: Table) -> np.ndarray | None:
 
 
 def _wanders(degrees: np.ndarray, ids: pd.Series) -> bool:
-    """Tell whether a coordinate varies by over a degree at a site, as a ship's does, or a LAT of latent heat."""
+    """Tell whether a coordinate varies by over a degree at one site, so that it isn't the site's position.
+
+    This happens on a ship, and in a column LAT that holds latent heat.
+    """
     by_site = pd.Series(degrees, ids.index).groupby(ids, observed=True)
     return bool((by_site.max() - by_site.min() > 1).any())
 
@@ -241,9 +244,9 @@ def _long_records(
 def table_records(
     table: Table, names: Names, site: str | None = None, wanted: Names = None, variable: str | None = None
 ) -> list[Record]:
-    """Return the records of a table's sites, which are empty for those in its cells that are not `wanted`.
+    """Return a record for each site in a table. The record is empty if the site is not `wanted`.
 
-    Unless `site` is given, the ids come from the table or from the file's name. `variable` names its values.
+    Unless `site` is given, the ids come from the table or from the file's name. `variable` names the table's values.
     """
     if table.cells.empty:
         raise UserError(f"{table.file} has no rows. Download or export it again, or leave it out of data.path.")
@@ -282,7 +285,7 @@ def table_records(
 
 
 def _renamed(table: Table, taken: Sequence[str], names: Names, variable: str | None) -> Mapping[str, str]:
-    """Return the name for a table's one column of values, if the user gives it or asks for it by the file's."""
+    """Map the table's unnamed columns of values to `variable`, or to the file's name if the run asks for that name."""
     name = _lone_name(table, names, variable)
     if name == VALUE or not (variable or value_column(table.header)) or match_names([name], table.header, table.file):
         return {}

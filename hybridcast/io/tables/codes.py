@@ -1,4 +1,4 @@
-"""Values in code: a run of nines for each column's missing value, tenths, and the packed cells of NOAA's ISD."""
+"""Decoding coded values: runs of nines that mean "missing", values in tenths, and the packed cells of NOAA's ISD."""
 
 import logging
 import re
@@ -58,7 +58,7 @@ def _code_of(values: np.ndarray) -> float | None:
 
 
 def uses_nines(rows: Sequence[Sequence[str]]) -> bool:
-    """Tell whether several columns hold such a code again and again, and not only the 99 of a true percentage."""
+    """Tell whether several columns repeatedly hold a run of nines. A 99 alone may be a true percentage."""
     repeats = Counter(n for row in rows for n, cell in enumerate(row) if NINES.fullmatch(cell))
     columns = ([cell for row in rows for cell in row[n : n + 1]] for n, count in repeats.items() if count > 1)
     numbers = (np.array([float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*", cell)]) for cells in columns)

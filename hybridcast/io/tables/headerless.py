@@ -1,4 +1,4 @@
-"""Tables that have no row of names, or one of numbers: finding their rows, and telling what each column holds."""
+"""Finding the rows of a table whose header is absent or consists of numbers, and telling what each column holds."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ MONTHS = [name[:3].title() for name in MONTH_NAMES.split()]
 
 
 class Part(NamedTuple):
-    """A part of a time, whose values cover at least `span` before the part above it changes."""
+    """The range of one part of a time, such as the month. It must cover `span` before the larger part changes."""
 
     lowest: int
     highest: int
@@ -68,7 +68,7 @@ def _repeats(columns: Columns) -> bool:
 
 
 def _is_part(part: Part, cells: Sequence[str], above: Sequence[str]) -> bool:
-    """Tell whether the cells run through a part of the time, as the numbers of sites or depths don't."""
+    """Tell whether a column cycles through a part of the time, such as the months. Site numbers and depths don't."""
     if not all(cell.isdecimal() and part.lowest <= int(cell) <= part.highest for cell in cells):
         return False
     values = sorted(set(map(int, cells)))
@@ -77,7 +77,7 @@ def _is_part(part: Part, cells: Sequence[str], above: Sequence[str]) -> bool:
 
 
 def _time_names(columns: Columns, place: int) -> list[str]:
-    """Name the columns up to the last of the time, which has as many parts as it takes to tell the rows apart."""
+    """Name the leading columns that give the time, taking as many parts as are needed to tell the rows apart."""
     names = [*["site"] * place, "year" if all(len(cell) == 4 for cell in columns[place]) else "date"]
     for cells in columns[len(names) : -1]:
         followers, above = FOLLOWERS[names[-1]], columns[len(names) - 1]
@@ -91,7 +91,7 @@ def _time_names(columns: Columns, place: int) -> list[str]:
 
 
 def _month_names(years: Sequence[str], columns: Columns) -> list[str]:
-    """Name twelve columns of months, and one before them of the day, or one after them of their mean or sum."""
+    """Name the columns if they are twelve months, perhaps after a column of days or before a yearly mean or sum."""
     if len(columns) != len(MONTHS) + 1:
         return MONTHS if len(columns) == len(MONTHS) else []
     if _repeats([years]):
@@ -104,7 +104,7 @@ def _month_names(years: Sequence[str], columns: Columns) -> list[str]:
 
 
 def _made_up_names(body: Sequence[Row], width: int) -> list[str]:
-    """Name the columns of the time, and a lone one of values. The others are left blank, and so get their numbers."""
+    """Name the time columns, and the column of values if there is just one. Other columns are later named by number."""
     if (place := time_place(body[0])) is None:
         return [""] * width
     columns = list(zip(*(row.cells[:width] for row in body if len(row.cells) >= width), strict=True))
@@ -118,7 +118,7 @@ def _made_up_names(body: Sequence[Row], width: int) -> list[str]:
 
 
 def _lists_sites(row: Row, width: int) -> bool:
-    """Tell whether a row is a header of ids, which look like values, beside a corner that is blank or says so."""
+    """Tell whether a row is a header of numeric site ids, whose first cell is blank or a word like `gauge_id`."""
     corner, *ids = row.cells[: row.width]
     labelled = keyword(corner) in SITE_WORDS and len(ids) > 1
     return (labelled or not corner) and len(row.cells) == width and all(re.search(r"\d", each) for each in ids)
@@ -151,7 +151,7 @@ def without_header(head: Sequence[str], delimiter: str, named: bool) -> Layout |
 
 
 def is_false_header(layout: Layout, bare: Layout, options: ReadOptions) -> bool:
-    """Tell whether a header that names no time is only a line of remarks around the rows that `bare` has found."""
+    """Tell whether the header of `layout` is really just a remark, so that the headerless layout `bare` is right."""
     header, first = layout.header, bare.body[0]
     if options.time_column and not isinstance(options.columns, list):
         return False

@@ -161,7 +161,7 @@ def _header_without_index(above: Sequence[Row], body: Sequence[Row]) -> Row | No
 
 
 def is_preamble(block: Sequence[Row], longest: Sequence[Row], rows: Sequence[Row]) -> bool:
-    """Tell whether a run is a lone row of facts, above a table with a whole header that no earlier row repeats."""
+    """Tell whether `block` is a single row of metadata above the table, and not the table's first row of values."""
     *earlier, names = rows[: rows.index(longest[0])] or longest[:1]
     is_header = len(names.filled) >= len(longest[0].filled) > 2 and all(row.cells != names.cells for row in earlier)
     return len(block) == 1 and is_header
@@ -226,7 +226,10 @@ def with_dates_for_names(head: Sequence[str], delimiter: str) -> Layout | None:
 
 
 def with_first_row_as_header(head: Sequence[str], delimiter: str) -> Layout | None:
-    """Return the layout of a table whose values don't tell its header, as with wavelengths for names, or no numbers."""
+    """Return the layout in which the first row is the header, for tables whose cells don't reveal the header.
+
+    Examples are a table whose columns are named by wavelengths, and a table without any numbers.
+    """
     header, *body = uncommented_rows(head, delimiter) or [Row(0, [])]
     widths = {len(row.cells) for row in body}
     if not body or all(map(is_value, header.filled)) or len(widths) > 1:
@@ -252,7 +255,7 @@ def with_hashed_samples(lay_out: LayOut, head: Sequence[str], delimiter: str) ->
 
 
 def of_samples(layout: Layout) -> Layout:
-    """Take the rows of words under the header for samples that lack their numbers, unless they are units."""
+    """Move rows of words below the header into the body, as samples whose numbers are missing. Rows of units stay."""
     numeric = {place for row in layout.body[:SCORED_ROWS] for place, cell in enumerate(row.cells) if is_value(cell)}
 
     def is_sample(row: Row) -> bool:
@@ -285,7 +288,7 @@ def share_of_values(layout: Layout) -> float:
 
 
 def _has_unsplit_values(layout: Layout) -> bool:
-    """Tell whether a cell holds several values, as when blanks part a date and tabs the other columns."""
+    """Tell whether a cell holds several values, as when spaces separate the parts of a date and tabs the columns."""
     cells = [cell for cell in layout.body[0].filled if not is_value(cell)]
     return any(all(map(is_value, cell.split())) for cell in cells)
 

@@ -180,7 +180,10 @@ def is_number_or_missing(cell: str) -> bool:
 
 
 def _is_meant_as_number(cell: str) -> bool:
-    """(4.4), 4.4- and 4.4 cm can't be read, but their column must not vanish without a word."""
+    """Tell whether a cell looks like a number, even a malformed one such as `(4.4)`, `4.4-` or `4.4 cm`.
+
+    Such a cell can't be parsed, but its column must cause an error and not be dropped silently as text.
+    """
     stripped = cell.strip("()<>≤≥=-$€£ ").rstrip(MARKS)
     # Alone, match would stop at the 43.976 of 43.9761.
     number = NUMBER.fullmatch(stripped) or NUMBER.fullmatch(stripped.partition(" ")[0]) or NUMBER.match(stripped)

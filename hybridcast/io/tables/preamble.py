@@ -1,4 +1,4 @@
-"""What a table says of itself around its rows: units, scales, codes for missing values, and the site's position."""
+"""Reading the metadata around a table's rows: units, scales, missing-value codes, and the site's position."""
 
 import html
 import re

@@ -1,4 +1,4 @@
-"""Giving a row for each time to tables with a column for each month, day, hour or date, or a season in each row."""
+"""Reshaping wide tables, which have a column for each month, day, hour or date, so that each row is one time."""
 
 import logging
 import re
@@ -97,7 +97,7 @@ def has_decimals(table: Table, column: str) -> bool:
 
 
 def _stacked(table: Table, part: str, periods: Mapping[str, int | str], year: str | None = None) -> Table:
-    """Make a row of each cell in the `periods`. Of the other columns, labels are kept, and yearly means not."""
+    """Turn each cell of the `periods` columns into a row. Label columns are kept, and yearly means are dropped."""
     first = next(iter(periods))
     left = [name for name in table.header[: table.header.index(first)] if not has_decimals(table, name)]
     stated = match_names(
@@ -145,7 +145,7 @@ def _with_months_for_seasons(table: Table) -> Table:
 
 
 def by_time(table: Table, names: Collection[str] | None) -> Table:
-    """Give a table a row for each time. One whose own columns are asked for by `names` is returned as it is."""
+    """Reshape a table so that each row is one time. It is unchanged if `names` asks for one of its wide columns."""
     part, periods = period_columns(table.header)
     onward = table.header[table.header.index(next(iter(periods))) :] if periods else []
     if table.options.as_written or match_names(names or (), onward, table.file):
@@ -158,7 +158,7 @@ def by_time(table: Table, names: Collection[str] | None) -> Table:
 
 
 def _by_hour(table: Table, hours: Mapping[str, int | str]) -> Table:
-    """Stack the columns of hours, unless the rows have times of day, beside which 1 to 24 are something else."""
+    """Stack the columns of hours. If the rows already have times of day, the columns 1 to 24 aren't hours, and stay."""
     parts = find_time_columns(replace(table, cells=table.cells.drop(columns=list(hours))))
     day = parts.get("stamp") or parts["year"]
     has_clock = "hour" in parts or table.text(day).str.contains(r"[1-9]\d?:\d\d|^\d{10}").any()

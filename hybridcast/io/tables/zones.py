@@ -53,7 +53,7 @@ def _are_dates(times: pd.Series) -> bool:
 
 
 def _keeps_local_days(local: pd.Series, utc: pd.Series) -> bool:
-    """Tell whether the rows are of one time of each local day, which in UTC would be on another date."""
+    """Tell whether the table is daily, and converting its times to UTC would shift its dates."""
     days = local.dt.normalize()
     if (local - days).nunique() > 1 or days.nunique() < 2:
         return False
