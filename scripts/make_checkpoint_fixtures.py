@@ -167,6 +167,7 @@ FIXTURES = {
     "vit": (maps, f"{PLAIN_VIT} model.patch=2 data.history=2 data.horizon=2"),
     "vit_levels": (years, f"model=vit {TRANSFORMER} model.patch=4 data.history=2 data.horizon=3 rollout.steps=1"),
     "unet": (maps, f"model=unet {LSTM} data.history=2 data.horizon=2 rollout.conserve.msl=mean"),
+    "vit_windows": (maps, f"model=vit {TRANSFORMER} model.depth=2 model.patch=1 model.window=3 data.horizon=2"),
     "ensemble_levels": (maps, f"model=vit {TRANSFORMER} data.history=2 data.horizon=2 model.members=2"),
     "downscaling_levels": (maps, f"model=vit {TRANSFORMER} data.targets=[t2m] data.coarse.factor=2"),
     "emulation": (

@@ -14,7 +14,8 @@ model:
   multiple_of: ${summarised:16,32}
   depth: ${summarised:1,2}
   dropout: ${summarised:0.0,0.1}
-  patch: ${summarised:null,4}
+  patch: ${summarised:null,${windowed:null,4}}
+  window: auto
   max_tokens: null
 
 trainer:

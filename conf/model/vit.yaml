@@ -10,4 +10,5 @@ model:
   kind: vit
   width: ${levelled:null,128}
   depth: ${levelled:2,4}
+  window: auto
   multiplier: ${levelled:0.5,null}

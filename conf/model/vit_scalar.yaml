@@ -9,6 +9,7 @@ model:
   kind: vit_scalar
   width: 96
   readout: mean
+  window: null
   registers: 0
 
 trainer:

@@ -122,6 +122,12 @@ def levelled(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return value if _root_.model.kind in LEVELLED and _root_.model.get("levels", []) != [] else otherwise
 
 
+def windowed(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Resolve `${windowed:A,B}`, a preset's value for a built-in network with `model.window` on maps, and otherwise."""
+    on_maps = "tile" in list(_root_.get("data", {}))
+    return value if on_maps and _root_.model.get("window") and not is_own_code(str(_root_.model.kind)) else otherwise
+
+
 def archived(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     """Resolve `${archived:A,B}`, a preset's value with `data.forecasts` and without."""
     return value if OmegaConf.select(_root_, "data.forecasts") else otherwise
@@ -166,6 +172,7 @@ OmegaConf.register_new_resolver("suits_summaries", suits_summaries, replace=True
 OmegaConf.register_new_resolver("summarised", summarised, replace=True)
 OmegaConf.register_new_resolver("default_levels", default_levels, replace=True)
 OmegaConf.register_new_resolver("levelled", levelled, replace=True)
+OmegaConf.register_new_resolver("windowed", windowed, replace=True)
 OmegaConf.register_new_resolver("archived", archived, replace=True)
 OmegaConf.register_new_resolver("tabular", tabular, replace=True)
 OmegaConf.register_new_resolver("either", either, replace=True)

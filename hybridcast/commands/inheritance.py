@@ -22,7 +22,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
 from hybridcast.core.settings import AUTO, HYBRID, LEVELLED, Settings, is_own_code, whole_window_keys
-from hybridcast.data.sources import READERS
+from hybridcast.data.sources import GRID, READERS
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
@@ -91,6 +91,9 @@ def recipe_words(parent: Settings, model: dict[str, Any], overrides: list[str]) 
     if parent.model.kind in LEVELLED and "levels" in model and not model["levels"]:
         recipe["model.levels"] = parent.model.options.get("levels", [])
         recipe["model.climatology"] = parent.model.has_normals
+    on_maps = parent.model.kind in LEVELLED or READERS.get(parent.data.source, GRID) == GRID
+    if on_maps and "window" in model and "window" not in parent.model.options:
+        recipe["model.window"] = "null"  # A checkpoint without the key attends over whole maps.
     return [f"++{key}={value}" for key, value in recipe.items() if key not in map(key_of, overrides)]
 
 

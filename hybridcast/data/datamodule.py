@@ -45,6 +45,13 @@ log = logging.getLogger(__name__)
 SUMMARISED_VALIDATION_SIZE = 128
 # Windows that each hold many forecasts are dear, and this many batches of them are enough.
 MANY_STARTS_VALIDATION_BATCHES = 6
+# By default, a batch of several maps has at most this many cells.
+MAX_BATCH_CELLS = 2**20
+
+
+def maps_in_a_batch(shape: tuple[int, ...]) -> int:
+    """Count the maps of this shape that a batch may hold by default."""
+    return max(1, MAX_BATCH_CELLS // math.prod(shape))
 
 
 def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
@@ -99,6 +106,10 @@ class WindowDataModule(DataModule):
         cells = math.prod((self.tiling or self.info.domain).shape)
         self.validation_size = int(np.clip(round(820 / math.sqrt(cells)), 4, 32))
         self.validation_batches = 6 if self.info.domain.dims else 32
+        if (fitting := maps_in_a_batch((self.tiling or self.info.source.domain).shape)) < self.validation_size:
+            # The largest maps come in smaller batches, of which validation takes more.
+            self.validation_batches = self.validation_batches * self.validation_size // fitting
+            self.validation_size = fitting
         self.test_size = 1 if self.tiling else self.validation_size
         self.batch_size = data.batch_size or self.validation_size
 

@@ -10,13 +10,18 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from hybridcast.layers.positions import evens_first, rotate, rotate_halves
+from hybridcast.layers.windows import AttentionWindows
 
 # Up to so many keys, a CPU is faster with two matmuls and a compiled softmax than with its fused kernel.
 FEW_KEYS = 96
 
 
 class Attention(nn.Module):
-    """Attention from (b, n, width) tokens to themselves, or to a (b, m, width) `memory`."""
+    """Attention from (b, n, width) tokens to themselves, or to a (b, m, width) `memory`.
+
+    With `windows` the tokens are frames of a map. The windows then take the place of a mask, and `causal` hides only
+    later frames.
+    """
 
     def __init__(self, width: int, heads: int, kv_heads: int | None, output_bias: bool) -> None:
         super().__init__()
@@ -28,6 +33,7 @@ class Attention(nn.Module):
         self.head_width = width // heads
         self.kv_width = kv_heads * self.head_width
         self.output = nn.Linear(width, width, bias=output_bias)
+        self.windows: AttentionWindows | None = None
 
     def project(self, x: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Return the queries, keys and values, each with its heads side by side in the last dimension."""
@@ -57,6 +63,9 @@ class Attention(nn.Module):
         causal: bool = False,
     ) -> Tensor:
         q, k, v = self.heads(x, memory, angles, memory_angles)
+        if self.windows is not None:
+            q, k, v = map(self.windows.split, (q, k, v))
+            mask, causal = self.windows.mask_of_slots(k, causal), False
         if mask is not None:  # The fused kernel takes a mask or `is_causal`, but not both.
             mask = mask & causal_mask(q, k) if causal else torch.atleast_2d(mask)
             causal = False
@@ -74,6 +83,8 @@ class Attention(nn.Module):
                 mixed = F.scaled_dot_product_attention(
                     q.to(dtype), k.to(dtype), v.to(dtype), mask, is_causal=causal, enable_gqa=grouped
                 ).type_as(v)
+        if self.windows is not None:
+            mixed = self.windows.join(mixed)
         return self.output(rearrange(mixed, "b h n d -> b n (h d)"))
 
     def weights(
@@ -94,7 +105,10 @@ class Attention(nn.Module):
         q, k, _ = self.heads(x, memory, angles, memory_angles)
         k = k.repeat_interleave(q.shape[1] // k.shape[1], dim=1)
         logits = q[:, :, queries] @ k.mT / self.head_width**0.5
-        if causal:
+        if self.windows is not None:
+            asking, keys = (torch.arange(each.shape[2], device=x.device) for each in (q, k))
+            logits = logits.masked_fill(~self.windows.mask_of_tokens(asking[queries], keys, causal), -torch.inf)
+        elif causal:
             logits = logits.masked_fill(~causal_mask(q, k)[queries], -torch.inf)
         if mask is not None:
             logits = logits.masked_fill(~mask.expand(*q.shape[:3], k.shape[2])[:, :, queries], -torch.inf)

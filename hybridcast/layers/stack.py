@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from hybridcast.layers.attention import CrossAttention, SelfAttention
+from hybridcast.layers.attention import Attention, CrossAttention, SelfAttention
 from hybridcast.layers.noise import Modulation
 from hybridcast.layers.positions import PositionTable, Table, sequence_angles
+from hybridcast.layers.windows import AttentionWindows, TokenGrid, WindowSize
 
 NORM_EPSILON = 1e-5
 
@@ -77,12 +78,18 @@ class TransformerConfig:
     dropout: float = 0.0
     #: The starting value of LayerScale, a learned factor on each branch. `null` leaves it out.
     layer_scale: float | None = None
+    #: The patches of a map that attend to each other: a side, or `[rows,columns]`. `null` is the whole map. `auto` is
+    #: 16 where there are more than 4,096 tokens, and otherwise the whole map.
+    window: WindowSize | None = None
 
     def __post_init__(self) -> None:
         for name in ("width", "depth", "heads", "kv_heads", "multiplier", "multiple_of"):
             value = getattr(self, name)
             if value is not None and value <= 0:
                 raise ValueError(f"{name}={value} must be positive")
+        sides = self.window if isinstance(self.window, tuple) else (self.window,)
+        if any(isinstance(side, int) and side < 2 for side in sides):
+            raise ValueError("a window needs 2 patches or more on each side. window=null attends over the whole map")
         if self.width % self.heads:
             raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
         if self.width % 2 or (self.rope and self.head_width % 2):
@@ -134,11 +141,16 @@ class Memory:
 
 
 class Block(nn.Module):
-    def __init__(self, config: TransformerConfig, decoder: bool = False) -> None:
+    def __init__(
+        self, config: TransformerConfig, decoder: bool = False, windows: AttentionWindows | None = None
+    ) -> None:
         super().__init__()
         self.attention = Branch(SelfAttention(config.width, config.heads, config.kv_heads, config.bias), config)
         self.cross = Branch(CrossAttention(config.width, config.heads, config.kv_heads), config) if decoder else None
         self.feed_forward = Branch(config.new_feed_forward(), config)
+        for layer in list(self.modules()):
+            if isinstance(layer, Attention):
+                layer.windows = windows
 
     def forward(
         self,
@@ -174,11 +186,20 @@ def recomputed(block: nn.Module, x: Tensor, **context: Any) -> Tensor:
 
 
 class Stack(nn.Module):
-    """Blocks and, if `normed`, a final norm: an encoder or, with cross-attention to a memory, a decoder."""
+    """Blocks and, if `normed`, a final norm: an encoder or, with cross-attention to a memory, a decoder.
 
-    def __init__(self, config: TransformerConfig, decoder: bool = False, normed: bool = True) -> None:
+    If the tokens, and any memory, lie on a `grid`, they attend within the config's windows.
+    """
+
+    def __init__(
+        self, config: TransformerConfig, decoder: bool = False, normed: bool = True, grid: TokenGrid | None = None
+    ) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(config, decoder) for _ in range(config.depth))
+        if grid is None and config.window not in (None, "auto"):
+            raise ValueError("window is for the patches of maps. Set window=null")
+        windows = [grid.windows(config.window, shifted) if grid else None for shifted in (False, True)]
+        self.is_windowed = windows[0] is not None
+        self.blocks = nn.ModuleList(Block(config, decoder, windows[depth % 2]) for depth in range(config.depth))
         self.norm = config.new_norm() if normed else nn.Identity()
         self.modulation = Modulation(config.width)
         self.recompute = False  # Whether training runs each block again in the backward pass, to save memory.

@@ -1,6 +1,5 @@
 """The U-shaped networks from a map to a map: the U-Net, and the vision transformer that lies within convolutions."""
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from hybridcast.layers.convolutions import Ascent, Canvas, Descent, Pair, Pyrami
 from hybridcast.layers.noise import NoiseField
 from hybridcast.layers.positions import PositionTable, map_angles
 from hybridcast.layers.stack import Stack, TransformerConfig
+from hybridcast.layers.windows import TokenGrid
 from hybridcast.models.layouts import MapLayout
 from hybridcast.models.vision import Patching, VisionToVision
 
@@ -99,14 +99,15 @@ class ConvolutionalVisionTransformer(UShaped):
             raise ValueError("stem and levels are both convolutions ahead of the tokens. Give one of them")
         patch = patching.cells(layout.shape)
         super().__init__(layout, config.width, patch, levels)
-        patching.check_tokens(patch, math.prod(self.canvas.patches))
+        grid = TokenGrid(self.canvas.patches, layout.periodic)
+        patching.check_tokens(patch, grid, config)
         period = layout.shape[1] / patch[1] if layout.periodic else None
         waves = map_angles(*self.canvas.patches, config.width, period)
         # A shifted token has no place of its own to learn about.
         self.position = PositionTable(config.position or ("none" if levels.shifts else "learned"), waves)
         angles = map_angles(*self.canvas.patches, config.head_width, period, ROPE_BASE) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.encoder = Stack(config, normed=False)
+        self.encoder = Stack(config, normed=False, grid=grid)
 
     def bottom(self, patches: Tensor) -> Tensor:
         return self.encoder(self.position(patches.flatten(1, 2)), angles=self.angles).view_as(patches)

@@ -1,7 +1,7 @@
 """The transformers that read maps, and give maps, series, numbers or the scores of classes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hybridcast.layers.embeddings import PatchEmbedding, PatchUnembedding, SeriesHead, patch_grid
 from hybridcast.layers.positions import PositionTable, map_angles, sequence_angles
 from hybridcast.layers.stack import Memory, Stack, TransformerConfig
+from hybridcast.layers.windows import TokenGrid
 from hybridcast.models.layouts import Extent, MapLayout, MapsToMapsLayout, MapsToSeriesLayout, SceneLayout
 
 DEFAULT_PATCH = 4
@@ -59,13 +60,17 @@ class Patching:
             side += side if self.stem else 1
         return side, side
 
-    def check_tokens(self, patch: tuple[int, int], per_frame: int, frames: int = 1) -> None:
-        if frames * per_frame > self.max_tokens:
-            raise ValueError(
-                f"patch={list(patch)} cuts the {'maps' if frames > 1 else 'map'} into {frames * per_frame} "
-                f"tokens, more than max_tokens={self.max_tokens}. Use a larger model.patch, cut maps with "
-                "data.tile=[64,64], or raise model.max_tokens"
-            )
+    def check_tokens(self, patch: tuple[int, int], grid: TokenGrid, config: TransformerConfig) -> None:
+        """Refuse too many tokens that all attend to each other, whose cost grows with the square of their number."""
+        window = grid.window_shape(config.window)
+        if (count := grid.frames * math.prod(window)) <= self.max_tokens:
+            return
+        cut = "each window" if window != grid.shape else "the maps" if grid.frames > 1 else "the map"
+        raise ValueError(
+            f"patch={list(patch)} cuts {cut} into {count} tokens, more than max_tokens={self.max_tokens}. Attend "
+            "within small windows, as with model.window=8, use a larger model.patch, cut maps with data.tile=[64,64], "
+            "or raise model.max_tokens"
+        )
 
 
 class VisionNetwork(nn.Module):
@@ -79,7 +84,8 @@ class VisionNetwork(nn.Module):
         super().__init__()
         patch = patching.cells(extent.shape)
         rows, columns = patch_grid(extent.shape, patch)
-        patching.check_tokens(patch, rows * columns, frames)
+        self.grid = TokenGrid((rows, columns), extent.periodic, frames)
+        patching.check_tokens(patch, self.grid, config)
         period = extent.shape[1] / patch[1] if extent.periodic else None
         self.embedding = PatchEmbedding(channels, config.width, patch, extent.periodic, patching.stem)
         # A map's output lies where its token does. A series' must first find its place, which a faint table hides.
@@ -88,7 +94,7 @@ class VisionNetwork(nn.Module):
         self.position = PositionTable(config.position or "learned", waves, deviation)
         angles = map_angles(rows, columns, config.head_width, period) if config.rope else None
         self.register_buffer("angles", angles, persistent=False)
-        self.encoder = Stack(config)
+        self.encoder = Stack(config, grid=self.grid)
 
 
 class VisionToVision(VisionNetwork):
@@ -130,6 +136,8 @@ class VisionTransformer(VisionNetwork):
             raise ValueError(f"registers={registers} must be 0 or more")
         self.readout = readout
         self.extra_tokens = registers + 1 if readout == "cls" else registers
+        if self.extra_tokens and self.encoder.is_windowed:
+            raise ValueError("a CLS token and registers lie in no window. Set readout=mean and registers=0")
         self.extras = (
             nn.Parameter(0.02 * torch.randn(1, self.extra_tokens, config.width)) if self.extra_tokens else None
         )
@@ -161,7 +169,10 @@ class SceneEncoder(VisionNetwork):
         self.frames = math.ceil(layout.history / self.span)
         super().__init__(layout, self.span * layout.past_features, config, patching, max(self.frames, later_frames))
         self.timing = PositionTable("sinusoidal", sequence_angles(self.frames + layout.horizon, config.width))
-        self.decoder = Stack(config, decoder=True)
+        if later_frames:
+            self.decoder = Stack(config, decoder=True, grid=self.grid)
+        else:  # The steps of a series are few, and each reads all the patches.
+            self.decoder = Stack(replace(config, window=None), decoder=True)
 
     def frame_tokens(self, embedding: PatchEmbedding, frames: Tensor, first: int) -> tuple[Tensor, Tensor | None]:
         """Return the tokens of (batch, frame, channel, y, x) maps that start at the frame `first`, and their angles."""
@@ -205,7 +216,10 @@ class MapsToMaps(SceneEncoder):
         future = torch.cat([future, future[:, -1:].expand(-1, -steps % span, -1, -1, -1)], dim=1)
         frames = rearrange(future, "b (f s) c y x -> b f (s c) y x", s=span)
         tokens, angles = self.frame_tokens(self.future, frames, first=self.frames)
-        frame_of = torch.arange(frames.shape[1], device=past.device).repeat_interleave(len(self.position.table))
-        tokens = self.decoder(tokens, angles=angles, mask=frame_of[:, None] >= frame_of, memory=self.encode(past))
+        if self.decoder.is_windowed:
+            tokens = self.decoder(tokens, angles=angles, causal=True, memory=self.encode(past))
+        else:
+            frame_of = torch.arange(frames.shape[1], device=past.device).repeat_interleave(len(self.position.table))
+            tokens = self.decoder(tokens, angles=angles, mask=frame_of[:, None] >= frame_of, memory=self.encode(past))
         maps = self.head(rearrange(tokens, "b (f n) d -> (b f) n d", f=frames.shape[1]), past.shape[-2:])
         return rearrange(maps, "(b f) (s c) y x -> b (f s) c y x", b=len(past), s=span)[:, :steps]

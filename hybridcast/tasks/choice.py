@@ -186,7 +186,7 @@ def check_network(settings: Settings, shape: tuple[int, int]) -> None:
         return
     data, model = settings.data, settings.model
     shape = tile_shape(data.tile, shape)
-    factory = NetworkFactory(with_network_sizes(model, shape) if model.has_levels else model)
+    factory = NetworkFactory(with_network_sizes(model, shape))
     sizes = 1, 1, 1, data.history or 1, data.horizon or 1
     with torch.device("meta"):
         if data.series:

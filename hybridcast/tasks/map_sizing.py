@@ -1,4 +1,4 @@
-"""The size of a convolutional map network and of its batch, which follow from the data where they are null."""
+"""The size of a map network and of its batch, which follow from the data where they are null."""
 
 import math
 from typing import Any
@@ -8,12 +8,17 @@ import numpy as np
 from hybridcast.core.domain import Grid
 from hybridcast.core.points import Points, grid_behind
 from hybridcast.core.settings import ModelSettings, Settings
+from hybridcast.data.datamodule import maps_in_a_batch
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.tiles import tile_shape
 from hybridcast.layers.embeddings import patch_grid
+from hybridcast.layers.windows import AUTO_TOKENS
+from hybridcast.models.vision import DEFAULT_PATCH, Patching
 
 # A patch's side is the first of these that cuts the map into no more than so many tokens.
 MAX_TOKENS = {2: 16, 4: 200, 8: 1200, 16: 1200, 32: 1200, 64: math.inf}
+# With windows, more tokens cost no more each, so patches needn't grow beyond this side.
+MAX_WINDOWED_PATCH = 16
 MIN_WIDTH, WIDTH_PER_TARGET, MAX_WIDTH = 96, 16, 512
 # A batch has about this many cells, and an epoch at least this many batches.
 BATCH_CELLS, MIN_BATCHES = 20_000, 16
@@ -24,9 +29,10 @@ SHORT_RECORD = 8000
 FEW_POINT_STEPS, FEW_POINTS_WIDTH = 500_000, 32
 
 
-def default_patch(shape: tuple[int, int], periodic: bool) -> tuple[int, int]:
+def default_patch(shape: tuple[int, int], periodic: bool, windowed: bool) -> tuple[int, int]:
     """Choose a patch's rows and columns. Round the globe it fits a whole number of times, if one of its size can."""
     side = next(side for side, most in MAX_TOKENS.items() if math.prod(patch_grid(shape, (side, side))) <= most)
+    side = min(side, MAX_WINDOWED_PATCH) if windowed else side
     fitting = [columns for columns in range(side // 2 + 1, 2 * side) if periodic and not shape[1] % columns]
     return side, min(fitting, key=lambda columns: abs(columns - side), default=side)
 
@@ -42,15 +48,28 @@ def _fitting_heads(width: int, heads: int) -> int:
     return 2 * heads * math.ceil(width / (2 * heads))
 
 
+def _plain_patch(kind: str, shape: tuple[int, int]) -> int | None:
+    """Choose the patch's side for a windowed transformer without levels, or return None to leave that to it."""
+    if kind == "seq2seq":
+        side = DEFAULT_PATCH
+        while side < MAX_WINDOWED_PATCH and math.prod(patch_grid(shape, (side, side))) > AUTO_TOKENS:
+            side *= 2
+        return side
+    return MAX_WINDOWED_PATCH if kind == "vit" and Patching().cells(shape)[0] > MAX_WINDOWED_PATCH else None
+
+
 def with_network_sizes(
     model: ModelSettings, shape: tuple[int, int], periodic: bool = False, targets: int = 1, maps: int = SHORT_RECORD
 ) -> ModelSettings:
     """Fill in the `model.*` keys that are null, for so many targets and maps of this shape."""
     given = {key: value for key, value in model.options.items() if value is not None}
+    if not model.has_levels:
+        patch = _plain_patch(model.kind, shape) if "window" in given and "patch" not in given else None
+        return model.model_copy(update={"patch": patch}) if patch else model
     width = int(np.clip(WIDTH_PER_TARGET * targets, MIN_WIDTH, MAX_WIDTH))
     sizes: dict[str, Any] = {
         "width": _fitting_heads(width, given.get("heads", 1)),
-        "patch": list(default_patch(shape, periodic)),
+        "patch": list(default_patch(shape, periodic, "window" in given)),
         "shifts": maps < SHORT_RECORD,
     } | given
     sizes.setdefault("levels", default_levels(sizes["width"], int(np.max(sizes["patch"]))))
@@ -61,11 +80,13 @@ def with_network_sizes(
 
 def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings:
     """Fill in the network's and the batch's sizes, for a training split of so many maps."""
-    grid = grid_behind(info.domain)
+    grid = grid_behind(info.source.domain)
     assert isinstance(grid, Grid)
     shape = tile_shape(settings.data.tile, grid.shape)
     periodic = grid.periodic and shape[1] == grid.shape[1]
     model = settings.model
+    if not model.has_levels:
+        return settings.model_copy(update={"model": with_network_sizes(model, shape)})
     if (
         isinstance(info.domain, Points)
         and maps * info.domain.count < FEW_POINT_STEPS
@@ -75,5 +96,6 @@ def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings
     model = with_network_sizes(model, shape, periodic, len(info.roles.targets), maps)
     batch_size = min(BATCH_CELLS / math.prod(shape), maps / MIN_BATCHES)
     batch_size = int(np.clip(2 ** round(math.log2(batch_size)), MIN_BATCH, MAX_BATCH))
+    batch_size = min(batch_size, maps_in_a_batch(shape))
     data = settings.data.model_copy(update={"batch_size": settings.data.batch_size or batch_size})
     return settings.model_copy(update={"model": model, "data": data})

@@ -13,6 +13,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from hybridcast.core.errors import UserError, did_you_mean, is_out_of_memory, listing, total_memory
 from hybridcast.core.registry import checked, keywords, resolve
 from hybridcast.core.settings import LEVELLED, ModelSettings, is_own_code
+from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models import layouts
 from hybridcast.models.series import Copies
 
@@ -89,6 +90,10 @@ class NetworkFactory:
         else:  # The table serves only to suggest a kind for one that is misspelt.
             classes = [resolve(f"{key}.kind", self.kind, dict.fromkeys(NETWORKS, ""))]
         self.signatures = [Signature(network) for network in classes]
+        is_transformer = any(TransformerConfig in signature.groups.values() for signature in self.signatures)
+        if not is_transformer and given.get("window") in (None, "auto"):  # A preset has this key whatever its kind.
+            given.pop("window", None)
+            self.options.pop("window", None)
         accepted = [*COMMON_KEYS, *(name for signature in self.signatures for name in signature.keys)]
         if unknown := [name for name in given if name not in accepted]:
             raise UserError(f"There is no key {key}.{unknown[0]}. {did_you_mean(unknown[0], accepted)}")

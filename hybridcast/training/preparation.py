@@ -18,6 +18,7 @@ from hybridcast.core.settings import AUTO, RIVAL_NAMES, Settings, parse
 from hybridcast.data.base import DataModule
 from hybridcast.data.datamodule import WindowDataModule
 from hybridcast.data.gaps.datamodule import GapDataModule
+from hybridcast.data.info import DatasetInfo
 from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.samples import SampleDataModule
 from hybridcast.data.screening import recorded_warnings
@@ -94,9 +95,16 @@ def read_data(settings: Settings) -> DataModule:
         if not isinstance(datamodule, WindowDataModule) or datamodule.info.source.domain.dims:
             raise UserError(NO_SUMMARIES)
         datamodule.use_settings(_with_sizes(datamodule))
-    if settings.model.has_levels and isinstance(datamodule, WindowDataModule) and datamodule.info.domain.dims:
+    if isinstance(datamodule, WindowDataModule) and _has_sizes_for_maps(settings, datamodule.info):
         datamodule.use_settings(sized_for_maps(datamodule.settings, datamodule.info, datamodule.training_steps()))
     return datamodule
+
+
+def _has_sizes_for_maps(settings: Settings, info: DatasetInfo) -> bool:
+    """Tell whether the network's sizes follow from the maps: all of them with levels, and the patch with windows."""
+    if settings.model.has_levels:
+        return bool(info.domain.dims)
+    return bool(settings.model.options.get("window") and info.source.domain.dims)
 
 
 def _with_sizes(datamodule: WindowDataModule) -> Settings:

@@ -51,6 +51,14 @@ def test_a_number_from_a_map_has_the_attention_of_the_tokens_that_give_it(readou
     np.testing.assert_allclose(weights.values.reshape(2, 4), calls[-1][0, :, rows, -4:].mean(1), rtol=1e-5)
 
 
+def test_with_windows_a_point_attends_to_its_own_window_in_each_layer():
+    forecaster = untrained(synthetic.maps(), {"kind": "vit", "patch": 1, "depth": 2, "window": [5, 4]})
+    attention = forecaster.explain(at=[72, 0], windows=1)["attention"]["encoder_self"]
+    np.testing.assert_allclose(attention.sum(["latitude", "longitude"]), 1, rtol=1e-5)
+    seen = (attention > 0).all(["head", "latitude"])
+    assert [each["longitude"][each].values.tolist() for each in seen] == [[0, 45, 90, 135], [0, 45, 270, 315]]
+
+
 def test_the_encoder_decoder_on_maps_is_explained_for_a_point_at_its_first_lead():
     forecaster = untrained(synthetic.maps(), {"kind": "seq2seq", "patch": [3, 4]})
     network = forecaster._task.network

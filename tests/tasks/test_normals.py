@@ -70,6 +70,20 @@ def test_sizes_follow_the_maps(shape, periodic, maps, expected):
     assert {key: sizes[key] for key in expected} == expected
 
 
+@pytest.mark.parametrize(
+    ("keys", "small", "large"),
+    [
+        ({"kind": "vit", "levels": None, "window": "auto"}, [8, 8], [16, 16]),
+        ({"kind": "vit", "levels": [], "window": "auto"}, None, 16),
+        ({"kind": "vit", "levels": []}, None, None),
+        ({"kind": "seq2seq", "window": "auto"}, 4, 16),
+    ],
+)
+def test_with_windows_patches_stay_small(keys, small, large):
+    sized = [with_network_sizes(ModelSettings(**keys, patch=None), shape, True) for shape in ((73, 144), (721, 1440))]
+    assert [each.options["patch"] for each in sized] == [small, large]
+
+
 def test_sizes_that_are_given_stay():
     model = ModelSettings(kind="vit", levels=None, width=48, patch=8, shifts=False, level_depth=0)
     sizes = with_network_sizes(model, (21, 31), maps=50).options
