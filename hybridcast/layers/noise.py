@@ -4,8 +4,9 @@ One vector acts on all of a sample's tokens, so a member differs from the next a
 also seeds fields of noise, from which a member draws its own small features.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +49,34 @@ class NoiseField(nn.Module):
         shape = len(maps) // len(generators), *maps.shape[1:3], FIELDS  # A sample may have been cut into tiles.
         fields = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
         return maps + fields.to(maps.device) @ weight.T
+
+
+def with_present_noise(network: nn.Module, run: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make `run` give the network the noise that it has now, whenever it is called.
+
+    By the time that a backward pass computes something again, an ensemble has gone on to other steps and members.
+    """
+    values = {place: place.value for place in network.modules() if isinstance(place, Modulation)}
+    sources = {field: field.source for field in network.modules() if isinstance(field, NoiseField)}
+    states = {generator: generator.get_state() for source in sources.values() if source for generator in source[0]}
+
+    def put_in(values: dict[Modulation, Any], sources: dict[NoiseField, Any]) -> None:
+        for place, value in values.items():
+            place.value = value
+        for field, source in sources.items():
+            field.source = source
+
+    def replayed(*args: Any, **kwargs: Any) -> Tensor:
+        current = {place: place.value for place in values}, {field: field.source for field in sources}
+        for generator, state in states.items():
+            generator.set_state(state)
+        put_in(values, sources)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            put_in(*current)
+
+    return replayed
 
 
 def close_to_noise(network: nn.Module) -> None:

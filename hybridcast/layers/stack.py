@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from hybridcast.layers.attention import Attention, CrossAttention, SelfAttention
-from hybridcast.layers.noise import Modulation
+from hybridcast.layers.noise import Modulation, with_present_noise
 from hybridcast.layers.positions import PositionTable, Table, sequence_angles
 from hybridcast.layers.windows import AttentionWindows, TokenGrid, WindowSize
 
@@ -168,21 +168,7 @@ class Block(nn.Module):
 
 def recomputed(block: nn.Module, x: Tensor, **context: Any) -> Tensor:
     """Run a block under activation checkpointing: it keeps only its input, and runs again in the backward pass."""
-    places = [module for module in block.modules() if isinstance(module, Modulation)]
-    noise = [place.value for place in places]
-
-    def with_this_noise(x: Tensor, **context: Any) -> Tensor:
-        # By the backward pass, an ensemble has gone on to other members.
-        current = [place.value for place in places]
-        try:
-            for place, value in zip(places, noise, strict=True):
-                place.value = value
-            return block(x, **context)
-        finally:
-            for place, value in zip(places, current, strict=True):
-                place.value = value
-
-    return checkpoint(with_this_noise, x, use_reentrant=False, **context)
+    return checkpoint(with_present_noise(block, block), x, use_reentrant=False, **context)
 
 
 class Stack(nn.Module):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
@@ -13,6 +14,7 @@ from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.streams import BOUNDARY
 from hybridcast.data.windows import Forecast, WindowSpec
+from hybridcast.layers.noise import with_present_noise
 from hybridcast.models.layouts import MapLayout
 from hybridcast.tasks.drift import Conservation, Relaxation, Restraint
 from hybridcast.tasks.maps import MapTask
@@ -22,6 +24,8 @@ from hybridcast.tasks.networks import NetworkFactory
 LONGEST_SHARE = 0.2
 # A departure from the normals is about as large as this many steps' changes.
 DEPARTURE_CHANGES = 2
+# Training on a rollout of more cells than this, in all its samples and steps, keeps the activations of one step alone.
+MAX_KEPT_CELLS = 2**21
 
 
 def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
@@ -109,6 +113,10 @@ class RolloutTask(MapTask):
         """The length that the curriculum gives the present training step's rollouts."""
         return next((length for end, length in self.curriculum if self.progress < end), self.training_horizon)
 
+    def run_recomputed(self, *features: Tensor) -> Tensor:
+        """Run the network without keeping its activations. The backward pass runs it again, with the same result."""
+        return checkpoint(with_present_noise(self.network, self.run_tiled), *features, use_reentrant=False)
+
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
         history, steps = batch.past.shape[1], steps or batch.future.shape[1]
         past, past_missing, inputs, forcings = self.scale_inputs(batch, steps)
@@ -118,6 +126,7 @@ class RolloutTask(MapTask):
         # A tile of training has no total of its own to keep.
         conserved = self.conservation.keeper(past[:, -1]) if not len(batch.corner) else None
         restrained = None
+        recomputes = torch.is_grad_enabled() and steps * past[:, 0, 0].numel() > MAX_KEPT_CELLS
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0], self.crop(batch, self.location)]
         unobserved, change_scale = self.crop(batch, self.unobserved), self.change_scale[:state_count]
         boundary = self.state(batch.streams[BOUNDARY][:, :steps]) if self.info.window.boundary else None
@@ -131,7 +140,8 @@ class RolloutTask(MapTask):
                 is_given, prescribed = ~boundary[:, step].isnan(), boundary[:, step].nan_to_num(0.0)
                 features.append(is_given * (prescribed - states[-1]) / change_scale)
                 features.append(self.crop(batch, self.is_boundary[None]))
-            increment = self.run_tiled(torch.cat(features, dim=1)) * self.change_scale
+            run = self.run_recomputed if recomputes and step < steps - 1 else self.run_tiled
+            increment = run(torch.cat(features, dim=1)) * self.change_scale
             output = self.add_increment(states[-1], increment + (following - present * self.is_residual))
             state, diagnostics = output.tensor_split([state_count], dim=1)
             if step >= self.training_horizon:  # Beyond the rollouts of training, a cell could drift without end.
