@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
+from PIL import Image, features
 from PIL.PngImagePlugin import PngInfo
 
 from hybridcast.core.writing import atomically
@@ -28,6 +29,9 @@ from hybridcast.report.style import FULL, HALF, file_stem, in_palette, save, sty
 FIGURES = "figures"
 # This is in each PNG's metadata, so that an earlier report's figures can be told from the user's own.
 MAKER = "hybridcast report"
+# If the pictures have more bytes than this in all, the page shows those over the second size with lossy compression.
+PAGE_BYTES, PICTURE_BYTES = 1_500_000, 120_000
+WEBP_QUALITY = 60
 
 
 def png(figure: Figure, maker: str) -> bytes:
@@ -35,6 +39,16 @@ def png(figure: Figure, maker: str) -> bytes:
     metadata.add_text("Software", maker)
     in_palette(figure).save(buffer, "png", pnginfo=metadata, dpi=(figure.dpi, figure.dpi))
     return buffer.getvalue()
+
+
+def inlined(image: bytes, saves_space: bool) -> str:
+    """Turn a PNG into a data URL. To save space, a detailed one, such as a large grid's map, becomes a WebP."""
+    forms = {"png": image}
+    if saves_space and len(image) > PICTURE_BYTES and features.check("webp"):
+        Image.open(io.BytesIO(image)).convert("RGB").save(buffer := io.BytesIO(), "webp", quality=WEBP_QUALITY)
+        forms["webp"] = buffer.getvalue()
+    kind = min(forms, key=lambda kind: len(forms[kind]))
+    return f"data:image/{kind};base64,{base64.b64encode(forms[kind]).decode()}"
 
 
 class Picture(NamedTuple):
@@ -100,6 +114,8 @@ class Page:
         for section in self.sections:
             section.compute()
         sections = [section for section in self.sections if section.parts or section.failures]
+        pictures = [part for section in sections for part in section.parts if isinstance(part, Picture)]
+        size = sum(len(picture.image) + len(picture.narrow or b"") for picture in pictures)
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent),
             autoescape=True,
@@ -107,13 +123,12 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters["inlined"] = lambda image: f"data:image/png;base64,{base64.b64encode(image).decode()}"
+        environment.filters["inlined"] = partial(inlined, saves_space=size > PAGE_BYTES)
         html = environment.get_template("page.html").render(
             self.heading._asdict(), sections=sections, version=version("hybridcast"), today=date.today()
         )
         with atomically(folder / REPORT) as draft:
             draft.write_text(html, encoding="utf-8", errors="replace")
-        pictures = [part for section in sections for part in section.parts if isinstance(part, Picture)]
         with catching(f"{folder / FIGURES}", []):
             save_figures(pictures, folder / FIGURES)
 

@@ -1,9 +1,13 @@
+import base64
 import html
+import io
 import re
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from hybridcast.core.record import read_config
 from hybridcast.core.time_axis import TimeAxis
@@ -228,3 +232,14 @@ def test_an_interval_says_on_which_side_it_lies():
         *("2.0% to 8.0% lower", "2.0% to 8.0% higher"),
         *("7.0% lower to 1.0% higher", "1.0% lower to 7.0% higher"),
     ]
+
+
+def test_a_heavy_page_shows_a_detailed_picture_in_fewer_bytes():
+    noise = np.random.default_rng(0).integers(100, 150, (500, 600), np.uint8)
+    Image.fromarray(noise).save(buffer := io.BytesIO(), "png")
+    exact, small = (
+        base64.b64decode(page.inlined(buffer.getvalue(), saves).partition(",")[2]) for saves in (False, True)
+    )
+    assert exact == buffer.getvalue()
+    assert len(small) < 0.6 * len(exact)
+    assert np.abs(np.asarray(Image.open(io.BytesIO(small)).convert("L"), float) - noise).mean() < 8
