@@ -5,8 +5,6 @@ import signal
 import time
 from pathlib import Path
 
-import lightning
-
 from hybridcast.models.layouts import SeriesLayout
 from hybridcast.models.series import LSTM, Framing
 from hybridcast.tasks import SeriesTask
@@ -49,13 +47,3 @@ class Calm(SeriesTask):
         super().__init__(info, settings)
         self.summaries.eval()
         self.identity.eval()
-
-
-class HeldBytes(lightning.Callback):
-    """Writes down the bytes of weights and optimiser state that its rank holds at the end of training."""
-
-    def on_train_end(self, trainer, task):
-        states = [each for state in trainer.optimizers[0].state.values() for each in state.values()]
-        held = [getattr(each, "to_local", each.detach)() for each in (*task.parameters(), *states)]
-        file = Path(trainer.default_root_dir, f"held{trainer.global_rank}.json")
-        file.write_text(str(sum(each.untyped_storage().nbytes() for each in held)))

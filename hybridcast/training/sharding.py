@@ -10,7 +10,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor
 
-from hybridcast.core.errors import UserError, listing
 from hybridcast.layers.convolutions import ConvolutionBlock
 from hybridcast.layers.stack import Block
 from hybridcast.tasks.shards import placed_like, whole
@@ -20,6 +19,7 @@ class FullySharded(DDPStrategy):
     """Data-parallel training with torch's FSDP2 in the place of DDP.
 
     A block's weights are gathered only while it runs. The task's other weights are gathered for the length of a step.
+    Weights of one number, such as a hybrid's global parameters, can't be divided, so every rank has them.
     Checkpoints hold whole tensors, exactly as those of one device do, so a run may resume on any number of ranks.
     Lightning's ModelParallelStrategy would write and read them itself, neither atomically nor through our migrations.
     """
@@ -27,16 +27,18 @@ class FullySharded(DDPStrategy):
     def model_to_device(self) -> None:
         """Shard the task. Its blocks move to the device one by one, so the device never holds them all whole."""
         task: Any = self.lightning_module
-        if scalars := [name for name, weight in task.named_parameters() if not weight.ndim]:
-            raise UserError(f"trainer=fsdp can't divide weights of one number: {listing(scalars)}. Use trainer=ddp.")
+        scalars = {weight for weight in task.parameters() if not weight.ndim}
         mesh = init_device_mesh(self.root_device.type, (self.world_size,))
         for module in list(task.modules()):
             if isinstance(module, Block | ConvolutionBlock):
                 fully_shard(module, mesh=mesh)
-        fully_shard(task, mesh=mesh, reshard_after_forward=False)
+        fully_shard(task, mesh=mesh, reshard_after_forward=False, ignored_params=scalars)
         for step in ("training_step", "validation_step"):
             register_fsdp_forward_method(task, step)
         task.to(self.root_device)
+        for weight in scalars:
+            if weight.requires_grad:
+                weight.register_hook(lambda gradient: self.reduce(gradient.clone()))
 
     def configure_ddp(self) -> None:
         """Leave the task unwrapped, since FSDP averages the gradients."""
