@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from hybridcast.data.rounding import is_large
 from hybridcast.data.store import BLOCK_VALUES, ArrayStore
 
 # Beyond so many values in all, the places share one correlation for each lead and target.
@@ -14,6 +15,7 @@ MAX_STORED = 2**20
 MAX_READ, MAX_PAIRS = 2**24, 2**25
 # A place's own correlation is pulled towards that of all places, which counts for so many pairs of values.
 POOLED_PAIRS = 10
+LARGE_MAP_STEP = 1 / 128
 
 
 def fit_autocorrelation(
@@ -51,7 +53,10 @@ def fit_autocorrelation(
             terms = terms.masked_fill_(products.isnan()[:, None], 0.0)
             terms = terms.sum(space, keepdim=True) if is_shared and space else terms
             sums[:, lead - 1].index_add_(0, record[first], terms.double())
-    return _correlations(sums, space).float().numpy()[-1 if len(sums) == 1 else 0 :]
+    correlations = _correlations(sums, space).float().numpy()[-1 if len(sums) == 1 else 0 :]
+    if is_large(index.domain.shape) and not is_shared:  # A checkpoint compresses rounded maps.
+        return np.round(correlations / LARGE_MAP_STEP) * LARGE_MAP_STEP
+    return correlations
 
 
 def _correlations(sums: torch.Tensor, space: tuple[int, ...]) -> torch.Tensor:

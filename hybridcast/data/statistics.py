@@ -17,6 +17,7 @@ from hybridcast.data.categories import fit_classes, labels_of, note_unknown_clas
 from hybridcast.data.downscaling import counterparts
 from hybridcast.data.folds import NOT_IN_TRAINING
 from hybridcast.data.roles import Bounds, Roles, accumulates, by_level, is_discharge, is_rain, physical_bounds
+from hybridcast.data.rounding import is_large, rounded
 from hybridcast.data.scaling import Statistics
 from hybridcast.data.store import ArrayStore
 
@@ -28,8 +29,9 @@ PACKING_ERROR = 1e-4
 # Half-monthly means, each weighted towards its centre over a month, and interpolated: a smoothing of about 30 days.
 SEASONS = 24
 MAX_HOURS = 48
-# The table is stored in every checkpoint. On a large grid it gets coarser, to stay within 64 MB.
+# The table is stored in every checkpoint. On a large grid it gets coarser, to stay within 64 MB uncompressed.
 MAX_VALUES = 2**24
+DEVIATION_MAPS = 24
 
 
 class Moments:
@@ -202,6 +204,16 @@ def _hours(day_phase: np.ndarray, count: int) -> np.ndarray:
     return np.floor(day_phase * count + 1e-6).astype(int) % count
 
 
+def _deviations_in_time(store: ArrayStore, training: np.ndarray) -> np.ndarray:
+    """Estimate the targets' (target, *space) standard deviations from some of the training split's maps."""
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(training))[:DEVIATION_MAPS])
+    deviations = []
+    for channel in range(len(store.index.roles.targets)):
+        maps = torch.from_numpy(store.values[rows, channel])
+        deviations.append(maps.sub_(maps.nanmean(0)).square_().nanmean(0).sqrt())
+    return torch.stack(deviations).numpy()
+
+
 @dataclass(frozen=True, eq=False)
 class Climatology:
     """Mean values by season and hour. NaN marks what training never saw, and the last `mean` is for unknown sites."""
@@ -236,7 +248,11 @@ class Climatology:
         site_sums, site_weights = (each.reshape(sites, -1, *field).sum(1) for each in (sums, weights))
         pooled = site_sums.sum(0, keepdim=True) / site_weights.sum(0, keepdim=True)
         mean = torch.cat([torch.where(site_weights > 0, site_sums / site_weights, pooled), pooled])
-        return cls(sums.div_(weights).float().reshape(sites, seasons, hours, *field).numpy(), mean.float().numpy())
+        table, means = sums.div_(weights).float().reshape(sites, seasons, hours, *field).numpy(), mean.float().numpy()
+        if is_large(index.domain.shape):
+            deviations = _deviations_in_time(store, training)
+            table, means = rounded(table, deviations), rounded(means, deviations)
+        return cls(table, means)
 
     def at(self, sites: np.ndarray, phases: np.ndarray) -> tuple[np.ndarray, float]:
         """Return the (batch, time, target, *space) values, and the share of them that is only the training mean.

@@ -7,6 +7,7 @@ its rivals. Of a blend's `networks`, it has the infos that differ. last.ckpt has
 import logging
 import os
 import pickle
+import tempfile
 import textwrap
 import zipfile
 import zlib
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import torch
 
@@ -25,11 +26,13 @@ from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.core.settings import Settings, parse
 from hybridcast.core.writing import atomically
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.rounding import is_large
 from hybridcast.data.samples import SampleInfo
 from hybridcast.data.tables.samples import TableInfo
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.choice import build_task, sample_task
+from hybridcast.tasks.compression import deflate, packed, unpacked
 from hybridcast.tasks.hybrid.parameters import Interval, Parameters
 from hybridcast.tasks.rivals.base import Arrays
 from hybridcast.tasks.rivals.fitting import load_rival
@@ -99,14 +102,29 @@ def header(task: Task) -> dict[str, Any]:
 
 
 def write(contents: dict[str, Any], path: Path) -> None:
-    """Write a checkpoint whole or not at all."""
+    """Write a checkpoint whole or not at all. One with large maps is compressed."""
     with atomically(path) as draft, draft.open("wb") as file:
-        try:
-            torch.save(contents, file)
-        except RuntimeError as error:  # torch's ZIP writer hides a failed write behind its own complaint.
-            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+        if _has_large_maps(contents):
+            with tempfile.TemporaryFile(dir=draft.parent) as uncompressed:
+                _save_into(contents | {"hybridcast": packed(contents["hybridcast"])}, uncompressed)
+                deflate(uncompressed, file)
+        else:
+            _save_into(contents, file)
         file.flush()
         os.fsync(file.fileno())  # Otherwise a node that dies could leave the new name on an empty file.
+
+
+def _has_large_maps(contents: dict[str, Any]) -> bool:
+    description = contents.get("hybridcast", {}).get("description", {})
+    grid = (description.get("maps") or description).get("grid")
+    return bool(grid) and is_large(grid["area"].shape)
+
+
+def _save_into(contents: dict[str, Any], file: IO[bytes]) -> None:
+    try:
+        torch.save(contents, file)
+    except RuntimeError as error:  # torch's ZIP writer hides a failed write behind its own complaint.
+        raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
 def save(task: Task, path: Path, leads: bool = True) -> None:
@@ -148,6 +166,8 @@ def read(path: Path) -> dict[str, Any]:
                 raise UserError(f"{path} is damaged: its part {damaged} fails its checksum. Use another copy of it.")
         contents = torch.load(path, map_location="cpu", weights_only=True)
         number, writer = int(contents["hybridcast"]["format"]), contents["hybridcast"]["version"]
+        if number <= FORMAT:
+            contents["hybridcast"] = unpacked(contents["hybridcast"])
     except UNREADABLE as error:
         raise Damaged(f"{path} is not a whole hybridcast checkpoint. Give a run's {BEST} or {LAST}.") from error
     if number > FORMAT:

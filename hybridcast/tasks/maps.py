@@ -22,6 +22,7 @@ from hybridcast.data.windows import Forecast, Simulation
 from hybridcast.models.layouts import MapLayout, MapsToMapsLayout
 from hybridcast.models.unet import UShaped
 from hybridcast.tasks.base import without_tf32
+from hybridcast.tasks.derived import register_derived
 from hybridcast.tasks.inflation import FittedInflation
 from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
@@ -85,11 +86,14 @@ class MapTask(WindowTask):
             "area": torch.from_numpy(grid.area / grid.area.mean()).float(),
             "unobserved": torch.from_numpy(info.climatology.mean[0]).isnan(),
             "local_time": torch.tensor(longitude / 360).float().nan_to_num(),
-            "location": self.location_features() if self.tiling or self.normals else torch.zeros(0, *grid.shape),
         }
         for name, buffer in buffers.items():
-            # Like the normals, the mean map in `location` may be that of a parent, and not that of `info`.
-            self.register_buffer(name, buffer, persistent=name == "location" and self.normals is not None)
+            self.register_buffer(name, buffer, persistent=False)
+        location = self.location_features() if self.tiling or self.normals else torch.zeros(0, *grid.shape)
+        if self.normals:  # Like them, the mean map in `location` may be that of a parent, and not that of `info`.
+            register_derived(self, "location", location, grid)
+        else:
+            self.register_buffer("location", location, persistent=False)
         shape = tile_shape(settings.data.tile, grid.shape)
         periodic = grid.periodic and shape[1] == grid.shape[1]
         self.set_network(self.build_network(NetworkFactory(settings.model), shape, periodic))

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from hybridcast.data.harmonics import MAX_HARMONICS, year_terms
 from hybridcast.data.info import DatasetInfo
+from hybridcast.tasks.derived import register_derived
 
 
 class Normals(nn.Module):
@@ -30,13 +31,7 @@ class Normals(nn.Module):
             table = torch.where(table.isnan(), filler, table)
         terms = year_terms(torch.arange(seasons) / seasons, harmonics)
         coefficients = torch.einsum("sk,sh...->hk...", terms / terms.square().sum(0), table)
-        self.register_buffer("coefficients", coefficients.contiguous())
-        self.register_load_state_dict_pre_hook(Normals.take_shape)
-
-    def take_shape(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-        """Make room for stored coefficients. A fine-tuned model's are its parent's, which may have other harmonics."""
-        if (stored := state.get(f"{prefix}coefficients")) is not None:
-            self.coefficients = self.coefficients.new_empty(stored.shape)
+        register_derived(self, "coefficients", coefficients.contiguous(), info.domain)
 
     @property
     def harmonics(self) -> int:

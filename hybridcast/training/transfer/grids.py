@@ -13,6 +13,7 @@ from hybridcast.core.regridding.regridder import to_points
 from hybridcast.layers.embeddings import patch_grid
 from hybridcast.models.unet import UShaped
 from hybridcast.models.vision import VisionNetwork
+from hybridcast.tasks.derived import keep_stored
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.normals import Normals, year_terms
 from hybridcast.tasks.window import WindowTask
@@ -89,6 +90,7 @@ def carry_normals(parent: MapTask, task: MapTask, shared: Mapping[str, str], cha
     }
     sources = [before.roles.targets.index(name) for name in names]
     channels = [after.roles.targets.index(name) for name in names.values()]
+    keep_stored(task, "location")
     task.location[:LOCATION_ANGLES] = change(parent.location[:LOCATION_ANGLES])
     means = task.location[LOCATION_ANGLES:]
     if change.is_same:
@@ -98,6 +100,7 @@ def carry_normals(parent: MapTask, task: MapTask, shared: Mapping[str, str], cha
     hours = max(len(old.coefficients), len(new.coefficients))
     harmonics = old.harmonics if len(channels) == len(means) else max(old.harmonics, new.harmonics)
     new.coefficients = _resized(new.coefficients, hours, harmonics)
+    keep_stored(new, "coefficients")
     new.coefficients[:, :, channels] = _resized(change(old.coefficients[:, :, sources]), hours, harmonics)
     if not change.is_same:  # Each cell keeps its own mean, since finer cells have heights and coasts of their own.
         new.coefficients[:, 0, channels] += (means - _mean_in_training(task, new))[channels]

@@ -12,6 +12,7 @@ from hybridcast.core.errors import UserError
 from hybridcast.data.base import in_order
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.info import DatasetInfo
+from hybridcast.data.rounding import is_large, rounded
 from hybridcast.data.scaling import cycle_features
 from hybridcast.data.store import ArrayStore
 from hybridcast.data.streams import BOUNDARY
@@ -116,7 +117,10 @@ class Cycles:
             slopes = inverse @ maps
         constant = mean.flatten() - harmonics.mean(0) @ slopes
         self.amplitudes = torch.cat([constant[None], slopes]).unflatten(1, mean.shape)
-        return maps.addmm_(centred, slopes, alpha=-1).masked_fill_(missing, 0.0).unflatten(1, mean.shape)
+        anomalies = maps.addmm_(centred, slopes, alpha=-1).masked_fill_(missing, 0.0).unflatten(1, mean.shape)
+        if is_large(self.info.domain.shape):
+            self.amplitudes = torch.from_numpy(rounded(self.amplitudes.numpy(), anomalies.numpy().std(axis=0)))
+        return anomalies
 
     def load(self, rival: Rival) -> None:
         """Take the amplitudes from a rival's arrays."""

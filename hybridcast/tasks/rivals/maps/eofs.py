@@ -82,7 +82,8 @@ class EofRegression:
     def affordable_terms(self, windows: int) -> int:
         """Count the terms that so many windows can fit and a checkpoint can hold. The largest maps get none."""
         count = min(MAX_TERMS, windows // 2, WEIGHT_VALUES // math.prod(self.output_shape))
-        return count if count >= MIN_TERMS else 0
+        modes = PATTERN_VALUES // self.info.domain.weights.size
+        return count if min(count, modes) >= MIN_TERMS else 0
 
     def __call__(self, known: Tensor, calendar: Tensor) -> Tensor:
         """Turn (batch, step, variable, y, x) anomalies into (batch, lead, target, y, x) ones."""
