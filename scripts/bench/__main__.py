@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from scripts import bench
-from scripts.bench import commands, peers, sites, tables, throughput
+from scripts.bench import commands, grids, peers, sharding, sites, size, tables, throughput
 
 PARTS = {
     "start": commands.start,
@@ -16,13 +16,18 @@ PARTS = {
     "loader": throughput.loader,
     "sites": sites.sites,
     "table": tables.table,
+    "windows": grids.windows,
+    "quarter_degree": grids.quarter_degree,
+    "fsdp": sharding.fsdp,
     "neuralhydrology": peers.neuralhydrology,
     "neuralforecast": peers.neuralforecast,
 }
+# These take many minutes or tens of GB of disk, so they run only when they are named.
+ON_REQUEST = {"memory": size.memory, "upscaling": size.upscaling, "scaling": size.scaling}
 
 parser = argparse.ArgumentParser(description=bench.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", metavar="part")
-if unknown := set(chosen := parser.parse_args().parts) - PARTS.keys():
+if unknown := set(chosen := parser.parse_args().parts) - PARTS.keys() - ON_REQUEST.keys():
     parser.error(f"there is no part {', '.join(unknown)}")
 print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}, on {throughput.DEVICE}")
 with tempfile.TemporaryDirectory(prefix="bench-") as folder:
@@ -30,4 +35,4 @@ with tempfile.TemporaryDirectory(prefix="bench-") as folder:
     for name in chosen or PARTS:
         print(f"\n{name}", flush=True)
         Path(folder, name).mkdir()
-        PARTS[name](Path(folder, name))
+        (PARTS | ON_REQUEST)[name](Path(folder, name))

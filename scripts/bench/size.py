@@ -1,13 +1,5 @@
-"""How memory and preparation time grow with the data, which is simulated. docs/large-data.md has the figures.
+"""How memory and preparation time grow with the data, which is simulated. docs/large-data.md has the figures."""
 
-python scripts/benchmark_size.py memory [--gb 10] [key=value ...]
-python scripts/benchmark_size.py scaling
-python scripts/benchmark_size.py upscaling
-
-Each exits with 1 if it misses its bound. Its files go into a temporary folder under --folder, and are deleted.
-"""
-
-import argparse
 import logging
 import math
 import re
@@ -17,7 +9,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import dask.array
@@ -25,9 +16,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-MAX_RESIDENT_GB = 2.0
+from scripts.bench.commands import row
+
+STORE_GB, MAX_RESIDENT_GB = 10, 2
 # "About ten times", with room for noise and for a sort.
-MAX_RATIO = 12.0
+MAX_RATIO = 12
 GRID, VARIABLES = (256, 512), ("msl", "t2m")
 HELD_OUT_STEPS, FORECAST_SHARE, HORIZON = 60, 0.25, 4
 POLL_SECONDS = 0.02
@@ -66,8 +59,8 @@ def table(steps: int, sites: int) -> pd.DataFrame:
     return pd.DataFrame(np.random.default_rng(0).random((len(index), 2)).round(3), index, ["flow", "rain"])
 
 
-def peak_memory(*words: str) -> float:
-    """Run a command, print its peaks and return the one that leaves out mapped files, in GB. Linux only."""
+def peak_memory(*words: str) -> None:
+    """Run a command, and print its peak memory without and with the mapped files. It needs Linux."""
     started, own, total = time.perf_counter(), 0.0, 0.0
     with subprocess.Popen([sys.executable, "-m", "hybridcast", *words], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -78,11 +71,11 @@ def peak_memory(*words: str) -> float:
             time.sleep(POLL_SECONDS)
     if process.returncode:
         sys.exit(f"hybridcast {words[0]} failed.")
-    print(f"{words[0]:8} {own:5.2f} GB; {total:5.2f} GB with the page cache; {time.perf_counter() - started:4.0f} s")
-    return own
+    label = f"{words[0]}, in {time.perf_counter() - started:.0f} s; {total:.2f} GB with the page cache"
+    row(label, f"{own:.2f} GB", f"under {MAX_RESIDENT_GB} GB")
 
 
-def upscaling(folder: Path) -> bool:
+def upscaling(folder: Path) -> None:
     """An LSTM of sites on two months of daily maps of a million cells."""
     days, run = pd.date_range("2020", periods=60), folder / "run"
     table(2000, 4).rename(columns={"rain": "msl"}).to_csv(folder / "sites.csv")
@@ -100,24 +93,24 @@ def upscaling(folder: Path) -> bool:
         f"hydra.run.dir={run}",
     )
     words = f"checkpoint={run}", f"data.path={folder / 'maps.nc'}", f"output={folder / 'flow.nc'}", cache
-    peak = peak_memory("predict", *words)
+    peak_memory("predict", *words)
     with xr.open_dataset(folder / "flow.nc") as made:
-        print(f"maps     {made.nbytes / 1e9:5.2f} GB; {int(made['flow'][-1].count()):,} cells have values")
-    return peak < MAX_RESIDENT_GB
+        row(f"maps with values in {int(made['flow'][-1].count()):,} cells", f"{made.nbytes / 1e9:.2f} GB")
 
 
 def size_in_gb(folder: Path) -> float:
     return sum(file.stat().st_size for file in folder.rglob("*")) / 1e9
 
 
-def memory(folder: Path, gb: float, overrides: list[str]) -> bool:
+def memory(folder: Path, gb: float = STORE_GB) -> None:
+    """Inspect a large store, train on it and forecast from it."""
     # The store and its cache, and the forecast both as scratch and as output.
     if (free := shutil.disk_usage(folder).free / 1e9) < (needed := gb * (2 + 3 * FORECAST_SHARE) + 2):
-        sys.exit(f"This needs {needed:.0f} GB, and {folder.parent} has {free:.0f} GB free. Give another --folder.")
+        sys.exit(f"This needs {needed:.0f} GB, and {folder.parent} has {free:.0f} GB free. Set TMPDIR to another disk.")
     dataset, store = maps(math.ceil(gb * 1e9 / (4 * len(VARIABLES) * math.prod(GRID)))), folder / "store.zarr"
     dataset.to_zarr(store, zarr_format=2, encoding={name: {"compressors": None} for name in VARIABLES})
     times = dataset.indexes["time"].strftime("%Y-%m-%dT%H:%M")
-    print(f"store    {size_in_gb(store):5.2f} GB: {len(times):,} steps of {len(VARIABLES)} maps of {GRID} cells")
+    row(f"a store of {len(times):,} steps of {len(VARIABLES)} maps of {GRID} cells", f"{size_in_gb(store):.2f} GB")
     splits = {
         "train": times[: -2 * HELD_OUT_STEPS],
         "val": times[-2 * HELD_OUT_STEPS : -HELD_OUT_STEPS],
@@ -125,21 +118,18 @@ def memory(folder: Path, gb: float, overrides: list[str]) -> bool:
     }
     starts = times[-round(FORECAST_SHARE * len(times) / HORIZON) :]
     data = f"data.path={store}", f"data.cache={folder / 'cache'}"
-    peaks = [
-        peak_memory("inspect", *data),
-        peak_memory(
-            *("train", "model=vit", "model.levels=[]", "data=grid", "trainer=cpu", "trainer.max_steps=30", *data),
-            *(f"data.split.{name}=[{each[0]},{each[-1]}]" for name, each in splits.items()),
-            *(f"data.horizon={HORIZON}", f"hydra.run.dir={folder / 'run'}", *overrides),
-        ),
-        peak_memory(
-            *("predict", f"checkpoint={folder / 'run'}", *data),
-            *(f"starts=[{starts[0]},{starts[-1]}]", f"output={folder / 'forecast.zarr'}"),
-        ),
-    ]
-    print(f"cache    {size_in_gb(folder / 'cache'):5.2f} GB")
-    print(f"forecast {xr.open_zarr(folder / 'forecast.zarr').nbytes / 1e9:5.2f} GB")
-    return max(peaks) < MAX_RESIDENT_GB
+    peak_memory("inspect", *data)
+    peak_memory(
+        *("train", "model=vit", "model.levels=[]", "model.window=null", "data=grid", "trainer=cpu", *data),
+        *(f"data.split.{name}=[{each[0]},{each[-1]}]" for name, each in splits.items()),
+        *(f"data.horizon={HORIZON}", "trainer.max_steps=30", f"hydra.run.dir={folder / 'run'}"),
+    )
+    peak_memory(
+        *("predict", f"checkpoint={folder / 'run'}", *data),
+        *(f"starts=[{starts[0]},{starts[-1]}]", f"output={folder / 'forecast.zarr'}"),
+    )
+    row("the cache", f"{size_in_gb(folder / 'cache'):.2f} GB")
+    row("the forecast", f"{xr.open_zarr(folder / 'forecast.zarr').nbytes / 1e9:.2f} GB")
 
 
 def map_steps(folder: Path, times: int) -> None:
@@ -192,36 +182,15 @@ def preparation_seconds(files: Path, source: str) -> float:
         return time.perf_counter() - started
 
 
-def scaling(folder: Path) -> bool:
+def scaling(folder: Path) -> None:
+    """Time the preparation of some data, and of ten times as much."""
     logging.disable(logging.WARNING)
-    ratios = []
     for name, (write, source) in CASES.items():
         seconds = []
         for times in (1, 10):
             files = Path(tempfile.mkdtemp(dir=folder))
             write(files, times)
             seconds.append(min(preparation_seconds(files, source) for _ in range(REPEATS)))
-        ratios.append(seconds[1] / seconds[0])
-        print(f"{name:24} {seconds[0]:5.2f} s; ten times as many {seconds[1]:5.2f} s; ratio {ratios[-1]:4.1f}")
-    return max(ratios) <= MAX_RATIO
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["memory", "scaling", "upscaling"])
-    parser.add_argument("overrides", nargs="*", help="more keys for train, such as data.tile=[64,64]")
-    parser.add_argument("--gb", type=float, default=10, help="the store's size")
-    parser.add_argument("--folder", type=Path, default=Path(), help="a folder on a disk, not in memory")
-    given = parser.parse_intermixed_args()
-    with tempfile.TemporaryDirectory(prefix="benchmark-", dir=given.folder.absolute()) as folder:
-        parts = {
-            "memory": partial(memory, gb=given.gb, overrides=given.overrides),
-            "scaling": scaling,
-            "upscaling": upscaling,
-        }
-        met = parts[given.what](Path(folder))
-    sys.exit(0 if met else "The bound was missed.")
-
-
-if __name__ == "__main__":
-    main()
+        few, many = seconds
+        row(f"{name}, and ten times as many", f"{few:.2f}, {many:.2f} s: {many / few:.1f}×", f"at most {MAX_RATIO}×")
+    logging.disable(logging.NOTSET)
