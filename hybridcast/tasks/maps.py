@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.domain import Domain, Grid, Places
 from hybridcast.core.errors import UserError
-from hybridcast.core.settings import LossSettings, Settings
+from hybridcast.core.settings import Settings
 from hybridcast.data.anomalies import as_anomalies
 from hybridcast.data.batches import Batch, Batches
 from hybridcast.data.downscaling import counterparts
@@ -23,8 +23,8 @@ from hybridcast.models.layouts import MapLayout, MapsToMapsLayout
 from hybridcast.models.unet import UShaped
 from hybridcast.tasks.base import without_tf32
 from hybridcast.tasks.derived import register_derived
+from hybridcast.tasks.detail import DetailLoss
 from hybridcast.tasks.inflation import FittedInflation
-from hybridcast.tasks.losses import Loss
 from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.normals import Normals
 from hybridcast.tasks.shortcut import on_first_sample, solve_shortcut
@@ -32,18 +32,9 @@ from hybridcast.tasks.window import WindowTask
 
 # Tiles go through the network in groups of about this many cells.
 GROUP_CELLS = 2**17
-# An ensemble's members are also scored on their differences over so many cells.
-DETAIL_REACHES = (1, 2)
 NO_QUANTILES = (
     "loss.kind=quantile is for the series models and for post-processing. Here, model.members=N gives an ensemble."
 )
-
-
-def high_pass(maps: Tensor, reach: int) -> Tensor:
-    """Return each inner cell's difference from the mean of the four cells that are `reach` away."""
-    before, inner, after = slice(-2 * reach), slice(reach, -reach), slice(2 * reach, None)
-    around = maps[..., before, inner] + maps[..., after, inner] + maps[..., inner, before] + maps[..., inner, after]
-    return maps[..., inner, inner] - around / 4
 
 
 class MapTask(WindowTask):
@@ -77,7 +68,7 @@ class MapTask(WindowTask):
         self.tiling = Tiling.of(grid, settings.data.tile)
         changes = [each.change for each in self.targets.statistics]
         self.loss_function = self.build_loss(changes)
-        self.crps = Loss(LossSettings(kind="mae", weights=settings.loss.weights), *self.loss_terms(changes))
+        self.detail_loss = DetailLoss(settings.loss.weights, *self.loss_terms(changes))
         self.normals = Normals(info) if settings.model.has_normals else None
         longitude = grid.east if grid.geographic else np.zeros(grid.shape)
         buffers = {
@@ -231,18 +222,9 @@ class MapTask(WindowTask):
         members = torch.cat(self.sample_members(lambda: self.loss_realizations(batch, steps), batch))
         loss = self.loss_function(members / self.change_scale, truth / self.change_scale, batch.site, weight)
         if self.uses_noise and self.settings.ensemble.detail:
-            return loss + self.settings.ensemble.detail * self.detail_loss(batch, members, truth, weight)
+            detail = self.detail_loss(members, truth, self.first_guess(batch), batch.site, weight)
+            return loss + self.settings.ensemble.detail * detail
         return loss
-
-    def detail_loss(self, batch: Batch, members: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-        """Return the CRPS of the high-pass filtered maps, which penalises members that are too smooth or too noisy."""
-        total, change = members.new_zeros(()), truth[:, :1] - self.first_guess(batch)
-        for reach in DETAIL_REACHES:
-            if 2 * reach < min(truth.shape[-2:]):
-                scale = high_pass(change, reach).square().nanmean((0, 1, 3, 4)).sqrt()[:, None, None]
-                details = [high_pass(maps, reach) / scale.where(scale > 0, 1.0) for maps in (members, truth)]
-                total = total + self.crps(*details, batch.site, weight[..., reach:-reach, reach:-reach])
-        return total
 
     def first_guess(self, batch: Batch) -> Tensor:
         """Return the scaled (batch, 1, target, y, x) maps that are known without a network: here, the last ones."""

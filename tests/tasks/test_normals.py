@@ -103,9 +103,10 @@ def test_the_detail_loss_prefers_members_that_are_as_rough_as_the_truth():
     batch = whole_batch(datamodule)
     truth = task.targets(batch.truth)
     noise = torch.randn(4, *truth.shape, generator=torch.Generator().manual_seed(0))
-    losses = [task.detail_loss(batch, size * noise, truth, task.area) for size in (0.3, 1.0, 3.0)]
+    given = truth, task.first_guess(batch), batch.site, task.area
+    losses = [task.detail_loss(size * noise, *given) for size in (0.3, 1.0, 3.0)]
     assert losses[0] > losses[1] < losses[2]
-    assert task.detail_loss(batch, truth + noise[..., :1, :1], truth, task.area) < 1e-5
+    assert task.detail_loss(truth + noise[..., :1, :1], *given) < 1e-5
 
 
 def test_a_unet_is_fine_tuned_at_its_own_sizes_and_its_kernels_train_with_muon(here):
