@@ -37,5 +37,10 @@ def test_a_function_declares_a_process_model():
         process_of(lambda rate=process.parameters["rate"]: {"loss": np.exp(rate)})
 
 
+def test_members_of_the_network_are_refused_and_not_ignored():
+    message = refusal("train data=demo_table model=hybrid physics=soil_carbon ++model.network.members=3")
+    assert "An ensemble is of the whole hybrid model" in message
+
+
 def test_a_process_model_with_states_is_refused():
     assert "needs series in time" in refusal("train model=hybrid physics=hbv data=demo_table")

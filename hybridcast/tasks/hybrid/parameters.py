@@ -55,7 +55,7 @@ class HybridSettings(Section):
     network: ModelSettings
 
 
-def network_factory(model: ModelSettings) -> NetworkFactory:
+def network_factory(model: ModelSettings, layout_type: type = SeriesLayout) -> NetworkFactory:
     """Check `model.network`, and return the factory of the networks that predict neural parameters."""
     network = parse(HybridSettings, model.model_dump(), "model.").network
     if network.members > 1:
@@ -63,7 +63,7 @@ def network_factory(model: ModelSettings) -> NetworkFactory:
     if network.summaries:
         raise UserError("A hybrid model's network takes no summaries. Leave model.network.summaries out.")
     factory = NetworkFactory(network, "model.network")
-    factory.require(SeriesLayout)
+    factory.require(layout_type)
     return factory
 
 

@@ -11,9 +11,10 @@ from hybridcast.data.tables.columns import with_table_roles
 from hybridcast.data.tables.datamodule import TableDataModule
 from hybridcast.data.tables.source import table_source
 from hybridcast.models.layouts import TableLayout
+from hybridcast.tasks.hybrid.parameters import network_factory
 from hybridcast.tasks.losses import check_losses, with_chosen_loss
 from hybridcast.tasks.optimizers import check_optimizer
-from hybridcast.tasks.tables.hybrid import TableHybridTask, check_timeless, completed_for_table, table_network_factory
+from hybridcast.tasks.tables.hybrid import TableHybridTask, check_timeless, completed_for_table
 from hybridcast.tasks.tables.task import TableBlendTask, TableNetworkTask, TableRivalTask, TableTask
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def check_table_model(settings: Settings) -> None:
         raise UserError(f"{listing(given)} can't be used to train on {data}. Leave it out.")
     check_losses(settings)
     if model.kind == HYBRID:
-        table_network_factory(model)
+        network_factory(model, TableLayout)
         check_timeless(settings.physics)
     elif settings.physics.kind:
         raise UserError(f"physics={settings.physics.kind} is for hybrid models. Add model=hybrid.")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hybridcast.core.errors import UserError, listing
 from hybridcast.core.physics_settings import ParameterSettings, PhysicsSettings
-from hybridcast.core.settings import ModelSettings, Settings, parse
+from hybridcast.core.settings import ModelSettings, Settings
 from hybridcast.core.units import Conversion, conversion
 from hybridcast.data.tables.columns import (
     checked_roles,
@@ -26,23 +26,15 @@ from hybridcast.io.tables.table import plain_names
 from hybridcast.models.layouts import TableLayout
 from hybridcast.physics.process import ANY_UNIT, CALENDAR, Process, Quantity, Values, methods_of
 from hybridcast.tasks.hybrid.bindings import Bindings
-from hybridcast.tasks.hybrid.parameters import HybridSettings, Parameters, bounded, logit_of_default
+from hybridcast.tasks.hybrid.parameters import Parameters, bounded, logit_of_default, network_factory
 from hybridcast.tasks.hybrid.plan import completed, new_process, observed_outputs
 from hybridcast.tasks.hybrid.simulation import run_process
 from hybridcast.tasks.hybrid.task import build_penalty, hybrid_parameter_groups
-from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.tables.features import Features
 from hybridcast.tasks.tables.task import FeatureNetwork, TableTask, with_gradient_of
 
 log = logging.getLogger(__name__)
 PROCESS = "process"
-
-
-def table_network_factory(model: ModelSettings) -> NetworkFactory:
-    """Check `model.network`, and return the factory of the networks that predict the parameters."""
-    factory = NetworkFactory(parse(HybridSettings, model.model_dump(), "model.").network, "model.network")
-    factory.require(TableLayout)
-    return factory
 
 
 def check_timeless(physics: PhysicsSettings) -> None:
@@ -130,9 +122,8 @@ class RowGroup(nn.Module):
         super().__init__()
         first = next(iter(members.values()))
         self.members, self.lr = members, first.lr
-        self.network = FeatureNetwork(
-            table_network_factory(model), Features(info, first.predictors or ()), len(members)
-        )
+        features = Features(info, first.predictors or ())
+        self.network = FeatureNetwork(network_factory(model, TableLayout), features, len(members))
 
     def forward(self, values: Tensor) -> Values:
         """Predict each parameter as (copy, row), from the (row, predictor) values of all predictors."""
