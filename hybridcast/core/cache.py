@@ -3,12 +3,14 @@
 import logging
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -89,6 +91,12 @@ class Cache:
         if (lacking := self._lacking(size)) > 0:
             dropped = drop_oldest(self.folder, lacking)
             log.info(f"Dropped {in_bytes(dropped)} of old entries from the cache, to make room on its disk")
+
+    def scratch_file(self, size: int, what: str) -> IO[bytes]:
+        """Make room for `size` bytes, and open a file without a name for them, which goes when it is closed."""
+        self.require(size, what)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self.folder)
 
     def entry(self, section: str, key: str, write: Callable[[Path], object]) -> Path:
         """Return the file or folder of this key. If there is none, one job makes it with `write` while others wait."""

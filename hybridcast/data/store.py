@@ -7,7 +7,6 @@ object.
 
 import hashlib
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -156,9 +155,7 @@ def scratch_array(shape: tuple[int, ...], cache: Cache, what: str) -> np.ndarray
     """Make room for float32 values that last no longer than the process. `what` names them in a refusal."""
     if (size := 4 * math.prod(shape)) <= MEMORY_SHARE * total_memory():
         return np.empty(shape, np.float32)
-    cache.require(size, what)
-    cache.folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache.folder) as file:  # The mapping outlives the file's name and handle.
+    with cache.scratch_file(size, what) as file:  # The mapping outlives the file's name and handle.
         return np.memmap(file, np.float32, "w+", shape=shape)
 
 
@@ -206,6 +203,10 @@ class ArrayStore:
         """Count the values that a model is given for one time step."""
         issued = self.forecasts.values[0, 0, 0].size if self.forecasts else 0
         return self.values[0].size + issued + sum(each.step_size for each in self.paired.values())
+
+    def batch_size(self, values: int, length: int) -> int:
+        """Return how many windows of `length` steps hold about this number of values. It is 1 at least."""
+        return max(1, values // (self.step_size * length))
 
     @cached_property
     def as_read(self) -> np.ndarray:

@@ -47,7 +47,7 @@ TRAINING_DATA = "training_data"  # The attribute that names what the model was t
 
 def batch_size(store: ArrayStore, windows: Windows, most: int) -> int:
     """Return the number of windows, up to `most`, that fit in memory together."""
-    return min(most, max(1, BATCH_VALUES // (store.step_size * windows.spec.length)))
+    return min(most, store.batch_size(BATCH_VALUES, windows.spec.length))
 
 
 def inference_batches(

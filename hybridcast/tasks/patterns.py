@@ -59,7 +59,7 @@ class Patterns(nn.Module):
     def fit(self, train: Batches) -> Tensor:
         """Solve for the coefficients on whole maps, and return each target's area-weighted RMS residual."""
         whole = Batches(train.store, train.windows, train.trained_sites)
-        size = max(1, BATCH_VALUES // (whole.store.step_size * whole.windows.spec.length))
+        size = whole.store.batch_size(BATCH_VALUES, whole.windows.spec.length)
         count, places = len(self.coefficients), self.coefficients[0].numel()
         gram, moments = torch.zeros(count, count).double(), torch.zeros(count, places).double()
         squares, seen = torch.zeros(2, places).double()

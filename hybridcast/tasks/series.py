@@ -190,9 +190,7 @@ class MapsToSeriesTask(SeriesTask):
         if self.autoregression is None or self.autoregression.fitted:
             return
         chosen, past, truth = self.autoregression.sample(len(train)), [], []
-        for group in in_order(
-            len(chosen), max(1, CALIBRATION_VALUES // (train.store.step_size * self.info.window.length))
-        ):
+        for group in in_order(len(chosen), train.store.batch_size(CALIBRATION_VALUES, self.info.window.length)):
             past.append(self.own_past(batch := train[chosen[group]]))
             truth.append(self.targets(batch_first(batch.truth)))
         self.autoregression.fit(torch.cat(past), torch.cat(truth))

@@ -3,12 +3,10 @@
 import io
 import itertools
 import math
-import tempfile
 import threading
 import uuid
 import weakref
 from collections.abc import Sequence
-from typing import IO
 
 import dask.array
 import numpy as np
@@ -200,7 +198,8 @@ class Slab:
         height *= max(1, TILE_BYTES // (4 * length * height * min(width, self.shape[1])))
         self.tiles: list[tuple[slice, slice, int]] = []
         try:
-            self.store = io.BytesIO() if size <= memory_bytes else _scratch_file(size, piece, cache)
+            what = f"Reading the long time chunks of {piece.field.source}"
+            self.store = io.BytesIO() if size <= memory_bytes else cache.scratch_file(size, what)
             weakref.finalize(self, self.store.close)
             for y, x in itertools.product(split_at_multiples(rows, height), split_at_multiples(columns, width)):
                 box_y = slice(y.start - rows.start, y.stop - rows.start)
@@ -222,9 +221,3 @@ class Slab:
             self.store.seek(offset + int(steps[start] - self.first) * part[0].nbytes)
             part[:] = np.frombuffer(self.store.read(part.nbytes), np.float32).reshape(part.shape)
         return values
-
-
-def _scratch_file(size: int, piece: Piece, cache: Cache) -> IO[bytes]:
-    cache.require(size, f"Reading the long time chunks of {piece.field.source}")
-    cache.folder.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=cache.folder)

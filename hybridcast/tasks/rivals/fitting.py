@@ -96,7 +96,7 @@ def fit_rival(kind: type[Rival], task: "WindowTask", datamodule: WindowDataModul
 
 def _squared_error(val: Batches, rival: Rival) -> float:
     """Sum the squares of a rival's scaled errors in evenly spread validation windows."""
-    size = max(1, BATCH_VALUES // (val.store.step_size * val.windows.spec.length))
+    size = val.store.batch_size(BATCH_VALUES, val.windows.spec.length)
     chosen, total = np.arange(0, len(val), max(1, len(val) // MAX_COMPARED)), 0.0
     for part in in_order(len(chosen), size):
         batch = val[chosen[part]]

@@ -181,7 +181,7 @@ class SiteRival(Rival):
         stepwise = np.empty((*steps.shape, probe.stepwise.shape[2]), np.float32)
         site = np.empty(len(chosen), int)
         truth = np.empty((*steps.shape, len(self.info.roles.targets)), np.float32)
-        for part in in_order(len(chosen), max(1, BATCH_VALUES // (batches.store.step_size * spec.length))):
+        for part in in_order(len(chosen), batches.store.batch_size(BATCH_VALUES, spec.length)):
             table, kept = self.table(batch := batches[chosen[part]]), (np.arange(len(part))[:, None], steps[part])
             shared[part], stepwise[part], site[part] = table.shared, table.stepwise[kept], table.site
             centre, spread = self.scale(batch)

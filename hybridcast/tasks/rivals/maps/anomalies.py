@@ -54,7 +54,7 @@ def drawn(count: int, most: int, random: np.random.Generator) -> np.ndarray:
 def drawn_batches(batches: Batches, most: int, random: np.random.Generator) -> Iterator[Batch]:
     """Yield at most so many of the windows, in batches that fit in memory."""
     chosen = drawn(len(batches), most, random)
-    size = max(1, BATCH_VALUES // (batches.windows.spec.length * batches.store.step_size))
+    size = batches.store.batch_size(BATCH_VALUES, batches.windows.spec.length)
     return (batches[chosen[part]] for part in in_order(len(chosen), size))
 
 
