@@ -71,7 +71,10 @@ def _check_alike(models: Mapping[str, Model]) -> None:
 
 
 def _squared_errors(models: list[Model]) -> Tensor | None:
-    """Return the (lead, target) errors on validation, if all are deterministic models of maps that know theirs."""
+    """Return the models' mean (lead, target) squared error on validation.
+
+    It is None unless every model is a deterministic model of maps whose checkpoint stores its errors.
+    """
     tasks = [each for each in models if isinstance(each, MapTask) and not each.ensemble]
     errors = [task.fitted_spread[-1].cpu() for task in tasks if task.fitted_spread is not None]
     if len(errors) < len(models) or any(each.isnan().all() for each in errors):

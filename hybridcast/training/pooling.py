@@ -113,7 +113,7 @@ def write_predictions(evaluation: OutOfFoldEvaluation, assembly: Assembly, path:
 
 @contextmanager
 def left_out_if_refused() -> Iterator[None]:
-    """Go on without the predictions, since the forecasts of maps from every start may fit on no disk."""
+    """Turn a refusal to write the predictions into a warning. Maps from every start may be too large for the disk."""
     try:
         yield
     except UserError as error:

@@ -44,7 +44,10 @@ class Result:
 
 
 class Scoring:
-    """The usual purpose of training: to train on the splits that the settings give, and to score the best weights."""
+    """What an ordinary run trains on, and how it ends: it takes the settings' splits, and scores its best weights.
+
+    A refit overrides both steps.
+    """
 
     def read(self, settings: Settings) -> DataModule:
         return read_data(settings.model_copy(update={"resume": None}))
@@ -78,7 +81,7 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     datamodule = purpose.read(settings)
     task = make_task(datamodule)
     datamodule.parent = None  # Its weights have been copied, so their memory can be freed.
-    record_data(record, datamodule, folder, goes_on=last is not None)
+    record_data(record, datamodule, folder, resumes=last is not None)
     trainer = build_trainer(task, datamodule, folder, ranks)
     if not ranks.leads:
         fit(trainer, task, datamodule, last)
@@ -111,7 +114,7 @@ def help_to_score(datamodule: DataModule, folder: Path, device: torch.device) ->
 
 
 def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
-    """Train as `train` does, for `model=linear` or `model=trees`. A resumed run keeps a fit that it has finished."""
+    """Fit and score `model=linear` or `model=trees`. A resumed run whose fit was saved is only scored again."""
     if not find_ranks(settings.trainer).leads:
         return None
     record, path = Record.read(folder), folder / checkpoint.BEST
@@ -119,7 +122,7 @@ def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
     datamodule = purpose.read(settings)
     task = make_task(datamodule)
     assert isinstance(task, WithoutNetwork)
-    record_data(record, datamodule, folder, goes_on=path.exists())
+    record_data(record, datamodule, folder, resumes=path.exists())
     write_config(task.settings, folder)
     record.write(folder)
     with tracker.running(task.settings):
@@ -131,13 +134,13 @@ def train_rival(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
 
 
 def train_blend(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
-    """Train as `train` does, for `model=auto`."""
+    """Train the networks of `model=auto`, blend them with the rivals, and score the blend."""
     started, ranks, record = time.monotonic(), find_ranks(settings.trainer), Record.read(folder)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = purpose.read(settings)
     assert isinstance(datamodule, WindowDataModule)
     blending = Blending(datamodule, folder, bool(settings.resume), started)
-    record_data(record, datamodule, folder, goes_on=any(run.last for run in blending.runs.values()))
+    record_data(record, datamodule, folder, resumes=any(run.last for run in blending.runs.values()))
     if not ranks.leads:
         blending.train_networks(ranks, tracker)
         return None
@@ -150,10 +153,10 @@ def train_blend(settings: Settings, folder: Path, purpose: Scoring) -> Result | 
         return purpose.conclude(best, held_out, datamodule, tracker, trainer.global_step, Unshared())
 
 
-def record_data(record: Record, datamodule: DataModule, folder: Path, goes_on: bool) -> None:
-    """Note the data's fingerprint in the record. A run that `goes_on` from a checkpoint must have the same data."""
+def record_data(record: Record, datamodule: DataModule, folder: Path, resumes: bool) -> None:
+    """Note the data's fingerprint in the record. A run that `resumes` from a checkpoint must have the same data."""
     fingerprint = datamodule.fingerprint()
-    if goes_on and not same_data(fingerprint, record.data_fingerprint):
+    if resumes and not same_data(fingerprint, record.data_fingerprint):
         raise UserError(
             f"The data has changed since the run in {folder} began. Give the files as they were with data.path, or "
             f"start a new run from its weights with init_from={folder}."

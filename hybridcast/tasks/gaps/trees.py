@@ -18,11 +18,12 @@ from hybridcast.tasks.rivals.boosting import SERIES_OPTIONS, Boosted, boost_unti
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_forest
 
 BATCH_SIZE = 64
-# Trees take a window for each of the first few measured steps, and then one for every so many, up to a limit.
+# A short record gets one training window for each measured step, up to FEW_STEPS. A longer one gets a window for every
+# STEPS_PER_WINDOW steps, up to MOST_WINDOWS.
 FEW_STEPS, STEPS_PER_WINDOW, MOST_WINDOWS = 4000, 4, 16_000
-# The neighbouring steps of a long gap say much the same, so a window gives about so many rows at most.
+# The neighbouring steps of a long gap say much the same, so a window gives at most about this number of rows.
 ROWS_PER_WINDOW = 8
-# A forest has at most one tree for so many measured steps, within these limits.
+# A forest has at most one tree for every STEPS_PER_TREE measured steps, within these limits.
 STEPS_PER_TREE, FEWEST_TREES, MOST_TREES = 20, 30, 600
 LEAST_RATE, PATIENCE = 0.07, 40
 # The anchor is chosen by a quick fit, with these numbers of rows and trees, and this learning rate.
@@ -54,7 +55,7 @@ class Rows(NamedTuple):
 
 
 class Boosting:
-    """The fits of one target on so many of the rows' first columns, which are sorted into LightGBM's bins only once."""
+    """Fits one target on the rows' first `columns` and on the site. They are sorted into LightGBM's bins only once."""
 
     def __init__(self, train: Rows, val: Rows, columns: int) -> None:
         self.rows = train, val
@@ -63,7 +64,7 @@ class Boosting:
         self.datasets = data, data.create_valid(val.columns[:, used])
 
     def fit(self, anchor: np.ndarray, options: dict[str, Any], trees: int, rate: float) -> Boosted:
-        """Fit up to so many trees, at this learning rate, to the truth less the guesses that the `anchor` weighs."""
+        """Fit up to `trees` trees to the truth minus a mean of the guesses, whose weights are the `anchor`."""
         train, val = (
             data.set_label(rows.truth - rows.guesses @ anchor)
             for data, rows in zip(self.datasets, self.rows, strict=True)
@@ -92,7 +93,7 @@ class GapTrees(Rival):
 
     @property
     def column_count(self) -> int:
-        """The number of the first columns that it reads."""
+        """The number of columns that the trees read, counted from the first."""
         return self.statics.feature_count + self.features.plain_count
 
     def columns(self, batch: Batch, features: Features) -> np.ndarray:
@@ -125,7 +126,7 @@ class GapTrees(Rival):
         """Return the arrays of all targets' forests."""
         anchors = [np.isin(range(GUESSES), each) / np.float32(max(1, len(each))) for each in self.anchors]
         trees = int(np.clip(train.measured // STEPS_PER_TREE, FEWEST_TREES, MOST_TREES))
-        rate = max(LEAST_RATE, 10 / trees)  # Fewer trees must each go further.
+        rate = max(LEAST_RATE, 10 / trees)  # Fewer trees need a higher learning rate.
         options, arrays = self.options | {"seed": self.settings.seed % 2**31}, dict[str, np.ndarray]()
         for target in range(len(self.info.roles.targets)):
             anchor, grown = anchors[0], []

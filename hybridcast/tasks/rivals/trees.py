@@ -28,23 +28,25 @@ from hybridcast.tasks.rivals.sites import (
     step_leads,
 )
 
-# The rows times the columns of all final fits together, which decides how long they take.
+# The budget of all final fits together, in rows times columns. It decides how long they take.
 CELLS = 26e6
-# Whatever its width, a row costs as much as so many more columns.
+# Each row has a fixed cost too, which equals that of this number of columns.
 ROW_COST = 50
 MIN_ROWS, MAX_AVERAGED = 200, 3
-# The trials, and validation, take these shares of the rows that a final fit may.
+# The trials of recipes, and validation, get these shares of a final fit's budget of rows.
 TRIAL_SHARE, VALIDATION_SHARE = 0.15, 0.3
 MAX_GROUPS, MAX_FORESTS = 4, 32
 DEPTH = 7
-# A site's slope is shrunk towards that of all sites, which counts as much as so many of its own rows.
+# A site's slope is shrunk towards the slope of all sites, which has the weight of this number of rows.
 PRIOR_ROWS = 100
-# In `draw_extremes`, even a value at its site's mean counts as so many deviations from it.
+# `draw_extremes` adds this many standard deviations to each value's size, so that ordinary values are drawn too.
 LEAST_SIZE = 0.2
 Sampler = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Pace(NamedTuple):
+    """How fast and for how long trees are grown."""
+
     learning_rate: float
     rounds: int
     patience: int
@@ -53,9 +55,9 @@ class Pace(NamedTuple):
 
 
 TRIAL, FINAL = Pace(0.15, 100, 12, 63), Pace(0.06, 400, 35, 255)
-# From so many rows on, the rounds end before the trees overfit, so larger trees and steps use the time better.
+# With MANY_ROWS or more, the rounds run out before the trees overfit. Larger trees and steps then use the time better.
 MANY_ROWS, FINAL_ON_MANY = 100_000, Pace(0.1, 300, 25, 255, leaf_factor=2)
-# Rows that favour the extremes stand for many times their number.
+# A sample that favours the extremes is as informative as a far larger even one, so it gets more rounds.
 FINAL_ON_EXTREMES = FINAL_ON_MANY._replace(rounds=500)
 
 
@@ -63,7 +65,7 @@ FINAL_ON_EXTREMES = FINAL_ON_MANY._replace(rounds=500)
 class Recipe:
     """The settings that validation chooses."""
 
-    # The trees predict the target less so many times its last value. None takes the slope of each site and lead.
+    # The trees predict the target minus `anchor` times its last value. None uses the slope of each site and lead.
     anchor: float | None = None
     by_site: bool = False
     extra_trees: bool = False
@@ -73,13 +75,13 @@ class Recipe:
 
 
 def draw_evenly(y: np.ndarray, most: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of so many of the values at most, in random order, and their weights, which are 1."""
+    """Draw up to `most` of the values with equal chances. Return their positions, and their weights, which are 1."""
     chosen = np.random.default_rng(seed).permutation(len(y))[: int(most)]
     return chosen, np.ones(len(chosen))
 
 
 def draw_extremes(y: np.ndarray, most: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draw standardised values the likelier the larger they are, with weights that undo that preference.
+    """Draw standardised values with chances that grow with their size, and give them weights that undo this bias.
 
     Most of a squared error lies in the few floods, of which an even sample would miss most. This is priority sampling
     (Duffield, Lund and Thorup 2007).
@@ -205,7 +207,7 @@ def ranked_recipes(train: Rows, val: Rows, seed: int) -> list[Recipe]:
 
 
 def grow(train: Rows, val: Rows, slopes: np.ndarray, most: float, seed: int) -> Arrays:
-    """Return the arrays of a forest. Where few rows leave work to spare, it is the mean of the best few recipes'."""
+    """Fit a forest and return its arrays. If the rows leave some of the budget, the best recipes are averaged."""
     trees, recipes = [], [Recipe()]
     if len(train.y):
         recipes = ranked_recipes(train.first(TRIAL_SHARE * most), val.first(TRIAL_SHARE * most), seed)

@@ -20,9 +20,9 @@ from hybridcast.tasks.tables.task import TableBlendTask, TableNetworkTask, Table
 log = logging.getLogger(__name__)
 BY_KIND: dict[str, type[TableTask]] = {HYBRID: TableHybridTask, AUTO: TableBlendTask}
 BY_KIND |= dict.fromkeys(RIVAL_NAMES, TableRivalTask)
-# So many training rows get so many steps, which grow with the cube root of the rows.
+# USUAL_ROWS training rows get USUAL_STEPS steps, and the steps grow with the cube root of the rows.
 USUAL_ROWS, USUAL_STEPS, LEAST_STEPS = 400, 400, 200
-# From so many rows on, a perceptron has these sizes. Copies guard a small table against chance.
+# A perceptron's sizes, by the least number of rows. Averaging several copies steadies the fit of a small table.
 SIZES = {0: {"width": 48, "copies": 8}, 5_000: {"width": 96, "copies": 4}, 50_000: {"width": 128, "copies": 2}}
 
 

@@ -146,7 +146,7 @@ class TableHybridTask(TableTask):
     """A process model whose parameters are learned from a table. The baseline `process` is fitted alongside."""
 
     network: RowParameters
-    # What a penalty keeps the networks from explaining falls to the global parameters, and so biases them.
+    # The penalty is weak here, since the global parameters would absorb whatever it kept the networks from explaining.
     sparsity = 0.007
 
     def __init__(self, info: TableInfo, settings: Settings) -> None:

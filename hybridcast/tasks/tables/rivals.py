@@ -18,7 +18,7 @@ from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_fores
 log = logging.getLogger(__name__)
 FIXED = {"verbose": -1, "deterministic": True, "force_col_wise": True, "metric": "l2", "max_depth": 16}
 BAGGED = {"bagging_fraction": 0.8, "bagging_freq": 1}
-# From so many rows on, one forest is fitted. Below, several recipes are, and the best are averaged.
+# A table with MANY_ROWS or more gets one forest. A smaller one gets several, of which the best are averaged.
 MANY_ROWS, AVERAGED = 20_000, 3
 ROUNDS, PATIENCE = 800, 50
 
@@ -76,7 +76,7 @@ class TableRidge(TableRival):
 
 
 def recipes(rows: int) -> list[dict[str, Any]]:
-    """Return the settings of LightGBM that are tried on so many rows."""
+    """Return the settings of LightGBM that are tried on a table with this number of rows."""
     if rows >= MANY_ROWS:
         return [{"num_leaves": 63, "learning_rate": 0.08, "feature_fraction": 0.6}]
     leaves = int(np.clip(np.sqrt(rows) / 1.5, 4, 48))

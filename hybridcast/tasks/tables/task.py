@@ -31,7 +31,7 @@ class TableTask(Task):
     info: TableInfo
     rivals: dict[str, TableRival]  # type: ignore[assignment]
     diagnostics: Mapping[str, dict[str, str]] = MappingProxyType({})  # The attributes of each, by its name.
-    # The weight of the penalty on a network's gates is this over the root of the training rows, as a lasso's is.
+    # The penalty on a network's gates has this weight, divided by the root of the number of rows, as in a lasso.
     sparsity = 0.035
 
     def __init__(self, info: TableInfo, settings: Settings) -> None:

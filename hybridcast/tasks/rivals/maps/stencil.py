@@ -22,7 +22,7 @@ MAX_TERMS, MAX_BANDS = 256, 12
 # The number of cases that all targets share, that each target has at least, and that a weight needs.
 CASES, CASES_PER_TARGET, CASES_PER_WEIGHT = 180_000, 10_000, 20
 PENALTIES = (1e3, 10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
-POOLINGS = (1.0, 0.1, 0.01)  # What a case of another band counts for.
+POOLINGS = (1.0, 0.1, 0.01)  # The weight of other bands' cases in the fit of a band.
 GATHERED_VALUES = 2**20
 
 
@@ -36,7 +36,7 @@ class Cases(NamedTuple):
 
 
 class Stencil:
-    """A linear filter for each target, lead and band of rows. It wraps round a globe, and else repeats the edges."""
+    """A linear filter for each target, lead and band of rows. It wraps round a globe, and repeats a region's edges."""
 
     terms: Tensor  # (target, term, 4): a step, a variable, and the offsets in y and x.
     weights: Tensor  # (target, band, lead, term)
