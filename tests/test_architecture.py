@@ -126,8 +126,9 @@ def test_the_manual_lists_the_packages_in_their_order():
     assert re.findall(r"^\| `(\w+)` \|", section, re.M) == ORDER
 
 
-def test_the_files_and_types_that_the_manual_names_exist():
-    manual = MANUAL.read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", [MANUAL.name, "code-map.md"])
+def test_the_files_and_types_that_the_manual_names_exist(page):
+    manual = MANUAL.with_name(page).read_text(encoding="utf-8")
     paths = re.findall(r"`([\w/.-]+(?:\.py|/))`", manual)
     assert [path for path in paths if not (SOURCE / path).exists() and not (SOURCE.parent / path).exists()] == []
     files = [*SOURCE.rglob("*.py"), *SOURCE.with_name("scripts").glob("*.py")]

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from scripts.reference import contents
 from tests import synthetic
@@ -31,6 +32,16 @@ def test_the_readme_lists_the_same_pages():
     readme = contents.README.read_text(encoding="utf-8")
     assert readme == contents.readme(), "Run python -m scripts.reference.contents"
     assert "(docs/configuration.md)" in contents.TABLE.search(readme)[0]
+
+
+def test_the_manuals_own_experiment_is_found_in_the_users_folder(here):
+    manual = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    (here / "experiment").mkdir()
+    (here / "experiment" / "my_river.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    command = re.search(r"^hybridcast (train --config-dir.*)", manual, re.M)[1]
+    config = yaml.safe_load(succeed(f"{command} data.horizon=5 --cfg job").out)
+    assert (config["model"]["kind"], config["data"]["source"]) == ("lstm", "series")
+    assert (config["data"]["targets"], config["data"]["horizon"]) == (["flow"], 5)
 
 
 def test_the_manuals_own_network_trains_from_the_users_folder(here, monkeypatch):

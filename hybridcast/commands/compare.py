@@ -25,15 +25,22 @@ from hybridcast.core.terminal import console, print_table, show_notices, shown
 from hybridcast.core.writing import has_line, refuse_to_replace, write_csv
 
 log = logging.getLogger(__name__)
-HELP = """hybridcast compare DIR... [metric=NAME] [variable=NAME] [lead=STEPS] [split=test] [output=FILE.csv]
+HELP = """hybridcast compare FOLDER... [key=value ...]
 
-Ranks the runs in and below the folders by validation score: the model's RMSE as a share of the climatology's, averaged
-over the targets or, for classes and translations, its shortfall from a perfect score as a share of the plainest
-baseline's. Lower is better. Runs that differ only in their seed share a row, with their mean and its spread. So do the
-folds of one cross-validation.
+Ranks the runs in these folders, and in the folders below them, by their validation score. Lower is better.
 
-With metric, variable, lead or split, they are ranked by that row of scores.csv: at sites the median, and nearest to a
-perfect score first."""
+The score is the model's RMSE divided by the climatology's, averaged over the targets. For classes and translations, it
+is the shortfall from a perfect score, divided by that of the simplest baseline. Runs that differ only in their seed
+share a row, which gives their mean and spread. So do the folds of one cross-validation.
+
+  output=FILE.csv          also write the ranking to a file
+
+These keys rank by a row of scores.csv instead. The best score comes first, and at sites it is the median over them.
+
+  metric=kge               the metric. By default it is rmse
+  variable=flow            the target. By default the targets are averaged
+  lead=3                   the lead, in time steps. By default the score is over all leads
+  split=test               the split. By default it is val, which is the one to choose a model by"""
 KEYS = (
     #: Rank by this metric of `scores.csv`. If you give only the other keys, it is `rmse`.
     "metric",

@@ -2,22 +2,31 @@ app_name: hybridcast evaluate
 header: ""
 footer: ""
 template: |
-  hybridcast evaluate checkpoint=C [data.path=P] [output=DIR]
+  hybridcast evaluate checkpoint=RUN [data.path=FILES] [key=value ...]
 
-  Scores a trained model against baselines: on its test period or, given P, on all of P.
+  Scores a trained model against baselines, and writes scores.csv and report.html.
 
-    checkpoint=C        a run's model.ckpt, or its folder
-    output=DIR          where scores.csv and report.html go; by default a new folder in evaluations/
-    baselines.NAME=FILE other forecasts, scored on the same values. They and P are regridded if need be
-    climatology=FILE    by dayofyear or month, in place of the training period's
-    data.published=FILE other models' published NSE by site, compared on the same sites
-    horizon=N           score a rollout of maps over N steps, also beyond the horizon of training
-    'data.regions=[tropics,europe]'   boxes for scores_by_region.csv; or data.regions.NAME.latitude=[30,45] and so on
-    'data.indices=[nino34]'           also score these means of the forecast maps
-    margin=N            leave out so many cells at the edge of a map
-    points=FILE         score a model of maps at the stations in a table with latitude and longitude
-    observations=FILE   their own series, to score against; observations.names.A=B, observations.units.A=degC
-    correct_height=true adjust temperature and surface pressure to their elevations; also lapse_rate=, orography=FILE
-    report=false        no report.html and no figures
-    data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
-    trust_checkpoint=true   for a model that uses your own code
+    checkpoint=RUN           a run's folder, or its model.ckpt. A list of several makes an ensemble
+    data.path=FILES          score on all of these files. By default the test split of training is scored
+    output=FOLDER            where to write. By default it is a new folder in evaluations/
+    report=false             write no report and no figures
+
+  What to compare with:
+
+    baselines.NAME=FILE      other forecasts, which are scored on the same values. Maps are regridded if need be
+    climatology=FILE         a climatology by dayofyear or month, in place of that of the training period
+    data.published=FILE      a table of other models' NSE by site
+
+  For a model of maps:
+
+    horizon=N                score forecasts of N steps, which may be longer than in training
+    margin=N                 leave out N cells at the edge
+    'data.regions=[tropics,europe]'   also score these regions separately, in scores_by_region.csv
+    'data.indices=[nino34]'  also score the mean over this box
+    points=FILE              score at the stations of a table with latitudes and longitudes
+    observations=FILE        score against the stations' own measurements. observations.names.t2m=TEMP and
+                             observations.units.t2m=degC say what the file calls a variable, and its unit
+    correct_height=true      correct temperature and surface pressure to their elevations. See also lapse_rate, orography
+
+  Other data.* keys say how to read the files where that differs from training, such as data.source or data.sites.
+  A model that uses code of your own needs trust_checkpoint=true.

@@ -2,14 +2,16 @@ app_name: hybridcast explain
 header: ""
 footer: ""
 template: |
-  hybridcast explain checkpoint=C [data.path=P] [output=DIR] [key=value ...]
+  hybridcast explain checkpoint=RUN [data.path=FILES] [key=value ...]
 
-  Shows what a trained model relies on, on its test period or, given P, on all of P: the importance of each input by
-  permutation, the attention of each layer and head, and a hybrid's parameters.
+  Shows what a trained model relies on. It writes tables and figures of how much the error grows when each input is
+  shuffled, of the attention of each layer and head, and of a hybrid model's parameters.
 
-    checkpoint=C        a run's model.ckpt, or its folder
-    output=DIR          where the tables, NetCDF files and figures are written; by default a new folder in explanations/
-    'at=[52.5,13.4]'    for maps, the latitude and longitude (or y and x) whose attention is shown; by default the middle
-    windows=N           the size of the sample; by default as many as take some seconds
-    data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
-    trust_checkpoint=true   for a model that uses your own code
+    checkpoint=RUN           a run's folder, or its model.ckpt
+    data.path=FILES          explain the model on all of these files. By default the test split of training is used
+    output=FOLDER            where to write. By default it is a new folder in explanations/
+    'at=[52.5,13.4]'         on maps, the latitude and longitude whose attention is shown. By default it is the middle
+    windows=N                the number of samples to use. By default it is as many as take a few seconds
+
+  Other data.* keys say how to read the files where that differs from training, such as data.source or data.sites.
+  A model that uses code of your own needs trust_checkpoint=true.

@@ -2,11 +2,13 @@ app_name: hybridcast inspect
 header: ""
 footer: ""
 template: |
-  hybridcast inspect [data=D] [data.path=P] [key=value ...]
+  hybridcast inspect data.path=FILES [key=value ...]
 
-  Says what the files hold and what is wrong with them, and prints a train command that suits them. It trains nothing.
+  Says what your files hold and what is wrong with them, and prints a train command that suits them. It trains nothing.
 
-    data.path=P         a file, folder, glob, list or URL
-    data.forecasts=G    an archive of forecasts; one in P is recognised, unless data.forecasts=null
-    data=D              a preset, such as grid, series or table; by default the one that suits P
-    data.KEY=VALUE      as for train: data.targets, data.history, data.region, data.split.test...
+    data.path=FILES          a file, folder, glob, list or URL
+    data=PRESET              how to read them: series, grid, table or another preset. By default the files decide
+    data.forecasts=FILES     an archive of a weather model's forecasts. An archive in data.path is found without this
+                             key, unless you give data.forecasts=null
+
+  It also takes every key of train, such as data.targets, data.history or data.split.test, and shows their effect.

@@ -2,25 +2,38 @@ app_name: hybridcast predict
 header: ""
 footer: ""
 template: |
-  hybridcast predict checkpoint=C data.path=P output=F [key=value ...]
+  hybridcast predict checkpoint=RUN data.path=FILES output=FILE [key=value ...]
 
-  Forecasts from the files in P with a trained model. For an emulator, P may be just a table of its forcings.
-  A model that was trained with data.gaps writes the whole record with its gaps filled, and yearly sums.
+  Forecasts from new data with a trained model, and writes the result to a file. A model that was trained with data.gaps
+  writes the whole record with its gaps filled, and yearly sums.
 
-    checkpoint=C        a run's model.ckpt, or its folder
-    output=F            ends in .nc or .zarr or, for sites, points and tables, .csv
-    starts=last         beyond the end of P; or all; or the starts within '[first,last]'
-    horizon=N           steps to forecast; by default as in training
-    save_states=S.nc    keep a hybrid model's states. With states=S.nc, a later run needs only the new steps
-    data.forecasts=G    the newest outside forecasts, for a model that takes them
-    thresholds=[20,50]  also write the chance of passing each; thresholds.NAME=[below_0] for one of several targets
-    points=FILE         a table of stations with latitude and longitude: write their series, and no maps
-    correct_height=true adjust temperature and surface pressure to its elevations; also lapse_rate=, orography=FILE
-    max_age=36h         fail if the last observation or the newest run is older than this
-    data.names.A=B      the model's variable A is called B in P. A model of sites or tables takes maps too, cell by cell,
-                        and marks the cells that lie outside what training covered
-    data.legends.A=L    what the codes of the category A stand for: '{1:forest,2:grass}', or modis
-    data.constants.A=V  for a model of a table: the predictor A, such as the depth, is V in every cell or row
-    data.regrid.A=M     maps on another grid are regridded. This chooses the method: bilinear, conservative, nearest...
-    data.KEY=VALUE      how to read P, where that differs from training: data.source, data.region, data.sites...
-    trust_checkpoint=true   for a model that uses your own code
+    checkpoint=RUN           a run's folder, or its model.ckpt. A list of several makes an ensemble
+    data.path=FILES          the data to forecast from. By default it is the files of training. For an emulator of a
+                             climate model, a table of its forcings is enough
+    output=FILE              ends in .nc or .zarr or, for sites, points and tables, in .csv
+    starts=last              forecast from the end of the data. It may also be all, a date, or '[first,last]'
+    horizon=N                the number of steps to forecast. By default it is as in training
+    'thresholds=[20,50]'     also write the chance of passing each level. For one target: thresholds.NAME=[below_0]
+
+  For a forecast each morning:
+
+    data.forecasts=FILES     the newest weather forecasts, for a model that was trained with an archive of them
+    max_age=36h              fail if the last observation or the newest weather forecast is older than this
+    save_states=FILE.nc      save the states of a hybrid model
+    states=FILE.nc           continue from saved states, so that the data needs only the new time steps
+
+  To take a model of maps to stations:
+
+    points=FILE              a table of stations with latitudes and longitudes. Their series are written in place of maps
+    correct_height=true      correct temperature and surface pressure to their elevations. See also lapse_rate, orography
+
+  If the new files differ from those of training:
+
+    data.names.flow=Q        the model's variable flow is called Q in the files
+    data.legends.NAME=...    what the codes of a category stand for, as in '{1:forest,2:grass}', or modis
+    data.constants.NAME=15   for a model of a table: one value of a predictor, such as the depth, for every row or cell
+    data.regrid.NAME=METHOD  how maps on another grid are regridded, such as bilinear, conservative or nearest
+    data.KEY=VALUE           any other key for reading, such as data.source, data.step, data.region or data.sites
+
+  A model of sites or of a table can also predict on maps, cell by cell. It marks the cells that are unlike its training.
+  A model that uses code of your own needs trust_checkpoint=true.
