@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import hybridcast
 from scripts.reference import contents
 from tests import synthetic
 from tests.running import read_scores, saved, succeed
@@ -32,6 +33,12 @@ def test_the_readme_lists_the_same_pages():
     readme = contents.README.read_text(encoding="utf-8")
     assert readme == contents.readme(), "Run python -m scripts.reference.contents"
     assert "(docs/configuration.md)" in contents.TABLE.search(readme)[0]
+
+
+def test_the_experiments_look_in_the_folders_that_the_manual_names():
+    rows = re.findall(r"`(experiment=\w+)`[^|`]*\| `(data/\w+)` \|", PAGES[2].read_text(encoding="utf-8"))
+    assert len(rows) >= 8
+    assert [(word, hybridcast.compose(word)["data"]["path"]) for word, _ in rows] == rows
 
 
 def test_the_manuals_own_experiment_is_found_in_the_users_folder(here):

@@ -6,6 +6,7 @@ defaults:
   - _self_
 
 data:
+  path: ${oc.env:HYBRIDCAST_DATA,data}/cmip6
   targets: [tas]
   forcings: [gmt]
   indices:

@@ -6,6 +6,7 @@ defaults:
   - _self_
 
 data:
+  path: ${oc.env:HYBRIDCAST_DATA,data}/station_network
   targets: [tmax]
   inputs: [tmin, dewpoint, precip]
   transform: {precip: sqrt}
