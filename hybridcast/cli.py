@@ -16,6 +16,7 @@ COMMANDS = {
     "plot": "plot:Plot.main",
     "inspect": "inspect:main",
     "explain": "trained:Explain.main",
+    "export": "trained:Export.main",
     "compare": "compare:main",
 }
 USAGE = """hybridcast trains transformers that forecast maps and site series, from the files you already have.
@@ -32,6 +33,8 @@ USAGE = """hybridcast trains transformers that forecast maps and site series, fr
       say what the files hold and what is wrong with them
   hybridcast explain checkpoint=C [data.path=P] [output=DIR]
       show importance, attention and a hybrid's parameters
+  hybridcast export checkpoint=C output=F
+      write a model to .pt2 or .onnx, which runs without hybridcast
   hybridcast compare DIR... [output=FILE.csv]
       rank runs by validation score
 

@@ -23,6 +23,7 @@ ORDER = [
     "report",
     "plot",
     "explain",
+    "export",
     "api",
     "training",
     "commands",

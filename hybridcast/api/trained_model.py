@@ -1,5 +1,6 @@
 """What every trained model has in common: its task, its trust, and the way that it opens new data."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
@@ -31,6 +32,16 @@ class TrainedModel:
         self.folder = folder
         self._task, self._data_fingerprint = task, data_fingerprint
         self._trust = present_trust()
+
+    def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write the model to a file that runs without hybridcast, and return the description of its inputs and outputs.
+
+        `path` ends in `.pt2`, for a torch.export program, or in `.onnx`. The description is stored in the file, and
+        beside it with `.json` added to the name. The file is written only if it gives the model's values on an example.
+        """
+        from hybridcast.export.exporting import export
+
+        return self._trust.call(export, self._task, Path(path).expanduser())
 
 
 @contextmanager

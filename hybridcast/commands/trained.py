@@ -1,4 +1,4 @@
-"""`hybridcast evaluate`, `predict` and `explain`: the commands that start from a checkpoint.
+"""`hybridcast evaluate`, `predict`, `explain` and `export`: the commands that start from a checkpoint.
 
 Each imports torch only once its settings are checked, so that `--help` and a mistyped key are answered at once.
 """
@@ -178,6 +178,26 @@ class Explain(CheckpointCommand):
         names = write_explanation(explanation, folder)
         explanation.show()
         console().print(f"\nWrote, in {folder}: {', '.join(names)}")
+
+
+class Export(CheckpointCommand):
+    """This command writes a trained model to a file that runs without hybridcast. It reads no data."""
+
+    open_sections = ()
+    #: The file to write. It ends in `.pt2`, for a torch.export program, or in `.onnx`. Its description is written
+    #: beside it, with `.json` added to the name.
+    output: str
+
+    def run(self) -> None:
+        from hybridcast.api.forecaster import load
+        from hybridcast.export.description import description_file, show
+
+        if any(self.data.values()):
+            raise UserError("export reads no data, since the checkpoint has all that it needs. Leave data.path out.")
+        output = Path(self.output).expanduser()
+        description = load(self.checkpoint, trust_checkpoint=self.trust_checkpoint).export(output)
+        show(description)
+        console().print(f"Wrote {output} and its full description, {description_file(output)}")
 
 
 def output_folder(output: str | None, parent: str) -> Path:

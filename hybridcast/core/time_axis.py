@@ -74,6 +74,11 @@ class TimeAxis:
         return self.months or self.seconds
 
     @property
+    def ordinals_a_year(self) -> int:
+        """Return the year in the unit of `ordinals`."""
+        return 12 if self.months else round(self.year)
+
+    @property
     def duration(self) -> int:
         """Return the step in seconds. A month counts as a twelfth of a year."""
         return self.seconds or round(self.months * self.year / 12)
@@ -124,9 +129,12 @@ class TimeAxis:
 
     def phases(self, times: np.ndarray) -> np.ndarray:
         """Return (..., 2): how far each time is through its day and its year, from 0 to 1."""
-        year = self.ordinals(times) % 12 / 12 if self.months else times % self.year / self.year
-        day = times % DAY / DAY if self.duration < DAY else np.zeros_like(year)
-        return np.stack([day, year], axis=-1)
+        return np.stack(self.phases_at(self.ordinals(times)), axis=-1)
+
+    def phases_at(self, ordinals: Any) -> tuple[Any, Any]:
+        """Return the two `phases` of times that are given as `ordinals`, in an array or in a float64 tensor."""
+        year = ordinals % self.ordinals_a_year / self.ordinals_a_year
+        return ordinals % DAY / DAY if self.duration < DAY else 0 * year, year
 
     def dates(self, times: np.ndarray) -> np.ndarray:
         """Convert times to datetime64 values or, in a model calendar, to cftime's."""

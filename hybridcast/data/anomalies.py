@@ -46,11 +46,11 @@ class Anomaly:
     normals: HarmonicFit
     untransformed: HarmonicFit | None = None  # A transformed target's normals in the files' units.
 
-    def forward(self, values: Tensor, normals: np.ndarray) -> Tensor:
-        return self.statistics.build_transform().forward(values) - torch.from_numpy(normals).to(values.device)
+    def forward(self, values: Tensor, normals: Tensor) -> Tensor:
+        return self.statistics.build_transform().forward(values) - normals.to(values.device)
 
-    def inverse(self, anomalies: Tensor, normals: np.ndarray) -> Tensor:
-        values = self.statistics.build_transform().inverse(anomalies + torch.from_numpy(normals).to(anomalies.device))
+    def inverse(self, anomalies: Tensor, normals: Tensor) -> Tensor:
+        values = self.statistics.build_transform().inverse(anomalies + normals.to(anomalies.device))
         return self.within_bounds(values)
 
     def within_bounds(self, values: Tensor) -> Tensor:
@@ -94,13 +94,15 @@ class Anomalies:
         """Yield the position in `names` and the `Anomaly` of each variable that is taken as an anomaly."""
         return ((channel, self.variables[name]) for channel, name in enumerate(names) if name in self.variables)
 
-    def removed(
-        self, values: Tensor, names: tuple[str, ...], sites: np.ndarray, times: np.ndarray, axis: TimeAxis
-    ) -> Tensor:
-        """Return the anomalies of (batch, time, variable, *space) values, at (batch,) sites and (batch, time) times."""
+    def removed(self, values: Tensor, names: tuple[str, ...], sites: Tensor, times: Tensor, axis: TimeAxis) -> Tensor:
+        """Return the anomalies of (batch, time, variable, *space) values, at (batch,) sites and (batch, time) times.
+
+        The times are the axis's `ordinals`.
+        """
         values = values.clone()
         for channel, anomaly in self.channels(names):
-            values[:, :, channel] = anomaly.forward(values[:, :, channel], anomaly.normals.at(sites, times, axis))
+            normals = anomaly.normals.at_ordinals(sites, times, axis)
+            values[:, :, channel] = anomaly.forward(values[:, :, channel], normals)
         return values
 
 
@@ -121,10 +123,9 @@ class AnomalyStore(ArrayStore):
             return original.values
         values = scratch_array(original.values.shape, self.cache, "The anomalies")
         for rows in original.blocks(np.arange(len(values))):
-            block, times = torch.from_numpy(original.values[rows, None]), index.times[rows, None]
-            removed = self.anomalies.removed(
-                block, index.roles.varying, index.model_site_of[rows], times, index.time_axis
-            )
+            block, sites = torch.from_numpy(original.values[rows, None]), torch.tensor(index.model_site_of[rows])
+            times = torch.tensor(index.time_axis.ordinals(index.times[rows, None]))
+            removed = self.anomalies.removed(block, index.roles.varying, sites, times, index.time_axis)
             values[rows] = removed[:, 0].numpy()
         return values
 
@@ -134,8 +135,8 @@ def as_anomalies(info: "DatasetInfo", batch: Batch) -> Batch:
     if not info.has_anomalies or batch.coordinates.are_anomalies:
         return batch
     roles, window, coordinates = info.roles, batch.coordinates.windows.spec, copy.copy(batch.coordinates)
-    sites, axis, future = batch.site.cpu().numpy(), coordinates.time_axis, coordinates.valid_times
-    past = axis.advance(future[:, :1], np.arange(-window.past, 0))
+    sites, axis, ordinals = batch.site.cpu(), coordinates.time_axis, coordinates.ordinals()
+    past, future = ordinals[:, : window.past], ordinals[:, window.past :]
     parts = {
         "past": (info, window.known_past(roles), past),
         "future": (info, window.known_ahead(roles), future),
@@ -143,12 +144,12 @@ def as_anomalies(info: "DatasetInfo", batch: Batch) -> Batch:
         BOUNDARY: (info, roles.state, future),
     }
     for stream, paired in info.paired.items():
-        parts[stream] = paired, paired.roles.varying, np.hstack([past, future])[:, : window.history]
+        parts[stream] = paired, paired.roles.varying, ordinals[:, : window.history]
     tensors, coordinates.are_anomalies = batch.by_name(), True
     removed = {
         key: batch_first(owner.anomalies.removed(batch_first(tensors[key]), names, sites, times, axis))
         for key, (owner, names, times) in parts.items()
-        if key in tensors and times.size
+        if key in tensors and times.shape[1]
     }
     return batch.replace(**removed)._replace(coordinates=coordinates)
 
@@ -157,11 +158,12 @@ def restored(info: "DatasetInfo", anomalies: Tensor, batch: Batch) -> Tensor:
     """Turn a model's (..., batch, time, target, *space) output for a batch's future into the files' values."""
     values, coordinates, dim = anomalies.clone(), batch.coordinates, -1 - len(info.domain.dims)
     for channel, anomaly in info.anomalies.channels(info.roles.targets):
-        normals = anomaly.normals.at(batch.site.cpu().numpy(), coordinates.valid_times, coordinates.time_axis)
+        future = coordinates.ordinals()[:, coordinates.windows.spec.past :]
+        normals = anomaly.normals.at_ordinals(batch.site.cpu(), future, coordinates.time_axis)
         if len(batch.corner):  # Each window covers a tile of its own.
-            tiling = Tiling(normals.shape[-2:], (anomalies.shape[-2], anomalies.shape[-1]), wraps=True)
+            tiling = Tiling(info.domain.shape, (anomalies.shape[-2], anomalies.shape[-1]), wraps=True)
             tiles = zip(normals, *tiling.cells(batch.corner.cpu().numpy()), strict=True)
-            normals = np.stack([maps[:, rows, columns] for maps, rows, columns in tiles])
+            normals = torch.stack([maps[:, rows, columns] for maps, rows, columns in tiles])
         values.select(dim, channel).copy_(anomaly.inverse(anomalies.select(dim, channel), normals))
     return values
 

@@ -28,6 +28,12 @@ class Coordinates:
         self.valid_times = valid_times  # (batch, future)
         self.noise_keys = noise_keys  # (batch, 2): the time and site, as numbers that are the same in any file.
 
+    def ordinals(self) -> Tensor:
+        """Return the (batch, past + future) times of all steps, as `TimeAxis.ordinals` counts them."""
+        future = torch.tensor(self.time_axis.ordinals(self.valid_times))
+        past = future[:, :1] + self.time_axis.stride * torch.arange(-self.windows.spec.past, 0)
+        return torch.cat([past, future], dim=1)
+
     def of_part(self, windows: Windows, valid_times: np.ndarray, noise_keys: np.ndarray) -> "Coordinates":
         """Return the coordinates of other windows, which are cut out of this batch's."""
         part = Coordinates(windows, valid_times, noise_keys)

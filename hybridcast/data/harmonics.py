@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,7 +35,7 @@ def year_terms(phases: Tensor, harmonics: int) -> Tensor:
 
 def years_of(times: np.ndarray, axis: TimeAxis) -> np.ndarray:
     """Count the years since 1970, whose fraction is the phase of the year. All months are equally long."""
-    return axis.ordinals(times) / (12 if axis.months else axis.year)
+    return axis.ordinals(times) / axis.ordinals_a_year
 
 
 def spanned_years(times: np.ndarray, axis: TimeAxis) -> float:
@@ -42,10 +43,9 @@ def spanned_years(times: np.ndarray, axis: TimeAxis) -> float:
     return round(float(np.ptp(times) + axis.duration) / axis.year, 1)
 
 
-def _terms(years: np.ndarray, origin: float, harmonics: int) -> np.ndarray:
+def _terms(years: Tensor, origin: float, harmonics: int) -> Tensor:
     """Return the (..., term) constant, sines, cosines and time."""
-    waves = year_terms(torch.from_numpy(years % 1), harmonics).numpy()
-    return np.concatenate([waves, years[..., None] - origin], axis=-1)
+    return torch.cat([year_terms(years - years.floor(), harmonics), years[..., None] - origin], dim=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,8 @@ class HarmonicFit:
             size = BLOCK_VALUES // fits.shape[2] ** 2
             for start in range(0, values.shape[1] if len(rows) else 0, size):
                 cells = slice(start, start + size)
-                regression = _Regression(_terms(years[rows], origin, harmonics), years[rows], axis)
+                terms = _terms(torch.from_numpy(years[rows]), origin, harmonics).numpy()
+                regression = _Regression(terms, years[rows], axis)
                 at = record, hour, slice(None), cells
                 fits[at], mean_terms[at], seasons[at] = regression.solved(values[:, cells], rows, transform, trend)
         fits = _with_missed_seasons(fits, mean_terms, seasons.max(axis=(1, 2)), index.domain)
@@ -100,15 +101,22 @@ class HarmonicFit:
 
     def at(self, sites: np.ndarray, times: np.ndarray, axis: TimeAxis) -> np.ndarray:
         """Return the (batch, time, *space) values at (batch,) positions among the training sites, or −1."""
+        return self.at_ordinals(torch.tensor(sites), torch.tensor(axis.ordinals(times)), axis).numpy()
+
+    def at_ordinals(self, sites: Tensor, ordinals: Tensor, axis: TimeAxis) -> Tensor:
+        """Do what `at` does with tensors, in which the times are the axis's `ordinals`."""
         records, hours, count, *space = self.coefficients.shape
-        terms = _terms(years_of(times, axis), self.origin, count // 2 - 1).astype(np.float32)
-        hour_of = times % DAY * hours // DAY
+        terms = _terms(ordinals.double() / axis.ordinals_a_year, self.origin, count // 2 - 1).float()
+        hour_of = ordinals % DAY * hours // DAY
         if not space:
-            return (self.coefficients[sites.clip(max=records - 1)[:, None], hour_of] * terms).sum(-1)
-        values = np.empty((*times.shape, *space), np.float32)
-        for hour in np.unique(hour_of):
-            values[hour_of == hour] = np.tensordot(terms[hour_of == hour], self.coefficients[-1, hour], 1)
-        return values
+            return (self._tensor[sites.clamp_max(records - 1)[:, None], hour_of] * terms).sum(-1)
+        by_hour = (hour_of[..., None] == torch.arange(hours))[..., None] * terms[..., None, :]
+        with torch.autocast("cpu", enabled=False):  # An anomaly may be smaller than bfloat16's steps.
+            return (by_hour.flatten(2) @ self._tensor[-1].flatten(0, 1).flatten(1)).unflatten(2, space)
+
+    @cached_property
+    def _tensor(self) -> Tensor:
+        return torch.from_numpy(self.coefficients)
 
 
 def _with_missed_seasons(fits: np.ndarray, mean_terms: np.ndarray, seasons: np.ndarray, domain: Domain) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from functools import partial
+from types import ModuleType
+from typing import Any
 
 import dask.array
 import numpy as np
@@ -21,21 +23,33 @@ SOLAR_CONSTANT = 1366.7  # W m-2, as in FAO-56
 BLOCK_VALUES = 2**20
 
 
+def daily_mean(latitude: Any, time_of_year: Any, library: ModuleType = np) -> Any:
+    """Return the day's mean in W m-2, by equations 21 to 25 of FAO-56 (Allen et al. 1998).
+
+    The arguments broadcast, and are arrays of the `library`, which is NumPy or torch.
+    """
+    sin, cos, tan = library.sin, library.cos, library.tan
+    angle, phi = 2 * np.pi * (time_of_year + 1 / 365), library.deg2rad(latitude)
+    declination = 0.409 * sin(angle - 1.39)
+    sunset = library.arccos(library.clip(-tan(phi) * tan(declination), -1, 1))
+    height = sunset * sin(phi) * sin(declination) + cos(phi) * cos(declination) * sin(sunset)
+    return SOLAR_CONSTANT / np.pi * (1 + 0.033 * cos(angle)) * height
+
+
 def potential_radiation(latitude: np.ndarray, time_of_year: np.ndarray) -> np.ndarray:
-    """Return the day's mean in W m-2, by equations 21 to 25 of FAO-56 (Allen et al. 1998). The arguments broadcast."""
-    angle, phi = 2 * np.pi * (time_of_year + 1 / 365), np.radians(latitude)
-    declination = 0.409 * np.sin(angle - 1.39)
-    sunset = np.arccos(np.clip(-np.tan(phi) * np.tan(declination), -1, 1))
-    height = sunset * np.sin(phi) * np.sin(declination) + np.cos(phi) * np.cos(declination) * np.sin(sunset)
-    return (SOLAR_CONSTANT / np.pi * (1 + 0.033 * np.cos(angle)) * height).astype(np.float32)
+    return daily_mean(latitude, time_of_year).astype(np.float32)
+
+
+def middle_days(times: Any, step: int) -> Any:
+    """Return the start of each time's day, in seconds. A `step` of several days takes its middle one."""
+    return times - times % DAY + max(0, step - DAY) // 2
 
 
 def _times_of_year(tidy: xr.Dataset) -> np.ndarray:
-    """Return how far through the year each time's day is. A step of several days takes its middle one."""
+    """Return how far through the year each time's day is."""
     times, calendar = to_seconds(tidy["time"].to_numpy())
     step = int(np.median(np.diff(times))) if len(times) > 1 else DAY
-    middles = times - times % DAY + max(0, step - DAY) // 2
-    return TimeAxis(calendar, DAY).phases(middles)[:, 1]
+    return TimeAxis(calendar, DAY).phases(middle_days(times, step))[:, 1]
 
 
 def _computed(tidy: xr.Dataset) -> xr.Variable:

@@ -184,7 +184,7 @@ class Scaler(nn.Module):
 def fill_forward(values: Tensor) -> Tensor:
     """Replace each NaN of (batch, time, ...) values by the last value before it, where there is one."""
     missing = values.isnan()
-    if not missing.any():
+    if not torch.compiler.is_exporting() and not missing.any():
         return values
     steps = torch.arange(values.shape[1], device=values.device).reshape(-1, *[1] * (values.ndim - 2))
     return values.gather(1, torch.where(missing, 0, steps).cummax(dim=1).values)

@@ -15,6 +15,8 @@ SIZE = 32
 # The scale and shift start with this deviation. Strong noise would undo what deterministic training has learnt.
 STRENGTH = 0.05
 FIELDS, FIELD_STRENGTH = 4, 0.06
+# A function that returns white noise of a (batch, y, x, FIELDS) shape.
+Draw = Callable[[tuple[int, ...]], Tensor]
 
 
 class Modulation(nn.Module):
@@ -39,16 +41,26 @@ class NoiseField(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
-        # A generator for each sample, and the (width, FIELDS) matrix that spreads the fields over the channels.
-        self.source: tuple[list[torch.Generator], Tensor] | None = None
+        # What draws the fields, and the (width, FIELDS) matrix that spreads them over the channels.
+        self.source: tuple[Draw, Tensor] | None = None
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.source is None:
             return maps
-        generators, weight = self.source
-        shape = len(maps) // len(generators), *maps.shape[1:3], FIELDS  # A sample may have been cut into tiles.
-        fields = torch.cat([torch.randn(shape, generator=generator) for generator in generators])
-        return maps + fields.to(maps.device) @ weight.T
+        draw, weight = self.source
+        return maps + draw((*maps.shape[:3], FIELDS)).to(maps.device) @ weight.T
+
+
+class SeededFields:
+    """A `Draw` that seeds each sample's fields with bits of its noise vector, so that they are as repeatable as it."""
+
+    def __init__(self, vector: Tensor) -> None:
+        seeds = vector[:, 0].float().contiguous().view(torch.int32).abs().tolist()
+        self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def __call__(self, shape: tuple[int, ...]) -> Tensor:
+        own = shape[0] // len(self.generators), *shape[1:]  # A sample may have been cut into tiles.
+        return torch.cat([torch.randn(own, generator=generator) for generator in self.generators])
 
 
 def with_present_noise(network: nn.Module, run: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -58,7 +70,8 @@ def with_present_noise(network: nn.Module, run: Callable[..., Tensor]) -> Callab
     """
     values = {place: place.value for place in network.modules() if isinstance(place, Modulation)}
     sources = {field: field.source for field in network.modules() if isinstance(field, NoiseField)}
-    states = {generator: generator.get_state() for source in sources.values() if source for generator in source[0]}
+    seeded = [source[0] for source in sources.values() if source and isinstance(source[0], SeededFields)]
+    states = {generator: generator.get_state() for fields in seeded for generator in fields.generators}
 
     def put_in(values: dict[Modulation, Any], sources: dict[NoiseField, Any]) -> None:
         for place, value in values.items():
@@ -99,6 +112,7 @@ class Noise(nn.Module):
         self.field_weights = nn.ParameterList(torch.randn(each.width, FIELDS) * FIELD_STRENGTH for each in self.fields)
         self.pending: Iterator[Tensor] = iter(())
         self.vector: Tensor | None = None  # The (batch, SIZE) noise that is being applied.
+        self.fields_of: Callable[[Tensor], Draw] = SeededFields  # An exported graph is given its fields instead.
 
     @property
     def shapes(self) -> tuple[list[int], list[int]]:
@@ -127,11 +141,6 @@ class Noise(nn.Module):
             for place, value in zip(self.places, values.split(self.widths, dim=1), strict=True):
                 place.value = value.contiguous()
             if self.fields:
-                self.seed_fields(vector)
-
-    def seed_fields(self, vector: Tensor) -> None:
-        """Seed each sample's fields with bits of its vector, so that they are as repeatable as it is."""
-        seeds = vector[:, 0].float().contiguous().view(torch.int32).abs().tolist()
-        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        for field, weight in zip(self.fields, self.field_weights, strict=True):
-            field.source = generators, weight
+                draw = self.fields_of(vector)
+                for field, weight in zip(self.fields, self.field_weights, strict=True):
+                    field.source = draw, weight

@@ -61,7 +61,7 @@ class Interpolation(nn.Module):
     def filled(self, values: Tensor) -> Tensor:
         """Replace NaN in (..., point) values by the mean of the neighbours that have a value, if any has."""
         missing = values.isnan()
-        if not missing.any():
+        if not torch.compiler.is_exporting() and not missing.any():
             return values
         totals, shares = (self(each.movedim(-1, 0)).movedim(0, -1) for each in (values.nan_to_num(0.0), ~missing))
         return torch.where(missing, totals / shares, values)

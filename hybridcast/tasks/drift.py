@@ -15,9 +15,6 @@ from hybridcast.data.roles import by_level
 from hybridcast.data.splits import rows_of
 from hybridcast.data.store import ArrayStore
 
-# From a state and its normals to the state that a rollout goes on with.
-Correction = Callable[[Tensor, Tensor], Tensor]
-
 
 class Restraint(nn.Module):
     """A limit on how far a cell moves from its initial value, which is the whole range of the training data."""
@@ -32,9 +29,9 @@ class Restraint(nn.Module):
     def calibrate(self, store: ArrayStore) -> None:
         """Measure what the restraint must know of the training split."""
 
-    def starting_from(self, initial: Tensor) -> Correction:
-        """Return the correction for the steps of one rollout."""
-        return lambda state, _: state.clamp(initial - self.spans, initial + self.spans)
+    def forward(self, state: Tensor, normals: Tensor, initial: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the state that a rollout goes on with, and its running mean departure from the normals."""
+        return state.clamp(initial - self.spans, initial + self.spans), drift
 
 
 class Relaxation(Restraint):
@@ -67,16 +64,10 @@ class Relaxation(Restraint):
             extremes = torch.tensor([low, high], dtype=torch.float64).reshape(1, 2, 1, 1, 1)
             self.extremes[:, channel] = self.info.scaler((name,))(extremes)[0, :, 0]
 
-    def starting_from(self, initial: Tensor) -> Correction:
+    def forward(self, state: Tensor, normals: Tensor, initial: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
         lowest, highest = initial.minimum(self.extremes[0]), initial.maximum(self.extremes[1])
-        drift = torch.zeros_like(initial)
-
-        def relaxed(state: Tensor, normals: Tensor) -> Tensor:
-            nonlocal drift
-            drift = drift.lerp(state - normals, 1 / self.steps)
-            return (state - drift * self.pulls).clamp(lowest, highest)
-
-        return relaxed
+        drift = drift.lerp(state - normals, 1 / self.steps)
+        return (state - drift * self.pulls).clamp(lowest, highest), drift
 
 
 class Conservation(nn.Module):

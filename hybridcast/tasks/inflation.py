@@ -52,11 +52,12 @@ class FittedInflation(nn.Module):
         factors = (products + (products**2 + errors * excess).sqrt()) / excess
         self.factors.copy_(factors.nan_to_num(1.0).clamp(LEAST, GREATEST))
 
-    def forward(self, members: Tensor, control: Tensor, bounds: Tensor) -> Tensor:
-        leads = torch.arange(1, members.shape[2] + 1, device=members.device)
+    def forward(self, members: Tensor, control: Tensor, bounds: Tensor, earlier: Tensor | int = 0) -> Tensor:
+        """Inflate the members, whose first step follows so many (batch, 1) `earlier` steps of their rollout."""
+        leads = earlier + torch.arange(1, members.shape[2] + 1, device=members.device)
         fitted = leads.clamp_max(len(self.factors))
         # Beyond the fitted leads the factor fades, since the members tend to the climate's own spread.
-        return inflated(members, control, 1 + (self.factors[fitted - 1] - 1) * (fitted / leads)[:, None], bounds)
+        return inflated(members, control, 1 + (self.factors[fitted - 1] - 1) * (fitted / leads)[..., None], bounds)
 
 
 def inflated_to_error(members: Tensor, squared_errors: Tensor, area: Tensor, bounds: Tensor) -> Tensor:

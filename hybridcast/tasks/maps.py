@@ -160,7 +160,9 @@ class MapTask(WindowTask):
         samples, taper = len(features[0]), torch.from_numpy(self.tiling.taper()).to(self.device)
         total, weight, corners = None, taper.new_zeros(self.tiling.grid), self.tiling.cover()
         # A member's fields of noise are drawn group by group, so an ensemble's groups must not depend on the batch.
-        group_size = max(1, GROUP_CELLS // ((1 if self.ensemble else samples) * taper.numel()))
+        # Nor may those of an exported graph, which serves batches of any size.
+        is_fixed = self.ensemble or torch.compiler.is_exporting()
+        group_size = max(1, GROUP_CELLS // ((1 if is_fixed else samples) * taper.numel()))
         for start in range(0, len(corners), group_size):
             rows, columns = self.tiling.cells(corners[start : start + group_size])
             tiles = [each[..., rows, columns].movedim(-3, 1).flatten(0, 1) for each in features]
@@ -179,7 +181,8 @@ class MapTask(WindowTask):
         sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
         state, _, inputs, forcings = batch.past.split(sizes, dim=2)
         filled = self.state(state)
-        if filled.sum().isnan():  # The last value seen stands in for a missing one, and the first for those before it.
+        # The last value seen stands in for a missing one, and the first for those before it.
+        if torch.compiler.is_exporting() or filled.sum().isnan():
             filled = fill_forward(fill_forward(filled).flip(1)).flip(1).nan_to_num(0.0)
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
         return filled, state[:, :, self.state.gappy].isnan(), self.inputs.features(inputs), forcings
@@ -201,9 +204,9 @@ class MapTask(WindowTask):
         phases = torch.stack(torch.broadcast_tensors(day + self.crop(batch, self.local_time), year), dim=1)
         return cycle_features(phases, self.info.cycles, dim=1)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Predict the targets, with NaN in cells where training saw no value, such as the land in an ocean field."""
-        return super().forward(batch).masked_fill(self.crop(batch, self.unobserved)[:, None], torch.nan)
+    def unscaled(self, scaled: Tensor, batch: Batch) -> Tensor:
+        """Return the targets, with NaN in cells where training saw no value, such as the land in an ocean field."""
+        return super().unscaled(scaled, batch).masked_fill(self.crop(batch, self.unobserved)[:, None], torch.nan)
 
     def loss_steps(self, batch: Batch) -> int:
         """Return the number of the batch's future steps that the loss is taken over."""

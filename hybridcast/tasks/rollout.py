@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -35,6 +36,27 @@ def check_rollout(inputs: tuple[str, ...], horizon: int, key: str) -> None:
             f"data.inputs ({listing(inputs)}) are known only for the past, so a rollout over {key}={horizon} steps "
             f"can't use them. Predict them too in data.targets, list them in data.forcings if their future is known, "
             f"or set {key}=1."
+        )
+
+
+class RolloutMemory(NamedTuple):
+    """All that a rollout hands from one step to the next. States are scaled, and (batch, variable, y, x)."""
+
+    states: Tensor  # (batch, history, variable, y, x), with their gaps filled.
+    missing: Tensor  # (batch, history, gappy variable, y, x): where those gaps were.
+    initial: Tensor  # The state that the rollout started from.
+    drift: Tensor  # The running mean of the state's departure from its normals.
+    steps: Tensor  # (batch, 1, 1, 1): the number of steps that have been taken.
+
+    def or_else(self, fresh: "RolloutMemory") -> "RolloutMemory":
+        """Return this memory for the samples in which it has taken a step, and the `fresh` one for the others."""
+        has_begun = self.steps > 0
+        return RolloutMemory(
+            torch.where(has_begun[:, None], self.states, fresh.states),
+            (has_begun[:, None] & self.missing) | (~has_begun[:, None] & fresh.missing),
+            torch.where(has_begun, self.initial, fresh.initial),
+            torch.where(has_begun, self.drift, fresh.drift),
+            self.steps,
         )
 
 
@@ -118,14 +140,22 @@ class RolloutTask(MapTask):
         return checkpoint(with_present_noise(self.network, self.run_tiled), *features, use_reentrant=False)
 
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
-        history, steps = batch.past.shape[1], steps or batch.future.shape[1]
+        return self.roll_out(batch, steps or batch.future.shape[1])[0]
+
+    def roll_out(self, batch: Batch, steps: int, earlier: RolloutMemory | None = None) -> tuple[Tensor, RolloutMemory]:
+        """Return the scaled (batch, time, target, y, x) targets of so many steps, and the memory after the last.
+
+        A sample goes on from an `earlier` memory, and not from its own history, if that has taken any step.
+        """
         past, past_missing, inputs, forcings = self.scale_inputs(batch, steps)
-        states, missing, outputs = list(past.unbind(1)), list(past_missing.unbind(1)), []
-        state_count = past.shape[2]
+        history, state_count, last = past.shape[1], past.shape[2], past[:, -1]
+        memory = RolloutMemory(past, past_missing, last, torch.zeros_like(last), last.new_zeros(1, 1, 1, 1))
+        memory = memory if earlier is None else earlier.or_else(memory)
+        states, missing, outputs = list(memory.states.unbind(1)), list(memory.missing.unbind(1)), []
         normals = self.normals_at(batch, history + steps)
         # A tile of training has no total of its own to keep.
-        conserved = self.conservation.keeper(past[:, -1]) if not len(batch.corner) else None
-        restrained = None
+        conserved = self.conservation.keeper(memory.initial) if not len(batch.corner) else None
+        drift = memory.drift
         recomputes = torch.is_grad_enabled() and steps * past[:, 0, 0].numel() > MAX_KEPT_CELLS
         fixed = [inputs.flatten(1, 2), self.statics.features(batch.statics)[:, 0], self.crop(batch, self.location)]
         unobserved, change_scale = self.crop(batch, self.unobserved), self.change_scale[:state_count]
@@ -144,9 +174,11 @@ class RolloutTask(MapTask):
             increment = run(torch.cat(features, dim=1)) * self.change_scale
             output = self.add_increment(states[-1], increment + (following - present * self.is_residual))
             state, diagnostics = output.tensor_split([state_count], dim=1)
-            if step >= self.training_horizon:  # Beyond the rollouts of training, a cell could drift without end.
-                restrained = restrained or self.restraint.starting_from(past[:, -1])
-                state = restrained(state, following[:, :state_count])
+            # Beyond the rollouts of training, a cell could drift without end.
+            if earlier is not None or step >= self.training_horizon:
+                restrained, later_drift = self.restraint(state, following[:, :state_count], memory.initial, drift)
+                is_beyond = memory.steps + step >= self.training_horizon
+                state, drift = restrained.where(is_beyond, state), later_drift.where(is_beyond, drift)
             if conserved:
                 state = conserved(state)
             if boundary is not None:
@@ -156,10 +188,12 @@ class RolloutTask(MapTask):
             missing.append(unobserved[:, self.state.gappy])
             if self.ensemble:
                 self.ensemble.noise.advance()
-        return torch.stack(outputs, dim=1)
+        last_states, last_missing = (torch.stack(each[-history:], dim=1) for each in (states, missing))
+        later = RolloutMemory(last_states, last_missing, memory.initial, drift, memory.steps + steps)
+        return torch.stack(outputs, dim=1), later
 
-    def forward(self, batch: Batch) -> Tensor:
-        values = super().forward(batch)
+    def unscaled(self, scaled: Tensor, batch: Batch) -> Tensor:
+        values = super().unscaled(scaled, batch)
         if not self.info.window.boundary:
             return values
         # Nothing is learnt on the boundary, so it holds the data's own values or none.

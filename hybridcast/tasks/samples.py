@@ -173,10 +173,14 @@ class ImageClassificationTask(ClassificationTask):
         return MapsToSeriesLayout(bands, 0, len(self.info.classes), 1, 1, (rows, columns))
 
     def inputs(self, samples: Collection) -> Tensor:
+        return self.standardised(torch.from_numpy(samples.images().astype(np.float32)))
+
+    def standardised(self, images: Tensor) -> Tensor:
+        """Scale (sample, band, y, x) pixels as the network takes them. A missing one gets its band's mean."""
         bands = self.info.bands
         assert bands is not None
-        mean, std = (each.astype(np.float32)[:, None, None] for each in (bands.mean, bands.std))
-        return torch.from_numpy((samples.images() - mean) / std).nan_to_num(0.0, 0.0, 0.0)
+        mean, std = (torch.from_numpy(each.astype(np.float32))[:, None, None] for each in (bands.mean, bands.std))
+        return ((images - mean) / std).nan_to_num(0.0, 0.0, 0.0)
 
     def pool_features(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         return outputs

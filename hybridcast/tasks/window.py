@@ -197,4 +197,8 @@ class WindowTask(Task, Model):
 
         With `data.anomalies` it takes and gives anomalies, which the datamodule's batches hold.
         """
-        return batch_first(self.targets.inverse(self.predict_scaled(batch)))
+        return batch_first(self.unscaled(self.predict_scaled(batch), batch))
+
+    def unscaled(self, scaled: Tensor, batch: Batch) -> Tensor:
+        """Turn a batch's scaled (batch, time, target, *space) forecast into the files' units."""
+        return self.targets.inverse(scaled)

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -32,8 +31,9 @@ def variables_of(batch: Batch, data: DatasetInfo | Index, steps: int | None = No
     drivers, length = series[:, :, series.shape[2] - len(roles.drivers) :], series.shape[1]
     statics = batch_first(batch.statics).expand(-1, length, -1)
     values = [*drivers.unbind(2), *statics.unbind(2), *batch.phases[:, -length:].unbind(2)]
-    seconds = batch.coordinates.valid_times[:, -1:] + data.time_axis.duration * np.arange(1 - length, 1)
-    days = torch.as_tensor(seconds / DAY, dtype=torch.float32, device=series.device)
+    last = torch.as_tensor(batch.coordinates.valid_times[:, -1:])
+    seconds = last + data.time_axis.duration * torch.arange(1 - length, 1)
+    days = (seconds.double() / DAY).float().to(series.device)
     return dict(zip((*roles.drivers, *roles.statics, *CALENDAR), values, strict=True)) | {DAYS: days}
 
 

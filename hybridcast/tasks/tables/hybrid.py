@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -184,7 +185,7 @@ class TableHybridTask(TableTask):
         shape = torch.broadcast_shapes((1, len(values)), *(each.shape for each in given.values()))
         # To the process model, each row of each copy is a series of one step.
         given = {name: each.expand(shape).reshape(-1, 1) for name, each in given.items()}
-        results = run_process(self.bindings, given | {CALENDAR[0]: values.new_zeros(shape.numel(), 1)}).results
+        results = run_process(self.bindings, given | {CALENDAR[0]: values.new_zeros(math.prod(shape), 1)}).results
         return {name: each.reshape(shape) for name, each in results.items()}
 
     def forward(self, values: Tensor) -> Tensor:

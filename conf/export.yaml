@@ -1,0 +1,8 @@
+defaults:
+  - _trained
+  - _self_
+  - override hydra/help: export
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+output: null  # ends in .pt2 or .onnx

@@ -1,0 +1,86 @@
+"""Tracing a graph into a torch.export program that takes a batch of any size."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._dynamo import config
+from torch.export import Dim, ExportedProgram
+
+from hybridcast.export.graph import BATCH, Graph, Tensors
+from hybridcast.export.operators import PlainOperators
+
+# The packages whose code runs in a graph.
+TRACED = tuple(f"hybridcast.{name}" for name in ("data", "layers", "models", "physics", "scores", "tasks"))
+
+
+def _length(value: Any) -> int:
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+@contextmanager
+def _symbolic_lengths(graph: Graph) -> Iterator[None]:
+    """Let `len(tensor)` stand for any size in the graph's code, including that of a user's own network.
+
+    Python's `len` must return a plain integer, which would fix the batch's size at that of the example.
+    """
+    own = {kind.__module__ for module in graph.modules() for kind in type(module).__mro__}
+    own = {name for name in own if name.partition(".")[0] not in ("builtins", "torch", "lightning")}
+    scopes = [vars(each) for name, each in list(sys.modules.items()) if name in own or name.startswith(TRACED)]
+    scopes = [scope for scope in scopes if "len" not in scope]
+    for scope in scopes:
+        scope["len"] = _length
+    try:
+        yield
+    finally:
+        for scope in scopes:
+            del scope["len"]
+
+
+@contextmanager
+def _frozen(graph: Graph) -> Iterator[None]:
+    """Switch gradients off, so that the program's results convert to NumPy as they are."""
+    weights = [weight for weight in graph.parameters() if weight.requires_grad]
+    graph.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
+
+
+def _named(graph: Graph) -> nn.Module:
+    """Wrap the graph in a module whose arguments have the names of its inputs, which the program then keeps."""
+
+    class Named(nn.Module):
+        def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+            with PlainOperators():
+                return self.get_submodule("model")(*values)
+
+    names = ["self", *(port.name for port in graph.inputs)]
+    arguments = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    Named.forward.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
+    module = Named()
+    module.add_module("model", graph)
+    return module.eval()
+
+
+def trace(graph: Graph, example: Tensors) -> ExportedProgram:
+    """Trace the graph on the inputs of a call, whose first sample stands for all."""
+    # torch takes a dimension of size 1 to be fixed.
+    values = tuple(torch.cat([example[port.name][:1]] * 2) for port in graph.inputs)
+    batch = Dim(BATCH, min=1)
+    # With a batch of any size, torch's cache of shapes costs more time than it saves.
+    with _symbolic_lengths(graph), _frozen(graph), config.patch(fake_tensor_cache_enabled=False):
+        program = torch.export.export(_named(graph), values, dynamic_shapes=[{0: batch} for _ in values], strict=False)
+    for node in list(program.graph.nodes):
+        node.meta.pop("stack_trace", None)  # It would tell of this machine's folders.
+        if node.target == torch.ops.aten._assert_tensor_metadata.default:  # It only repeats a tensor's type.
+            program.graph.erase_node(node)
+    program.graph.eliminate_dead_code()
+    program.graph_module.recompile()
+    return program
