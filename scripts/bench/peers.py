@@ -1,76 +1,95 @@
-"""The time to a peer's test score. Each side is one whole command, from reading the files to the score."""
+"""The time to a peer's test score. Each side is one whole command on the CPU, from reading the files to the score."""
 
 import json
+import operator
+import os
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from hybridcast.core.allocator import KEPT_BYTES
 from scripts.bench.commands import DATA, HYBRIDCAST, row, timed
 
 HERE = Path(__file__).parent
 ENVIRONMENT = HERE.parents[1] / ".venv-peers"
+# The published schedules take hours on a CPU, so a peer trains for this long at most. inf lets it finish.
+PEER_SECONDS = float(os.environ.get("PEER_SECONDS", 240))
+# The hybridcast command keeps the memory that it frees, and these let a peer do the same.
+KEEPING_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={KEPT_BYTES}"]
 
 
-def peer(name: str, files: Path, folder: Path) -> tuple[float, float]:
-    """Its score, and its seconds."""
-    python = str(ENVIRONMENT / "bin" / "python")
-    if not ENVIRONMENT.exists():
-        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--requirement", HERE / "peers.txt"], check=True)
-    cost = timed([python, str(HERE / f"run_{name}.py"), str(files)], folder)
-    score = json.loads((folder / "score.json").read_text())
-    row(f"{name}'s score", f"{score:.4f} in {cost.seconds:.0f} s")
-    return score, cost.seconds
+def train_briefly(words: list[str], folder: Path) -> tuple[pd.DataFrame, float]:
+    """Train and score one model from an empty cache, without rivals or a report. Return its scores and its seconds."""
+    run = folder / f"run{len(list(folder.glob('run*')))}"
+    places = [f"hydra.run.dir={run}", f"data.cache={folder / f'cache_of_{run.name}'}"]
+    cost = timed([*HYBRIDCAST, "train", *words, "trainer=cpu", "report=false", "rivals=[]", *places], folder)
+    return pd.read_csv(run / "scores.csv", dtype={"site": str}), cost.seconds
 
 
-def race(
-    name: str,
-    files: Path,
-    folder: Path,
-    preset: str,
-    ladder: list[int],
-    read: Callable[[pd.DataFrame], float],
-    sign: int,
-    target: str,
-) -> None:
-    """Ever longer runs, each from an empty cache, until one is as good as the peer. A `sign` of −1 wants less."""
-    if not any(files.glob("*")):
-        row(f"left out: {files} is empty", "")
-        return
-    theirs, seconds = peer(name, files, folder)
-    for steps in ladder:
-        words = [f"experiment={preset}", f"data.path={files}", f"trainer.max_steps={steps}"]
-        words += ["report=false", "rivals=[]"]
-        cost = timed([*HYBRIDCAST, "train", *words, f"hydra.run.dir=run{steps}", f"data.cache=cache{steps}"], folder)
-        ours = read(pd.read_csv(folder / f"run{steps}/scores.csv").query("split == 'test' and forecast == 'model'"))
-        row(f"{preset}, {steps} steps", f"{ours:.4f} in {cost.seconds:.0f} s")
-        if sign * ours >= sign * theirs:
-            row("  time to its score, as a share of its time", f"{cost.seconds / seconds:.3f}", target)
+@dataclass
+class Race:
+    """A peer with its published settings, beside ever longer runs of one of our experiments."""
+
+    peer: str
+    files: Path
+    experiment: str
+    budgets: tuple[int, ...]
+    score: Callable[[pd.DataFrame], float]
+    is_as_good: Callable[[float, float], bool]
+    published: dict[str, float] = field(default_factory=dict)
+
+    def __call__(self, folder: Path) -> None:
+        if not any(self.files.glob("*")):
+            row(f"left out: {self.files} is empty", "")
             return
-    row("  time to its score", "not reached", target)
+        self.run_ours({"its score above": self.run_peer(folder), **self.published}, folder)
+
+    def run_peer(self, folder: Path) -> float:
+        python = str(ENVIRONMENT / "bin" / "python")
+        if not ENVIRONMENT.exists():
+            subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--requirement", HERE / "peers.txt"], check=True)
+        script = [str(HERE / f"run_{self.peer}.py"), str(self.files), str(PEER_SECONDS)]
+        cost = timed([*KEEPING_MEMORY, python, *script], folder)
+        result = json.loads((folder / "result.json").read_text())
+        steps, all_steps = result["steps"], result["all_steps"]
+        row(f"{self.peer}, {steps:,} of its {all_steps:,} steps", f"{result['score']:.4f} in {cost.seconds:.0f} s")
+        if steps < all_steps:
+            step = result["training_seconds"] / steps
+            hours = (cost.seconds + step * (all_steps - steps)) / 3600
+            row(f"  all its steps at {step:.2f} s each, extrapolated", f"{hours:.1f} h")
+        return result["score"]
+
+    def run_ours(self, goals: dict[str, float], folder: Path) -> None:
+        """Go through the budgets until every goal is reached."""
+        for steps in self.budgets:
+            words = [f"experiment={self.experiment}", f"data.path={self.files}", f"trainer.max_steps={steps}"]
+            scores, seconds = train_briefly(words, folder)
+            ours = self.score(scores.query("split == 'test' and forecast == 'model'"))
+            row(f"experiment={self.experiment}, {steps:,} steps", f"{ours:.4f} in {seconds:.0f} s")
+            for name in [name for name, goal in goals.items() if self.is_as_good(ours, goal)]:
+                row(f"  time to {name}, {goals.pop(name):.3f}", f"{seconds:.0f} s")
+            if not goals:
+                return
+        for name, goal in goals.items():
+            row(f"  time to {name}, {goal:.3f}", "not reached")
 
 
-def neuralhydrology(folder: Path) -> None:
-    def median_nse(scores: pd.DataFrame) -> float:
-        return scores.query("site == 'median' and metric == 'nse'")["value"].item()
-
-    race(
-        "neuralhydrology",
-        DATA / "camels_us",
-        folder,
-        "camels_lstm",
-        [200, 400, 800, 1200],
-        median_nse,
-        1,
-        "at most 0.1",
-    )
+def median_nse(scores: pd.DataFrame) -> float:
+    return scores.query("site == 'median' and metric == 'nse'")["value"].item()
 
 
-def neuralforecast(folder: Path) -> None:
-    def mse(scores: pd.DataFrame) -> float:
-        return scores.query("site.isna() and lead.isna() and metric == 'nmse'")["value"].mean()
+def mse(scores: pd.DataFrame) -> float:
+    return scores.query("site.isna() and lead.isna() and metric == 'nmse'")["value"].mean()
 
-    race("neuralforecast", DATA / "ett", folder, "etth1", [750, 1500], mse, -1, "at most 0.5")
+
+neuralhydrology = Race(
+    "neuralhydrology", DATA / "camels_us", "camels_lstm", (50, 100, 200, 400, 800, 1400), median_nse, operator.ge
+)
+neuralforecast = Race(
+    "neuralforecast", DATA / "ett", "etth1", (150, 600, 1200), mse, operator.le, {"its published score": 0.375}
+)
