@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -26,11 +27,33 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-12)
-    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    if x.shape[-1] >= 2 * x.shape[-2] and multiplies_in_float32(x):
+        # Each step multiplies the Gram matrix's rounding errors by 12, so it is worked out anew after two.
+        x = steps_on_gram(steps_on_gram(x, 2), 3)
+    else:
+        a, b, c = NEWTON_SCHULZ_COEFFICIENTS
+        for _ in range(5):
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
+
+
+def multiplies_in_float32(x: Tensor) -> bool:
+    """Tell whether this is a CPU's tensor whose matmuls keep all the bits of a float32."""
+    backends: Any = torch.backends
+    return x.device.type == "cpu" and x.dtype == torch.float32 and backends.mkldnn.matmul.fp32_precision != "bf16"
+
+
+def steps_on_gram(x: Tensor, count: int) -> Tensor:
+    """Take Newton-Schulz steps on the small Gram matrix of a wide matrix, and apply them to that matrix all at once."""
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
+    gram, factors = x @ x.mT, list[Tensor]()
+    for _ in range(count):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=-2, dim2=-1).add_(a)
+    return reduce(torch.matmul, factors) @ x
 
 
 class Muon(torch.optim.AdamW):
@@ -43,6 +66,12 @@ class Muon(torch.optim.AdamW):
     def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype = torch.float32, **adamw: Any) -> None:
         super().__init__(groups, **adamw)
         self.dtype = dtype
+        # On a CPU, `foreach` is a loop of ten small operations for each weight. Given to the whole optimiser and not
+        # to its groups, `fused` would make Lightning refuse to clip the gradients in mixed precision.
+        for group in self.param_groups:
+            weights = group["params"]
+            if all(each.device.type == "cpu" and each.is_floating_point() and not is_sharded(each) for each in weights):
+                group.update(foreach=False, fused=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
