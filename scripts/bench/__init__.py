@@ -1,6 +1,6 @@
 """Speed beside peers, as ratios within one run. docs/speed.md has the figures.
 
-python -m scripts.bench [start] [blocks] [path] [loader] [sites] [table] [neuralhydrology] [neuralforecast]
+python -m scripts.bench [start] [blocks] [path] [loader] [sites] [table] [trees] [neuralhydrology] [neuralforecast]
     [windows] [quarter_degree] [fsdp]
 
 With no part named, all run. Real files are sought under $HYBRIDCAST_DATA, or in data/. Without ERA5 the simulated demo

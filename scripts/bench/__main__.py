@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from scripts import bench
-from scripts.bench import commands, grids, peers, sharding, sites, size, tables, throughput
+from scripts.bench import commands, grids, peers, sharding, sites, size, tables, throughput, trees
 
 PARTS = {
     "start": commands.start,
@@ -19,6 +19,7 @@ PARTS = {
     "windows": grids.windows,
     "quarter_degree": grids.quarter_degree,
     "fsdp": sharding.fsdp,
+    "trees": trees.trees,
     "neuralhydrology": peers.neuralhydrology,
     "neuralforecast": peers.neuralforecast,
 }

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -40,13 +40,13 @@ class Race:
     budgets: tuple[int, ...]
     score: Callable[[pd.DataFrame], float]
     is_as_good: Callable[[float, float], bool]
-    published: dict[str, float] = field(default_factory=dict)
+    known_scores: dict[str, float]  # What the peer is known to reach with more time.
 
     def __call__(self, folder: Path) -> None:
         if not any(self.files.glob("*")):
             row(f"left out: {self.files} is empty", "")
             return
-        self.run_ours({"its score above": self.run_peer(folder), **self.published}, folder)
+        self.run_ours({"its score above": self.run_peer(folder), **self.known_scores}, folder)
 
     def run_peer(self, folder: Path) -> float:
         python = str(ENVIRONMENT / "bin" / "python")
@@ -87,9 +87,10 @@ def mse(scores: pd.DataFrame) -> float:
     return scores.query("site.isna() and lead.isna() and metric == 'nmse'")["value"].mean()
 
 
+# No score is published for these 19 basins and years. This one was measured with 64 cells, 365 days and 10 epochs.
+SMALLER_LSTM = {"the score of its smaller LSTM": 0.585}
+PATCHTST = {"its published score": 0.375}
 neuralhydrology = Race(
-    "neuralhydrology", DATA / "camels_us", "camels_lstm", (50, 100, 200, 400, 800, 1400), median_nse, operator.ge
+    "neuralhydrology", DATA / "camels_us", "camels_lstm", (25, 200, 400, 1400), median_nse, operator.ge, SMALLER_LSTM
 )
-neuralforecast = Race(
-    "neuralforecast", DATA / "ett", "etth1", (150, 600, 1200), mse, operator.le, {"its published score": 0.375}
-)
+neuralforecast = Race("neuralforecast", DATA / "ett", "etth1", (100, 800, 1200), mse, operator.le, PATCHTST)

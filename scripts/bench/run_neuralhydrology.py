@@ -2,8 +2,8 @@
 
 python run_neuralhydrology.py FOLDER SECONDS
 
-The settings are those of the CAMELS benchmark of Kratzert et al. (2019), as main.py in kratzert/ealstm_regional_modeling
-gives them. Training stops after SECONDS, which may be inf.
+The settings are those of the CAMELS benchmark of Kratzert et al. (2019), as main.py in the repository
+kratzert/ealstm_regional_modeling gives them. Training stops after SECONDS, which may be inf.
 """
 
 import json

@@ -1,10 +1,13 @@
 """Samples a second: of the blocks, of the whole training path, and of the loader."""
 
+import copy
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import lightning
@@ -13,6 +16,8 @@ import torch
 import xarray as xr
 from hydra import compose, initialize_config_module
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from hybridcast.commands.composition import resolved
 from hybridcast.core.settings import Settings, parse
@@ -32,7 +37,11 @@ from scripts.bench.commands import MAPS, row
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BFLOAT16 = choose_precision("auto", compute_bound=True) == "bf16-mixed"
 BATCH, PATCHES, CONFIG = 32, (6, 8), TransformerConfig(multiple_of=32)
-TURN = 10
+PRECISION = "bfloat16" if BFLOAT16 else "float32"
+MATMUL_SIZES = {"cpu": [(1024, 1024, 1024), (1536, 384, 384), (1536, 128, 384)], "cuda": [(8192, 8192, 8192)]}
+# The trainer and the bare loop take turns of so many steps.
+TURN = 50 if DEVICE == "cuda" else 5
+SINGLE_STEPS, ROLLOUT_STEPS = 17 * TURN, 6 * TURN
 
 
 def now() -> float:
@@ -55,142 +64,173 @@ def rates(steps: dict[str, Callable[[], object]], rounds: int = 5, seconds: floa
 
 
 def best_matmul() -> float:
-    """FLOP a second, in the precision that training picks."""
-    size = 8192 if DEVICE == "cuda" else 1024
-    a, b = torch.randn(2, size, size, device=DEVICE, dtype=torch.bfloat16 if BFLOAT16 else torch.float32)
-    steps: dict[str, Callable[[], object]] = {"torch": lambda: a @ b}
-    if DEVICE == "cpu" and not BFLOAT16 and torch.backends.mkldnn.is_available():
-        packed = a.to_mkldnn(), b.to_mkldnn()
-        steps["onednn"] = lambda: nn.functional.linear(*packed)
-    return 2 * size**3 * max(rates(steps, 3, 0.5).values())
+    """FLOP a second, in the precision that training picks, at the size and with the library that are fastest."""
+    best = 0.0
+    for rows, inner, columns in MATMUL_SIZES[DEVICE]:
+        options: dict[str, Any] = {"device": DEVICE, "dtype": torch.bfloat16 if BFLOAT16 else torch.float32}
+        a, b = torch.randn(rows, inner, **options), torch.randn(inner, columns, **options)
+        steps: dict[str, Callable[[], object]] = {"torch": partial(torch.mm, a, b)}
+        if DEVICE == "cpu" and not BFLOAT16 and torch.backends.mkldnn.is_available():
+            steps["onednn"] = partial(nn.functional.linear, a.to_mkldnn(), b.T.contiguous().to_mkldnn())
+        best = max(best, 2 * rows * inner * columns * max(rates(steps, 3, 0.2).values()))
+    return best
 
 
 @without_subnormals()
 def blocks(folder: Path) -> None:
+    """Our blocks beside torch's of the same size. Both are pre-norm, have no dropout, and use the same precision."""
     tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], CONFIG.width, device=DEVICE, requires_grad=True)
+    angles = map_angles(*PATCHES, CONFIG.head_width).to(DEVICE)
 
-    def step(network: nn.Module, ours: bool) -> Callable[[], None]:
-        context = {"angles": map_angles(*PATCHES, CONFIG.head_width).to(DEVICE)} if ours else {}
-        network.to(DEVICE)
+    def step(network: nn.Module, **context: torch.Tensor) -> None:
+        network.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
+            output = network(tokens, **context)
+        output.square().mean().backward()
 
-        def run() -> None:
-            network.zero_grad()
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=ours and BFLOAT16):
-                output = network(tokens, **context)
-            output.square().mean().backward()
-
-        return run
-
-    def torchs(**options: Any) -> nn.Module:
-        layer = nn.TransformerEncoderLayer(CONFIG.width, CONFIG.heads, 4 * CONFIG.width, batch_first=True, **options)
-        return nn.TransformerEncoder(layer, CONFIG.depth, enable_nested_tensor=False)
-
-    stack = Stack(CONFIG)
+    sizes = CONFIG.width, CONFIG.heads, 4 * CONFIG.width
+    layer = nn.TransformerEncoderLayer(*sizes, dropout=0.0, batch_first=True, norm_first=True)
+    theirs = nn.TransformerEncoder(layer, CONFIG.depth, nn.LayerNorm(CONFIG.width), enable_nested_tensor=False)
+    ours, theirs = Stack(CONFIG).to(DEVICE), theirs.to(DEVICE)
+    pairs: dict[str, tuple[nn.Module, Any]] = {"uncompiled": (ours, theirs)}
     if has_compiler():
-        CompiledStacks(stack)
-    steps = {"ours": step(stack, True), "its": step(torchs(), False), "none": step(torchs(dropout=0.0), False)}
-    found = rates(steps, rounds=30, seconds=0.5)
-    row(
-        f"ViT blocks in {'bfloat16' if BFLOAT16 else 'float32'}, forward and back",
-        f"{BATCH * found['ours']:,.0f} samples/s",
-    )
-    target = f"at least {3.5 if BFLOAT16 else 1.8}×"
-    row("  against nn.TransformerEncoder, with its default dropout", f"{found['ours'] / found['its']:.2f}×", target)
-    row("  against it without dropout, as ours is", f"{found['ours'] / found['none']:.2f}×")
+        CompiledStacks(compiled := copy.deepcopy(ours))
+        pairs["compiled"] = compiled, torch.compile(theirs, dynamic=False)
+    weights = (sum(weight.numel() for weight in network.parameters()) for network in (ours, theirs))
+    row("weights of our blocks, and of nn.TransformerEncoder", "{:,} and {:,}".format(*weights))
+    for manner, (our, their) in pairs.items():
+        found = rates({"ours": partial(step, our, angles=angles), "theirs": partial(step, their)}, 15, 0.4)
+        row(f"our blocks, {manner}, in {PRECISION}, forward and back", f"{BATCH * found['ours']:,.0f} samples/s")
+        row(f"  against nn.TransformerEncoder, {manner} too", f"{found['ours'] / found['theirs']:.2f}×")
 
 
 def prepared(*words: str) -> tuple[WindowTask, WindowDataModule]:
     with initialize_config_module("hybridcast.conf", version_base="1.3"):
-        datamodule = read_data(parse(Settings, resolved(compose("train", [*MAPS, *words]))))
+        datamodule = read_data(parse(Settings, resolved(compose("train", list(words)))))
     return make_task(datamodule), datamodule
 
 
+class BareLoop:
+    """The least that trains a task's network on rollouts: the same input at every step, and no Lightning."""
+
+    def __init__(self, task: WindowTask, datamodule: WindowDataModule, trainer: lightning.Trainer) -> None:
+        task.trainer, self.network, seen = trainer, task.network, list[torch.Tensor]()
+        batch = datamodule.batches("train")[np.arange(datamodule.batch_size)]
+        with self.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])), torch.no_grad():
+            task.to(DEVICE).loss(task.on_device(batch))
+        self.inputs = seen[0]
+        # The counter knows only this form of attention on a CPU. The way back takes twice the work of the way there.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            self.network(self.inputs)
+        self.flops_per_pass = 3 * counter.get_total_flops()
+        if task.settings.compile and has_compiler():
+            CompiledStacks(self.network)
+        self.optimizer = task.configure_optimizers()
+
+    def step(self, length: int) -> None:
+        self.optimizer.zero_grad()
+        inputs, loss = self.inputs, torch.zeros((), device=DEVICE)
+        for lead in range(length):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
+                output = self.network(inputs).float()
+            loss = loss + (output - self.inputs[:, : output.shape[1]]).square().mean()
+            if lead + 1 < length:
+                inputs = torch.cat([output, inputs[:, output.shape[1] :]], dim=1)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self.optimizer.step()
+
+
 class Race(lightning.Callback):
-    """Times the trainer, with which a bare loop takes turns. Seconds are summed by the length of the steps' rollouts.
+    """Times the trainer's steps by the length of their rollouts, and those of a bare loop that takes turns with it.
 
     The first turn of each length is left out, since it may compile.
     """
 
-    def __init__(self, bare: Callable[[int], None]) -> None:
-        self.bare, self.latest, self.length, self.steps = bare, 0.0, 1, Counter[int]()
-        self.seconds: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    def __init__(self, bare: BareLoop) -> None:
+        self.bare, self.latest, self.steps = bare, 0.0, Counter[int]()
+        self.seconds: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.validations: list[float] = []  # Each with the two checkpoints that follow it.
+        self.has_validated = False
 
-    def lap(self, *clocks: str) -> None:
+    def lap(self) -> float:
         before, self.latest = self.latest, now()
-        for clock in clocks:
-            self.seconds[clock][self.length] += (self.latest - before) * (self.steps[self.length] > TURN)
+        return self.latest - before
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self.lap("whole", "waited")
+        gap = self.lap()
+        if self.has_validated:
+            self.validations.append(gap)
+        else:
+            self.waited = gap
+        self.has_validated = False
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, *_: Any) -> None:
-        self.length = task.rollout_length  # The task enters a step only after the callbacks have started it.
-        self.steps[self.length] += 1
-        self.lap("whole")
-        if self.steps[self.length] % TURN == 0:
+        length = task.rollout_length  # The task enters a step only after the callbacks have started it.
+        self.steps[length] += 1
+        self.note("waited", length, self.waited)
+        self.note("whole", length, self.waited + self.lap())
+        if self.steps[length] % TURN == 0:
             for _step in range(TURN):
-                self.bare(self.length)
-            self.lap("bare")
+                self.bare.step(length)
+            self.note("bare", length, self.lap() / TURN)
 
     def on_validation_end(self, *_: Any) -> None:
-        self.lap("whole")
+        self.has_validated = True
 
-    def total(self, clock: str) -> float:
-        return sum(self.seconds[clock].values())
+    def note(self, clock: str, length: int, seconds: float) -> None:
+        if self.steps[length] > TURN:
+            self.seconds[clock][length].append(seconds)
+
+    def total(self, clock: str, steps: dict[int, float]) -> float:
+        """Return the seconds that so many steps of each length would take."""
+        return sum(count * fmean(self.seconds[clock][length]) for length, count in steps.items())
+
+
+def steps_by_length(task: WindowTask) -> dict[int, float]:
+    """Count the steps that a whole run takes with each length of rollout."""
+    steps, start = defaultdict[int, float](float), 0.0
+    for end, length in task.curriculum:
+        steps[length] += (end - start) * task.settings.trainer["max_steps"]
+        start = end
+    return steps
+
+
+def time_path(name: str, words: list[str], folder: Path, goals: tuple[str, str] = ("", "")) -> None:
+    """Time each kind of step and a validation in a short run, and weigh them by their numbers in the default run."""
+    twin, datamodule = prepared(*words)
+    steps, samples = steps_by_length(twin), twin.settings.trainer["max_steps"] * datamodule.batch_size
+    short = SINGLE_STEPS + ROLLOUT_STEPS
+    limits = [f"trainer.max_steps={short}", f"trainer.val_check_interval={math.ceil(short / 4)}"]
+    task, datamodule = prepared(*words, *limits, f"rollout.start={(SINGLE_STEPS - 0.5) / short}")
+    folder.mkdir()
+    trainer = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer))
+    trainer.callbacks.append(race := Race(BareLoop(twin, datamodule, trainer)))  # type: ignore[attr-defined]
+    trainer.fit(task, datamodule=datamodule)
+
+    # A network with levels is also validated after its first step.
+    validating = (VALIDATIONS + task.settings.model.has_levels) * fmean(race.validations)
+    whole, peak = race.total("whole", steps) + validating, best_matmul()
+    flops = race.bare.flops_per_pass * sum(length * count for length, count in steps.items())
+    row(f"{name}: the whole training path in {PRECISION}", f"{samples / whole:,.0f} samples/s")
+    row(f"  against the best matmul, {peak / 1e9:,.0f} GFLOP/s", f"{flops / whole / peak:.2f}×", goals[0])
+    row("  against a bare loop over the same network", f"{race.total('bare', steps) / whole:.3f}×", goals[1])
+    for length in steps:
+        step, bare = (race.total(clock, {length: 1}) for clock in ("whole", "bare"))
+        row(f"    a step on rollouts of {length} alone, in {1000 * step:,.0f} ms", f"{bare / step:.3f}×")
+    row("  share spent on validations and checkpoints", f"{validating / whole:.1%}")
+    row("  share spent waiting for data", f"{race.total('waited', steps) / whole:.1%}", "under 5%")
 
 
 @without_subnormals()
 def path(folder: Path) -> None:
-    """Three tenths of the default run: its mix of single steps and rollouts, and as many steps between validations."""
-    default = prepared()[0].settings
-    between = default.trainer["max_steps"] // VALIDATIONS
-    single = TURN * (1 + round(3 * between * default.rollout.start / TURN))
-    steps = TURN * (2 + round(3 * between / TURN))
-    words = [f"trainer.max_steps={steps}", f"trainer.val_check_interval={math.ceil(steps / 3)}", "compile=true"]
-    words.append(f"rollout.start={(single - 0.5) / steps}")
-    (task, datamodule), (twin, _) = prepared(*words), prepared(*words)
-    trainer = build_trainer(task, datamodule, folder, find_ranks(task.settings.trainer))
-    twin.trainer, network, seen = trainer, twin.network.to(DEVICE), list[torch.Tensor]()
-    with network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].to(DEVICE))), torch.no_grad():
-        batch = datamodule.batches("train")[np.arange(datamodule.batch_size)]
-        twin.to(DEVICE).loss(twin.transfer_batch_to_device(batch, torch.device(DEVICE), 0))
-    if has_compiler():
-        CompiledStacks(network)
-    optimizer = twin.configure_optimizers()
-
-    def bare(length: int) -> None:
-        optimizer.zero_grad()
-        inputs, loss = seen[0], torch.zeros((), device=DEVICE)
-        for step in range(length):
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
-                output = network(inputs).float()
-            loss = loss + (output - seen[0][:, : output.shape[1]]).square().mean()
-            if step + 1 < length:
-                inputs = torch.cat([output, inputs[:, output.shape[1] :]], dim=1)
-        loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimizer.step()
-
-    trainer.callbacks.append(race := Race(bare))  # type: ignore[attr-defined]
-    trainer.fit(task, datamodule=datamodule)
-    timed = {length: count - TURN for length, count in race.steps.items()}
-    whole, passes = race.total("whole"), sum(length * count for length, count in timed.items())
-    position, config = network.get_submodule("position").table, task.settings.model.options
-    weights = sum(weight.numel() for weight in network.parameters()) - position.numel()
-    work = datamodule.batch_size * len(position) * (6 * weights + 12 * config["depth"] * position.numel())
-    peak = best_matmul()
-    row(f"{MAPS[0]}: the whole training path", f"{sum(timed.values()) * datamodule.batch_size / whole:,.0f} samples/s")
-    row("  against a bare loop over the same network", f"{race.total('bare') / whole:.2f}×", "at least 0.9×")
-    for length in timed:
-        row(
-            f"    on rollouts of {length} alone", f"{race.seconds['bare'][length] / race.seconds['whole'][length]:.2f}×"
-        )
-    row(f"  against the best matmul, {peak / 1e9:,.0f} GFLOP/s", f"{passes * work / whole / peak:.2f}×")
-    row("  share spent waiting for data", f"{race.total('waited') / whole:.1%}", "under 5%")
+    """The plain ViT, compiled as its default run is, and then the default map model."""
+    time_path("the plain ViT", [*MAPS, "compile=true"], folder / "plain", ("at least 0.45×", "at least 0.95×"))
+    time_path("the default map model", [word for word in MAPS if word != "model.levels=[]"], folder / "levels")
 
 
 def loader(folder: Path) -> None:
-    task, datamodule = prepared()
+    task, datamodule = prepared(*MAPS)
     batches: Batches = datamodule.batches("train")
     random, size, length = np.random.default_rng(0), datamodule.batch_size, batches.windows.spec.length
     files = [xr.open_dataset(file) for file in find_files(Source(task.settings.data).paths, [".nc"])]
