@@ -55,6 +55,7 @@ class Task(lightning.LightningModule):
         self.progress = 0.0  # How much of the run's present stage is done, from 0 to 1.
         self.step_lr = 0.0  # The learning rate of the present step.
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
+        self.logs_every_step = True  # Logging takes about a millisecond, but a callback may monitor any step.
         self.ensemble: Ensemble | None = None
         # An ensemble's average must not reach back into its first stage, whose weights know no noise.
         last_stage = 1 - settings.ensemble.start if settings.model.members > 1 else 1
@@ -160,6 +161,8 @@ class Task(lightning.LightningModule):
         mean_loss, every = self.step_loss, self.trainer.log_every_n_steps
         if every and (self.global_step + 1) % every == 0:  # Ranks wait for each other only at steps that are logged.
             mean_loss = self.trainer.strategy.reduce(mean_loss.clone())
+        elif not self.logs_every_step:
+            return loss
         self.log("train/loss", mean_loss, batch_size=self.sample_count(batch))
         # Lightning would copy a plain number to the GPU, which waits for the forward pass to end.
         self.log("train/lr", torch.tensor(self.step_lr), batch_size=self.sample_count(batch))

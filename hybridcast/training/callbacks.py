@@ -140,12 +140,15 @@ class TrainingProgress(lightning.Callback):
 
 
 class Curves(lightning.Callback):
-    """Writes metrics.csv. The rows are saved in last.ckpt, so that a resumed run has each of them exactly once."""
+    """Writes metrics.csv. The rows are saved in last.ckpt, so that a resumed run has each of them exactly once.
+
+    `is_monitored` tells whether the user's own callbacks or task might read the loss at the steps between the rows.
+    """
 
     state_key = "Curves"  # Part of the checkpoint format.
 
-    def __init__(self, folder: Path, every: int) -> None:
-        self.path, self.every = folder / METRICS, every
+    def __init__(self, folder: Path, every: int, is_monitored: bool) -> None:
+        self.path, self.every, self.is_monitored = folder / METRICS, every, is_monitored
         self.rows: list[dict[str, float]] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -156,6 +159,10 @@ class Curves(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         self.step = trainer.global_step
+        task.logs_every_step = self.is_monitored or len(trainer.loggers) > 1
+
+    def on_train_end(self, trainer: lightning.Trainer, task: Any) -> None:
+        task.logs_every_step = True
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         align_logging(trainer)

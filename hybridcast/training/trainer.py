@@ -111,9 +111,9 @@ def build_trainer(task: Task, datamodule: DataModule, folder: Path, ranks: Ranks
         del arguments["precision"]
         plugins.append(hardware.BFloat16Weights())
     best = BestCheckpoint(folder)
-    curves = Curves(folder, arguments.get("log_every_n_steps", 10))
-    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, best)]
     configured = configured_callbacks(arguments.pop("callbacks", None), folder)
+    curves = Curves(folder, arguments.get("log_every_n_steps", 10), is_monitored=bool(configured or settings.task.kind))
+    callbacks: list[lightning.Callback] = [best, curves, LastCheckpoint(folder, best)]
     has_own_bar = any(isinstance(callback, ProgressBar) for callback in configured)
     if arguments.pop("enable_progress_bar", True) and not has_own_bar:
         callbacks.append(TrainingProgress())

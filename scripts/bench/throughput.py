@@ -20,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from hybridcast.commands.composition import resolved
+from hybridcast.core.allocator import keep_freed_memory
 from hybridcast.core.settings import Settings, parse
 from hybridcast.data.batches import Batches
 from hybridcast.data.datamodule import WindowDataModule
@@ -40,8 +41,8 @@ BATCH, PATCHES, CONFIG = 32, (6, 8), TransformerConfig(multiple_of=32)
 PRECISION = "bfloat16" if BFLOAT16 else "float32"
 MATMUL_SIZES = {"cpu": [(1024, 1024, 1024), (1536, 384, 384), (1536, 128, 384)], "cuda": [(8192, 8192, 8192)]}
 # The trainer and the bare loop take turns of so many steps.
-TURN = 50 if DEVICE == "cuda" else 5
-SINGLE_STEPS, ROLLOUT_STEPS = 17 * TURN, 6 * TURN
+TURN = 20 if DEVICE == "cuda" else 1
+WARM_UP, SINGLE_STEPS, ROLLOUT_STEPS = 3 * TURN, 83 * TURN, 28 * TURN
 
 
 def now() -> float:
@@ -79,6 +80,7 @@ def best_matmul() -> float:
 @without_subnormals()
 def blocks(folder: Path) -> None:
     """Our blocks beside torch's of the same size. Both are pre-norm, have no dropout, and use the same precision."""
+    keep_freed_memory()
     tokens = torch.randn(BATCH, PATCHES[0] * PATCHES[1], CONFIG.width, device=DEVICE, requires_grad=True)
     angles = map_angles(*PATCHES, CONFIG.head_width).to(DEVICE)
 
@@ -144,7 +146,7 @@ class BareLoop:
 class Race(lightning.Callback):
     """Times the trainer's steps by the length of their rollouts, and those of a bare loop that takes turns with it.
 
-    The first turn of each length is left out, since it may compile.
+    The first turns of each length are left out, since they may compile.
     """
 
     def __init__(self, bare: BareLoop) -> None:
@@ -179,7 +181,7 @@ class Race(lightning.Callback):
         self.has_validated = True
 
     def note(self, clock: str, length: int, seconds: float) -> None:
-        if self.steps[length] > TURN:
+        if self.steps[length] > WARM_UP:
             self.seconds[clock][length].append(seconds)
 
     def total(self, clock: str, steps: dict[int, float]) -> float:
@@ -225,6 +227,7 @@ def time_path(name: str, words: list[str], folder: Path, goals: tuple[str, str] 
 @without_subnormals()
 def path(folder: Path) -> None:
     """The plain ViT, compiled as its default run is, and then the default map model."""
+    keep_freed_memory()
     time_path("the plain ViT", [*MAPS, "compile=true"], folder / "plain", ("at least 0.45×", "at least 0.95×"))
     time_path("the default map model", [word for word in MAPS if word != "model.levels=[]"], folder / "levels")
 

@@ -75,6 +75,14 @@ def test_a_learning_rate_monitor_logs_to_metrics_csv_and_changes_no_weight():
     torch.testing.assert_close(weights("run/model.ckpt"), weights("plain/model.ckpt"), rtol=0, atol=0)
 
 
+def test_a_callback_may_monitor_the_loss_between_the_steps_that_are_logged():
+    keeper = f"{{_target_:{LIGHTNING}.ModelCheckpoint,monitor:train/loss,every_n_train_steps:1,save_top_k:-1}}"
+    succeed(f"{SHORT} +trainer.callbacks=[{keeper}]")
+    states = torch.load("run/checkpoints/epoch=0-step=4.ckpt")["callbacks"]
+    (losses,) = (state["best_k_models"] for name, state in states.items() if name.startswith("ModelCheckpoint"))
+    assert len({float(loss) for loss in losses.values()}) == 4
+
+
 def test_named_callbacks_from_yaml_keep_their_state_and_need_trust_only_to_resume():
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/counted.yaml").write_text(
