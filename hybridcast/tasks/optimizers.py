@@ -73,6 +73,13 @@ class Muon(torch.optim.AdamW):
             if all(each.device.type == "cpu" and each.is_floating_point() and not is_sharded(each) for each in weights):
                 group.update(foreach=False, fused=True)
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the state, but keep the kernels that suit the present device, which may differ from the stored run's."""
+        groups = [dict(group) for group in state_dict["param_groups"]]
+        for stored, own in zip(groups, self.param_groups, strict=False):
+            stored.update(foreach=own["foreach"], fused=own["fused"])
+        super().load_state_dict(state_dict | {"param_groups": groups})
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()

@@ -31,3 +31,13 @@ def test_the_groups_that_are_not_orthogonal_take_the_steps_of_adamw():
             sum(weight.t().sin().sum() for weight in weights).backward()
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_state_from_a_cpu_leaves_another_device_its_own_kernels():
+    on_cpu, elsewhere = (
+        build_optimizer(OptimizerSettings(), [{"params": [torch.zeros(3, device=device, requires_grad=True)]}])
+        for device in ("cpu", "meta")
+    )
+    elsewhere.load_state_dict(on_cpu.state_dict())
+    assert on_cpu.param_groups[0]["fused"]
+    assert not elsewhere.param_groups[0]["fused"]
