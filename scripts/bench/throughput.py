@@ -33,7 +33,7 @@ from hybridcast.training.hardware import CompiledStacks, choose_precision, has_c
 from hybridcast.training.preparation import make_task, read_data
 from hybridcast.training.ranks import find_ranks
 from hybridcast.training.trainer import VALIDATIONS, build_trainer
-from scripts.bench.commands import MAPS, row
+from scripts.bench.commands import DEFAULT_MAPS, MAPS, row
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BFLOAT16 = choose_precision("auto", compute_bound=True) == "bf16-mixed"
@@ -229,7 +229,7 @@ def path(folder: Path) -> None:
     """The plain ViT, compiled as its default run is, and then the default map model."""
     keep_freed_memory()
     time_path("the plain ViT", [*MAPS, "compile=true"], folder / "plain", ("at least 0.45×", "at least 0.95×"))
-    time_path("the default map model", [word for word in MAPS if word != "model.levels=[]"], folder / "levels")
+    time_path("the default map model", DEFAULT_MAPS, folder / "levels")
 
 
 def loader(folder: Path) -> None:
