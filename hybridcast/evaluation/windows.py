@@ -115,8 +115,9 @@ class WindowEvaluation(Evaluation):
             store, windows = datamodule.stores[split], datamodule.windows[split]
             return inference_batches(task, store, windows, f"Fitting baselines on {split}")
 
-        fitted = [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
-        fitted.append(task.fit_inflation(batches("val")))
+        # The inflation comes first, because it changes the forecasts whose errors a baseline may measure.
+        fitted = [task.fit_inflation(batches("val"))]
+        fitted += [each.fit(task, datamodule.store, batches) for each in baseline_classes(WindowBaseline).values()]
         return fit_rivals(task, datamodule, datamodule.settings.rivals) or any(fitted)
 
     @classmethod

@@ -115,3 +115,8 @@ def test_the_ecmwf_experiment_finds_its_file_and_scores_both_stations(real_data,
     crps = read_scores("run").xs(("test", "t2m_obs", 1, "crps"), level=(0, 2, 4, 5))
     assert crps["raw"][["Magdeburg", "List_auf_Sylt"]].tolist() == pytest.approx([0.91, 1.31], abs=0.02)
     assert (crps["model"] < 0.85 * crps["raw"]).all()
+
+
+def test_the_gaussian_baseline_has_the_spread_of_the_recalibrated_forecasts_errors(grid_run):
+    rmse = read_scores(grid_run).xs(("val", "model", "t2m_obs", "", 1, "rmse"))
+    assert Task.load_from_checkpoint(grid_run).fitted_spread[-1, 0, 0].item() == pytest.approx(rmse, rel=1e-6)
