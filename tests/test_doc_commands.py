@@ -19,7 +19,11 @@ from tests.weather.archives import noisy
 
 ROOT = Path(__file__).parents[1]
 PAGES, RECIPES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ROOT / "docs" / "recipes.md"
-TESTED_APART = [RECIPES, *(ROOT / "docs" / name for name in ("morning-run.md", "forecast-files.md", "climate-runs.md"))]
+TESTED_APART = [
+    RECIPES,
+    ROOT / "docs" / "export.md",
+    *(ROOT / "docs" / name for name in ("morning-run.md", "forecast-files.md", "climate-runs.md")),
+]
 
 
 def make_files():

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from scripts import bench
-from scripts.bench import commands, grids, peers, sharding, sites, size, tables, throughput, trees
+from scripts.bench import commands, export, grids, peers, sharding, sites, size, tables, throughput, trees
 
 PARTS = {
     "start": commands.start,
@@ -20,6 +20,7 @@ PARTS = {
     "quarter_degree": grids.quarter_degree,
     "fsdp": sharding.fsdp,
     "trees": trees.trees,
+    "export": export.export,
     "neuralhydrology": peers.neuralhydrology,
     "neuralforecast": peers.neuralforecast,
 }
