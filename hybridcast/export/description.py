@@ -53,6 +53,9 @@ def show(description: dict[str, Any]) -> None:
             rows.append((side, port["name"], shape, port["dtype"], _contents(port)))
     print_table(["", "name", "shape", "type", "holds"], rows)
     notes = [f"A step is {description['time_step']}."] if "time_step" in description else []
+    for dim, axis in description.get("grid", {}).items():
+        if "dimension" in axis:
+            notes.append(f"Along {dim}, {axis['dimension']} runs from {axis['values'][0]} to {axis['values'][-1]}.")
     notes.append("Missing values are NaN.")
     if "rollout" in description:
         notes.append("A call predicts one step. To go on, give each output next_NAME as the input NAME.")

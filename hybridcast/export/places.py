@@ -55,7 +55,10 @@ class PointSpace(Space):
 
 
 class GridSpace(Space):
-    """A grid whose rows and columns come in the order of training's files, in which `predict` writes them too."""
+    """A grid whose rows and columns come in the order of training's files, in which `predict` writes them too.
+
+    The earliest checkpoints don't know that order, and keep the model's own, in which coordinates rise.
+    """
 
     def __init__(self, info: DatasetInfo) -> None:
         assert isinstance(info.domain, Grid)
@@ -75,11 +78,9 @@ class GridSpace(Space):
 
     def describe(self) -> dict[str, Any]:
         cells, described = np.ix_(*self.orders), {}
-        for dim, order, centres in zip(
-            self.sizes, self.orders, (self.grid.north[:, 0], self.grid.east[0]), strict=True
-        ):
-            values = np.array(self.layout.get(dim, centres))[order]
-            described[dim] = {"dimension": self._axis(dim).get("dim", dim), "values": _listed(values)}
+        for dim, order, (name, centres) in zip(self.sizes, self.orders, self.grid.coordinates.items(), strict=True):
+            values = np.array(self.layout.get(dim, centres[:, 0] if dim == "y" else centres[0]))[order]
+            described[dim] = {"dimension": self._axis(dim).get("dim", name), "values": _listed(values)}
         for kind, sheet in self.layout.get("sheets", {}).items():
             values = self.grid.coordinates[kind][cells]
             values = wrap_longitude(values, sheet["least"] - TOLERANCE) if kind == "longitude" else values

@@ -41,18 +41,6 @@ def _symbolic_lengths(graph: Graph) -> Iterator[None]:
             del scope["len"]
 
 
-@contextmanager
-def _frozen(graph: Graph) -> Iterator[None]:
-    """Switch gradients off, so that the program's results convert to NumPy as they are."""
-    weights = [weight for weight in graph.parameters() if weight.requires_grad]
-    graph.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for weight in weights:
-            weight.requires_grad_(True)
-
-
 def _named(graph: Graph) -> nn.Module:
     """Wrap the graph in a module whose arguments have the names of its inputs, which the program then keeps."""
 
@@ -75,8 +63,11 @@ def trace(graph: Graph, example: Tensors) -> ExportedProgram:
     values = tuple(torch.cat([example[port.name][:1]] * 2) for port in graph.inputs)
     batch = Dim(BATCH, min=1)
     # With a batch of any size, torch's cache of shapes costs more time than it saves.
-    with _symbolic_lengths(graph), _frozen(graph), config.patch(fake_tensor_cache_enabled=False):
+    with _symbolic_lengths(graph), config.patch(fake_tensor_cache_enabled=False):
         program = torch.export.export(_named(graph), values, dynamic_shapes=[{0: batch} for _ in values], strict=False)
+    for name, weight in program.state_dict.items():  # Results without a gradient convert to NumPy as they are.
+        if isinstance(weight, nn.Parameter):
+            program.state_dict[name] = nn.Parameter(weight.detach(), requires_grad=False)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It would tell of this machine's folders.
         if node.target == torch.ops.aten._assert_tensor_metadata.default:  # It only repeats a tensor's type.

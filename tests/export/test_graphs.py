@@ -65,6 +65,7 @@ def test_a_rollout_goes_on_as_predict_does_beyond_its_trained_length_and_across_
     model, data = hybridcast.load(FIXTURES / name), synthetic.maps(16, freq, seed=3)
     data["msl"][5, 1, 2:4] = np.nan
     description, run = untraced(model)
+    data = data.sel(latitude=description["grid"]["y"]["values"])
     values = run_exported.forecast(description, run, raw_arrays(data, 5, 6), steps=7)
     starts = tuple(str(each)[:10] for each in data.time.values[5:7])
     assert_as_predicted(description, values, model.predict(data, starts=starts, horizon=7))
@@ -147,7 +148,8 @@ def test_a_tables_rows_give_the_values_of_predict():
 
 
 @pytest.mark.parametrize(
-    "name", ["maps_to_maps", "maps_to_series", "stations", "emulation", "lasslop", "postprocessing", "postprocessing_maps"]
+    "name",
+    ["maps_to_maps", "maps_to_series", "stations", "emulation", "lasslop", "postprocessing", "postprocessing_maps"],
 )
 @torch.no_grad()
 def test_other_kinds_pass_their_own_check(name):
