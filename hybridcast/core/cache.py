@@ -28,6 +28,10 @@ CACHE_KEYS = ("cache", "keep_free_gb", "max_cache_gb")
 LIMIT_FILE, DEFAULT_LIMIT_GB = "max_cache_gb.txt", 50.0
 
 
+class Unwritable(UserError):
+    """The cache can only be read, or its disk has no room."""
+
+
 def in_bytes(size: float) -> str:
     for unit, name in (1e12, "TB"), (1e9, "GB"), (1e6, "MB"):
         if size >= 0.9995 * unit:  # Anything more would be rounded to 1000 of the next unit.
@@ -83,7 +87,7 @@ class Cache:
         if not self.fits(size):
             free = self.free
             lower = "lower data.keep_free_gb, " if size < free else ""
-            raise UserError(
+            raise Unwritable(
                 f"{what} needs {in_bytes(size)} in {self.folder}, whose disk has {in_bytes(free)} free and must keep "
                 f"data.keep_free_gb={self.keep_free_gb:g}. Choose another disk with data.cache=FOLDER, {lower}or use "
                 "less data."
@@ -165,7 +169,7 @@ class Cache:
             stage.mkdir()
             yield stage / key
         except OSError as error:
-            raise UserError(
+            raise Unwritable(
                 f"The cache in {self.folder} can't be written: {error.strerror or error}. "
                 "Choose another folder with data.cache=FOLDER."
             ) from error

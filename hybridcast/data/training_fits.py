@@ -1,16 +1,18 @@
 """Keeping in the cache what takes a pass over the training split, so that the next run on it starts at once."""
 
 import hashlib
-import os
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
 
-from hybridcast.core.cache import CACHE_KEYS
+from hybridcast.core.cache import CACHE_KEYS, Unwritable
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.serialization import from_plain, to_plain
 from hybridcast.data.cache import cached_entry
@@ -33,17 +35,25 @@ class TrainingFits:
     data: DataSettings
 
     def get(self, name: str, kind: type[T], fit: Callable[[], T]) -> T:
-        """Return the result of `fit`, which is of this `kind`, from the cache if an earlier run has left it there."""
-        store = self.store
-        if store.as_read.nbytes < MIN_BYTES or not os.access(store.folder.parent, os.W_OK):
-            return fit()
+        """Return the result of `fit`, which is of this `kind`, from the cache if an earlier run has left it there.
+
+        A run whose cache is full, or can only be read, goes on without keeping the result.
+        """
+        store, fitted = self.store, cache(fit)
+        if store.as_read.nbytes < MIN_BYTES:
+            return fitted()
 
         def write(draft: Path) -> None:
-            result = fit()
+            torch.save(to_plain(fitted()), contents := io.BytesIO())
+            self.data.open_cache().require(contents.tell(), f"The {name} of the training split")
             draft.mkdir()
-            torch.save(to_plain(result), draft / FIT)
+            (draft / FIT).write_bytes(contents.getbuffer())
 
         rows, settings = hashlib.sha256(self.training.tobytes()).hexdigest(), self.data.model_dump_json(exclude=IGNORED)
-        folder = cached_entry(self.data, [name, store.folder.name, store.index.checksum, rows, settings], write)
+        identity: list[object] = [name, version("hybridcast"), store.folder.name, store.index.checksum, rows, settings]
+        try:
+            folder = cached_entry(self.data, identity, write)
+        except Unwritable:
+            return fitted()
         with opening(folder):
             return from_plain(kind, torch.load(folder / FIT, weights_only=True))

@@ -1,3 +1,6 @@
+import errno
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -52,3 +55,23 @@ def test_a_second_run_makes_no_pass_over_training_and_gives_the_same_notices(des
 def test_other_settings_are_fitted_anew(described, change):
     described()
     assert_same(described(**change), described(cached=False, **change))
+
+
+def test_a_run_on_a_cached_store_needs_no_room_for_its_fits(described, here, monkeypatch):
+    fitted = described(cached=False)
+    assert_same(described(keep_free_gb=1e9), fitted)
+
+    def on_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", on_full_disk)
+    assert_same(described(), fitted)
+    assert not list(here.rglob(training_fits.FIT))
+
+
+def test_another_release_makes_its_own_fits(described, here, monkeypatch):
+    described()
+    count = len(list(here.rglob(training_fits.FIT)))
+    monkeypatch.setattr(training_fits, "version", lambda _: "99.0")
+    described()
+    assert len(list(here.rglob(training_fits.FIT))) == 2 * count > 0
