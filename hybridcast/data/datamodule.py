@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridcast.core.errors import listing
+from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.errors import UserError, listing
 from hybridcast.core.settings import Settings
 from hybridcast.core.terminal import quietly
 from hybridcast.data.anomalies import AnomalyStore
@@ -23,7 +24,7 @@ from hybridcast.data.forecasts.totals import with_running_totals
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.published import read_published
 from hybridcast.data.regions import scored_indices, scored_regions
-from hybridcast.data.roles import unused_names
+from hybridcast.data.roles import by_level, unused_names
 from hybridcast.data.sources import Source
 from hybridcast.data.splits import (
     Segment,
@@ -62,6 +63,18 @@ def observed_windows(store: ArrayStore, windows: Windows, what: str) -> Windows:
     return with_observations(store.index, windows, ~np.isnan(targets).all(axis=1), what)
 
 
+def check_names(data: DataSettings, store: ArrayStore) -> None:
+    """Warn of the entries of `data.names` that training doesn't use, and refuse one that forecasts would use."""
+    unused = unused_names(data)
+    remedy = "Use the new name in data.targets, data.inputs, data.forcings or data.statics too."
+    read = [name for each in (store, *store.paired.values()) for name in each.index.roles.names]
+    for name in by_level(dict.fromkeys(unused), read):
+        if name in read:
+            raise UserError(f"data.names renames nothing while the run takes every variable, {name} included. {remedy}")
+    if unused:
+        log.warning(f"data.names has no effect for {listing(unused)}. {remedy}")
+
+
 class WindowDataModule(DataModule):
     """A datamodule of windows of maps or of site series, which it reads from the cached store.
 
@@ -76,12 +89,8 @@ class WindowDataModule(DataModule):
         reordered = {key: names for key, names in roles.items() if set(names) == set(getattr(settings.data, key))}
         source = Source(settings.data.model_copy(update=reordered))
         data = source.located()
-        if unused := unused_names(data):
-            log.warning(
-                f"data.names has no effect for {listing(unused)}. Use the new name in data.targets, data.inputs, "
-                "data.forcings or data.statics too."
-            )
         self.store = cached_store(source, data, check_grid)
+        check_names(data, self.store)
         data = with_window(with_horizon(data, self.store), self.store.index)
         data = with_running_totals(data, self.store.forecasts.attributes if self.store.forecasts else {})
         data = with_found_thresholds(data, self.store.index)
@@ -105,6 +114,7 @@ class WindowDataModule(DataModule):
         # A batch has 32 samples, or down to 4 for large maps, each of which holds more to learn from.
         cells = math.prod((self.tiling or self.info.domain).shape)
         self.validation_size = int(np.clip(round(820 / math.sqrt(cells)), 4, 32))
+        self.usual_batch_size = self.validation_size
         self.validation_batches = 6 if self.info.domain.dims else 32
         if (fitting := maps_in_a_batch((self.tiling or self.info.source.domain).shape)) < self.validation_size:
             # The largest maps come in smaller batches, of which validation takes more.

@@ -10,6 +10,7 @@ import xarray as xr
 
 from hybridcast.core.categories import CLASSES
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.domain import POSITION_UNITS
 from hybridcast.core.errors import UserError, did_you_mean, listing
 from hybridcast.core.time_axis import DAY
 from hybridcast.core.units import conversion, rescaling, same_units
@@ -110,6 +111,8 @@ def unused_names(data: DataSettings) -> list[str]:
     """Return the entries of `data.names` that have no effect, because the run asks for no variable of that name."""
     read = names_to_read(data) or []
     read += [name.removeprefix(COARSE) for name in read]
+    if read:  # Positions and the maps behind indices are read beside the variables that have roles.
+        read += [*POSITION_UNITS, *(index.variable for index in data.indices.values() if index.variable)]
     return [name for name in by_level(data.names, read) if name not in read]
 
 

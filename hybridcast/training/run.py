@@ -79,6 +79,8 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
     check_keys(settings)
     tracker = tracker_class(settings.logger)(settings.logger, folder, record)
     datamodule = purpose.read(settings)
+    if isinstance(datamodule, WindowDataModule):
+        settle_batch_size(datamodule, last)
     task = make_task(datamodule)
     datamodule.parent = None  # Its weights have been copied, so their memory can be freed.
     record_data(record, datamodule, folder, resumes=last is not None)
@@ -101,6 +103,20 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
         sharing.dismiss()
         leave_ranks()
         return result
+
+
+def settle_batch_size(datamodule: WindowDataModule, last: Path | None) -> None:
+    """Write into the settings a batch size that is reduced for very large maps, so that a resumed run keeps its own.
+
+    A `last` checkpoint that has none is from release 0.1.0, which took the usual size on any map.
+    """
+    settings, size, usual = datamodule.settings, datamodule.batch_size, datamodule.usual_batch_size
+    if settings.data.batch_size or size == usual:
+        return
+    if last:
+        size = checkpoint.stored_settings(last).data.batch_size or usual
+    data = settings.data.model_copy(update={"batch_size": size})
+    datamodule.use_settings(settings.model_copy(update={"data": data}))
 
 
 def help_to_score(datamodule: DataModule, folder: Path, device: torch.device) -> None:

@@ -2,8 +2,10 @@
 
 import xarray as xr
 
+from hybridcast.core.data_settings import DataSettings
+from hybridcast.data.roles import unused_names
 from tests import synthetic
-from tests.running import FORECAST, read_forecast, read_scores, saved, succeed
+from tests.running import FORECAST, read_forecast, read_scores, refusal, saved, succeed
 from tests.towers import half_hours, saved_tower
 
 
@@ -35,3 +37,15 @@ def test_a_hybrid_takes_a_driver_and_the_friction_velocity_from_columns_of_other
     assert "no effect" not in outcome.err
     succeed("predict checkpoint=run output=partitioned.nc")
     assert read_forecast("partitioned.nc")["gpp"].notnull().all()
+
+
+def test_a_name_that_only_forecasts_would_apply_is_refused(here):
+    maps = synthetic.maps()
+    saved(maps.assign(slp=maps["msl"] + 1), "maps.nc")
+    assert "takes every variable, msl included" in refusal("train data=grid data.path=maps.nc data.names.msl=slp")
+
+
+def test_positions_and_the_maps_of_indices_count_as_used():
+    names = {"latitude": "north", "sst": "skin", "snow": "wind"}
+    data = {"source": "grid", "targets": ["msl"], "inputs": ["nino34"], "indices": {"nino34": "sst"}, "names": names}
+    assert unused_names(DataSettings(history=2, horizon=1, **data)) == ["snow"]

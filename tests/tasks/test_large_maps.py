@@ -13,7 +13,7 @@ from hybridcast.data import rounding
 from hybridcast.tasks import checkpoint, compression, rollout
 from hybridcast.tasks.base import Task
 from tests import synthetic
-from tests.running import prepared, stirred, weights, whole_batch
+from tests.running import prepared, saved, stirred, succeed, weights, whole_batch
 
 LEVELLED = {"levels": [8], "patch": 2, "depth": 2, "climatology": True, "window": 2}
 
@@ -88,6 +88,17 @@ def test_the_largest_maps_come_one_at_a_time(monkeypatch, model):
     monkeypatch.setattr(datamodules, "MAX_BATCH_CELLS", 50)
     _, datamodule = prepared(synthetic.maps(), model)
     assert (datamodule.batch_size, datamodule.validation_size) == (1, 1)
+
+
+@pytest.mark.parametrize(("first_limit", "size"), [(200, 5), (2**20, 32)], ids=["reduced", "from before the limit"])
+def test_a_resumed_run_on_the_largest_maps_keeps_its_batch_size(here, monkeypatch, first_limit, size):
+    saved(synthetic.maps(), "maps.nc")
+    monkeypatch.setattr(datamodules, "MAX_BATCH_CELLS", first_limit)
+    model = "model=vit model.levels=[] model.width=8 model.depth=1 model.heads=2 rivals=[] report=false"
+    succeed(f"train {model} data=grid data.path=maps.nc trainer.max_steps=1 hydra.run.dir=run")
+    monkeypatch.setattr(datamodules, "MAX_BATCH_CELLS", 200)
+    succeed("train resume=run trainer.max_steps=2")
+    assert checkpoint.stored_settings(Path("run/last.ckpt")).data.batch_size == size
 
 
 def test_a_recomputed_rollout_has_the_same_gradients_with_noise_and_shifts(monkeypatch):
