@@ -61,6 +61,8 @@ TEXTS = (
 )
 # Each of these sections may be given as its path alone.
 PATH_SECTIONS = ("data.forecasts", "points", "observations")
+# The presets of version 0.1.0 lacked these keys, so a command may add one with a plus for the user's own network.
+LATER_MODEL_KEYS = [f"model.{name}" for name in ("window", "levels", "level_depth", "shifts", "gated")]
 # The further keys of these sections are arguments of the code that they name, and are checked against that code.
 OPEN_SECTIONS = ("trainer.", "logger.", "optimizer.", "scheduler.", "loss.", "task.")
 OVERRIDE = re.compile(r"([+~]*)([^=]+)=(.*)", re.DOTALL)
@@ -150,6 +152,8 @@ def in_hydra_grammar(word: str, sweeping: bool) -> str:
         choices = [value]
     # Entries of a mapping, such as loss.weights.t2m, can't be in a preset. They are checked after composition.
     if not prefix and (key.count(".") > 1 or key.endswith("._target_")) and not key.startswith("hydra"):
+        prefix = "++"
+    if prefix == "+" and key in LATER_MODEL_KEYS:
         prefix = "++"
     return f"{prefix}{key}={','.join(quoted_where_needed(key, choice) for choice in choices)}"
 

@@ -86,3 +86,8 @@ def test_a_python_name_takes_the_same_calls(name):
 def test_users_errors_are_exceptions_of_the_public_class():
     with pytest.raises(hybridcast.UserError, match=ABSENT):
         hybridcast.load(ABSENT)
+
+
+@pytest.mark.parametrize("key", ["window", "levels"])
+def test_a_key_that_the_presets_have_gained_can_still_be_added_for_a_network_of_ones_own(key):
+    assert hybridcast.compose("model=vit", "model.kind=mine.Network", f"+model.{key}=7")["model"][key] == 7
