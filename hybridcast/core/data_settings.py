@@ -135,7 +135,7 @@ class DataSettings(OpenSection):
     #: `data.series.path=FILE`. Further keys here are those of `data=series`, and say how to read the file.
     series: SeriesSettings | None = None
     #: The coarse maps from which a downscaling model predicts the fine ones. Give either `path` or `factor`. See
-    #: docs/recipes.md.
+    #: docs/recipes.md#downscaling.
     coarse: CoarseSettings | None = None
     #: An archive of forecasts from outside, such as a weather service's. `data.forecasts=FILE` is short for
     #: `data.forecasts.path=FILE`. Keys for reading tables, such as `site_column`, may stand here too. See
@@ -164,7 +164,7 @@ class DataSettings(OpenSection):
     #: The steps at the start of the history that are not scored, in a simulation at sites or in a hybrid's forecasts.
     #: `null` is half of the history.
     warmup: NonNegativeInt | None = None
-    #: Whether to fill the gaps of series in place of forecasting them. A list, such as `[6h,10d]`, also sets the
+    #: Whether the job is to fill the gaps in series, and not to forecast. A list, such as `[6h,10d]`, also sets the
     #: lengths of the artificial gaps that are scored. See docs/gap-filling.md.
     gaps: bool | Names = False
     #: The time step of the run, such as `6h`, `1D` or `1month`. It is the files' own step or a multiple of it. `null`

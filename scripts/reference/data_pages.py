@@ -29,7 +29,8 @@ defaults are those of the `data=` presets, and an experiment may change them.
 SOURCES = """
 Each `data=` preset names a source, which is the code that reads its files. This page lists the keys that each source
 adds to docs/reference/data.md. Most files need none of them, because hybridcast works out their layout by itself.
-The guides are docs/site-files.md, docs/map-files.md, docs/tables.md and docs/images-and-text.md.
+The guides are docs/site-files.md, docs/table-formats.md, docs/map-files.md, docs/tables.md and
+docs/images-and-text.md.
 """
 TABLE_KEYS = {"table": TableKeys, "demo_table": DemoKeys}
 # The titles of the first groups. Any other is named for its first preset.

@@ -64,7 +64,14 @@ def keys_of_preset(file: Path, values: Mapping[str, Any], prefix: str, receiver:
     described = descriptions_of(file)
     arguments = inspect.signature(receiver).parameters if receiver else {}
     types = {name: argument.annotation for name, argument in arguments.items()} | {"precision": str | None}
-    return [Key(prefix + name, described.get(name), types.get(name, Any), value) for name, value in values.items()]
+    return [
+        Key(prefix + name, described.get(name), types.get(name, _type_of(value)), value)
+        for name, value in values.items()
+    ]
+
+
+def _type_of(value: Any) -> Any:
+    return Any if value is None else type(value)
 
 
 def inner_section(annotation: Any) -> tuple[type[BaseModel], str] | None:
