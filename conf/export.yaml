@@ -5,4 +5,4 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-output: null  # ends in .pt2 or .onnx
+output: null

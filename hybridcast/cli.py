@@ -19,26 +19,26 @@ COMMANDS = {
     "export": "trained:Export.main",
     "compare": "compare:main",
 }
-USAGE = """hybridcast trains transformers that forecast maps and site series, from the files you already have.
+USAGE = """hybridcast trains models that forecast maps and time series at sites, from the files you already have.
 
-  hybridcast train model=M data=D [key=value ...] [-m]
-      fit a model, then score it against baselines
-  hybridcast evaluate checkpoint=C [data.path=P] [output=DIR]
-      score a checkpoint on its test period, or on P
-  hybridcast predict checkpoint=C data.path=P output=F
-      write a forecast to .nc, .zarr or .csv
-  hybridcast plot checkpoint=C | forecast=FILE [data.path=P] [output=F]
-      draw maps, plumes or hydrographs, beside the truth
-  hybridcast inspect data=D [data.path=P]
-      say what the files hold and what is wrong with them
-  hybridcast explain checkpoint=C [data.path=P] [output=DIR]
-      show importance, attention and a hybrid's parameters
-  hybridcast export checkpoint=C output=F
-      write a model to .pt2 or .onnx, which runs without hybridcast
-  hybridcast compare DIR... [output=FILE.csv]
-      rank runs by validation score
+  hybridcast inspect data.path=FILES
+      says what your files hold, and prints a command that trains on them
+  hybridcast train model=MODEL data=DATA [key=value ...]
+      trains a model, scores it against baselines, and writes a run's folder
+  hybridcast predict checkpoint=RUN data.path=FILES output=FILE
+      forecasts from new data, into a .nc, .zarr or .csv file
+  hybridcast evaluate checkpoint=RUN [data.path=FILES]
+      scores a trained model on its test split, or on new data
+  hybridcast plot checkpoint=RUN [output=FILE]
+      draws forecasts beside the truth
+  hybridcast explain checkpoint=RUN
+      shows which inputs a model relies on, and a hybrid model's parameters
+  hybridcast export checkpoint=RUN output=FILE
+      writes a model to a .pt2 or .onnx file, which runs without hybridcast
+  hybridcast compare FOLDER...
+      ranks runs by their validation score
 
-Each command has its own --help. To try it on simulated data:
+RUN is the folder that train wrote. Each command has its own --help. To try hybridcast on simulated data:
   hybridcast train model=vit data=demo"""
 
 

@@ -66,7 +66,7 @@ def test_every_loss_is_named():
 def test_every_argument_of_the_public_functions_is_described():
     classes = hybridcast.Forecaster, hybridcast.Predictor
     public = [getattr(hybridcast, name) for name in hybridcast.__all__]
-    public += [method for kind in classes for name, method in vars(kind).items() if not name.startswith("_")]
+    public += [method for kind in classes for name, method in inspect.getmembers(kind) if not name.startswith("_")]
     for function in filter(inspect.isfunction, public):
         described = set(re.findall(r"^    \*?(\w+): ", inspect.getdoc(function), re.M))
         assert described == inspect.signature(function).parameters.keys() - {"self"}, function.__qualname__

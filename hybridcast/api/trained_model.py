@@ -34,10 +34,16 @@ class TrainedModel:
         self._trust = present_trust()
 
     def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
-        """Write the model to a file that runs without hybridcast, and return the description of its inputs and outputs.
+        """Write the model to a file that runs without hybridcast.
 
-        `path` ends in `.pt2`, for a torch.export program, or in `.onnx`. The description is stored in the file, and
-        beside it with `.json` added to the name. The file is written only if it gives the model's values on an example.
+        The file is written only if it gives the model's own values on an example.
+
+        Args:
+            path: The file, which ends in `.pt2` for a torch.export program, or in `.onnx`.
+
+        Returns:
+            The description of the file's inputs and outputs. It is also stored in the file, and beside it with `.json`
+            added to the name.
         """
         from hybridcast.export.exporting import export
 

@@ -104,6 +104,8 @@ def _flattened(command: Any) -> Iterator[Key]:
     """Yield a command's keys, with those that name its model, data and output first."""
     first = ("checkpoint", "data", "output")
     for key in sorted(keys_of_fields(command, ""), key=lambda key: (*first, key.name).index(key.name)):
+        if key.name == "data" and key.name not in command.open_sections:  # The command reads no data.
+            continue
         inner = inner_keys(key)
         yield Key(key.name, key.description) if inner or key.name == "data" else key
         yield from inner

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from itertools import takewhile
 from typing import Any
 
 import hybridcast
@@ -69,10 +70,16 @@ def _entry(name: str, public: Any, level: str = "###") -> Iterator[str]:
     yield from _prose(_docstring(public))
     if inspect.isclass(public):
         yield from _attributes(public)
-        own = [member for member in vars(public) if not member.startswith("_")]
-        for member in CHOSEN_METHODS.get(public, own):
+        for member in CHOSEN_METHODS.get(public, _members(public)):
             if inspect.isroutine(method := getattr(public, member)) or isinstance(method, property):
                 yield from _entry(f"{name}.{member}", method, "####")
+
+
+def _members(kind: type) -> list[str]:
+    """Name a class's public members, with those that it inherits from bases of ours that have no entry."""
+    bases = takewhile(lambda base: base.__name__ not in hybridcast.__all__, kind.__mro__[1:])
+    owners = [kind, *(base for base in bases if base.__module__.startswith("hybridcast."))]
+    return list(dict.fromkeys(name for owner in owners for name in vars(owner) if not name.startswith("_")))
 
 
 def _docstring(public: Any) -> str:
