@@ -23,7 +23,7 @@ smartquotes = False  # They would turn the two hyphens of a flag into a dash.
 
 html_theme = "furo"
 html_static_path, html_css_files = ["theme"], ["tables.css"]
-html_search_scorer = "theme/search_scorer.js"
+html_search_scorer = str(Path(__file__).parent / "theme" / "search_scorer.js")
 html_copy_source = html_show_copyright = html_use_index = False
 
 
