@@ -4,11 +4,14 @@ from typing import Any
 
 from hybridcast.core.errors import UserError
 from hybridcast.export.graph import Graph
+from hybridcast.export.records import RecordGraph
 from hybridcast.export.samples import ImageGraph, TableGraph
 from hybridcast.export.windows import RolloutGraph, WindowGraph
 from hybridcast.tasks.base import Task
 from hybridcast.tasks.blend.task import BlendTask
 from hybridcast.tasks.gaps.task import GapFillingTask
+from hybridcast.tasks.hybrid.forecast import HybridForecastTask
+from hybridcast.tasks.hybrid.task import HybridTask
 from hybridcast.tasks.rivals.maps.pattern_scaling import PatternScaling
 from hybridcast.tasks.rivals.postprocessing import EmosRival
 from hybridcast.tasks.rivals.task import RivalTask
@@ -32,6 +35,8 @@ def graph_of(task: Task) -> Graph:
     # Inputs that are known only for the past can't be fed back, so such a model takes a single step.
     if isinstance(task, RolloutTask) and not task.info.roles.inputs:
         return RolloutGraph(task)
+    if isinstance(task, HybridTask) and task.has_states:
+        return RecordGraph(task)
     assert isinstance(task, WindowTask)
     return WindowGraph(task)
 
@@ -47,8 +52,13 @@ def _obstacle(task: Any) -> str:
         return f"model=auto blends networks with trees and other parts that run in NumPy. {INSTEAD}, or train {other}."
     if isinstance(task, TableRivalTask) or (isinstance(task, RivalTask) and task.kind not in TRACED_RIVALS):
         return f"model={task.settings.model.kind} is computed outside torch's graphs. {INSTEAD}, or train {other}."
-    if isinstance(task, WindowTask) and task.has_states:
-        return f"Its process model carries stores through the whole record. {INSTEAD}, which takes save_states=."
+    if isinstance(task, HybridForecastTask):
+        return f"A hybrid's forecast branches off from stores that run through the whole record. {INSTEAD}."
+    if isinstance(task, HybridTask) and task.has_states and not all(each.is_stepwise for each in task.network.groups):
+        return (
+            "Its stores run through a record of any length, and its network takes windows of a fixed length. "
+            f"{INSTEAD}, or train with model.network.kind=mlp."
+        )
     if not isinstance(task, WindowTask | TableTask | SampleTask):
         return f"Its task is none of maps, sites, tables or images. {INSTEAD}."
     return ""

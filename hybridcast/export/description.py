@@ -56,6 +56,7 @@ def show(description: dict[str, Any]) -> None:
     for dim, axis in description.get("grid", {}).items():
         if "dimension" in axis:
             notes.append(f"Along {dim}, {axis['dimension']} runs from {axis['values'][0]} to {axis['values'][-1]}.")
+    notes += [description["record"]] if "record" in description else []
     notes.append("Missing values are NaN.")
     if "rollout" in description:
         notes.append("A call predicts one step. To go on, give each output next_NAME as the input NAME.")

@@ -90,7 +90,9 @@ def _on_cpu(task: Task) -> Iterator[None]:
 @contextmanager
 def _explaining_failure(kind: Format) -> Iterator[None]:
     """Keep the libraries' remarks on their own workings from the user, and turn their failures into a message."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")]
+    loggers = [
+        logging.getLogger(name) for name in ("torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir")
+    ]
     levels = [each.level for each in loggers]
     for each in loggers:
         each.setLevel(logging.ERROR)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from hybridcast.core.errors import UserError, require_extra
-from hybridcast.export.graph import BATCH, Graph
+from hybridcast.export.graph import Graph
 
 # The name under which a file holds its description.
 KEY = "hybridcast.json"
@@ -83,9 +83,9 @@ class Onnx(Format):
         converted = torch.onnx.export(program, output_names=names, opset_version=ONNX_OPSET, verbose=False)
         assert converted is not None
         model = converted.model
-        for value in (*model.graph.inputs, *model.graph.outputs):
+        for value, port in zip((*model.graph.inputs, *model.graph.outputs), graph.inputs + graph.outputs, strict=True):
             assert value.shape is not None
-            value.shape = type(value.shape)([BATCH, *value.shape[1:]])
+            value.shape = type(value.shape)(port.shape)
         for node in model.graph.all_nodes():  # These tell of the Python that was traced, and outweigh a small model.
             node.metadata_props.clear()
         model.metadata_props[KEY] = description

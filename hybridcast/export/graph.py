@@ -28,9 +28,15 @@ class Port:
     meaning: str
     details: Mapping[str, Any] = field(default_factory=dict)
     dtype: str = "float32"
+    free: Mapping[str, str] = field(default_factory=dict)  # The name of the size of any other dimension that varies.
+    least: int = 1  # The least size of such a dimension.
+
+    @property
+    def shape(self) -> list[int | str]:
+        return [BATCH, *(self.free.get(dim, size) for dim, size in self.sizes.items())]
 
     def describe(self) -> dict[str, Any]:
-        layout = {"dimensions": [BATCH, *self.sizes], "shape": [BATCH, *self.sizes.values()], "dtype": self.dtype}
+        layout = {"dimensions": [BATCH, *self.sizes], "shape": self.shape, "dtype": self.dtype}
         return {"name": self.name, "meaning": self.meaning, **layout, **self.details}
 
 

@@ -10,11 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+# The most steps over which a gap is filled, in a record whose length the graph leaves open.
+LONGEST_RECORD = 2**20
+
 
 def _cummax(values: Tensor, dim: int) -> SimpleNamespace:
     """Take the running maximum, by doubling how far each value has looked back."""
     size, reach = values.shape[dim], 1
-    while reach < size:
+    while reach < (size if isinstance(size, int) else LONGEST_RECORD):
         values = values.maximum(values.index_select(dim, (torch.arange(size) - reach).clamp_min(0)))
         reach *= 2
     return SimpleNamespace(values=values)

@@ -74,11 +74,16 @@ class WindowGraph(Graph):
             values = self.members.realizations(self.task.realizations(rows))
         return {FORECAST: self.as_output(self.in_files_units(values, batch))}
 
+    def source_of(self, given: Tensors) -> WindowInputs:
+        """Return what makes a batch of these inputs."""
+        return self.source
+
     def batches(self, given: Tensors) -> tuple[Batch, Batch]:
         """Return the batch of the inputs, and that which the task takes: of anomalies, with a row for each member."""
-        batch = rows = self.source.batch(given)
+        source = self.source_of(given)
+        batch = rows = source.batch(given)
         if self.members.rows > 1:
-            rows = self.source.batch({port.name: self.members.repeated(given[port.name]) for port in self.source.ports})
+            rows = source.batch({port.name: self.members.repeated(given[port.name]) for port in source.ports})
         return batch, as_anomalies(self.info, rows)
 
     def in_files_units(self, realizations: Tensor, batch: Batch) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from hybridcast.physics.time_loop import integrate, integrate_plainly, suits_adjoint
+from hybridcast.physics.time_loop import integrate, integrate_by_scan, integrate_plainly, suits_adjoint
 from hybridcast.physics.traced_step import Step
 
 log = logging.getLogger(__name__)
@@ -183,6 +183,8 @@ class Process:
 
     def _integrate(self, step: Step, series: Values, initial: Values) -> Values:
         """Step through time with the adjoint's gradient or, where that would be wrong, with autograd's."""
+        if torch.compiler.is_exporting():
+            return integrate_by_scan(step, series, initial)
         if any(state.requires_grad for state in initial.values()):  # The adjoint stops short of the first states.
             return integrate_plainly(step, series, initial)
         if self._elementwise is None:

@@ -81,6 +81,20 @@ def integrate_plainly(step: Step, series: dict[str, Tensor], initial: dict[str, 
     return {name: torch.stack([results[name].expand(shape) for results in history], dim=1) for name in history[0]}
 
 
+def integrate_by_scan(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return what `integrate_plainly` does, by one operator, which an exported graph holds for any number of steps."""
+    names = list(step(**{name: each[:, 0] for name, each in series.items()}, **initial))
+
+    def one_step(*values: Tensor) -> list[Tensor]:
+        results = step(**dict(zip((*initial, *series), values, strict=True)))
+        # The operator takes no result that shares its memory with another.
+        return [results[name].expand_as(values[0]).clone() for name in (*initial, *names)]
+
+    by_time = [each.T.contiguous() for each in series.values()]
+    outputs = torch.ops.higher_order.scan(one_step, list(initial.values()), by_time, additional_inputs=())
+    return {name: each.T for name, each in zip(names, outputs[len(initial) :], strict=True)}
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
 def suits_adjoint(step: Step, series: dict[str, Tensor], initial: dict[str, Tensor]) -> bool:

@@ -15,6 +15,7 @@ from hybridcast.export.description import as_json, describe
 from hybridcast.export.exporting import largest_difference
 from hybridcast.export.formats import Program
 from hybridcast.export.operators import PlainOperators
+from hybridcast.export.tracing import trace
 from scripts.bench import run_exported
 from tests import running, synthetic
 
@@ -106,6 +107,20 @@ def test_a_simulations_windows_lie_as_described(name):
     values = run_exported.forecast(description, run, raw_arrays(data, first + steps - 1))
     predicted = model.predict(data).sel(time=data.time[first : first + steps]).transpose("site", ...)
     assert_as_predicted(description, values, predicted)
+
+
+def test_a_hybrids_stores_run_through_a_record_of_any_length():
+    folder = FIXTURES / "format-2/aquifer"
+    model, data = hybridcast.load(folder), xr.load_dataset(folder / "data.nc").fillna(1.0)
+    description, _ = untraced(model)
+    with torch.no_grad():
+        graph = graph_of(model._task)
+        run = run_exported.by_name(description, trace(graph, graph.trial(2).calls[0]).module())
+    history = np.stack([data[each["name"]] for each in description["inputs"][0]["channels"]], axis=2)
+    time = raw_arrays(data)["time"][[-1, -1]]
+    values = run({"history": history.astype(np.float32), "time": time, "site": np.arange(2)})["forecast"]
+    assert values.shape[1] == data.sizes["time"] - description["warmup"]
+    np.testing.assert_allclose(values[..., 0], model.predict(data)["head"].transpose("site", "time"), rtol=1e-6)
 
 
 def test_coarse_maps_can_be_made_and_interpolated_as_described():

@@ -152,8 +152,8 @@ class Group(nn.Module):
         static = torch.cat(statics, dim=2)
         if self.per_site:
             logits = self._run(series[:, :1], static)
-        elif last and self.is_stepwise:
-            logits = self._run(series[:, -last:], static)
+        elif self.is_stepwise and (last or torch.compiler.is_exporting()):
+            logits = self._run(series[:, -(last or 0) :], static)
         else:
             logits = self._run_in_windows(series, static)[:, -(last or 0) :]
         for by_date in self.dates:
