@@ -6,8 +6,8 @@ import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-# So much may lie free at the heap's end.
-KEPT_BYTES = 2**29
+# The heap never shrinks, since each step on a large grid frees and then needs gigabytes. Its peak stays the same.
+NEVER_TRIM = -1
 # Python looks for cycles of garbage after this many new objects. By default it does so after 700, and then spends a
 # fifth of the time that it takes to import torch on searching the modules again and again.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -27,4 +27,4 @@ def keep_freed_memory() -> None:
     if platform.system() == "Linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         # Raising M_MMAP_THRESHOLD is not enough: it stops at 32 MB, which an LSTM's workspace exceeds.
         libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        libc.mallopt(M_TRIM_THRESHOLD, NEVER_TRIM)

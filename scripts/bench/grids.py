@@ -9,6 +9,7 @@ import torch
 import xarray as xr
 from scipy import fft
 
+from hybridcast.core.allocator import tune_memory
 from hybridcast.layers.stack import TransformerConfig
 from hybridcast.models.layouts import MapLayout
 from hybridcast.models.unet import Levels, vision_transformer
@@ -17,7 +18,7 @@ from scripts.bench.commands import HYBRIDCAST, row, timed
 
 QUARTER_DEGREE = 721, 1440
 STEPS, HELD_OUT_STEPS = 28, 5
-REPEATS = 3
+REPEATS = 4
 
 
 def rough_field(shape: tuple[int, int], slope: float, random: np.random.Generator) -> np.ndarray:
@@ -59,6 +60,7 @@ def step_seconds(shape: tuple[int, int], config: TransformerConfig, patch: int, 
 
 def windows(folder: Path) -> None:
     """Time the networks on a map, and on one of four times the cells with the same patches."""
+    tune_memory()  # The commands do so too.
     default = TransformerConfig(96, 2, multiplier=0.5, multiple_of=32, window=16), 16, Levels((24, 24, 32, 48), 1)
     plain = TransformerConfig(128, 4, multiple_of=32, window=16), 4, Levels()
     whole = TransformerConfig(128, 4, multiple_of=32), 4, Levels()

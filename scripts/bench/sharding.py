@@ -40,8 +40,8 @@ def fsdp(folder: Path) -> None:
     for name, words in (("one", []), ("two", ["trainer=fsdp", "trainer.devices=2"])):
         timed([*HYBRIDCAST, *RUN.split(), WATCHED, *words, f"hydra.run.dir={name}"], folder)
     one, two = (pd.read_csv(folder / name / "metrics.csv")["train/loss"].dropna() for name in ("one", "two"))
-    row(f"loss of one process over {len(one)} steps", f"{one.iloc[0]:.4f} to {one.iloc[-1]:.4f}")
-    row("greatest relative difference of two ranks' loss", f"{(two / one - 1).abs().max():.1e}", "under 1e-3")
+    difference = (two / one - 1).abs().max(skipna=False)
+    row(f"greatest relative difference of the loss in {len(one)} steps", f"{difference:.1e}", "under 1e-3")
     (alone,) = held_bytes(folder / "one")
     row("weights, their average and optimiser state, in one process", f"{alone / 1e6:.1f} MB")
     for rank, held in enumerate(held_bytes(folder / "two")):
