@@ -41,6 +41,7 @@ template: |
 
     model=auto                       blend several models, for the best forecast
     model=hybrid physics=hbv         learn the parameters of a process model. physics.intervals=true gives their intervals
+    model.window=8                   attend within windows of so many patches. Large grids get windows by default
     model.members=20                 train an ensemble. On sites, loss.kind=quantile gives quantiles instead
     data.forecasts=FILES             use a weather model's forecasts as forcings, or post-process them
     data.gaps=true                   fill the gaps in series

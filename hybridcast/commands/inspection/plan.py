@@ -33,8 +33,8 @@ MAX_TARGETS = 8
 # Where more of the steps than this follow a gap, a coarser step is sought.
 MAX_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
-# A 1° globe is taken whole. Past that, a patch of the default model would span several hundred cells.
-MAX_CELLS, TILE = 2**16, [64, 64]
+# The default model trains on a whole map in under 4 GB for each million cells.
+MAX_CELLS, TILE = 2**21, [64, 64]
 # From so many years of weekly or longer steps on, anomalies are suggested.
 CLIMATE_YEARS = 15
 
