@@ -94,16 +94,22 @@ def blocks(folder: Path) -> None:
     layer = nn.TransformerEncoderLayer(*sizes, dropout=0.0, batch_first=True, norm_first=True)
     theirs = nn.TransformerEncoder(layer, CONFIG.depth, nn.LayerNorm(CONFIG.width), enable_nested_tensor=False)
     ours, theirs = Stack(CONFIG).to(DEVICE), theirs.to(DEVICE)
-    pairs: dict[str, tuple[nn.Module, Any]] = {"uncompiled": (ours, theirs)}
+    steps: dict[str, Callable[[], object]] = {
+        "our blocks": partial(step, ours, angles=angles),
+        "nn.TransformerEncoder": partial(step, theirs),
+    }
     if has_compiler():
         CompiledStacks(compiled := copy.deepcopy(ours))
-        pairs["compiled"] = compiled, torch.compile(theirs, dynamic=False)
+        steps["our blocks, compiled"] = partial(step, compiled, angles=angles)
+        steps["nn.TransformerEncoder, compiled"] = partial(step, torch.compile(theirs, dynamic=False))
     weights = (sum(weight.numel() for weight in network.parameters()) for network in (ours, theirs))
     row("weights of our blocks, and of nn.TransformerEncoder", "{:,} and {:,}".format(*weights))
-    for manner, (our, their) in pairs.items():
-        found = rates({"ours": partial(step, our, angles=angles), "theirs": partial(step, their)}, 15, 0.4)
-        row(f"our blocks, {manner}, in {PRECISION}, forward and back", f"{BATCH * found['ours']:,.0f} samples/s")
-        row(f"  against nn.TransformerEncoder, {manner} too", f"{found['ours'] / found['theirs']:.2f}×")
+    found = rates(steps, 15, 0.4)
+    for name, rate in found.items():
+        row(f"{name}, in {PRECISION}", f"{BATCH * rate:,.0f} samples/s")
+    # Compiling can slow the rival down, so each side counts in its faster form.
+    our_best, their_best = (max(found[name] for name in found if name.startswith(side)) for side in ("our", "nn."))
+    row("  our faster form against its faster form", f"{our_best / their_best:.2f}×")
 
 
 def prepared(*words: str) -> tuple[WindowTask, WindowDataModule]:
