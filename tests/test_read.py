@@ -104,3 +104,12 @@ def test_reading_imports_no_torch(here):
 def test_data_without_numbers_is_refused():
     with pytest.raises(hybridcast.UserError, match="no variable of numbers"):
         hybridcast.read(buoy()[["time"]].assign(remark="calm"))
+
+
+def test_without_data_the_preset_brings_its_own():
+    tower = hybridcast.read(None, "data=demo_tower", "data.targets=[nee,true_nee]")
+    measured = tower["nee"].notnull()
+    assert 0.6 < measured.mean() < 0.8
+    np.testing.assert_array_equal(tower["nee"], tower["true_nee"].where(measured))
+    with pytest.raises(hybridcast.UserError, match="or a preset"):
+        hybridcast.read(None, "data.step=1D")

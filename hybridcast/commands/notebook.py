@@ -21,6 +21,7 @@ from hybridcast.commands.composition import compose, sort_words
 from hybridcast.commands.inheritance import without_inheritance_notice
 from hybridcast.commands.job import LOCK, holds_results
 from hybridcast.commands.overrides import as_words, key_of, path_word, quoted, values_by_key
+from hybridcast.commands.read import with_data_path
 from hybridcast.commands.table_advice import speaks_of_time
 from hybridcast.core.cache import Cache
 from hybridcast.core.errors import UserError
@@ -30,7 +31,7 @@ from hybridcast.core.terminal import show_notices, shown
 from hybridcast.core.writing import atomically, write_text
 from hybridcast.data.sources import Data, preset_of, save_data
 from hybridcast.io.containers import closing_files
-from hybridcast.io.paths import as_paths, fingerprint
+from hybridcast.io.paths import fingerprint
 from hybridcast.tasks.checkpoint import BEST
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ CODE_KEYS = ("kind", "source", "_target_")
 
 
 def train(
-    data: Data, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None = None
+    data: Data | None, *settings: str | Mapping[str, Any], folder: str | os.PathLike[str] | None = None
 ) -> Forecaster | Predictor:
     """Train a model as `hybridcast train` does, and write the same run's folder.
 
@@ -68,7 +69,7 @@ def train(
     values = values_by_key(words)
     resumes = values.get("resume", "null") != "null"
     if not isinstance(data, xr.Dataset | pd.DataFrame):
-        words.append(path_word(as_paths(data)))
+        words = with_data_path(words, data)
         return _run_command(words, first) if resumes else _train_once(words, first, None)
     if resumes:
         raise UserError("To go on with a run on a Dataset or DataFrame, repeat its call, without resume.")

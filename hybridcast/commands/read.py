@@ -20,10 +20,10 @@ from hybridcast.data.sample_sources import SAMPLE_SOURCES
 from hybridcast.data.screening import recorded_warnings
 from hybridcast.data.sources import Data, preset_of, save_data
 from hybridcast.data.tables.reading import read_rows
-from hybridcast.io.paths import as_paths
+from hybridcast.io.paths import Paths, as_paths
 
 
-def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
+def read(data: Data | None, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     """Return the data as training would see it, after `data.step` and `data.quality`. This trains nothing.
 
     Args:
@@ -37,9 +37,8 @@ def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     """
     show_notices()
     words = as_words(settings)
-    in_memory = isinstance(data, xr.Dataset | pd.DataFrame)
-    if not in_memory:
-        words = with_preset([*words, path_word(as_paths(data))])
+    if not isinstance(data, xr.Dataset | pd.DataFrame):
+        words = with_preset(with_data_path(words, data))
     elif not {"data", "experiment"} & set(map(key_of, words)):
         words.insert(0, f"data={preset_of(data, speaks_of_time(map(key_of, words)))}")
     config = _compose(words)
@@ -47,7 +46,16 @@ def read(data: Data, *settings: str | Mapping[str, Any]) -> xr.Dataset:
     if given.source in SAMPLE_SOURCES:
         raise UserError(f"hybridcast.read is for maps and site series, and data={given.source} has no time axis.")
     with Trust.of_command(config).granted(), recorded_warnings():
-        return _read_as_file(data, given) if in_memory else _read(given)
+        return _read_as_file(data, given) if isinstance(data, xr.Dataset | pd.DataFrame) else _read(given)
+
+
+def with_data_path(words: list[str], paths: Paths | None) -> list[str]:
+    """Return the words with these paths as `data.path`. Without paths, the words must choose a preset of data."""
+    if paths is not None:
+        return [*words, path_word(as_paths(paths))]
+    if not {"data", "experiment"} & set(map(key_of, words)):
+        raise UserError('The data is None. Give a Dataset, a DataFrame or a path, or a preset as in "data=demo_sites".')
+    return words
 
 
 def _compose(words: list[str]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ READERS = {
     "series": SERIES,
     "demo_sites": SERIES,
     "demo_respiration": SERIES,
+    "demo_tower": SERIES,
     "ensar": SERIES,
     "camels": "hybridcast.io.sites.camels:read",
     "caravan": "hybridcast.io.sites.caravan:read",
@@ -75,6 +76,7 @@ LOCATORS = {
     "demo_rain": "hybridcast.io.synthetic.showers:demo_file",
     "demo_sites": "hybridcast.io.synthetic.sites:catchments_file",
     "demo_respiration": "hybridcast.io.synthetic.sites:respiration_file",
+    "demo_tower": "hybridcast.io.synthetic.tower:demo_file",
 }
 # The one file that a source reads of a folder, which may hold others.
 FILE_NAMES = {"ensar": "ecmwf_ens_t2m.nc"}

@@ -33,7 +33,7 @@ SMOOTHING_HOURS = 240
 FLUX_NOISE = 0.2
 
 
-def _station_dataset(ids: list[str], time: pd.DatetimeIndex, variables: dict[str, tuple]) -> xr.Dataset:
+def station_dataset(ids: list[str], time: pd.DatetimeIndex, variables: dict[str, tuple]) -> xr.Dataset:
     """Build a CF station Dataset from each variable's (values, units, long name). Series are (time, site)."""
     ds = xr.Dataset(
         coords={"site": ("site", ids, {"cf_role": "timeseries_id"}), "time": ("time", time, {"standard_name": "time"})},
@@ -45,7 +45,7 @@ def _station_dataset(ids: list[str], time: pd.DatetimeIndex, variables: dict[str
     return ds
 
 
-def _red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
+def red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation: float) -> np.ndarray:
     """Draw a first-order autoregressive process of unit variance, with shape (time, site)."""
     noise = rng.standard_normal(shape)
     for step in range(1, len(noise)):
@@ -56,8 +56,8 @@ def _red_noise(rng: np.random.Generator, shape: tuple[int, int], autocorrelation
 def simulate_weather(rng: np.random.Generator, days: pd.DatetimeIndex, latitude: np.ndarray) -> dict[str, np.ndarray]:
     shape = (len(days), len(latitude))
     summer = -np.cos(2 * np.pi * (days.day_of_year.to_numpy()[:, None] - 15) / 365.25)
-    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * _red_noise(rng, shape, 0.8)
-    wet = _red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
+    tmean = 38 - 0.6 * latitude + 0.2 * latitude * summer + 3 * red_noise(rng, shape, 0.8)
+    wet = red_noise(rng, shape, 0.6) > 0.25 + 0.2 * summer
     prcp = wet * rng.gamma(0.9, 8.0, shape)
     # The form of Oudin et al. (2005), with a sinusoid for the radiation in MJ m-2 day-1.
     pet = (45 - 0.42 * latitude + 0.32 * latitude * summer) / 2.45 * np.maximum(tmean + 5, 0) / 100
@@ -99,7 +99,7 @@ def simulate_catchments(seed: int = 0) -> xr.Dataset:
         for values in series.values():
             values[:first_day, site] = np.nan
     ids = ["alder", "birch", "cedar", "hazel", "larch", "rowan"]
-    ds = _station_dataset(ids, days, {name: (series[name], *SERIES[name]) for name in SERIES} | STATICS)
+    ds = station_dataset(ids, days, {name: (series[name], *SERIES[name]) for name in SERIES} | STATICS)
     return ds.set_coords(["latitude", "longitude"]).sel(time=slice(str(min(FIRST_YEARS)), None))
 
 
@@ -108,18 +108,25 @@ def catchments_file() -> Path:
     return current_cache().entry("demo", name, lambda draft: simulate_catchments().to_netcdf(draft))
 
 
+def course_of_the_sun(times: pd.DatetimeIndex) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the angle of the year, the angle from noon, and the potential radiation in W m-2 at 47° north."""
+    hour = (times.hour + times.minute / 60).to_numpy()
+    year = 2 * np.pi * (times.day_of_year.to_numpy() + hour / 24) / 365.25
+    day = 2 * np.pi * (hour - 12) / 24
+    declination = 0.409 * np.sin(year - 1.39)
+    latitude = np.radians(47.0)
+    height = np.sin(latitude) * np.sin(declination) + np.cos(latitude) * np.cos(declination) * np.cos(day)
+    return year, day, SOLAR_CONSTANT * height.clip(0)
+
+
 def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
     """Simulate four years of R = rb · Q10^((T − 15) / 10), after the experiment of Reichstein et al. (2022)."""
     rng = np.random.default_rng(seed)
     hours = pd.date_range("2015-12-01", "2019-12-31 23:00", freq="h")
-    year = 2 * np.pi * (hours.day_of_year + hours.hour / 24).to_numpy() / 365.25
-    day = 2 * np.pi * (hours.hour.to_numpy() - 12) / 24
-    declination = 0.409 * np.sin(year - 1.39)
-    latitude = np.radians(47.0)
-    height = np.sin(latitude) * np.sin(declination) + np.cos(latitude) * np.cos(declination) * np.cos(day)
-    light = pd.Series(SOLAR_CONSTANT * height.clip(0)).rolling(SMOOTHING_HOURS).mean().to_numpy()
+    year, day, potential = course_of_the_sun(hours)
+    light = pd.Series(potential).rolling(SMOOTHING_HOURS).mean().to_numpy()
     trend = (light - np.roll(light, SMOOTHING_HOURS)) * 24 / SMOOTHING_HOURS
-    weather = 3.5 * _red_noise(rng, (len(hours), 1), np.exp(-1 / 72))[:, 0]
+    weather = 3.5 * red_noise(rng, (len(hours), 1), np.exp(-1 / 72))[:, 0]
     temperature = 8 - 10 * np.cos(year - 0.35) + 4 * np.cos(day - 0.7) + weather
     rb = 1.2 + 0.007 * light + 0.25 * trend
     flux = rb * q10 ** ((temperature - 15) / 10) * (1 + FLUX_NOISE * rng.standard_normal(len(hours)))
@@ -131,7 +138,7 @@ def simulate_respiration(q10: float, seed: int = 0) -> xr.Dataset:
         "true_rb": (rb, "umol m-2 s-1", "the simulation's respiration at 15 degrees"),
     }
     at_one_site = {name: (values[:, None], *attrs) for name, (values, *attrs) in series.items()}
-    return _station_dataset(["meadow"], hours, at_one_site).sel(time=slice("2016", None))
+    return station_dataset(["meadow"], hours, at_one_site).sel(time=slice("2016", None))
 
 
 def respiration_file(
