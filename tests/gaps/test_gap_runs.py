@@ -113,6 +113,12 @@ def test_inspect_leads_to_a_command_that_fills_gaps(run):
     assert "hybridcast train model=encoder" in succeed(f"inspect data.path={path} data.gaps=true").out
 
 
+def test_inspect_takes_the_complete_variables_as_drivers(here):
+    whole = made_up.whole_rivers()
+    saved(whole.assign(flow=made_up.rivers()["flow"])[["flow", "rain"]], "rivers.nc")
+    assert "'data.targets=[flow]' 'data.forcings=[rain]'" in succeed("inspect rivers.nc data.gaps=true").out
+
+
 @pytest.mark.parametrize(
     ("words", "advice"),
     [

@@ -14,6 +14,17 @@ from hybridcast.data.splits import rows_of
 class GapPlan(Plan):
     """A plan whose splits are artificial gaps."""
 
+    def _choose_targets(self) -> None:
+        """Fill the variables that have gaps, and take the complete ones as their drivers."""
+        super()._choose_targets()
+        rows = Rows.of(self._one_cell(self.survey.tidy), self.data)
+        roles, is_complete = rows.index.roles, rows.valid[rows.index.present].all(axis=0)
+        drivers = [name for name, complete in zip(roles.targets, is_complete, strict=False) if complete]
+        targets = [name for name in roles.targets if name not in drivers]
+        if drivers and targets and not roles.forcings:
+            note = "The command fills the variables that have gaps, and takes the complete ones as their drivers."
+            self._choose(note, targets=targets, forcings=drivers)
+
     def _choose_window(self, rows: Rows) -> None:
         if self.index.domain.dims:
             raise UserError(NOT_SITES)

@@ -88,7 +88,7 @@ def _period(survey: Survey, index: Index | None) -> Iterator[str]:
     origin = "" if index.time_axis == native else f", from the files' steps of {native.span()}"
     yield f"Period: {index.period()}{calendar}"
     yield f"Step:   {index.time_axis.span()}; {steps} steps{each_site}{origin}"
-    yield f"Gaps:   {describe_gaps(index) or 'none'}"
+    yield f"Gaps:   {describe_gaps(index) or 'no time step is absent'}"
 
 
 def _trajectories(index: Index) -> Iterator[str]:
