@@ -2,7 +2,7 @@ import re
 import shutil
 import sys
 import zipfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,18 +12,24 @@ import xarray as xr
 from hybridcast.io.synthetic.showers import simulate_showers
 from hybridcast.io.synthetic.soils import simulate_soils
 from tests import synthetic
+from tests.manual import ROOT, TUTORIALS, commands_of, figures_of, follow, run_small
 from tests.postprocessing import made_up
 from tests.regridding import fields
-from tests.running import TINY, read_scores, succeed
+from tests.running import read_scores, succeed
 from tests.weather.archives import noisy
 
-ROOT = Path(__file__).parents[1]
 PAGES, RECIPES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ROOT / "docs" / "recipes.md"
 TESTED_APART = [
     RECIPES,
     ROOT / "docs" / "export.md",
     *(ROOT / "docs" / name for name in ("morning-run.md", "forecast-files.md", "climate-runs.md")),
 ]
+# The keys with which a tutorial trains and scores on a part of its data, to save time.
+LESS_DATA = {
+    "map-forecast": "data.start_hours=[0]",
+    "post-processing": "data.sites=[alder,cedar]",
+    "river-forecast": "data.sites=[alder,cedar]",
+}
 
 
 def make_files():
@@ -42,18 +48,6 @@ def make_files():
     land = xr.Dataset({"t2m": (4 * sites["wind"] + 273.15).assign_attrs(units="K"), "swvl1": towers["wetness"]})
     land["igbp"] = "site", [1, 10] * 3
     synthetic.on_a_grid(land.assign(swvl1=land["swvl1"].drop_attrs()), (2, 3)).to_netcdf("land.nc")
-
-
-def commands_of(page):
-    blocks = re.findall(r"^```(?:sh)?\n(hybridcast .*?|make .*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-    return re.findall(r"^hybridcast (.*?)(?:  +#.*)?$", "".join(blocks).replace("\\\n", ""), re.M)
-
-
-def run_small(command):
-    size = TINY.replace("model.", "model.network.") if re.search("hybrid|q10", command) else TINY
-    size = size.replace("model.depth=1", "") if "model.depth" in command else size
-    size = re.sub(r"model\.\S+", "", size) if re.search("model=(trees|linear)", command) else size
-    succeed(f"{command} {size} trainer.max_steps=3" if command.startswith("train") else command)
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +115,14 @@ def test_every_recipe_runs(here):
     assert xr.load_dataset("downscaled.nc")["tcwv"].shape == (120, 8, 12)
     assert xr.load_dataset("respiration.nc")["rb"].dims == ("time", "latitude", "longitude")
     assert ("test", "hres", "tcwv", "", 2, "acc") in read_scores(max(here.glob("evaluations/*")))
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_a_tutorial_runs_in_an_empty_folder_and_draws_its_figures(page, here, monkeypatch):
+    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_WINDOWS", 200)
+    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_TREES", 30)
+    extra = f"trainer.max_steps=1 trainer.limit_val_batches=1 {LESS_DATA.get(page.stem, '')}"
+    follow(page, partial(run_small, extra=extra))
+    figures = figures_of(page)
+    assert figures
+    assert set(figures) <= {path.name for path in here.glob("*.png")}

@@ -16,8 +16,8 @@ from scripts.bench import run_exported
 from scripts.bench.export import RUNNER, environment
 from tests import running, synthetic
 from tests.export.test_graphs import FIXTURES, assert_as_predicted, raw_arrays
+from tests.manual import ROOT, commands_of
 from tests.running import refusal, succeed
-from tests.test_doc_commands import ROOT, commands_of
 
 PAGE = ROOT / "docs" / "export.md"
 IMAGES = FIXTURES / "format-1" / "images"

@@ -16,7 +16,7 @@ import hybridcast
 from hybridcast.core.errors import UserError
 from hybridcast.inference.chances import probability_below
 from tests import running, synthetic
-from tests.test_doc_commands import ROOT, commands_of, run_small
+from tests.manual import ROOT, commands_of, run_small
 
 PAGE = ROOT / "docs" / "morning-run.md"
 TODAY, DAY = pd.Timestamp.now("UTC").tz_localize(None).normalize(), pd.Timedelta("1D")

@@ -11,7 +11,7 @@ from hybridcast.io.forecasts.recognition import holds_forecasts
 from tests import running, synthetic
 from tests.commands.inspection.reading import train_as_printed
 from tests.io.forecasts.archives import long_table, made_up
-from tests.test_doc_commands import ROOT, commands_of
+from tests.manual import ROOT, commands_of
 
 
 @pytest.fixture

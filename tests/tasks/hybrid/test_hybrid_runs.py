@@ -152,7 +152,7 @@ def test_hbv_writes_stores_that_close_the_water_balance(components, here):
 
 
 def test_the_manuals_own_process_model_runs_from_the_users_folder(here, monkeypatch):
-    manual = (DOCS / "hybrid.md").read_text(encoding="utf-8")
+    manual = (DOCS / "process-models.md").read_text(encoding="utf-8")
     (here / "physics").mkdir()
     (here / "bucket.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
     (here / "physics/bucket.yaml").write_text(re.search(r"```yaml\n(kind:.*?)```", manual, re.S)[1])
