@@ -47,7 +47,7 @@ class GapFilling(WindowSpec):
         return self.length
 
     def __str__(self) -> str:
-        return "data.gaps"
+        return "gap-filling (data.gaps)"
 
     def describe(self, time_axis: TimeAxis) -> str:
         return f"{self.length} steps to fill, with {self.reach:,} more in view on either side"
