@@ -161,7 +161,8 @@ def restored(info: "DatasetInfo", anomalies: Tensor, batch: Batch) -> Tensor:
         future = coordinates.ordinals()[:, coordinates.windows.spec.past :]
         normals = anomaly.normals.at_ordinals(batch.site.cpu(), future, coordinates.time_axis)
         if len(batch.corner):  # Each window covers a tile of its own.
-            tiling = Tiling(info.domain.shape, (anomalies.shape[-2], anomalies.shape[-1]), wraps=True)
+            height, width = info.domain.shape
+            tiling = Tiling((height, width), (anomalies.shape[-2], anomalies.shape[-1]), wraps=True)
             tiles = zip(normals, *tiling.cells(batch.corner.cpu().numpy()), strict=True)
             normals = torch.stack([maps[:, rows, columns] for maps, rows, columns in tiles])
         values.select(dim, channel).copy_(anomaly.inverse(anomalies.select(dim, channel), normals))

@@ -16,7 +16,7 @@ from hybridcast.core.writing import atomically, has_line, refuse_to_replace, wri
 from hybridcast.export.choice import graph_of
 from hybridcast.export.description import MARK, as_json, describe, description_file
 from hybridcast.export.formats import Format, Runner
-from hybridcast.export.graph import NEXT, Graph, Trial
+from hybridcast.export.graph import NEXT, Graph, Tensors, Trial
 from hybridcast.export.tracing import trace
 from hybridcast.tasks.base import Task
 
@@ -62,7 +62,8 @@ def largest_difference(run: Runner, graph: Graph, trial: Trial) -> float:
 
     A value that is missing in only one of the two differs without bound.
     """
-    largest, fed_back = 0.0, {}
+    largest = 0.0
+    fed_back: Tensors = {}
     for call, expected in zip(trial.calls, trial.expected, strict=True):
         given = call | fed_back
         results = run([given[port.name].contiguous() for port in graph.inputs])

@@ -57,6 +57,6 @@ class ImageGraph(Graph):
 
     def trial(self, samples: int) -> Trial:
         random, shape = np.random.default_rng(0), (samples, *self.bands.shape[1:])
-        bands = [Statistics(*map(float, each)) for each in zip(self.bands.mean, self.bands.std, strict=True)]
+        bands = [Statistics(float(mean), float(std)) for mean, std in zip(self.bands.mean, self.bands.std, strict=True)]
         given = {"images": torch.stack([made_up(each, shape, random) for each in bands], dim=1)}
         return Trial([given], [self.compute(given)["probability"]], torch.ones(()))

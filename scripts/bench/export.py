@@ -75,13 +75,22 @@ def compare(label: str, model: hybridcast.Forecaster, data: xr.Dataset, steps: i
             row(f"  {channel['name']}: off by {difference:.1e} {channel['units']}", f"{share:.1e} sd", "under 1e-4")
 
 
-def export(folder: Path) -> None:
-    for runtime in RUNTIMES.values():
-        environment(folder / runtime, runtime, "numpy")
+def map_model(folder: Path) -> None:
     name, data = maps()
     model = hybridcast.train(data, "model=vit", "data=grid", "data.history=4", *QUICK, folder=folder / "maps")
     compare(f"vit on {name}, {ROLLOUT_STEPS} steps", model, data, ROLLOUT_STEPS, folder)
-    model = hybridcast.train(
-        None, "model=lstm", "data=demo_sites", "loss.kind=quantile", *QUICK, folder=folder / "sites"
-    )
-    compare("lstm on simulated sites, quantiles", model, simulate_catchments(), None, folder)
+
+
+def site_model(folder: Path) -> None:
+    data = simulate_catchments()
+    roles = ["data.targets=[discharge]", "data.forcings=[prcp,tmean,pet]", "data.statics=[latitude,soil_capacity]"]
+    settings = ["model=lstm", "data=series", *roles, "data.horizon=7", "loss.kind=quantile", *QUICK]
+    model = hybridcast.train(data, *settings, folder=folder / "sites")
+    compare("lstm on simulated sites, quantiles", model, data, None, folder)
+
+
+def export(folder: Path) -> None:
+    for runtime in RUNTIMES.values():
+        environment(folder / runtime, runtime, "numpy")
+    map_model(folder)
+    site_model(folder)
