@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from hybridcast.core.errors import listing
-from hybridcast.core.terminal import console, print_table
+from hybridcast.core.terminal import console
 from hybridcast.export.formats import Format
 from hybridcast.export.graph import Graph
 from hybridcast.tasks.base import Task
@@ -45,13 +45,13 @@ def as_json(description: dict[str, Any]) -> str:
 
 def show(description: dict[str, Any]) -> None:
     """Print the inputs and outputs, and what the caller has to know beside them."""
-    rows = []
-    for side in ("input", "output"):
-        for port in description[f"{side}s"]:
+    width = max(len(port["name"]) for port in description["inputs"] + description["outputs"])
+    for side in ("inputs", "outputs"):
+        console().print(f"\n{side.capitalize()}", style="bold")
+        for port in description[side]:
             sizes = zip(port["dimensions"][1:], port["shape"][1:], strict=True)
-            shape = ", ".join(["batch", *(f"{dimension} {size}" for dimension, size in sizes)])
-            rows.append((side, port["name"], shape, port["dtype"], _contents(port)))
-    print_table(["", "name", "shape", "type", "holds"], rows)
+            shape = ", ".join(["batch", *(f"{dimension}: {size}" for dimension, size in sizes)])
+            console().print(f"  {port['name']:{width}}  {port['dtype']} ({shape})\n  {'':{width}}  {_contents(port)}")
     notes = [f"A step is {description['time_step']}."] if "time_step" in description else []
     for dim, axis in description.get("grid", {}).items():
         if "dimension" in axis:
