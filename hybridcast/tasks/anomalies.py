@@ -19,7 +19,7 @@ M = TypeVar("M", bound=Model)
 
 
 def on_anomalies(predict: Callable[[M, Batch], Prediction]) -> Callable[[M, Batch], Prediction]:
-    """Decorate a model's `predict`, so that it works on anomalies, and answers in its batch's own terms."""
+    """Decorate a model's `predict`, so that it runs on anomalies but returns full values if the batch holds them."""
 
     @wraps(predict)
     def in_terms_of_batch(model: M, batch: Batch) -> Prediction:
@@ -46,7 +46,7 @@ def _restored(info: DatasetInfo, prediction: Prediction, batch: Batch) -> Predic
 
 
 def check_takes_anomalies(settings: Settings) -> None:
-    """Refuse `data.anomalies` beside what needs the values themselves."""
+    """Refuse `data.anomalies` together with a setting that needs the full values."""
     if not any(settings.data.anomalies.values()):
         return
     needs_values = {

@@ -1,4 +1,4 @@
-"""A running average of the weights, which is what gets validated and kept."""
+"""A running average of the weights. Validation and checkpoints use the average instead of the latest weights."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self, module: nn.Module, steps: int) -> None:
-        """Take in the weights as they are after so many steps, unless that step has been taken in already."""
+        """Add the module's weights after step number `steps` to the average, unless that step is already in it."""
         if not self.share or steps <= self.steps:
             return
         self.steps = steps
@@ -55,14 +55,14 @@ class WeightAverage:
         self.trained = {}
 
     def save(self, checkpoint: dict[str, Any]) -> None:
-        """Make the means the checkpoint's weights. One that can be resumed keeps the trained weights beside them."""
+        """Store the means as the checkpoint's weights. A resumable checkpoint also keeps the trained weights."""
         weights = checkpoint["state_dict"]
         if self.means and "optimizer_states" in checkpoint:
             checkpoint[TRAINED] = self.trained or {name: weights[name] for name in self.means}
         weights.update(self.means)
 
     def load(self, checkpoint: dict[str, Any]) -> None:
-        """Go on from a checkpoint whose weights the module is about to load."""
+        """Restore the average's state from a checkpoint whose weights the module is about to load."""
         self.steps, self.trained = checkpoint.get("global_step", 0), checkpoint.get(TRAINED, {})
         self.means = {name: checkpoint["state_dict"][name].float().clone() for name in self.trained}
 

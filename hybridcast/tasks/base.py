@@ -26,7 +26,7 @@ from hybridcast.tasks.fit_loop import ensure_limit, next_batch, settle_counters,
 from hybridcast.tasks.optimizers import build_optimizer, build_scheduler, lr_factor
 from hybridcast.tasks.rivals.base import Rival
 
-# A network's parts that are the same for any data. Muon trains their matrices, and fine-tuning always keeps them.
+# These parts of a network don't depend on the data. Muon trains their matrices, and fine-tuning always keeps them.
 BODY = ("encoder.", "decoder.")
 MONITOR = "val/loss"
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -41,7 +41,7 @@ class Task(lightning.LightningModule):
 
     # The class of layout that its network is built with. A hybrid model, which has several networks, has none.
     layout_type: ClassVar[Any] = None
-    # Whether a CPU runs this task's networks faster compiled and in bfloat16. Small networks lose by both.
+    # Whether compiling and bfloat16 speed up this task's networks on a CPU. Both slow small networks down.
     compute_bound: bool = False
     # A resumed run keeps the optimiser groups that it began with, in which kernels may be among the biases.
     decays_kernels = True
@@ -57,10 +57,10 @@ class Task(lightning.LightningModule):
         self.step_loss: Tensor | float = 0.0  # The mean loss of the batches that the present step accumulates.
         self.logs_every_step = True  # Logging takes about a millisecond, but a callback may monitor any step.
         self.ensemble: Ensemble | None = None
-        # An ensemble's average must not reach back into its first stage, whose weights know no noise.
+        # An ensemble's average must not reach back into its first stage, which is trained without noise.
         last_stage = 1 - settings.ensemble.start if settings.model.members > 1 else 1
         self.average = WeightAverage(settings.optimizer.averaging * last_stage)
-        self.rivals: dict[str, Rival] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
+        self.rivals: dict[str, Rival] = {}  # Rivals are not among the weights, so fine-tuning doesn't inherit them.
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:
@@ -97,7 +97,7 @@ class Task(lightning.LightningModule):
 
     @property
     def uses_noise(self) -> bool:
-        """Whether training has come to the stage with noise, whose losses are not comparable with those before."""
+        """Whether training has reached the stage with noise, whose losses are not comparable with the earlier ones."""
         return self.ensemble is not None and bool(self.ensemble.started)
 
     @property
@@ -183,7 +183,7 @@ class Task(lightning.LightningModule):
         self.average.apply(self)
 
     def on_validation_model_eval(self) -> None:
-        """Put the averaged weights in. This comes before any callback's hook, and `on_validation_end` after them."""
+        """Swap in the averaged weights before any callback's validation hook. `on_validation_end` swaps them out."""
         super().on_validation_model_eval()
         self.average.apply(self)
 
@@ -232,8 +232,9 @@ class Task(lightning.LightningModule):
                     "ReduceLROnPlateau can't compare the losses of an ensemble's two stages. Choose another "
                     "scheduler.kind, or train the stages in two runs, the second with init_from and ensemble.start=0."
                 )
-            # Lightning would step it by batches or epochs. It only saves it, and `on_validation_end` steps it.
-            # A run that resumes at an epoch's start is at batch -1, which is due at any frequency of batches.
+            # Lightning would step this scheduler by batches or epochs. With these options it only saves the scheduler,
+            # and `on_validation_end` steps it. The interval is the epoch because a run that resumes at an epoch's
+            # start is at batch -1, where a step is due at any frequency of batches.
             scheduling |= {"monitor": MONITOR, "interval": "epoch", "frequency": sys.maxsize}
         return {"optimizer": optimizer, "lr_scheduler": scheduling}
 
@@ -253,7 +254,7 @@ class Task(lightning.LightningModule):
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """Clip the gradients as the Trainer says or, where it doesn't say, as the settings do."""
+        """Clip the gradients by the Trainer's options, or by the `trainer.*` settings where the Trainer has none."""
         if gradient_clip_val is None:
             gradient_clip_val = self.settings.trainer.get("gradient_clip_val")
         algorithm = gradient_clip_algorithm or self.settings.trainer.get("gradient_clip_algorithm")

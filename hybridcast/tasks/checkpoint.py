@@ -1,7 +1,8 @@
 """The checkpoint format: weights, and all else that a forecast needs, in plain containers and tensors.
 
-`state_dict` holds the weights, and `hybridcast` the format version, the settings, the task's `info` and the arrays of
-its rivals. Of a blend's `networks`, it has the infos that differ. last.ckpt has Lightning's training state beside them.
+`state_dict` holds the weights. `hybridcast` holds the format version, the settings, the task's `info`, the arrays of
+its rivals, and under `networks` the info of each of a blend's networks that has its own. last.ckpt also holds
+Lightning's training state.
 """
 
 import logging
@@ -79,7 +80,7 @@ def _from_format_1(contents: dict[str, Any]) -> dict[str, Any]:
     return contents | {"hybridcast": contents["hybridcast"] | {"format": 2, "rivals": {}}}
 
 
-# From a format's number to the function that turns a checkpoint of it into one of the next format.
+# Each format's number maps to the function that converts a checkpoint of that format to the next one.
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_format_1}
 
 
@@ -130,7 +131,8 @@ def _save_into(contents: dict[str, Any], file: IO[bytes]) -> None:
 def save(task: Task, path: Path, leads: bool = True) -> None:
     """Write the task's weights, in float32 whatever the precision of training.
 
-    During training every rank calls this, since each may hold a share of them. Only the one that `leads` writes.
+    During training every rank must call this function, since each may hold a shard of the weights. Only the rank for
+    which `leads` is true writes the file.
     """
     weights = {}
     for name, share in task.state_dict().items():
@@ -220,7 +222,7 @@ def load(path: Path, kind: type[L]) -> L:
 
 @contextmanager
 def _explain_errors(contents: dict[str, Any], path: Path) -> Iterator[None]:
-    """Name the file in errors that come of a later version's settings, or of the user's code having changed."""
+    """Name the file in errors that are caused by a later version's settings, or by changes to the user's code."""
     try:
         yield
     except Untrusted:

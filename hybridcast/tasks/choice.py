@@ -45,7 +45,7 @@ from hybridcast.tasks.window import WindowTask
 
 Info = DatasetInfo | SampleInfo | TableInfo
 NO_SUMMARIES = "model.summaries=true is for a network that predicts sites from their series. Set model.summaries=false."
-# A new task is added here. Of those that suit the data, the first whose layout the network takes is chosen.
+# A new task is added here. Among the tasks that suit the data, the first whose layout the network takes is chosen.
 TASKS: tuple[type[Task], ...] = (
     tasks.ImageClassificationTask,
     tasks.DocumentClassificationTask,
@@ -70,7 +70,7 @@ TASKS: tuple[type[Task], ...] = (
 
 
 def task_class(info: Info, settings: Settings) -> type[Task]:
-    """Choose the task for the data and the network. If the network fits none, the first task will say why."""
+    """Choose the task for the data and the network. If none fits the network, return one that will refuse it."""
     if settings.data.is_table:
         return table_task(settings)
     suitable = [kind for kind in TASKS if kind.suits(info, settings)]
@@ -88,7 +88,7 @@ def sample_task(settings: Settings) -> type[SampleTask] | None:
 def build_task(info: Info, settings: Settings, own_infos: Mapping[str, DatasetInfo] | None = None) -> Task:
     """Build the task that suits the data, or the user's subclass of it if `task.kind` names one.
 
-    Some of a blend's networks may have their `own_infos`.
+    `own_infos` holds, by name, the info of each of a blend's networks that doesn't use `info`.
     """
     kind = task_class(info, settings)
     if kind is BlendTask:
@@ -124,7 +124,7 @@ def check_uncertainty(settings: Settings) -> None:
 
 
 def check_summaries(settings: Settings) -> None:
-    """Refuse summaries for a model or data that has none, and beside keys that act on the whole window."""
+    """Refuse `model.summaries` with a model or data that can't use them, or with keys that act on the whole window."""
     model, data = settings.model, settings.data
     if not model.summaries:
         return
@@ -138,7 +138,7 @@ def check_summaries(settings: Settings) -> None:
 
 
 def checked_model(settings: Settings) -> Settings:
-    """Refuse what can be refused before the data is read, and return the settings with a hybrid's roles filled in."""
+    """Check the settings as far as possible without the data, and return them with a hybrid's roles filled in."""
     check_optimizer(settings.optimizer, settings.scheduler)
     if settings.data.gaps and not sample_task(settings):
         check_gap_filling(settings)
@@ -178,9 +178,10 @@ def completed_hybrid(settings: Settings) -> Settings:
 
 
 def check_network(settings: Settings, shape: tuple[int, int]) -> None:
-    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens. It takes no memory.
+    """Refuse a network that doesn't suit maps of this shape, such as one with too many tokens.
 
-    The trial has made-up channels and no weights, so the user's own network is spared it.
+    The check builds the network with made-up channels on the meta device, which takes no memory. A user's own network
+    might not work that way, so it is not checked.
     """
     if is_own_code(settings.model.kind) or settings.model.kind in (AUTO, *RIVAL_NAMES):
         return

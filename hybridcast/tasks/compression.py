@@ -18,7 +18,8 @@ PACKED = "packed_maps"
 # A map whose values are greater multiples of their step than this has not been rounded.
 MAX_MULTIPLE = 2**22
 LEVEL = 4
-# A part is deflated if so many pieces of it, each of so many bytes, shrink to this share. Weights hardly shrink.
+# A part of the archive is deflated if a sample of PIECES pieces, of SAMPLED_BYTES each, shrinks below the share
+# WORTHWHILE of its size. Weights hardly shrink.
 PIECES, SAMPLED_BYTES, WORTHWHILE = 17, 2**15, 0.8
 
 

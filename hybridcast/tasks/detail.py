@@ -31,7 +31,7 @@ class DetailLoss(nn.Module):
     def forward(self, members: Tensor, truth: Tensor, first_guess: Tensor, site: Tensor, weight: Tensor) -> Tensor:
         """Score scaled (member, batch, time, target, y, x) maps.
 
-        The details are measured in units of those that the `first_guess` misses at the first lead.
+        The filtered maps are divided by the RMS of the filtered error that `first_guess` makes at the first lead.
         """
         total, change = members.new_zeros(()), truth[:, :1] - first_guess
         for reach in REACHES:

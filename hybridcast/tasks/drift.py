@@ -1,4 +1,4 @@
-"""What keeps a long rollout physical: limits beyond the trained horizon, and conserved means and totals.
+"""Corrections that keep a long rollout physical: limits beyond the trained horizon, and conserved means and totals.
 
 States are scaled, and (batch, variable, y, x).
 """
@@ -17,7 +17,7 @@ from hybridcast.data.store import ArrayStore
 
 
 class Restraint(nn.Module):
-    """A limit on how far a cell moves from its initial value, which is the whole range of the training data."""
+    """A restraint that lets no cell move further from its initial value than the range of the training data."""
 
     spans: Tensor
 
@@ -35,7 +35,7 @@ class Restraint(nn.Module):
 
 
 class Relaxation(Restraint):
-    """A pull on each cell's running mean departure from its normals, over so many `steps`.
+    """A restraint that pulls each cell towards its normals, by its running mean departure over `steps` steps.
 
     Passing weather averages out and is left alone, and a lasting drift is taken back. As a last resort, a variable is
     held within the range of the training data and the initial state.
@@ -53,7 +53,7 @@ class Relaxation(Restraint):
         self.register_buffer("extremes", torch.inf * torch.stack([-self.spans, self.spans]))
 
     def calibrate(self, store: ArrayStore) -> None:
-        if self.extremes.isfinite().all():  # A trained task keeps its own.
+        if self.extremes.isfinite().all():  # A trained task keeps the extremes of its own training data.
             return
         rows = np.flatnonzero(rows_of(store.index, self.info.segments, "train"))
         for channel, name in enumerate(self.info.roles.state):

@@ -17,7 +17,7 @@ from hybridcast.tasks.maps import SameTimeTask
 from hybridcast.tasks.patterns import Patterns
 
 log = logging.getLogger(__name__)
-# The network's output is scaled by the residuals of pattern scaling, but by no less than this share of a deviation.
+# The network's output is scaled by the RMS residual of pattern scaling, but by at least this many standard deviations.
 LEAST_SCALE = 1e-4
 
 
@@ -33,7 +33,8 @@ class EmulationTask(SameTimeTask):
     def __init__(self, info: DatasetInfo, settings: Settings) -> None:
         super().__init__(info, settings)
         self.patterns = Patterns(info)
-        self.register_buffer("change_scale", self.change_scale)  # It is fitted here, and so is stored.
+        # This task fits the scale, so checkpoints must store it.
+        self.register_buffer("change_scale", self.change_scale)
         self.register_buffer("limits", torch.full((2, len(info.roles.drivers), 1, 1), torch.nan))
         self.register_buffer("kept_share", torch.ones_like(self.change_scale))
 
@@ -62,7 +63,7 @@ class EmulationTask(SameTimeTask):
     @without_tf32()
     def fit_inflation(self, validation: Iterable[Batch]) -> bool:
         """Keep the share of the correction, from 0 to 1, that gives the least squared error on validation."""
-        if self.ensemble:  # Its correction is also its spread.
+        if self.ensemble:  # An ensemble's spread comes from the correction, so the correction is not shrunk.
             return super().fit_inflation(validation)
         self.kept_share.fill_(1.0)
         products, squares = torch.zeros(2, len(self.kept_share), device=self.device)

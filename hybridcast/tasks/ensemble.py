@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Ensemble(nn.Module):
-    """A network's noise, and a `deterministic` copy of it from the first stage's end for the baseline `gaussian`."""
+    """A network's noise, and its `deterministic` copy from the end of the first stage, which `gaussian` runs."""
 
     started: Tensor  # Whether training has come to the stage with noise.
 
@@ -33,7 +33,7 @@ class Ensemble(nn.Module):
         self.register_buffer("started", torch.tensor(not self.settings.start))
 
     def enter_stage(self, network: nn.Module, done: float, done_after: float) -> tuple[float, float]:
-        """Convert the shares of the run before and after a step to those of its stage, which has its own schedule."""
+        """Convert the run's progress before and after a step to that within its stage, which has its own schedule."""
         start = self.settings.start
         if done < start and not (done > 0 and done_after >= 1):  # However short the run, its last step has noise.
             return done / start, min(done_after / start, 1.0)
@@ -47,7 +47,7 @@ class Ensemble(nn.Module):
         return torch.randn(self.settings.samples, steps, samples, SIZE, generator=generator)
 
     def seeded_noise(self, steps: int, keys: np.ndarray) -> Tensor:
-        """Draw all members' noise. A sample's depends on its row of `keys` alone, and not on its batch or horizon."""
+        """Draw all members' noise. A sample's noise depends on its row of `keys`, and not on its batch or horizon."""
         shape = steps, self.members, SIZE
         noise = [np.random.default_rng([self.seed, *key]).standard_normal(shape, np.float32) for key in keys]
         return torch.from_numpy(np.stack(noise)).permute(2, 1, 0, 3)

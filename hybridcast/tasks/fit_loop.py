@@ -1,7 +1,8 @@
 """Reading and setting the limits and the private counters of Lightning's training loop.
 
-A checkpoint may be saved in any hook, with the counters in mid-stride, and Lightning resumes rightly only from some of
-those states. So every checkpoint is given the state at the start of the next batch.
+A checkpoint may be saved in any hook, when only some of the counters have been advanced, and Lightning resumes
+correctly from only some of those states. Every checkpoint is therefore given the counters of the start of the next
+batch.
 """
 
 import math

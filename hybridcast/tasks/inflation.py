@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-# A short validation could ask for any factor, and beyond these the members would no longer look like weather.
+# The factors are limited, because a short validation split could give any factor, and members that are inflated beyond
+# these limits no longer look like weather.
 LEAST, GREATEST = 0.5, 2.0
 
 
@@ -27,7 +28,7 @@ def inflated(members: Tensor, centre: Tensor, factors: Tensor, bounds: Tensor) -
 
 
 class FittedInflation(nn.Module):
-    """A factor for each lead and target, fitted on validation. An ensemble learns its spread from smaller errors.
+    """An inflation factor for each lead and target, fitted on validation, where errors are larger than in training.
 
     The centre is the control forecast, which has no noise. Around their own mean the members would no longer be
     independent, and the fair CRPS would flatter them.
@@ -53,7 +54,7 @@ class FittedInflation(nn.Module):
         self.factors.copy_(factors.nan_to_num(1.0).clamp(LEAST, GREATEST))
 
     def forward(self, members: Tensor, control: Tensor, bounds: Tensor, earlier: Tensor | int = 0) -> Tensor:
-        """Inflate the members, whose first step follows so many (batch, 1) `earlier` steps of their rollout."""
+        """Inflate the members. `earlier` is the (batch, 1) number of steps that their rollout had taken before."""
         leads = earlier + torch.arange(1, members.shape[2] + 1, device=members.device)
         fitted = leads.clamp_max(len(self.factors))
         # Beyond the fitted leads the factor fades, since the members tend to the climate's own spread.
@@ -67,7 +68,8 @@ def inflated_to_error(members: Tensor, squared_errors: Tensor, area: Tensor, bou
     """
     count, variances = len(members), area_means(members.var(0), area)
     leads = min(variances.shape[1], len(squared_errors))
-    # The mean errs less than one member does, and a few members' mean lies off the truth by more than their spread.
+    # The ensemble mean has a smaller error than one member, and the error of a mean of few members should exceed their
+    # spread.
     wanted = (squared_errors[:leads] - variances[:, :leads] * (count - 1) / count) * count / (count + 1)
     lacking = (wanted - variances[:, :leads]).clamp_min(0.0)
     lacking = lacking[:, torch.arange(variances.shape[1]).clamp_max(leads - 1)]  # Later leads have no known error.

@@ -113,7 +113,7 @@ class UserLoss(MeanLoss):
         super().__init__(partial(function, **options))
 
     def deterministic_loss(self, forecast: Tensor, target: Target) -> Tensor:
-        # What the function makes of a missing value may be NaN, which must reach neither the sum nor the gradient.
+        # The function may return NaN where the truth is missing, which must reach neither the sum nor the gradient.
         observed = target.weight > 0
         losses = self.function(torch.where(observed, forecast, forecast.detach()), target.values)
         if not isinstance(losses, Tensor) or losses.shape != forecast.shape:
@@ -154,7 +154,7 @@ def target_loss(settings: LossSettings, target: str | None = None) -> TargetLoss
 def with_chosen_loss(settings: Settings, post_processes: bool) -> Settings:
     """Settle `loss.kind=auto`, once it is known whether `data.forecasts` holds a forecast of a target."""
     if settings.loss.kind != AUTO or (settings.model.kind == AUTO and not post_processes):
-        return settings  # Each network of such a blend settles its own.
+        return settings  # Each network of such a blend chooses its own loss.
     kind = "nse_huber" if settings.model.summaries else "mse"
     if post_processes and settings.model.members == 1 and settings.model.kind != HYBRID and not settings.loss.kinds:
         kind = "quantile"
@@ -193,7 +193,7 @@ class Loss(nn.Module):
 
     @cached_property
     def losses(self) -> list[TargetLoss]:
-        """Each target's loss. They are built on first use, so that loading a checkpoint imports none."""
+        """Each target's loss. The losses are built on first use, so that loading a checkpoint imports no user code."""
         with self.trust.granted():
             return [target_loss(self.settings, name) for name in self.targets]
 

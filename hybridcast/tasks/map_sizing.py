@@ -1,4 +1,4 @@
-"""The size of a map network and of its batch, which follow from the data where they are null."""
+"""Choosing the sizes of a map network and of its batch from the data, where the settings leave them null."""
 
 import math
 from typing import Any
@@ -15,9 +15,9 @@ from hybridcast.layers.embeddings import patch_grid
 from hybridcast.layers.windows import AUTO_TOKENS
 from hybridcast.models.vision import DEFAULT_PATCH, Patching
 
-# A patch's side is the first of these that cuts the map into no more than so many tokens.
+# The keys are sides of a patch. The first side that cuts the map into at most its number of tokens is chosen.
 MAX_TOKENS = {2: 16, 4: 200, 8: 1200, 16: 1200, 32: 1200, 64: math.inf}
-# With windows, more tokens cost no more each, so patches needn't grow beyond this side.
+# With windowed attention, the cost of a token doesn't grow with their number, so patches needn't exceed this side.
 MAX_WINDOWED_PATCH = 16
 MIN_WIDTH, WIDTH_PER_TARGET, MAX_WIDTH = 96, 16, 512
 # A batch has about this many cells, and an epoch at least this many batches.
@@ -30,7 +30,7 @@ FEW_POINT_STEPS, FEW_POINTS_WIDTH = 500_000, 32
 
 
 def default_patch(shape: tuple[int, int], periodic: bool, windowed: bool) -> tuple[int, int]:
-    """Choose a patch's rows and columns. Round the globe it fits a whole number of times, if one of its size can."""
+    """Choose a patch's rows and columns. On a periodic grid, prefer a number of columns that divides the grid's."""
     side = next(side for side, most in MAX_TOKENS.items() if math.prod(patch_grid(shape, (side, side))) <= most)
     side = min(side, MAX_WINDOWED_PATCH) if windowed else side
     fitting = [columns for columns in range(side // 2 + 1, 2 * side) if periodic and not shape[1] % columns]
@@ -38,7 +38,7 @@ def default_patch(shape: tuple[int, int], periodic: bool, windowed: bool) -> tup
 
 
 def default_levels(width: int, patch: int) -> list[int]:
-    """Give a level to each halving of the map. From the coarsest, they have a half, a third, … of the width."""
+    """Return a width for each halving of the map. From the coarsest level, they are a half, a third, … of `width`."""
     count = max(1, math.ceil(math.log2(max(patch, 1))))
     return [8 * math.ceil(width / share / 8) for share in range(count + 1, 1, -1)]
 
@@ -49,7 +49,7 @@ def _fitting_heads(width: int, heads: int) -> int:
 
 
 def _plain_patch(kind: str, shape: tuple[int, int]) -> int | None:
-    """Choose the patch's side for a windowed transformer without levels, or return None to leave that to it."""
+    """Choose the patch's side for a windowed transformer without levels, or return None to keep its default."""
     if kind == "seq2seq":
         side = DEFAULT_PATCH
         while side < MAX_WINDOWED_PATCH and math.prod(patch_grid(shape, (side, side))) > AUTO_TOKENS:
@@ -61,7 +61,7 @@ def _plain_patch(kind: str, shape: tuple[int, int]) -> int | None:
 def with_network_sizes(
     model: ModelSettings, shape: tuple[int, int], periodic: bool = False, targets: int = 1, maps: int = SHORT_RECORD
 ) -> ModelSettings:
-    """Fill in the `model.*` keys that are null, for so many targets and maps of this shape."""
+    """Fill in the `model.*` keys that are null, from the maps' shape and the numbers of targets and training maps."""
     given = {key: value for key, value in model.options.items() if value is not None}
     if not model.has_levels:
         patch = _plain_patch(model.kind, shape) if "window" in given and "patch" not in given else None
@@ -79,7 +79,7 @@ def with_network_sizes(
 
 
 def sized_for_maps(settings: Settings, info: DatasetInfo, maps: int) -> Settings:
-    """Fill in the network's and the batch's sizes, for a training split of so many maps."""
+    """Fill in the network's and the batch's sizes. `maps` is the number of maps in the training split."""
     grid = grid_behind(info.source.domain)
     assert isinstance(grid, Grid)
     shape = tile_shape(settings.data.tile, grid.shape)

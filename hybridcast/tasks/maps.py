@@ -81,7 +81,7 @@ class MapTask(WindowTask):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
         location = self.location_features() if self.tiling or self.normals else torch.zeros(0, *grid.shape)
-        if self.normals:  # Like them, the mean map in `location` may be that of a parent, and not that of `info`.
+        if self.normals:  # Like the normals, the mean map in `location` may come from a parent model, not from `info`.
             register_derived(self, "location", location, grid)
         else:
             self.register_buffer("location", location, persistent=False)
@@ -98,7 +98,7 @@ class MapTask(WindowTask):
         raise NotImplementedError
 
     def map_network(self, factory: NetworkFactory, layout: MapLayout) -> nn.Module:
-        """Build the network that `run_tiled` gives maps of this layout."""
+        """Build the network that `run_tiled` calls with maps of this layout."""
         return factory.build(layout)
 
     def predict_scaled(self, batch: Batch, steps: int | None = None) -> Tensor:
@@ -159,8 +159,8 @@ class MapTask(WindowTask):
             return self.network(*features).float()
         samples, taper = len(features[0]), torch.from_numpy(self.tiling.taper()).to(self.device)
         total, weight, corners = None, taper.new_zeros(self.tiling.grid), self.tiling.cover()
-        # A member's fields of noise are drawn group by group, so an ensemble's groups must not depend on the batch.
-        # Nor may those of an exported graph, which serves batches of any size.
+        # Noise fields are drawn group by group, so an ensemble's group size must not depend on the batch size. The
+        # same holds for an exported graph, which serves batches of any size.
         is_fixed = self.ensemble or torch.compiler.is_exporting()
         group_size = max(1, GROUP_CELLS // ((1 if is_fixed else samples) * taper.numel()))
         for start in range(0, len(corners), group_size):
@@ -181,7 +181,7 @@ class MapTask(WindowTask):
         sizes = [len(roles.state), len(roles.diagnostics), len(roles.inputs), len(roles.forcings)]
         state, _, inputs, forcings = batch.past.split(sizes, dim=2)
         filled = self.state(state)
-        # The last value seen stands in for a missing one, and the first for those before it.
+        # A gap is filled with the last value before it, and a gap at the start with the first value after it.
         if torch.compiler.is_exporting() or filled.sum().isnan():
             filled = fill_forward(fill_forward(filled).flip(1)).flip(1).nan_to_num(0.0)
         forcings = self.forcings.features(torch.cat([forcings, batch.future[:, :steps]], dim=1))
@@ -213,7 +213,7 @@ class MapTask(WindowTask):
         return batch.truth.shape[1]
 
     def loss_realizations(self, batch: Batch, steps: int) -> Tensor:
-        """Return the scaled (quantile, batch, time, target, y, x) values for the loss. A single forecast is one."""
+        """Return the scaled (quantile, batch, time, target, y, x) values for the loss, or a forecast as 1 quantile."""
         return self.predict_scaled(batch, steps)[None]
 
     def loss(self, batch: Batch) -> Tensor:

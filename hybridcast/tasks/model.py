@@ -55,14 +55,14 @@ class Prediction:
 
     @property
     def realizations(self) -> Tensor:
-        """The members or quantiles along a first dimension. Any other prediction has its values as the only one."""
+        """The members or quantiles along a first dimension. For other predictions, that dimension has length 1."""
         if isinstance(self.distribution, Members | Quantiles):
             return self.distribution.values
         return self.values[None]
 
 
 def quantile_axis(info: DatasetInfo, levels: tuple[float, ...]) -> DistributionAxis:
-    """Return the axis of a model's quantiles. In post-processing their mean is scored, as that of `raw` is."""
+    """Return the axis of a model's quantiles. Post-processing scores their mean, as it does the raw forecast's."""
     return DistributionAxis(QUANTILE, levels, quantiles=MeanCentredQuantiles if info.forecasts else Quantiles)
 
 
@@ -81,7 +81,7 @@ class Model:
 
     @property
     def has_states(self) -> bool:
-        """Whether it runs on through the whole record, as a process model's stores do."""
+        """Whether the model carries states, such as a process model's stores, through the whole record."""
         return False
 
     def predict(self, batch: Batch) -> Prediction:
@@ -108,8 +108,8 @@ class Model:
         return truth.masked_fill(self.missing_forcing(batch).to(truth.device)[..., None], torch.nan)
 
     def prepare(self, store: ArrayStore, training: bool) -> None:
-        """Get ready to run on a store's data, or refuse it, as a process model does a forcing in the wrong unit."""
+        """Prepare to run on a store's data, or refuse the data, for example because a forcing has the wrong unit."""
 
     def prediction_windows(self, index: Index, windows: Windows) -> Windows:
-        """Return the windows in which to predict the steps of `windows`. A simulation's states join them."""
+        """Return the windows in which to predict the steps of `windows`. A simulation with states gets them joined."""
         return unbroken_windows(index, windows) if self.has_states and not windows.spec.horizon else windows

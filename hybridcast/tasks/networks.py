@@ -65,7 +65,7 @@ USAGES: dict[type, Usage] = {
 
 
 class Signature:
-    """The arguments of a network's class: a layout, and then the `model.*` keys. A dataclass stands for its fields."""
+    """The arguments of a network's class: a layout, then the `model.*` keys. A dataclass gives one key per field."""
 
     def __init__(self, network: Any) -> None:
         self.network = network
@@ -139,7 +139,7 @@ class NetworkFactory:
 
     @contextmanager
     def _within_memory(self) -> Iterator[None]:
-        """Stop building at the first weight that is too many, before its values are drawn."""
+        """Refuse a network as soon as its weights exceed the memory, before the values of the last one are drawn."""
         sizes = listing(f"{self.key}.{name}={self.options[name]}" for name in SIZE_KEYS if self.options.get(name))
         refusal = UserError(f"{self.key}={self.kind} is too large to train on this machine. Lower one of {sizes}.")
         free_bytes, tensors = total_memory() / COPIES_IN_TRAINING, 0
@@ -159,7 +159,7 @@ class NetworkFactory:
             raise
 
     def _arguments(self, signature: Signature) -> dict[str, Any]:
-        """Return a class's checked arguments. Keys of the kind's other classes pass only with their defaults."""
+        """Return a class's checked arguments. A key of another class of the same kind must have its default value."""
         for name in self.options.keys() - signature.keys.keys() - {"copies"}:
             value = tuple(self.options[name]) if isinstance(self.options[name], list) else self.options[name]
             if all(value != other.keys[name][1] for other in self.signatures if name in other.keys):

@@ -24,7 +24,7 @@ class Normals(nn.Module):
         seasons = len(table)
         years = sum(each.last - each.first for each in info.segments_of("train")) / info.time_axis.year
         harmonics = min(MAX_HARMONICS, round(years), (seasons - 1) // 2) if by_season else 0
-        # Training knows seasons that the normals lack, such as with `data.calendar=false`.
+        # The training data covers the seasons but the normals ignore them, as with `data.calendar=false`.
         self.lacks_seasons = round(years) > 0 and not harmonics and info.time_axis.months < 12
         mean = scaler(torch.from_numpy(info.climatology.mean[None, :1]))[0].nan_to_num(0.0)
         for filler in (table.nanmean(dim=0), mean):

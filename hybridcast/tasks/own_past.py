@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# The regression is fitted on at most so many windows, with this penalty for each.
+# The regression is fitted on at most MAX_WINDOWS windows. Its ridge penalty is PENALTY times their number.
 MAX_WINDOWS, PENALTY = 2000, 0.03
 
 
 class Autoregression(nn.Module):
-    """A ridge regression of each lead on the series' history, to which the network adds what the maps tell."""
+    """A ridge regression of each lead on the series' history. The network corrects it from the maps."""
 
     weight: Tensor  # (feature, lead, target)
     fitted: Tensor
@@ -21,7 +21,7 @@ class Autoregression(nn.Module):
 
     @staticmethod
     def sample(windows: int) -> np.ndarray:
-        """Choose the windows to fit on, among so many."""
+        """Choose the positions of the windows to fit on, given the number of `windows`."""
         return np.sort(np.random.default_rng(0).permutation(windows)[:MAX_WINDOWS])
 
     def fit(self, past: Tensor, truth: Tensor) -> None:

@@ -10,8 +10,9 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.tasks.normals import MAX_HARMONICS, year_terms
 
 BATCH_VALUES = 2**21
-# Several drivers, or several steps of one, are nearly collinear. This penalty is small beside a driver's variance, and
-# settles only what they share. A single driver has none but what keeps the equations solvable.
+# Several drivers, or several steps of one driver, are nearly collinear. PENALTY is small beside a driver's variance,
+# and only decides how collinear drivers divide their effect. A single driver gets LEAST_PENALTY, which just keeps the
+# equations solvable.
 PENALTY, LEAST_PENALTY = 1e-3, 1e-9
 
 
@@ -48,7 +49,7 @@ class Patterns(nn.Module):
         return (factors[:, :, None] * self.seasons(batch.phases[:, -1])[:, None]).flatten(1)
 
     def forward(self, batch: Batch, coefficients: Tensor | None = None) -> Tensor:
-        """Return the scaled (batch, 1, target, y, x) maps. Tiles bring (batch, term, target, y, x) `coefficients`."""
+        """Return the scaled (batch, 1, target, y, x) maps. Tiles need (batch, term, target, y, x) `coefficients`."""
         terms = self.terms(batch).nan_to_num(0.0)
         with torch.autocast(terms.device.type, enabled=False):  # A year's warming is less than bfloat16's steps.
             if coefficients is None:

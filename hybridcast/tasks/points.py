@@ -22,7 +22,8 @@ from hybridcast.tasks.networks import NetworkFactory
 from hybridcast.tasks.rollout import RolloutTask
 from hybridcast.tasks.shortcut import solve_shortcut
 
-# The neighbours and the nugget of each kriging. The latent grid follows the points closely, and back again.
+# The number of neighbours and the nugget of each kriging. Small nuggets keep the values close on the way to the latent
+# grid and back.
 TO_GRID, FROM_GRID, TO_SURROUNDINGS = (12, 0.01), (9, 0.001), (6, 0.3)
 # A point's surroundings are its own place, and eight directions at each of these distances, in spacings.
 DISTANCES = (2, 4, 7)
@@ -57,7 +58,7 @@ def embedding_and_head(
 
 
 class PointTask(MapTask):
-    """What turns a task on maps into one on points. The network gains a `point_embedding` and a `point_head`."""
+    """A base class that turns a task on maps into one on points, by giving its network an embedding and a head."""
 
     input_domain = output_domain = Points
     grid: Points
@@ -98,7 +99,7 @@ class PointTask(MapTask):
         return np.pi * np.stack([row, column * (2 if grid.periodic else 1)])
 
     def scale_inputs(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Give a point that lacks a value its own normal with its neighbours' departure from theirs."""
+        """Fill a point's missing value with its own normal plus its neighbours' departure from their normals."""
         _, missing, inputs, forcings = super().scale_inputs(batch, steps)
         roles, past = self.info.roles, batch.past
         state = roles.channels(roles.state)
@@ -107,13 +108,13 @@ class PointTask(MapTask):
         states = (normals + fill_forward(departures).nan_to_num(0.0)).masked_fill(self.unobserved[state], 0.0)
         all_forcings = torch.cat([past[:, :, roles.channels(roles.forcings)], batch.future[:, :steps]], dim=1)
         inputs = self.with_neighbours(inputs, self.inputs, past[:, :, roles.channels(roles.inputs)])
-        # As with the state, the network is shown the changes, which it would have to find as small differences.
+        # As with the state, the network is given the changes between steps, which are too small to find easily.
         earlier = inputs[:, :-1, : len(roles.inputs)]
         earlier.copy_(INPUT_CHANGE_SCALE * inputs[:, :, : len(roles.inputs)].diff(dim=1))
         return states, missing, inputs, self.with_neighbours(forcings, self.forcings, all_forcings)
 
     def with_neighbours(self, features: Tensor, scaler: Scaler, values: Tensor) -> Tensor:
-        """Put the neighbours' values in the place of the mean, where the scaler's features of `values` have gaps."""
+        """Fill the gaps in the scaler's `features` of `values` with the neighbours' values instead of the mean."""
         filled = self.neighbours.filled(scaler(values)).nan_to_num(0.0)
         return torch.cat([filled, features[:, :, filled.shape[2] :]], dim=2)
 

@@ -21,11 +21,11 @@ from hybridcast.tasks.drift import Conservation, Relaxation, Restraint
 from hybridcast.tasks.maps import MapTask
 from hybridcast.tasks.networks import NetworkFactory
 
-# The longest rollouts are kept for this last share of the training on rollouts.
+# The longest rollouts are used only in this final share of the training on rollouts.
 LONGEST_SHARE = 0.2
 # A departure from the normals is about as large as this many steps' changes.
 DEPARTURE_CHANGES = 2
-# Training on a rollout of more cells than this, in all its samples and steps, keeps the activations of one step alone.
+# If a training rollout has more cells than this, over all samples and steps, only one step's activations are kept.
 MAX_KEPT_CELLS = 2**21
 
 
@@ -143,9 +143,9 @@ class RolloutTask(MapTask):
         return self.roll_out(batch, steps or batch.future.shape[1])[0]
 
     def roll_out(self, batch: Batch, steps: int, earlier: RolloutMemory | None = None) -> tuple[Tensor, RolloutMemory]:
-        """Return the scaled (batch, time, target, y, x) targets of so many steps, and the memory after the last.
+        """Return the scaled (batch, time, target, y, x) targets of `steps` steps, and the memory after the last step.
 
-        A sample goes on from an `earlier` memory, and not from its own history, if that has taken any step.
+        A sample whose `earlier` memory has taken a step continues from that memory instead of its own history.
         """
         past, past_missing, inputs, forcings = self.scale_inputs(batch, steps)
         history, state_count, last = past.shape[1], past.shape[2], past[:, -1]
@@ -153,7 +153,7 @@ class RolloutTask(MapTask):
         memory = memory if earlier is None else earlier.or_else(memory)
         states, missing, outputs = list(memory.states.unbind(1)), list(memory.missing.unbind(1)), []
         normals = self.normals_at(batch, history + steps)
-        # A tile of training has no total of its own to keep.
+        # Totals are conserved over the whole map, so they don't apply to a tile in training.
         conserved = self.conservation.keeper(memory.initial) if not len(batch.corner) else None
         drift = memory.drift
         recomputes = torch.is_grad_enabled() and steps * past[:, 0, 0].numel() > MAX_KEPT_CELLS

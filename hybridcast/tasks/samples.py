@@ -25,7 +25,7 @@ from hybridcast.tasks.base import Task, without_tf32
 from hybridcast.tasks.baselines.base import SampleBaseline, baseline_classes
 from hybridcast.tasks.networks import USAGES, NetworkFactory
 
-# Without it the validation loss, which chooses the weights, rises while the accuracy still does.
+# Without smoothing, the validation loss, which chooses the weights, rises while the accuracy is still improving.
 LABEL_SMOOTHING = 0.1
 INFERENCE_BATCH = 128
 
@@ -72,7 +72,7 @@ class SampleTask(Task):
         raise NotImplementedError
 
     def without_network(self) -> "SampleTask":
-        """Return a copy that makes examples and no more. A loader's workers may be sent it by pickling."""
+        """Return a copy that can only make examples, and is small enough to be pickled for a loader's workers."""
         encoder = copy.copy(self)
         encoder._modules = {}
         return encoder

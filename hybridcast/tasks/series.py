@@ -25,7 +25,8 @@ from hybridcast.tasks.window import WindowTask
 
 # The share of training samples that hide their site, so that a site unknown to the model gets a sensible answer.
 SITE_DROPOUT = 0.1
-# Summaries are measured on evenly spread windows: between these numbers of them, with about so many features in all.
+# Summaries are fitted on evenly spread windows. Their number lies between the first two limits, and is chosen to give
+# about CALIBRATION_VALUES feature values in all.
 MIN_CALIBRATION_WINDOWS, CALIBRATION_WINDOWS, CALIBRATION_VALUES = 128, 6000, 2**23
 # From this width on, a network with summaries spends its time in matmuls, and gains by bfloat16 and by compiling.
 COMPUTE_BOUND_WIDTH = 96
@@ -124,14 +125,14 @@ class SeriesTask(WindowTask):
         layout = self.summaries.layout
         size = layout.static_features + (layout.history + layout.horizon) * layout.past_features
         count = min(len(train), CALIBRATION_WINDOWS, max(MIN_CALIBRATION_WINDOWS, CALIBRATION_VALUES // size))
-        # Each lies at a random place in its part of the record, lest all fall on the same time of day.
+        # Each window lies at a random place in its part of the record, so that they don't share a time of day.
         chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * len(train) / count).astype(int)
         groups = [chosen[group] for group in in_order(count, MIN_CALIBRATION_WINDOWS)]
         truth = torch.cat([self.targets(batch_first(train[group].truth)) for group in groups])
         self.summaries.fit([self.scaled(train[group]) for group in groups], truth)
 
     def predict_quantiles(self, batch: Batch) -> Tensor:
-        """Return the scaled (quantile, batch, time, target) quantiles, which never cross. A single forecast is one."""
+        """Return the scaled (quantile, batch, time, target) quantiles in order, or a single forecast as 1 quantile."""
         window, identity = self.scaled(batch), self.identity(batch.site)
         if self.summaries is None:
             steps = window.history.shape[1]

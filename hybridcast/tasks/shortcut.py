@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from hybridcast.data.batches import Batch, Batches
 
-# The regression is fitted to at most this many cells, and with many variables to as few as take so many products.
+# The regression is fitted to at most CELLS cells. With many variables it uses fewer, so that it takes about PRODUCTS
+# multiplications.
 CELLS, PRODUCTS = 400_000, 2e11
 MIN_CELLS_PER_INPUT, MIN_MAPS = 20, 8
-PENALTY = 1e-3  # It is small beside a feature's variance, and settles only those that say the same.
+PENALTY = 1e-3  # The ridge penalty is small beside a feature's variance, and matters only for collinear features.
 
 
 @torch.no_grad()
@@ -25,10 +26,10 @@ def solve_shortcut(
 ) -> None:
     """Set the `weight` of an untrained network's shortcut to the least-squares map from a cell's inputs to its targets.
 
-    The inputs are the network's first argument, whose maps have so many cells.
-    `errors_of` runs the network once, and returns the (batch, output, y, x) truth minus forecast, and each cell's area.
+    The inputs are the network's first argument, whose maps have `map_cells` cells. `errors_of` runs the network once,
+    and returns the (batch, output, y, x) truth minus forecast, and each cell's area.
     """
-    is_unsolved = ~weight.any(dim=1)  # In fine-tuning, those are the outputs of new variables.
+    is_unsolved = ~weight.any(dim=1)  # In fine-tuning, only the outputs of new variables are unsolved.
     if not is_unsolved.any():
         return
     inputs: list[Tensor] = []

@@ -74,7 +74,7 @@ class WindowTask(Task, Model):
         return [self]
 
     def calibrate(self, train: Batches) -> None:
-        """Measure what the network's inputs and outputs are scaled by, before it trains on these batches."""
+        """Fit the scales and regressions that the network needs, before it trains on these batches."""
 
     def fit_inflation(self, validation: Iterable[Batch]) -> bool:
         """Fit the trained members' spread to their errors on these batches, and tell whether anything was fitted."""
@@ -86,7 +86,7 @@ class WindowTask(Task, Model):
         return 0
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """Train on the batch or, in the stage with forecast weather, on one that the datamodule gives in its place."""
+        """Train on the batch. In the stage with forecast weather, the datamodule supplies another batch instead."""
         trainer = self.trainer
         if self.awaits_forecasts is False:
             place = trainer.fit_loop.total_batch_idx, trainer.global_rank, trainer.world_size
@@ -107,7 +107,7 @@ class WindowTask(Task, Model):
         return 1
 
     def sample_members(self, run: Callable[[], T], batch: Batch) -> list[T]:
-        """Return one result of `run` for the loss, or those of a few members. Each validation gets the same noise."""
+        """Call `run` once, or once for each member that the loss samples. Each validation gets the same noise."""
         if self.ensemble is None or not self.uses_noise:
             return [run()]
         generator = None if self.training else torch.Generator().manual_seed(self.settings.seed)
