@@ -33,7 +33,7 @@ from hybridcast.training.ranks import Ranks
 from hybridcast.training.trainer import allowed_seconds, build_trainer, check_keys, fit, leave_ranks
 
 log = logging.getLogger(__name__)
-# These are shares of `trainer.max_time`: what is kept for blending and scoring, and the least that a network gets.
+# These are shares of `trainer.max_time`: the share kept for blending and scoring, and each network's minimum.
 SCORING_SHARE, MIN_NETWORK_SHARE = 0.2, 0.1
 # The weights are fitted on a sample of windows with at most this many steps and targets in all.
 MAX_ERRORS = 2**20
@@ -50,7 +50,7 @@ class NetworkRun:
 
     @classmethod
     def of(cls, settings: Settings, folder: Path, resuming: bool, whole: DatasetInfo) -> "NetworkRun":
-        """Prepare the network to train on the splits of the blend, whose data the `whole` describes."""
+        """Prepare the network to train on the blend's splits. `whole` describes the blend's data."""
         check_keys(settings)
         # The notices on the data were given when it was first read.
         with quietly(), prefixed(f"model.networks.{folder.name}"):
@@ -63,7 +63,7 @@ class NetworkRun:
         return cls(task, datamodule, folder, resume_point(folder) if resuming else None)
 
     def train(self, seconds: float, ranks: Ranks, tracker: Tracker) -> lightning.Trainer:
-        """Train for at most so many seconds, and leave the best weights in the folder."""
+        """Train for at most `seconds`, and leave the best weights in the folder."""
         task, threads = self.task, torch.get_num_threads()
         if seconds < math.inf:
             task.settings = task.settings.model_copy(update={"trainer": task.settings.trainer | {"max_time": seconds}})
@@ -91,10 +91,10 @@ class Blending:
             name: NetworkRun.of(own, folder / NETWORKS / name, resuming, datamodule.info)
             for name, own in network_settings(settings).items()
         }
-        # The sizes that have followed from the data are stored, so that a resumed run has them too.
+        # The sizes that were chosen from the data are stored, so that a resumed run has the same ones.
         networks = {name: differences(run.task.settings, settings) for name, run in self.runs.items()}
         self.settings = replace_networks(settings, networks)
-        # The blend tells sites apart if a network does, which the network may have decided from the data.
+        # The blend identifies sites if any of its networks does. A network may have decided that from the data.
         identifies = any(identifies_sites(run.task) for run in self.runs.values())
         data = self.settings.data.model_copy(update={"identify_sites": identifies})
         # The rivals are fitted for a blend that has none of its networks yet.
@@ -103,7 +103,8 @@ class Blending:
 
     def train_networks(self, ranks: Ranks, tracker: Tracker) -> list[lightning.Trainer]:
         """Train the networks on every rank, each in its share of the time that is left."""
-        if self.seconds < math.inf and ranks.total == 1:  # Rivals can't be cut short, but other ranks must not wait.
+        # Rivals can't be cut short, so they are fitted first, unless other ranks would have to wait for them.
+        if self.seconds < math.inf and ranks.total == 1:
             fit_rivals(self.untrained, self.datamodule, self.settings.rivals)
         trainers = []
         for done, run in enumerate(self.runs.values()):

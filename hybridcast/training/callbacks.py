@@ -70,7 +70,7 @@ class ValidationByClock(lightning.Callback):
 
 
 class EarlyValidation(lightning.Callback):
-    """Validates after the first step too, for a network that starts as a regression, which training may not better."""
+    """Validates after the first step too, since training may not improve a network that starts as a regression."""
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, batch: Any, index: int) -> None:
         self.interval = trainer.val_check_batch
@@ -91,7 +91,7 @@ class EarlyStopping(lightning.pytorch.callbacks.EarlyStopping):
         trainer.should_stop |= self.wait_count >= self.patience
 
     def on_validation_end(self, trainer: lightning.Trainer, task: Any) -> None:
-        """Lose no patience before the stage with forecast weather."""
+        """Count no validation against the patience until the stage with forecast weather has begun."""
         if not task.awaits_forecasts:
             super().on_validation_end(trainer, task)
 

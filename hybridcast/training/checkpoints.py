@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 # Scaled losses start near 1. One that stays this many times above its start for this many steps won't come back.
 DIVERGED_FACTOR = 1000
 DIVERGED_STEPS = 3
-# This file marks a run that has yet to write its first last.ckpt, which model.ckpt may precede by a moment.
+# This file marks a run that has not yet written last.ckpt, although model.ckpt may already exist.
 UNSAVED = ".unsaved"
 # The entries of a checkpoint that training can't go on without.
 ESSENTIAL = {"state_dict", "optimizer_states", "lr_schedulers", "loops", "hybridcast", "callbacks"}
@@ -63,7 +63,7 @@ class BestCheckpoint(lightning.Callback):
             raise self.divergence_error(trainer, task, loss)
 
     def on_validation_epoch_end(self, trainer: lightning.Trainer, task: Any) -> None:
-        # Callbacks that validate an average of the weights take it out again in this hook, and they come later.
+        # A callback that averages the weights restores the trained ones in this hook, but it runs after this callback.
         if trainer.sanity_checking:
             return
         if MONITOR not in trainer.callback_metrics:
@@ -74,7 +74,7 @@ class BestCheckpoint(lightning.Callback):
         loss = float(trainer.callback_metrics[MONITOR])
         if not math.isfinite(loss) or (self.high_steps and loss > DIVERGED_FACTOR * self.first_loss):
             raise self.divergence_error(trainer, task, loss)
-        loss = trainer.strategy.broadcast(loss)  # The ranks save together, however each has rounded.
+        loss = trainer.strategy.broadcast(loss)  # All ranks must decide alike, though their rounding may differ.
         if loss < self.best or task.uses_noise != self.noisy:
             self.best, self.noisy = loss, task.uses_noise
             checkpoint.save(task, self.folder / checkpoint.BEST, trainer.is_global_zero)

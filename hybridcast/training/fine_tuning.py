@@ -33,7 +33,7 @@ from hybridcast.training.transfer.grids import POSITIONS, GridChange, Tokens, ca
 from hybridcast.training.transfer.variables import describe_variables, shared_variables, with_scaling_of
 
 log = logging.getLogger(__name__)
-# Settings that change what the weights mean, though perhaps none of their shapes.
+# Keys with these endings change what the weights mean, even if they change no weight's shape.
 UNSEEN_IN_SHAPES = (".kind", ".heads", ".rope")
 
 
@@ -77,7 +77,7 @@ class Parent:
         raise UserError(f"init_from={self.path} holds another network. Give the settings it was trained with{advice}")
 
     def copy_into(self, task: Task, trained: dict[str, Tensor], meaningful: Callable[[str], bool]) -> set[str]:
-        """Copy the `trained` weights that fit and are `meaningful` for this data, and name the others."""
+        """Copy the `trained` weights that fit and are `meaningful` for this data. Return the other weights' names."""
         untrained = task.network.state_dict()
         fitting = {
             name: weight
@@ -101,7 +101,7 @@ class WindowParent(Parent):
     task: WindowTask
 
     def weights_for(self, task: Task) -> dict[str, Tensor]:
-        """Return the trained weights, with those that belong to dates moved to the task's own."""
+        """Return the trained weights, with each table of offsets by date rearranged for the task's dates."""
         weights, modules = self.task.network.state_dict(), dict(task.network.named_modules())
         for name, trained in self.task.network.named_modules():
             if isinstance(trained, DateOffsets) and isinstance(untrained := modules.get(name), DateOffsets):
@@ -114,7 +114,7 @@ class WindowParent(Parent):
         return identified == bool(data.identify_sites) and (not identified or self.task.info.sites == info.sites)
 
     def same_roles(self, info: DatasetInfo, settings: Settings) -> bool:
-        """Tell whether the variables enter the weights alike. A hybrid's parameters serve with a horizon or without."""
+        """Tell whether the variables have the same roles. A hybrid may also gain or lose a horizon."""
         parent = self.task.info
         if type(parent.window) is type(info.window):
             return parent.roles == info.roles
@@ -154,7 +154,8 @@ class WindowParent(Parent):
     def shared(self, info: DatasetInfo, settings: Settings) -> dict[str, str]:
         """Return the new name of each variable whose weights are kept.
 
-        A network whose features have no names, such as a hybrid's or the user's own, keeps those of all or of none.
+        If the network's features have no names, as in a hybrid or the user's own network, either all variables are
+        kept or none.
         """
         if self.same_features(info, settings):
             return {name: name for each in (info.source, info) for name in each.roles.names}
@@ -212,7 +213,7 @@ class WindowParent(Parent):
         return " ".join(notes)
 
     def warn_of_other_sites(self, task: WindowTask, fresh: set[str]) -> None:
-        """Give notice of a hybrid's copied parameters that were learned for each site, if this run has others."""
+        """Warn if a hybrid's parameters were learned for each site, and were copied to a run with other sites."""
         by_site = any(SITE in (each.predictors or ()) for each in task.settings.physics.parameters.values())
         if by_site and not fresh and self.task.info.sites != task.info.sites:
             log.warning(
@@ -222,7 +223,7 @@ class WindowParent(Parent):
 
 
 class SummariesParent(WindowParent):
-    """A trained task with summaries. What those have measured doesn't depend on the sites."""
+    """A trained task with summaries, whose fitted statistics don't depend on the sites."""
 
     task: SeriesTask
 
@@ -238,7 +239,7 @@ class SummariesParent(WindowParent):
         return replace(info, statistics=statistics)
 
     def initialise(self, task: WindowTask) -> set[str]:
-        """Keep what the summaries have measured too. With other features, keep only the shared ones' scaling."""
+        """Copy the summaries' fitted statistics too. If the features differ, copy only the shared ones' scaling."""
         untrained, shared = super().initialise(task), self.shared(task.info, task.settings)
         if not shared or not isinstance(task, SeriesTask) or task.summaries is None or self.task.summaries is None:
             return untrained

@@ -20,7 +20,8 @@ from hybridcast.tasks.base import Task
 from hybridcast.tasks.shards import is_sharded
 
 log = logging.getLogger(__name__)
-# One graph runs about a tenth faster than one for each block, and takes some seconds a block longer to compile.
+# A stack of up to this many blocks is compiled as one graph. That runs about a tenth faster than a graph for each
+# block, but takes some seconds longer per block to compile.
 WHOLE_UP_TO_BLOCKS = 4
 
 
@@ -156,7 +157,8 @@ def compiler_message(error: Exception) -> str:
 class CompiledStacks:
     """Compiles the training passes of a network's stacks. A pass that fails to compile runs uncompiled.
 
-    A deep, recomputed or sharded stack's blocks share one graph, so depth adds no compile time.
+    A deep, recomputed or sharded stack is compiled block by block. Its blocks share one graph, so depth adds no
+    compile time.
     """
 
     def __init__(self, network: nn.Module, recomputing: bool = False) -> None:

@@ -40,7 +40,7 @@ FINISH_SECONDS, STOP_SECONDS = 600, 20
 
 
 class NetworkLogger(DummyLogger):
-    """Passes one network's curves on to a blend's logger, as in `val/loss/lstm`, and leaves that open for the next."""
+    """Passes a network's curves to the blend's logger, as in `val/loss/lstm`, without ever closing that logger."""
 
     def __init__(self, logger: Logger, network: str) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class NetworkLogger(DummyLogger):
 
 
 class Tracker:
-    """Logs one attempt at a run to any Lightning logger. The subclasses make all attempts share one entry there."""
+    """Logs one attempt at a run to any Lightning logger. Subclasses log all of a run's attempts to one entry."""
 
     def __init__(self, options: dict[str, Any], folder: Path, record: Record) -> None:
         self.options, self.folder, self.record = options, folder, record
@@ -194,7 +194,7 @@ class NoTracker(Tracker):
 
 
 class WandbStepLogger(WandbLogger):
-    """Logs the step as a value, because wandb's own step may never go back, as a resumed run's does."""
+    """Logs the step as a value, because a resumed run may repeat steps, and wandb's own step can't decrease."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.experiment.log({**metrics, "step": step})

@@ -11,7 +11,7 @@ from hybridcast.tasks.intervals.estimation import add_intervals
 
 
 def record_parameters(best: Task, datamodule: DataModule, folder: Path, steps: int) -> None:
-    """Store their intervals in the checkpoint, and write parameters.csv. Any other model has neither."""
+    """Store the global parameters' intervals in the checkpoint, and write parameters.csv, if the model has any."""
     if add_intervals(best, datamodule, steps):
         checkpoint.save(best, folder / checkpoint.BEST)
     if isinstance(best.network, Parameters):

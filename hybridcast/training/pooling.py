@@ -57,7 +57,7 @@ def pool_folds(settings: Settings, folder: Path, folds: list[Path]) -> Result:
 def take_present_settings(first: Task, settings: Settings) -> DataSettings:
     """Give the first fold's task the whole run's split and report, and return the settings for reading its data.
 
-    The files and the cache may have moved since that fold was trained, so it takes their present places too.
+    The files and the cache may have moved since that fold was trained, so the task gets their present paths too.
     """
     moved = settings.data.model_dump(include={"path", *CACHE_KEYS})
     data = first.settings.data.model_copy(update=moved | {"split": settings.data.split})

@@ -101,7 +101,7 @@ def read_data(settings: Settings) -> DataModule:
 
 
 def _has_sizes_for_maps(settings: Settings, info: DatasetInfo) -> bool:
-    """Tell whether the network's sizes follow from the maps: all of them with levels, and the patch with windows."""
+    """Tell whether the maps decide any of the network's sizes: all with levels, or the patch with `model.window`."""
     if settings.model.has_levels:
         return bool(info.domain.dims)
     return bool(settings.model.options.get("window") and info.source.domain.dims)

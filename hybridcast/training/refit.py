@@ -37,7 +37,7 @@ def needs_validation(settings: Settings) -> bool:
 def refit_settings(settings: Settings, scored: list[Path]) -> Settings:
     """Return the settings of a scored run, with the number of steps that validation found best in the `scored` runs.
 
-    Nothing is held out that could stop a refit before it overfits.
+    A refit has no validation data that could stop it before it overfits.
     """
     if needs_validation(settings):
         return settings
@@ -63,7 +63,7 @@ def best_step(path: Path) -> int | None:
 
 
 def take_spread(task: MapTask, scored: list[Path]) -> None:
-    """Give a refit the mean of what the `scored` runs fitted to their errors on validation, which it has none of."""
+    """Give a refit, which has no validation, the mean of the spread and inflation that the `scored` runs fitted."""
     states = [checkpoint.read(folder / checkpoint.BEST)["state_dict"] for folder in scored]
     names = states[0].keys() & {"fitted_spread", "inflation.factors", "kept_share"}
     task.load_state_dict({name: torch.stack([each[name] for each in states]).mean(0) for name in names}, strict=False)
@@ -71,7 +71,7 @@ def take_spread(task: MapTask, scored: list[Path]) -> None:
 
 @dataclass(frozen=True)
 class Refitting(Scoring):
-    """Training on all the data, which leaves none to score. The validation score is that of the `scored` runs."""
+    """Training on all the data, with nothing left to score. It takes the validation score of the `scored` runs."""
 
     scored: list[Path]
 

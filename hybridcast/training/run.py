@@ -44,9 +44,9 @@ class Result:
 
 
 class Scoring:
-    """What an ordinary run trains on, and how it ends: it takes the settings' splits, and scores its best weights.
+    """The two steps in which an ordinary run differs from a refit: reading the data, and scoring the best weights.
 
-    A refit overrides both steps.
+    `Refitting` overrides both steps.
     """
 
     def read(self, settings: Settings) -> DataModule:
@@ -106,9 +106,9 @@ def train(settings: Settings, folder: Path, purpose: Scoring) -> Result | None:
 
 
 def settle_batch_size(datamodule: WindowDataModule, last: Path | None) -> None:
-    """Write into the settings a batch size that is reduced for very large maps, so that a resumed run keeps its own.
+    """If the batch size was reduced for very large maps, store it in the settings, so that a resumed run keeps it.
 
-    A `last` checkpoint that has none is from release 0.1.0, which took the usual size on any map.
+    A `last` checkpoint without a batch size is from release 0.1.0, which used the usual size on any map.
     """
     settings, size, usual = datamodule.settings, datamodule.batch_size, datamodule.usual_batch_size
     if settings.data.batch_size or size == usual:
@@ -183,7 +183,7 @@ def record_data(record: Record, datamodule: DataModule, folder: Path, resumes: b
 def evaluate(best: Task, held_out: Task, datamodule: DataModule, folder: Path, sharing: Unshared) -> Result:
     """Score `held_out` on validation and `best` on the test split, and write the scores and the report.
 
-    The two differ only for a blend, whose own weights were fitted on validation.
+    The two tasks differ only for a blend, whose blending weights were fitted on validation.
     """
     kind = evaluation_class(best)
     if kind.fit_baselines(best, datamodule):

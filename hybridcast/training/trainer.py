@@ -169,7 +169,7 @@ def fit(trainer: lightning.Trainer, task: Task, datamodule: DataModule, last: Pa
 
 
 def leave_ranks() -> None:
-    """End the ranks' cooperation after their last `fit`. The leader goes on alone."""
+    """Destroy the process group after the ranks' last `fit`. The leading rank goes on alone."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

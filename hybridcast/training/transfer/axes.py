@@ -40,7 +40,7 @@ def positions_among(old: Sequence[Feature], new: Sequence[Feature]) -> Tensor:
 
 
 def carried(trained: Tensor, old: Axes, untrained: Tensor, new: Axes) -> Tensor | None:
-    """Rearrange a weight for the `new` features, with zeros for those that it lacks. It is None if it can't fit."""
+    """Rearrange a weight for the `new` features, with zeros for those it lacks. Return None if the shape differs."""
     for axis, along in new.items():
         padded = torch.cat([trained, torch.zeros_like(trained.narrow(axis, 0, 1))], dim=axis)
         trained = padded.index_select(axis, positions_among(old[axis], along) % padded.shape[axis])
@@ -59,7 +59,7 @@ def translated(axes: Axes, names: Mapping[str, str]) -> Axes:
 
 
 def _spread(features: Sequence[Feature], count: int) -> Features:
-    """Give each feature so many neighbouring places, as the cells or the steps of a patch take."""
+    """Repeat each feature `count` times in a row, once for each cell or step of a patch."""
     return [each for feature in features for each in by_step([feature], range(count))]
 
 

@@ -1,6 +1,7 @@
 """The name of each feature that a task gives its network, and of each output that it takes from it.
 
-The order of the features belongs to the checkpoint's format, so these lists follow the tasks' own line by line.
+The order of the features belongs to the checkpoint's format. These lists must name them in the order in which the
+tasks concatenate them.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -15,11 +16,11 @@ from hybridcast.tasks.series import MapsToSeriesTask, SeriesTask
 from hybridcast.tasks.summaries.window import Logarithms, Summaries
 from hybridcast.tasks.window import WindowTask
 
-LOCATION_ANGLES = 4  # A map task's `location` has so many angles, and then each target's mean map.
+LOCATION_ANGLES = 4  # A map task's `location` holds this many maps of angles, and then each target's mean map.
 
 
 class Feature(NamedTuple):
-    """What a channel holds of a `variable`. The calendar, the location and a site's code are of no variable."""
+    """The meaning of a channel. `variable` is empty for the calendar, the location and a site's code."""
 
     variable: str
     meaning: tuple[Hashable, ...] = ()
@@ -42,17 +43,17 @@ def named(variables: Iterable[str], *meaning: Hashable) -> Features:
 
 
 def others(kind: str, labels: Iterable[Hashable]) -> Features:
-    """Name features that are of no variable."""
+    """Name features that belong to no variable."""
     return [Feature("", (kind, label)) for label in labels]
 
 
 def marked(features: Iterable[Feature], *marks: Hashable) -> Features:
-    """Tell features from others of the same variables, such as those of another step."""
+    """Add `marks` to features, to distinguish them from others of the same variables, such as another step's."""
     return [Feature(each.variable, (*each.meaning, *marks)) for each in features]
 
 
 def by_step(features: Sequence[Feature], steps: Iterable[Hashable]) -> Features:
-    """Repeat features for each of some steps. A step is counted from the present, so that a window may change."""
+    """Repeat the features for each of the `steps`, which count from the present so that a window may change."""
     return [each for step in steps for each in marked(features, step)]
 
 

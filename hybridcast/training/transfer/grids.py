@@ -20,12 +20,12 @@ from hybridcast.tasks.window import WindowTask
 from hybridcast.training.transfer.features import LOCATION_ANGLES
 
 POSITIONS = "position.table"
-# The normals' mean over the training period is taken from about so many of its times.
+# The normals' mean over the training period is estimated from about this many times.
 MEAN_TIMES = 2000
 
 
 class Tokens(NamedTuple):
-    """The rows and columns of a map network's tokens, and those of the cells in each."""
+    """The layout of a map network's tokens: their rows and columns, and the rows and columns of cells in each."""
 
     shape: tuple[int, int]
     patch: tuple[int, int]
@@ -46,7 +46,7 @@ class Tokens(NamedTuple):
 
 
 class GridChange:
-    """The way from a parent's domain to a run's, which `lies_within` it if all its cells do."""
+    """The change from a parent model's domain to a run's. `lies_within` is true if the old one covers the new."""
 
     def __init__(self, old: Domain, new: Domain) -> None:
         self.old, self.new, self.is_same = old, new, old.matches(new)
@@ -61,7 +61,7 @@ class GridChange:
         return maps if self.regridder is None else torch.from_numpy(self.regridder(maps.numpy())).nan_to_num(0.0)
 
     def positions(self, table: Tensor, old: Tokens, new: Tokens) -> tuple[Tensor, str]:
-        """Adapt a (token, width) table, and say how. Beyond the old grid, a token keeps its place among the edges."""
+        """Adapt a (token, width) position table, and say how. It is stretched if it can't be interpolated by place."""
         maps = table.T.unflatten(1, old.shape)
         if not (self.lies_within and old.cover(self.old) and new.cover(self.new)):
             return F.interpolate(maps[None], new.shape, mode="bilinear")[0].flatten(1).T, "stretched over this one"
@@ -74,8 +74,9 @@ class GridChange:
 def carry_normals(parent: MapTask, task: MapTask, shared: Mapping[str, str], change: GridChange) -> list[str]:
     """Give the task those of its parent's normals that serve it better than its own, and name their variables.
 
-    On the same grid those are the normals of all shared targets, from which the weights predict departures. On a
-    part of it, or at another resolution, they are kept if the new record is too short for as many harmonics.
+    On the same grid, the normals of all shared targets are copied, since the weights predict departures from them. On
+    a part of the grid, or at another resolution, they are copied only if the new record is too short for as many
+    harmonics.
     """
     old, new = parent.normals, task.normals
     if old is None or new is None or not change.lies_within:
@@ -108,7 +109,7 @@ def carry_normals(parent: MapTask, task: MapTask, shared: Mapping[str, str], cha
 
 
 def _resized(coefficients: Tensor, hours: int, harmonics: int) -> Tensor:
-    """Return (hour, term, target, y, x) coefficients at so many times of day, with zeros for further harmonics."""
+    """Resize (hour, term, target, y, x) coefficients to `hours` times of day, with zeros for added harmonics."""
     known = coefficients.shape[1] // 2
     count = min(known, harmonics)
     resized = coefficients.new_zeros(len(coefficients), 1 + 2 * harmonics, *coefficients.shape[2:])

@@ -10,7 +10,7 @@ from hybridcast.io.maps.names import short_name
 
 
 def shared_variables(old: DatasetInfo, new: DatasetInfo) -> dict[str, str]:
-    """Return the new name of each old variable that enters a network alike in both, in either of ERA5's spellings."""
+    """Map old names to new ones for the variables that enter both networks alike. ERA5's two spellings match."""
     shared = {}
     for before, after in dict.fromkeys([(old.source, new.source), (old, new)]):
         by_short_name = {short_name(name): name for name in after.roles.names}
