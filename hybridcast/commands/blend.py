@@ -1,4 +1,4 @@
-"""Composing the networks of `model=auto`, each as the same command would with its recipe in the place of `auto`."""
+"""Composing the networks of `model=auto`, each by repeating the command with its recipe in place of `auto`."""
 
 from copy import deepcopy
 from itertools import product
@@ -28,7 +28,7 @@ NO_NETWORKS = (
 
 
 def with_networks(composed: dict[str, Any], overrides: list[str], config_name: str | None) -> dict[str, Any]:
-    """Return the config with `model.networks` as a mapping from each name to the settings in which it differs."""
+    """Return the config with `model.networks` mapping each name to the settings that differ from the blend's."""
     entries = _entries(composed["model"].get("networks"), composed)
     if all(value_at(own, "model.kind") and "recipe" not in own for own in entries.values()):
         return composed  # A run's own config.yaml has been composed again.
@@ -60,7 +60,7 @@ def _entries(given: Any, composed: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _own_keys(own: dict[str, Any], section: str, overrides: list[str]) -> dict[str, Any]:
-    """Return a network's dotted keys. A budget that the command gives to all replaces any that a file gave it."""
+    """Return a network's dotted keys. A budget on the command line replaces any that a file gave the network."""
     keys = dict(flattened({key: value for key, value in own.items() if key not in ("recipe", "seed")}))
     for key in keys:
         if key == "model" or not in_sections(key, (*RECIPE_SECTIONS, "trainer", "data")):
@@ -78,9 +78,9 @@ def _composed_network(
     group = "experiment" if recipe in presets("experiment") and recipe not in presets("model") else "model"
     words = [word for word in overrides if key_of(word) not in ("model", group)]
     words = [word for word in words if not in_sections(key_of(word), ["model.networks"])]
-    # The limit on time is the whole run's, and leaves each network its own budget of steps.
+    # The time limit applies to the whole run, so each network keeps its own budget of steps.
     common: dict[str, Any] = {"trainer.max_time": None}
-    if "horizon" in blend["data"]:  # Other keys of the recipe follow from it.
+    if "horizon" in blend["data"]:  # Other keys of the recipe depend on the horizon.
         common["data.horizon"] = blend["data"]["horizon"]
     words += [f"{group}={recipe}", *as_words([common, own])]
     # The recipe may have a key that the blend lacks, or the other way round.
@@ -97,7 +97,7 @@ def _composed_network(
 
 
 def _settled(own: Settings, shared: Settings, seed: Any) -> Settings:
-    """Add a network's seed to the run's, so that a sweep varies them all, and keep the process model to hybrids."""
+    """Add a network's seed to the run's, so that a sweep varies them all, and clear `physics` except for hybrids."""
     if own.model.kind in (AUTO, *RIVAL_NAMES):
         raise UserError(NO_NETWORKS)
     if type(seed) is not int or seed < 0:
@@ -116,7 +116,8 @@ def _longest_window(shared: Settings, networks: list[Settings]) -> dict[str, Any
 
     given = [each.data for each in (shared, *networks)]
     given = [data.model_copy(update={"history": data.history or SHORT_HISTORY}) for data in given]
-    # A horizon that is left to an archive is that of a forecast, whose past is the same at any.
+    # A horizon of None will come from an archive of forecasts. A forecast's past is the same for any horizon, so 1
+    # stands in for it.
     given = [data.model_copy(update={"horizon": 1}) if data.horizon is None else data for data in given]
     longest = max(given, key=lambda data: WindowSpec.of(data, Site()).past)
     return {key: getattr(longest, key) for key in OWN_WINDOW}

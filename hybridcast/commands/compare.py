@@ -206,7 +206,7 @@ def folds_of(runs: list[Run]) -> list[str]:
 
 
 def repetitions(group: list[Run]) -> list[list[Run]]:
-    """Divide an experiment's runs into its repetitions: each run by itself or, if they are folds, each seed's."""
+    """Divide an experiment's runs into repetitions. The folds of one seed are one, and so is any other single run."""
     return list(grouped(group, ["seed"]).values()) if len(folds_of(group)) > 1 else [[run] for run in group]
 
 
@@ -230,7 +230,7 @@ def ranking(runs: list[Run], scores: Mapping[Path, float], criterion: Criterion 
 
 
 def scored_runs(runs: list[Run], criterion: Criterion | None) -> dict[Path, float]:
-    """Return the scores of the finished runs, by their folders. One that lacks the criterion's is named."""
+    """Return the scores of the finished runs by their folders, and warn of runs that lack the criterion's score."""
     finished = {run.folder: run.score for run in runs if run.score is not None}
     if criterion is None:
         return finished

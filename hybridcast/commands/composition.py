@@ -67,7 +67,7 @@ def budget(amount: int | None, *, _parent_: DictConfig) -> int | None:
 
 
 def ahead(steps: int, *, _root_: DictConfig) -> int | None:
-    """Resolve `${ahead:N}`, a data preset's horizon, which is left to an archive of forecasts if there is one.
+    """Resolve `${ahead:N}`, a data preset's horizon. It is null with an archive of forecasts, which then sets it.
 
     Otherwise it is 0 for hybrid models and downscaling, which simulate, and for gap-filling.
     """
@@ -83,7 +83,7 @@ def seen(steps: int, *, _root_: DictConfig) -> int:
 
 
 def unless_simulated(steps: int, *, _parent_: DictConfig, _root_: DictConfig) -> int | None:
-    """Resolve `${unless_simulated:N}`, a history of N steps. It follows the data in a simulation from summaries."""
+    """Resolve `${unless_simulated:N}`, a history of N steps. It is null in a simulation from summaries."""
     has_warmup = OmegaConf.is_interpolation(_parent_, "warmup") or _parent_.warmup is not None
     summarises = OmegaConf.select(_root_, "model.summaries")
     summarises = summarises or OmegaConf.select(_root_, "model.kind") in (AUTO, *RIVAL_NAMES)
@@ -91,13 +91,13 @@ def unless_simulated(steps: int, *, _parent_: DictConfig, _root_: DictConfig) ->
 
 
 def all_but(steps: int, *, _parent_: DictConfig) -> int | None:
-    """Resolve `${all_but:N}`, a warm-up that leaves N steps of a simulation to be scored, and no more than half."""
+    """Resolve `${all_but:N}`, a warm-up of all but N steps of a simulation, or null unless N is less than half."""
     history = _parent_.history
     return history - steps if isinstance(history, int) and history > 2 * steps and _parent_.horizon == 0 else None
 
 
 def suits_summaries(*, _root_: DictConfig) -> bool:
-    """Resolve `${suits_summaries:}`. They suit built-in code on sites, unless a key asks for the whole window."""
+    """Resolve `${suits_summaries:}`: true for built-in code on sites, unless a key needs the whole window."""
     # `in` on the section itself would resolve that key, which asks this resolver again, down to the recursion limit.
     on_sites = "identify_sites" in list(_root_.get("data", {})) and not _root_.data.get("series")
     on_sites = on_sites and not _root_.data.get("as_points")
@@ -112,7 +112,7 @@ def summarised(value: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
 
 
 def default_levels(*, _root_: DictConfig) -> list[int] | None:
-    """Resolve `${default_levels:}`: null, which follows the data, or none with a stem or with the user's own task."""
+    """Resolve `${default_levels:}`: [] with a stem or the user's own task, or else null, so that the data decides."""
     own_task = any(OmegaConf.select(_root_, key) for key in ("task.kind", "task._target_"))
     return [] if _root_.model.kind in LEVELLED and (own_task or _root_.model.get("stem")) else None
 

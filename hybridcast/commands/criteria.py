@@ -1,4 +1,4 @@
-"""Any row of scores.csv as what `compare` ranks runs by."""
+"""The criterion by which `compare` ranks runs, which may be any row of scores.csv."""
 
 import statistics
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ PERFECT_AT_ONE = (
 )
 PERFECT_AT_HUNDRED = ("chrf", "bleu")
 COVERAGES = ("coverage", "sum_coverage")  # They are perfect at the nominal coverage.
-# Those among the others that don't have the unit of their variable, and so may be averaged over variables.
+# These other metrics don't have the unit of their variable, so they may be averaged over variables.
 UNITLESS = ("nmse", *COVERAGES, "far", "fhv", "fms", "flv", "peak_timing", "missed_peaks")
 
 
@@ -26,7 +26,7 @@ def is_among(metric: str, names: tuple[str, ...]) -> bool:
 
 
 def scores_of(folder: Path, split: str) -> list[ScoreRow]:
-    """Return a run's headline scores. A cross-validation has those of validation in its folds."""
+    """Return a run's headline scores. A cross-validation's validation scores are read from its folds."""
     return headline_rows(folder, split) or [row for fold in fold_folders(folder) for row in headline_rows(fold, split)]
 
 

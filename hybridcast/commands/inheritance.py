@@ -26,7 +26,8 @@ from hybridcast.data.sources import GRID, READERS
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
-# The `data.*` keys that shape the network or its values. Those about variables hold only for the same targets.
+# These `data.*` keys shape the network or its values. The keys about variables are inherited only if the targets are
+# the same.
 EMBEDDING_KEYS = ("calendar", "legacy_reading", "identify_sites", "size", "vocabulary", "max_tokens")
 WINDOW_KEYS = (*EMBEDDING_KEYS, "history", "horizon", "warmup", "rim")
 ROLE_KEYS = ("targets", "diagnostics", "inputs", "forcings", "statics")
@@ -110,7 +111,7 @@ def with_parents_sizes(config: dict[str, Any], parent: Settings) -> dict[str, An
 def with_trusted_architecture(composed: dict[str, Any], overrides: list[str], hydra_config: Any) -> dict[str, Any]:
     """Inherit the architecture into a config for the user, refusing code that only the checkpoint names.
 
-    Whatever such a config names will later count as the user's own word.
+    Any code that the returned config names will later be trusted as if the user had typed it.
     """
     config = with_parents_architecture(composed, overrides, hydra_config)
     for key, value in flattened({section: config.get(section) for section in ("model", "physics")}):
@@ -120,7 +121,7 @@ def with_trusted_architecture(composed: dict[str, Any], overrides: list[str], hy
 
 
 def note_differences(config: dict[str, Any], parent: Settings, overrides: list[str]) -> None:
-    """Name the parent's settings that a command with a fitting network neither has nor mentions."""
+    """Log the parent's settings that a command differs from without having set them, if its own network fits."""
     inherited = architecture(parent, config["data"])
     stored = {f"{section}.{name}": value for section in ("model", "data") for name, value in inherited[section].items()}
     # Where a preset says null, a checkpoint may say that there are none.
@@ -160,7 +161,8 @@ def embedding(parent: Settings, data: dict[str, Any], overrides: list[str]) -> d
     # A simulation's history shapes no weights, and must stay longer than the command's warm-up.
     names: tuple[str, ...] = (*EMBEDDING_KEYS, "history") if parent.data.horizon else EMBEDDING_KEYS
     sets_window = data.get("warmup") is not None or "data.history" in map(key_of, overrides)
-    if parent.model.summaries and not sets_window:  # With summaries it does, since their spans follow the warm-up.
+    # With summaries the history does shape the weights, since their spans follow the warm-up.
+    if parent.model.summaries and not sets_window:
         names = (*EMBEDDING_KEYS, "history", "warmup")
     return {
         "model": {name: value for name, value in inherited["model"].items() if name != "members"},
@@ -169,7 +171,7 @@ def embedding(parent: Settings, data: dict[str, Any], overrides: list[str]) -> d
 
 
 def same_job(data: dict[str, Any], parent: DataSettings) -> bool:
-    """Tell whether a `data` section has the parent's reader, and likewise forecasts or simulates."""
+    """Tell whether a `data` section has the parent's reader, and the same kind of window and of targets."""
     same_reader = READERS.get(data["source"], data["source"]) == READERS.get(parent.source, parent.source)
     same_window = (data.get("horizon") == 0) == (parent.horizon == 0)
     return same_reader and same_window and bool(data.get("series")) == bool(parent.series)
@@ -190,7 +192,7 @@ def compose_over(inherited: dict[str, Any], kind: str, source: str, overrides: l
         inherited["trainer"] = {"max_steps": "${budget:1000}"}
     ConfigStore.instance().store("_inherited", inherited, package="_global_")
     ConfigStore.instance().store("_fine_tuning", root)
-    # Each word has been accepted once, but this model's keys are not those of the default one.
+    # Hydra has already accepted each word, but for the default model. This model may lack some of those keys.
     return resolved(hydra.compose("_fine_tuning", forced(overrides)))
 
 

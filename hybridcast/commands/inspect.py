@@ -37,7 +37,7 @@ def main(words: list[str]) -> None:
 
 
 def with_paths(words: list[str]) -> list[str]:
-    """Take a bare file for `data.path`, and so an archive that is given alone, since it may hold observations too."""
+    """Treat a bare file as `data.path`. An archive given alone is also `data.path`, since it may hold observations."""
     _, overrides = sort_words(words)
     words = [f"data.path={word}" if word in overrides and "=" not in word and exists(word) else word for word in words]
     values = values_by_key(words)
@@ -61,7 +61,7 @@ def with_preset(words: list[str]) -> list[str]:
 
 
 def preset_for(given: dict[str, str]) -> str:
-    """Choose the data preset that suits the files. It decides which keys there are, so Hydra can't yet compose."""
+    """Choose the data preset that suits the files. Hydra can't compose before that, so keys are parsed by hand."""
     from hybridcast.io.recognition import recognise
 
     def value(key: str) -> Any:
@@ -145,7 +145,7 @@ def names_model(words: list[str]) -> bool:
 
 
 def with_advised_window(config: DictConfig) -> DictConfig:
-    """Leave the history to the data where the models in the printed commands do, as the default model never does."""
+    """Set `data.history` to null if the models in the printed commands would let the data choose it."""
     advised = deepcopy(config)
     advised.model.kind = AUTO
     if advised.data.get("history", 1) is not None:
@@ -156,7 +156,7 @@ def with_advised_window(config: DictConfig) -> DictConfig:
 
 
 def with_archive(words: list[str], data: DataSettings) -> list[str] | None:
-    """Return the words with `data.forecasts`, if their `data.path` is an archive and they don't rule that out."""
+    """Add `data.forecasts` to the words if their `data.path` is an archive and no key rules that out, or give None."""
     from hybridcast.io.forecasts.recognition import holds_forecasts
 
     given = values_by_key(words)

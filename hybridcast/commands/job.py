@@ -76,7 +76,7 @@ class Job:
     sweep: str | None
     number: int | None
     trust: Trust
-    flags: tuple[str, ...] = ()  # Those by which Hydra found its config.
+    flags: tuple[str, ...] = ()  # The flags by which Hydra found the config.
 
     @classmethod
     def of(cls, config: DictConfig) -> "Job":
@@ -183,7 +183,7 @@ class Job:
         (self.folder / ERROR).unlink(missing_ok=True)
 
     def arguments(self, record: Record) -> list[str]:
-        """Return the words that make this run anew. Those of a resumption take the place of the first ones."""
+        """Return the words that would start this run anew. Changes made on resuming replace the original words."""
         if not self.settings.resume:
             return [*self.flags, *map(as_typed, self.overrides)]
         changes = [as_typed(word) for word in self.overrides if word not in record.overrides]
@@ -217,7 +217,7 @@ def folder_to_resume(resume: object, run_dir: Path | None) -> Path:
 def resumed_settings(folder: Path, composed: dict[str, Any], overrides: list[str]) -> Settings:
     """Return a run's stored settings, with the overrides. These must be changeable, or repeat its first command."""
     record, stored = Record.read(folder), read_config(folder)
-    if record.attempts:  # A run that died early has not yet spelled out its paths.
+    if record.attempts:  # A run that died early has not yet stored its paths as absolute ones.
         anchor_paths(stored, Path(record.attempts[0].directory))
     config = deepcopy(stored)
     for word in overrides:

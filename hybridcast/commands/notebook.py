@@ -81,7 +81,7 @@ def train(
 
 
 def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster | Predictor:
-    """Return the run of this call from `first` or a numbered folder beside it, or train in the first that is free."""
+    """Reuse this call's run in `first` or a numbered folder beside it, or else train in the first free folder."""
     digest = _call_digest(words, saved)
     for number in itertools.count(1):
         run = first if number == 1 else Path(f"{os.path.normpath(first.absolute())}_{number}")
@@ -102,7 +102,7 @@ def _train_once(words: list[str], first: Path, saved: Path | None) -> Forecaster
             words = [*words, path_word([str(run / DATA / saved.name)])]
         return _run_command(words, run)
     except BaseException:
-        if not holds_results(run):  # The folder is free again for the mended call.
+        if not holds_results(run):  # The folder is freed, so that a corrected call can use it.
             if saved:
                 shutil.rmtree(run / DATA, ignore_errors=True)
             with suppress(OSError):

@@ -76,7 +76,7 @@ def quoted(text: str) -> str:
 
 
 def path_word(paths: Iterable[str]) -> str:
-    """Write a list of paths. Only those that need it are quoted, since a shell's quotes must go round these."""
+    """Write `data.path` as a list. Only paths that need quotes get them, since a shell must quote those again."""
     words = (path if re.fullmatch(r"/[\w./-]*", path, re.ASCII) else quoted(path) for path in paths)
     return f"data.path=[{','.join(words)}]"
 

@@ -25,7 +25,7 @@ from hybridcast.core.terminal import show_notices, shown
 from hybridcast.training.ranks import check_ranks, requested_ranks
 
 log = logging.getLogger(__name__)
-# submitit's names for what every scheduler has. It wants the other keys with the prefix slurm_.
+# submitit takes these keys, which every scheduler has, as they are. It wants the others with the prefix slurm_.
 COMMON = ("name", "timeout_min", "mem_gb", "nodes", "tasks_per_node", "cpus_per_task", "gpus_per_node")
 # sbatch's flags that show each task only its own GPU.
 BINDING_FLAGS = ("gpus-per-task", "ntasks-per-gpu", "tres-per-task", "gpu-bind")
@@ -79,7 +79,7 @@ class Slurm(SlurmLauncher):
     def submit(
         self, params: dict[str, Any], runs: dict[int, Sequence[str]], stages: list[tuple[int, int]]
     ) -> list[Any]:
-        """Submit an array with a job for each of the `stages`, which are given by the numbers of a run and a part."""
+        """Submit an array with a job for each of the `stages`, which are pairs of a run's and a part's number."""
         import submitit
 
         if not stages:

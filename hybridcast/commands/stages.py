@@ -1,7 +1,7 @@
 """The stages of a run: first its parts, which may train side by side, and then a conclusion that needs them all.
 
-An ordinary run is its own only part, and a cross-validation has one for each fold. The conclusion is any refit, and the
-pooling of the folds. Each fold and the refit is a job in a folder of its own, within the run's.
+An ordinary run has one part, itself, and a cross-validation has one for each fold. The conclusion is any refit, and
+the pooling of the folds. Each fold and the refit is a job in a folder of its own, within the run's folder.
 """
 
 import logging
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 # These keys are the whole run's, and not passed on to a fold.
 OF_THE_WHOLE = ("data.split.fold", "data.split.refit", "report")
 CONCLUSION = -1
-# In a job of the SLURM launcher's: the number of the part that it trains, or CONCLUSION.
+# In a job that the SLURM launcher submitted, this holds the number of the part to train, or CONCLUSION.
 submitted_stage: ContextVar[int | None] = ContextVar("submitted_stage", default=None)
 
 
@@ -59,7 +59,7 @@ def with_split(settings: Settings, **keys: Any) -> Settings:
 
 
 def is_outdated(folder: Path, words: Iterable[str], keys: Iterable[str] = BUDGET) -> bool:
-    """Tell whether the words set one of the `keys` otherwise than the run in the folder has had it."""
+    """Tell whether the words give one of the `keys` a value that the run in the folder didn't have."""
     record = Record.read(folder)
     return any(as_typed(word) not in record.arguments for word in words if in_sections(key_of(word), keys))
 
@@ -144,12 +144,12 @@ class Stages:
         return [word for word in words if key_of(word) not in OF_THE_WHOLE]
 
     def changed_settings(self, folder: Path, words: list[str]) -> Settings:
-        """Return the stored settings of a part or the refit, with those of the words that a resumed run may change."""
+        """Return the stored settings of a part or the refit, changed by the words that a resumed run may take."""
         changes = [word for word in words if in_sections(key_of(word), CHANGEABLE) and key_of(word) not in FIXED]
         return resumed_settings(folder, self.job.settings.model_dump(mode="json"), changes)
 
     def drop_refit(self) -> None:
-        """Remove a refit whose length was chosen by parts that are about to train on."""
+        """Remove the refit, whose length was chosen from parts that are about to be trained further."""
         if is_run(folder := self.job.folder / REFIT):
             log.info(f"{shown(folder)} is of the earlier budget, and is removed.")
             shutil.rmtree(folder)
@@ -236,7 +236,7 @@ class CrossValidation(Stages):
             raise
 
     def clear_if_refused(self) -> None:
-        """Leave nothing of a new run whose first fold was refused."""
+        """Remove the files and the folder of a new run whose first fold was refused."""
         if not self.job.sweep and not self.job.settings.resume and not any(map(is_run, self.parts)):
             for name in (CONFIG, RECORD):
                 (self.job.folder / name).unlink(missing_ok=True)

@@ -31,7 +31,7 @@ from hybridcast.training.ranks import started_ranks
 
 log = logging.getLogger(__name__)
 STUDY = "study.log"
-# A search may go on with other values of these, which leave a trial's score as it is.
+# A search may continue with other values of these keys, because they don't affect a trial's score.
 INCIDENTAL = ("logger", "data.cache", "data.workers", "checkpoint_minutes", "trainer.devices", "trainer.num_nodes")
 
 
@@ -160,7 +160,7 @@ class Search(Sweep):
 
 
 def plan_jobs(context: HydraContext, config: DictConfig, runs: Sequence[Sequence[str]], first: int = 0) -> list[Job]:
-    """Return the jobs of the runs whose settings are valid, or raise if none is. The others fail in their turn."""
+    """Return the jobs of the runs with valid settings, or raise if there are none. The others fail when launched."""
     if (ranks := started_ranks()) and ranks.total > 1:
         raise UserError(f"Each of these {ranks.total} tasks would run the whole sweep. Use hydra/launcher=slurm.")
     jobs, errors = [], []

@@ -1,4 +1,4 @@
-"""Leading from a command that has failed on a table of samples to the same command with `data=table`."""
+"""Advice to use `data=table`, for a command that has failed on a table of samples without time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,7 +8,7 @@ from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError
 from hybridcast.core.settings import AUTO, HYBRID, RIVAL_NAMES
 
-# These sources take the user's own files, or are what a command gets that names none.
+# These sources read the user's own files, or are the default of a command that names no source.
 GENERAL = ("series", "grid", "demo")
 OF_TIME = [
     f"data.{key}"
@@ -29,7 +29,7 @@ MODELS = ("mlp", AUTO, HYBRID, *RIVAL_NAMES)
 
 
 def speaks_of_time(keys: Iterable[str]) -> bool:
-    """Tell whether any of a command's keys shows that the user takes the data for series, whatever it looks like."""
+    """Tell whether any of a command's keys shows that the user means the data to be a time series."""
     return any(in_sections(key, OF_TIME) for key in keys)
 
 

@@ -25,7 +25,7 @@ GUESS = "The command guesses {}. Check that, since a wrong one shifts the foreca
 
 @dataclass
 class Archive:
-    """The tidy archive. `choices` are the `data.*` keys that it took to read it, and `notes` say why."""
+    """The tidy archive. `choices` are the `data.*` keys that were needed to read it, and `notes` say why."""
 
     tidy: xr.Dataset
     choices: dict[str, Any] = field(default_factory=dict)

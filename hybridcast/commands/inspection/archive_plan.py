@@ -18,7 +18,8 @@ from hybridcast.data.windows import WindowSpec
 from hybridcast.io.forecasts.parts import ISSUE, LEAD, MEMBER, SITE
 from hybridcast.io.forecasts.vocabulary import is_named_observed
 
-# A variable is taken for a forecast of the observations if it correlates so well with them, and is of their size.
+# A variable counts as a forecast of the observations if its correlation with them exceeds this, and its values are of
+# a similar size.
 MIN_CORRELATION = 0.7
 # An archive that decodes to more bytes than this is not decoded just to count the windows.
 MAX_BYTES = 2**30
@@ -58,7 +59,7 @@ class ArchivePlan:
         return with_choices(self.given, self.choices)
 
     def _choose_roles(self, archive: xr.Dataset) -> None:
-        """Forecast what responds to the weather, if that is observed, and else correct the forecasts themselves."""
+        """Predict an observed response to the weather, such as flow, or else correct the forecasts themselves."""
         data, tidy = self.data, self.survey.tidy
         changing = [name for name, each in self.survey.variables.items() if each.changes]
         observed = [name for name in changing if is_measurement(name, tidy[name].attrs) and name not in data.inputs]
@@ -95,7 +96,7 @@ class ArchivePlan:
 
     def _choose_window(self) -> None:
         """Keep the given history if it leaves each split some windows, and else take the longest shorter one."""
-        # These bring torch, which `inspect` otherwise does without.
+        # These imports bring in torch, which `inspect` otherwise doesn't need.
         from hybridcast.data.cache import cached_store
         from hybridcast.data.datamodule import observed_windows
         from hybridcast.data.forecasts.coverage import has_forecast_weather, reached_windows

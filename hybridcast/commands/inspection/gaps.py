@@ -1,4 +1,4 @@
-"""What `inspect` says of gap-filling: the artificial gaps that `data.gaps` would cut, or that it could be of use."""
+"""What `inspect` says of gap-filling: the artificial gaps that `data.gaps` would cut, or a hint to try that key."""
 
 import numpy as np
 

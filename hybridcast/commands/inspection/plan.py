@@ -35,7 +35,7 @@ MAX_GAPS = 0.25
 COARSER_STEPS = ("1h", "3h", "6h", "12h", "1D", "1month")
 # The default model trains on a whole map in under 4 GB for each million cells.
 MAX_CELLS, TILE = 2**21, [64, 64]
-# From so many years of weekly or longer steps on, anomalies are suggested.
+# Anomalies are suggested for a record of at least this many years, if its steps are a week or longer.
 CLIMATE_YEARS = 15
 
 
@@ -141,7 +141,7 @@ class Plan:
             )
 
     def _one_cell(self, tidy: xr.Dataset) -> xr.Dataset:
-        """Stand in for maps with one cell, which is NaN where the whole map is. Series are in memory, and stay."""
+        """Reduce maps to one cell, which is NaN where the whole map is. Series are returned as they are."""
         if not holds_maps(tidy):
             return tidy
         cell = tidy.isel(y=[0], x=[0])
@@ -178,7 +178,7 @@ class Plan:
         return rows
 
     def _choose_horizon(self) -> None:
-        """Forecast one step of maps that can be neither rolled out nor simulated."""
+        """Choose a horizon of one step for maps that can be neither rolled out nor simulated."""
         data, roles = self.data, self.index.roles
         if (data.horizon or 0) > 1 and roles.inputs:
             self._choose("A rollout can't use data.inputs, so the command forecasts one step.", horizon=1)

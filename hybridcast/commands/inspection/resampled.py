@@ -28,7 +28,7 @@ class Resampled:
 
     @classmethod
     def of(cls, survey: Survey) -> "Resampled":
-        """Resample as training would. Settings that it refuses leave the files as they are, and the plan says why."""
+        """Resample as training would. If that is refused, describe the files' own steps, and let the plan say why."""
         ranges = {name: variable.screen.range for name, variable in survey.variables.items()}
         if not survey.tidy.sizes.get("time"):
             return cls(None, ranges)

@@ -44,7 +44,7 @@ class Variable:
 
 @dataclass
 class Survey:
-    """What the files hold. `choices` are the `data.*` keys that it took to read them, and `notes` say why."""
+    """What the files hold. `choices` are the `data.*` keys that were needed to read them, and `notes` say why."""
 
     data: DataSettings
     tidy: xr.Dataset
@@ -63,7 +63,7 @@ def with_choices(data: DataSettings, choices: Mapping[str, Any]) -> DataSettings
 
 
 def survey_files(given: DataSettings) -> Survey:
-    """Read the files, and again with a choice if they hold more than one run can use, or undeclared fill values."""
+    """Read the files. If they need a choice or have undeclared fill values, add the keys for that and read again."""
     choices: dict[str, Any] = {}
     notes: list[str] = []
     for _ in range(MAX_READINGS):
@@ -116,7 +116,7 @@ def _is_never_true(value: float, survey: Survey) -> bool:
 
 
 def _masking(fills: dict[float, list[str]], survey: Survey) -> Any:
-    """Return the setting that also masks the fills: in every variable or, if one may truly have them, in their own."""
+    """Add the fills to `data.missing_values`: for all variables, or by name where a fill may be a true value."""
     setting = survey.data.options["missing_values"]
     for value, names in fills.items():
         for key in [ALL] if _is_never_true(value, survey) else map(key_for, names):

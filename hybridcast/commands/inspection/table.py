@@ -27,9 +27,9 @@ from hybridcast.data.tables.splits import describe_division
 from hybridcast.io.tables.samples import SampleTable
 from hybridcast.io.tables.table import plain_names
 
-# A column of at most so many whole numbers may hold the codes of classes.
+# A column with at most FEW_CODES different whole numbers may hold the codes of classes.
 FEW_CODES, SHOWN_CLASSES = 20, 4
-# An id makes a group for the split if it repeats, and has at least so many values.
+# An id column groups the rows for the split if its values repeat, and if it has at least this many different ones.
 LEAST_GROUPS = 7
 
 

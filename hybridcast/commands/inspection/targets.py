@@ -1,4 +1,4 @@
-"""Telling what is worth forecasting from what a file holds besides, by the variables' names."""
+"""Telling from their names which of a file's variables are worth forecasting."""
 
 import re
 from collections.abc import Mapping
