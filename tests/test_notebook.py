@@ -190,3 +190,8 @@ def test_no_input_stays_open(open_files, simulation_run, monkeypatch):
         call()
         assert not open_files(), number
     assert kept
+
+
+def test_a_preset_that_brings_its_own_data_needs_none(here):
+    hybridcast.train(None, "data=demo_sites", "model=linear", "data.sites=[alder]", "rivals=[]", "report=false")
+    assert running.read_scores("runs/python")["test", "model", "discharge", "", 1, "nse"] > 0.5
