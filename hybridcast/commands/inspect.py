@@ -109,7 +109,7 @@ def job(config: DictConfig, words: list[str]) -> None:
             console().print(*describe_with_archive(with_own_file(settings.data), words), sep="\n")
         return
     # The files are read several times, and each notice is given once.
-    with recorded_warnings(), leading_to_tables("inspect", words, settings.data):
+    with recorded_warnings(), closing_files(), leading_to_tables("inspect", words, settings.data):
         if series := settings.data.series:  # The maps set the steps, and training takes the whole horizon.
             maps = [name for name in settings.data.inputs if name not in settings.data.box_means]
             settings = settings.model_copy(

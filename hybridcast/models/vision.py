@@ -28,7 +28,7 @@ class Patching:
     #: The cells that make one token: a side, `[rows,columns]` or, for `seq2seq`, `[steps,rows,columns]`. `null` follows
     #: from the grid.
     patch: int | tuple[int, int] | tuple[int, int, int] | None = None
-    #: A map that would give more tokens than this is refused.
+    #: The most tokens that may attend to each other: those of a window, or without windows those of the whole map.
     max_tokens: int = 16_384
     #: The widths of 3 × 3 convolutions that come before the embedding.
     stem: tuple[int, ...] = ()

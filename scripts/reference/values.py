@@ -26,7 +26,8 @@ def as_typed(value: Any) -> str:
 
 def type_in_words(annotation: Any) -> str:
     """Say which values a type allows. The text is empty if it allows any."""
-    return joined(_alternatives(annotation) or [""], "or")
+    kinds = _alternatives(annotation)
+    return joined(kinds, "or") if set(kinds) - {"`null`"} else ""
 
 
 def _alternatives(annotation: Any) -> list[str]:
