@@ -21,7 +21,7 @@ def tune_memory() -> None:
 def keep_freed_memory() -> None:
     """Stop glibc from returning each batch's arrays to the system, which must then fault them in and zero them again.
 
-    It holds for the whole process. The user's own tuning of malloc stays.
+    The change applies to the whole process. It is skipped if the user has tuned malloc's thresholds.
     """
     is_tuned = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
     if platform.system() == "Linux" and not is_tuned and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):

@@ -2,7 +2,8 @@
 
 from hybridcast.core.settings import LIMITS
 
-# What a network takes from an experiment that is its recipe. All else, such as the files and the splits, is the run's.
+# A network takes these keys from the experiment that is its recipe. All other keys, such as the files and the splits,
+# come from the run.
 RECIPE_SECTIONS = (
     *("model", "physics", "loss", "optimizer", "scheduler", "rollout", "ensemble", "early_stopping"),
     *("task", "compile", "recompute"),

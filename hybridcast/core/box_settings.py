@@ -50,11 +50,11 @@ class IndexSettings(BoxSettings):
 
 
 def named_boxes(value: Any) -> Any:
-    """Read a list of known names, or entries by name. An entry that gives no box is that of its own name."""
+    """Read a list of known boxes' names, or a mapping of entries. An entry without a box uses its name as the box."""
     entries = value if isinstance(value, dict) else {str(name): {} for name in as_list(value)}
     completed = {}
     for name, entry in entries.items():
-        if isinstance(entry, str):  # Beside the name of a box, any other word is a variable.
+        if isinstance(entry, str):  # If the entry's name is a box and its value is not, the value is a variable.
             entry = {"variable" if known_box(name) and not known_box(entry) else "box": entry}
         if isinstance(entry, dict) and not any(entry.get(key) for key in BoxSettings.model_fields):
             entry = entry | {"box": name}

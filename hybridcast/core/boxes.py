@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridcast.core.domain import wrap_longitude
 
-# A centre this many degrees beyond an edge is on it. float32 holds a longitude near 360 to about 3e-5.
+# A centre up to this many degrees beyond an edge counts as on it. float32 holds a longitude near 360 to about 3e-5.
 TOLERANCE = 1e-4
 
 

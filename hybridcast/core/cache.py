@@ -1,4 +1,4 @@
-"""Where hybridcast keeps what it can make again."""
+"""The cache, a folder in which hybridcast keeps files that it can make again."""
 
 import logging
 import os
@@ -129,7 +129,7 @@ class Cache:
                     (self.folder / LIMIT_FILE).write_text(f"{self.max_gb}\n")
 
     def _keep_within_limit(self, added: int) -> None:
-        """Drop old entries if the cache has passed its limit. A job measures it again after each hundredth it adds."""
+        """Drop old entries if the cache exceeds its limit. A job checks again each time it has added 1% of that."""
         lease, limit = present_lease(self.folder), 1e9 * self.limit_gb
         lease.allowance -= added
         if not added or lease.allowance > 0:

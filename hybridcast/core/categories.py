@@ -1,7 +1,7 @@
 """How the classes of a category, such as a kind of vegetation, are held as numbers.
 
 A class's code follows from its label alone, so it is the same in every file, store and model. A number that float32
-holds is its own code, and any other gets a hash. The codes belong to the checkpoint's format.
+holds exactly is its own code, and any other label gets a hash. The codes belong to the checkpoint's format.
 """
 
 import json
@@ -20,7 +20,8 @@ from hybridcast.core.errors import UserError
 CLASSES = "classes"
 # The attribute that has the meaning of each of a file's own codes as JSON, from CF's flag_values and flag_meanings.
 LEGEND = "legend"
-# These are fewer than the words for a missing number, since `M` and `none` may well be classes.
+# These labels mean a missing class. They are fewer than the words for a missing number, since `M` and `none` may well
+# be classes.
 NO_CLASS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "--", "-999", "-9999"})
 # The IGBP's classes in the order in which MODIS numbers them, as FLUXNET abbreviates them and as maps spell them out.
 IGBP = {
@@ -62,7 +63,7 @@ def is_word(label: str) -> bool:
 
 
 def code_of(label: str) -> float:
-    """Return a label's code, which float32 holds exactly. Those of words lie below −8 million, far from any number."""
+    """Return a label's code, which float32 holds exactly. Codes of words lie below −8 million, far from numbers."""
     if not label:
         return np.nan
     if not is_word(label) and label_of(np.float32(label)) == label:
@@ -72,7 +73,7 @@ def code_of(label: str) -> float:
 
 
 def classes_of(attributes: Mapping[Any, Any]) -> list[str]:
-    """Return the labels of a variable's classes. One that is no category has none."""
+    """Return the labels of a variable's classes, or an empty list if it is not a category."""
     return json.loads(attributes.get(CLASSES, "[]"))
 
 

@@ -39,7 +39,7 @@ class Domain(ABC):
 
     @abstractmethod
     def boundary(self, cells: int) -> np.ndarray:
-        """Mark the (*shape) places that lie within so many cells of an edge."""
+        """Mark the (*shape) places that lie within `cells` cells of an edge."""
 
     @abstractmethod
     def matches(self, other: "Domain") -> bool:
@@ -51,14 +51,14 @@ class Domain(ABC):
 
     @abstractmethod
     def record_sizes(self, sites: int) -> dict[str, int]:
-        """Return the dimension along which an output lists so many sites' records. Maps are one, and need none."""
+        """Return the name and size of the dimension along which an output lists its `sites`. Maps need none."""
 
     @abstractmethod
     def extent(self, sites: int) -> str:
-        """Count in words the places that so many sites' records cover."""
+        """Count in words the places that are covered by this number of sites' records."""
 
     def describe(self, sites: int) -> str:
-        """Say which places so many sites' records cover."""
+        """Describe the places that are covered by this number of sites' records."""
         return self.extent(sites)
 
 
@@ -171,7 +171,7 @@ class Grid(Places):
         return cls(north.to_numpy(), east.to_numpy(), tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
 
     def boundary(self, cells: int) -> np.ndarray:
-        """Mark the (y, x) cells within so many of an edge. A periodic grid has no eastern or western edge."""
+        """Mark the (y, x) cells within `cells` of an edge. A periodic grid has no eastern or western edge."""
         row, column = (np.minimum(np.arange(size), np.arange(size)[::-1]) < cells for size in self.shape)
         return row[:, None] | (column & (not self.periodic))
 

@@ -22,7 +22,7 @@ class UserError(Exception):
 
 
 class Undecided(UserError):
-    """The files hold more than one run can use. `choice` has `data.*` keys, less the prefix, that settle it."""
+    """The files allow several readings. `choice` has `data.*` keys, without the prefix, that select one of them."""
 
     def __init__(self, message: str, choice: dict[str, object] | None = None) -> None:
         super().__init__(message)

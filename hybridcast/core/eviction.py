@@ -8,8 +8,9 @@ from pathlib import Path
 
 from hybridcast.core.leases import guard, leased_entries
 
-# The time of `KEY.used` is that of the entry's last use. The entry's own time must stay, since fingerprints hold it.
-# Only what has this file beside it is ever dropped, so a user's own files in the cache's folder are safe.
+# The modification time of `KEY.used` is the entry's last use. The entry's own time must not change, since fingerprints
+# include it. Only entries with this file beside them are ever dropped, so a user's own files in the cache's folder are
+# safe.
 USED = ".used"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The kriging systems of so many targets are solved together.
+# The kriging systems of this many targets are solved together.
 BLOCK = 4096
 
 
@@ -28,7 +28,7 @@ class Neighbours(NamedTuple):
 
 
 def nearest(sources: np.ndarray, targets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (*target, neighbour) distances and positions of the nearest sources, `count` if there are so many."""
+    """Return the (*target, neighbour) distances and positions of the nearest sources, at most `count` of them."""
     from scipy.spatial import KDTree  # Every command imports the domains, and few need SciPy.
 
     return KDTree(sources).query(targets, list(range(1, min(count, len(sources)) + 1)))
@@ -58,7 +58,7 @@ def kriging(sources: np.ndarray, targets: np.ndarray, count: int, nugget: float)
         covariance = _matern(apart) + nugget * np.eye(indices.shape[1])
         sides = np.stack([_matern(distances[block] / length), np.ones(distances[block].shape)], axis=-1)
         simple, of_mean = np.moveaxis(np.linalg.solve(covariance, sides), -1, 0)
-        # What the weights lack of 1 goes to the neighbourhood's mean.
+        # The amount by which the weights fall short of 1 is given to the neighbourhood's mean.
         weights[block] = simple + (1 - simple.sum(-1, keepdims=True)) * of_mean / of_mean.sum(-1, keepdims=True)
     shape = *targets.shape[:-1], -1
     return Neighbours(indices.reshape(shape), weights.reshape(shape))

@@ -20,13 +20,14 @@ from hybridcast.core.neighbours import nearest
 POINTS = "points"
 # The coordinates of a tidy mesh that lies in a plane.
 NORTHING, EASTING = "northing", "easting"
-# The spacing is measured on the circle that holds so many neighbours.
+# The spacing is measured on the circle that holds this many neighbours.
 SPACING_NEIGHBOURS = 8
-# The latent grid has no more than so many cells for each point, however the points cluster, and no fewer along a side.
+# The latent grid has at most MAX_CELLS_PER_POINT cells for each point, however the points cluster, and at least
+# MIN_SIDE cells along each side.
 MAX_CELLS_PER_POINT, MIN_SIDE = 3, 4
-# Round the globe its columns are a multiple of this, so that patches go round evenly.
+# A periodic latent grid has a multiple of this many columns, so that patches fit evenly round the globe.
 COLUMN_MULTIPLE = 8
-# A place belongs to its nearest point up to so many of that point's spacings away.
+# A place belongs to its nearest point if it lies within this many of that point's spacings.
 REACH = 1.5
 
 
@@ -88,12 +89,12 @@ class Points(Places):
         return normalised(moved) if self.geographic else moved
 
     def covers(self, vectors: np.ndarray, reach: float = REACH) -> tuple[np.ndarray, np.ndarray]:
-        """Return the point nearest to each of the (..., 3) positions, and whether it is within so many spacings."""
+        """Return the point nearest to each of the (..., 3) positions, and whether it is within `reach` spacings."""
         distances, indices = (each[..., 0] for each in nearest(self.vectors, vectors, 1))
         return indices, distances <= reach * self.spacings[indices]
 
     def grid_around(self, spacing: float, most: int, fineness: int = 1) -> Grid:
-        """Lay a regular grid over the points, with `fineness` cells to a spacing if that makes no more than `most`."""
+        """Lay a regular grid over the points, with `fineness` cells to a spacing but about `most` cells at most."""
         step, narrowing, periodic = spacing, 1.0, False
         (south, north), (west, east) = (self.north.min(), self.north.max()), (self.east.min(), self.east.max())
         if self.geographic:
@@ -165,7 +166,7 @@ class Stations(Points):
         return cls(north, east, np.ones_like(north), geographic=True, ids=tuple(map(str, tidy["site"].to_numpy())))
 
     def positions_of(self, other: Points) -> np.ndarray:
-        """Know a station by its id, unless that now lies elsewhere, or else by its position."""
+        """Match a station by its id, or by its position if the id is unknown or the station has moved."""
         positions = {name: position for position, name in enumerate(self.ids)}
         by_id = np.array([positions.get(name, -1) for name in getattr(other, "ids", [None] * other.count)])
         stayed = np.linalg.norm(self.vectors[by_id] - other.vectors, axis=1) <= self.spacing / 2

@@ -1,4 +1,4 @@
-"""The settings that hold for every reader, a user's own included, and so are no arguments of any."""
+"""The settings that apply to every reader, including a user's own, without being passed as arguments."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -34,11 +34,11 @@ class Untrusted(UserError):
 
 @dataclass
 class Trust:
-    """The code that may run: what the user's own config, `given`, names and, if `stored`, what stored files name."""
+    """The outside code that may run: what the `given` config names and, if `stored`, what stored files name."""
 
     given: Mapping[str, Any] = field(default_factory=dict)
     stored: bool = False
-    # The sections whose code has been let in, for which a command that follows will need `trust_checkpoint`.
+    # The sections whose outside code has been allowed. A later command may need `trust_checkpoint` for them.
     used: set[str] = field(default_factory=set)
 
     @property

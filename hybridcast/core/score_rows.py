@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hybridcast.core.writing import SCORES
 
 MEDIAN = "median"  # The `site` of the median of the sites' scores.
-# What the error is called, for the metrics that are the better the higher they are.
+# The name of the error for each metric in which higher is better.
 ERROR_LABELS = {"accuracy": "error rate", "chrf": "shortfall from a chrF of 100"}
 
 

@@ -35,7 +35,7 @@ _requests = _Requests()
 
 
 def _handle(number: int, _frame: object) -> None:
-    """Record a signal. It often comes twice, from the terminal or SLURM and a parent, so only Ctrl-C can insist."""
+    """Record a signal. One often comes twice, as from SLURM and a parent, so only a second Ctrl-C forces a stop."""
     new = not _requests.first
     _requests.first = _requests.first or number
     if number == signal.SIGINT:
@@ -45,7 +45,7 @@ def _handle(number: int, _frame: object) -> None:
 
 
 def listen() -> None:
-    """Take the signals over from whoever has them. One that `nohup` has switched off stays off."""
+    """Replace any present handlers of the signals. A SIGHUP that `nohup` has switched off stays off."""
     if threading.current_thread() is threading.main_thread():
         for number in STOPS:
             if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:

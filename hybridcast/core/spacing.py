@@ -7,9 +7,9 @@ from hybridcast.core.time_axis import DAY, TimeAxis
 HOUR = 3600
 MINUTES = (1, 2, 3, 5, 6, 10, 12, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720)
 USUAL_STEPS = 60 * np.array(MINUTES)
-# A series has a step if this share of its neighbouring values lie that far apart. Otherwise it is one of samples.
+# A series has a step if this share of its neighbouring values lie that far apart. Otherwise it is irregular samples.
 REGULAR_SHARE = 1 / 3
-# So many equal spacings in a row show that the interval has changed, and not that values are missing.
+# This many equal spacings in a row show that the interval has changed, and not that values are missing.
 RUN = 12
 
 
@@ -72,7 +72,7 @@ def on_the_clock(times: np.ndarray, seconds: int) -> np.ndarray:
 
 
 def period_lengths(times: np.ndarray, step: TimeAxis, longest: int, stamped_at_end: bool) -> np.ndarray:
-    """Return the seconds that each value stands for: its `step`, or another up to `longest` that lasted a while."""
+    """Return the seconds that each value stands for: `step`, or another lasting spacing of up to `longest`."""
     lengths, differences = np.full(len(times), step.duration), np.diff(times)
     if step.months or len(differences) < RUN:
         return lengths

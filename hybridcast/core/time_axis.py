@@ -119,7 +119,7 @@ class TimeAxis:
         return int(cftime.date2num(date, UNITS, self.cf_calendar))
 
     def advance(self, times: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
-        """Move times on by so many steps. Monthly stamps keep their day, and one on a month's last day stays on it."""
+        """Move times on by `steps` steps. Monthly stamps keep their day, and one on a month's last day stays on it."""
         if not self.months:
             return times + steps * self.seconds
         month = self.ordinals(times)
@@ -174,7 +174,7 @@ class TimeAxis:
         return self.span().replace(" ", "")
 
     def span(self, steps: int = 1) -> str:
-        """Put the length of so many steps in words, such as `24 h`."""
+        """Put the length of `steps` steps in words, such as `24 h`."""
         if self.months:
             return "1 month" if steps * self.months == 1 else f"{steps * self.months} months"
         for unit, name in (DAY, "d"), (3600, "h"), (60, "min"):

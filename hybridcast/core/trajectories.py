@@ -11,10 +11,10 @@ from typing import Any
 TRAJECTORY = "trajectory"
 # The attribute of a tidy Dataset that describes its trajectories, as JSON.
 TRAJECTORIES = "trajectories"
-# The facets are what tells trajectories apart. A label lists them in this order.
+# Facets are the attributes that tell trajectories apart. A label lists them in this order.
 FACETS = MODEL, SCENARIO, MEMBER, RUN = "model", "scenario", "member", "run"
 SEPARATOR = "/"
-# The scenarios that others go on from.
+# This matches the historical scenarios, which other scenarios continue.
 HISTORICAL = re.compile(r"(esm)?hist(orical)?|20c3m")
 Facets = Mapping[str, str]
 
@@ -53,7 +53,7 @@ class Trajectory:
         return cls(label, {str(position): value for position, value in enumerate(label.split(SEPARATOR))})
 
     def matches(self, pattern: str) -> bool:
-        """Tell whether it has all that a pattern names, such as `ssp585` or `ssp585/r2i1p1f1`."""
+        """Tell whether the trajectory has every facet that a pattern names, such as `ssp585` or `ssp585/r2i1p1f1`."""
 
         def has(word: str) -> bool:
             return any(answers_to(value, word) for value in self.facets.values())
@@ -61,7 +61,7 @@ class Trajectory:
         return all(has(part) or all(map(has, part.split("_"))) for part in pattern.split(SEPARATOR) if part)
 
     def may_be(self, label: str) -> bool:
-        """Tell whether it may be the trajectory that has this label among other files."""
+        """Tell whether this may be the trajectory that had this `label` in another set of files."""
         return not self.facets or self.matches(label)
 
 
@@ -72,7 +72,7 @@ def labels_of(facets: Sequence[Facets]) -> list[str]:
 
 
 def may_be_same(label: str, other: str) -> bool:
-    """Tell whether two labels may be of one trajectory, as `ssp585`, `ssp585/r1i1p1f1` and a lone one's are."""
+    """Tell whether two labels may name one trajectory, as `ssp585`, `ssp585/r1i1p1f1` and an empty label do."""
     facets, other_facets = (set(each.split(SEPARATOR)) - {""} for each in (label, other))
     return facets <= other_facets or other_facets <= facets
 

@@ -148,7 +148,7 @@ def conversion(given: str, wanted: str, step_seconds: int, substance: str | None
 
 
 def size_in(wanted: str, written: object) -> float | None:
-    """Give the size of a coordinate's unit, in any letter case: 0.01 for `hPa` and `PA`. None is another quantity."""
+    """Give the size of a coordinate's unit, in any letter case: 0.01 for `hPa` and `PA`, or None if unrelated."""
     text = str(written or "")
     if text in ("", "1") or text.startswith("degree"):  # Most maps have these, and need no pint for them.
         return None

@@ -1,4 +1,4 @@
-"""How old the observations and the run of the latest forecast are, and the messages when either is late."""
+"""The ages of the observations and the weather run behind the latest forecast, and the messages if either is late."""
 
 import logging
 from datetime import UTC, datetime
@@ -31,7 +31,7 @@ def _last_observed(store: ArrayStore) -> dict[int, int]:
 
 
 def refuse_unreached(store: ArrayStore, windows: Windows) -> None:
-    """Refuse the latest starts if no run reaches any of them, and say which of the two is late."""
+    """Refuse the latest starts if no run reaches them, and say whether the observations or the runs are too old."""
     forecasts, axis = store.forecasts, store.index.time_axis
     if not forecasts or forecasts.reaches(windows).any():
         return

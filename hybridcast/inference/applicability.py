@@ -37,7 +37,7 @@ def applicability_variables(applicability: Applicability, index: np.ndarray) -> 
 
 
 def with_applicability(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStore, windows: Windows) -> xr.Dataset:
-    """Add each site's index, the mean over its predicted steps, and its mask, unless all are sites of training."""
+    """Add each site's mean dissimilarity over its predicted steps, and its mask, unless all were in training."""
     index, applicability = store.index, info.applicability
     if applicability is None or {each.site for each in info.segments_of("train")}.issuperset(index.known_as):
         return forecast
@@ -53,7 +53,8 @@ def with_applicability(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStor
 def with_sites_marked(forecast: xr.Dataset, info: DatasetInfo, store: ArrayStore, windows: Windows) -> xr.Dataset:
     """Warn of new sites that lie outside the area of applicability, and give them its index and mask as coordinates.
 
-    So a forecast has the same variables, and its table the same columns, at new sites as at those of training.
+    Because they are coordinates, a forecast has the same variables, and its table the same columns, at new sites as at
+    the sites of training.
     """
     forecast = with_applicability(forecast, info, store, windows)
     if MASK not in forecast:

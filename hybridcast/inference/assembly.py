@@ -98,8 +98,8 @@ def assemble(
 ) -> xr.Dataset:
     """Forecast the windows into a CF Dataset. The outputs of the encoder's `blocks` become its `features`.
 
-    A variable is renamed if the forecast has another use for its name, or if that is among the `taken`. `kind`
-    makes another assembly than the usual one.
+    A variable is renamed if the forecast has another use for its name, or if the name is among the `taken`. `kind`
+    builds the assembly in place of `Assembly`.
     """
     assembly = (kind or Assembly)(task, store, windows, horizon)
     if blocks is not None and assembly.weather.members > 1:
@@ -171,7 +171,8 @@ class Assembly:
         for channel, (name, described) in enumerate(attributes.items()):
             described = with_true_name(described, name) if name in renamed else described
             variable = xr.Variable(dims, unread[channel], described)
-            if name in task.diagnostics and self.is_of_one_model:  # What is constant in one differs between folds.
+            # A diagnostic that is constant in one model may differ between folds.
+            if name in task.diagnostics and self.is_of_one_model:
                 constant = [dim for dim in dims if dim not in (*task.diagnostics[name].dimensions, MEMBER)]
                 variable = variable.max(constant, keep_attrs=True) if constant else variable
             dataset[renamed.get(name, name)] = variable
@@ -195,7 +196,8 @@ class Assembly:
         if not self.index.domain.dims:
             return dataset.assign_coords(site=site_coordinate(self.index.sites))
         for name in self.attributes.keys() - set(renamed):
-            dataset[name].attrs = self.methods.get(name, {})  # They get the others of the files.
+            # `restore_layout` adds the other attributes from the files.
+            dataset[name].attrs = self.methods.get(name, {})
         return restore_layout(dataset, tidy)
 
 

@@ -13,7 +13,8 @@ from hybridcast.data.windows import Windows, open_windows
 from hybridcast.inference.assembly import inference_batches
 from hybridcast.tasks.model import Model
 
-# Observations may end so many days, or a whole horizon, before the start of a forecast from the weather.
+# A forecast that weather drives may start up to this many days after the last observation, or a whole horizon after it
+# if that is longer.
 MAX_LATE_DAYS = 7
 
 
@@ -30,7 +31,7 @@ def _most_late_steps(store: ArrayStore, horizon: int) -> int:
 def up_to_newest_run(store: ArrayStore, horizon: int) -> ArrayStore:
     """Extend each site whose observations end a little before the newest run, so that a forecast can start there.
 
-    The forcings of the steps between are forecasts, or else their recent means.
+    In the added steps, each forcing is taken from the forecasts, or from its recent mean where there are none.
     """
     forecasts, index, axis = store.forecasts, store.index, store.index.time_axis
     if not forecasts or not _can_bridge(store):
@@ -60,7 +61,7 @@ def steps_between(store: ArrayStore, earlier: int, later: int) -> int:
 
 
 def _fill_forcings(values: np.ndarray, times: np.ndarray, site: int, forecasts: ForecastStore, most: int) -> None:
-    """Fill the end of one site's (step, channel) values, where a forcing lacks no more than the last `most`."""
+    """Fill the gap at the end of each forcing in one site's (step, channel) values, if it is at most `most` steps."""
     roles, axis = forecasts.index.roles, forecasts.index.time_axis
     for name in (each for each in roles.forcings if each not in forecasts.settings.known):
         series = values[:, roles.varying.index(name)]
@@ -79,7 +80,7 @@ def _fill_forcings(values: np.ndarray, times: np.ndarray, site: int, forecasts: 
 def with_estimated_targets(model: Model, store: ArrayStore, latest: Windows) -> ArrayStore:
     """Fill the steps from each site's last observation to its `latest` start with the model's own forecast.
 
-    A network has seldom been trained without its last observation. A process model's stores need none.
+    A network is seldom trained without its last observation, so it needs this estimate. A process model doesn't.
     """
     index, window = store.index, model.info.window
     if not _can_bridge(store) or any(task.has_states for task in model.tasks):

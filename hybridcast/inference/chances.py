@@ -13,7 +13,7 @@ from hybridcast.scores.distributions import MEMBER, QUANTILE
 from hybridcast.tasks.model import Model
 
 Entry = float | str
-# Entries by the target's name, or those of a model's only target.
+# Thresholds are given by the target's name or, if the model has only one target, without a name.
 Thresholds = Mapping[str, Entry | Sequence[Entry]] | Sequence[Entry] | Entry
 Events = list[tuple[str, Threshold]]
 
@@ -73,7 +73,7 @@ def with_chances(forecast: xr.Dataset, model: Model, events: Events) -> xr.Datas
         if threshold.is_fitted:
             level = _site_levels(forecast, model, name, threshold)
             forecast[f"{name}_{label}_level"] = level.assign_attrs(long_name=f"level of {name}_{label}")
-        # Passing a level from above is passing its negative from below.
+        # Exceeding a level is the same as the negated values falling below the negated level.
         sign = 1 if threshold.low else -1
         if MEMBER in values.dims:
             count = (values + level).count(MEMBER)
@@ -97,7 +97,7 @@ def with_chances(forecast: xr.Dataset, model: Model, events: Events) -> xr.Datas
 
 
 def _values_of(forecast: xr.Dataset, model: Model, name: str) -> xr.DataArray:
-    """Return a target's forecast. Maps are written as their files have them, with each level among the others."""
+    """Return a target's forecast. Maps keep their files' layout, so a vertical level may have to be selected."""
     if name in forecast:
         return forecast[name]
     origin = json.loads(model.info.layout)["variables"][name] if model.info.layout else {}
@@ -120,7 +120,8 @@ def _site_levels(forecast: xr.Dataset, model: Model, name: str, threshold: Thres
 def probability_below(quantiles: np.ndarray, level: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Return the probability of a value at or below the `level`, from (..., quantile) values in rising order.
 
-    It is linear between the quantiles. Beyond the outermost two it falls off exponentially, from their slope.
+    The probability is linear between the quantiles. Beyond the outermost two, the tails fall off exponentially,
+    starting with the slope of the last interval.
     """
     count, level = len(probabilities), np.broadcast_to(level, quantiles.shape[:-1])
     passed = (quantiles <= level[..., None]).sum(axis=-1)

@@ -21,7 +21,7 @@ File = str | os.PathLike[str] | None
 
 
 class FreshStart:
-    """A prediction that takes no states and leaves none."""
+    """A prediction that neither reads nor writes saved states."""
 
     saved: SavedStores | None = None
 
@@ -57,7 +57,8 @@ class Continuation(FreshStart):
         if self.output:
             refuse_to_replace(self.output, "file of states", holds_states)
         window, spans = model.info.window, model.spans
-        # A saved record has steps that only the networks see, and then the stores, and then steps that are run again.
+        # A saved record starts with steps that only the networks see. The stores are saved at the end of those steps,
+        # and the remaining steps are run again.
         self.rerun_steps = spans.memory + spans.lookback
         self.seen_steps = max(1, spans.warmup, window.past - self.rerun_steps)
 
@@ -75,7 +76,7 @@ class Continuation(FreshStart):
         return ArrayStore.in_memory(index, values, store.folder)
 
     def _positions(self, file: StateFile, index: Index) -> list[int]:
-        """Find the data's sites among the file's. To a model of one site, any lone site is that one."""
+        """Find the data's sites among the file's. For a model of one site, a lone site matches whatever its name."""
         if len(index.sites) == len(file.sites) == len(self.task.info.sites) == 1:
             return [0]
         if unknown := [site for site in index.sites if site not in file.sites]:
@@ -165,7 +166,8 @@ class Continuation(FreshStart):
 
     def _records(self, index: Index, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
         """Return the first row of each site's latest record, and the row after the last that its states have seen."""
-        end, rows = self._saved_ends(index), windows.spec.output_rows(windows)  # A site with nothing new stays put.
+        # A site with nothing new keeps its end.
+        end, rows = self._saved_ends(index), windows.spec.output_rows(windows)
         np.maximum.at(end, index.site_of[rows], rows + 1)
         starts, _ = index.stretches(index.present)
         return starts[np.searchsorted(starts, end[end > 0]) - 1], end[end > 0]

@@ -73,7 +73,7 @@ class GapInputs(WindowInputs):
 
     @contextmanager
     def _with_gaps(self) -> Iterator[tuple[xr.Dataset, GappyRecord, tuple[Segment, ...]]]:
-        """Yield the Dataset, and its record with the gaps of training or, for other data or lengths, with new ones."""
+        """Yield the Dataset, its record and the gaps. They are training's gaps unless the data or lengths differ."""
         info = self.task.info
         opened = self._training_files() if self.data is None else self._given_files()
         with opened as (dataset, record):
@@ -94,7 +94,7 @@ class GapInputs(WindowInputs):
 
 
 def _with_empty_ends(tidy: xr.Dataset, native: TimeAxis) -> xr.Dataset:
-    """Count the empty steps at a record's ends as its own. Among several sites, only the rest of its years counts."""
+    """Mark the empty steps at a record's ends as recorded. With several sites, extend each only to whole years."""
     recorded = tidy["recorded"].transpose("site", "time").to_numpy().copy()
     years = TimeAxis(native.calendar, months=12).ordinals(to_seconds(tidy["time"].to_numpy())[0]) // 12
     for row in (row for row in recorded if row.any()):
@@ -178,7 +178,7 @@ def fills_alone(filled: xr.Dataset, model: Model) -> xr.Dataset:
 
 
 def _fills(model: Model, record: GappyRecord, missing: np.ndarray) -> np.ndarray:
-    """Return the (4, row, target) values, deviations and bounds. Only the `missing` ones are not as measured."""
+    """Return the (4, row, target) values, deviations and bounds. Values that aren't `missing` stay as measured."""
     task, window = model.tasks[0], model.info.window
     assert isinstance(task, GapFillingTask)
     assert isinstance(window, GapFilling)

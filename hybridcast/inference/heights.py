@@ -19,7 +19,7 @@ from hybridcast.io.tables.table import words_of
 
 log = logging.getLogger(__name__)
 GAS_CONSTANT = 287.05  # Of dry air, in J kg-1 K-1.
-# The standard atmosphere has these kelvins at sea level.
+# The temperature of the standard atmosphere at sea level, in kelvins.
 STANDARD_TEMPERATURE = 288.15
 GEOPOTENTIAL = re.compile(r"z|zs|phis|fis|(surface )?geopotential( at surface)?")
 OROGRAPHY = re.compile(
@@ -64,9 +64,10 @@ def _in_metres(values: np.ndarray, name: str, attributes: Mapping[str, str]) -> 
 
 
 def find_orography(index: Index, read: Reader, name: str | None, is_alone: bool) -> tuple[str, np.ndarray]:
-    """Return the name and the (y, x) metres of the ground: a static of the store's, or else a map that is `read`.
+    """Return the name and the (y, x) heights in metres of the orography, from the store's statics or from `read`.
 
-    A `name` says which it is. If the files are given for it `alone`, the statics don't count, and a lone map does.
+    `name` chooses the variable. `is_alone` means that the files were given just for the orography. The statics are
+    then ignored, and a lone map is taken whatever its name.
     """
     for channel, static in enumerate(() if is_alone else index.roles.statics):
         if static == name or (name is None and _is_ground(static, index.attributes[static])):
@@ -125,7 +126,7 @@ class HeightCorrection:
         return np.nan_to_num(self.elevation - self.ground)
 
     def __call__(self, values: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Correct (..., target, station) values. The `centre` of their forecast tells how warm the air is."""
+        """Correct (..., target, station) values. The pressure's correction takes the temperature from `centre`."""
         values, cooling = values.copy(), self.lapse_rate * self.rise / 1000
         for channel, to_kelvins in self.temperatures.items():
             values[..., channel, :] -= cooling[channel] / to_kelvins.scale

@@ -41,7 +41,7 @@ class AttentionGroup(NamedTuple):
 
 
 def thinned_queries(count: int) -> slice:
-    """Choose at most MAX_QUERIES of so many tokens, evenly spaced and with the last among them."""
+    """Choose at most MAX_QUERIES of `count` tokens, evenly spaced and including the last."""
     every = math.ceil(count / MAX_QUERIES)
     return slice((count - 1) % every, None, every)
 

@@ -31,7 +31,7 @@ class Inputs(ABC):
     """
 
     gives_maps = False
-    assembly: Callable[..., Any] | None = None  # It makes the `Assembly` of a prediction, if that is not the usual one.
+    assembly: Callable[..., Any] | None = None  # If set, this builds a prediction's assembly instead of `Assembly`.
 
     def __init__(self, task: Any, data: Any, options: Mapping[str, Any], fingerprint: str | None = None) -> None:
         self.task, self.data, self.fingerprint = task, data, fingerprint

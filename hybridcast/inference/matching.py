@@ -40,7 +40,7 @@ from hybridcast.tasks.model import Model
 log = logging.getLogger(__name__)
 # A matched Dataset has this attribute if the files lack some variables of forcing products.
 ABSENT = "absent"
-# A model's targets may come on cells that are up to so many times as wide as its own.
+# A model's targets may be given on cells up to this many times as wide as the model's own.
 MAX_REFINEMENT = 3.0
 
 
@@ -71,7 +71,7 @@ def reader(
 
 
 def onto_model(settings: DataSettings, info: DatasetInfo) -> Regridding | None:
-    """Return the regridding of new maps to a model's grid. In downscaling, other maps than its own are the inputs."""
+    """Return the regridding of new maps to a model's grid. Downscaling has none, since its inputs are coarser."""
     if not isinstance(info.domain, Grid) or settings.coarse:
         return None
     means = info.climatology.mean[-1]  # Where series are predicted from the maps, they are the series'.
@@ -82,7 +82,8 @@ def onto_model(settings: DataSettings, info: DatasetInfo) -> Regridding | None:
 def read(data: Any, settings: DataSettings, info: DatasetInfo, needs_targets: bool, horizon: int = 0) -> xr.Dataset:
     """Read the model's variables. Given only coarse maps, a downscaling model adds its own fine grid and statics.
 
-    So does an emulator that is given only its drivers. Forcings of time alone are read a `horizon` beyond the maps.
+    An emulator that is given only its drivers does the same. Forcings that depend on time alone are read for `horizon`
+    steps beyond the maps.
     """
     if info.emulates and data is not None and not needs_targets and not are_maps(data) and not _is_remote(data):
         with settings.open_cache().in_use(), settings.reading_rules.in_use():
@@ -168,7 +169,7 @@ def match(
     if not data.legacy_reading:
         tidy = tidy.assign_attrs({PERIODS: "true"})  # A model's own fine grid was never read.
     native = matching_time_axis(tidy, info, data)
-    # Running totals are told by their values, so this is done before the times of a forecast are cut out.
+    # Running totals are recognised by their values, so they must be converted before a forecast's times are cut out.
     tidy = without_running_totals(tidy, roles.varying, data.accumulation, native)
     return tidy if data.legacy_reading else _with_trained_periods(tidy, info, native), native
 
@@ -193,7 +194,7 @@ def _no_product(info: DatasetInfo, advice: str) -> UserError:
 
 
 def _with_trained_periods(tidy: xr.Dataset, info: DatasetInfo, native: TimeAxis) -> xr.Dataset:
-    """Take each variable for what it was in training, as far as the new data doesn't say what it is."""
+    """Give each variable the units and cell methods of training, where the new data doesn't state its own."""
     for name in info.roles.varying:
         trained = {key: value for key, value in info.attributes[name].items() if key in ("units", "cell_methods", HELD)}
         if known_method(name, tidy[name].attrs, native):
@@ -294,9 +295,7 @@ def in_trained_units(
         attributes = variable.attrs | {"units": trained}
         if change is None and native:
             summed = (coarsen or {}).get(name) == "sum"
-            attributes.setdefault(
-                "cell_methods", "time: mean"
-            )  # A rate that becomes whole steps' totals is not summed.
+            attributes.setdefault("cell_methods", "time: mean")  # A rate that becomes each step's total is not summed.
             change = _rate_conversion(variable, trained, native, native if summed else info.time_axis)
         if change is None:
             raise UserError(f"{name} is in {given} here, and the model was trained on {trained}. Convert it first.")

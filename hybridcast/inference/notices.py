@@ -30,16 +30,17 @@ FAR_FOR_MOST, FAR_FOR_ONE = 1.5, 10
 SITE_KEYS = ("site_id", "position", "area")
 # Units may also change within a record, which shows in its latest steps.
 LATEST_STEPS = 8
-# A mean of this many standard deviations leaves few values on the other side of 0.
+# If the mean is this many standard deviations from 0, few values lie on the other side of 0.
 ONE_SIDED = 1.5
 # Evaporation hardly changes its sign within a record, while ERA5 counts it downwards and most others upwards.
 EVAPORATION = re.compile(r"pet|pev|e|et[0op]?|.*evap.*", re.IGNORECASE)
-# A sign counts as reversed if this share of the values has it, and their mean is this share of training's in size.
+# A sign counts as reversed if over the share MOSTLY of the values have the opposite sign, and the size of their mean
+# is over the share MIRRORED of the training mean's.
 MOSTLY, MIRRORED = 0.9, 0.1
 
 
 def note_stated_site(settings: DataSettings, trained: DataSettings, given: Collection[str]) -> None:
-    """Say that other files than training's are taken to be of the site that its settings described."""
+    """Warn if new files are read with the id, position or area that was given for the site of training."""
     kept = {key: settings.options.get(key) for key in SITE_KEYS if key not in given}
     if isinstance(kept.get("area"), str):  # Each site has its own value of that static.
         del kept["area"]
@@ -112,7 +113,7 @@ def _steps_between(store: ArrayStore, earlier: int, later: int) -> int:
 
 
 def _age(store: ArrayStore, steps: int, row: int) -> str:
-    """Describe the age of a row that lies so many steps back."""
+    """Describe the age of a row that lies `steps` steps back."""
     time_axis = store.index.time_axis
     return f"{time_axis.span(steps)} old (from {time_axis.format(store.index.times[row])})"
 
@@ -175,7 +176,7 @@ def note_far_values(store: ArrayStore, info: DatasetInfo, names: Collection[str]
 
 
 def _kept_its_sign(name: str, statistics: Statistics) -> bool:
-    """Tell whether training's values lay on one side of 0. Their range is not stored, so the mean may have to tell."""
+    """Tell whether training's values lay on one side of 0. Their range isn't stored, so the mean may decide."""
     clear_of_zero = abs(statistics.mean) > ONE_SIDED * statistics.std
     return bool(statistics.nonnegative or statistics.transform or clear_of_zero or EVAPORATION.fullmatch(name))
 

@@ -43,7 +43,8 @@ def write_forecast(forecast: xr.Dataset, output: Path) -> None:
             if YEAR in forecast.dims:  # The yearly values of a filled record get a table of their own.
                 write_yearly(forecast, output)
             write_csv(_tables(forecast.drop_dims(YEAR, errors="ignore")), output)
-            if {"time", ROW} & set(forecast.dims):  # Nothing in such a table tells it from observations.
+            # Such a table looks like observations, so a checksum marks it as output.
+            if {"time", ROW} & set(forecast.dims):
                 write_checksum(output)
         elif output.suffix == ".zarr":
             with atomically(output) as draft, warnings.catch_warnings():

@@ -42,7 +42,7 @@ def _named_by(entry: str) -> set[Path]:
 
 
 def _is_earlier_output(target: Path, source: Path, inputs: list[str]) -> bool:
-    """Tell whether the target is an earlier output, which the readers pass over and so is no input."""
+    """Tell whether the target is an earlier output. The readers skip such files, so they aren't inputs."""
     if target.name == SCORES:
         return source not in (target, target.parent) and list(target.parent.iterdir()) == [target]
     return _holds_only(target, partial(is_stray_forecast, paths=inputs))

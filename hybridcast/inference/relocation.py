@@ -1,4 +1,4 @@
-"""Running a model of points on others than those of its training: fewer, more, or in another order."""
+"""Running a model of points on other points than those of its training: fewer, more, or in another order."""
 
 import copy
 import logging
@@ -22,7 +22,7 @@ from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
 
-# A point is beyond the model's reach if it is over so many spacings from all those of training.
+# A point is beyond the model's reach if it is more than this many spacings from every point of training.
 REACH = 3.0
 
 
@@ -62,7 +62,7 @@ def _note_other_points(trained: Points, given: Points) -> None:
 
 
 def _relocated(task: WindowTask, given: Points) -> WindowTask:
-    """Build the task anew, with its own weights and with all that it holds for each point carried over."""
+    """Rebuild the task for the `given` points, keeping its weights and transferring its values for each point."""
     trained = cast(Points, task.info.domain)
     points = replace(given, trained=trained)
     transfer = PointTransfer(trained, points)

@@ -114,7 +114,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
         chosen = np.isin(windows.last_seen, _last_rows_with_archive(store, windows))
     elif latest:
         chosen = np.isin(windows.last_seen, _last_rows(store, horizon))
-    # From the end of a historical run, its scenarios make the forecasts.
+    # At the end of a historical run, forecasts are made for its scenarios instead of the run itself.
     is_parent = np.isin(index.sites, list(_forced_parents(index)))
     is_handed_on = is_parent[index.site_of[windows.last_seen]] & (windows.end == windows.begin)
     windows = windows[chosen & ~is_handed_on if (chosen & ~is_handed_on).any() else chosen]
@@ -129,7 +129,7 @@ def _forecast_windows(store: ArrayStore, window: WindowSpec, within: np.ndarray,
         if latest:
             refuse_unreached(store, wanted)
         windows = replace(reached_windows(store, wanted, "the data" if latest else "that period"), spec=window)
-    # If all sites go back to the same late run, their observations are not to blame.
+    # If all sites start from the same late run, the delay is not caused by their observations.
     follows_run = store.forecasts and store.forecasts.targets and not np.ptp(index.times[windows.last_seen])
     if latest and not (window.boundary or follows_run or index.has_trajectories):
         note_early_starts(store, windows, horizon)
@@ -162,9 +162,9 @@ def _last_rows(store: ArrayStore, horizon: int) -> list[int]:
 
 
 def _last_rows_with_archive(store: ArrayStore, windows: Windows) -> list[int]:
-    """Return each site's latest start, which is its last observation or else that of the newest run, if it has rows.
+    """Return each site's latest start: its last observation or, if later and in the data, the newest run's start.
 
-    If no run reaches that, post-processing goes back to the start of the newest run.
+    If no run reaches that row, post-processing goes back to the start of the newest run.
     """
     index, forecasts = store.index, store.forecasts
     assert forecasts is not None

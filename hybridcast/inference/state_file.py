@@ -1,4 +1,4 @@
-"""The NetCDF file in which a hybrid model's states wait for the next run."""
+"""The NetCDF file that stores a hybrid model's states for the next run."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from hybridcast.inference.output import write_netcdf
 from hybridcast.tasks.hybrid.task import HybridTask
 
 MODEL = "states_of_model"  # The attribute that marks a file of states. It holds the model's fingerprint.
-TITLE = "Simulation by hybridcast: saved states"  # With such a title, a reader of its folder passes it over.
+TITLE = "Simulation by hybridcast: saved states"  # Readers of a folder skip a file with this title.
 
 
 def fingerprint(task: HybridTask) -> str:
@@ -40,13 +40,14 @@ def holds_states(path: Path) -> bool:
 class StateFile:
     """Each site's stores at a time shortly before its `last_time`, and its recent data.
 
-    The data reaches back beyond the stores, for the networks' trailing predictors. Running it again from the stores on
-    rebuilds what routing remembers and the errors that correct a forecast, and lets later files revise those steps.
+    The data starts before the time of the stores, for the networks' trailing predictors. Running the steps after that
+    time again rebuilds the routing's memory and the errors that correct a forecast, and lets later files revise those
+    steps.
     """
 
     sites: list[str]
     last_time: np.ndarray  # (site,): the last start, or the last step of a simulation.
-    stores_time: np.ndarray  # (site,): the step at whose end the stores hold.
+    stores_time: np.ndarray  # (site,): the step at whose end the stores were saved.
     stores: np.ndarray  # (site, member, component, state)
     noise_keys: np.ndarray  # (site, 2)
     site_of: np.ndarray  # (row,)

@@ -141,7 +141,7 @@ class StationInterpolation:
         return np.where(self.usable, np.stack(values, axis=-2), np.float32(np.nan))
 
     def values(self, maps: Tensor, centre: Tensor | None = None) -> Tensor:
-        """Interpolate (..., target, y, x) maps, and correct them. Members give the `centre` of their forecast."""
+        """Interpolate (..., target, y, x) maps, and correct them for height. For members, also give their `centre`."""
         values = self.interpolated(maps.numpy())
         if self.correction:
             values = self.correction(values, values if centre is None else self.interpolated(centre.numpy()))
@@ -233,7 +233,7 @@ class StationAssembly(Assembly):
 def go_to_stations(
     inputs: Inputs, settings: StationSettings, features: Sequence[int] | None = None
 ) -> Callable[[ArrayStore], StationInterpolation] | None:
-    """Have the inputs predict at the points that the settings name, if any. Return what places those in a store."""
+    """Make the inputs predict at the settings' points, if any. Return a function that builds the interpolation."""
     if not settings.position_files.path:
         return None
     if not isinstance(inputs.task, Model):

@@ -33,7 +33,7 @@ from hybridcast.io.tables.samples import Column, SampleTable
 
 log = logging.getLogger(__name__)
 TRAINED = ("targets", "inputs", "forcings", "statics", "categories", "transform", "bounds", "split", "exclude")
-# These keys describe one file, so other files don't take them over from training.
+# These keys describe one particular file, so other files don't inherit them from training.
 OF_ONE_FILE = ("sheet", "columns", "header_line", "delimiter", "decimal", "encoding", "units", "q10", "rows", "seed")
 MAP_SOURCE = "grid"
 
@@ -64,7 +64,7 @@ class TableInputs(Inputs):
         return parse(DataSettings, stored | {"source": "table", "path": paths} | options, "data.")
 
     def _by_own_names(self, key: str, given: Any, known: Sequence[str]) -> Any:
-        """Return the mapping `data.KEY` by the model's own names, whose spaces and brackets can't stand in a key."""
+        """Key the mapping `data.KEY` by the model's own names, whose spaces and brackets can't be typed in a key."""
         if not isinstance(given, dict):  # Parsing will refuse it.
             return given
         by_key = {plain_key(name): name for name in known} | {name: name for name in known}
@@ -162,7 +162,7 @@ class TableInputs(Inputs):
     def scored_samples(self, needs_targets: bool = True) -> tuple[Samples, str]:
         """Return the rows that have a target, and the name of the split that they make up.
 
-        Unless it `needs_targets`, a table without any gives all its rows.
+        If `needs_targets` is false, a table without any target values gives all its rows.
         """
         columns, roles, split = self._columns(), self.task.info.roles, self.settings.split
         samples = Samples.of(columns, roles)

@@ -49,7 +49,7 @@ def read_layers(source: Source, names: Sequence[str]) -> xr.Dataset:
 
 
 def predict_maps(model: TableModel, source: Source, stated: Stated) -> xr.Dataset:
-    """Predict at every cell that has each predictor which training never lacked."""
+    """Predict at every cell that has values of the needed predictors. Those with gaps in training may be missing."""
     info, names = model.info, model.info.roles.statics
     if not (read := [name for name in names if name not in stated.constants]):
         raise UserError("data.constants names every predictor, so there is no map to predict on. Leave one out.")

@@ -1,4 +1,4 @@
-"""What a model of a table does with any rows or cells: matching their columns to training's, and naming its outputs."""
+"""Matching new rows or cells to the columns that a model of a table was trained on, and naming its outputs."""
 
 import logging
 from collections.abc import Mapping, Sequence

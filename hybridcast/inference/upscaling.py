@@ -78,7 +78,7 @@ class Cells:
         return ArrayStore.in_memory(index, rows.reshape(-1, rows.shape[2]), self.maps.folder)
 
     def windows(self, starts: Starts, horizon: int) -> Windows:
-        """Return the windows of a cell that has a value whenever any cell does."""
+        """Return the windows of an imagined cell that has a value whenever any cell does."""
         anywhere = self.store(np.where(self.at_times, 0, np.nan)[..., None], self.kept[:1])
         anywhere.index = replace(anywhere.index, sites=("",))
         return choose_windows(anywhere, self.info.window, starts, horizon)

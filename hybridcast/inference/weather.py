@@ -12,12 +12,12 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.scores.distributions import MEMBER, DistributionAxis, Members, Quantiles
 from hybridcast.tasks.model import Model, Prediction
 
-# Each member's quantiles stand in a mixture for so many equally likely values.
+# In a mixture, each member's quantiles are represented by this many equally likely values.
 MIXTURE_VALUES = 50
 
 
 class Weather:
-    """The one weather that a batch holds."""
+    """The weather of a batch that has a single member."""
 
     members = 1
 
@@ -81,7 +81,8 @@ def _paired(by_weather: Sequence[Tensor]) -> Tensor:
 def _mixed(quantiles: Tensor, levels: tuple[float, ...]) -> Tensor:
     """Return the (level, ...) quantiles of a mixture of distributions, from their (member, level, ...) quantiles.
 
-    Between and beyond its levels, each is taken to be linear in the quantiles of a normal distribution.
+    Between and beyond its levels, each member's quantile function is taken to be linear in the quantiles of a normal
+    distribution.
     """
     known = torch.special.ndtri(torch.tensor(levels))
     wanted = torch.special.ndtri((torch.arange(MIXTURE_VALUES) + 0.5) / MIXTURE_VALUES)

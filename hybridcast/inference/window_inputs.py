@@ -70,7 +70,7 @@ def _merged(stored: dict[str, Any], given: dict[str, Any], deeply: bool) -> dict
 
 
 def _refuse_other_series(settings: DataSettings, trained: DataSettings, info: DatasetInfo) -> None:
-    """Refuse another meaning for an index that the model uses, or for what it sees of its series."""
+    """Refuse a change to an index that the model uses, or to `data.series.own_past`."""
     for name in (*info.roles.names, *info.source.roles.names):
         if settings.box_means.get(name) != trained.box_means.get(name):
             raise UserError(f"data.indices.{name} can't change after training, since the model uses that variable.")
@@ -315,7 +315,7 @@ class WindowInputs(Inputs):
 
 
 def _was_trained_on(info: DatasetInfo, index: Index, scored: np.ndarray) -> bool:
-    """Tell whether the marked rows overlap the training split. Maps that don't say what they are of may be any run."""
+    """Tell whether the marked rows overlap the training split. Unlabelled maps may be any trajectory of training."""
     labels = {segment.site for segment in info.segments} if index.trajectories else set()
     for position, rows in enumerate(index.site_rows()):
         sites = [index.known_as[position]]
@@ -328,7 +328,7 @@ def _was_trained_on(info: DatasetInfo, index: Index, scored: np.ndarray) -> bool
 
 
 def _needed_targets(info: DatasetInfo) -> tuple[str, ...]:
-    """Return the targets of `info.source` without which nothing can be predicted. A site may lack all of its own."""
+    """Return the targets of `info.source` that a prediction needs. A site's own targets may all be missing."""
     if MAPS in info.paired:
         return info.source.roles.targets
     return () if info.domain.keeps_empty_steps else info.window.initial_state(info.roles)

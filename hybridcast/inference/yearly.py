@@ -1,4 +1,4 @@
-"""The yearly means and sums of a filled record, with the intervals that its fills leave them."""
+"""The yearly means and sums of a filled record, with intervals for the uncertainty of the fills."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ from hybridcast.tasks.gaps.correlation import Correlation
 
 log = logging.getLogger(__name__)
 YEAR, RECORDED = "year", "share_of_year"
-# A sum's 90% interval reaches so many standard deviations to either side.
+# A sum's 90% interval reaches this many standard deviations to either side.
 SUM_DEVIATIONS = NormalDist().inv_cdf(0.95)
 CARBON_FLUX = re.compile(r"(?<![a-z])(nee|nep|gpp|npp|reco|fc|fco2|respiration|ecosystem exchange)(?![a-z])")
 CARBON = re.compile(rf"{CARBON_FLUX.pattern}|(?<![a-z])(co2|carbon)(?![a-z])")
@@ -36,7 +36,7 @@ MAX_PRINTED = 24
 
 
 class Summing(NamedTuple):
-    """How a variable adds up: a rate by its `factor` for each second, and anything else for each step."""
+    """How a variable is summed. A rate is multiplied by `factor` for each second, and an amount for each step."""
 
     units: str
     factor: float
@@ -113,7 +113,7 @@ class YearlyTotals:
             gaps = np.flatnonzero(np.diff(filled[own], prepend=False, append=False)).reshape(-1, 2)
             if np.isfinite(total := weights[own] @ values[own].astype(np.float64)):
                 reach = SUM_DEVIATIONS * errors.variance(weights[own] * sizes[own], gaps) ** 0.5
-                # A river carried at least what was measured.
+                # The lower bound counts each fill as at least the variable's least possible value.
                 sums[:, *place] = total, max(total - reach, weights[own] @ least[own]), total + reach
                 totals[place], shares[place] = weights[own].sum(), filled[own].mean()
         kinds = {"mean": (1 / totals, attributes.get("units", ""))}

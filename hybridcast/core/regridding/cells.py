@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from hybridcast.core.domain import REACH, TOLERANCE, normalised, unit_vectors, wrap_longitude
 
-# A cell that is so many times as wide as nearly all others has no true position, as an ocean model's land may not.
+# A cell that is this many times as wide as nearly all others has a false position, as an ocean model's land may have.
 DISTORTED = 10
 # Distances on the unit sphere that differ by less than this are equal.
 TIE = 1e-9
@@ -33,7 +33,7 @@ class Cells(ABC):
 
     @abstractmethod
     def stencil(self, north: np.ndarray, east: np.ndarray) -> Stencil:
-        """Find the weights that interpolate to positions. Beyond the outermost centres, their values go on."""
+        """Find the weights that interpolate to positions. Beyond the outermost centres, the edge values are kept."""
 
     @property
     @abstractmethod
@@ -64,7 +64,8 @@ class Cells(ABC):
     def nearest(self, north: np.ndarray, east: np.ndarray) -> np.ndarray:
         """Return the flat index of the centre nearest to each position.
 
-        Of several that are as near, as the cells of a pole are, it is the nearest in longitude and then the first.
+        Among equally near centres, such as the cells of a pole, the nearest in longitude is chosen, and then the
+        first.
         """
         (tree, known), points = self._search, np.nan_to_num(self.vectors(north, east))
         nearest, undecided, count = np.zeros(len(points), int), np.arange(len(points)), 3
@@ -193,7 +194,7 @@ class Curvilinear(Cells):
             corners = _around_cells(halfway_corners(self.centres[:, np.r_[-1 : self.shape[1], 0]])[:, 1:-1])
         else:
             corners = _around_cells(halfway_corners(self.centres))
-        # Beside a cell without a position, one has no corners halfway, and is given a square of its own reach.
+        # A cell next to one without a position has no halfway corners, so it gets a square that is sized by its reach.
         centres, north, east = self.centres.reshape(-1, 1, 3), self.north.ravel(), self.east.ravel()
         square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ tangents(north, east)
         own = centres + square * self._reach.reshape(-1, 1, 1) / (2 * REACH)

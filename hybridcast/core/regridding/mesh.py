@@ -11,13 +11,13 @@ from hybridcast.core.points import REACH, Points
 from hybridcast.core.regridding.cells import Cells, Stencil, polygon_areas, tangents
 from hybridcast.core.regridding.overlaps import PAIRS, clipped
 
-# A triangle with a side of over so many spacings spans a hole in the mesh, such as a continent.
+# A triangle with a side of more than this many spacings spans a hole in the mesh, such as a continent.
 LONGEST_SIDE = 3.0
-# Outside the triangles, a position takes the value of a point within so many spacings.
+# Outside the triangles, a position takes the value of a point within this many spacings.
 OWN_CELL = 0.7
-# A Voronoi cell is cut from a hexagon by so many neighbours.
+# A Voronoi cell is made by clipping a hexagon against this many neighbours.
 NEIGHBOURS = 18
-# A hemisphere is triangulated with the points of the other whose sine of latitude is below this.
+# Each hemisphere's triangulation includes the other's points up to this sine of latitude.
 OVERLAP = 0.5
 
 

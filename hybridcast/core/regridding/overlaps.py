@@ -10,9 +10,10 @@ from scipy.spatial import KDTree
 from hybridcast.core.domain import normalised
 from hybridcast.core.regridding.cells import Cells, Rectilinear, polygon_areas
 
-# So many pairs of cells are clipped at once.
+# This many pairs of cells are clipped at once.
 PAIRS = 2**15
-# A parallel is no great circle, so a cell between two is cut into strips so narrow, as far as their number allows.
+# A parallel is not a great circle, so a cell between two parallels is cut into strips STRIP_DEGREES wide, or wider if
+# a grid would have more than MAX_STRIPS.
 STRIP_DEGREES, MAX_STRIPS = 0.125, 2**19
 
 
@@ -42,7 +43,7 @@ def _interval_overlaps(source: np.ndarray, target: np.ndarray) -> sparse.csr_arr
 
 
 def _strips(cells: Cells, most: int) -> tuple[np.ndarray, int]:
-    """Return the corners of the polygons that make up the cells, and how many each cell has, which is at `most`."""
+    """Return the corners of the polygons that make up the cells, and their number per cell, which is up to `most`."""
     if not isinstance(cells, Rectilinear):
         return cells.corners, 1
     count = min(most, math.ceil(np.diff(cells.x_edges).max() / STRIP_DEGREES))
@@ -80,7 +81,8 @@ def _neighbours(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.nda
     """Yield blocks of the targets and the sources that are near enough to overlap."""
     (sources, source_centres, source_radii), (targets, centres, radii) = _circles(source), _circles(target)
     sizes = np.log2(source_radii / source_radii.max()).astype(int)
-    for size in np.unique(sizes):  # Within reach of the largest cells there would be too many of the smallest.
+    # Sources are searched by size, since the largest cells' radius would find too many of the smallest.
+    for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)
         tree, reach = KDTree(source_centres[alike], balanced_tree=False), radii + source_radii[alike].max()
         counts = tree.query_ball_point(centres, reach, return_length=True)
@@ -95,7 +97,7 @@ def _neighbours(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[np.nda
 def clipped(polygons: np.ndarray, inward: np.ndarray) -> np.ndarray:
     """Cut (pair, corner, 3) polygons by great circles with these (pair, side, 3) normals, as Sutherland and Hodgman do.
 
-    Each cut may add a corner. A polygon that has fewer than there is room for repeats its last.
+    Each cut may add a corner. A polygon with fewer corners than the array has room for repeats its last corner.
     """
     for side in range(inward.shape[1]):
         height = np.einsum("pci,pi->pc", polygons, inward[:, side])

@@ -13,7 +13,8 @@ from hybridcast.core.regridding.lookup import cells_of
 from hybridcast.core.regridding.overlaps import overlaps
 
 Method = Literal["bilinear", "conservative", "nearest", "commonest", "sum"]
-# A smaller share of a result's weight than this comes from the rounding of coordinates, and gives it no value.
+# If the cells with values have less than this share of a result's weight, the overlap is only the rounding of
+# coordinates, and the result is NaN.
 SLIVER = 1e-4
 # Codes of classes that were packed are no further than this from whole numbers.
 PACKING = 0.01
