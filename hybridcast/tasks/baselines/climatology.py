@@ -18,7 +18,7 @@ class Climatology(WindowBaseline):
     description = "is the mean for the time of year and day, by default of the training period"
     order = 90
     colour = "#8a939e"
-    # The windows that were predicted, and how many of them the training mean stood in for.
+    # The number of windows that were predicted, and for how many of them the training mean was used instead.
     windows, unseen = 0, 0.0
 
     def predict(self, batch: Batch) -> Prediction:

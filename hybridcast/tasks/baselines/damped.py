@@ -49,7 +49,7 @@ class Damped(WindowBaseline):
         return Prediction(values)
 
     def correlations(self, sites: np.ndarray, lags: np.ndarray) -> np.ndarray:
-        """Return the correlations over (batch, time, target, *space) lags. Beyond the fitted ones they decay evenly."""
+        """Return the correlations at (batch, time, target, *space) lags. Unfitted lags get an exponential decay."""
         fitted = self.info.autocorrelation
         assert fitted is not None
         fitted, longest = fitted[sites.clip(max=len(fitted) - 1)], fitted.shape[1]

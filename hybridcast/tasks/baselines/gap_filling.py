@@ -67,7 +67,7 @@ class MarginalDistributionSampling(RecordBaseline):
 
     @cached_property
     def compared(self) -> list[str]:
-        """The drivers by which steps are alike. Without radiation, they are the first three that the run has."""
+        """The drivers by which steps are compared. Without radiation, they are the first three that the run has."""
         return list(self.weather if 0 in self.weather.values() else self.info.roles.drivers[: len(WEATHER)])
 
     def driver(self, name: str, rows: slice) -> Driver:

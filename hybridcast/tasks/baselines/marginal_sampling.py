@@ -18,10 +18,10 @@ GAPS_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class Driver:
-    """A series by which two steps are judged to be alike: they are if it differs by less than `tolerance`.
+    """A series by which steps are compared. Two steps are alike if it differs by less than `tolerance`.
 
-    With a `least_tolerance`, the tolerance is the driver's own value, held between the two. That keeps dusk apart from
-    the night.
+    With a `least_tolerance`, the tolerance is the driver's own value, clipped between the two tolerances. For
+    radiation, that keeps dusk apart from the night.
     """
 
     values: np.ndarray
@@ -42,7 +42,7 @@ class Driver:
 
     @classmethod
     def other(cls, values: np.ndarray, spread: float) -> "Driver":
-        """Give any other series a third of its standard deviation, which is about what temperature has."""
+        """Give any other series a tolerance of a third of its standard deviation, about as temperature has."""
         return cls(values, spread / 3)
 
     def alike(self, gaps: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -134,8 +134,9 @@ def fill_gaps(
     """Fill the NaNs of one site's evenly spaced series, or only those where `wanted` is true.
 
     The first driver is the main one, which is used alone where all of them together find too few values. For carbon
-    fluxes that is radiation, followed by temperature and the vapour pressure deficit. Drivers may have gaps.
-    Without any, the mean diurnal course remains. Where a step is longer than a day, the windows count steps for days.
+    fluxes that is radiation, followed by temperature and the vapour pressure deficit. Drivers may have gaps. Without
+    any drivers, only the mean diurnal course is used. Where a step is longer than a day, the windows count steps
+    instead of days.
     """
     target = np.asarray(target, dtype=np.float64)
     sampler = _Sampler(target, np.ones(len(target), dtype=bool) if wanted is None else wanted, steps_per_day)

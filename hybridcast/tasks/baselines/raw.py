@@ -14,7 +14,7 @@ from hybridcast.tasks.postprocessing.cases import spread_variable
 
 
 def filled_members(members: Tensor, count: int) -> Tensor:
-    """Return so many members along the first dimension. Those that are there stand in for the missing, in turn."""
+    """Return `count` members along the first dimension. Missing members are replaced by the others in turn."""
     present = members.isfinite().sum(0).clamp_min(1)
     positions = torch.arange(count).reshape(-1, *[1] * present.ndim) % present
     return members.sort(dim=0).values.gather(0, positions)

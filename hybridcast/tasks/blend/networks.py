@@ -24,7 +24,7 @@ NO_TRAINER = (
 # Each may differ between networks. A hybrid also fills in the targets, where the run leaves them to the files.
 OWN_DATA_KEYS = {*RECIPE_DATA, *OWN_VARIABLES, "targets"}
 OWN_MAP_KEYS = {"batch_size", "identify_sites"}
-# The weights are sought among all subsets of the parts.
+# The number is limited, because the weights are solved for every subset of the parts.
 MAX_NETWORKS = 12
 
 
@@ -60,7 +60,7 @@ def _refuse_single(settings: Settings) -> None:
 
 
 def _check_network(name: str, own: Settings, blend: Settings) -> None:
-    """Refuse a name that can't serve as a folder, a module and a forecast, and a forecast of another kind."""
+    """Refuse a name that can't serve for a folder, a module and a forecast, and settings that can't be blended."""
     taken = {"model", *baseline_classes(WindowBaseline), *dir(nn.ModuleDict())}
     if not re.fullmatch(r"\w[\w-]*", name) or name in taken:
         raise UserError("that name is taken, or has other signs than letters, digits, _ and -. Choose another.")
@@ -101,7 +101,7 @@ def _with_own_categories(own: Settings, blend: Settings) -> Settings:
 
 
 def with_statics_of_hybrids(settings: Settings, completed: Callable[[Settings], Settings]) -> Settings:
-    """Have the run read the statics that its hybrids take unasked, such as latitude. Other networks don't get them."""
+    """Add to the run the statics that its hybrids need by default, such as latitude. Other networks omit them."""
     networks, statics = network_settings(settings), list(settings.data.statics)
     for name, own in networks.items():
         if own.model.kind == HYBRID:

@@ -12,12 +12,12 @@ from hybridcast.data.info import DatasetInfo
 from hybridcast.data.windows import Simulation, Windows
 from hybridcast.tasks.model import Model, Prediction
 
-# A part predicts about so many steps of a long simulation at a time.
+# A part predicts about this many steps of a long simulation at a time.
 STEPS = 2**16
 
 
 class Part:
-    """A network or a rival of a blend whose data the `whole` describes. It predicts just as it does alone."""
+    """A network or a rival in a blend, which predicts just as it does alone. `whole` describes the blend's data."""
 
     def __init__(self, model: Model, whole: DatasetInfo) -> None:
         self.model, self.whole, self.window = model, whole, model.info.window
@@ -68,7 +68,7 @@ class Part:
         )
 
     def in_own_windows(self, batch: Batch, window: Simulation) -> Prediction:
-        """Cut a simulation into the part's windows, and put their scored steps together again. Others are NaN."""
+        """Cut a simulation into the part's windows, and join their scored steps again. Unscored steps are NaN."""
         long, time_axis, axis = batch.coordinates.windows, self.whole.time_axis, self.model.distribution_axis
         start = long.first + long.spec.past
         times = time_axis.advance(batch.coordinates.valid_times[:, 0], long.begin - start)

@@ -21,7 +21,7 @@ from hybridcast.tasks.blend.weights import CrossFit, ValidationErrors
 from hybridcast.tasks.model import Prediction
 from hybridcast.tasks.window import WindowTask
 
-# A part without weight still stands in where it alone gives a value.
+# A part with a weight of 0 is still used where no other part gives a value.
 MIN_WEIGHT = 1e-12
 
 
@@ -32,7 +32,7 @@ class BlendTask(WindowTask):
     """
 
     weights: Tensor  # (lead, target, part): none is negative, and they sum to 1 over the parts.
-    cross_fit: CrossFit | None = None  # If it is set, its weights take the place of those.
+    cross_fit: CrossFit | None = None  # If this is set, its weights are used instead of `weights`.
 
     def __init__(self, info: DatasetInfo, settings: Settings, networks: Mapping[str, WindowTask]) -> None:
         super().__init__(info, settings)
@@ -51,13 +51,13 @@ class BlendTask(WindowTask):
 
     @property
     def has_states(self) -> bool:
-        """Whether it is given whole records, which a part's states need, and from which any window can be cut."""
+        """Whether the blend needs whole records, for a part's states or to cut a part's own windows from."""
         window = self.info.window
         return any(each.has_states or (window.causal and each.info.window != window) for each in self.networks.values())
 
     @property
     def own_infos(self) -> dict[str, DatasetInfo]:
-        """What the networks know of their data, where that is not what the blend knows."""
+        """The info of each network whose info differs from the blend's, by the network's name."""
         traits = attrgetter("roles", "window", "sites", "statistics", "cycles")
         return {name: each.info for name, each in self.networks.items() if traits(each.info) != traits(self.info)}
 

@@ -38,7 +38,7 @@ class CrossFit:
 
 
 class ValidationErrors:
-    """The products of the parts' errors at each window and step, averaged over a map, which weights are fitted to."""
+    """The products of the parts' errors at each window and step, averaged over a map. Weights are fitted to them."""
 
     def __init__(self, index: Index, window: WindowSpec) -> None:
         self.index, self.leads = index, window.lead_count

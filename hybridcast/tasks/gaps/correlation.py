@@ -1,8 +1,8 @@
-"""How the errors of fills go together, and so how wrong their sum may be.
+"""The correlation between the errors of fills, which gives the uncertainty of their sum.
 
-Errors within a gap share what the model mistook about that stretch, and errors in different gaps share its bias. So the
-correlation of two errors is a mixture of shapes that fade with their distance, to which others add within one gap. The
-mixture's weights are fitted to the products of validation's errors.
+Errors within a gap share the model's mistake about that stretch, and errors in different gaps share its bias. The
+correlation of two errors is therefore modelled as a mixture of shapes that decay with their distance, plus a second
+mixture if both lie in one gap. The weights are fitted to the products of the errors on validation.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,8 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.signal import fftconvolve
 
-# The shapes fade over so many steps. Within a gap, one more fades over a share of its length, and one not at all.
+# The shapes decay over these numbers of steps. Within a gap there are two more: one decays over a share of the gap's
+# length, and one is constant.
 SCALES, SHARE_OF_GAP = 4.0 ** np.arange(8), 1 / 3
 SHAPES = len(SCALES) + 2
 
@@ -38,7 +39,7 @@ class Correlation(NamedTuple):
 
     @classmethod
     def fit(cls, records: Iterable[Errors]) -> "Correlation":
-        """Fit the weights to the pairs in different gaps, and then to what those leave of the pairs within one."""
+        """Fit the weights to pairs of errors in different gaps, and then to the residuals of pairs within one gap."""
         apart, together = _Regression(), list[tuple[int, np.ndarray]]()
         for record in records:
             both = np.stack([record.errors, record.sizes])

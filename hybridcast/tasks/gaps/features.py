@@ -21,21 +21,21 @@ from hybridcast.tasks.gaps.neighbours import Ends, cycle_sums, shifted
 
 # The weights of the local regressions fade over these shares of the reach. Each is shrunk towards the one before it.
 FADING, RIDGES = (1 / 3, 1 / 10, 1 / 36), (0.3, 3.0, 3.0)
-# The values beside a step are averaged with weights that fade over so many steps.
+# The values beside a step are averaged with weights that fade over these numbers of steps.
 NEAR = (1.0, 4.0, 16.0)
 # The drivers' trailing means are over a few steps, and over these shares of the reach.
 FEW_STEPS, TRAILING = 4, (1 / 45, 1 / 9, 1 / 2)
 LAGS = (-2, -1, 0, 1)
 # Light saturates at these multiples of its mean.
 HALF_SATURATIONS = (0.5, 2.5)
-# A residual beyond so many mean absolute residuals is a spike, and is cut back to that.
+# A residual of more than this many mean absolute residuals is a spike, and is clipped to that size.
 SPIKE = 4.0
 # No error is taken to be less than this share of a site's standard deviation.
 TINY = 1e-3
 # The guesses are the three regressions, a straight line, and a regression with two estimates of its residual.
 GUESSES, LINE, BRIDGED = 6, 3, 4
 SMOOTH = (0, 1, 5)  # These guesses average over many measured values.
-# Each target has so many plain features, and so many that come of the regressions.
+# The numbers of each target's plain features, and of its features that are derived from the regressions.
 PLAIN, DERIVED = 21, 30
 
 
@@ -127,7 +127,7 @@ class GapFeatures(nn.Module):
         features += [mean(length) for length in self.trailing]
         features += [(shifted(changes, steps, lag) / usual_change).asinh() / 2 for lag in LAGS]
         terms = [self.shapes.expand(len(drivers), -1, -1), drivers]
-        if self.light is None:  # Soil, rivers and groundwater answer to the weather of a while.
+        if self.light is None:  # Soil, rivers and groundwater respond to the weather of the preceding period.
             terms += [(sums - F.pad(sums[..., :-length], (length, 0))) / length for length in self.trailing[:3]]
         else:
             light = values[:, None, :, self.light].nan_to_num(0.0).clamp_min(0)

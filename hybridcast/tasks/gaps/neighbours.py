@@ -19,7 +19,7 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, known: Tensor, steps: slice) -> "Ends":
-        """Find them for the `steps` of a (b, n) mask. A side without any has a distance of n, and no share."""
+        """Find the ends for the `steps` of a (b, n) mask. A side with no measured step gets distance n and share 0."""
         count, so_far = known.shape[1], known.cumsum(dim=1)
         earlier = so_far[:, steps] - known[:, steps].long()
         places = torch.stack([torch.searchsorted(so_far, each) for each in (earlier, so_far[:, steps] + 1)])

@@ -44,7 +44,7 @@ def check_gap_filling(settings: Settings) -> None:
 
 
 def sized_for_gaps(settings: Settings, info: DatasetInfo, observations: int) -> Settings:
-    """Fill in the keys that are null, for a training split with so many measured steps."""
+    """Fill in the keys that are null, for a training split with `observations` measured steps."""
     multiple = 2 * (settings.model.options.get("heads") or 1)
     model = {"gated": False, "width": -(-WIDTH // multiple) * multiple, "copies": COPIES, "patch": 1}
     data = {"batch_size": BATCH_SIZE, "identify_sites": info.validates_on_training_sites}

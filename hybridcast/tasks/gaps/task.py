@@ -29,11 +29,14 @@ log = logging.getLogger(__name__)
 DISTRUST = 2.0
 # The loss of the errors' sizes is weighted by this share of the fills' own loss.
 SIZE_WEIGHT = 0.3
-# With few validation values a target gets a notice, and below the fewest it keeps the calibration that it starts with.
+# A target with fewer than FEW_VALUES validation values gets a notice. With fewer than FEWEST_VALUES, it keeps its
+# initial calibration.
 FEW_VALUES, FEWEST_VALUES = 200, 20
-# An even blend counts as much as so many rows in which the network and the forest differ by a whole error.
+# The prior of an even blend weighs as much as this many rows in which the network and the forest differ by a typical
+# error.
 EVEN_SHARE_ROWS = 100
-# Likewise for giving the straight line no share. That share fades over this part of the reach from a measured value.
+# The prior of no share for the straight line weighs as much as NO_LINE_ROWS rows. The line's share fades with the
+# distance from a measured value, over the fraction LINE_REACH of the reach.
 NO_LINE_ROWS, LINE_REACH = 10, 0.1
 
 
@@ -115,7 +118,7 @@ class GapFillingTask(WindowTask):
         )
 
     def loss(self, batch: Batch) -> Tensor:
-        """Return the loss of the fills. In training, that of their expected errors adds its gradient."""
+        """Return the loss of the fills. In training, the loss of the expected errors adds a gradient but no value."""
         truth = self.targets(batch_first(batch.truth))
         fills, sizes = self.run_copies(batch, features := self.features(batch))
         if not self.training:
@@ -213,7 +216,7 @@ class GapFillingTask(WindowTask):
 
 
 def _best_share(errors: Tensor, apart: Tensor, sizes: Tensor, usual: float, usual_rows: int) -> Tensor:
-    """Return the (target,) shares of the way to other fills, which lie `apart`, that leave the least of the `errors`.
+    """Return the (target,) shares of `apart`, the difference to other fills, that best reduce the `errors`.
 
     The noisiest rows count for less. Where the errors say little about the share, it stays near the `usual` one.
     """

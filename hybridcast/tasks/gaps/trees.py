@@ -75,7 +75,8 @@ class Boosting:
 class GapTrees(Rival):
     """A forest for each target, on the statics, the site and the plain features.
 
-    It predicts what is left after one of its `anchors`, which validation chooses. Each is the mean of some guesses.
+    Each forest predicts the residual from one of the `anchors`, which validation chooses. An anchor is the mean of
+    some guesses.
     """
 
     name = "trees"
@@ -164,7 +165,7 @@ class GapTrees(Rival):
 
 
 class GuessForest(GapTrees):
-    """The part of the model that is trees. Unlike the baseline, it corrects the local regressions."""
+    """The model's own forest. Unlike the baseline `trees`, it corrects the local regressions."""
 
     name = "guess_forest"
     anchors = SMOOTH, (BRIDGED,), (LINE, BRIDGED), (LINE,)

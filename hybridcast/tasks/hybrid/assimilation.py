@@ -1,7 +1,7 @@
 """Learned data assimilation: correcting a forecast's stores and targets by the open loop's recent errors.
 
-As in a Kalman filter, each correction is a sum of errors times gains. Here networks give the gains, from the situation
-at the start. So where nothing has been observed of late, nothing is corrected.
+As in a Kalman filter, each correction is a sum of errors times gains. Here networks predict the gains from the
+situation at the start. Where there are no recent observations, nothing is corrected.
 
 Shapes: n forecasts, l steps of lookback, h steps of horizon.
 """
@@ -129,7 +129,7 @@ class Assimilation(nn.Module):
         return dict(zip(self.states, factors.unbind(1), strict=True))
 
     def target_shifts(self, situation: Situation, targets: Tensor) -> Tensor:
-        """Return what is added to the scaled (n, h, target) forecast, for the (n, 1 + h, target) process model's."""
+        """Return the scaled (n, h, target) shifts of the process model's (n, 1 + h, target) forecast."""
         anomalies = self._anomalies(targets, situation.site)
         leads = torch.arange(1, targets.shape[1], device=targets.device).expand(len(targets), -1)[..., None]
         course = [anomalies[:, 1:].asinh(), anomalies.diff(dim=1).asinh()]

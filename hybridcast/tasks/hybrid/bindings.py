@@ -20,7 +20,7 @@ from hybridcast.data.store import ArrayStore
 from hybridcast.physics.process import ANY_UNIT, Forcing, Process, Quantity, Values
 from hybridcast.tasks.hybrid.plan import mixes, weight_name
 
-# °C: no water, soil or air that a process model meets lies outside these, and every kelvin value does.
+# In °C, all water, soil and air in a process model lies within these limits, and any value in kelvins lies above them.
 CELSIUS = (-100.0, 120.0)
 LEAST_WEIGHT = 1e-6
 

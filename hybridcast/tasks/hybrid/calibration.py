@@ -32,13 +32,14 @@ from hybridcast.tasks.optimizers import lr_factor
 from hybridcast.tasks.rivals.base import Arrays, Rival
 
 STEPS, SCHEDULE, BETAS = 50, OptimizerSettings(lr=0.3, warmup=0.0), (0.8, 0.9)
-# Sites are calibrated in groups whose records have about so many steps in all, which bounds the memory.
+# Sites are calibrated in groups whose records have about this many steps in all, which bounds the memory.
 GROUP_STEPS = 2**19
-# A small group costs hardly more with several starts. It gets as many as keep the steps of all of them within this.
+# A small group is calibrated from several starting points at little extra cost. It gets up to MOST_STARTS, as long as
+# their steps together stay within ALL_STARTS_STEPS.
 ALL_STARTS_STEPS, MOST_STARTS = 2**17, 4
 # A site's errors are divided by its deviation, or by this share of the deviation of all sites if that is more.
 LEAST_SPREAD = 1e-3
-# The decay of errors is the best of these, at up to so many leads across the horizon.
+# The decay of errors is the best of DECAYS, judged at up to DECAY_LEADS leads across the horizon.
 DECAYS, DECAY_LEADS = torch.cat([torch.arange(0, 0.9, 0.05), 1 - torch.logspace(-1, -3, 9)]), 8
 
 
@@ -52,9 +53,9 @@ def whole_records(index: Index, windows: Windows) -> Windows:
 class SiteCalibration(Rival):
     """Each site's parameters maximise its NSE on the training split, by Adam on its whole record.
 
-    Sites share a batch and nothing else. Its arrays are the (s, p) `logits` and the sites that are `calibrated`.
-    As in most forecasting services, a forecast is updated with the latest error, which fades by a factor at each
-    step. That is the (s, target) `error_decay`.
+    Sites share a batch but no parameters. The stored arrays are the (s, p) `logits` and the mask `calibrated`. As in
+    most forecasting services, a forecast is updated with the latest error, which fades at each step by the (s, target)
+    factor `error_decay`.
     """
 
     name = PROCESS_BY_SITE
@@ -100,7 +101,7 @@ class SiteCalibration(Rival):
 
     @torch.enable_grad()
     def _calibrate(self, batch: Batch) -> np.ndarray:
-        """Return the best (s, p) logits that are met on the way from each start, for the sites of a batch in order."""
+        """Return the best (s, p) logits that the optimiser visits from any start, for the batch's sites in order."""
         sites = len(batch.site.unique())
         starts = int(np.clip(ALL_STARTS_STEPS // batch.phases[..., 0].numel(), 1, MOST_STARTS))
         scatter = np.random.default_rng(self.settings.seed).standard_normal((starts, 1, len(self.learned)), np.float32)

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from hybridcast.core.time_axis import DAY
 from hybridcast.data.info import DatasetInfo
 
-# The knots of the offsets lie so many days apart or, where a step is longer than a day, so many steps.
+# The knots of the offsets lie these numbers of days apart, or of steps if a step is longer than a day.
 SPACINGS = (8, 32, 128)
-# Each knot is met by few batches, so it learns faster than a network, and is drawn back to zero more firmly.
+# Few batches touch each knot, so knots get a higher learning rate and more weight decay than a network.
 LR_FACTOR, WEIGHT_DECAY = 5.0, 0.5
 
 
 class DateOffsets(nn.Module):
     """Offsets to some logits, which are learned for each site at evenly spaced dates, and are linear between those.
 
-    They are zero at other sites, and from a knot beyond the training period on.
+    The offsets are zero at unknown sites, and beyond the knots that cover the training period.
     """
 
     def __init__(self, info: DatasetInfo, logits: int, spacing: int) -> None:

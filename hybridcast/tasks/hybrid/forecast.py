@@ -23,7 +23,7 @@ from hybridcast.tasks.hybrid.task import HybridTask, T
 from hybridcast.tasks.model import Diagnostic
 
 INITIAL, INCREMENT, CORRECTION = "initial_{}", "{}_increment", "{}_correction"
-# A training window's forecasts start a horizon apart, but at least so many steps.
+# A training window's forecasts start a horizon apart, but at least this many steps.
 LEAST_SPACING = 4
 
 
@@ -157,7 +157,7 @@ class HybridForecastTask(HybridTask):
         return self.targets(truth).masked_fill(unscored[..., None], torch.nan)
 
     def start_weights(self, batch: Batch) -> Tensor:
-        """Weight the (forecast, 1) starts. Only a window's last has forecast weather, and then counts as all do."""
+        """Weight the (forecast, 1) starts. A window's last start alone has forecast weather, so it may weigh more."""
         weights = batch.phases.new_ones(len(batch.site), self.starts_per_window)
         if self.settings.data.forecasts and not (self.training and self._trainer and self.awaits_forecasts):
             weights[:, -1] = self.starts_per_window
@@ -177,7 +177,7 @@ class HybridForecastTask(HybridTask):
         settled = [{name: each[:, warmup:] for name, each in values.items()} for values in open_loops]
         simulated = (self.targets(self.bindings.targets(each)) for each in settled)
         misfit = torch.stack([self.loss_function(each, truth[:, warmup:], batch.site) for each in simulated]).sum()
-        # They add their gradients and no value, so that the logged loss is that of the forecasts.
+        # These misfits add their gradients but no value, so that the logged loss is that of the forecasts.
         return loss + sum(penalty(settled[0]) for penalty in self.penalties) + (misfit - misfit.detach())
 
     def parameter_groups(self) -> list[dict[str, Any]]:

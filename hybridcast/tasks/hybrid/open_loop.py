@@ -28,7 +28,8 @@ from hybridcast.tasks.hybrid.simulation import (
 )
 from hybridcast.tasks.hybrid.spans import Spans
 
-# It takes (batch, time) variables, the sites, and the number of last steps that are wanted, or None for all.
+# Such a function takes (batch, time) variables, the sites, and the number of last steps that are wanted, or None for
+# all.
 ParametersOf = Callable[[Values, Tensor, int | None], Values]
 
 
@@ -91,7 +92,7 @@ class Starts(NamedTuple):
 
 @dataclass
 class OpenLoop:
-    """A process model with some parameters. `owner` is what its runs are kept under, for the next batch."""
+    """A process model with some parameters. Its runs are cached for the next batch under the key `owner`."""
 
     bindings: Bindings
     spans: Spans
@@ -112,9 +113,10 @@ class OpenLoop:
         return Starts(given, self._recent(records, batch), series, batch.site)
 
     def starts_within(self, batch: Batch, steps: np.ndarray, others: list[Values]) -> tuple[Starts, list[Values]]:
-        """Run through whole windows, and start forecasts at the evenly spaced `steps`, of which the last ends history.
+        """Run through whole windows, and start forecasts at the evenly spaced `steps`. The last ends the history.
 
-        Also return the open loop's (batch, time) quantities, and then those under the `others`' parameters.
+        Also return the (batch, time) quantities of the open loop, followed by those under each set of parameters in
+        `others`.
         """
         samples, horizon, spans = len(batch.site), batch.future.shape[1], self.spans
         given, trajectory, means = self._run(variables_of(batch, self.bindings.info), batch.site, others, None)

@@ -185,7 +185,7 @@ class Parameters(nn.Module):
     def __init__(
         self, process: Process, physics: PhysicsSettings, new_group: Callable[[dict[str, ParameterSettings]], nn.Module]
     ) -> None:
-        """Take `new_group`, which builds the network of some parameters that share one."""
+        """Build the parameters. `new_group` builds the network for a group of parameters that share one."""
         super().__init__()
         self.declared = process.parameters
         self.chosen: dict[str, Any] = physics.parameters
@@ -195,7 +195,8 @@ class Parameters(nn.Module):
                 grouped[each.kind, tuple(each.predictors), each.lr][name] = each
         groups = nn.ModuleList(map(new_group, grouped.values()))
         self.groups = cast(Sequence[Group], groups)
-        self.intervals: dict[str, Interval] = {}  # They are no part of the weights, so fine-tuning leaves them behind.
+        # Intervals are not among the weights, so fine-tuning doesn't inherit them.
+        self.intervals: dict[str, Interval] = {}
         self.global_names = [name for name, each in self.chosen.items() if each.kind == "global"]
         self.learned_names = [name for name, each in self.chosen.items() if each.kind != "fixed"]
         self.globals, self.baseline = (

@@ -73,7 +73,7 @@ def split_predictor(predictor: str, variables: Collection[str] = ()) -> tuple[st
 def completed(settings: Settings, in_files: Callable[[], list[str]]) -> Settings:
     """Write out every binding, bound and predictor, so that a checkpoint depends on no default.
 
-    `in_files` gives the names of the data's variables. It is asked only for what the `data.*` keys don't name.
+    `in_files` returns the names of the data's variables. It is called only for what the `data.*` keys don't name.
     """
     physics, process = settings.physics, new_process(settings.physics)
     if settings.data.horizon != 0 and settings.data.diagnostics:
@@ -202,7 +202,8 @@ def _bind_outputs(
         for name, output in process.outputs.items()
         if (found := physics.variables.get(name) or _find(name, output.aliases, among))
     }
-    # States and the built-in aliases only bind what is still wanting, or something could become a target unasked.
+    # States and the built-in aliases bind only variables that are still unbound. Otherwise a variable could become a
+    # target unasked.
     for name, state in process.states.items():
         unbound = [target for target in targets if [target] not in (*variables.values(), *physics.variables.values())]
         if found := physics.variables.get(name) or _find(name, state.aliases, unbound):

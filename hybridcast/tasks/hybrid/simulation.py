@@ -90,7 +90,7 @@ def simulate(
     """Return every (batch, time) quantity after the warm-up for each set, and the steps that lack a forcing."""
     process, steps = bindings.process, batch.future.shape[1]
     given, counts, gaps = process_inputs(bindings, variables_of(batch, bindings.info), sets)
-    if not process.states and not hasattr(process, "after"):  # Only a memory needs the warm-up.
+    if not process.states and not hasattr(process, "after"):  # Only a process model with a memory needs the warm-up.
         given = last_steps(given, steps)
     results = last_steps(run_process(bindings, given, restart).results, steps)
     return component_means(bindings, results, counts, batch.site), gaps[:, -steps:]

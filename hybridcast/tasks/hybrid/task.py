@@ -47,7 +47,7 @@ def outside(values: Tensor, settings: PenaltySettings) -> Tensor:
 
 
 def magnitude(values: Tensor, settings: PenaltySettings) -> Tensor:
-    """Favour zero, which values reach where the data says nothing against it."""
+    """Favour values of exactly zero, wherever the data gives no evidence for others."""
     return values.abs()
 
 

@@ -1,8 +1,9 @@
-"""What each global parameter does to the errors, and how much of that the networks could not do in its place.
+"""Each global parameter's effect on the errors, and the part of that effect which the networks can't mimic.
 
-A network that can mimic part of a parameter's effect makes that part say nothing of the parameter. So the effect is
-regressed on the responses to changes of the networks' weights, and only the rest counts, as in double machine learning
-(Chernozhukov et al. 2018). The changes are those of the conjugate gradient method, which takes the most useful first.
+If a network can mimic part of a parameter's effect, that part says nothing about the parameter. The effect is
+therefore regressed on the responses to changes of the networks' weights, and only the residual counts, as in double
+machine learning (Chernozhukov et al. 2018). The changes are those of the conjugate gradient method, which takes the
+most useful first.
 
 Shapes: n errors, p global parameters.
 """
@@ -20,17 +21,17 @@ from hybridcast.tasks.intervals.misfits import Misfit
 # A change moves the scaled values by about this much: far more than rounding does, and little enough to be linear.
 NUDGE = 1e-3
 MOST_CHANGES, PATIENCE, LEAST_GAIN = 100, 8, 0.01
-# One in so many samples is held out of the regression. Those stop it before it learns the others by heart.
+# One in this many samples is held out of the regression, to stop it before it overfits.
 HELD_OUT = 4
 SCALE_PROBES = 6
 
 
 class Effects(NamedTuple):
-    """The (n,) errors and their (n, p) derivatives, less what so many `changes` of the networks account for."""
+    """The (n,) errors and their (n, p) derivatives, after regressing out a number of `changes` of the networks."""
 
     errors: np.ndarray
     derivatives: np.ndarray
-    whole_sizes: np.ndarray  # (p,): the norms of the derivatives before that.
+    whole_sizes: np.ndarray  # (p,): the norms of the derivatives before that regression.
     changes: int
 
 

@@ -18,18 +18,18 @@ from hybridcast.tasks.intervals.misfits import Misfit, SeriesMisfit, TableMisfit
 from hybridcast.tasks.tables.hybrid import TableHybridTask
 
 log = logging.getLogger(__name__)
-# Intervals take about so many passes over the training split. However small its batch, a step of training takes about
-# as long as a pass over so many time steps or rows.
+# Intervals take about PASSES passes over the training split. However small its batch, a step of training takes about
+# as long as a pass over LEAST_STEP_SIZE time steps or rows.
 PASSES, LEAST_STEP_SIZE = 60, 8192
 # A parameter can't be told apart from the others if its estimate has this multiple correlation with theirs, or from
 # the networks if they leave less than this share of its effect.
 MOST_CORRELATION, LEAST_BEYOND_NETWORKS = 0.95, 0.01
-# With less of its effect to itself, a parameter may lie anywhere within its bounds.
+# If less than this share of a parameter's effect is its own, the parameter may lie anywhere within its bounds.
 LEAST_BEYOND_ALL = 1e-4
 
 
 def add_intervals(task: Task, datamodule: DataModule, steps: int) -> bool:
-    """Estimate the intervals after so many `steps` of training, and tell whether the task has them to store."""
+    """Estimate the intervals after `steps` steps of training, and tell whether the task has any to store."""
     wanted = datamodule.settings.physics.intervals
     if not wanted or not isinstance(task, HybridTask | TableHybridTask) or not task.network.global_names:
         return False
@@ -73,7 +73,7 @@ def _misfit(task: HybridTask | TableHybridTask, datamodule: DataModule, split: s
 
 
 def _interval(network: Parameters, fit: Fit, position: int) -> Interval:
-    """Lay the margin around both the trained value and the best one, which training may have stopped short of."""
+    """Return an interval that covers the trained value and the best one, which training may not have reached."""
     name = network.global_names[position]
     chosen, value = network.chosen[name], network.constants()[name].item()
     shift, margin, standard_error = (float(each[position]) for each in (fit.shift, fit.margin, fit.standard_error))

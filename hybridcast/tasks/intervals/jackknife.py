@@ -1,4 +1,4 @@
-"""The uncertainty of a linear least-squares fit whose errors go together in blocks (Künsch 1989).
+"""The uncertainty of a linear least-squares fit whose errors are correlated within blocks (Künsch 1989).
 
 Shapes: n errors, p parameters, b blocks.
 """
@@ -11,12 +11,12 @@ from scipy import stats
 from hybridcast.tasks.intervals.effects import Effects
 
 LEVEL = 0.9
-# It keeps the fit solvable where two effects are the same, in units of the whole effects' squares.
+# This ridge keeps the fit solvable where two effects are the same. It is in units of the whole effects' squares.
 RIDGE = 1e-8
 
 
 class Fit(NamedTuple):
-    """All but the (p, p) `correlations` of the estimates are (p,)."""
+    """The fit of the parameters. `correlations`, between the estimates, is (p, p), and every other field is (p,)."""
 
     shift: np.ndarray  # From the trained values to the best ones.
     standard_error: np.ndarray
@@ -28,9 +28,9 @@ class Fit(NamedTuple):
 
 
 def fit_with_blocks(effects: Effects, blockings: list[np.ndarray]) -> Fit:
-    """Fit the parameters again without each block in turn. Each gets the widest margin that any (n,) labels give it.
+    """Refit without each block in turn. A parameter gets the widest margin from any of the (n,) `blockings`.
 
-    That is never less than the margin for independent errors.
+    The margin is never less than that for independent errors.
     """
     sizes = np.where(effects.whole_sizes > 0, effects.whole_sizes, 1.0)
     columns, (count, parameters) = effects.derivatives / sizes, effects.derivatives.shape

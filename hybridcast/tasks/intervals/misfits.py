@@ -1,4 +1,4 @@
-"""A hybrid's errors on a split, as one vector that follows its weights, for series and for tables alike."""
+"""A hybrid's errors on a split of series or of a table, as one vector that is a function of its weights."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -20,9 +20,10 @@ from hybridcast.tasks.tables.hybrid import TableHybridTask
 
 # The steps or rows that are run at once, which bounds the memory.
 PART_SIZE = 2**16
-# Time is cut into so many blocks. More would be too short for errors that persist, and fewer would give a noisy width.
+# Time is cut into this many blocks. More would be too short for errors that persist, and fewer would give a noisy
+# width.
 TIME_BLOCKS = 30
-# From so many sites on, each is a block too, since a site's errors may have one sign for ever.
+# With at least this many sites, each site is also a block, since its errors may always have the same sign.
 FEWEST_SITES = 8
 MOST_ROW_BLOCKS = 200
 

@@ -17,7 +17,7 @@ from hybridcast.tasks.postprocessing.scale import scale_of
 # Each member of an ensemble this small is a predictor, since they may be different models. Of a larger one only the
 # first is, which is often the control.
 MAX_DISTINCT_MEMBERS = 16
-# Up to so many targets are predictors of each other.
+# The targets are predictors of each other if there are at most this many.
 MAX_LINKED_TARGETS = 4
 # The logarithm of the spread bends here, in units of the target's scale.
 SPREAD_KNEE = 0.01

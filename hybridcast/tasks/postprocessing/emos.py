@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from hybridcast.tasks.postprocessing.predictors import Anchored, Group
 
-# A weight w costs its penalty times w², against the sum of the cases' CRPS. Both are in typical errors.
+# A weight w adds its penalty times w² to the sum of the cases' CRPS. Weights and CRPS are in units of the typical
+# error.
 PENALTIES, FIRST_PENALTY = (1.0, 10.0, 100.0, 1e3, 1e4), 2
 # The penalties on a place's own constants, of the location and of the scale.
 CONSTANT_PENALTIES = (1.0, 5.0)
 # Where there would be more local weights than this, places differ in their constants alone.
 MAX_LOCAL_WEIGHTS = 50_000
-# The penalties are chosen on the places that hold about so many values.
+# The penalties are chosen on a subset of the places that holds about this many values.
 SEARCH_VALUES = 30_000
 HELD_OUT_SHARE = 1 / 3
 ITERATIONS, TRIAL_ITERATIONS = 60, 15
@@ -103,7 +104,7 @@ class Emos(nn.Module):
         self.local.copy_(local)
 
     def _best_penalties(self, train: Sample, held_out: Sample, start: tuple[Tensor, Tensor]) -> list[int]:
-        """Move each penalty in turn while that helps. Return the positions of each group's and of the places'."""
+        """Adjust each penalty in turn while that helps. Return the index in PENALTIES of each group and the places."""
         best = [FIRST_PENALTY] * (len(Group) + 1)
         weights = self._solve(train, best, start, ITERATIONS)
         least = held_out.crps(*weights)

@@ -16,7 +16,7 @@ from hybridcast.tasks.postprocessing.cases import CaseReader, Cases
 from hybridcast.tasks.postprocessing.emos import Emos
 from hybridcast.tasks.postprocessing.predictors import Anchored, Predictors
 
-# A fit takes about so many values of each target at most, but never fewer windows than this.
+# A fit takes at most about MAX_VALUES values of each target, but at least MIN_WINDOWS windows.
 MAX_VALUES, MIN_WINDOWS = 300_000, 8
 CASES_AT_A_TIME = 2048
 # A distribution's mean is that of its quantiles at these levels.

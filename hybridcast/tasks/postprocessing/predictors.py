@@ -17,10 +17,10 @@ from hybridcast.tasks.postprocessing.cases import Cases
 # The steps in which a past value's weight falls to 1/e, for each kind of running mean.
 BIAS_MEMORIES, SIZE_MEMORIES, SLOPE_MEMORIES = (3.0, 10.0, 30.0), (5.0, 30.0), (15.0, 60.0)
 LEVEL_MEMORY, RUN_MEMORY, HOUR_MEMORY_DAYS = 10.0, 40.0, 7
-# A running mean of errors counts this share of its weight for an error of 0, so that a few values don't rule it.
+# A running mean of errors is shrunk towards 0 with this share of its weight, so that a few values can't dominate it.
 SHRINKAGE = 0.1
 MEAN_ABSOLUTE_ERROR = 0.8  # That of a normal distribution, in standard deviations.
-# No predictor, and no past error, lies more than so many deviations out. A faulty observation then does little harm.
+# Predictors and past errors are clipped at this many deviations, so that a faulty observation does little harm.
 LIMIT = 5.0
 TINY = 1e-6
 
@@ -74,7 +74,7 @@ def running_regression(
 
 
 class Predictors(nn.Module):
-    """One target's anchor and standardised predictors. All that is measured is measured for each lead.
+    """One target's anchor and standardised predictors, whose statistics are fitted for each lead.
 
     Observations, members and further variables count by their departure from what the raw forecast implies of them.
     """
@@ -84,7 +84,7 @@ class Predictors(nn.Module):
     usual_age: Tensor  # (lead,)
     raw_mean: Tensor  # (lead,)
     implied: Tensor  # (2, lead, column): the straight line of each column on the raw forecast.
-    gain: Tensor  # (lead, column): the inverse of what is left's deviation, or 0 for a constant.
+    gain: Tensor  # (lead, column): 1 over the deviation of the residual from that line, or 0 for a constant.
 
     def __init__(self, info: DatasetInfo, example: Cases) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The last adjustment of a post-processed forecast, which validation fits: its width, and the network's say in it."""
+"""The last adjustment of a post-processed forecast, fitted on validation: its width and the network's share in it."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -14,11 +14,12 @@ from hybridcast.tasks.postprocessing.first_guess import Anchors
 
 WIDTHS = tuple(1.05**power for power in range(-6, 13))
 SHARES = (0.25, 0.5, 0.75, 1.0)
-# A gain counts from so many standard errors on, which are measured between so many blocks of time.
+# The network's gain counts only if it exceeds STANDARD_ERRORS standard errors, which are estimated from BLOCKS blocks
+# of time.
 STANDARD_ERRORS, BLOCKS = 2.0, 10
-# A batch lends at most about so many values, counting members or quantiles. Only large maps have more.
+# A batch contributes at most about this many values, counting members or quantiles. Only large maps have more.
 MAX_VALUES = 2**18
-# From (realization, ...) errors in rising order to a score for each forecast.
+# A score maps (realization, ...) errors in rising order to a number for each forecast.
 Score = Callable[[Tensor], Tensor]
 
 
@@ -34,9 +35,9 @@ def score_for(levels: tuple[float, ...], members: int, loss: str) -> Score:
 class Terms(NamedTuple):
     """The (realization, case, lead, target) terms whose sum is a forecast, on the targets' scales."""
 
-    location: Tensor  # This and the departure are the first guess.
+    location: Tensor  # The location and the departure together make the first guess.
     departure: Tensor
-    correction: Tensor  # It is the network's.
+    correction: Tensor  # The network's correction of the first guess.
 
     def total(self, width: Tensor | float = 1.0, share: Tensor | float = 1.0) -> Tensor:
         return self.location + width * self.departure + share * self.correction

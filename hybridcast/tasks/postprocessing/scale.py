@@ -13,7 +13,7 @@ from hybridcast.tasks.summaries.window import is_skewed
 
 @dataclass(frozen=True)
 class LinearScale:
-    """Standardised values. Whatever lies beyond a bound stands for the bound, which gives it a chance of its own."""
+    """Standardised values. A value beyond a bound stands for the bound, which gives the bound a point mass."""
 
     mean: float
     std: float

@@ -20,26 +20,26 @@ from hybridcast.tasks.postprocessing.recalibration import Recalibration, Terms, 
 from hybridcast.tasks.window import WindowTask
 
 log = logging.getLogger(__name__)
-# The network's outputs count by these factors, for the logarithm of the width and for each quantile's own shift.
+# The network's outputs are multiplied by these factors: the logarithm of the width, and each quantile's own shift.
 WIDTH_GAIN, SHAPE_GAIN = 0.5, 0.3
-# Validation runs so many of an ensemble's members.
+# The recalibration runs this many of an ensemble's members on validation.
 RECALIBRATION_MEMBERS = 8
 
 
 class PostProcessingTask(WindowTask):
-    """A network that shifts, widens and reshapes the distribution of EMOS. Untrained, it leaves that as it is.
+    """A network that shifts, widens and reshapes the distribution of EMOS. Untrained, it gives EMOS unchanged.
 
     A subclass calls `add_first_guess` as it builds its network, and implements `run_on`.
     """
 
-    fitted: Tensor  # Whether the first guess is.
+    fitted: Tensor  # Whether the first guess has been fitted.
 
     @classmethod
     def suits(cls, info: Any, settings: Settings) -> bool:
         return super().suits(info, settings) and bool(info.forecasts)
 
     def add_first_guess(self, info: DatasetInfo, identified: bool) -> tuple[int, int]:
-        """Build what stands before and after the network, and return its numbers of features and outputs by lead."""
+        """Build the first guess and the recalibration. Return the network's feature and output counts per lead."""
         self.guess, targets = FirstGuess(info, identified), len(info.roles.targets)
         self.recalibration = Recalibration(targets)
         self.register_buffer("fitted", torch.tensor(False))
@@ -98,7 +98,7 @@ class PostProcessingTask(WindowTask):
         return self.targets(batch_first(self(batch)))
 
     def recalibrated(self, batch: Batch) -> Tensor:
-        """Return the (quantile, batch, time, target, *space) forecast in the files' units. A single forecast is one."""
+        """Return the (quantile, batch, time, target, *space) forecast in the files' units. There may be 1 quantile."""
         values = self.guess.anchors.restored(self.recalibration(self.terms(batch))).sort(dim=0).values
         return as_windows(self.guess.anchors.without_unforecast(batch, values), space_of(batch))
 

@@ -18,7 +18,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class StoredFit:
-    """A method that has all it learns in its `arrays`, whose names and meanings belong to the checkpoint's format."""
+    """A method that keeps all it learns in `arrays`, whose names and meanings belong to the checkpoint's format."""
 
     name: ClassVar[str]  # Its name as a baseline, and as a `model.kind`.
     arrays: Arrays
@@ -61,7 +61,7 @@ class Rival(StoredFit, Model):
         raise NotImplementedError
 
     def realizations(self, batch: Batch) -> Tensor:
-        """Return the (quantile, batch, time, target, *space) targets in the files' units. A single forecast is one."""
+        """Return the (quantile, batch, time, target, *space) targets in the files' units, with 1 or more quantiles."""
         raise NotImplementedError
 
     @torch.no_grad()

@@ -62,7 +62,7 @@ def boost_until_best(
 ) -> Boosted:
     """Grow up to `rounds` trees, and stop once the last `patience` of them have not lowered the error on `val`.
 
-    That error is the one `metric` in the options, or else what the function `error` makes of the predictions.
+    The error is the one `metric` in the options or, if the function `error` is given, its value for the predictions.
     """
     lightgbm = import_lightgbm()
     own_metric = (lambda predicted, _: ("error", error(predicted), False)) if error else None

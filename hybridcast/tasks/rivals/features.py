@@ -48,7 +48,7 @@ class Scales(NamedTuple):
     spread: np.ndarray  # (site + 1, variable)
     identified: np.ndarray  # (site + 1,): whether the site is told apart from the others.
     rooted: np.ndarray  # (variable,): whether its square root is a predictor too.
-    proportioned: np.ndarray  # (variable,): the same for its ratio to the site's spread of the first target.
+    proportioned: np.ndarray  # (variable,): whether its ratio to the first target's spread at the site is a predictor.
 
 
 class Series:
@@ -102,7 +102,7 @@ class Columns(NamedTuple):
 
 
 class Features:
-    """A maker of `Table`s. With `products`, it adds those that let a linear model's slopes follow season and state."""
+    """A maker of `Table`s. With `products`, it adds interactions, so that slopes can vary with season and state."""
 
     def __init__(self, info: DatasetInfo, scales: Scales, products: bool) -> None:
         self.info, self.products = info, products
@@ -164,7 +164,8 @@ class Features:
     def scales(self, past: Tensor, site: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (batch, 1, variable) centres and spreads.
 
-        An unknown site's targets are centred on their own history, the more so the further the known sites lie apart.
+        An unknown site's targets are centred partly on their own history. The further apart the known sites' means
+        lie, the more that history counts.
         """
         site = torch.where(self.identified[site], site, -1)
         centre, targets = self.centre[site, None], len(self.info.roles.targets)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 # A fit on under a year of forecasts has not seen every season. It is tried only if it has this share of the windows.
 MIN_FORECAST_SHARE = 0.25
-MAX_COMPARED = 2000  # Two fits of a rival are compared on about so many validation windows.
+MAX_COMPARED = 2000  # Two fits of a rival are compared on about this many validation windows.
 # Classes may share a name if they suit different data. The first that suits is taken.
 RIVALS: tuple[type[Rival], ...] = (
     GapTrees,

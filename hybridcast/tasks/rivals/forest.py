@@ -10,7 +10,7 @@ import numpy as np
 from hybridcast.tasks.rivals.base import StoredFit
 
 MAX_DEPTH, MAX_LEAVES = 32, 256
-# About so many rows go down the trees together, which keeps their bits in the processor's cache.
+# About this many rows go down the trees together, which keeps their bits in the processor's cache.
 ROWS = 6000
 LEAST_BUFFER = 16
 NO_TREES = "Its fit of trees has nodes that make no tree."
@@ -62,7 +62,7 @@ class Forest(NamedTuple):
         return cls(roots, *indices, rounded, value.astype(np.float32), np.packbits(outside, axis=1))
 
     def levels(self, columns: int) -> list[np.ndarray]:
-        """List the nodes at each depth, with the first children before the second, or refuse what makes no trees."""
+        """List the nodes at each depth, with the first children before the second. Refuse nodes that form no trees."""
         splits = self.threshold < np.inf
         reached = np.r_[self.roots, self.child[splits], self.child[splits] + 1]
         is_sound = (
@@ -134,7 +134,9 @@ class BitSlicedForest:
             of_sites += of_sites
             of_sites[: len(site[bit::8])] += self.outside[site[bit::8]]
         sets, exceeds = [], np.empty((max(map(len, self.thresholds.values()), default=0), len(site)), bool)
-        with np.errstate():  # It restores the buffer, through which NumPy would copy any rows that are shorter.
+        # NumPy would copy short rows through its buffer, so the buffer is made small. `errstate` restores its size
+        # afterwards.
+        with np.errstate():
             np.setbufsize(LEAST_BUFFER)
             for test, thresholds in self.thresholds.items():
                 values = columns[test] if test < len(columns) else np.fmin(columns[test - len(columns)], np.inf)

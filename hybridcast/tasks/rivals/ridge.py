@@ -14,7 +14,7 @@ from hybridcast.tasks.rivals.sites import TOO_WIDE, Regression, Samples, SiteRiv
 # Each is multiplied by the number of rows. The first serves a target that validation lacks.
 PENALTIES = (0.1, 10.0, 1.0, 0.3, 0.03, 0.01, 1e-3, 1e-4)
 SITE_PENALTIES = (10.0, 1.0, 0.1, 0.01)
-# Sites get weights of their own only while there are at most so many of sites times leads times targets.
+# Sites get weights of their own only if the number of sites times leads times targets is at most this.
 MAX_SITE_FITS = 4000
 # Solving takes time in proportion to the leads, the targets and the cube of the columns. This is about a minute.
 MAX_WORK = 1e11

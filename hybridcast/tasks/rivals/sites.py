@@ -22,19 +22,21 @@ from hybridcast.tasks.model import Prediction
 from hybridcast.tasks.rivals.base import Arrays, Rival
 from hybridcast.tasks.rivals.features import Features, Scales, Table
 
-# A sample holds at most so many windows, and so many predictors in all.
+# A sample holds at most MAX_WINDOWS windows, and MAX_VALUES predictor values in all.
 MAX_WINDOWS, MAX_VALUES = 60_000, 2**25
-# Where that is too little, a simulation's windows keep as few as one in so many steps.
+# To stay within those limits, a simulation's windows may keep as few as one in this many steps.
 MAX_THINNING = 6
 VALIDATION_SHARE = 0.3
-# As the model itself, a rival takes so many times the sample and the work.
+# A rival that is the model itself takes this many times the sample and the work of a baseline.
 EFFORT_AS_MODEL = 3.0
 BATCH_VALUES = 2**19
-# A site's scale is its deviation and this share of the lower quartile of all, lest a nearly constant site rule.
+# A site's scale is its deviation plus this share of the lower quartile of all sites' deviations, so that a nearly
+# constant site can't dominate.
 SPREAD_FLOOR = 0.05
 # A variable gets a root if it is never negative, and its deviation is above this share of its mean.
 ROOT_FROM = 0.75
-# From so many sites on, trees can't learn each one's scale by splitting on it, and get the `proportioned` drivers.
+# With at least this many sites, trees can't learn each site's scale by splitting on it, so they are given the
+# `proportioned` drivers.
 MANY_SITES = 50
 # Beside an ensemble, a rival gives these quantiles, which are enough to measure its CRPS.
 ENSEMBLE_LEVELS = tuple(twentieth / 20 for twentieth in range(1, 20))
@@ -218,7 +220,7 @@ class SiteRival(Rival):
 
 
 def _draw(batches: Batches, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return some windows and their (window, step) future steps, which hold no more than `most` whole windows do.
+    """Return some windows and their (window, step) future steps, with at most the steps of `most` whole windows.
 
     A simulation's neighbouring steps are much alike, so it gives up some steps of each window before whole windows.
     """
@@ -231,7 +233,7 @@ def _draw(batches: Batches, most: int, seed: int) -> tuple[np.ndarray, np.ndarra
 
 
 def _covering(batches: Batches) -> np.ndarray:
-    """Return few windows that between them cover each step at each lead. Those of a simulation overlap by much."""
+    """Return a few windows that together cover each step at each lead. A simulation's windows overlap heavily."""
     windows = batches.windows
     stride = windows.spec.future // windows.spec.lead_count
     breaks = np.diff(windows.begin) != 1

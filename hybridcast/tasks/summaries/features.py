@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The last so many steps count one by one, and earlier ones only in means.
+# This many of the last steps are features of their own. Earlier steps count only in means.
 SINGLE_STEPS = 4
 # Training's samples are cut into this many consecutive blocks, between which a feature's drift is measured.
 BLOCKS = 5
@@ -62,8 +62,8 @@ class Standardiser(nn.Module):
     """Standardises (batch, time, feature) values, and blurs the features that drift.
 
     A feature that changes slowly for the length of the record, as the season does in a single year, tells a network
-    which part of training it is looking at. The network would learn that part by heart. So in training such a feature
-    gets noise, the more the further its means differ between blocks of the record.
+    which part of training it is looking at. The network would learn that part by heart. In training, such a feature
+    therefore gets noise, which grows with the differences between its means in blocks of the record.
     """
 
     mean: Tensor

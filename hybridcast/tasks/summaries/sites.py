@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from hybridcast.data.info import DatasetInfo
 from hybridcast.tasks.summaries.linear import Ridge
 
-# The spread of a site that isn't known is at least this share of the median site's.
+# The spread of an unknown site is at least this share of the median site's.
 MIN_SPREAD = 0.3
 
 

@@ -10,22 +10,22 @@ from hybridcast.data.info import DatasetInfo
 
 # A forecast has at most this many tokens ahead.
 FUTURE_TOKENS = 8
-# Each copy of the network takes so many forecasts, or so many simulated steps, at a time.
+# A batch gives each copy of the network FORECASTS forecasts, or SIMULATED_STEPS simulated steps.
 FORECASTS, SIMULATED_STEPS = 256, 2500
 # With more data a simulation's batch grows, up to this size, so that a run passes over the data this often.
 MOST_SIMULATED_STEPS, PASSES = 8000, 24
 # A run takes this many steps for the square root of the number of observed steps in training.
 STEPS_PER_ROOT, MIN_STEPS, MAX_STEPS = 4, 100, 4000
-# There are as many copies as keep the steps of all of them within this.
+# The network gets as many copies as it can, up to MAX_COPIES, while their steps together stay within ALL_STEPS.
 ALL_STEPS, MAX_COPIES = 4000, 4
-# The width for up to so many observed steps.
+# Each width serves up to the number of observed steps that is its key.
 WIDTHS = {10_000: 32, 200_000: 48, 500_000: 64, math.inf: 128}
-# With so many sites, a simulation can learn how their statics change the response to the forcings.
+# With at least this many sites, a simulation can learn how their statics change the response to the forcings.
 GATED_FROM_SITES = 50
 
 
 def sized(settings: Settings, info: DatasetInfo, observations: int) -> Settings:
-    """Fill in the keys that are null, for a training split with so many steps at which a target is observed."""
+    """Fill in the keys that are null. `observations` is the number of training steps with an observed target."""
     window, options = info.window, settings.model.options
     steps = int(np.clip(round(STEPS_PER_ROOT * observations**0.5, -1), MIN_STEPS, MAX_STEPS))
     simulated = int(np.clip(PASSES * observations / steps, SIMULATED_STEPS, MOST_SIMULATED_STEPS))

@@ -15,19 +15,21 @@ from hybridcast.tasks.summaries.features import Standardiser, daily_cycle, last_
 from hybridcast.tasks.summaries.linear import RidgeByLead
 from hybridcast.tasks.summaries.sites import SiteScale
 
-# The network sees the past's last so many patches step by step.
+# The network sees this many of the past's last patches step by step.
 RECENT_TOKENS = 3
-# A step ahead has the forcings' means over at least so many steps. Longer ones are in the state.
+# The longest of a future step's means of the forcings spans at least this many steps. Longer means are in the state.
 MIN_SPAN = 16
 # A variable that is never negative counts as skewed if its deviation exceeds this share of its mean.
 SKEWED = 0.8
-# The logarithm of a skewed target, and of another skewed variable, bends at so many deviations above 0.
+# The logarithm bends at this many deviations above 0: TARGET_KNEE for a skewed target, and KNEE for other variables.
 TARGET_KNEE, KNEE = 0.03, 0.3
 STATE_DROPOUT = 0.1
 MAX_PERSISTENCE = 0.99
-# The drift that is assumed of a useless forcing's means over so many steps or more, at up to so many sites.
+# A forcing that the regression doesn't use is assumed to have the drift IDLE_DRIFT in its means over LONG_SPAN steps
+# or more. With more than FEW_SITES sites, the assumed drift is smaller.
 IDLE_DRIFT, LONG_SPAN, FEW_SITES = 0.5, 32, 20
-# The linear path's penalty grows by this factor for a feature whose drift is 1, and by that for an input.
+# The linear path's penalty grows by about the factor DISTRUST for a feature whose drift is 1, and by INPUT_DISTRUST
+# for a variable that is not a target.
 DISTRUST, INPUT_DISTRUST = 30.0, 10
 # The hyperbolic sine of this is 200 typical errors.
 MAX_OUTPUT = 6.0
@@ -98,7 +100,7 @@ class Logarithms(nn.Module):
 
 
 class Summaries(nn.Module):
-    """What stands before and after a network that is given summaries of its window.
+    """The module that summarises a window for a network, and turns the network's outputs into a forecast.
 
     The network's statics gain the `state`, which is each variable's last values and its means over doubling spans.
     Its steps are the past's last few and the future's, each with the same summaries of the forcings up to that step.
@@ -208,10 +210,11 @@ class Summaries(nn.Module):
         self.fitted.fill_(True)
 
     def _blur_idle_forcings(self, steps: Tensor, sites: int) -> None:
-        """Count a forcing's long means as drifting, the more so the less the regression uses that forcing.
+        """Give a forcing's long means an assumed drift, which is larger the less the regression uses that forcing.
 
-        Rain makes a river, but at a flux tower its long means mainly tell a network which year it is looking at. With
-        many sites there are too many years to learn by heart, and the noise would only hide what the means do tell.
+        A river depends on long means of rain, but at a flux tower they mainly tell a network which year it is looking
+        at. With many sites there are too many years to learn by heart, and the noise would only hide useful
+        information.
         """
         channels = [*range(self.forcing_count), *self.forcing_logs.channels]
         forcing_of = torch.tensor(channels).repeat(len(self.step_spans))

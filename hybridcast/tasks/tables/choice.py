@@ -65,7 +65,7 @@ def _sized(model: ModelSettings, rows: int) -> ModelSettings:
 
 
 def sized_for_rows(settings: Settings, rows: int) -> Settings:
-    """Fill in the steps and the perceptron's sizes that are null, for so many training rows."""
+    """Fill in the steps and the perceptron's sizes that are null, for this number of training `rows`."""
     model, update = settings.model, dict[str, Any]()
     if model.kind in RIVAL_NAMES:
         return settings

@@ -9,7 +9,7 @@ from hybridcast.data.tables.samples import BINS, TableInfo
 from hybridcast.models.layouts import TableLayout
 
 RAMPS = 6
-# A standardised value is bent so that it stays within so many deviations.
+# A standardised value is squashed so that it stays within this many deviations.
 LIMIT = 4.0
 RANK_SCALE = 12**0.5  # This gives an even spread from 0 to 1 a deviation of 1.
 
@@ -50,10 +50,11 @@ class Features(nn.Module):
 
 
 class Extrapolation(nn.Module):
-    """A module that gives a linear regression's change in the targets over the way by which a row exceeds training.
+    """A module that extrapolates the targets linearly, by how far a row's predictors lie beyond training's range.
 
-    A network's features level off there, so by itself it predicts no more for a wetter region than for the wettest that
-    it has seen. The way is cut at the width of training's range, so that a faulty value has a bounded effect.
+    A network's features level off beyond that range, so by itself it predicts no more for a wetter region than for the
+    wettest that it has seen. The distance is clipped at the width of training's range, so that a faulty value has a
+    bounded effect.
     """
 
     limits: Tensor

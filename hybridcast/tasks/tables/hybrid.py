@@ -58,7 +58,7 @@ def check_timeless(physics: PhysicsSettings) -> None:
 def completed_for_table(settings: Settings, table: SampleTable) -> Settings:
     """Bind the process model to the table's columns, and write out the roles and each parameter's predictors.
 
-    Columns that only `data.forcings` names don't stop the others from becoming predictors.
+    Naming some columns in `data.forcings` alone doesn't stop the other columns from becoming predictors.
     """
     data, physics, names = settings.data, settings.physics, list(plain_names(table.headers))
     # A row is its own site, so the two kinds of predicted parameter are one.

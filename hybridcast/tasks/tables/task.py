@@ -98,7 +98,7 @@ class TableTask(Task):
 
 
 class FeatureNetwork(nn.Module):
-    """A network behind the features of some predictors. Its copies train apart, and are averaged otherwise."""
+    """A network on the features of some predictors. Its copies train separately, and are averaged in evaluation."""
 
     def __init__(self, factory: NetworkFactory, features: Features, outputs: int) -> None:
         super().__init__()
@@ -182,7 +182,7 @@ class TableBlendTask(TableNetworkTask):
         return (self.parts(values) * self.weights[:, self.present]).sum(2)
 
     def fit_baselines(self, datamodule: TableDataModule) -> bool:
-        """Fit the rivals, and then the weights, which few rows of validation leave near an even mean."""
+        """Fit the rivals, and then the weights. With few validation rows, the weights stay nearly equal."""
         super().fit_baselines(datamodule)
         val = datamodule.splits["val"]
         errors = torch.from_numpy(self.in_batches(self.parts, val.values) - val.truth[..., None]).double()

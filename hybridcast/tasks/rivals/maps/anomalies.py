@@ -47,19 +47,19 @@ def known_maps(info: DatasetInfo) -> list[tuple[int, int]]:
 
 
 def drawn(count: int, most: int, random: np.random.Generator) -> np.ndarray:
-    """Draw at most so many positions below `count`, in order. Even strides could hit one time of day alone."""
+    """Draw up to `most` positions below `count`, in order. Even strides could all hit the same time of day."""
     return np.sort(random.choice(count, min(count, most), replace=False))
 
 
 def drawn_batches(batches: Batches, most: int, random: np.random.Generator) -> Iterator[Batch]:
-    """Yield at most so many of the windows, in batches that fit in memory."""
+    """Yield up to `most` of the windows, in batches that fit in memory."""
     chosen = drawn(len(batches), most, random)
     size = batches.store.batch_size(BATCH_VALUES, batches.windows.spec.length)
     return (batches[chosen[part]] for part in in_order(len(chosen), size))
 
 
 def affordable_windows(batches: Batches) -> int:
-    """Count the windows that a regression may read, or refuse maps of which one window is too much."""
+    """Count the windows that a regression may read, or refuse maps of which a single window is too large."""
     size = batches.windows.spec.length * batches.store.step_size
     if size > WINDOW_VALUES:
         raise UserError(
@@ -144,7 +144,7 @@ class Cycles:
         return known
 
     def read(self, batches: Batches, most: int, random: np.random.Generator) -> Iterator[Anomalies]:
-        """Yield the anomalies of at most so many of the windows, a batch at a time."""
+        """Yield the anomalies of up to `most` of the windows, a batch at a time."""
         window, targets = self.info.window, self.info.scaler(self.info.roles.targets)
         for batch in drawn_batches(batches, most, random):
             normal = self.normal(batch.phases)

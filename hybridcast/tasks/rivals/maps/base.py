@@ -1,4 +1,4 @@
-"""What the rivals for maps share: beside an ensemble, the spread of their errors on validation."""
+"""The base of the rivals for maps, which adds a spread from validation when they are scored beside an ensemble."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ class MapRival(Rival):
             raise UserError(NO_QUANTILES)
 
     def fit_spread(self, val: Batches, windows: int, random: np.random.Generator) -> Arrays:
-        """Beside an ensemble, return the area-weighted (lead, target) RMSE in so many windows, in the files' units."""
+        """Beside an ensemble, return the area-weighted (lead, target) RMSE over some windows, in the files' units."""
         if self.settings.model.members == 1:
             return {}
         area, squares, weights = torch.from_numpy(self.info.domain.weights), torch.zeros(()), torch.zeros(())

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from hybridcast.data.windows import WindowSpec
 
-Term = tuple[int, int, int, int]  # A predictor: the step and the variable of its map, and two numbers of its own.
+# A predictor: the step and the variable of its map, and two numbers that the regression defines.
+Term = tuple[int, int, int, int]
 
 
 def cheapest(costs: dict[Term, float], count: int) -> Tensor:
@@ -21,8 +22,8 @@ def age(step: int, window: WindowSpec) -> int:
 def solve(gram: Tensor, moments: Tensor, penalties: Tensor, terms: Tensor, window: WindowSpec) -> Tensor:
     """Return the (..., term, lead, output) weights, given XᵀX as (..., term, term) and XᵀY in the weights' shape.
 
-    The `penalties` of the terms are relative to the mean of the diagonal. A lead uses the first so many `terms`, and
-    the Cholesky factor for those is a corner of the whole one, so one factor serves all leads.
+    The `penalties` of the terms are relative to the mean of the diagonal. Each lead uses a leading subset of the
+    `terms`, whose Cholesky factor is a corner of the whole one, so one factor serves all leads.
     """
     scale = gram.diagonal(dim1=-2, dim2=-1).mean(-1, keepdim=True).clamp_min(1e-3)
     factor = torch.linalg.cholesky(gram + torch.diag_embed(scale * penalties)).to(moments.dtype)

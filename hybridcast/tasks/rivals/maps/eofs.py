@@ -17,7 +17,8 @@ from hybridcast.tasks.rivals.maps.stencil import Stencil
 MIN_TERMS, MAX_TERMS, MAX_MODES, MAX_MAPS = 8, 640, 128, 2000
 # The most values in the patterns and in the weights, which are 8 and 16 MB of a checkpoint.
 PATTERN_VALUES, WEIGHT_VALUES = 2**21, 2**23
-CALENDAR_COST = 6  # A component's product with the time of day or year ranks with a mode that is so many times higher.
+# A component's product with the time of day or year costs this many times as much as the component itself.
+CALENDAR_COST = 6
 PENALTIES = (1e3, 1e2, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-5)
 VALIDATED_CELLS = 128
 
@@ -41,7 +42,7 @@ class Components:
         return costs
 
     def fit(self, anomalies: Tensor, count: int, random: np.random.Generator) -> Arrays:
-        """Find the EOFs of (map, variable, y, x) anomalies and at most so many terms. Return their arrays."""
+        """Find the EOFs of (map, variable, y, x) anomalies, and choose up to `count` terms. Return their arrays."""
         area = self.info.domain.weights
         root_area = torch.from_numpy(area / area.sum()).float().sqrt().flatten()
         maps = anomalies[drawn(len(anomalies), MAX_MAPS, random)].flatten(2).transpose(0, 1) * root_area
@@ -80,7 +81,7 @@ class EofRegression:
         self.output_shape = info.window.future, len(info.roles.targets), *info.domain.shape
 
     def affordable_terms(self, windows: int) -> int:
-        """Count the terms that so many windows can fit and a checkpoint can hold. The largest maps get none."""
+        """Count the terms that the `windows` can fit and a checkpoint can hold. The largest maps get none."""
         count = min(MAX_TERMS, windows // 2, WEIGHT_VALUES // math.prod(self.output_shape))
         modes = PATTERN_VALUES // self.info.domain.weights.size
         return count if min(count, modes) >= MIN_TERMS else 0
@@ -90,14 +91,14 @@ class EofRegression:
         return torch.tensordot(self.components(known, calendar), self.weights, dims=1)
 
     def cases(self, windows: Anomalies, stencil: Stencil) -> tuple[Tensor, Tensor]:
-        """Return the predictors, and as (batch, lead, 2, target, cell) what the stencil leaves and the whole truth."""
+        """Return the predictors, and the stencil's residual and the truth as (batch, lead, 2, target, cell)."""
         wanted = torch.stack([windows.truth - stencil(windows.known), windows.truth], dim=2)
         return self.components(windows.known, windows.calendar), wanted.flatten(4)
 
     def fit(
         self, train: Iterable[Anomalies], val: Iterable[Anomalies], stencil: Stencil, random: np.random.Generator
     ) -> Tensor:
-        """Fit on top of the stencil or instead of it, as validation prefers. Mark each (lead, target) that drops it."""
+        """Fit with or without the stencil, as validation prefers. Mark each (lead, target) that omits the stencil."""
         window, (leads, targets, *_), terms = self.info.window, self.output_shape, self.components.terms
         self.weights = torch.zeros(len(terms), *self.output_shape)
         if not len(terms):

@@ -35,7 +35,7 @@ class MapRidge(MapRival):
         self.eofs = EofRegression(info)
 
     def local_parts(self) -> tuple[Cycles, Stencil]:
-        """Build the parts that depend on how the places lie."""
+        """Build the cycles and the stencil, which depend on whether the places are a grid or points."""
         return Cycles(self.info), Stencil(self.info)
 
     @classmethod

@@ -27,7 +27,7 @@ MAX_TERMS, WINDOWS_PER_TERM = 560, 4
 LEADING_COST = 10
 # With fewer validation windows than this, the penalties are chosen by cross-validation.
 MIN_VALIDATION_WINDOWS = 200
-# It tries these costs for the columns that are made from the series, and for those of the calendar.
+# Cross-validation tries these costs for the columns that are made from the series, and for those of the calendar.
 SERIES_COSTS, CALENDAR_COSTS = (4.0, 0.1), (50.0, 0.01)
 
 

@@ -34,7 +34,7 @@ def cross_validated_weights(train: Samples, val: Samples, leads: int, costs: Seq
 
 
 def _errors(x: np.ndarray, y: np.ndarray, costs: np.ndarray, gap: int) -> np.ndarray:
-    """Sum each strength's squared errors over the blocks. So many rows beside a block overlap it, and are left out."""
+    """Sum each strength's squared errors over the blocks, leaving `gap` rows beside each block out of its fit."""
     total, rows = np.zeros(len(STRENGTHS)), np.arange(len(x))
     for block in np.array_split(rows, min(BLOCKS, len(rows))):
         if (kept := (rows < block[0] - gap) | (rows > block[-1] + gap)).any():

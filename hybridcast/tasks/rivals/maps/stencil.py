@@ -17,7 +17,7 @@ from hybridcast.tasks.rivals.base import Rival
 from hybridcast.tasks.rivals.maps.anomalies import Anomalies, drawn, known_maps
 from hybridcast.tasks.rivals.maps.causal_ridge import Term, age, cheapest, solve
 
-RADII = (1, 2, 3, 5, 8, 13)  # Of the rings of eight cells that make a stencil.
+RADII = (1, 2, 3, 5, 8, 13)  # The radii of the rings of eight cells that make a stencil.
 MAX_TERMS, MAX_BANDS = 256, 12
 # The number of cases that all targets share, that each target has at least, and that a weight needs.
 CASES, CASES_PER_TARGET, CASES_PER_WEIGHT = 180_000, 10_000, 20
