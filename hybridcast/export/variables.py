@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hybridcast.core.categories import code_of
 from hybridcast.core.data_settings import DataSettings
+from hybridcast.core.errors import listing
 from hybridcast.data.info import DatasetInfo
 from hybridcast.data.roles import COARSE, MEAN_OF, SOURCE_NAME, UNIFORM
 from hybridcast.data.tables.samples import TableInfo
@@ -17,6 +19,10 @@ MISSING = "Give NaN for a missing value. It is treated as predict treats it."
 INTERPOLATED = (
     "The coarse map, interpolated bilinearly to the cells of the grid. Beyond the outermost coarse centres the values "
     "at the edge hold, unless the grid goes round the globe. Missing neighbours are left out of the weighted mean."
+)
+TOTALS = (
+    "Give {} as the total of each step of {}. If the files' total runs on, as in WRF and ERA5-Land, take its growth in "
+    "the step. If it covers another period, scale it to the step."
 )
 BLOCKS = (
     "To make training's coarse maps from fine ones, average the cells that share a number in y and in x, weighted by "
@@ -57,11 +63,21 @@ def describe_preparation(info: DatasetInfo, data: DataSettings) -> dict[str, Any
         "quality": "Give NaN for the values that these rules of quality reject.",
         "ustar_threshold": "Give NaN for the fluxes of nights whose friction velocity is below this.",
         "indices": "Take the means over these boxes, with any smoothing.",
-        "series": "Take the series from these files or places.",
+        "series": "Take the series from their own files, or from the cells nearest to any points.",
+        "stamp": "Give a value at the step that its period covers. A day stamped at its end is the day before.",
+        "timezone": "Convert the times from this zone to UTC.",
+        "missing_values": "Give NaN for these values.",
+        "names": "Take each of these variables from the one that the files call so.",
     }
     stored = data.model_dump(mode="json", exclude_none=True)
     stored["indices"] = {name: each.model_dump(mode="json", exclude_none=True) for name, each in data.box_means.items()}
+    # An exported file is handed on, so it must not tell of this machine's folders.
+    if data.series:
+        stored["series"]["path"] = [Path(each).name for each in data.series.path]
+    if isinstance(data.grid, str):
+        stored["grid"] = Path(data.grid).name
     described = {f"data.{key}": {"do": text, "setting": stored[key]} for key, text in steps.items() if stored.get(key)}
+    described |= _totals(info, data)
     if info.filling:
         described["data.product"] = {
             "do": "Give every forcing product. predict estimates a missing one from the others, and this file doesn't."
@@ -73,6 +89,20 @@ def describe_preparation(info: DatasetInfo, data: DataSettings) -> dict[str, Any
     if data.coarse:
         described["data.coarse"] = {"do": INTERPOLATED, **_coarse_cells(info, data.coarse.factor)}
     return {"preparation": described} if described else {}
+
+
+def _totals(info: DatasetInfo, data: DataSettings) -> dict[str, Any]:
+    """Ask for the totals of steps. Reading finds some running totals by itself, and a checkpoint doesn't say which."""
+    stated = {name: period for name, period in data.accumulation.items() if period}
+    summed = [
+        name
+        for each in (info, *info.paired.values())
+        for name in each.roles.varying
+        if each.attributes[name].get("cell_methods") == "time: sum"
+    ]
+    if not (names := dict.fromkeys([*stated, *summed])):
+        return {}
+    return {"data.accumulation": {"do": TOTALS.format(listing(names), info.time_axis.span()), "setting": stated}}
 
 
 def _coarse_cells(info: DatasetInfo, factor: int | None) -> dict[str, Any]:

@@ -118,6 +118,7 @@ class WindowInputs:
         """Build the task's batch from the inputs."""
         info, window, roles, axis = self.info, self.window, self.info.roles, self.info.time_axis
         values = {key: each.space.to_model(given[each.port.name]) for key, each in self.fields.items()}
+        values = {key: each.masked_fill(each.isinf(), torch.nan) for key, each in values.items()}  # As reading does.
         ordinals = given[TIME][:, None] + axis.stride * torch.arange(1 - window.history, 1 + window.horizon)
         seen, ahead = values.get(HISTORY), values.get(FORCINGS)
         if seen is not None and info.emulates:

@@ -92,6 +92,7 @@ def test_the_next_history_is_the_last_one_moved_on_in_the_order_of_the_files():
 def test_sites_are_forecast_as_by_predict_with_gaps_and_at_a_new_site(name, freq):
     model, data = hybridcast.load(FIXTURES / name), synthetic.sites(16, freq, ids=["007", "birch", "new"], seed=3)
     data["flow"][0, 8:10] = data["rain"][1, 7] = np.nan
+    data["flow"][2, 9] = np.inf
     description, run = untraced(model)
     values = run_exported.forecast(description, run, raw_arrays(data, 9))
     assert_as_predicted(description, values, model.predict(data, starts=str(data.time.values[9])[:16]))
@@ -146,6 +147,35 @@ def test_a_monthly_model_counts_its_time_in_months():
     assert next(each for each in description["inputs"] if each["name"] == "time")["units"] == "months since 1970-01"
     predicted = model.predict(data, starts=str(data.time.values[70])[:10]).sel(site=data.site)
     assert_as_predicted(description, run_exported.forecast(description, run, raw), predicted)
+
+
+def preparation_of(data, **keys):
+    return untraced(hybridcast.Forecaster(running.prepared(data, **keys)[0]))[0].get("preparation", {})
+
+
+def test_totals_that_reading_changes_are_among_the_steps_of_preparation():
+    data = synthetic.maps(40)
+    assert not preparation_of(data)
+    rain = np.exp((data["t2m"] - 280) / 5)
+    data = data.assign(RAINNC=rain.cumsum("time").assign_attrs(units="mm"), tp=rain.assign_attrs(units="mm"))
+    totals = preparation_of(data, accumulation={"tp": "1h"}, legacy_reading=False)["data.accumulation"]
+    assert "tp, RAINNC as the total of each step of 6 h" in totals["do"]
+    assert totals["setting"] == {"tp": "1h"}
+
+
+def test_stamps_names_and_fill_values_are_among_the_steps_of_preparation():
+    keys = {"stamp": {"rain": "end"}, "names": {"rain": "P"}, "missing_values": [-99]}
+    steps = preparation_of(synthetic.sites(60).rename(rain="P"), forcings=["rain"], **keys)
+    assert {key: steps[f"data.{key}"]["setting"] for key in keys} == keys
+
+
+def test_the_description_names_no_folder(tmp_path):
+    series = running.saved(synthetic.sites(40, "6h"), tmp_path / "gauges.nc")
+    grid = running.saved(synthetic.maps(1), tmp_path / "grid.nc")
+    keys = {"series": str(series), "grid": str(grid), "targets": ["flow"], "inputs": ["msl"]}
+    steps = preparation_of(synthetic.maps(40), model={"kind": "vit_scalar"}, **keys)
+    assert steps["data.series"]["setting"]["path"] == ["gauges.nc"]
+    assert tmp_path.name not in json.dumps(steps)
 
 
 def test_a_tables_rows_give_the_values_of_predict():
