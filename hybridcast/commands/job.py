@@ -240,7 +240,9 @@ def anchor_paths(config: dict[str, Any], directory: Path) -> None:
     def anchored(path: str) -> str:
         return path if "://" in path or path.startswith(("/", "~")) else str(directory / path)
 
-    config["data"]["path"] = [anchored(path) for path in config["data"]["path"]]
+    data = config["data"]
+    for section in filter(None, (data, data.get("forecasts"), data.get("series"))):
+        section["path"] = [anchored(path) for path in section.get("path") or []]
     if config.get("init_from"):
         config["init_from"] = anchored(config["init_from"])
 

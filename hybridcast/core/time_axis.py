@@ -190,7 +190,7 @@ def on_common_clock(times: np.ndarray, calendar: str) -> np.ndarray:
     return months * 31 * DAY + times - monthly.from_ordinals(months)
 
 
-def usual_step(dates: np.ndarray) -> TimeAxis | None:
+def step_of_dates(dates: np.ndarray) -> TimeAxis | None:
     """Return the usual step between some dates, or None if fewer than two of them differ."""
     times, calendar = to_seconds(dates) if len(dates) else (np.zeros(0, int), "")
     times = np.unique(times)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, listing
-from hybridcast.core.time_axis import DAY, TimeAxis, on_common_clock, to_seconds, usual_step
+from hybridcast.core.time_axis import DAY, TimeAxis, on_common_clock, step_of_dates, to_seconds
 from hybridcast.core.trajectories import (
     MODEL,
     SCENARIO,
@@ -106,7 +106,7 @@ def _at_times(series: Series, clock: np.ndarray, axis: TimeAxis, is_forcing: boo
     """
     if not len(series.dates):
         return np.full(len(clock), np.nan)
-    step = usual_step(series.dates) or axis
+    step = step_of_dates(series.dates) or axis
     if _period(step) > _period(axis) and not is_forcing:
         raise UserError(
             f"{series.name} has steps of {step.span()}, so a map of {axis.span()} would see it before it is known. "
@@ -225,7 +225,7 @@ def _marks(tidy: xr.Dataset) -> list[Hashable]:
 def _extended(tidy: xr.Dataset, forcings: Sequence[Series], ahead: int) -> xr.Dataset:
     """Append empty maps to each trajectory without a continuation, as far as `forcings` and `ahead` both reach."""
     axis, (times, _) = native_time_axis(tidy, fallback=TimeAxis("standard", DAY)), to_seconds(tidy["time"].to_numpy())
-    periods = [max(_period(usual_step(each.dates) or axis), _period(axis)) for each in forcings]
+    periods = [max(_period(step_of_dates(each.dates) or axis), _period(axis)) for each in forcings]
     lasts = [_clock(each.dates[-1:])[0] for each in forcings]
     reach = max((last // period + 1) * period for last, period in zip(lasts, periods, strict=True))
     trajectories, own = trajectories_of(tidy), [times[steps] for steps in recorded_steps(tidy)]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from hybridcast.core.data_settings import DataSettings
 from hybridcast.core.errors import UserError, did_you_mean
-from hybridcast.core.time_axis import TimeAxis, to_seconds, usual_step
+from hybridcast.core.time_axis import TimeAxis, step_of_dates, to_seconds
 from hybridcast.core.trajectories import labels_of
 from hybridcast.core.units import Conversion, rescaling
 from hybridcast.data.info import DatasetInfo
@@ -57,7 +57,7 @@ def _steps(series: Sequence[Series], trained: TimeAxis) -> np.ndarray:
     times = np.concatenate([to_seconds(each.dates)[0] for each in series])
     axis = replace(trained, calendar=to_seconds(series[0].dates)[1])
     first, last = int(times.min()), int(times.max())
-    step = usual_step(series[0].dates) or axis
+    step = step_of_dates(series[0].dates) or axis
     if step.months and step.duration > axis.duration:
         digits = len("2000") if step.months >= 12 else len("2000-01")
         first, last = axis.period("data.path", axis.format(first)[:digits], axis.format(last)[:digits])

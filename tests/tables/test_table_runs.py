@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +140,10 @@ def test_series_and_inspect_lead_to_the_table(soil_file):
     assert message.endswith(f"hybridcast train data=table data.path={soil_file} data.targets=soc")
     line = succeed(f"inspect {soil_file} data.targets=soc").out.splitlines()[-1].strip()
     assert line == f"hybridcast train model=mlp data=table data.path={soil_file} data.targets=soc data.split.group=site"
+
+
+def test_a_rival_that_fails_leaves_the_run_whole(soil_file, here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    line = f"train model=mlp data=table data.path={soil_file} data.targets=soc {QUICK} trainer.max_steps=2 report=false"
+    assert "trees could not be fitted" in succeed(f"{line} hydra.run.dir=run").err
+    assert read_scores("run")["test", "linear", "soc", "", 0, "rmse"] > 0

@@ -7,6 +7,7 @@ from pathlib import Path
 import lightning
 import pytest
 
+from hybridcast.commands.job import anchor_paths
 from tests.jobs import RUN, assert_same_run
 from tests.running import attempt, refusal, succeed
 
@@ -58,3 +59,10 @@ def test_a_run_that_ends_between_its_first_model_and_its_first_last_checkpoint_r
     succeed("train resume=run")
     succeed(f"{LINE} hydra.run.dir=unbroken")
     assert_same_run("run", "unbroken")
+
+
+def test_a_run_that_died_before_reading_finds_all_its_files_from_another_folder(here):
+    config = {"data": {"path": ["a.nc"], "forecasts": {"path": ["b.nc", "/c.nc"]}, "series": None}}
+    anchor_paths(config, here)
+    assert config["data"]["path"] == [str(here / "a.nc")]
+    assert config["data"]["forecasts"]["path"] == [str(here / "b.nc"), "/c.nc"]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from hybridcast.core.errors import Undecided
 from hybridcast.core.points import places_of
-from hybridcast.core.time_axis import STANDARD, TimeAxis, to_seconds, usual_step
+from hybridcast.core.time_axis import STANDARD, TimeAxis, step_of_dates, to_seconds
 from hybridcast.core.trajectories import (
     MEMBER,
     MODEL,
@@ -45,7 +45,7 @@ class Run:
 
     @property
     def time_axis(self) -> TimeAxis | None:
-        return usual_step(self.tidy["time"].to_numpy())
+        return step_of_dates(self.tidy["time"].to_numpy())
 
 
 def without_empty_ends(tidy: xr.Dataset) -> xr.Dataset:

@@ -117,9 +117,13 @@ def fit_rivals(task: "WindowTask", datamodule: WindowDataModule, names: Iterable
         try:
             task.rivals[name] = fit_rival(kind, task, datamodule)
         except Exception as error:
-            reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            log.warning(f"The baseline {name} could not be fitted, and is left out. {reason}")
+            note_unfitted(name, error)
     return len(task.rivals) > before
+
+
+def note_unfitted(name: str, error: Exception) -> None:
+    reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    log.warning(f"The baseline {name} could not be fitted, and is left out. {reason}")
 
 
 def rivals_identify_sites(task: "WindowTask") -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from hybridcast.core.errors import UserError
 from hybridcast.core.settings import Settings
 from hybridcast.data.tables.ridge import Pair, fit_ridge, pairs_by_target, ridge_features
 from hybridcast.data.tables.samples import Samples, TableInfo
 from hybridcast.tasks.rivals.base import Arrays, StoredFit
 from hybridcast.tasks.rivals.boosting import boost, boost_until_best, import_lightgbm
+from hybridcast.tasks.rivals.fitting import note_unfitted
 from hybridcast.tasks.rivals.forest import BitSlicedForest, Forest, stored_forest
 
 log = logging.getLogger(__name__)
@@ -144,6 +144,6 @@ def fit_table_rivals(
     for name in filter(TABLE_RIVALS.__contains__, names):
         try:
             rivals[name] = fit_table_rival(name, info, settings, splits)
-        except UserError as error:
-            log.warning(f"The baseline {name} could not be fitted, and is left out. {error}")
+        except Exception as error:
+            note_unfitted(name, error)
     return rivals
