@@ -30,6 +30,15 @@ LESS_DATA = {
     "post-processing": "data.sites=[alder,cedar]",
     "river-forecast": "data.sites=[alder,cedar]",
 }
+SAVED_FILE = r"Save\s(?:this|it)\sas\s`([^`]*)`:\n\n```python\n(.*?)```"
+
+
+@pytest.fixture(autouse=True)
+def small_forests(monkeypatch):
+    """The manual's commands fit trees to the whole of the demo data, which would take most of these tests' time."""
+    monkeypatch.setattr("hybridcast.tasks.rivals.trees.CELLS", 5e5)
+    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_WINDOWS", 200)
+    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_TREES", 30)
 
 
 def make_files():
@@ -97,7 +106,7 @@ def test_a_pages_commands_run(page, stand_ins, here, monkeypatch):
     shutil.copytree(stand_ins, here, dirs_exist_ok=True)
     monkeypatch.setenv("HOME", str(here))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for name, code in re.findall(r"Save this as `(.*?)`:\n\n```python\n(.*?)```", page.read_text("utf-8"), re.S):
+    for name, code in re.findall(SAVED_FILE, page.read_text("utf-8"), re.S):
         (here / name).write_text(code, encoding="utf-8")
     for command in commands_of(page):
         if re.search("slurm|optuna|camels|-m ", command):  # Other tests run these.
@@ -118,9 +127,7 @@ def test_every_recipe_runs(here):
 
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
-def test_a_tutorial_runs_in_an_empty_folder_and_draws_its_figures(page, here, monkeypatch):
-    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_WINDOWS", 200)
-    monkeypatch.setattr("hybridcast.tasks.gaps.trees.MOST_TREES", 30)
+def test_a_tutorial_runs_in_an_empty_folder_and_draws_its_figures(page, here):
     extra = f"trainer.max_steps=1 trainer.limit_val_batches=1 {LESS_DATA.get(page.stem, '')}"
     follow(page, partial(run_small, extra=extra))
     figures = figures_of(page)

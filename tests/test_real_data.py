@@ -8,6 +8,7 @@ from tests.conventions import cf_complaints
 from tests.running import read_scores, refusal, succeed, train
 
 VIT = "model=vit data=era5 model.heads=2"
+SMALLEST = "model.levels=[] model.patch=8"
 
 
 def forecast(line=""):
@@ -18,7 +19,7 @@ def forecast(line=""):
 
 def test_era5_persistence_is_as_measured_independently(real_data, here):
     split = "data.split.train=[1980,2021] data.split.val=2022-12 data.split.test=[2023,2024]"
-    outcome = train("run", real_data / "era5", f"{VIT} {split} data.horizon=12 model.patch=8", steps=2)
+    outcome = train("run", real_data / "era5", f"{VIT} {split} data.horizon=12 {SMALLEST}", steps=2)
     assert "1 gap in time, between 1989-12-31T18:00 and 2020-01-01T00:00" in outcome.err
     scores = read_scores("run")["test", "persistence"]
     for name, expected, rounding in [("msl", [238, 674, 1123], 1), ("t2m", [3.28, 2.33, 3.35], 0.01)]:

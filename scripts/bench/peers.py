@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from hybridcast.core.allocator import KEPT_BYTES
 from scripts.bench.commands import DATA, HYBRIDCAST, row, timed
 
 HERE = Path(__file__).parent
@@ -19,7 +18,7 @@ ENVIRONMENT = HERE.parents[1] / ".venv-peers"
 # The published schedules take hours on a CPU, so a peer trains for this long at most. inf lets it finish.
 PEER_SECONDS = float(os.environ.get("PEER_SECONDS", 240))
 # The hybridcast command keeps the memory that it frees, and these let a peer do the same.
-KEEPING_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={KEPT_BYTES}"]
+KEEPING_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
 
 
 def train_briefly(words: list[str], folder: Path) -> tuple[pd.DataFrame, float]:

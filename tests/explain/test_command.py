@@ -16,6 +16,7 @@ from tests.explain.conftest import DELAY
 from tests.running import contents, refusal, saved, succeed, train
 
 ODD = "=$\\frac{$"
+QUICK = "trainer.max_steps=10 rivals=[] physics.intervals=false"
 HYBRID = (
     "model=hybrid physics=q10 data=series data.targets=[respiration] data.forcings=[temperature,wind] "
     "data.statics=[rate] data.history=8 data.warmup=2 model.network.width=8 model.network.depth=1 "
@@ -72,7 +73,7 @@ def test_a_hybrids_parameters_are_those_that_predict_gives(here):
     dataset = synthetic.sites(120, calendar="360_day", ids=("007", ODD, "birch"))
     dataset["temperature"] = (dataset["rain"] / 2).assign_attrs(units="degC")
     dataset["respiration"] = (dataset["wind"] * 2 ** (dataset["temperature"] / 10)).assign_attrs(units="umol m-2 s-1")
-    succeed(f"train {HYBRID} trainer.max_steps=10 data.path={saved(dataset, here / 'data.nc')} hydra.run.dir=run")
+    succeed(f"train {HYBRID} {QUICK} data.path={saved(dataset, here / 'data.nc')} hydra.run.dir=run")
     out = succeed("explain checkpoint=run data.path=data.nc output=out windows=10").out
     predicted = hybridcast.load("run").predict(dataset)
     with xr.open_dataset("out/parameters.nc") as parameters, xr.open_dataset("out/attention.nc") as attention:

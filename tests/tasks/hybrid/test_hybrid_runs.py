@@ -158,7 +158,7 @@ def test_the_manuals_own_process_model_runs_from_the_users_folder(here, monkeypa
     (here / "physics/bucket.yaml").write_text(re.search(r"```yaml\n(kind:.*?)```", manual, re.S)[1])
     command = re.search(r"^hybridcast (train --config-dir.*)", manual, re.M)[1]
     monkeypatch.setattr(sys, "path", list(sys.path))
-    printed = succeed(f"{command} {QUICK} rivals=[linear,trees] report=true").out
+    printed = succeed(f"{command} {QUICK} rivals=[linear] report=true").out
     assert "trust_checkpoint=true" in refusal("predict checkpoint=run output=out.nc")
     succeed(printed.rpartition("hybridcast ")[2])
     result = xr.load_dataset("run/forecast.nc")

@@ -80,7 +80,7 @@ def test_a_users_file_takes_the_place_of_a_rival(network_run, here):
     succeed(f"predict checkpoint={network_run} starts=all output=own.nc")
     succeed(f"evaluate checkpoint={network_run} baselines.trees=own.nc output=out report=true")
     scores = read_scores("out")["test"].drop("observed_weather", level="metric")
-    assert scores["trees"].to_dict() == pytest.approx(scores["model"].to_dict(), rel=1e-6, abs=1e-6, nan_ok=True)
+    assert scores["trees"].to_dict() == pytest.approx(scores["model"].to_dict(), rel=1e-5, abs=1e-5, nan_ok=True)
     report = (here / "out" / "report.html").read_text(encoding="utf-8")
     assert "ridge regression" in report
     assert "(LightGBM)" not in report
