@@ -22,7 +22,6 @@ from hybridcast.core.errors import UserError
 from hybridcast.core.record import NETWORKS
 from hybridcast.core.registry import Trust, checked, keywords
 from hybridcast.core.settings import AUTO, HYBRID, LEVELLED, Settings, is_own_code, whole_window_keys
-from hybridcast.data.sources import GRID, READERS
 
 log = logging.getLogger(__name__)
 DEFAULT_MODEL, DEFAULT_DATA = "vit", "demo"
@@ -88,6 +87,8 @@ def with_parents_architecture(composed: dict[str, Any], overrides: list[str], hy
 
 def recipe_words(parent: Settings, model: dict[str, Any], overrides: list[str]) -> list[str]:
     """Return overrides with the parent's values of the keys on which the presets' other values depend."""
+    from hybridcast.data.sources import GRID, READERS  # The readers' libraries would delay the check of a command.
+
     recipe: dict[str, Any] = {"model.summaries": parent.model.summaries and not whole_window_keys(model)}
     if parent.model.kind in LEVELLED and "levels" in model and not model["levels"]:
         recipe["model.levels"] = parent.model.options.get("levels", [])
@@ -172,6 +173,8 @@ def embedding(parent: Settings, data: dict[str, Any], overrides: list[str]) -> d
 
 def same_job(data: dict[str, Any], parent: DataSettings) -> bool:
     """Tell whether a `data` section has the parent's reader, and the same kind of window and of targets."""
+    from hybridcast.data.sources import READERS
+
     same_reader = READERS.get(data["source"], data["source"]) == READERS.get(parent.source, parent.source)
     same_window = (data.get("horizon") == 0) == (parent.horizon == 0)
     return same_reader and same_window and bool(data.get("series")) == bool(parent.series)

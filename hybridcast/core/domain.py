@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import xarray as xr
 
 from hybridcast.core.errors import counted
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # Grids match within this fraction of a cell, which allows for float32 and for another program's rounding.
 TOLERANCE = 0.01
@@ -165,10 +167,13 @@ class Grid(Places):
     """Cells in rows and columns, whose neighbours in the array are their neighbours on the ground."""
 
     @classmethod
-    def of(cls, tidy: xr.Dataset) -> "Grid":
+    def of(cls, tidy: "xr.Dataset") -> "Grid":
         geographic = "latitude" in tidy.coords
-        north, east = (tidy["latitude"], tidy["longitude"]) if geographic else xr.broadcast(tidy["y"], tidy["x"])
-        return cls(north.to_numpy(), east.to_numpy(), tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
+        if geographic:
+            north, east = tidy["latitude"].to_numpy(), tidy["longitude"].to_numpy()
+        else:
+            north, east = np.meshgrid(tidy["y"].to_numpy(), tidy["x"].to_numpy(), indexing="ij")
+        return cls(north, east, tidy["area"].to_numpy(), geographic, bool(tidy.attrs["periodic"]))
 
     def boundary(self, cells: int) -> np.ndarray:
         """Mark the (y, x) cells within `cells` of an edge. A periodic grid has no eastern or western edge."""

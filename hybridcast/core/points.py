@@ -7,14 +7,16 @@ and scores do, serves points too.
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import xarray as xr
 
 from hybridcast.core.domain import TOLERANCE, Domain, Grid, Places, normalised, unit_vectors, wrap_longitude
 from hybridcast.core.errors import counted, listing
 from hybridcast.core.neighbours import nearest
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # A tidy Dataset has this attribute if its maps are the points of a mesh, or if its sites are to form a network.
 POINTS = "points"
@@ -44,7 +46,7 @@ class Points(Places):
     noun = "points"
 
     @classmethod
-    def of(cls, tidy: xr.Dataset) -> Self:
+    def of(cls, tidy: "xr.Dataset") -> Self:
         geographic = "latitude" in tidy.coords
         names = ("latitude", "longitude") if geographic else (NORTHING, EASTING)
         north, east, area = (tidy[name].to_numpy() for name in (*names, "area"))
@@ -161,7 +163,7 @@ class Stations(Points):
     weighting = "pooled over all stations"
 
     @classmethod
-    def of(cls, tidy: xr.Dataset) -> Self:
+    def of(cls, tidy: "xr.Dataset") -> Self:
         north, east = (tidy[name].to_numpy().astype(float)[None] for name in ("latitude", "longitude"))
         return cls(north, east, np.ones_like(north), geographic=True, ids=tuple(map(str, tidy["site"].to_numpy())))
 
@@ -196,7 +198,7 @@ def grid_behind(domain: Domain) -> Domain:
     return domain.latent_grid if isinstance(domain, Points) else domain
 
 
-def places_of(tidy: xr.Dataset) -> Places:
+def places_of(tidy: "xr.Dataset") -> Places:
     """Return the domain of a tidy Dataset of maps, of a mesh, or of sites that form a network."""
     if POINTS not in tidy.attrs:
         return Grid.of(tidy)

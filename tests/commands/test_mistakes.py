@@ -1,6 +1,8 @@
 """A mistake ends in a few plain lines that name it, and costs nothing that was there."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -93,3 +95,10 @@ def test_a_diverging_loss_gives_a_hint_and_keeps_the_last_good_weights(files, he
         assert all(torch.isfinite(weight).all() for weight in running.weights(here / "run" / name).values())
     running.succeed("evaluate checkpoint=run")
     assert not (here / "run" / "scores.csv").exists()
+
+
+def test_a_misspelt_key_is_answered_before_the_large_libraries_are_imported(here):
+    code = "import sys; from hybridcast import cli; cli.run(['train', 'model.widht=64']); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "There is no key model.widht" in done.stderr
+    assert not {"torch", "xarray", "dask", "scipy"} & set(done.stdout.split())
