@@ -98,7 +98,9 @@ def test_an_entry_has_the_comment_and_the_defaults_of_the_runs():
     ("annotation", "words"),
     [
         (Names, "list of strings"),
-        (bool | Literal["auto"], "`true`, `false` or `auto`"),
+        (bool | Literal["auto"], "`auto`, `false` or `true`"),
+        (float | int | None, "integer, number or `null`"),
+        (int | float | None, "integer, number or `null`"),
         (Annotated[float, Field(ge=0, lt=1)], "number (≥ 0 and < 1)"),
         (dict[str, tuple[PositiveInt, PositiveInt]], "entries by name (each: list of 2 integers (> 0))"),
     ],

@@ -38,7 +38,9 @@ def _alternatives(annotation: Any) -> list[str]:
         kinds = _alternatives(arguments[0])
         return [f"{kind} ({bounds})" if bounds and kind in ("integer", "number") else kind for kind in kinds]
     if origin in (Union, UnionType):
-        kinds = list(dict.fromkeys(kind for each in arguments for kind in _alternatives(each)))
+        # `typing` reuses equal unions whatever their order, so the order that it gives depends on the imports.
+        unordered = {kind for each in arguments for kind in _alternatives(each)}
+        kinds = sorted(unordered, key=lambda kind: (kind == "`null`", kind.startswith("`"), kind))
         return [kind for kind in kinds if not (kind.startswith("list of") and "list" in kinds)]
     if origin is Literal:
         return [f"`{as_typed(each)}`" for each in arguments]
