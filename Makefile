@@ -23,7 +23,7 @@ test-lowest: .venv-lowest/.dev
 test-slurm: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/slurm
 
-# Takes about 40 minutes with the peers, which it installs in .venv-peers. PARTS="start blocks" runs some of it.
+# The whole of it is slow, and installs the peers in .venv-peers. PARTS="start blocks" runs some of it.
 bench: .venv/.core
 	$(BIN)/python -m scripts.bench $(PARTS)
 
